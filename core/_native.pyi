@@ -1,0 +1,95 @@
+"""The C++ core. Every call takes a whole batch and runs without the GIL."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+_Array: TypeAlias = NDArray[Any]
+_Buffer: TypeAlias = bytes | bytearray | memoryview | _Array | MappedFile
+_Strings: TypeAlias = tuple[_Array, _Array]  # offsets and data, as in Arrow
+_Frames: TypeAlias = tuple[_Array, _Array]  # data, and where each frame starts
+_Values: TypeAlias = _Array | _Strings | None
+_Steps: TypeAlias = tuple[_Array, _Array] | None  # per record: whether present, and offsets into the cells
+
+PLACEMENT: np.dtype[np.void]
+
+class LimitError(Exception): ...
+
+def crc32c(data: _Buffer, crc: int = 0, portable: bool = False) -> int: ...
+def mask_crc(crc: int, /) -> int: ...
+def scan_frames(
+    data: _Buffer, limit: int, /
+) -> tuple[_Array, _Array, _Array, int, Literal["limit", "incomplete", "bad_length", "bad_payload"], int]:
+    """Starts, sizes and checksums of the intact frames; their end; why they end; the length declared there."""
+
+def find_header(data: _Buffer, /) -> int: ...
+def frame_payloads(payloads: _Strings, /) -> _Frames: ...
+
+class Resync:
+    def feed(self, window: _Buffer, offset: int, last: bool, /) -> bool: ...
+    @property
+    def proven_end(self) -> int: ...
+    @property
+    def trusted_start(self) -> int: ...
+    def doubtful(self) -> list[tuple[int, int, int]]: ...
+
+class Scanner:
+    def __init__(
+        self,
+        columns: Sequence[tuple[str, bool]],
+        *,
+        profile: bool = False,
+        values: bool = False,
+        widening: bool = False,
+        digests: bool = False,
+    ) -> None: ...
+    def scan(
+        self, data: _Buffer, starts: _Array, first_record: int = 0
+    ) -> tuple[list[tuple[list[str], _Values, _Array, _Array, _Steps]], _Array, _Array]:
+        """Per column its kinds, values, typed cells, offsets and steps; the foreign rows; 16-byte digests."""
+
+    def take_profile(self) -> tuple[dict[tuple[str, bool], dict[str, Any]], int]:
+        """Statistics per feature since the last call, and how many records were SequenceExamples."""
+
+def encode_columns(columns: Sequence[tuple[str, _Values, _Array, _Array, _Steps]], rows: int, /) -> _Frames: ...
+def edit_records(
+    data: _Buffer,
+    starts: _Array,
+    edits: Sequence[tuple[str, bool, str | None, bool]],
+    weight_name: str,
+    weights: _Array | None,
+    /,
+) -> _Frames:
+    """An edit is a name, whether it is a feature list, its new name (None drops it), and whether to widen it."""
+
+def is_utf8(values: _Strings, /) -> _Array: ...
+def describe(value: bytes, /) -> tuple[str, tuple[int, int] | None, tuple[int, tuple[int, ...]] | None]:
+    """What the bytes hold, an image's width and height, and a tensor's dtype number and shape."""
+
+def unpack_tensors(values: _Strings, dtype: int, rank: int, /) -> tuple[_Strings, _Array]: ...
+def pack_tensors(contents: _Strings, dtype: int, shapes: _Array, /) -> _Strings: ...
+def permute(values: ArrayLike, sizes: ArrayLike, seeds: ArrayLike, /) -> _Array: ...
+def uniform(seeds: _Array, indexes: _Array, /) -> _Array: ...
+def hash_strings(values: _Strings, seed: int, /) -> _Array: ...
+def digest_strings(values: _Strings, /) -> _Array: ...
+def running_totals(codes: _Array, amounts: _Array | None, distinct: int, /) -> tuple[_Array, _Array]:
+    """Per row, the sum of earlier amounts (1 each by default) with the same code; and per code, the total."""
+
+def deal_groups(offsets: _Array, strata: _Array, counts: _Array, shares: Sequence[float], seed: int, /) -> _Array: ...
+
+class KeyIndex:
+    def __init__(self, keys: _Strings, /) -> None: ...
+    def find(self, wanted: _Strings, /) -> _Array: ...
+
+class MappedFile:
+    def __init__(self, path: bytes, offset: int, size: int, read_ahead: bool) -> None: ...
+
+class Sources:
+    def __init__(self, buffers: Sequence[_Buffer], /) -> None: ...
+    def gather(self, placements: _Array, to: _Buffer, /) -> int:
+        """Copies the frames to the front of `to`. Returns fewer than asked if one is not what the survey saw."""
+
+def start_writeback(descriptor: int, /) -> None: ...
+def exchange_paths(a: bytes, b: bytes, /) -> bool: ...

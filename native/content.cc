@@ -1,0 +1,179 @@
+#include "content.h"
+
+#include "wire.h"
+
+namespace tfrebuild {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr uint32_t kStringDtype = 7;
+constexpr size_t kMaxRank = 32;
+
+// The length of the multi-byte character at `at`, or 0 if it is not well formed.
+size_t character_size(Bytes bytes, size_t at) {
+  const uint8_t lead = uint8_t(bytes[at]);
+  const size_t size = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+  if (lead < 0xc2 || lead > 0xf4 || at + size > bytes.size()) return 0;
+  uint32_t point = lead & (0x7fu >> size);
+  for (size_t i = 1; i < size; ++i) {
+    if ((uint8_t(bytes[at + i]) & 0xc0) != 0x80) return 0;
+    point = point << 6 | (uint8_t(bytes[at + i]) & 0x3f);
+  }
+  constexpr uint32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};
+  const bool surrogate = point >= 0xd800 && point < 0xe000;
+  return point >= kSmallest[size] && point <= 0x10ffff && !surrogate ? size : 0;
+}
+
+inline bool printable_ascii(uint64_t word) { return !((word | (word - 0x2020202020202020u)) & 0x8080808080808080u); }
+
+// kText, kControls or kOpaque.
+Content classify_characters(Bytes bytes) {
+  const size_t size = bytes.size();
+  if (size >= 4 && size < 8 &&
+      printable_ascii(load<uint32_t>(bytes.data()) | uint64_t{load<uint32_t>(bytes.data() + size - 4)} << 32)) {
+    return Content::kText;
+  }
+  bool controls = false;
+  for (size_t at = 0; at < size;) {
+    if (size >= 8 && printable_ascii(load<uint64_t>(bytes.data() + std::min(at, size - 8)))) {
+      at += 8;
+      continue;
+    }
+    const uint8_t byte = uint8_t(bytes[at]);
+    if (byte < 0x80) {
+      controls |= byte < '\t' || (byte > '\r' && byte < ' ' && byte != 0x1b);
+      ++at;
+    } else if (const size_t length = character_size(bytes, at)) {
+      at += length;
+    } else {
+      return Content::kOpaque;
+    }
+  }
+  return controls ? Content::kControls : Content::kText;
+}
+
+bool has(Bytes bytes, size_t at, Bytes magic) {
+  return bytes.size() >= at + magic.size() && bytes.substr(at, magic.size()) == magic;
+}
+
+uint32_t big_endian(Bytes bytes, size_t at, size_t size) {
+  uint32_t value = 0;
+  for (size_t i = 0; i < size; ++i) value = value << 8 | uint8_t(bytes[at + i]);
+  return value;
+}
+
+std::optional<ImageSize> jpeg_size(Bytes bytes) {
+  for (size_t at = 2; at + 9 <= bytes.size() && uint8_t(bytes[at]) == 0xff;) {
+    const uint8_t marker = uint8_t(bytes[at + 1]);
+    if (marker >= 0xc0 && marker <= 0xcf && marker != 0xc4 && marker != 0xc8 && marker != 0xcc) {
+      return ImageSize{big_endian(bytes, at + 7, 2), big_endian(bytes, at + 5, 2)};
+    }
+    at += marker == 0xff ? 1 : 2 + big_endian(bytes, at + 2, 2);
+  }
+  return std::nullopt;
+}
+
+std::optional<ImageSize> webp_size(Bytes bytes) {
+  const auto bits = [bytes](size_t at) { return load<uint32_t>(bytes.data() + at); };
+  if (has(bytes, 12, "VP8L") && bytes.size() >= 25) {
+    return ImageSize{(bits(21) & 0x3fff) + 1, (bits(21) >> 14 & 0x3fff) + 1};
+  }
+  if (bytes.size() < 30) return std::nullopt;
+  if (has(bytes, 12, "VP8X")) return ImageSize{(bits(24) & 0xffffff) + 1, (bits(26) >> 8) + 1};
+  if (has(bytes, 12, "VP8 ")) return ImageSize{bits(26) & 0x3fff, bits(26) >> 16 & 0x3fff};
+  return std::nullopt;
+}
+
+// By DataType number; 0 where there is no fixed size or no such type.
+size_t item_size(uint64_t dtype) {
+  constexpr uint8_t kSizes[] = {0, 4, 8, 4, 1, 2, 1, 0, 8, 8, 1, 0, 0, 0, 2, 0, 0, 2, 16, 2, 0, 0, 4, 8};
+  return dtype < std::size(kSizes) ? kSizes[dtype] : 0;
+}
+
+bool expect(Cursor& cursor, uint32_t wanted) {
+  uint32_t tag;
+  return cursor.tag(tag) && tag == wanted;
+}
+
+bool parse_shape(Bytes message, std::vector<int64_t>& shape) {
+  Bytes dimension;
+  for (Cursor cursor(message); !cursor.done();) {
+    if (shape.size() == kMaxRank || !expect(cursor, tag_of(2)) || !cursor.delimited(dimension)) return false;
+    uint64_t size = 0;
+    Cursor inner(dimension);
+    if (!inner.done() && !(expect(inner, tag_of(1, kVarint)) && inner.varint(size) && inner.done())) return false;
+    if (size > INT32_MAX) return false;
+    shape.push_back(int64_t(size));
+  }
+  return true;
+}
+
+}  // namespace
+
+bool is_utf8(Bytes bytes) { return classify_characters(bytes) != Content::kOpaque; }
+
+Content classify(Bytes bytes) {
+  if (bytes.empty()) return Content::kEmpty;
+  const Content characters = classify_characters(bytes);
+  if (characters == Content::kText) return characters;
+  if (has(bytes, 0, "\xff\xd8\xff")) return Content::kJpeg;
+  if (has(bytes, 0, "\x89PNG\r\n\x1a\n")) return Content::kPng;
+  if (has(bytes, 0, "GIF87a") || has(bytes, 0, "GIF89a")) return Content::kGif;
+  if (has(bytes, 0, "RIFF") && has(bytes, 8, "WEBP")) return Content::kWebp;
+  if (has(bytes, 0, "RIFF") && has(bytes, 8, "WAVE")) return Content::kWav;
+  if (has(bytes, 0, "fLaC")) return Content::kFlac;
+  if (has(bytes, 0, "OggS\0"sv)) return Content::kOgg;
+  if (has(bytes, 0, "ID3\3\0"sv) || has(bytes, 0, "ID3\4\0"sv)) return Content::kMp3;
+  return parse_tensor(bytes) ? Content::kTensor : characters;
+}
+
+std::optional<ImageSize> image_size(Bytes bytes, Content content) {
+  if (content == Content::kJpeg) return jpeg_size(bytes);
+  if (content == Content::kWebp) return webp_size(bytes);
+  if (content == Content::kPng && bytes.size() >= 24) {
+    return ImageSize{big_endian(bytes, 16, 4), big_endian(bytes, 20, 4)};
+  }
+  if (content == Content::kGif && bytes.size() >= 10) {
+    return ImageSize{load<uint16_t>(bytes.data() + 6), load<uint16_t>(bytes.data() + 8)};
+  }
+  return std::nullopt;
+}
+
+std::optional<Tensor> parse_tensor(Bytes bytes) {
+  Cursor cursor(bytes);
+  Tensor tensor;
+  uint64_t dtype;
+  Bytes field;
+  if (!expect(cursor, tag_of(1, kVarint)) || !cursor.varint(dtype) || (dtype != kStringDtype && !item_size(dtype)) ||
+      !expect(cursor, tag_of(2)) || !cursor.delimited(field) || !parse_shape(field, tensor.shape)) {
+    return std::nullopt;
+  }
+  tensor.dtype = uint32_t(dtype);
+  uint64_t items = 1, found = 0;
+  for (const int64_t size : tensor.shape) items = std::min<uint64_t>(items * uint64_t(size), uint64_t{1} << 32);
+  if (dtype == kStringDtype) {
+    for (; !cursor.done(); ++found) {
+      if (!expect(cursor, tag_of(8)) || !cursor.delimited(field)) return std::nullopt;
+    }
+    return found == items ? std::optional(tensor) : std::nullopt;
+  }
+  if (!cursor.done() && !(expect(cursor, tag_of(4)) && cursor.delimited(tensor.content))) return std::nullopt;
+  return cursor.done() && tensor.content.size() == items * item_size(dtype) ? std::optional(tensor) : std::nullopt;
+}
+
+void put_tensor(Buffer<char>& to, const Tensor& tensor) {
+  Buffer<char> shape;
+  for (const int64_t size : tensor.shape) {
+    put_header(shape, 2, size ? 1 + varint_size(uint64_t(size)) : 0);
+    if (!size) continue;
+    shape.push(char(tag_of(1, kVarint)));
+    put_varint(shape, uint64_t(size));
+  }
+  to.push(char(tag_of(1, kVarint)));
+  put_varint(to, tensor.dtype);
+  put_field(to, 2, view(shape));
+  if (!tensor.content.empty()) put_field(to, 4, tensor.content);
+}
+
+}  // namespace tfrebuild

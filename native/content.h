@@ -1,0 +1,47 @@
+// Recognises what a bytes value holds, from its own header.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "buffer.h"
+
+namespace tfrebuild {
+
+enum class Content : uint8_t {
+  kText,
+  kEmpty,
+  kControls,  // valid UTF-8 that does not look like text
+  kOpaque,
+  kTensor,
+  kJpeg,
+  kPng,
+  kWebp,
+  kGif,
+  kWav,
+  kFlac,
+  kOgg,
+  kMp3,
+};
+constexpr const char* kContentNames[] = {"text", "empty", "controls", "opaque", "tensor", "jpeg", "png",
+                                         "webp", "gif",   "wav",      "flac",   "ogg",    "mp3"};
+constexpr size_t kContents = std::size(kContentNames);
+
+struct ImageSize {
+  uint32_t width, height;
+};
+
+// What tf.io.serialize_tensor writes.
+struct Tensor {
+  uint32_t dtype = 0;  // TensorFlow's DataType number
+  std::vector<int64_t> shape;
+  Bytes content;
+};
+
+bool is_utf8(Bytes bytes);
+Content classify(Bytes bytes);
+std::optional<ImageSize> image_size(Bytes bytes, Content content);
+std::optional<Tensor> parse_tensor(Bytes bytes);
+void put_tensor(Buffer<char>& to, const Tensor& tensor);
+
+}  // namespace tfrebuild

@@ -1,0 +1,129 @@
+#include "encode.h"
+
+#include <stdexcept>
+
+namespace tfrebuild {
+namespace {
+
+// The two maps of the record being written.
+struct Draft {
+  Buffer<char> features, lists, steps, body;
+
+  void clear() {
+    features.truncate(0);
+    lists.truncate(0);
+  }
+
+  void put(Buffer<char>& to, bool keep_empty_lists) const {
+    if (features.size()) put_field(to, 1, view(features));
+    if (lists.size() || keep_empty_lists) put_field(to, 2, view(lists));
+  }
+};
+
+Values cell_of(const ColumnView& column, size_t cell, Buffer<char>& body) {
+  if (!column.typed[cell]) return {};
+  const int32_t first = column.offsets[cell], last = column.offsets[cell + 1];
+  const uint32_t count = uint32_t(last - first);
+  if (column.kind == Kind::kFloat) {
+    return {column.kind, count, {reinterpret_cast<const char*>(column.floats + first), size_t{4} * count}};
+  }
+  body.truncate(0);
+  for (int32_t i = first; i < last; ++i) {
+    if (column.kind == Kind::kInt64) put_varint(body, uint64_t(column.ints[i]));
+    if (column.kind == Kind::kBytes) put_field(body, 1, column.strings[size_t(i)]);
+  }
+  return {column.kind, count, view(body)};
+}
+
+Values widened(const Values& values, bool widen, Buffer<char>& body) {
+  if (!widen || values.kind != Kind::kInt64) return values;
+  body.truncate(0);
+  values.each_int([&body](int64_t value) { store(body.extend(4), float(value)); });
+  return {Kind::kFloat, values.count, view(body)};
+}
+
+bool changes(const Edit* edit, const Entry& entry, const Parser& parser) {
+  if (!edit) return false;
+  if (edit->new_name != edit->name) return true;
+  bool integers = entry.values.kind == Kind::kInt64;
+  for (size_t i = 0; edit->sequence && i < entry.steps; ++i) integers |= parser.step(entry, i).kind == Kind::kInt64;
+  return edit->widen && integers;
+}
+
+void put_edited(Draft& draft, const Edit& edit, const Entry& entry, const Parser& parser) {
+  if (!edit.new_name) return;
+  if (!edit.sequence) return put_entry(draft.features, *edit.new_name, widened(entry.values, edit.widen, draft.body));
+  draft.steps.truncate(0);
+  for (size_t i = 0; i < entry.steps; ++i) {
+    put_feature(draft.steps, 1, widened(parser.step(entry, i), edit.widen, draft.body));
+  }
+  put_list_entry(draft.lists, *edit.new_name, view(draft.steps));
+}
+
+}  // namespace
+
+FrameBuffer encode_columns(const std::vector<ColumnView>& columns, size_t rows) {
+  FrameBuffer out;
+  Draft draft;
+  for (size_t row = 0; row < rows; ++row) {
+    draft.clear();
+    for (const ColumnView& column : columns) {
+      if (!column.present) {
+        if (column.typed[row]) put_entry(draft.features, column.name, cell_of(column, row, draft.body));
+      } else if (column.present[row]) {
+        draft.steps.truncate(0);
+        for (int32_t cell = column.step_offsets[row]; cell < column.step_offsets[row + 1]; ++cell) {
+          put_feature(draft.steps, 1, cell_of(column, size_t(cell), draft.body));
+        }
+        put_list_entry(draft.lists, column.name, view(draft.steps));
+      }
+    }
+    out.open();
+    draft.put(out.data, false);
+    out.close();
+  }
+  return out;
+}
+
+FrameBuffer edit_records(const Frames& frames, const std::vector<Edit>& edits, Bytes weight_name, const float* weights) {
+  Parser parser;
+  std::vector<const Edit*> by_id[2];  // ids are handed out in order, so the edited names come first
+  for (const Edit& edit : edits) {
+    if (parser.section(edit.sequence).id_of(edit.name) != by_id[edit.sequence].size()) {
+      throw std::invalid_argument("two edits name one feature");
+    }
+    by_id[edit.sequence].push_back(&edit);
+  }
+  FrameBuffer out;
+  Draft draft;
+  for (size_t row = 0; row < frames.count; ++row) {
+    if (parser.parse(frames.payload(row)) != Verdict::kExample) throw std::invalid_argument("a record is no Example");
+    draft.clear();
+    bool changed = weights != nullptr;
+    for (const bool sequence : {false, true}) {
+      for (const Entry& entry : parser.section(sequence)) {
+        const Edit* edit = entry.id < by_id[sequence].size() ? by_id[sequence][entry.id] : nullptr;
+        if (changes(edit, entry, parser)) {
+          changed = true;
+          put_edited(draft, *edit, entry, parser);
+        } else {
+          put_field(sequence ? draft.lists : draft.features, 1, entry.raw);
+        }
+      }
+    }
+    if (!changed) {
+      out.copy(frames.frame(row));
+      continue;
+    }
+    if (weights) {
+      put_entry(draft.features, weight_name, {Kind::kFloat, 1, {reinterpret_cast<const char*>(weights + row), 4}});
+    }
+    out.open();
+    draft.put(out.data, parser.has_lists_field());
+    for (const Bytes field : parser.unknown_top_level()) append(out.data, field);
+    out.close();
+  }
+  return out;
+}
+
+}  // namespace tfrebuild

@@ -1,0 +1,37 @@
+// Writes records: from columns, or from other records with some features changed.
+#pragma once
+
+#include <optional>
+
+#include "example.h"
+#include "frames.h"
+
+namespace tfrebuild {
+
+// The layout of Column in scanner.h, borrowed. An untyped cell omits a feature, and is a kindless step.
+struct ColumnView {
+  std::string name;
+  Kind kind = Kind::kNone;
+  const bool* typed = nullptr;
+  const int32_t* offsets = nullptr;
+  const bool* present = nullptr;  // null unless this is a feature list
+  const int32_t* step_offsets = nullptr;
+  const int64_t* ints = nullptr;
+  const float* floats = nullptr;
+  Strings strings;
+};
+
+FrameBuffer encode_columns(const std::vector<ColumnView>& columns, size_t rows);
+
+struct Edit {
+  std::string name;
+  bool sequence;
+  std::optional<std::string> new_name;  // none: drop the feature
+  bool widen;                           // write its integers as floats
+};
+
+// Records that no edit touches are copied byte for byte. With `weights`, each record also gets the
+// float feature `weight_name`.
+FrameBuffer edit_records(const Frames& frames, const std::vector<Edit>& edits, Bytes weight_name, const float* weights);
+
+}  // namespace tfrebuild

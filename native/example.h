@@ -1,0 +1,125 @@
+// Parses Example and SequenceExample payloads as protobuf does, without copying their values.
+//
+// Four states stay apart: no entry (absent), Kind::kNone (kindless), count 0 (empty), and values.
+// The last entry of a name wins, repeated sub-messages merge, and unknown fields are skipped.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "wire.h"
+
+namespace tfrebuild {
+
+constexpr size_t kMaxFeatures = 100000;
+
+// The numbers are the fields of the Feature message.
+enum class Kind : uint8_t { kNone = 0, kBytes = 1, kFloat = 2, kInt64 = 3 };
+
+// One Feature. However it was encoded, `body` is packed numbers or a run of bytes fields.
+struct Values {
+  Kind kind = Kind::kNone;
+  uint32_t count = 0;
+  Bytes body;
+
+  float float_at(size_t i) const { return load<float>(body.data() + 4 * i); }
+
+  template <typename Visit>
+  void each_int(Visit visit) const {
+    uint64_t value;
+    for (Cursor cursor(body); cursor.varint(value);) visit(int64_t(value));
+  }
+
+  template <typename Visit>
+  void each_bytes(Visit visit) const {
+    uint32_t tag;
+    Bytes value;
+    for (Cursor cursor(body); cursor.tag(tag) && cursor.delimited(value);) visit(value);
+  }
+};
+
+struct Entry {
+  uint32_t id;  // see Section::name
+  uint32_t first_step, steps;  // of a feature list
+  Bytes name;
+  Bytes raw;      // the map entry's message
+  Values values;  // of a feature
+};
+
+// The features, or the feature lists, of the current record. Ids stay the same across records.
+class Section {
+ public:
+  const Entry* begin() const { return entries_.data(); }
+  const Entry* end() const { return begin() + entries_.size(); }
+  const std::string& name(uint32_t id) const { return names_[id]; }
+  size_t names() const { return names_.size(); }
+  uint32_t id_of(Bytes name);
+
+  const Entry* find(uint32_t id) const {
+    return slots_[id].record == record_ ? &entries_[slots_[id].entry] : nullptr;
+  }
+
+ private:
+  friend class Parser;
+
+  struct Slot {
+    Bytes name;
+    uint64_t record = 0;
+    uint32_t entry = 0;
+    uint32_t successor = 0;  // names mostly repeat in the same order, which saves hashing them
+  };
+
+  void clear();
+  bool resolve();
+
+  Buffer<Entry> entries_;
+  std::deque<std::string> names_;
+  std::vector<Slot> slots_;
+  std::unordered_map<Bytes, uint32_t> ids_;
+  uint32_t first_ = 0;
+  uint64_t record_ = 1;
+};
+
+enum class Verdict {
+  kExample,
+  kMalformed,  // protobuf refuses it
+  kLookalike,  // it parses, but has unknown fields or unprintable names, and no typed feature
+};
+
+class Parser {
+ public:
+  Section features, lists;
+
+  // Leaves both sections empty unless the verdict is kExample.
+  Verdict parse(Bytes payload);
+
+  Section& section(bool sequence) { return sequence ? lists : features; }
+  const Section& section(bool sequence) const { return sequence ? lists : features; }
+  bool has_lists_field() const { return has_lists_field_; }
+  const Values& step(const Entry& list, size_t i) const { return steps_[list.first_step + i]; }
+  const std::vector<Bytes>& unknown_top_level() const { return unknown_top_level_; }
+
+ private:
+  class Merger;
+
+  Verdict judge(Bytes payload);
+  bool parse_map(Bytes message, bool sequence);
+  bool parse_entry(Entry& entry, bool sequence);
+  bool parse_steps(Bytes message);
+  bool skip(Cursor& cursor, uint32_t tag, int depth);
+
+  std::vector<Values> steps_;
+  std::vector<Bytes> unknown_top_level_;
+  std::deque<Buffer<char>> rewritten_;  // bodies of oddly encoded features
+  bool has_lists_field_ = false, has_unknown_ = false;
+};
+
+// Writing, in protobuf's usual encoding.
+void put_feature(Buffer<char>& to, uint32_t field, const Values& values);
+void put_entry(Buffer<char>& to, Bytes name, const Values& values);
+// `steps` is a run of put_feature(…, 1, …).
+void put_list_entry(Buffer<char>& to, Bytes name, Bytes steps);
+
+}  // namespace tfrebuild

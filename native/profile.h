@@ -1,0 +1,93 @@
+// What a run of records says about each feature, in memory that does not grow with the records.
+#pragma once
+
+#include <limits>
+
+#include "content.h"
+#include "example.h"
+
+namespace tfrebuild {
+
+template <typename T>
+struct Range {
+  T low = std::numeric_limits<T>::has_infinity ? std::numeric_limits<T>::infinity() : std::numeric_limits<T>::max();
+  T high = std::numeric_limits<T>::has_infinity ? -low : std::numeric_limits<T>::lowest();
+
+  // NaN compares false, and so is left out.
+  void add(T value) {
+    low = value < low ? value : low;
+    high = value > high ? value : high;
+  }
+  bool empty() const { return low > high; }
+};
+
+// Counts short values: exactly while they are few, then as lower bounds (Misra-Gries).
+class CommonValues {
+ public:
+  struct Item {
+    uint64_t hash, count;
+    std::string value;
+  };
+
+  explicit CommonValues(size_t capacity) : capacity_(capacity) {}
+  void add(Bytes value);
+  const std::vector<Item>& items() const { return items_; }
+  bool exact() const { return exact_; }
+
+ private:
+  void reindex(size_t slots);
+
+  size_t capacity_;
+  std::vector<Item> items_;
+  std::vector<uint16_t> index_;  // an item's number plus one
+  bool exact_ = true;
+  int fruitless_purges_ = 0;
+};
+
+// A cell is a feature in one record, or one step of a feature list.
+struct FeatureProfile {
+  uint64_t present = 0, bytes = 0;
+  uint64_t cells[4] = {};         // by Kind
+  uint64_t first_record[4] = {};  // by Kind
+  uint64_t empty_cells = 0;       // typed, with no values
+  Range<uint32_t> length;         // of typed cells
+  Range<uint32_t> steps;
+  uint64_t contents[kContents] = {};
+  Range<uint32_t> value_size;
+  std::optional<Tensor> tensor;  // -1 for a size that varies, dtype 0 if dtype or rank does
+
+  // With ProfileOptions::widening: the first integer that float32 cannot hold, and its record.
+  std::optional<std::pair<int64_t, uint64_t>> inexact;
+
+  // With ProfileOptions::values.
+  Range<int64_t> ints;
+  Range<float> floats;
+  uint64_t nans = 0;
+  Range<uint32_t> width, height;
+  CommonValues common_bytes{2048}, common_ints{256};
+};
+
+struct ProfileOptions {
+  bool values = false;
+  bool widening = false;
+};
+
+class Profile {
+ public:
+  explicit Profile(ProfileOptions options) : options_(options) {}
+
+  // Adds the record that `parser` holds.
+  void add(const Parser& parser, uint64_t record);
+
+  std::vector<FeatureProfile> features, lists;  // by the parser's ids
+  uint64_t sequence_records = 0;
+
+ private:
+  void add_cell(FeatureProfile& to, const Values& values, uint64_t record) const;
+  void add_bytes(FeatureProfile& to, Bytes value) const;
+  void add_numbers(FeatureProfile& to, const Values& values, uint64_t record) const;
+
+  ProfileOptions options_;
+};
+
+}  // namespace tfrebuild

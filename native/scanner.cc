@@ -1,0 +1,110 @@
+#include "scanner.h"
+
+namespace tfrebuild {
+
+Column::Column(size_t rows) {
+  typed.reserve(rows);
+  offsets.reserve(rows + 1);
+  offsets.push(0);
+  step_offsets.push(0);
+}
+
+bool Column::accept(Kind next) {
+  kinds |= uint8_t(1 << int(next));
+  if (kind == Kind::kNone) {
+    kind = next;
+  } else if (kind == Kind::kBytes || next == Kind::kBytes) {
+    return false;
+  } else if (kind == Kind::kInt64) {
+    for (size_t i = 0; i < ints.size(); ++i) floats.push(float(ints[i]));
+    kind = Kind::kFloat;
+  }
+  return true;
+}
+
+inline void Column::add_cell(const Values& values) {
+  const bool usable = values.kind != Kind::kNone && (values.kind == kind || accept(values.kind));
+  if (usable) {
+    values_ += int32_t(values.count);
+    if (values.kind == Kind::kBytes) {
+      values.each_bytes([this](Bytes value) { strings.push(value); });
+    } else if (values.kind == Kind::kFloat) {
+      if (values.count == 1) {
+        floats.append(values.body.data(), 1);  // a constant size, so no call
+      } else {
+        floats.append(values.body.data(), values.count);
+      }
+    } else if (kind == Kind::kFloat) {
+      values.each_int([this](int64_t value) { floats.push(float(value)); });
+    } else {
+      int64_t* to = ints.extend(values.count);
+      values.each_int([&to](int64_t value) { *to++ = value; });
+    }
+  }
+  typed.push(usable);
+  offsets.push(values_);
+}
+
+Scanner::Scanner(const std::vector<ColumnName>& columns, std::optional<ProfileOptions> profile, bool digests)
+    : options_(profile), profile_(profile.value_or(ProfileOptions{})), digests_(digests) {
+  for (const auto& [name, sequence] : columns) wanted_.emplace_back(parser_.section(sequence).id_of(name), sequence);
+}
+
+void Scanner::project(std::vector<Column>& columns) const {
+  for (size_t i = 0; i < wanted_.size(); ++i) {
+    const auto [id, sequence] = wanted_[i];
+    const Entry* entry = parser_.section(sequence).find(id);
+    Column& column = columns[i];
+    if (!sequence) {
+      column.add_cell(entry ? entry->values : Values{});
+      continue;
+    }
+    for (size_t step = 0; entry && step < entry->steps; ++step) column.add_cell(parser_.step(*entry, step));
+    column.present.push(entry != nullptr);
+    column.step_offsets.push(int32_t(column.typed.size()));
+  }
+}
+
+Digest Scanner::digest_cell(const Values& values, Digest key) {
+  key.low += uint64_t{values.count} << 2 | uint64_t(values.kind);
+  if (values.kind == Kind::kBytes && values.count) {
+    values.each_bytes([&key](Bytes value) { key = digest_bytes(value, key); });
+    return key;
+  }
+  if (values.kind != Kind::kInt64) return digest_bytes(values.body, key);
+  scratch_.truncate(0);
+  values.each_int([this](int64_t value) { scratch_.push(value); });
+  return digest_bytes({reinterpret_cast<const char*>(scratch_.data()), scratch_.size() * 8}, key);
+}
+
+Digest Scanner::digest_record() {
+  // A sum, because the order of map entries means nothing.
+  Digest sum;
+  const auto add = [&sum](Digest part) { sum.low += part.low, sum.high += part.high; };
+  for (const Entry& entry : parser_.features) add(digest_cell(entry.values, digest_bytes(entry.name)));
+  for (const Entry& entry : parser_.lists) {
+    Digest chain = digest_bytes(entry.name, {1, 0});
+    for (size_t step = 0; step < entry.steps; ++step) chain = digest_cell(parser_.step(entry, step), chain);
+    add(chain);
+  }
+  for (const Bytes field : parser_.unknown_top_level()) add(digest_bytes(field, {2, 0}));
+  return sum;
+}
+
+Scanned Scanner::scan(const Frames& frames, uint64_t first_record) {
+  Scanned scanned;
+  scanned.columns.reserve(wanted_.size());
+  for (size_t i = 0; i < wanted_.size(); ++i) scanned.columns.emplace_back(frames.count);
+  for (size_t row = 0; row < frames.count; ++row) {
+    const bool example = parser_.parse(frames.payload(row)) == Verdict::kExample;
+    if (!example) scanned.foreign.push(int64_t(row));
+    if (example && options_) profile_.add(parser_, first_record + row);
+    if (digests_) scanned.digests.push(example ? digest_record() : digest_bytes(frames.payload(row), {3, 0}));
+    project(scanned.columns);
+  }
+  return scanned;
+}
+
+Profile Scanner::take_profile() { return std::exchange(profile_, Profile(options_.value_or(ProfileOptions{}))); }
+
+}  // namespace tfrebuild

@@ -1,0 +1,30 @@
+#include "system.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#if defined(__linux__)
+#include <sys/syscall.h>
+#endif
+
+namespace tfrebuild {
+
+void start_writeback([[maybe_unused]] int descriptor) {
+#if defined(__linux__)
+  sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+#endif
+}
+
+bool exchange_paths([[maybe_unused]] const std::string& a, [[maybe_unused]] const std::string& b) {
+#if defined(__linux__)
+  constexpr unsigned kExchange = 2;  // RENAME_EXCHANGE, which older C libraries do not name
+  return syscall(SYS_renameat2, AT_FDCWD, a.c_str(), AT_FDCWD, b.c_str(), kExchange) == 0;
+#elif defined(__APPLE__)
+  return renamex_np(a.c_str(), b.c_str(), RENAME_SWAP) == 0;
+#else
+  return false;
+#endif
+}
+
+}  // namespace tfrebuild
