@@ -7,6 +7,7 @@ from setuptools import find_packages, setup
 LAYERS = ["pipelines", "transforms", "core", "native"]
 
 setup(
+    version=runpy.run_path("core/__init__.py")["VERSION"],
     package_dir={"tfrebuild": "tfrebuild"} | {f"tfrebuild.{layer}": layer for layer in LAYERS},
     packages=[
         "tfrebuild",

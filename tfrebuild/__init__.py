@@ -1,0 +1,25 @@
+"""Inspect, load, filter, rebalance, split and convert TFRecord datasets. docs/python.md describes the API."""
+
+from typing import TYPE_CHECKING, Any
+
+from tfrebuild.core import VERSION
+from tfrebuild.core.errors import ConfigError, DataError, RebuildError
+
+if TYPE_CHECKING:
+    from tfrebuild.api import inspect, load, read_arrow, rebuild, records
+
+__version__ = VERSION
+__all__ = ["ConfigError", "DataError", "RebuildError", "inspect", "load", "read_arrow", "rebuild", "records"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `--help` and Beam's workers do not wait for them.
+    if name in __all__:
+        from tfrebuild import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'tfrebuild' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

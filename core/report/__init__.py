@@ -1,0 +1,1 @@
+"""Descriptions of a dataset for people: short phrases, and the HTML page."""

@@ -1,0 +1,122 @@
+"""Moving between NumPy, Arrow and the native core without copies.
+
+pyarrow's own conversions import pandas when it is installed, which costs a third of a second.
+"""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Arrow: TypeAlias = Any  # a pyarrow array
+Strings: TypeAlias = tuple[Array, Array]  # offsets and data
+
+
+def offsets_of(lengths: ArrayLike, dtype: DTypeLike = np.int64) -> Array:
+    offsets = np.zeros(np.size(lengths) + 1, dtype)
+    np.cumsum(lengths, out=offsets[1:], dtype=dtype)
+    return offsets
+
+
+def validity(known: Array | None) -> Any:
+    return None if known is None or known.all() else pa.py_buffer(np.packbits(known, bitorder="little"))
+
+
+def to_arrow(values: Array, known: Array | None = None) -> Arrow:
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity(known), pa.py_buffer(data)])
+
+
+def to_numpy(values: Arrow) -> Array:
+    """The values of a boolean or numeric array; where it is null, they mean nothing."""
+    if pa.types.is_boolean(values.type):
+        return to_numpy(values.cast(pa.uint8())).view(bool)
+    letter = "f" if pa.types.is_floating(values.type) else "u" if pa.types.is_unsigned_integer(values.type) else "i"
+    dtype = np.dtype(f"{letter}{values.type.byte_width}")
+    if not len(values):
+        return np.empty(0, dtype)
+    return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
+
+
+def known_of(values: Arrow) -> Array:
+    return to_numpy(values.is_valid()) if values.null_count else np.ones(len(values), bool)
+
+
+def to_binary(strings: Strings) -> Arrow:
+    offsets, data = strings
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+
+
+def binary_of(values: Iterable[bytes]) -> Arrow:
+    items = list(values)
+    return to_binary((offsets_of(np.fromiter(map(len, items), np.int64)), np.frombuffer(b"".join(items), np.uint8)))
+
+
+def binary_scalar(value: bytes) -> Any:
+    return binary_of([value])[0]
+
+
+def rows_as_binary(rows: Array) -> Arrow:
+    """One byte string per row of a two-dimensional array of bytes."""
+    return to_binary((np.arange(len(rows) + 1, dtype=np.int64) * rows.shape[1], rows.reshape(-1)))
+
+
+def strings_of(values: Arrow) -> Strings:
+    _, offsets, data = values.buffers()
+    if not len(values):
+        return np.zeros(1, np.int32), np.empty(0, np.uint8)
+    return np.frombuffer(offsets, np.int32, len(values) + 1, values.offset * 4), np.frombuffer(data or b"", np.uint8)
+
+
+def take(values: Arrow | Array, rows: Array) -> Any:
+    return values[rows] if isinstance(values, np.ndarray) else values.take(to_arrow(rows))
+
+
+def concatenate(parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
+
+
+def join(*parts: Arrow | bytes) -> Arrow:
+    """Concatenates byte strings row by row."""
+    operands = [binary_scalar(part) if isinstance(part, bytes) else part for part in (*parts, b"")]
+    return pc.binary_join_element_wise(*operands)
+
+
+def nest(values: Arrow, offsets: Array, known: Array | None = None) -> Arrow:
+    buffers = [validity(known), pa.py_buffer(offsets.astype(np.int32, copy=False))]
+    return pa.Array.from_buffers(pa.list_(values.type), len(offsets) - 1, buffers, children=[values])
+
+
+def distinct(values: Arrow) -> tuple[Array, Arrow]:
+    """Each row's code, and the distinct values in order of first appearance."""
+    encoded = values.dictionary_encode()
+    return to_numpy(encoded.indices), encoded.dictionary
+
+
+def first_rows(codes: Array, count: int) -> Array:
+    """The first row that has each code."""
+    rows = np.empty(count, np.int64)
+    rows[codes[::-1]] = np.arange(len(codes))[::-1]
+    return rows
+
+
+def sort_order(values: Arrow) -> Array:
+    return to_numpy(pc.array_sort_indices(values)).view(np.int64)
+
+
+def group_rows(numbers: Array) -> tuple[Array, list[tuple[int, slice]]]:
+    """A stable order that brings equal non-negative numbers together, and each number's slice of it."""
+    if not len(numbers):
+        return np.empty(0, np.int64), []
+    counts = np.bincount(numbers)
+    # NumPy uses a radix sort for narrow integers.
+    order = np.argsort(numbers.astype(np.min_scalar_type(len(counts))), kind="stable")
+    ends = np.cumsum(counts)
+    return order, [(int(n), slice(int(ends[n] - counts[n]), int(ends[n]))) for n in np.flatnonzero(counts)]

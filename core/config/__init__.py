@@ -1,0 +1,1 @@
+"""The config file: YAML, overrides and the validated model."""

@@ -1,0 +1,76 @@
+"""The errors that users are meant to see: a place, a cause and a remedy."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+
+
+@dataclass(frozen=True)
+class Place:
+    path: str
+    record: int
+    offset: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path}, record {self.record}" + ("" if self.offset is None else f" (offset {self.offset})")
+
+
+class RebuildError(Exception):
+    """The run failed, for a reason that the message explains."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, place: Place | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.place = place
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}" if self.place else self.message
+
+
+class DataError(RebuildError):
+    """The data is damaged, or unfit for what was asked."""
+
+
+class DamageError(DataError):
+    """A file does not read."""
+
+
+class ConfigError(RebuildError):
+    """The call or the config is wrong."""
+
+    exit_status = 2
+
+
+class RowError(Exception):
+    """A fault in one row of a batch. Whoever holds the batch knows the place, and raises a DataError."""
+
+    def __init__(self, row: int, message: str) -> None:
+        super().__init__(message)
+        self.row = int(row)
+        self.message = message
+
+
+def from_system(error: OSError | MemoryError) -> RebuildError:
+    if isinstance(error, MemoryError):
+        return RebuildError("out of memory.\nUse fewer --workers, or a machine with more memory.")
+    where = f"{error.filename}: " if error.filename else ""
+    return RebuildError(f"{where}{error.strerror or error}.\nFix that and run again; the inputs are untouched.")
+
+
+def listed(items: Iterable[object], most: int = 5) -> str:
+    """`a, b, c and 4 more`."""
+    shown = [str(item) for item in items]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def nearest(word: str, known: Iterable[str], what: str = "names") -> str:
+    """A sentence that suggests what `word` may have meant."""
+    candidates = list(islice(known, 20_000))
+    close = [name for name in candidates if name.lower() == word.lower() or name.endswith(f"/{word}")][:3]
+    close = close or difflib.get_close_matches(word, candidates, n=3)
+    if close:
+        return f"Did you mean {' or '.join(map(repr, close))}?"
+    return f"Known {what}: {listed(map(repr, candidates), 12)}." if candidates else f"There are no {what}."

@@ -1,0 +1,103 @@
+"""Parses an expression with Python's parser, and refuses whatever the language does not have. Nothing is run."""
+
+import ast
+import re
+import warnings
+from collections.abc import Container
+from dataclasses import dataclass
+
+from tfrebuild.core import limits
+from tfrebuild.core.errors import ConfigError, nearest
+
+FUNCTIONS = ("len", "min", "max", "sum", "abs", "int", "float", "floor")
+METHODS = ("startswith", "endswith", "split", "lower")
+ORIGINS = ("_split", "_source", "_file")
+
+_QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`([^`]*)`""", re.DOTALL)
+_ALLOWED = (
+    *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.UAdd, ast.IfExp, ast.Compare, ast.cmpop),
+    *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow),
+    *(ast.Subscript, ast.Slice, ast.List, ast.Tuple, ast.Set, ast.Constant, ast.Name, ast.Load, ast.Call),
+)
+
+
+@dataclass(frozen=True)
+class Expression:
+    where: str  # the config key, for messages
+    text: str
+    tree: ast.expr
+    names: tuple[str, ...]  # of the features that it reads
+
+    def error(self, problem: str) -> ConfigError:
+        return _error(self.where, self.text, problem)
+
+
+def _error(where: str, text: str, problem: str) -> ConfigError:
+    return ConfigError(f"{where}: {problem}\n  in: {text if len(text) < 200 else text[:200] + '...'}")
+
+
+def parse(text: str, where: str, features: Container[str] = ()) -> Expression:
+    """A text that is exactly the name of one of `features` needs no backticks."""
+    if text in features:
+        return Expression(where, text, ast.Name(text, ast.Load()), (text,))
+    if len(text) > limits.EXPRESSION_LENGTH:
+        raise _error(where, text, f"the expression passes the limit of {limits.EXPRESSION_LENGTH:,} characters.")
+    too_deep = _error(where, text, f"the expression passes the limit of {limits.EXPRESSION_DEPTH} levels of nesting.")
+    odd_names: dict[str, str] = {}
+    stem = "name" + "_" * (1 + max(map(len, re.findall("_+", text)), default=0))
+
+    def stand_in(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0]
+        odd_names[key := f"{stem}{len(odd_names)}"] = match[1]
+        return f" {key} "
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(f"({_QUOTED.sub(stand_in, text)}\n)", mode="eval").body
+    except (RecursionError, MemoryError):
+        raise too_deep from None
+    except (SyntaxError, ValueError) as error:
+        problem = getattr(error, "msg", str(error))
+        if "too many nested" in problem:
+            raise too_deep from None
+        raise _error(where, text, f"{problem}. Use Python's syntax, with odd names in backticks.") from None
+
+    names: dict[str, None] = {}
+    pending: list[tuple[ast.AST, int]] = [(tree, 0)]
+    while pending:
+        node, depth = pending.pop()
+        if depth > limits.EXPRESSION_DEPTH:
+            raise too_deep
+        if problem := _refusal(node):
+            raise _error(where, text, problem)
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Call):
+            children = [*([node.func.value] if isinstance(node.func, ast.Attribute) else []), *node.args]
+        elif isinstance(node, ast.Name):
+            node.id = odd_names.get(node.id, node.id)
+            names[node.id] = None
+        pending += [(child, depth + 1) for child in reversed(children)]
+    return Expression(where, text, tree, tuple(name for name in names if name not in ORIGINS))
+
+
+def _refusal(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Call):
+        if node.keywords:
+            return "arguments cannot be passed by name."
+        if isinstance(node.func, ast.Attribute):
+            name, known, what = node.func.attr, METHODS, "method"
+        else:
+            name, known, what = getattr(node.func, "id", "?"), FUNCTIONS, "function"  # type: ignore[assignment]
+        return None if name in known else f"there is no {what} {name!r}. {nearest(name, known, what + 's')}"
+    if isinstance(node, ast.Attribute):
+        return "a name with a dot goes in backticks."
+    if isinstance(node, ast.BitAnd | ast.BitOr | ast.Invert):
+        return "write `and`, `or` and `not` instead of &, | and ~."
+    if isinstance(node, ast.Constant) and not isinstance(node.value, int | float | str | bytes | None):
+        return f"{node.value!r} is not a value that expressions have."
+    if not isinstance(node, _ALLOWED):
+        return (
+            f"expressions do not have this syntax ({type(node).__name__}). Use {{python: file.py:function}} for more."
+        )
+    return None

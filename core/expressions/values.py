@@ -1,0 +1,75 @@
+"""What an expression's parts evaluate to, and the array operations that a back end supplies."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+Data: TypeAlias = Any  # a back end's array
+
+NUMBERS = ("bool", "int", "float32", "float64")
+STRINGS = ("text", "bytes")  # text counts in characters where it is valid UTF-8, bytes never does
+
+
+@dataclass(frozen=True)
+class Scalars:
+    """One value a record. The kind `null` has no type: it is unknown everywhere."""
+
+    kind: str
+    data: Data
+    known: Data
+    literal: bool = False
+
+
+@dataclass(frozen=True)
+class Lists:
+    """Record `r` has the items [starts[r], starts[r] + lengths[r]). An empty list is unknown."""
+
+    items: "Data | Lists"  # lists, in a feature list; those lie back to back
+    kind: str
+    starts: Data
+    lengths: Data
+    single: str | None = None  # the feature's name, if it is taken to be a scalar
+
+
+Value: TypeAlias = Scalars | Lists
+
+
+class Backend(Protocol):
+    """Numeric arrays also have Python's operators. No operation may fail on a value that is unknown."""
+
+    def feature(self, name: str) -> Value: ...
+    def require_single(self, lists: Lists) -> None: ...
+
+    def full(self, value: Any, kind: str) -> Data:
+        """One copy of `value` for each record."""
+
+    def array(self, values: list[Any], kind: str) -> Data: ...
+    def cast(self, data: Data, kind: str) -> Data: ...
+    def where(self, condition: Data, a: Data, b: Data) -> Data: ...
+    def floor(self, data: Data) -> Data: ...
+    def is_in(self, data: Data, choices: Data) -> Data: ...
+
+    def take(self, data: Data, indexes: Data) -> Data:
+        """An index out of range gives any value."""
+
+    def spread(self, starts: Data, lengths: Data) -> tuple[Data, Data]:
+        """The index of every item, and its record."""
+
+    def reduce(self, how: str, data: Data, records: Data) -> Data:
+        """Each record's `sum`, `min` or `max`; any value where it has no items."""
+
+    def compare_strings(self, how: str, a: Data, b: Data) -> Data:
+        """`how` is `eq` or `lt`."""
+
+    def string_length(self, data: Data, kind: str) -> Data: ...
+    def substring(self, data: Data, kind: str, starts: Data, lengths: Data) -> Data: ...
+    def concatenate(self, a: Data, b: Data) -> Data: ...
+    def lower(self, data: Data) -> Data: ...
+    def matches(self, data: Data, pattern: str) -> Data: ...
+    def parse_number(self, data: Data, kind: str) -> Data: ...
+
+    def split(self, data: Data, separator: bytes | None, most: int) -> tuple[Data, Data, Data]:
+        """The pieces, and each record's start and count."""
+
+
+class Unfit(Exception):
+    """An operation does not suit its operands' types."""

@@ -1,0 +1,12 @@
+"""What tfrebuild refuses to go past. docs/guarantees.md lists these for users."""
+
+RECORD_BYTES = 2**31 - 1  # protobuf's limit; also in native/frames.h
+DISTINCT_KEYS = 10_000_000  # that one worker balances, stratifies or groups by
+COPIES = 10_000_000  # of one record
+SPLITS = 1_000
+SHARDS = 99_999  # per split: five digits in a name
+EXPRESSION_LENGTH = 100_000
+EXPRESSION_DEPTH = 100
+YAML_BYTES = 16 << 20
+YAML_DEPTH = 32
+YAML_VALUES = 1_000_000  # with aliases expanded

@@ -1,0 +1,1 @@
+"""Writing shards and the files beside them, and committing the result."""

@@ -1,0 +1,36 @@
+"""Fields as a TensorFlow Metadata schema."""
+
+from typing import Any
+
+from google.protobuf import text_format
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+from tfrebuild.core.schema.fields import Field, Fields
+
+_TYPES = {"bytes": schema_pb2.BYTES, "float": schema_pb2.FLOAT, "int64": schema_pb2.INT, None: schema_pb2.BYTES}
+
+
+def schema_text(fields: Fields) -> str:
+    schema = schema_pb2.Schema()
+    for field in fields.fields:
+        if not field.sequence:
+            _describe(schema.feature.add(), field)
+    if lists := [field for field in fields.fields if field.sequence]:
+        struct = schema.feature.add(name="##SEQUENCE##", type=schema_pb2.STRUCT)
+        for field in lists:
+            _describe(struct.struct_domain.feature.add(), field)
+    return str(text_format.MessageToString(schema, as_utf8=True))
+
+
+def _describe(feature: Any, field: Field) -> None:
+    feature.name, feature.type = field.name, _TYPES[field.kind]
+    if field.always and not field.gaps:
+        feature.presence.min_fraction = 1
+    if field.always and field.fixed_length and not field.sequence:
+        feature.shape.SetInParent()
+        for size in field.cell_shape():
+            feature.shape.dim.add(size=size)
+    elif field.length:
+        feature.value_count.min, feature.value_count.max = field.length
+    if field.content == "image":
+        feature.image_domain.SetInParent()

@@ -1,0 +1,1 @@
+"""The user's filter, keys and weights, evaluated over batches."""

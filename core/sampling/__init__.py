@@ -1,0 +1,1 @@
+"""Deciding how often each record is written, and to which split."""

@@ -1,0 +1,1 @@
+"""What records hold: statistics, the fields that follow from them, and their Arrow form."""

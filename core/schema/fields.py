@@ -1,0 +1,97 @@
+"""One settled type per feature: what loaders, specs and writers work from, and what a manifest stores."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tfrebuild.core.config.model import RAW_DTYPES, Declaration
+from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId, TensorType
+
+# TensorFlow's DataType numbers, for the types that both Arrow and NumPy have.
+TENSOR_DTYPES = {
+    1: "float32",
+    2: "float64",
+    3: "int32",
+    4: "uint8",
+    5: "int16",
+    6: "int8",
+    9: "int64",
+    10: "bool",
+    17: "uint16",
+    19: "float16",
+    22: "uint32",
+    23: "uint64",
+}
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    sequence: bool = False
+    kind: str | None = None  # bytes, float or int64; None if no record gives one
+    always: bool = False  # every record has the key
+    gaps: bool = False  # some cell has no kind
+    length: tuple[int, int] | None = None  # values in a typed cell
+    content: str | None = None  # of bytes: text, bytes, image, audio, tensor, or a raw buffer's dtype
+    declared: bool = False  # the user gave `content`
+    shape: tuple[int | None, ...] | None = None  # as the user gave it
+    tensor: TensorType | None = None
+
+    @property
+    def id(self) -> FeatureId:
+        return FeatureId(self.name, self.sequence)
+
+    @property
+    def dtype(self) -> str | None:
+        """The NumPy dtype of the numbers inside each bytes value, if it holds any."""
+        if self.content == "tensor" and self.tensor:
+            return TENSOR_DTYPES[self.tensor[0]]
+        return self.content if self.content in RAW_DTYPES else None
+
+    @property
+    def is_list(self) -> bool:
+        """Whether a cell is a list of values. The shape of a raw buffer describes the buffer instead."""
+        return self.length not in (None, (1, 1)) or (bool(self.shape) and self.dtype is None)
+
+    @property
+    def fixed_length(self) -> int | None:
+        """How many values each cell has, if that never varies and is not zero."""
+        if self.gaps or not self.length or self.length[0] != self.length[1]:
+            return None
+        return None if self.shape and self.shape[0] is None and self.dtype is None else self.length[0] or None
+
+    def cell_shape(self) -> list[int]:
+        """Of a cell with a fixed length."""
+        if self.shape and self.dtype is None:
+            return [size or 0 for size in self.shape]
+        return [self.fixed_length or 0] if self.is_list else []
+
+    def declaration(self) -> Declaration:
+        """What the user said, so that a rebuild of the result need not say it again."""
+        return Declaration.model_validate({"as": self.content if self.declared else None, "shape": self.shape})
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Field":
+        def frozen(value: Any) -> Any:
+            return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+        return cls(**{name: frozen(value) for name, value in data.items() if name in cls.__dataclass_fields__})
+
+
+@dataclass(frozen=True)
+class Fields:
+    kind: str  # example, sequence_example or other
+    fields: tuple[Field, ...] = ()
+
+    def by_label(self) -> dict[str, Field]:
+        context = {field.name for field in self.fields if not field.sequence}
+        return {LIST_PREFIX * (field.sequence and field.name in context) + field.name: field for field in self.fields}
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, "fields": [field.to_json() for field in self.fields]}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Fields":
+        return cls(data["kind"], tuple(map(Field.from_json, data["fields"])))

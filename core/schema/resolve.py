@@ -1,0 +1,172 @@
+"""Settles each feature's type from what was seen and what the config says, and lists the edits that follow."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfrebuild.core.config.model import RAW_DTYPES, Config, Declaration
+from tfrebuild.core.errors import ConfigError, DataError, Place, listed, nearest
+from tfrebuild.core.schema.fields import TENSOR_DTYPES, Field, Fields
+from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema, file_numbers
+
+IMAGES = {"jpeg", "png", "webp", "gif"}
+AUDIO = {"wav", "flac", "ogg", "mp3"}
+
+
+@dataclass(frozen=True)
+class Edit:
+    feature: FeatureId
+    new_name: str | None  # None drops it
+    widen: bool
+
+
+@dataclass(frozen=True)
+class Resolved:
+    fields: Fields  # after the edits
+    edits: tuple[Edit, ...] = ()
+
+
+def not_examples(place: Place, needed_for: str) -> DataError:
+    return DataError(
+        f"this record is neither an Example nor a SequenceExample, so it has no features {needed_for}.\n"
+        "Such records can still be counted, verified, split, shuffled and resharded as TFRecords.",
+        place,
+    )
+
+
+def require_examples(schema: Schema, paths: Sequence[str], needed_for: str) -> None:
+    if schema.foreign:
+        file, record, offset = schema.first_foreign[0]
+        raise not_examples(Place(paths[file], record, offset), needed_for)
+
+
+def require_names(schema: Schema, names: Iterable[str], where: str) -> None:
+    for name in names:
+        if schema.find(name) is None:
+            raise ConfigError(
+                f"{where}: no record has a feature {name!r}.\n{nearest(name, schema.labels(), 'features')}"
+            )
+
+
+def conflicts(schema: Schema, paths: Sequence[str]) -> dict[FeatureId, dict[str, list[str]]]:
+    """The files behind each kind, for features that have more than one."""
+    return {
+        feature: {kind: [paths[n] for n in file_numbers(stats.files_by_kind[kind])] for kind in stats.kinds}
+        for feature, stats in sorted(schema.features.items())
+        if len(stats.first) > 1
+    }
+
+
+def require_no_conflict(schema: Schema, config: Config, paths: Sequence[str]) -> None:
+    lines, names, widenable = [], [], True
+    for feature, files in conflicts(schema, paths).items():
+        label, stats = schema.label(feature), schema.features[feature]
+        if not _kept(schema, feature, config):
+            continue
+        if "bytes" not in files and config.types.on_conflict == "widen":
+            if stats.inexact:
+                (file, record), value = stats.inexact
+                raise DataError(
+                    f"widening {label!r} to float would change the value {value} to {np.float32(value):.0f}.\n"
+                    f"Rewrite the float shards as int64, or add `columns: {{drop: [{label}]}}`.",
+                    Place(paths[file], record),
+                )
+            continue
+        names.append(label)
+        widenable &= "bytes" not in files
+        lines.append(f"feature {label!r} has conflicting types:")
+        lines += [
+            f"  {kind} in {listed(found, 3)} (first at record {stats.first[kind][1]})" for kind, found in files.items()
+        ]
+    if names:
+        widen = "set `schema.on_conflict: widen`, " if widenable else ""
+        remedy = f"Rewrite those shards, {widen}or add `columns: {{drop: [{listed(names, 20)}]}}`."
+        raise DataError("\n".join([*lines[:60], remedy]))
+
+
+def resolve(schema: Schema, config: Config, paths: Sequence[str], inherited: dict[str, Declaration]) -> Resolved:
+    """`inherited` holds what the input itself declares; the config wins over it."""
+    columns = config.columns
+    if columns.given("keep", "drop") or columns.rename:
+        require_examples(schema, paths, "for `columns` to choose from")
+    if schema.foreign:
+        return Resolved(Fields("other"))
+    require_no_conflict(schema, config, paths)
+    require_names(schema, [*(columns.keep or columns.drop or ()), *columns.rename], "columns")
+    require_names(schema, config.types.features, "schema.features")
+    declarations = {schema.find(label): said for label, said in (inherited | config.types.features).items()}
+    renames = {schema.find(label): name for label, name in columns.rename.items()}
+    fields, edits = [], []
+    for feature in sorted(schema.features, key=lambda feature: (feature.sequence, feature.name)):
+        stats, label = schema.features[feature], schema.label(feature)
+        new_name = renames.get(feature, feature.name) if _kept(schema, feature, config) else None
+        if new_name is None and feature in renames:
+            raise ConfigError(f"columns: {label!r} is renamed but not kept.\n`keep` and `drop` take the old names.")
+        if new_name != feature.name or len(stats.first) > 1:
+            edits.append(Edit(feature, new_name, len(stats.first) > 1))
+        if new_name is not None:
+            field = _observed(new_name, feature.sequence, stats, schema.records)
+            fields.append(_declared(field, stats, declarations.get(feature, Declaration()), label))
+    if config.resample and config.resample.write_weight:
+        fields.append(Field(config.resample.write_weight, kind="float", always=True, length=(1, 1)))
+    for (name, _), count in Counter(field.id for field in fields).items():
+        if count > 1:
+            raise ConfigError(f"two features would be called {name!r}.\nDrop one, or choose another name.")
+    return Resolved(Fields(schema.kind, tuple(fields)), tuple(edits))
+
+
+def with_columns(schema: Schema, config: Config) -> Schema:
+    """What was seen, with only the kept features, under their new names."""
+    columns = config.columns
+    require_names(schema, [*(columns.keep or columns.drop or ()), *columns.rename], "columns")
+    renames = {schema.find(label): name for label, name in columns.rename.items()}
+    kept = {feature: stats for feature, stats in schema.features.items() if _kept(schema, feature, config)}
+    return replace(schema, features={f._replace(name=renames.get(f, f.name)): stats for f, stats in kept.items()})
+
+
+def _kept(schema: Schema, feature: FeatureId, config: Config) -> bool:
+    columns = config.columns
+    named = any(schema.find(label) == feature for label in columns.keep or columns.drop or ())
+    return named if columns.keep else not named
+
+
+def detected_content(stats: FeatureStats) -> str:
+    seen = stats.contents.keys()
+    if seen <= {"text", "empty"}:
+        return "text"
+    return "image" if seen <= IMAGES else "audio" if seen <= AUDIO else "bytes"
+
+
+def _observed(name: str, sequence: bool, stats: FeatureStats, records: int) -> Field:
+    kind = "float" if len(stats.first) > 1 else next(iter(stats.first), None)
+    content = detected_content(stats) if kind == "bytes" else None
+    return Field(name, sequence, kind, stats.present == records, stats.kindless > 0, stats.length, content)
+
+
+def _declared(field: Field, stats: FeatureStats, said: Declaration, label: str) -> Field:
+    def refuse(problem: str) -> DataError:
+        return DataError(f"schema.features: {label!r} {problem}.\nChange or remove that declaration.")
+
+    content = said.content
+    if content and field.kind == "bytes":
+        field = replace(field, content=content, declared=True, tensor=stats.tensor if content == "tensor" else None)
+        if content == "text" and stats.contents.keys() - {"text", "empty", "controls"}:
+            raise refuse("is declared as text, but not every value is UTF-8")
+        if content == "tensor" and stats.contents.keys() != {"tensor"}:
+            raise refuse("is declared as tensor, but not every value comes from tf.io.serialize_tensor")
+        if content == "tensor" and (not stats.tensor or stats.tensor[0] not in TENSOR_DTYPES):
+            raise refuse("holds tensors that are not numeric, or differ in dtype or rank")
+    elif content and field.kind and content != {"float": "float32", "int64": "int64"}[field.kind]:
+        raise refuse(f"is declared as {content}, but holds {field.kind} values; `as` describes bytes")
+    if said.shape is not None:
+        field = replace(field, shape=said.shape)
+        raw = field.content in RAW_DTYPES
+        unit = math.prod(size or 1 for size in said.shape) * (np.dtype(field.content).itemsize if raw else 1)
+        span = (stats.value_size if raw else stats.length) or ()
+        if not all(found % unit == 0 if said.shape[:1] == (None,) else found == unit for found in span):
+            found = f"{span[0]} to {span[-1]} {'bytes' if raw else 'values'}" if span else ""
+            raise refuse(f"has {found}, which does not fit the shape {list(said.shape)}")
+    return field

@@ -1,0 +1,1 @@
+"""A rebuild as steps that exchange messages. docs/architecture.md draws them."""

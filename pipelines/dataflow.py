@@ -1,0 +1,125 @@
+"""Dataflow: what to check before submitting, what to send along, and following the job."""
+
+import importlib.util
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import ConfigError, RebuildError
+from tfrebuild.core.job import Job
+from tfrebuild.core.storage import is_url
+from tfrebuild.pipelines.runtime import Runtime
+from tfrebuild.pipelines.worker_package import build_sdist
+
+_POLL_SECONDS = 10
+
+
+def _paths(config: Config) -> list[str]:
+    return [*(config.input.patterns if config.input else ()), *([config.output.path] if config.output else ())]
+
+
+def preflight(config: Config, runtime: Runtime) -> None:
+    """Refuses now what would otherwise fail once the workers have started."""
+    given = runtime.given
+    problems = [f"--{name} is missing" for name in ("project", "region", "temp_location") if not given.get(name)]
+    for name in ("temp_location", "staging_location"):
+        if not str(given.get(name) or "gs://").startswith("gs://"):
+            problems.append(f"--{name} must be a gs:// path")
+    problems += [
+        f"{path} is a local path, which the workers cannot reach; use gs://"
+        for path in _paths(config)
+        if not is_url(path)
+    ]
+    if not _is_installed("google.cloud.storage") or not _is_installed("google.cloud.dataflow"):
+        problems.append("the Google Cloud libraries are missing; install tfrebuild with its `gcp` extra")
+    if not problems and not given.get("no_auth"):
+        import google.auth
+        from google.auth.exceptions import GoogleAuthError
+
+        try:
+            google.auth.default()
+        except GoogleAuthError:
+            problems.append("there are no Google Cloud credentials; run `gcloud auth application-default login`")
+    if problems:
+        raise ConfigError("this job cannot run on Dataflow:\n" + "\n".join(f"  {problem}" for problem in problems))
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ImportError:
+        return False
+
+
+@contextmanager
+def submission_options(job: Job, runtime: Runtime) -> Iterator[list[str]]:
+    given = runtime.given
+    options = [] if given.get("job_name") else [f"--job_name=tfrebuild-{job.run_id[:12]}"]
+    if runtime.workers and not given.get("max_num_workers"):
+        options.append(f"--max_num_workers={runtime.workers}")
+    if given.get("sdk_container_image"):
+        yield options  # the image has tfrebuild
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        needs_aws = any(path.startswith("s3://") for path in _paths(job.config))
+        yield [*options, f"--extra_package={build_sdist(folder, needs_aws)}"]
+
+
+def follow(result: Any, job: Job, runtime: Runtime) -> bool:
+    """Returns whether the job ran to its end."""
+    given = runtime.given
+    if given.get("template_location"):
+        runtime.on_notice(f"The job was written to {given['template_location']}, and not started.")
+        return False
+    link = (
+        f"https://console.cloud.google.com/dataflow/jobs/{given['region']}/{result.job_id()}?project={given['project']}"
+    )
+    runtime.on_notice(
+        f"Dataflow job: {link}\nIt finishes without this machine; stopping this command does not stop it."
+    )
+    if not runtime.wait:
+        return False
+    errors: list[Exception] = []
+
+    def wait() -> None:
+        try:
+            result.wait_until_finish()
+        except Exception as error:
+            errors.append(error)
+
+    waiter = threading.Thread(target=wait, daemon=True)
+    waiter.start()
+    shown: dict[str, int] = {}
+    while True:
+        waiter.join(_POLL_SECONDS)
+        if (counters := _counters(result)) != shown:
+            shown = counters
+            runtime.on_notice(_progress_line(counters, job))
+        if not waiter.is_alive():
+            break
+    if errors:
+        raise errors[0]
+    if result.state != "DONE":
+        raise RebuildError(f"it ended in the state {result.state}. See {link}")
+    return True
+
+
+def _counters(result: Any) -> dict[str, int]:
+    totals: dict[str, int] = {}
+    with suppress(Exception):  # progress is a courtesy, and the next poll may work
+        for counter in result.metrics().query()["counters"]:
+            if counter.key.metric.namespace == "tfrebuild":
+                name = counter.key.metric.name
+                totals[name] = totals.get(name, 0) + (counter.result or 0)
+    return totals
+
+
+def _progress_line(counters: dict[str, int], job: Job) -> str:
+    surveyed = min(1, counters.get("bytes_surveyed", 0) / max(1, job.source.dataset.size))
+    line = f"surveyed {surveyed:.0%} ({counters.get('records_read', 0):,} records)"
+    if planned := counters.get("bytes_planned"):
+        line += f", written {counters.get('bytes_written', 0) / planned:.0%} ({counters.get('records_written', 0):,} records)"
+    return line

@@ -1,0 +1,140 @@
+"""The functions that `tfrebuild` exports."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from tfrebuild.core.config.load import ConfigSource, load_config
+from tfrebuild.core.errors import RebuildError, from_system
+from tfrebuild.core.report.schema_view import SchemaView
+from tfrebuild.display.progress import progress_bars
+from tfrebuild.loaders.arrow import batch_reader, plain_records
+from tfrebuild.loaders.opened import open_dataset
+from tfrebuild.pipelines import inspecting, rebuilding
+from tfrebuild.pipelines.runtime import Runtime
+
+_Path: TypeAlias = str | os.PathLike[str]
+Input: TypeAlias = _Path | Sequence[_Path] | Mapping[str, Any]  # whatever the config's `input` takes
+
+
+class Inspection:
+    """What `inspect` found."""
+
+    def __init__(self, inspected: inspecting.Inspected) -> None:
+        self._inspected = inspected
+        self.schema = SchemaView(inspected.findings.schema)
+        self.kind = self.schema.kind
+        self.records = self.schema.records
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `inspect --json` prints."""
+        return self._inspected.to_json()
+
+    def __repr__(self) -> str:
+        return repr(self.schema)
+
+    def _repr_html_(self) -> str:
+        return self.schema._repr_html_()
+
+
+@contextmanager
+def _runtime(beam_options: Sequence[str], workers: int | None = None) -> Iterator[Runtime]:
+    try:
+        with progress_bars() as on_progress:
+            yield Runtime(beam_options, workers, on_progress=on_progress)
+    except OSError as error:
+        raise from_system(error) from error
+
+
+def _warn(messages: Sequence[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=3)
+
+
+def inspect(
+    input: Input, *, count: str | None = None, sample: int | None = None, beam_options: Sequence[str] = ()
+) -> Inspection:
+    """Reads every record, or `sample` of them. With `count`, also counts the records that hold each value of that feature."""
+    with _runtime(beam_options) as runtime:
+        inspected = inspecting.inspect(load_config({"input": input}, needs=["input"]), runtime, count, sample)
+    _warn(inspected.warnings)
+    return Inspection(inspected)
+
+
+def rebuild(
+    config: ConfigSource,
+    *,
+    overwrite: bool = False,
+    if_changed: bool = False,
+    workers: int | None = None,
+    beam_options: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Runs a config file, or a dict in which `filter`, `key` and `weight` may be callables. Returns the manifest."""
+    with _runtime(beam_options, workers) as runtime:
+        loaded = load_config(config, storage=runtime.storage([config]))
+        manifest = rebuilding.rebuild(loaded, runtime, overwrite, if_changed).manifest
+    if manifest is None:
+        raise RebuildError("the job left no manifest to return.")
+    return manifest
+
+
+def records(
+    input: Input,
+    *,
+    split: str | None = None,
+    features: Sequence[str] | None = None,
+    filter: Any = None,
+    schema: Mapping[str, Any] | None = None,
+    beam_options: Sequence[str] = (),
+) -> Iterator[dict[str, Any]]:
+    """Each record as a dict of plain values and NumPy arrays, with None for what is absent. Needs no TensorFlow."""
+    with _runtime(beam_options) as runtime:
+        opened = open_dataset(input, split, features, filter, schema, runtime)
+    _warn(opened.source.dataset.warnings)
+    return plain_records(opened)
+
+
+def read_arrow(
+    input: Input,
+    *,
+    split: str | None = None,
+    features: Sequence[str] | None = None,
+    filter: Any = None,
+    schema: Mapping[str, Any] | None = None,
+    beam_options: Sequence[str] = (),
+) -> Any:
+    """A `pyarrow.RecordBatchReader`, with the types that Parquet output has."""
+    with _runtime(beam_options) as runtime:
+        opened = open_dataset(input, split, features, filter, schema, runtime)
+    _warn(opened.source.dataset.warnings)
+    return batch_reader(opened)
+
+
+def load(
+    input: Input,
+    *,
+    split: str | None = None,
+    features: Sequence[str] | None = None,
+    filter: str | None = None,
+    schema: Mapping[str, Any] | None = None,
+    batch_size: int | None = None,
+    drop_remainder: bool = False,
+    ragged: bool = False,
+    lengths: bool = False,
+    shuffle: bool | int = False,
+    seed: int | None = None,
+) -> Any:
+    """A `tf.data.Dataset` of dicts, made of TensorFlow's own ops. Lists are padded unless `ragged`."""
+    try:
+        from tfrebuild.loaders.tf_dataset import Batching, tf_dataset
+    except ModuleNotFoundError as error:
+        if error.name != "tensorflow":
+            raise
+        raise ImportError("tfrebuild.load needs TensorFlow. Install it, or use tfrebuild.records.") from None
+    batching = Batching(batch_size, drop_remainder, ragged, lengths, shuffle, seed)
+    with _runtime(()) as runtime:
+        opened = open_dataset(input, split, features, filter, schema, runtime)
+    _warn(opened.source.dataset.warnings)
+    return tf_dataset(opened, batching)

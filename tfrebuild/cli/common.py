@@ -1,0 +1,65 @@
+"""What the commands share: `--set`, `--workers`, and passing other options on to Beam."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tfrebuild.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tfrebuild.core.config.model import Config
+    from tfrebuild.pipelines.runtime import Runtime
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace an earlier rebuild, once the new one is whole."
+)
+
+
+def command(operands: str) -> Callable[[Callable[..., Any]], click.Command]:
+    def decorate(function: Callable[..., Any]) -> click.Command:
+        function = click.option("--workers", type=click.IntRange(1), metavar="N", help="Default: all cores.")(function)
+        function = click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Set a config key.")(
+            function
+        )
+        function = click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar=operands)(function)
+        epilog = "Every other option goes to Apache Beam, such as --runner, --project, --region or --s3_endpoint_url."
+        return click.command(context_settings={"ignore_unknown_options": True}, epilog=epilog)(function)
+
+    return decorate
+
+
+@contextmanager
+def running(arguments: Sequence[str], workers: int | None, wait: bool = True) -> Iterator[tuple[list[str], "Runtime"]]:
+    """The operands, and a runtime that shows its progress until the block ends."""
+    from tfrebuild.core.report.phrases import printable
+    from tfrebuild.display.progress import progress_bars
+    from tfrebuild.pipelines.runtime import Runtime, separate_options
+
+    def notice(text: str) -> None:
+        print(*map(printable, text.split("\n")), sep="\n", file=sys.stderr)
+
+    own = [name for parameter in click.get_current_context().command.params for name in parameter.opts]
+    beam_options, operands = separate_options(arguments, own)
+    with progress_bars() as on_progress:
+        yield operands, Runtime(beam_options, workers, wait, on_progress, notice)
+
+
+def config_of_inputs(inputs: list[str], overrides: Sequence[str], output: dict[str, Any] | None = None) -> "Config":
+    from tfrebuild.core.config.load import load_config
+
+    if not inputs:
+        raise ConfigError("name at least one INPUT: a file, a folder, a glob or name@N.")
+    config = load_config({"input": inputs, "output": output}, overrides, needs=["input"])
+    unused = [name for name in ("filter", "dedupe", "split", "resample", "output") if getattr(config, name)]
+    if unused and output is None:
+        print(f"warning: this command shows the input as it is, without {' or '.join(unused)}", file=sys.stderr)
+    return config
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=1))

@@ -1,0 +1,90 @@
+"""The commands that rebuild: plan, run and convert."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from tfrebuild.cli.common import command, config_of_inputs, json_option, overwrite_option, print_json, running
+from tfrebuild.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tfrebuild.core.config.model import Config
+    from tfrebuild.pipelines.rebuilding import Outcome
+    from tfrebuild.pipelines.runtime import Runtime
+
+
+def _config(operands: list[str], overrides: Sequence[str], runtime: "Runtime") -> "Config":
+    from tfrebuild.core.config.load import load_config
+
+    if len(operands) != 1:
+        raise ConfigError("name exactly one CONFIG.\n`tfrebuild init INPUT > config.yaml` writes one to start from.")
+    return load_config(operands[0], overrides, storage=runtime.storage(operands))
+
+
+def _conclude(outcome: "Outcome") -> None:
+    from tfrebuild.display.console import say, short_path
+    from tfrebuild.display.summary import show_summary
+
+    if outcome.manifest and outcome.up_to_date:
+        say(f"{short_path(outcome.manifest['config']['output']['path'])} is up to date")
+    elif outcome.manifest:
+        show_summary(outcome.manifest, planned=False)
+
+
+@command("CONFIG")
+@json_option
+def plan(arguments: Sequence[str], overrides: Sequence[str], workers: int | None, as_json: bool) -> None:
+    """Show what `run` would do, per split and key, and write nothing."""
+    from tfrebuild.display.console import warn
+    from tfrebuild.display.summary import show_summary
+    from tfrebuild.pipelines import rebuilding
+
+    with running(arguments, workers) as (operands, runtime):
+        manifest = rebuilding.plan(_config(operands, overrides, runtime), runtime)
+    if manifest and as_json:
+        print_json(manifest)
+        warn(manifest["warnings"])
+    elif manifest:
+        show_summary(manifest, planned=True)
+
+
+@command("CONFIG")
+@overwrite_option
+@click.option("--if-changed", is_flag=True, help="Do nothing if the output is up to date, and replace it otherwise.")
+@click.option("--no-wait", is_flag=True, help="On Dataflow, return as soon as the job is submitted.")
+def run(
+    arguments: Sequence[str],
+    overrides: Sequence[str],
+    workers: int | None,
+    overwrite: bool,
+    if_changed: bool,
+    no_wait: bool,
+) -> None:
+    """Rebuild a dataset as CONFIG says."""
+    from tfrebuild.pipelines import rebuilding
+
+    with running(arguments, workers, wait=not no_wait) as (operands, runtime):
+        outcome = rebuilding.rebuild(_config(operands, overrides, runtime), runtime, overwrite, if_changed)
+    _conclude(outcome)
+
+
+@command("INPUT...")
+@click.option("--to", required=True, metavar="PATH", help="The folder to write.")
+@click.option(
+    "--format", "file_format", type=click.Choice(["tfrecord", "parquet"]), default="tfrecord", show_default=True
+)
+@overwrite_option
+def convert(
+    arguments: Sequence[str], overrides: Sequence[str], workers: int | None, to: str, file_format: str, overwrite: bool
+) -> None:
+    """Rewrite a dataset with the same records, splits and order."""
+    from tfrebuild.pipelines import rebuilding
+
+    with running(arguments, workers) as (inputs, runtime):
+        config = config_of_inputs(inputs, overrides, {"path": to, "format": file_format, "shuffle": False})
+        outcome = rebuilding.rebuild(config, runtime, overwrite)
+    _conclude(outcome)
+
+
+COMMANDS = [plan, run, convert]

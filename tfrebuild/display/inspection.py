@@ -1,0 +1,117 @@
+"""What `inspect` shows, in the terminal and as a page."""
+
+import posixpath
+from collections import Counter
+from dataclasses import astuple
+from itertools import islice
+
+import numpy as np
+
+from tfrebuild.core import arrays, keys
+from tfrebuild.core.key_summary import KeySummary
+from tfrebuild.core.report.phrases import KINDS, byte_size, damage_line, drift, feature_rows, shortened
+from tfrebuild.core.report.samples import SHOWN, first_records
+from tfrebuild.core.report.schema_view import HEADINGS
+from tfrebuild.core.steps.keyed import Keyed
+from tfrebuild.display.console import bar, plural, say, short_path, table, warn
+from tfrebuild.pipelines.inspecting import Inspected
+
+_BARS = 30
+_LINES = 20
+
+
+def show_inspection(inspected: Inspected) -> None:
+    findings, dataset = inspected.findings, inspected.source.dataset
+    schema = findings.schema
+    sampled = " sampled (the rest were not read)" * inspected.sampled
+    say(
+        f"{plural(schema.records, 'record')}{sampled} in {plural(len(dataset.files), 'file')}, {byte_size(dataset.size)}",
+        "bold",
+    )
+    stored = Counter(
+        "Parquet" if f.format == "parquet" else f.compression.replace("none", "uncompressed") for f in dataset.files
+    )
+    say(
+        f"kind: {KINDS[schema.kind]}; "
+        + ", ".join(name if len(stored) == 1 else f"{count} {name}" for name, count in stored.items())
+    )
+    if dataset.splits != ["train"]:
+        records: Counter[str] = Counter()
+        for number, file in enumerate(dataset.files):
+            records[file.split] += findings.file_records[number]
+        say("splits: " + ", ".join(f"{split} {count:,}" for split, count in records.items()))
+    if schema.foreign:
+        file_number, record, _ = schema.first_foreign[0]
+        say(
+            f"{plural(schema.foreign, 'record')} of another kind, first {short_path(inspected.source.paths[file_number])}, record {record}"
+        )
+    elif schema.features:
+        table(HEADINGS, map(astuple, feature_rows(schema)), right=["bytes"])
+        _section("Shards that differ", drift(schema, inspected.source.paths))
+    _section("Ignored", [f"{short_path(path)}: {reason}" for path, reason in dataset.ignored.items()])
+    if inspected.counted:
+        _histogram(inspected)
+    warn(f"skipped {damage_line(span.to_json())}" for span in findings.damage_in_order()[:_LINES])
+    warn(inspected.warnings)
+
+
+def _section(title: str, lines: list[str]) -> None:
+    if lines:
+        say()
+        say(title, "bold")
+        for line in lines[:_LINES] + [f"and {len(lines) - _LINES:,} more"] * (len(lines) > _LINES):
+            say(f"  {line}")
+
+
+def _histogram(inspected: Inspected) -> None:
+    histogram = inspected.findings.histogram
+    rows = list(histogram.by_text().items())
+    numbers = {
+        value: count
+        for value, count in histogram.counts.items()
+        if not isinstance(value, bytes | str) and np.isfinite(value)
+    }
+    if len(numbers) > _BARS and (len(numbers) > 10 * _BARS or any(isinstance(value, float) for value in numbers)):
+        counts, edges = np.histogram(np.array(list(numbers), float), 20, weights=list(numbers.values()))
+        rest = [row for row in rows if row[0] in ("nan", "inf", "-inf")]
+        rows = [(f"{edges[i]:.4g} to {edges[i + 1]:.4g}", int(count)) for i, count in enumerate(counts)] + rest
+    elif len(rows) > _BARS:
+        rows[_BARS:] = [(f"({len(rows) - _BARS:,} more)", sum(count for _, count in rows[_BARS:]))]
+    largest, total = max((count for _, count in rows), default=0), inspected.findings.schema.records
+    cells = [
+        (shortened(keys.show(value), 40), count, f"{count / total:.1%}", bar(count, largest)) for value, count in rows
+    ]
+    table((str(inspected.counted), "records", "share", ""), cells, right=["share"])
+
+
+def inspection_page(inspected: Inspected, with_samples: bool) -> str:
+    from tfrebuild.core.report.page import render  # Jinja is slow to import
+
+    source, findings = inspected.source, inspected.findings
+    charts = {}
+    if counts := findings.histogram.by_text():
+        values = keys.encode_column(arrays.binary_of(value.encode() for value in counts))
+        numbers = np.array(list(counts.values()))
+        charts[str(inspected.counted)] = KeySummary(
+            Keyed(values, numbers, {"after": numbers, "unique": numbers}), len(counts), 0
+        )
+    shards: dict[str, list[tuple[str, int, int]]] = {}
+    for number, file in enumerate(source.dataset.files):
+        shards.setdefault(file.split, []).append((file.path, findings.file_records[number], file.size))
+    figures = {
+        "records" + " sampled" * inspected.sampled: findings.schema.records,
+        "files": len(source.paths),
+        "features": len(findings.schema.features),
+    }
+    samples = [sample for _, _, sample in islice(first_records(source), SHOWN * with_samples)]
+    name = posixpath.basename(posixpath.commonpath(source.paths))
+    return render(
+        name,
+        findings.schema,
+        source.paths,
+        samples,
+        charts,
+        figures=figures,
+        warnings=inspected.warnings,
+        shards=shards,
+    )

@@ -1,0 +1,121 @@
+"""`init`: a commented config that fits the data and runs as it is."""
+
+import json
+import keyword
+import os
+import re
+from typing import Any
+
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.report.phrases import KINDS, feature_rows, printable
+from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
+from tfrebuild.core.storage import is_within
+from tfrebuild.pipelines.inspecting import Inspected
+
+_LIKELY_KEY = re.compile(r"label|class|target|categor|species|income", re.IGNORECASE)
+
+
+def _yaml(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_yaml, value))}]"
+    if re.fullmatch(r"[A-Za-z_/][\w/.*@-]*", value, re.ASCII) and value.lower() not in (
+        "true",
+        "false",
+        "null",
+        "yes",
+        "no",
+        "on",
+        "off",
+    ):
+        return str(value)
+    return (
+        '"'
+        + "".join(json.dumps(c, ensure_ascii=False)[1:-1] if c.isprintable() else f"\\U{ord(c):08x}" for c in value)
+        + '"'
+    )
+
+
+def _expression(name: str) -> str:
+    return (
+        name if (name.isascii() and name.isidentifier() and not keyword.iskeyword(name)) or "`" in name else f"`{name}`"
+    )
+
+
+def _likely_key(schema: Schema) -> FeatureId | None:
+    def fit(item: tuple[FeatureId, FeatureStats]) -> tuple[bool, int]:
+        return not _LIKELY_KEY.search(item[0].name), len(item[1].common)
+
+    few = [
+        (f, s) for f, s in sorted(schema.features.items()) if s.common_is_exact and 1 < len(s.common) < schema.records
+    ]
+    return min(few, key=fit)[0] if few else None
+
+
+def starter_config(inspected: Inspected, config: Config, key: str | None) -> str:
+    assert config.input is not None
+    schema, patterns = inspected.findings.schema, config.input.patterns
+    lines = [f"# {schema.records:,} records ({KINDS[schema.kind]}) in {len(inspected.source.paths):,} file(s)."]
+    if not schema.foreign:
+        lines += [f"#   {row.name}: {row.type}, {row.shape}" for row in feature_rows(schema)[:100]]
+    lines += [
+        "# See the result first with `tfrebuild plan THIS_FILE`, then write it with `tfrebuild run THIS_FILE`.",
+        "",
+    ]
+    lines += ["input:", f"  files: {_yaml(patterns[0] if len(patterns) == 1 else patterns)}"]
+    if inspected.source.dataset.splits_unclear or config.input.splits == "merge":
+        lines.append("  splits: merge  # all files are taken as train")
+    lines += ["  on_damage: skip"] * config.skips_damage
+    if not schema.foreign:
+        lines += _conflicts(schema) + _steps(schema, inspected.source, key)
+    inside = any(is_within(os.getcwd(), pattern) for pattern in patterns)
+    output = _yaml(f"{patterns[0]}-rebuilt") if inside else "rebuilt"
+    lines += [
+        "",
+        "output:",
+        f"  path: {output}",
+        "  format: tfrecord  # or parquet, for Hugging Face",
+        "  shard_size: 256MB  # or shards: 16",
+    ]
+    return "\n".join(map(printable, [*lines, "", "seed: 0"]))
+
+
+def _conflicts(schema: Schema) -> list[str]:
+    clashing = {
+        schema.label(feature): stats for feature, stats in sorted(schema.features.items()) if len(stats.first) > 1
+    }
+    hopeless = [name for name, stats in clashing.items() if "bytes" in stats.first or stats.inexact]
+    lines = []
+    if len(hopeless) < len(clashing):
+        lines += ["", "schema:", "  on_conflict: widen  # some features are int64 in one shard and float in another"]
+    if hopeless:
+        lines += ["", "columns:", f"  drop: {_yaml(hopeless)}  # their types conflict, and widening would not help"]
+    return lines
+
+
+def _steps(schema: Schema, source: Source, key: str | None) -> list[str]:
+    feature = schema.find(key) if key else _likely_key(schema)
+    name = _expression(schema.label(feature)) if feature else "label"
+    splits = source.dataset.splits
+    lines = ["", f"# filter: {_yaml(f'{name} is not None')}", "# dedupe: true"]
+    if splits == ["train"]:
+        lines += [
+            "",
+            "# split:",
+            "#   fractions: {train: 0.8, validation: 0.1, test: 0.1}",
+            f"#   stratify: {_yaml(name)}",
+        ]
+    stats = schema.features[feature] if feature else None
+    section = ["resample:", f"  key: {_yaml(name)}"]
+    if stats and (stats.max_length > 1 or stats.steps):
+        section.append("  balance: {repeat_factor: 0.01}  # a record has several labels; the rarest decides")
+    else:
+        section += [
+            "  balance: equal  # or {temperature: 2}, {target: {...}}, ...",
+            "  size: same  # or undersample, oversample, a number",
+        ]
+        if stats and (stats.present < schema.records or stats.min_length == 0):
+            section.append("  missing: keep  # some records have no key; or drop")
+    if "train" not in splits and len(splits) > 1:
+        section.append(f"  splits: {_yaml(splits[:1])}")
+    return [*lines, "", *(section if key else (f"# {line}" for line in section))]

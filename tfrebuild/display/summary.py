@@ -1,0 +1,72 @@
+"""The closing summary of a rebuild, which is also how a plan is shown."""
+
+from typing import Any
+
+from tfrebuild.core import keys
+from tfrebuild.core.manifest import Manifest
+from tfrebuild.core.report.phrases import DROP_REASONS, byte_size, damage_line, shortened
+from tfrebuild.display.console import bar, plural, say, short_path, table, warn
+
+_KEYS_SHOWN = 20
+
+
+def show_summary(manifest: Manifest, planned: bool) -> None:
+    splits = manifest["splits"]
+    written = sum(split["records"] for split in splits.values())
+    destination = short_path(manifest["config"]["output"]["path"])
+    say(f"{'Would write' if planned else 'Wrote'} {plural(written, 'record')} to {destination}", "bold")
+    rows: list[tuple[str, int]] = [("read", manifest["read"])]
+    for reason, count in manifest["dropped"].items():
+        unknown = reason == "damaged" and not manifest["damaged_count_is_exact"]
+        if count or unknown:
+            rows.append(
+                (f"dropped: {DROP_REASONS[reason]}" + " (at least; the true number is unknown)" * unknown, count)
+            )
+    rows += [("extra copies", manifest["copies"])] * bool(manifest["copies"])
+    table(("", "records"), [*rows, ("to write" if planned else "written", written)])
+    for name, split in splits.items():
+        _show_split(name, split)
+    if weights := manifest["weights"]:
+        say()
+        say(
+            f"Weights: {weights['unmatched_rows']:,} of {plural(weights['rows'], 'row')} matched no record; "
+            f"{plural(weights['unmatched_records'], 'record')} matched no row and got the default."
+        )
+    warn(f"skipped {damage_line(span)}" for span in manifest["damage"][:20])
+    if (more := len(manifest["damage"]) + manifest["damage_omitted"] - 20) > 0:
+        warn([f"skipped {more:,} more damaged places; `tfrebuild verify` lists them all"])
+    warn(manifest["warnings"])
+
+
+def _show_split(name: str, split: dict[str, Any]) -> None:
+    count = split["shard_count"]
+    size = sum(shard["bytes"] for shard in split["shards"]) if "shards" in split else split["record_bytes"]
+    each = (
+        f" of about {byte_size(size / count)}" + ("" if "shards" in split else " before compression") if count else ""
+    )
+    say()
+    say(
+        f"{name}: {plural(split['records'], 'record')} in {plural(count, 'shard')}{each}"
+        + ", shuffled" * split["shuffled"],
+        "bold",
+    )
+    entries = sorted(split["keys"], key=lambda entry: -entry["before"])
+    if not entries:
+        return
+    shown = entries if len(entries) <= _KEYS_SHOWN else entries[: _KEYS_SHOWN // 2] + entries[-_KEYS_SHOWN // 2 :]
+    largest = max(max(entry["before"], entry["after"]) for entry in shown)
+    rows: list[tuple[str | int, ...]] = [
+        (
+            *(shortened(keys.show(entry["key"]), 40), entry["before"], bar(entry["before"], largest, 12)),
+            *(
+                entry["after"],
+                bar(entry["after"], largest, 12),
+                entry["unique"],
+                f"{entry['after'] / entry['before']:,.2f}",
+            ),
+        )
+        for entry in shown
+    ]
+    if hidden := len(entries) + split["keys_omitted"] - len(shown):
+        rows.insert(len(rows) // 2, (f"({hidden:,} more)", *[""] * 6))
+    table(("key", "before", "", "after", "", "unique", "copies"), rows, right=["copies"])

@@ -1,0 +1,1 @@
+"""Datasets as Python objects, and the parsing specs behind them."""

@@ -1,0 +1,105 @@
+"""A dataset whose types are settled: from its manifest if it has one, and from a survey otherwise."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tfrebuild.core.config.load import load_config
+from tfrebuild.core.config.model import Columns, Config
+from tfrebuild.core.errors import ConfigError, listed, nearest
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.manifest import shards_of
+from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.rules.ruleset import RuleSet, compile_rules
+from tfrebuild.core.schema.fields import Field, Fields
+from tfrebuild.core.schema.resolve import require_examples, require_names, resolve
+from tfrebuild.core.schema.stats import Schema, meanings
+from tfrebuild.core.survey import Survey
+from tfrebuild.pipelines.execute import open_source
+from tfrebuild.pipelines.runtime import Runtime
+from tfrebuild.pipelines.surveying import run_survey
+
+
+@dataclass(frozen=True)
+class Typed:
+    fields: Fields
+    records: dict[str, int]  # by path
+    schema: Schema = field(default_factory=Schema)  # empty if a manifest gave the fields
+
+
+@dataclass(frozen=True)
+class Opened:
+    source: Source  # one split
+    typed: Typed
+    wanted: dict[str, Field]
+    rules: RuleSet
+    file_numbers: list[int]  # of the split's files, among all
+
+    def field(self, name: str) -> Field:
+        return _find(self.typed.fields, name, "filter")
+
+
+def settle_types(config: Config, source: Source, runtime: Runtime) -> Typed:
+    """All splits are looked at, so that they get the same types."""
+    manifests = source.dataset.manifests
+    listed_records = {
+        f"{root}/{shard['path']}": shard["records"] for root, m in manifests.items() for _, shard in shards_of(m)
+    }
+    edits = config.types.features or config.columns.drop or config.columns.rename
+    if len(manifests) == 1 and listed_records.keys() == set(source.paths) and not edits:
+        fields = Fields.from_json(next(iter(manifests.values()))["schema"])
+        if fields.kind != "other":
+            kept = {_find(fields, name, "features") for name in config.columns.keep or ()} or set(fields.fields)
+            return Typed(replace(fields, fields=tuple(each for each in fields.fields if each in kept)), listed_records)
+    findings = run_survey(Survey(source, widening=config.types.on_conflict == "widen"), runtime)
+    require_examples(findings.schema, source.paths, "to parse")
+    require_names(findings.schema, config.columns.keep or (), "features or filter")
+    fields = resolve(findings.schema, config, source.paths, source.declarations()).fields
+    return Typed(
+        fields, {path: findings.file_records[number] for number, path in enumerate(source.paths)}, findings.schema
+    )
+
+
+def open_dataset(
+    input: Any,
+    split: str | None,
+    features: Sequence[str] | None,
+    filter: Any,
+    schema: Mapping[str, Any] | None,
+    runtime: Runtime,
+) -> Opened:
+    config = load_config({"input": input, "schema": schema and dict(schema), "filter": filter}, needs=["input"])
+    names = [features] if isinstance(features, str) else None if features is None else list(features)
+    if names is not None:
+        config = config.model_copy(update={"columns": Columns(keep=names or None)})
+    source = open_source(config, runtime)
+    splits = source.dataset.splits
+    if split is None and len(splits) > 1:
+        raise ConfigError(f"the input has the splits {listed(splits, 20)}.\nChoose one, as in split={splits[0]!r}.")
+    split = split or splits[0]
+    source.only(split)
+    rules = RuleSet()
+    if config.filter:
+        rules = compile_rules(config, Probe(source), source.declarations() | config.types.features, source.storage)
+        source = replace(source, conversion=replace(source.conversion, needed=frozenset(rules.shapes)))
+    if names is not None:
+        config = config.model_copy(update={"columns": Columns(keep=[*names, *rules.shapes] or None)})
+    typed = settle_types(config, source, runtime)
+    # With every record seen, nothing about a feature's shape is a guess.
+    for name, shape in rules.shapes.items():
+        found = _find(typed.fields, name, "filter")
+        is_list = shape.is_list or bool(found.length and found.length[1] > 1)
+        rules.shapes[name] = replace(shape, candidates=(found.id,), kind=found.kind, is_list=is_list)
+    wanted = (
+        typed.fields.by_label() if names is None else {name: _find(typed.fields, name, "features") for name in names}
+    )
+    numbers = [number for number, file in enumerate(source.dataset.files) if file.split == split]
+    return Opened(source.only(split), typed, wanted, rules, numbers)
+
+
+def _find(fields: Fields, name: str, where: str) -> Field:
+    for meaning in meanings(name):
+        for candidate in fields.fields:
+            if candidate.id == meaning:
+                return candidate
+    raise ConfigError(f"{where}: no record has a feature {name!r}.\n{nearest(name, fields.by_label(), 'features')}")

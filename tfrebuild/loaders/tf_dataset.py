@@ -1,0 +1,166 @@
+"""`load`: read, filter whole batches, regroup into batches of the size asked for, and only then parse and pad."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tfrebuild.core.errors import ConfigError, DataError
+from tfrebuild.core.expressions.evaluate import evaluate
+from tfrebuild.core.expressions.syntax import ORIGINS
+from tfrebuild.core.expressions.values import Lists, Scalars, Value
+from tfrebuild.core.rules.rule import ExpressionRule
+from tfrebuild.core.rules.view import expression_kind, origin_of
+from tfrebuild.core.schema.fields import Field
+from tfrebuild.loaders.opened import Opened
+from tfrebuild.loaders.tf_backend import TensorFlowBackend
+from tfrebuild.loaders.tf_parsing import Parser, shaped
+
+_COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
+_CHUNK_BYTES = 2 << 20
+_SHUFFLE_BYTES = 256 << 20
+_FILES_MIXED = 8
+
+
+@dataclass(frozen=True)
+class Batching:
+    size: int | None
+    drop_remainder: bool
+    ragged: bool
+    lengths: bool
+    shuffle: bool | int
+    seed: int | None
+
+    def __post_init__(self) -> None:
+        if self.size is not None and self.size < 1:
+            raise ConfigError("batch_size must be at least 1.")
+
+
+def tf_dataset(opened: Opened, batching: Batching) -> Any:
+    _require_readable(opened, batching)
+    parser = Parser(opened)
+    files = opened.source.dataset.files
+    record_bytes = max(
+        1, opened.source.unpacked_size() // max(1, sum(opened.typed.records[file.path] for file in files))
+    )
+    chunk = min(1024, max(1, _CHUNK_BYTES // record_bytes))
+    dataset = _chunks(opened, batching, chunk)
+    if opened.rules.filter:
+        dataset = dataset.map(lambda serialized, files: _passing(opened, parser, serialized, files), tf.data.AUTOTUNE)
+    size, exact = batching.size or chunk, bool(batching.size and batching.drop_remainder)
+    if batching.shuffle:
+        usual = min(50_000, max(100, _SHUFFLE_BYTES // record_bytes))
+        dataset = (
+            dataset.unbatch()
+            .shuffle(usual if batching.shuffle is True else batching.shuffle, batching.seed)
+            .batch(size, exact)
+        )
+    else:
+        dataset = dataset.rebatch(size, exact)
+
+    def parse(serialized: Any, files: Any) -> dict[str, Any]:
+        parsed = parser.parse(serialized, files, opened.wanted.values(), dense=True)
+        record = {}
+        for name, field in opened.wanted.items():
+            record |= _columns(name, field, shaped(field, parsed[field.id]), batching, size if exact else None)
+        return record
+
+    dataset = dataset.map(parse, tf.data.AUTOTUNE)
+    if batching.size is None:
+        dataset = dataset.unbatch()
+        if not batching.ragged and any(isinstance(spec, tf.RaggedTensorSpec) for spec in dataset.element_spec.values()):
+            dataset = dataset.map(lambda record: {name: _padded(value) for name, value in record.items()})
+    return dataset.prefetch(tf.data.AUTOTUNE)
+
+
+def _require_readable(opened: Opened, batching: Batching) -> None:
+    if opened.rules.filter and not isinstance(opened.rules.filter, ExpressionRule):
+        raise ConfigError(
+            "load takes its filter as an expression, since it runs no Python.\nUse tfrebuild.records for a function."
+        )
+    if opened.source.recover:
+        raise ConfigError(
+            "TensorFlow cannot skip damage.\nRewrite the data first: tfrebuild convert INPUT --to PATH --set input.on_damage=skip"
+        )
+    if parquet := [file.path for file in opened.source.dataset.files if file.format == "parquet"]:
+        raise DataError(
+            f"TensorFlow's ops do not read Parquet, as {parquet[0]} is.\nUse tfrebuild.read_arrow, or convert it to TFRecords."
+        )
+    if not opened.wanted:
+        raise DataError("the records have no features to load.")
+    if batching.lengths and (
+        taken := [
+            name for name in opened.wanted if f"{name}_length" in opened.wanted and _is_padded(opened.wanted[name])
+        ]
+    ):
+        raise ConfigError(
+            f"lengths=True would replace the feature '{taken[0]}_length'.\nLeave one of the two out with features=."
+        )
+
+
+def _is_padded(field: Field) -> bool:
+    return field.sequence or not (field.always and field.fixed_length) or field.dtype is not None
+
+
+def _chunks(opened: Opened, batching: Batching, chunk: int) -> Any:
+    """Batches of serialized records, with each one's file number."""
+    files = opened.source.dataset.files
+    columns = (
+        [file.path.encode(errors="surrogateescape") for file in files],
+        [_COMPRESSIONS[file.compression] for file in files],
+        tf.constant([opened.typed.records[file.path] for file in files], tf.int64),
+        list(range(len(files))),
+    )
+
+    def read(path: Any, compression: Any, count: Any, number: Any) -> Any:
+        records = tf.data.TFRecordDataset(path, compression, buffer_size=1 << 20)
+        if any(file.compression == "zlib" for file in files):  # TensorFlow silently stops after a file's first stream
+            records = records.apply(tf.data.experimental.assert_cardinality(count))
+        return records.batch(chunk).map(lambda serialized: (serialized, tf.fill(tf.shape(serialized), number)))
+
+    listed = tf.data.Dataset.from_tensor_slices(columns).filter(lambda path, compression, count, number: count > 0)
+    if not batching.shuffle:
+        return listed.flat_map(read)
+    return listed.shuffle(len(files), batching.seed).interleave(read, _FILES_MIXED, num_parallel_calls=tf.data.AUTOTUNE)
+
+
+def _passing(opened: Opened, parser: Parser, serialized: Any, files: Any) -> tuple[Any, Any]:
+    rule, shapes = opened.rules.filter, opened.rules.shapes
+    assert isinstance(rule, ExpressionRule)
+    parsed = parser.parse(serialized, files, [opened.field(name) for name in shapes], dense=False)
+
+    def feature(name: str) -> Value:
+        if name in ORIGINS and name not in shapes:
+            origins = [origin_of(file, name) for file in opened.source.dataset.files]
+            known = tf.gather([origin is not None for origin in origins], files)
+            return Scalars("text", tf.gather([origin or b"" for origin in origins], files), known)
+        field = opened.field(name)
+        kind, value = expression_kind(field.kind, shapes[name]), parsed[field.id]
+        cells = value.values if field.sequence else value
+        lists = Lists(
+            cells.values, kind, cells.row_starts(), cells.row_lengths(), None if shapes[name].is_list else name
+        )
+        return Lists(lists, kind, value.row_starts(), value.row_lengths()) if field.sequence else lists
+
+    truth = evaluate(rule.expression, TensorFlowBackend(tf.size(serialized), feature), "truth")
+    keep = tf.ensure_shape(truth.data & truth.known, [None])
+    return tf.boolean_mask(serialized, keep), tf.boolean_mask(files, keep)
+
+
+def _padded(value: Any) -> Any:
+    return value.to_tensor() if isinstance(value, tf.RaggedTensor) else value
+
+
+def _columns(name: str, field: Field, value: Any, batching: Batching, rows: int | None) -> dict[str, Any]:
+    columns = {name: value}
+    if isinstance(value, tf.RaggedTensor):
+        if batching.lengths:
+            columns[f"{name}_length"] = value.row_lengths()
+        if not batching.ragged and not field.is_list and not field.sequence and not field.dtype:
+            columns[name] = value.to_tensor(shape=[None, 1])[:, 0]  # a scalar that some records lack
+        elif not batching.ragged and batching.size:
+            columns[name] = value.to_tensor()
+    return {
+        label: tf.ensure_shape(column, [rows, *column.shape[1:]]) if isinstance(column, tf.Tensor) else column
+        for label, column in columns.items()
+    }
