@@ -70,16 +70,19 @@ def key_warnings(job: Job, summaries: dict[str, KeySummary]) -> list[str]:
             most = (after / before).max()
             which = _some(summary, repeated, after / before)
             warnings.append(
-                f"in {split}, records of {which} are repeated over {_MANY_COPIES} times (up to {most:,.0f}); see max_copies"
+                f"in {split}, records of {which} are repeated over {_MANY_COPIES} times (up to {most:,.0f}); "
+                "see max_copies"
             )
         if (thinned := unique < _MOSTLY_DROPPED * before).any() and not ids:
             share = 1 - (unique / before).min()
             warnings.append(
-                f"in {split}, most records of {_some(summary, thinned, before - unique)} are dropped (up to {share:.0%})"
+                f"in {split}, most records of {_some(summary, thinned, before - unique)} are dropped (up to "
+                f"{share:.0%})"
             )
         if (by_key or not job.rules.key) and summary.distinct > _MANY_KEYS and _looks_continuous(summary):
             warnings.append(
-                f"in {split}, the key looks continuous or unique: {summary.distinct:,} values in {summary.records:,} records; "
+                f"in {split}, the key looks continuous or unique: "
+                f"{summary.distinct:,} values in {summary.records:,} records; "
                 "bin it, as in `floor(age / 10)`"
             )
     whole = {split: summary for split, summary in summaries.items() if summary.is_complete}

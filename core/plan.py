@@ -86,7 +86,8 @@ def _require_records(
         reasons = ", ".join(f"{count:,} by {reason}" for reason, count in dropped.items() if count)
         by_filter = dropped["filter"] + dropped["filter_unknown"] == findings.read
         raise DataError(
-            f"{'the filter keeps nothing' if by_filter else 'no record is left'}: of {findings.read:,}, dropped {reasons}.\n"
+            f"{'the filter keeps nothing' if by_filter else 'no record is left'}: of {findings.read:,}, "
+            f"dropped {reasons}.\n"
             "See which values there are with `tfrebuild inspect INPUT --count FEATURE`."
         )
     if job.output.format == "parquet" and not resolved.fields.fields:
@@ -123,7 +124,8 @@ def _weight_matches(
         if isinstance(weight, Table):
             shown = listed((repr(keys.show(key)) for key in known), 3)
             error = ConfigError(
-                f"{weight.table} matches no record: its keys look like {job.lookup.text(0)!r}, the records' like {shown}.\n"
+                f"{weight.table} matches no record: its keys look like {job.lookup.text(0)!r}, "
+                f"the records' like {shown}.\n"
                 "Check `key_column`, and whether leading zeros or a file suffix were lost."
             )
         raise error

@@ -256,7 +256,7 @@ void bind_framing(py::module_& m) {
     }));
   });
   py::class_<Resync>(m, "Resync")
-      .def(py::init())
+      .def(py::init<bool>(), "accept_proof"_a = true)
       .def("feed", [](Resync& resync, const py::buffer& window, uint64_t offset, bool last) {
         const Borrowed borrowed(window);
         return without_gil([&] { return resync.feed(borrowed.bytes(), offset, last); });

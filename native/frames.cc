@@ -65,10 +65,12 @@ int64_t find_header(Bytes bytes) {
 }
 
 bool Resync::ends_damaged_frame(Bytes window, uint64_t offset, uint64_t at) {
-  if (at < kFrameOverhead || at > kMaxPayload + kFrameOverhead) return false;
+  if (!accept_proof_ || at < kFrameOverhead || at > kMaxPayload + kFrameOverhead) return false;
   crc_ = crc32c(window.substr(summed_ - offset, at - 4 - summed_), crc_);
   summed_ = at - 4;
   if (mask_crc(crc_) != load<uint32_t>(window.data() + (summed_ - offset))) return false;
+  // A nested header is itself eight bytes followed by their checksum, and proves nothing.
+  if (at == 2 * kHeaderSize && plausible_header(window.data() + (kHeaderSize - offset))) return false;
   proven_end_ = int64_t(at);
   return true;
 }

@@ -63,6 +63,8 @@ class Resync {
     uint64_t start, end, frames;
   };
 
+  explicit Resync(bool accept_proof = true) : accept_proof_(accept_proof) {}
+
   // `window` starts at `offset`, and repeats the last kFrameOverhead bytes of the window before it.
   // Returns true when no more input is needed.
   bool feed(Bytes window, uint64_t offset, bool last);
@@ -76,6 +78,7 @@ class Resync {
   bool ends_damaged_frame(Bytes window, uint64_t offset, uint64_t at);
   void link(uint64_t at, uint64_t length);
 
+  bool accept_proof_;
   uint64_t next_ = kFrameOverhead;
   uint64_t summed_ = kHeaderSize;
   uint32_t crc_ = 0;

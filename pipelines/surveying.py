@@ -29,7 +29,7 @@ def run_survey(survey: Survey, runtime: Runtime) -> Findings:
         return Findings()
     if runtime.runner == "direct":
         pool = Pool(job, Workspace(""), runtime.local_workers)
-        findings: Findings | None = attend(pool, lambda: _deliver(pool, survey_steps(job)), runtime)
+        findings: Findings | None = attend(pool, lambda: deliver(pool, survey_steps(job)), runtime)
     else:
         findings = execute(job, survey_steps(job), runtime)
     if findings is None:
@@ -37,7 +37,7 @@ def run_survey(survey: Survey, runtime: Runtime) -> Findings:
     return findings
 
 
-def _deliver(pool: Pool, steps: list[Step]) -> None:
+def deliver(pool: Pool, steps: list[Step]) -> None:
     """Does what Beam's GroupByKey does between steps."""
     messages: list[Message] = [((SURVEY, unit.number), None) for unit in pool.job.units]
     for step in steps:

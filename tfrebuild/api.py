@@ -56,7 +56,10 @@ def _warn(messages: Sequence[str]) -> None:
 def inspect(
     input: Input, *, count: str | None = None, sample: int | None = None, beam_options: Sequence[str] = ()
 ) -> Inspection:
-    """Reads every record, or `sample` of them. With `count`, also counts the records that hold each value of that feature."""
+    """Reads every record, or `sample` of them.
+
+    With `count`, also counts the records that hold each value of that feature.
+    """
     with _runtime(beam_options) as runtime:
         inspected = inspecting.inspect(load_config({"input": input}, needs=["input"]), runtime, count, sample)
     _warn(inspected.warnings)

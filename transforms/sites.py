@@ -90,7 +90,10 @@ def carried_error(text: str) -> RebuildError | None:
 
 
 class OnPool(beam.DoFn):
-    """Hands a whole bundle to a pool. Beam's own local workers would listen on every interface, and share work unevenly."""
+    """Hands a whole bundle to a pool.
+
+    Beam's own local workers would listen on every interface, and share work unevenly.
+    """
 
     def __init__(self, pool: str, step: Step) -> None:
         self._pool, self._step = pool, step

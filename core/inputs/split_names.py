@@ -45,7 +45,8 @@ def settle_splits(named: dict[str, set[str]]) -> dict[str, str]:
     for path, splits in named.items():
         groups.setdefault(min(splits) if len(splits) == 1 else "SPLIT_NAME", []).append(path)
     lines = [
-        f"    {split}: {json.dumps(paths if len(paths) < 4 else posixpath.commonprefix(paths) + '*', ensure_ascii=False)}"
+        f"    {split}: "
+        f"{json.dumps(paths if len(paths) < 4 else posixpath.commonprefix(paths) + '*', ensure_ascii=False)}"
         for split, paths in groups.items()
     ]
     raise ConfigError(

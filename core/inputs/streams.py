@@ -15,6 +15,7 @@ _OUTPUT_BYTES = 1 << 20
 
 class Stream:
     fault: str | None = None  # why the bytes ended early, once they have
+    saw_end_marker = False  # despite a fault: only the checksum behind the marker was wrong
 
     def __init__(self, storage: Storage, file: InputFile) -> None:
         self._file = storage.open(file.path)
@@ -90,6 +91,7 @@ class _Inflated(Stream):
             output: bytes = self._inflater.decompress(self._input, _OUTPUT_BYTES)
         except zlib_ng.error as error:
             self._end(f"the {self._name} stream is corrupt ({str(error).rpartition(': ')[2]})")
+            self.saw_end_marker = str(error).endswith(("incorrect data check", "incorrect length check"))
             return _salvage(before, self._input)
         self._input = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
         if exhausted and not output and not self._inflater.eof:

@@ -42,6 +42,7 @@ class TFRecordReader:
         self._streams = ExitStack()
         self._stream: Stream | None = None
         self._scout: Stream | None = None
+        self._garbled: bool | None = None if file.compression != "none" and recover else False
         self.start: int | None = start
         self.end = start
         self.records = 0
@@ -103,7 +104,7 @@ class TFRecordReader:
             needed = length + FRAME_OVERHEAD
             if why == "limit":
                 return None, 0
-            if why == "bad_payload" and self._recover:
+            if why == "bad_payload" and self._recover and not self._may_be_garbled():
                 yield self._damage(_BAD_PAYLOAD, self.end + needed, 1, True)
                 unread = unread[needed:]
                 continue
@@ -132,7 +133,21 @@ class TFRecordReader:
             return _TRUNCATED
         return None if _native.mask_crc(crc).to_bytes(4, "little") == piece[:4].tobytes() else _BAD_PAYLOAD
 
+    def _may_be_garbled(self) -> bool:
+        """A corrupt deflate stream shifts and repeats earlier bytes, so that even whole frames prove little."""
+        if self._garbled is None:
+            self._garbled = self._scout_at(END_OF_FILE).fault is not None
+        return self._garbled
+
     def _past_damage(self, trouble: str, length: int) -> Iterator[Damage]:
+        if self._may_be_garbled():
+            scout = self._scout_at(END_OF_FILE)
+            fault = scout.fault
+            # Only a chain of frames that runs to the stream's true end is in step with the original.
+            start = self._resync(accept_proof=False).trusted_start if scout.saw_end_marker else -1
+            self._garbled = False
+            yield self._damage(f"{trouble}: {fault}", self.end + start if start >= 0 else None, 1, False)
+            return
         if trouble == _BAD_PAYLOAD:
             yield self._damage(trouble, self.end + length + FRAME_OVERHEAD, 1, True)
             return
@@ -158,8 +173,8 @@ class TFRecordReader:
         end_of_span = origin + resync.trusted_start if resync.trusted_start >= 0 else None
         yield self._damage(trouble, end_of_span, int(self.end == origin), False)
 
-    def _resync(self) -> _native.Resync:
-        resync, scout = _native.Resync(), self._scout_at(self.end)
+    def _resync(self, accept_proof: bool = True) -> _native.Resync:
+        resync, scout = _native.Resync(accept_proof), self._scout_at(self.end)
         window, kept, offset = np.empty(_OVERSHOOT * 4, np.uint8), 0, 0
         while True:
             filled = kept + scout.fill(window[kept:])

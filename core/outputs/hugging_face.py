@@ -86,7 +86,8 @@ def dataset_card(manifest: Manifest, fields: Fields, name: str, is_parquet: bool
     )
     lines = ["---", yaml.safe_dump(front, sort_keys=False).rstrip(), "---", "", f"# {_cell(name)}", ""]
     lines += [
-        f"Rebuilt with tfrebuild from {manifest['read']:,} records. `manifest.json` says how, and `report.html` shows it.",
+        f"Rebuilt with tfrebuild from {manifest['read']:,} records. `manifest.json` says how, "
+        "and `report.html` shows it.",
         "",
     ]
     lines += ["```python", usage, "```", "", "## Splits", ""]

@@ -30,6 +30,7 @@ def require_space(job: Job, work: Workspace, layout: Layout, kept_share: float) 
         by_device[device] = by_device.get(device, 0) + needed
         if (free := shutil.disk_usage(path).free) < by_device[device]:
             raise RebuildError(
-                f"the rebuild needs at least {byte_size(by_device[device])} of disk space, and {path} has {byte_size(free)} free.\n"
+                f"the rebuild needs at least {byte_size(by_device[device])} of disk space, "
+                f"and {path} has {byte_size(free)} free.\n"
                 "Free some, or write to another disk. An old output stays until the new one is whole."
             )

@@ -172,6 +172,7 @@ def drift(schema: Schema, paths: Sequence[str]) -> list[str]:
 def damage_line(span: dict[str, Any]) -> str:
     lost = span["records_lost"]
     return printable(
-        f"{span['path']}, record {span['record']}, offsets {span['offset']} to {'the end' if span['end'] is None else span['end']}: "
+        f"{span['path']}, record {span['record']}, offsets {span['offset']} to "
+        f"{'the end' if span['end'] is None else span['end']}: "
         f"{span['cause']}; {'the number of records lost is unknown' if lost is None else f'{lost:,} lost'}"
     )

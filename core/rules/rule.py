@@ -36,7 +36,8 @@ class Keys:
             remedy = "use `balance: {repeat_factor: 0.001}`, which is made for that, or " * (where == "resample.key")
             raise RowError(
                 rows[np.argmax(counts > 1)],
-                f"{where} has several values in this record.\nEither {remedy}pick one, as in `labels[0]` or `min(labels)`.",
+                f"{where} has several values in this record.\n"
+                f"Either {remedy}pick one, as in `labels[0]` or `min(labels)`.",
             )
         padded = arrays.concatenate([self.values, arrays.binary_of([keys.MISSING])])
         return arrays.take(padded, np.where(counts > 0, self.offsets[:-1], len(self.values)))

@@ -97,7 +97,8 @@ class View:
             if value.kind == "text" and not lenient and (known & ~text).any():
                 raise RowError(
                     rows[np.argmax(known & ~text)],
-                    f"{what} is not UTF-8, so it cannot be passed as a str.\nDeclare it `as: bytes` in schema.features.",
+                    f"{what} is not UTF-8, so it cannot be passed as a str.\n"
+                    "Declare it `as: bytes` in schema.features.",
                 )
             values = [
                 item.decode() if is_text else item

@@ -59,7 +59,8 @@ def targets(
         warnings.append(f"max_copies: {spec.max_copies} leaves {held:,} key(s) {short:,} records short of their target")
     if isinstance(size, int) and (difference := int(final.sum()) + unkeyed - size):
         warnings.append(
-            f"the bounds apply last, so there are {abs(difference):,} {'more' if difference > 0 else 'fewer'} records than size: {size}"
+            f"the bounds apply last, so there are {abs(difference):,} {'more' if difference > 0 else 'fewer'} "
+            f"records than size: {size}"
         )
     return Targets(np.minimum(np.clip(quotas, spec.min_count or 0, spec.max_count), most), final, warnings)
 
@@ -67,7 +68,8 @@ def targets(
 def _require_few_copies(copies: Array) -> None:
     if copies.max() > limits.COPIES:
         raise DataError(
-            f"a record would be written {copies.max():,.0f} times, which passes the limit of {limits.COPIES:,} copies.\n"
+            f"a record would be written {copies.max():,.0f} times, "
+            f"which passes the limit of {limits.COPIES:,} copies.\n"
             "Choose a smaller size, or set max_copies."
         )
 
@@ -88,7 +90,8 @@ def _size(counts: Array, shares: Array, oversample: bool) -> int:
         return math.floor(sizes.min() * (1 + 1e-13))
     if not sizes.max() < 2.0**62:
         raise DataError(
-            f"size: oversample drops nothing, but {counts[sizes >= 2.0**62].sum():,} records have a key with no share.\n"
+            f"size: oversample drops nothing, but {counts[sizes >= 2.0**62].sum():,} records have a key with no "
+            "share.\n"
             "Give every key a share, or choose another size."
         )
     return math.ceil(sizes.max() * (1 - 1e-13))

@@ -102,7 +102,8 @@ def _values(field: Field, values: Any) -> Arrow:
     width = np.dtype(field.dtype).itemsize
     if (offsets % width).any():
         raise DataError(
-            f"feature {field.name!r} is declared as {field.dtype}, but a value's size is no multiple of {width} bytes.\n"
+            f"feature {field.name!r} is declared as {field.dtype}, "
+            f"but a value's size is no multiple of {width} bytes.\n"
             "Change or remove that declaration."
         )
     numbers = to_arrow(data.view(field.dtype))

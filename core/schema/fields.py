@@ -1,5 +1,6 @@
 """One settled type per feature: what loaders, specs and writers work from, and what a manifest stores."""
 
+import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -70,7 +71,7 @@ class Field:
         return Declaration.model_validate({"as": self.content if self.declared else None, "shape": self.shape})
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return dict(json.loads(json.dumps(asdict(self))))  # tuples become lists
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Field":

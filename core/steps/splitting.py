@@ -46,7 +46,10 @@ def _required(job: Job, ledger: Ledger, rows: Array, column: str) -> tuple[Array
 
 
 class Stratified(Round):
-    """Each stratum's records are permuted, and each split takes an interval. Without `stratify` there is one stratum."""
+    """Each stratum's records are permuted, and each split takes an interval.
+
+    Without `stratify` there is one stratum.
+    """
 
     name = "split"
 

@@ -109,7 +109,8 @@ def spec(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
     ]:
         warn(
             [
-                f"this spec fits {', '.join(widened)} once widened: tfrebuild convert INPUT --to PATH --set schema.on_conflict=widen"
+                f"this spec fits {', '.join(widened)} once widened: "
+                "tfrebuild convert INPUT --to PATH --set schema.on_conflict=widen"
             ]
         )
     click.echo(spec_module(typed.fields, renames), nl=False)
@@ -138,7 +139,8 @@ def verify(arguments: Sequence[str], overrides: Sequence[str], workers: int | No
         )
         if not verdict["ok"]:
             say(
-                "Restore the files, or keep every intact record: tfrebuild convert INPUT --to PATH --set input.on_damage=skip"
+                "Restore the files, or keep every intact record: "
+                "tfrebuild convert INPUT --to PATH --set input.on_damage=skip"
             )
     return 0 if verdict["ok"] else 1
 

@@ -35,8 +35,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str | int]], right: S
     for row in rows:
         grid.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(cell)) for cell in row))
     console = _console()
-    console.print()
-    console.print(grid)
+    with console.capture() as captured:
+        console.print(grid)
+    print("", *(line.rstrip() for line in captured.get().splitlines()), sep="\n")
 
 
 def bar(amount: float, largest: float, width: int = 24) -> str:

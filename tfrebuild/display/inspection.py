@@ -25,7 +25,8 @@ def show_inspection(inspected: Inspected) -> None:
     schema = findings.schema
     sampled = " sampled (the rest were not read)" * inspected.sampled
     say(
-        f"{plural(schema.records, 'record')}{sampled} in {plural(len(dataset.files), 'file')}, {byte_size(dataset.size)}",
+        f"{plural(schema.records, 'record')}{sampled} in {plural(len(dataset.files), 'file')}, "
+        f"{byte_size(dataset.size)}",
         "bold",
     )
     stored = Counter(
@@ -43,7 +44,8 @@ def show_inspection(inspected: Inspected) -> None:
     if schema.foreign:
         file_number, record, _ = schema.first_foreign[0]
         say(
-            f"{plural(schema.foreign, 'record')} of another kind, first {short_path(inspected.source.paths[file_number])}, record {record}"
+            f"{plural(schema.foreign, 'record')} of another kind, "
+            f"first {short_path(inspected.source.paths[file_number])}, record {record}"
         )
     elif schema.features:
         table(HEADINGS, map(astuple, feature_rows(schema)), right=["bytes"])

@@ -80,11 +80,13 @@ def _require_readable(opened: Opened, batching: Batching) -> None:
         )
     if opened.source.recover:
         raise ConfigError(
-            "TensorFlow cannot skip damage.\nRewrite the data first: tfrebuild convert INPUT --to PATH --set input.on_damage=skip"
+            "TensorFlow cannot skip damage.\n"
+            "Rewrite the data first: tfrebuild convert INPUT --to PATH --set input.on_damage=skip"
         )
     if parquet := [file.path for file in opened.source.dataset.files if file.format == "parquet"]:
         raise DataError(
-            f"TensorFlow's ops do not read Parquet, as {parquet[0]} is.\nUse tfrebuild.read_arrow, or convert it to TFRecords."
+            f"TensorFlow's ops do not read Parquet, as {parquet[0]} is.\n"
+            "Use tfrebuild.read_arrow, or convert it to TFRecords."
         )
     if not opened.wanted:
         raise DataError("the records have no features to load.")

@@ -24,7 +24,8 @@ class Parser:
             if stats and len(stats.first) > 1:
                 if field.sequence or stats.files_by_kind["int64"] & stats.files_by_kind["float"]:
                     raise DataError(
-                        f"TensorFlow cannot parse {field.name!r}, which mixes int64 and float in one file or feature list.\n"
+                        f"TensorFlow cannot parse {field.name!r}, which mixes int64 and float in one file or "
+                        "feature list.\n"
                         "Rewrite the data first: tfrebuild convert INPUT --to PATH --set schema.on_conflict=widen"
                     )
                 integers = set(file_numbers(stats.files_by_kind["int64"]))

@@ -1,0 +1,48 @@
+# Each target sets up what it needs in .venv/.
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(wildcard native/*.cc native/*.h) native/extension.py
+
+.PHONY: demo test lint bench stress fuzz
+
+demo: .venv/.built
+	$(BIN)/python configs/demo_data.py demo/birds
+	$(BIN)/tfrebuild run configs/demo.yaml --overwrite
+	@echo; echo "The dataset is in demo/rebuilt; open demo/rebuilt/report.html to see it."
+
+test: .venv/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+# mypy and import-linter do not follow setup.py's mapping of folders, so they get a tree of links.
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/linked && mkdir -p build/linked/tfrebuild
+	ln -s $(CURDIR)/tfrebuild/* $(addprefix $(CURDIR)/,pipelines transforms core native) build/linked/tfrebuild/
+	cd build/linked && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir ../mypy -p tfrebuild
+	cd build/linked && $(CURDIR)/$(BIN)/lint-imports --no-cache --config $(CURDIR)/pyproject.toml
+
+bench: .venv/.dev
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+stress: .venv/.dev
+	$(BIN)/pytest -m stress
+
+fuzz: .venv/.dev
+	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris
+	PYTHON=$(BIN)/python fuzz/run.sh $(ARGS)
+
+.venv/.created:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tfrebuild needs Python 3.11 or later: make PYTHON=python3.11")'
+	@command -v $(firstword $(CXX)) >/dev/null || { echo "tfrebuild has a C++ core, and no C++ compiler was found. Install one (Debian, Ubuntu: sudo apt install g++ python3-dev; macOS: xcode-select --install) and try again."; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+	@touch $@
+
+.venv/.built: .venv/.created pyproject.toml setup.py $(NATIVE)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --reinstall-package tfrebuild --editable .
+	@touch $@
+
+.venv/.dev: .venv/.built
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirements pyproject.toml --extra dev
+	@touch $@

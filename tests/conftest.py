@@ -1,0 +1,117 @@
+import ipaddress
+import json
+import os
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Set before any client library loads, so that none looks for a metadata server or a hub.
+os.environ.update(
+    NO_GCE_CHECK="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_OFFLINE="1",
+    HF_DATASETS_OFFLINE="1",
+    TF_CPP_MIN_LOG_LEVEL="3",
+    DASK_DISTRIBUTED__DASHBOARD__LINK="",
+)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+CORPUS = Path(os.environ.get("TFREBUILD_CORPUS", ROOT.parent / "shared" / "corpus"))
+
+
+def only_loopback(event, arguments):
+    if event == "socket.connect" and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    elif event == "socket.getaddrinfo" and isinstance(arguments[0], str):
+        host = arguments[0]
+    else:
+        return
+    try:
+        allowed = host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        allowed = False
+    if not allowed:
+        raise OSError(f"tests may only reach loopback, not {host}")
+
+
+sys.addaudithook(only_loopback)
+
+
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not (CORPUS / "truth.json").exists():
+        pytest.skip("the corpus of public datasets is absent; TFREBUILD_CORPUS names its folder")
+    return CORPUS
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs the command in this process, and checks its exit status."""
+    from tfrebuild.cli import main
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["tfrebuild", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        ran = Ran(stopped.value.code or 0, *capsys.readouterr())
+        assert ran.status == status, ran.err
+        return ran
+
+    return run
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """Cuts the work as only very large inputs would be."""
+    from tfrebuild.pipelines import rebuilding, surveying, tuning
+
+    def apply(**changes):
+        monkeypatch.setattr(
+            rebuilding, "choose_tuning", lambda *given: replace(tuning.choose_tuning(*given), **changes)
+        )
+        if "unit_bytes" in changes:
+            monkeypatch.setattr(surveying, "unit_bytes", lambda *_: changes["unit_bytes"])
+
+    return apply
+
+
+@pytest.fixture
+def without_beam(monkeypatch):
+    """Runs the same steps without building a graph, for tests that rebuild hundreds of times."""
+    from tfrebuild.core.workspace import Workspace
+    from tfrebuild.pipelines import execute, pools, surveying
+
+    def run(job, steps, runtime, spill):
+        os.makedirs(spill, exist_ok=True)
+        pool = pools.Pool(job, Workspace(spill), runtime.local_workers)
+        surveying.deliver(pool, steps)
+        pool.close()
+        if pool.error:
+            raise pool.error
+        return pool.result
+
+    monkeypatch.setattr(execute, "run_direct", run)

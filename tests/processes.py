@@ -1,0 +1,30 @@
+"""The command in a process of its own, for tests that signal it or limit it."""
+
+import resource
+import subprocess
+import sys
+import time
+
+COMMAND = [sys.executable, "-m", "tfrebuild"]
+
+
+def start(*arguments, limits=None):
+    def limit():
+        for name, amount in (limits or {}).items():
+            resource.setrlimit(name, (amount, amount))
+
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], text=True, preexec_fn=limit if limits else None, **pipes)
+
+
+def finish(process, status=0, timeout=300):
+    out, err = process.communicate(timeout=timeout)
+    assert process.returncode == status, err
+    return out + err
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)

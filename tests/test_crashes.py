@@ -1,0 +1,196 @@
+"""The output path holds the old dataset, the new one, or nothing that passes for one."""
+
+import errno
+import gzip
+import os
+import resource
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from judges import column, data_files, example, frames, header, labelled, write
+from processes import finish, start, wait_for
+
+import tfrebuild
+from tfrebuild.core import _native
+from tfrebuild.core.outputs import space
+from tfrebuild.core.steps import chain, planning
+
+STUCK = "import pathlib, time\ndef keep(id):\n    pathlib.Path('started').touch()\n    time.sleep(600)\n"
+
+
+@pytest.fixture
+def stuck_run(cli):
+    """An overwriting run that hangs in the user's function."""
+    labelled("in", {0: 10})
+    cli("convert", "in", "--to", "out")
+    Path("rules.py").write_text(STUCK)
+    process = start("convert", "in", "--to", "out", "--overwrite", "--set", "filter.python=rules.py:keep")
+    wait_for(Path("started").exists)
+    yield process
+    process.kill()
+    process.communicate()
+
+
+def test_ctrl_c_stops_even_a_stuck_function_and_keeps_the_old_output(stuck_run):
+    stuck_run.send_signal(signal.SIGINT)
+    assert finish(stuck_run, 130, timeout=30) == "interrupted\n"
+    assert column("out", "id") == list(range(10))
+    assert not list(Path().glob(".*"))
+
+
+def test_a_second_run_is_refused_and_the_next_clears_up_after_a_kill(stuck_run, cli):
+    assert "another run" in cli("convert", "in", "--to", "out", "--overwrite", status=1).err
+    stuck_run.kill()
+    stuck_run.wait()
+    assert list(Path().glob(".*"))
+    cli("convert", "in", "--to", "out", "--overwrite")
+    assert not list(Path().glob(".*"))
+
+
+def test_a_local_run_opens_no_socket(stuck_run):
+    assert psutil.Process(stuck_run.pid).net_connections() == []
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_dying_at_each_step_of_the_commit(without_beam, monkeypatch, can_exchange):
+    labelled("in", {0: 10})
+    old, new = ({"input": "in", "output": {"path": "out", "shards": shards}} for shards in (1, 2))
+    tfrebuild.rebuild(new)
+    new_files = data_files("out")
+    tfrebuild.rebuild(old, overwrite=True)
+    old_files, states = data_files("out"), []
+    if not can_exchange:
+        monkeypatch.setattr(_native, "exchange_paths", lambda *_: False)
+
+    def photograph(call):
+        def wrapped(*arguments, **options):
+            if not copying:
+                copying.append(True)
+                states.append(shutil.copytree(".", f"../{Path.cwd().name}-state{len(states)}"))
+                copying.clear()
+            return call(*arguments, **options)
+
+        return wrapped
+
+    copying = []
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace", "fsync", "unlink", "rmdir"):
+            patch.setattr(os, name, photograph(getattr(os, name)))
+        tfrebuild.rebuild(new, overwrite=True)
+    seen = set()
+    for state in [os.path.abspath(state) for state in states]:
+        monkeypatch.chdir(state)
+        whole = os.path.exists("out/manifest.json")
+        assert data_files("out") in (old_files, new_files) if whole else not os.path.exists("out")
+        seen.add(whole and len(data_files("out")))
+        tfrebuild.rebuild(new, overwrite=True)
+        assert (data_files("out"), sorted(os.listdir())) == (new_files, ["in", "out"])
+    assert seen == ({1, 2} if can_exchange else {False, 1, 2})
+
+
+def test_data_is_flushed_before_the_commit(without_beam, monkeypatch):
+    labelled("in", {0: 4})
+    flushed, fsync = [], os.fsync
+    monkeypatch.setattr(
+        os, "fsync", lambda fd: (flushed.append((os.fstat(fd).st_ino, os.path.exists("out"))), fsync(fd))
+    )
+    tfrebuild.rebuild({"input": "in", "output": {"path": "out", "shards": 2}})
+    assert {(path.stat().st_ino, False) for path in Path("out").rglob("*")} <= set(flushed)
+    assert flushed[-1] == (os.stat(".").st_ino, True)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_commit_that_runs_twice_changes_nothing(without_beam, monkeypatch, overwrite):
+    labelled("in", {0: 10})
+    if overwrite:
+        tfrebuild.rebuild({"input": "in", "output": "out"})
+    commit = chain.commit
+    monkeypatch.setattr(chain, "commit", lambda *given: commit(*given) and commit(*given))
+    tfrebuild.rebuild({"input": "in", "output": {"path": "out", "shards": 3}}, overwrite=overwrite)
+    assert len(data_files("out")) == 3
+
+
+def test_a_disk_that_fills_up():
+    write("in", [example(blob=bytes(1000))] * 1000)
+    said = finish(start("convert", "in", "--to", "out", limits={resource.RLIMIT_FSIZE: 200_000}), 1)
+    assert os.strerror(errno.EFBIG) in said and "Traceback" not in said
+    assert os.listdir() == ["in"]
+
+
+def test_space_is_checked_against_the_plan(monkeypatch):
+    write("in", [example(blob=bytes(1000))] * 100)
+    usage = shutil.disk_usage(".")
+    monkeypatch.setattr(space.shutil, "disk_usage", lambda _: usage._replace(free=500_000))
+    with pytest.raises(tfrebuild.RebuildError, match=r"needs at least 1\.1 MB"):
+        tfrebuild.rebuild({"input": "in", "resample": {"weight": 10}, "output": "out"})
+    assert os.listdir() == ["in"]
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+@pytest.mark.parametrize("change", ["append", "truncate", "remove", "swap in secret"])
+def test_an_input_that_changes_between_the_passes(monkeypatch, tune, in_place, change):
+    write("in", [example(id=n) for n in range(100)])
+    tune(in_place=in_place)
+
+    def meddle(*_):
+        before = os.stat("in")
+        if change == "remove":
+            os.unlink("in")
+        else:
+            numbers = {"append": range(101), "truncate": range(50)}.get(change, reversed(range(100)))
+            write("in", [example(id=n) for n in numbers])
+        if change == "swap in secret":
+            os.utime("in", ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    monkeypatch.setattr(planning, "require_space", meddle)
+    with pytest.raises(tfrebuild.DataError, match="changed while"):
+        tfrebuild.rebuild({"input": "in", "output": "out"})
+    assert not os.path.exists("out")
+
+
+def test_a_mapped_file_that_shrinks_is_no_crash():
+    data = frames([bytes(20_000)])
+    Path("a").write_bytes(data)
+    sources = _native.Sources([_native.MappedFile(b"a", 0, len(data), False)])
+    placement = np.array([(0, 0, len(data), int.from_bytes(data[-4:], "little"), 0, 1)], _native.PLACEMENT)
+    assert sources.gather(placement, bytearray(len(data))) == 1
+    os.truncate("a", 0)
+    assert sources.gather(placement, bytearray(len(data))) == 0
+
+
+@pytest.mark.parametrize("start_of_file", [b"", header(2**31 - 1)])
+def test_a_gzip_bomb_under_a_memory_cap(start_of_file):
+    Path("a.tfrecord").write_bytes(gzip.compress(start_of_file + bytes(100)) + gzip.compress(bytes(50 << 20)) * 24)
+    said = finish(start("inspect", "a.tfrecord", limits={resource.RLIMIT_DATA: 600 << 20}), 1)
+    assert "record 0" in said and "Traceback" not in said
+
+
+def test_if_changed(cli, monkeypatch):
+    labelled("in/a", {0: 5})
+    Path("rules.py").write_text("def keep(id): return True")
+    Path("w.csv").write_text("0,2")
+    Path("c.yaml").write_text(
+        "input: in\noutput: out\nfilter: {python: 'rules.py:keep'}\nresample: {key: label, weight: {table: w.csv}}"
+    )
+    changes = {
+        "no output yet": lambda: None,
+        "rules.py changed": lambda: Path("rules.py").write_text("def keep(id): return id"),
+        "w.csv changed": lambda: Path("w.csv").write_text("0,3"),
+        "config changed: seed": lambda: Path("c.yaml").write_text(Path("c.yaml").read_text() + "\nseed: 1"),
+        "inputs were added": lambda: labelled("in/b", {0: 5}),
+        "inputs were changed": lambda: labelled("in/b", {0: 6}),
+        "inputs were removed": Path("in/b").unlink,
+        "shards are missing": lambda: shutil.rmtree("out/data"),
+        "version changed": lambda: monkeypatch.setattr("tfrebuild.core.manifest.VERSION", "9"),
+    }
+    for reason, change in changes.items():
+        change()
+        assert reason in cli("run", "c.yaml", "--if-changed").err
+        with monkeypatch.context() as patch:
+            patch.setattr("tfrebuild.core.inputs.source.Source.reader", None)
+            assert "up to date" in cli("run", "c.yaml", "--if-changed").out
+    assert len(column("out", "id")) == 12

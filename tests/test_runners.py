@@ -1,0 +1,104 @@
+"""One config gives the same bytes on threads, on processes, and on a Dask cluster that loses a worker."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from distributed import LocalCluster
+from judges import data_files, example, manifest_of, write
+
+CONFIG = """
+input: in
+filter: {python: "rules.py:keep"}
+dedupe: name
+split: {fractions: {train: 0.8, test: 0.2}, stratify: label}
+resample: {key: label, weight: {table: weights.csv}}
+output: {path: out, shards: 3, compression: gzip}
+"""
+RULES = """
+import os, signal
+
+def keep(id):
+    order = os.path.join(os.path.dirname(__file__), "kill")
+    if id == 777 and os.path.exists(order):
+        os.unlink(order)
+        os.kill(os.getpid(), signal.SIGKILL)
+    if id == 777 and os.path.exists(order + "-raise"):
+        raise ValueError("no good")
+    return id % 7 != 0
+"""
+
+
+def write_job(folder="."):
+    for shard in range(3):
+        numbers = range(shard * 400, shard * 400 + 400)
+        write(
+            f"{folder}/in/part{shard}",
+            [example(id=n, name=f"n{n % 1100}", label=n * n % 5) for n in numbers],
+            "GZIP" * (shard == 1),
+        )
+    Path(folder, "rules.py").write_text(RULES)
+    Path(folder, "weights.csv").write_text("label,weight\n0,2.5\n4,0.5\n")
+    Path(folder, "config.yaml").write_text(CONFIG)
+
+
+@pytest.fixture
+def expected(cli, tune):
+    write_job()
+    cli("run", "config.yaml")
+    files, manifest = data_files("out"), manifest_of("out")
+    shutil.rmtree("out")
+    tune(unit_bytes=9000, partition_rows=500)
+    return files, manifest
+
+
+@pytest.fixture(scope="module")
+def dask():
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        yield ["--runner", "DaskRunner", "--dask_client_address", cluster.scheduler_address]
+
+
+@pytest.mark.parametrize("mode", ["multi_threading", "multi_processing"])
+def test_direct_runner(cli, expected, mode):
+    cli("run", "config.yaml", "--runner=DirectRunner", f"--direct_running_mode={mode}", "--direct_num_workers=2")
+    assert (data_files("out"), manifest_of("out")) == expected
+
+
+def test_a_worker_process_that_dies(cli, expected):
+    Path("kill").touch()
+    assert "worker process died" in cli("run", "config.yaml", "--direct_running_mode=multi_processing", status=1).err
+    assert not os.path.exists("out")
+
+
+@pytest.mark.parametrize("kill", [False, True])
+def test_dask(cli, expected, dask, kill):
+    if kill:
+        Path("kill").touch()
+    assert "Wrote" in cli("run", "config.yaml", *dask).out
+    assert (data_files("out"), manifest_of("out")) == expected
+    assert not Path("kill").exists() and not list(Path().glob(".*"))
+
+
+def test_dask_loses_a_worker_while_writing(cli, expected, dask):
+    # The function leaves a trap in its worker, which goes off when that worker has written a shard.
+    trap = (
+        "\nimport multiprocessing\n"
+        "def fsync(descriptor, real=os.fsync, order=os.path.join(os.path.dirname(__file__), 'kill-writer')):\n"
+        "    if os.path.exists(order):\n        os.unlink(order)\n        os.kill(os.getpid(), signal.SIGKILL)\n"
+        "    real(descriptor)\n"
+        "if multiprocessing.current_process().name.startswith('Dask'):\n    os.fsync = fsync\n"
+    )
+    Path("rules.py").write_text(RULES + trap)
+    Path("kill-writer").touch()
+    cli("run", "config.yaml", *dask)
+    assert data_files("out") == expected[0] and not Path("kill-writer").exists()
+
+
+def test_dask_plans_inspects_and_explains_failures(cli, expected, dask):
+    assert cli("plan", "config.yaml", "--json", *dask).json["dropped"] == expected[1]["dropped"]
+    assert cli("inspect", "in", "--json", *dask).json == cli("inspect", "in", "--json").json
+    Path("kill-raise").touch()
+    error = cli("run", "config.yaml", *dask, status=1).err
+    assert "part1, record 377" in error and "ValueError: no good" in error
+    assert not os.path.exists("out")
