@@ -22,12 +22,9 @@ class RebuildError(Exception):
     exit_status = 1
 
     def __init__(self, message: str, place: Place | None = None) -> None:
-        super().__init__(message)
+        super().__init__(f"{place}: {message}" if place else message)
         self.message = message
         self.place = place
-
-    def __str__(self) -> str:
-        return f"{self.place}: {self.message}" if self.place else self.message
 
 
 class DataError(RebuildError):

@@ -97,7 +97,7 @@ def test_a_rebuild_equals_the_local_one_despite_errors(cli, store, tune):
     store.proxy.flaky = False
     assert store.files("out/data") == data_files("out")
     assert {name.split("/")[0] for name in store.files("out")} == set(os.listdir("out"))
-    assert store.proxy.dropped and {"GET", "PUT", "POST", "DELETE"} <= set(store.proxy.refused)
+    assert store.proxy.dropped and set(store.proxy.refused) == set(store.proxy.seen) >= {"GET", "PUT", "POST"}
 
 
 def test_every_command(cli, store):
@@ -162,7 +162,7 @@ assert tfrebuild.core._native.__file__.startswith(sys.prefix)
 pipeline = beam_runner_api_pb2.Pipeline.FromString(open("pipeline.pb", "rb").read())
 for environment in pipeline.components.environments.values():
     environment.CopyFrom(environments.EmbeddedPythonEnvironment.default().to_runner_api(None))
-result = FnApiRunner(bundle_repeat=0).run_portable_pipeline(pipeline, PipelineOptions([]))
+result = FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([]))
 counters = [c for c in result.metrics().query()["counters"] if c.key.metric.name == "records_read"]
 print(json.dumps({"records_read": sum(c.result for c in counters)}))
 """

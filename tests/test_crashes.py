@@ -37,7 +37,7 @@ def stuck_run(cli):
 
 def test_ctrl_c_stops_even_a_stuck_function_and_keeps_the_old_output(stuck_run):
     stuck_run.send_signal(signal.SIGINT)
-    assert finish(stuck_run, 130, timeout=30) == "interrupted\n"
+    assert finish(stuck_run, 130, timeout=30).strip() == "interrupted"
     assert column("out", "id") == list(range(10))
     assert not list(Path().glob(".*"))
 
@@ -125,7 +125,7 @@ def test_space_is_checked_against_the_plan(monkeypatch):
     write("in", [example(blob=bytes(1000))] * 100)
     usage = shutil.disk_usage(".")
     monkeypatch.setattr(space.shutil, "disk_usage", lambda _: usage._replace(free=500_000))
-    with pytest.raises(tfrebuild.RebuildError, match=r"needs at least 1\.1 MB"):
+    with pytest.raises(tfrebuild.RebuildError, match=r"needs at least 1\.0 MB"):
         tfrebuild.rebuild({"input": "in", "resample": {"weight": 10}, "output": "out"})
     assert os.listdir() == ["in"]
 

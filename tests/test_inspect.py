@@ -16,7 +16,7 @@ from judges import example, image, labelled, write
 import tfrebuild
 from tfrebuild.core import histogram
 
-HOSTILE = "<script>document.title='run'</script>[bold]\x1b[2J|*"
+HOSTILE = "[bold]\x1b[2J|*<script>document.title='run'</script>"
 
 
 def sound():

@@ -1,16 +1,20 @@
-"""Object stores, through Beam's file systems, with large reads and a retry around everything."""
+"""gs:// and s3://, with large reads and a retry around everything.
 
+This uses GcsIO and S3IO, the layer under Beam's FileSystems. FileSystems itself builds a new client for
+every call, a tenth of a second on S3, and reads brackets in a name as a glob.
+"""
+
+import copy
 import io
 import os
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import IO, Any, TypeVar
 
-from apache_beam.io.filesystem import BeamIOError, CompressionTypes
-from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from tfrebuild.core.errors import ConfigError
@@ -19,30 +23,9 @@ from tfrebuild.core.storage import FileInfo, Storage, is_url
 _T = TypeVar("_T")
 _READ_BYTES = 16 << 20
 _PAUSES = (0.2, 0.5, 1, 2, 4, 8)
-_EXTRAS = {"gs": ("gcp", "google.cloud.storage"), "s3": ("aws", "boto3")}
-_OPTION_PREFIXES = (
-    "s3_",
-    "aws_",
-    "gcs_",
-    "hdfs_",
-    "azure_",
-    "blob_",
-    "project",
-    "no_auth",
-    "impersonate_service_account",
-)
-
-
-def _status(error: BaseException) -> int | None:
-    """The HTTP status behind an error, however Beam has wrapped it."""
-    if isinstance(error, FileNotFoundError):
-        return 404
-    if isinstance(error, BeamIOError):
-        return next(
-            (_status(inner) for inner in (error.exception_details or {}).values() if isinstance(inner, Exception)), None
-        )
-    code = getattr(error, "code", None)
-    return int(code) if isinstance(code, int) else None
+_SMALL_READ_BYTES = 256 << 10
+_EXTRAS = {"gs": "gcp", "s3": "aws"}
+_OPTION_PREFIXES = ("s3_", "aws_", "gcs_", "project", "no_auth", "impersonate_service_account")
 
 
 def _retried(path: str, action: Callable[[], _T]) -> _T:
@@ -53,7 +36,7 @@ def _retried(path: str, action: Callable[[], _T]) -> _T:
         except ConfigError:
             raise
         except Exception as error:
-            status = _status(error)
+            status = 404 if isinstance(error, FileNotFoundError) else getattr(error, "code", None)
             if status == 404:
                 raise FileNotFoundError(2, "No such object", path) from None
             refused = status in (400, 401, 403) or "credentials" in str(error).lower()
@@ -107,75 +90,66 @@ class _RemoteFile(io.RawIOBase):
 class BeamStorage(Storage):
     def __init__(self, options: Any = None) -> None:
         given = options.get_all_options(drop_default=True) if options else {}
-        # Reads are buffered here, so the client need not fetch 16 MiB to show a file's first bytes.
-        self._given = {"gcs_read_buffer_size_bytes": 256 << 10}
-        self._given |= {name: value for name, value in given.items() if name.startswith(_OPTION_PREFIXES)}
-        self._systems: dict[str, Any] = {}
+        self._given = {name: value for name, value in given.items() if name.startswith(_OPTION_PREFIXES)}
+        self._stores: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_systems": {}}
+        return vars(self) | {"_stores": {}}
 
-    def _system(self, path: str) -> Any:
+    def _store(self, path: str) -> Any:
         scheme = path.partition("://")[0]
-        if scheme not in self._systems:
-            extra, module = _EXTRAS.get(scheme, (None, "apache_beam"))
+        if scheme not in _EXTRAS:
+            raise ConfigError(f"{path}: {scheme}:// is not supported.\nUse a local path, gs:// or s3://.")
+        if scheme not in self._stores:
             try:
-                __import__(module)
-                kind = type(FileSystems.get_filesystem(path))
-            except (ImportError, ValueError):
-                remedy = (
-                    f"Install tfrebuild with its `{extra}` extra." if extra else "Use a local path, gs:// or s3://."
-                )
-                raise ConfigError(f"{path}: {scheme}:// cannot be reached from here.\n{remedy}") from None
-            if scheme == "gs" and (self._given.get("no_auth") or os.environ.get("STORAGE_EMULATOR_HOST")):
-                _stay_anonymous()
-            self._systems[scheme] = kind(PipelineOptions([], **self._given))
-        return self._systems[scheme]
+                self._stores[scheme] = self._connect(scheme, PipelineOptions([], **self._given))
+            except ImportError:
+                raise ConfigError(f"{path} cannot be reached.\nInstall tfrebuild with its `{_EXTRAS[scheme]}` extra.") from None
+        store = self._stores[scheme]
+        # Beam's S3 client remembers one download, so each caller gets its own, around the same connection pool.
+        return type(store)(copy.copy(store.client)) if scheme == "s3" else store
 
-    def _listing(self, prefix: str) -> Iterator[FileInfo]:
-        # `match` would read brackets in a name as a glob, and `metadata` and listings disagree on times.
-        for found in self._system(prefix)._list(prefix):
-            if not found.path.endswith("/"):
-                yield FileInfo(found.path, found.size_in_bytes, int(found.last_updated_in_seconds or 0) * 10**9)
+    def _connect(self, scheme: str, options: Any) -> Any:
+        if scheme == "s3":
+            import boto3  # noqa: F401
+            from apache_beam.io.aws.s3io import S3IO
 
-    def _first(self, prefix: str) -> FileInfo | None:
+            return S3IO(options=options)
+        from apache_beam.io.gcp.gcsio import GcsIO, create_storage_client
+
+        # Left to itself, the client ignores --no_auth and looks for credentials for 20 seconds.
+        anonymous = self._given.get("no_auth") or os.environ.get("STORAGE_EMULATOR_HOST")
+        return GcsIO(create_storage_client(options, use_credentials=not anonymous), options)
+
+    def _listing(self, prefix: str, most: int | None = None) -> list[FileInfo]:
         try:
-            return _retried(prefix, lambda: next(self._listing(prefix), None))
+            found = _retried(prefix, lambda: list(islice(self._store(prefix).list_files(prefix, with_metadata=True), most)))
         except FileNotFoundError:
-            return None
+            return []
+        return [FileInfo(path, size, int(seconds) * 10**9) for path, (size, seconds) in found if not path.endswith("/")]
 
     def stat(self, path: str) -> FileInfo | None:
         if not is_url(path):
             return super().stat(path)
         if path.count("/") < 3:
             return None  # a bucket
-        try:
-            found = _retried(path, lambda: self._system(path).metadata(path))
-        except FileNotFoundError:
-            return None
-        return FileInfo(path, found.size_in_bytes, int(found.last_updated_in_seconds or 0) * 10**9)
+        # By a listing, as in `walk`, so that both give the same time. A name sorts before all that it begins.
+        return next((file for file in self._listing(path, 1000) if file.path == path), None)
 
     def is_folder(self, path: str) -> bool:
-        return self._first(f"{path}/") is not None if is_url(path) else super().is_folder(path)
+        return bool(self._listing(f"{path}/", 1000)) if is_url(path) else super().is_folder(path)
 
     def walk(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> Iterator[FileInfo]:
         if not is_url(folder):
             yield from super().walk(folder, enter)
             return
-        try:
-            files = _retried(folder, lambda: list(self._listing(f"{folder}/")))
-        except FileNotFoundError:
-            return
-        for file in files:
+        for file in self._listing(f"{folder}/"):
             if all(enter(file.path[:at]) for at in range(len(folder) + 1, len(file.path)) if file.path[at] == "/"):
                 yield file
 
     def _raw(self, path: str) -> _RemoteFile:
-        def opener() -> Any:
-            file = self._system(path).open(path, compression_type=CompressionTypes.UNCOMPRESSED)
-            return file.detach() if isinstance(file, io.BufferedReader) else file
-
-        return _RemoteFile(path, opener)
+        # A longer read is still one request, so this only spares whoever wants a file's first bytes.
+        return _RemoteFile(path, lambda: self._store(path).open(path, "rb", read_buffer_size=_SMALL_READ_BYTES))
 
     def open(self, path: str) -> Any:
         return io.BufferedReader(self._raw(path), _READ_BYTES) if is_url(path) else super().open(path)
@@ -201,7 +175,7 @@ class BeamStorage(Storage):
 
             def upload() -> None:
                 spool.seek(0)
-                with self._system(path).create(path, compression_type=CompressionTypes.UNCOMPRESSED) as target:
+                with self._store(path).open(path, "wb") as target:
                     shutil.copyfileobj(spool, target, _READ_BYTES)
                 if (found := self.stat(path)) is None or found.size != size:
                     raise OSError("the upload is incomplete")
@@ -212,7 +186,7 @@ class BeamStorage(Storage):
         if not is_url(source):
             super().rename(source, target)
             return
-        _retried(source, lambda: self._system(source).copy([source], [target]))
+        _retried(source, lambda: self._store(source).copy(source, target))
         self._delete(source)
 
     def remove(self, path: str) -> None:
@@ -223,17 +197,5 @@ class BeamStorage(Storage):
             self._delete(file.path)
 
     def _delete(self, path: str) -> None:
-        system = self._system(path)
-        # On GCS, the file system's own `delete` reads the name as a glob.
-        delete = (lambda: system._gcsIO().delete(path)) if path.startswith("gs://") else lambda: system.delete([path])
-        try:
-            _retried(path, delete)
-        except FileNotFoundError:
-            return
-
-
-def _stay_anonymous() -> None:
-    """Beam's GCS client ignores --no_auth, and would look for credentials for 20 seconds."""
-    from apache_beam.internal.gcp import auth
-
-    auth._Credentials._credentials_init = True
+        with suppress(FileNotFoundError):
+            _retried(path, lambda: self._store(path).delete(path))

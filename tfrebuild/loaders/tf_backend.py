@@ -104,7 +104,9 @@ class TensorFlowBackend:
         simple = tf.strings.regex_replace(tf.strings.regex_replace(data, "\u0130", "i"), "\u03a3", "\u03c3")
         # The op stops at a zero byte, so the pieces between those are lowered apart.
         pieces = tf.ragged.map_flat_values(tf.strings.lower, tf.strings.split(simple, "\0"), encoding="utf-8")
-        return tf.where(_is_utf8(data), tf.strings.reduce_join(pieces, axis=1, separator="\0"), tf.strings.lower(data))
+        joined = tf.strings.reduce_join(pieces.with_flat_values(pieces.flat_values + "\0"), axis=1)
+        lowered = tf.strings.substr(joined, tf.zeros([self._rows], tf.int32), tf.strings.length(joined) - 1)
+        return tf.where(_is_utf8(data), lowered, tf.strings.lower(data))
 
     def matches(self, data: Data, pattern: str) -> Data:
         return tf.strings.regex_full_match(data, pattern)

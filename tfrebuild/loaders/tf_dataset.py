@@ -20,6 +20,8 @@ _COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
 _CHUNK_BYTES = 2 << 20
 _SHUFFLE_BYTES = 256 << 20
 _FILES_MIXED = 8
+# No Python control flow here depends on a tensor, and AutoGraph would only slow tracing down.
+_as_written = tf.autograph.experimental.do_not_convert
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def tf_dataset(opened: Opened, batching: Batching) -> Any:
     chunk = min(1024, max(1, _CHUNK_BYTES // record_bytes))
     dataset = _chunks(opened, batching, chunk)
     if opened.rules.filter:
-        dataset = dataset.map(lambda serialized, files: _passing(opened, parser, serialized, files), tf.data.AUTOTUNE)
+        dataset = dataset.map(_as_written(lambda *chunk: _passing(opened, parser, *chunk)), tf.data.AUTOTUNE)
     size, exact = batching.size or chunk, bool(batching.size and batching.drop_remainder)
     if batching.shuffle:
         usual = min(50_000, max(100, _SHUFFLE_BYTES // record_bytes))
@@ -58,6 +60,7 @@ def tf_dataset(opened: Opened, batching: Batching) -> Any:
     else:
         dataset = dataset.rebatch(size, exact)
 
+    @_as_written
     def parse(serialized: Any, files: Any) -> dict[str, Any]:
         parsed = parser.parse(serialized, files, opened.wanted.values(), dense=True)
         record = {}
@@ -69,7 +72,7 @@ def tf_dataset(opened: Opened, batching: Batching) -> Any:
     if batching.size is None:
         dataset = dataset.unbatch()
         if not batching.ragged and any(isinstance(spec, tf.RaggedTensorSpec) for spec in dataset.element_spec.values()):
-            dataset = dataset.map(lambda record: {name: _padded(value) for name, value in record.items()})
+            dataset = dataset.map(_as_written(lambda record: tf.nest.map_structure(_padded, record)))
     return dataset.prefetch(tf.data.AUTOTUNE)
 
 
@@ -114,13 +117,14 @@ def _chunks(opened: Opened, batching: Batching, chunk: int) -> Any:
         list(range(len(files))),
     )
 
+    @_as_written
     def read(path: Any, compression: Any, count: Any, number: Any) -> Any:
         records = tf.data.TFRecordDataset(path, compression, buffer_size=1 << 20)
         if any(file.compression == "zlib" for file in files):  # TensorFlow silently stops after a file's first stream
             records = records.apply(tf.data.experimental.assert_cardinality(count))
-        return records.batch(chunk).map(lambda serialized: (serialized, tf.fill(tf.shape(serialized), number)))
+        return records.batch(chunk).map(_as_written(lambda batch: (batch, tf.fill(tf.shape(batch), number))))
 
-    listed = tf.data.Dataset.from_tensor_slices(columns).filter(lambda path, compression, count, number: count > 0)
+    listed = tf.data.Dataset.from_tensor_slices(columns).filter(_as_written(lambda *file: file[2] > 0))
     if not batching.shuffle:
         return listed.flat_map(read)
     return listed.shuffle(len(files), batching.seed).interleave(read, _FILES_MIXED, num_parallel_calls=tf.data.AUTOTUNE)
