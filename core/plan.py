@@ -58,7 +58,7 @@ def make_plan(
     warnings += [f"the split {name} has no records, so it gets no shard" for name in names if not records[name]]
     warnings += key_warnings(job, summaries)
     damage = findings.damage_in_order()
-    manifest = identity(job.config, job.source.dataset, job.fingerprints) | {
+    manifest: Manifest = identity(job.config, job.source.dataset, job.fingerprints) | {
         "read": findings.read,
         "copies": sum(tally.copies for tally in tallies),
         "dropped": {reason: dropped[reason] for reason in DROP_REASONS},

@@ -30,7 +30,9 @@ BATCH = Batch.of_frames(*encode(pa.record_batch(COLUMNS), {}, Conversion()))
 ROWS = np.arange(len(BATCH))
 LEAVES = [*COLUMNS, "absent", "_file", "_source", "0", "-1", "2", "0.1", "1e999", "9223372036854775807", "None", "True"]
 LEAVES += ["''", "'_'", "b'\\xff'", "[]", "[1, 0.5]", "('a', 'b')"]
-FORMS = [f"({{}} {op} {{}})" for op in ("+", "-", "*", "/", "//", "%", "**", "<", "==", ">=", "in", "not in", "and", "or")]
+FORMS = [
+    f"({{}} {op} {{}})" for op in ("+", "-", "*", "/", "//", "%", "**", "<", "==", ">=", "in", "not in", "and", "or")
+]
 FORMS += [f"{name}({{}})" for name in ("len", "min", "max", "sum", "abs", "int", "float", "floor", "not ", "-")]
 FORMS += ["({} if {} else {})", "({})[{}]", "({})[{}:{}]", "({})[:{}]", "({} is None)", "max({}, {})", "({}).lower()"]
 FORMS += ["({}).split()", "({}).split({})", "({}).split({}, {})", "({}).startswith({})", "({}).endswith({})"]
@@ -49,7 +51,9 @@ def run(raw: bytes) -> None:
     for use in ("verdicts", "weights", "keys"):
         try:
             rule = ExpressionRule(parse(text, "filter"))
-            shapes = {name: Shape(tuple(meanings(name)), is_list=len(name) > 1 and name in COLUMNS) for name in rule.names}
+            shapes = {
+                name: Shape(tuple(meanings(name)), is_list=len(name) > 1 and name in COLUMNS) for name in rule.names
+            }
             result = getattr(rule, use)(View.decode(BATCH, InputFile("a", 0, 0), shapes), ROWS)
             if use == "keys":
                 assert len(result.plain()) == len(result.single(ROWS, "key")) == len(ROWS), text

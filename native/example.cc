@@ -248,7 +248,7 @@ bool Parser::parse_entry(Entry& entry, bool sequence) {
   for (Cursor cursor(entry.raw); !cursor.done();) {
     if (!cursor.tag(tag)) return false;
     if (tag == tag_of(1)) {
-      if (!cursor.delimited(entry.name)) return false;
+      if (!cursor.delimited(entry.name) || !is_utf8(entry.name)) return false;  // even one that a later name replaces
     } else if (tag == tag_of(2)) {
       if (!cursor.delimited(value) || !(sequence ? parse_steps(value) : merger.merge(value, 3))) return false;
     } else if (!skip(cursor, tag, 2)) {

@@ -70,7 +70,7 @@ bool Resync::ends_damaged_frame(Bytes window, uint64_t offset, uint64_t at) {
   summed_ = at - 4;
   if (mask_crc(crc_) != load<uint32_t>(window.data() + (summed_ - offset))) return false;
   // A nested header is itself eight bytes followed by their checksum, and proves nothing.
-  if (at == 2 * kHeaderSize && plausible_header(window.data() + (kHeaderSize - offset))) return false;
+  if (at == 2 * kHeaderSize && payload_starts_with_header_) return false;
   proven_end_ = int64_t(at);
   return true;
 }
@@ -98,6 +98,8 @@ bool Resync::feed(Bytes window, uint64_t offset, bool last) {
   for (; next_ + kHeaderSize <= end; ++next_) {
     const char* at = window.data() + (next_ - offset);
     if (!plausible_header(at)) continue;
+    payload_starts_with_header_ |= next_ == kHeaderSize;
+    if (next_ < kFrameOverhead) continue;
     if (ends_damaged_frame(window, offset, next_)) return true;
     link(next_, load<uint64_t>(at));
     if (trusted_start_ >= 0) return true;

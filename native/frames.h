@@ -79,7 +79,8 @@ class Resync {
   void link(uint64_t at, uint64_t length);
 
   bool accept_proof_;
-  uint64_t next_ = kFrameOverhead;
+  bool payload_starts_with_header_ = false;
+  uint64_t next_ = kHeaderSize;
   uint64_t summed_ = kHeaderSize;
   uint32_t crc_ = 0;
   int64_t proven_end_ = -1, trusted_start_ = -1;

@@ -121,5 +121,6 @@ def _progress_line(counters: dict[str, int], job: Job) -> str:
     surveyed = min(1, counters.get("bytes_surveyed", 0) / max(1, job.source.dataset.size))
     line = f"surveyed {surveyed:.0%} ({counters.get('records_read', 0):,} records)"
     if planned := counters.get("bytes_planned"):
-        line += f", written {counters.get('bytes_written', 0) / planned:.0%} ({counters.get('records_written', 0):,} records)"
+        written = counters.get("bytes_written", 0) / planned
+        line += f", written {written:.0%} ({counters.get('records_written', 0):,} records)"
     return line

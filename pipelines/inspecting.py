@@ -22,10 +22,10 @@ class Inspected:
 
     @property
     def warnings(self) -> list[str]:
-        histogram = self.findings.histogram
+        histogram, too_many = self.findings.histogram, f"{self.counted} has too many distinct values"
         notes = {
-            f"{self.counted} has too many distinct values, so they are rounded to 3 digits": histogram.rounded,
-            f"{self.counted} has too many distinct values: only the commonest are counted, perhaps too low": histogram.pruned,
+            f"{too_many}, so they are rounded to 3 digits": histogram.rounded,
+            f"{too_many}: only the commonest are counted, perhaps too low": histogram.pruned,
         }
         return [*self.source.dataset.warnings, *(note for note, applies in notes.items() if applies)]
 

@@ -101,7 +101,7 @@ class Runtime:
 
     @cached_property
     def given(self) -> dict[str, Any]:
-        return self.options.get_all_options(drop_default=True) if self.beam_options else {}  # type: ignore[no-any-return]
+        return self.options.get_all_options(drop_default=True) if self.beam_options else {}
 
     @property
     def runner(self) -> str:

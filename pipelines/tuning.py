@@ -30,7 +30,7 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime) -> Tuning:
 
 
 def _can_read_in_place(config: Config, source: Source) -> bool:
-    """Picking records out of the inputs at random is fastest while they stay in the page cache, and ruinous otherwise."""
+    """Picking records out of the inputs at random is fastest while they stay cached, and ruinous otherwise."""
     files = source.dataset.files
     if len(files) > _MOST_MAPPED_FILES or any(is_url(file.path) or not file.is_plain for file in files):
         return False

@@ -35,7 +35,7 @@ setup(
 
 def _sources() -> Iterator[tuple[str, bytes]]:
     """In a checkout the layers lie side by side; installed, they lie inside the package."""
-    found = {}
+    found: dict[str, Path] = {}
     for package in ("tfrebuild", *(f"tfrebuild.{layer}" for layer in _LAYERS)):
         folder = Path(import_module(package).__path__[0])
         found |= {f"{package.replace('.', '/')}/{path.relative_to(folder)}": path for path in folder.rglob("*")}

@@ -101,7 +101,9 @@ class FlakyProxy(Server):
         }
         if "Location" in headers:
             headers["Location"] = headers["Location"].replace(str(self.upstream), str(self.port))
-        cut = self.flaky and not self.dropped and request.command == "GET" and len(data) > 5000 and "part" in request.path
+        cut = (
+            self.flaky and not self.dropped and request.command == "GET" and len(data) > 5000 and "part" in request.path
+        )
         self.dropped += cut
         return request.reply(response.status, data, headers, cut)
 

@@ -9,9 +9,8 @@ from pathlib import Path
 import google_crc32c
 import numpy as np
 import tensorflow as tf
-from PIL import Image
-
 from conftest import CORPUS
+from PIL import Image
 
 KINDLESS = object()
 TRUTH = json.loads((CORPUS / "truth.json").read_text()) if (CORPUS / "truth.json").exists() else {}

@@ -75,7 +75,7 @@ def test_every_truncation_and_changed_byte_of_a_compressed_file(window_bits, lev
         records, damage = salvage(data[:size])
         assert damage and records == RECORDS[: np.searchsorted(STARTS, inflated, "right") - 1]
     for at in range(len(data)):
-        for flip in (1, 2, 4, 8, 16, 32, 64, 128, 255):
+        for flip in (1, 2, 4, 8, 16, 32, 64, 121, 128, 255):  # 121 brings a nested frame into the chain
             records, damage = salvage(changed(data, at, flip))
             remaining = iter(RECORDS)
             assert all(record in remaining for record in records)

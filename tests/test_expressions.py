@@ -142,8 +142,11 @@ def test_the_unknown_and_other_rules(expression, kept):
         ("steps[0][1] == 2", [0]),
         ("9 in steps", [1]),
         ("steps is None", [2]),
-    ]
-    + [("one[-1] == 'b'", [0]), ("'c' in one", [1]), ("`feature_lists/id`[0] == 7", [1]), ("max(steps[1:]) == 3", [0])],
+        ("one[-1] == 'b'", [0]),
+        ("'c' in one", [1]),
+        ("`feature_lists/id`[0] == 7", [1]),
+        ("max(steps[1:]) == 3", [0]),
+    ],
 )
 def test_feature_lists(expression, kept):
     lists = [{"steps": [[1, 2], [3]], "one": ["a", "b"]}, {"steps": [[9]], "one": ["c"], "id": [7]}, {}]

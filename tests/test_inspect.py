@@ -109,7 +109,8 @@ MEASURE = """<iframe src="out/report.html" width="1000" height="800" onload="
   document.body.textContent = JSON.stringify({
     overflows: box.scrollWidth > box.clientWidth, rows: page.querySelectorAll('.keys tr').length,
     curves: page.querySelectorAll('polyline').length, bar: page.querySelector('.bars .after').offsetWidth > 0,
-    fetched: this.contentWindow.performance.getEntriesByType('resource').filter(r => !r.name.startsWith('data:')).length})"></iframe>"""
+    fetched: this.contentWindow.performance.getEntriesByType('resource')
+        .filter(r => !r.name.startsWith('data:')).length})"></iframe>"""
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")

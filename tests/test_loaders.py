@@ -171,5 +171,6 @@ def test_a_spec_works_whatever_the_names(cli):
 
 def test_looking_at_data_imports_neither_beam_nor_tensorflow():
     write("a", [example(id=1)])
-    code = "import sys, tfrebuild; tfrebuild.inspect('a'); list(tfrebuild.records('a')); print({'apache_beam', 'tensorflow'} & set(sys.modules))"
+    code = "import sys, tfrebuild; tfrebuild.inspect('a'); list(tfrebuild.records('a')); "
+    code += "print({'apache_beam', 'tensorflow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -153,8 +153,6 @@ def test_what_cannot_be_met_says_why(section, error, message):
         (["0", "1"], "1", "1"),
         (["no", "yes"], "no", "no"),
         (["007", "7"], "007", "007"),
-    ]
-    + [
         ([0.1, 0.2], "0.1", pytest.approx(0.1)),
         (["true", "x"], "true", "true"),
         ([0, 1], "true", None),

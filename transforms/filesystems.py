@@ -104,7 +104,9 @@ class BeamStorage(Storage):
             try:
                 self._stores[scheme] = self._connect(scheme, PipelineOptions([], **self._given))
             except ImportError:
-                raise ConfigError(f"{path} cannot be reached.\nInstall tfrebuild with its `{_EXTRAS[scheme]}` extra.") from None
+                raise ConfigError(
+                    f"{path} cannot be reached.\nInstall tfrebuild with its `{_EXTRAS[scheme]}` extra."
+                ) from None
         store = self._stores[scheme]
         # Beam's S3 client remembers one download, so each caller gets its own, around the same connection pool.
         return type(store)(copy.copy(store.client)) if scheme == "s3" else store
@@ -123,7 +125,9 @@ class BeamStorage(Storage):
 
     def _listing(self, prefix: str, most: int | None = None) -> list[FileInfo]:
         try:
-            found = _retried(prefix, lambda: list(islice(self._store(prefix).list_files(prefix, with_metadata=True), most)))
+            found = _retried(
+                prefix, lambda: list(islice(self._store(prefix).list_files(prefix, with_metadata=True), most))
+            )
         except FileNotFoundError:
             return []
         return [FileInfo(path, size, int(seconds) * 10**9) for path, (size, seconds) in found if not path.endswith("/")]

@@ -215,7 +215,7 @@ class Input(Section):
 
 
 class Declaration(Section):
-    content: str | None = Field(None, alias="as")
+    content: str | None = Field(default=None, alias="as")
     shape: tuple[Count | None, ...] | None = None
 
     @model_validator(mode="after")

@@ -20,7 +20,7 @@ class _Composer(yaml.BaseLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
         if self.depth > limits.YAML_DEPTH:
-            raise _at(self.get_mark(), f"nesting passes the limit of {limits.YAML_DEPTH} levels")  # type: ignore[no-untyped-call]
+            raise _at(self.get_mark(), f"nesting passes the limit of {limits.YAML_DEPTH} levels")
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node

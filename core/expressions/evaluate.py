@@ -147,7 +147,8 @@ class _Evaluator(Operations):
         if name == "lower":
             return Scalars(text.kind, self.ops.lower(text.data), text.known)
         if name == "split":
-            separator, most = [*map(_literal, arguments), *(None, -1)[len(arguments) :]]
+            separator = _literal(arguments[0]) if arguments else None
+            most = _literal(arguments[1]) if len(arguments) > 1 else -1
             if (
                 not isinstance(separator, bytes | None)
                 or separator == b""

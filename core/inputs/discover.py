@@ -124,8 +124,8 @@ class _Finder:
         families = {_family(file.path) for file, (*_, reads) in pairs if reads and file.size > 0}
         files = []
         for file, (file_format, compression, problem, reads) in pairs:
-            expected = file.path in outright or _SHARD.fullmatch(posixpath.basename(file.path))
-            expected = expected or _family(file.path) in families
+            named_as_shard = _SHARD.fullmatch(posixpath.basename(file.path))
+            expected = file.path in outright or named_as_shard or _family(file.path) in families
             if file.size < 0 and expected:
                 raise DamageError(f"{file.path} is a dead link, or no regular file.\nRestore it, or remove it.")
             if expected or (reads and file.size > 0):

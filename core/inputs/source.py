@@ -69,7 +69,7 @@ class Source:
 
     def declarations(self) -> dict[str, Declaration]:
         """What the input says about itself, in a manifest or in Parquet metadata."""
-        said = {}
+        said: dict[str, Declaration] = {}
         for manifest in self.dataset.manifests.values():
             said |= {
                 label: field.declaration() for label, field in Fields.from_json(manifest["schema"]).by_label().items()

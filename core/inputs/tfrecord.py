@@ -143,10 +143,9 @@ class TFRecordReader:
         if self._may_be_garbled():
             scout = self._scout_at(END_OF_FILE)
             fault = scout.fault
-            # Only a chain of frames that runs to the stream's true end is in step with the original.
-            start = self._resync(accept_proof=False).trusted_start if scout.saw_end_marker else -1
-            self._garbled = False
-            yield self._damage(f"{trouble}: {fault}", self.end + start if start >= 0 else None, 1, False)
+            yield self._damage(
+                f"{trouble}: {fault}", self._last_intact_run() if scout.saw_end_marker else None, 1, False
+            )
             return
         if trouble == _BAD_PAYLOAD:
             yield self._damage(trouble, self.end + length + FRAME_OVERHEAD, 1, True)
@@ -172,6 +171,15 @@ class TFRecordReader:
             trouble = _BAD_LENGTH
         end_of_span = origin + resync.trusted_start if resync.trusted_start >= 0 else None
         yield self._damage(trouble, end_of_span, int(self.end == origin), False)
+
+    def _last_intact_run(self) -> int | None:
+        """In a garbled stream, only intact frames that run unbroken to its true end are in step with the original."""
+        chain = self._resync(accept_proof=False).trusted_start
+        if chain < 0:
+            return None
+        rest = TFRecordReader(self._storage, self._file, self.end + chain, recover=True)
+        rest._garbled = False
+        return max((item.end or 0 for item in rest if isinstance(item, Damage) and item.lost), default=self.end + chain)
 
     def _resync(self, accept_proof: bool = True) -> _native.Resync:
         resync, scout = _native.Resync(accept_proof), self._scout_at(self.end)

@@ -141,9 +141,13 @@ def _publish_remote(job: Job, new: str, moves: list[tuple[str, str]], text: byte
     storage.write(f"{output}/{COMMITTING}", job.run_id.encode())
     storage.remove(f"{output}/{MANIFEST}")
     moves = [*moves, *((f"{new}/{name}", name) for name in _DOCUMENTS)]
+
+    def move(staged: str, name: str) -> None:
+        if storage.stat(staged):  # otherwise an earlier attempt moved it
+            storage.rename(staged, f"{output}/{name}")
+
     with ThreadPoolExecutor(16) as pool:
-        # A source that is gone was moved by an earlier attempt.
-        list(pool.map(lambda move: storage.stat(move[0]) and storage.rename(move[0], f"{output}/{move[1]}"), moves))
+        list(pool.map(move, *zip(*moves, strict=True)))
         if not owns_remote(job):
             raise _taken_over(output)
         wanted = {f"{output}/{name}" for _, name in moves}

@@ -42,9 +42,9 @@ def require_replaceable(storage: Storage, output: str, overwrite: bool) -> None:
         return
     if is_url(output):
         strangers = (file for file in storage.walk(output) if not is_within(file.path, work_folder(output)))
-        taken = storage.stat(output) or (not storage.stat(f"{output}/{COMMITTING}") and any(strangers))
+        taken = bool(storage.stat(output)) or (not storage.stat(f"{output}/{COMMITTING}") and any(strangers))
     else:
-        taken = os.path.lexists(real(output)) and (not os.path.isdir(output) or os.listdir(output))
+        taken = os.path.lexists(real(output)) and (not os.path.isdir(output) or bool(os.listdir(output)))
     if taken:
         raise ConfigError(
             f"{output} already exists, and has no manifest of tfrebuild's, so not even --overwrite replaces it.\n"

@@ -87,14 +87,14 @@ def _size(counts: Array, shares: Array, oversample: bool) -> int:
     with np.errstate(divide="ignore", over="ignore"):
         sizes = counts / shares
     if not oversample:
-        return math.floor(sizes.min() * (1 + 1e-13))
+        return math.floor(float(sizes.min()) * (1 + 1e-13))
     if not sizes.max() < 2.0**62:
         raise DataError(
             f"size: oversample drops nothing, but {counts[sizes >= 2.0**62].sum():,} records have a key with no "
             "share.\n"
             "Give every key a share, or choose another size."
         )
-    return math.ceil(sizes.max() * (1 - 1e-13))
+    return math.ceil(float(sizes.max()) * (1 - 1e-13))
 
 
 def _unimax(counts: Array, epochs: float, total: int | None, oversample: bool) -> Array:

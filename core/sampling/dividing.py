@@ -39,7 +39,7 @@ def divide(counts: Array, shares: Array, seeds: Array) -> Array:
     for slack in (0, 1):  # a cell whose share is a whole number moves only if nothing else can
         while surplus.any() and _pass_on(table, surplus, table + slack > quotas, table - slack < quotas, order):
             pass
-    return table
+    return np.asarray(table)
 
 
 def _pass_on(table: Array, surplus: Array, can_give: Array, can_take: Array, order: Array) -> bool:

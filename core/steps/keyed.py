@@ -61,7 +61,8 @@ def compacted(codes: Array, values: Arrow) -> tuple[Array, Keyed]:
 
 def counted_by_split(ledger: Ledger, rows: Array, codes: Array, values: Arrow) -> tuple[Array, Keyed]:
     """Like `compacted`, with each split's keys apart. `codes` has one entry for each of `rows`."""
-    renumbered, parts = np.empty(len(rows), np.int32), []
+    renumbered = np.empty(len(rows), np.int32)
+    parts: list[Keyed] = []
     for split, at in ledger.by_split(rows):
         own, part = compacted(codes[at], values)
         renumbered[at] = own + sum(map(len, parts))

@@ -23,11 +23,13 @@ def _quoted(text: str) -> str:
 def _feature(field: Field) -> str:
     dtype = _DTYPES[field.kind]
     if field.fixed_length and field.sequence:
-        return f"tf.io.FixedLenSequenceFeature({field.cell_shape()}, {dtype}{'' if field.always else ', allow_missing=True'}),"
+        optional = "" if field.always else ", allow_missing=True"
+        return f"tf.io.FixedLenSequenceFeature({field.cell_shape()}, {dtype}{optional}),"
     if field.fixed_length and field.always:
         return f"tf.io.FixedLenFeature({field.cell_shape()}, {dtype}),"
     if field.fixed_length and not field.is_list:
-        return f"tf.io.FixedLenFeature([], {dtype}, default_value={_DEFAULTS[str(field.kind)]}),  # absent from some records"
+        default = _DEFAULTS[str(field.kind)]
+        return f"tf.io.FixedLenFeature([], {dtype}, default_value={default}),  # absent from some records"
     return f"tf.io.RaggedFeature({dtype})," + ("" if field.kind else "  # no record gives it a type")
 
 

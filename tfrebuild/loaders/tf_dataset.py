@@ -63,7 +63,7 @@ def tf_dataset(opened: Opened, batching: Batching) -> Any:
     @_as_written
     def parse(serialized: Any, files: Any) -> dict[str, Any]:
         parsed = parser.parse(serialized, files, opened.wanted.values(), dense=True)
-        record = {}
+        record: dict[str, Any] = {}
         for name, field in opened.wanted.items():
             record |= _columns(name, field, shaped(field, parsed[field.id]), batching, size if exact else None)
         return record

@@ -1,0 +1,97 @@
+"""Judges each output with TensorFlow or pyarrow. A time counts only once its check has passed."""
+
+import filecmp
+import functools
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import tensorflow as tf
+from peers import has_large_records, parsed, read
+
+
+def require(holds: object, problem: str) -> None:
+    if not holds:
+        raise SystemExit(f"wrong output: {problem}")
+
+
+def data_files(folder: Path) -> list[Path]:
+    return sorted((folder / "data" if (folder / "data").is_dir() else folder).iterdir())
+
+
+def column(folder: Path, name: str, dtype: str) -> np.ndarray:
+    """One feature of every record. TensorFlow checks each checksum on the way."""
+
+    def of_file(path: Path) -> list[np.ndarray]:
+        batches = read(path).batch(64 if has_large_records(path) else 8192)
+        spec = {name: tf.io.FixedLenFeature([], dtype)}
+        return list(batches.map(lambda raw: tf.io.parse_example(raw, spec)[name]).as_numpy_iterator())
+
+    with ThreadPoolExecutor() as pool:
+        return np.concatenate([part for parts in pool.map(of_file, data_files(folder)) for part in parts])
+
+
+input_column = functools.cache(column)
+
+
+def kept(source: Path) -> np.ndarray:
+    return input_column(source, "score", "float32") < np.float32(0.9)
+
+
+def copied(source: Path, out: Path, stdout: str) -> None:
+    require(all(filecmp.cmp(path, out / path.name, shallow=False) for path in source.iterdir()), "the copy differs")
+
+
+def balanced(source: Path, out: Path, stdout: str, exact: bool = True, key: str = "label", modulo: int = 100) -> None:
+    counts = np.bincount(column(out, key, "int64") % modulo)
+    counts, size = counts[counts > 0], kept(source).sum()
+    keys = len(np.unique(input_column(source, key, "int64")[kept(source)] % modulo))
+    require(len(counts) == keys, f"{len(counts)} keys instead of {keys}")
+    if exact:
+        require(counts.sum() == size and np.ptp(counts) <= 1, f"counts from {counts.min()} to {counts.max()}")
+    else:
+        require(np.abs(counts - size / keys).max() < 6 * np.sqrt(size / keys), "the labels are not near equal")
+
+
+def weighed(source: Path, out: Path, stdout: str) -> None:
+    """The table gives the ids of every fourth row 0, 1 and 2 copies in turn."""
+    rows = np.flatnonzero(kept(source))
+    expected = np.where(rows % 4 == 0, rows // 4 % 3, 1)
+    written = np.bincount([int(name[3:]) for name in column(out, "id", "string")], minlength=rows[-1] + 1)
+    require(np.array_equal(written[rows], expected) and written.sum() == expected.sum(), "copies differ from the table")
+
+
+def inspected(source: Path, out: Path, stdout: str) -> None:
+    report, first = json.loads(stdout), data_files(source)[0]
+    rows = zip(parsed(first), range(100), strict=False)
+    kinds = {name: [cell.WhichOneof("kind").removesuffix("_list")] for row, _ in rows for name, cell in row.items()}
+    require({name: found["kinds"] for name, found in report["features"].items()} == kinds, "the kinds differ")
+    require(report.get("records") in (None, len(kept(source))), "the number of records differs")
+
+
+def converted(source: Path, out: Path, stdout: str, name: str = "id") -> None:
+    files = [pq.ParquetFile(path) for path in data_files(out)]
+    require(set(files[0].schema_arrow.names) == set(next(parsed(data_files(source)[0]))), "the columns differ")
+    chunks = [file.read([name])[name] for file in files]
+    flat = [pc.list_flatten(chunk) if hasattr(chunk.type, "value_type") else chunk for chunk in chunks]
+    values = np.concatenate([chunk.cast("binary").to_numpy() for chunk in flat])
+    require(np.array_equal(values, input_column(source, name, "string")), f"{name} differs")
+
+
+@functools.cache
+def expected_batches(source: Path) -> tuple[int, float]:
+    rows = (row for path in data_files(source) for row in parsed(path))
+    sums = [sum(row["sequence"].float_list.value) for row in rows if row["filter_on_this"].float_list.value[0] < 0.5]
+    return len(sums) // 20 * 20, sum(sums[: len(sums) // 20 * 20])
+
+
+def loaded(source: Path, out: Path, stdout: str) -> None:
+    report, (records, total) = json.loads(stdout), expected_batches(source)
+    require(report["records"] == records and np.isclose(report["sum"], total, rtol=1e-9), "the batches differ")
+
+
+def says(text: str, source: Path, out: Path, stdout: str) -> None:
+    require(text in stdout, f"{text!r} was not printed")

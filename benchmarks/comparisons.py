@@ -1,0 +1,130 @@
+"""What is compared with what. The contestants of one comparison run in turn."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import checks
+from data import BIN, HERE, Data
+
+Check = Callable[[Path, Path, str], None]
+EQUAL_LABELS = {"key": "label", "balance": "equal"}
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    source: Path
+    command: list[str | Path]
+    check: Check
+    slow: bool = False  # takes minutes, so it runs once
+    cold: bool = False  # its input is evicted from the page cache
+
+
+class Comparisons:
+    def __init__(self, data: Data, out: Path) -> None:
+        self.data, self.out = data, out
+
+    def by_name(self) -> dict[str, Callable[[], list[Contestant]]]:
+        by_workload = {"rebuild": self.rebuild, "inspect": self.inspect, "convert": self.convert}
+        named = {
+            f"{job}-{name}": partial(make, name) for job, make in by_workload.items() for name in ("tabular", "images")
+        }
+        others = (self.gzip, self.keys, self.workers, self.cold, self.growth, self.xrays, self.load, self.start)
+        return named | {make.__name__: make for make in others}
+
+    def rebuild(self, workload: str) -> list[Contestant]:
+        return [self._rebuild("tfrebuild", workload), self._tfdata(workload), self._copy(workload)]
+
+    def gzip(self) -> list[Contestant]:
+        ours = self._rebuild("tfrebuild", "tabular-gzip", "--set", "output.compression=gzip")
+        return [ours, self._tfdata("tabular-gzip")]
+
+    def inspect(self, workload: str) -> list[Contestant]:
+        source = self.data.folder(workload)
+        ours = Contestant("tfrebuild", source, [BIN / "tfrebuild", "inspect", source, "--json"], checks.inspected)
+        if workload == "images":
+            return [ours, self._copy(workload)]
+        return [ours, replace(self._peer("protobuf loop", "protobuf_names", workload, checks.inspected), slow=True)]
+
+    def convert(self, workload: str) -> list[Contestant]:
+        tfx = self._peer("tfx-bsl", "tfxbsl_parquet", workload, checks.converted, self.data.tfx_python())
+        loop = replace(self._peer("protobuf loop", "protobuf_parquet", workload, checks.converted), slow=True)
+        return [self._convert(workload, checks.converted), tfx, *([loop] if workload == "tabular" else [])]
+
+    def xrays(self) -> list[Contestant]:
+        return [self._convert("xrays", partial(checks.converted, name="report")), self._copy("xrays")]
+
+    def keys(self) -> list[Contestant]:
+        many = self._rebuild("100,000 keys", "tabular", resample={"key": "i0 % 100000", "balance": "equal"})
+        weight = {"table": str(self.data.folder("table") / "weights.csv"), "default": 1}
+        table = self._rebuild("a million ids", "tabular", resample={"key": "id", "weight": weight})
+        return [
+            self._rebuild("100 keys", "tabular"),
+            replace(many, check=partial(checks.balanced, key="i0", modulo=100_000)),
+            replace(table, check=checks.weighed),
+        ]
+
+    def workers(self) -> list[Contestant]:
+        """The demo's rebuild stands for the start-up, to be subtracted."""
+        counts = [self._rebuild(f"--workers {count}", "tabular", "--workers", count) for count in "21"]
+        return [*counts, self._demo()]
+
+    def cold(self) -> list[Contestant]:
+        return [replace(each, cold=True) for each in (self._rebuild("tfrebuild", "tabular"), self._copy("tabular"))]
+
+    def growth(self) -> list[Contestant]:
+        tenfold = [self._rebuild("ten times", "tabular-x10"), self._copy("tabular-x10")]
+        usual = [self._rebuild("tabular", "tabular"), self._rebuild("a tenth", "tabular-tenth")]
+        return [*usual, *(replace(each, slow=True) for each in tenfold)]
+
+    def load(self) -> list[Contestant]:
+        jobs = {"tfrebuild": "tfrebuild_load", "record by record": "tfdata_load"}
+        return [self._peer(name, job, "sequences", checks.loaded) for name, job in jobs.items()]
+
+    def start(self) -> list[Contestant]:
+        demo = self.data.folder("demo")
+        commands: dict[str, tuple[list[str | Path], str]] = {
+            "import tensorflow": ([sys.executable, "-c", "import tensorflow; print(tensorflow.data)"], "data"),
+            "inspect": ([BIN / "tfrebuild", "inspect", demo], "species"),
+            "head": ([BIN / "tfrebuild", "head", demo], "species"),
+            "--help": ([BIN / "tfrebuild", "--help"], "convert"),
+        }
+        quick = [Contestant(name, demo, line, partial(checks.says, text)) for name, (line, text) in commands.items()]
+        return [*quick, self._demo()]
+
+    def _demo(self) -> Contestant:
+        demo = self.data.folder("demo")
+        paths = ["--set", f"input={demo}", "--set", f"output.path={self.out}"]
+        command = [BIN / "tfrebuild", "run", HERE.parent / "configs/demo.yaml", *paths]
+        return Contestant("the demo's rebuild", demo, command, partial(checks.says, "validation"))
+
+    def _rebuild(self, name: str, workload: str, *options: str, resample: object = EQUAL_LABELS) -> Contestant:
+        source = self.data.folder(workload)
+        config = self.data.root / f"{workload} {name}.yaml"
+        output = {"path": str(self.out), "shards": 16}
+        config.write_text(
+            json.dumps({"input": str(source), "filter": "score < 0.9", "resample": resample, "output": output})
+        )
+        return Contestant(name, source, [BIN / "tfrebuild", "run", config, *options], checks.balanced)
+
+    def _convert(self, workload: str, check: Check) -> Contestant:
+        source = self.data.folder(workload)
+        command = [BIN / "tfrebuild", "convert", source, "--to", self.out, "--format", "parquet"]
+        return Contestant("tfrebuild", source, command, check)
+
+    def _tfdata(self, workload: str) -> Contestant:
+        return self._peer("tf.data", "tfdata_rebuild", workload, partial(checks.balanced, exact=False))
+
+    def _copy(self, workload: str) -> Contestant:
+        source = self.data.folder(workload)
+        return Contestant("cp", source, ["cp", "--reflink=never", "-r", source, self.out], checks.copied)
+
+    def _peer(
+        self, name: str, job: str, workload: str, check: Check, python: Path = Path(sys.executable)
+    ) -> Contestant:
+        source = self.data.folder(workload)
+        return Contestant(name, source, [python, HERE / "peers.py", job, source, self.out], check)

@@ -1,0 +1,65 @@
+"""Makes each input, and the environment for tfx-bsl, the first time that it is needed."""
+
+import gzip
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).parent
+BIN = Path(sys.executable).parent
+
+
+@dataclass(frozen=True)
+class Data:
+    root: Path
+    scale: float
+
+    def folder(self, name: str) -> Path:
+        folder = self.root / ("data" if self.scale == 1 else f"data-{self.scale}") / name
+        if not folder.exists():
+            print(f"generating {name}", file=sys.stderr)
+            unfinished = folder.with_suffix(".unfinished")
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir(parents=True)
+            self._generate(name, unfinished)
+            unfinished.rename(folder)
+        return folder
+
+    def _generate(self, name: str, folder: Path) -> None:
+        if name == "demo":
+            subprocess.run([sys.executable, HERE.parent / "configs/demo_data.py", folder], check=True)
+        elif name == "tabular-gzip":
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(lambda path: _compress(path, folder), self.folder("tabular").iterdir()))
+        elif name == "tabular-x10":
+            for copy in range(10):
+                for path in self.folder("tabular").iterdir():
+                    shutil.copy(path, folder / f"{copy}{path.name}")
+        elif name == "table":
+            rows = (f"row{4 * row:09d},{row % 3}\n" for row in range(round(1_000_000 * self.scale)))
+            (folder / "weights.csv").write_text("id,weight\n" + "".join(rows))
+        else:
+            share = 0.1 if name.endswith("-tenth") else 1
+            arguments = [name.removesuffix("-tenth"), folder, str(self.scale * share)]
+            subprocess.run([sys.executable, HERE / "workloads.py", *arguments], check=True)
+
+    def tfx_python(self) -> Path:
+        """tfx-bsl pins its own TensorFlow and pyarrow."""
+        environment = self.root / "tfx"
+        python, finished = environment / "bin/python", environment / "finished"
+        if not finished.exists():
+            subprocess.run([BIN / "uv", "venv", "-q", "--clear", "--python", sys.executable, environment], check=True)
+            packages = ["tensorflow-data-validation==1.16.1", "dill", "setuptools<80"]
+            install = [BIN / "uv", "pip", "install", "-q", "--compile-bytecode", "--python", python, *packages]
+            subprocess.run(install, check=True)
+            finished.touch()
+        return python
+
+
+def _compress(path: Path, folder: Path) -> None:
+    """At zlib's default level, as TensorFlow writes."""
+    with path.open("rb") as plain, gzip.open(folder / f"{path.name}.gz", "wb", compresslevel=6) as packed:
+        shutil.copyfileobj(plain, packed, 1 << 20)

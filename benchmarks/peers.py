@@ -1,0 +1,151 @@
+"""The same jobs with what people use today, each tuned as an expert would.
+
+usage: peers.py JOB IN_FOLDER OUT_FOLDER
+No peer shuffles, meets its counts exactly or checks the schema, so each does less than tfrebuild.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+CLASSES = 100
+CORES = len(os.sched_getaffinity(0))
+
+
+def codec_of(path: Path) -> str:
+    return "GZIP" if path.suffix == ".gz" else ""
+
+
+def read(path: Path) -> Any:
+    return tf.data.TFRecordDataset(str(path), codec_of(path), buffer_size=8 << 20)
+
+
+def has_large_records(path: Path) -> bool:
+    return len(next(read(path).as_numpy_iterator())) > 10_000
+
+
+def tfdata_rebuild(files: list[Path], out: Path) -> None:
+    """Keeps score < 0.9 and gives every label an equal share: one pass to count, one to write."""
+    spec = {"label": tf.io.FixedLenFeature([], tf.int64), "score": tf.io.FixedLenFeature([], tf.float32)}
+    batch = 32 if has_large_records(files[0]) else 4096
+
+    def kept(path: Path) -> Any:
+        def keep(raw: Any) -> Any:
+            row = tf.io.parse_example(raw, spec)
+            mask = row["score"] < 0.9
+            return tf.boolean_mask(raw, mask), tf.boolean_mask(row["label"], mask)
+
+        return read(path).batch(batch).map(keep)
+
+    def count(path: Path) -> Any:
+        def add(total: Any, rows: Any) -> Any:
+            return total + tf.math.bincount(tf.cast(rows[1], tf.int32), minlength=CLASSES, dtype=tf.int64)
+
+        return kept(path).reduce(tf.zeros(CLASSES, tf.int64), add)
+
+    with ThreadPoolExecutor(CORES) as pool:
+        counts = tf.cast(sum(pool.map(count, files)), tf.float32)
+        weights = tf.reduce_sum(counts) / CLASSES / counts
+
+        def repeat(raw: Any, label: Any) -> Any:
+            copies = tf.cast(tf.gather(weights, label) + tf.random.uniform(tf.shape(label)), tf.int32)
+            return tf.gather(raw, tf.repeat(tf.range(tf.size(label)), copies))
+
+        def write(path: Path) -> None:
+            writer = tf.data.experimental.TFRecordWriter(str(out / path.name), codec_of(path))
+            writer.write(kept(path).map(repeat).unbatch())
+
+        list(pool.map(write, files))
+
+
+def parsed(path: Path) -> Iterator[Any]:
+    for batch in read(path).batch(256).as_numpy_iterator():
+        for raw in batch:
+            yield tf.train.Example.FromString(raw).features.feature
+
+
+def protobuf_names(files: list[Path], out: Path) -> None:
+    found = {(name, cell.WhichOneof("kind")) for path in files for row in parsed(path) for name, cell in row.items()}
+    print(json.dumps({"features": {name: {"kinds": [kind.removesuffix("_list")]} for name, kind in found}}))
+
+
+def write_parquet(tables: Iterator[Any], path: Path) -> None:
+    import pyarrow.parquet as pq
+
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table.select(first.column_names))
+
+
+def protobuf_parquet(files: list[Path], out: Path) -> None:
+    import pyarrow as pa
+
+    def tables(path: Path) -> Iterator[Any]:
+        rows = (
+            {name: list(getattr(cell, cell.WhichOneof("kind") or "int64_list").value) for name, cell in row.items()}
+            for row in parsed(path)
+        )
+        schema = None
+        while batch := list(islice(rows, 2048)):
+            table = pa.Table.from_pylist(batch, schema)
+            schema = table.schema
+            yield table
+
+    for path in files:
+        write_parquet(tables(path), out / f"{path.stem}.parquet")
+
+
+def tfxbsl_parquet(files: list[Path], out: Path) -> None:
+    import pyarrow as pa
+    from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
+
+    def convert(path: Path) -> None:
+        decoder = ExamplesToRecordBatchDecoder()
+        batches = read(path).batch(512 if has_large_records(path) else 32768)
+        tables = (pa.Table.from_batches([decoder.DecodeBatch(raw.numpy().tolist())]) for raw in batches)
+        write_parquet(tables, out / f"{path.stem}.parquet")
+
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(convert, files))
+
+
+def drain(dataset: Any) -> None:
+    """Pulls every batch without a Python loop, which would cost both sides the same and hide the difference."""
+
+    def add(totals: Any, batch: Any) -> Any:
+        sequences = batch["sequence"]
+        return totals[0] + tf.shape(sequences)[0], totals[1] + tf.reduce_sum(tf.cast(sequences, tf.float64))
+
+    records, total = dataset.reduce((0, tf.constant(0, tf.float64)), add)
+    print(json.dumps({"records": int(records), "sum": float(total)}))
+
+
+def tfdata_load(files: list[Path], out: Path) -> None:
+    """Parses, filters and pads record by record."""
+    spec = {
+        "filter_on_this": tf.io.FixedLenFeature([], tf.float32),
+        "sequence": tf.io.FixedLenSequenceFeature([], tf.float32, allow_missing=True),
+    }
+    records = tf.data.TFRecordDataset(list(map(str, files)), buffer_size=8 << 20)
+    rows = records.map(lambda raw: tf.io.parse_single_example(raw, spec))
+    drain(rows.filter(lambda row: row["filter_on_this"] < 0.5).padded_batch(20, drop_remainder=True).prefetch(8))
+
+
+def tfrebuild_load(files: list[Path], out: Path) -> None:
+    import tfrebuild
+
+    drain(tfrebuild.load(files, filter="filter_on_this < 0.5", batch_size=20, drop_remainder=True))
+
+
+if __name__ == "__main__":
+    Path(sys.argv[3]).mkdir(parents=True)
+    globals()[sys.argv[1]](sorted(Path(sys.argv[2]).iterdir()), Path(sys.argv[3]))

@@ -1,0 +1,67 @@
+"""Times tfrebuild beside its peers, and prints a table for each comparison. docs/performance.md has the method."""
+
+import argparse
+import compileall
+import os
+import shutil
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+# Before TensorFlow loads, here and in every timed process.
+os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true")
+
+from comparisons import Comparisons, Contestant
+from data import HERE, Data
+from measure import Measured, evict, measure, warm
+
+
+def compare(contestants: list[Contestant], out: Path, runs: int) -> None:
+    results: dict[str, list[Measured]] = defaultdict(list)
+    written: dict[str, int] = {}
+    for run in range(runs):
+        for contestant in contestants:
+            if contestant.slow and run:
+                continue
+            shutil.rmtree(out, ignore_errors=True)
+            (evict if contestant.cold else warm)(contestant.source)
+            measured = measure(contestant.command)
+            contestant.check(contestant.source, out, measured.stdout)
+            results[contestant.name].append(measured)
+            written[contestant.name] = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
+    shutil.rmtree(out, ignore_errors=True)
+    medians = {name: statistics.median(each.seconds for each in measured) for name, measured in results.items()}
+    print(f"{'':20}{'median s':>10}{'/ first':>9}{'CPU s':>8}{'memory MB':>11}{'output MB':>11}  each run")
+    for name, measured in results.items():
+        print(
+            f"{name:20}{medians[name]:10.2f}{medians[name] / medians[contestants[0].name]:9.2f}"
+            f"{statistics.median(each.cpu_seconds for each in measured):8.1f}"
+            f"{max(each.memory for each in measured) / 1e6:11.0f}{written[name] / 1e6:11.0f}",
+            "",
+            *(f"{each.seconds:.2f}" for each in measured),
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="the comparisons to run; by default, all")
+    parser.add_argument("--folder", type=Path, default=HERE.parent / "build/bench", help="for inputs and outputs")
+    parser.add_argument("--scale", type=float, default=1, help="of the workloads; 0.01 tries things out")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--without", action="append", default=[], metavar="CONTESTANT", help="such as 'protobuf loop'")
+    arguments = parser.parse_args()
+    root = arguments.folder.resolve()
+    comparisons = Comparisons(Data(root, arguments.scale), root / "out").by_name()
+    if set(arguments.names) - set(comparisons):
+        parser.error(f"the comparisons are {', '.join(comparisons)}")
+    for package in ("tfrebuild", "pipelines", "transforms", "core"):  # as an installer would
+        compileall.compile_dir(HERE.parent / package, quiet=1)
+    for name in arguments.names or comparisons:
+        contestants = [each for each in comparisons[name]() if each.name not in arguments.without]
+        print(f"\n{name}")
+        compare(contestants, root / "out", arguments.runs)
+
+
+if __name__ == "__main__":
+    main()
