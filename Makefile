@@ -20,7 +20,7 @@ lint: .venv/.dev
 	rm -rf build/linked && mkdir -p build/linked/tfrebuild
 	ln -s $(CURDIR)/tfrebuild/* $(addprefix $(CURDIR)/,pipelines transforms core native) build/linked/tfrebuild/
 	cd build/linked && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir ../mypy -p tfrebuild
-	cd build/linked && $(CURDIR)/$(BIN)/lint-imports --no-cache --no-logo --config $(CURDIR)/pyproject.toml
+	cd build/linked && $(CURDIR)/$(BIN)/lint-imports --no-cache --no-logo $(CURDIR)/pyproject.toml
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import threading
 import uuid
 from collections import Counter
@@ -66,6 +67,12 @@ class Workspace:
     def check(self, unit: int = -1) -> None:
         if self.stopped or unit > self.failed_unit:
             raise Cancelled
+
+    def release(self) -> None:
+        """Unmaps the inputs and removes the spill, once no step needs them."""
+        self.cache.clear()
+        if self.spill:
+            shutil.rmtree(self.spill, ignore_errors=True)
 
     def put(self, value: Any) -> Ref:
         if isinstance(value, np.ndarray) and value.ndim == 1:

@@ -73,15 +73,42 @@ inline bool parse_usual_feature(Bytes message, Values& values) {
   }
 }
 
+// Most entries are under 128 bytes and hold one run of values. Then every length is one byte and
+// follows from the entry's own, so one comparison checks all that lies between name and values.
+inline bool parse_short_feature(const char* at, size_t size, Values& values) {
+  constexpr size_t kHeaders = 6;
+  if (size < kHeaders || size >= 0x80) return false;
+  const uint64_t headers = load<uint64_t>(at - 2) >> 16, kind_tag = headers >> 16 & 0xff;
+  const uint64_t expected = tag_of(2) | (size - 2) << 8 | kind_tag << 16 | (size - 4) << 24 |
+                            uint64_t{tag_of(1)} << 32 | (size - kHeaders) << 40;
+  if (headers != expected) return false;
+  const Bytes body(at + kHeaders, size - kHeaders);
+  switch (kind_tag) {
+    case tag_of(1):
+      values = {Kind::kBytes, 1, {body.data() - 2, body.size() + 2}};
+      return true;
+    case tag_of(2):
+      values = {Kind::kFloat, uint32_t(body.size() / 4), body};
+      return body.size() % 4 == 0;
+    case tag_of(3):
+      values.kind = Kind::kInt64;
+      values.body = body;
+      return count_varints(body, values.count);
+    default:
+      return false;
+  }
+}
+
 inline bool parse_usual_entry(Entry& entry) {
   const Bytes raw = entry.raw;
   if (raw.size() < 4 || uint8_t(raw[0]) != tag_of(1)) return false;
   const size_t name_size = uint8_t(raw[1]);
   if (name_size >= 0x80 || name_size + 2 > raw.size()) return false;
   entry.name = {raw.data() + 2, name_size};
+  const Bytes rest(raw.data() + 2 + name_size, raw.size() - 2 - name_size);
   Bytes feature;
-  return sole_field({raw.data() + 2 + name_size, raw.size() - 2 - name_size}, tag_of(2), feature) &&
-         parse_usual_feature(feature, entry.values);
+  return parse_short_feature(rest.data(), rest.size(), entry.values) ||
+         (sole_field(rest, tag_of(2), feature) && parse_usual_feature(feature, entry.values));
 }
 
 // Short names are compared without a call to memcmp.

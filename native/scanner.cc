@@ -2,6 +2,8 @@
 
 namespace tfrebuild {
 
+constexpr size_t kLargestReserved = 24 << 20;
+
 Column::Column(size_t rows) {
   typed.reserve(rows);
   offsets.reserve(rows + 1);
@@ -46,7 +48,7 @@ inline void Column::add_cell(const Values& values) {
 }
 
 Scanner::Scanner(const std::vector<ColumnName>& columns, std::optional<ProfileOptions> profile, bool digests)
-    : options_(profile), profile_(profile.value_or(ProfileOptions{})), digests_(digests) {
+    : string_bytes_(columns.size()), options_(profile), profile_(profile.value_or(ProfileOptions{})), digests_(digests) {
   for (const auto& [name, sequence] : columns) wanted_.emplace_back(parser_.section(sequence).id_of(name), sequence);
 }
 
@@ -94,13 +96,16 @@ Digest Scanner::digest_record() {
 Scanned Scanner::scan(const Frames& frames, uint64_t first_record) {
   Scanned scanned;
   scanned.columns.reserve(wanted_.size());
-  for (size_t i = 0; i < wanted_.size(); ++i) scanned.columns.emplace_back(frames.count);
+  for (const size_t size : string_bytes_) scanned.columns.emplace_back(frames.count).strings.data.reserve(size + size / 8);
   for (size_t row = 0; row < frames.count; ++row) {
     const bool example = parser_.parse(frames.payload(row)) == Verdict::kExample;
     if (!example) scanned.foreign.push(int64_t(row));
     if (example && options_) profile_.add(parser_, first_record + row);
     if (digests_) scanned.digests.push(example ? digest_record() : digest_bytes(frames.payload(row), {3, 0}));
     project(scanned.columns);
+  }
+  for (size_t i = 0; i < wanted_.size(); ++i) {
+    string_bytes_[i] = std::min(scanned.columns[i].strings.data.size(), kLargestReserved);
   }
   return scanned;
 }

@@ -58,6 +58,7 @@ class Scanner {
 
   Parser parser_;
   std::vector<std::pair<uint32_t, bool>> wanted_;
+  std::vector<size_t> string_bytes_;  // of each column in the last batch, to spare the next from growing by steps
   std::optional<ProfileOptions> options_;
   Profile profile_;
   bool digests_;

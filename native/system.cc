@@ -7,6 +7,9 @@
 #if defined(__linux__)
 #include <sys/syscall.h>
 #endif
+#if defined(__GLIBC__)
+#include <malloc.h>
+#endif
 
 namespace tfrebuild {
 
@@ -24,6 +27,14 @@ bool exchange_paths([[maybe_unused]] const std::string& a, [[maybe_unused]] cons
   return renamex_np(a.c_str(), b.c_str(), RENAME_SWAP) == 0;
 #else
   return false;
+#endif
+}
+
+void keep_freed_memory() {
+#if defined(__GLIBC__)
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  mallopt(M_TOP_PAD, 64 << 20);  // a thread's heap is 64 MiB, and would otherwise be dropped once it is empty
 #endif
 }
 

@@ -1,4 +1,4 @@
-// File system calls that Python's standard library lacks.
+// System calls that Python's standard library lacks.
 #pragma once
 
 #include <string>
@@ -10,5 +10,8 @@ void start_writeback(int descriptor);
 
 // Swaps two directories in one step. False where the system or the file system cannot.
 bool exchange_paths(const std::string& a, const std::string& b);
+
+// Has glibc keep freed blocks for the next batch, instead of unmapping them and faulting them in again.
+void keep_freed_memory();
 
 }  // namespace tfrebuild

@@ -48,6 +48,7 @@ class Pool:
         self.result: Any = None
         self.error: BaseException | None = None
         self._futures: list[Future[Any]] = []
+        self._early: dict[Address, Future[Any]] = {}
         self._executor: Executor
         if processes:
             import cloudpickle
@@ -59,10 +60,16 @@ class Pool:
         else:
             self._executor = ThreadPoolExecutor(workers)
 
+    def start_early(self, step: Step, numbers: Iterable[int]) -> None:
+        """Begins work that needs no messages, while the runner is still starting. `run` collects it."""
+        self._early = {(step.name, number): self._submit(step, number, []) for number in numbers}
+        self._futures = list(self._early.values())
+
     def run(self, step: Step, bundle: Iterable[tuple[Address, Iterable[Any]]]) -> Iterator[Message]:
         try:
             self._futures = [
-                self._submit(step, address[1], list(inbox)) for address, inbox in sorted(bundle, key=lambda m: m[0])
+                self._early.pop(address, None) or self._submit(step, address[1], list(inbox))
+                for address, inbox in sorted(bundle, key=lambda mail: mail[0])
             ]
             for future in self._futures:
                 if future.cancelled():

@@ -83,6 +83,7 @@ class Runtime:
     beam_options: Sequence[str] = ()
     workers: int | None = None
     wait: bool = True
+    owns_process: bool = False  # nothing but this job will run in it
     on_progress: Callable[[Mapping[str, int]], None] = lambda counters: None
     on_notice: Callable[[str], None] = lambda text: print(text, file=sys.stderr)
 

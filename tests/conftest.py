@@ -70,6 +70,8 @@ class Ran:
 @pytest.fixture
 def cli(capsys, monkeypatch):
     """Runs the command in this process, and checks its exit status."""
+    import apache_beam  # noqa: F401  (first, or the command would load it without its cloud parts for all later tests)
+
     from tfrebuild.cli import main
 
     def run(*arguments, status=0):

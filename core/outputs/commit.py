@@ -12,10 +12,7 @@ from tfrebuild.core.job import Job
 from tfrebuild.core.manifest import COMMITTING, MANIFEST, Manifest
 from tfrebuild.core.outputs.destination import owns_remote, require_replaceable, set_aside_path, work_folder
 from tfrebuild.core.outputs.hugging_face import dataset_card
-from tfrebuild.core.outputs.tfmd import schema_text
 from tfrebuild.core.plan import Plan
-from tfrebuild.core.report.page import rebuild_page
-from tfrebuild.core.report.samples import samples_of_shard
 from tfrebuild.core.storage import Storage, is_url, real
 
 
@@ -78,6 +75,11 @@ _DOCUMENTS = ("schema.pbtxt", "README.md", "report.html")
 
 
 def _documents(job: Job, plan: Plan, manifest: Manifest, first: WrittenShard) -> dict[str, str]:
+    # Slow to import, and by now the run is waiting for the disk anyway.
+    from tfrebuild.core.outputs.tfmd import schema_text
+    from tfrebuild.core.report.page import rebuild_page
+    from tfrebuild.core.report.samples import samples_of_shard
+
     fields, name = plan.resolved.fields, posixpath.basename(job.output.path)
     samples = samples_of_shard(job.source.storage, first.path, job.output) if job.output.samples else []
     card = dataset_card(manifest, fields, name, job.output.format == "parquet")

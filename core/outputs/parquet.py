@@ -15,7 +15,7 @@ from tfrebuild.core.schema.from_arrow import METADATA_KEY
 
 
 class ParquetEncoder:
-    batch_bytes = 32 << 20  # of records, for one row group
+    batch_bytes = 24 << 20  # of records, for one row group; glibc maps every block of 32 MiB afresh
 
     def __init__(self, file: Any, fields: Fields, codec: str) -> None:
         self._decoder = Decoder(fields.by_label())

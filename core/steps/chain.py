@@ -78,4 +78,5 @@ def _commit(job: Job, work: Workspace, _: int, inbox: Iterable[Any]) -> Iterator
     if failure := first_failure(inbox):
         discard(job)
         raise failure.error
+    work.release()  # now, while the disk is still busy with the shards
     yield RESULT, commit(job, of_type(Plan, inbox)[0], of_type(WrittenShard, inbox))

@@ -36,6 +36,7 @@ def _fail(error: RebuildError) -> NoReturn:
 def main() -> None:
     # NumPy's thread pool is never used here, and starting it takes time and address space.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
