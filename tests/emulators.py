@@ -101,6 +101,9 @@ class FlakyProxy(Server):
         }
         if "Location" in headers:
             headers["Location"] = headers["Location"].replace(str(self.upstream), str(self.port))
+        if b"mediaLink" in data:  # or downloads would go around this proxy
+            data = data.replace(b":%d/" % self.upstream, b":%d/" % self.port)
+            headers["Content-Length"] = len(data)
         cut = (
             self.flaky and not self.dropped and request.command == "GET" and len(data) > 5000 and "part" in request.path
         )
@@ -131,11 +134,13 @@ class FakeDataflow(Server):
             }
             answer = {"jobMessages": [message]}
         elif path.endswith("/metrics"):
-            context = {"namespace": "tfrebuild", "step": "Survey"}
+            # The service reports each counter twice, as tentative and as committed.
+            contexts = [{"namespace": "tfrebuild", "step": "Survey", **more} for more in ({}, {"tentative": "true"})]
             answer = {
                 "metrics": [
                     {"name": {"origin": "user", "name": n, "context": context}, "scalar": v}
                     for n, v in self.counters.items()
+                    for context in contexts
                 ]
             }
         request.reply(200, json.dumps(answer).encode(), {"Content-Type": "application/json"})
