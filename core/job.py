@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tfrebuild.core.config.model import Balance, Config, Declaration, Function, Output, Table, Values
 from tfrebuild.core.errors import ConfigError, listed, nearest
+from tfrebuild.core.inputs.batch import FRAME_OVERHEAD
 from tfrebuild.core.inputs.source import Source, Unit
 from tfrebuild.core.rules.functions import UserFunction
 from tfrebuild.core.rules.probe import Probe
@@ -24,6 +25,7 @@ class Tuning:
     """How the work is cut up. None of it changes what is written."""
 
     unit_bytes: int = 64 << 20
+    unit_records: int = 1_500_000  # keeps a ledger of tiny records to some tens of MB
     partition_rows: int = 500_000  # that one worker groups by key at a time
     bucket_bytes: int = 64 << 20  # that a writer puts in order at a time
     bucket_records: int = 1 << 18
@@ -92,11 +94,12 @@ def prepare(config: Config, source: Source, tuning: Tuning) -> Job:
         widening=config.types.on_conflict == "widen",
     )
     keyed = [*rules.key, *rules.stratify, *rules.group]
+    record_bytes = max(FRAME_OVERHEAD, probe.bytes // max(1, probe.schema.records))
     return Job(
         config,
         survey,
         tuning,
-        source.units(tuning.unit_bytes),
+        source.units(min(tuning.unit_bytes, tuning.unit_records * record_bytes)),
         inherited,
         resampled,
         lookup,

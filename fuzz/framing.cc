@@ -56,9 +56,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (scan.stop == Stop::kBadLength) {
     const Resync found = resync(view(file.data).substr(scan.end), window);
     // A payload may prove itself shorter than it is, but only by holding a checksum of its own start.
-    const int64_t resumes = found.proven_end() >= 0 ? found.proven_end() : found.trusted_start();
-    REQUIRE(resumes < 0 || size_t(resumes) == end - scan.end || found.proven_end() >= 0);
     REQUIRE(found.proven_end() <= int64_t(end - scan.end));
+    file.starts.push(int64_t(file.data.size()));
+    const int64_t *first = file.starts.data(), resumes = int64_t(scan.end) + found.trusted_start();
+    REQUIRE(found.trusted_start() < 0 || std::binary_search(first, first + file.starts.size(), resumes));
   }
   survive(view(file.data).substr(0, file.data.size() - data[4] % file.data.size()), window);
   return 0;

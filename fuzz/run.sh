@@ -30,7 +30,7 @@ for target in "${targets[@]}"; do
   if "${command[@]}" -seed=1 -max_len=1024 -max_total_time="$seconds" -artifact_prefix=$out/ "$out/$target-corpus" >"$out/$target.log" 2>&1; then
     echo "$target: $(tail -n 1 "$out/$target.log")"
   else
-    tail -n 60 "$out/$target.log"
+    grep -v "^#[0-9]" "$out/$target.log" | tail -n 60
     exit 1
   fi
 done

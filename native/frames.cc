@@ -90,7 +90,11 @@ void Resync::link(uint64_t at, uint64_t length) {
   chain.end = at + length + kFrameOverhead;
   ++chain.frames;
   if (open_.size() >= kMaxChains) open_.erase(std::prev(open_.end()));
-  open_.emplace(chain.end, chain);
+  const auto [rival, alone] = open_.emplace(chain.end, chain);
+  if (alone) return;
+  // Only one of two chains that meet can be real, so trust begins where they do.
+  if (broken_.size() < kMaxChains) broken_.insert(broken_.end(), {rival->second, chain});
+  rival->second = {chain.end, chain.end, 0};
 }
 
 bool Resync::feed(Bytes window, uint64_t offset, bool last) {
@@ -122,7 +126,7 @@ std::vector<Resync::Chain> Resync::doubtful() const {
   for (const auto& [end, chain] : open_) all.push_back(chain);
   std::sort(all.begin(), all.end(), [](const Chain& a, const Chain& b) { return a.start < b.start; });
   for (const Chain& chain : all) {
-    if (trusted_start_ >= 0 && chain.end > uint64_t(trusted_start_)) continue;
+    if (!chain.frames || (trusted_start_ >= 0 && chain.end > uint64_t(trusted_start_))) continue;
     if (outermost.empty() || chain.start >= outermost.back().end) outermost.push_back(chain);
   }
   return outermost;

@@ -92,6 +92,14 @@ def test_after_a_wiped_span_only_frames_that_cannot_be_nested_are_trusted():
     assert "2 frames here may be nested" in damage[1].cause
 
 
+def test_a_nested_header_that_points_at_a_real_frame_is_not_followed():
+    records = [b"first", b"wiped" * 4, b"second", b"third", b"fourth"]
+    records[1] += frames([b"nested"]) + header(len(frames(records[2:3])))
+    data = bytearray(frames(records))
+    data[21:41] = bytes(20)
+    assert salvage(bytes(data))[0] == [b"first", b"third", b"fourth"]
+
+
 def test_a_proof_that_spans_many_windows():
     records = [example(id=0), NESTED * 20_000, example(id=2)]
     assert salvage(changed(frames(records), len(records[0]) + 17))[0] == records[::2]
