@@ -24,7 +24,7 @@ def loaded(text):
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("0.001", "1e-3"),
-        f"---\n# note\n{CLEAN}dedupe: no\nfilter:\n",
+        f"---\n# note\n{CLEAN}dedupe: no\nsplit:\nfilter: null\n",
     ],
 )
 def test_configs_as_people_save_them(text):
@@ -35,6 +35,7 @@ def test_configs_as_people_save_them(text):
     ("text", "message"),
     [
         (CLEAN.replace("  ", "\t"), "line 4: there is a tab"),
+        (CLEAN + "dedupe:  # id\n", "'dedupe' has no value"),
         (CLEAN + "input: other", "line 6: the key 'input' is given twice"),
         (CLEAN + "filter: `a/b` > 1", "put the value in quotes"),
         (CLEAN + "  wieght: 2", "Did you mean 'weight'"),

@@ -10,6 +10,8 @@ from tfrebuild.core import limits
 from tfrebuild.core.errors import ConfigError
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+# These are left empty when all their lines are commented out. Any other empty value was forgotten.
+_OPTIONAL_SECTIONS = ("schema", "split", "resample", "columns")
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+\.[0-9]*|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
 
@@ -61,6 +63,8 @@ class _Builder:
             key, value = self._key(key_node), self.build(value_node, depth + 1)
             if key in own:
                 raise _at(key_node.start_mark, f"the key {key!r} is given twice; keep one")
+            if value is None and not value_node.value and key not in _OPTIONAL_SECTIONS:
+                raise _at(key_node.start_mark, f"the key {key!r} has no value; give it one, or remove the line")
             if key == "<<" and isinstance(value, dict):
                 merged |= value
             else:
