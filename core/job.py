@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tfrebuild.core.config.model import Balance, Config, Declaration, Function, Output, Table, Values
 from tfrebuild.core.errors import ConfigError, listed, nearest
@@ -79,7 +79,7 @@ def prepare(config: Config, source: Source, tuning: Tuning) -> Job:
     # A user's PCollection shows its splits only as it runs.
     resampled = _resampled(config, _expected_splits(config, existing) if config.input else None)
     rules.weighed_splits = resampled | {"train"} if config.split else resampled
-    source = replace(source, conversion=replace(source.conversion, needed=frozenset(rules.shapes)))
+    source = source.needing(None if config.dedupe is True or rules.reads_whole_records else rules.shapes)
     lookup = _lookup(config, source.storage)
     rewrites = (
         config.columns.given("keep", "drop")

@@ -29,9 +29,13 @@ class KeySummary:
     def is_complete(self) -> bool:
         return len(self.keyed) == self.distinct
 
+    @property
+    def looks_like_ids(self) -> bool:
+        return self.distinct > max(_MANY_KEYS, 0.9 * self.records)
+
     def entries(self, ids_likely: bool) -> list[dict[str, Any]]:
         """In key order."""
-        if ids_likely and self.distinct > _MANY_KEYS and self.distinct > 0.9 * self.records:
+        if ids_likely and self.looks_like_ids:
             return []
         kept = extremes(self.keyed, KEYS_LISTED)
         kept = kept.take(arrays.sort_order(kept.keys))
@@ -65,7 +69,7 @@ def key_warnings(job: Job, summaries: dict[str, KeySummary]) -> list[str]:
     warnings = []
     for split, summary in summaries.items():
         before, after, unique = summary.keyed.counts, summary.keyed.columns["after"], summary.keyed.columns["unique"]
-        ids = not by_key and summary.distinct > max(_MANY_KEYS, 0.9 * summary.records)
+        ids = not by_key and summary.looks_like_ids
         if (repeated := after > _MANY_COPIES * before).any():
             most = (after / before).max()
             which = _some(summary, repeated, after / before)

@@ -1,7 +1,8 @@
 """Keys as byte strings that are equal when the keys are, and sort as the keys do.
 
 Seeds are derived from these bytes, so the encoding can never change. A composite key is its parts'
-encodings in a row. `1` and `1.0` are one key, and other floats count at float32's precision.
+encodings in a row. `1` and `1.0` are one key, and fractions below 2^23 count at float32's precision,
+so that a written 0.1 finds a stored one.
 """
 
 import json
@@ -20,7 +21,7 @@ _SIGN = np.uint64(1 << 63)
 _END, _ESCAPED_ZERO = b"\0\0", b"\0\xff"
 
 
-def encode_column(data: Any) -> Arrow:
+def encode_column(data: Any, unrounded: bool = False) -> Arrow:
     """From an Arrow binary array, or a NumPy array of booleans or numbers."""
     if not isinstance(data, np.ndarray):
         has_zeros = not arrays.strings_of(data)[1].all()
@@ -29,7 +30,8 @@ def encode_column(data: Any) -> Arrow:
         return arrays.rows_as_binary(np.stack([np.full(len(data), BOOL, np.uint8), data.view(np.uint8)], axis=1))
     if data.dtype.kind == "f":
         with np.errstate(over="ignore", invalid="ignore"):
-            rough = np.where(data == np.floor(data), data, data.astype(np.float32)).astype(np.float64) + 0.0
+            kept = unrounded | (data == np.floor(data)) | (np.abs(data) >= 2**23)
+            rough = np.where(kept, data, data.astype(np.float32)).astype(np.float64) + 0.0
         rough[np.isnan(rough)] = np.nan  # one NaN for all
         exact = np.where((rough == np.floor(rough)) & (rough >= -(2.0**63)) & (rough < 2.0**63), rough, 0).astype(
             np.int64
@@ -69,7 +71,7 @@ def parts_of(key: bytes) -> list[tuple[int, Any]]:
             bits, exact = struct.unpack_from(">QQ", key, 1)
             (rough,) = struct.unpack("d", struct.pack("Q", bits ^ (1 << 63) if bits >> 63 else bits ^ (2**64 - 1)))
             whole = exact - (1 << 63)
-            parts.append((NUMBER, whole if whole or rough == 0 else rough if rough.is_integer() else _short(rough)))
+            parts.append((NUMBER, whole if whole or rough == 0 else _short(rough)))
             key = key[17:]
         else:
             text, _, key = key[1:].partition(_END)
@@ -79,7 +81,9 @@ def parts_of(key: bytes) -> list[tuple[int, Any]]:
 
 def _short(number: float) -> float | str:
     """JSON has no NaN or infinity."""
-    return float(str(np.float32(number))) if np.isfinite(number) else str(number)
+    if not np.isfinite(number):
+        return str(number)
+    return float(str(np.float32(number))) if abs(number) < 2**23 else number
 
 
 def plain(key: bytes) -> Any:

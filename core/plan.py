@@ -102,6 +102,8 @@ def _split_names(job: Job, records: Counter[str]) -> list[str]:
     names = sorted({*expected, *records}, key=split_order)
     if len(names) > limits.SPLITS:
         raise too_many_splits()
+    if job.output.format == "parquet" and "all" in map(str.lower, names):
+        raise ConfigError("Hugging Face reserves the split name `all`.\nChoose another name.")
     require_known_splits(job.config, names)
     if not job.resampled <= set(names):
         raise no_split_to_resample(names)

@@ -17,6 +17,10 @@ from tfrebuild.pipelines.worker_package import build_sdist
 _POLL_SECONDS = 10
 
 
+class LostContact(RebuildError):
+    """The job may still need its files."""
+
+
 def _paths(config: Config) -> list[str]:
     return [*(config.input.patterns if config.input else ()), *([config.output.path] if config.output else ())]
 
@@ -100,11 +104,19 @@ def follow(result: Any, job: Job, runtime: Runtime) -> bool:
             runtime.on_notice(_progress_line(counters, job))
         if not waiter.is_alive():
             break
+    if errors and not _has_ended(result):
+        raise LostContact(f"lost contact with the job, which may still be running ({errors[0]}).\nSee {link}")
     if errors:
         raise errors[0]
     if result.state != "DONE":
         raise RebuildError(f"it ended in the state {result.state}. See {link}")
     return True
+
+
+def _has_ended(result: Any) -> bool:
+    with suppress(Exception):
+        return bool(result.is_in_terminal_state())
+    return False
 
 
 def _counters(result: Any) -> dict[str, int]:

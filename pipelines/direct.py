@@ -2,12 +2,11 @@
 
 import itertools
 import os
-import sys
 import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -18,15 +17,11 @@ from tfrebuild.core.steps.step import Address, Message, Step
 from tfrebuild.core.steps.surveying import FINDINGS
 from tfrebuild.core.storage import Storage
 from tfrebuild.core.workspace import Workspace
+from tfrebuild.pipelines.importing import quietly, without_optional_modules, yielding_often
 from tfrebuild.pipelines.pools import Pool
-from tfrebuild.pipelines.runtime import Runtime, quietly
+from tfrebuild.pipelines.runtime import Runtime
 
 _PROGRESS_SECONDS = 0.1
-# Beam imports these if they are installed, and does without them otherwise. They are most of its start-up.
-_OPTIONAL_FOR_BEAM = (
-    *("apache_beam.io.gcp", "apitools", "google.api_core", "google.auth", "google.cloud"),
-    *("azure", "boto3", "botocore", "bson", "hdfs", "pandas", "pymongo"),
-)
 
 
 def run_direct(job: Job, steps: list[Step], runtime: Runtime, spill: str) -> Any:
@@ -39,9 +34,9 @@ def run_direct(job: Job, steps: list[Step], runtime: Runtime, spill: str) -> Any
     lean = runtime.owns_process and type(job.source.storage) is Storage and not calls_user
 
     def run() -> None:
-        if not calls_user:  # a function may import what Beam is importing, or see its warnings silenced
-            pool.start_early(steps[0], range(len(job.units)))
-        with quietly(), _yielding_often(), _hidden(_OPTIONAL_FOR_BEAM if lean else ()):
+        with quietly(), yielding_often(), without_optional_modules() if lean else nullcontext():
+            if not calls_user:  # a function may import what Beam is importing, or see its warnings silenced
+                pool.start_early(steps[0], range(len(job.units)))
             from tfrebuild.transforms import sites
 
             key = uuid.uuid4().hex
@@ -67,29 +62,6 @@ def _pipeline(units: int, steps: list[Step], do_fn: Callable[[Step], Any]) -> An
     pipeline = beam.Pipeline(FnApiRunner(), options)
     graph.run_steps(graph.start(pipeline, units), steps, do_fn, bypass=False)
     return pipeline
-
-
-@contextmanager
-def _hidden(modules: Iterable[str]) -> Iterator[None]:
-    """Makes modules that are not loaded yet look as if they were not installed."""
-    absent = [name for name in modules if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        for name in absent:
-            del sys.modules[name]
-
-
-@contextmanager
-def _yielding_often() -> Iterator[None]:
-    """A worker needs the GIL briefly but often, and would wait 5 ms each time for a thread that imports."""
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(50e-6)
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(usual)
 
 
 class _Cloakroom:

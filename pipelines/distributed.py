@@ -40,6 +40,8 @@ def run_distributed(job: Job, steps: list[Step], runtime: Runtime, scratch: str)
             graph.start(pipeline, len(job.units), lanes), steps, partial(OnWorker, stored), runtime.runner != "dask"
         )
         storage.write(stored.path, cloudpickle.dumps(job))
+        if runtime.runner != "dataflow":  # only there does a job outlive this process
+            stack.callback(storage.remove, stored.path)
         try:
             result = pipeline.run()
             if runtime.runner == "dask":
@@ -48,6 +50,8 @@ def run_distributed(job: Job, steps: list[Step], runtime: Runtime, scratch: str)
                 result.wait_until_finish()
             elif not dataflow.follow(result, job, runtime):
                 return None
+        except dataflow.LostContact:
+            raise
         except Exception as error:
             storage.remove(stored.path)
             summary = str(error).strip()[-1500:] or type(error).__name__

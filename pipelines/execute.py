@@ -11,7 +11,8 @@ from tfrebuild.core.steps.step import Step
 from tfrebuild.core.storage import is_url
 from tfrebuild.pipelines.dataflow import preflight
 from tfrebuild.pipelines.direct import run_direct
-from tfrebuild.pipelines.runtime import Runtime, quietly
+from tfrebuild.pipelines.importing import quietly
+from tfrebuild.pipelines.runtime import Runtime
 
 
 def _texts(value: Any) -> list[str]:

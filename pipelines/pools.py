@@ -8,6 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Any
 
 from tfrebuild.core.errors import RebuildError
@@ -62,13 +63,14 @@ class Pool:
 
     def start_early(self, step: Step, numbers: Iterable[int]) -> None:
         """Begins work that needs no messages, while the runner is still starting. `run` collects it."""
-        self._early = {(step.name, number): self._submit(step, number, []) for number in numbers}
+        with suppress(BrokenExecutor):  # `run` meets it again, and reports it
+            self._early = {(step.name, number): self._submit(step, number, []) for number in numbers}
         self._futures = list(self._early.values())
 
     def run(self, step: Step, bundle: Iterable[tuple[Address, Iterable[Any]]]) -> Iterator[Message]:
         try:
             self._futures = [
-                self._early.pop(address, None) or self._submit(step, address[1], list(inbox))
+                self._early.pop(address) if address in self._early else self._submit(step, address[1], list(inbox))
                 for address, inbox in sorted(bundle, key=lambda mail: mail[0])
             ]
             for future in self._futures:

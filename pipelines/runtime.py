@@ -1,37 +1,18 @@
 """How a job is to run: Beam's options, the number of workers, and who hears of its progress."""
 
 import argparse
-import gc
-import logging
 import os
 import sys
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.storage import Storage, is_url
+from tfrebuild.pipelines.importing import quietly
 
 _LOCAL_RUNNERS = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect")
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Importing Beam warns, installs a root log handler, and makes a million objects for the collector to walk."""
-    root, collecting = logging.getLogger(), gc.isenabled()
-    handler = logging.NullHandler()
-    root.addHandler(handler)
-    gc.disable()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        root.removeHandler(handler)
-        if collecting:
-            gc.enable()
 
 
 class _Parser(argparse.ArgumentParser):

@@ -128,6 +128,8 @@ def test_a_composite_key_in_a_table():
         ("id,w\nx,1\ny,2", "matches no record"),
         ("id,w\n7,n/a\n007,2", "line 2: the weight 'n/a'"),
         ("id,w\n7,1\n007,", "line 3: the weight ''"),
+        ("7,two\n007,2", "line 1: this may be a header"),
+        ("b c,N/A\n007,2", "line 1: this may be a header"),
         ("id,w\n7,-1", "negative"),
         ("id,w\n7,1,5", "line 2: this row has more"),
         ("7,1,5\n007,2,5", "line 1: this row has more"),

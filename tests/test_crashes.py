@@ -1,11 +1,13 @@
 """The output path holds the old dataset, the new one, or nothing that passes for one."""
 
+import _thread
 import errno
 import gzip
 import os
 import resource
 import shutil
 import signal
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from processes import finish, start, wait_for
 
 import tfrebuild
 from tfrebuild.core import _native
-from tfrebuild.core.outputs import space
+from tfrebuild.core.outputs import commit, space
 from tfrebuild.core.steps import chain, planning
 
 STUCK = "import pathlib, time\ndef keep(id):\n    pathlib.Path('started').touch()\n    time.sleep(600)\n"
@@ -90,6 +92,51 @@ def test_dying_at_each_step_of_the_commit(without_beam, monkeypatch, can_exchang
         tfrebuild.rebuild(new, overwrite=True)
         assert (data_files("out"), sorted(os.listdir())) == (new_files, ["in", "out"])
     assert seen == ({1, 2} if can_exchange else {False, 1, 2})
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_a_commit_that_outlives_ctrl_c_cannot_publish_what_is_being_cleared(monkeypatch, can_exchange):
+    labelled("in", {0: 10})
+    tfrebuild.rebuild({"input": "in", "output": "out"})
+    old, clearing, tried = data_files("out"), threading.Event(), threading.Event()
+    exchange, publish, unlink = _native.exchange_paths, commit._publish_local, os.unlink
+
+    def interrupted_exchange(*paths):
+        _thread.interrupt_main()
+        clearing.wait()
+        return can_exchange and exchange(*paths)
+
+    def watched_publish(*arguments):
+        try:
+            publish(*arguments)
+        finally:
+            tried.set()
+
+    def slow_unlink(path, **options):
+        unlink(path, **options)
+        if str(path).endswith(".tfrecord"):
+            clearing.set()
+            tried.wait()
+
+    monkeypatch.setattr(_native, "exchange_paths", interrupted_exchange)
+    monkeypatch.setattr(commit, "_publish_local", watched_publish)
+    monkeypatch.setattr(os, "unlink", slow_unlink)
+    with pytest.raises(KeyboardInterrupt):
+        tfrebuild.rebuild({"input": "in", "output": {"path": "out", "shards": 4}}, overwrite=True)
+    assert (data_files("out"), sorted(os.listdir())) == (old, ["in", "out"])
+
+
+def test_overwriting_keeps_what_the_user_put_beside_the_dataset(without_beam):
+    labelled("in", {0: 10})
+    tfrebuild.rebuild({"input": "in", "output": "out"})
+    os.makedirs("out/.git/refs")
+    for name in ("out/.git/HEAD", "out/notes.txt", "out/data/stale"):
+        Path(name).write_text("mine")
+    os.symlink("nowhere", "out/link")
+    os.chmod("out", 0o700)
+    tfrebuild.rebuild({"input": "in", "output": {"path": "out", "shards": 2}}, overwrite=True)
+    assert Path("out/.git/HEAD").read_text() == Path("out/notes.txt").read_text() == "mine"
+    assert (os.readlink("out/link"), os.stat("out").st_mode & 0o777, len(data_files("out"))) == ("nowhere", 0o700, 2)
 
 
 def test_data_is_flushed_before_the_commit(without_beam, monkeypatch):

@@ -121,6 +121,8 @@ def test_verify_lists_every_place_and_skip_keeps_the_rest(cli, tune, unit_bytes)
         assert column("out", "id") == [n for n in range(99) if n not in (10, 41)]
         assert f"offsets {41 * size} to {42 * size}" in ran.err and "unknown" in ran.out
     manifest = tfrebuild.rebuild({"input": {"files": "a", "on_damage": "skip"}, "output": "other"})
+    with pytest.warns(match="skipped .*a"):
+        assert len(list(tfrebuild.records({"files": "a", "on_damage": "skip"}))) == 97
     assert_accounted(manifest)
     assert [span["records_lost"] for span in manifest["damage"]] == [1, 1, None]
 

@@ -23,9 +23,28 @@ def test_sidecars_are_skipped_and_listed_unless_named():
     make("d/a.tfrecord", "d/_stats.pb", "d/b.spec", "d/.hidden", "d/_temporary/c.tfrecord")
     for name in ("x.json", "x.pbtxt", "a.idx", "x.txt", "README", "labels.bed"):
         Path("d", name).write_text("some words here")
-    result = tfrebuild.inspect("d").to_dict()
-    assert (result["records"], len(result["ignored"])) == (1, 9)
+    with pytest.warns(match="labels.bed"):
+        result = tfrebuild.inspect("d").to_dict()
+    assert (result["records"], len(result["ignored"])) == (1, 10)
     assert tfrebuild.inspect("d/_stats.pb").records == tfrebuild.inspect("d/*.spec").records == 1
+
+
+def test_no_shard_is_skipped_without_a_word(cli):
+    make("d/cars.tfrecord", "d/license_plates.tfrecord", "d/readme_scans.tfrecord")
+    Path("d/unknown").write_bytes(bytes(range(100)))
+    assert "d/unknown" in cli("convert", "d", "--to", "out").err
+    assert tfrebuild.inspect("out").records == 3
+    write("e/cats.gz", ONE, "GZIP")
+    Path("e/dogs.gz").write_bytes(Path("e/cats.gz").read_bytes()[:10] + b"\xff" * 30)
+    assert "dogs.gz" in cli("convert", "e", "--to", "next", status=1).err
+
+
+def test_a_rebuilt_input_is_held_to_its_manifests_sizes(cli):
+    make("d/a", "d/b")
+    cli("convert", "d", "--to", "out", "--set", "output.shards=2")
+    os.truncate("out/data/train-00001-of-00002.tfrecord", 0)
+    assert "on_damage: skip" in cli("convert", "out", "--to", "next", status=1).err
+    assert "train-00001" in cli("convert", "out", "--to", "next", "--set", "input.on_damage=skip").err
 
 
 @pytest.mark.parametrize(("good", "bad"), [("a.tfrecord", "b.tfrec"), ("part1", "part2"), ("a.bin", "b.bin")])

@@ -245,3 +245,32 @@ def test_damaged_parquet_is_reported(cli):
         Path("b.parquet").write_bytes(damaged)
         assert "corrupt or truncated" in cli("verify", "b.parquet", "--json", status=1).json["damage"][0]["cause"]
         cli("convert", "b.parquet", "--to", "back", status=1)
+
+
+def test_whole_record_dedupe_never_sees_a_stand_in_for_a_dropped_column():
+    pq.write_table(pa.table({"n": [0, 0], "f": [0.1, 0.2]}), "a.parquet")
+    config = {"input": "a.parquet", "dedupe": True, "columns": {"drop": ["f"]}, "output": "out"}
+    with pytest.raises(tfrebuild.DataError, match="'f' is float64"):
+        tfrebuild.rebuild(config)
+    assert tfrebuild.rebuild(config | {"schema": {"features": {"f": {"as": "float32"}}}})["dropped"]["duplicate"] == 0
+
+
+def test_times_take_the_first_files_unit():
+    for name, unit, time in (("a", "ms", 5), ("b", "us", 6000), ("c", "us", 6001)):
+        pq.write_table(pa.table({"t": pa.array([time], pa.timestamp(unit))}), f"{name}.parquet")
+    assert [record["t"] for record in tfrebuild.records(["a.parquet", "b.parquet"])] == [5, 6]
+    with pytest.raises(tfrebuild.DataError, match="does not fit the first file's"):
+        tfrebuild.records("*.parquet")
+
+
+def test_columns_that_would_share_a_name():
+    pq.write_table(pa.table({"a": [{"b": 1}], "a/b": [2]}), "a.parquet")
+    with pytest.raises(tfrebuild.DataError, match="both be the feature 'a/b'"):
+        tfrebuild.rebuild({"input": "a.parquet", "output": "out"})
+
+
+def test_float64_columns_are_all_named_and_init_accepts_them(cli):
+    pq.write_table(pa.table({"a": [0.1], "b c": [[0.2]]}), "a.parquet")
+    assert "need a decision: b c" in cli("convert", "a.parquet", "--to", "out", status=1).err
+    Path("c.yaml").write_text(cli("init", "a.parquet").out)
+    assert cli("plan", "c.yaml", "--json").json["read"] == 1

@@ -222,3 +222,19 @@ def test_write_weight_keeps_each_record_once():
     found = Counter((value(record, "label"), value(record, "w")) for record in read_split("out"))
     assert found == {(0, tf.constant(2 / 3).numpy()): 30, (1, 2.0): 10}
     assert column("out", "w", "test") == [1.0, 1.0]
+
+
+def test_a_rule_never_reads_a_feature_as_two_types():
+    write("late", [example(x=4097)] * 10_001 + [example(x=0.5)])
+    config = {"input": "late", "schema": {"on_conflict": "widen"}, "filter": "x * x % 2 != 1", "output": "out"}
+    with pytest.raises(tfrebuild.DataError, match="as: float32"):
+        tfrebuild.rebuild(config)
+    config["schema"]["features"] = {"x": {"as": "float32"}}
+    assert tfrebuild.rebuild(config)["dropped"]["filter"] == 0  # float32 rounds the square to an even number
+
+
+def test_computed_fractions_stay_apart():
+    write("times", [example(t=1_700_000_000_000 + n) for n in (1, 2, 3, 3)])
+    config = {"input": "times", "dedupe": "t / 1e12", "resample": {"key": "t / 10", "balance": "equal"}}
+    keys = tfrebuild.rebuild(config | {"output": "out"})["splits"]["train"]["keys"]
+    assert [entry["key"] for entry in keys] == [170000000000.1, 170000000000.2, 170000000000.3]

@@ -44,9 +44,12 @@ def load_config(
 
 def _read(path: str, storage: Storage) -> dict[str, Any]:
     try:
-        data = parse_yaml(storage.read(path, limits.YAML_BYTES + 1), path)
+        text = storage.read(path, limits.YAML_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"cannot read the config {path}: {error.strerror or error}.") from None
+    if b"\0\0\0" in text[:16] or text.startswith((b"\x1f\x8b", b"PAR1")):
+        raise ConfigError(f"{path} looks like data, and a config is needed.\n`tfrebuild init {path}` writes one.")
+    data = parse_yaml(text, path)
     if not isinstance(data, dict):
         raise ConfigError(f"{path} is no config: it should have the keys `input` and `output`.")
     return data
@@ -93,6 +96,8 @@ def _explain(item: Any) -> str:
         problem = str(item["ctx"]["error"])
     elif item["type"] == "missing":
         problem = "is missing"
+    elif item["type"] == "too_short":
+        problem = "should not be empty"
     elif item["type"] in ("model_type", "dict_type"):
         problem = f"should be a section with keys of its own, not {given!r:.60}"
     else:

@@ -51,6 +51,16 @@ def _switch(value: Any) -> Any:
     return _SWITCHES.get(value.lower(), value) if isinstance(value, str) else value
 
 
+def _one_feature(value: Any) -> Any:
+    check(isinstance(value, bool | str), "should be true, or one feature or expression")
+    return _switch(value)
+
+
+def _no_bare_rule(value: Any) -> Any:
+    check(not isinstance(value, str) or value not in Balance.model_fields, f"needs its value, as in {{{value}: ...}}")
+    return value
+
+
 def _as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
@@ -276,6 +286,7 @@ class Resample(Section):
         Annotated[
             Annotated[Literal["equal", "none"], Tag("<word>")] | Annotated[Balance, Tag("<rule>")],
             Discriminator(lambda value: "<rule>" if isinstance(value, dict | Section) else "<word>"),
+            BeforeValidator(_no_bare_rule),
         ]
         | None
     ) = None
@@ -373,7 +384,7 @@ class Config(Section):
     input: Input | None = None
     types: SchemaSection = Field(default_factory=SchemaSection, alias="schema")
     filter: Rule | None = None
-    dedupe: Annotated[bool | str, BeforeValidator(_switch)] = False
+    dedupe: Annotated[bool | str, BeforeValidator(_one_feature)] = False
     split: Split | None = None
     resample: Resample | None = None
     columns: Columns = Field(default_factory=Columns)

@@ -78,7 +78,7 @@ class _Evaluator(Operations):
                 return self._method(self.scalar_of(target), name, self._counted(name, arguments))
             case ast.Call(ast.Name(name), arguments):
                 return self._function(name, [self.value(argument) for argument in self._counted(name, arguments)])
-        raise Unfit("a list holds only literals, and a slice has no step")
+        raise Unfit("a slice cannot have a step" if isinstance(node, ast.Subscript) else "a list holds only literals")
 
     def scalar_of(self, node: ast.expr) -> Scalars:
         return self.scalar(self.value(node))

@@ -61,6 +61,7 @@ def parse(text: str, where: str, features: Container[str] = ()) -> Expression:
         problem = getattr(error, "msg", str(error))
         if "too many nested" in problem:
             raise too_deep from None
+        problem = "write == to compare" if "instead of '='" in problem else problem.rstrip(".?")
         raise _error(where, text, f"{problem}. Use Python's syntax, with odd names in backticks.") from None
 
     names: dict[str, None] = {}

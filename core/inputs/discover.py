@@ -17,7 +17,7 @@ from tfrebuild.core.manifest import COMMITTING, read_manifest, shards_of
 from tfrebuild.core.storage import FileInfo, Storage, is_url, real
 
 _SIDECAR = re.compile(
-    r"(readme|licen[cs]e).*|.*\.(jsonl?|pbtxt|idx|index|tfindex|txt|pb|spec|md|html|ya?ml|csv|tsv|crc|py|ipynb|log)",
+    r"readme|licen[cs]e|.*\.(jsonl?|pbtxt|idx|index|tfindex|txt|pb|spec|md|html|ya?ml|csv|tsv|crc|py|ipynb|log)",
     re.IGNORECASE,
 )
 _SHARD = re.compile(r".*(\.tfr|tfrec|tfexample|\.record|\.parquet|-[0-9]+-of-[0-9]+).*", re.IGNORECASE)
@@ -25,7 +25,7 @@ _SHARD = re.compile(r".*(\.tfr|tfrec|tfexample|\.record|\.parquet|-[0-9]+-of-[0-
 
 def discover(section: Input, storage: Storage, strict: bool = True) -> Dataset:
     """Without `strict`, unclear splits and a rebuilt dataset's missing shards are left for the caller to notice."""
-    finder = _Finder(storage, strict)
+    finder = _Finder(storage, strict, section.on_damage == "skip")
     if isinstance(section.splits, dict):
         for split, patterns in section.splits.items():
             finder.add([replace(file, split=split) for file in finder.find(patterns, None)], f"split {split!r}")
@@ -39,9 +39,10 @@ def discover(section: Input, storage: Storage, strict: bool = True) -> Dataset:
 
 
 class _Finder:
-    def __init__(self, storage: Storage, strict: bool) -> None:
+    def __init__(self, storage: Storage, strict: bool, skips_damage: bool) -> None:
         self.storage = storage
         self.strict = strict
+        self.skips_damage = skips_damage
         self.dataset = Dataset()
         self.owners: dict[str, str] = {}
 
@@ -92,16 +93,28 @@ class _Finder:
 
     def _listed(self, match: Match, shards: dict[str, str]) -> list[FileInfo]:
         present = {file.path: file for file in match.files if file.size >= 0}
-        if self.strict and (missing := [path for path in shards if path not in present]):
-            raise DamageError(
-                f"the manifest lists shards that are gone: {listed(missing, 3)}.\nRestore or rebuild them."
-            )
-        self.dataset.ignored |= {path: "not a shard in the manifest" for path in sorted(present) if path not in shards}
+        manifest = self.dataset.manifests[match.root]
+        sizes = {f"{match.root}/{shard['path']}": shard["bytes"] for _, shard in shards_of(manifest)}
+        harmed = {
+            "are gone": [path for path in sizes if path not in present],
+            "now have another size": [path for path in sizes if path in present and present[path].size != sizes[path]],
+        }
+        for problem in (f"the manifest lists shards that {how}: {listed(p, 3)}" for how, p in harmed.items() if p):
+            if self.strict and not self.skips_damage:
+                raise DamageError(
+                    f"{problem}.\nRestore them, or set `input.on_damage: skip` to keep every intact record."
+                )
+            self.dataset.warnings.append(problem)
+        others = sorted(present.keys() - shards.keys())
+        self.dataset.ignored |= dict.fromkeys(others, "not a shard in the manifest")
+        if extra := [path for path in others if path.startswith(f"{match.root}/data/")]:
+            self.dataset.warnings.append(f"skipped, as the manifest does not list them: {listed(extra, 3)}")
         return [present[path] for path in shards if path in present]
 
     def _without_sidecars(self, match: Match, pattern: str) -> list[FileInfo]:
         if match.form == "file":
             return match.files
+        self.dataset.ignored |= dict.fromkeys(sorted(match.hidden_folders), "a hidden folder")
         asked_for = match.form == "glob" and _is_sidecar(posixpath.basename(pattern))
         kept = []
         for file in sorted(match.files, key=lambda file: file.path):
@@ -122,16 +135,21 @@ class _Finder:
             sniffed = [sniff(data) for data in (pool.map(head, candidates) if remote else map(head, candidates))]
         pairs = list(zip(candidates, sniffed, strict=True))
         families = {_family(file.path) for file, (*_, reads) in pairs if reads and file.size > 0}
-        files = []
+        any_gzip = any(compression == "gzip" and reads for _, compression, _, reads in sniffed)
+        files, skipped = [], []
         for file, (file_format, compression, problem, reads) in pairs:
             named_as_shard = _SHARD.fullmatch(posixpath.basename(file.path))
-            expected = file.path in outright or named_as_shard or _family(file.path) in families
+            sibling = _family(file.path) in families or (compression == "gzip" and not problem and any_gzip)
+            expected = file.path in outright or named_as_shard or sibling
             if file.size < 0 and expected:
                 raise DamageError(f"{file.path} is a dead link, or no regular file.\nRestore it, or remove it.")
             if expected or (reads and file.size > 0):
                 files.append(InputFile(file.path, file.size, file.modified, file_format, compression, problem))
             else:
                 self.dataset.ignored[file.path] = "empty" if reads else f"not a TFRecord file: {problem or 'unknown'}"
+                skipped += [] if reads else [file.path]
+        if skipped:
+            self.dataset.warnings.append(f"skipped, as neither TFRecord nor Parquet: {listed(skipped, 3)}")
         return files
 
     def _with_splits(self, files: list[InputFile], root: str, listed_splits: dict[str, str]) -> list[InputFile]:

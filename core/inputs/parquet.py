@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -34,14 +34,21 @@ def _is_damage(error: Exception) -> bool:
     return not isinstance(error, MemoryError) and getattr(error, "errno", None) is None
 
 
-def declarations_in(storage: Storage, file: InputFile) -> dict[str, Declaration]:
-    """What the file's metadata says about its bytes."""
+def schema_in(storage: Storage, file: InputFile) -> Any:
     try:
         with _opened(storage, file) as parquet:
-            schema = parquet.schema_arrow
-        features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+            return parquet.schema_arrow
     except (pa.ArrowException, OSError, ValueError):
-        return {}  # reading it reports the damage
+        return pa.schema([])  # reading it reports the damage
+
+
+def declarations_in(storage: Storage, file: InputFile) -> dict[str, Declaration]:
+    """What the file's metadata says about its bytes."""
+    schema = schema_in(storage, file)
+    try:
+        features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+    except ValueError:
+        features = {}
     if own := own_fields(schema):
         return {label: field.declaration() for label, field in own.items()}
     media = {name: kind["_type"].lower() for name, kind in features.items() if "_type" in kind}
@@ -62,20 +69,23 @@ class ParquetReader:
         self.stored_bytes_read = 0
 
     def __iter__(self) -> Iterator[Batch | Damage]:
-        try:
-            with _opened(self._storage, self._file) as parquet:
-                own, groups, row = own_fields(parquet.schema_arrow), parquet.num_row_groups, 0
-                for group in range(groups):
-                    metadata = parquet.metadata.row_group(group)
-                    if group * self._file.size // groups in self._range:
-                        yield from self._group(parquet, group, metadata, row, own)
-                        self.stored_bytes_read += self._file.size // groups
-                    row += metadata.num_rows
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            if not _is_damage(error):
-                raise
-            if 0 in self._range:
-                yield Damage(self._file.path, self.records, 0, None, _cause(error), 0, False)
+        with ExitStack() as stack:
+            try:
+                parquet = stack.enter_context(_opened(self._storage, self._file))
+                own = own_fields(parquet.schema_arrow)
+                groups = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
+            except (pa.ArrowException, OSError, UnicodeError) as error:
+                if not _is_damage(error):
+                    raise
+                if 0 in self._range:  # every range meets this, and one report is enough
+                    yield Damage(self._file.path, self.records, 0, None, _cause(error), 0, False)
+                return
+            row = 0
+            for group, metadata in enumerate(groups):
+                if group * self._file.size // len(groups) in self._range:
+                    yield from self._group(parquet, group, metadata, row, own)
+                    self.stored_bytes_read += self._file.size // len(groups)
+                row += metadata.num_rows
 
     def _group(self, parquet: Any, group: int, metadata: Any, row: int, own: Any) -> Iterator[Batch | Damage]:
         end = row + metadata.num_rows
@@ -84,7 +94,7 @@ class ParquetReader:
         while row < end:
             try:
                 rows = next(batches)
-            except (pa.ArrowException, OSError, StopIteration) as error:
+            except (pa.ArrowException, OSError, UnicodeError, StopIteration) as error:
                 if not _is_damage(error):
                     raise
                 yield Damage(self._file.path, self.records, row, end, _cause(error), end - row, True)
@@ -94,6 +104,11 @@ class ParquetReader:
                 frames = encode(self._with_partition(rows), own, self._conversion)
             except RowError as error:
                 raise DataError(error.message, Place(self._file.path, self.records + error.row)) from None
+            except pa.ArrowException as error:
+                if isinstance(error, MemoryError):
+                    raise
+                problem = f"these rows cannot become records ({error}).\nRewrite the file with simpler types."
+                raise DataError(problem, Place(self._file.path, self.records)) from None
             yield Batch.of_frames(*frames, self.records, row)
             self.records += rows.num_rows
             row += rows.num_rows

@@ -16,6 +16,7 @@ class Match:
     root: str  # the folder that the pattern starts from
     files: list[FileInfo]
     form: str  # file, folder, glob or series
+    hidden_folders: frozenset[str] = frozenset()  # that were not entered
 
 
 def natural_order(path: str) -> tuple[list[list[str | int]], str]:
@@ -47,9 +48,7 @@ def _expand(pattern: str, storage: Storage) -> Match:
     if file := storage.stat(pattern):
         return Match(parent, [file], "file")
     if storage.is_folder(pattern):
-        return Match(
-            pattern, list(storage.walk(pattern, lambda path: not is_hidden(posixpath.basename(path)))), "folder"
-        )
+        return _folder(pattern, storage)
     if (series := re.fullmatch(r"(.*)@([0-9]+)([^/]*)", pattern)) and storage.is_folder(parent):
         wanted = series[1], int(series[2]), series[3]
         parsed = [(file, SERIES.fullmatch(file.path)) for file in storage.walk(parent, lambda _: False)]
@@ -66,6 +65,18 @@ def _expand(pattern: str, storage: Storage) -> Match:
     globs = below(pattern, root)
     found = storage.walk(root, lambda folder: _matches(below(folder, root), globs, partly=True))
     return Match(root, [file for file in found if _matches(below(file.path, root), globs)], "glob")
+
+
+def _folder(root: str, storage: Storage) -> Match:
+    hidden = set()
+
+    def enter(folder: str) -> bool:
+        if is_hidden(posixpath.basename(folder)):
+            hidden.add(folder)
+        return folder not in hidden
+
+    files = list(storage.walk(root, enter))
+    return Match(root, files, "folder", frozenset(hidden))
 
 
 def _matches(names: list[str], globs: list[str], partly: bool = False) -> bool:

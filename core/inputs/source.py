@@ -1,6 +1,6 @@
 """A dataset that is ready to be read: its files cut into units of work, and a reader for any of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.files import Dataset
 from tfrebuild.core.inputs.tfrecord import END_OF_FILE, TFRecordReader
 from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.schema.from_arrow import Conversion, value_types
 from tfrebuild.core.storage import Storage
 
 _FILES_PER_UNIT = 512
@@ -45,9 +45,17 @@ class Source:
     @classmethod
     def open(cls, config: Config, storage: Storage, *, strict: bool = True, lossy: bool = False) -> "Source":
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
-        return cls(
-            storage, dataset, Conversion(config.types.features, config.columns, lossy=lossy), config.skips_damage
-        )
+        conversion = Conversion(config.types.features, config.columns, lossy=lossy)
+        if parquet := next((file for file in dataset.files if file.format == "parquet"), None):
+            from tfrebuild.core.inputs.parquet import schema_in  # slow to import
+
+            conversion = replace(conversion, first_types=value_types(schema_in(storage, parquet)))
+        return cls(storage, dataset, conversion, config.skips_damage)
+
+    def needing(self, features: Iterable[str] | None) -> "Source":
+        """These columns, or with None all, must convert exactly even if they are dropped afterwards."""
+        needed = None if features is None else frozenset(features)
+        return replace(self, conversion=replace(self.conversion, needed=needed))
 
     @cached_property
     def paths(self) -> list[str]:

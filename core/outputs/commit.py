@@ -3,6 +3,7 @@
 import json
 import os
 import posixpath
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -35,9 +36,9 @@ def discard(job: Job) -> None:
     if not is_url(folder):
         storage.remove(f"{staging_folder(job)}/attempts")
         return
-    storage.remove(staging_folder(job))
-    if owns_remote(job):
+    if owns_remote(job):  # first, so that a commit that is still running stops short of its manifest
         storage.remove(f"{folder}/owner")
+    storage.remove(staging_folder(job))
 
 
 def commit(job: Job, plan: Plan, shards: list[WrittenShard]) -> Manifest:
@@ -130,10 +131,33 @@ def _publish_local(job: Job, new: str, moves: list[tuple[str, str]]) -> None:
         require_replaceable(storage, output, job.overwrite)
         if not os.path.exists(output):
             os.rename(new, output)
-        elif not _native.exchange_paths(os.fsencode(new), os.fsencode(output)):
-            os.rename(output, set_aside_path(output))
-            os.rename(new, output)
+        else:
+            _carry_over(output, new)
+            if not _native.exchange_paths(os.fsencode(new), os.fsencode(output)):
+                os.stat(new)  # raises if the run was interrupted, before the old dataset is touched
+                os.rename(output, set_aside_path(output))
+                os.rename(new, output)
     _flush(os.path.dirname(output))
+
+
+def _carry_over(old: str, new: str) -> None:
+    """Keeps what the user put beside the dataset, such as `.git`. It is linked, so that the old folder stays whole."""
+
+    def link(source: str, target: str) -> None:
+        try:
+            os.link(source, target, follow_symlinks=False)
+        except OSError:
+            shutil.copy2(source, target, follow_symlinks=False)
+
+    for name in set(os.listdir(old)) - {"data", MANIFEST, *_DOCUMENTS}:
+        source, target = f"{old}/{name}", f"{new}/{name}"
+        Storage().remove(target)  # from an earlier attempt
+        if os.path.isdir(source) and not os.path.islink(source):
+            os.mkdir(target)  # unlike copytree, this cannot bring back a `new` that was cleared away
+            shutil.copytree(source, target, symlinks=True, copy_function=link, dirs_exist_ok=True)
+        else:
+            link(source, target)
+    shutil.copymode(old, new)
 
 
 def _publish_remote(job: Job, new: str, moves: list[tuple[str, str]], text: bytes) -> None:

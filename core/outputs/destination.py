@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -36,6 +37,10 @@ def require_apart(job: Job) -> None:
 
 
 def require_replaceable(storage: Storage, output: str, overwrite: bool) -> None:
+    if not is_url(output) and os.path.ismount(real(output)):
+        raise ConfigError(
+            f"{output} is a mount point, which cannot be replaced in one step.\nWrite to a folder inside it."
+        )
     if is_ours(storage, output):
         if not overwrite:
             raise ConfigError(f"{output} already exists, and holds a rebuilt dataset.\nPass --overwrite to replace it.")
@@ -68,12 +73,16 @@ def locked(output: str) -> Iterator[None]:
     descriptor = _lock(folder, output)
 
     def clear() -> None:
-        # Where directories cannot be exchanged, a run may have died between its two renames.
-        if os.path.exists(set_aside_path(output)) and not os.path.exists(output):
-            os.rename(set_aside_path(output), real(output))
-        for name in os.listdir(folder):
-            if name != "lock":
-                storage.remove(f"{folder}/{name}")
+        aside = set_aside_path(output)
+        for path in {f"{folder}/{name}" for name in os.listdir(folder)} - {f"{folder}/lock", aside}:
+            # An interrupted commit may still be running, and must never find its folder half emptied.
+            os.rename(path, doomed := f"{folder}/{uuid.uuid4().hex}")
+            storage.remove(doomed)
+        if os.path.exists(aside):
+            if os.path.exists(output):
+                storage.remove(aside)
+            else:  # where directories cannot be exchanged, a run may have died between its two renames
+                os.rename(aside, real(output))
 
     try:
         clear()

@@ -33,7 +33,8 @@ def shape_of(name: str, schema: Schema, declarations: dict[str, Declaration]) ->
     if feature is None:
         return Shape(tuple(meanings(name)), None, bool(said.shape), as_bytes)
     stats = schema.features[feature]
-    kind = "float" if stats.kinds == ["float", "int64"] else stats.kinds[0] if len(stats.kinds) == 1 else None
+    widened = stats.kinds == ["float", "int64"] or (stats.kinds == ["int64"] and said.content == "float32")
+    kind = "float" if widened else stats.kinds[0] if len(stats.kinds) == 1 else None
     return Shape((feature,), kind, stats.max_length > 1 or bool(said.shape), as_bytes)
 
 

@@ -46,6 +46,7 @@ class Keys:
 @dataclass(frozen=True)
 class ExpressionRule:
     expression: Expression
+    unrounded: bool = False  # its keys keep float64's precision
 
     @property
     def where(self) -> str:
@@ -77,13 +78,13 @@ class ExpressionRule:
             return view.plain(value, rows, self.where)
 
         if isinstance(value, Scalars):
-            encoded = keys.encode_column(view.backend.take(value.data, rows))
+            encoded = keys.encode_column(view.backend.take(value.data, rows), self.unrounded)
             return Keys(keys.with_missing(encoded, value.known[rows]), None, plain)
         assert isinstance(value, Lists)
         lengths = np.zeros_like(value.lengths)
         lengths[rows] = value.lengths[rows]
         items = view.backend.take(value.items, view.backend.spread(value.starts, lengths)[0])
-        return Keys(keys.encode_column(items), arrays.offsets_of(lengths[rows]), plain)
+        return Keys(keys.encode_column(items, self.unrounded), arrays.offsets_of(lengths[rows]), plain)
 
 
 class _Record(dict[str, Any]):

@@ -43,7 +43,12 @@ class RuleSet:
 
     @property
     def needs_features(self) -> bool:
-        return bool(self.shapes) or any(isinstance(rule, FunctionRule) and rule.args is None for rule in self)
+        return bool(self.shapes) or self.reads_whole_records
+
+    @property
+    def reads_whole_records(self) -> bool:
+        gets_key = self.weight if self.key else None
+        return any(isinstance(rule, FunctionRule) and rule.args is None and rule is not gets_key for rule in self)
 
     def passing(self, view: View, rows: Array, dropped: Counter[str]) -> Array:
         if self.filter is None:
@@ -99,7 +104,7 @@ def _digests(found: Keys) -> tuple[Array, Array]:
 def compile_rules(config: Config, probe: Probe, declarations: dict[str, Declaration], storage: Storage) -> RuleSet:
     def rule(given: Any, where: str, takes_key: bool = False) -> Rule | None:
         if isinstance(given, str):
-            return ExpressionRule(parse(given, where, set(probe.schema.labels())))
+            return ExpressionRule(parse(given, where, set(probe.schema.labels())), unrounded=where == "dedupe")
         if not isinstance(given, Function):
             return None
         function = UserFunction.find(given.python, where, storage)

@@ -22,6 +22,7 @@ from tfrebuild.core.storage import Storage
 
 _DELIMITERS = "\t;|,"  # the comma last, since it may be a decimal mark
 _NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?$"
+_NO_NAME = r"[-+$]?[0-9]|(#?n/?a|nan|null|none|inf|#.*[!?]|[-?]*)$"  # how a failed weight looks
 _TOP_ROWS = 200
 _ROWS_AT_ONCE = 500  # few enough that Python's collector never looks at them
 
@@ -155,9 +156,15 @@ class _TableReader:
         # A title may have several cells, but then a blank row sets it apart.
         at = next((i for i in reversed(above) if i and not any(top[i - 1]) and i == above[-1]), above[0])
         at = at if first is not None and not re.search(r"[0-9]", top[at][1]) else above[0]
-        if not top[at][0] or re.match(r"[-+$]?[0-9]", top[at][1]):
+        if not top[at][0]:
             raise self.error(
                 "it is unclear which columns are meant.\nName them with `key_column` and `weight_column`.", at + 1
+            )
+        if re.match(_NUMBER, top[at][0]) or re.match(_NO_NAME, top[at][1], re.IGNORECASE):
+            raise self.error(
+                f"this may be a header, or a row whose weight {top[at][1]!r} is no number.\n"
+                "Fix it, or set `header: true`.",
+                at + 1,
             )
         return at + 1, top[at]
 

@@ -106,6 +106,8 @@ def _values(field: Field, values: Any) -> Arrow:
             f"but a value's size is no multiple of {width} bytes.\n"
             "Change or remove that declaration."
         )
+    if field.dtype == "bool" and data.max(initial=0) > 1:
+        raise DataError(f"feature {field.name!r} is declared as bool, but holds bytes above 1.\nDeclare it as uint8.")
     numbers = to_arrow(data.view(field.dtype))
     return numbers if field.shape == () else _shaped(field, numbers, offsets // width, field.shape or (None,))
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tfrebuild.core import _native
 from tfrebuild.core.arrays import Array, Arrow, known_of, nest, offsets_of, strings_of, to_binary, to_numpy
 from tfrebuild.core.config.model import Columns, Declaration
-from tfrebuild.core.errors import DataError, RowError
+from tfrebuild.core.errors import DataError, RowError, listed
 from tfrebuild.core.manifest import FORMAT_VERSION
 from tfrebuild.core.schema.fields import Field, Fields
 
@@ -25,8 +25,9 @@ class Conversion:
 
     declared: dict[str, Declaration] = field(default_factory=dict)
     columns: Columns = field(default_factory=Columns)
-    needed: frozenset[str] = frozenset()  # by an expression, even if not kept
+    needed: frozenset[str] | None = frozenset()  # by a rule, even if not kept; None is all
     lossy: bool = False  # only looking, so anything goes
+    first_types: dict[str, Any] = field(default_factory=dict)  # of the first file, whose time units hold for all
 
 
 def own_fields(schema: Any) -> dict[str, Field]:
@@ -39,17 +40,26 @@ def own_fields(schema: Any) -> dict[str, Field]:
 
 def encode(batch: Any, own: dict[str, Field], conversion: Conversion) -> tuple[Array, Array]:
     """The rows of a record batch as framed Examples, or SequenceExamples if any column is a feature list."""
-    columns = []
+    columns, labels = [], set()
+    refusals: dict[str, RowError] = {}
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
         for label, leaf in _leaves(name, array):
+            if label in labels:
+                raise RowError(0, f"two columns would both be the feature {label!r}.\nRename one of them in the file.")
+            labels.add(label)
             try:
                 columns.append(_Column(label, own.get(label), conversion).native(leaf))
-            except RowError:
-                if (conversion.columns.keeps(label) or label in conversion.needed) and not conversion.lossy:
-                    raise
+            except RowError as refusal:
+                needed = conversion.needed is None or label in conversion.needed
+                if (needed or conversion.columns.keeps(label)) and not conversion.lossy:
+                    refusals[label] = refusal
                 # It is about to be dropped, so an empty stand-in does.
                 rows = len(leaf)
                 columns.append((label, np.empty(0, np.int64), np.ones(rows, bool), np.zeros(rows + 1, np.int32), None))
+    if refusals:
+        first = refusals.pop(next(iter(refusals)))
+        others = f"\nOther columns that need a decision: {listed(refusals, 50)}." if refusals else ""
+        raise RowError(first.row, first.message + others)
     return _native.encode_columns(columns, batch.num_rows)
 
 
@@ -89,6 +99,17 @@ def _leaves(name: str, array: Arrow) -> Iterator[tuple[str, Arrow]]:
         yield name, array
 
 
+def value_types(schema: Any) -> dict[str, Any]:
+    """The type inside each column's lists, by the name of the feature that it becomes."""
+    found = {}
+    for column in schema:
+        for label, leaf in _leaves(column.name, pa.nulls(0, column.type)):
+            while _is_list(leaf.type):
+                leaf = leaf.values
+            found[label] = leaf.type
+    return found
+
+
 def _depth(kind: Any) -> int:
     return 1 + _depth(kind.value_type) if _is_list(kind) else 0
 
@@ -98,6 +119,8 @@ class _Column:
         self.label, self.own, self.lossy = label, own, conversion.lossy
         self.accepted = conversion.declared.get(label, Declaration()).content
         self.shape = conversion.declared.get(label, Declaration()).shape
+        first = conversion.first_types.get(label)
+        self.time_type = first if first is not None and pa.types.is_temporal(first) else None
         self.levels: list[Array] = []  # the offsets walked through, to find a value's row
 
     def native(self, array: Arrow) -> tuple[str, Any, Array, Array, tuple[Array, Array] | None]:
@@ -178,6 +201,12 @@ class _Column:
             types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind) or types.is_temporal(kind)
         ):
             raise self._refusal(0, f"has the type {kind}, which no feature can hold", "convert it first")
+        elif types.is_temporal(kind) and self.time_type not in (None, kind):
+            try:
+                array = array.cast(self.time_type)
+            except pa.ArrowException:
+                problem = f"is {kind} here, and does not fit the first file's {self.time_type}"
+                raise self._refusal(0, problem, "rewrite the files with one type") from None
         numbers = to_numpy(array)
         self._require(known, "has a null inside a list", ("float32",), "to store it as NaN")
         if numbers.dtype.kind != "f" and self.accepted != "float32":

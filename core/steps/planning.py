@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tfrebuild.core.errors import DamageError, RebuildError
+from tfrebuild.core.errors import DamageError, DataError, RebuildError
 from tfrebuild.core.job import Job
 from tfrebuild.core.outputs.destination import claim_remote
 from tfrebuild.core.outputs.space import require_space
 from tfrebuild.core.plan import Plan, kept_share, make_plan
 from tfrebuild.core.schema.resolve import require_names, require_no_conflict, resolve
+from tfrebuild.core.schema.stats import Schema
 from tfrebuild.core.steps.moving import Slots
 from tfrebuild.core.steps.rounds import Note
 from tfrebuild.core.steps.step import FINISH, Message, first_failure, of_type
@@ -53,6 +54,7 @@ def _checked_plan(job: Job, inbox: list[Any]) -> Plan:
     if findings.schema.records:
         for rule in job.rules:
             require_names(findings.schema, rule.names, rule.where)
+        _require_widening_foreseen(job, findings.schema)
     if failure:
         raise failure.error
     tallies = of_type(Tally, inbox)
@@ -64,6 +66,17 @@ def _checked_plan(job: Job, inbox: list[Any]) -> Plan:
     return make_plan(
         job, findings, resolved, tallies, of_type(Census, inbox), [note.warning for note in of_type(Note, inbox)]
     )
+
+
+def _require_widening_foreseen(job: Job, schema: Schema) -> None:
+    """Otherwise a rule saw integers in some batches and floats in others, and its result depends on the batches."""
+    for name, shape in job.rules.shapes.items():
+        feature = schema.find(name)
+        if feature and shape.kind == "int64" and schema.features[feature].kinds == ["float", "int64"]:
+            raise DataError(
+                f"feature {name!r} is int64 in the first records and float later, and an expression or function "
+                f"reads it.\nDeclare it: `schema: {{features: {{{name}: {{as: float32}}}}}}`."
+            )
 
 
 def _orders(plan: Plan, tallies: list[Tally]) -> Iterator[Message]:

@@ -46,7 +46,10 @@ def running(arguments: Sequence[str], workers: int | None, wait: bool = True) ->
     own = [name for parameter in click.get_current_context().command.params for name in parameter.opts]
     beam_options, operands = separate_options(arguments, own)
     with progress_bars() as on_progress:
-        yield operands, Runtime(beam_options, workers, wait, owns_process=True, on_progress=on_progress, on_notice=notice)
+        yield (
+            operands,
+            Runtime(beam_options, workers, wait, owns_process=True, on_progress=on_progress, on_notice=notice),
+        )
 
 
 def config_of_inputs(inputs: list[str], overrides: Sequence[str], output: dict[str, Any] | None = None) -> "Config":

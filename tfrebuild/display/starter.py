@@ -67,7 +67,7 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
         lines.append("  splits: merge  # all files are taken as train")
     lines += ["  on_damage: skip"] * config.skips_damage
     if not schema.foreign:
-        lines += _conflicts(schema) + _steps(schema, inspected.source, key)
+        lines += _types(schema, inspected.source) + _steps(schema, inspected.source, key)
     inside = any(is_within(os.getcwd(), pattern) for pattern in patterns)
     output = _yaml(f"{patterns[0]}-rebuilt") if inside else "rebuilt"
     lines += [
@@ -80,14 +80,19 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
     return "\n".join(map(printable, [*lines, "", "seed: 0"]))
 
 
-def _conflicts(schema: Schema) -> list[str]:
+def _types(schema: Schema, source: Source) -> list[str]:
     clashing = {
         schema.label(feature): stats for feature, stats in sorted(schema.features.items()) if len(stats.first) > 1
     }
     hopeless = [name for name, stats in clashing.items() if "bytes" in stats.first or stats.inexact]
     lines = []
     if len(hopeless) < len(clashing):
-        lines += ["", "schema:", "  on_conflict: widen  # some features are int64 in one shard and float in another"]
+        lines.append("  on_conflict: widen  # some features are int64 in one shard and float in another")
+    columns = source.conversion.first_types
+    if doubles := [name for name, kind in columns.items() if kind == "double" and schema.find(name)]:
+        lines.append("  features:  # these float64 columns will be rounded, since a feature holds only float32")
+        lines += [f"    {_yaml(name)}: {{as: float32}}" for name in doubles]
+    lines = ["", "schema:", *lines] if lines else []
     if hopeless:
         lines += ["", "columns:", f"  drop: {_yaml(hopeless)}  # their types conflict, and widening would not help"]
     return lines

@@ -9,6 +9,7 @@ from tfrebuild.core.config.model import Columns, Config
 from tfrebuild.core.errors import ConfigError, listed, nearest
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.manifest import shards_of
+from tfrebuild.core.report.phrases import damage_line
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.ruleset import RuleSet, compile_rules
 from tfrebuild.core.schema.fields import Field, Fields
@@ -46,12 +47,13 @@ def settle_types(config: Config, source: Source, runtime: Runtime) -> Typed:
         f"{root}/{shard['path']}": shard["records"] for root, m in manifests.items() for _, shard in shards_of(m)
     }
     edits = config.types.features or config.columns.drop or config.columns.rename
-    if len(manifests) == 1 and listed_records.keys() == set(source.paths) and not edits:
+    if len(manifests) == 1 and listed_records.keys() == set(source.paths) and not edits and not source.recover:
         fields = Fields.from_json(next(iter(manifests.values()))["schema"])
         if fields.kind != "other":
             kept = {_find(fields, name, "features") for name in config.columns.keep or ()} or set(fields.fields)
             return Typed(replace(fields, fields=tuple(each for each in fields.fields if each in kept)), listed_records)
     findings = run_survey(Survey(source, widening=config.types.on_conflict == "widen"), runtime)
+    source.dataset.warnings += [f"skipped {damage_line(span.to_json())}" for span in findings.damage_in_order()[:10]]
     require_examples(findings.schema, source.paths, "to parse")
     require_names(findings.schema, config.columns.keep or (), "features or filter")
     fields = resolve(findings.schema, config, source.paths, source.declarations()).fields
@@ -81,7 +83,7 @@ def open_dataset(
     rules = RuleSet()
     if config.filter:
         rules = compile_rules(config, Probe(source), source.declarations() | config.types.features, source.storage)
-        source = replace(source, conversion=replace(source.conversion, needed=frozenset(rules.shapes)))
+        source = source.needing(None if rules.reads_whole_records else rules.shapes)
     if names is not None:
         config = config.model_copy(update={"columns": Columns(keep=[*names, *rules.shapes] or None)})
     typed = settle_types(config, source, runtime)
