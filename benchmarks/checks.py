@@ -2,6 +2,7 @@
 
 import filecmp
 import functools
+import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -54,6 +55,15 @@ def balanced(source: Path, out: Path, stdout: str, exact: bool = True, key: str 
         require(counts.sum() == size and np.ptp(counts) <= 1, f"counts from {counts.min()} to {counts.max()}")
     else:
         require(np.abs(counts - size / keys).max() < 6 * np.sqrt(size / keys), "the labels are not near equal")
+
+
+def balanced_and_small(source: Path, out: Path, stdout: str) -> None:
+    """The peer's files are no measure of size: it writes a record's copies side by side, where they cost nothing."""
+    balanced(source, out, stdout)
+    packed = data_files(out)[0].read_bytes()
+    excess = len(packed) / len(gzip.compress(gzip.decompress(packed), 6)) - 1
+    print(f"the first shard is {excess:.1%} larger than at zlib's default level")
+    require(excess <= 0.1, "the files are too large")
 
 
 def weighed(source: Path, out: Path, stdout: str) -> None:

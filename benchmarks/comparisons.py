@@ -33,6 +33,7 @@ class Comparisons:
         named = {
             f"{job}-{name}": partial(make, name) for job, make in by_workload.items() for name in ("tabular", "images")
         }
+        named["convert-loop"] = self.convert_loop
         others = (self.gzip, self.keys, self.workers, self.cold, self.growth, self.xrays, self.load, self.start)
         return named | {make.__name__: make for make in others}
 
@@ -41,7 +42,7 @@ class Comparisons:
 
     def gzip(self) -> list[Contestant]:
         ours = self._rebuild("tfrebuild", "tabular-gzip", "--set", "output.compression=gzip")
-        return [ours, self._tfdata("tabular-gzip")]
+        return [replace(ours, check=checks.balanced_and_small), self._tfdata("tabular-gzip")]
 
     def inspect(self, workload: str) -> list[Contestant]:
         source = self.data.folder(workload)
@@ -52,8 +53,12 @@ class Comparisons:
 
     def convert(self, workload: str) -> list[Contestant]:
         tfx = self._peer("tfx-bsl", "tfxbsl_parquet", workload, checks.converted, self.data.tfx_python())
-        loop = replace(self._peer("protobuf loop", "protobuf_parquet", workload, checks.converted), slow=True)
-        return [self._convert(workload, checks.converted), tfx, *([loop] if workload == "tabular" else [])]
+        return [self._convert(workload, checks.converted), tfx]
+
+    def convert_loop(self) -> list[Contestant]:
+        """On a tenth of the records, which favours the loop, since it would take over ten minutes on all."""
+        loop = self._peer("protobuf loop", "protobuf_parquet", "tabular-tenth", checks.converted)
+        return [self._convert("tabular-tenth", checks.converted), replace(loop, slow=True)]
 
     def xrays(self) -> list[Contestant]:
         return [self._convert("xrays", partial(checks.converted, name="report")), self._copy("xrays")]

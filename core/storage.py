@@ -35,6 +35,15 @@ def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
+def flush(path: str) -> None:
+    """Waits until a local file or folder is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class Storage:
     def stat(self, path: str) -> FileInfo | None:
         """None unless `path` is a file."""

@@ -6,12 +6,14 @@ import shutil
 import threading
 import uuid
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tfrebuild.core import _native
+from tfrebuild.core.storage import flush
 
 _SMALL = 1024
 
@@ -57,6 +59,8 @@ class Workspace:
         self.stopped = False
         self.failed_unit = float("inf")  # later units need not be surveyed
         self.cache: dict[str, Any] = {}  # for what lasts as long as the run
+        self._flusher = ThreadPoolExecutor(1)
+        self._flushes: list[Future[None]] = []
         self._lock = threading.Lock()
         self._thread = threading.local()
 
@@ -67,6 +71,15 @@ class Workspace:
     def check(self, unit: int = -1) -> None:
         if self.stopped or unit > self.failed_unit:
             raise Cancelled
+
+    def flush_soon(self, path: str) -> None:
+        """Has the disk take a finished shard while its worker writes the next. `wait_for_flushes` must follow."""
+        with self._lock:
+            self._flushes.append(self._flusher.submit(flush, path))
+
+    def wait_for_flushes(self) -> None:
+        while self._flushes:
+            self._flushes.pop().result()
 
     def release(self) -> None:
         """Unmaps the inputs and removes the spill, once no step needs them."""

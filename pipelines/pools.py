@@ -38,7 +38,9 @@ def _run_in_process(step: Step, number: int, inbox: list[Any]) -> tuple[list[Mes
     assert _in_process is not None
     job, work = _in_process
     work.counters = Counter()
-    return list(step.run(job, work, number, inbox)), work.counters
+    messages = list(step.run(job, work, number, inbox))
+    work.wait_for_flushes()  # the commit may run in another process
+    return messages, work.counters
 
 
 class Pool:

@@ -6,7 +6,7 @@ from typing import Any
 import apache_beam as beam
 
 from tfrebuild.core.steps.step import PLAN, Message, Step
-from tfrebuild.core.steps.surveying import FINDINGS, SURVEY
+from tfrebuild.core.steps.surveying import FINDINGS, SURVEY, SURVEYING
 from tfrebuild.transforms.combiners import MergeFindings
 
 _MESSAGE = tuple[tuple[str, int], Any]
@@ -41,8 +41,11 @@ def run_steps(messages: Any, steps: list[Step], do_fn: Callable[[Step], Any], by
         own = collection | f"For {step}" >> beam.Filter(_is_for, step, True)
         return own, collection | f"Not for {step}" >> beam.Filter(_is_for, step, False)
 
+    # Merged early, one schema passes through the later steps instead of one a unit. Dask pays for that Flatten.
+    early = steps[0].name == SURVEY and not is_dask(messages.pipeline)
+    merge_before = next((step.name for step in steps if early and step.name not in SURVEYING), PLAN[0])
     for step in steps:
-        if step.name == PLAN[0]:
+        if step.name == merge_before:
             findings, others = parted(messages, FINDINGS)
             merged = findings | "Merge schemas" >> beam.CombinePerKey(MergeFindings())
             addressed = merged | "To plan" >> beam.Map(_to_plan).with_output_types(_MESSAGE)

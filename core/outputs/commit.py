@@ -14,7 +14,7 @@ from tfrebuild.core.manifest import COMMITTING, MANIFEST, Manifest
 from tfrebuild.core.outputs.destination import owns_remote, require_replaceable, set_aside_path, work_folder
 from tfrebuild.core.outputs.hugging_face import dataset_card
 from tfrebuild.core.plan import Plan
-from tfrebuild.core.storage import Storage, is_url, real
+from tfrebuild.core.storage import Storage, flush, is_url, real
 
 
 @dataclass(frozen=True)
@@ -108,14 +108,6 @@ def _taken_over(output: str) -> RebuildError:
     return RebuildError(f"another run has taken over {output}, so this one wrote nothing.\nLet that one finish.")
 
 
-def _flush(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def _publish_local(job: Job, new: str, moves: list[tuple[str, str]]) -> None:
     storage, output = Storage(), real(job.output.path)
     # After an exchange `new` is the old dataset, which must not be exchanged back.
@@ -127,7 +119,7 @@ def _publish_local(job: Job, new: str, moves: list[tuple[str, str]]) -> None:
             if not os.path.exists(f"{new}/{name}"):
                 storage.rename(staged, f"{new}/{name}")
         for name in (*(name for _, name in moves), *_DOCUMENTS, MANIFEST, "data", ""):
-            _flush(f"{new}/{name}")
+            flush(f"{new}/{name}")
         require_replaceable(storage, output, job.overwrite)
         if not os.path.exists(output):
             os.rename(new, output)
@@ -137,7 +129,7 @@ def _publish_local(job: Job, new: str, moves: list[tuple[str, str]]) -> None:
                 os.stat(new)  # raises if the run was interrupted, before the old dataset is touched
                 os.rename(output, set_aside_path(output))
                 os.rename(new, output)
-    _flush(os.path.dirname(output))
+    flush(os.path.dirname(output))
 
 
 def _carry_over(old: str, new: str) -> None:

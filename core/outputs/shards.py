@@ -1,7 +1,6 @@
 """Writes one shard. Records are cut into batches by their own sizes alone, so that the bytes never vary."""
 
 import io
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, Protocol
@@ -46,12 +45,9 @@ class _Checksummed(io.RawIOBase):
         self.crc = _native.crc32c(data, self.crc)
         self.size += len(data)
         if self._local and self.size - self._flushed >= _WRITEBACK_BYTES:
-            self.start_writeback()
+            _native.start_writeback(self._file.fileno())
+            self._flushed = self.size
         return len(data)
-
-    def start_writeback(self) -> None:
-        _native.start_writeback(self._file.fileno())
-        self._flushed = self.size
 
 
 class _TFRecordEncoder:
@@ -125,8 +121,7 @@ class ShardWriter:
 
 
 @contextmanager
-def open_shard(job: Job, path: str, resolved: Resolved, flush: bool) -> Iterator[ShardWriter]:
-    """Without `flush`, the commit waits for the disk instead, while this worker goes on."""
+def open_shard(job: Job, path: str, resolved: Resolved) -> Iterator[ShardWriter]:
     with job.source.storage.create(path) as raw:
         file = _Checksummed(raw, local=not is_url(path))
         encoder: Encoder
@@ -142,8 +137,3 @@ def open_shard(job: Job, path: str, resolved: Resolved, flush: bool) -> Iterator
             writer.flush()
         finally:
             encoder.close()
-        if not is_url(path):
-            raw.flush()
-            file.start_writeback()
-            if flush:
-                os.fsync(raw.fileno())

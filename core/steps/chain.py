@@ -79,4 +79,5 @@ def _commit(job: Job, work: Workspace, _: int, inbox: Iterable[Any]) -> Iterator
         discard(job)
         raise failure.error
     work.release()  # now, while the disk is still busy with the shards
+    work.wait_for_flushes()
     yield RESULT, commit(job, of_type(Plan, inbox)[0], of_type(WrittenShard, inbox))

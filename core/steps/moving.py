@@ -57,6 +57,7 @@ class Moving:
                     work.check()
                     yield from packer.pack(placements, sources)
                     work.count("bytes_moved", int(placements["size"].sum()))
+                del sources  # before the next window is read
 
     def _repack(self, job: Job, work: Workspace, _: int, inbox: Iterable[Any]) -> Iterator[Message]:
         held: list[Block] = []

@@ -12,6 +12,7 @@ from tfrebuild.core.survey import Findings, Surveyed, merge_findings, stitch
 from tfrebuild.core.workspace import Workspace
 
 SURVEY = "survey"
+SURVEYING = (SURVEY, "stitch", "accept")
 FINDINGS = "findings"  # merged by a CombineFn on their way to the plan
 SURVEY_RANK = -1
 

@@ -22,6 +22,7 @@ from tfrebuild.core.outputs.commit import WrittenShard, staging_folder
 from tfrebuild.core.outputs.shards import ShardWriter, open_shard
 from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.core.steps.step import FINISH, Message
+from tfrebuild.core.storage import is_url
 from tfrebuild.core.workspace import Ref, Workspace
 
 WRITE = "write"
@@ -75,10 +76,14 @@ def write(job: Job, work: Workspace, shard: int, inbox: Iterable[Any]) -> Iterat
             raise _incomplete()
         # A bundle may run twice, so each attempt writes a file of its own.
         path = f"{staging_folder(job)}/attempts/{shard}-{uuid.uuid4().hex}"
-        with open_shard(job, path, order.resolved, flush=work.spill is None) as writer:
+        with open_shard(job, path, order.resolved) as writer:
             position = order.first_position
             for bucket in sorted(buckets):
                 position += _write_bucket(job, work, writer, buckets[bucket], position)
+        if not is_url(path):
+            work.flush_soon(path)
+        if work.spill is None:  # the commit may run on another machine
+            work.wait_for_flushes()
         yield FINISH, WrittenShard(shard, path, order.records, writer.size, writer.crc32c)
 
 
