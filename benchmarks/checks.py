@@ -46,9 +46,11 @@ def copied(source: Path, out: Path, stdout: str) -> None:
     require(all(filecmp.cmp(path, out / path.name, shallow=False) for path in source.iterdir()), "the copy differs")
 
 
-def balanced(source: Path, out: Path, stdout: str, exact: bool = True, key: str = "label", modulo: int = 100) -> None:
+def balanced(
+    source: Path, out: Path, stdout: str, exact: bool = True, key: str = "label", modulo: int = 100, times: int = 1
+) -> None:
     counts = np.bincount(column(out, key, "int64") % modulo)
-    counts, size = counts[counts > 0], kept(source).sum()
+    counts, size = counts[counts > 0], times * kept(source).sum()
     keys = len(np.unique(input_column(source, key, "int64")[kept(source)] % modulo))
     require(len(counts) == keys, f"{len(counts)} keys instead of {keys}")
     if exact:

@@ -20,7 +20,7 @@ class Contestant:
     source: Path
     command: list[str | Path]
     check: Check
-    slow: bool = False  # takes minutes, so it runs once
+    slow: bool = False  # takes a minute or more, so it runs once
     cold: bool = False  # its input is evicted from the page cache
 
 
@@ -42,7 +42,7 @@ class Comparisons:
 
     def gzip(self) -> list[Contestant]:
         ours = self._rebuild("tfrebuild", "tabular-gzip", "--set", "output.compression=gzip")
-        return [replace(ours, check=checks.balanced_and_small), self._tfdata("tabular-gzip")]
+        return [replace(ours, check=checks.balanced_and_small), replace(self._tfdata("tabular-gzip"), slow=True)]
 
     def inspect(self, workload: str) -> list[Contestant]:
         source = self.data.folder(workload)
@@ -53,7 +53,7 @@ class Comparisons:
 
     def convert(self, workload: str) -> list[Contestant]:
         tfx = self._peer("tfx-bsl", "tfxbsl_parquet", workload, checks.converted, self.data.tfx_python())
-        return [self._convert(workload, checks.converted), tfx]
+        return [self._convert(workload, checks.converted), replace(tfx, slow=workload == "tabular")]
 
     def convert_loop(self) -> list[Contestant]:
         """On a tenth of the records, which favours the loop, since it would take over ten minutes on all."""
@@ -82,7 +82,10 @@ class Comparisons:
         return [replace(each, cold=True) for each in (self._rebuild("tfrebuild", "tabular"), self._copy("tabular"))]
 
     def growth(self) -> list[Contestant]:
-        tenfold = [self._rebuild("ten times", "tabular-x10"), self._copy("tabular-x10")]
+        def check(source: Path, out: Path, stdout: str) -> None:
+            checks.balanced(self.data.folder("tabular"), out, stdout, times=10)
+
+        tenfold = [replace(self._rebuild("ten times", "tabular-x10"), check=check), self._copy("tabular-x10")]
         usual = [self._rebuild("tabular", "tabular"), self._rebuild("a tenth", "tabular-tenth")]
         return [*usual, *(replace(each, slow=True) for each in tenfold)]
 

@@ -14,11 +14,17 @@ os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", NO_GCE_CHECK="true", AWS_EC2_METADAT
 from comparisons import Comparisons, Contestant
 from data import HERE, Data
 from measure import Measured, evict, measure, warm
+from zlib_ng import zlib_ng
+
+
+def checksums(out: Path) -> tuple[int, ...]:
+    return tuple(zlib_ng.crc32(path.read_bytes()) for path in sorted(out.rglob("*")) if path.is_file())
 
 
 def compare(contestants: list[Contestant], out: Path, runs: int) -> None:
     results: dict[str, list[Measured]] = defaultdict(list)
     written: dict[str, int] = {}
+    passed: set[object] = set()  # the same bytes need no second check
     for run in range(runs):
         for contestant in contestants:
             if contestant.slow and run:
@@ -26,7 +32,9 @@ def compare(contestants: list[Contestant], out: Path, runs: int) -> None:
             shutil.rmtree(out, ignore_errors=True)
             (evict if contestant.cold else warm)(contestant.source)
             measured = measure(contestant.command)
-            contestant.check(contestant.source, out, measured.stdout)
+            if (output := (contestant.name, measured.stdout, checksums(out))) not in passed:
+                contestant.check(contestant.source, out, measured.stdout)
+                passed.add(output)
             results[contestant.name].append(measured)
             written[contestant.name] = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
     shutil.rmtree(out, ignore_errors=True)

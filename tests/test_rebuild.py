@@ -1,5 +1,6 @@
 """The run from end to end: shards, shuffling, user functions, edits, and refusals that leave nothing behind."""
 
+import gc
 import os
 from collections import Counter
 from pathlib import Path
@@ -24,6 +25,7 @@ from judges import (
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 import tfrebuild
+from tfrebuild.core.inputs.batch import Batch
 
 
 def config_file(**sections):
@@ -238,3 +240,15 @@ def test_computed_fractions_stay_apart():
     config = {"input": "times", "dedupe": "t / 1e12", "resample": {"key": "t / 10", "balance": "equal"}}
     keys = tfrebuild.rebuild(config | {"output": "out"})["splits"]["train"]["keys"]
     assert [entry["key"] for entry in keys] == [170000000000.1, 170000000000.2, 170000000000.3]
+
+
+def test_no_batch_waits_for_the_garbage_collector(without_beam):
+    labelled("many", {0: 10, 1: 5})
+    gc.collect()
+    gc.disable()
+    try:
+        resample = {"key": "label", "balance": "equal"}
+        tfrebuild.rebuild({"input": "many", "filter": "id % 2 == 0", "resample": resample, "output": "out"})
+        assert not [each for each in gc.get_objects() if type(each) is Batch]
+    finally:
+        gc.enable()

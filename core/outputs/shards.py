@@ -17,7 +17,7 @@ from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.core.storage import is_url
 
 # The fastest level whose files stay within a tenth of zlib's default.
-_DEFLATE_LEVEL = 3
+_DEFLATE_LEVEL = 4
 _WRITEBACK_BYTES = 8 << 20
 
 

@@ -40,7 +40,11 @@ class View:
         self._columns = {
             feature: Column(*column) for feature, column in zip(features_to_decode(shapes), decoded, strict=True)
         }
-        self.backend = ArrowBackend(len(batch), self.feature)
+
+    @property
+    def backend(self) -> ArrowBackend:
+        """Not stored, because that cycle would keep the whole batch alive until Python next collects."""
+        return ArrowBackend(len(self.batch), self.feature)
 
     @classmethod
     def decode(cls, batch: Batch, file: InputFile, shapes: dict[str, Shape]) -> "View":
