@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv/.
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(wildcard native/*.cc native/*.h) native/extension.py
+NATIVE := $(wildcard tfrebuild/native/*.cc tfrebuild/native/*.h) tfrebuild/native/extension.py
 
 .PHONY: demo test lint bench stress fuzz
 
@@ -13,14 +13,11 @@ demo: .venv/.built
 test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-# mypy and import-linter do not follow setup.py's mapping of folders, so they get a tree of links.
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/linked && mkdir -p build/linked/tfrebuild
-	ln -s $(CURDIR)/tfrebuild/* $(addprefix $(CURDIR)/,pipelines transforms core native) build/linked/tfrebuild/
-	cd build/linked && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir ../mypy -p tfrebuild
-	cd build/linked && $(CURDIR)/$(BIN)/lint-imports --no-cache --no-logo $(CURDIR)/pyproject.toml
+	$(BIN)/mypy -p tfrebuild
+	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -1,19 +1,12 @@
-"""Maps the layer folders into the one `tfrebuild` package, and compiles the C++ core."""
+"""Compiles the C++ core. `tfrebuild/pipelines` and `tfrebuild/transforms` are links, which a build follows."""
 
 import runpy
 
 from setuptools import find_packages, setup
 
-LAYERS = ["pipelines", "transforms", "core", "native"]
-
 setup(
-    version=runpy.run_path("core/__init__.py")["VERSION"],
-    package_dir={"tfrebuild": "tfrebuild"} | {f"tfrebuild.{layer}": layer for layer in LAYERS},
-    packages=[
-        "tfrebuild",
-        *(f"tfrebuild.{name}" for name in find_packages("tfrebuild")),
-        *(f"tfrebuild.{name}" for name in find_packages(include=[f"{layer}*" for layer in LAYERS])),
-    ],
+    version=runpy.run_path("tfrebuild/core/__init__.py")["VERSION"],
+    packages=find_packages(include=["tfrebuild", "tfrebuild.*"]),
     package_data={"": ["py.typed", "*.pyi", "*.cc", "*.h", "*.jinja", "*.css"]},
-    **runpy.run_path("native/extension.py")["setup_arguments"]("native"),
+    **runpy.run_path("tfrebuild/native/extension.py")["setup_arguments"]("tfrebuild/native"),
 )

@@ -63,7 +63,7 @@ def main() -> None:
     comparisons = Comparisons(Data(root, arguments.scale), root / "out").by_name()
     if set(arguments.names) - set(comparisons):
         parser.error(f"the comparisons are {', '.join(comparisons)}")
-    for package in ("tfrebuild", "pipelines", "transforms", "core"):  # as an installer would
+    for package in ("tfrebuild", "pipelines", "transforms"):  # as an installer would
         compileall.compile_dir(HERE.parent / package, quiet=1)
     for name in arguments.names or comparisons:
         contestants = [each for each in comparisons[name]() if each.name not in arguments.without]

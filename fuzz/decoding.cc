@@ -1,8 +1,8 @@
 // Holds the parser to protobuf's verdict and values, then runs everything that consumes a parsed record.
 #include <google/protobuf/stubs/logging.h>
 
-#include "../native/encode.h"
-#include "../native/scanner.h"
+#include "../tfrebuild/native/encode.h"
+#include "../tfrebuild/native/scanner.h"
 #include "check.h"
 #include "example.pb.h"
 

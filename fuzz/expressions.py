@@ -11,8 +11,8 @@ with atheris.instrument_imports(include=["tfrebuild.core.expressions"]):
     from tfrebuild.core.rules.rule import ExpressionRule
 
 from tfrebuild.core.errors import ConfigError, RowError
-from tfrebuild.core.inputs.batch import Batch
-from tfrebuild.core.inputs.files import InputFile
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.from_arrow import Conversion, encode

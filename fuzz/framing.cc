@@ -1,8 +1,8 @@
 // Frames the input's pieces, damages them as the input says, and requires that no record is invented.
 #include <string>
 
-#include "../native/content.h"
-#include "../native/frames.h"
+#include "../tfrebuild/native/content.h"
+#include "../tfrebuild/native/frames.h"
 #include "check.h"
 
 using namespace tfrebuild;

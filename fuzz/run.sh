@@ -14,13 +14,13 @@ for target in "${targets[@]}"; do
   mkdir -p "$out/$target-corpus"
   case $target in
     framing)
-      clang++ $flags fuzz/framing.cc native/{frames,crc32c,content}.cc -o $out/framing
+      clang++ $flags fuzz/framing.cc tfrebuild/native/{frames,crc32c,content}.cc -o $out/framing
       command=("$out/framing") ;;
     decoding)
       protoc --cpp_out=$out --proto_path=fuzz example.proto
       # Not instrumented, to match the system's protobuf library.
       clang++ -std=c++17 -O1 -DNDEBUG -c $out/example.pb.cc -o $out/example.pb.o
-      clang++ $flags -I$out fuzz/decoding.cc native/{frames,crc32c,content,example,profile,scanner,hash,encode}.cc \
+      clang++ $flags -I$out fuzz/decoding.cc tfrebuild/native/{frames,crc32c,content,example,profile,scanner,hash,encode}.cc \
         $out/example.pb.o -lprotobuf -o $out/decoding
       "$python" fuzz/seeds.py $out/decoding-corpus
       command=("$out/decoding") ;;

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tfrebuild.core.inputs.batch import Batch
+from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.schema.from_arrow import Conversion, encode
 
 COLUMNS = {

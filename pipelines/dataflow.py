@@ -10,9 +10,9 @@ from typing import Any
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, RebuildError
 from tfrebuild.core.job import Job
-from tfrebuild.core.storage import is_url
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.pipelines.worker_package import build_sdist
+from tfrebuild.storage.local import is_url
 
 _POLL_SECONDS = 10
 

@@ -10,16 +10,16 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from tfrebuild.core import _native
 from tfrebuild.core.config.model import Function
 from tfrebuild.core.job import Job
 from tfrebuild.core.steps.step import Address, Message, Step
 from tfrebuild.core.steps.surveying import FINDINGS
-from tfrebuild.core.storage import Storage
 from tfrebuild.core.workspace import Workspace
+from tfrebuild.native import _native
 from tfrebuild.pipelines.importing import quietly, without_optional_modules, yielding_often
 from tfrebuild.pipelines.pools import Pool
 from tfrebuild.pipelines.runtime import Runtime
+from tfrebuild.storage.local import Storage
 
 _PROGRESS_SECONDS = 0.1
 

@@ -8,11 +8,11 @@ from tfrebuild.core.config.model import Config
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.job import Job
 from tfrebuild.core.steps.step import Step
-from tfrebuild.core.storage import is_url
 from tfrebuild.pipelines.dataflow import preflight
 from tfrebuild.pipelines.direct import run_direct
 from tfrebuild.pipelines.importing import quietly
 from tfrebuild.pipelines.runtime import Runtime
+from tfrebuild.storage.local import is_url
 
 
 def _texts(value: Any) -> list[str]:

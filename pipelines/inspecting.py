@@ -6,8 +6,8 @@ from typing import Any
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.report.schema_view import SchemaView
+from tfrebuild.core.scan.scan import Findings, Survey
 from tfrebuild.core.schema.resolve import conflicts, require_examples, require_names, with_columns
-from tfrebuild.core.survey import Findings, Survey
 from tfrebuild.pipelines.execute import open_source
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.pipelines.surveying import run_sample, run_survey

@@ -5,16 +5,16 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.inputs.manifest import Manifest, identity, read_manifest
 from tfrebuild.core.job import Job, fingerprints, prepare
-from tfrebuild.core.manifest import Manifest, identity, read_manifest
 from tfrebuild.core.outputs.commit import discard, staging_folder
 from tfrebuild.core.outputs.destination import locked, require_apart, require_replaceable
 from tfrebuild.core.outputs.staleness import what_changed
 from tfrebuild.core.steps.chain import rebuild_steps
-from tfrebuild.core.storage import is_url
 from tfrebuild.pipelines.execute import execute, open_source
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.pipelines.tuning import choose_tuning
+from tfrebuild.storage.local import is_url
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 from tfrebuild.core.errors import ConfigError, nearest
-from tfrebuild.core.storage import Storage, is_url
 from tfrebuild.pipelines.importing import quietly
+from tfrebuild.storage.local import Storage, is_url
 
 _LOCAL_RUNNERS = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect")
 
@@ -101,6 +101,6 @@ class Runtime:
         if self.runner == "direct" and not any(isinstance(path, str) and is_url(path) for path in paths):
             return Storage()
         with quietly():
-            from tfrebuild.transforms.filesystems import BeamStorage
+            from tfrebuild.storage.remote import BeamStorage
 
         return BeamStorage(self.options)

@@ -10,10 +10,10 @@ from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, RebuildError
 from tfrebuild.core.inputs.source import Range, Unit
 from tfrebuild.core.job import Job, Tuning
-from tfrebuild.core.layout import even_parts
+from tfrebuild.core.plan.layout import even_parts
+from tfrebuild.core.scan.scan import Findings, Survey, merge_findings
 from tfrebuild.core.steps.step import PLAN, Message, Step
 from tfrebuild.core.steps.surveying import FINDINGS, SURVEY, survey_steps
-from tfrebuild.core.survey import Findings, Survey, merge_findings
 from tfrebuild.core.workspace import Workspace
 from tfrebuild.pipelines.direct import attend
 from tfrebuild.pipelines.execute import execute

@@ -9,8 +9,8 @@ import psutil
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.job import Tuning
-from tfrebuild.core.storage import is_url
 from tfrebuild.pipelines.runtime import Runtime
+from tfrebuild.storage.local import is_url
 
 _MOST_MAPPED_FILES = 30_000  # Linux allows a process 65,530 mappings
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core import _native
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DamageError
+from tfrebuild.core.formats.tfrecord import BATCH_BYTES
+from tfrebuild.core.inputs.manifest import shards_of
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.inputs.tfrecord import BATCH_BYTES
-from tfrebuild.core.manifest import shards_of
-from tfrebuild.core.storage import Storage
-from tfrebuild.core.survey import Findings, Survey, not_an_example
+from tfrebuild.core.scan.scan import Findings, Survey, not_an_example
+from tfrebuild.native import _native
 from tfrebuild.pipelines.execute import open_source
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.pipelines.surveying import run_survey
+from tfrebuild.storage.local import Storage
 
 
 def verify(config: Config, runtime: Runtime) -> dict[str, Any]:

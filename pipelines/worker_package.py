@@ -2,14 +2,14 @@
 
 import importlib.metadata
 import io
+import os
 import tarfile
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 
+import tfrebuild
 from tfrebuild.core import VERSION
 
-_LAYERS = ("pipelines", "transforms", "core", "native")
 _SOURCES = (".py", ".pyi", ".cc", ".h", ".jinja", ".css")
 
 _PYPROJECT = """\
@@ -34,12 +34,11 @@ setup(
 
 
 def _sources() -> Iterator[tuple[str, bytes]]:
-    """In a checkout the layers lie side by side; installed, they lie inside the package."""
-    found: dict[str, Path] = {}
-    for package in ("tfrebuild", *(f"tfrebuild.{layer}" for layer in _LAYERS)):
-        folder = Path(import_module(package).__path__[0])
-        found |= {f"{package.replace('.', '/')}/{path.relative_to(folder)}": path for path in folder.rglob("*")}
-    return ((name, path.read_bytes()) for name, path in sorted(found.items()) if path.suffix in _SOURCES)
+    root = Path(tfrebuild.__file__).parent
+    paths = (Path(folder, name) for folder, _, names in os.walk(root, followlinks=True) for name in names)
+    return (
+        (str(path.relative_to(root.parent)), path.read_bytes()) for path in sorted(paths) if path.suffix in _SOURCES
+    )
 
 
 def build_sdist(folder: str, with_aws: bool) -> str:

@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 import struct
+import wave
 from collections import Counter
 from pathlib import Path
 
@@ -139,3 +141,16 @@ def comparable(payload):
     message = tf.train.SequenceExample.FromString(payload)
     context = {name: f.SerializeToString() for name, f in message.context.feature.items() if f.WhichOneof("kind")}
     return context, {name: steps.SerializeToString() for name, steps in message.feature_lists.feature_list.items()}
+
+
+def load_dataset(folder, **options):
+    import datasets  # slow, and few tests need it
+
+    return datasets.load_dataset(os.path.abspath(folder), cache_dir=os.path.abspath("cache"), **options)
+
+
+def sound():
+    with wave.open(encoded := io.BytesIO(), "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(bytes(200))
+    return encoded.getvalue()

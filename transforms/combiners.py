@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import apache_beam as beam
 
-from tfrebuild.core.survey import Findings, merge_findings
+from tfrebuild.core.scan.scan import Findings, merge_findings
 
 
 class MergeFindings(beam.CombineFn):

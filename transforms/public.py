@@ -14,24 +14,24 @@ from apache_beam.transforms.window import GlobalWindows
 
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.formats.tfrecord import BATCH_BYTES
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.inputs.tfrecord import BATCH_BYTES
 from tfrebuild.core.job import Job, Tuning, prepare
 from tfrebuild.core.outputs.commit import staging_folder
 from tfrebuild.core.outputs.destination import require_replaceable, work_folder
 from tfrebuild.core.report.schema_view import SchemaView
 from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.scan.scan import Findings
 from tfrebuild.core.steps.chain import ledger_steps, output_steps
 from tfrebuild.core.steps.rounds import Onward
 from tfrebuild.core.steps.step import PLAN, RESULT, Failure, Message, Step, numbered
 from tfrebuild.core.steps.surveying import FINDINGS, Surveying
 from tfrebuild.core.steps.tally import tally
-from tfrebuild.core.storage import is_url
-from tfrebuild.core.survey import Findings
 from tfrebuild.core.workspace import Workspace
+from tfrebuild.storage.local import is_url
+from tfrebuild.storage.remote import BeamStorage
 from tfrebuild.transforms import records as batches
 from tfrebuild.transforms.combiners import MergeFindings
-from tfrebuild.transforms.filesystems import BeamStorage
 from tfrebuild.transforms.graph import is_dask, run_steps, start
 from tfrebuild.transforms.records import Records
 from tfrebuild.transforms.sites import NAMESPACE, OnWorker

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfrebuild.core import _native, arrays
 from tfrebuild.core.errors import DataError, RowError
-from tfrebuild.core.inputs.batch import Batch
-from tfrebuild.core.inputs.files import InputFile
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.job import Job
-from tfrebuild.core.ledger import Ledger
 from tfrebuild.core.rules.view import View
+from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.scan.scan import Findings, Surveyor
 from tfrebuild.core.steps.step import RESULT, Message
 from tfrebuild.core.steps.tally import copies_of
-from tfrebuild.core.survey import Findings, Surveyor
 from tfrebuild.core.workspace import Workspace
+from tfrebuild.native import _native, arrays
 
 _ELSEWHERE = InputFile("the input", 0, 0)
 _RECORDS_AT_ONCE = 1 << 16

@@ -16,8 +16,8 @@ from apache_beam.transforms.window import GlobalWindows
 from tfrebuild.core.errors import ConfigError, DataError, RebuildError
 from tfrebuild.core.job import Job
 from tfrebuild.core.steps.step import RESULT, Address, Message, Step
-from tfrebuild.core.storage import Storage
 from tfrebuild.core.workspace import Workspace
+from tfrebuild.storage.local import Storage
 
 NAMESPACE = "tfrebuild"
 Mail: TypeAlias = tuple[Address, Iterable[Any]]

@@ -7,13 +7,14 @@ from itertools import islice
 
 import numpy as np
 
-from tfrebuild.core import arrays, keys
-from tfrebuild.core.key_summary import KeySummary
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.plan.key_summary import KeySummary
 from tfrebuild.core.report.phrases import KINDS, byte_size, damage_line, drift, feature_rows, shortened
 from tfrebuild.core.report.samples import SHOWN, first_records
 from tfrebuild.core.report.schema_view import HEADINGS
 from tfrebuild.core.steps.keyed import Keyed
 from tfrebuild.display.console import bar, plural, say, short_path, table, warn
+from tfrebuild.native import arrays
 from tfrebuild.pipelines.inspecting import Inspected
 
 _BARS = 30

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tfrebuild.core import keys
-from tfrebuild.core.manifest import Manifest
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.inputs.manifest import Manifest
 from tfrebuild.core.report.phrases import DROP_REASONS, byte_size, damage_line, shortened
 from tfrebuild.display.console import bar, plural, say, short_path, table, warn
 

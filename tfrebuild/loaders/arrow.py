@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrebuild.core import arrays
 from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.inputs.source import Range
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.loaders.opened import Opened
+from tfrebuild.native import arrays
 
 
 def _batches(opened: Opened, decoder: Decoder) -> Iterator[Any]:

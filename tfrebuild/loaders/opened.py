@@ -7,15 +7,15 @@ from typing import Any
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.config.model import Columns, Config
 from tfrebuild.core.errors import ConfigError, listed, nearest
+from tfrebuild.core.inputs.manifest import shards_of
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.manifest import shards_of
 from tfrebuild.core.report.phrases import damage_line
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.ruleset import RuleSet, compile_rules
+from tfrebuild.core.scan.scan import Survey
 from tfrebuild.core.schema.fields import Field, Fields
 from tfrebuild.core.schema.resolve import require_examples, require_names, resolve
 from tfrebuild.core.schema.stats import Schema, meanings
-from tfrebuild.core.survey import Survey
 from tfrebuild.pipelines.execute import open_source
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.pipelines.surveying import run_survey

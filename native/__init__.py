@@ -1,1 +1,0 @@
-"""The C++ sources. They ship in the wheel so that Dataflow workers can compile them."""

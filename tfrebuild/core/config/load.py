@@ -1,0 +1,108 @@
+"""From a file or a dict, and `--set` overrides, to a validated config."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from pydantic import ValidationError
+
+from tfrebuild.core import limits
+from tfrebuild.core.config.model import Config, Input, Output
+from tfrebuild.core.config.yaml_text import parse_yaml
+from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.storage.local import Storage, is_url
+
+ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
+_LONG_FORMS = {"input": Input.long_form, "output": Output.long_form}
+# Setting one of these on the command line replaces its rivals from the file.
+_RIVALS = [{"shards", "shard_size"}, {"balance", "weight"}, {"keep", "drop"}, {"fractions", "folds", "by"}]
+
+
+def load_config(
+    source: ConfigSource,
+    overrides: Iterable[str] = (),
+    needs: Iterable[str] = ("input", "output"),
+    storage: Storage | None = None,
+) -> Config:
+    if isinstance(source, Mapping):
+        data, origin, folder = dict(source), "config", os.getcwd()
+    else:
+        origin = os.fspath(source)
+        data, folder = _read(origin, storage or Storage()), "." if is_url(origin) else os.path.dirname(origin)
+    for override in overrides:
+        data = _overridden(data, override)
+    try:
+        config = Config.model_validate(data, context={"folder": folder})
+    except ValidationError as error:
+        raise ConfigError("\n".join(f"{origin}: {_explain(item)}" for item in error.errors()[:5])) from None
+    for key in needs:
+        if getattr(config, key) is None:
+            raise ConfigError(f"{origin}: `{key}` is missing.\nAdd a line such as `{key}: some/folder`.")
+    return config
+
+
+def _read(path: str, storage: Storage) -> dict[str, Any]:
+    try:
+        text = storage.read(path, limits.YAML_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read the config {path}: {error.strerror or error}.") from None
+    if b"\0\0\0" in text[:16] or text.startswith((b"\x1f\x8b", b"PAR1")):
+        raise ConfigError(f"{path} looks like data, and a config is needed.\n`tfrebuild init {path}` writes one.")
+    data = parse_yaml(text, path)
+    if not isinstance(data, dict):
+        raise ConfigError(f"{path} is no config: it should have the keys `input` and `output`.")
+    return data
+
+
+def _overridden(data: dict[str, Any], override: str) -> dict[str, Any]:
+    path, equals, text = override.partition("=")
+    if not equals or not path:
+        raise ConfigError(f"--set {override}: expected KEY=VALUE, as in --set output.shards=4.")
+    keys = path.strip().split(".")
+    if keys[:2] == ["schema", "features"] and len(keys) > 3 and keys[-1] in ("as", "shape"):
+        keys[2:-1] = [".".join(keys[2:-1])]  # a feature's name may hold dots
+    if keys[:2] == ["columns", "rename"] and len(keys) > 2:
+        keys[2:] = [".".join(keys[2:])]
+    try:
+        value = parse_yaml(text, f"--set {path}")
+    except ConfigError:
+        if text.lstrip()[:1] in "{[" and keys[-1] != "name":
+            raise
+        value = text  # an expression that YAML would want quoted
+    return _with(data, keys, value)
+
+
+def _with(data: Any, keys: list[str], value: Any) -> dict[str, Any]:
+    section = dict(data) if isinstance(data, Mapping) else {}
+    key, *rest = keys
+    for rivals in _RIVALS:
+        if key in rivals:
+            section = {name: item for name, item in section.items() if name == key or name not in rivals}
+    if rest:
+        inner = section.get(key)
+        section[key] = _with(_LONG_FORMS[key](inner) if key in _LONG_FORMS and inner else inner, rest, value)
+    elif value is None:
+        section.pop(key, None)
+    else:
+        section[key] = value
+    return section
+
+
+def _explain(item: Any) -> str:
+    path = ".".join(str(part) for part in item["loc"] if not str(part).startswith(("<", "[key]")))
+    given = item["input"]
+    if item["type"] == "value_error":
+        problem = str(item["ctx"]["error"])
+    elif item["type"] == "missing":
+        problem = "is missing"
+    elif item["type"] == "too_short":
+        problem = "should not be empty"
+    elif item["type"] in ("model_type", "dict_type"):
+        problem = f"should be a section with keys of its own, not {given!r:.60}"
+    else:
+        problem = f"{item['msg'].removeprefix('Input ')}, not {given!r:.60}"
+        if item["type"] == "literal_error" and isinstance(given, str):
+            hint = nearest(given, item["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", "))
+            problem += f". {hint}" if hint.endswith("?") else ""
+    return (f"{path}: " if path else "") + problem + ("" if problem.endswith((".", "?")) else ".")

@@ -1,0 +1,411 @@
+"""The config as a validated model. docs/config.md is its reference. Short forms become long ones here."""
+
+import json
+import math
+import os
+import re
+import string
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from tfrebuild.core import limits
+from tfrebuild.core.errors import nearest
+from tfrebuild.storage.local import absolute
+
+RAW_DTYPES = (
+    "bool",
+    "float16",
+    "float32",
+    "float64",
+    *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)),
+)
+CONTENTS = ("text", "bytes", "image", "audio", "tensor", *RAW_DTYPES)
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+
+
+def check(holds: object, problem: str) -> None:
+    if not holds:
+        raise ValueError(problem)
+
+
+def _not_a_switch(value: Any) -> Any:
+    check(not isinstance(value, bool), "should be a number, not true or false")
+    return value
+
+
+def _switch(value: Any) -> Any:
+    return _SWITCHES.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _one_feature(value: Any) -> Any:
+    check(isinstance(value, bool | str), "should be true, or one feature or expression")
+    return _switch(value)
+
+
+def _no_bare_rule(value: Any) -> Any:
+    check(not isinstance(value, str) or value not in Balance.model_fields, f"needs its value, as in {{{value}: ...}}")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _resolve(value: Any, info: ValidationInfo) -> str:
+    check(isinstance(value, str | os.PathLike) and os.fspath(value), "should be a path (quote one that is a number)")
+    return absolute(os.fspath(value), (info.context or {}).get("folder", "."))
+
+
+def _split_name(name: str) -> str:
+    check(re.fullmatch(r"\w+", name), f"a split's name holds only letters, digits and _, unlike {name!r}")
+    return name
+
+
+def _key_text(key: Any) -> str:
+    if isinstance(key, tuple):
+        return json.dumps([_key_text(part) for part in key])
+    return key.decode(errors="surrogateescape") if isinstance(key, bytes) else str(key)
+
+
+def _text_keys(mapping: Any) -> Any:
+    if not isinstance(mapping, dict):
+        return mapping
+    texts = {_key_text(key): value for key, value in mapping.items()}
+    check(len(texts) == len(mapping), "two keys are spelt the same")
+    return texts
+
+
+def _byte_count(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*(?:([kmgt])(i?))?b?\s*", value.lower())
+    if not match:
+        raise ValueError("should be a size such as 256MB or 1GiB")
+    power = "kmgt".index(match[2]) + 1 if match[2] else 0
+    return round(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+Count = Annotated[int, BeforeValidator(_not_a_switch), Field(gt=0, lt=2**62)]
+Amount = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[Amount, Field(gt=0)]
+Path = Annotated[str, BeforeValidator(_resolve)]
+Paths = Annotated[list[Path], BeforeValidator(_as_list), Field(min_length=1)]
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+SplitName = Annotated[str, AfterValidator(_split_name)]
+ByKey = Annotated[dict[str, Amount], BeforeValidator(_text_keys), Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: Any) -> Any:
+        value = cls.long_form(value)
+        if isinstance(value, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in value:
+                if key not in known:
+                    raise ValueError(f"unknown key {key!r}. {nearest(str(key), known, 'keys')}")
+        return value
+
+    def given(self, *names: str) -> list[str]:
+        return [name for name in names if getattr(self, name) is not None]
+
+    def exactly_one(self, *names: str) -> None:
+        check(len(self.given(*names)) == 1, f"give exactly one of {', '.join(names)}")
+
+
+class Function(Section):
+    python: Any
+    args: Names | None = None
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        return {"python": value} if callable(value) else value
+
+    @field_validator("python")
+    @classmethod
+    def _locate(cls, value: Any, info: ValidationInfo) -> str | Callable[..., Any]:
+        if callable(value):
+            return value  # type: ignore[no-any-return]
+        module, _, name = str(value).rpartition(":")
+        check(module and name, "should be file.py:function or package.module:function")
+        return f"{_resolve(module, info) if module.endswith('.py') else module}:{name}"
+
+    @field_serializer("python")
+    def _name(self, value: Any) -> str:
+        if isinstance(value, str):
+            return value
+        return f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', type(value).__name__)}"
+
+
+class Values(Section):
+    values: ByKey
+    default: Amount | None = None
+
+
+class Table(Section):
+    table: Path
+    key_column: Names | None = None
+    weight_column: str | None = None
+    header: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    default: Amount | None = None
+
+
+def _form(value: Any) -> str:
+    if isinstance(value, Section):
+        return f"<{type(value).__name__}>"
+    return "<Function>" if isinstance(value, dict) or callable(value) else "<text>"
+
+
+def _weight_form(value: Any) -> str:
+    if not isinstance(value, dict) or "python" in value:
+        return _form(value)
+    return "<Table>" if "table" in value else "<Values>"
+
+
+def _number_as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
+_Text = Annotated[str, BeforeValidator(_number_as_text), Field(min_length=1), Tag("<text>")]
+_Function = Annotated[Function, Tag("<Function>")]
+Rule = Annotated[_Text | _Function, Discriminator(_form)]
+Rules = Annotated[list[Rule], BeforeValidator(_as_list), Field(min_length=1)]
+Weight = Annotated[
+    _Text | _Function | Annotated[Values, Tag("<Values>")] | Annotated[Table, Tag("<Table>")],
+    Discriminator(_weight_form),
+]
+
+
+class Input(Section):
+    files: Paths | None = None
+    sources: Annotated[dict[str, Paths], Field(min_length=1)] | None = None
+    splits: Annotated[
+        Annotated[Literal["auto", "merge"], Tag("<word>")]
+        | Annotated[dict[SplitName, Paths], Field(min_length=1), Tag("<named>")],
+        Discriminator(lambda value: "<named>" if isinstance(value, dict) else "<word>"),
+    ] = "auto"
+    on_damage: Literal["fail", "skip"] = "fail"
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | Section) else {"files": value}
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        forms = len(self.given("files", "sources")) + isinstance(self.splits, dict)
+        check(forms == 1, "give exactly one of files, sources, and splits with their files")
+        return self
+
+    @property
+    def patterns(self) -> list[str]:
+        groups = self.splits if isinstance(self.splits, dict) else self.sources or {"": self.files or []}
+        return [pattern for patterns in groups.values() for pattern in patterns]
+
+
+class Declaration(Section):
+    content: str | None = Field(default=None, alias="as")
+    shape: tuple[Count | None, ...] | None = None
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        check(self.content in (None, *CONTENTS), f"`as` takes one of {', '.join(CONTENTS)}")
+        check(None not in (self.shape or ())[1:], "only the first size of a shape may be null")
+        check(self.content != "tensor" or self.shape is None, "a tensor knows its own shape")
+        return self
+
+
+class SchemaSection(Section):
+    on_conflict: Literal["fail", "widen"] = "fail"
+    features: dict[str, Declaration] = {}
+
+
+class Split(Section):
+    fractions: dict[SplitName, Positive] | None = None
+    folds: Annotated[Count, Field(ge=2, le=limits.SPLITS)] | None = None
+    holdout: Annotated[int, BeforeValidator(_not_a_switch), Field(ge=0)] | None = None
+    by: Rule | None = None
+    stratify: Rules | None = None
+    group: Rules | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.exactly_one("fractions", "folds", "by")
+        if self.fractions is not None:
+            total = math.fsum(self.fractions.values())
+            check(abs(total - 1) < 1e-6, f"fractions must sum to 1, and sum to {total:g}")
+            check(len(self.fractions) <= limits.SPLITS, f"the limit is {limits.SPLITS:,} splits")
+        check(self.holdout is None or self.holdout < (self.folds or 0), "holdout numbers one of the folds, from 0")
+        check(not (self.by and self.given("stratify", "group")), "`by` leaves nothing for stratify or group to decide")
+        return self
+
+
+class Balance(Section):
+    temperature: Positive | None = None
+    effective_number: Annotated[Amount, Field(lt=1)] | None = None
+    repeat_factor: Annotated[Positive, Field(le=1)] | None = None
+    unimax: Positive | None = None
+    target: ByKey | None = None
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        self.exactly_one(*type(self).model_fields)
+        if self.target:
+            total = math.fsum(self.target.values())
+            whole = total > 0 and all(share.is_integer() for share in self.target.values())
+            check(
+                whole or abs(total - 1) < 0.0101, f"target shares must sum to 1 or be whole numbers, not to {total:g}"
+            )
+        return self
+
+
+class Resample(Section):
+    key: Rules | None = None
+    balance: (
+        Annotated[
+            Annotated[Literal["equal", "none"], Tag("<word>")] | Annotated[Balance, Tag("<rule>")],
+            Discriminator(lambda value: "<rule>" if isinstance(value, dict | Section) else "<word>"),
+            BeforeValidator(_no_bare_rule),
+        ]
+        | None
+    ) = None
+    weight: Weight | None = None
+    size: (
+        Annotated[
+            Annotated[Literal["same", "undersample", "oversample"], Tag("<word>")] | Annotated[Count, Tag("<count>")],
+            Discriminator(lambda value: "<word>" if isinstance(value, str) and value[:1].isalpha() else "<count>"),
+        ]
+        | None
+    ) = None
+    min_count: Count | None = None
+    max_count: Count | None = None
+    max_copies: Count | None = None
+    missing: Literal["fail", "drop", "keep"] = "fail"
+    splits: Annotated[list[SplitName], BeforeValidator(_as_list), Field(min_length=1)] | None = None
+    write_weight: Annotated[str, Field(min_length=1)] | None = None
+
+    @property
+    def repeat_factor(self) -> float | None:
+        return self.balance.repeat_factor if isinstance(self.balance, Balance) else None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.exactly_one("balance", "weight")
+        by_key = self.balance or isinstance(self.weight, Values | Table)
+        check(self.key or not by_key, "`key` is needed: the feature or expression whose values are weighed")
+        per_key = self.given("size", "min_count", "max_count")
+        check(self.balance or not per_key, f"{' and '.join(per_key)} can only go with `balance`, not with `weight`")
+        check(not (self.repeat_factor and self.size), "repeat_factor takes no size")
+        check((self.min_count or 0) <= (self.max_count or math.inf), "min_count is above max_count")
+        return self
+
+
+class Columns(Section):
+    keep: Annotated[Names, Field(min_length=1)] | None = None
+    drop: Names | None = None
+    rename: dict[str, Annotated[str, Field(min_length=1)]] = {}
+
+    @model_validator(mode="after")
+    def _one_list(self) -> Self:
+        check(len(self.given("keep", "drop")) < 2, "give keep or drop, not both")
+        return self
+
+    def keeps(self, name: str) -> bool:
+        return name not in (self.drop or ()) if self.keep is None else name in self.keep
+
+
+class Output(Section):
+    path: Path
+    format: Literal["tfrecord", "parquet"] = "tfrecord"
+    compression: Literal["none", "gzip", "zlib", "zstd", "snappy"] | None = None
+    shards: Annotated[Count, Field(le=limits.SHARDS)] | None = None
+    shard_size: Annotated[Count, BeforeValidator(_byte_count)] | None = None
+    shuffle: (
+        Annotated[
+            Annotated[bool, Tag("<switch>")] | Annotated[Names, Tag("<names>")],
+            Discriminator(lambda value: "<switch>" if isinstance(_switch(value), int) else "<names>"),
+        ]
+        | None
+    ) = None
+    name: str | None = None
+    samples: bool = True
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | Section) else {"path": value}
+
+    @property
+    def codec(self) -> str:
+        return self.compression or ("zstd" if self.format == "parquet" else "none")
+
+    @field_validator("name")
+    @classmethod
+    def _usable_name(cls, name: str | None) -> str | None:
+        if name is not None:
+            fields = {"split": "train", "shard": 0, "shards": 1, "records": 1}
+            for _, field, layout, _ in string.Formatter().parse(name):
+                check(field is None or field in fields, f"{{{field}}} is not one of {', '.join(fields)}")
+                check(not re.search(r"[0-9]{3}|\{", layout or ""), f"the format {layout!r} is too wide")
+            check(re.fullmatch(r"[^./_][^/\0]*", name.format(**fields)), "should not hold / or start with . or _")
+        return name
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        codecs = ("zstd", "snappy", "none") if self.format == "parquet" else ("none", "gzip", "zlib")
+        check(self.codec in codecs, f"the compression of {self.format} is one of {', '.join(codecs)}")
+        check(len(self.given("shards", "shard_size")) < 2, "give shards or shard_size, not both")
+        return self
+
+
+class Config(Section):
+    """`load_config` knows which commands need `input` and `output`."""
+
+    input: Input | None = None
+    types: SchemaSection = Field(default_factory=SchemaSection, alias="schema")
+    filter: Rule | None = None
+    dedupe: Annotated[bool | str, BeforeValidator(_one_feature)] = False
+    split: Split | None = None
+    resample: Resample | None = None
+    columns: Columns = Field(default_factory=Columns)
+    output: Output | None = None
+    seed: Annotated[int, BeforeValidator(_not_a_switch)] = 0
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
+
+    @property
+    def skips_damage(self) -> bool:
+        return self.input is not None and self.input.on_damage == "skip"
+
+    def rules(self) -> list[tuple[str, Any]]:
+        """Every expression, function and table, with its key."""
+        given: dict[str, Any] = {"filter": self.filter}
+        for name, keys in (("split", ("by", "stratify", "group")), ("resample", ("key", "weight"))):
+            given |= {f"{name}.{key}": getattr(getattr(self, name), key, None) for key in keys}
+        return [(where, rule) for where, rules in given.items() if rules is not None for rule in _as_list(rules)]
+
+    def resolved(self) -> dict[str, Any]:
+        """Plain data, with absolute paths, that loads back as this config."""
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)

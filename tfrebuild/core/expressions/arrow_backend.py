@@ -1,0 +1,134 @@
+"""Expressions over decoded batches: numbers in NumPy, strings in Arrow compute."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrebuild.core.errors import RowError
+from tfrebuild.core.expressions.values import STRINGS, Data, Lists, Value
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array, Arrow
+
+_DTYPES = {"bool": np.bool_, "int": np.int64, "float32": np.float32, "float64": np.float64}
+_REDUCERS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+
+
+def several_values(row: int, name: str) -> RowError:
+    return RowError(
+        row,
+        f"feature {name!r} has several values here, but never more than one in the first records.\n"
+        f"Declare it a list: `schema: {{features: {{{name}: {{shape: [null]}}}}}}`.",
+    )
+
+
+class ArrowBackend:
+    def __init__(self, rows: int, feature: Callable[[str], Value]) -> None:
+        self._rows = rows
+        self._feature = feature
+
+    def feature(self, name: str) -> Value:
+        return self._feature(name)
+
+    def require_single(self, lists: Lists) -> None:
+        if self._rows and lists.lengths.max() > 1:
+            raise several_values(int(np.argmax(lists.lengths > 1)), str(lists.single))
+
+    def full(self, value: Any, kind: str) -> Data:
+        if kind in STRINGS:
+            return pa.repeat(arrays.binary_scalar(value), self._rows)
+        return np.full(self._rows, value, _DTYPES[kind])
+
+    def array(self, values: list[Any], kind: str) -> Data:
+        return arrays.binary_of(values) if kind in STRINGS else np.array(values, _DTYPES[kind])
+
+    def cast(self, data: Data, kind: str) -> Data:
+        return data.astype(_DTYPES[kind], copy=False)
+
+    def where(self, condition: Data, a: Data, b: Data) -> Data:
+        return np.where(condition, a, b) if isinstance(a, np.ndarray) else pc.if_else(arrays.to_arrow(condition), a, b)
+
+    def floor(self, data: Data) -> Data:
+        return np.floor(data)
+
+    def is_in(self, data: Data, choices: Data) -> Data:
+        return np.isin(data, choices) if isinstance(data, np.ndarray) else arrays.to_numpy(pc.is_in(data, choices))
+
+    def take(self, data: Data, indexes: Data) -> Data:
+        if isinstance(data, np.ndarray):
+            return data.take(indexes, mode="clip") if len(data) else np.zeros(len(indexes), data.dtype)
+        if len(data) == len(indexes) and np.array_equal(indexes, np.arange(len(data))):
+            return data
+        return arrays.take(data if len(data) else arrays.binary_of([b""]), np.clip(indexes, 0, max(0, len(data) - 1)))
+
+    def spread(self, starts: Data, lengths: Data) -> tuple[Data, Data]:
+        records = np.repeat(np.arange(self._rows), lengths)
+        return np.arange(len(records)) + (starts - arrays.offsets_of(lengths)[:-1])[records], records
+
+    def reduce(self, how: str, data: Data, records: Data) -> Data:
+        result = np.zeros(self._rows, data.dtype)
+        if how != "sum":
+            result[records] = data
+        _REDUCERS[how].at(result, records, data)
+        return result
+
+    def compare_strings(self, how: str, a: Data, b: Data) -> Data:
+        return arrays.to_numpy(pc.equal(a, b) if how == "eq" else pc.less(a, b))
+
+    def string_length(self, data: Data, kind: str) -> Data:
+        lengths = np.diff(arrays.strings_of(data)[0]).astype(np.int64)
+        if kind == "text":
+            text, valid = self._as_text(data)
+            return np.where(valid, arrays.to_numpy(pc.utf8_length(text)), lengths)
+        return lengths
+
+    def substring(self, data: Data, kind: str, starts: Data, lengths: Data) -> Data:
+        offsets, raw = arrays.strings_of(data)
+        bounds = np.stack([starts, starts + lengths], axis=1)
+        if kind == "text" and (raw[offsets[0] : offsets[-1]] >= 0x80).any():
+            inside = (raw[offsets[0] : offsets[-1]] & 0xC0) == 0x80
+            inside &= np.repeat(_native.is_utf8((offsets, raw)), np.diff(offsets))
+            letters = np.append(np.flatnonzero(~inside) + offsets[0], offsets[-1])
+            bounds = letters[bounds + np.searchsorted(letters, offsets[:-1])[:, None]]
+        else:
+            bounds += offsets[:-1, None]
+        # The wanted parts and the gaps between them make one array; every second string is wanted.
+        parts = arrays.to_binary((np.append(bounds.reshape(-1), offsets[-1]), raw))
+        return arrays.take(parts, np.arange(0, len(parts), 2))
+
+    def concatenate(self, a: Data, b: Data) -> Data:
+        return arrays.join(a, b)
+
+    def lower(self, data: Data) -> Data:
+        text, valid = self._as_text(data)
+        lowered = pc.utf8_lower(text).view(pa.binary())
+        return (
+            lowered
+            if valid.all()
+            else self.where(valid, lowered, pc.ascii_lower(data.view(pa.string())).view(pa.binary()))
+        )
+
+    def matches(self, data: Data, pattern: str) -> Data:
+        return arrays.to_numpy(pc.match_substring_regex(data, pattern))
+
+    def parse_number(self, data: Data, kind: str) -> Data:
+        bare = pc.ascii_trim(data.view(pa.string()), " +")
+        return arrays.to_numpy(bare.cast(pa.int64() if kind == "int" else pa.float64()))
+
+    def split(self, data: Data, separator: bytes | None, most: int) -> tuple[Data, Data, Data]:
+        if separator is None:
+            lists = pc.ascii_split_whitespace(data.view(pa.string()))
+        else:
+            lists = pc.split_pattern(data, separator, max_splits=None if most < 0 else most)
+        items, offsets = lists.values.view(pa.binary()), arrays.to_numpy(lists.offsets).astype(np.int64)
+        if separator is None:  # Arrow keeps an empty piece at either end, and Python does not
+            filled = self.string_length(items, "bytes") > 0
+            items, offsets = arrays.take(items, np.flatnonzero(filled)), arrays.offsets_of(filled)[offsets]
+        return items, offsets[:-1], np.diff(offsets)
+
+    def _as_text(self, data: Arrow) -> tuple[Arrow, Array]:
+        """The values that are UTF-8, with the others emptied, and which those are."""
+        valid = _native.is_utf8(arrays.strings_of(data))
+        return (data if valid.all() else self.where(valid, data, arrays.binary_scalar(b""))).view(pa.string()), valid

@@ -1,0 +1,84 @@
+"""What every reader yields: batches of framed records, and damaged spans."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfrebuild.core.errors import DamageError, Place
+from tfrebuild.native import _native
+from tfrebuild.native.arrays import Array, binary_of, strings_of
+
+HEADER_BYTES = 12
+FRAME_OVERHEAD = 16
+
+
+@dataclass(frozen=True)
+class Batch:
+    data: Array
+    starts: Array  # of the frames in `data`
+    sizes: Array  # of the frames
+    crcs: Array
+    offsets: Array  # in the file's uncompressed stream; row numbers in Parquet
+    first_record: int = 0
+
+    @classmethod
+    def of_frames(cls, data: Array, starts: Array, first_record: int = 0, first_row: int = 0) -> "Batch":
+        """From frames that lie back to back and fill `data`."""
+        ends = np.append(starts[1:], len(data))[: len(starts)]
+        crcs = data[ends[:, None] + np.arange(-4, 0)].view("<u4").reshape(-1)
+        rows = np.arange(first_row, first_row + len(starts))
+        return cls(data, starts, (ends - starts).astype(np.uint32), crcs, rows, first_record)
+
+    @classmethod
+    def of_payloads(cls, payloads: list[bytes]) -> "Batch":
+        return cls.of_frames(*_native.frame_payloads(strings_of(binary_of(payloads))))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def select(self, rows: Array | slice) -> "Batch":
+        return replace(
+            self, starts=self.starts[rows], sizes=self.sizes[rows], crcs=self.crcs[rows], offsets=self.offsets[rows]
+        )
+
+    def payloads(self) -> Iterator[bytes]:
+        view = self.data.data
+        for start, size in zip(self.starts.tolist(), self.sizes.tolist(), strict=True):
+            yield bytes(view[start + HEADER_BYTES : start + size - 4])
+
+    def place(self, path: str, row: int) -> Place:
+        return Place(path, self.first_record + row, int(self.offsets[row]))
+
+
+@dataclass(frozen=True)
+class Damage:
+    path: str
+    record: int
+    offset: int
+    end: int | None  # None: all that follows
+    cause: str
+    lost: int  # records, at the least
+    exact: bool  # whether `lost` is all of them
+
+    def error(self) -> DamageError:
+        remedy = "Restore the file, or set `input.on_damage: skip` to keep every intact record."
+        return DamageError(f"{self.cause}.\n{remedy}", Place(self.path, self.record, self.offset))
+
+    def to_json(self) -> dict[str, Any]:
+        known = {name: getattr(self, name) for name in ("path", "record", "offset", "end", "cause")}
+        return known | {"records_lost": self.lost if self.exact else None}
+
+
+class Reader(Protocol):
+    """Reads the records that start in one byte range of a file. Record numbers count from the range's start."""
+
+    start: int | None  # where reading began; None if no record starts in the range
+    end: int  # where the next range must begin, once all is read
+    records: int  # numbered so far, lost ones included
+
+    @property
+    def stored_bytes_read(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Batch | Damage]: ...

@@ -1,0 +1,61 @@
+"""What is known about input files before any is read through."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfrebuild.core.errors import DataError
+from tfrebuild.storage.local import Storage
+
+_SPLIT_ORDER = {"train": 0, "validation": 1, "eval": 2, "test": 3}
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: str
+    size: int
+    modified: int
+    format: str = "tfrecord"  # or parquet
+    compression: str = "none"
+    problem: str | None = None  # what it is, if it is plainly neither
+    split: str = "train"
+    source: str | None = None
+    partition: tuple[tuple[str, str | int], ...] = ()  # Parquet columns stored in folder names
+
+    @property
+    def is_plain(self) -> bool:
+        return self.format == "tfrecord" and self.compression == "none"
+
+    @property
+    def unpacked_size(self) -> int:
+        """A guess, good enough to share out work."""
+        return self.size * (1 if self.is_plain else 4)
+
+    def require_unchanged(self, storage: Storage) -> None:
+        now = storage.stat(self.path)
+        if now is None or (now.size, now.modified) != (self.size, self.modified):
+            raise changed(self.path)
+
+
+def changed(path: str) -> DataError:
+    return DataError(f"{path} changed while it was being read.\nRun again when nothing is writing to it.")
+
+
+@dataclass
+class Dataset:
+    files: list[InputFile] = field(default_factory=list)
+    ignored: dict[str, str] = field(default_factory=dict)  # path: reason
+    warnings: list[str] = field(default_factory=list)
+    manifests: dict[str, dict[str, Any]] = field(default_factory=dict)  # of the rebuilt datasets, by folder
+    splits_unclear: bool = False  # and so all is train, which only commands that look may assume
+
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(file.split for file in self.files))
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+def split_order(name: str) -> tuple[int, int, str]:
+    return _SPLIT_ORDER.get(name, len(_SPLIT_ORDER)), len(name), name

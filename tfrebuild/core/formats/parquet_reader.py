@@ -1,0 +1,127 @@
+"""Reads Parquet rows as records, so that every later step sees one kind of input."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.errors import DataError, Place, RowError
+from tfrebuild.core.formats.batch import Batch, Damage
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.tfrecord import BATCH_BYTES
+from tfrebuild.core.schema.from_arrow import Conversion, encode, own_fields
+from tfrebuild.native.arrays import binary_scalar, to_arrow
+from tfrebuild.storage.local import Storage, is_url
+
+_MOST_ROWS = 16_384
+
+
+@contextmanager
+def _opened(storage: Storage, file: InputFile) -> Iterator[Any]:
+    with closing(storage.open(file.path)) as raw:
+        # Locally, pages are read as needed, because another writer's row group can be gigabytes.
+        buffer_size = 0 if is_url(file.path) else 1 << 20
+        yield pq.ParquetFile(raw, page_checksum_verification=True, pre_buffer=False, buffer_size=buffer_size)
+
+
+def _is_damage(error: Exception) -> bool:
+    """Arrow reports a corrupt file as an OSError without a number."""
+    return not isinstance(error, MemoryError) and getattr(error, "errno", None) is None
+
+
+def schema_in(storage: Storage, file: InputFile) -> Any:
+    try:
+        with _opened(storage, file) as parquet:
+            return parquet.schema_arrow
+    except (pa.ArrowException, OSError, ValueError):
+        return pa.schema([])  # reading it reports the damage
+
+
+def declarations_in(storage: Storage, file: InputFile) -> dict[str, Declaration]:
+    """What the file's metadata says about its bytes."""
+    schema = schema_in(storage, file)
+    try:
+        features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+    except ValueError:
+        features = {}
+    if own := own_fields(schema):
+        return {label: field.declaration() for label, field in own.items()}
+    media = {name: kind["_type"].lower() for name, kind in features.items() if "_type" in kind}
+    return {
+        name: Declaration.model_validate({"as": kind}) for name, kind in media.items() if kind in ("image", "audio")
+    }
+
+
+class ParquetReader:
+    """See `Reader`. A row group belongs to the range in which it would start if all were the same size."""
+
+    def __init__(self, storage: Storage, file: InputFile, start: int, stop: int, conversion: Conversion) -> None:
+        self._storage, self._file, self._conversion = storage, file, conversion
+        self._range = range(start, stop)
+        self.start: int | None = start
+        self.end = stop
+        self.records = 0
+        self.stored_bytes_read = 0
+
+    def __iter__(self) -> Iterator[Batch | Damage]:
+        with ExitStack() as stack:
+            try:
+                parquet = stack.enter_context(_opened(self._storage, self._file))
+                own = own_fields(parquet.schema_arrow)
+                groups = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
+            except (pa.ArrowException, OSError, UnicodeError) as error:
+                if not _is_damage(error):
+                    raise
+                if 0 in self._range:  # every range meets this, and one report is enough
+                    yield Damage(self._file.path, self.records, 0, None, _cause(error), 0, False)
+                return
+            row = 0
+            for group, metadata in enumerate(groups):
+                if group * self._file.size // len(groups) in self._range:
+                    yield from self._group(parquet, group, metadata, row, own)
+                    self.stored_bytes_read += self._file.size // len(groups)
+                row += metadata.num_rows
+
+    def _group(self, parquet: Any, group: int, metadata: Any, row: int, own: Any) -> Iterator[Batch | Damage]:
+        end = row + metadata.num_rows
+        rows_at_once = int(np.clip(metadata.num_rows * BATCH_BYTES // max(1, metadata.total_byte_size), 1, _MOST_ROWS))
+        batches = parquet.iter_batches(rows_at_once, [group], use_threads=False)
+        while row < end:
+            try:
+                rows = next(batches)
+            except (pa.ArrowException, OSError, UnicodeError, StopIteration) as error:
+                if not _is_damage(error):
+                    raise
+                yield Damage(self._file.path, self.records, row, end, _cause(error), end - row, True)
+                self.records += end - row
+                return
+            try:
+                frames = encode(self._with_partition(rows), own, self._conversion)
+            except RowError as error:
+                raise DataError(error.message, Place(self._file.path, self.records + error.row)) from None
+            except pa.ArrowException as error:
+                if isinstance(error, MemoryError):
+                    raise
+                problem = f"these rows cannot become records ({error}).\nRewrite the file with simpler types."
+                raise DataError(problem, Place(self._file.path, self.records)) from None
+            yield Batch.of_frames(*frames, self.records, row)
+            self.records += rows.num_rows
+            row += rows.num_rows
+
+    def _with_partition(self, rows: Any) -> Any:
+        for name, value in self._file.partition:
+            if name not in rows.schema.names:
+                one = binary_scalar(value.encode()) if isinstance(value, str) else to_arrow(np.array([value]))[0]
+                rows = rows.append_column(name, pa.repeat(one, rows.num_rows))
+        return rows
+
+
+def _cause(error: Exception) -> str:
+    return (
+        f"the Parquet file is corrupt or truncated ({(str(error) or 'rows are missing').splitlines()[0].rstrip('.')})"
+    )

@@ -1,0 +1,53 @@
+"""Parquet shards that Hugging Face opens as they are, and that remember the way back to Examples."""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tfrebuild.core import FORMAT_VERSION
+from tfrebuild.core.outputs.hugging_face import leaf_of, metadata_features
+from tfrebuild.core.schema.columns import Decoder
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.from_arrow import METADATA_KEY
+from tfrebuild.native.arrays import Array
+
+
+class ParquetEncoder:
+    batch_bytes = 24 << 20  # of records, for one row group; glibc maps every block of 32 MiB afresh
+
+    def __init__(self, file: Any, fields: Fields, codec: str) -> None:
+        self._decoder = Decoder(fields.by_label())
+        self.batch_records = self._decoder.most_rows
+        metadata = {
+            b"huggingface": json.dumps({"info": {"features": metadata_features(fields)}}),
+            METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION} | fields.to_json()),
+        }
+        self._schema = self._decoder.schema.with_metadata(metadata)
+        codecs, dictionaries, statistics = {}, [], []
+        for label, field in fields.by_label().items():
+            depth, _ = leaf_of(self._schema.field(label).type)
+            media = field.content in ("image", "audio")
+            path = label + ".list.element" * depth + ".bytes" * media
+            codecs[path] = "none" if media else codec
+            if field.content == "text":
+                dictionaries.append(path)
+            if field.content == "text" or field.kind != "bytes":
+                statistics.append(path)
+        self._writer = pq.ParquetWriter(
+            file,
+            self._schema,
+            compression=codecs,
+            use_dictionary=dictionaries,
+            write_statistics=statistics,
+            write_page_checksum=True,
+            write_batch_size=1024 if len(statistics) == len(codecs) else 32,  # a page is cut only between batches
+        )
+
+    def write(self, data: Array, starts: Array) -> None:
+        rows = self._decoder.decode(data, starts)
+        self._writer.write_table(pa.Table.from_arrays(rows.columns, schema=self._schema), row_group_size=len(starts))
+
+    def close(self) -> None:
+        self._writer.close()

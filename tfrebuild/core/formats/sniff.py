@@ -1,0 +1,56 @@
+"""Tells from its first bytes how a file is stored. Names say nothing."""
+
+from zlib_ng import zlib_ng
+
+from tfrebuild.native import _native
+
+HEAD_BYTES = 1024
+WINDOW_BITS = {"gzip": 31, "zlib": 15}
+
+_FOREIGN = [
+    (0, b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
+    (0, b"PK\x03\x04", "a zip archive; unpack it first"),
+    (257, b"ustar", "a tar archive; unpack it first"),
+    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd; decompress it first"),
+    (0, b"\xfd7zXZ\0", "compressed with xz; decompress it first"),
+    (4, b"1AY&SY", "compressed with bzip2; decompress it first"),
+    (0, b"\x89PNG", "a PNG image"),
+    (6, b"JFIF\0", "a JPEG image"),
+    (0, b"ARROW1", "an Arrow file; save it as Parquet"),
+]
+
+
+def _starts_with_frame(head: bytes) -> bool:
+    return _native.mask_crc(_native.crc32c(head[:8])).to_bytes(4, "little") == head[8:12]
+
+
+def _foreign(head: bytes) -> str | None:
+    for offset, magic, description in _FOREIGN:
+        if head.startswith(magic, offset):
+            return description
+    if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        return "an HTML page, probably from a failed download"
+    # A frame's header always holds zero bytes.
+    return "text" if len(head) >= 8 and all(byte >= 32 or byte in b"\t\r\n" for byte in head) else None
+
+
+def sniff(head: bytes) -> tuple[str, str, str | None, bool]:
+    """The format, the compression, what the file is if plainly foreign, and whether its start reads."""
+    if not head or _starts_with_frame(head):
+        return "tfrecord", "none", None, True
+    if head.startswith(b"PAR1"):
+        return "parquet", "none", None, True
+    for compression, window_bits in WINDOW_BITS.items():
+        inflater = zlib_ng.decompressobj(window_bits)
+        try:
+            inner = inflater.decompress(head, HEAD_BYTES if compression == "gzip" else 12)
+        except zlib_ng.error:
+            if compression == "gzip" and head.startswith(b"\x1f\x8b\x08"):
+                return "tfrecord", compression, None, False
+            continue
+        if _starts_with_frame(inner) or (not inner and (inflater.eof or len(head) == HEAD_BYTES)):
+            return "tfrecord", compression, None, True
+        # A plain file with a damaged header may begin like zlib, but not with four zeros after that.
+        if len(head) >= 2 and (compression == "gzip" or head[4:8] != bytes(4)):
+            return "tfrecord", compression, _foreign(inner), False
+    return "tfrecord", "none", _foreign(head), False

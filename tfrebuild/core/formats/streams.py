@@ -1,0 +1,116 @@
+"""A file's uncompressed bytes, read forwards."""
+
+from contextlib import suppress
+from typing import Any
+
+from zlib_ng import zlib_ng
+
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.sniff import WINDOW_BITS
+from tfrebuild.storage.local import Storage
+
+_INPUT_BYTES = 128 << 10
+_OUTPUT_BYTES = 1 << 20
+
+
+class Stream:
+    fault: str | None = None  # why the bytes ended early, once they have
+    saw_end_marker = False  # despite a fault: only the checksum behind the marker was wrong
+
+    def __init__(self, storage: Storage, file: InputFile) -> None:
+        self._file = storage.open(file.path)
+        self.position = 0
+        self.stored_bytes_read = 0
+
+    def close(self) -> None:
+        self._file.close()
+
+    def seek(self, position: int) -> None:
+        if position != self.position:
+            self._file.seek(position)
+            self.position = position
+
+    def fill(self, target: Any) -> int:
+        """Reads until `target` is full or the bytes end."""
+        view, filled = memoryview(target), 0
+        while filled < len(view) and (count := self._read(view[filled:])):
+            filled += count
+        self.position += filled
+        return filled
+
+    def _read(self, view: memoryview) -> int:
+        count = int(self._file.readinto(view))
+        self.stored_bytes_read += count
+        return count
+
+
+class _Inflated(Stream):
+    """gzip members or zlib streams, one after another."""
+
+    def __init__(self, storage: Storage, file: InputFile) -> None:
+        super().__init__(storage, file)
+        self._name = file.compression
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._file.seek(0)
+        self._inflater = zlib_ng.decompressobj(WINDOW_BITS[self._name])
+        self._input = b""
+        self._output = memoryview(b"")
+        self._ended = False
+        self.position = 0
+
+    def seek(self, position: int) -> None:
+        if position < self.position:
+            self._rewind()
+        scratch = memoryview(bytearray(min(position - self.position, _OUTPUT_BYTES)))
+        while self.position < position and self.fill(scratch[: position - self.position]):
+            pass
+
+    def _read(self, view: memoryview) -> int:
+        while not self._output and not self._ended:
+            self._output = memoryview(self._inflate())
+        count = min(len(view), len(self._output))
+        view[:count] = self._output[:count]
+        self._output = self._output[count:]
+        return count
+
+    def _inflate(self) -> bytes:
+        if not self._input:
+            self._input = self._file.read(_INPUT_BYTES)
+            self.stored_bytes_read += len(self._input)
+        exhausted = not self._input
+        if self._inflater.eof:
+            self._ended = exhausted
+            self._input = self._input.lstrip(b"\0")  # block devices and tapes pad with zeros
+            if not self._input:
+                return b""
+            self._inflater = zlib_ng.decompressobj(WINDOW_BITS[self._name])
+        before = self._inflater.copy()
+        try:
+            output: bytes = self._inflater.decompress(self._input, _OUTPUT_BYTES)
+        except zlib_ng.error as error:
+            self._end(f"the {self._name} stream is corrupt ({str(error).rpartition(': ')[2]})")
+            self.saw_end_marker = str(error).endswith(("incorrect data check", "incorrect length check"))
+            return _salvage(before, self._input)
+        self._input = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
+        if exhausted and not output and not self._inflater.eof:
+            self._end(f"the {self._name} stream is truncated: it has no end marker")
+        return output
+
+    def _end(self, fault: str) -> None:
+        self._ended = True
+        self.fault = fault
+
+
+def _salvage(inflater: Any, data: bytes) -> bytes:
+    """What inflates before the error. zlib discards all that a failing call produced."""
+    pieces = []
+    with suppress(zlib_ng.error):
+        for at in range(len(data)):
+            pieces.append(inflater.decompress(data[at : at + 1]))
+    return b"".join(pieces)
+
+
+def open_stream(storage: Storage, file: InputFile) -> Stream:
+    return Stream(storage, file) if file.compression == "none" else _Inflated(storage, file)

@@ -1,0 +1,93 @@
+"""Expands one INPUT (a file, a folder, a glob or `name@N`) into the files that it names."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from tfrebuild.core.errors import ConfigError
+from tfrebuild.storage.local import FileInfo, Storage
+
+SERIES = re.compile(r"(?P<stem>.*)-(?P<shard>[0-9]+)-of-(?P<shards>[0-9]+)(?P<suffix>[^/]*)")
+
+
+@dataclass(frozen=True)
+class Match:
+    root: str  # the folder that the pattern starts from
+    files: list[FileInfo]
+    form: str  # file, folder, glob or series
+    hidden_folders: frozenset[str] = frozenset()  # that were not entered
+
+
+def natural_order(path: str) -> tuple[list[list[str | int]], str]:
+    """Sorts `train-2` before `train-10`, whatever the locale."""
+    parts = [re.split(r"([0-9]+)", part) for part in path.split("/")]
+    return [[int(piece) if i % 2 else piece for i, piece in enumerate(part)] for part in parts], path
+
+
+def below(path: str, root: str) -> list[str]:
+    return path[len(root) :].strip("/").split("/")
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "_"))
+
+
+def expand(pattern: str, storage: Storage) -> Match:
+    match = _expand(pattern, storage)
+    if not match.files:
+        cause = "holds no files" if match.form == "folder" else "matches no file"
+        raise ConfigError(
+            f"the input {pattern} {cause}.\nCheck the path; in a config it is relative to the config file."
+        )
+    return match
+
+
+def _expand(pattern: str, storage: Storage) -> Match:
+    parent = posixpath.dirname(pattern)
+    if file := storage.stat(pattern):
+        return Match(parent, [file], "file")
+    if storage.is_folder(pattern):
+        return _folder(pattern, storage)
+    if (series := re.fullmatch(r"(.*)@([0-9]+)([^/]*)", pattern)) and storage.is_folder(parent):
+        wanted = series[1], int(series[2]), series[3]
+        parsed = [(file, SERIES.fullmatch(file.path)) for file in storage.walk(parent, lambda _: False)]
+        files = [
+            file for file, name in parsed if name and (name["stem"], int(name["shards"]), name["suffix"]) == wanted
+        ]
+        return Match(parent, files, "series")
+    # Brackets in the name of a folder that exists are not a pattern.
+    root = parent
+    while re.search(r"[*?\[]", root) and not storage.is_folder(root):
+        root = posixpath.dirname(root)
+    if not re.search(r"[*?\[]", pattern[len(root) :]) or not storage.is_folder(root):
+        return Match(root, [], "file")
+    globs = below(pattern, root)
+    found = storage.walk(root, lambda folder: _matches(below(folder, root), globs, partly=True))
+    return Match(root, [file for file in found if _matches(below(file.path, root), globs)], "glob")
+
+
+def _folder(root: str, storage: Storage) -> Match:
+    hidden = set()
+
+    def enter(folder: str) -> bool:
+        if is_hidden(posixpath.basename(folder)):
+            hidden.add(folder)
+        return folder not in hidden
+
+    files = list(storage.walk(root, enter))
+    return Match(root, files, "folder", frozenset(hidden))
+
+
+def _matches(names: list[str], globs: list[str], partly: bool = False) -> bool:
+    """Whether the path, or a folder above it, matches; with `partly`, whether anything below it could."""
+    if not globs:
+        return not any(map(is_hidden, names[:-1]))
+    if not names:
+        return partly
+    if globs[0] == "**":
+        deeper = not is_hidden(names[0]) and _matches(names[1:], globs, partly)
+        return deeper or _matches(names, globs[1:], partly)
+    if (len(names) > 1 or partly) and is_hidden(names[0]) and not is_hidden(globs[0]):
+        return False
+    return (names[0] == globs[0] or fnmatchcase(names[0], globs[0])) and _matches(names[1:], globs[1:], partly)

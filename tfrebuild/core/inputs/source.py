@@ -1,0 +1,126 @@
+"""A dataset that is ready to be read: its files cut into units of work, and a reader for any of them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tfrebuild.core.config.model import Config, Declaration
+from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.formats.batch import Batch, Damage, Reader
+from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.formats.tfrecord import END_OF_FILE, TFRecordReader
+from tfrebuild.core.inputs.discover import discover
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.from_arrow import Conversion, value_types
+from tfrebuild.storage.local import Storage
+
+_FILES_PER_UNIT = 512
+
+
+@dataclass(frozen=True)
+class Range:
+    """The records of one file that start in [start, stop)."""
+
+    file: int
+    start: int = 0
+    stop: int = END_OF_FILE
+    guess: bool = False  # `start` is only where to look for the first frame
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One worker's share at a time: part of a large file, or several small files of one split."""
+
+    number: int
+    ranges: tuple[Range, ...]
+
+
+@dataclass(frozen=True)
+class Source:
+    storage: Storage
+    dataset: Dataset
+    conversion: Conversion
+    recover: bool = False
+
+    @classmethod
+    def open(cls, config: Config, storage: Storage, *, strict: bool = True, lossy: bool = False) -> "Source":
+        dataset = discover(config.input, storage, strict) if config.input else Dataset()
+        conversion = Conversion(config.types.features, config.columns, lossy=lossy)
+        if parquet := next((file for file in dataset.files if file.format == "parquet"), None):
+            from tfrebuild.core.formats.parquet_reader import schema_in  # slow to import
+
+            conversion = replace(conversion, first_types=value_types(schema_in(storage, parquet)))
+        return cls(storage, dataset, conversion, config.skips_damage)
+
+    def needing(self, features: Iterable[str] | None) -> "Source":
+        """These columns, or with None all, must convert exactly even if they are dropped afterwards."""
+        needed = None if features is None else frozenset(features)
+        return replace(self, conversion=replace(self.conversion, needed=needed))
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return [file.path for file in self.dataset.files] or ["the input"]  # a PCollection has no files
+
+    @cached_property
+    def first_files(self) -> dict[str, int]:
+        """The number of each split's first file."""
+        return {file.split: number for number, file in reversed(list(enumerate(self.dataset.files)))}
+
+    def unpacked_size(self) -> int:
+        return sum(file.unpacked_size for file in self.dataset.files)
+
+    def only(self, split: str) -> "Source":
+        files = [file for file in self.dataset.files if file.split == split]
+        if not files:
+            raise ConfigError(f"the input has no split {split!r}. {nearest(split, self.dataset.splits, 'splits')}")
+        return replace(self, dataset=replace(self.dataset, files=files))
+
+    def declarations(self) -> dict[str, Declaration]:
+        """What the input says about itself, in a manifest or in Parquet metadata."""
+        said: dict[str, Declaration] = {}
+        for manifest in self.dataset.manifests.values():
+            said |= {
+                label: field.declaration() for label, field in Fields.from_json(manifest["schema"]).by_label().items()
+            }
+        if parquet := next((file for file in self.dataset.files if file.format == "parquet"), None):
+            from tfrebuild.core.formats.parquet_reader import declarations_in  # slow to import
+
+            said |= declarations_in(self.storage, parquet)
+        return said
+
+    def reader(self, span: Range, reuse: bool = True) -> Reader:
+        file = self.dataset.files[span.file]
+        if file.format == "parquet":
+            from tfrebuild.core.formats.parquet_reader import ParquetReader
+
+            return ParquetReader(self.storage, file, span.start, span.stop, self.conversion)
+        return TFRecordReader(
+            self.storage, file, span.start, span.stop, guess=span.guess, recover=self.recover, reuse=reuse
+        )
+
+    def batches(self, span: Range, reuse: bool = True) -> Iterator[Batch]:
+        """The intact records. Damage is an error unless it is to be skipped."""
+        for item in self.reader(span, reuse):
+            if not isinstance(item, Damage):
+                yield item
+            elif not self.recover:
+                raise item.error()
+
+    def units(self, unit_bytes: int) -> list[Unit]:
+        groups: list[list[Range]] = []
+        room, split = 0, None
+        for number, file in enumerate(self.dataset.files):
+            weight = file.unpacked_size
+            if weight > unit_bytes and file.compression == "none" and not file.problem:
+                pieces = min(file.size, -(-weight // unit_bytes))
+                cuts = [file.size * piece // pieces for piece in range(pieces)] + [END_OF_FILE]
+                guess = file.format == "tfrecord"
+                groups += [[Range(number, cuts[i], cuts[i + 1], guess and i > 0)] for i in range(pieces)]
+                room = -1
+                continue
+            if weight > room or file.split != split or len(groups[-1]) == _FILES_PER_UNIT:
+                groups.append([])
+                room, split = unit_bytes, file.split
+            groups[-1].append(Range(number))
+            room -= weight
+        return [Unit(number, tuple(ranges)) for number, ranges in enumerate(groups)]

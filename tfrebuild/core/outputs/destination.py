@@ -1,0 +1,127 @@
+"""Claims the output for one run, and checks that writing there destroys nothing."""
+
+import fcntl
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tfrebuild.core.errors import ConfigError, RebuildError
+from tfrebuild.core.inputs.manifest import COMMITTING, REMOTE_WORK, is_ours
+from tfrebuild.core.job import Job
+from tfrebuild.storage.local import Storage, is_url, is_within, real
+
+
+def work_folder(output: str) -> str:
+    """Hidden, so that nothing half written passes for data; and on the output's disk, so that a rename commits."""
+    if is_url(output):
+        return f"{output}/{REMOTE_WORK}"
+    parent, name = os.path.split(real(output))
+    return os.path.join(parent, f".{name}.tfrebuild")
+
+
+def require_apart(job: Job) -> None:
+    output = real(job.output.path)
+    patterns = job.config.input.patterns if job.config.input else []
+    # A file may lie in the output, or be a link to or from there.
+    for path in (*(file.path for file in job.source.dataset.files), *job.fingerprints):
+        places = (real(path), os.path.join(real(os.path.dirname(path)), os.path.basename(path)))
+        if (is_url(path) or os.path.isabs(path)) and any(is_within(place, output) for place in places):
+            raise ConfigError(f"the output {job.output.path} overlaps the input {path}.\nWrite to another folder.")
+    for pattern in patterns:
+        if is_within(output, real(pattern.partition("/**")[0])):
+            raise ConfigError(
+                f"the output {job.output.path} is inside the input {pattern}, so a later run would read it.\n"
+                "Write to a folder outside it."
+            )
+
+
+def require_replaceable(storage: Storage, output: str, overwrite: bool) -> None:
+    if not is_url(output) and os.path.ismount(real(output)):
+        raise ConfigError(
+            f"{output} is a mount point, which cannot be replaced in one step.\nWrite to a folder inside it."
+        )
+    if is_ours(storage, output):
+        if not overwrite:
+            raise ConfigError(f"{output} already exists, and holds a rebuilt dataset.\nPass --overwrite to replace it.")
+        return
+    if is_url(output):
+        strangers = (file for file in storage.walk(output) if not is_within(file.path, work_folder(output)))
+        taken = bool(storage.stat(output)) or (not storage.stat(f"{output}/{COMMITTING}") and any(strangers))
+    else:
+        taken = os.path.lexists(real(output)) and (not os.path.isdir(output) or bool(os.listdir(output)))
+    if taken:
+        raise ConfigError(
+            f"{output} already exists, and has no manifest of tfrebuild's, so not even --overwrite replaces it.\n"
+            "Choose another path, or remove it yourself."
+        )
+
+
+def set_aside_path(output: str) -> str:
+    return f"{work_folder(output)}/replaced"
+
+
+@contextmanager
+def locked(output: str) -> Iterator[None]:
+    """Holds a local output for this run. The kernel frees the lock however the process ends."""
+    folder, storage = work_folder(output), Storage()
+    created = []
+    parent = os.path.dirname(folder)
+    while not os.path.exists(parent):
+        created.append(parent)
+        parent = os.path.dirname(parent)
+    descriptor = _lock(folder, output)
+
+    def clear() -> None:
+        aside = set_aside_path(output)
+        for path in {f"{folder}/{name}" for name in os.listdir(folder)} - {f"{folder}/lock", aside}:
+            # An interrupted commit may still be running, and must never find its folder half emptied.
+            os.rename(path, doomed := f"{folder}/{uuid.uuid4().hex}")
+            storage.remove(doomed)
+        if os.path.exists(aside):
+            if os.path.exists(output):
+                storage.remove(aside)
+            else:  # where directories cannot be exchanged, a run may have died between its two renames
+                os.rename(aside, real(output))
+
+    try:
+        clear()
+        yield
+    finally:
+        with suppress(OSError):  # what cannot be removed now, the next run removes
+            clear()
+            os.unlink(f"{folder}/lock")
+            for empty in (folder, *created):
+                os.rmdir(empty)
+        os.close(descriptor)
+
+
+def _lock(folder: str, output: str) -> int:
+    while True:
+        os.makedirs(folder, exist_ok=True)
+        with suppress(FileNotFoundError):  # another run has just removed the folder or the file
+            descriptor = os.open(f"{folder}/lock", os.O_RDWR | os.O_CREAT)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.path.samestat(os.fstat(descriptor), os.stat(f"{folder}/lock")):
+                    return os.dup(descriptor)
+            except BlockingIOError:
+                raise RebuildError(
+                    f"another run is writing {output}.\nWait for it, or choose another output."
+                ) from None
+            finally:
+                os.close(descriptor)
+
+
+def claim_remote(job: Job) -> None:
+    """Object stores have no locks. The run that starts last owns the output, and any other stops at its commit."""
+    storage, folder = job.source.storage, work_folder(job.output.path)
+    storage.write(f"{folder}/owner", job.run_id.encode())
+    for stale in {file.path[len(folder) + 1 :].split("/")[0] for file in storage.walk(folder)}:
+        if stale not in ("owner", "committing", job.run_id, f"{job.run_id}.job"):
+            storage.remove(f"{folder}/{stale}")
+
+
+def owns_remote(job: Job) -> bool:
+    path = f"{work_folder(job.output.path)}/owner"
+    return job.source.storage.stat(path) is not None and job.source.storage.read(path) == job.run_id.encode()

@@ -1,0 +1,54 @@
+"""Whether an output is still what its config would give, judged without reading a record."""
+
+import json
+from typing import Any
+
+from tfrebuild.core.errors import DataError, listed
+from tfrebuild.core.inputs.manifest import Manifest, read_manifest, shards_of
+from tfrebuild.storage.local import Storage
+
+
+def what_changed(storage: Storage, output: str, now: Manifest) -> list[str]:
+    """`now` is this run's `identity`. Nothing changed if the list is empty."""
+    try:
+        then = read_manifest(storage, output)
+    except DataError:
+        return ["the manifest does not read"]
+    if then is None:
+        return ["there is no output yet"]
+    now = json.loads(json.dumps(now))
+    changes = []
+    if then["tfrebuild"] != now["tfrebuild"]:
+        changes.append(f"the version changed from {then['tfrebuild']} to {now['tfrebuild']}")
+    if keys := _differences(then["config"], now["config"]):
+        changes.append(f"the config changed: {listed(keys)}")
+    for name, digest in now["sources"].items():
+        if digest is None:
+            changes.append(f"the code of {name} cannot be compared")
+        elif then["sources"].get(name, digest) != digest:
+            changes.append(f"{name} changed")
+    before, after = (
+        {i["path"]: (i["bytes"], i["modified"], i["split"]) for i in side["inputs"]} for side in (then, now)
+    )
+    inputs = {
+        "added": [path for path in after if path not in before],
+        "removed": [path for path in before if path not in after],
+        "changed": [path for path in after if before.get(path, after[path]) != after[path]],
+    }
+    changes += [f"inputs were {verb}: {listed(paths, 3)}" for verb, paths in inputs.items() if paths]
+    sizes = (
+        {file.path: file.size for file in storage.walk(f"{output}/data")} if storage.is_folder(f"{output}/data") else {}
+    )
+    if lost := [
+        shard["path"] for _, shard in shards_of(then) if sizes.get(f"{output}/{shard['path']}") != shard["bytes"]
+    ]:
+        changes.append(f"shards are missing or changed in size: {listed(lost, 3)}")
+    return changes
+
+
+def _differences(a: Any, b: Any, path: str = "") -> list[str]:
+    if not isinstance(a, dict) or not isinstance(b, dict):
+        return [] if a == b else [path.lstrip(".")]
+    return [
+        key for name in sorted(a.keys() | b.keys()) for key in _differences(a.get(name), b.get(name), f"{path}.{name}")
+    ]

@@ -1,0 +1,1 @@
+"""From totals to the plan: how many records each split and shard gets."""

@@ -1,0 +1,112 @@
+"""Before and after per key, at a size that a manifest and a chart can hold, and what in it deserves a warning."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.errors import listed
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.formats.files import split_order
+from tfrebuild.core.job import Job
+from tfrebuild.core.steps.keyed import Keyed
+from tfrebuild.core.steps.tally import KEYS_CHARTED, Census, extremes
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array
+
+KEYS_LISTED = 1_000
+_MANY_COPIES = 20
+_MOSTLY_DROPPED = 0.5
+_MANY_KEYS = 50
+
+
+@dataclass(frozen=True)
+class KeySummary:
+    keyed: Keyed  # commonest first; both ends only, if there are more than KEYS_CHARTED
+    distinct: int
+    records: int
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.keyed) == self.distinct
+
+    @property
+    def looks_like_ids(self) -> bool:
+        return self.distinct > max(_MANY_KEYS, 0.9 * self.records)
+
+    def entries(self, ids_likely: bool) -> list[dict[str, Any]]:
+        """In key order."""
+        if ids_likely and self.looks_like_ids:
+            return []
+        kept = extremes(self.keyed, KEYS_LISTED)
+        kept = kept.take(arrays.sort_order(kept.keys))
+        rows = zip(
+            kept.keys.to_pylist(),
+            kept.counts.tolist(),
+            kept.columns["after"].tolist(),
+            kept.columns["unique"].tolist(),
+            strict=True,
+        )
+        return [
+            {"key": keys.plain(key), "before": before, "after": after, "unique": unique}
+            for key, before, after, unique in rows
+        ]
+
+    def label(self, row: int) -> str:
+        return keys.show(keys.plain(self.keyed.keys[int(row)].as_py()))
+
+
+def summarise_keys(censuses: list[Census]) -> dict[str, KeySummary]:
+    summaries = {}
+    for split in sorted({census.split for census in censuses}, key=split_order):
+        own = [census for census in censuses if census.split == split]
+        keyed = extremes(Keyed.concatenate([census.extremes.get() for census in own]), KEYS_CHARTED)
+        summaries[split] = KeySummary(keyed, sum(c.distinct for c in own), sum(c.records for c in own))
+    return summaries
+
+
+def key_warnings(job: Job, summaries: dict[str, KeySummary]) -> list[str]:
+    by_key = bool(job.config.resample and job.config.resample.balance)
+    warnings = []
+    for split, summary in summaries.items():
+        before, after, unique = summary.keyed.counts, summary.keyed.columns["after"], summary.keyed.columns["unique"]
+        ids = not by_key and summary.looks_like_ids
+        if (repeated := after > _MANY_COPIES * before).any():
+            most = (after / before).max()
+            which = _some(summary, repeated, after / before)
+            warnings.append(
+                f"in {split}, records of {which} are repeated over {_MANY_COPIES} times (up to {most:,.0f}); "
+                "see max_copies"
+            )
+        if (thinned := unique < _MOSTLY_DROPPED * before).any() and not ids:
+            share = 1 - (unique / before).min()
+            warnings.append(
+                f"in {split}, most records of {_some(summary, thinned, before - unique)} are dropped (up to "
+                f"{share:.0%})"
+            )
+        if (by_key or not job.rules.key) and summary.distinct > _MANY_KEYS and _looks_continuous(summary):
+            warnings.append(
+                f"in {split}, the key looks continuous or unique: "
+                f"{summary.distinct:,} values in {summary.records:,} records; "
+                "bin it, as in `floor(age / 10)`"
+            )
+    whole = {split: summary for split, summary in summaries.items() if summary.is_complete}
+    seen = {split: set(summary.keyed.keys.to_pylist()) - {keys.MISSING} for split, summary in whole.items()}
+    everywhere = set().union(*seen.values())
+    if by_key or not job.rules.key or len(everywhere) <= _MANY_KEYS:
+        for split, own in seen.items():
+            if absent := sorted(everywhere - own):
+                shown = listed((repr(keys.show(keys.plain(key))) for key in absent), 3)
+                warnings.append(f"{len(absent):,} key(s) are absent from {split}: {shown}")
+    return warnings
+
+
+def _some(summary: KeySummary, chosen: Array, badness: Array) -> str:
+    rows = np.flatnonzero(chosen)
+    worst = ", ".join(repr(summary.label(row)) for row in rows[np.argsort(-badness[rows], kind="stable")][:3])
+    return f"the key {worst}" if len(rows) == 1 else f"the keys {worst}" + (" and others" if len(rows) > 3 else "")
+
+
+def _looks_continuous(summary: KeySummary) -> bool:
+    fractional = any(isinstance(keys.plain(key), float) for key in summary.keyed.keys[:100].to_pylist())
+    return fractional or summary.distinct > summary.records / 2

@@ -1,0 +1,178 @@
+"""Short descriptions of values, features and shards, for the terminal and the HTML page alike."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tfrebuild.core.errors import listed
+from tfrebuild.core.schema.fields import TENSOR_DTYPES
+from tfrebuild.core.schema.stats import FeatureStats, Files, Schema, TensorType, file_numbers
+from tfrebuild.native import _native
+
+DROP_REASONS = {
+    "damaged": "damaged",
+    "filter": "failed the filter",
+    "filter_unknown": "filter unknown (a value is missing)",
+    "duplicate": "duplicates",
+    "key_missing": "no resample key",
+    "resample": "left out by resampling",
+}
+KINDS = {"example": "Example", "sequence_example": "SequenceExample", "other": "neither Example nor SequenceExample"}
+_CONTENTS = {
+    "jpeg": "JPEG",
+    "png": "PNG",
+    "webp": "WebP",
+    "gif": "GIF",
+    "wav": "WAV",
+    "flac": "FLAC",
+    "ogg": "Ogg",
+    "mp3": "MP3",
+}
+
+
+def byte_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.1f} {unit}" if size < 9.95 and unit != "B" else f"{size:.0f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def printable(text: str) -> str:
+    """Escapes what a terminal would act on, or a page could not hold."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _span(span: tuple[Any, Any], show: Any = "{:,}".format, joint: str = " to ") -> str:
+    return str(show(span[0])) if span[0] == span[1] else f"{show(span[0])}{joint}{show(span[1])}"
+
+
+def _tensor(tensor: TensorType) -> str:
+    dtype, sizes = tensor
+    name = (TENSOR_DTYPES | {7: "string", 8: "complex64", 14: "bfloat16", 18: "complex128"}).get(dtype)
+    return (
+        f"tensor {name}[{', '.join('?' if size < 0 else str(size) for size in sizes)}]"
+        if name
+        else "tensors of several types"
+    )
+
+
+def describe_bytes(value: bytes, longest: int) -> str:
+    """Text as it is, and anything else as `<jpeg 512x512, 48 kB>`."""
+    content, image, tensor = _native.describe(value)
+    if content in ("text", "empty"):
+        text = value.decode()
+        return text if len(text) <= longest else f"{text[:longest]}… <text, {byte_size(len(value))}>"
+    name = _tensor(tensor) if tensor else content if content in _CONTENTS else "bytes"
+    return f"<{name}{f' {image[0]}x{image[1]}' if image else ''}, {byte_size(len(value))}>"
+
+
+@dataclass(frozen=True)
+class FeatureRow:
+    name: str
+    type: str
+    shape: str
+    present: str
+    values: str
+    share: str
+
+
+def feature_rows(schema: Schema, with_values: bool = True) -> list[FeatureRow]:
+    total = sum(stats.size for stats in schema.features.values()) or 1
+    return [
+        FeatureRow(
+            printable(schema.label(feature)),
+            _type(stats),
+            _shape(stats),
+            _presence(stats, schema.records),
+            _values(stats) if with_values else "",
+            f"{stats.size / total:.0%}" if stats.size > total / 200 else "<1%",
+        )
+        for feature, stats in sorted(schema.features.items(), key=lambda item: (item[0].sequence, item[0].name))
+    ]
+
+
+def _type(stats: FeatureStats) -> str:
+    seen = {"opaque" if name == "controls" else name for name in stats.contents if name != "empty"}
+    holds = [
+        _tensor(stats.tensor) if name == "tensor" and stats.tensor else _CONTENTS.get(name, name)
+        for name in sorted(seen)
+    ]
+    kinds = [f"bytes: {', '.join(holds)}" if kind == "bytes" and holds else kind for kind in stats.kinds]
+    return " / ".join(kinds) or "no kind"
+
+
+def _shape(stats: FeatureStats) -> str:
+    cell = (
+        "" if stats.length is None else "scalar" if stats.length == (1, 1) else f"[{_span(stats.length, joint='..')}]"
+    )
+    return f"{_span(stats.steps, joint='..')} steps of {cell or 'nothing'}" if stats.steps else cell or "-"
+
+
+def _presence(stats: FeatureStats, records: int) -> str:
+    present = "all" if stats.present == records else f"{stats.present:,}"
+    empty = stats.kindless + stats.empty
+    return present + (f", {empty:,} empty{' steps' if stats.steps else ''}" if empty else "")
+
+
+def _values(stats: FeatureStats) -> str:
+    parts = []
+    if stats.width and stats.height:
+        parts.append(_span((f"{stats.width[0]}x{stats.height[0]}", f"{stats.width[1]}x{stats.height[1]}"), str))
+    numbers = stats.ints and not (stats.common_is_exact and len(stats.common) <= 5)
+    common = sorted(stats.common.items(), key=lambda item: (-item[1], str(item[0])))[:3]
+    if stats.ints and numbers:
+        parts.append(_span(stats.ints, str))
+    elif common and (stats.common_is_exact or common[0][1] > 2):
+        mark = "" if stats.common_is_exact else "+"
+        parts += [f"{shortened(repr(value), 28)} ({count:,}{mark})" for value, count in common]
+        if len(stats.common) > len(common) or mark:
+            parts.append(f"{len(stats.common):,} distinct" if stats.common_is_exact else "and many more")
+    elif stats.value_size:
+        parts.append(f"{_span((byte_size(stats.value_size[0]), byte_size(stats.value_size[1])), str)} each")
+    if stats.floats:
+        parts.append(_span(stats.floats, "{:.4g}".format))
+    return printable(", ".join(parts + [f"{stats.nans:,} NaN"] * bool(stats.nans)))
+
+
+def drift(schema: Schema, paths: Sequence[str]) -> list[str]:
+    """Which shards differ from the rest, and how."""
+    root = posixpath.dirname(posixpath.commonprefix(list(paths)))
+
+    def names(files: Files) -> str:
+        return listed((paths[number][len(root) :].lstrip("/") for number in file_numbers(files)), 3)
+
+    def minority(some: Files, among: Files, has: str, lacks: str) -> list[str]:
+        rest = among & ~some
+        if not some or not rest:
+            return []
+        return [f"{has} only in {names(some)}" if some.bit_count() < rest.bit_count() else f"{lacks} in {names(rest)}"]
+
+    lines = []
+    for feature, stats in sorted(schema.features.items()):
+        typed = 0
+        for files in stats.files_by_kind.values():
+            typed |= files
+        found = minority(stats.files, schema.files, "present", "absent")
+        found += minority(typed, stats.files, "has values", "never has a kind")
+        found += minority(stats.files_with_lists, typed, "a list", "a scalar")
+        if len(stats.first) > 1:
+            found.append(
+                "conflict: " + "; ".join(f"{kind} in {names(stats.files_by_kind[kind])}" for kind in stats.kinds)
+            )
+        lines += [printable(f"{schema.label(feature)}: {line}") for line in found]
+    return lines
+
+
+def damage_line(span: dict[str, Any]) -> str:
+    lost = span["records_lost"]
+    return printable(
+        f"{span['path']}, record {span['record']}, offsets {span['offset']} to "
+        f"{'the end' if span['end'] is None else span['end']}: "
+        f"{span['cause']}; {'the number of records lost is unknown' if lost is None else f'{lost:,} lost'}"
+    )

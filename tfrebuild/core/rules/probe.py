@@ -1,0 +1,82 @@
+"""Looks at the first records to learn which features are scalars, before any worker evaluates an expression."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.errors import DataError
+from tfrebuild.core.inputs.source import Range, Source
+from tfrebuild.core.schema.stats import FeatureId, Schema, meanings, merge_schemas, take_schema
+from tfrebuild.native import _native
+
+FIRST_RECORDS = 10_000
+_FIRST_BYTES = 16 << 20
+_FURTHER_FILES = 200
+_FURTHER_RECORDS = 200
+
+
+@dataclass(frozen=True)
+class Shape:
+    candidates: tuple[FeatureId, ...]  # several, if the first records lack the name
+    kind: str | None = None
+    is_list: bool = False
+    as_bytes: bool = False  # declared to be something other than text
+
+
+def shape_of(name: str, schema: Schema, declarations: dict[str, Declaration]) -> Shape:
+    said = declarations.get(name, Declaration())
+    as_bytes = said.content not in (None, "text")
+    feature = schema.find(name)
+    if feature is None:
+        return Shape(tuple(meanings(name)), None, bool(said.shape), as_bytes)
+    stats = schema.features[feature]
+    widened = stats.kinds == ["float", "int64"] or (stats.kinds == ["int64"] and said.content == "float32")
+    kind = "float" if widened else stats.kinds[0] if len(stats.kinds) == 1 else None
+    return Shape((feature,), kind, stats.max_length > 1 or bool(said.shape), as_bytes)
+
+
+class Probe:
+    """What it reads depends on the data alone, never on workers or batch sizes."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._unread = list(reversed(range(len(source.dataset.files))))
+        self.schema = Schema()
+        self.bytes = 0
+        while self._unread and self.schema.records < FIRST_RECORDS and self.bytes < _FIRST_BYTES:
+            self._read(FIRST_RECORDS - self.schema.records, _FIRST_BYTES - self.bytes)
+
+    def look_for(self, names: Iterable[str], everywhere: bool) -> None:
+        """Reads the start of further files while a name has no kind yet, or to find conflicts `everywhere`."""
+        for _ in range(min(len(self._unread), _FURTHER_FILES)):
+            if not any(everywhere or shape_of(name, self.schema, {}).kind is None for name in names):
+                return
+            self._read(_FURTHER_RECORDS, 1 << 20)
+
+    def has_few_values(self, name: str) -> bool:
+        feature = self.schema.find(name)
+        return (
+            feature is not None
+            and self.schema.features[feature].common_is_exact
+            and not self.schema.features[feature].floats
+        )
+
+    def estimated_records(self) -> int:
+        return self._source.unpacked_size() * self.schema.records // max(1, self.bytes)
+
+    def _read(self, most_records: int, most_bytes: int) -> None:
+        file, scanner, records = self._unread.pop(), _native.Scanner([], profile=True, values=True), 0
+        # The survey reports whatever is wrong, in its turn.
+        with suppress(DataError, _native.LimitError):
+            for batch in self._source.batches(Range(file)):
+                fitting = int(np.searchsorted(np.cumsum(batch.sizes), most_bytes)) + 1
+                batch = batch.select(slice(min(fitting, most_records - records)))
+                scanner.scan(batch.data, batch.starts, records)
+                size = int(batch.sizes.sum())
+                records, most_bytes, self.bytes = records + len(batch), most_bytes - size, self.bytes + size
+                if records >= most_records or most_bytes <= 0:
+                    break
+        self.schema = merge_schemas(self.schema, take_schema(scanner, file, records, []))

@@ -1,0 +1,117 @@
+"""A batch as rules see it: the features that they name, and where the records came from."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.errors import RowError
+from tfrebuild.core.expressions.arrow_backend import ArrowBackend, several_values
+from tfrebuild.core.expressions.syntax import ORIGINS
+from tfrebuild.core.expressions.values import STRINGS, Lists, Scalars, Value
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.rules.probe import Shape
+from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array
+
+_KINDS = {"int64": "int", "float": "float32", "bytes": "text", None: "null"}
+
+
+def expression_kind(stored: str | None, shape: Shape) -> str:
+    return "bytes" if stored == "bytes" and shape.as_bytes else _KINDS[stored]
+
+
+def origin_of(file: InputFile, name: str) -> bytes | None:
+    value = {"_split": file.split, "_source": file.source, "_file": file.path}[name]
+    return None if value is None else value.encode(errors="surrogateescape")
+
+
+def features_to_decode(shapes: dict[str, Shape]) -> list[FeatureId]:
+    return list(dict.fromkeys(feature for shape in shapes.values() for feature in shape.candidates))
+
+
+class View:
+    def __init__(self, batch: Batch, file: InputFile, shapes: dict[str, Shape], decoded: Iterable[Any]) -> None:
+        self.batch, self.file, self._shapes = batch, file, shapes
+        self._columns = {
+            feature: Column(*column) for feature, column in zip(features_to_decode(shapes), decoded, strict=True)
+        }
+
+    @property
+    def backend(self) -> ArrowBackend:
+        """Not stored, because that cycle would keep the whole batch alive until Python next collects."""
+        return ArrowBackend(len(self.batch), self.feature)
+
+    @classmethod
+    def decode(cls, batch: Batch, file: InputFile, shapes: dict[str, Shape]) -> "View":
+        return cls(batch, file, shapes, _native.Scanner(features_to_decode(shapes)).scan(batch.data, batch.starts)[0])
+
+    def feature(self, name: str) -> Value:
+        if name in ORIGINS and name not in self._shapes:
+            origin = origin_of(self.file, name)
+            return Scalars(
+                "text", self.backend.full(origin or b"", "text"), self.backend.full(origin is not None, "bool")
+            )
+        shape = self._shapes[name]
+        columns = [self._columns[feature] for feature in shape.candidates]
+        column = next(
+            (column for column in columns if column.kinds or (column.steps and len(column.typed))), columns[0]
+        )
+        if "bytes" in column.kinds and len(column.kinds) > 1:
+            raise RowError(
+                0, f"feature {name!r} holds both {' and '.join(column.kinds)} values near here.\nRewrite the shard."
+            )
+        stored = "float" if (shape.kind, column.kind) == ("float", "int64") else column.kind or shape.kind
+        kind = expression_kind(stored, shape)
+        offsets = column.offsets.astype(np.int64)
+        single = None if shape.is_list else name
+        cells = Lists(column.flat(stored or "int64"), kind, offsets[:-1], np.diff(offsets), single)
+        if column.steps is None:
+            return cells
+        if single and (cells.lengths > 1).any():
+            raise several_values(column.row_of(int(np.argmax(cells.lengths > 1))), name)
+        steps = column.steps[1].astype(np.int64)
+        return Lists(cells, kind, steps[:-1], np.diff(steps))
+
+    def plain(self, value: Value, rows: Array, what: str, lenient: bool = False) -> list[Any]:
+        """Python values for the user's function: None where there is no value, and `str` for text."""
+        if isinstance(value, Lists) and value.single:
+            if not isinstance(value.items, Lists) and (value.lengths[rows] > 1).any():
+                raise several_values(rows[np.argmax(value.lengths[rows] > 1)], value.single)
+            data, known = self.backend.take(value.items, value.starts[rows]), value.lengths[rows] > 0
+        elif isinstance(value, Lists):
+            lengths = value.lengths[rows]
+            offsets = arrays.offsets_of(lengths)
+            indexes = np.arange(offsets[-1]) + np.repeat(value.starts[rows] - offsets[:-1], lengths)
+            inner = value.items
+            inner = inner if isinstance(inner, Lists) else Scalars(value.kind, inner, np.ones(len(inner), bool))
+            try:
+                items = self.plain(inner, indexes, what, lenient)
+            except RowError as error:
+                raise RowError(np.repeat(rows, lengths)[np.argmax(indexes == error.row)], error.message) from None
+            return [items[start:end] or None for start, end in pairwise(offsets.tolist())]
+        else:
+            data, known = arrays.take(value.data, rows), value.known[rows]
+        if value.kind in STRINGS:
+            text = _native.is_utf8(arrays.strings_of(data)) & (value.kind == "text")
+            if value.kind == "text" and not lenient and (known & ~text).any():
+                raise RowError(
+                    rows[np.argmax(known & ~text)],
+                    f"{what} is not UTF-8, so it cannot be passed as a str.\n"
+                    "Declare it `as: bytes` in schema.features.",
+                )
+            values = [
+                item.decode() if is_text else item
+                for item, is_text in zip(data.to_pylist(), text.tolist(), strict=True)
+            ]
+        else:
+            values = data.tolist()
+        return (
+            values
+            if known.all()
+            else [item if there else None for item, there in zip(values, known.tolist(), strict=True)]
+        )

@@ -1,0 +1,1 @@
+"""The first pass: it checks, profiles and evaluates every record, and keeps a ledger."""

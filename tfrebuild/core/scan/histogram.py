@@ -1,0 +1,76 @@
+"""How many records hold each value of one feature, in memory that does not grow with the values."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.errors import RowError
+from tfrebuild.core.expressions.operations import Operations
+from tfrebuild.core.expressions.values import Lists
+from tfrebuild.core.rules.view import View
+from tfrebuild.native import arrays
+
+MOST_VALUES = 100_000
+_DIGITS = 3
+_LONGEST = 200
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Past MOST_VALUES, numbers are rounded, and of strings only the commonest stay, with counts that may be low."""
+
+    counts: Counter[Any] = field(default_factory=Counter)
+    rounded: bool = False
+    pruned: bool = False
+
+    @classmethod
+    def of(cls, view: View, name: str) -> "Histogram":
+        try:
+            value = view.feature(name)
+        except RowError:
+            return cls(pruned=True)  # bytes and numbers in one file, which shows as a conflict
+        assert isinstance(value, Lists)
+        lists = Operations(view.backend).flattened(value)
+        indexes, records = view.backend.spread(lists.starts, lists.lengths)
+        items = view.backend.take(lists.items, indexes)
+        codes, values = arrays.distinct(arrays.to_arrow(items + 0) if isinstance(items, np.ndarray) else items)
+        if len(records) and lists.lengths.max() > 1:  # a record counts once for each distinct value
+            codes = np.unique(records * len(values) + codes) % len(values)
+        counts: Counter[Any] = Counter()
+        for item, count in zip(values.to_pylist(), np.bincount(codes).tolist(), strict=True):
+            counts["nan" if item != item else item[:_LONGEST] if isinstance(item, bytes) else item] += count
+        return cls(counts)
+
+    def __add__(self, other: "Histogram") -> "Histogram":
+        """Takes over the counts of `self`, which is not to be used again."""
+        if not other.counts and not other.pruned:
+            return self
+        counts, rounded = self.counts, self.rounded or other.rounded
+        counts = _rounded(counts) if rounded and not self.rounded else counts
+        counts.update(_rounded(other.counts) if rounded else other.counts)
+        if len(counts) > MOST_VALUES and not rounded and not isinstance(next(iter(counts)), bytes):
+            counts, rounded = _rounded(counts), True
+        if len(counts) > MOST_VALUES:
+            return Histogram(Counter(dict(counts.most_common(MOST_VALUES // 10))), rounded, True)
+        return Histogram(counts, rounded, self.pruned or other.pruned)
+
+    def by_text(self) -> dict[str, int]:
+        """Commonest first."""
+        texts: Counter[str] = Counter()
+        for value, count in self.counts.items():
+            is_float = isinstance(value, float)
+            texts[
+                value.decode(errors="backslashreplace")
+                if isinstance(value, bytes)
+                else str(np.float32(value) if is_float else value)
+            ] += count
+        return dict(sorted(texts.items(), key=lambda item: (-item[1], len(item[0]), item[0])))
+
+
+def _rounded(counts: Counter[Any]) -> Counter[Any]:
+    coarse: Counter[Any] = Counter()
+    for value, count in counts.items():
+        coarse[type(value)(float(f"{value:.{_DIGITS}g}")) if isinstance(value, int | float) else value] += count
+    return coarse

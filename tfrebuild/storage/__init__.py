@@ -1,0 +1,1 @@
+"""Files, wherever they lie: on the local disk, or in an object store."""

@@ -1,0 +1,102 @@
+"""Files on the local disk. `tfrebuild.storage.remote` extends this to object stores."""
+
+import os
+import re
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    path: str
+    size: int
+    modified: int  # nanoseconds since 1970
+
+
+def is_url(path: str) -> bool:
+    return re.match(r"[A-Za-z][A-Za-z0-9+]*://", path) is not None
+
+
+def absolute(path: str, folder: str) -> str:
+    if is_url(path):
+        return path.rstrip("/")
+    return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+
+
+def real(path: str) -> str:
+    return path if is_url(path) else os.path.realpath(path)
+
+
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def flush(path: str) -> None:
+    """Waits until a local file or folder is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Storage:
+    def stat(self, path: str) -> FileInfo | None:
+        """None unless `path` is a file."""
+        try:
+            found = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return FileInfo(path, found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def walk(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> Iterator[FileInfo]:
+        """The files below `folder`, in no order. It may skip folders that `enter` refuses. A dead link has size -1."""
+        pending = [(folder, frozenset({real(folder)}))]
+        while pending:
+            current, ancestors = pending.pop()
+            with os.scandir(current) as entries:
+                for entry in entries:
+                    if not entry.is_dir():
+                        yield self.stat(entry.path) or FileInfo(entry.path, -1, 0)
+                    elif enter(entry.path) and (target := real(entry.path)) not in ancestors:
+                        pending.append((entry.path, ancestors | {target}))
+
+    def open(self, path: str) -> Any:
+        """A seekable binary file with `readinto`."""
+        return open(path, "rb", buffering=0)
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[IO[bytes]]:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            with open(path, "wb") as file:
+                yield file
+        except OSError as error:
+            error.filename = error.filename or path
+            raise
+
+    def read(self, path: str, most: int = -1) -> bytes:
+        with open(path, "rb") as file:
+            return file.read(most)
+
+    def write(self, path: str, data: bytes) -> None:
+        with self.create(path) as file:
+            file.write(data)
+
+    def rename(self, source: str, target: str) -> None:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.replace(source, target)
+
+    def remove(self, path: str) -> None:
+        """Removes a file or a whole folder, if it is there."""
+        if os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        elif os.path.lexists(path):
+            os.unlink(path)
