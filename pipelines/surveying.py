@@ -8,7 +8,7 @@ from typing import Any
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, RebuildError
-from tfrebuild.core.inputs.source import Range, Unit
+from tfrebuild.core.inputs.source import Range
 from tfrebuild.core.job import Job, Tuning
 from tfrebuild.core.plan.layout import even_parts
 from tfrebuild.core.scan.scan import Findings, Survey, merge_findings
@@ -60,7 +60,7 @@ def run_sample(survey: Survey, records: int, runtime: Runtime) -> Findings:
     quotas = even_parts(records, min(files, records)).tolist()
 
     def sample(number: int) -> Findings:
-        unit = Unit(number, (Range(number * files // len(quotas)),))
+        unit = survey.source.unit(number, [Range(number * files // len(quotas))])
         surveyed = replace(survey, records_per_file=quotas[number]).run(unit, Workspace())
         if surveyed.failure:
             raise surveyed.failure

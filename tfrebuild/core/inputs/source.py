@@ -1,13 +1,13 @@
 """A dataset that is ready to be read: its files cut into units of work, and a reader for any of them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.formats.batch import Batch, Damage, Reader
-from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.formats.files import Dataset, InputFile
 from tfrebuild.core.formats.tfrecord import END_OF_FILE, TFRecordReader
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.schema.fields import Fields
@@ -33,6 +33,34 @@ class Unit:
 
     number: int
     ranges: tuple[Range, ...]
+    files: dict[int, InputFile]  # that the ranges name
+    first_of_split: int = 0  # the number of the split's first file
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a dataset's files are read. It is small enough to travel with every unit."""
+
+    storage: Storage
+    conversion: Conversion
+    recover: bool = False
+
+    def reader(self, file: InputFile, span: Range, reuse: bool = True) -> Reader:
+        if file.format == "parquet":
+            from tfrebuild.core.formats.parquet_reader import ParquetReader
+
+            return ParquetReader(self.storage, file, span.start, span.stop, self.conversion)
+        return TFRecordReader(
+            self.storage, file, span.start, span.stop, guess=span.guess, recover=self.recover, reuse=reuse
+        )
+
+    def batches(self, file: InputFile, span: Range, reuse: bool = True) -> Iterator[Batch]:
+        """The intact records. Damage is an error unless it is to be skipped."""
+        for item in self.reader(file, span, reuse):
+            if not isinstance(item, Damage):
+                yield item
+            elif not self.recover:
+                raise item.error()
 
 
 @dataclass(frozen=True)
@@ -88,23 +116,19 @@ class Source:
             said |= declarations_in(self.storage, parquet)
         return said
 
-    def reader(self, span: Range, reuse: bool = True) -> Reader:
-        file = self.dataset.files[span.file]
-        if file.format == "parquet":
-            from tfrebuild.core.formats.parquet_reader import ParquetReader
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.storage, self.conversion, self.recover)
 
-            return ParquetReader(self.storage, file, span.start, span.stop, self.conversion)
-        return TFRecordReader(
-            self.storage, file, span.start, span.stop, guess=span.guess, recover=self.recover, reuse=reuse
-        )
+    def reader(self, span: Range, reuse: bool = True) -> Reader:
+        return self.reading.reader(self.dataset.files[span.file], span, reuse)
 
     def batches(self, span: Range, reuse: bool = True) -> Iterator[Batch]:
-        """The intact records. Damage is an error unless it is to be skipped."""
-        for item in self.reader(span, reuse):
-            if not isinstance(item, Damage):
-                yield item
-            elif not self.recover:
-                raise item.error()
+        return self.reading.batches(self.dataset.files[span.file], span, reuse)
+
+    def unit(self, number: int, ranges: Sequence[Range]) -> Unit:
+        files = {span.file: self.dataset.files[span.file] for span in ranges}
+        return Unit(number, tuple(ranges), files, self.first_files[files[ranges[0].file].split])
 
     def units(self, unit_bytes: int) -> list[Unit]:
         groups: list[list[Range]] = []
@@ -123,4 +147,4 @@ class Source:
                 room, split = unit_bytes, file.split
             groups[-1].append(Range(number))
             room -= weight
-        return [Unit(number, tuple(ranges)) for number, ranges in enumerate(groups)]
+        return [self.unit(number, ranges) for number, ranges in enumerate(groups)]

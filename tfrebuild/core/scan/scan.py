@@ -126,7 +126,7 @@ def stitch(seams: Iterable[Seam], rescan: Callable[[Unit], Surveyed]) -> Iterato
         if span.start != next_start:
             return  # a range was abandoned, after a failure elsewhere
         if span.guess and seam.start != (expected if expected < span.stop else None):
-            again = rescan(Unit(seam.unit.number, (Range(span.file, expected, span.stop),)))
+            again = rescan(replace(seam.unit, ranges=(Range(span.file, expected, span.stop),)))
             seam = again.seam
         yield seam.unit.number, records, again
         if seam.failed:
