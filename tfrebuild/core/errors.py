@@ -2,43 +2,16 @@
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import islice
 
-
-@dataclass(frozen=True)
-class Place:
-    path: str
-    record: int
-    offset: int | None = None
-
-    def __str__(self) -> str:
-        return f"{self.path}, record {self.record}" + ("" if self.offset is None else f" (offset {self.offset})")
-
-
-class RebuildError(Exception):
-    """The run failed, for a reason that the message explains."""
-
-    exit_status = 1
-
-    def __init__(self, message: str, place: Place | None = None) -> None:
-        super().__init__(f"{place}: {message}" if place else message)
-        self.message = message
-        self.place = place
-
-
-class DataError(RebuildError):
-    """The data is damaged, or unfit for what was asked."""
+from tfrebuild.exceptions import ConfigError as ConfigError
+from tfrebuild.exceptions import DataError as DataError
+from tfrebuild.exceptions import Place as Place
+from tfrebuild.exceptions import RebuildError as RebuildError
 
 
 class DamageError(DataError):
     """A file does not read."""
-
-
-class ConfigError(RebuildError):
-    """The call or the config is wrong."""
-
-    exit_status = 2
 
 
 class RowError(Exception):

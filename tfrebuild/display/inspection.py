@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.plan.key_summary import KeySummary
 from tfrebuild.core.report.phrases import KINDS, byte_size, damage_line, drift, feature_rows, shortened
 from tfrebuild.core.report.samples import SHOWN, first_records
@@ -30,9 +31,7 @@ def show_inspection(inspected: Inspected) -> None:
         f"{byte_size(dataset.size)}",
         "bold",
     )
-    stored = Counter(
-        "Parquet" if f.format == "parquet" else f.compression.replace("none", "uncompressed") for f in dataset.files
-    )
+    stored = Counter(format_named(file.format).describe(file) for file in dataset.files)
     say(
         f"kind: {KINDS[schema.kind]}; "
         + ", ".join(name if len(stored) == 1 else f"{count} {name}" for name, count in stored.items())

@@ -9,6 +9,7 @@ from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.expressions.evaluate import evaluate
 from tfrebuild.core.expressions.syntax import ORIGINS
 from tfrebuild.core.expressions.values import Lists, Scalars, Value
+from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.view import expression_kind, origin_of
 from tfrebuild.core.schema.fields import Field
@@ -86,11 +87,12 @@ def _require_readable(opened: Opened, batching: Batching) -> None:
             "TensorFlow cannot skip damage.\n"
             "Rewrite the data first: tfrebuild convert INPUT --to PATH --set input.on_damage=skip"
         )
-    if parquet := [file.path for file in opened.source.dataset.files if file.format == "parquet"]:
-        raise DataError(
-            f"TensorFlow's ops do not read Parquet, as {parquet[0]} is.\n"
-            "Use tfrebuild.read_arrow, or convert it to TFRecords."
-        )
+    for name, files in opened.source.dataset.by_format().items():
+        if not (stored := format_named(name)).read_by_tensorflow:
+            raise DataError(
+                f"TensorFlow's ops do not read {stored.title}, as {files[0].path} is.\n"
+                "Use tfrebuild.read_arrow, or convert it to TFRecords."
+            )
     if not opened.wanted:
         raise DataError("the records have no features to load.")
     if batching.lengths and (

@@ -4,7 +4,6 @@ This uses GcsIO and S3IO, the layer under Beam's FileSystems. FileSystems itself
 every call, a tenth of a second on S3, and reads brackets in a name as a glob.
 """
 
-import copy
 import io
 import os
 import shutil
@@ -17,14 +16,15 @@ from typing import IO, Any, TypeVar
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from tfrebuild.core.errors import ConfigError
+from tfrebuild.exceptions import ConfigError
+from tfrebuild.storage import gcs, s3
 from tfrebuild.storage.local import FileInfo, Storage, is_url
 
 _T = TypeVar("_T")
 _READ_BYTES = 16 << 20
 _PAUSES = (0.2, 0.5, 1, 2, 4, 8)
 _SMALL_READ_BYTES = 256 << 10
-_EXTRAS = {"gs": "gcp", "s3": "aws"}
+_SCHEMES = {"gs": gcs, "s3": s3}
 _OPTION_PREFIXES = ("s3_", "aws_", "gcs_", "project", "no_auth", "impersonate_service_account")
 
 
@@ -98,30 +98,17 @@ class BeamStorage(Storage):
 
     def _store(self, path: str) -> Any:
         scheme = path.partition("://")[0]
-        if scheme not in _EXTRAS:
-            raise ConfigError(f"{path}: {scheme}:// is not supported.\nUse a local path, gs:// or s3://.")
+        if scheme not in _SCHEMES:
+            known = " or ".join(f"{name}://" for name in _SCHEMES)
+            raise ConfigError(f"{path}: {scheme}:// is not supported.\nUse a local path, {known}.")
         if scheme not in self._stores:
             try:
-                self._stores[scheme] = self._connect(scheme, PipelineOptions([], **self._given))
+                self._stores[scheme] = _SCHEMES[scheme].connect(PipelineOptions([], **self._given))
             except ImportError:
                 raise ConfigError(
-                    f"{path} cannot be reached.\nInstall tfrebuild with its `{_EXTRAS[scheme]}` extra."
+                    f"{path} cannot be reached.\nInstall tfrebuild with its `{_SCHEMES[scheme].EXTRA}` extra."
                 ) from None
-        store = self._stores[scheme]
-        # Beam's S3 client remembers one download, so each caller gets its own, around the same connection pool.
-        return type(store)(copy.copy(store.client)) if scheme == "s3" else store
-
-    def _connect(self, scheme: str, options: Any) -> Any:
-        if scheme == "s3":
-            import boto3  # noqa: F401
-            from apache_beam.io.aws.s3io import S3IO
-
-            return S3IO(options=options)
-        from apache_beam.io.gcp.gcsio import GcsIO, create_storage_client
-
-        # Left to itself, the client ignores --no_auth and looks for credentials for 20 seconds.
-        anonymous = self._given.get("no_auth") or os.environ.get("STORAGE_EMULATOR_HOST")
-        return GcsIO(create_storage_client(options, use_credentials=not anonymous), options)
+        return self._stores[scheme]()
 
     def _listing(self, prefix: str, most: int | None = None) -> list[FileInfo]:
         try:

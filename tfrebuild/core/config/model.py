@@ -6,7 +6,7 @@ import os
 import re
 import string
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -23,6 +23,7 @@ from pydantic import (
 )
 
 from tfrebuild.core import limits
+from tfrebuild.core.config.formats import CODECS, DEFAULT_FORMAT
 from tfrebuild.core.errors import nearest
 from tfrebuild.storage.local import absolute
 
@@ -107,6 +108,12 @@ Paths = Annotated[list[Path], BeforeValidator(_as_list), Field(min_length=1)]
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 SplitName = Annotated[str, AfterValidator(_split_name)]
 ByKey = Annotated[dict[str, Amount], BeforeValidator(_text_keys), Field(min_length=1)]
+if TYPE_CHECKING:
+    FormatName = str
+    Codec = str
+else:
+    FormatName = Literal[*CODECS]
+    Codec = Literal[*(codec for codecs in CODECS.values() for codec in codecs)]
 
 
 class Section(BaseModel):
@@ -337,8 +344,8 @@ class Columns(Section):
 
 class Output(Section):
     path: Path
-    format: Literal["tfrecord", "parquet"] = "tfrecord"
-    compression: Literal["none", "gzip", "zlib", "zstd", "snappy"] | None = None
+    format: FormatName = DEFAULT_FORMAT
+    compression: Codec | None = None
     shards: Annotated[Count, Field(le=limits.SHARDS)] | None = None
     shard_size: Annotated[Count, BeforeValidator(_byte_count)] | None = None
     shuffle: (
@@ -357,7 +364,7 @@ class Output(Section):
 
     @property
     def codec(self) -> str:
-        return self.compression or ("zstd" if self.format == "parquet" else "none")
+        return self.compression or CODECS[self.format][0]
 
     @field_validator("name")
     @classmethod
@@ -372,7 +379,7 @@ class Output(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        codecs = ("zstd", "snappy", "none") if self.format == "parquet" else ("none", "gzip", "zlib")
+        codecs = CODECS[self.format]
         check(self.codec in codecs, f"the compression of {self.format} is one of {', '.join(codecs)}")
         check(len(self.given("shards", "shard_size")) < 2, "give shards or shard_size, not both")
         return self

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfrebuild.core.config.formats import DEFAULT_FORMAT
 from tfrebuild.core.errors import DataError
 from tfrebuild.storage.local import Storage
 
+END_OF_FILE = 2**62
 _SPLIT_ORDER = {"train": 0, "validation": 1, "eval": 2, "test": 3}
 
 
@@ -14,15 +16,16 @@ class InputFile:
     path: str
     size: int
     modified: int
-    format: str = "tfrecord"  # or parquet
+    format: str = DEFAULT_FORMAT
     compression: str = "none"
-    problem: str | None = None  # what it is, if it is plainly neither
+    problem: str | None = None  # what it is, if it is plainly no file of records
     split: str = "train"
     source: str | None = None
     partition: tuple[tuple[str, str | int], ...] = ()  # Parquet columns stored in folder names
 
     @property
     def is_plain(self) -> bool:
+        """Whether the stored bytes are the framed records themselves."""
         return self.format == "tfrecord" and self.compression == "none"
 
     @property
@@ -34,6 +37,21 @@ class InputFile:
         now = storage.stat(self.path)
         if now is None or (now.size, now.modified) != (self.size, self.modified):
             raise changed(self.path)
+
+
+@dataclass(frozen=True)
+class Range:
+    """The records of one file that start in [start, stop)."""
+
+    file: int
+    start: int = 0
+    stop: int = END_OF_FILE
+    guess: bool = False  # `start` is only where to look for the first frame
+
+
+def even_ranges(file: InputFile, number: int, pieces: int, guess: bool) -> list[Range]:
+    cuts = [file.size * piece // pieces for piece in range(pieces)] + [END_OF_FILE]
+    return [Range(number, cuts[i], cuts[i + 1], guess and i > 0) for i in range(pieces)]
 
 
 def changed(path: str) -> DataError:
@@ -51,6 +69,12 @@ class Dataset:
     @property
     def splits(self) -> list[str]:
         return list(dict.fromkeys(file.split for file in self.files))
+
+    def by_format(self) -> dict[str, list[InputFile]]:
+        groups: dict[str, list[InputFile]] = {}
+        for file in self.files:
+            groups.setdefault(file.format, []).append(file)
+        return groups
 
     @property
     def size(self) -> int:

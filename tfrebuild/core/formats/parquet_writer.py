@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfrebuild.core import FORMAT_VERSION
-from tfrebuild.core.outputs.hugging_face import leaf_of, metadata_features
+from tfrebuild.core.formats.hugging_face import leaf_of, metadata_features
 from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import METADATA_KEY

@@ -1,7 +1,8 @@
-"""Tells from its first bytes how a file is stored. Names say nothing."""
+"""Tells from its first bytes whether a file holds TFRecords, and what it is if it holds no records."""
 
 from zlib_ng import zlib_ng
 
+from tfrebuild.core.formats.format import Recognised
 from tfrebuild.native import _native
 
 HEAD_BYTES = 1024
@@ -34,23 +35,34 @@ def _foreign(head: bytes) -> str | None:
     return "text" if len(head) >= 8 and all(byte >= 32 or byte in b"\t\r\n" for byte in head) else None
 
 
-def sniff(head: bytes) -> tuple[str, str, str | None, bool]:
-    """The format, the compression, what the file is if plainly foreign, and whether its start reads."""
+def _inflated(head: bytes, compression: str) -> tuple[bytes, bool] | None:
+    """The first bytes inside, and whether they are all. None if `head` does not inflate."""
+    inflater = zlib_ng.decompressobj(WINDOW_BITS[compression])
+    try:
+        return inflater.decompress(head, HEAD_BYTES if compression == "gzip" else 12), inflater.eof
+    except zlib_ng.error:
+        return None
+
+
+def tfrecord_compression(head: bytes) -> str | None:
+    """None unless a TFRecord file starts so."""
     if not head or _starts_with_frame(head):
-        return "tfrecord", "none", None, True
-    if head.startswith(b"PAR1"):
-        return "parquet", "none", None, True
-    for compression, window_bits in WINDOW_BITS.items():
-        inflater = zlib_ng.decompressobj(window_bits)
-        try:
-            inner = inflater.decompress(head, HEAD_BYTES if compression == "gzip" else 12)
-        except zlib_ng.error:
-            if compression == "gzip" and head.startswith(b"\x1f\x8b\x08"):
-                return "tfrecord", compression, None, False
-            continue
-        if _starts_with_frame(inner) or (not inner and (inflater.eof or len(head) == HEAD_BYTES)):
-            return "tfrecord", compression, None, True
+        return "none"
+    for compression in WINDOW_BITS:
+        if inflated := _inflated(head, compression):
+            inner, ended = inflated
+            if _starts_with_frame(inner) or (not inner and (ended or len(head) == HEAD_BYTES)):
+                return compression
+    return None
+
+
+def unreadable(head: bytes) -> Recognised:
+    """A file that no format recognises. Only a TFRecord file can be read behind a damaged start, so it may be one."""
+    for compression in WINDOW_BITS:
+        inflated = _inflated(head, compression)
+        if inflated is None and compression == "gzip" and head.startswith(b"\x1f\x8b\x08"):
+            return Recognised("tfrecord", compression, False)
         # A plain file with a damaged header may begin like zlib, but not with four zeros after that.
-        if len(head) >= 2 and (compression == "gzip" or head[4:8] != bytes(4)):
-            return "tfrecord", compression, _foreign(inner), False
-    return "tfrecord", "none", _foreign(head), False
+        if inflated and len(head) >= 2 and (compression == "gzip" or head[4:8] != bytes(4)):
+            return Recognised("tfrecord", compression, False, _foreign(inflated[0]))
+    return Recognised("tfrecord", "none", False, _foreign(head))

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfrebuild.core import limits
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD, HEADER_BYTES, Batch, Damage
+from tfrebuild.core.formats.files import END_OF_FILE as END_OF_FILE
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.streams import Stream, open_stream
 from tfrebuild.native import _native
@@ -16,7 +17,6 @@ BATCH_BYTES = 4 << 20
 # A longer frame is checked in pieces before memory is set aside for it.
 _TRUSTED_LENGTH = 64 << 20
 _OVERSHOOT = 64 << 10
-END_OF_FILE = 2**62
 
 _BAD_LENGTH = "the record's length does not match its checksum"
 _BAD_PAYLOAD = "the record's data does not match its checksum"

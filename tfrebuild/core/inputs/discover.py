@@ -10,7 +10,8 @@ from urllib.parse import unquote
 from tfrebuild.core.config.model import Input
 from tfrebuild.core.errors import ConfigError, DamageError, DataError, listed
 from tfrebuild.core.formats.files import Dataset, InputFile, split_order
-from tfrebuild.core.formats.sniff import HEAD_BYTES, sniff
+from tfrebuild.core.formats.sniff import HEAD_BYTES
+from tfrebuild.core.formats.table import all_formats, format_named, recognise
 from tfrebuild.core.inputs.manifest import COMMITTING, read_manifest, shards_of
 from tfrebuild.core.inputs.patterns import SERIES, Match, below, expand, is_hidden, natural_order
 from tfrebuild.core.inputs.split_names import settle_splits, splits_named, tfds_splits
@@ -20,7 +21,8 @@ _SIDECAR = re.compile(
     r"readme|licen[cs]e|.*\.(jsonl?|pbtxt|idx|index|tfindex|txt|pb|spec|md|html|ya?ml|csv|tsv|crc|py|ipynb|log)",
     re.IGNORECASE,
 )
-_SHARD = re.compile(r".*(\.tfr|tfrec|tfexample|\.record|\.parquet|-[0-9]+-of-[0-9]+).*", re.IGNORECASE)
+_SHARD = re.compile("|".join(["-[0-9]+-of-[0-9]+", *(each.name_pattern for each in all_formats())]), re.IGNORECASE)
+_TITLES = [each.title for each in all_formats()]
 
 
 def discover(section: Input, storage: Storage, strict: bool = True) -> Dataset:
@@ -74,7 +76,7 @@ class _Finder:
         found = self._readable(ordered, outright)
         if not found and (self.strict or not listed_splits):
             others = listed((f"{posixpath.basename(path)} ({why})" for path, why in self.dataset.ignored.items()), 3)
-            raise DataError(f"no TFRecord or Parquet file is in {listed(patterns)}.\nIt holds only: {others}.")
+            raise DataError(f"no {' or '.join(_TITLES)} file is in {listed(patterns)}.\nIt holds only: {others}.")
         root = posixpath.dirname(posixpath.commonprefix([f"{folder}/" for folder in roots]))
         found = _with_partitions(found, root)
         return self._with_splits(found, root, listed_splits) if splits == "auto" else found
@@ -132,24 +134,25 @@ class _Finder:
 
         with ThreadPoolExecutor(16) as pool:
             remote = any(is_url(file.path) for file in candidates)
-            sniffed = [sniff(data) for data in (pool.map(head, candidates) if remote else map(head, candidates))]
+            sniffed = [recognise(data) for data in (pool.map(head, candidates) if remote else map(head, candidates))]
         pairs = list(zip(candidates, sniffed, strict=True))
-        families = {_family(file.path) for file, (*_, reads) in pairs if reads and file.size > 0}
-        any_gzip = any(compression == "gzip" and reads for _, compression, _, reads in sniffed)
+        families = {_family(file.path) for file, kind in pairs if kind.reads and file.size > 0}
+        any_gzip = any(kind.compression == "gzip" and kind.reads for kind in sniffed)
         files, skipped = [], []
-        for file, (file_format, compression, problem, reads) in pairs:
-            named_as_shard = _SHARD.fullmatch(posixpath.basename(file.path))
+        for file, kind in pairs:
+            compression, problem, reads = kind.compression, kind.problem, kind.reads
+            named_as_shard = _SHARD.search(posixpath.basename(file.path))
             sibling = _family(file.path) in families or (compression == "gzip" and not problem and any_gzip)
             expected = file.path in outright or named_as_shard or sibling
             if file.size < 0 and expected:
                 raise DamageError(f"{file.path} is a dead link, or no regular file.\nRestore it, or remove it.")
             if expected or (reads and file.size > 0):
-                files.append(InputFile(file.path, file.size, file.modified, file_format, compression, problem))
+                files.append(InputFile(file.path, file.size, file.modified, kind.format, compression, problem))
             else:
                 self.dataset.ignored[file.path] = "empty" if reads else f"not a TFRecord file: {problem or 'unknown'}"
                 skipped += [] if reads else [file.path]
         if skipped:
-            self.dataset.warnings.append(f"skipped, as neither TFRecord nor Parquet: {listed(skipped, 3)}")
+            self.dataset.warnings.append(f"skipped, as neither {' nor '.join(_TITLES)}: {listed(skipped, 3)}")
         return files
 
     def _with_splits(self, files: list[InputFile], root: str, listed_splits: dict[str, str]) -> list[InputFile]:
@@ -198,7 +201,7 @@ def _with_partitions(files: list[InputFile], root: str) -> list[InputFile]:
     """Spark and Hive keep a partition column only in folder names such as `label=3`."""
     found = [
         [unquote(name).partition("=")[::2] for name in below(file.path, root)[:-1] if "=" in name]
-        if file.format == "parquet"
+        if format_named(file.format).columnar
         else []
         for file in files
     ]

@@ -8,23 +8,14 @@ from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.formats.batch import Batch, Damage, Reader
 from tfrebuild.core.formats.files import Dataset, InputFile
-from tfrebuild.core.formats.tfrecord import END_OF_FILE, TFRecordReader
+from tfrebuild.core.formats.files import Range as Range
+from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.from_arrow import Conversion, value_types
+from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.storage.local import Storage
 
 _FILES_PER_UNIT = 512
-
-
-@dataclass(frozen=True)
-class Range:
-    """The records of one file that start in [start, stop)."""
-
-    file: int
-    start: int = 0
-    stop: int = END_OF_FILE
-    guess: bool = False  # `start` is only where to look for the first frame
 
 
 @dataclass(frozen=True)
@@ -46,12 +37,8 @@ class Reading:
     recover: bool = False
 
     def reader(self, file: InputFile, span: Range, reuse: bool = True) -> Reader:
-        if file.format == "parquet":
-            from tfrebuild.core.formats.parquet_reader import ParquetReader
-
-            return ParquetReader(self.storage, file, span.start, span.stop, self.conversion)
-        return TFRecordReader(
-            self.storage, file, span.start, span.stop, guess=span.guess, recover=self.recover, reuse=reuse
+        return format_named(file.format).reader(
+            self.storage, file, span, self.conversion, recover=self.recover, reuse=reuse
         )
 
     def batches(self, file: InputFile, span: Range, reuse: bool = True) -> Iterator[Batch]:
@@ -74,10 +61,8 @@ class Source:
     def open(cls, config: Config, storage: Storage, *, strict: bool = True, lossy: bool = False) -> "Source":
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
         conversion = Conversion(config.types.features, config.columns, lossy=lossy)
-        if parquet := next((file for file in dataset.files if file.format == "parquet"), None):
-            from tfrebuild.core.formats.parquet_reader import schema_in  # slow to import
-
-            conversion = replace(conversion, first_types=value_types(schema_in(storage, parquet)))
+        for name, files in dataset.by_format().items():
+            conversion = format_named(name).conversion(storage, files, conversion)
         return cls(storage, dataset, conversion, config.skips_damage)
 
     def needing(self, features: Iterable[str] | None) -> "Source":
@@ -104,16 +89,14 @@ class Source:
         return replace(self, dataset=replace(self.dataset, files=files))
 
     def declarations(self) -> dict[str, Declaration]:
-        """What the input says about itself, in a manifest or in Parquet metadata."""
+        """What the input says about itself, in a manifest or in its files' metadata."""
         said: dict[str, Declaration] = {}
         for manifest in self.dataset.manifests.values():
             said |= {
                 label: field.declaration() for label, field in Fields.from_json(manifest["schema"]).by_label().items()
             }
-        if parquet := next((file for file in self.dataset.files if file.format == "parquet"), None):
-            from tfrebuild.core.formats.parquet_reader import declarations_in  # slow to import
-
-            said |= declarations_in(self.storage, parquet)
+        for name, files in self.dataset.by_format().items():
+            said |= format_named(name).declarations(self.storage, files)
         return said
 
     @property
@@ -135,11 +118,9 @@ class Source:
         room, split = 0, None
         for number, file in enumerate(self.dataset.files):
             weight = file.unpacked_size
-            if weight > unit_bytes and file.compression == "none" and not file.problem:
-                pieces = min(file.size, -(-weight // unit_bytes))
-                cuts = [file.size * piece // pieces for piece in range(pieces)] + [END_OF_FILE]
-                guess = file.format == "tfrecord"
-                groups += [[Range(number, cuts[i], cuts[i + 1], guess and i > 0)] for i in range(pieces)]
+            large = weight > unit_bytes and not file.problem
+            if large and (cut := format_named(file.format).cut(file, number, min(file.size, -(-weight // unit_bytes)))):
+                groups += [[span] for span in cut]
                 room = -1
                 continue
             if weight > room or file.split != split or len(groups[-1]) == _FILES_PER_UNIT:

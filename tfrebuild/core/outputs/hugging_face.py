@@ -1,52 +1,17 @@
-"""A dataset's features in Hugging Face's two notations, and its card."""
+"""A rebuilt dataset's card, in Hugging Face's form."""
 
 import glob
 import re
-from collections.abc import Iterator
 from typing import Any
 
-import pyarrow as pa
 import yaml
 
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.formats.hugging_face import card_feature, columns_of
 from tfrebuild.core.inputs.manifest import Manifest
-from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.fields import Fields
 
-_DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64"}
 _CLASSES_LISTED = 100
-
-
-def leaf_of(kind: Any) -> tuple[int, Any]:
-    """How many lists deep an Arrow type is, and what is inside."""
-    depth = 0
-    while pa.types.is_list(kind):
-        depth, kind = depth + 1, kind.value_type
-    return depth, kind
-
-
-def _columns(fields: Fields) -> Iterator[tuple[str, int, str]]:
-    schema = Decoder(fields.by_label()).schema
-    for label, field in fields.by_label().items():
-        depth, leaf = leaf_of(schema.field(label).type)
-        yield label, depth, field.content if field.content in ("image", "audio") else _DTYPES.get(str(leaf), str(leaf))
-
-
-def metadata_features(fields: Fields) -> dict[str, Any]:
-    features = {}
-    for label, depth, dtype in _columns(fields):
-        feature: Any = {"_type": dtype.title()} if dtype in ("image", "audio") else {"dtype": dtype, "_type": "Value"}
-        for _ in range(depth):
-            feature = {"feature": feature, "_type": "Sequence"}  # `List` is unknown before datasets 4
-        features[label] = feature
-    return features
-
-
-def _card_feature(label: str, depth: int, dtype: str) -> dict[str, Any]:
-    feature: Any = dtype
-    for _ in range(depth):
-        feature = {"list": feature}
-    return {"name": label} | (feature if depth else {"dtype": dtype})
 
 
 def _cell(value: object) -> str:
@@ -73,7 +38,7 @@ def dataset_card(manifest: Manifest, fields: Fields, name: str, is_parquet: bool
         ]
         front["configs"] = [{"config_name": "default", "data_files": files}]
         front["dataset_info"] = {
-            "features": [_card_feature(*column) for column in _columns(fields)],
+            "features": [card_feature(*column) for column in columns_of(fields)],
             "splits": [
                 {"name": split, "num_bytes": entry["record_bytes"], "num_examples": entry["records"]}
                 for split, entry in splits.items()
@@ -98,7 +63,7 @@ def dataset_card(manifest: Manifest, fields: Fields, name: str, is_parquet: bool
     if fields.fields:
         lines += ["## Features", ""]
         lines += _table(
-            ["Name", "Type"], [[label, "list of " * depth + dtype] for label, depth, dtype in _columns(fields)]
+            ["Name", "Type"], [[label, "list of " * depth + dtype] for label, depth, dtype in columns_of(fields)]
         )
     for split, entry in splits.items():
         if entry["keys"]:

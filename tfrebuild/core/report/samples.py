@@ -9,6 +9,8 @@ import numpy as np
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import Dataset, InputFile
+from tfrebuild.core.formats.sniff import HEAD_BYTES
+from tfrebuild.core.formats.table import recognise
 from tfrebuild.core.inputs.source import Range, Source
 from tfrebuild.core.report.phrases import describe_bytes, printable
 from tfrebuild.core.schema.columns import Column
@@ -33,8 +35,8 @@ def first_records(source: Source) -> Iterator[tuple[str, int, Sample]]:
 
 def samples_of_shard(storage: Storage, path: str, output: Output) -> list[Sample]:
     info = storage.stat(path)
-    compression = "none" if output.format == "parquet" else output.codec
-    file = InputFile(path, info.size if info else 0, 0, output.format, compression)
+    stored = recognise(storage.read(path, HEAD_BYTES))
+    file = InputFile(path, info.size if info else 0, 0, output.format, stored.compression)
     return [
         sample
         for _, _, sample in islice(first_records(Source(storage, Dataset([file]), Conversion(lossy=True))), SHOWN)

@@ -1,0 +1,76 @@
+"""What the rest of tfrebuild may ask of a file format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.formats.batch import Reader
+from tfrebuild.core.formats.files import InputFile, Range
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.native.arrays import Array
+from tfrebuild.storage.local import Storage
+
+
+class Encoder(Protocol):
+    """Writes one shard from batches of framed records, none past the two limits unless it is a single record."""
+
+    batch_bytes: int
+    batch_records: int
+
+    def write(self, data: Array, starts: Array) -> None: ...
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Recognised:
+    """What a file's first bytes say."""
+
+    format: str
+    compression: str = "none"  # of the file as a whole
+    reads: bool = True  # whether it starts as its format demands
+    problem: str | None = None  # what it is instead, if that is plain
+
+
+class Format(ABC):
+    name: str  # in configs and manifests
+    title: str  # in messages
+    name_pattern: str  # a regular expression, found in the names that its files usually have
+    columnar: bool  # it needs features, at least one column, and compresses
+    read_by_tensorflow: bool
+
+    @abstractmethod
+    def recognise(self, head: bytes) -> Recognised | None:
+        """None unless `head` is the intact start of such a file."""
+
+    @abstractmethod
+    def describe(self, file: InputFile) -> str:
+        """How the file is stored, in a word."""
+
+    @abstractmethod
+    def cut(self, file: InputFile, number: int, pieces: int) -> list[Range] | None:
+        """Ranges that together are the file; None if it can only be read from its start."""
+
+    @abstractmethod
+    def reader(
+        self, storage: Storage, file: InputFile, span: Range, conversion: Conversion, *, recover: bool, reuse: bool
+    ) -> Reader:
+        """With `recover` it reads on past damage. With `reuse`, a batch is valid only until the next is asked for."""
+
+    def conversion(self, storage: Storage, files: Sequence[InputFile], allowed: Conversion) -> Conversion:
+        """`allowed`, with what must be settled before any of these files is read."""
+        return allowed
+
+    def declarations(self, storage: Storage, files: Sequence[InputFile]) -> dict[str, Declaration]:
+        """What these files say about their own features."""
+        return {}
+
+    @abstractmethod
+    def suffix(self, codec: str) -> str:
+        """Of the shards that are written."""
+
+    @abstractmethod
+    def encoder(self, file: Any, fields: Fields, codec: str) -> Encoder:
+        """Writes to `file`, and leaves it open."""

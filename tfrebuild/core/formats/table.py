@@ -1,0 +1,26 @@
+"""Finds the `Format` for a row of `tfrebuild.core.config.formats`."""
+
+from functools import cache
+from importlib import import_module
+
+from tfrebuild.core.config.formats import CODECS
+from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.formats.format import Format, Recognised
+from tfrebuild.core.formats.sniff import unreadable
+
+
+@cache
+def format_named(name: str) -> Format:
+    if name not in CODECS:
+        raise ConfigError(f"there is no file format {name!r}. {nearest(name, CODECS, 'formats')}")
+    found: Format = import_module(f"{__package__}.{name}_format").FORMAT
+    return found
+
+
+def all_formats() -> list[Format]:
+    return [format_named(name) for name in CODECS]
+
+
+def recognise(head: bytes) -> Recognised:
+    """How a file is stored, from its first `HEAD_BYTES`. Names say nothing."""
+    return next(filter(None, (each.recognise(head) for each in all_formats())), None) or unreadable(head)
