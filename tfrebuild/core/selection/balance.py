@@ -1,13 +1,15 @@
 """From the count of each key to its target. Keys come in sorted order, which breaks ties."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tfrebuild.core import limits
 from tfrebuild.core.config.model import Balance, Resample
-from tfrebuild.core.errors import DataError
+from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.native.arrays import Array
 
 _DECIMALS = 7  # beyond these, processors may disagree
@@ -18,6 +20,21 @@ class Targets:
     exact: Array  # before rounding
     counts: Array
     warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a strategy works from. The arrays have one item for each key."""
+
+    counts: Array
+    total: int | None  # the size asked for; None for `undersample` and `oversample`
+    oversample: bool
+    shares: Array | None  # the config's, with `target`
+    frequencies: Array | None  # of each label among the records, with `repeat_factor`
+
+    def in_proportion(self, weights: Array) -> Array:
+        shares = weights / math.fsum(weights)
+        return shares * (_size(self.counts, shares, self.oversample) if self.total is None else self.total)
 
 
 def largest_remainder(quotas: Array, total: int) -> Array:
@@ -38,17 +55,12 @@ def targets(
             f"size {size:,} cannot be met: {unkeyed:,} records without a key are kept, {unkeyed - size:,} too many."
         )
     total = size - unkeyed if isinstance(size, int) else int(counts.sum()) if size == "same" else None
-    rule = spec.balance if isinstance(spec.balance, Balance) else Balance.model_construct()
-    if rule.repeat_factor and frequencies is not None:
-        quotas = counts * np.maximum(1, np.sqrt(rule.repeat_factor / frequencies))
-    elif rule.unimax:
-        quotas = _unimax(counts, rule.unimax, total, size == "oversample")
-    else:
-        shares = _shares(counts, spec, rule) if shares is None else shares
-        shares = shares / math.fsum(shares)
-        quotas = shares * (_size(counts, shares, size == "oversample") if total is None else total)
+    name, setting = _chosen(spec.balance)
+    if name not in STRATEGIES:
+        raise ConfigError(f"resample.balance: {name!r} has no row in the table of strategies.")
+    quotas = STRATEGIES[name](Request(counts, total, size == "oversample", shares, frequencies), setting)
     _require_few_copies(np.minimum(quotas / counts, spec.max_copies or math.inf))
-    wanted = largest_remainder(quotas, round(math.fsum(quotas)) if total is None or rule.repeat_factor else total)
+    wanted = largest_remainder(quotas, round(math.fsum(quotas)) if total is None or spec.repeat_factor else total)
     bounded = np.clip(wanted, spec.min_count or 0, spec.max_count)
     most = np.minimum(counts * float(spec.max_copies or math.inf), 2.0**62)
     final = np.where(bounded > most, most.astype(np.int64), bounded)
@@ -74,12 +86,11 @@ def _require_few_copies(copies: Array) -> None:
         )
 
 
-def _shares(counts: Array, spec: Resample, rule: Balance) -> Array:
-    if rule.temperature:
-        return np.asarray((counts / counts.max()) ** (1 / rule.temperature))
-    if rule.effective_number is not None:
-        return np.asarray(counts * (1 - rule.effective_number) / (1 - rule.effective_number ** counts.astype(float)))
-    return np.ones(len(counts)) if spec.balance == "equal" else counts.astype(float)
+def _chosen(balance: Balance | str | None) -> tuple[str, Any]:
+    """The strategy's name, and its setting if it takes one."""
+    if isinstance(balance, Balance):
+        return next((name, setting) for name, setting in balance if setting is not None)
+    return str(balance), None
 
 
 def _size(counts: Array, shares: Array, oversample: bool) -> int:
@@ -97,8 +108,35 @@ def _size(counts: Array, shares: Array, oversample: bool) -> int:
     return math.ceil(float(sizes.max()) * (1 - 1e-13))
 
 
-def _unimax(counts: Array, epochs: float, total: int | None, oversample: bool) -> Array:
+def _none(keys: Request, _: None) -> Array:
+    return keys.in_proportion(keys.counts.astype(float))
+
+
+def _equal(keys: Request, _: None) -> Array:
+    return keys.in_proportion(np.ones(len(keys.counts)))
+
+
+def _temperature(keys: Request, temperature: float) -> Array:
+    return keys.in_proportion((keys.counts / keys.counts.max()) ** (1 / temperature))
+
+
+def _effective_number(keys: Request, beta: float) -> Array:
+    return keys.in_proportion(keys.counts * (1 - beta) / (1 - beta ** keys.counts.astype(float)))
+
+
+def _target(keys: Request, _: dict[str, float]) -> Array:
+    assert keys.shares is not None
+    return keys.in_proportion(keys.shares)
+
+
+def _repeat_factor(keys: Request, threshold: float) -> Array:
+    assert keys.frequencies is not None
+    return np.asarray(keys.counts * np.maximum(1, np.sqrt(threshold / keys.frequencies)))
+
+
+def _unimax(keys: Request, epochs: float) -> Array:
     """Fills every key to one level, or to its cap if that is lower."""
+    counts, total, oversample = keys.counts, keys.total, keys.oversample
     caps = np.floor(np.round(counts * epochs, _DECIMALS))
     if total is None:
         if oversample and epochs < 1:
@@ -115,3 +153,15 @@ def _unimax(counts: Array, epochs: float, total: int | None, oversample: bool) -
     ascending = np.sort(caps)
     levels = (total - (np.cumsum(ascending) - ascending)) / np.arange(len(caps), 0, -1)
     return np.asarray(np.minimum(caps, levels[np.argmax(levels <= ascending)]))
+
+
+# By its name in the config, each strategy: from the keys and its setting to each key's records, before rounding.
+STRATEGIES: dict[str, Callable[[Request, Any], Array]] = {
+    "none": _none,
+    "equal": _equal,
+    "temperature": _temperature,
+    "effective_number": _effective_number,
+    "target": _target,
+    "repeat_factor": _repeat_factor,
+    "unimax": _unimax,
+}
