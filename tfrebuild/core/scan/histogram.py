@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions.operations import Operations
 from tfrebuild.core.expressions.values import Lists
 from tfrebuild.core.rules.view import View
+from tfrebuild.core.schema.common_values import PartCount, summed
 from tfrebuild.native import arrays
 
 MOST_VALUES = 100_000
@@ -19,18 +21,30 @@ _LONGEST = 200
 
 @dataclass(frozen=True)
 class Histogram:
-    """Past MOST_VALUES, numbers are rounded, and of strings only the commonest stay, with counts that may be low."""
+    """Past MOST_VALUES, numbers are rounded, and of strings only the commonest stay, with counts that may be low.
 
-    counts: Counter[Any] = field(default_factory=Counter)
+    Adding is associative and commutative, in the way of `CommonValues`.
+    """
+
+    numbers: Counter[Any] = field(default_factory=Counter)
+    strings: Counter[bytes] | None = field(default_factory=Counter)  # None once there are too many
+    largest: list[PartCount] = field(default_factory=list)  # each batch's own counts of strings
     rounded: bool = False
-    pruned: bool = False
+
+    @property
+    def pruned(self) -> bool:
+        return self.strings is None
+
+    @cached_property
+    def counts(self) -> Counter[Any]:
+        return self.numbers + (summed(sorted(self.largest)[:MOST_VALUES]) if self.strings is None else self.strings)
 
     @classmethod
     def of(cls, view: View, name: str) -> "Histogram":
         try:
             value = view.feature(name)
         except RowError:
-            return cls(pruned=True)  # bytes and numbers in one file, which shows as a conflict
+            return cls(strings=None)  # bytes and numbers in one file, which shows as a conflict
         assert isinstance(value, Lists)
         lists = Operations(view.backend).flattened(value)
         indexes, records = view.backend.spread(lists.starts, lists.lengths)
@@ -41,20 +55,24 @@ class Histogram:
         counts: Counter[Any] = Counter()
         for item, count in zip(values.to_pylist(), np.bincount(codes).tolist(), strict=True):
             counts["nan" if item != item else item[:_LONGEST] if isinstance(item, bytes) else item] += count
-        return cls(counts)
+        if isinstance(items, np.ndarray):
+            return cls(numbers=counts)
+        return cls(strings=counts, largest=[(-count, value) for value, count in counts.items()])
 
     def __add__(self, other: "Histogram") -> "Histogram":
         """Takes over the counts of `self`, which is not to be used again."""
-        if not other.counts and not other.pruned:
-            return self
-        counts, rounded = self.counts, self.rounded or other.rounded
-        counts = _rounded(counts) if rounded and not self.rounded else counts
-        counts.update(_rounded(other.counts) if rounded else other.counts)
-        if len(counts) > MOST_VALUES and not rounded and not isinstance(next(iter(counts)), bytes):
-            counts, rounded = _rounded(counts), True
-        if len(counts) > MOST_VALUES:
-            return Histogram(Counter(dict(counts.most_common(MOST_VALUES // 10))), rounded, True)
-        return Histogram(counts, rounded, self.pruned or other.pruned)
+        numbers, rounded = self.numbers, self.rounded or other.rounded
+        numbers = _rounded(numbers) if rounded and not self.rounded else numbers
+        numbers.update(_rounded(other.numbers) if rounded else other.numbers)
+        if len(numbers) > MOST_VALUES and not rounded:
+            numbers, rounded = _rounded(numbers), True
+        strings, largest = None if other.strings is None else self.strings, self.largest
+        if strings is not None:
+            strings.update(other.strings)
+        largest += other.largest
+        if len(largest) > 2 * MOST_VALUES:
+            largest = sorted(largest)[:MOST_VALUES]
+        return Histogram(numbers, None if len(strings or ()) > MOST_VALUES else strings, largest, rounded)
 
     def by_text(self) -> dict[str, int]:
         """Commonest first."""

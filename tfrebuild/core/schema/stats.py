@@ -1,10 +1,10 @@
 """What was seen of each feature. Merging is associative and commutative, and keeps which files said what."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from tfrebuild.core.schema.common_values import CommonValues
 from tfrebuild.native import _native
 
 Position: TypeAlias = tuple[int, int]  # a file's number, and a record's number in it
@@ -12,7 +12,6 @@ Files: TypeAlias = int  # a set of file numbers, one bit each
 TensorType: TypeAlias = tuple[int, tuple[int, ...]]  # dtype number and sizes; -1 varies, dtype 0 is mixed
 _Number = TypeVar("_Number", int, float)
 
-_COMMON_VALUES_KEPT = 4096
 _FOREIGN_KEPT = 100
 LIST_PREFIX = "feature_lists/"
 
@@ -49,8 +48,15 @@ class FeatureStats:
     nans: int
     width: tuple[int, int] | None
     height: tuple[int, int] | None
-    common: dict[str | int, int]
-    common_is_exact: bool
+    common_values: CommonValues
+
+    @property
+    def common(self) -> dict[str | int, int]:
+        return self.common_values.counts
+
+    @property
+    def common_is_exact(self) -> bool:
+        return self.common_values.exact
 
     @property
     def kinds(self) -> list[str]:
@@ -109,6 +115,8 @@ def take_schema(scanner: _native.Scanner, file: int, records: int, foreign: list
             files=bit,
             files_with_lists=bit if length and length[1] > 1 else 0,
             inexact=inexact and ((file, inexact[1]), inexact[0]),
+            floats=profile["floats"] and tuple(bound + 0.0 for bound in profile["floats"]),  # -0.0 ties with 0.0
+            common_values=CommonValues.of(profile.pop("common"), profile.pop("common_is_exact")),
         )
         features[FeatureId(*feature)] = FeatureStats(**profile)
     first_foreign = tuple((file, *where) for where in foreign[:_FOREIGN_KEPT])
@@ -161,8 +169,6 @@ def _merge_tensors(a: TensorType | None, b: TensorType | None) -> TensorType | N
 
 
 def _merge_stats(a: FeatureStats, b: FeatureStats) -> FeatureStats:
-    common = _combined(a.common, b.common, int.__add__)
-    pruned = len(common) > _COMMON_VALUES_KEPT
     return FeatureStats(
         first=_combined(a.first, b.first, min),
         files_by_kind=_combined(a.files_by_kind, b.files_by_kind, int.__or__),
@@ -183,6 +189,5 @@ def _merge_stats(a: FeatureStats, b: FeatureStats) -> FeatureStats:
         nans=a.nans + b.nans,
         width=_span(a.width, b.width),
         height=_span(a.height, b.height),
-        common=dict(Counter(common).most_common(_COMMON_VALUES_KEPT // 2)) if pruned else common,
-        common_is_exact=a.common_is_exact and b.common_is_exact and not pruned,
+        common_values=a.common_values + b.common_values,
     )
