@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrebuild.core.expressions.values import Data, Lists, Value
+from tfrebuild.core.expressions.tensorflow_forms import is_utf8
+from tfrebuild.core.expressions.values import Data, Form, Lists, Value
 
 DTYPES = {
     "bool": tf.bool,
@@ -23,9 +24,14 @@ _REDUCERS = {
 
 
 class TensorFlowBackend:
+    name = "TensorFlow"
+
     def __init__(self, rows: Any, feature: Callable[[str], Value]) -> None:
         self._rows = rows
         self._feature = feature
+
+    def run(self, form: Form, *operands: Any) -> Data:
+        return form(tf, *operands)
 
     def feature(self, name: str) -> Value:
         return self._feature(name)
@@ -82,7 +88,7 @@ class TensorFlowBackend:
     def string_length(self, data: Data, kind: str) -> Data:
         lengths = tf.strings.length(data)
         if kind == "text":
-            lengths = tf.where(_is_utf8(data), tf.strings.length(data, unit="UTF8_CHAR"), lengths)
+            lengths = tf.where(is_utf8(tf, data), tf.strings.length(data, unit="UTF8_CHAR"), lengths)
         return tf.cast(lengths, tf.int64)
 
     def substring(self, data: Data, kind: str, starts: Data, lengths: Data) -> Data:
@@ -90,7 +96,7 @@ class TensorFlowBackend:
         if kind != "text":
             return by_bytes
         # Counting characters fails at the very end of a string, so one more is put there.
-        valid = _is_utf8(data)
+        valid = is_utf8(tf, data)
         by_letters = tf.strings.substr(
             tf.where(valid, data, "") + " ", starts * tf.cast(valid, tf.int64), lengths, unit="UTF8_CHAR"
         )
@@ -98,15 +104,6 @@ class TensorFlowBackend:
 
     def concatenate(self, a: Data, b: Data) -> Data:
         return a + b
-
-    def lower(self, data: Data) -> Data:
-        # ICU treats these two specially, and Arrow does not.
-        simple = tf.strings.regex_replace(tf.strings.regex_replace(data, "\u0130", "i"), "\u03a3", "\u03c3")
-        # The op stops at a zero byte, so the pieces between those are lowered apart.
-        pieces = tf.ragged.map_flat_values(tf.strings.lower, tf.strings.split(simple, "\0"), encoding="utf-8")
-        joined = tf.strings.reduce_join(pieces.with_flat_values(pieces.flat_values + "\0"), axis=1)
-        lowered = tf.strings.substr(joined, tf.zeros([self._rows], tf.int32), tf.strings.length(joined) - 1)
-        return tf.where(_is_utf8(data), lowered, tf.strings.lower(data))
 
     def matches(self, data: Data, pattern: str) -> Data:
         return tf.strings.regex_full_match(data, pattern)
@@ -117,7 +114,3 @@ class TensorFlowBackend:
     def split(self, data: Data, separator: bytes | None, most: int) -> tuple[Data, Data, Data]:
         pieces = tf.strings.split(data, separator, most) if most else tf.RaggedTensor.from_uniform_row_length(data, 1)
         return pieces.flat_values, tf.cast(pieces.row_starts(), tf.int64), tf.cast(pieces.row_lengths(), tf.int64)
-
-
-def _is_utf8(data: Data) -> Data:
-    return tf.equal(tf.strings.unicode_transcode(data, "UTF-8", "UTF-8", errors="ignore"), data)

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.errors import RowError
-from tfrebuild.core.expressions.values import STRINGS, Data, Lists, Value
+from tfrebuild.core.expressions.arrow_forms import as_text
+from tfrebuild.core.expressions.values import STRINGS, Data, Form, Lists, Value
 from tfrebuild.native import _native, arrays
-from tfrebuild.native.arrays import Array, Arrow
 
 _DTYPES = {"bool": np.bool_, "int": np.int64, "float32": np.float32, "float64": np.float64}
 _REDUCERS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
@@ -25,9 +25,14 @@ def several_values(row: int, name: str) -> RowError:
 
 
 class ArrowBackend:
+    name = "Arrow"
+
     def __init__(self, rows: int, feature: Callable[[str], Value]) -> None:
         self._rows = rows
         self._feature = feature
+
+    def run(self, form: Form, *operands: Any) -> Data:
+        return form(*operands)
 
     def feature(self, name: str) -> Value:
         return self._feature(name)
@@ -80,7 +85,7 @@ class ArrowBackend:
     def string_length(self, data: Data, kind: str) -> Data:
         lengths = np.diff(arrays.strings_of(data)[0]).astype(np.int64)
         if kind == "text":
-            text, valid = self._as_text(data)
+            text, valid = as_text(data)
             return np.where(valid, arrays.to_numpy(pc.utf8_length(text)), lengths)
         return lengths
 
@@ -101,15 +106,6 @@ class ArrowBackend:
     def concatenate(self, a: Data, b: Data) -> Data:
         return arrays.join(a, b)
 
-    def lower(self, data: Data) -> Data:
-        text, valid = self._as_text(data)
-        lowered = pc.utf8_lower(text).view(pa.binary())
-        return (
-            lowered
-            if valid.all()
-            else self.where(valid, lowered, pc.ascii_lower(data.view(pa.string())).view(pa.binary()))
-        )
-
     def matches(self, data: Data, pattern: str) -> Data:
         return arrays.to_numpy(pc.match_substring_regex(data, pattern))
 
@@ -127,8 +123,3 @@ class ArrowBackend:
             filled = self.string_length(items, "bytes") > 0
             items, offsets = arrays.take(items, np.flatnonzero(filled)), arrays.offsets_of(filled)[offsets]
         return items, offsets[:-1], np.diff(offsets)
-
-    def _as_text(self, data: Arrow) -> tuple[Arrow, Array]:
-        """The values that are UTF-8, with the others emptied, and which those are."""
-        valid = _native.is_utf8(arrays.strings_of(data))
-        return (data if valid.all() else self.where(valid, data, arrays.binary_scalar(b""))).view(pa.string()), valid

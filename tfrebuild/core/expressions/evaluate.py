@@ -1,24 +1,13 @@
 """Types and evaluates an expression over a whole batch. Both back ends run this one code, so they agree."""
 
 import ast
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from tfrebuild.core.expressions import numbers
+from tfrebuild.core.expressions.functions import FUNCTIONS, NOT_LITERAL, Call
 from tfrebuild.core.expressions.operations import Operations
 from tfrebuild.core.expressions.syntax import Expression
-from tfrebuild.core.expressions.values import STRINGS, Backend, Lists, Scalars, Unfit, Value
-
-_NOT_LITERAL = object()
-_ARGUMENTS = {
-    "min": (1, 99),
-    "max": (1, 99),
-    "startswith": (1, 1),
-    "endswith": (1, 1),
-    "split": (0, 2),
-    "lower": (0, 0),
-}
+from tfrebuild.core.expressions.values import Backend, Lists, Scalars, Unfit, Value
 
 
 def evaluate(expression: Expression, backend: Backend, want: str = "scalar") -> Any:
@@ -38,17 +27,17 @@ def evaluate(expression: Expression, backend: Backend, want: str = "scalar") -> 
 def _literal(node: ast.expr | None) -> Any:
     if isinstance(node, ast.List | ast.Tuple | ast.Set):
         items = [_literal(item) for item in node.elts]
-        return _NOT_LITERAL if any(item is _NOT_LITERAL or isinstance(item, list) for item in items) else items
+        return NOT_LITERAL if any(item is NOT_LITERAL or isinstance(item, list) for item in items) else items
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub) and isinstance(node.operand, ast.Constant):
-        return -node.operand.value if isinstance(node.operand.value, int | float) else _NOT_LITERAL
+        return -node.operand.value if isinstance(node.operand.value, int | float) else NOT_LITERAL
     if not isinstance(node, ast.Constant):
-        return _NOT_LITERAL
+        return NOT_LITERAL
     return node.value.encode(errors="surrogatepass") if isinstance(node.value, str) else node.value
 
 
 class _Evaluator(Operations):
     def value(self, node: ast.expr) -> Value:
-        if (literal := _literal(node)) is not _NOT_LITERAL:
+        if (literal := _literal(node)) is not NOT_LITERAL:
             return self.constant_list(literal) if isinstance(literal, list) else self.constant(literal)
         match node:
             case ast.Name(name):
@@ -75,9 +64,9 @@ class _Evaluator(Operations):
             case ast.Subscript(target, index) if not isinstance(index, ast.Slice):
                 return self.index(self.value(target), self.scalar_of(index))
             case ast.Call(ast.Attribute(target, name), arguments):
-                return self._method(self.scalar_of(target), name, self._counted(name, arguments))
+                return self._call(name, [target, *arguments], len(arguments))
             case ast.Call(ast.Name(name), arguments):
-                return self._function(name, [self.value(argument) for argument in self._counted(name, arguments)])
+                return self._call(name, arguments, len(arguments))
         raise Unfit("a slice cannot have a step" if isinstance(node, ast.Subscript) else "a list holds only literals")
 
     def scalar_of(self, node: ast.expr) -> Scalars:
@@ -113,52 +102,10 @@ class _Evaluator(Operations):
             return self.compare(type(op).__name__, self.scalar(left), self.scalar(right))
         return self.negation(result) if isinstance(op, ast.IsNot | ast.NotIn) else result
 
-    @staticmethod
-    def _counted(name: str, arguments: list[ast.expr]) -> list[ast.expr]:
-        least, most = _ARGUMENTS.get(name, (1, 1))
-        if not least <= len(arguments) <= most:
-            raise Unfit(f"{name}() cannot take {len(arguments)} arguments")
-        return arguments
-
-    def _function(self, name: str, arguments: list[Value]) -> Scalars:
-        if name == "len":
-            return self.length(arguments[0])
-        if name in ("min", "max", "sum") and len(arguments) == 1:
-            return self.reduction(name, arguments[0])
-        value, *others = map(self.scalar, arguments)
-        for other in others:
-            value = self.choice(self.compare("Lt" if name == "min" else "Gt", other, value), other, value)
-        if others or value.kind == "null":
-            return value
-        if name == "float":
-            return numbers.to_float(self.ops, value)
-        if name != "int" and value.kind in STRINGS:
-            raise Unfit(f"{name}() needs a number, not a string")
-        if name == "abs":
-            negative = self.compare("Lt", value, self.constant(0))
-            return self.choice(negative, self.binary("Mult", self.constant(-1), value), value)
-        return numbers.to_int(self.ops, value, downwards=name == "floor")
-
-    def _method(self, text: Scalars, name: str, arguments: list[ast.expr]) -> Value:
-        if text.kind == "null":
-            return text
-        if text.kind not in STRINGS:
-            raise Unfit(f".{name}() needs a string, not {text.kind}")
-        if name == "lower":
-            return Scalars(text.kind, self.ops.lower(text.data), text.known)
-        if name == "split":
-            separator = _literal(arguments[0]) if arguments else None
-            most = _literal(arguments[1]) if len(arguments) > 1 else -1
-            if (
-                not isinstance(separator, bytes | None)
-                or separator == b""
-                or not isinstance(most, int)
-                or most >= 2**31
-            ):
-                raise Unfit(".split() takes a literal separator that is not empty, and perhaps a count")
-            if separator is None and most >= 0:
-                raise Unfit(".split() takes a count only with a separator")
-            return self.pieces(text, separator, max(most, -1))
-        choices = arguments[0].elts if isinstance(arguments[0], ast.Tuple | ast.List) else arguments
-        found = (self.has_affix(text, self.scalar_of(choice), name == "endswith") for choice in choices)
-        return reduce(self.either, found, replace(self.constant(False), known=text.known))
+    def _call(self, name: str, nodes: list[ast.expr], written: int) -> Value:
+        row = FUNCTIONS[name]
+        if not row.least <= len(nodes) <= row.most:
+            raise Unfit(f"{name}() cannot take {written} arguments")
+        if row.spreads and isinstance(nodes[-1], ast.Tuple | ast.List):
+            nodes = [*nodes[:-1], *nodes[-1].elts]
+        return row.apply(Call(name, self, list(map(self.value, nodes)), list(map(_literal, nodes))))

@@ -72,6 +72,14 @@ def to_int(ops: Backend, value: Scalars, downwards: bool) -> Scalars:
     return Scalars("int", ops.cast(ops.floor(safe) if downwards else safe, "int"), value.known & fits, value.literal)
 
 
+def rounded_integer(ops: Backend, value: Scalars, unit: int) -> Scalars:
+    """To the nearest multiple of `unit`, and the even one of two."""
+    units = Scalars("int", ops.full(unit, "int"), value.known, True)
+    below, twice_rest = value.data // units.data, value.data % units.data * 2
+    upwards = (twice_rest > unit) | ((twice_rest == unit) & (below % 2 == 1))
+    return arithmetic(ops, "Mult", Scalars("int", below + ops.cast(upwards, "int"), value.known, value.literal), units)
+
+
 def to_float(ops: Backend, value: Scalars) -> Scalars:
     if value.kind not in NUMBERS:
         return _parsed(ops, value, "float64")

@@ -30,6 +30,10 @@ def _kind_of(literal: Any) -> str:
     return {bool: "bool", int: "int", float: "float64", bytes: "text", type(None): "null"}[type(literal)]
 
 
+def _known(value: Value) -> Data:
+    return True if value.known is None else value.known
+
+
 class Operations:
     def __init__(self, ops: Backend) -> None:
         self.ops = ops
@@ -81,7 +85,8 @@ class Operations:
         last = lists.starts + lists.lengths - 1
         starts = self.ops.take(steps.starts, lists.starts)
         ends = self.ops.take(steps.starts, last) + self.ops.take(steps.lengths, last)
-        return Lists(steps.items, lists.kind, starts, (ends - starts) * self.ops.cast(lists.lengths > 0, "int"))
+        lengths = (ends - starts) * self.ops.cast(lists.lengths > 0, "int")
+        return Lists(steps.items, lists.kind, starts, lengths, known=lists.known)
 
     def truth(self, value: Value) -> Scalars:
         if isinstance(value, Lists) and not value.single:
@@ -150,7 +155,13 @@ class Operations:
         return Scalars("bool", self.ops.is_in(data, items), value.known)
 
     def contains(self, container: Value, wanted: Value) -> Scalars:
+        """Nothing is in a list that is empty or absent. What is in an absent text is unknown."""
         container, wanted = self._sequence(container), self.scalar(wanted)
+        known = wanted.known & _known(container)
+        if isinstance(container, Lists) and container.kind == "null":
+            return Scalars(
+                "bool", self.ops.full(False, "bool"), known & (not container.single or wanted.kind in NUMBERS)
+            )
         if "null" in (container.kind, wanted.kind):
             return self.unknown("bool")
         if isinstance(container, Scalars):
@@ -164,7 +175,7 @@ class Operations:
             "Eq", items, Scalars(wanted.kind, self.ops.take(wanted.data, records), True, wanted.literal)
         )
         hits = self.ops.reduce("sum", self.ops.cast(equal.data, "int"), records)
-        return Scalars("bool", hits > 0, wanted.known & (container.lengths > 0))
+        return Scalars("bool", hits > 0, known)
 
     def length(self, value: Value) -> Scalars:
         value = self._sequence(value)
@@ -216,9 +227,8 @@ class Operations:
             return Scalars(target.kind, self.ops.substring(target.data, target.kind, position, count), known)
         items, at = target.items, target.starts + position
         if isinstance(items, Lists):
-            return replace(
-                items, starts=self.ops.take(items.starts, at), lengths=self.ops.take(items.lengths, at) * count
-            )
+            starts, lengths = self.ops.take(items.starts, at), self.ops.take(items.lengths, at) * count
+            return replace(items, starts=starts, lengths=lengths, known=known)
         return Scalars(target.kind, self.ops.take(items, at), known)
 
     def slice(self, target: Value, lower: Scalars | None = None, upper: Scalars | None = None) -> Value:
@@ -232,11 +242,12 @@ class Operations:
         if isinstance(target, Scalars):
             data = self.ops.substring(target.data, target.kind, start, end - start)
             return Scalars(target.kind, data, target.known & known)
-        return Lists(target.items, target.kind, target.starts + start, (end - start) * self.ops.cast(known, "int"))
+        lengths = (end - start) * self.ops.cast(known, "int")
+        return Lists(target.items, target.kind, target.starts + start, lengths, known=known & _known(target))
 
     def pieces(self, text: Scalars, separator: bytes | None, most: int) -> Lists:
         items, starts, lengths = self.ops.split(text.data, separator, most)
-        return Lists(items, text.kind, starts, lengths * self.ops.cast(text.known, "int"))
+        return Lists(items, text.kind, starts, lengths * self.ops.cast(text.known, "int"), known=text.known)
 
     def has_affix(self, text: Scalars, affix: Scalars, at_end: bool) -> Scalars:
         if affix.kind == "null":

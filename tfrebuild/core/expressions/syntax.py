@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 from tfrebuild.core import limits
 from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.expressions.functions import FUNCTIONS
 
-FUNCTIONS = ("len", "min", "max", "sum", "abs", "int", "float", "floor")
-METHODS = ("startswith", "endswith", "split", "lower")
 ORIGINS = ("_split", "_source", "_file")
 
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`([^`]*)`""", re.DOTALL)
@@ -87,9 +86,9 @@ def _refusal(node: ast.AST) -> str | None:
         if node.keywords:
             return "arguments cannot be passed by name."
         if isinstance(node.func, ast.Attribute):
-            name, known, what = node.func.attr, METHODS, "method"
+            name, known, what = node.func.attr, [name for name, row in FUNCTIONS.items() if row.method], "method"
         else:
-            name, known, what = getattr(node.func, "id", "?"), FUNCTIONS, "function"  # type: ignore[assignment]
+            name, known, what = getattr(node.func, "id", "?"), list(FUNCTIONS), "function"
         return None if name in known else f"there is no {what} {name!r}. {nearest(name, known, what + 's')}"
     if isinstance(node, ast.Attribute):
         return "a name with a dot goes in backticks."

@@ -1,12 +1,20 @@
 """What an expression's parts evaluate to, and the array operations that a back end supplies."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 Data: TypeAlias = Any  # a back end's array
+Form: TypeAlias = Callable[..., Data]  # a function's work in one back end
 
 NUMBERS = ("bool", "int", "float32", "float64")
 STRINGS = ("text", "bytes")  # text counts in characters where it is valid UTF-8, bytes never does
+HASH_SEEDS = {"string": 0, "int64": 1, "float32": 2}  # `hash` can never change
+
+
+def anywhere(pattern: str) -> str:
+    """A pattern that matches the whole of any text in which `pattern` is found."""
+    return f"(?s:.*)(?:{pattern})(?s:.*)"
 
 
 @dataclass(frozen=True)
@@ -21,13 +29,14 @@ class Scalars:
 
 @dataclass(frozen=True)
 class Lists:
-    """Record `r` has the items [starts[r], starts[r] + lengths[r]). An empty list is unknown."""
+    """Record `r` has the items [starts[r], starts[r] + lengths[r]). An absent list is an empty one."""
 
     items: "Data | Lists"  # lists, in a feature list; those lie back to back
     kind: str
     starts: Data
     lengths: Data
     single: str | None = None  # the feature's name, if it is taken to be a scalar
+    known: Data | None = None  # for a list made from what may be unknown
 
 
 Value: TypeAlias = Scalars | Lists
@@ -36,6 +45,9 @@ Value: TypeAlias = Scalars | Lists
 class Backend(Protocol):
     """Numeric arrays also have Python's operators. No operation may fail on a value that is unknown."""
 
+    name: str
+
+    def run(self, form: Form, *operands: Any) -> Data: ...
     def feature(self, name: str) -> Value: ...
     def require_single(self, lists: Lists) -> None: ...
 
@@ -63,7 +75,6 @@ class Backend(Protocol):
     def string_length(self, data: Data, kind: str) -> Data: ...
     def substring(self, data: Data, kind: str, starts: Data, lengths: Data) -> Data: ...
     def concatenate(self, a: Data, b: Data) -> Data: ...
-    def lower(self, data: Data) -> Data: ...
     def matches(self, data: Data, pattern: str) -> Data: ...
     def parse_number(self, data: Data, kind: str) -> Data: ...
 

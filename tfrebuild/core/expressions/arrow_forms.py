@@ -1,0 +1,100 @@
+"""The Arrow forms of the rows in functions.py. Numbers are NumPy arrays, and strings Arrow binary ones."""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrebuild.core.expressions.values import HASH_SEEDS, Unfit, anywhere
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array, Arrow
+
+rint, sqrt = np.rint, np.sqrt
+
+
+def as_text(data: Arrow) -> tuple[Arrow, Array]:
+    """The values that are UTF-8, with the others emptied, and which those are."""
+    valid = _native.is_utf8(arrays.strings_of(data))
+    text = data if valid.all() else pc.if_else(arrays.to_arrow(valid), data, arrays.binary_scalar(b""))
+    return text.view(pa.string()), valid
+
+
+def _text_or_ascii(data: Arrow, of_text: Callable[[Arrow], Arrow], of_others: Callable[[Arrow], Arrow]) -> Arrow:
+    text, valid = as_text(data)
+    result = of_text(text).view(pa.binary())
+    if valid.all():
+        return result
+    return pc.if_else(arrays.to_arrow(valid), result, of_others(data.view(pa.string())).view(pa.binary()))
+
+
+def log(numbers: Array) -> Array:
+    """NumPy's own picks its code by processor, and the last bit differs."""
+    return arrays.to_numpy(pc.ln(arrays.to_arrow(numbers)))
+
+
+def hashed(data: Arrow | Array) -> Array:
+    """Of strings, or of the bytes of int64 or float32 numbers."""
+    seed = HASH_SEEDS["string"]
+    if isinstance(data, np.ndarray):
+        seed, data = HASH_SEEDS[data.dtype.name], np.where(data == data, data, data.dtype.type(0))  # any NaN
+        data = arrays.rows_as_binary(data.view(np.uint8).reshape(len(data), data.itemsize))
+    return (_native.hash_strings(arrays.strings_of(data), seed) >> np.uint64(1)).view(np.int64)
+
+
+def spelt(numbers: Array) -> Arrow:
+    """As Python writes them; a float32 with the fewest digits that tell it from its neighbours."""
+    digits = arrays.to_arrow(numbers).cast(pa.string())
+    if numbers.dtype.kind != "f":
+        return digits.view(pa.binary())
+    padded = arrays.to_numpy(digits.cast(pa.float64())).astype("S32").view(np.uint8).reshape(len(numbers), 32)
+    return arrays.to_binary((arrays.offsets_of((padded > 0).sum(axis=1)), padded[padded > 0]))
+
+
+def lower(data: Arrow) -> Arrow:
+    return _text_or_ascii(data, pc.utf8_lower, pc.ascii_lower)
+
+
+@cache
+def _longer_in_upper_case() -> str:
+    return "".join(letter for letter in map(chr, range(0x10000)) if len(letter.upper()) > 1)
+
+
+def _upper_text(text: Arrow) -> Arrow:
+    """Arrow maps one letter to one letter, where Python and TensorFlow make SS of ß."""
+    if arrays.strings_of(text)[1].max(initial=0) >= 0x80:
+        found = pc.filter(text, pc.match_substring_regex(text, f"[{_longer_in_upper_case()}]"))
+        for letter in _longer_in_upper_case() if len(found) else ():
+            if arrays.to_numpy(pc.match_substring(found, letter)).any():
+                text = pc.replace_substring(text, letter, letter.upper())
+    return pc.utf8_upper(text)
+
+
+def upper(data: Arrow) -> Arrow:
+    return _text_or_ascii(data, _upper_text, pc.ascii_upper)
+
+
+def strip(data: Arrow, letters: str) -> Arrow:
+    ascii_letters = "".join(filter(str.isascii, letters))
+    return _text_or_ascii(data, lambda text: pc.utf8_trim(text, letters), lambda raw: pc.ascii_trim(raw, ascii_letters))
+
+
+def replace(data: Arrow, old: bytes, new: bytes, most: int) -> Arrow:
+    return pc.replace_substring(data, old, new, max_replacements=None if most < 0 else most)
+
+
+@lru_cache(maxsize=256)
+def check_pattern(pattern: str) -> None:
+    """Both back ends use RE2, but TensorFlow would complain only once records flow."""
+    for form in (pattern, anywhere(pattern)):
+        try:
+            pc.match_substring_regex(arrays.binary_of([b""]).view(pa.string()), form)
+        except pa.ArrowInvalid as error:
+            problem = str(error).removeprefix("Invalid regular expression: ")
+            raise Unfit(f"matches() takes RE2's syntax, without look-around or back-references ({problem})") from None
+
+
+def matches(data: Arrow, pattern: str) -> tuple[Array, Array]:
+    text, valid = as_text(data)
+    return arrays.to_numpy(pc.match_substring_regex(text, pattern)), valid

@@ -1,0 +1,203 @@
+"""Every function that expressions have, one row each. docs/expressions.md describes them.
+
+A row's `apply` checks types and decides what is unknown, with the operations that both back ends have. Where those
+are not enough, it runs the row's forms, which see only plain arrays.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+from tfrebuild.core.expressions import arrow_forms, numbers, tensorflow_forms
+from tfrebuild.core.expressions.operations import Operations
+from tfrebuild.core.expressions.values import STRINGS, Data, Form, Scalars, Unfit, Value
+
+NOT_LITERAL = object()
+_WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+_MOST_DIGITS = 18
+
+
+@dataclass(frozen=True)
+class Function:
+    apply: Callable[["Call"], Value]
+    least: int = 1  # arguments, counting a method's string
+    most: int = 1
+    method: bool = False  # may be written `text.name(...)`
+    spreads: bool = False  # a tuple stands for several arguments
+    arrow: Form | None = None
+    tensorflow: Form | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    do: Operations
+    arguments: list[Value]
+    literals: list[Any]  # each argument's value, or NOT_LITERAL
+
+    def first(self) -> Scalars:
+        return self.do.scalar(self.arguments[0])
+
+    def literal(self, position: int, default: Any = None) -> Any:
+        return self.literals[position] if position < len(self.literals) else default
+
+    def form(self, *operands: Any) -> Data:
+        row = FUNCTIONS[self.name]
+        form = {"Arrow": row.arrow, "TensorFlow": row.tensorflow}[self.do.ops.name]
+        if form is None:
+            raise Unfit(f"{self.name}() has no form in {self.do.ops.name}")
+        return self.do.ops.run(form, *operands)
+
+
+def _of(wanted: str, apply: Callable[[Call, Scalars], Value]) -> Callable[[Call], Value]:
+    """A function of one `string`, `number` or `value`. It is unknown for a feature that has no type."""
+
+    def checked(call: Call) -> Value:
+        value = call.first()
+        if value.kind == "null":
+            return value
+        if wanted not in ("value", "string" if value.kind in STRINGS else "number"):
+            raise Unfit(f"{call.name}() needs a {wanted}, not {'a string' if wanted == 'number' else value.kind}")
+        return apply(call, value)
+
+    return checked
+
+
+def _reduction(call: Call) -> Scalars:
+    if len(call.arguments) == 1:
+        return call.do.reduction(call.name, call.arguments[0])
+    best, *others = map(call.do.scalar, call.arguments)
+    for other in others:
+        best = call.do.choice(call.do.compare("Lt" if call.name == "min" else "Gt", other, best), other, best)
+    return best
+
+
+def _abs(call: Call, x: Scalars) -> Scalars:
+    do = call.do
+    return do.choice(do.compare("Lt", x, do.constant(0)), do.binary("Mult", do.constant(-1), x), x)
+
+
+def _round(call: Call, x: Scalars) -> Scalars:
+    ops, digits = call.do.ops, call.literal(1)
+    if digits is not None and (type(digits) is not int or abs(digits) > _MOST_DIGITS):
+        raise Unfit(f"round() takes a literal number of digits, from -{_MOST_DIGITS} to {_MOST_DIGITS}")
+    if x.kind in ("bool", "int"):
+        return numbers.rounded_integer(ops, numbers.to_int(ops, x, downwards=False), 10 ** max(0, -(digits or 0)))
+    wide = ops.cast(x.data, "float64")
+    if digits is None:
+        return numbers.to_int(ops, Scalars("float64", call.form(wide), x.known, x.literal), downwards=False)
+    scale = ops.full(10 ** abs(digits), "float64")
+    scaled = wide * scale if digits >= 0 else wide / scale
+    rounded = call.form(scaled) / scale if digits >= 0 else call.form(scaled) * scale
+    return replace(x, data=ops.cast(ops.where(abs(scaled) < 2.0**53, rounded, wide), x.kind))
+
+
+def _real(call: Call, x: Scalars, refused: Callable[[Data], Data]) -> Scalars:
+    """Through float64, so that a float32 result rounds alike in both back ends."""
+    ops, kind = call.do.ops, "float32" if x.kind == "float32" else "float64"
+    wide = ops.cast(x.data, "float64")
+    return Scalars(kind, ops.cast(call.form(wide), kind), x.known & ~refused(wide), x.literal)
+
+
+def _hash(call: Call, x: Scalars) -> Scalars:
+    """The definition is pinned by golden values: datasets are split by it."""
+    ops = call.do.ops
+    if x.kind in STRINGS:
+        return Scalars("int", call.form(x.data), x.known)
+    whole = numbers.to_int(ops, x, downwards=True)
+    hashed = call.form(whole.data)
+    if x.kind not in ("bool", "int"):  # 1.0 is 1, so that widening a feature moves no record
+        is_whole = whole.known & (ops.floor(x.data) == x.data)
+        hashed = ops.where(is_whole, hashed, call.form(ops.cast(x.data, "float32")))
+    return Scalars("int", hashed, x.known)
+
+
+def _str(call: Call, x: Scalars) -> Scalars:
+    if x.kind == "bool":
+        return call.do.choice(x, call.do.constant(b"True"), call.do.constant(b"False"))
+    return Scalars("text", x.data if x.kind in STRINGS else call.form(x.data), x.known)
+
+
+def _mapped(call: Call, text: Scalars, *operands: Any) -> Scalars:
+    return Scalars(text.kind, call.form(text.data, *operands), text.known)
+
+
+def _text(literal: Any, problem: str) -> str:
+    try:
+        return str(literal, "utf-8")
+    except (TypeError, UnicodeError):
+        raise Unfit(problem) from None
+
+
+def _strip(call: Call, text: Scalars) -> Scalars:
+    given = call.literal(1)
+    letters = _WHITESPACE if given is None else _text(given, "strip() takes the characters to remove as literal text")
+    return _mapped(call, text, letters)
+
+
+def _replace(call: Call, text: Scalars) -> Scalars:
+    old, new, most = call.literal(1), call.literal(2), call.literal(3, -1)
+    if not (isinstance(old, bytes) and old and isinstance(new, bytes) and isinstance(most, int) and most < 2**31):
+        raise Unfit("replace() takes a literal string that is not empty, a literal replacement, and perhaps a count")
+    return _mapped(call, text, old, new, max(int(most), -1)) if most else text
+
+
+def _matches(call: Call, text: Scalars) -> Scalars:
+    pattern = _text(call.literal(1), "matches() takes its pattern as literal text")
+    arrow_forms.check_pattern(pattern)
+    found, is_text = call.form(text.data, pattern)
+    return Scalars("bool", found, text.known & is_text)
+
+
+def _split(call: Call, text: Scalars) -> Value:
+    separator, most = call.literal(1), call.literal(2, -1)
+    if not isinstance(separator, bytes | None) or separator == b"" or not isinstance(most, int) or most >= 2**31:
+        raise Unfit(".split() takes a literal separator that is not empty, and perhaps a count")
+    if separator is None and most >= 0:
+        raise Unfit(".split() takes a count only with a separator")
+    return call.do.pieces(text, separator, max(most, -1))
+
+
+def _affix(call: Call, text: Scalars, at_end: bool) -> Scalars:
+    found = (call.do.has_affix(text, call.do.scalar(choice), at_end) for choice in call.arguments[1:])
+    return reduce(call.do.either, found, replace(call.do.constant(False), known=text.known))
+
+
+FUNCTIONS = {
+    "len": Function(lambda call: call.do.length(call.arguments[0])),
+    "min": Function(_reduction, most=99),
+    "max": Function(_reduction, most=99),
+    "sum": Function(_reduction),
+    "abs": Function(_of("number", _abs)),
+    "int": Function(_of("value", lambda call, x: numbers.to_int(call.do.ops, x, downwards=False))),
+    "float": Function(_of("value", lambda call, x: numbers.to_float(call.do.ops, x))),
+    "floor": Function(_of("number", lambda call, x: numbers.to_int(call.do.ops, x, downwards=True))),
+    "round": Function(_of("number", _round), most=2, arrow=arrow_forms.rint, tensorflow=lambda tf, x: tf.math.rint(x)),
+    "log": Function(
+        _of("number", partial(_real, refused=lambda x: x <= 0)),
+        arrow=arrow_forms.log,
+        tensorflow=lambda tf, x: tf.math.log(x),
+    ),
+    "sqrt": Function(
+        _of("number", partial(_real, refused=lambda x: x < 0)),
+        arrow=arrow_forms.sqrt,
+        tensorflow=lambda tf, x: tf.sqrt(x),
+    ),
+    "hash": Function(_of("value", _hash), arrow=arrow_forms.hashed, tensorflow=tensorflow_forms.hashed),
+    "str": Function(_of("value", _str), arrow=arrow_forms.spelt, tensorflow=tensorflow_forms.spelt),
+    "startswith": Function(_of("string", partial(_affix, at_end=False)), 2, 2, method=True, spreads=True),
+    "endswith": Function(_of("string", partial(_affix, at_end=True)), 2, 2, method=True, spreads=True),
+    "split": Function(_of("string", _split), most=3, method=True),
+    "lower": Function(_of("string", _mapped), method=True, arrow=arrow_forms.lower, tensorflow=tensorflow_forms.lower),
+    "upper": Function(_of("string", _mapped), method=True, arrow=arrow_forms.upper, tensorflow=tensorflow_forms.upper),
+    "strip": Function(
+        _of("string", _strip), most=2, method=True, arrow=arrow_forms.strip, tensorflow=tensorflow_forms.strip
+    ),
+    "replace": Function(
+        _of("string", _replace), 3, 4, method=True, arrow=arrow_forms.replace, tensorflow=tensorflow_forms.replace
+    ),
+    "matches": Function(
+        _of("string", _matches), 2, 2, method=True, arrow=arrow_forms.matches, tensorflow=tensorflow_forms.matches
+    ),
+}
