@@ -94,7 +94,7 @@ def test_a_series_and_its_gap(cli):
 
 
 def test_splits_come_from_names_and_folders_below_the_input():
-    make("test/d/x_train.rec", "test/d/Split-eval/a.rec", "test/d/dev0.rec", "test/d/train/test-1.rec")
+    make("test/d/x_train.rec", "test/d/Split-eval/a.rec", "test/d/dev0.rec", "test/d/testing/train-1.rec")
     assert sorted(split for _, split in found("test/d")) == ["eval", "test", "train", "validation"]
     make("test/e/latest.rec", "test/e/retrained.rec")
     assert {split for _, split in found("test/e")} == {"train"}

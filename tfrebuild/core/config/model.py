@@ -214,6 +214,7 @@ class Input(Section):
         Discriminator(lambda value: "<named>" if isinstance(value, dict) else "<word>"),
     ] = "auto"
     on_damage: Literal["fail", "skip"] = "fail"
+    config: Annotated[str, BeforeValidator(_number_as_text), Field(min_length=1)] | None = None  # of a dataset card
 
     @classmethod
     def long_form(cls, value: Any) -> Any:

@@ -1,6 +1,6 @@
 """What every reader yields: batches of framed records, and damaged spans."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -61,6 +61,16 @@ class Damage:
     cause: str
     lost: int  # records, at the least
     exact: bool  # whether `lost` is all of them
+    lost_bytes: int | None = None  # uncompressed, where that is known or can be estimated
+    likely_lost: int | None = None  # records, judged by the sizes of the file's others
+    open_ended: bool = False  # the file is cut short, so any number more may be lost
+
+    @property
+    def estimate(self) -> int | None:
+        """Of the records lost."""
+        if self.exact:
+            return self.lost
+        return None if self.likely_lost is None else max(self.lost, self.likely_lost)
 
     def error(self) -> DamageError:
         remedy = "Restore the file, or set `input.on_damage: skip` to keep every intact record."
@@ -68,15 +78,33 @@ class Damage:
 
     def to_json(self) -> dict[str, Any]:
         known = {name: getattr(self, name) for name in ("path", "record", "offset", "end", "cause")}
-        return known | {"records_lost": self.lost if self.exact else None}
+        estimates = {"estimated_records": self.estimate, "estimated_bytes": self.lost_bytes}
+        return known | {"records_lost": self.lost if self.exact else None} | estimates
+
+
+def estimate_loss(spans: Sequence[Damage]) -> dict[str, Any]:
+    """Of all these spans. `complete` is false if more may be lost than can be estimated."""
+    return {
+        "records": sum(span.estimate or span.lost for span in spans),
+        "bytes": sum(span.lost_bytes or 0 for span in spans),
+        "complete": not any(span.estimate is None or span.open_ended for span in spans),
+    }
 
 
 class Reader(Protocol):
     """Reads the records that start in one byte range of a file. Record numbers count from the range's start."""
 
-    start: int | None  # where reading began; None if no record starts in the range
-    end: int  # where the next range must begin, once all is read
-    records: int  # numbered so far, lost ones included
+    @property
+    def start(self) -> int | None:
+        """Where reading began; None if no record starts in the range."""
+
+    @property
+    def end(self) -> int:
+        """Where the next range must begin, once all is read."""
+
+    @property
+    def records(self) -> int:
+        """Numbered so far, lost ones included."""
 
     @property
     def stored_bytes_read(self) -> int: ...

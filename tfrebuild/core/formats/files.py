@@ -1,11 +1,13 @@
 """What is known about input files before any is read through."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from tfrebuild.core.config.formats import DEFAULT_FORMAT
-from tfrebuild.core.errors import DataError
+from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.storage.local import Storage
+
+Partition: TypeAlias = tuple[tuple[str, str | int], ...]  # features that are stored in the names of folders
 
 END_OF_FILE = 2**62
 _SPLIT_ORDER = {"train": 0, "validation": 1, "eval": 2, "test": 3}
@@ -21,17 +23,17 @@ class InputFile:
     problem: str | None = None  # what it is, if it is plainly no file of records
     split: str = "train"
     source: str | None = None
-    partition: tuple[tuple[str, str | int], ...] = ()  # Parquet columns stored in folder names
+    partition: Partition = ()
 
     @property
     def is_plain(self) -> bool:
         """Whether the stored bytes are the framed records themselves."""
-        return self.format == "tfrecord" and self.compression == "none"
+        return self.format == "tfrecord" and self.compression == "none" and not self.partition
 
     @property
     def unpacked_size(self) -> int:
         """A guess, good enough to share out work."""
-        return self.size * (1 if self.is_plain else 4)
+        return self.size * (1 if (self.format, self.compression) == ("tfrecord", "none") else 4)
 
     def require_unchanged(self, storage: Storage) -> None:
         now = storage.stat(self.path)
@@ -65,6 +67,7 @@ class Dataset:
     warnings: list[str] = field(default_factory=list)
     manifests: dict[str, dict[str, Any]] = field(default_factory=dict)  # of the rebuilt datasets, by folder
     splits_unclear: bool = False  # and so all is train, which only commands that look may assume
+    unchosen_config: ConfigError | None = None  # of a dataset card, so all its files are taken; likewise
 
     @property
     def splits(self) -> list[str]:

@@ -1,6 +1,6 @@
 """A file's uncompressed bytes, read forwards."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from zlib_ng import zlib_ng
@@ -75,7 +75,13 @@ class _Inflated(Stream):
         self._output = self._output[count:]
         return count
 
-    def _inflate(self) -> bytes:
+    def stored_size_of(self, size: int) -> int:
+        """How many stored bytes give the first `size`. Nothing more can be read afterwards."""
+        while size > 0 and not self._ended:
+            size -= len(self._inflate(min(size, _OUTPUT_BYTES)))
+        return int(self._file.tell()) - len(self._input)
+
+    def _inflate(self, most: int = _OUTPUT_BYTES) -> bytes:
         if not self._input:
             self._input = self._file.read(_INPUT_BYTES)
             self.stored_bytes_read += len(self._input)
@@ -88,11 +94,13 @@ class _Inflated(Stream):
             self._inflater = zlib_ng.decompressobj(WINDOW_BITS[self._name])
         before = self._inflater.copy()
         try:
-            output: bytes = self._inflater.decompress(self._input, _OUTPUT_BYTES)
+            output: bytes = self._inflater.decompress(self._input, most)
         except zlib_ng.error as error:
             self._end(f"the {self._name} stream is corrupt ({str(error).rpartition(': ')[2]})")
             self.saw_end_marker = str(error).endswith(("incorrect data check", "incorrect length check"))
-            return _salvage(before, self._input)
+            output, used = _salvage(before, self._input)
+            self._input = self._input[used:]
+            return output
         self._input = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
         if exhausted and not output and not self._inflater.eof:
             self._end(f"the {self._name} stream is truncated: it has no end marker")
@@ -103,13 +111,19 @@ class _Inflated(Stream):
         self.fault = fault
 
 
-def _salvage(inflater: Any, data: bytes) -> bytes:
-    """What inflates before the error. zlib discards all that a failing call produced."""
+def _salvage(inflater: Any, data: bytes) -> tuple[bytes, int]:
+    """What inflates before the error, and from how many bytes. zlib discards all that a failing call produced."""
     pieces = []
     with suppress(zlib_ng.error):
         for at in range(len(data)):
             pieces.append(inflater.decompress(data[at : at + 1]))
-    return b"".join(pieces)
+    return b"".join(pieces), len(pieces)
+
+
+def likely_size(storage: Storage, file: InputFile, intact: int) -> int:
+    """Of a compressed file's contents, if all of it had the ratio of the first `intact` bytes."""
+    with closing(_Inflated(storage, file)) as stream:
+        return intact * file.size // max(1, stream.stored_size_of(intact)) if intact else file.size
 
 
 def open_stream(storage: Storage, file: InputFile) -> Stream:

@@ -2,6 +2,8 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +11,8 @@ from tfrebuild.core import limits
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD, HEADER_BYTES, Batch, Damage
 from tfrebuild.core.formats.files import END_OF_FILE as END_OF_FILE
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.formats.streams import Stream, open_stream
+from tfrebuild.core.formats.holes import SAMPLE_BYTES, RecordSizes, is_wiped
+from tfrebuild.core.formats.streams import Stream, likely_size, open_stream
 from tfrebuild.native import _native
 from tfrebuild.storage.local import Storage
 
@@ -17,11 +20,15 @@ BATCH_BYTES = 4 << 20
 # A longer frame is checked in pieces before memory is set aside for it.
 _TRUSTED_LENGTH = 64 << 20
 _OVERSHOOT = 64 << 10
+# Behind a wiped header, the search for its payload's checksum may give up after this many bytes.
+_SHORTEST_SEARCH = 1 << 20
 
 _BAD_LENGTH = "the record's length does not match its checksum"
 _BAD_PAYLOAD = "the record's data does not match its checksum"
 _TRUNCATED = "the file is truncated: it ends inside this record"
-_DOUBTFUL = "{:,} frames here may be nested in a damaged record, so they are not trusted"
+_DOUBTFUL = (
+    "{:,} frames here may be nested in a damaged record, judged by the file's other records, so they are not kept"
+)
 
 
 class TFRecordReader:
@@ -47,6 +54,8 @@ class TFRecordReader:
         self.start: int | None = start
         self.end = start
         self.records = 0
+        self._seen = RecordSizes()  # in a compressed file, which is always read from its start
+        self._inflated_size = 0
 
     @property
     def stored_bytes_read(self) -> int:
@@ -98,7 +107,10 @@ class TFRecordReader:
         while True:
             starts, sizes, crcs, used, why, length = _native.scan_frames(unread, max(0, self._stop - self.end))
             if used:
-                yield Batch(unread[:used], starts, sizes, crcs, starts + self.end, self.records)
+                batch = Batch(unread[:used], starts, sizes, crcs, starts + self.end, self.records)
+                if self._recover and self._file.compression != "none":
+                    self._seen.add_run([batch])
+                yield batch
                 self.records += len(starts)
                 self.end += used
                 unread = unread[used:]
@@ -137,7 +149,9 @@ class TFRecordReader:
     def _may_be_garbled(self) -> bool:
         """A corrupt deflate stream shifts and repeats earlier bytes, so that even whole frames prove little."""
         if self._garbled is None:
-            self._garbled = self._scout_at(END_OF_FILE).fault is not None
+            scout = self._scout_at(END_OF_FILE)
+            self._garbled = scout.fault is not None
+            self._inflated_size = scout.position
         return self._garbled
 
     def _past_damage(self, trouble: str, length: int) -> Iterator[Damage]:
@@ -165,12 +179,15 @@ class TFRecordReader:
             fault = self._stream.fault if self._stream else None
             yield self._damage(f"{trouble}: {fault}" if fault else trouble, None, 1, False)
             return
-        for start, end, frames in resync.doubtful():
+        runs, resumption = resync.doubtful(), resync.trusted_start
+        if runs and (real := self._sizes.first_real(runs, resumption)) is not None:
+            runs, resumption = runs[:real], runs[real][0]
+        for start, end, frames in runs:
             if origin + start > self.end:
                 yield self._damage(trouble, origin + start, int(self.end == origin), False)
-            yield self._damage(_DOUBTFUL.format(frames), origin + end, 0, False)
+            yield replace(self._damage(_DOUBTFUL.format(frames), origin + end, 0, False), likely_lost=frames)
             trouble = _BAD_LENGTH
-        end_of_span = origin + resync.trusted_start if resync.trusted_start >= 0 else None
+        end_of_span = origin + resumption if resumption >= 0 else None
         yield self._damage(trouble, end_of_span, int(self.end == origin), False)
 
     def _last_intact_run(self) -> int | None:
@@ -185,17 +202,56 @@ class TFRecordReader:
     def _resync(self, accept_proof: bool = True) -> _native.Resync:
         resync, scout = _native.Resync(accept_proof), self._scout_at(self.end)
         window, kept, offset = np.empty(_OVERSHOOT * 4, np.uint8), 0, 0
+        checkpoint = END_OF_FILE
         while True:
             filled = kept + scout.fill(window[kept:])
             if resync.feed(window[:filled], offset, filled < len(window)):
                 return resync
+            # Otherwise each hole would cost a search to the file's end.
+            if accept_proof and not offset and is_wiped(window[:HEADER_BYTES].tobytes()):
+                checkpoint = _SHORTEST_SEARCH
+            if offset >= checkpoint:
+                if self._sizes.first_real(resync.doubtful(), -1) is not None:
+                    return resync
+                checkpoint *= 2
             kept, offset = FRAME_OVERHEAD, offset + filled - FRAME_OVERHEAD
             window[:kept] = window[-kept:]
+
+    @cached_property
+    def _sizes(self) -> RecordSizes:
+        """Of the records at the file's two ends, which cannot be nested. No range may judge otherwise than another."""
+        sizes = RecordSizes()
+        sizes.add_run(TFRecordReader(self._storage, self._file, 0, SAMPLE_BYTES))
+        near_end = max(sizes.total, self._file.size - SAMPLE_BYTES if self._file.compression == "none" else 0)
+        sizes.add_run(self._last_run(near_end))
+        if near_end and not sizes.records:
+            sizes.add_run(self._last_run(0))
+        return sizes
+
+    def _last_run(self, origin: int) -> Iterator[Batch | Damage]:
+        """The start of the frames behind `origin` that run unbroken to the file's end."""
+        seeker = TFRecordReader(self._storage, self._file, origin)
+        with seeker._streams:
+            start = seeker._resync(accept_proof=False).trusted_start
+        if start >= 0:
+            yield from TFRecordReader(self._storage, self._file, origin + start, origin + start + SAMPLE_BYTES)
+
+    def _bytes_left(self) -> int:
+        if self._file.compression == "none":
+            return self._file.size - self.end
+        if self._may_be_garbled():
+            return likely_size(self._storage, self._file, self.end) - self.end
+        return self._inflated_size - self.end
 
     def _damage(self, cause: str, end: int | None, lost: int, exact: bool) -> Damage:
         """Describes the span from `self.end`, and steps over it."""
         known_end = self._file.size if end is None and self._file.compression == "none" else end
         damage = Damage(self._file.path, self.records, self.end, known_end, cause, lost, exact)
+        if self._recover and not self._file.problem:
+            size = max(0, self._bytes_left() if end is None else end - self.end)
+            likely = None if exact else (self._seen if self._garbled else self._sizes).records_in(size)
+            open_ended = end is None and "truncated" in cause
+            damage = replace(damage, lost_bytes=size, likely_lost=likely, open_ended=open_ended)
         self.records += lost
         self.end = END_OF_FILE if end is None else end
         return damage

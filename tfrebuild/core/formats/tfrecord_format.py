@@ -7,6 +7,7 @@ from zlib_ng import zlib_ng
 from tfrebuild.core.formats.batch import Reader
 from tfrebuild.core.formats.files import InputFile, Range, even_ranges
 from tfrebuild.core.formats.format import Encoder, Format, Recognised
+from tfrebuild.core.formats.partition_features import PartitionReader
 from tfrebuild.core.formats.sniff import WINDOW_BITS, tfrecord_compression
 from tfrebuild.core.formats.tfrecord import TFRecordReader
 from tfrebuild.core.schema.fields import Fields
@@ -56,7 +57,8 @@ class TFRecord(Format):
     def reader(
         self, storage: Storage, file: InputFile, span: Range, conversion: Conversion, *, recover: bool, reuse: bool
     ) -> Reader:
-        return TFRecordReader(storage, file, span.start, span.stop, guess=span.guess, recover=recover, reuse=reuse)
+        stored = TFRecordReader(storage, file, span.start, span.stop, guess=span.guess, recover=recover, reuse=reuse)
+        return PartitionReader(stored, file.partition) if file.partition else stored
 
     def suffix(self, codec: str) -> str:
         return _SUFFIXES[codec]

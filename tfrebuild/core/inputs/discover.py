@@ -3,31 +3,33 @@
 import posixpath
 import re
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from urllib.parse import unquote
 
 from tfrebuild.core.config.model import Input
-from tfrebuild.core.errors import ConfigError, DamageError, DataError, listed
+from tfrebuild.core.errors import ConfigError, DamageError, DataError, listed, nearest
 from tfrebuild.core.formats.files import Dataset, InputFile, split_order
-from tfrebuild.core.formats.sniff import HEAD_BYTES
 from tfrebuild.core.formats.table import all_formats, format_named, recognise
+from tfrebuild.core.inputs.card import CARD, CardConfig, choose_a_config, chosen_config, read_card
+from tfrebuild.core.inputs.left_out import TO_READ, LeftOut, heads_of, holding_records, how_to_convert
 from tfrebuild.core.inputs.manifest import COMMITTING, read_manifest, shards_of
-from tfrebuild.core.inputs.patterns import SERIES, Match, below, expand, is_hidden, natural_order
-from tfrebuild.core.inputs.split_names import settle_splits, splits_named, tfds_splits
-from tfrebuild.storage.local import FileInfo, Storage, is_url, real
+from tfrebuild.core.inputs.partitions import with_partitions
+from tfrebuild.core.inputs.patterns import SERIES, Match, expand, is_hidden, natural_order
+from tfrebuild.core.inputs.split_names import name_splits, tfds_splits
+from tfrebuild.core.inputs.versioned_tables import refuse_table, table_holding, table_problem
+from tfrebuild.storage.local import FileInfo, Storage, is_within, real
 
 _SIDECAR = re.compile(
     r"readme|licen[cs]e|.*\.(jsonl?|pbtxt|idx|index|tfindex|txt|pb|spec|md|html|ya?ml|csv|tsv|crc|py|ipynb|log)",
     re.IGNORECASE,
 )
 _SHARD = re.compile("|".join(["-[0-9]+-of-[0-9]+", *(each.name_pattern for each in all_formats())]), re.IGNORECASE)
+_BY_NAME = "a sidecar, by its name"
 _TITLES = [each.title for each in all_formats()]
 
 
 def discover(section: Input, storage: Storage, strict: bool = True) -> Dataset:
-    """Without `strict`, unclear splits and a rebuilt dataset's missing shards are left for the caller to notice."""
-    finder = _Finder(storage, strict, section.on_damage == "skip")
+    """Without `strict`, unclear splits or configs and a rebuilt dataset's missing shards are only warned of."""
+    finder = _Finder(section, storage, strict)
     if isinstance(section.splits, dict):
         for split, patterns in section.splits.items():
             finder.add([replace(file, split=split) for file in finder.find(patterns, None)], f"split {split!r}")
@@ -35,51 +37,72 @@ def discover(section: Input, storage: Storage, strict: bool = True) -> Dataset:
         for source, patterns in (section.sources or {"": section.files or []}).items():
             files = finder.find(patterns, section.splits)
             finder.add([replace(file, source=source or None) for file in files], f"source {source!r}")
+    finder.require_config_known()
+    finder.left_out.warn(finder.owners)
     dataset = finder.dataset
     dataset.files.sort(key=lambda file: (split_order(file.split), file.source or ""))
     return dataset
 
 
 class _Finder:
-    def __init__(self, storage: Storage, strict: bool, skips_damage: bool) -> None:
+    def __init__(self, section: Input, storage: Storage, strict: bool) -> None:
         self.storage = storage
         self.strict = strict
-        self.skips_damage = skips_damage
+        self.skips_damage = section.on_damage == "skip"
+        self.config = section.config
         self.dataset = Dataset()
-        self.owners: dict[str, str] = {}
+        self.owners: dict[str, str] = {}  # the split or source of each file, by its real path
+        self.left_out = LeftOut(self.dataset, storage)
+        self.config_names: list[str] = []  # in the cards
 
     def add(self, files: list[InputFile], owner: str) -> None:
         for file in files:
             if (other := self.owners.setdefault(real(file.path), owner)) != owner:
                 raise ConfigError(f"{file.path} is in both the {other} and the {owner}.\nNarrow one of the patterns.")
-            self.dataset.ignored.pop(file.path, None)
         self.dataset.files += files
 
     def find(self, patterns: list[str], splits: str | None) -> list[InputFile]:
         candidates: dict[str, FileInfo] = {}
         outright: set[str] = set()
-        listed_splits: dict[str, str] = {}
-        roots = []
-        for pattern in patterns:
-            match = expand(pattern, self.storage)
-            roots.append(match.root)
-            shards = self._rebuilt(match)
-            listed_splits |= shards or {}
-            files = self._without_sidecars(match, pattern) if shards is None else self._listed(match, shards)
+        in_manifests: dict[str, str] = {}
+        in_cards: dict[str, str] = {}
+        matches = [expand(pattern, self.storage) for pattern in patterns]
+        roots = [match.root for match in matches]
+        for number, (pattern, match) in enumerate(zip(patterns, matches, strict=True)):
+            if (shards := self._rebuilt(match)) is not None:
+                files = self._listed(match, shards)
+                in_manifests |= shards
+            elif config := self._card_config(match):
+                files = list(chosen := self._by_card(match, config))
+                in_cards |= {file.path: split for file, split in chosen.items() if split}
+                if config.folder != "." and config.patterns is None:
+                    roots[number] += f"/{posixpath.normpath(config.folder)}"
+            else:
+                files = self._without_sidecars(match, pattern)
             for file in files:
                 kept = candidates.setdefault(real(file.path), file)
                 if shards is not None or match.form in ("file", "series"):
                     outright.add(kept.path)
         # A manifest knows the order of its shards, whatever they are called.
-        ranks = {path: rank for rank, path in enumerate(listed_splits)}
+        ranks = {path: rank for rank, path in enumerate(in_manifests)}
         ordered = sorted(candidates.values(), key=lambda file: (ranks.get(file.path, -1), natural_order(file.path)))
         found = self._readable(ordered, outright)
-        if not found and (self.strict or not listed_splits):
-            others = listed((f"{posixpath.basename(path)} ({why})" for path, why in self.dataset.ignored.items()), 3)
-            raise DataError(f"no {' or '.join(_TITLES)} file is in {listed(patterns)}.\nIt holds only: {others}.")
+        if not found and (self.strict or not in_manifests):
+            raise self._nothing_in(patterns)
+        for match in matches:
+            self._require_no_table(match, found)
         root = posixpath.dirname(posixpath.commonprefix([f"{folder}/" for folder in roots]))
-        found = _with_partitions(found, root)
-        return self._with_splits(found, root, listed_splits) if splits == "auto" else found
+        found = [
+            replace(file, partition=()) if file.path in in_manifests else file for file in with_partitions(found, root)
+        ]
+        return self._with_splits(found, root, in_manifests | in_cards) if splits == "auto" else found
+
+    def _nothing_in(self, patterns: list[str]) -> DataError:
+        ignored = self.dataset.ignored
+        others = listed((f"{posixpath.basename(path)} ({why})" for path, why in ignored.items()), 3)
+        passed_over = holding_records(list(self.left_out.files.values()), self.storage)
+        advice = f"\n{listed(passed_over, 3)} can be read: {TO_READ}." if passed_over else how_to_convert(list(ignored))
+        return DataError(f"no {' or '.join(_TITLES)} file is in {listed(patterns)}.\nIt holds only: {others}.{advice}")
 
     def _rebuilt(self, match: Match) -> dict[str, str] | None:
         """The split of each shard, if the match is a folder that tfrebuild wrote."""
@@ -91,6 +114,7 @@ class _Finder:
                 raise DamageError(f"{match.root} is half written: it has no manifest.\nRun its rebuild again.")
             return None
         self.dataset.manifests[match.root] = manifest
+        self.left_out.described_folders.add(match.root)
         return {f"{match.root}/{shard['path']}": split for split, shard in shards_of(manifest)}
 
     def _listed(self, match: Match, shards: dict[str, str]) -> list[FileInfo]:
@@ -107,21 +131,76 @@ class _Finder:
                     f"{problem}.\nRestore them, or set `input.on_damage: skip` to keep every intact record."
                 )
             self.dataset.warnings.append(problem)
-        others = sorted(present.keys() - shards.keys())
-        self.dataset.ignored |= dict.fromkeys(others, "not a shard in the manifest")
-        if extra := [path for path in others if path.startswith(f"{match.root}/data/")]:
+        self.left_out.add([file for file in match.files if file.path not in shards], "not a shard in the manifest")
+        self.left_out.add_hidden(match.hidden_folders)
+        if extra := sorted(path for path in present.keys() - shards.keys() if is_within(path, f"{match.root}/data")):
             self.dataset.warnings.append(f"skipped, as the manifest does not list them: {listed(extra, 3)}")
+            for path in extra:
+                del self.left_out.files[path]  # one warning is enough
         return [present[path] for path in shards if path in present]
+
+    def _card_config(self, match: Match) -> CardConfig | None:
+        configs = read_card(self.storage, f"{match.root}/{CARD}") if match.form == "folder" else []
+        if not configs:
+            return None
+        self.left_out.described_folders.add(match.root)
+        names = [config.name for config in configs]
+        self.config_names += names
+        if chosen := chosen_config(configs, self.config):
+            return chosen
+        if self.config not in (None, *names):
+            hint = nearest(self.config or "", names, "configs")
+            raise ConfigError(f"input.config: {configs[0].card} lists no config {self.config!r}.\n{hint}")
+        self.dataset.unchosen_config = choose_a_config(configs[0].card, listed(names, 30), names[0])
+        if self.strict:
+            raise self.dataset.unchosen_config
+        self.dataset.warnings.append(
+            f"the files of all configs are taken together: {listed(names)}; choose one with --set input.config=NAME"
+        )
+        return None
+
+    def _by_card(self, match: Match, config: CardConfig) -> dict[FileInfo, str | None]:
+        """The config's files, each with its split if the card gives one."""
+        # To `datasets`, a single underscore hides nothing.
+        entered = [
+            folder for folder in match.hidden_folders if re.match("_(?!_|tfrebuild$)", posixpath.basename(folder))
+        ]
+        files = [*match.files, *(file for folder in entered for file in self.storage.walk(folder))]
+        self.left_out.add_hidden(match.hidden_folders.difference(entered))
+        chosen = {}
+        for file in sorted(files, key=lambda file: file.path):
+            splits = config.splits_of(file.path)
+            if splits is None:
+                self.left_out.add([file], f"not in the dataset card's config {config.name!r}")
+            elif _SIDECAR.fullmatch(posixpath.basename(file.path)):
+                self.left_out.add([file], _BY_NAME)
+            elif len(splits) > 1:
+                raise ConfigError(
+                    f"{config.card} puts {file.path} in both {splits[0]!r} and {splits[1]!r}.\n"
+                    "Name the files of each split in `input.splits`, with globs."
+                )
+            else:
+                chosen[file] = splits[0] if splits else None
+        if not chosen:
+            raise DataError(
+                f"{config.card} lists no {' or '.join(_TITLES)} file that is here, in its config {config.name!r}.\n"
+                f"Fetch its files, or choose others with a glob, such as {match.root}/*."
+                + how_to_convert([file.path for file in files])
+            )
+        if absent := [split for split in config.patterns or () if split not in chosen.values()]:
+            self.dataset.warnings.append(f"{config.card} lists splits of which no shard is here: {listed(absent)}")
+        self.dataset.warnings += _gaps(list(chosen))
+        return chosen
 
     def _without_sidecars(self, match: Match, pattern: str) -> list[FileInfo]:
         if match.form == "file":
             return match.files
-        self.dataset.ignored |= dict.fromkeys(sorted(match.hidden_folders), "a hidden folder")
+        self.left_out.add_hidden(match.hidden_folders)
         asked_for = match.form == "glob" and _is_sidecar(posixpath.basename(pattern))
         kept = []
         for file in sorted(match.files, key=lambda file: file.path):
             if not asked_for and _is_sidecar(posixpath.basename(file.path)):
-                self.dataset.ignored[file.path] = "a sidecar, by its name"
+                self.left_out.add([file], _BY_NAME)
             else:
                 kept.append(file)
         if match.form != "glob":
@@ -129,47 +208,62 @@ class _Finder:
         return kept
 
     def _readable(self, candidates: list[FileInfo], outright: set[str]) -> list[InputFile]:
-        def head(file: FileInfo) -> bytes:
-            return self.storage.read(file.path, HEAD_BYTES) if file.size > 0 else b""
-
-        with ThreadPoolExecutor(16) as pool:
-            remote = any(is_url(file.path) for file in candidates)
-            sniffed = [recognise(data) for data in (pool.map(head, candidates) if remote else map(head, candidates))]
-        pairs = list(zip(candidates, sniffed, strict=True))
+        pairs = list(zip(candidates, map(recognise, heads_of(candidates, self.storage)), strict=True))
         families = {_family(file.path) for file, kind in pairs if kind.reads and file.size > 0}
-        any_gzip = any(kind.compression == "gzip" and kind.reads for kind in sniffed)
-        files, skipped = [], []
+        any_gzip = any(kind.compression == "gzip" and kind.reads for _, kind in pairs)
+        files, skipped, dead = [], [], []
         for file, kind in pairs:
-            compression, problem, reads = kind.compression, kind.problem, kind.reads
             named_as_shard = _SHARD.search(posixpath.basename(file.path))
-            sibling = _family(file.path) in families or (compression == "gzip" and not problem and any_gzip)
+            sibling = _family(file.path) in families or (kind.compression == "gzip" and not kind.problem and any_gzip)
             expected = file.path in outright or named_as_shard or sibling
             if file.size < 0 and expected:
                 raise DamageError(f"{file.path} is a dead link, or no regular file.\nRestore it, or remove it.")
-            if expected or (reads and file.size > 0):
-                files.append(InputFile(file.path, file.size, file.modified, kind.format, compression, problem))
+            if expected and not kind.reads and not self.skips_damage and (advice := how_to_convert([file.path])):
+                raise DamageError(f"{file.path} is not a {' or '.join(_TITLES)} file, but text.{advice}")
+            if expected or (kind.reads and file.size > 0):
+                files.append(
+                    InputFile(file.path, file.size, file.modified, kind.format, kind.compression, kind.problem)
+                )
+            elif file.size < 0:
+                self.dataset.ignored[file.path] = "a dead link, or no regular file"
+                dead.append(file.path)
+            elif kind.reads:
+                self.dataset.ignored[file.path] = "empty"
             else:
-                self.dataset.ignored[file.path] = "empty" if reads else f"not a TFRecord file: {problem or 'unknown'}"
-                skipped += [] if reads else [file.path]
+                self.dataset.ignored[file.path] = f"not a TFRecord file: {kind.problem or 'unknown'}"
+                skipped.append(file.path)
         if skipped:
             self.dataset.warnings.append(f"skipped, as neither {' nor '.join(_TITLES)}: {listed(skipped, 3)}")
+        if dead:
+            self.dataset.warnings.append(f"skipped, as dead links or no regular files: {listed(dead, 3)}")
         return files
 
-    def _with_splits(self, files: list[InputFile], root: str, listed_splits: dict[str, str]) -> list[InputFile]:
+    def _require_no_table(self, match: Match, found: list[InputFile]) -> None:
+        columnar = {file.path for file in found if format_named(file.format).columnar}
+        if table := table_holding((file.path for file in match.files if file.path in columnar), match, self.storage):
+            if match.form == "folder":
+                raise refuse_table(*table)
+            self.dataset.warnings.append(f"{table_problem(*table)}; the files that were named are read as they are")
+
+    def _with_splits(self, files: list[InputFile], root: str, described: dict[str, str]) -> list[InputFile]:
         infos = [path for path in self.dataset.ignored if path.endswith("/dataset_info.json")]
         prefixes = tfds_splits(infos, self.storage)
         if len(versions := sorted({posixpath.dirname(prefix) for prefix in prefixes})) > 1:
             self.dataset.warnings.append(f"the input holds several TFDS datasets or versions: {listed(versions)}")
-        named = {}
-        for file in files:
-            known = {listed_splits[file.path]} if file.path in listed_splits else set()
-            known = known or {split for prefix, split in prefixes.items() if file.path.startswith(prefix)}
-            named[file.path] = known or splits_named(below(file.path, root))
-        if not self.strict and any(len(splits) != 1 for splits in named.values()):
-            self.dataset.splits_unclear = any(named.values())
-            return files
-        splits = settle_splits(named)
-        return [replace(file, split=splits[file.path]) for file in files]
+        named = name_splits(files, root, described, prefixes)
+        self.dataset.warnings += named.warnings
+        if not named.doubt:
+            return [replace(file, split=min(named.splits[file.path])) for file in files]
+        if self.strict:
+            raise named.question()
+        self.dataset.splits_unclear = True
+        self.dataset.warnings.append(f"all files are taken as train, because {named.doubt}")
+        return files
+
+    def require_config_known(self) -> None:
+        if self.config is not None and self.config not in self.config_names:
+            hint = nearest(self.config, self.config_names, "configs") if self.config_names else "Remove that key."
+            raise ConfigError(f"input.config: no dataset card in the input lists a config {self.config!r}.\n{hint}")
 
 
 def _is_sidecar(name: str) -> bool:
@@ -195,19 +289,3 @@ def _gaps(files: list[FileInfo]) -> list[str]:
             shown = ", ".join(f"{n:0{len(count)}}" for n in numbers) + (", ..." if absent > 5 else "")
             warnings.append(f"{stem}-*-of-{count}{suffix}: {absent} of {int(count)} shards are missing ({shown})")
     return warnings
-
-
-def _with_partitions(files: list[InputFile], root: str) -> list[InputFile]:
-    """Spark and Hive keep a partition column only in folder names such as `label=3`."""
-    found = [
-        [unquote(name).partition("=")[::2] for name in below(file.path, root)[:-1] if "=" in name]
-        if format_named(file.format).columnar
-        else []
-        for file in files
-    ]
-    found = [[pair for pair in pairs if pair[1] != "__HIVE_DEFAULT_PARTITION__"] for pairs in found]
-    texts = {name for pairs in found for name, value in pairs if not re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value)}
-    return [
-        replace(file, partition=tuple((name, value if name in texts else int(value)) for name, value in pairs))
-        for file, pairs in zip(files, found, strict=True)
-    ]

@@ -2,11 +2,12 @@
 
 import posixpath
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from tfrebuild.core.errors import ConfigError
-from tfrebuild.storage.local import FileInfo, Storage
+from tfrebuild.storage.local import FileInfo, Storage, is_within, real
 
 SERIES = re.compile(r"(?P<stem>.*)-(?P<shard>[0-9]+)-of-(?P<shards>[0-9]+)(?P<suffix>[^/]*)")
 
@@ -16,7 +17,8 @@ class Match:
     root: str  # the folder that the pattern starts from
     files: list[FileInfo]
     form: str  # file, folder, glob or series
-    hidden_folders: frozenset[str] = frozenset()  # that were not entered
+    hidden_folders: frozenset[str] = frozenset()  # that were not entered, only because they are hidden
+    unentered: frozenset[str] = frozenset()  # for whatever reason
 
 
 def natural_order(path: str) -> tuple[list[list[str | int]], str]:
@@ -62,9 +64,37 @@ def _expand(pattern: str, storage: Storage) -> Match:
         root = posixpath.dirname(root)
     if not re.search(r"[*?\[]", pattern[len(root) :]) or not storage.is_folder(root):
         return Match(root, [], "file")
-    globs = below(pattern, root)
-    found = storage.walk(root, lambda folder: _matches(below(folder, root), globs, partly=True))
-    return Match(root, [file for file in found if _matches(below(file.path, root), globs)], "glob")
+    return _glob(root, below(pattern, root), storage)
+
+
+def _glob(root: str, globs: list[str], storage: Storage) -> Match:
+    hidden, unentered = set(), set()
+
+    def enter(folder: str) -> bool:
+        *above, name = below(folder, root)
+        if not _matches([*above, name], globs, partly=True):
+            unentered.add(folder)
+            if _matches([*above, name.lstrip("._")], globs, partly=True):
+                hidden.add(folder)
+        return folder not in unentered
+
+    files = [file for file in storage.walk(root, enter) if _matches(below(file.path, root), globs)]
+    return Match(root, files, "glob", frozenset(hidden), frozenset(unentered))
+
+
+def would_read(pattern: str, folder: str, names: Iterable[str], storage: Storage) -> bool:
+    """Whether the pattern would find one of these files below `folder`, once they are there."""
+    root = pattern
+    while re.search(r"[*?\[]", root) and not storage.is_folder(root):
+        root = posixpath.dirname(root)
+    if root == pattern:
+        return is_within(real(folder), real(root))
+    # Either spelling may be the one that the pattern follows.
+    return any(
+        is_within(place, start) and _matches(below(f"{place}/{name}", start), below(pattern, root))
+        for place, start in ((folder, root), (real(folder), real(root)))
+        for name in names
+    )
 
 
 def _folder(root: str, storage: Storage) -> Match:
@@ -76,13 +106,13 @@ def _folder(root: str, storage: Storage) -> Match:
         return folder not in hidden
 
     files = list(storage.walk(root, enter))
-    return Match(root, files, "folder", frozenset(hidden))
+    return Match(root, files, "folder", frozenset(hidden), frozenset(hidden))
 
 
 def _matches(names: list[str], globs: list[str], partly: bool = False) -> bool:
     """Whether the path, or a folder above it, matches; with `partly`, whether anything below it could."""
     if not globs:
-        return not any(map(is_hidden, names[:-1]))
+        return not any(map(is_hidden, names if partly else names[:-1]))
     if not names:
         return partly
     if globs[0] == "**":

@@ -1,5 +1,6 @@
 """A dataset that is ready to be read: its files cut into units of work, and a reader for any of them."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,10 +8,12 @@ from functools import cached_property
 from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.formats.batch import Batch, Damage, Reader
-from tfrebuild.core.formats.files import Dataset, InputFile
+from tfrebuild.core.formats.files import Dataset, InputFile, Partition
 from tfrebuild.core.formats.files import Range as Range
+from tfrebuild.core.formats.partition_features import lacking
 from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.inputs.discover import discover
+from tfrebuild.core.inputs.partitions import is_named
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.storage.local import Storage
@@ -56,6 +59,7 @@ class Source:
     dataset: Dataset
     conversion: Conversion
     recover: bool = False
+    with_partitions: "Source | None" = None  # the same with every feature of its folders, if this one lacks some
 
     @classmethod
     def open(cls, config: Config, storage: Storage, *, strict: bool = True, lossy: bool = False) -> "Source":
@@ -63,7 +67,37 @@ class Source:
         conversion = Conversion(config.types.features, config.columns, lossy=lossy)
         for name, files in dataset.by_format().items():
             conversion = format_named(name).conversion(storage, files, conversion)
-        return cls(storage, dataset, conversion, config.skips_damage)
+        source = cls(storage, dataset, conversion, config.skips_damage)
+        return source if lossy else source._with_named_partitions(config)
+
+    def _with_named_partitions(self, config: Config) -> "Source":
+        """Records that can be copied byte for byte gain only those features of their folders that the config names."""
+        if config.output and format_named(config.output.format).columnar:
+            return self
+        copied = [file for file in self.dataset.files if file.partition and not format_named(file.format).columnar]
+        unnamed = {name for file in copied for name, _ in file.partition if not is_named(name, config)}
+        if not unnamed:
+            return self
+        kept = {file.path: tuple(pair for pair in file.partition if pair[0] not in unnamed) for file in copied}
+        files = [replace(file, partition=kept.get(file.path, file.partition)) for file in self.dataset.files]
+        warnings = [
+            f"{name!r} is only in the names of folders, and the records stay as they are; "
+            f"to give them that feature, name it: `schema: {{features: {{{json.dumps(name)}: {{}}}}}}`"
+            for name in sorted(unnamed)
+            if name.lower() != "split"
+            and config.columns.keeps(name)
+            and any(name in dict(self.unstored_partition(file)) for file in copied)
+        ]
+        dataset = replace(self.dataset, files=files, warnings=self.dataset.warnings + warnings)
+        return replace(self, dataset=dataset, with_partitions=self)
+
+    def unstored_partition(self, file: InputFile) -> Partition:
+        """The features of its folders that the file's first record lacks."""
+        if file.partition:
+            for item in self.reading.reader(replace(file, partition=()), Range(0, 0, 1)):
+                if isinstance(item, Batch):
+                    return tuple(pair for pair in file.partition if lacking(item, pair[0])[0])
+        return file.partition
 
     def needing(self, features: Iterable[str] | None) -> "Source":
         """These columns, or with None all, must convert exactly even if they are dropped afterwards."""

@@ -3,53 +3,181 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from tfrebuild.core.errors import ConfigError, listed
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.inputs.partitions import key_and_value
+from tfrebuild.core.inputs.patterns import below
 from tfrebuild.storage.local import Storage
 
-_WORDS = re.compile(r"(?<![^\W\d_])(train|validation|valid|val|dev|eval|test)(?![^\W\d_])", re.IGNORECASE)
-_SAME_AS = {"val": "validation", "valid": "validation", "dev": "validation"}
+# The words of Hugging Face's `datasets`, except that `eval`, which is TFX's word for validation, keeps its name.
+_SPLIT_OF = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing", "evaluation"), "test"),
+    "eval": "eval",
+}
+_LONG_WORDS = ("train", "valid", "test", "eval")  # few other words begin with these
+_LETTERS = re.compile(r"[^\W\d_]+")
+_HUB_SHARD = re.compile(r"(?P<folder>.*/data)/(?P<split>\w+)-[0-9]{5}-of-[0-9]{5}[^/]*\.[^/]*")
 
 
-def splits_named(names: list[str]) -> set[str]:
-    """The splits that a path names. The innermost name that has a word decides."""
-    for name in reversed(names):
-        if words := {word.lower() for word in _WORDS.findall(name)}:
-            return {_SAME_AS.get(word, word) for word in words}
-    return set()
+@dataclass
+class NamedSplits:
+    """What the names say. A file's split is clear if it has exactly one."""
+
+    splits: dict[str, set[str]] = field(default_factory=dict)  # by path
+    guesses: dict[str, str] = field(default_factory=dict)  # for the suggested config alone
+    doubt: str | None = None  # why the user has to say
+    warnings: list[str] = field(default_factory=list)
+
+    def question(self) -> ConfigError:
+        groups: dict[str, list[str]] = {}
+        for path, splits in self.splits.items():
+            clear = min(splits) if len(splits) == 1 else "SPLIT_NAME"
+            groups.setdefault(self.guesses.get(path, clear), []).append(path)
+        lines = [
+            f"    {split}: {json.dumps(_patterns(paths, self.splits), ensure_ascii=False)}"
+            for split, paths in groups.items()
+        ]
+        return ConfigError(
+            f"{self.doubt}.\nSet `input.splits: merge` to take all as train, or name the splits:\n"
+            "input:\n  splits:\n" + "\n".join(lines)
+        )
 
 
 def tfds_splits(infos: Iterable[str], storage: Storage) -> dict[str, str]:
-    """The split of each path prefix that a TensorFlow Datasets `dataset_info.json` describes."""
+    """The split of each path prefix that a TensorFlow Datasets `dataset_info.json` describes, as it is spelt there."""
     prefixes = {}
     for path in infos:
         try:
             info = json.loads(storage.read(path))
             for split in info["splits"]:
-                prefix = f"{posixpath.dirname(path)}/{info['name']}-{split['name']}."
-                prefixes[prefix] = re.sub(r"\W", "_", _SAME_AS.get(split["name"], split["name"]))
+                prefixes[f"{posixpath.dirname(path)}/{info['name']}-{split['name']}."] = str(split["name"])
         except (ValueError, KeyError, TypeError):
             continue  # another tool's file of that name
     return prefixes
 
 
-def settle_splits(named: dict[str, set[str]]) -> dict[str, str]:
-    """Each file's one split, or an error that shows what to write."""
-    if not any(named.values()):
-        return dict.fromkeys(named, "train")
-    unclear = [path for path, splits in named.items() if len(splits) != 1]
-    if not unclear:
-        return {path: min(splits) for path, splits in named.items()}
-    groups: dict[str, list[str]] = {}
-    for path, splits in named.items():
-        groups.setdefault(min(splits) if len(splits) == 1 else "SPLIT_NAME", []).append(path)
-    lines = [
-        f"    {split}: "
-        f"{json.dumps(paths if len(paths) < 4 else posixpath.commonprefix(paths) + '*', ensure_ascii=False)}"
-        for split, paths in groups.items()
+def name_splits(files: Sequence[InputFile], root: str, described: dict[str, str], tfds: dict[str, str]) -> NamedSplits:
+    """`described` has the splits that a manifest or a card gives, by path; `tfds` those of TFDS, by prefix."""
+    named = NamedSplits()
+    renamed: dict[str, str] = {}
+    rest = []
+    for file in files:
+        spelt = next((split for prefix, split in tfds.items() if file.path.startswith(prefix)), None)
+        if split := described.get(file.path):
+            named.splits[file.path] = {re.sub(r"\W", "_", split)}
+        elif spelt:
+            renamed[spelt] = "validation" if _SPLIT_OF.get(spelt) == "validation" else re.sub(r"\W", "_", spelt)
+            named.splits[file.path] = {renamed[spelt]}
+        else:
+            rest.append(file)
+    if not _by_hub_layout(rest, root, named):
+        renamed |= _by_words(rest, root, named)
+    named.splits = {file.path: named.splits[file.path] for file in files}
+    if not any(named.splits.values()):
+        _ask_about_near_words(root, named)
+        named.splits = {path: set() if named.doubt else {"train"} for path in named.splits}
+    elif unclear := [path for path, splits in named.splits.items() if len(splits) != 1]:
+        named.doubt = (
+            f"some files' names say which split they are, but these name none or several: {listed(unclear, 3)}"
+        )
+    named.warnings += [
+        f"what the input calls {word!r} is the split {split!r} here; `input.splits` can name it otherwise"
+        for word, split in sorted(renamed.items())
+        if word != split and not named.doubt
     ]
-    raise ConfigError(
-        f"some files' names say which split they are, but these name none or several: {listed(unclear, 3)}.\n"
-        "Set `input.splits: merge` to take all as train, or name the splits:\ninput:\n  splits:\n" + "\n".join(lines)
-    )
+    return named
+
+
+def _by_hub_layout(files: Sequence[InputFile], root: str, named: NamedSplits) -> bool:
+    """Hugging Face writes `data/SPLIT-00000-of-00001.parquet`, where the split may have any name."""
+    shards = [
+        name for file in files if format_named(file.format).columnar and (name := _HUB_SHARD.fullmatch(file.path))
+    ]
+    if {name["folder"] for name in shards} not in ({root}, {f"{root}/data"}):
+        return False
+    splits = {name.string: name["split"] for name in shards}
+    if not any(map(_words, splits.values())):
+        # Beam and others name their shards so too, after anything.
+        if shards[0]["folder"] == root:
+            return False
+        if len(set(splits.values())) == 1:
+            named.warnings.append(f"`datasets` would call the only split {shards[0]['split']!r}; here it is 'train'")
+            return False
+    named.splits |= {file.path: {splits[file.path]} if file.path in splits else set() for file in files}
+    return True
+
+
+def _words(name: str) -> frozenset[str]:
+    return frozenset(_LETTERS.findall(name.lower())).intersection(_SPLIT_OF)
+
+
+def _splits(words: Iterable[str]) -> set[str]:
+    return {_SPLIT_OF[word] for word in words}
+
+
+def _telling_names(path: str, root: str) -> list[str]:
+    """The folders' names and the file's, with nothing for a folder that is data."""
+    *folders, name = below(path, root)
+    pairs = [key_and_value(folder) or ("split", folder) for folder in folders]
+    return [*(value if key.lower() == "split" else "" for key, value in pairs), name]
+
+
+def _by_words(files: Sequence[InputFile], root: str, named: NamedSplits) -> dict[str, str]:
+    """Returns the words that decided, with their splits."""
+    by_folder, by_name = {}, {}
+    for file in files:
+        *folders, by_name[file.path] = map(_words, _telling_names(file.path, root))
+        by_folder[file.path] = list(filter(None, folders))
+    # A word above all the others, as in testing/train and testing/test, describes the whole dataset.
+    while files and all(len(words) > 1 and words[0] == by_folder[files[0].path][0] for words in by_folder.values()):
+        by_folder = {path: words[1:] for path, words in by_folder.items()}
+    deciding = {path: frozenset().union(*by_folder[path]) or own for path, own in by_name.items()}
+    named.splits |= {path: _splits(words) for path, words in deciding.items()}
+    overruled = [path for path, own in by_name.items() if own and not _splits(own) & named.splits[path]]
+    found = _splits(frozenset().union(*deciding.values()))
+    if overruled and len(found) == 1 and len(_splits(frozenset().union(*by_name.values()))) > 1:
+        named.doubt = f"the folders say that all is {min(found)}, and the files' names that it is not: {overruled[0]}"
+        named.guesses = {path: min(_splits(own)) for path, own in by_name.items() if own}
+    elif overruled:
+        named.warnings.append(f"the folder decides the split, though the name says another: {listed(overruled, 3)}")
+    if keys := sorted({key for file in files for key, value in file.partition if str(value).lower() in _SPLIT_OF}):
+        named.warnings += [
+            f"the folders {key}=... are data, not splits; `input.splits` can name them as splits"
+            for key in keys
+            if key.lower() != "split"
+        ]
+    if any("eval" in deciding[file.path] and format_named(file.format).columnar for file in files):
+        named.warnings.append("the split 'eval' keeps its name here, though `datasets` would take it as 'test'")
+    return {word: _SPLIT_OF[word] for words in deciding.values() for word in words}
+
+
+def _ask_about_near_words(root: str, named: NamedSplits) -> None:
+    """`trainset` beside anything else may be a split, and so may `mytrain` beside `mytest`; `latest` alone is none."""
+    likely, possible = {}, {}
+    for path in named.splits:
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", "/".join(_telling_names(path, root)))
+        for piece in reversed(_LETTERS.findall(spaced.lower())):
+            for word, split in _SPLIT_OF.items():
+                if piece == word or (word in _LONG_WORDS and piece.startswith(word)):
+                    likely[path] = split
+                if piece.startswith(word) or piece.endswith(word):
+                    possible[path] = split
+    some_differ = len({likely.get(path) for path in named.splits}) > 1
+    if some_differ or ("train" in possible.values() and len(set(possible.values())) > 1):
+        named.guesses = possible | likely
+        named.doubt = f"these names nearly say which split they are: {listed(named.guesses, 3)}"
+
+
+def _patterns(paths: list[str], everything: Iterable[str]) -> list[str] | str:
+    """One glob, if it is short for these files and matches no other."""
+    prefix = posixpath.commonprefix(paths)
+    exact = sum(path.startswith(prefix) for path in everything) == len(paths)
+    if exact and len(paths) >= 4:
+        return f"{prefix}*"
+    return paths if len(paths) <= 20 else [*paths[:20], "AND_SO_ON"]

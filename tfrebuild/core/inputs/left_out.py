@@ -1,0 +1,131 @@
+"""Looks into what is not going to be read, so that no records are passed over in silence."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Container, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
+
+from tfrebuild.core.errors import DataError, listed
+from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.formats.sniff import HEAD_BYTES
+from tfrebuild.core.formats.table import recognise
+from tfrebuild.core.inputs.card import CARD, read_card
+from tfrebuild.core.inputs.manifest import MANIFEST, is_ours
+from tfrebuild.storage.local import FileInfo, Storage, is_url, is_within, real
+
+TO_READ = "name one as an input to read it"
+
+# These hold only copies of the data, or none of it.
+_TOOL_FOLDER = re.compile(r"\.git|\.dvc|\.cache|\.venv|_delta_log|_tfrebuild|\..*\.tfrebuild")
+_FILES_LOOKED_AT = 1_000  # in one hidden folder
+_TEXT_TABLE = re.compile(r".*\.(csv|tsv|jsonl|ndjson)(\.gz)?", re.IGNORECASE)
+
+
+class LeftOut:
+    """Fills a dataset's `ignored`, and warns of whatever there holds records."""
+
+    def __init__(self, dataset: Dataset, storage: Storage) -> None:
+        self._dataset, self._storage = dataset, storage
+        self._hidden_folders: set[str] = set()
+        self.files: dict[str, FileInfo] = {}  # not looked into yet
+        self.described_folders: set[str] = set()  # whose manifest or card was heeded
+
+    def add(self, files: Iterable[FileInfo], reason: str) -> None:
+        for file in sorted(files, key=lambda file: file.path):
+            self._dataset.ignored[file.path], self.files[file.path] = reason, file
+
+    def add_hidden(self, folders: frozenset[str]) -> None:
+        self._hidden_folders |= folders
+        self._dataset.ignored |= dict.fromkeys(sorted(folders), "a hidden folder")
+
+    def warn(self, real_paths_read: Container[str]) -> None:
+        """Once all inputs are known, since one may name what another passes over."""
+        ignored, warnings = self._dataset.ignored, self._dataset.warnings
+        read = {file.path for file in self._dataset.files}
+        unread = [file for path, file in sorted(self.files.items()) if real(path) not in real_paths_read]
+        for path in [path for path in ignored if path in read]:
+            del ignored[path]
+        by_reason = defaultdict(list)
+        for path in holding_records(unread, self._storage):
+            by_reason[ignored[path]].append(path)
+        for reason, paths in by_reason.items():
+            warnings.append(f"left out, though they hold records ({reason}): {listed(paths, 3)}; {TO_READ}")
+        for folder in sorted(self._hidden_folders):
+            if any(is_within(path, folder) for path in read):
+                ignored.pop(folder, None)
+            elif _may_hold_records(folder, self._storage):
+                warnings.append(f"left out, though it may hold records (a hidden folder): {folder}; {TO_READ}")
+        if lines := [file.path for file in unread if _text_table_kind(file.path) in ("jsonl", "ndjson")]:
+            warnings.append(f"left out, as JSON lines are read only once they are Parquet: {listed(lines, 3)}")
+        others = [path for path in ignored if posixpath.dirname(path) not in self.described_folders]
+        if folders := _unheeded_descriptions(others, self._storage):
+            warnings.append(f"a manifest or card is heeded only if its folder is the input: {listed(folders, 3)}")
+
+
+def heads_of(files: Sequence[FileInfo], storage: Storage, needed: bool = True) -> list[bytes]:
+    """Each file's first bytes. Unless they are `needed`, a file that cannot be read has none."""
+
+    def head(file: FileInfo) -> bytes:
+        try:
+            return storage.read(file.path, HEAD_BYTES) if file.size > 0 else b""
+        except OSError:
+            if needed:
+                raise
+            return b""
+
+    if not any(is_url(file.path) for file in files):
+        return list(map(head, files))
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(head, files))
+
+
+def holding_records(files: Sequence[FileInfo], storage: Storage) -> list[str]:
+    heads = heads_of(files, storage, needed=False)
+    return [file.path for file, head in zip(files, heads, strict=True) if head and recognise(head).reads]
+
+
+def _may_hold_records(folder: str, storage: Storage) -> bool:
+    if _TOOL_FOLDER.fullmatch(posixpath.basename(folder)):
+        return False
+    try:
+        files = list(islice(storage.walk(folder), _FILES_LOOKED_AT + 1))
+    except OSError:
+        return True
+    return len(files) > _FILES_LOOKED_AT or bool(holding_records(files, storage))
+
+
+def _unheeded_descriptions(ignored: Sequence[str], storage: Storage) -> list[str]:
+    """The folders whose manifest or card is among these files."""
+    folders = set()
+    for folder, name in map(posixpath.split, ignored):
+        with suppress(DataError, OSError):
+            if (name == MANIFEST and is_ours(storage, folder)) or (
+                name == CARD and read_card(storage, f"{folder}/{name}")
+            ):
+                folders.add(folder)
+    return sorted(folders)
+
+
+def _text_table_kind(path: str) -> str | None:
+    """`csv`, `tsv`, `jsonl` or `ndjson`, by the file's name."""
+    name = _TEXT_TABLE.fullmatch(path)
+    return name[1].lower() if name else None
+
+
+def how_to_convert(paths: Sequence[str]) -> str:
+    """Advice for the text tables among these files, as further lines of a message."""
+    tables = [path for path in paths if _text_table_kind(path)]
+    if not tables:
+        return ""
+    read = {
+        "csv": "csv.read_csv({!r})",
+        "tsv": "csv.read_csv({!r}, parse_options=csv.ParseOptions(delimiter='\\t'))",
+    }.get(_text_table_kind(tables[0]) or "", "json.read_json({!r})")
+    return (
+        f"\nMake Parquet of {listed(map(posixpath.basename, tables), 3)} first. In Python:\n"
+        f"  from pyarrow import {read.partition('.')[0]}, parquet\n"
+        f"  parquet.write_table({read.format(tables[0])}, 'data.parquet')"
+    )

@@ -1,0 +1,40 @@
+"""Spark and Hive keep a partition column only in the names of folders, such as `label=3`."""
+
+import re
+from dataclasses import replace
+from urllib.parse import unquote
+
+from tfrebuild.core.config.model import Config, Function
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.inputs.patterns import below
+
+_QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
+
+
+def key_and_value(folder: str) -> tuple[str, str] | None:
+    key, equals, value = folder.partition("=")
+    return (unquote(key), unquote(value)) if key and equals else None
+
+
+def with_partitions(files: list[InputFile], root: str) -> list[InputFile]:
+    found = [dict(filter(None, map(key_and_value, below(file.path, root)[:-1]))).items() for file in files]
+    known = [[pair for pair in pairs if pair[1] != "__HIVE_DEFAULT_PARTITION__"] for pairs in found]
+    texts = {name for pairs in known for name, value in pairs if not re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value)}
+    return [
+        replace(file, partition=tuple((name, value if name in texts else int(value)) for name, value in pairs))
+        for file, pairs in zip(files, known, strict=True)
+    ]
+
+
+def is_named(feature: str, config: Config) -> bool:
+    """Whether the config speaks of this feature."""
+    columns = config.columns
+    if feature in (*(columns.keep or ()), *(columns.drop or ()), *columns.rename, *config.types.features):
+        return True
+    word = re.compile(rf"(?<![\w/]){re.escape(feature)}(?![\w/(])")
+    for rule in (config.dedupe, *(rule for _, rule in config.rules())):
+        if isinstance(rule, Function) and feature in (rule.args or ()):
+            return True
+        if isinstance(rule, str) and word.search(_QUOTED.sub("", rule)):
+            return True
+    return False
