@@ -65,7 +65,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const Frames frames{framed.data.data(), framed.starts.data(), 1};
   Scanner(columns, ProfileOptions{true, true}, true).scan(frames, 0);
 
-  const FrameBuffer edited = edit_records(frames, edits, "", nullptr);
+  const FrameBuffer edited = edit_records(frames, edits, nullptr);
   const Bytes renamed = Frames{edited.data.data(), edited.starts.data(), 1}.payload(0);
   REQUIRE(theirs.ParseFromArray(renamed.data(), int(renamed.size())));
   for (const Entry& entry : ours.features) require_same(entry.values, theirs.features().by_name().at(std::string(entry.name) + "+"));

@@ -1,18 +1,33 @@
 """How a job is to run: Beam's options, the number of workers, and who hears of its progress."""
 
 import argparse
+import logging
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
+from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, nearest
-from tfrebuild.pipelines.importing import quietly
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.pipelines.runners.preflight import preflight
 from tfrebuild.storage.local import Storage, is_url
 
 _LOCAL_RUNNERS = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Beam logs as it loads, which gives the root logger a handler for good if it has none."""
+    root, handler = logging.getLogger(), logging.NullHandler()
+    root.addHandler(handler)
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -64,7 +79,8 @@ class Runtime:
     beam_options: Sequence[str] = ()
     workers: int | None = None
     wait: bool = True
-    owns_process: bool = False  # nothing but this job will run in it
+    # Around loading Beam for a local run; it is told whether the run needs none of Beam's optional parts.
+    starting: Callable[[bool], AbstractContextManager[None]] = lambda lean: nullcontext()
     on_progress: Callable[[Mapping[str, int]], None] = lambda counters: None
     on_notice: Callable[[str], None] = lambda text: print(text, file=sys.stderr)
 
@@ -104,3 +120,14 @@ class Runtime:
             from tfrebuild.storage.remote import BeamStorage
 
         return BeamStorage(self.options)
+
+
+def _texts(value: Any) -> list[str]:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return [value] if isinstance(value, str) else [text for item in inner for text in _texts(item)]
+
+
+def open_source(config: Config, runtime: Runtime, *, strict: bool = True, lossy: bool = False) -> Source:
+    if runtime.runner == "dataflow":
+        preflight(config, runtime.given)
+    return Source.open(config, runtime.storage(_texts(config.resolved())), strict=strict, lossy=lossy)

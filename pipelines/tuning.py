@@ -8,7 +8,7 @@ import psutil
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.job import Tuning
+from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.local import is_url
 

@@ -1,6 +1,7 @@
 import ipaddress
 import json
 import os
+import signal
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,6 +43,7 @@ def only_loopback(event, arguments):
 
 
 sys.addaudithook(only_loopback)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for its background jobs
 
 
 @pytest.fixture(autouse=True)
@@ -89,31 +91,18 @@ def cli(capsys, monkeypatch):
 @pytest.fixture
 def tune(monkeypatch):
     """Cuts the work as only very large inputs would be."""
-    from tfrebuild.pipelines import rebuilding, surveying, tuning
+    from tfrebuild.pipelines import launch, scanning, tuning
 
     def apply(**changes):
-        monkeypatch.setattr(
-            rebuilding, "choose_tuning", lambda *given: replace(tuning.choose_tuning(*given), **changes)
-        )
+        monkeypatch.setattr(launch, "choose_tuning", lambda *given: replace(tuning.choose_tuning(*given), **changes))
+        for module in ("read", "lineage"):
+            monkeypatch.setattr(f"tfrebuild.transforms.{module}.Tuning", lambda: tuning.Tuning(**changes))
         if "unit_bytes" in changes:
-            monkeypatch.setattr(surveying, "unit_bytes", lambda *_: changes["unit_bytes"])
+            monkeypatch.setattr(scanning, "unit_bytes", lambda *_: changes["unit_bytes"])
 
     return apply
 
 
 @pytest.fixture
-def without_beam(monkeypatch):
-    """Runs the same steps without building a graph, for tests that rebuild hundreds of times."""
-    from tfrebuild.core.workspace import Workspace
-    from tfrebuild.pipelines import execute, pools, surveying
-
-    def run(job, steps, runtime, spill):
-        os.makedirs(spill, exist_ok=True)
-        pool = pools.Pool(job, Workspace(spill), runtime.local_workers)
-        surveying.deliver(pool, steps)
-        pool.close()
-        if pool.error:
-            raise pool.error
-        return pool.result
-
-    monkeypatch.setattr(execute, "run_direct", run)
+def without_beam():
+    """Unused: every rebuild goes through Beam."""

@@ -12,7 +12,9 @@ from tfrebuild.core.report.schema_view import SchemaView
 from tfrebuild.display.progress import progress_bars
 from tfrebuild.loaders.arrow import batch_reader, plain_records
 from tfrebuild.loaders.opened import open_dataset
-from tfrebuild.pipelines import inspecting, rebuilding
+from tfrebuild.pipelines import launch
+from tfrebuild.pipelines.inspect import Inspected
+from tfrebuild.pipelines.inspect import inspect as inspect_dataset
 from tfrebuild.pipelines.runtime import Runtime
 
 _Path: TypeAlias = str | os.PathLike[str]
@@ -22,7 +24,7 @@ Input: TypeAlias = _Path | Sequence[_Path] | Mapping[str, Any]  # whatever the c
 class Inspection:
     """What `inspect` found."""
 
-    def __init__(self, inspected: inspecting.Inspected) -> None:
+    def __init__(self, inspected: Inspected) -> None:
         self._inspected = inspected
         self.schema = SchemaView(inspected.findings.schema)
         self.kind = self.schema.kind
@@ -61,7 +63,7 @@ def inspect(
     With `count`, also counts the records that hold each value of that feature.
     """
     with _runtime(beam_options) as runtime:
-        inspected = inspecting.inspect(load_config({"input": input}, needs=["input"]), runtime, count, sample)
+        inspected = inspect_dataset(load_config({"input": input}, needs=["input"]), runtime, count, sample)
     _warn(inspected.warnings)
     return Inspection(inspected)
 
@@ -77,10 +79,10 @@ def rebuild(
     """Runs a config file, or a dict in which `filter`, `key` and `weight` may be callables. Returns the manifest."""
     with _runtime(beam_options, workers) as runtime:
         loaded = load_config(config, storage=runtime.storage([config]))
-        manifest = rebuilding.rebuild(loaded, runtime, overwrite, if_changed).manifest
+        manifest = launch.rebuild(loaded, runtime, overwrite, if_changed).manifest
     if manifest is None:
         raise RebuildError("the job left no manifest to return.")
-    return manifest
+    return dict(manifest)
 
 
 def records(

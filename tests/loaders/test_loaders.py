@@ -115,12 +115,12 @@ def test_it_is_made_of_tensorflows_own_ops():
     assert [batch["id"].numpy().tolist() for batch in distributed] == [[0, 1], [2, 4], [5, 6]]
 
 
-def test_a_manifest_gives_the_types_without_a_survey(monkeypatch):
+def test_a_manifest_gives_the_types_without_a_scan(monkeypatch):
     write("a", [example(id=n, raw=np.int16([n, 2]).tobytes()) for n in range(3)])
     tfrebuild.rebuild(
         {"input": "a", "schema": {"features": {"raw": {"as": "int16"}}}, "output": {"path": "out", "shuffle": False}}
     )
-    monkeypatch.setattr("tfrebuild.loaders.opened.run_survey", None)
+    monkeypatch.setattr("tfrebuild.loaders.opened.scan_dataset", None)
     assert batches("out", batch_size=3, filter="id > 0") == [{"id": [1, 2], "raw": [[1, 2], [2, 2]]}]
 
 

@@ -20,6 +20,7 @@ from test_runners import write_job
 
 from tfrebuild.core.outputs import commit
 from tfrebuild.storage.remote import BeamStorage
+from tfrebuild.transforms import commit as committing
 
 
 @dataclass
@@ -130,12 +131,32 @@ def test_overwriting_and_dying_in_the_commit(cli, store, monkeypatch):
 
 
 def test_a_run_that_lost_the_output_writes_nothing(cli, store, monkeypatch):
-    check = commit.require_replaceable
+    documents = commit._documents
     monkeypatch.setattr(
-        commit, "require_replaceable", lambda *given: (store.put("out/_tfrebuild/owner", b"other"), check(*given))
+        commit, "_documents", lambda *given: store.put("out/_tfrebuild/owner", b"other") or documents(*given)
     )
     assert "taken over" in cli("run", "config.yaml", *store.paths, status=1).err
     assert list(store.files("out")) == ["_tfrebuild/owner"]
+
+
+def test_a_duplicate_commit_that_is_overtaken_leaves_the_manifest(cli, store, monkeypatch):
+    cli("run", "config.yaml", *store.paths, "--set", "output.shards=5")
+    remove, overtaking = BeamStorage.remove, []
+
+    def first_attempt(*given):
+        overtaking.append(lambda: commit.commit(*given))
+        return commit.commit(*given)
+
+    def slow_remove(self, path):
+        if path.endswith("/out/manifest.json") and overtaking:
+            overtaking.pop()()
+        remove(self, path)
+
+    monkeypatch.setattr(committing, "commit", first_attempt)
+    monkeypatch.setattr(BeamStorage, "remove", slow_remove)
+    cli("run", "config.yaml", *store.paths, "--overwrite")
+    assert not overtaking and store.files("out/data") == data_files("out")
+    assert {name.split("/")[0] for name in store.files("out")} == set(os.listdir("out"))
 
 
 def test_dataflow_mistakes_are_found_before_submitting(cli, monkeypatch):
@@ -145,7 +166,7 @@ def test_dataflow_mistakes_are_found_before_submitting(cli, monkeypatch):
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "absent.json")
     options = ["--runner=DataflowRunner", "--project=p", "--region=r", "--temp_location=gs://b/t"]
     assert "credentials" in cli("convert", "gs://b/in", "--to", "gs://b/out", *options, status=2).err
-    monkeypatch.setattr("tfrebuild.pipelines.dataflow._is_installed", lambda _: False)
+    monkeypatch.setattr("tfrebuild.pipelines.runners.preflight._is_installed", lambda _: False)
     assert "`gcp` extra" in cli("convert", "gs://b/in", "--to", "gs://b/out", *options, status=2).err
 
 
@@ -162,14 +183,15 @@ assert tfrebuild.native._native.__file__.startswith(sys.prefix)
 pipeline = beam_runner_api_pb2.Pipeline.FromString(open("pipeline.pb", "rb").read())
 for environment in pipeline.components.environments.values():
     environment.CopyFrom(environments.EmbeddedPythonEnvironment.default().to_runner_api(None))
-result = FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([]))
+result = FnApiRunner(bundle_repeat=1).run_via_runner_api(pipeline, PipelineOptions([]))
 counters = [c for c in result.metrics().query()["counters"] if c.key.metric.name == "records_read"]
 print(json.dumps({"records_read": sum(c.result for c in counters)}))
 """
 
 
 @pytest.mark.parametrize("store", ["gs"], indirect=True)
-def test_what_is_staged_for_dataflow_runs_in_a_clean_environment(cli, store, tmp_path):
+def test_what_is_staged_for_dataflow_runs_in_a_clean_environment(cli, store, tune, tmp_path):
+    tune(unit_bytes=9000, partition_rows=500)  # cuts files
     worker = tmp_path / "worker"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", worker], check=True)
     python, packages = worker / "bin/python", next(worker.glob("lib/*/site-packages"))

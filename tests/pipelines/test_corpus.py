@@ -63,7 +63,7 @@ def test_parquet_and_back(corpus, cli, name):
 
 
 @pytest.mark.parametrize("name", datasets_of("example", "sequence_example", "other"))
-def test_the_starter_config_fits(corpus, cli, without_beam, tmp_path, name):
+def test_the_starter_config_fits(corpus, cli, tmp_path, name):
     key = ["--key", TRUTH[name]["label"]["feature"]] if "label" in TRUTH[name] else []
     (tmp_path / "config.yaml").write_text(cli("init", corpus / name, *key).out)
     assert cli("plan", "config.yaml", "--json").json["read"] == TRUTH[name]["records"]

@@ -7,7 +7,10 @@ import os
 import resource
 import shutil
 import signal
+import tempfile
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +21,9 @@ from processes import finish, start, wait_for
 
 import tfrebuild
 from tfrebuild.core.outputs import commit, space
-from tfrebuild.core.steps import chain, planning
 from tfrebuild.native import _native
+from tfrebuild.transforms import commit as committing
+from tfrebuild.transforms import plan as planning
 
 STUCK = "import pathlib, time\ndef keep(id):\n    pathlib.Path('started').touch()\n    time.sleep(600)\n"
 
@@ -58,7 +62,7 @@ def test_a_local_run_opens_no_socket(stuck_run):
 
 
 @pytest.mark.parametrize("can_exchange", [True, False])
-def test_dying_at_each_step_of_the_commit(without_beam, monkeypatch, can_exchange):
+def test_dying_at_each_step_of_the_commit(monkeypatch, can_exchange):
     labelled("in", {0: 10})
     old, new = ({"input": "in", "output": {"path": "out", "shards": shards}} for shards in (1, 2))
     tfrebuild.rebuild(new)
@@ -103,7 +107,7 @@ def test_a_commit_that_outlives_ctrl_c_cannot_publish_what_is_being_cleared(monk
 
     def interrupted_exchange(*paths):
         _thread.interrupt_main()
-        clearing.wait()
+        clearing.wait(60)
         return can_exchange and exchange(*paths)
 
     def watched_publish(*arguments):
@@ -116,7 +120,7 @@ def test_a_commit_that_outlives_ctrl_c_cannot_publish_what_is_being_cleared(monk
         unlink(path, **options)
         if str(path).endswith(".tfrecord"):
             clearing.set()
-            tried.wait()
+            tried.wait(60)
 
     monkeypatch.setattr(_native, "exchange_paths", interrupted_exchange)
     monkeypatch.setattr(commit, "_publish_local", watched_publish)
@@ -126,7 +130,7 @@ def test_a_commit_that_outlives_ctrl_c_cannot_publish_what_is_being_cleared(monk
     assert (data_files("out"), sorted(os.listdir())) == (old, ["in", "out"])
 
 
-def test_overwriting_keeps_what_the_user_put_beside_the_dataset(without_beam):
+def test_overwriting_keeps_what_the_user_put_beside_the_dataset():
     labelled("in", {0: 10})
     tfrebuild.rebuild({"input": "in", "output": "out"})
     os.makedirs("out/.git/refs")
@@ -139,7 +143,7 @@ def test_overwriting_keeps_what_the_user_put_beside_the_dataset(without_beam):
     assert (os.readlink("out/link"), os.stat("out").st_mode & 0o777, len(data_files("out"))) == ("nowhere", 0o700, 2)
 
 
-def test_data_is_flushed_before_the_commit(without_beam, monkeypatch):
+def test_data_is_flushed_before_the_commit(monkeypatch):
     labelled("in", {0: 4})
     flushed, fsync = [], os.fsync
     monkeypatch.setattr(
@@ -151,14 +155,82 @@ def test_data_is_flushed_before_the_commit(without_beam, monkeypatch):
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
-def test_a_commit_that_runs_twice_changes_nothing(without_beam, monkeypatch, overwrite):
+def test_a_commit_that_runs_twice_changes_nothing(monkeypatch, overwrite):
     labelled("in", {0: 10})
     if overwrite:
         tfrebuild.rebuild({"input": "in", "output": "out"})
-    commit = chain.commit
-    monkeypatch.setattr(chain, "commit", lambda *given: commit(*given) and commit(*given))
+    commit = committing.commit
+    monkeypatch.setattr(committing, "commit", lambda *given: commit(*given) and commit(*given))
     tfrebuild.rebuild({"input": "in", "output": {"path": "out", "shards": 3}}, overwrite=overwrite)
     assert len(data_files("out")) == 3
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_two_attempts_at_the_commit_at_once(monkeypatch, overwrite):
+    labelled("in", {0: 10})
+    if overwrite:
+        tfrebuild.rebuild({"input": "in", "output": "out"})
+
+    def twice(*given):
+        with ThreadPoolExecutor(2) as threads:
+            first, second = threads.map(lambda _: commit.commit(*given), range(2))
+        assert first == second
+        return first
+
+    monkeypatch.setattr(committing, "commit", twice)
+    tfrebuild.rebuild({"input": "in", "output": {"path": "out", "shards": 3}}, overwrite=overwrite)
+    assert sorted(column("out", "id")) == list(range(10)) and len(data_files("out")) == 3
+
+
+def test_a_retried_commit_names_the_same_cause(monkeypatch):
+    labelled("in", {0: 10})
+    attempt = committing._commit
+
+    def retried(destination, output, inputs, results, progress):
+        labelled("in", {0: 11})
+        attempt(destination, output, inputs, results, progress)
+        return attempt(destination, output, inputs, results, progress)
+
+    monkeypatch.setattr(committing, "_commit", retried)
+    with pytest.raises(tfrebuild.DataError, match="changed while"):
+        tfrebuild.rebuild({"input": "in", "output": "out"})
+
+
+def test_an_interruption_after_the_commit_says_that_the_dataset_is_there(cli, monkeypatch):
+    labelled("in", {0: 10})
+    publish = commit._publish_local
+    monkeypatch.setattr(
+        commit,
+        "_publish_local",
+        lambda *given: (publish(*given), os.kill(os.getpid(), signal.SIGTERM), time.sleep(0.3)),
+    )
+    ran = cli("convert", "in", "--to", "out")
+    assert "already published" in ran.err and "Wrote 10 records" in ran.out
+
+
+def test_converting_into_the_current_folder(cli, monkeypatch):
+    labelled("in", {0: 10})
+    os.mkdir("out")
+    monkeypatch.chdir("out")
+    assert "cd ." in cli("convert", "../in", "--to", ".").err
+    assert column(".", "id") == list(range(10))
+
+
+def test_the_next_plan_removes_what_a_killed_one_left(cli, monkeypatch, tmp_path):
+    labelled("in", {0: 10})
+    os.mkdir("temp")
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temp"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temp"))
+    Path("rules.py").write_text(STUCK)
+    Path("c.yaml").write_text("input: in\noutput: out")
+    process = start("plan", "c.yaml", "--set", "filter.python=rules.py:keep")
+    wait_for(Path("started").exists)
+    cli("plan", "c.yaml")
+    assert len(list(Path("temp").glob("tfrebuild*"))) == 1  # it is still in use
+    process.kill()
+    process.communicate()
+    cli("plan", "c.yaml")
+    assert not list(Path("temp").glob("tfrebuild*"))
 
 
 def test_a_disk_that_fills_up():
@@ -232,12 +304,15 @@ def test_if_changed(cli, monkeypatch):
         "inputs were changed": lambda: labelled("in/b", {0: 6}),
         "inputs were removed": Path("in/b").unlink,
         "shards are missing": lambda: shutil.rmtree("out/data"),
-        "version changed": lambda: monkeypatch.setattr("tfrebuild.core.inputs.manifest.VERSION", "9"),
+        "version changed": lambda: (
+            monkeypatch.setattr("tfrebuild.core.outputs.staleness.VERSION", "9")
+            or monkeypatch.setattr("tfrebuild.core.plan.plan.VERSION", "9")
+        ),
     }
     for reason, change in changes.items():
         change()
         assert reason in cli("run", "c.yaml", "--if-changed").err
         with monkeypatch.context() as patch:
-            patch.setattr("tfrebuild.core.inputs.source.Source.reader", None)
+            patch.setattr("tfrebuild.core.inputs.source.Reading.reader", None)
             assert "up to date" in cli("run", "c.yaml", "--if-changed").out
     assert len(column("out", "id")) == 12

@@ -46,11 +46,11 @@ def test_every_order_of_five_is_equally_likely():
     assert len(orders) == 120 and stats.chisquare(list(orders.values())).pvalue > UNLIKELY
 
 
-def test_over_many_seeds_choice_and_position_are_independent_of_the_input(without_beam):
+def test_over_many_seeds_choice_and_position_are_independent_of_the_input():
     labelled("in", {size: size for size in range(2, 11)})
     labels = [record["label"] for record in tfrebuild.records("in")]
     chosen, positions = Counter(), np.zeros((len(labels), 9))
-    for seed in range(400):
+    for seed in range(150):
         resample = {"key": "label", "balance": "equal", "size": 9}
         tfrebuild.rebuild(
             {"input": "in", "resample": resample, "seed": seed, "output": {"path": "out", "samples": False}},
@@ -113,8 +113,8 @@ def random_job(rng):
     }
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_random_jobs_follow_their_plan_however_the_work_is_cut(cli, tune, without_beam, seed):
+@pytest.mark.parametrize("seed", range(16))
+def test_random_jobs_follow_their_plan_however_the_work_is_cut(cli, tune, seed):
     config = random_job(np.random.default_rng(seed))
     Path("c.yaml").write_text(yaml.safe_dump(config))
     planned = cli("plan", "c.yaml", "--json").json

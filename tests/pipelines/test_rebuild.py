@@ -242,7 +242,7 @@ def test_computed_fractions_stay_apart():
     assert [entry["key"] for entry in keys] == [170000000000.1, 170000000000.2, 170000000000.3]
 
 
-def test_no_batch_waits_for_the_garbage_collector(without_beam):
+def test_no_batch_waits_for_the_garbage_collector():
     labelled("many", {0: 10, 1: 5})
     gc.collect()
     gc.disable()

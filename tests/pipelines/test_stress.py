@@ -29,7 +29,7 @@ def test_fifty_kills():
     began = time.monotonic()
     finish(process)
     working, old, new = time.monotonic() - began, data_files("old"), data_files("out")
-    rng, states = random.Random(0), []
+    rng, states, stages = random.Random(0), set(), set()
     for kill in range(50):
         shutil.rmtree("out")
         if kill % 2:
@@ -37,17 +37,19 @@ def test_fifty_kills():
         process = start("run", "c.yaml", "--overwrite")
         # The clock starts when work does, so that kills are not spent on imports.
         wait_for(lambda process=process: list(Path().glob(".out.*/*/spill/*")) or process.poll() is not None)
-        time.sleep(rng.uniform(0, working))
+        time.sleep(rng.uniform(0, 1.1 * working))
         process.kill()
         process.communicate()
+        left = {"writing": ".out.*/*/attempts/*", "before writing": ".out.*/*/spill"}
+        stages.add(next((stage for stage, pattern in left.items() if list(Path().glob(pattern))), "done"))
         if os.path.exists("out"):
             assert manifest_of("out") and data_files("out") in ((old, new) if kill % 2 else (new,))
         else:
             assert not kill % 2
-        states.append("none" if not os.path.exists("out") else "old" if data_files("out") == old else "new")
+        states.add("none" if not os.path.exists("out") else "old" if data_files("out") == old else "new")
         finish(start("run", "c.yaml", "--overwrite"))
         assert data_files("out") == new and not list(Path().glob(".*"))
-    print({state: states.count(state) for state in set(states)})
+    assert states == {"none", "old", "new"} and stages >= {"before writing", "writing"}
 
 
 def test_a_single_file_of_5_gib():

@@ -1,3 +1,4 @@
+import random
 import re
 from collections import Counter
 from pathlib import Path
@@ -8,15 +9,28 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.util import assert_that, equal_to
 from conftest import ROOT
-from judges import column, counts, example, labelled, manifest_of, value, write
+from judges import (
+    assert_accounted,
+    column,
+    counts,
+    data_files,
+    example,
+    labelled,
+    manifest_of,
+    read_split,
+    value,
+    write,
+)
 
 import tfrebuild
 from tfrebuild.transforms import (
+    Dedupe,
     FilterRecords,
     FromSerialized,
     InferSchema,
     ReadTFRecords,
     Resample,
+    Split,
     ToSerialized,
     WriteShards,
 )
@@ -34,10 +48,12 @@ def counters(result):
 
 
 def test_the_example_in_the_docs():
-    write("reviews/a", [example(text="Good " * (1 + n % 3), stars=5 if n % 10 else 1) for n in range(90)])
+    write("reviews/test", [example(text="Held out", stars=3)])
+    write("reviews/train", [example(text="Good " * (1 + n % 3), stars=5 if n % 10 else 1) for n in range(90)])
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/beam.md").read_text(), re.DOTALL)[1], {"__name__": "example"})
     assert counts("balanced", "stars") == {1: 30, 5: 30}
     assert set(column("balanced", "text")) == {"good good ", "good good good "}
+    assert column("balanced", "text", "test") == ["held out"]
 
 
 def test_reading_filtering_and_counters():
@@ -45,7 +61,7 @@ def test_reading_filtering_and_counters():
     write("in/test", [example(id=-1)])
     p = pipeline()
     read = p | ReadTFRecords("in", split="train")
-    assert_that(read | FilterRecords("'b' in tags") | ToSerialized(), equal_to(records[2::3]), "filtered")
+    assert_that(read | FilterRecords("tags[-1] == 'b'") | ToSerialized(), equal_to(records[2::3]), "filtered")
     assert_that(
         read | InferSchema() | beam.Map(lambda s: s.features),
         equal_to([tfrebuild.inspect("in/train").schema.features]),
@@ -89,3 +105,133 @@ def test_failures_fail_the_pipeline():
         p | beam.Create([example(x=1)]) | Resample(key="label", balance="equal")
     with pytest.raises(beam.typehints.TypeCheckError):
         pipeline() | beam.Create([1]) | FilterRecords("x")
+
+
+def varied(folder="in"):
+    for name, first, compression in (("train-0", 0, ""), ("train-1", 400, "GZIP"), ("eval", 800, "")):
+        numbers = range(first, first + 400)
+        records = (
+            example(id=n, name=f"n{n % 1100}", label=n * n % 5, tags=[n % 3, n % 7], blob=bytes(n % 50))
+            for n in numbers
+        )
+        write(f"{folder}/{name}", records, compression)
+
+
+STEPS = {"filter": FilterRecords, "dedupe": Dedupe}
+FRACTIONS = {"train": 0.8, "test": 0.2}
+
+
+@pytest.mark.parametrize(
+    ("steps", "output"),
+    [
+        ({"resample": {"key": "label", "balance": "equal"}}, {}),
+        ({"filter": "id % 7 != 0", "dedupe": "name", "resample": {"weight": "label / 3"}}, {"format": "parquet"}),
+        (
+            {
+                "dedupe": True,
+                "split": {"fractions": FRACTIONS, "stratify": "label"},
+                "resample": {"key": "tags", "balance": {"repeat_factor": 0.9}},
+            },
+            {"compression": "gzip"},
+        ),
+        ({"filter": "label > 0", "split": {"folds": 3, "group": "name"}}, {"shuffle": True}),
+    ],
+)
+def test_by_hand_they_give_what_run_gives_with_cut_files_and_repeated_bundles(tune, steps, output):
+    varied()
+    expected = tfrebuild.rebuild({"input": "in", "seed": 3, "output": {"path": "run", "shards": 3, **output}} | steps)
+    tune(unit_bytes=9000, bucket_records=40, fan_out=4, partition_rows=400)
+    with pipeline(bundle_repeat=1) as p:
+        records = p | ReadTFRecords("in")
+        for name, given in steps.items():
+            records |= (
+                STEPS[name](given) if name in STEPS else {"split": Split, "resample": Resample}[name](seed=3, **given)
+            )
+        records | WriteShards("hand", seed=3, shards=3, **output)
+    assert data_files("hand") == data_files("run")
+    assert manifest_of("hand") | {"config": None} == expected | {"config": None}
+    assert not list(Path().glob(".*"))
+
+
+def test_over_plain_bytes_a_seed_repeats_in_any_order_and_bundling():
+    records = labelled("unused", {"a": 90, "b": 9, "c": 1}) + [example(id=7, label="b")] * 3
+    for folder, pieces, seed in (("first", 1, 1), ("again", 4, 1), ("other", 1, 2)):
+        random.Random(pieces).shuffle(records)
+        with pipeline() as p:
+            parts = [p | f"part {n}" >> beam.Create(records[n::pieces]) for n in range(pieces)]
+            kept = parts | beam.Flatten() | FilterRecords("id != 3") | Dedupe() | Split(fractions=FRACTIONS, seed=seed)
+            kept | Resample(weight=1.5, seed=seed) | WriteShards(folder, shards=2, seed=seed)
+    assert data_files("first") == data_files("again") != data_files("other")
+    manifest = manifest_of("first")
+    assert (manifest["read"], manifest["dropped"]["filter"]) == (103, 1) and manifest["dropped"]["duplicate"] >= 2
+    assert_accounted(manifest)
+
+
+@pytest.fixture
+def shuffled_bytes(monkeypatch):
+    """The size of every element that is encoded, with its type."""
+    from tfrebuild.transforms.coders import ElementCoder
+
+    sizes, decode = [], ElementCoder.decode
+    monkeypatch.setattr(
+        ElementCoder,
+        "decode",
+        lambda self, data: (sizes.append((type(v := decode(self, data)).__name__, len(data))), v)[1],
+    )
+    return sizes
+
+
+def test_payloads_are_shuffled_once_and_through_no_single_key(tune, shuffled_bytes):
+    size = sum(map(len, write("in", [example(label=n % 2, blob=bytes(10_000)) for n in range(400)])))
+    tune(unit_bytes=500_000)
+    with pipeline() as p:
+        p | ReadTFRecords("in") | Resample(key="label", balance="equal") | WriteShards("out", shards=4)
+    assert size < sum(length for _, length in shuffled_bytes) < 1.2 * size
+    assert max(length for _, length in shuffled_bytes) < size / 10
+
+
+@pytest.mark.parametrize("from_files", [True, False])
+def test_many_buckets_take_two_rounds(tune, shuffled_bytes, monkeypatch, from_files):
+    records = write("in", [example(id=n, blob=bytes(10_000)) for n in range(400)])
+    monkeypatch.setattr("tfrebuild.core.selection.serialized._LEDGER_BYTES", 500_000)
+    tune(unit_bytes=500_000, fan_out=4)
+    with pipeline() as p:
+        p | (ReadTFRecords("in") if from_files else beam.Create(records)) | WriteShards("out", shards=9)
+    assert sorted(read_split("out")) == sorted(records)
+    assert sum(length for kind, length in shuffled_bytes if kind == "Block") > 2 * sum(map(len, records))
+
+
+def test_mixing_splits_is_never_silent():
+    labelled("in/train", {0: 5})
+    labelled("in/test", {0: 3})
+    with pytest.warns(match="train, test are mixed"), pipeline() as p:
+        p | ReadTFRecords("in") | ToSerialized() | beam.Map(lambda record: record) | WriteShards("mixed")
+    assert "with_split=True" in manifest_of("mixed")["warnings"][0]
+    with pipeline() as p:
+        p | ReadTFRecords("in") | ToSerialized() | FromSerialized("train") | WriteShards("meant")
+    assert (manifest_of("meant")["warnings"], len(read_split("meant"))) == ([], 8)
+
+
+def test_steps_in_an_order_that_no_config_has():
+    labelled("in/train", {0: 18, 1: 2})
+    labelled("in/test", {0: 3})
+    with pipeline() as p:
+        balanced = p | ReadTFRecords("in") | Resample(key="label", balance="equal") | FilterRecords("label == 1")
+        (balanced, balanced) | beam.Flatten() | WriteShards("out")
+    assert counts("out", "label") == {1: 20}
+    assert_accounted(manifest_of("out"))
+
+
+def test_a_key_with_a_slash_needs_no_backticks():
+    records = write("in", [example({"a/b": n // 9}) for n in range(10)])
+    for folder, source in (("read", ReadTFRecords("in")), ("created", beam.Create(records))):
+        with pipeline() as p:
+            p | source | Resample(key="a/b", balance="equal") | WriteShards(folder)
+        assert counts(folder, "a/b") == {0: 5, 1: 5}
+
+
+def test_nothing_left_writes_nothing():
+    labelled("in", {0: 3})
+    with pipeline() as p:
+        p | ReadTFRecords("in") | FilterRecords("label == 1") | WriteShards("out")
+    assert [path.name for path in Path().iterdir()] == ["in"]

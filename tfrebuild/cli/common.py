@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tfrebuild.cli.startup import starting_quickly
 from tfrebuild.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def running(arguments: Sequence[str], workers: int | None, wait: bool = True) ->
     with progress_bars() as on_progress:
         yield (
             operands,
-            Runtime(beam_options, workers, wait, owns_process=True, on_progress=on_progress, on_notice=notice),
+            Runtime(beam_options, workers, wait, starting=starting_quickly, on_progress=on_progress, on_notice=notice),
         )
 
 

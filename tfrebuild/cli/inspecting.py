@@ -36,12 +36,12 @@ def inspect(
     """Show files, records, the merged schema, and shards that differ."""
     from tfrebuild.display import inspection
     from tfrebuild.display.console import warn
-    from tfrebuild.pipelines import inspecting
+    from tfrebuild.pipelines.inspect import inspect as inspect_dataset
 
     if html and html.suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"--html {html}: the page's name must end in .html, so that no data file is replaced.")
     with running(arguments, workers) as (inputs, runtime):
-        inspected = inspecting.inspect(config_of_inputs(inputs, overrides), runtime, count, sample)
+        inspected = inspect_dataset(config_of_inputs(inputs, overrides), runtime, count, sample)
     if as_json:
         print_json(inspected.to_json())
         warn(inspected.warnings)
@@ -61,7 +61,7 @@ def head(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
     from tfrebuild.core.report.samples import as_json as plain
     from tfrebuild.core.report.samples import as_text, first_records
     from tfrebuild.display.console import say, short_path, warn
-    from tfrebuild.pipelines.execute import open_source
+    from tfrebuild.pipelines.runtime import open_source
 
     with running(arguments, workers) as (inputs, runtime):
         config = config_of_inputs(inputs, overrides)
@@ -89,7 +89,7 @@ def spec(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
     from tfrebuild.display.console import warn
     from tfrebuild.loaders.opened import settle_types
     from tfrebuild.loaders.spec_text import spec_module
-    from tfrebuild.pipelines.execute import open_source
+    from tfrebuild.pipelines.runtime import open_source
 
     with running(arguments, workers) as (inputs, runtime):
         config = config_of_inputs(inputs, overrides)
@@ -122,10 +122,10 @@ def verify(arguments: Sequence[str], overrides: Sequence[str], workers: int | No
     """Check every checksum and record, and a rebuilt dataset's manifest."""
     from tfrebuild.core.report.phrases import damage_line
     from tfrebuild.display.console import plural, say, warn
-    from tfrebuild.pipelines import verifying
+    from tfrebuild.pipelines.verify import verify as verify_dataset
 
     with running(arguments, workers) as (inputs, runtime):
-        verdict = verifying.verify(config_of_inputs(inputs, overrides), runtime)
+        verdict = verify_dataset(config_of_inputs(inputs, overrides), runtime)
     warn(verdict["warnings"])
     if as_json:
         print_json(verdict)
@@ -152,11 +152,11 @@ def init(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
     from tfrebuild.core.schema.resolve import require_examples, require_names
     from tfrebuild.display.console import warn
     from tfrebuild.display.starter import starter_config
-    from tfrebuild.pipelines import inspecting
+    from tfrebuild.pipelines.inspect import inspect as inspect_dataset
 
     with running(arguments, workers) as (inputs, runtime):
         config = config_of_inputs(inputs, overrides)
-        inspected = inspecting.inspect(config, runtime)
+        inspected = inspect_dataset(config, runtime)
     if key:
         require_examples(inspected.findings.schema, inspected.source.paths, "to balance by")
         require_names(inspected.findings.schema, [key], "--key")

@@ -10,7 +10,7 @@ from tfrebuild.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from tfrebuild.core.config.model import Config
-    from tfrebuild.pipelines.rebuilding import Outcome
+    from tfrebuild.pipelines.launch import Outcome
     from tfrebuild.pipelines.runtime import Runtime
 
 
@@ -38,10 +38,10 @@ def plan(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
     """Show what `run` would do, per split and key, and write nothing."""
     from tfrebuild.display.console import warn
     from tfrebuild.display.summary import show_summary
-    from tfrebuild.pipelines import rebuilding
+    from tfrebuild.pipelines import launch
 
     with running(arguments, workers) as (operands, runtime):
-        manifest = rebuilding.plan(_config(operands, overrides, runtime), runtime)
+        manifest = launch.plan(_config(operands, overrides, runtime), runtime)
     if manifest and as_json:
         print_json(manifest)
         warn(manifest["warnings"])
@@ -62,10 +62,10 @@ def run(
     no_wait: bool,
 ) -> None:
     """Rebuild a dataset as CONFIG says."""
-    from tfrebuild.pipelines import rebuilding
+    from tfrebuild.pipelines import launch
 
     with running(arguments, workers, wait=not no_wait) as (operands, runtime):
-        outcome = rebuilding.rebuild(_config(operands, overrides, runtime), runtime, overwrite, if_changed)
+        outcome = launch.rebuild(_config(operands, overrides, runtime), runtime, overwrite, if_changed)
     _conclude(outcome)
 
 
@@ -79,11 +79,11 @@ def convert(
     arguments: Sequence[str], overrides: Sequence[str], workers: int | None, to: str, file_format: str, overwrite: bool
 ) -> None:
     """Rewrite a dataset with the same records, splits and order."""
-    from tfrebuild.pipelines import rebuilding
+    from tfrebuild.pipelines import launch
 
     with running(arguments, workers) as (inputs, runtime):
         config = config_of_inputs(inputs, overrides, {"path": to, "format": file_format, "shuffle": False})
-        outcome = rebuilding.rebuild(config, runtime, overwrite)
+        outcome = launch.rebuild(config, runtime, overwrite)
     _conclude(outcome)
 
 

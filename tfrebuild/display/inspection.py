@@ -13,10 +13,10 @@ from tfrebuild.core.plan.key_summary import KeySummary
 from tfrebuild.core.report.phrases import KINDS, byte_size, damage_line, drift, feature_rows, shortened
 from tfrebuild.core.report.samples import SHOWN, first_records
 from tfrebuild.core.report.schema_view import HEADINGS
-from tfrebuild.core.steps.keyed import Keyed
+from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.display.console import bar, plural, say, short_path, table, warn
 from tfrebuild.native import arrays
-from tfrebuild.pipelines.inspecting import Inspected
+from tfrebuild.pipelines.inspect import Inspected
 
 _BARS = 30
 _LINES = 20
@@ -95,7 +95,7 @@ def inspection_page(inspected: Inspected, with_samples: bool) -> str:
         values = keys.encode_column(arrays.binary_of(value.encode() for value in counts))
         numbers = np.array(list(counts.values()))
         charts[str(inspected.counted)] = KeySummary(
-            Keyed(values, numbers, {"after": numbers, "unique": numbers}), len(counts), 0
+            KeyCounts(values, numbers, {"after": numbers, "unique": numbers}), len(counts), 0
         )
     shards: dict[str, list[tuple[str, int, int]]] = {}
     for number, file in enumerate(source.dataset.files):

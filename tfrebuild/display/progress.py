@@ -7,7 +7,7 @@ from typing import Any
 
 # Each pass: the counter of bytes done, and the counter of bytes to do.
 _PASSES = {
-    "Surveying": ("bytes_surveyed", "bytes_to_survey"),
+    "Scanning": ("bytes_surveyed", "bytes_to_scan"),
     "Moving": ("bytes_moved", "bytes_to_move"),
     "Writing": ("bytes_written", "bytes_planned"),
 }

@@ -10,7 +10,7 @@ from tfrebuild.core.config.model import Config
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.report.phrases import KINDS, feature_rows, printable
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
-from tfrebuild.pipelines.inspecting import Inspected
+from tfrebuild.pipelines.inspect import Inspected
 from tfrebuild.storage.local import is_within
 
 _LIKELY_KEY = re.compile(r"label|class|target|categor|species|income", re.IGNORECASE)

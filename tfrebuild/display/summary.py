@@ -1,9 +1,7 @@
 """The closing summary of a rebuild, which is also how a plan is shown."""
 
-from typing import Any
-
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.inputs.manifest import Manifest
+from tfrebuild.core.inputs.manifest import Manifest, SplitEntry
 from tfrebuild.core.report.phrases import DROP_REASONS, byte_size, damage_line, shortened
 from tfrebuild.display.console import bar, plural, say, short_path, table, warn
 
@@ -38,7 +36,7 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
     warn(manifest["warnings"])
 
 
-def _show_split(name: str, split: dict[str, Any]) -> None:
+def _show_split(name: str, split: SplitEntry) -> None:
     count = split["shard_count"]
     size = sum(shard["bytes"] for shard in split["shards"]) if "shards" in split else split["record_bytes"]
     each = (

@@ -1,4 +1,4 @@
-"""A dataset whose types are settled: from its manifest if it has one, and from a survey otherwise."""
+"""A dataset whose types are settled: from its manifest if it has one, and from a scan otherwise."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,13 +12,12 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.report.phrases import damage_line
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.ruleset import RuleSet, compile_rules
-from tfrebuild.core.scan.scan import Survey
+from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.schema.fields import Field, Fields
 from tfrebuild.core.schema.resolve import require_examples, require_names, resolve
 from tfrebuild.core.schema.stats import Schema, meanings
-from tfrebuild.pipelines.execute import open_source
-from tfrebuild.pipelines.runtime import Runtime
-from tfrebuild.pipelines.surveying import run_survey
+from tfrebuild.pipelines.runtime import Runtime, open_source
+from tfrebuild.pipelines.scanning import scan_dataset
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def settle_types(config: Config, source: Source, runtime: Runtime) -> Typed:
         if fields.kind != "other":
             kept = {_find(fields, name, "features") for name in config.columns.keep or ()} or set(fields.fields)
             return Typed(replace(fields, fields=tuple(each for each in fields.fields if each in kept)), listed_records)
-    findings = run_survey(Survey(source, widening=config.types.on_conflict == "widen"), runtime)
+    findings = scan_dataset(source, Scan(source.reading, widening=config.types.on_conflict == "widen"), runtime)
     source.dataset.warnings += [f"skipped {damage_line(span.to_json())}" for span in findings.damage_in_order()[:10]]
     require_examples(findings.schema, source.paths, "to parse")
     require_names(findings.schema, config.columns.keep or (), "features or filter")

@@ -59,11 +59,13 @@ def edit_records(
     data: _Buffer,
     starts: _Array,
     edits: Sequence[tuple[str, bool, str | None, bool]],
-    weight_name: str,
-    weights: _Array | None,
+    added: _Frames | None,
     /,
 ) -> _Frames:
-    """An edit is a name, whether it is a feature list, its new name (None drops it), and whether to widen it."""
+    """An edit is a name, whether it is a feature list, its new name (None drops it), and whether to widen it.
+
+    Each record then gets the features of its row in `added`.
+    """
 
 def is_utf8(values: _Strings, /) -> _Array: ...
 def describe(value: bytes, /) -> tuple[str, tuple[int, int] | None, tuple[int, tuple[int, ...]] | None]:
@@ -90,7 +92,7 @@ class MappedFile:
 class Sources:
     def __init__(self, buffers: Sequence[_Buffer], /) -> None: ...
     def gather(self, placements: _Array, to: _Buffer, /) -> int:
-        """Copies the frames to the front of `to`. Returns fewer than asked if one is not what the survey saw."""
+        """Copies the frames to the front of `to`. Returns fewer than asked if one is not what the scan saw."""
 
 def start_writeback(descriptor: int, /) -> None: ...
 def keep_freed_memory() -> None: ...

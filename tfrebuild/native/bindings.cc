@@ -284,13 +284,15 @@ void bind_records(py::module_& m) {
   });
   m.def("edit_records", [](const py::buffer& data, const Array<int64_t>& starts,
                            const std::vector<std::tuple<std::string, bool, std::optional<std::string>, bool>>& rules,
-                           const std::string& weight_name, const std::optional<Array<float>>& weights) {
+                           const std::optional<std::pair<py::buffer, Array<int64_t>>>& added) {
     const Borrowed borrowed(data);
-    require(!weights || weights->size() == starts.size(), "one weight a record is needed");
+    require(!added || added->second.size() == starts.size(), "one added record a record is needed");
+    const Borrowed added_data(added ? added->first : data);
     std::vector<Edit> edits;
     for (const auto& [name, sequence, new_name, widen] : rules) edits.push_back({name, sequence, new_name, widen});
     return to_python(without_gil([&] {
-      return edit_records(frames_of(borrowed, starts), edits, weight_name, weights ? weights->data() : nullptr);
+      const Frames extra = frames_of(added_data, added ? added->second : starts);
+      return edit_records(frames_of(borrowed, starts), edits, added ? &extra : nullptr);
     }));
   });
 }
@@ -406,7 +408,7 @@ void bind_sampling(py::module_& m) {
 }
 
 void bind_moving(py::module_& m) {
-  PYBIND11_NUMPY_DTYPE(Placement, position, offset, size, crc, source, weight);
+  PYBIND11_NUMPY_DTYPE(Placement, position, offset, size, crc, source, row);
   m.attr("PLACEMENT") = py::dtype::of<Placement>();
   py::class_<MappedFile>(m, "MappedFile", py::buffer_protocol())
       .def(py::init<const std::string&, size_t, size_t, bool>(), "path"_a, "offset"_a, "size"_a, "read_ahead"_a,

@@ -85,8 +85,8 @@ FrameBuffer encode_columns(const std::vector<ColumnView>& columns, size_t rows) 
   return out;
 }
 
-FrameBuffer edit_records(const Frames& frames, const std::vector<Edit>& edits, Bytes weight_name, const float* weights) {
-  Parser parser;
+FrameBuffer edit_records(const Frames& frames, const std::vector<Edit>& edits, const Frames* added) {
+  Parser parser, extra;
   std::vector<const Edit*> by_id[2];  // ids are handed out in order, so the edited names come first
   for (const Edit& edit : edits) {
     if (parser.section(edit.sequence).id_of(edit.name) != by_id[edit.sequence].size()) {
@@ -99,7 +99,7 @@ FrameBuffer edit_records(const Frames& frames, const std::vector<Edit>& edits, B
   for (size_t row = 0; row < frames.count; ++row) {
     if (parser.parse(frames.payload(row)) != Verdict::kExample) throw std::invalid_argument("a record is no Example");
     draft.clear();
-    bool changed = weights != nullptr;
+    bool changed = added && !added->payload(row).empty();
     for (const bool sequence : {false, true}) {
       for (const Entry& entry : parser.section(sequence)) {
         const Edit* edit = entry.id < by_id[sequence].size() ? by_id[sequence][entry.id] : nullptr;
@@ -115,8 +115,11 @@ FrameBuffer edit_records(const Frames& frames, const std::vector<Edit>& edits, B
       out.copy(frames.frame(row));
       continue;
     }
-    if (weights) {
-      put_entry(draft.features, weight_name, {Kind::kFloat, 1, {reinterpret_cast<const char*>(weights + row), 4}});
+    if (added) {
+      if (extra.parse(added->payload(row)) == Verdict::kMalformed) throw std::invalid_argument("a record is no Example");
+      for (const bool sequence : {false, true}) {
+        for (const Entry& entry : extra.section(sequence)) put_field(sequence ? draft.lists : draft.features, 1, entry.raw);
+      }
     }
     out.open();
     draft.put(out.data, parser.has_lists_field());

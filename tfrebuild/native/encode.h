@@ -30,8 +30,8 @@ struct Edit {
   bool widen;                           // write its integers as floats
 };
 
-// Records that no edit touches are copied byte for byte. With `weights`, each record also gets the
-// float feature `weight_name`.
-FrameBuffer edit_records(const Frames& frames, const std::vector<Edit>& edits, Bytes weight_name, const float* weights);
+// Records that no edit touches are copied byte for byte. With `added`, each record also gets the
+// features of the record in the same row there.
+FrameBuffer edit_records(const Frames& frames, const std::vector<Edit>& edits, const Frames* added);
 
 }  // namespace tfrebuild

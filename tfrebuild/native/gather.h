@@ -15,7 +15,7 @@ struct Placement {
   uint32_t size;     // of the frame
   uint32_t crc;      // that the survey saw
   uint32_t source;
-  float weight;
+  uint32_t row;  // in the columns that travel beside the placements
 };
 
 // Part of a file, mapped for reading. It holds no file descriptor.

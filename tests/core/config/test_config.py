@@ -9,7 +9,6 @@ from judges import counts, labelled
 import tfrebuild
 from tfrebuild.core.config.load import load_config
 
-pytestmark = pytest.mark.usefixtures("without_beam")
 CLEAN = "input: in\noutput: out\nresample:\n  key: k\n  balance: {repeat_factor: 0.001}\n"
 
 

@@ -180,7 +180,7 @@ def test_feature_lists(expression, kept):
     ],
     ids=lambda text: text[:30],
 )
-def test_refusals(without_beam, expression, message):
+def test_refusals(expression, message):
     write("a", [example(label=1, tokens=[1, 2])])
     with pytest.raises(tfrebuild.ConfigError, match=message):
         tfrebuild.rebuild({"input": "a", "filter": expression, "output": "out"})

@@ -9,7 +9,6 @@ from tfrebuild.core import limits
 from tfrebuild.core.config.model import Resample
 from tfrebuild.core.selection.balance import targets
 
-pytestmark = pytest.mark.usefixtures("without_beam")
 SIZES = {"a": 900, "b": 90, "c": 10}
 SHARES = {"target": {"a": 0.5, "b": 0.3, "c": 0.2}}
 

@@ -10,7 +10,6 @@ import tfrebuild
 from tfrebuild.core.selection.balance import largest_remainder
 from tfrebuild.core.selection.dividing import divide
 
-pytestmark = pytest.mark.usefixtures("without_beam")
 FRACTIONS = {"train": 0.8, "validation": 0.1, "test": 0.1}
 
 

@@ -3,22 +3,86 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, NotRequired, TypedDict, cast
 
-from tfrebuild.core import FORMAT_VERSION, VERSION
+from tfrebuild.core import FORMAT_VERSION
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DamageError, DataError
 from tfrebuild.core.formats.files import Dataset
 from tfrebuild.storage.local import Storage
-
-Manifest: TypeAlias = dict[str, Any]
 
 MANIFEST = "manifest.json"
 # On an object store, a run works in this folder below the output, and marks the commit while it lasts.
 REMOTE_WORK = "_tfrebuild"
 COMMITTING = f"{REMOTE_WORK}/committing"
 
+DROP_REASONS = ("damaged", "filter", "filter_unknown", "duplicate", "key_missing", "resample")
+
 _SIGNATURE = re.compile(rb'\s*\{\s*"format_version": *[0-9]+,\s*"tfrebuild"')
+
+
+class ShardEntry(TypedDict):
+    path: str
+    records: int
+    bytes: int
+    crc32c: str
+
+
+class KeyEntry(TypedDict):
+    key: Any
+    before: int
+    after: int
+    unique: int
+
+
+class SplitEntry(TypedDict):
+    records: int
+    shuffled: bool
+    resampled: bool
+    shard_count: int
+    record_bytes: int
+    keys_omitted: int
+    keys: list[KeyEntry]
+    shards: NotRequired[list[ShardEntry]]  # absent from a plan
+
+
+class InputEntry(TypedDict):
+    path: str
+    split: str
+    bytes: int
+    modified: int
+    records: NotRequired[int]
+
+
+class TableMatches(TypedDict):
+    rows: int
+    unmatched_rows: int
+    unmatched_records: int
+
+
+class Identity(TypedDict):
+    """What was rebuilt, and how."""
+
+    config: dict[str, Any]
+    sources: dict[str, str | None]
+    inputs: list[InputEntry]
+
+
+class Manifest(Identity):
+    """docs/guarantees.md says what the fields mean. A plan is a manifest without shards."""
+
+    format_version: int
+    tfrebuild: str
+    read: int
+    copies: int
+    dropped: dict[str, int]
+    splits: dict[str, SplitEntry]
+    damage: list[dict[str, Any]]
+    damage_omitted: int
+    damaged_count_is_exact: bool
+    weights: TableMatches | None
+    warnings: list[str]
+    schema: dict[str, Any]
 
 
 def is_ours(storage: Storage, folder: str) -> bool:
@@ -46,29 +110,27 @@ def read_manifest(storage: Storage, folder: str) -> Manifest | None:
         return None
     if manifest["format_version"] != FORMAT_VERSION:
         raise DataError(f"{path} has format_version {manifest['format_version']}.\nUpgrade tfrebuild to read it.")
+    found: Any = manifest
     try:
         whole = {"schema", "inputs", "config"} <= manifest.keys() and all(
             re.fullmatch(r"data/[^/]+", shard["path"]) and {"records", "bytes", "crc32c"} <= shard.keys()
-            for _, shard in shards_of(manifest)
+            for _, shard in shards_of(found)
         )
     except (KeyError, TypeError, AttributeError):
         whole = False
     if not whole:
         raise damaged
-    return manifest
+    return cast(Manifest, manifest)
 
 
-def shards_of(manifest: Manifest) -> Iterator[tuple[str, dict[str, Any]]]:
+def shards_of(manifest: Manifest) -> Iterator[tuple[str, ShardEntry]]:
     for name, split in manifest["splits"].items():
         for shard in split["shards"]:
             yield name, shard
 
 
-def identity(config: Config, dataset: Dataset, fingerprints: dict[str, str | None]) -> Manifest:
-    """The part of a manifest that says what was rebuilt, and how."""
+def identity(config: Config, dataset: Dataset, fingerprints: dict[str, str | None]) -> Identity:
     return {
-        "format_version": FORMAT_VERSION,
-        "tfrebuild": VERSION,
         "config": config.resolved(),
         "sources": dict(sorted(fingerprints.items())),
         "inputs": [

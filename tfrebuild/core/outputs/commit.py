@@ -1,126 +1,138 @@
-"""Turns staged shards into the dataset. The manifest comes last, and doing it all twice changes nothing."""
+"""Turns staged shards into the dataset. The manifest comes last.
 
+A runner may run the commit again, or twice at once. Every attempt ends in the same dataset, or names the same cause.
+"""
+
+import fcntl
 import json
 import os
 import posixpath
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.inputs.manifest import COMMITTING, MANIFEST, Manifest
-from tfrebuild.core.job import Job
-from tfrebuild.core.outputs.destination import owns_remote, require_replaceable, set_aside_path, work_folder
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.inputs.manifest import COMMITTING, MANIFEST, Manifest, ShardEntry, SplitEntry
+from tfrebuild.core.outputs.destination import Destination, set_aside_path
 from tfrebuild.core.outputs.hugging_face import dataset_card
+from tfrebuild.core.outputs.shards import size_and_checksum
+from tfrebuild.core.outputs.writing import Shard
 from tfrebuild.core.plan.plan import Plan
+from tfrebuild.core.scan.elements import Element
 from tfrebuild.native import _native
 from tfrebuild.storage.local import Storage, flush, is_url, real
 
+_DOCUMENTS = ("schema.pbtxt", "README.md", "report.html")
+_THREADS = 16
+
 
 @dataclass(frozen=True)
-class WrittenShard:
-    number: int
-    path: str  # where it is staged
-    records: int
-    size: int
-    crc32c: str
+class Committed(Element):
+    manifest: Manifest
 
 
-def staging_folder(job: Job) -> str:
-    return f"{work_folder(job.output.path)}/{job.run_id}"
-
-
-def discard(job: Job) -> None:
-    """Removes what this run staged."""
-    storage, folder = job.source.storage, work_folder(job.output.path)
-    if not is_url(folder):
-        storage.remove(f"{staging_folder(job)}/attempts")
-        return
-    if owns_remote(job):  # first, so that a commit that is still running stops short of its manifest
-        storage.remove(f"{folder}/owner")
-    storage.remove(staging_folder(job))
-
-
-def commit(job: Job, plan: Plan, shards: list[WrittenShard]) -> Manifest:
+def commit(
+    destination: Destination, output: Output, inputs: list[InputFile], plan: Plan, shards: list[Shard]
+) -> Committed:
     shards = sorted(shards, key=lambda shard: shard.number)
     if [shard.number for shard in shards] != list(range(len(plan.shard_names))):
         raise RebuildError("not every shard was written.\nRun again.")
-    storage, output = job.source.storage, job.output.path
-    manifest = _with_shards(plan, shards)
+    storage, new = destination.storage, f"{destination.staging}/new"
+    named, manifest = dict(zip(plan.shard_names, shards, strict=True)), _with_shards(plan, shards)
     text = json.dumps(manifest, indent=1).encode() + b"\n"
-    new = f"{staging_folder(job)}/new"
-    moves = [(shard.path, name) for shard, name in zip(shards, plan.shard_names, strict=True)]
-    begun = storage.stat(f"{new}/{MANIFEST}") is not None
-    if not begun and storage.stat(shards[0].path) is None:
-        if storage.stat(f"{output}/{MANIFEST}") and storage.read(f"{output}/{MANIFEST}") == text:
-            return manifest  # an earlier attempt got all the way
-        raise _taken_over(output)
-    try:
-        if not begun:
-            _require_inputs_unchanged(job)
-            require_replaceable(storage, output, job.overwrite)
-            for name, content in _documents(job, plan, manifest, shards[0]).items():
+    with _one_attempt_at_a_time(destination), ThreadPoolExecutor(_THREADS) as pool:
+        if storage.stat(f"{new}/{MANIFEST}") is None:
+            staged = storage.stat(shards[0].path) is not None
+            if _published(destination) == text and not (staged and destination.overwrite):
+                destination.discard()
+                return Committed(manifest)  # an earlier attempt got all the way
+            # The disk takes the shards while the report is made.
+            flushes = [pool.submit(flush, shard.path) for shard in shards if staged and not is_url(shard.path)]
+            list(pool.map(lambda file: file.require_unchanged(storage), inputs))
+            destination.require_replaceable()
+            if not staged:
+                raise _taken_over(destination)
+            for name, content in _documents(storage, output, inputs, plan, manifest, shards[0]).items():
                 storage.write(f"{new}/{name}", content.encode(errors="backslashreplace"))
+            for each in flushes:
+                each.result()
             storage.write(f"{new}/{MANIFEST}", text)
-        if is_url(output):
-            _publish_remote(job, new, moves, text)
+        if is_url(destination.path):
+            _publish_remote(destination, new, named, text, pool)
         else:
-            _publish_local(job, new, moves)
-    except RebuildError:
-        discard(job)
-        raise
-    return manifest
+            _publish_local(destination, new, named)
+    return Committed(manifest)
 
 
-_DOCUMENTS = ("schema.pbtxt", "README.md", "report.html")
+@contextmanager
+def _one_attempt_at_a_time(destination: Destination) -> Iterator[None]:
+    """Only local files have locks."""
+    if is_url(destination.path) or not os.path.isdir(destination.staging):
+        yield
+        return
+    with open(f"{destination.staging}/commit.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
-def _documents(job: Job, plan: Plan, manifest: Manifest, first: WrittenShard) -> dict[str, str]:
+def _published(destination: Destination) -> bytes | None:
+    try:
+        return destination.storage.read(f"{destination.path}/{MANIFEST}")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _documents(
+    storage: Storage, output: Output, inputs: list[InputFile], plan: Plan, manifest: Manifest, first: Shard
+) -> dict[str, str]:
     # Slow to import, and by now the run is waiting for the disk anyway.
     from tfrebuild.core.outputs.tfmd import schema_text
     from tfrebuild.core.report.page import rebuild_page
     from tfrebuild.core.report.samples import samples_of_shard
 
-    fields, name = plan.resolved.fields, posixpath.basename(job.output.path)
-    samples = samples_of_shard(job.source.storage, first.path, job.output) if job.output.samples else []
-    card = dataset_card(manifest, fields, name, job.output.format == "parquet")
-    page = rebuild_page(name, manifest, plan.keys, plan.schema, job.source.paths, samples)
+    fields, name = plan.routes.resolved.fields, posixpath.basename(output.path)
+    samples = samples_of_shard(storage, first.path, output) if output.samples else []
+    card = dataset_card(manifest, fields, name, format_named(output.format).columnar)
+    paths = [file.path for file in inputs] or ["the input"]
+    page = rebuild_page(name, manifest, plan.keys, plan.schema, paths, samples)
     return dict(zip(_DOCUMENTS, (schema_text(fields), card, page), strict=True))
 
 
-def _with_shards(plan: Plan, shards: list[WrittenShard]) -> Manifest:
-    entries = [
+def _with_shards(plan: Plan, shards: list[Shard]) -> Manifest:
+    entries: list[ShardEntry] = [
         {"path": name, "records": shard.records, "bytes": shard.size, "crc32c": shard.crc32c}
         for shard, name in zip(shards, plan.shard_names, strict=True)
     ]
-    splits, first = {}, 0
+    splits, first = dict[str, SplitEntry](), 0
     for name, split in plan.manifest["splits"].items():
-        splits[name] = split | {"shards": entries[first : (first := first + split["shard_count"])]}
-    return plan.manifest | {"splits": splits}
+        splits[name] = {**split, "shards": entries[first : (first := first + split["shard_count"])]}
+    return {**plan.manifest, "splits": splits}
 
 
-def _require_inputs_unchanged(job: Job) -> None:
-    with ThreadPoolExecutor(16 if any(map(is_url, job.source.paths)) else 1) as pool:
-        list(pool.map(lambda file: file.require_unchanged(job.source.storage), job.source.dataset.files))
+def _taken_over(destination: Destination) -> RebuildError:
+    return RebuildError(
+        f"another run has taken over {destination.path}, so this one wrote nothing.\nLet that one finish."
+    )
 
 
-def _taken_over(output: str) -> RebuildError:
-    return RebuildError(f"another run has taken over {output}, so this one wrote nothing.\nLet that one finish.")
-
-
-def _publish_local(job: Job, new: str, moves: list[tuple[str, str]]) -> None:
-    storage, output = Storage(), real(job.output.path)
+def _publish_local(destination: Destination, new: str, shards: dict[str, Shard]) -> None:
+    storage, output = Storage(), real(destination.path)
     # After an exchange `new` is the old dataset, which must not be exchanged back.
-    marker = f"{staging_folder(job)}/inode"
+    marker = f"{destination.staging}/inode"
     if not storage.stat(marker):
         storage.write(marker, str(os.stat(new).st_ino).encode())
     if int(storage.read(marker)) == os.stat(new).st_ino:
-        for staged, name in moves:
+        for name, shard in shards.items():
             if not os.path.exists(f"{new}/{name}"):
-                storage.rename(staged, f"{new}/{name}")
-        for name in (*(name for _, name in moves), *_DOCUMENTS, MANIFEST, "data", ""):
+                storage.rename(shard.path, f"{new}/{name}")
+        for name in (*_DOCUMENTS, MANIFEST, "data", ""):
             flush(f"{new}/{name}")
-        require_replaceable(storage, output, job.overwrite)
+        destination.require_replaceable()
         if not os.path.exists(output):
             os.rename(new, output)
         else:
@@ -152,26 +164,36 @@ def _carry_over(old: str, new: str) -> None:
     shutil.copymode(old, new)
 
 
-def _publish_remote(job: Job, new: str, moves: list[tuple[str, str]], text: bytes) -> None:
-    storage, output = job.source.storage, job.output.path
-    if not owns_remote(job):
-        raise _taken_over(output)
-    storage.write(f"{output}/{COMMITTING}", job.run_id.encode())
-    storage.remove(f"{output}/{MANIFEST}")
-    moves = [*moves, *((f"{new}/{name}", name) for name in _DOCUMENTS)]
+def _publish_remote(
+    destination: Destination, new: str, shards: dict[str, Shard], text: bytes, pool: ThreadPoolExecutor
+) -> None:
+    storage, output = destination.storage, destination.path
+    moves = {name: shard.path for name, shard in shards.items()} | {name: f"{new}/{name}" for name in _DOCUMENTS}
 
-    def move(staged: str, name: str) -> None:
-        if storage.stat(staged):  # otherwise an earlier attempt moved it
-            storage.rename(staged, f"{output}/{name}")
+    def move(name: str) -> None:
+        with suppress(FileNotFoundError):  # another attempt moved it
+            storage.rename(moves[name], f"{output}/{name}")
 
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(move, *zip(*moves, strict=True)))
-        if not owns_remote(job):
-            raise _taken_over(output)
-        wanted = {f"{output}/{name}" for _, name in moves}
-        list(
-            pool.map(storage.remove, [file.path for file in storage.walk(f"{output}/data") if file.path not in wanted])
-        )
+    def is_in_place(name: str) -> bool:
+        with suppress(FileNotFoundError):
+            return size_and_checksum(storage, f"{output}/{name}") == (shards[name].size, shards[name].crc32c)
+        return False
+
+    if destination.owner() == destination.run_id:
+        storage.write(f"{output}/{COMMITTING}", destination.run_id.encode())
+        if _published(destination) != text:
+            storage.remove(f"{output}/{MANIFEST}")
+        list(pool.map(move, moves))
+    # With no owner, another attempt has finished, and this one may have just removed its manifest.
+    owner = destination.owner()
+    if owner != destination.run_id and (
+        owner or not (_published(destination) == text or all(pool.map(is_in_place, shards)))
+    ):
+        raise _taken_over(destination)
+    stored = {file.path.removeprefix(f"{output}/"): file.size for file in storage.walk(f"{output}/data")}
+    if any(stored.get(name) != shard.size for name, shard in shards.items()):
+        raise RebuildError(f"shards went missing below {destination.staging} before the commit.\nRun again.")
+    list(pool.map(storage.remove, [f"{output}/{name}" for name in stored.keys() - shards.keys()]))
     storage.write(f"{output}/{MANIFEST}", text)
     storage.remove(f"{output}/{COMMITTING}")
-    discard(job)
+    destination.discard()

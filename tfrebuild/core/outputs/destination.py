@@ -3,12 +3,12 @@
 import fcntl
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
 from tfrebuild.core.errors import ConfigError, RebuildError
 from tfrebuild.core.inputs.manifest import COMMITTING, REMOTE_WORK, is_ours
-from tfrebuild.core.job import Job
 from tfrebuild.storage.local import Storage, is_url, is_within, real
 
 
@@ -20,18 +20,65 @@ def work_folder(output: str) -> str:
     return os.path.join(parent, f".{name}.tfrebuild")
 
 
-def require_apart(job: Job) -> None:
-    output = real(job.output.path)
-    patterns = job.config.input.patterns if job.config.input else []
+@dataclass(frozen=True)
+class Destination:
+    """One run's way to one output."""
+
+    storage: Storage
+    path: str
+    overwrite: bool
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def staging(self) -> str:
+        return f"{work_folder(self.path)}/{self.run_id}"
+
+    def require_replaceable(self) -> None:
+        require_replaceable(self.storage, self.path, self.overwrite)
+
+    def claim(self) -> None:
+        """Object stores have no locks. The run that starts last owns the output, and any other stops at its commit."""
+        folder = work_folder(self.path)
+        self.storage.write(f"{folder}/owner", self.run_id.encode())
+        for stale in {file.path[len(folder) + 1 :].split("/")[0] for file in self.storage.walk(folder)}:
+            if stale not in ("owner", "committing", self.run_id, f"{self.run_id}.job"):
+                self.storage.remove(f"{folder}/{stale}")
+
+    def owner(self) -> str | None:
+        try:
+            return self.storage.read(f"{work_folder(self.path)}/owner").decode()
+        except FileNotFoundError:
+            return None
+
+    def discard(self) -> None:
+        """Removes what this run staged."""
+        if not is_url(self.path):
+            self.storage.remove(f"{self.staging}/attempts")
+            return
+        if self.owner() == self.run_id:  # first, so that a commit that is still running stops short of its manifest
+            self.storage.remove(f"{work_folder(self.path)}/owner")
+        self.storage.remove(self.staging)
+
+    def tidy(self) -> None:
+        """For a run that holds no lock, whose release would do this."""
+        if not is_url(self.path):
+            with suppress(OSError):
+                self.storage.remove(self.staging)
+                os.rmdir(work_folder(self.path))
+
+
+def require_apart(folder: str, patterns: Iterable[str], paths: Iterable[str]) -> None:
+    """The output `folder` may hold no file that is read, and lie in nothing that `patterns` name."""
+    output = real(folder)
     # A file may lie in the output, or be a link to or from there.
-    for path in (*(file.path for file in job.source.dataset.files), *job.fingerprints):
+    for path in paths:
         places = (real(path), os.path.join(real(os.path.dirname(path)), os.path.basename(path)))
         if (is_url(path) or os.path.isabs(path)) and any(is_within(place, output) for place in places):
-            raise ConfigError(f"the output {job.output.path} overlaps the input {path}.\nWrite to another folder.")
+            raise ConfigError(f"the output {folder} overlaps the input {path}.\nWrite to another folder.")
     for pattern in patterns:
         if is_within(output, real(pattern.partition("/**")[0])):
             raise ConfigError(
-                f"the output {job.output.path} is inside the input {pattern}, so a later run would read it.\n"
+                f"the output {folder} is inside the input {pattern}, so a later run would read it.\n"
                 "Write to a folder outside it."
             )
 
@@ -111,17 +158,3 @@ def _lock(folder: str, output: str) -> int:
                 ) from None
             finally:
                 os.close(descriptor)
-
-
-def claim_remote(job: Job) -> None:
-    """Object stores have no locks. The run that starts last owns the output, and any other stops at its commit."""
-    storage, folder = job.source.storage, work_folder(job.output.path)
-    storage.write(f"{folder}/owner", job.run_id.encode())
-    for stale in {file.path[len(folder) + 1 :].split("/")[0] for file in storage.walk(folder)}:
-        if stale not in ("owner", "committing", job.run_id, f"{job.run_id}.job"):
-            storage.remove(f"{folder}/{stale}")
-
-
-def owns_remote(job: Job) -> bool:
-    path = f"{work_folder(job.output.path)}/owner"
-    return job.source.storage.stat(path) is not None and job.source.storage.read(path) == job.run_id.encode()

@@ -2,31 +2,21 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Any, Protocol
+from contextlib import closing, contextmanager
+from typing import IO, Any
 
 import numpy as np
-from zlib_ng import zlib_ng
 
+from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import DataError
-from tfrebuild.core.formats.sniff import WINDOW_BITS
-from tfrebuild.core.job import Job
+from tfrebuild.core.formats.format import Encoder
+from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.schema.resolve import Resolved
-from tfrebuild.native import _native
+from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
-from tfrebuild.storage.local import is_url
+from tfrebuild.storage.local import Storage, is_url
 
-# The fastest level whose files stay within a tenth of zlib's default.
-_DEFLATE_LEVEL = 4
 _WRITEBACK_BYTES = 8 << 20
-
-
-class Encoder(Protocol):
-    batch_bytes: int
-    batch_records: int
-
-    def write(self, data: Array, starts: Array) -> None: ...
-    def close(self) -> None: ...
 
 
 class _Checksummed(io.RawIOBase):
@@ -50,23 +40,6 @@ class _Checksummed(io.RawIOBase):
         return len(data)
 
 
-class _TFRecordEncoder:
-    batch_bytes = 2 << 20
-    batch_records = 1 << 30
-
-    def __init__(self, file: _Checksummed, codec: str) -> None:
-        self._file = file
-        # One stream for the whole file, because TensorFlow stops after the first; zlib writes no time stamp.
-        self._deflater = None if codec == "none" else zlib_ng.compressobj(_DEFLATE_LEVEL, wbits=WINDOW_BITS[codec])
-
-    def write(self, data: Array, starts: Array) -> None:
-        self._file.write(self._deflater.compress(data.data) if self._deflater else data.data)
-
-    def close(self) -> None:
-        if self._deflater:
-            self._file.write(self._deflater.flush())
-
-
 class ShardWriter:
     """Lends out room in its batch for records to be gathered into."""
 
@@ -76,7 +49,7 @@ class ShardWriter:
         self._buffer = np.empty(0, np.uint8)
         self._fill = self._records = 0
         self._starts: list[Array] = []
-        self._weights: list[Array] = []
+        self._columns: list[dict[str, Any]] = []
 
     @property
     def size(self) -> int:
@@ -99,41 +72,55 @@ class ShardWriter:
             self._buffer = np.empty(max(end, self._encoder.batch_bytes), np.uint8)
         return count, self._buffer[self._fill : end]
 
-    def filled(self, offsets: Array, weights: Array) -> None:
+    def filled(self, offsets: Array, columns: dict[str, Any]) -> None:
+        """`columns` are those that travel beside the records."""
         self._starts.append(offsets[:-1] + self._fill)
-        self._weights.append(weights)
+        self._columns.append(columns)
         self._fill += int(offsets[-1])
-        self._records += len(weights)
+        self._records += len(offsets) - 1
 
     def flush(self) -> None:
         data, starts = self._buffer[: self._fill], np.concatenate(self._starts)
+        columns = {name: arrays.concatenate([part[name] for part in self._columns]) for name in self._columns[0]}
         if self._edits or self._weight_name:
-            weights = np.concatenate(self._weights) if self._weight_name else None
+            weights = _as_feature(self._weight_name, columns["written_weight"]) if self._weight_name else None
             try:
-                data, starts = _native.edit_records(data, starts, self._edits, self._weight_name or "", weights)
+                data, starts = _native.edit_records(data, starts, self._edits, weights)
             except _native.LimitError as error:
                 raise DataError(f"after its edits, {error}.\nDrop a large feature.") from None
         self._encoder.write(data, starts)
         self._fill = self._records = 0
-        self._starts, self._weights = [], []
+        self._starts, self._columns = [], []
         if len(self._buffer) > self._encoder.batch_bytes:
             self._buffer = np.empty(0, np.uint8)
 
 
-@contextmanager
-def open_shard(job: Job, path: str, resolved: Resolved) -> Iterator[ShardWriter]:
-    with job.source.storage.create(path) as raw:
-        file = _Checksummed(raw, local=not is_url(path))
-        encoder: Encoder
-        if job.output.format == "parquet":
-            from tfrebuild.core.formats.parquet_writer import ParquetEncoder  # slow to import
+def _as_feature(name: str, values: Array) -> tuple[Array, Array]:
+    rows = len(values)
+    return _native.encode_columns(
+        [(name, values, np.ones(rows, bool), np.arange(rows + 1, dtype=np.int32), None)], rows
+    )
 
-            encoder = ParquetEncoder(file, resolved.fields, job.output.codec)
-        else:
-            encoder = _TFRecordEncoder(file, job.output.codec)
-        writer = ShardWriter(file, encoder, resolved, job.config.resample.write_weight if job.config.resample else None)
+
+@contextmanager
+def open_shard(
+    storage: Storage, path: str, output: Output, resolved: Resolved, weight_name: str | None
+) -> Iterator[ShardWriter]:
+    with storage.create(path) as raw:
+        file = _Checksummed(raw, local=not is_url(path))
+        encoder = format_named(output.format).encoder(file, resolved.fields, output.codec)
+        writer = ShardWriter(file, encoder, resolved, weight_name)
         try:
             yield writer
             writer.flush()
         finally:
             encoder.close()
+
+
+def size_and_checksum(storage: Storage, path: str) -> tuple[int, str]:
+    """Of a shard as it is stored, as the manifest lists them."""
+    buffer, size, crc = np.empty(_WRITEBACK_BYTES, np.uint8), 0, 0
+    with closing(storage.open(path)) as file:
+        while count := file.readinto(buffer.data):
+            size, crc = size + count, _native.crc32c(buffer[:count], crc)
+    return size, f"{crc:08x}"

@@ -3,23 +3,25 @@
 import os
 import shutil
 
+from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.job import Job
-from tfrebuild.core.plan.layout import Layout
+from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.plan.plan import Plan, kept_share
 from tfrebuild.core.report.phrases import byte_size
-from tfrebuild.core.workspace import Workspace
 from tfrebuild.native import _native
 from tfrebuild.storage.local import is_url
 
 
-def require_space(job: Job, work: Workspace, layout: Layout, kept_share: float) -> None:
+def require_space(plan: Plan, output: Output, spill: str | None, most_spilled: int) -> None:
+    """`most_spilled` bounds the bytes of records that go through the folder `spill`."""
+    layout = plan.routes.layout
     size = sum(split.size for split in layout.splits)
     # How well the data compresses is not known yet, so only a clear shortfall stops the run.
-    packed = job.output.format == "parquet" or job.output.codec != "none"
-    needs = [(job.output.path, int(size * kept_share) // (10 if packed else 1))]
-    if work.spill:
+    packed = format_named(output.format).columnar or output.codec != "none"
+    needs = [(output.path, int(size * kept_share(plan.schema, plan.routes.resolved)) // (10 if packed else 1))]
+    if spill:
         placements = sum(split.records for split in layout.splits) * _native.PLACEMENT.itemsize
-        needs.append((work.spill, placements + (0 if job.tuning.in_place else min(size, job.source.dataset.size))))
+        needs.append((spill, placements + min(size, most_spilled)))
     by_device: dict[int, int] = {}
     for path, needed in needs:
         if is_url(path):

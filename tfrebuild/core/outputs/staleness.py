@@ -3,13 +3,14 @@
 import json
 from typing import Any
 
+from tfrebuild.core import VERSION
 from tfrebuild.core.errors import DataError, listed
-from tfrebuild.core.inputs.manifest import Manifest, read_manifest, shards_of
+from tfrebuild.core.inputs.manifest import Identity, read_manifest, shards_of
 from tfrebuild.storage.local import Storage
 
 
-def what_changed(storage: Storage, output: str, now: Manifest) -> list[str]:
-    """`now` is this run's `identity`. Nothing changed if the list is empty."""
+def what_changed(storage: Storage, output: str, now: Identity) -> list[str]:
+    """Nothing changed if the list is empty."""
     try:
         then = read_manifest(storage, output)
     except DataError:
@@ -18,8 +19,8 @@ def what_changed(storage: Storage, output: str, now: Manifest) -> list[str]:
         return ["there is no output yet"]
     now = json.loads(json.dumps(now))
     changes = []
-    if then["tfrebuild"] != now["tfrebuild"]:
-        changes.append(f"the version changed from {then['tfrebuild']} to {now['tfrebuild']}")
+    if then["tfrebuild"] != VERSION:
+        changes.append(f"the version changed from {then['tfrebuild']} to {VERSION}")
     if keys := _differences(then["config"], now["config"]):
         changes.append(f"the config changed: {listed(keys)}")
     for name, digest in now["sources"].items():

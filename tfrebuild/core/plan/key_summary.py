@@ -1,16 +1,16 @@
 """Before and after per key, at a size that a manifest and a chart can hold, and what in it deserves a warning."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from tfrebuild.core.config.model import Resample
 from tfrebuild.core.errors import listed
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.files import split_order
-from tfrebuild.core.job import Job
-from tfrebuild.core.steps.keyed import Keyed
-from tfrebuild.core.steps.tally import KEYS_CHARTED, Census, extremes
+from tfrebuild.core.inputs.manifest import KeyEntry
+from tfrebuild.core.plan.tally import KEYS_CHARTED, KeyTally, extremes
+from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -22,23 +22,23 @@ _MANY_KEYS = 50
 
 @dataclass(frozen=True)
 class KeySummary:
-    keyed: Keyed  # commonest first; both ends only, if there are more than KEYS_CHARTED
+    table: KeyCounts  # commonest first; both ends only, if there are more than KEYS_CHARTED
     distinct: int
     records: int
 
     @property
     def is_complete(self) -> bool:
-        return len(self.keyed) == self.distinct
+        return len(self.table) == self.distinct
 
     @property
     def looks_like_ids(self) -> bool:
         return self.distinct > max(_MANY_KEYS, 0.9 * self.records)
 
-    def entries(self, ids_likely: bool) -> list[dict[str, Any]]:
+    def entries(self, ids_likely: bool) -> list[KeyEntry]:
         """In key order."""
         if ids_likely and self.looks_like_ids:
             return []
-        kept = extremes(self.keyed, KEYS_LISTED)
+        kept = extremes(self.table, KEYS_LISTED)
         kept = kept.take(arrays.sort_order(kept.keys))
         rows = zip(
             kept.keys.to_pylist(),
@@ -53,23 +53,23 @@ class KeySummary:
         ]
 
     def label(self, row: int) -> str:
-        return keys.show(keys.plain(self.keyed.keys[int(row)].as_py()))
+        return keys.show(keys.plain(self.table.keys[int(row)].as_py()))
 
 
-def summarise_keys(censuses: list[Census]) -> dict[str, KeySummary]:
+def summarise_keys(tallies: list[KeyTally]) -> dict[str, KeySummary]:
     summaries = {}
-    for split in sorted({census.split for census in censuses}, key=split_order):
-        own = [census for census in censuses if census.split == split]
-        keyed = extremes(Keyed.concatenate([census.extremes.get() for census in own]), KEYS_CHARTED)
-        summaries[split] = KeySummary(keyed, sum(c.distinct for c in own), sum(c.records for c in own))
+    for split in sorted({tally.split for tally in tallies}, key=split_order):
+        own = [tally for tally in tallies if tally.split == split]
+        table = extremes(KeyCounts.concatenate([KeyCounts.from_blob(each.extremes) for each in own]), KEYS_CHARTED)
+        summaries[split] = KeySummary(table, sum(c.distinct for c in own), sum(c.records for c in own))
     return summaries
 
 
-def key_warnings(job: Job, summaries: dict[str, KeySummary]) -> list[str]:
-    by_key = bool(job.config.resample and job.config.resample.balance)
+def key_warnings(resample: Resample | None, summaries: dict[str, KeySummary]) -> list[str]:
+    by_key, strata = bool(resample and resample.balance), not (resample and resample.key)
     warnings = []
     for split, summary in summaries.items():
-        before, after, unique = summary.keyed.counts, summary.keyed.columns["after"], summary.keyed.columns["unique"]
+        before, after, unique = summary.table.counts, summary.table.columns["after"], summary.table.columns["unique"]
         ids = not by_key and summary.looks_like_ids
         if (repeated := after > _MANY_COPIES * before).any():
             most = (after / before).max()
@@ -84,16 +84,16 @@ def key_warnings(job: Job, summaries: dict[str, KeySummary]) -> list[str]:
                 f"in {split}, most records of {_some(summary, thinned, before - unique)} are dropped (up to "
                 f"{share:.0%})"
             )
-        if (by_key or not job.rules.key) and summary.distinct > _MANY_KEYS and _looks_continuous(summary):
+        if (by_key or strata) and summary.distinct > _MANY_KEYS and _looks_continuous(summary):
             warnings.append(
                 f"in {split}, the key looks continuous or unique: "
                 f"{summary.distinct:,} values in {summary.records:,} records; "
                 "bin it, as in `floor(age / 10)`"
             )
     whole = {split: summary for split, summary in summaries.items() if summary.is_complete}
-    seen = {split: set(summary.keyed.keys.to_pylist()) - {keys.MISSING} for split, summary in whole.items()}
+    seen = {split: set(summary.table.keys.to_pylist()) - {keys.MISSING} for split, summary in whole.items()}
     everywhere = set().union(*seen.values())
-    if by_key or not job.rules.key or len(everywhere) <= _MANY_KEYS:
+    if by_key or strata or len(everywhere) <= _MANY_KEYS:
         for split, own in seen.items():
             if absent := sorted(everywhere - own):
                 shown = listed((repr(keys.show(keys.plain(key))) for key in absent), 3)
@@ -108,5 +108,5 @@ def _some(summary: KeySummary, chosen: Array, badness: Array) -> str:
 
 
 def _looks_continuous(summary: KeySummary) -> bool:
-    fractional = any(isinstance(keys.plain(key), float) for key in summary.keyed.keys[:100].to_pylist())
+    fractional = any(isinstance(keys.plain(key), float) for key in summary.table.keys[:100].to_pylist())
     return fractional or summary.distinct > summary.records / 2

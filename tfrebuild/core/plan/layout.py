@@ -44,6 +44,14 @@ class Layout:
         within = np.arange(len(shards)) - offsets_of(counts)[shards]
         return offsets_of(records)[shards] + records[shards] * within // counts[shards], shards
 
+    def shard_starts(self) -> Array:
+        """Each shard's first position, and then the end."""
+        return offsets_of(np.concatenate([split.shard_records() for split in self.splits]))
+
+    @property
+    def bucket_count(self) -> int:
+        return sum(split.shards * split.buckets_per_shard for split in self.splits)
+
     def buckets_per_group(self) -> int:
-        """For a move in two rounds, each with the same fan-out."""
-        return math.isqrt(sum(split.shards * split.buckets_per_shard for split in self.splits)) + 1
+        """For routing in two rounds, each with the same fan-out."""
+        return math.isqrt(self.bucket_count) + 1

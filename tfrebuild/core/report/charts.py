@@ -39,8 +39,8 @@ class KeyChart:
 
 
 def key_chart(summary: KeySummary) -> KeyChart:
-    keyed, count = summary.keyed, len(summary.keyed)
-    before, after, unique = keyed.counts, keyed.columns["after"], keyed.columns["unique"]
+    table, count = summary.table, len(summary.table)
+    before, after, unique = table.counts, table.columns["after"], table.columns["unique"]
     rows: list[int | None] = list(range(count)) if count <= _BARS else [*range(6), None, *range(count - 6, count)]
     scale = 100 / max(max(before[row], after[row]) for row in rows if row is not None)
     bars = [
@@ -55,7 +55,7 @@ def key_chart(summary: KeySummary) -> KeyChart:
 
 
 def _curve(summary: KeySummary) -> Curve:
-    before, after = summary.keyed.counts, summary.keyed.columns["after"]
+    before, after = summary.table.counts, summary.table.columns["after"]
     ranks = np.arange(len(before))
     ranks[len(before) // 2 :] += summary.distinct - len(before)
     decades = math.log10(max(10, before.max(), after.max()))

@@ -1,5 +1,6 @@
 """All of a config's rules, compiled once. Applied to a batch, they give its rows of the ledger."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from tfrebuild.storage.local import Storage
 
 # The ledger's columns that hold keys.
 KEY_COLUMNS = ("key", "label", "by", "stratum", "group")
+_PATH = re.compile(r"[^\W\d]\w*(/[^\W\d]\w*)+")
 
 
 @dataclass
@@ -105,7 +107,11 @@ def _digests(found: Keys) -> tuple[Array, Array]:
 def compile_rules(config: Config, probe: Probe, declarations: dict[str, Declaration], storage: Storage) -> RuleSet:
     def rule(given: Any, where: str, takes_key: bool = False) -> Rule | None:
         if isinstance(given, str):
-            return ExpressionRule(parse(given, where, set(probe.schema.labels())), unrounded=where == "dedupe")
+            # With no records to look at, a key such as `image/class` is far likelier a name than a division.
+            named = not probe.schema.records and where not in ("filter", "resample.weight") and _PATH.fullmatch(given)
+            return ExpressionRule(
+                parse(given, where, {given} if named else set(probe.schema.labels())), where == "dedupe"
+            )
         if not isinstance(given, Function):
             return None
         function = UserFunction.find(given.python, where, storage)

@@ -8,35 +8,57 @@ Its columns, one row a record in input order:
   digest, has_digest                for dedupe
   weight, has_weight                what the rule gave
   copies, written_weight            what resampling decided; absent means 1
-  frames                            the records themselves, if they come from no file
 """
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfrebuild.core.errors import Place
+from tfrebuild.core.errors import DamageError, Place, RebuildError
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.inputs.source import Range
-from tfrebuild.core.workspace import Ref, Workspace
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile, changed
+from tfrebuild.core.inputs.source import Range, Reading, Unit
+from tfrebuild.core.scan.blob import Blob
+from tfrebuild.core.scan.elements import Element, Failure, Stage
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 DROPPED = -1
+LedgerId: TypeAlias = tuple[int, int]  # in input order
 
 
 @dataclass(frozen=True)
-class Ledger:
-    unit: int
-    rows: int
+class Ledger(Element):
+    unit: Unit  # with the ranges that were really read
+    reading: Reading | None  # None: the records are in `frames`
     splits: tuple[str, ...]
-    columns: dict[str, Ref]
-    ranges: tuple[Range, ...] = ()  # exactly what was read
+    rows: int = 0
+    columns: dict[str, Blob] = field(default_factory=dict)
+    frames: Blob | None = None
+    part: int = 0  # tells apart the ledgers that were made of one
     first_record: int = 0  # to add to the column `record`
+    findings: Blob | None = None  # of all that was read, dropped records too
     dropped: Counter[str] = field(default_factory=Counter)
+    dropped_unscanned: int = 0  # those of `dropped` that are in no findings
     unmatched: int = 0  # records whose key is not among the given weights
+    reported: Counter[str] = field(default_factory=Counter)  # to Beam's counters
+    warnings: tuple[str, ...] = ()
+    failure: Failure | None = None  # later steps leave such a ledger as it is
+
+    @classmethod
+    def of_batch(cls, batch: Batch, origin: InputFile, number: int = 0) -> "Ledger":
+        """Of records that lie in no file, back to back in the batch."""
+        columns = {"file": np.zeros(len(batch), np.uint32), "record": np.arange(len(batch)), "offset": batch.starts}
+        empty = cls(Unit(number, (Range(0),), {0: origin}), None, (origin.split,), len(batch))
+        return replace(empty, frames=Blob.of(batch.data)).changed(**columns, size=batch.sizes, crc=batch.crcs)
+
+    @property
+    def id(self) -> LedgerId:
+        return self.unit.number, self.part
 
     def __getitem__(self, name: str) -> Any:
         return self.columns[name].get()
@@ -44,9 +66,16 @@ class Ledger:
     def __contains__(self, name: str) -> bool:
         return name in self.columns
 
-    def changed(self, work: Workspace, *discarded: str, **columns: Any) -> "Ledger":
-        kept = {name: ref for name, ref in self.columns.items() if name not in discarded}
-        return replace(self, columns=kept | {name: work.put(value) for name, value in columns.items()})
+    def changed(self, *discarded: str, **columns: Any) -> "Ledger":
+        kept = {name: blob for name, blob in self.columns.items() if name not in discarded}
+        return replace(self, columns=kept | {name: Blob.of(value) for name, value in columns.items()})
+
+    def after(self, stage: Stage, step: Callable[["Ledger"], "Ledger"]) -> "Ledger":
+        """The step's result, or this ledger with the step's failure."""
+        try:
+            return step(self) if self.rows and not self.failure else self
+        except RebuildError as error:
+            return replace(self, failure=Failure(error, (stage, self.unit.number)))
 
     def split_numbers(self) -> Array:
         return np.array(self["split"]) if "split" in self else np.zeros(self.rows, np.int16)
@@ -56,6 +85,9 @@ class Ledger:
         wanted = np.array([splits is None or name in splits for name in self.splits] + [False])
         return np.flatnonzero(wanted[self["split"]]) if "split" in self else np.arange(self.rows * wanted[0])
 
+    def copies_of(self, rows: Array) -> Array:
+        return np.asarray(self["copies"][rows], np.int64) if "copies" in self else np.ones(len(rows), np.int64)
+
     def by_split(self, rows: Array) -> list[tuple[str, Array | slice]]:
         """Each split's share of `rows`, as indexes into `rows`."""
         if len(self.splits) == 1:
@@ -63,10 +95,10 @@ class Ledger:
         order, groups = arrays.group_rows(self["split"][rows])
         return [(self.splits[number], order[at]) for number, at in groups]
 
-    def without(self, work: Workspace, rows: Array, reason: str) -> "Ledger":
+    def without(self, rows: Array, reason: str) -> "Ledger":
         numbers = self.split_numbers()
         numbers[rows] = DROPPED
-        return replace(self.changed(work, split=numbers), dropped=self.dropped + Counter({reason: len(rows)}))
+        return replace(self.changed(split=numbers), dropped=self.dropped + Counter({reason: len(rows)}))
 
     def keys(self, name: str) -> tuple[Array, Arrow]:
         """Codes and values. Where the config has no such key, it is missing for all."""
@@ -74,7 +106,38 @@ class Ledger:
             return self[name], self[f"{name}_values"]
         return np.zeros(self.rows, np.int32), arrays.binary_of([keys.MISSING])
 
-    def place(self, row: int, paths: list[str]) -> Place:
-        if not self.ranges:
-            return Place("the input", int(self["record"][row]))
-        return Place(paths[self["file"][row]], self.first_record + int(self["record"][row]), int(self["offset"][row]))
+    def place(self, row: int) -> Place:
+        path, record = self.unit.files[self["file"][row]].path, self.first_record + int(self["record"][row])
+        return Place(path, record, int(self["offset"][row]) if self.reading else None)
+
+    def read_again(self, rows: Array) -> Iterator[tuple[int, Batch, slice, Array]]:
+        """The batches that hold these ascending rows. Each comes after its file's number, and before its share of
+        `rows` and their rows in the batch."""
+        if not len(rows):
+            return
+        files, offsets, sizes, crcs = (self[name][rows] for name in ("file", "offset", "size", "crc"))
+        done = 0
+        for span in self.unit.ranges:
+            path, end = self.unit.files[span.file].path, int(np.searchsorted(files, span.file, "right"))
+            try:
+                for batch in self.batches(span) if done < end else ():
+                    at = slice(done, done + int(np.searchsorted(offsets[done:end], batch.offsets[-1], "right")))
+                    own = np.searchsorted(batch.offsets, offsets[at])
+                    if not (np.array_equal(batch.crcs[own], crcs[at]) and np.array_equal(batch.sizes[own], sizes[at])):
+                        raise changed(path)
+                    if len(own):
+                        yield span.file, replace(batch, first_record=batch.first_record + self.first_record), at, own
+                    if (done := at.stop) == end:
+                        break
+            except DamageError:
+                raise changed(path) from None
+            if done != end:
+                raise changed(path)
+
+    def batches(self, span: Range) -> Iterator[Batch]:
+        """All intact records of one range, dropped ones too."""
+        if self.frames:
+            yield Batch(self.frames.get(), self["offset"], self["size"], self["crc"], self["offset"])
+        elif self.reading:
+            self.unit.files[span.file].require_unchanged(self.reading.storage)
+            yield from self.reading.batches(self.unit.files[span.file], span, reuse=False)

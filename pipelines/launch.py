@@ -1,0 +1,96 @@
+"""What comes before and after the rebuild's pipeline: checks, the lock, and cleaning up. It needs no Beam."""
+
+import os
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from tfrebuild.core.config.model import Config, Function
+from tfrebuild.core.inputs.manifest import MANIFEST, Manifest, identity, read_manifest
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.outputs.destination import Destination, locked, require_apart
+from tfrebuild.core.outputs.staleness import what_changed
+from tfrebuild.core.plan.prepare import compile_scan, fingerprints, weighed_splits
+from tfrebuild.core.rules.probe import Probe
+from tfrebuild.pipelines.runners.execute import execute
+from tfrebuild.pipelines.runners.job import Job
+from tfrebuild.pipelines.runtime import Runtime, open_source
+from tfrebuild.pipelines.tuning import choose_tuning
+from tfrebuild.storage.local import is_url, is_within, real
+
+
+@dataclass(frozen=True)
+class Outcome:
+    manifest: Manifest | None  # None if the job was submitted and not waited for
+    up_to_date: bool = False
+
+
+def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: Destination | None) -> Job:
+    """Finds every mistake that can be found without a pass over the data."""
+    assert config.input is not None and config.output is not None
+    probe, tuning = Probe(source), choose_tuning(config, source, runtime)
+    scan = compile_scan(config, source, probe, weighed_splits(config, source.dataset.splits))
+    units = source.units(tuning.bytes_per_unit(probe))
+    read = [*(file.path for file in source.dataset.files), *fingerprints(config, source.storage)]
+    require_apart(config.output.path, config.input.patterns, read)
+
+    def graph(pipeline: Any) -> Any:
+        from tfrebuild.pipelines.rebuild import rebuild_graph
+        from tfrebuild.transforms.lineage import Lineage
+
+        return rebuild_graph(pipeline, Lineage(config, source, probe, tuning, units, scan.rules), scan, destination)
+
+    calls_user = any(isinstance(rule, Function) for _, rule in config.rules())
+    return Job(graph, source, scan, units, destination, calls_user)
+
+
+def plan(config: Config, runtime: Runtime) -> Manifest | None:
+    planned = execute(rebuild_job(config, open_source(config, runtime), runtime, None), runtime)
+    return None if planned is None else planned.manifest
+
+
+def rebuild(config: Config, runtime: Runtime, overwrite: bool = False, if_changed: bool = False) -> Outcome:
+    assert config.output is not None
+    source, output = open_source(config, runtime), config.output.path
+    if if_changed:
+        now = identity(config, source.dataset, fingerprints(config, source.storage))
+        if not (changes := what_changed(source.storage, output, now)):
+            return Outcome(read_manifest(source.storage, output), up_to_date=True)
+        runtime.on_notice(f"Rebuilding, because {'; '.join(changes)}.")
+    destination = Destination(source.storage, output, overwrite or if_changed)
+    job, folder = rebuild_job(config, source, runtime, destination), _current_folder_within(output)
+    try:
+        return Outcome(_run(job, destination, runtime))
+    finally:
+        if folder and _current_folder_within(output) != folder:
+            with suppress(OSError):
+                os.chdir(folder)
+            runtime.on_notice("The current folder was replaced by the new dataset: run `cd .` to see it.")
+
+
+def _current_folder_within(output: str) -> str | None:
+    with suppress(FileNotFoundError):
+        return os.getcwd() if is_within(os.getcwd(), real(output)) else None
+    return None
+
+
+def _run(job: Job, destination: Destination, runtime: Runtime) -> Manifest | None:
+    storage, output, manifest = destination.storage, destination.path, f"{destination.path}/{MANIFEST}"
+    before = storage.stat(manifest)
+    try:
+        with nullcontext() if is_url(output) else locked(output):
+            destination.require_replaceable()
+            before = storage.stat(manifest)
+            try:
+                committed = execute(job, runtime)
+            except BaseException:
+                if runtime.runner == "direct":  # any other job may still be running
+                    with suppress(OSError):
+                        destination.discard()
+                raise
+    except KeyboardInterrupt:
+        if runtime.runner != "direct" or storage.stat(manifest) in (before, None):
+            raise
+        runtime.on_notice("The interruption came too late: the dataset was already published.")
+        return read_manifest(storage, output)
+    return None if committed is None else committed.manifest

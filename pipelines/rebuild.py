@@ -1,0 +1,35 @@
+"""The rebuild's graph. It reads as the config does, and is the same on every runner."""
+
+from typing import Any
+
+from tfrebuild.core.outputs.destination import Destination
+from tfrebuild.core.scan.scan import Scan
+from tfrebuild.transforms.commit import Commit
+from tfrebuild.transforms.dedupe import Dedupe
+from tfrebuild.transforms.lineage import Lineage
+from tfrebuild.transforms.list_inputs import ListInputs
+from tfrebuild.transforms.plan import MakePlan
+from tfrebuild.transforms.resample import Resample
+from tfrebuild.transforms.route import RouteRecords
+from tfrebuild.transforms.scan import ScanRecords
+from tfrebuild.transforms.schema import MergeSchemas
+from tfrebuild.transforms.split import Split
+from tfrebuild.transforms.write import WriteBlocks
+
+
+def rebuild_graph(pipeline: Any, lineage: Lineage, scan: Scan, destination: Destination | None) -> Any:
+    """Ends in the commit; without a destination, in the plan. The scan applies the filter."""
+    config = lineage.config
+    ledgers = pipeline | ListInputs(lineage) | ScanRecords(scan)
+    if config.dedupe:
+        ledgers |= Dedupe(config.dedupe)
+    if config.split:
+        ledgers |= Split(seed=config.seed, **dict(config.split))
+    if config.resample:
+        ledgers |= Resample(seed=config.seed, **dict(config.resample))
+    plan = (ledgers, ledgers | MergeSchemas()) | MakePlan(destination)
+    if destination is None:
+        return plan
+    blocks = (ledgers, plan) | RouteRecords()
+    shards = (blocks, plan) | "WriteShards" >> WriteBlocks(destination)
+    return (shards, plan) | Commit(destination)

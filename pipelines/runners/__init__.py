@@ -1,0 +1,1 @@
+"""The runners that a pipeline can run on, and what each needs."""

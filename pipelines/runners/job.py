@@ -1,0 +1,23 @@
+"""What a runner is given."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfrebuild.core.inputs.source import Source, Unit
+from tfrebuild.core.outputs.destination import Destination
+from tfrebuild.core.scan.scan import Scan
+
+
+@dataclass(frozen=True)
+class Job:
+    """It stays at the launcher: workers get only the tasks of the graph."""
+
+    graph: Callable[[Any], Any]  # from a pipeline to a PCollection of one result, or one Failure
+    source: Source
+    scan: Scan  # with `units`, the graph's first work, which can begin before the graph exists
+    units: list[Unit]
+    destination: Destination | None = None
+    calls_user: bool = False
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)

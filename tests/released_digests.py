@@ -1,0 +1,65 @@
+"""A spread of configs over every corpus dataset, and the digests of the data files that each gives.
+
+`released_digests.json` was written by running this file with release 19a993c installed:
+    python tests/released_digests.py CORPUS > tests/released_digests.json
+"""
+
+import hashlib
+import json
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import tfrebuild
+
+RULES = {
+    "copy": {"output": {"shuffle": False}},
+    "deduped folds": {"dedupe": True, "split": {"folds": 3}, "output": {"shuffle": True, "shards": 2}},
+    "weighed": {"resample": {"weight": 1.5}, "output": {"shard_size": "300kB"}},
+}
+
+
+def labelled_rules(label, several):
+    first = f"`{label}`[0]" if several else f"`{label}`"
+    fractions = {"train": 0.7, "holdout": 0.3}
+    return {
+        "balanced": {
+            "filter": f"{first} is not None",
+            "split": {"fractions": fractions, "stratify": first},
+            "resample": {"key": first, "balance": {"temperature": 2}},
+            "output": {"shards": 3},
+        },
+        "grouped": {"filter": f"{first} is not None", "split": {"fractions": fractions, "group": first}},
+        "weights written": {
+            "resample": {"key": first, "balance": "equal", "missing": "keep", "write_weight": "sample_weight"},
+            "columns": {"rename": {label: "renamed"}},
+        },
+        "repeat factor": {"resample": {"key": f"`{label}`", "balance": {"repeat_factor": 0.3}}},
+    }
+
+
+def configs(corpus):
+    """By name. Some cannot run on their dataset, and must go on failing."""
+    for name, truth in json.loads((corpus / "truth.json").read_text()).items():
+        label = (truth.get("label") or {}).get("feature")
+        rules = RULES | (labelled_rules(label, name in ("detection", "gdmix-grouped")) if label else {})
+        for number, (title, sections) in enumerate(rules.items()):
+            for output in ({"compression": ("none", "gzip", "zlib")[number % 3]}, {"format": "parquet"}):
+                config = sections | {"input": str(corpus / name), "seed": number, "schema": {"on_conflict": "widen"}}
+                config["output"] = sections.get("output", {}) | output
+                yield f"{name}/{title}/{output.get('format', 'tfrecord')}", config
+
+
+def digest(config, **options):
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        try:
+            tfrebuild.rebuild(config | {"output": config["output"] | {"path": f"{folder}/out"}}, **options)
+        except tfrebuild.RebuildError as error:
+            return type(error).__name__
+        files = sorted(Path(folder, "out/data").iterdir())
+        return hashlib.sha256(b"".join(file.name.encode() + file.read_bytes() for file in files)).hexdigest()[:24]
+
+
+if __name__ == "__main__":
+    print(json.dumps({name: digest(config) for name, config in configs(Path(sys.argv[1]))}, indent=0))

@@ -1,0 +1,80 @@
+"""Copies of records on their way to a shard, in blocks that each belong to one bucket of positions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.plan.layout import Layout
+from tfrebuild.core.scan.blob import Blob
+from tfrebuild.core.scan.elements import Element
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array
+
+
+@dataclass(frozen=True)
+class Block(Element):
+    bucket: int | None  # None in the first of two rounds
+    placements: Blob
+    frames: Blob | None  # None: the placements point into the input files
+    columns: Blob | None  # computed values, which the placements point into by `row`
+
+
+@dataclass(frozen=True)
+class Copies:
+    """What blocks hold, ready to be read."""
+
+    placements: Array
+    sources: _native.Sources | None
+    columns: dict[str, Any]
+
+    @classmethod
+    def of(cls, blocks: list[Block]) -> "Copies":
+        parts = [block.placements.get() for block in blocks]
+        placements = np.concatenate([part.view(np.uint8) for part in parts]).view(_native.PLACEMENT)
+        lengths, sources, columns = [len(part) for part in parts], None, {}
+        if frames := [block.frames.mapped() for block in blocks if block.frames]:
+            placements["source"], sources = np.repeat(np.arange(len(parts)), lengths), _native.Sources(frames)
+        if tables := [block.columns.get() for block in blocks if block.columns]:
+            columns = {name: arrays.concatenate([table[name] for table in tables]) for name in tables[0]}
+            first_rows = arrays.offsets_of([len(next(iter(table.values()))) for table in tables], np.uint32)
+            placements["row"] += np.repeat(first_rows[:-1], lengths)
+        return cls(placements, sources, columns)
+
+    def columns_at(self, rows: Array) -> dict[str, Any]:
+        return {name: arrays.take(column, rows) for name, column in self.columns.items()}
+
+
+def spill_damaged() -> RebuildError:
+    return RebuildError("records were damaged on their way through temporary storage.\nCheck the disk, and run again.")
+
+
+class Packer:
+    """Sorts copies into blocks: by bucket and keyed by shard, or in the first of two rounds by group of buckets."""
+
+    def __init__(self, layout: Layout, grouped: bool) -> None:
+        self._grouped = grouped
+        starts, self._shards = layout.buckets()
+        self._starts = starts[:: layout.buckets_per_group()] if grouped else starts
+
+    def pack(self, copies: Copies) -> Iterator[tuple[int, Block]]:
+        order, groups = arrays.group_rows(np.searchsorted(self._starts[1:], copies.placements["position"], "right"))
+        placements = copies.placements.take(order)
+        for destination, at in groups:
+            own, frames, columns = placements[at], None, None
+            if copies.sources is not None or copies.columns:
+                # Copies of one record lie side by side here, and share its bytes.
+                fresh = np.append(True, (np.diff(own["offset"]) != 0) | (np.diff(own["source"]) != 0))
+                record = np.cumsum(fresh) - 1
+            if copies.columns:
+                columns, own["row"] = Blob.of(copies.columns_at(own["row"][fresh])), record
+            if copies.sources is not None:
+                offsets = arrays.offsets_of(own["size"][fresh])
+                data = np.empty(offsets[-1], np.uint8)
+                if copies.sources.gather(own[fresh], data) != len(offsets) - 1:
+                    raise spill_damaged()
+                own["offset"], frames = offsets[record], Blob.of(data)
+            key, bucket = (destination, None) if self._grouped else (int(self._shards[destination]), destination)
+            yield key, Block(bucket, Blob.of(own), frames, columns)

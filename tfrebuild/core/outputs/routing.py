@@ -1,0 +1,134 @@
+"""The second pass: gives each copy its position, and sends it towards the writer of its shard. It evaluates nothing."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.outputs.blocks import Block, Copies, Packer
+from tfrebuild.core.plan.plan import Routes
+from tfrebuild.core.plan.tuning import Tuning
+from tfrebuild.core.scan.elements import Stage
+from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.selection.seeds import shuffled, step_seed
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array
+
+
+def needs_two_rounds(tuning: Tuning, buckets: float, ledgers: float) -> bool:
+    """Two rounds keep the fan-out low, and so the blocks large."""
+    return buckets > tuning.fan_out and ledgers > math.isqrt(tuning.fan_out)
+
+
+@dataclass(frozen=True)
+class Router:
+    seed: int
+    tuning: Tuning
+    writes_weights: bool
+    has_second_round: bool  # in the graph; whether it is taken depends on the plan
+
+    def route(self, ledger: Ledger, progress: Progress, routes: Routes) -> Iterator[tuple[int, Block]]:
+        if not ledger.rows:
+            return
+        relayed = self.has_second_round and needs_two_rounds(
+            self.tuning, routes.layout.bucket_count, len(routes.first_slots)
+        )
+        placer, packer, columns = _Placer(self, ledger, routes), Packer(routes.layout, relayed), self._columns(ledger)
+        if not len(placer.rows):
+            return
+        everything = [(slice(0, len(placer.rows)), None)]
+        for rows, sources in everything if self.tuning.in_place else self._windows(ledger, placer):
+            for placements in placer.copies(rows):
+                progress.check((Stage.ROUTE, ledger.unit.number))
+                yield from packer.pack(Copies(placements, sources, columns))
+                progress.count("bytes_moved", int(placements["size"].sum()))
+            del sources  # before the next window is read
+
+    def repack(self, blocks: Iterable[Block], progress: Progress, routes: Routes) -> Iterator[tuple[int, Block]]:
+        """The second round, for the blocks of one group of buckets."""
+        held: list[Block] = []
+        size, packer = 0, Packer(routes.layout, grouped=False)
+        for block in blocks:
+            progress.check()
+            held.append(block)
+            size += block.placements.size * 8 + (block.frames.size if block.frames else 0)
+            if size >= self.tuning.bucket_bytes:
+                yield from packer.pack(Copies.of(held))
+                held, size = [], 0
+        if held:
+            yield from packer.pack(Copies.of(held))
+
+    def _columns(self, ledger: Ledger) -> dict[str, Any]:
+        """Those of the ledger that the writer needs."""
+        if not self.writes_weights:
+            return {}
+        return {
+            "written_weight": ledger["written_weight"]
+            if "written_weight" in ledger
+            else np.ones(ledger.rows, np.float32)
+        }
+
+    def _windows(self, ledger: Ledger, placer: "_Placer") -> Iterator[tuple[slice, _native.Sources]]:
+        """Reads the records in windows, and points the placements into the window that holds them."""
+        held: list[Batch] = []
+        first = 0
+        for _, batch, at, rows in ledger.read_again(placer.rows):
+            placer.records["source"][at], placer.records["offset"][at] = len(held), batch.starts[rows]
+            held.append(batch)
+            if at.stop == len(placer.rows) or sum(len(batch.data) for batch in held) >= self.tuning.bucket_bytes:
+                yield slice(first, at.stop), _native.Sources([batch.data for batch in held])
+                held, first = [], at.stop
+
+
+class _Placer:
+    """The copies of a split are numbered in input order. A seeded permutation turns that slot into a position."""
+
+    def __init__(self, router: Router, ledger: Ledger, routes: Routes) -> None:
+        self._router, self._layout = router, routes.layout
+        rows = ledger.rows_in()
+        copies = ledger.copies_of(rows)
+        rows, self._copies = rows[copies > 0], copies[copies > 0]
+        self.rows, self.records = rows, np.empty(len(rows), _native.PLACEMENT)
+        for field, column in (("source", "file"), ("offset", "offset"), ("size", "size"), ("crc", "crc")):
+            self.records[field] = ledger[column][rows]
+        self.records["row"] = rows
+        self._bases = routes.layout.first_positions()
+        self._ends = np.cumsum(self._copies)
+        # For now, `position` is where the record's first copy would go without a shuffle.
+        self._splits = [name for name, _ in ledger.by_split(rows)]
+        for name, at in ledger.by_split(rows):
+            self.records["position"][at] = (
+                arrays.offsets_of(self._copies[at])[:-1] + self._bases[name] + routes.first_slots[ledger.id][name]
+            )
+
+    def copies(self, rows: slice) -> Iterator[Array]:
+        """A placement for every copy of these records, in pieces of bounded size."""
+        last = int(self._ends[rows.stop - 1])
+        for first in range(
+            int(self._ends[rows.start] - self._copies[rows.start]), last, self._router.tuning.bucket_records
+        ):
+            end = min(last, first + self._router.tuning.bucket_records)
+            low, high = np.searchsorted(self._ends, [first, end - 1], "right")
+            ends = self._ends[low : high + 1]
+            starts = ends - self._copies[low : high + 1]
+            counts = np.minimum(ends, end) - np.maximum(starts, first)
+            placements = self.records.take(np.repeat(np.arange(low, high + 1), counts))
+            placements["position"] = self._shuffled(
+                placements["position"] + np.arange(first, end) - np.repeat(starts, counts)
+            )
+            yield placements
+
+    def _shuffled(self, positions: Array) -> Array:
+        for split in self._layout.splits:
+            if split.shuffled and split.name in self._splits:
+                base = self._bases[split.name]
+                own = (
+                    slice(None) if len(self._splits) == 1 else (positions >= base) & (positions < base + split.records)
+                )
+                seed = step_seed(self._router.seed, "shuffle", split.name)
+                positions[own] = base + shuffled(positions[own] - base, split.records, seed)
+        return positions

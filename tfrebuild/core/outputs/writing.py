@@ -1,0 +1,132 @@
+"""One writer streams each shard's buckets in order. What it writes depends on neither blocks nor buckets."""
+
+import errno
+import os
+import tempfile
+import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.config.model import Output
+from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.formats.files import InputFile, changed
+from tfrebuild.core.outputs.blocks import Block, Copies, spill_damaged
+from tfrebuild.core.outputs.destination import Destination
+from tfrebuild.core.outputs.shards import ShardWriter, open_shard
+from tfrebuild.core.plan.plan import Routes
+from tfrebuild.core.scan.blob import Spill
+from tfrebuild.core.scan.elements import Element, Failure, Stage, blobs_in
+from tfrebuild.core.scan.progress import Progress
+from tfrebuild.native import _native, arrays
+from tfrebuild.storage.local import Storage, flush, is_url
+
+_HELD_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Shard(Element):
+    number: int
+    path: str  # where it is staged
+    records: int
+    size: int
+    crc32c: str
+
+
+@dataclass
+class MappedInputs:
+    """The input files, mapped when they are first needed, for writers that read records in place."""
+
+    files: list[InputFile]
+    _sources: _native.Sources | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MappedInputs, (self.files,)
+
+    def sources(self) -> _native.Sources:
+        with self._lock:
+            self._sources = self._sources or _native.Sources([_mapped(file) for file in self.files])
+            return self._sources
+
+
+def _mapped(file: InputFile) -> _native.MappedFile:
+    file.require_unchanged(Storage())
+    try:
+        return _native.MappedFile(os.fsencode(file.path), 0, file.size, read_ahead=False)
+    except OSError as error:
+        if error.errno == errno.ENOENT:
+            raise changed(file.path) from None
+        error.filename = file.path
+        raise
+
+
+@dataclass(frozen=True)
+class Writer:
+    destination: Destination
+    output: Output
+    weight_name: str | None
+    inputs: MappedInputs
+    flushes: bool  # because the commit, which otherwise does it, may run on another machine
+
+    def write(
+        self, number: int, blocks: Iterable[Block | Failure], progress: Progress, routes: Routes
+    ) -> Shard | Failure:
+        first, end = routes.layout.shard_starts()[number : number + 2].tolist()
+        with ExitStack() as stack:
+            buckets: dict[int, list[Block]] = defaultdict(list)
+            spool, held, arrived = None, 0, 0
+            for block in blocks:
+                if isinstance(block, Failure):
+                    return block
+                # Blocks arrive in any order, so those that came through the runner wait on this worker's disk.
+                for blob in blobs_in(block):
+                    held += blob.size if blob.data is not None else 0
+                    if held > _HELD_BYTES:
+                        spool = spool or Spill(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfrebuild-")))
+                        spool.take(blob)
+                buckets[block.bucket or 0].append(block)
+                arrived += block.placements.size // _native.PLACEMENT.itemsize
+            if arrived != end - first:
+                raise _incomplete()
+            # A bundle may run twice, so each attempt writes a file of its own.
+            path, position = f"{self.destination.staging}/attempts/{number}-{uuid.uuid4().hex}", first
+            with open_shard(self.destination.storage, path, self.output, routes.resolved, self.weight_name) as shard:
+                for bucket in sorted(buckets):
+                    position += self._write_bucket(shard, Copies.of(buckets[bucket]), position, progress, number)
+        if self.flushes and not is_url(path):
+            flush(path)
+        return Shard(number, path, end - first, shard.size, shard.crc32c)
+
+    def _write_bucket(self, shard: ShardWriter, copies: Copies, first: int, progress: Progress, number: int) -> int:
+        sources = copies.sources or self.inputs.sources()
+        order, positions = np.full(len(copies.placements), -1), copies.placements["position"] - first
+        if positions.min() < 0 or positions.max() >= len(order):
+            raise _incomplete()
+        order[positions] = np.arange(len(order))
+        if order.min() < 0:
+            raise _incomplete()
+        placements = copies.placements.take(order)
+        ends, done = arrays.offsets_of(placements["size"]), 0
+        while done < len(placements):
+            progress.check((Stage.WRITE, number))
+            count, target = shard.room_for(ends[done:])
+            own = placements[done : done + count]
+            if (copied := sources.gather(own, target)) < count:
+                raise spill_damaged() if copies.sources else changed(self.inputs.files[own["source"][copied]].path)
+            shard.filled(ends[done : done + count + 1] - ends[done], copies.columns_at(own["row"]))
+            progress.count("bytes_written", len(target))
+            progress.count("records_written", count)
+            done += count
+        return done
+
+
+def _incomplete() -> RebuildError:
+    return RebuildError(
+        "a shard did not get the records that were planned.\nDoes a function of yours give different results each time?"
+    )

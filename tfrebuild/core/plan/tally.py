@@ -1,0 +1,104 @@
+"""Adds up finished ledgers for the plan: records and bytes per split, and before and after per key."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.scan.blob import Blob
+from tfrebuild.core.scan.elements import Element, Failure
+from tfrebuild.core.scan.ledger import Ledger, LedgerId
+from tfrebuild.core.selection.counts import KeyCounts, counted_by_split
+from tfrebuild.core.selection.ranking import Counts
+from tfrebuild.core.selection.resampling import Resampling
+from tfrebuild.native import _native, arrays
+
+KEYS_CHARTED = 20_000  # per split, half from either end
+_KEYS_SENT = 1_000_000  # to the plan, by all partitions together
+
+
+@dataclass(frozen=True)
+class Tally(Element):
+    ledger: LedgerId
+    records: dict[str, int]  # to write, per split
+    size: dict[str, int]
+    copies: int
+    dropped: Counter[str]
+    dropped_unscanned: int
+    unmatched: int
+    warnings: tuple[str, ...]
+    failure: Failure | None
+
+
+@dataclass(frozen=True)
+class KeyTally(Element):
+    """One partition's keys in one split."""
+
+    split: str
+    distinct: int
+    records: int  # before resampling
+    extremes: Blob  # the commonest and the rarest keys, with `after` and `unique`
+    matched: Blob | None  # the rows of the weight table that these keys have
+
+
+def tally(ledger: Ledger) -> Tally:
+    rows = ledger.rows_in()
+    copies = ledger.copies_of(rows)
+    sizes = ledger["size"][rows] * copies if len(rows) else copies
+    shares, unused = ledger.by_split(rows), int((copies == 0).sum())
+    return Tally(
+        ledger.id,
+        {split: int(copies[at].sum()) for split, at in shares},
+        {split: int(sizes[at].sum()) for split, at in shares},
+        int(copies.sum()) - len(rows) + unused,
+        ledger.dropped + Counter(resample=unused),
+        ledger.dropped_unscanned,
+        ledger.unmatched,
+        ledger.warnings,
+        ledger.failure,
+    )
+
+
+def count_keys(column: str, partitions: int, ledger: Ledger) -> Iterator[tuple[int, Counts]]:
+    """`column` is `key`, or `stratum`, which only the split that was divided has."""
+    rows = ledger.rows_in()
+    if ledger.failure or not len(rows) or (column != "key" and column not in ledger):
+        return
+    copies, (codes, values) = ledger.copies_of(rows), ledger.keys(column)
+    codes, counts = counted_by_split(ledger, rows, codes[rows], values)
+    sums = {
+        name: _native.running_totals(codes, amounts, len(counts))[1]
+        for name, amounts in (("after", copies), ("unique", copies > 0))
+    }
+    for partition, part in replace(counts, columns=sums).partitioned(partitions)[1]:
+        yield partition, Counts(ledger.id, 0, part.to_blob())
+
+
+def tally_keys(resampling: Resampling | None, partitions: int, counts: Iterable[Counts]) -> Iterator[KeyTally]:
+    parts = [KeyCounts.from_blob(each.table) for each in counts]
+    totals = KeyCounts.concatenate(parts).totals(summed=("after", "unique"))[0]
+    for split, rows, values in keys.by_split(totals.keys):
+        own = KeyCounts(values, totals.counts[rows], {name: column[rows] for name, column in totals.columns.items()})
+        matched = None
+        if resampling and resampling.lookup and split in resampling.splits:
+            found = resampling.lookup.find(values)
+            matched = Blob.of(found[found >= 0])
+        kept = extremes(own, max(2_000, min(KEYS_CHARTED, _KEYS_SENT // partitions)))
+        yield KeyTally(split, len(own), int(own.counts.sum()), kept.to_blob(), matched)
+
+
+def extremes(counts: KeyCounts, most: int) -> KeyCounts:
+    """Commonest first, then by key. Of more than `most`, both ends."""
+    table = pa.Table.from_arrays([arrays.to_arrow(-counts.counts), counts.keys], ["count", "key"])
+    if len(counts) > 8 * most:
+        ends = [
+            pc.select_k_unstable(table, most // 2, [("count", way), ("key", way)])
+            for way in ("ascending", "descending")
+        ]
+        return extremes(counts.take(np.concatenate([arrays.to_numpy(end) for end in ends])), most)
+    order = arrays.to_numpy(pc.sort_indices(table, [("count", "ascending"), ("key", "ascending")]))
+    return counts.take(order if len(order) <= most else np.concatenate([order[: most // 2], order[-most // 2 :]]))

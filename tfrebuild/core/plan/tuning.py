@@ -1,0 +1,27 @@
+"""How the work is cut up. None of it changes what is written."""
+
+import math
+from dataclasses import dataclass
+
+from tfrebuild.core.formats.batch import FRAME_OVERHEAD
+from tfrebuild.core.rules.probe import Probe
+
+_MOST_PARTITIONS = 1024
+
+
+@dataclass(frozen=True)
+class Tuning:
+    unit_bytes: int = 64 << 20
+    unit_records: int = 1_500_000  # keeps a ledger of tiny records to some tens of MB
+    partition_rows: int = 500_000  # that one worker groups by key at a time
+    bucket_bytes: int = 64 << 20  # that a writer puts in order at a time
+    bucket_records: int = 1 << 18
+    fan_out: int = 256  # buckets beyond which records are routed in two rounds
+    in_place: bool = False  # writers read records straight from the input files
+
+    def bytes_per_unit(self, probe: Probe) -> int:
+        record_bytes = max(FRAME_OVERHEAD, probe.bytes // max(1, probe.schema.records))
+        return min(self.unit_bytes, self.unit_records * record_bytes)
+
+    def partitions(self, keys: float) -> int:
+        return min(_MOST_PARTITIONS, max(1, math.ceil(keys / self.partition_rows)))

@@ -1,0 +1,110 @@
+"""Bulk data in an element: carried inside it, or left in a spill file that the element points to."""
+
+import os
+import pickle
+import threading
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.native import _native, arrays
+
+_SMALL = 1024
+
+
+@dataclass(slots=True)
+class Blob:
+    form: str  # a NumPy dtype, `placements`, `array` or `table` (both Arrow IPC), or `pickle`
+    size: int
+    data: Any = None  # None once it is spilled
+    path: str = ""
+    offset: int = 0
+
+    @classmethod
+    def of(cls, value: Any) -> "Blob":
+        """Of a flat NumPy array, an Arrow array, or a dict of columns of one length."""
+        if isinstance(value, np.ndarray):
+            data = np.ascontiguousarray(value).view(np.uint8)
+            return cls("placements" if value.dtype.names else value.dtype.str, len(data), data)
+        columns = value if isinstance(value, dict) else {"": value}
+        batch = pa.RecordBatch.from_arrays([_to_arrow(column) for column in columns.values()], list(columns))
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        buffer = sink.getvalue()
+        return cls("table" if isinstance(value, dict) else "array", buffer.size, np.frombuffer(buffer, np.uint8))
+
+    @classmethod
+    def pickled(cls, value: object) -> "Blob":
+        """For statistics, which most steps pass on unread."""
+        data = pickle.dumps(value, protocol=5)
+        return cls("pickle", len(data), data)
+
+    def get(self) -> Any:
+        data: Any = self.data
+        if data is None:
+            data = np.empty(self.size, np.uint8)
+            with open(self.path, "rb") as file:
+                file.seek(self.offset)
+                if file.readinto(data.data) != self.size:
+                    raise OSError(0, "a spill file was cut short", self.path)
+        if self.form == "pickle":
+            return pickle.loads(data)
+        if self.form not in ("array", "table"):
+            return np.frombuffer(data, _native.PLACEMENT if self.form == "placements" else self.form)
+        batch = pa.ipc.open_stream(pa.py_buffer(data)).read_next_batch()
+        if self.form == "array":
+            return batch.column(0)
+        return dict(zip(batch.schema.names, map(_from_arrow, batch.columns), strict=True))
+
+    def mapped(self) -> Any:
+        if self.data is not None:
+            return self.data
+        return _native.MappedFile(os.fsencode(self.path), self.offset, self.size, read_ahead=True)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        # A PickleBuffer lets the coder keep the bytes out of the pickle.
+        data = None if self.data is None else (pickle.PickleBuffer if protocol >= 5 else bytes)(self.data)
+        return Blob, (self.form, self.size, data, self.path, self.offset)
+
+
+def _to_arrow(column: Any) -> Any:
+    if not isinstance(column, np.ndarray):
+        return column
+    flat = arrays.to_arrow(column.reshape(-1))
+    return flat if column.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, column.shape[1])
+
+
+def _from_arrow(column: Any) -> Any:
+    if pa.types.is_fixed_size_list(column.type):
+        return arrays.to_numpy(column.values).reshape(-1, column.type.list_size)
+    return arrays.to_numpy(column) if pa.types.is_primitive(column.type) else column
+
+
+class Spill:
+    """A folder that every later step can read."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._thread = threading.local()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spill, (self.folder,)
+
+    def take(self, blob: Blob) -> None:
+        """Moves the blob's bytes out of memory."""
+        if blob.data is None or blob.size < _SMALL:
+            return
+        # One file a thread, since appends to one file wait for each other.
+        path = vars(self._thread).setdefault("path", os.path.join(self.folder, uuid.uuid4().hex))
+        try:
+            with open(path, "ab") as file:
+                blob.path, blob.offset = path, file.tell()
+                file.write(blob.data)
+        except OSError as error:
+            error.filename = path
+            raise
+        blob.data = None

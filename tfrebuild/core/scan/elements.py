@@ -1,0 +1,56 @@
+"""What the values of a pipeline's PCollections have in common, and the one that stands for an expected error."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import Any, TypeAlias, TypeVar
+
+from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.scan.blob import Blob
+
+_T = TypeVar("_T")
+
+
+class Element:
+    """A frozen dataclass of small fields. Its bulk is in blobs: as fields, or in a dict or a tuple."""
+
+
+def blobs_in(value: Any) -> Iterator[Blob]:
+    if isinstance(value, Blob):
+        yield value
+    elif isinstance(value, Element | dict | tuple):
+        parts = vars(value) if isinstance(value, Element) else value
+        for part in parts.values() if isinstance(parts, dict) else parts:
+            yield from blobs_in(part)
+
+
+def of_type(kind: type[_T], elements: Iterable[object]) -> list[_T]:
+    return [element for element in elements if isinstance(element, kind)]
+
+
+class Stage(IntEnum):
+    """In the pipeline's order."""
+
+    SCAN = auto()
+    DEDUPE = auto()
+    SPLIT = auto()
+    RESAMPLE = auto()
+    PLAN = auto()
+    ROUTE = auto()
+    WRITE = auto()
+    COMMIT = auto()
+
+
+Rank: TypeAlias = tuple[Stage, float]  # and a unit's or a shard's number
+
+
+@dataclass(frozen=True)
+class Failure(Element):
+    """It travels in a ledger, or in place of any other element. The earliest is reported, whichever came first."""
+
+    error: RebuildError
+    rank: Rank
+
+
+def earliest(failures: Iterable[Failure | None]) -> Failure | None:
+    return min(filter(None, failures), key=lambda failure: failure.rank, default=None)

@@ -1,0 +1,41 @@
+"""What a scan learns apart from the ledger. Merging is associative and commutative."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from tfrebuild.core.formats.batch import Damage
+from tfrebuild.core.scan.elements import Element
+from tfrebuild.core.scan.histogram import Histogram
+from tfrebuild.core.schema.stats import Schema, merge_schemas, shifted
+
+
+@dataclass(frozen=True)
+class Findings(Element):
+    schema: Schema = field(default_factory=Schema)
+    file_records: Counter[int] = field(default_factory=Counter)  # intact ones
+    damage: list[tuple[int, Damage]] = field(default_factory=list)  # with the file's number
+    histogram: Histogram = field(default_factory=Histogram)
+
+    @property
+    def damaged(self) -> int:
+        return sum(damage.lost for _, damage in self.damage)
+
+    def damage_in_order(self) -> list[Damage]:
+        return [damage for _, damage in sorted(self.damage, key=lambda item: (item[0], item[1].offset))]
+
+    def starting_at(self, record: int) -> "Findings":
+        """For a range that turned out to start at this record of its file."""
+        damage = [(file, replace(span, record=span.record + record)) for file, span in self.damage]
+        return replace(self, schema=shifted(self.schema, record), damage=damage)
+
+
+def merge_findings(parts: Iterable[Findings]) -> Findings:
+    schema, histogram = Schema(), Histogram()
+    file_records: Counter[int] = Counter()
+    damage: list[tuple[int, Damage]] = []
+    for part in parts:
+        schema, histogram = merge_schemas(schema, part.schema), histogram + part.histogram
+        file_records.update(part.file_records)
+        damage += part.damage
+    return Findings(schema, file_records, damage, histogram)

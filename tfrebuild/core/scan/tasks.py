@@ -1,0 +1,24 @@
+"""A task is the body of a DoFn: `task(element, progress, *side_inputs)` gives one element, or any number."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from tfrebuild.core.scan.blob import Spill
+from tfrebuild.core.scan.elements import Element, blobs_in
+from tfrebuild.core.scan.progress import Cancelled, Progress
+
+Task: TypeAlias = Callable[..., Any]
+
+
+def run_task(task: Task, element: Any, sides: Sequence[Any], progress: Progress, spill: Spill | None) -> Iterator[Any]:
+    """Without a spill folder, bulk stays inside the elements, and so goes through the runner's own shuffle."""
+    try:
+        progress.check()
+        results = task(element, progress, *sides)
+        for result in [results] if isinstance(results, Element) else results:
+            for blob in blobs_in(result) if spill else ():
+                assert spill is not None
+                spill.take(blob)
+            yield result
+    except Cancelled:
+        return

@@ -1,0 +1,82 @@
+"""Counts by key, as they travel between a unit and the partition that owns the key."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.scan.blob import Blob
+from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array, Arrow
+
+
+@dataclass(frozen=True)
+class KeyCounts:
+    keys: Arrow
+    counts: Array
+    columns: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def to_blob(self) -> Blob:
+        return Blob.of({"keys": self.keys, "counts": self.counts} | self.columns)
+
+    @staticmethod
+    def from_blob(blob: Blob) -> "KeyCounts":
+        columns = blob.get()
+        return KeyCounts(columns.pop("keys"), columns.pop("counts"), columns)
+
+    def take(self, rows: Array) -> "KeyCounts":
+        columns = {name: arrays.take(column, rows) for name, column in self.columns.items()}
+        return KeyCounts(arrays.take(self.keys, rows), self.counts[rows], columns)
+
+    @staticmethod
+    def concatenate(parts: list["KeyCounts"]) -> "KeyCounts":
+        columns = {name: arrays.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
+        counts = arrays.concatenate([part.counts for part in parts])
+        return KeyCounts(arrays.concatenate([part.keys for part in parts]), counts, columns)
+
+    def partitioned(self, partitions: int) -> tuple[Array, list[tuple[int, "KeyCounts"]]]:
+        """The parts, and the order that they put the rows in."""
+        if partitions == 1:
+            return np.arange(len(self)), [(0, self)]
+        hashes = _native.hash_strings(arrays.strings_of(self.keys), 0)
+        order, groups = arrays.group_rows((hashes % np.uint64(partitions)).astype(np.int32))
+        return order, [(partition, self.take(order[at])) for partition, at in groups]
+
+    def totals(self, summed: tuple[str, ...] = ()) -> tuple["KeyCounts", Array, Array]:
+        """One row a key; then for each row here, its row there and the count of its key in earlier rows."""
+        codes, values = arrays.distinct(self.keys)
+        before, counts = _native.running_totals(codes, self.counts, len(values))
+        columns = {
+            name: _native.running_totals(codes, column, len(values))[1]
+            if name in summed
+            else arrays.take(column, arrays.first_rows(codes, len(values)))
+            for name, column in self.columns.items()
+        }
+        return KeyCounts(values, counts, columns), codes, before
+
+
+def compacted(codes: Array, values: Arrow) -> tuple[Array, KeyCounts]:
+    """Counts the values that occur, and renumbers the codes to match."""
+    counts = np.bincount(codes, minlength=len(values))
+    if counts.all():
+        return codes, KeyCounts(values, counts)
+    occurring = np.flatnonzero(counts)
+    return (np.cumsum(counts > 0, dtype=np.int32) - 1)[codes], KeyCounts(
+        arrays.take(values, occurring), counts[occurring]
+    )
+
+
+def counted_by_split(ledger: Ledger, rows: Array, codes: Array, values: Arrow) -> tuple[Array, KeyCounts]:
+    """Like `compacted`, with each split's keys apart. `codes` has one entry for each of `rows`."""
+    renumbered = np.empty(len(rows), np.int32)
+    parts: list[KeyCounts] = []
+    for split, at in ledger.by_split(rows):
+        own, part = compacted(codes[at], values)
+        renumbered[at] = own + sum(map(len, parts))
+        parts.append(KeyCounts(keys.in_split(split, part.keys), part.counts))
+    return renumbered, KeyCounts.concatenate(parts)

@@ -1,0 +1,168 @@
+"""Divides train. This comes before resampling, so that no copy of a record lands in two splits."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfrebuild.core import limits
+from tfrebuild.core.config.model import Split
+from tfrebuild.core.errors import ConfigError, DataError
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.scan.elements import Stage
+from tfrebuild.core.scan.ledger import DROPPED, Ledger
+from tfrebuild.core.selection.counts import KeyCounts, compacted
+from tfrebuild.core.selection.dividing import divide, parts_of
+from tfrebuild.core.selection.ranking import Answer, Question, Ranking
+from tfrebuild.core.selection.seeds import key_seeds, step_seed
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array
+
+_TRAIN = frozenset({"train"})
+_UNEVEN = 0.1
+
+
+def _assigned(ledger: Ledger, rows: Array, parts: Array, names: list[str]) -> Ledger:
+    splits = tuple(dict.fromkeys(names))
+    numbers = ledger.split_numbers()
+    numbers[rows] = np.array([splits.index(name) for name in names], np.int16)[parts]
+    return replace(ledger.changed("group", "group_values", "by", "by_values", split=numbers), splits=splits)
+
+
+def _required(ledger: Ledger, rows: Array, column: str) -> tuple[Array, KeyCounts]:
+    codes, values = ledger.keys(column)
+    if (missing := keys.is_missing(values)[codes[rows]]).any():
+        raise DataError(
+            f"split.{column} has no value here, so the record's split is unknown.\n"
+            "Filter such records out, as in `filter: NAME is not None`, or give a fallback, as in `NAME or 0`.",
+            ledger.place(rows[np.argmax(missing)]),
+        )
+    return compacted(codes[rows], values)
+
+
+@dataclass(frozen=True)
+class Stratified(Ranking):
+    """Each stratum's records are permuted, and each split takes an interval.
+
+    Without `stratify` there is one stratum.
+    """
+
+    stage = Stage.SPLIT
+    spec: Split
+    seed: int
+
+    def ask(self, ledger: Ledger) -> Question | None:
+        rows = ledger.rows_in(_TRAIN)
+        codes, values = ledger.keys("stratum")
+        return Question(rows, *compacted(codes[rows], values)) if len(rows) else None
+
+    def decide(self, totals: KeyCounts, warnings: list[str]) -> dict[str, Array]:
+        table = divide(totals.counts, parts_of(self.spec)[1], key_seeds(self.seed, "split-rounding", totals.keys))
+        return {"ends": np.cumsum(table, axis=1), "seed": key_seeds(self.seed, "split", totals.keys)}
+
+    def apply(self, ledger: Ledger, answer: Answer) -> Ledger:
+        ranks, parts = answer.shuffled_ranks(), np.zeros(len(answer.rows), np.int16)
+        for ends in answer.by_key["ends"].T[:-1]:
+            parts += ranks >= ends[answer.codes]
+        return _assigned(ledger, answer.rows, parts, parts_of(self.spec)[0])
+
+
+@dataclass(frozen=True)
+class Grouped(Ranking):
+    """Whole groups are dealt out, as evenly as they allow."""
+
+    stage = Stage.SPLIT
+    spec: Split
+    seed: int
+
+    def ask(self, ledger: Ledger) -> Question | None:
+        rows = ledger.rows_in(_TRAIN)
+        if not len(rows):
+            return None
+        group_codes, groups = _required(ledger, rows, "group")
+        stratum_codes, strata = ledger.keys("stratum")
+        codes, pairs = arrays.distinct(
+            arrays.to_arrow(group_codes.astype(np.int64) * len(strata) + stratum_codes[rows])
+        )
+        group, stratum = np.divmod(arrays.to_numpy(pairs), len(strata))
+        columns = {"group": arrays.take(groups.keys, group), "stratum": arrays.take(strata, stratum)}
+        return Question(
+            rows,
+            codes,
+            KeyCounts(arrays.join(columns["group"], b"\0", columns["stratum"]), np.bincount(codes), columns),
+        )
+
+    def decide(self, totals: KeyCounts, warnings: list[str]) -> dict[str, Array]:
+        names, shares = parts_of(self.spec)
+        groups, strata = arrays.distinct(totals.columns["group"])[0], arrays.distinct(totals.columns["stratum"])[0]
+        offsets = arrays.offsets_of(np.bincount(groups))
+        if len(offsets) - 1 < len(names):
+            raise DataError(
+                f"split.group has {len(offsets) - 1} group(s), {len(names) + 1 - len(offsets)} too few for "
+                f"{len(names)} splits.\nGroup by something finer, or ask for fewer splits."
+            )
+        parts = _native.deal_groups(offsets, strata, totals.counts, shares.tolist(), step_seed(self.seed, "groups"))[
+            groups
+        ]
+        reached = np.bincount(parts, totals.counts) / totals.counts.sum()
+        for name, got, asked in zip(names, reached, shares, strict=True):
+            if abs(got - asked) > _UNEVEN * asked:
+                warnings.append(f"groups stay whole, so {name} gets {got:.1%} of the records instead of {asked:.1%}")
+        return {"part": parts}
+
+    def apply(self, ledger: Ledger, answer: Answer) -> Ledger:
+        return _assigned(ledger, answer.rows, answer.by_key["part"][answer.codes], parts_of(self.spec)[0])
+
+
+def split_by_name(existing: list[str], ledger: Ledger) -> Ledger:
+    """`split.by`: each record names its own split, so no ranks are needed."""
+    rows = ledger.rows_in(_TRAIN)
+    if not len(rows):
+        return ledger
+    codes, named = _required(ledger, rows, "by")
+    if len(named) > limits.SPLITS:
+        raise too_many_splits()
+    names = [keys.show(keys.plain(key)) for key in named.keys.to_pylist()]
+    for code, name in enumerate(names):
+        if not re.fullmatch(r"\w{1,100}", name):
+            raise DataError(
+                f"split.by gives {name!r:.100}, but a split's name holds only letters, digits and _.\n"
+                "Map the value to a name, as in `'test' if year > 2020 else 'train'`.",
+                ledger.place(rows[np.argmax(codes == code)]),
+            )
+    require_new_splits(names, existing)
+    return _assigned(ledger, rows, codes, names)
+
+
+def one_split_each(ledger: Ledger) -> Iterator[Ledger]:
+    """The first of them keeps what is counted once."""
+    if len(ledger.splits) == 1:
+        yield ledger
+        return
+    numbers = ledger.split_numbers()
+    for part, number in enumerate(np.unique(numbers[numbers != DROPPED]).tolist() or [0]):
+        own = ledger.changed(split=np.where(numbers == number, 0, DROPPED).astype(np.int16))
+        own = replace(own, splits=(ledger.splits[number],))
+        yield (
+            own
+            if not part
+            else replace(
+                own, part=part, findings=None, dropped=Counter(), dropped_unscanned=0, reported=Counter(), warnings=()
+            )
+        )
+
+
+def require_new_splits(made: list[str], existing: list[str]) -> None:
+    if clashes := [name for name in made if name != "train" and name in existing]:
+        raise ConfigError(
+            f"`split` would make {clashes[0]!r}, which the input already has and which stays as it is.\n"
+            "Choose another name, or set `input.splits: merge` to divide everything afresh."
+        )
+
+
+def too_many_splits() -> DataError:
+    return DataError(
+        f"split.by passes the limit of {limits.SPLITS:,} splits.\nTo keep ids together, use `split.group`."
+    )

@@ -1,1 +1,0 @@
-"""A rebuild as steps that exchange messages. docs/architecture.md draws them."""

@@ -1,0 +1,99 @@
+"""What is known of a PCollection of records while the graph is built. None of it goes to the workers."""
+
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+from tfrebuild.core.config.model import Config, SchemaSection
+from tfrebuild.core.inputs.source import Source, Unit
+from tfrebuild.core.plan.tuning import Tuning
+from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.rules.ruleset import RuleSet
+from tfrebuild.core.schema.stats import Schema, merge_schemas
+from tfrebuild.core.selection.dividing import parts_of
+from tfrebuild.core.selection.resampling import Resampling
+from tfrebuild.storage.remote import BeamStorage
+
+# Nothing is known of the size of a user's PCollection, so keys are spread as for this many records.
+_ASSUMED_RECORDS = 16_000_000
+_RECORDS_PER_COMMON_KEY = 50
+
+
+@dataclass(frozen=True)
+class Lineage:
+    config: Config  # the input, and the steps so far
+    source: Source  # it has no files if the records come from a user's step
+    probe: Probe
+    tuning: Tuning
+    units: list[Unit] = field(default_factory=list)
+    rules: RuleSet | None = None  # if the scan evaluates the rules of all steps, as in `tfrebuild run`
+    placed: bool = True  # each record has its place in the input's order, which seeds act on
+    resampling: Resampling | None = None
+    named_splits: tuple[str, ...] = ()  # of records that come from no file, as far as they are known
+
+    @classmethod
+    def of_serialized(cls, pipeline: Any, alike: list["Lineage"]) -> "Lineage":
+        """`alike` are known to hold the same records, so their probes tell lists from scalars here too."""
+        source = Source.open(Config(), BeamStorage(pipeline.options))
+        probe = Probe(source)
+        probe.schema = reduce(merge_schemas, (each.probe.schema for each in alike), Schema())
+        return cls(Config(), source, probe, Tuning(), placed=False)
+
+    @property
+    def input_splits(self) -> list[str] | None:
+        return self.source.dataset.splits if self.config.input else None
+
+    @property
+    def known_splits(self) -> list[str]:
+        splits, split = self.input_splits or list(self.named_splits), self.config.split
+        made = [] if split is None else ["those of split.by"] if split.by else parts_of(split)[0]
+        return list(dict.fromkeys([*splits, *made]))
+
+    def can_take(self, step: str) -> bool:
+        """A config has one of each step but the filter, and none after resampling."""
+        return not step or not (self.config.resample or (step != "filter" and getattr(self.config, step)))
+
+    def types_with(self, own: SchemaSection) -> SchemaSection:
+        """A step's `schema` adds to the reader's."""
+        read = self.config.types
+        conflicts = own if "on_conflict" in own.model_fields_set else read
+        return conflicts.model_copy(update={"features": read.features | own.features})
+
+    @property
+    def estimated_records(self) -> int:
+        return self.probe.estimated_records() if self.config.input else _ASSUMED_RECORDS
+
+    def partitions(self, per_record: bool = False) -> int:
+        """Of the keys that are counted."""
+        keyed = [*self.rules.key, *self.rules.stratify, *self.rules.group] if self.rules else None
+        few = keyed is not None and all(self.probe.has_few_values(name) for rule in keyed for name in rule.names)
+        return self.tuning.partitions(
+            self.estimated_records / (_RECORDS_PER_COMMON_KEY if few and not per_record else 1)
+        )
+
+
+def with_lineage(pcoll: Any, lineage: Lineage) -> Any:
+    pcoll.tfrebuild_lineage = lineage
+    return pcoll
+
+
+def lineage_of(pcoll: Any) -> Lineage:
+    found: Lineage = pcoll.tfrebuild_lineage
+    return found
+
+
+def has_lineage(pcoll: Any) -> bool:
+    return hasattr(pcoll, "tfrebuild_lineage")
+
+
+def nearest_lineages(pcoll: Any) -> list[Lineage]:
+    """Of this PCollection, or of the nearest ones of ours that it was made from."""
+    found, seen, pending = [], set(), [pcoll]
+    while pending:
+        if id(current := pending.pop()) not in seen:
+            seen.add(id(current))
+            if has_lineage(current):
+                found.append(lineage_of(current))
+            elif getattr(current, "producer", None):
+                pending += current.producer.inputs
+    return found

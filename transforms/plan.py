@@ -1,0 +1,108 @@
+"""The step that sees all totals."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+
+from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.outputs.destination import Destination
+from tfrebuild.core.outputs.space import require_space
+from tfrebuild.core.plan.plan import Plan, Planner, make_plan
+from tfrebuild.core.plan.prepare import fingerprints
+from tfrebuild.core.plan.tally import KeyTally, Tally, count_keys, tally, tally_keys
+from tfrebuild.core.rules.ruleset import RuleSet
+from tfrebuild.core.scan.elements import Element, Failure, Stage, of_type
+from tfrebuild.core.scan.findings import Findings, merge_findings
+from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.selection.ranking import Counts
+from tfrebuild.core.selection.resampling import Resampling
+from tfrebuild.storage.local import is_url
+from tfrebuild.transforms.apply import JoinByKey, TaskPipeline, apply_task
+from tfrebuild.transforms.lineage import lineage_of
+
+
+def _tally(ledger: Ledger, progress: Progress) -> list[tuple[int, Tally]]:
+    return [(0, tally(ledger))]
+
+
+def _count_keys(column: str, partitions: int, ledger: Ledger, progress: Progress) -> Iterator[tuple[int, Counts]]:
+    return count_keys(column, partitions, ledger)
+
+
+def _tally_keys(
+    resampling: Resampling | None, partitions: int, counts: tuple[int, Iterable[Counts]], progress: Progress
+) -> Iterator[tuple[int, KeyTally]]:
+    return ((0, each) for each in tally_keys(resampling, partitions, counts[1]))
+
+
+@dataclass(frozen=True)
+class _Planning:
+    planner: Planner
+    destination: Destination | None
+    spill: str | None
+    may_be_empty: bool
+
+    def __call__(self, totals: tuple[int, Iterable[Element]], progress: Progress) -> Iterator[Plan | Failure]:
+        elements = list(totals[1])
+        tallies = of_type(Tally, elements)
+        if self.may_be_empty and not any(each.failure or any(each.records.values()) for each in tallies):
+            return
+        try:
+            findings = merge_findings(of_type(Findings, elements))
+            plan = make_plan(self.planner, findings, tallies, of_type(KeyTally, elements))
+            if self.destination:
+                self._make_way(self.destination, plan, progress)
+        except RebuildError as error:
+            yield Failure(error, (Stage.PLAN, 0))
+        else:
+            yield plan
+
+    def _make_way(self, destination: Destination, plan: Plan, progress: Progress) -> None:
+        if is_url(destination.path):
+            destination.claim()
+        in_place, size = self.planner.tuning.in_place, sum(split.size for split in plan.routes.layout.splits)
+        require_space(plan, self.planner.output, self.spill, 0 if in_place else self.planner.dataset.size)
+        progress.count("bytes_planned", size)
+        progress.count("bytes_to_move", 0 if in_place else size)
+
+
+class MakePlan(beam.PTransform):
+    """From the ledgers and their merged schema: one Plan, or the Failure that comes first.
+
+    With a `destination`, it also claims that, and checks that there is room.
+    """
+
+    def __init__(self, destination: Destination | None = None) -> None:
+        super().__init__()
+        self._destination = destination
+
+    def expand(self, inputs: Any) -> Any:
+        ledgers, findings = inputs
+        lineage = lineage_of(ledgers)
+        config, source, partitions = lineage.config, lineage.source, lineage.partitions()
+        totals = [findings, apply_task(ledgers, "Tally", _tally, tuple[int, Tally])]
+        by_key = bool(config.resample and config.resample.key)
+        if by_key or (config.split and config.split.stratify):
+            count = partial(_count_keys, "key" if by_key else "stratum", partitions)
+            counts = apply_task(ledgers, "CountKeys", count, tuple[int, Counts]) | beam.GroupByKey()
+            summarise = partial(_tally_keys, lineage.resampling, partitions)
+            totals.append(apply_task(counts, "TallyKeys", summarise, tuple[int, KeyTally]))
+        planner = Planner(
+            config,
+            source.dataset,
+            lineage.tuning,
+            source.declarations(),
+            fingerprints(config, source.storage),
+            lineage.resampling,
+            lineage.rules or RuleSet(),
+            len(lineage.units),
+        )
+        spill = ledgers.pipeline.spill if isinstance(ledgers.pipeline, TaskPipeline) else None
+        planning = _Planning(
+            planner, self._destination, spill.folder if spill else None, may_be_empty=lineage.rules is None
+        )
+        return apply_task(tuple(totals) | JoinByKey(int), "Plan", planning, Plan)

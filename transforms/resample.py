@@ -1,0 +1,45 @@
+"""The config's `resample`."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.plan.prepare import resampled_splits
+from tfrebuild.core.scan.elements import Stage
+from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.selection.resampling import Balanced, RarestLabel, Resampling, weigh
+from tfrebuild.transforms.apply import apply_task
+from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.rank import RankByKey
+from tfrebuild.transforms.step import Step
+
+
+def _weigh(resampling: Resampling, ledger: Ledger, progress: Progress) -> Ledger:
+    return ledger.after(Stage.RESAMPLE, partial(weigh, resampling))
+
+
+class Resample(Step):
+    """Gives each record its number of copies. Takes the keys of the config's `resample` as arguments."""
+
+    section = "resample"
+
+    def __init__(self, *, seed: int = 0, schema: dict[str, Any] | None = None, **resample: Any) -> None:
+        super().__init__(resample, seed, schema)
+
+    def on_ledgers(self, ledgers: Any, config: Config) -> Any:
+        spec, lineage = config.resample, lineage_of(ledgers)
+        assert spec is not None
+        if spec.write_weight and lineage.rules is None:
+            raise ConfigError("Resample does not edit records, so it has no write_weight.\nUse `tfrebuild.rebuild`.")
+        splits = resampled_splits(lineage.config, lineage.input_splits)
+        resampling = Resampling.of(spec, config.seed, splits, lineage.source.storage)
+        if spec.repeat_factor:
+            ledgers = ledgers | "RarestLabel" >> RankByKey(RarestLabel(), lineage.partitions())
+        if spec.balance:
+            resampled = ledgers | "Balance" >> RankByKey(Balanced(resampling), lineage.partitions())
+        else:
+            resampled = apply_task(ledgers, "Weigh", partial(_weigh, resampling), Ledger)
+        return with_lineage(resampled, replace(lineage, resampling=resampling))

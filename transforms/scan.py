@@ -1,0 +1,56 @@
+"""The first pass, from units to ledgers."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+
+from tfrebuild.core.scan.elements import Element, of_type
+from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.scan.seams import Accepted, Scanned, Seam, accepted_ledger
+from tfrebuild.transforms.apply import JoinByKey, apply_task, reshape
+from tfrebuild.transforms.lineage import lineage_of, with_lineage
+
+
+def _ledger(scanned: Scanned) -> list[Ledger]:
+    return [scanned.ledger]
+
+
+def _by_unit(scanned: Scanned) -> list[tuple[int, Scanned]]:
+    return [(scanned.seam.unit.number, scanned)]
+
+
+def _seam_by_file(scanned: Scanned) -> list[tuple[int, Seam]]:
+    return [(scanned.seam.unit.ranges[0].file, scanned.seam)] if scanned.seam.is_cut else []
+
+
+def _stitch(scan: Scan, file: tuple[int, Iterable[Seam]], progress: Progress) -> Iterator[tuple[int, Accepted]]:
+    return ((accepted.unit, accepted) for accepted in scan.stitch(file[1], progress))
+
+
+def _accept(unit: tuple[int, Iterable[Element]], progress: Progress) -> list[Ledger]:
+    elements = list(unit[1])
+    (scanned,) = of_type(Scanned, elements)
+    ledger = accepted_ledger(scanned, next(iter(of_type(Accepted, elements)), None))
+    return [ledger] if ledger else []
+
+
+class ScanRecords(beam.PTransform):
+    """Checks and profiles every record, and evaluates the scan's rules. The records stay in their files."""
+
+    def __init__(self, scan: Scan) -> None:
+        super().__init__()
+        self._scan = scan
+
+    def expand(self, units: Any) -> Any:
+        lineage = lineage_of(units)
+        scanned = apply_task(units, "Scan", self._scan.read, Scanned)
+        if not any(unit.ranges[0].start for unit in lineage.units):
+            return with_lineage(reshape(scanned, "Ledgers", _ledger, Ledger), lineage)
+        seams = reshape(scanned, "SeamsByFile", _seam_by_file, tuple[int, Seam]) | beam.GroupByKey()
+        accepted = apply_task(seams, "Stitch", partial(_stitch, self._scan), tuple[int, Accepted])
+        joined = (reshape(scanned, "ByUnit", _by_unit, tuple[int, Scanned]), accepted) | JoinByKey(int)
+        return with_lineage(apply_task(joined, "Accept", _accept, Ledger), lineage)

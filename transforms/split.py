@@ -1,0 +1,37 @@
+"""The config's `split`."""
+
+from functools import partial
+from typing import Any
+
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.scan.elements import Stage
+from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.selection.splitting import Grouped, Stratified, split_by_name
+from tfrebuild.transforms.apply import apply_task
+from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.rank import RankByKey
+from tfrebuild.transforms.step import Step
+
+
+def _by_name(existing: list[str], ledger: Ledger, progress: Progress) -> Ledger:
+    return ledger.after(Stage.SPLIT, partial(split_by_name, existing))
+
+
+class Split(Step):
+    """Divides train. Takes the keys of the config's `split` as arguments."""
+
+    section = "split"
+
+    def __init__(self, *, seed: int = 0, schema: dict[str, Any] | None = None, **split: Any) -> None:
+        super().__init__(split, seed, schema)
+
+    def on_ledgers(self, ledgers: Any, config: Config) -> Any:
+        assert config.split is not None
+        lineage = lineage_of(ledgers)
+        if config.split.by:
+            divided = apply_task(ledgers, "ByName", partial(_by_name, lineage.source.dataset.splits), Ledger)
+        else:
+            step = (Grouped if config.split.group else Stratified)(config.split, config.seed)
+            divided = ledgers | RankByKey(step, lineage.partitions())
+        return with_lineage(divided, lineage)

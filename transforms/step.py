@@ -1,0 +1,56 @@
+"""What the steps of a config have in common as PTransforms."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+import apache_beam as beam
+
+from tfrebuild.core.config.load import load_config
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.plan.prepare import compile_scan, weighed_splits
+from tfrebuild.core.scan.elements import Stage
+from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.scan.scan import Scan
+from tfrebuild.transforms.apply import apply_task
+from tfrebuild.transforms.boundary import Accepted, OrderByDigest, to_ledgers, to_records
+from tfrebuild.transforms.lineage import has_lineage, lineage_of, with_lineage
+
+
+def _evaluate(scan: Scan, ledger: Ledger, progress: Progress) -> Ledger:
+    return ledger.after(Stage.SCAN, lambda ledger: scan.evaluate(ledger, progress))
+
+
+def evaluate_rules(ledgers: Any, scan: Scan) -> Any:
+    return with_lineage(apply_task(ledgers, "EvaluateRules", partial(_evaluate, scan), Ledger), lineage_of(ledgers))
+
+
+@beam.typehints.with_input_types(Accepted)
+class Step(beam.PTransform):
+    """In `tfrebuild run` the scan has evaluated the step's rules. Anywhere else, the step reads the records itself."""
+
+    section: ClassVar[str]  # of the config
+    needs_order: ClassVar[bool] = True
+
+    def __init__(self, value: Any, seed: int = 0, schema: dict[str, Any] | None = None) -> None:
+        super().__init__()
+        self._sections = {self.section: value, "seed": seed, "schema": schema}
+
+    def on_ledgers(self, ledgers: Any, config: Config) -> Any:
+        """Ledgers, with their lineage."""
+        raise NotImplementedError
+
+    def expand(self, pcoll: Any) -> Any:
+        own = load_config(self._sections, needs=())
+        if has_lineage(pcoll) and lineage_of(pcoll).rules is not None:
+            return self.on_ledgers(pcoll, own)
+        ledgers = to_ledgers(pcoll, self.section)
+        if self.needs_order and not lineage_of(ledgers).placed:
+            ledgers = ledgers | OrderByDigest()
+        lineage = lineage_of(ledgers)
+        lineage = replace(lineage, config=lineage.config.model_copy(update={self.section: getattr(own, self.section)}))
+        own = own.model_copy(update={"types": lineage.types_with(own.types)})
+        scan = compile_scan(own, lineage.source, lineage.probe, weighed_splits(lineage.config, lineage.input_splits))
+        done = self.on_ledgers(evaluate_rules(with_lineage(ledgers, lineage), scan), own)
+        return to_records(done, lineage_of(done))

@@ -1,0 +1,48 @@
+"""One writer for each shard."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+
+from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.outputs.blocks import Block
+from tfrebuild.core.outputs.destination import Destination
+from tfrebuild.core.outputs.writing import MappedInputs, Shard, Writer
+from tfrebuild.core.plan.plan import Routes
+from tfrebuild.core.scan.elements import Failure, Stage
+from tfrebuild.core.scan.progress import Progress
+from tfrebuild.transforms.apply import TaskPipeline, apply_task
+from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.route import routes_of
+
+
+def _write(
+    writer: Writer, shard: tuple[int, Iterable[Block | Failure]], progress: Progress, planned: list[Routes]
+) -> Shard | Failure:
+    try:
+        return writer.write(*shard, progress, planned[0])
+    except RebuildError as error:
+        progress.failed_at((Stage.WRITE, shard[0]))
+        return Failure(error, (Stage.WRITE, shard[0]))
+
+
+class WriteBlocks(beam.PTransform):
+    """From the blocks and the plan: shards, staged for the commit."""
+
+    def __init__(self, destination: Destination) -> None:
+        super().__init__()
+        self._destination = destination
+
+    def expand(self, inputs: Any) -> Any:
+        blocks, plan = inputs
+        lineage = lineage_of(blocks)
+        output, resample = lineage.config.output, lineage.config.resample
+        assert output is not None
+        mapped = MappedInputs(lineage.source.dataset.files if lineage.tuning.in_place else [])
+        weight_name = resample.write_weight if resample else None
+        one_machine = isinstance(blocks.pipeline, TaskPipeline) and blocks.pipeline.one_machine
+        writer = Writer(self._destination, output, weight_name, mapped, flushes=not one_machine)
+        shards = apply_task(blocks | beam.GroupByKey(), "Write", partial(_write, writer), Shard, routes_of(plan))
+        return with_lineage(shards, lineage)

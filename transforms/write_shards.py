@@ -1,0 +1,72 @@
+"""The end of a user's pipeline."""
+
+import os
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+
+from tfrebuild.core.config.load import load_config
+from tfrebuild.core.inputs.manifest import Manifest
+from tfrebuild.core.outputs.commit import Committed
+from tfrebuild.core.outputs.destination import Destination
+from tfrebuild.core.plan.prepare import compile_scan
+from tfrebuild.core.scan.elements import Failure
+from tfrebuild.transforms.apply import reshape
+from tfrebuild.transforms.boundary import Accepted, OrderByDigest, to_ledgers
+from tfrebuild.transforms.commit import Commit
+from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.plan import MakePlan
+from tfrebuild.transforms.route import RouteRecords
+from tfrebuild.transforms.schema import MergeSchemas
+from tfrebuild.transforms.step import evaluate_rules
+from tfrebuild.transforms.write import WriteBlocks
+
+
+def _manifest(destination: Destination, result: Committed | Failure) -> list[Manifest]:
+    destination.tidy()
+    if isinstance(result, Failure):
+        raise result.error
+    return [result.manifest]
+
+
+@beam.typehints.with_input_types(Accepted)
+class WriteShards(beam.PTransform):
+    """Writes a rebuilt dataset, and gives its manifest. Takes the keys of the config's `output` as arguments."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        seed: int = 0,
+        schema: dict[str, Any] | None = None,
+        columns: dict[str, Any] | None = None,
+        **output: Any,
+    ) -> None:
+        super().__init__()
+        self._overwrite = overwrite
+        self._sections = {"output": {"path": path, **output}, "seed": seed, "schema": schema, "columns": columns}
+
+    def expand(self, pcoll: Any) -> Any:
+        own, ledgers = load_config(self._sections, needs=["output"]), to_ledgers(pcoll)
+        assert own.output is not None
+        unscanned = not lineage_of(ledgers).placed
+        ledgers = ledgers | OrderByDigest() if unscanned else ledgers
+        lineage = lineage_of(ledgers)
+        types = lineage.types_with(own.types)
+        config = lineage.config.model_copy(
+            update={"output": own.output, "seed": own.seed, "columns": own.columns, "types": types}
+        )
+        destination = Destination(lineage.source.storage, own.output.path, self._overwrite)
+        destination.require_replaceable()
+        scan = compile_scan(own, lineage.source, lineage.probe, frozenset())
+        if unscanned or (scan.needs_features and config.skips_damage):  # which drops what is no Example
+            ledgers = evaluate_rules(ledgers, scan)
+        ledgers = with_lineage(ledgers, replace(lineage, config=config))
+        plan = (ledgers, ledgers | MergeSchemas()) | MakePlan(destination)
+        blocks = (ledgers, plan) | RouteRecords()
+        shards = (blocks, plan) | WriteBlocks(destination)
+        result = (shards, plan) | Commit(destination)
+        return reshape(result, "Manifest", partial(_manifest, destination), dict[str, Any])
