@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard tfrebuild/native/*.cc tfrebuild/native/*.h) tfrebuild/native/extension.py
 
-.PHONY: demo test lint bench stress fuzz
+.PHONY: demo test quick lint bench stress fuzz
 
 demo: .venv/.built
 	$(BIN)/python configs/demo_data.py demo/birds
@@ -12,6 +12,9 @@ demo: .venv/.built
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+quick: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile $(patsubst %,tests/pipelines/test_%.py,graph rebuild compatibility) tests/transforms tests/core/formats/test_framing.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -65,7 +65,7 @@ class Dataset:
     files: list[InputFile] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)  # path: reason
     warnings: list[str] = field(default_factory=list)
-    manifests: dict[str, dict[str, Any]] = field(default_factory=dict)  # of the rebuilt datasets, by folder
+    manifests: dict[str, Any] = field(default_factory=dict)  # of the rebuilt datasets, by folder
     splits_unclear: bool = False  # and so all is train, which only commands that look may assume
     unchosen_config: ConfigError | None = None  # of a dataset card, so all its files are taken; likewise
 
