@@ -190,7 +190,8 @@ print(json.dumps({"records_read": sum(c.result for c in counters)}))
 
 
 @pytest.mark.parametrize("store", ["gs"], indirect=True)
-def test_what_is_staged_for_dataflow_runs_in_a_clean_environment(cli, store, tune, tmp_path):
+def test_what_is_staged_for_dataflow_runs_in_a_clean_environment(cli, store, tune, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     tune(unit_bytes=9000, partition_rows=500)  # cuts files
     worker = tmp_path / "worker"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", worker], check=True)

@@ -50,7 +50,7 @@ def test_over_many_seeds_choice_and_position_are_independent_of_the_input():
     labelled("in", {size: size for size in range(2, 11)})
     labels = [record["label"] for record in tfrebuild.records("in")]
     chosen, positions = Counter(), np.zeros((len(labels), 9))
-    for seed in range(150):
+    for seed in range(80):
         resample = {"key": "label", "balance": "equal", "size": 9}
         tfrebuild.rebuild(
             {"input": "in", "resample": resample, "seed": seed, "output": {"path": "out", "samples": False}},

@@ -81,10 +81,7 @@ def _one_attempt_at_a_time(destination: Destination) -> Iterator[None]:
 
 
 def _published(destination: Destination) -> bytes | None:
-    try:
-        return destination.storage.read(f"{destination.path}/{MANIFEST}")
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    return destination.read_if_there(f"{destination.path}/{MANIFEST}")
 
 
 def _documents(
@@ -171,8 +168,9 @@ def _publish_remote(
     moves = {name: shard.path for name, shard in shards.items()} | {name: f"{new}/{name}" for name in _DOCUMENTS}
 
     def move(name: str) -> None:
-        with suppress(FileNotFoundError):  # another attempt moved it
-            storage.rename(moves[name], f"{output}/{name}")
+        with suppress(FileNotFoundError):
+            if storage.stat(moves[name]):  # otherwise another attempt moved it
+                storage.rename(moves[name], f"{output}/{name}")
 
     def is_in_place(name: str) -> bool:
         with suppress(FileNotFoundError):

@@ -44,11 +44,13 @@ class Destination:
             if stale not in ("owner", "committing", self.run_id, f"{self.run_id}.job"):
                 self.storage.remove(f"{folder}/{stale}")
 
-    def owner(self) -> str | None:
-        try:
-            return self.storage.read(f"{work_folder(self.path)}/owner").decode()
-        except FileNotFoundError:
-            return None
+    def read_if_there(self, path: str) -> bytes | None:
+        with suppress(FileNotFoundError):  # another attempt may remove it at any time
+            return self.storage.read(path) if self.storage.stat(path) else None
+        return None
+
+    def owner(self) -> str:
+        return (self.read_if_there(f"{work_folder(self.path)}/owner") or b"").decode()
 
     def discard(self) -> None:
         """Removes what this run staged."""
