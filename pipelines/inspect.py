@@ -5,6 +5,7 @@ from typing import Any
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.report.phrases import unconverted
 from tfrebuild.core.report.schema_view import SchemaView
 from tfrebuild.core.scan.findings import Findings
 from tfrebuild.core.scan.scan import Scan
@@ -27,7 +28,8 @@ class Inspected:
             f"{too_many}, so they are rounded to 3 digits": histogram.rounded,
             f"{too_many}: only the commonest are counted, perhaps too low": histogram.pruned,
         }
-        return [*self.source.dataset.warnings, *(note for note, applies in notes.items() if applies)]
+        columns = unconverted(self.findings.schema)
+        return [*self.source.dataset.warnings, *columns, *(note for note, applies in notes.items() if applies)]
 
     def to_json(self) -> dict[str, Any]:
         schema, dataset = self.findings.schema, self.source.dataset

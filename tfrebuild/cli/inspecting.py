@@ -40,6 +40,10 @@ def inspect(
 
     if html and html.suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"--html {html}: the page's name must end in .html, so that no data file is replaced.")
+    if html and (page := html.resolve()).name == "report.html" and page.with_name("manifest.json").exists():
+        raise ConfigError(
+            f"--html would replace {page}, a rebuilt dataset's own report.\nName another page: --html inspect.html"
+        )
     with running(arguments, workers) as (inputs, runtime):
         inspected = inspect_dataset(config_of_inputs(inputs, overrides), runtime, count, sample)
     if as_json:
@@ -157,10 +161,12 @@ def init(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
     with running(arguments, workers) as (inputs, runtime):
         config = config_of_inputs(inputs, overrides)
         inspected = inspect_dataset(config, runtime)
+    if inspected.source.dataset.unchosen_config:
+        raise inspected.source.dataset.unchosen_config
     if key:
         require_examples(inspected.findings.schema, inspected.source.paths, "to balance by")
         require_names(inspected.findings.schema, [key], "--key")
-    warn(inspected.warnings)
+    warn(inspected.source.dataset.warnings)
     click.echo(starter_config(inspected, config, key))
 
 

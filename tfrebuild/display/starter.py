@@ -65,6 +65,8 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
     lines += ["input:", f"  files: {_yaml(patterns[0] if len(patterns) == 1 else patterns)}"]
     if inspected.source.dataset.splits_unclear or config.input.splits == "merge":
         lines.append("  splits: merge  # all files are taken as train")
+    if config.input.config is not None:
+        lines.append(f"  config: {_yaml(config.input.config)}")
     lines += ["  on_damage: skip"] * config.skips_damage
     if not schema.foreign:
         lines += _types(schema, inspected.source) + _steps(schema, inspected.source, key)
@@ -88,14 +90,46 @@ def _types(schema: Schema, source: Source) -> list[str]:
     lines = []
     if len(hopeless) < len(clashing):
         lines.append("  on_conflict: widen  # some features are int64 in one shard and float in another")
-    columns = source.conversion.first_types
-    if doubles := [name for name, kind in columns.items() if kind == "double" and schema.find(name)]:
-        lines.append("  features:  # these float64 columns will be rounded, since a feature holds only float32")
-        lines += [f"    {_yaml(name)}: {{as: float32}}" for name in doubles]
+    said = {
+        name: given.model_dump(by_alias=True, exclude_none=True) for name, given in source.conversion.declared.items()
+    }
+    notes: dict[str, str] = {}
+    for feature, stats in sorted(schema.features.items()):
+        name, stored = feature.name, stats.stored
+        if stored is None or name in hopeless:
+            continue
+        needed = stored.declaration()
+        if needed is None:
+            hopeless.append(name)
+        elif needed:
+            said[name] = said.get(name, {}) | needed
+            notes[name] = f"  # {'; '.join(stored.problems)}: {_effect(needed)}"
+        elif "float64" in stored.types and name not in said:
+            said[name], notes[name] = {"as": "float32"}, "  # is float64; float32 holds every value so far"
+    if said:
+        lines.append("  features:")
+        for name, declaration in said.items():
+            keys = ", ".join(f"{key}: {json.dumps(value).strip(chr(34))}" for key, value in declaration.items())
+            lines.append(f"    {_yaml(name)}: {{{keys}}}{notes.get(name, '')}")
     lines = ["", "schema:", *lines] if lines else []
     if hopeless:
-        lines += ["", "columns:", f"  drop: {_yaml(hopeless)}  # their types conflict, and widening would not help"]
+        lines += [
+            "",
+            "columns:",
+            f"  drop: {_yaml(hopeless)}  # their types conflict past widening, or no feature can hold them",
+        ]
     return lines
+
+
+def _effect(declaration: dict[str, Any]) -> str:
+    effects = {
+        "float32": "rounded, with NaN for a null",
+        "int64": "kept as 64-bit integers",
+        "bytes": "a null becomes an empty string",
+        "shape": "flattened",
+        "unit": f"counted in {declaration.get('unit')}",
+    }
+    return ", ".join(effects[value if key == "as" else key] for key, value in declaration.items())
 
 
 def _steps(schema: Schema, source: Source, key: str | None) -> list[str]:

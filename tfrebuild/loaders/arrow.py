@@ -1,5 +1,6 @@
 """Records as Arrow batches, and as plain Python values."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,7 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.errors import DataError, RowError
+from tfrebuild.core.formats.hugging_face import leaf_of
 from tfrebuild.core.inputs.source import Range
+from tfrebuild.core.rules.unknown import unknown_warning
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.loaders.opened import Opened
@@ -18,15 +21,19 @@ from tfrebuild.native import arrays
 
 
 def _batches(opened: Opened, decoder: Decoder) -> Iterator[Any]:
+    dropped: Counter[str] = Counter()
     for number, file in enumerate(opened.source.dataset.files):
         for batch in opened.source.batches(Range(number)):
             starts = batch.starts
             if opened.rules.filter:
-                view = View.decode(batch, file, opened.rules.shapes)
+                view, warned = View.decode(batch, file, opened.rules.shapes), dropped["filter_unknown"]
                 try:
-                    starts = starts[opened.rules.passing(view, np.arange(len(batch)), Counter())]
+                    starts = starts[opened.rules.passing(view, np.arange(len(batch)), dropped)]
                 except RowError as error:
                     raise DataError(error.message, batch.place(file.path, error.row)) from None
+                if dropped["filter_unknown"] and not warned:
+                    missing = opened.typed.fields.sometimes_missing()
+                    warnings.warn(unknown_warning(opened.rules.filter, missing), stacklevel=3)
             for first in range(0, len(starts), decoder.most_rows):
                 yield decoder.decode(batch.data, starts[first : first + decoder.most_rows])
 
@@ -42,11 +49,12 @@ def plain_records(opened: Opened) -> Iterator[dict[str, Any]]:
         for name, field in opened.wanted.items()
     }
     for batch in _batches(opened, Decoder(unwrapped)):
-        rows = zip(*map(_plain, batch.columns), strict=True) if unwrapped else [()] * batch.num_rows
+        columns = map(_plain, batch.columns, (field.inner_sizes for field in unwrapped.values()))
+        rows = zip(*columns, strict=True) if unwrapped else [()] * batch.num_rows
         yield from (dict(zip(unwrapped, row, strict=True)) for row in rows)
 
 
-def _plain(column: Any) -> list[Any]:
+def _plain(column: Any, sizes: tuple[int | None, ...]) -> list[Any]:
     """Lists of numbers become NumPy arrays, with as many dimensions as are rectangular."""
     if not pa.types.is_list(column.type):
         return list(column.to_pylist())
@@ -54,10 +62,14 @@ def _plain(column: Any) -> list[Any]:
     numeric = (
         pa.types.is_integer(inner.type) or pa.types.is_floating(inner.type) or inner.type == pa.bool_()
     ) and not inner.null_count
-    items = arrays.to_numpy(inner) if numeric else _plain(inner)
+    items = arrays.to_numpy(inner) if numeric else _plain(inner, sizes)
+    depth, leaf = leaf_of(inner.type)
+    empty: Any = items[:0]
+    if 0 < depth < len(sizes) and pa.types.is_primitive(leaf) and not pa.types.is_null(leaf):
+        empty = arrays.to_numpy(pa.nulls(0, leaf)).reshape(0, *(size or 0 for size in sizes[-depth:]))
     bounds = pairwise(arrays.to_numpy(column.offsets).tolist())
     return [
-        _stacked(items[start:end]) if known else None
+        _stacked(items[start:end] if end > start else empty[:0]) if known else None
         for known, (start, end) in zip(arrays.known_of(column), bounds, strict=True)
     ]
 

@@ -14,7 +14,7 @@ from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.ruleset import RuleSet, compile_rules
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.schema.fields import Field, Fields
-from tfrebuild.core.schema.resolve import require_examples, require_names, resolve
+from tfrebuild.core.schema.resolve import require_examples, require_names, resolve, with_inherited
 from tfrebuild.core.schema.stats import Schema, meanings
 from tfrebuild.pipelines.runtime import Runtime, open_source
 from tfrebuild.pipelines.scanning import scan_dataset
@@ -81,7 +81,9 @@ def open_dataset(
     source.only(split)
     rules = RuleSet()
     if config.filter:
-        rules = compile_rules(config, Probe(source), source.declarations() | config.types.features, source.storage)
+        rules = compile_rules(
+            config, Probe(source), with_inherited(config.types.features, source.declarations()), source.storage
+        )
         source = source.needing(None if rules.reads_whole_records else rules.shapes)
     if names is not None:
         config = config.model_copy(update={"columns": Columns(keep=[*names, *rules.shapes] or None)})

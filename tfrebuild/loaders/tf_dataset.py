@@ -1,8 +1,10 @@
 """`load`: read, filter whole batches, regroup into batches of the size asked for, and only then parse and pad."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrebuild.core.errors import ConfigError, DataError
@@ -10,8 +12,10 @@ from tfrebuild.core.expressions.evaluate import evaluate
 from tfrebuild.core.expressions.syntax import ORIGINS
 from tfrebuild.core.expressions.values import Lists, Scalars, Value
 from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.inputs.source import Range
 from tfrebuild.core.rules.rule import ExpressionRule
-from tfrebuild.core.rules.view import expression_kind, origin_of
+from tfrebuild.core.rules.unknown import absent, unknown_warning
+from tfrebuild.core.rules.view import View, expression_kind, origin_of
 from tfrebuild.core.schema.fields import Field
 from tfrebuild.loaders.opened import Opened
 from tfrebuild.loaders.tf_backend import TensorFlowBackend
@@ -49,6 +53,7 @@ def tf_dataset(opened: Opened, batching: Batching) -> Any:
     chunk = min(1024, max(1, _CHUNK_BYTES // record_bytes))
     dataset = _chunks(opened, batching, chunk)
     if opened.rules.filter:
+        _warn_of_unknown(opened)
         dataset = dataset.map(_as_written(lambda *chunk: _passing(opened, parser, *chunk)), tf.data.AUTOTUNE)
     size, exact = batching.size or chunk, bool(batching.size and batching.drop_remainder)
     if batching.shuffle:
@@ -73,7 +78,11 @@ def tf_dataset(opened: Opened, batching: Batching) -> Any:
     if batching.size is None:
         dataset = dataset.unbatch()
         if not batching.ragged and any(isinstance(spec, tf.RaggedTensorSpec) for spec in dataset.element_spec.values()):
-            dataset = dataset.map(_as_written(lambda record: tf.nest.map_structure(_padded, record)))
+            dataset = dataset.map(
+                _as_written(
+                    lambda record: {name: _padded(value, opened.wanted.get(name)) for name, value in record.items()}
+                )
+            )
     return dataset.prefetch(tf.data.AUTOTUNE)
 
 
@@ -103,6 +112,20 @@ def _require_readable(opened: Opened, batching: Batching) -> None:
         raise ConfigError(
             f"lengths=True would replace the feature '{taken[0]}_length'.\nLeave one of the two out with features=."
         )
+
+
+def _warn_of_unknown(opened: Opened) -> None:
+    """A graph cannot warn, so the first records are tried here, also without each feature that some lack."""
+    rule, shapes, missing = opened.rules.filter, opened.rules.shapes, opened.typed.fields.sometimes_missing()
+    assert rule is not None
+    for number, file in enumerate(opened.source.dataset.files):
+        for batch in opened.source.batches(Range(number)):
+            trials = [shapes] + [shapes | {name: absent(shapes[name])} for name in missing & shapes.keys()]
+            if not all(
+                rule.verdicts(View.decode(batch, file, each), np.arange(len(batch)))[1].all() for each in trials
+            ):
+                warnings.warn(unknown_warning(rule, missing), stacklevel=4)
+            return
 
 
 def _is_padded(field: Field) -> bool:
@@ -155,8 +178,12 @@ def _passing(opened: Opened, parser: Parser, serialized: Any, files: Any) -> tup
     return tf.boolean_mask(serialized, keep), tf.boolean_mask(files, keep)
 
 
-def _padded(value: Any) -> Any:
-    return value.to_tensor() if isinstance(value, tf.RaggedTensor) else value
+def _padded(value: Any, field: Field | None) -> Any:
+    """An axis of fixed size keeps it, also below one that is empty."""
+    if not isinstance(value, tf.RaggedTensor):
+        return value
+    sizes = field.inner_sizes if field and field.tensor else ()
+    return value.to_tensor(shape=[None] * (value.shape.rank - len(sizes)) + list(sizes))
 
 
 def _columns(name: str, field: Field, value: Any, batching: Batching, rows: int | None) -> dict[str, Any]:
@@ -167,7 +194,7 @@ def _columns(name: str, field: Field, value: Any, batching: Batching, rows: int 
         if not batching.ragged and not field.is_list and not field.sequence and not field.dtype:
             columns[name] = value.to_tensor(shape=[None, 1])[:, 0]  # a scalar that some records lack
         elif not batching.ragged and batching.size:
-            columns[name] = value.to_tensor()
+            columns[name] = _padded(value, field)
     return {
         label: tf.ensure_shape(column, [rows, *column.shape[1:]]) if isinstance(column, tf.Tensor) else column
         for label, column in columns.items()

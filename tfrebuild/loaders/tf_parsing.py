@@ -75,9 +75,11 @@ def shaped(field: Field, value: Any) -> Any:
 
 def _grouped(lists: Any, inner: tuple[int | None, ...]) -> Any:
     sizes = [size or 1 for size in inner]
-    return tf.RaggedTensor.from_row_splits(
-        tf.reshape(lists.values, [-1, *sizes]), lists.row_splits // math.prod(sizes), validate=False
-    )
+    problem = f"a record's values do not fit the declared shape {[None, *sizes]}"
+    with tf.control_dependencies([tf.Assert(tf.reduce_all(lists.row_splits % math.prod(sizes) == 0), [problem])]):
+        return tf.RaggedTensor.from_row_splits(
+            tf.reshape(lists.values, [-1, *sizes]), lists.row_splits // math.prod(sizes), validate=False
+        )
 
 
 def _numbers(field: Field, value: Any) -> Any:
@@ -87,13 +89,15 @@ def _numbers(field: Field, value: Any) -> Any:
         return _numbers(field, tf.RaggedTensor.from_tensor(value))
     dtype, width = tf.as_dtype(field.dtype), np.dtype(field.dtype).itemsize
     if field.tensor and -1 in field.tensor[1]:
-        rank = len(field.tensor[1])
+        sizes = list(field.inner_sizes)
+        ragged_rank = max(axis for axis, size in enumerate(sizes) if size is None)
 
         def parse(one: Any) -> Any:
-            tensor = tf.ensure_shape(tf.io.parse_tensor(one, dtype), [None] * rank)
-            return tf.RaggedTensor.from_tensor(tensor, ragged_rank=rank - 1) if rank > 1 else tensor
+            tensor = tf.ensure_shape(tf.io.parse_tensor(one, dtype), sizes)
+            return tf.RaggedTensor.from_tensor(tensor, ragged_rank=ragged_rank) if ragged_rank else tensor
 
-        return tf.map_fn(parse, value, fn_output_signature=tf.RaggedTensorSpec([None] * rank, dtype, rank - 1))
+        spec = tf.RaggedTensorSpec([None] * ragged_rank + sizes[ragged_rank:], dtype, ragged_rank)
+        return tf.map_fn(parse, value, fn_output_signature=spec)
     shape = field.tensor[1] if field.tensor else (None,) if field.shape is None else field.shape
     if field.tensor:  # its numbers are its last bytes
         size = math.prod(field.tensor[1]) * width

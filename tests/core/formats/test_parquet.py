@@ -261,14 +261,6 @@ def test_whole_record_dedupe_never_sees_a_stand_in_for_a_dropped_column():
     assert tfrebuild.rebuild(config | {"schema": {"features": {"f": {"as": "float32"}}}})["dropped"]["duplicate"] == 0
 
 
-def test_times_take_the_first_files_unit():
-    for name, unit, time in (("a", "ms", 5), ("b", "us", 6000), ("c", "us", 6001)):
-        pq.write_table(pa.table({"t": pa.array([time], pa.timestamp(unit))}), f"{name}.parquet")
-    assert [record["t"] for record in tfrebuild.records(["a.parquet", "b.parquet"])] == [5, 6]
-    with pytest.raises(tfrebuild.DataError, match="does not fit the first file's"):
-        tfrebuild.records("*.parquet")
-
-
 def test_columns_that_would_share_a_name():
     pq.write_table(pa.table({"a": [{"b": 1}], "a/b": [2]}), "a.parquet")
     with pytest.raises(tfrebuild.DataError, match="both be the feature 'a/b'"):

@@ -235,13 +235,19 @@ class Input(Section):
 class Declaration(Section):
     content: str | None = Field(default=None, alias="as")
     shape: tuple[Count | None, ...] | None = None
+    unit: Literal["s", "ms", "us", "ns"] | None = None  # of a Parquet column of times
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
         check(self.content in (None, *CONTENTS), f"`as` takes one of {', '.join(CONTENTS)}")
-        check(None not in (self.shape or ())[1:], "only the first size of a shape may be null")
-        check(self.content != "tensor" or self.shape is None, "a tensor knows its own shape")
+        check(
+            self.content == "tensor" or None not in (self.shape or ())[1:], "only the first size of a shape may be null"
+        )
         return self
+
+
+class StoredList(Declaration):
+    """`shape: [null]`, said by the type of a file's column rather than by the user."""
 
 
 class SchemaSection(Section):

@@ -39,7 +39,11 @@ class ArrowBackend:
 
     def require_single(self, lists: Lists) -> None:
         if self._rows and lists.lengths.max() > 1:
-            raise several_values(int(np.argmax(lists.lengths > 1)), str(lists.single))
+            row = int(np.argmax(lists.lengths > 1))
+            if lists.single:
+                raise several_values(row, lists.single)
+            problem = f"feature {lists.may_be_single!r} has several values here, where one is needed."
+            raise RowError(row, f"{problem}\nIndex it, or use len, min, max, sum or `in`.")
 
     def full(self, value: Any, kind: str) -> Data:
         if kind in STRINGS:

@@ -64,7 +64,7 @@ class Operations:
             return value
         if value.kind == "null":
             return self.unknown()
-        if not value.single:
+        if not (value.single or value.may_be_single):
             raise Unfit("a list stands where one value is needed; index it, or use len, min, max, sum or `in`")
         self.ops.require_single(value)
         return Scalars(value.kind, self.ops.take(value.items, value.starts), value.lengths > 0)

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Container
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from tfrebuild.core import limits
@@ -35,7 +35,7 @@ def _error(where: str, text: str, problem: str) -> ConfigError:
     return ConfigError(f"{where}: {problem}\n  in: {text if len(text) < 200 else text[:200] + '...'}")
 
 
-def parse(text: str, where: str, features: Container[str] = ()) -> Expression:
+def parse(text: str, where: str, features: Collection[str] = ()) -> Expression:
     """A text that is exactly the name of one of `features` needs no backticks."""
     if text in features:
         return Expression(where, text, ast.Name(text, ast.Load()), (text,))
@@ -60,6 +60,7 @@ def parse(text: str, where: str, features: Container[str] = ()) -> Expression:
         problem = getattr(error, "msg", str(error))
         if "too many nested" in problem:
             raise too_deep from None
+        _require_backticks(text, where, features)
         problem = "write == to compare" if "instead of '='" in problem else problem.rstrip(".?")
         raise _error(where, text, f"{problem}. Use Python's syntax, with odd names in backticks.") from None
 
@@ -70,6 +71,7 @@ def parse(text: str, where: str, features: Container[str] = ()) -> Expression:
         if depth > limits.EXPRESSION_DEPTH:
             raise too_deep
         if problem := _refusal(node):
+            _require_backticks(text, where, features)
             raise _error(where, text, problem)
         children = list(ast.iter_child_nodes(node))
         if isinstance(node, ast.Call):
@@ -78,7 +80,19 @@ def parse(text: str, where: str, features: Container[str] = ()) -> Expression:
             node.id = odd_names.get(node.id, node.id)
             names[node.id] = None
         pending += [(child, depth + 1) for child in reversed(children)]
-    return Expression(where, text, tree, tuple(name for name in names if name not in ORIGINS))
+    read = tuple(name for name in names if name not in ORIGINS)
+    if unknown := [name for name in read if name not in features]:
+        _require_backticks(text, where, [odd for odd in features if any(name in odd for name in unknown)])
+    return Expression(where, text, tree, read)
+
+
+def _require_backticks(text: str, where: str, features: Iterable[str]) -> None:
+    """For an expression that is wrong anyway: `image/height` without them is a division."""
+    bare = _QUOTED.sub(" ", text)
+    for name in sorted((name for name in features if name in bare), key=len, reverse=True):
+        is_odd = re.search(r"[^\W\d]", name) and not name.isidentifier()
+        if is_odd and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", bare):
+            raise _error(where, text, f"the name {name!r} goes in backticks: `{name}`.")
 
 
 def _refusal(node: ast.AST) -> str | None:

@@ -36,6 +36,7 @@ class Lists:
     starts: Data
     lengths: Data
     single: str | None = None  # the feature's name, if it is taken to be a scalar
+    may_be_single: str | None = None  # its name, if its file declares a list, but the first records have one value
     known: Data | None = None  # for a list made from what may be unknown
 
 

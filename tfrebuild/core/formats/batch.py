@@ -1,7 +1,7 @@
 """What every reader yields: batches of framed records, and damaged spans."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,6 +22,7 @@ class Batch:
     crcs: Array
     offsets: Array  # in the file's uncompressed stream; row numbers in Parquet
     first_record: int = 0
+    stored: Mapping[str, Any] = field(default_factory=dict)  # see `Encoded`
 
     @classmethod
     def of_frames(cls, data: Array, starts: Array, first_record: int = 0, first_row: int = 0) -> "Batch":

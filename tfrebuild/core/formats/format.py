@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.formats.batch import Reader
 from tfrebuild.core.formats.files import InputFile, Range
 from tfrebuild.core.schema.fields import Fields
@@ -62,10 +61,6 @@ class Format(ABC):
     def conversion(self, storage: Storage, files: Sequence[InputFile], allowed: Conversion) -> Conversion:
         """`allowed`, with what must be settled before any of these files is read."""
         return allowed
-
-    def declarations(self, storage: Storage, files: Sequence[InputFile]) -> dict[str, Declaration]:
-        """What these files say about their own features."""
-        return {}
 
     @abstractmethod
     def suffix(self, codec: str) -> str:

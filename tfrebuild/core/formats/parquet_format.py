@@ -1,15 +1,13 @@
 """Parquet files. `pyarrow.parquet` is slow to import, so the reader and the writer are imported when needed."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.formats.batch import Reader
 from tfrebuild.core.formats.files import InputFile, Range, even_ranges
 from tfrebuild.core.formats.format import Encoder, Format, Recognised
 from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.from_arrow import Conversion, value_types
+from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.storage.local import Storage
 
 
@@ -37,14 +35,9 @@ class Parquet(Format):
         return ParquetReader(storage, file, span.start, span.stop, conversion)
 
     def conversion(self, storage: Storage, files: Sequence[InputFile], allowed: Conversion) -> Conversion:
-        from tfrebuild.core.formats.parquet_reader import schema_in
+        from tfrebuild.core.formats.parquet_footers import settle_columns
 
-        return replace(allowed, first_types=value_types(schema_in(storage, files[0])))
-
-    def declarations(self, storage: Storage, files: Sequence[InputFile]) -> dict[str, Declaration]:
-        from tfrebuild.core.formats.parquet_reader import declarations_in
-
-        return declarations_in(storage, files[0])
+        return settle_columns(storage, files, allowed)
 
     def suffix(self, codec: str) -> str:
         return ".parquet"

@@ -1,15 +1,14 @@
 """Reads Parquet rows as records, so that every later step sees one kind of input."""
 
-import json
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import DataError, Place, RowError
 from tfrebuild.core.formats.batch import Batch, Damage
 from tfrebuild.core.formats.files import InputFile
@@ -22,11 +21,17 @@ _MOST_ROWS = 16_384
 
 
 @contextmanager
-def _opened(storage: Storage, file: InputFile) -> Iterator[Any]:
+def opened(storage: Storage, file: InputFile, int96_unit: str | None = None) -> Iterator[Any]:
     with closing(storage.open(file.path)) as raw:
         # Locally, pages are read as needed, because another writer's row group can be gigabytes.
         buffer_size = 0 if is_url(file.path) else 1 << 20
-        yield pq.ParquetFile(raw, page_checksum_verification=True, pre_buffer=False, buffer_size=buffer_size)
+        yield pq.ParquetFile(
+            raw,
+            page_checksum_verification=True,
+            pre_buffer=False,
+            buffer_size=buffer_size,
+            coerce_int96_timestamp_unit=int96_unit,
+        )
 
 
 def _is_damage(error: Exception) -> bool:
@@ -34,27 +39,10 @@ def _is_damage(error: Exception) -> bool:
     return not isinstance(error, MemoryError) and getattr(error, "errno", None) is None
 
 
-def schema_in(storage: Storage, file: InputFile) -> Any:
-    try:
-        with _opened(storage, file) as parquet:
-            return parquet.schema_arrow
-    except (pa.ArrowException, OSError, ValueError):
-        return pa.schema([])  # reading it reports the damage
-
-
-def declarations_in(storage: Storage, file: InputFile) -> dict[str, Declaration]:
-    """What the file's metadata says about its bytes."""
-    schema = schema_in(storage, file)
-    try:
-        features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
-    except ValueError:
-        features = {}
-    if own := own_fields(schema):
-        return {label: field.declaration() for label, field in own.items()}
-    media = {name: kind["_type"].lower() for name, kind in features.items() if "_type" in kind}
-    return {
-        name: Declaration.model_validate({"as": kind}) for name, kind in media.items() if kind in ("image", "audio")
-    }
+def _int96_columns(parquet: Any) -> list[str]:
+    """Spark's timestamps. Arrow reads them as nanoseconds, which wrap around outside the years 1678 to 2261."""
+    columns = map(parquet.schema.column, range(parquet.metadata.num_columns))
+    return [column.path for column in columns if column.physical_type == "INT96"]
 
 
 class ParquetReader:
@@ -67,11 +55,14 @@ class ParquetReader:
         self.end = stop
         self.records = 0
         self.stored_bytes_read = 0
+        self._in_microseconds: Any = None  # the file once more, if it has INT96 columns
 
     def __iter__(self) -> Iterator[Batch | Damage]:
         with ExitStack() as stack:
             try:
-                parquet = stack.enter_context(_opened(self._storage, self._file))
+                parquet = stack.enter_context(opened(self._storage, self._file))
+                if _int96_columns(parquet):
+                    self._in_microseconds = stack.enter_context(opened(self._storage, self._file, "us"))
                 own = own_fields(parquet.schema_arrow)
                 groups = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
             except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -91,9 +82,11 @@ class ParquetReader:
         end = row + metadata.num_rows
         rows_at_once = int(np.clip(metadata.num_rows * BATCH_BYTES // max(1, metadata.total_byte_size), 1, _MOST_ROWS))
         batches = parquet.iter_batches(rows_at_once, [group], use_threads=False)
+        again = self._in_microseconds
+        coarse = again and again.iter_batches(rows_at_once, [group], _int96_columns(again), use_threads=False)
         while row < end:
             try:
-                rows = next(batches)
+                rows, int96 = next(batches), coarse and next(coarse)
             except (pa.ArrowException, OSError, UnicodeError, StopIteration) as error:
                 if not _is_damage(error):
                     raise
@@ -101,7 +94,7 @@ class ParquetReader:
                 self.records += end - row
                 return
             try:
-                frames = encode(self._with_partition(rows), own, self._conversion)
+                encoded = encode(self._with_partition(rows), own, self._conversion, int96)
             except RowError as error:
                 raise DataError(error.message, Place(self._file.path, self.records + error.row)) from None
             except pa.ArrowException as error:
@@ -109,7 +102,7 @@ class ParquetReader:
                     raise
                 problem = f"these rows cannot become records ({error}).\nRewrite the file with simpler types."
                 raise DataError(problem, Place(self._file.path, self.records)) from None
-            yield Batch.of_frames(*frames, self.records, row)
+            yield replace(Batch.of_frames(encoded.data, encoded.starts, self.records, row), stored=encoded.stored)
             self.records += rows.num_rows
             row += rows.num_rows
 

@@ -67,6 +67,7 @@ class Source:
         conversion = Conversion(config.types.features, config.columns, lossy=lossy)
         for name, files in dataset.by_format().items():
             conversion = format_named(name).conversion(storage, files, conversion)
+        dataset.warnings += conversion.warnings
         source = cls(storage, dataset, conversion, config.skips_damage)
         return source if lossy else source._with_named_partitions(config)
 
@@ -129,9 +130,7 @@ class Source:
             said |= {
                 label: field.declaration() for label, field in Fields.from_json(manifest["schema"]).by_label().items()
             }
-        for name, files in self.dataset.by_format().items():
-            said |= format_named(name).declarations(self.storage, files)
-        return said
+        return said | self.conversion.inherited
 
     @property
     def reading(self) -> Reading:

@@ -11,11 +11,11 @@ from tfrebuild.core.formats.files import split_order
 from tfrebuild.core.inputs.manifest import KeyEntry
 from tfrebuild.core.plan.tally import KEYS_CHARTED, KeyTally, extremes
 from tfrebuild.core.selection.counts import KeyCounts
+from tfrebuild.core.selection.resampling import MANY_COPIES
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
 KEYS_LISTED = 1_000
-_MANY_COPIES = 20
 _MOSTLY_DROPPED = 0.5
 _MANY_KEYS = 50
 
@@ -71,11 +71,11 @@ def key_warnings(resample: Resample | None, summaries: dict[str, KeySummary]) ->
     for split, summary in summaries.items():
         before, after, unique = summary.table.counts, summary.table.columns["after"], summary.table.columns["unique"]
         ids = not by_key and summary.looks_like_ids
-        if (repeated := after > _MANY_COPIES * before).any():
+        if (repeated := after > MANY_COPIES * before).any():
             most = (after / before).max()
             which = _some(summary, repeated, after / before)
             warnings.append(
-                f"in {split}, records of {which} are repeated over {_MANY_COPIES} times (up to {most:,.0f}); "
+                f"in {split}, records of {which} are repeated over {MANY_COPIES} times (up to {most:,.0f}); "
                 "see max_copies"
             )
         if (thinned := unique < _MOSTLY_DROPPED * before).any() and not ids:

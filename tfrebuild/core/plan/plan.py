@@ -19,6 +19,7 @@ from tfrebuild.core.plan.prepare import no_split_to_resample, require_known_spli
 from tfrebuild.core.plan.tally import KeyTally, Tally
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.rules.ruleset import RuleSet
+from tfrebuild.core.rules.unknown import sometimes_missing, unknown_warning
 from tfrebuild.core.scan.elements import Element, Failure, Stage, earliest
 from tfrebuild.core.scan.findings import Findings
 from tfrebuild.core.scan.ledger import LedgerId
@@ -94,6 +95,9 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
     warnings = [*dataset.warnings, *sorted({warning for tally in tallies for warning in tally.warnings})]
     weights = _weight_matches(planner, key_tallies, summaries, sum(tally.unmatched for tally in tallies), warnings)
     _require_records(planner, read, records, dropped, resolved)
+    if dropped["filter_unknown"] and planner.rules.filter:
+        missing = sometimes_missing(findings.schema)
+        warnings.append(unknown_warning(planner.rules.filter, missing, dropped["filter_unknown"]))
     names, share = _split_names(planner, records), kept_share(findings.schema, resolved)
     layout = Layout(tuple(_lay_out(planner, name, records[name], sizes[name], share) for name in names))
     warnings += [f"the split {name} has no records, so it gets no shard" for name in names if not records[name]]
@@ -256,6 +260,13 @@ def _shard_names(planner: Planner, layout: Layout) -> list[str]:
     ]
     for name, count in Counter(name.casefold() for name in names).items():
         if count > 1:
+            splits = [split.name for split in layout.splits if split.shards]
+            alike = [split for split in splits if sum(split.casefold() == other.casefold() for other in splits) > 1]
+            if alike and "{split" in pattern:
+                raise ConfigError(
+                    f"the splits {listed(map(repr, alike))} differ only in case, so their files would replace each "
+                    "other on macOS and Windows.\nRename one, or make them one split, as with `by: name.lower()`."
+                )
             raise ConfigError(
                 f"output.name gives {count} shards the name {name!r}.\nUse both {{split}} and {{shard:05d}} in it."
             )

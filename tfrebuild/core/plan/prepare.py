@@ -11,6 +11,7 @@ from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.ruleset import compile_rules
 from tfrebuild.core.rules.tables import table_bytes
 from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.schema.resolve import with_inherited
 from tfrebuild.core.selection.dividing import parts_of
 from tfrebuild.core.selection.splitting import require_new_splits
 from tfrebuild.storage.local import Storage
@@ -18,7 +19,7 @@ from tfrebuild.storage.local import Storage
 
 def compile_scan(config: Config, source: Source, probe: Probe, weighed_splits: frozenset[str]) -> Scan:
     """A scan that evaluates the config's rules."""
-    rules = compile_rules(config, probe, source.declarations() | config.types.features, source.storage)
+    rules = compile_rules(config, probe, with_inherited(config.types.features, source.declarations()), source.storage)
     if rules.multi_label and len(rules.key) > 1:
         raise ConfigError("resample: repeat_factor takes one key, a list of labels.")
     rules.weighed_splits = weighed_splits

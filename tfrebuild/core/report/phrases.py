@@ -98,6 +98,8 @@ def feature_rows(schema: Schema, with_values: bool = True) -> list[FeatureRow]:
 
 
 def _type(stats: FeatureStats) -> str:
+    if stats.stored and stats.stored.problems and stats.stored.types:
+        return " / ".join(sorted(stats.stored.types))
     seen = {"opaque" if name == "controls" else name for name in stats.contents if name != "empty"}
     holds = [
         _tensor(stats.tensor) if name == "tensor" and stats.tensor else _CONTENTS.get(name, name)
@@ -121,6 +123,9 @@ def _presence(stats: FeatureStats, records: int) -> str:
 
 
 def _values(stats: FeatureStats) -> str:
+    if stats.stored and stats.stored.problems and "bytes" not in stats.kinds:
+        span = [_span(stats.stored.span, str)] if stats.stored.span else []
+        return ", ".join(span + [f"{stats.nans:,} NaN or null"] * bool(stats.nans))
     parts = []
     if stats.width and stats.height:
         parts.append(_span((f"{stats.width[0]}x{stats.height[0]}", f"{stats.width[1]}x{stats.height[1]}"), str))
@@ -167,6 +172,18 @@ def drift(schema: Schema, paths: Sequence[str]) -> list[str]:
             )
         lines += [printable(f"{schema.label(feature)}: {line}") for line in found]
     return lines
+
+
+def unconverted(schema: Schema) -> list[str]:
+    """The columns that would stop a rebuild."""
+    return [
+        printable(
+            f"column {schema.label(feature)!r} {' and '.join(stats.stored.problems)}; `tfrebuild init` writes what a "
+            "rebuild needs for it. Its type and range are as stored, but --count sees converted values"
+        )
+        for feature, stats in sorted(schema.features.items())
+        if stats.stored and stats.stored.problems
+    ]
 
 
 def damage_line(span: dict[str, Any]) -> str:

@@ -1,10 +1,14 @@
 """A few records as plain values, to look at. They need no schema, so nothing but they is read."""
 
+import json
 from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.formats.batch import Batch
@@ -12,9 +16,10 @@ from tfrebuild.core.formats.files import Dataset, InputFile
 from tfrebuild.core.formats.sniff import HEAD_BYTES
 from tfrebuild.core.formats.table import recognise
 from tfrebuild.core.inputs.source import Range, Source
-from tfrebuild.core.report.phrases import describe_bytes, printable
+from tfrebuild.core.report.phrases import describe_bytes, printable, shortened
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.schema.leaves import is_list
 from tfrebuild.core.schema.stats import take_schema
 from tfrebuild.native import _native
 from tfrebuild.storage.local import Storage
@@ -25,12 +30,38 @@ Sample: TypeAlias = dict[str, Any] | bytes
 SHOWN = 6
 
 
+@dataclass(frozen=True)
+class Stored:
+    """A value of a column that no feature holds as it is: nested lists of plain values."""
+
+    value: Any
+
+
 def first_records(source: Source) -> Iterator[tuple[str, int, Sample]]:
     """Each with its file and its number there."""
     for number, file in enumerate(source.dataset.files):
         for batch in source.batches(Range(number)):
+            unconverted = {label: leaf for label, (column, leaf) in batch.stored.items() if column.problems}
             for row in range(len(batch)):
-                yield file.path, batch.first_record + row, _plain(batch.select(slice(row, row + 1)))
+                sample = _plain(batch.select(slice(row, row + 1)))
+                if isinstance(sample, dict):
+                    sample |= {
+                        label: Stored(_stored(leaf[row])) for label, leaf in unconverted.items() if label in sample
+                    }
+                yield file.path, batch.first_record + row, sample
+
+
+def _stored(scalar: Any) -> Any:
+    if not scalar.is_valid:
+        return None
+    if is_list(scalar.type):
+        return [_stored(item) for item in scalar.values]
+    value = scalar.cast(pa.string()).as_py() if pa.types.is_temporal(scalar.type) else scalar.as_py()
+    if isinstance(value, Decimal):  # JSON's readers would round a number with a fraction
+        return int(value) if scalar.type.scale <= 0 else f"{value:f}"
+    if isinstance(value, bytes | str):
+        return describe_bytes(value if isinstance(value, bytes) else value.encode(), 120)
+    return value if isinstance(value, int) or (isinstance(value, float) and np.isfinite(value)) else str(value)
 
 
 def samples_of_shard(storage: Storage, path: str, output: Output) -> list[Sample]:
@@ -68,6 +99,8 @@ def _plain(record: Batch) -> Sample:
 
 def as_json(value: Any, longest: int = 1000) -> Any:
     """A single value stands for itself, and long or binary bytes are summarised."""
+    if isinstance(value, Stored):
+        return value.value
     if isinstance(value, dict):
         return {name: as_json(item, longest) for name, item in value.items()}
     if isinstance(value, tuple):
@@ -81,6 +114,8 @@ def as_json(value: Any, longest: int = 1000) -> Any:
 
 
 def as_text(value: Any, most: int = 8) -> str:
+    if isinstance(value, Stored):
+        return printable(shortened(json.dumps(value.value, ensure_ascii=False), 200))
     if value is None:
         return "(no kind)"
     if isinstance(value, bytes):

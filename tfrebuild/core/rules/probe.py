@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.config.model import Declaration, StoredList
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.inputs.source import Range, Source
 from tfrebuild.core.schema.stats import FeatureId, Schema, meanings, merge_schemas, take_schema
@@ -24,18 +24,19 @@ class Shape:
     kind: str | None = None
     is_list: bool = False
     as_bytes: bool = False  # declared to be something other than text
+    may_be_single: bool = False  # a list by its file's word alone
 
 
 def shape_of(name: str, schema: Schema, declarations: dict[str, Declaration]) -> Shape:
     said = declarations.get(name, Declaration())
     as_bytes = said.content not in (None, "text")
-    feature = schema.find(name)
+    stored, feature = isinstance(said, StoredList), schema.find(name)
     if feature is None:
-        return Shape(tuple(meanings(name)), None, bool(said.shape), as_bytes)
+        return Shape(tuple(meanings(name)), None, bool(said.shape), as_bytes, stored)
     stats = schema.features[feature]
     widened = stats.kinds == ["float", "int64"] or (stats.kinds == ["int64"] and said.content == "float32")
     kind = "float" if widened else stats.kinds[0] if len(stats.kinds) == 1 else None
-    return Shape((feature,), kind, stats.max_length > 1 or bool(said.shape), as_bytes)
+    return Shape((feature,), kind, stats.max_length > 1 or bool(said.shape), as_bytes, stored and stats.max_length <= 1)
 
 
 class Probe:

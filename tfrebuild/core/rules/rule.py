@@ -1,6 +1,7 @@
 """One expression or function of the user's, and its results as verdicts, keys or weights."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -106,7 +107,7 @@ class FunctionRule:
         return tuple(name for name in self.args or () if name not in ORIGINS)
 
     def verdicts(self, view: View, rows: Array) -> tuple[Array, Array]:
-        results = self._call(rows, self._arguments(view, rows), lambda result: None if result is None else bool(result))
+        results = self._call(rows, self._arguments(view, rows), _as_verdict)
         return np.array(results, bool), _given(results)
 
     def weights(self, view: View, rows: Array, key: Callable[[], list[Any]] | None = None) -> tuple[Array, Array]:
@@ -164,6 +165,19 @@ class _Unusable(Exception):
 
 def _given(results: list[Any]) -> Array:
     return np.array([result is not None for result in results], bool)
+
+
+def _as_verdict(result: Any) -> bool | None:
+    """Python would take "False", NaN and any object for true."""
+    if result is None or result is True or result is False:
+        return result
+    value = np.asarray(result).item() if hasattr(result, "__array__") and np.size(result) == 1 else result
+    if isinstance(value, Real | re.Match) and value == value:
+        return bool(value)
+    if isinstance(result, Coroutine):
+        result.close()
+        raise _Unusable("returned a coroutine.\nA filter is a plain function, without `async`.")
+    raise _Unusable(f"returned {result!r:.80}.\nA filter returns True, False, or None for unknown.")
 
 
 def _as_weight(result: Any) -> float | None:

@@ -5,8 +5,8 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -34,13 +34,15 @@ def table_bytes(spec: Table, storage: Storage) -> bytes:
         raise ConfigError(f"cannot read the weight table {spec.table}: {error.strerror or error}.") from None
 
 
-def read_table(spec: Table, storage: Storage) -> Lookup:
-    return _TableReader(spec).read(table_bytes(spec, storage))
+def read_table(spec: Table, storage: Storage, key_names: Sequence[str] = ()) -> Lookup:
+    """A header that has all the `key_names` says where the keys are."""
+    return _TableReader(spec, key_names).read(table_bytes(spec, storage))
 
 
 class _TableReader:
-    def __init__(self, spec: Table) -> None:
+    def __init__(self, spec: Table, key_names: Sequence[str]) -> None:
         self.spec = spec
+        self.key_names = [] if spec.key_column or spec.header is False else [name.strip("`") for name in key_names]
         self.delimiter = ""
         self.lines: Array | None = None
 
@@ -68,6 +70,12 @@ class _TableReader:
             raise self.error("the table has no rows.\nIt needs a column of keys and a column of weights.")
         return Lookup(self.spec.table, key_columns, self.numbers(weights), self.lines)
 
+    def names_key_elsewhere(self, names: list[str] | None) -> bool:
+        """Whether these names have the key's, other than as the first."""
+        folded, wanted = ([name.casefold() for name in each] for each in (names or (), self.key_names))
+        is_weight = (self.spec.weight_column or "").casefold() in wanted
+        return bool(wanted) and set(wanted) <= set(folded) and wanted != folded[:1] and not is_weight
+
     def positions(self, names: list[str] | None) -> list[int]:
         """Of the key columns, then of the weight column."""
 
@@ -79,6 +87,13 @@ class _TableReader:
 
         weight = position(self.spec.weight_column) if self.spec.weight_column else None
         key = [position(name) for name in self.spec.key_column or ()] or [int(weight == 0)]
+        if self.names_key_elsewhere(names):
+            key = [position(name) for name in self.key_names]
+            others = {i: name for i, name in enumerate(names or ()) if name and i not in key}
+            likely = [i for i, name in others.items() if len(others) == 1 or name.casefold() == "weight"]
+            if weight is None and len(likely) != 1:
+                raise self.error("it is unclear which column holds the weights.\nName it with `weight_column`.")
+            weight = likely[0] if weight is None else weight
         positions = [*key, min(set(range(len(key) + 1)) - set(key)) if weight is None else weight]
         if names and len(names) <= max(positions):
             raise self.error("a column of keys and a column of weights are needed.")
@@ -149,6 +164,9 @@ class _TableReader:
         if named or self.spec.header:
             at = next((i for i in full if named <= {cell.casefold() for cell in top[i]}), full[0])
             return at + 1, top[at]
+        for i in takewhile(lambda i: not any(re.match(_NUMBER, cell) for cell in top[i]), full):
+            if self.names_key_elsewhere(top[i]):
+                return i + 1, top[i]
         first = next((i for i in full if re.match(_NUMBER, top[i][1])), None)
         above = [i for i in full if first is None or i < first]
         if self.spec.header is False or not above:

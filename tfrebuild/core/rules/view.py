@@ -69,7 +69,14 @@ class View:
         kind = expression_kind(stored, shape)
         offsets = column.offsets.astype(np.int64)
         single = None if shape.is_list else name
-        cells = Lists(column.flat(stored or "int64"), kind, offsets[:-1], np.diff(offsets), single)
+        cells = Lists(
+            column.flat(stored or "int64"),
+            kind,
+            offsets[:-1],
+            np.diff(offsets),
+            single,
+            name if shape.may_be_single else None,
+        )
         if column.steps is None:
             return cells
         if single and (cells.lengths > 1).any():

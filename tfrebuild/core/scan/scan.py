@@ -22,7 +22,8 @@ from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.scan.seams import Accepted, Scanned, Seam, stitch
 from tfrebuild.core.schema.resolve import not_examples
-from tfrebuild.core.schema.stats import Schema, merge_schemas, take_schema
+from tfrebuild.core.schema.stats import Schema, merge_schemas, take_schema, with_stored
+from tfrebuild.core.schema.stored import StoredColumn
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
@@ -117,11 +118,11 @@ class _UnitScanner:
         self.damage: list[tuple[int, Damage]] = []
         self._foreign: list[tuple[int, int]] = []
         self._foreign_count = 0
+        self._stored: dict[str, StoredColumn] = {}
 
     def findings(self) -> Findings:
-        return Findings(
-            replace(self._schema, foreign=self._foreign_count), self._file_records, self.damage, self._histogram
-        )
+        schema = replace(with_stored(self._schema, self._stored), foreign=self._foreign_count)
+        return Findings(schema, self._file_records, self.damage, self._histogram)
 
     def filled(self, ledger: Ledger) -> Ledger:
         ledger = replace(ledger, rows=self._rows, dropped=ledger.dropped + self._dropped)
@@ -169,6 +170,8 @@ class _UnitScanner:
         except _native.LimitError as error:
             raise DataError(f"{file.path}: {error}.\nNames that hold data belong in a feature's values.") from None
         self._file_records[number] += len(batch)
+        for name, (stored, _) in batch.stored.items():
+            self._stored[name] = self._stored[name] + stored if name in self._stored else stored
         rows = np.arange(len(batch))
         if len(foreign) and not self._scan.needs_features:
             self._foreign_count += len(foreign)

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tfrebuild.core.config.model import RAW_DTYPES, Declaration
+from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId, TensorType
 
 # TensorFlow's DataType numbers, for the types that both Arrow and NumPy have.
@@ -60,6 +60,11 @@ class Field:
             return None
         return None if self.shape and self.shape[0] is None and self.dtype is None else self.length[0] or None
 
+    @property
+    def inner_sizes(self) -> tuple[int | None, ...]:
+        """Of the innermost axes, from a tensor or a declared shape; None varies."""
+        return tuple(None if size < 0 else size for size in self.tensor[1]) if self.tensor else self.shape or ()
+
     def cell_shape(self) -> list[int]:
         """Of a cell with a fixed length."""
         if self.shape and self.dtype is None:
@@ -67,8 +72,11 @@ class Field:
         return [self.fixed_length or 0] if self.is_list else []
 
     def declaration(self) -> Declaration:
-        """What the user said, so that a rebuild of the result need not say it again."""
-        return Declaration.model_validate({"as": self.content if self.declared else None, "shape": self.shape})
+        """What the user said and whether it is a list, so that a rebuild of the result need not guess."""
+        content = self.content if self.declared else None
+        if self.shape is None and self.dtype is None and self.length and self.length[1] > 1:
+            return StoredList.model_validate({"as": content, "shape": (None,)})
+        return Declaration.model_validate({"as": content, "shape": self.shape})
 
     def to_json(self) -> dict[str, Any]:
         return dict(json.loads(json.dumps(asdict(self))))  # tuples become lists
@@ -89,6 +97,14 @@ class Fields:
     def by_label(self) -> dict[str, Field]:
         context = {field.name for field in self.fields if not field.sequence}
         return {LIST_PREFIX * (field.sequence and field.name in context) + field.name: field for field in self.fields}
+
+    def sometimes_missing(self) -> set[str]:
+        """The labels of the features that some record lacks, or has no value of."""
+        return {
+            label
+            for label, field in self.by_label().items()
+            if not field.always or field.gaps or not field.length or not field.length[0]
+        }
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind, "fields": [field.to_json() for field in self.fields]}

@@ -1,5 +1,6 @@
 """Settles each feature's type from what was seen and what the config says, and lists the edits that follow."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfrebuild.core.config.model import RAW_DTYPES, Config, Declaration
+from tfrebuild.core.config.model import RAW_DTYPES, Config, Declaration, StoredList
 from tfrebuild.core.errors import ConfigError, DataError, Place, listed, nearest
 from tfrebuild.core.schema.fields import TENSOR_DTYPES, Field, Fields
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema, file_numbers
@@ -97,7 +98,9 @@ def resolve(schema: Schema, config: Config, paths: Sequence[str], inherited: dic
     require_no_conflict(schema, config, paths)
     require_names(schema, [*(columns.keep or columns.drop or ()), *columns.rename], "columns")
     require_names(schema, config.types.features, "schema.features")
-    declarations = {schema.find(label): said for label, said in (inherited | config.types.features).items()}
+    declarations = {
+        schema.find(label): said for label, said in with_inherited(config.types.features, inherited).items()
+    }
     renames = {schema.find(label): name for label, name in columns.rename.items()}
     fields, edits = [], []
     for feature in sorted(schema.features, key=lambda feature: (feature.sequence, feature.name)):
@@ -116,6 +119,16 @@ def resolve(schema: Schema, config: Config, paths: Sequence[str], inherited: dic
         if count > 1:
             raise ConfigError(f"two features would be called {name!r}.\nDrop one, or choose another name.")
     return Resolved(Fields(schema.kind, tuple(fields)), tuple(edits))
+
+
+def with_inherited(given: dict[str, Declaration], inherited: dict[str, Declaration]) -> dict[str, Declaration]:
+    """Saying what a column's values are does not undo the lists that its file declares."""
+    merged = inherited | given
+    for label, said in given.items():
+        stored = inherited.get(label, Declaration())
+        if said.shape is None and stored.shape and stored.content not in (*RAW_DTYPES, "tensor"):
+            merged[label] = stored.model_copy(update={"content": said.content, "unit": said.unit})
+    return merged
 
 
 def with_columns(schema: Schema, config: Config) -> Schema:
@@ -161,6 +174,13 @@ def _declared(field: Field, stats: FeatureStats, said: Declaration, label: str) 
             raise refuse("holds tensors that are not numeric, or differ in dtype or rank")
     elif content and field.kind and content != {"float": "float32", "int64": "int64"}[field.kind]:
         raise refuse(f"is declared as {content}, but holds {field.kind} values; `as` describes bytes")
+    if isinstance(said, StoredList):  # it matters only if the values do not show it
+        return field if field.is_list or field.dtype or not field.kind else replace(field, shape=said.shape)
+    if field.tensor and said.shape is not None:
+        dtype, sizes = field.tensor
+        if len(sizes) != len(said.shape) or any(a not in (None, b) for a, b in zip(said.shape, sizes, strict=True)):
+            raise refuse(f"holds tensors of the shape {json.dumps(field.inner_sizes)}, not {json.dumps(said.shape)}")
+        return replace(field, shape=said.shape, tensor=(dtype, tuple(size or -1 for size in said.shape)))
     if said.shape is not None:
         field = replace(field, shape=said.shape)
         raw = field.content in RAW_DTYPES

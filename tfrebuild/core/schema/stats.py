@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from tfrebuild.core.schema.common_values import CommonValues
+from tfrebuild.core.schema.stored import StoredColumn
 from tfrebuild.native import _native
 
 Position: TypeAlias = tuple[int, int]  # a file's number, and a record's number in it
@@ -49,6 +50,7 @@ class FeatureStats:
     width: tuple[int, int] | None
     height: tuple[int, int] | None
     common_values: CommonValues
+    stored: StoredColumn | None = None  # the Parquet column behind it, when only looking
 
     @property
     def common(self) -> dict[str | int, int]:
@@ -123,6 +125,14 @@ def take_schema(scanner: _native.Scanner, file: int, records: int, foreign: list
     return Schema(features, records, sequence_records, bit if records else 0, 0, first_foreign)
 
 
+def with_stored(schema: Schema, stored: dict[str, StoredColumn]) -> Schema:
+    features = {
+        feature: replace(stats, stored=stored[feature.name]) if feature.name in stored else stats
+        for feature, stats in schema.features.items()
+    }
+    return replace(schema, features=features)
+
+
 def shifted(schema: Schema, records: int) -> Schema:
     """For a range that turned out to start at record number `records` of its file."""
 
@@ -190,4 +200,5 @@ def _merge_stats(a: FeatureStats, b: FeatureStats) -> FeatureStats:
         width=_span(a.width, b.width),
         height=_span(a.height, b.height),
         common_values=a.common_values + b.common_values,
+        stored=a.stored + b.stored if a.stored and b.stored else a.stored or b.stored,
     )

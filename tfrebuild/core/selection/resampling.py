@@ -20,6 +20,8 @@ from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
+MANY_COPIES = 20  # of one record, which earns a warning
+
 
 @dataclass(frozen=True)
 class Resampling:
@@ -33,7 +35,7 @@ class Resampling:
     def of(cls, spec: Resample, seed: int, splits: frozenset[str], storage: Storage) -> "Resampling":
         lookup = None
         if isinstance(spec.weight, Table):
-            lookup = read_table(spec.weight, storage)
+            lookup = read_table(spec.weight, storage, [str(part) for part in spec.key or ()])
         elif isinstance(spec.weight, Values):
             lookup = Lookup.of_mapping(spec.weight.values, "resample.weight.values")
         elif isinstance(spec.balance, Balance) and spec.balance.target:
@@ -185,6 +187,9 @@ def weigh(resampling: Resampling, ledger: Ledger) -> Ledger:
             f"A weight is a number of copies, from 0 to the limit of {limits.COPIES:,}.",
             ledger.place(rows[np.argmax(bad)]),
         )
+    if not spec.key and not spec.write_weight and (bounded > MANY_COPIES).any():  # with a key, the plan names the keys
+        warning = f"resample.weight, a number of copies, repeats some records over {MANY_COPIES} times; see max_copies"
+        ledger = replace(ledger, warnings=(*ledger.warnings, warning))
     if not spec.write_weight:
         bounded = np.floor(bounded) + (_draws(resampling.seed, ledger, rows) < bounded % 1)
     return _with_copies(spec, ledger, rows, bounded)

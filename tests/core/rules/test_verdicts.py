@@ -1,0 +1,52 @@
+import re
+
+import numpy as np
+import pytest
+from judges import example, write
+
+import tfrebuild
+
+
+async def coroutine(id):
+    return False
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(lambda id, result=result: result for result in ("False", float("nan"), object(), [False], np.ones(2))),
+        lambda id: (False for _ in ()),
+        coroutine,
+    ],
+)
+def test_a_filter_that_returns_no_truth_value_is_refused(function):
+    write("a", [example(id=0)])
+    with pytest.raises(tfrebuild.DataError, match=r"(?s)record 0.*returned.*A filter"):
+        list(tfrebuild.records("a", filter=function))
+
+
+@pytest.mark.filterwarnings("ignore:.*unknown")
+@pytest.mark.parametrize("form", [bool, int, float, np.bool_, np.array, lambda id: re.match("1", str(id))])
+def test_truth_values(form):
+    write("a", [example(id=0), example(id=1)])
+    assert [record["id"] for record in tfrebuild.records("a", filter=lambda id: form(id))] == [1]
+
+
+@pytest.mark.parametrize("loader", [tfrebuild.records, tfrebuild.load])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_loaders_warn_of_records_dropped_as_unknown(loader):
+    write("in/a", [example({"a/b": 2}, id=0, t=[1, 2])])
+    write("in/b", [example(id=1, t=[1])])
+    with pytest.warns(UserWarning, match="some have no 'a/b'.*begin it with: `a/b` is None or"):
+        assert len(list(loader("in", filter="`a/b` > 1 and id >= 0"))) == 1
+    assert len(list(loader("in", filter="`a/b` is None or `a/b` > 1 and id >= 0"))) == 2
+    with pytest.warns(UserWarning, match="index out of range.* 't'"):
+        assert len(list(loader("in/b", filter="t[1] > 1"))) == 0
+    assert len(list(loader("in/b", filter="(t[1] > 1) is None or (t[1] > 1)"))) == 1
+
+
+@pytest.mark.parametrize("name", ["image/height", "image/class/label", "a.b", "two words", "id-2"])
+def test_an_odd_name_without_backticks(name):
+    write("a", [example({name: 1, "image": b"x", "id2": 1})])
+    with pytest.raises(tfrebuild.ConfigError, match=f"goes in backticks: `{name}`"):
+        tfrebuild.records("a", filter=f"{name} > 5")

@@ -1,0 +1,191 @@
+"""Settles the types of a dataset's Parquet columns from every file's footer, before any is converted."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from tfrebuild.core.config.model import Declaration, StoredList
+from tfrebuild.core.errors import listed
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.parquet_reader import opened
+from tfrebuild.core.schema.column_types import ColumnType, column_types, settled
+from tfrebuild.core.schema.from_arrow import Conversion, own_fields
+from tfrebuild.core.schema.leaves import innermost, leaves
+from tfrebuild.native.arrays import known_of
+from tfrebuild.storage.local import Storage, is_url
+
+_REMOTE_READS_AT_ONCE = 16
+_UNREADABLE = pa.ArrowException, OSError, ValueError  # reading the records reports the damage
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What files with one schema declare."""
+
+    types: list[tuple[str, ColumnType]]
+    said: dict[str, Declaration]
+    own: frozenset[str]  # the columns that we wrote
+    media: list[str]
+
+
+def _layout(schema: Any) -> _Layout:
+    types = [leaf for column in schema for leaf in column_types(column.name, column.type)]
+    own = own_fields(schema)
+    said = {label: field.declaration() for label, field in own.items()}
+    shapes = {}
+    for label, feature in () if own else _hub_features(schema):
+        if feature["_type"] in ("Image", "Audio"):
+            said[label] = Declaration.model_validate({"as": feature["_type"].lower()})
+        elif feature["_type"] in ("Array3D", "Array4D", "Array5D"):
+            shapes[label] = tuple(feature.get("shape") or ())
+    types = [
+        (label, replace(kind, sizes=shapes[label]) if len(shapes.get(label, ())) == len(kind.sizes) > 0 else kind)
+        for label, kind in types
+    ]
+    labels = {label for label, _ in types}
+    media = [label for label, kind in types if f"{label}/path" in labels]
+    return _Layout(types, said, frozenset(own), media)
+
+
+def _hub_features(schema: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    def walk(label: str, feature: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+        if isinstance(feature, list) and feature:
+            yield from walk(label, feature[0])
+        elif isinstance(feature, dict) and isinstance(feature.get("_type"), str):
+            yield from walk(label, feature["feature"]) if "feature" in feature else [(label, feature)]
+        elif isinstance(feature, dict):
+            for name, child in feature.items():
+                yield from walk(f"{label}/{name}" if label else name, child)
+
+    try:
+        return walk("", json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
+    except (ValueError, LookupError, TypeError):
+        return iter(())
+
+
+def _values_in(group: Any, column: int) -> int | None:
+    """How many are not null, if the writer counted."""
+    chunk = group.column(column)
+    counted = chunk.statistics is not None and chunk.statistics.has_null_count
+    return int(chunk.num_values - chunk.statistics.null_count) if counted else None if group.num_rows else 0
+
+
+def _groups(parquet: Any) -> list[Any]:
+    return [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
+
+
+def _lacks_bytes(parquet: Any, layout: _Layout, label: str) -> bool:
+    """Whether some image or sound has a path and no bytes. Only where the counts leave it open is a column read."""
+    labels = [name for name, _ in layout.types]
+    at, path_at = labels.index(label), labels.index(f"{label}/path")
+    for number, group in enumerate(_groups(parquet)):
+        embedded, paths = _values_in(group, at), _values_in(group, path_at)
+        if paths == 0 or embedded == group.column(at).num_values:
+            continue
+        if paths is not None and embedded is not None and paths > embedded:
+            return True
+        columns = [parquet.schema.column(position).path for position in (at, path_at)]
+        for rows in parquet.iter_batches(64, [number], columns, use_threads=False):
+            found = {name: innermost(leaf) for name, leaf in leaves(rows.schema.names[0], rows.column(0))}
+            if f"{label}/path" in found and (known_of(found[f"{label}/path"]) & ~known_of(found[label])).any():
+                return True
+    return False
+
+
+class _Footers:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._layouts: dict[bytes, _Layout] = {}
+        self.without_bytes: set[str] = set()
+
+    def layout(self, file: InputFile) -> _Layout | None:
+        try:
+            with opened(self._storage, file) as parquet:
+                schema = parquet.schema_arrow
+                key = schema.serialize().to_pybytes()
+                layout = self._layouts.get(key) or self._layouts.setdefault(key, _layout(schema))
+                unchecked = [label for label in layout.media if label not in self.without_bytes]
+                self.without_bytes.update([label for label in unchecked if _lacks_bytes(parquet, layout, label)])
+                return layout
+        except _UNREADABLE:
+            return None
+
+    def with_values(self, file: InputFile, layout: _Layout, labels: set[str]) -> list[tuple[str, ColumnType]]:
+        try:
+            with opened(self._storage, file) as parquet:
+                groups = _groups(parquet)
+                return [
+                    (label, kind)
+                    for at, (label, kind) in enumerate(layout.types)
+                    if label in labels
+                    and not pa.types.is_null(kind.value)
+                    and any(_values_in(group, at) != 0 for group in groups)
+                ]
+        except _UNREADABLE:
+            return []
+
+
+def settle_columns(storage: Storage, files: Sequence[InputFile], allowed: Conversion) -> Conversion:
+    footers = _Footers(storage)
+    with ThreadPoolExecutor(_REMOTE_READS_AT_ONCE if is_url(files[0].path) else 1) as pool:
+        read = [(file, layout) for file, layout in zip(files, pool.map(footers.layout, files), strict=True) if layout]
+        layouts = list({id(layout): layout for _, layout in read}.values())
+        seen: dict[str, set[ColumnType]] = defaultdict(set)
+        for label, kind in (leaf for layout in layouts for leaf in layout.types):
+            seen[label].add(kind)
+        # Where files disagree, one in which the column is all null or empty has no say.
+        if disputed := {label for label, kinds in seen.items() if len(kinds) > 1}:
+            filled: dict[str, set[ColumnType]] = defaultdict(set)
+            for found in pool.map(lambda pair: footers.with_values(pair[0], pair[1], disputed), read):
+                for label, kind in found:
+                    filled[label].add(kind)
+            seen |= filled
+    types = {label: settled(kinds) for label, kinds in seen.items()}
+    warnings = [
+        f"column {label!r} {doubt}"
+        for label in sorted(seen)
+        if allowed.columns.keeps(label)
+        for doubt in _doubts(label, seen[label], types, allowed, label in footers.without_bytes)
+    ]
+    return replace(allowed, types=types, inherited=_declarations(layouts, types), warnings=tuple(warnings))
+
+
+def _declarations(layouts: list[_Layout], types: dict[str, ColumnType]) -> dict[str, Declaration]:
+    said: dict[str, Declaration] = {}
+    for label, declaration in (item for layout in layouts for item in layout.said.items()):
+        said[label] = max(said.get(label, declaration), declaration, key=lambda it: (bool(it.content), bool(it.shape)))
+    foreign = {label for layout in layouts for label, _ in layout.types if label not in layout.own}
+    for label, kind in types.items():
+        known = said.get(label, Declaration())
+        if label in foreign and kind.sizes and not known.shape and not pa.types.is_null(kind.value):
+            form = Declaration if kind.shape else StoredList
+            said[label] = form.model_validate({"as": known.content, "shape": kind.shape or (None,)})
+    return said
+
+
+def _doubts(
+    label: str, kinds: set[ColumnType], types: dict[str, ColumnType], allowed: Conversion, lacks_bytes: bool
+) -> Iterator[str]:
+    kind, said = types[label], allowed.declared.get(label, Declaration())
+    typed = [each for each in kinds if not pa.types.is_null(each.value)]
+    if lacks_bytes:
+        yield (
+            f"has paths without bytes, and the files they name are not embedded; only '{label}/path' is kept. "
+            "Embed them first, as `datasets` does in push_to_hub, or with datasets.table.embed_table_storage"
+        )
+    if len({each.unit for each in typed}) > 1 and not said.unit:
+        names = listed(sorted({str(each.value) for each in typed}))
+        plain = ", and plain numbers stay as they are" * any(each.unit is None for each in typed)
+        yield f"is {names} in different files; times are counted in {kind.unit}{plain}. Declare `unit` to choose"
+    if len({len(each.sizes) > 1 for each in typed}) > 1 and not said.shape:
+        yield (
+            f"is a list of lists in some files only, which give 'feature_lists/{label}'. "
+            "Declare a `shape` to make it one feature"
+        )
+    if kind.sizes and not typed and not any(other.startswith(f"{label}/") for other in types):
+        yield "is a list that has no type in any file, so its empty lists become features with no kind"

@@ -1,0 +1,91 @@
+"""Opens an Arrow column into leaves: plain lists of plain values, each of which becomes one feature."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrebuild.native.arrays import Array, Arrow, known_of, nest, offsets_of, take, to_numpy
+
+
+def is_list(kind: Any) -> bool:
+    types = pa.types
+    return bool(
+        types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind) or types.is_map(kind)
+    )
+
+
+def is_media(kind: Any) -> bool:
+    """A Hugging Face image or sound."""
+    return bool(pa.types.is_struct(kind)) and {child.name for child in kind} == {"bytes", "path"}
+
+
+def depth_of(kind: Any) -> int:
+    return 1 + depth_of(kind.value_type) if is_list(kind) else 0
+
+
+def unnest(array: Arrow) -> tuple[Arrow, Array, Array]:
+    """A list array's values, lengths and validity."""
+    if pa.types.is_map(array.type):
+        array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+    known = known_of(array)
+    return array.flatten(), to_numpy(pc.list_value_length(array)) * known, known
+
+
+def innermost(leaf: Arrow) -> Arrow:
+    while is_list(leaf.type):
+        leaf = leaf.flatten()
+    return leaf
+
+
+def tensor_shape(kind: Any) -> tuple[int, ...]:
+    """Of an Arrow tensor type as its user sees it, which is not as it is stored if it has a permutation."""
+    return tuple(kind.shape[axis] for axis in kind.permutation or range(len(kind.shape)))
+
+
+def leaves(name: str, array: Arrow, in_list: bool = False) -> Iterator[tuple[str, Arrow]]:
+    """A struct's fields are called `parent/child`."""
+    if isinstance(array.type, pa.FixedShapeTensorType):
+        yield from leaves(name, _tensors(array, flat=in_list), in_list)
+    elif isinstance(array, pa.ExtensionArray):
+        yield from leaves(name, array.storage, in_list)
+    elif pa.types.is_dictionary(array.type):
+        yield from leaves(name, array.dictionary_decode(), in_list)
+    elif pa.types.is_struct(array.type):
+        children = dict(zip((child.name for child in array.type), array.flatten(), strict=True))
+        if is_media(array.type):
+            yield name, children.pop("bytes")
+            children = {key: paths for key, paths in children.items() if paths.null_count < len(paths)}
+        for key, child in children.items():
+            yield from leaves(f"{name}/{key}", child, in_list)
+    elif is_list(array.type):
+        values, lengths, known = unnest(array)
+        for label, leaf in leaves(name, values, in_list=True):
+            yield label, nest(leaf, offsets_of(lengths), known)
+    else:
+        yield name, array
+
+
+def _tensors(array: Arrow, flat: bool) -> Arrow:
+    kind = array.type
+    values, _, known = unnest(array.storage)
+    if kind.permutation:
+        stored = np.arange(len(values)).reshape(int(known.sum()), *kind.shape)
+        values = take(values, stored.transpose(0, *(axis + 1 for axis in kind.permutation)).reshape(-1))
+    shape = (math.prod(kind.shape),) if flat or not kind.shape else tensor_shape(kind)
+    for axis in range(len(shape) - 1, 0, -1):
+        values = nest(values, np.arange(int(known.sum()) * math.prod(shape[:axis]) + 1) * shape[axis])
+    return nest(values, offsets_of(known * shape[0]), known)
+
+
+def retyped(leaf: Arrow, depth: int, value_type: Any) -> Arrow:
+    """A leaf without values, as `depth` lists of `value_type`. Its nulls and its empty lists stay."""
+    if depth and is_list(leaf.type):
+        values, lengths, known = unnest(leaf)
+        return nest(retyped(values, depth - 1, value_type), offsets_of(lengths), known)
+    for _ in range(depth):
+        value_type = pa.list_(value_type)
+    return pa.nulls(len(leaf), value_type)
