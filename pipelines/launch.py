@@ -23,6 +23,7 @@ from tfrebuild.storage.local import is_url, is_within, real
 class Outcome:
     manifest: Manifest | None  # None if the job was submitted and not waited for
     up_to_date: bool = False
+    planned: bool = False  # a dry run, which wrote nothing
 
 
 def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: Destination | None) -> Job:
@@ -45,7 +46,11 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
 
 
 def plan(config: Config, runtime: Runtime) -> Manifest | None:
-    planned = execute(rebuild_job(config, open_source(config, runtime), runtime, None), runtime)
+    return _planned(config, open_source(config, runtime), runtime)
+
+
+def _planned(config: Config, source: Source, runtime: Runtime) -> Manifest | None:
+    planned = execute(rebuild_job(config, source, runtime, None), runtime)
     return None if planned is None else planned.manifest
 
 
@@ -56,7 +61,9 @@ def rebuild(config: Config, runtime: Runtime, overwrite: bool = False, if_change
         now = identity(config, source.dataset, fingerprints(config, source.storage))
         if not (changes := what_changed(source.storage, output, now)):
             return Outcome(read_manifest(source.storage, output), up_to_date=True)
-        runtime.on_notice(f"Rebuilding, because {'; '.join(changes)}.")
+        runtime.on_notice(f"{'Would rebuild' if runtime.dry_run else 'Rebuilding'}, because {'; '.join(changes)}.")
+    if runtime.dry_run:
+        return Outcome(_planned(config, source, runtime), planned=True)
     destination = Destination(source.storage, output, overwrite or if_changed)
     job, folder = rebuild_job(config, source, runtime, destination), _current_folder_within(output)
     try:

@@ -1,77 +1,22 @@
 """How a job is to run: Beam's options, the number of workers, and who hears of its progress."""
 
-import argparse
-import logging
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.pipelines.beam_options import DRY_RUN, ignored_options, separate_options
+from tfrebuild.pipelines.beam_options import quietly as quietly
 from tfrebuild.pipelines.runners.preflight import preflight
 from tfrebuild.storage.local import Storage, is_url
 
 _LOCAL_RUNNERS = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect")
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Beam logs as it loads, which gives the root logger a handler for good if it has none."""
-    root, handler = logging.getLogger(), logging.NullHandler()
-    root.addHandler(handler)
-    try:
-        yield
-    finally:
-        root.removeHandler(handler)
-
-
-class _Parser(argparse.ArgumentParser):
-    def add_value_provider_argument(self, *args: Any, **kwargs: Any) -> None:
-        self.add_argument(*args, **kwargs)
-
-    def error(self, message: str) -> NoReturn:
-        raise ConfigError(f"{message}.")
-
-
-def separate_options(arguments: Sequence[str], own_options: Iterable[str] = ()) -> tuple[list[str], list[str]]:
-    """Beam's options with their values, and the other arguments. An option that nobody knows is an error."""
-    if not any(argument.startswith("-") for argument in arguments):
-        return [], list(arguments)
-    with quietly():
-        from apache_beam.options.pipeline_options import PipelineOptions
-
-        if any("dask" in argument.lower() for argument in arguments):
-            import_dask_runner()
-    parser = _Parser(add_help=False, allow_abbrev=False, conflict_handler="resolve")
-    for kind in PipelineOptions.__subclasses__():
-        kind._add_argparse_args(parser)
-    options, others, pending = [], [], list(arguments)
-    while pending:
-        argument = pending.pop(0)
-        name, equals, _ = argument.partition("=")
-        if not argument.startswith("-"):
-            others.append(argument)
-        elif action := parser._option_string_actions.get(name):
-            options += [argument, *([pending.pop(0)] if not equals and action.nargs != 0 and pending else [])]
-        else:
-            hint = nearest(name, [*own_options, *parser._option_string_actions])
-            raise ConfigError(f"no such option: {name}. {hint if hint.endswith('?') else 'See --help.'}")
-    parser.parse_args(options)
-    return options, others
-
-
-def import_dask_runner() -> Any:
-    try:
-        import distributed  # noqa: F401
-        from apache_beam.runners.dask.dask_runner import DaskRunner
-    except ImportError:
-        raise ConfigError("DaskRunner needs Dask.\nInstall tfrebuild with its `dask` extra.") from None
-    return DaskRunner
 
 
 @dataclass
@@ -87,8 +32,11 @@ class Runtime:
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 1:
             raise ConfigError("workers must be at least 1.")
-        if others := separate_options(self.beam_options)[1]:
+        options, others = separate_options(self.beam_options)
+        if others:
             raise ConfigError(f"unexpected argument: {others[0]}.")
+        self.dry_run = DRY_RUN in options
+        self.beam_options = [option for option in options if option != DRY_RUN]
 
     @cached_property
     def options(self) -> Any:
@@ -130,4 +78,9 @@ def _texts(value: Any) -> list[str]:
 def open_source(config: Config, runtime: Runtime, *, strict: bool = True, lossy: bool = False) -> Source:
     if runtime.runner == "dataflow":
         preflight(config, runtime.given)
-    return Source.open(config, runtime.storage(_texts(config.resolved())), strict=strict, lossy=lossy)
+    paths = _texts(config.resolved())
+    locations = [runtime.given.get(name) or "" for name in ("temp_location", "staging_location")]
+    schemes = {path.partition("://")[0] for path in (*paths, *locations) if is_url(path)}
+    if ignored := ignored_options(runtime.beam_options, runtime.runner, schemes):
+        runtime.on_notice(f"warning: {', '.join(ignored)}: no effect on the {runtime.runner} runner with these paths")
+    return Source.open(config, runtime.storage(paths), strict=strict, lossy=lossy)

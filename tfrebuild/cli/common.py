@@ -39,7 +39,8 @@ def running(arguments: Sequence[str], workers: int | None, wait: bool = True) ->
     """The operands, and a runtime that shows its progress until the block ends."""
     from tfrebuild.core.report.phrases import printable
     from tfrebuild.display.progress import progress_bars
-    from tfrebuild.pipelines.runtime import Runtime, separate_options
+    from tfrebuild.pipelines.beam_options import separate_options
+    from tfrebuild.pipelines.runtime import Runtime
 
     def notice(text: str) -> None:
         print(*map(printable, text.split("\n")), sep="\n", file=sys.stderr)

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from tfrebuild.pipelines.launch import Outcome
     from tfrebuild.pipelines.runtime import Runtime
 
+_dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Show what would be done, as `plan` does, and write nothing."
+)
+
 
 def _config(operands: list[str], overrides: Sequence[str], runtime: "Runtime") -> "Config":
     from tfrebuild.core.config.load import load_config
@@ -29,7 +33,7 @@ def _conclude(outcome: "Outcome") -> None:
     if outcome.manifest and outcome.up_to_date:
         say(f"{short_path(outcome.manifest['config']['output']['path'])} is up to date")
     elif outcome.manifest:
-        show_summary(outcome.manifest, planned=False)
+        show_summary(outcome.manifest, planned=outcome.planned)
 
 
 @command("CONFIG")
@@ -51,6 +55,7 @@ def plan(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
 
 @command("CONFIG")
 @overwrite_option
+@_dry_run_option
 @click.option("--if-changed", is_flag=True, help="Do nothing if the output is up to date, and replace it otherwise.")
 @click.option("--no-wait", is_flag=True, help="On Dataflow, return as soon as the job is submitted.")
 def run(
@@ -60,11 +65,12 @@ def run(
     overwrite: bool,
     if_changed: bool,
     no_wait: bool,
+    dry_run: bool,
 ) -> None:
     """Rebuild a dataset as CONFIG says."""
     from tfrebuild.pipelines import launch
 
-    with running(arguments, workers, wait=not no_wait) as (operands, runtime):
+    with running([*arguments, *["--dry_run=true"] * dry_run], workers, wait=not no_wait) as (operands, runtime):
         outcome = launch.rebuild(_config(operands, overrides, runtime), runtime, overwrite, if_changed)
     _conclude(outcome)
 
@@ -75,13 +81,20 @@ def run(
     "--format", "file_format", type=click.Choice(["tfrecord", "parquet"]), default="tfrecord", show_default=True
 )
 @overwrite_option
+@_dry_run_option
 def convert(
-    arguments: Sequence[str], overrides: Sequence[str], workers: int | None, to: str, file_format: str, overwrite: bool
+    arguments: Sequence[str],
+    overrides: Sequence[str],
+    workers: int | None,
+    to: str,
+    file_format: str,
+    overwrite: bool,
+    dry_run: bool,
 ) -> None:
     """Rewrite a dataset with the same records, splits and order."""
     from tfrebuild.pipelines import launch
 
-    with running(arguments, workers) as (inputs, runtime):
+    with running([*arguments, *["--dry_run=true"] * dry_run], workers) as (inputs, runtime):
         config = config_of_inputs(inputs, overrides, {"path": to, "format": file_format, "shuffle": False})
         outcome = launch.rebuild(config, runtime, overwrite)
     _conclude(outcome)

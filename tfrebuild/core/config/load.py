@@ -10,7 +10,7 @@ from tfrebuild.core import limits
 from tfrebuild.core.config.model import Config, Input, Output
 from tfrebuild.core.config.yaml_text import parse_yaml
 from tfrebuild.core.errors import ConfigError, nearest
-from tfrebuild.storage.local import Storage, is_url
+from tfrebuild.storage.local import Storage
 
 ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -29,7 +29,9 @@ def load_config(
         data, origin, folder = dict(source), "config", os.getcwd()
     else:
         origin = os.fspath(source)
-        data, folder = _read(origin, storage or Storage()), "." if is_url(origin) else os.path.dirname(origin)
+        # A pipe has no folder of its own for paths to be relative to.
+        beside = os.path.isfile(origin) and not origin.startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
+        data, folder = _read(origin, storage or Storage()), os.path.dirname(origin) if beside else "."
     for override in overrides:
         data = _overridden(data, override)
     try:
