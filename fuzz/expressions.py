@@ -26,7 +26,8 @@ COLUMNS = {
     "words": [["a", ""], None, [], ["7"]],
     "steps": [[[1], []], None, [], [[2, 3]]],
 }
-BATCH = Batch.of_frames(*encode(pa.record_batch(COLUMNS), {}, Conversion()))
+ENCODED = encode(pa.record_batch(COLUMNS), {}, Conversion())
+BATCH = Batch.of_frames(ENCODED.data, ENCODED.starts)
 ROWS = np.arange(len(BATCH))
 LEAVES = [*COLUMNS, "absent", "_file", "_source", "0", "-1", "2", "0.1", "1e999", "9223372036854775807", "None", "True"]
 LEAVES += ["''", "'_'", "b'\\xff'", "[]", "[1, 0.5]", "('a', 'b')"]
@@ -36,6 +37,8 @@ FORMS = [
 FORMS += [f"{name}({{}})" for name in ("len", "min", "max", "sum", "abs", "int", "float", "floor", "not ", "-")]
 FORMS += ["({} if {} else {})", "({})[{}]", "({})[{}:{}]", "({})[:{}]", "({} is None)", "max({}, {})", "({}).lower()"]
 FORMS += ["({}).split()", "({}).split({})", "({}).split({}, {})", "({}).startswith({})", "({}).endswith({})"]
+FORMS += [f"{name}({{}})" for name in ("hash", "str", "round", "log", "sqrt", "upper", "strip")]
+FORMS += ["round({}, {})", "({}).strip({})", "({}).replace({}, {})", "({}).replace('_', '', {})", "matches({}, {})"]
 
 
 def grammatical(data: atheris.FuzzedDataProvider, depth: int = 0) -> str:

@@ -4,6 +4,7 @@ import datetime
 import json
 import math
 import os
+import re
 import tempfile
 from decimal import Decimal
 from pathlib import Path
@@ -238,6 +239,10 @@ def has_values(value):
     return any(map(has_values, value)) if isinstance(value, list) else value is not None
 
 
+def has_null_inside(value):
+    return isinstance(value, list) and any(item is None or has_null_inside(item) for item in value)
+
+
 @pytest.mark.filterwarnings("ignore:column")
 @settings(max_examples=250)
 @given(spread_columns(), st.booleans())
@@ -251,6 +256,12 @@ def test_random_schemas_over_files_in_any_order(spread, as_int64):
             rows = tfrebuild.read_arrow(shards(*parts, folder=folder), schema={"features": said}).read_all().to_pylist()
         except tfrebuild.DataError as error:
             assert f"column {name!r}" in str(error) and "record" in str(error)
+            stored = [plain(value, 1) for part in parts for value in part.to_pylist()]
+            assert (
+                any(map(has_null_inside, stored))
+                or re.search("double|decimal|uint64|\\[ns", filled)
+                or "deep" in str(error)
+            )
             return
     assert all(row.keys() <= {"id", name} for row in rows)
     assert [plain(row.get(name), 1) for row in rows] == [plain(v, per_second) for p in parts for v in p.to_pylist()]

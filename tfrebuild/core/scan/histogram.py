@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tfrebuild.native import arrays
 MOST_VALUES = 100_000
 _DIGITS = 3
 _LONGEST = 200
+_SINGLES_KEPT = 100
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,10 @@ class Histogram:
             counts["nan" if item != item else item[:_LONGEST] if isinstance(item, bytes) else item] += count
         if isinstance(items, np.ndarray):
             return cls(numbers=counts)
-        return cls(strings=counts, largest=[(-count, value) for value, count in counts.items()])
+        # Ids would fill the list and be slow to sort, so a few stand for the values that occur once.
+        once = islice((pair for pair in counts.items() if pair[1] == 1), _SINGLES_KEPT)
+        repeated = (pair for pair in counts.items() if pair[1] > 1)
+        return cls(strings=counts, largest=[(-count, value) for value, count in (*repeated, *once)])
 
     def __add__(self, other: "Histogram") -> "Histogram":
         """Takes over the counts of `self`, which is not to be used again."""
