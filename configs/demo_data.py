@@ -45,7 +45,7 @@ def write_sample(folder: Path) -> None:
             "quality": rng.random(RECORDS_PER_SHARD, np.float32),
             "image": [picture(SPECIES[name][1], rng) for name in species],
         }
-        frames, _ = encode(pa.record_batch(columns), {}, Conversion())
+        frames = encode(pa.record_batch(columns), {}, Conversion()).data
         (folder / f"birds-{shard:05d}-of-{SHARDS:05d}.tfrecord").write_bytes(frames.tobytes())
 
 

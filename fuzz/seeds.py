@@ -15,5 +15,6 @@ COLUMNS = {
     "steps": [None, [[1], [], None], []],
 }
 
-for number, payload in enumerate(Batch.of_frames(*encode(pa.record_batch(COLUMNS), {}, Conversion())).payloads()):
+encoded = encode(pa.record_batch(COLUMNS), {}, Conversion())
+for number, payload in enumerate(Batch.of_frames(encoded.data, encoded.starts).payloads()):
     Path(sys.argv[1], f"seed{number}").write_bytes(payload)
