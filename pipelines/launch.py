@@ -33,7 +33,7 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
     scan = compile_scan(config, source, probe, weighed_splits(config, source.dataset.splits))
     units = source.units(tuning.bytes_per_unit(probe))
     read = [*(file.path for file in source.dataset.files), *fingerprints(config, source.storage)]
-    require_apart(config.output.path, config.input.patterns, read)
+    require_apart(config, source, read)
 
     def graph(pipeline: Any) -> Any:
         from tfrebuild.pipelines.rebuild import rebuild_graph

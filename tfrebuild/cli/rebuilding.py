@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tfrebuild.cli.common import command, config_of_inputs, json_option, overwrite_option, print_json, running
+from tfrebuild.core.config.formats import CODECS, DEFAULT_FORMAT
 from tfrebuild.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -77,9 +78,7 @@ def run(
 
 @command("INPUT...")
 @click.option("--to", required=True, metavar="PATH", help="The folder to write.")
-@click.option(
-    "--format", "file_format", type=click.Choice(["tfrecord", "parquet"]), default="tfrecord", show_default=True
-)
+@click.option("--format", "file_format", type=click.Choice(list(CODECS)), default=DEFAULT_FORMAT, show_default=True)
 @overwrite_option
 @_dry_run_option
 def convert(

@@ -54,6 +54,8 @@ def _likely_key(schema: Schema) -> FeatureId | None:
 
 def starter_config(inspected: Inspected, config: Config, key: str | None) -> str:
     assert config.input is not None
+    if question := inspected.source.dataset.unchosen_config:
+        raise question
     schema, patterns = inspected.findings.schema, config.input.patterns
     lines = [f"# {schema.records:,} records ({KINDS[schema.kind]}) in {len(inspected.source.paths):,} file(s)."]
     if not schema.foreign:

@@ -2,10 +2,11 @@
 
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.inputs.manifest import Manifest, SplitEntry
-from tfrebuild.core.report.phrases import DROP_REASONS, byte_size, damage_line, shortened
+from tfrebuild.core.report.phrases import DROP_REASONS, byte_size, damage_line, loss_line, shortened
 from tfrebuild.display.console import bar, plural, say, short_path, table, warn
 
 _KEYS_SHOWN = 20
+_IGNORED_SHOWN = 5
 
 
 def show_summary(manifest: Manifest, planned: bool) -> None:
@@ -13,6 +14,8 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
     written = sum(split["records"] for split in splits.values())
     destination = short_path(manifest["config"]["output"]["path"])
     say(f"{'Would write' if planned else 'Wrote'} {plural(written, 'record')} to {destination}", "bold")
+    if manifest["damage"]:
+        say(loss_line(manifest["damage_estimate"], manifest["damaged_count_is_exact"]), "bold")
     rows: list[tuple[str, int]] = [("read", manifest["read"])]
     for reason, count in manifest["dropped"].items():
         unknown = reason == "damaged" and not manifest["damaged_count_is_exact"]
@@ -30,6 +33,11 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
             f"Weights: {weights['unmatched_rows']:,} of {plural(weights['rows'], 'row')} matched no record; "
             f"{plural(weights['unmatched_records'], 'record')} matched no row and got the default."
         )
+    if ignored := manifest["ignored"]:
+        say()
+        say(f"Left out ({len(ignored) + manifest['ignored_omitted']:,}; the manifest lists them):")
+        for entry in ignored[:_IGNORED_SHOWN]:
+            say(f"  {short_path(entry['path'])}: {entry['reason']}")
     warn(f"skipped {damage_line(span)}" for span in manifest["damage"][:20])
     if (more := len(manifest["damage"]) + manifest["damage_omitted"] - 20) > 0:
         warn([f"skipped {more:,} more damaged places; `tfrebuild verify` lists them all"])

@@ -36,6 +36,8 @@ def _batches(opened: Opened, decoder: Decoder) -> Iterator[Any]:
                     warnings.warn(unknown_warning(opened.rules.filter, missing), stacklevel=3)
             for first in range(0, len(starts), decoder.most_rows):
                 yield decoder.decode(batch.data, starts[first : first + decoder.most_rows])
+        # A file that was cut between two records since it was counted reads like a whole one.
+        file.require_unchanged(opened.source.storage)
 
 
 def batch_reader(opened: Opened) -> Any:

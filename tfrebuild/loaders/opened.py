@@ -74,6 +74,7 @@ def open_dataset(
     if names is not None:
         config = config.model_copy(update={"columns": Columns(keep=names or None)})
     source = open_source(config, runtime)
+    source = source.with_partitions or source
     splits = source.dataset.splits
     if split is None and len(splits) > 1:
         raise ConfigError(f"the input has the splits {listed(splits, 20)}.\nChoose one, as in split={splits[0]!r}.")

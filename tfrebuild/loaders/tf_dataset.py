@@ -11,6 +11,7 @@ from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.expressions.evaluate import evaluate
 from tfrebuild.core.expressions.syntax import ORIGINS
 from tfrebuild.core.expressions.values import Lists, Scalars, Value
+from tfrebuild.core.formats.partition_features import serialized_features
 from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.inputs.source import Range
 from tfrebuild.core.rules.rule import ExpressionRule
@@ -140,19 +141,39 @@ def _chunks(opened: Opened, batching: Batching, chunk: int) -> Any:
         [_COMPRESSIONS[file.compression] for file in files],
         tf.constant([opened.typed.records[file.path] for file in files], tf.int64),
         list(range(len(files))),
+        [serialized_features(opened.source.unstored_partition(file)) for file in files],
     )
 
     @_as_written
-    def read(path: Any, compression: Any, count: Any, number: Any) -> Any:
-        records = tf.data.TFRecordDataset(path, compression, buffer_size=1 << 20)
-        if any(file.compression == "zlib" for file in files):  # TensorFlow silently stops after a file's first stream
-            records = records.apply(tf.data.experimental.assert_cardinality(count))
-        return records.batch(chunk).map(_as_written(lambda batch: (batch, tf.fill(tf.shape(batch), number))))
+    def read(path: Any, compression: Any, count: Any, number: Any, partition: Any) -> Any:
+        batches = _counted(tf.data.TFRecordDataset(path, compression, buffer_size=1 << 20).batch(chunk), path, count)
+        if any(columns[-1]):
+            batches = batches.map(_as_written(lambda batch: partition + batch))
+        return batches.map(_as_written(lambda batch: (batch, tf.fill(tf.shape(batch), number))))
 
     listed = tf.data.Dataset.from_tensor_slices(columns).filter(_as_written(lambda *file: file[2] > 0))
     if not batching.shuffle:
         return listed.flat_map(read)
     return listed.shuffle(len(files), batching.seed).interleave(read, _FILES_MIXED, num_parallel_calls=tf.data.AUTOTUNE)
+
+
+def _counted(batches: Any, path: Any, count: Any) -> Any:
+    """Fails at the file's end unless it gave `count` records. TensorFlow takes some ends of streams for the file's."""
+
+    @_as_written
+    def add(total: Any, batch: Any) -> tuple[Any, Any]:
+        size = tf.size(batch, tf.int64)
+        remedy = (
+            "TensorFlow stops early in compressed files that were joined, and the file may have changed. "
+            "Rewrite it with `tfrebuild convert`, or use tfrebuild.records."
+        )
+        message = [path, ": TensorFlow read ", tf.as_string(total), " of ", tf.as_string(count), " records. ", remedy]
+        with tf.control_dependencies([tf.Assert((size > 0) | (total == count), [tf.strings.join(message)])]):
+            return total + size, tf.identity(batch)
+
+    end = tf.data.Dataset.from_tensors(tf.constant([], tf.string))
+    checked = batches.concatenate(end).scan(tf.constant(0, tf.int64), add)
+    return checked.filter(_as_written(lambda batch: tf.size(batch) > 0))
 
 
 def _passing(opened: Opened, parser: Parser, serialized: Any, files: Any) -> tuple[Any, Any]:

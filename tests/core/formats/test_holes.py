@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from judges import example, frames, read_split
+from judges import example, frames, manifest_of, read_split
 
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.formats.batch import Damage, estimate_loss
@@ -99,5 +99,8 @@ def test_a_rebuild_keeps_them_however_the_file_is_cut(cli, tune, unit_bytes):
     data = wiped(DATA, (2, 97, 700))
     Path("a").write_bytes(data)
     tune(unit_bytes=unit_bytes)
-    cli("convert", "a", "--to", "out", "--set", "input.on_damage=skip")
+    said = cli("convert", "a", "--to", "out", "--set", "input.on_damage=skip").out
     assert read_split("out") == untouched(data)
+    loss = manifest_of("out")["damage_estimate"]
+    assert loss["records"] == pytest.approx(len(RECORDS) - len(untouched(data)), rel=0.15)
+    assert said.splitlines()[1].startswith(f"Lost to damage: about {loss['records']} records (")

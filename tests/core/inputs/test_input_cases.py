@@ -2,7 +2,10 @@
 
 import pyarrow.parquet as pq
 import pytest
+import tensorflow as tf
 from judges import manifest_of
+
+import tfrebuild
 
 
 @pytest.fixture
@@ -43,3 +46,9 @@ def test_refusals(cases, cli, case, status, cause):
 def test_partition_folders(cases, cli):
     cli("convert", cases / "tfrecord_partition_folders/input", "--to", "out", "--format", "parquet")
     assert set(pq.read_table("out/data")["day"].to_pylist()) == {"2031-03-01", "2031-03-02"}
+
+
+@pytest.mark.parametrize(("folder", "read"), [("input", 3), ("input2", 0)])
+def test_load_raises_at_an_empty_gzip_member(cases, folder, read):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"read {read} of 6 records"):
+        list(tfrebuild.load(cases / "gzip_empty_member_load" / folder))

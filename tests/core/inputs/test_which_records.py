@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 import yaml
-from judges import column, comparable, example, read_split, write
+from judges import column, comparable, example, frames, manifest_of, read_split, sequence_example, write
 
 import tfrebuild
 
@@ -148,3 +148,68 @@ def test_tfrecord_output_gains_only_what_the_config_names(cli, tune):
     assert [day.decode() for day in parsed["day"].numpy()] == DAYS
     cli("convert", "d", "--to", "late", "--set", "filter=hour > 7")
     assert (column("late", "id"), column("late", "hour")) == ([40, 41], [8, 8])
+
+
+def test_partitions_of_sequence_examples_and_of_records_that_have_the_feature(cli):
+    write("d/day=1/a", [sequence_example({"id": 5}, {"steps": [1, 2]})])
+    (record,) = tfrebuild.load("d")
+    assert (int(record["day"]), int(record["id"]), len(record["steps"])) == (1, 5, 2)
+    write("e/day=1/a", [example(day=1)])
+    assert not cli("convert", "e", "--to", "out").err
+
+
+@pytest.mark.parametrize("sizes", [(3, 0, 3), (0, 3, 3)])
+def test_load_gives_every_record_or_raises(sizes):
+    Path("a").write_bytes(b"".join(gzip.compress(frames([example(id=1)] * size)) for size in sizes))
+    assert len(list(tfrebuild.records("a"))) == 6
+    for options in ({}, {"shuffle": True, "batch_size": 2}):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=f"a: TensorFlow read {sizes[0]} of 6 records"):
+            list(tfrebuild.load("a", **options))
+
+
+def test_loaders_notice_a_file_that_was_cut_after_it_was_opened():
+    write("a", [example(id=1)] * 4)
+    loaded, plain = tfrebuild.load("a"), tfrebuild.records("a")
+    os.truncate("a", os.path.getsize("a") // 2)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="2 of 4 records"):
+        list(loaded)
+    with pytest.raises(tfrebuild.DataError, match="changed"):
+        list(plain)
+
+
+def test_partition_folders_are_features(cli):
+    by_day()
+    cli("convert", "d", "--to", "out", "--format", "parquet")
+    expected = {"id": list(range(42)), "day": DAYS, "hour": [7] * 40 + [8] * 2}
+    assert pq.read_table("out/data").to_pydict() == tfrebuild.read_arrow("d").read_all().to_pydict() == expected
+    assert [record["day"].numpy().decode() for record in tfrebuild.load("d")] == DAYS
+    assert [int(record["id"]) for record in tfrebuild.load("d", filter="hour == 8")] == [40, 41]
+    assert "hour" in cli("inspect", "d", "--json").json["features"]
+    assert "hour" not in cli("spec", "d").out  # it parses the files as they are
+
+
+def test_the_summary_and_the_manifest_say_what_was_left_out(cli):
+    make("a _b")
+    Path("d/labels.csv").write_text("id,label\n")
+    assert "d/labels.csv: a sidecar" in cli("convert", "d", "--to", "out").out
+    assert [os.path.relpath(entry["path"]) for entry in manifest_of("out")["ignored"]] == ["d/_b", "d/labels.csv"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "output", "status"),
+    [
+        ("d/*", "d/o", 2),
+        ("d/*", "link/o", 2),
+        ("d/x*", "d/x/deep/o", 2),
+        ("*/x", "e/x", 2),
+        ("d/*/*/*.tfrecord", "d/o", 2),
+        ("*/**/*.tfrecord", "d/o", 2),
+        ("d/*.tfrecord", "d/o", 0),
+        ("d/x*", "d/o", 0),
+    ],
+)
+def test_an_output_that_the_input_would_match_is_refused(cli, pattern, output, status):
+    make("a.tfrecord x/y/a.tfrecord")
+    os.symlink("d", "link")
+    said = cli("convert", pattern, "--to", output, status=status).err
+    assert ("a later run would read it" in said) == bool(status)

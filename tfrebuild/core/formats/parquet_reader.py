@@ -69,7 +69,7 @@ class ParquetReader:
                 if not _is_damage(error):
                     raise
                 if 0 in self._range:  # every range meets this, and one report is enough
-                    yield Damage(self._file.path, self.records, 0, None, _cause(error), 0, False)
+                    yield Damage(self._file.path, self.records, 0, None, _cause(error), 0, False, self._file.size)
                 return
             row = 0
             for group, metadata in enumerate(groups):
@@ -90,7 +90,8 @@ class ParquetReader:
             except (pa.ArrowException, OSError, UnicodeError, StopIteration) as error:
                 if not _is_damage(error):
                     raise
-                yield Damage(self._file.path, self.records, row, end, _cause(error), end - row, True)
+                size = metadata.total_byte_size * (end - row) // metadata.num_rows
+                yield Damage(self._file.path, self.records, row, end, _cause(error), end - row, True, size)
                 self.records += end - row
                 return
             try:

@@ -80,6 +80,9 @@ class Manifest(Identity):
     damage: list[dict[str, Any]]
     damage_omitted: int
     damaged_count_is_exact: bool
+    damage_estimate: dict[str, Any]  # this and the next two are absent from manifests of the first release
+    ignored: list[dict[str, str]]
+    ignored_omitted: int
     weights: TableMatches | None
     warnings: list[str]
     schema: dict[str, Any]

@@ -7,8 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, RebuildError
 from tfrebuild.core.inputs.manifest import COMMITTING, REMOTE_WORK, is_ours
+from tfrebuild.core.inputs.patterns import would_read
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.plan.plan import shard_name
 from tfrebuild.storage.local import Storage, is_url, is_within, real
 
 
@@ -69,16 +73,23 @@ class Destination:
                 os.rmdir(work_folder(self.path))
 
 
-def require_apart(folder: str, patterns: Iterable[str], paths: Iterable[str]) -> None:
-    """The output `folder` may hold no file that is read, and lie in nothing that `patterns` name."""
+def require_apart(config: Config, source: Source, paths: Iterable[str]) -> None:
+    """The output may hold none of the `paths` that are read, and nothing that the input's patterns would find."""
+    assert config.input is not None and config.output is not None
+    folder = config.output.path
     output = real(folder)
     # A file may lie in the output, or be a link to or from there.
     for path in paths:
         places = (real(path), os.path.join(real(os.path.dirname(path)), os.path.basename(path)))
         if (is_url(path) or os.path.isabs(path)) and any(is_within(place, output) for place in places):
             raise ConfigError(f"the output {folder} overlaps the input {path}.\nWrite to another folder.")
-    for pattern in patterns:
-        if is_within(output, real(pattern.partition("/**")[0])):
+    made = config.split.fractions or () if config.split else ()
+    shards = [
+        f"data/{shard_name(config.output, split, 0, config.output.shards or 1, 1)}"
+        for split in (*source.dataset.splits, *made)
+    ]
+    for pattern in config.input.patterns:
+        if would_read(pattern.partition("/**")[0], folder, shards, source.storage):
             raise ConfigError(
                 f"the output {folder} is inside the input {pattern}, so a later run would read it.\n"
                 "Write to a folder outside it."

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tfrebuild.core import FORMAT_VERSION, VERSION, limits
 from tfrebuild.core.config.model import Config, Declaration, Output, Table, Values
 from tfrebuild.core.errors import ConfigError, DamageError, DataError, RebuildError, listed
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.formats.batch import estimate_loss
 from tfrebuild.core.formats.files import Dataset, split_order
 from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.inputs.manifest import DROP_REASONS, Manifest, SplitEntry, TableMatches, identity
@@ -31,6 +33,7 @@ from tfrebuild.core.selection.splitting import too_many_splits
 
 _DEFAULT_SHARD_SIZE = 256_000_000
 _DAMAGE_LISTED = 1_000
+_IGNORED_LISTED = 1_000
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,9 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
         "damage": [span.to_json() for span in damage[:_DAMAGE_LISTED]],
         "damage_omitted": max(0, len(damage) - _DAMAGE_LISTED),
         "damaged_count_is_exact": all(span.exact for span in damage),
+        "damage_estimate": estimate_loss(damage),
+        "ignored": [{"path": path, "reason": why} for path, why in islice(dataset.ignored.items(), _IGNORED_LISTED)],
+        "ignored_omitted": max(0, len(dataset.ignored) - _IGNORED_LISTED),
         "weights": weights,
         "warnings": warnings + key_warnings(config.resample, summaries),
         "schema": resolved.fields.to_json(),
@@ -250,11 +256,15 @@ def _describe(planner: Planner, split: SplitLayout, summary: KeySummary | None) 
     }
 
 
+def shard_name(output: Output, split: str, shard: int, shards: int, records: int) -> str:
+    pattern = output.name or "{split}-{shard:05d}-of-{shards:05d}" + format_named(output.format).suffix(output.codec)
+    return pattern.format(split=split, shard=shard, shards=shards, records=records)
+
+
 def _shard_names(planner: Planner, layout: Layout) -> list[str]:
     output = planner.output
-    pattern = output.name or "{split}-{shard:05d}-of-{shards:05d}" + format_named(output.format).suffix(output.codec)
     names = [
-        pattern.format(split=split.name, shard=shard, shards=split.shards, records=records)
+        shard_name(output, split.name, shard, split.shards, records)
         for split in layout.splits
         for shard, records in enumerate(split.shard_records().tolist())
     ]
@@ -262,7 +272,7 @@ def _shard_names(planner: Planner, layout: Layout) -> list[str]:
         if count > 1:
             splits = [split.name for split in layout.splits if split.shards]
             alike = [split for split in splits if sum(split.casefold() == other.casefold() for other in splits) > 1]
-            if alike and "{split" in pattern:
+            if alike and (output.name is None or "{split" in output.name):
                 raise ConfigError(
                     f"the splits {listed(map(repr, alike))} differ only in case, so their files would replace each "
                     "other on macOS and Windows.\nRename one, or make them one split, as with `by: name.lower()`."

@@ -67,6 +67,7 @@ def render(
         "size": phrases.byte_size,
         "printable": phrases.printable,
         "damage": phrases.damage_line,
+        "loss": phrases.loss_line,
     }
     return environment.from_string((files / "page.html.jinja").read_text("utf-8")).render(
         name=name,

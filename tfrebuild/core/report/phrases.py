@@ -187,9 +187,17 @@ def unconverted(schema: Schema) -> list[str]:
 
 
 def damage_line(span: dict[str, Any]) -> str:
-    lost = span["records_lost"]
+    lost, likely = span["records_lost"], span.get("estimated_records")
+    unknown = "the number of records lost is unknown" + (f", about {likely:,} by their size" if likely else "")
     return printable(
         f"{span['path']}, record {span['record']}, offsets {span['offset']} to "
         f"{'the end' if span['end'] is None else span['end']}: "
-        f"{span['cause']}; {'the number of records lost is unknown' if lost is None else f'{lost:,} lost'}"
+        f"{span['cause']}; {unknown if lost is None else f'{lost:,} lost'}"
     )
+
+
+def loss_line(loss: dict[str, Any], exact: bool) -> str:
+    """What skipping damage cost."""
+    count = f"{'' if exact else 'about '}{loss['records']:,}"
+    more = "" if loss["complete"] else ", and an unknown number more"
+    return f"Lost to damage: {count} record{'s' * (loss['records'] != 1)} ({byte_size(loss['bytes'])}){more}"

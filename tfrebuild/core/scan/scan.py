@@ -213,4 +213,4 @@ class _UnitScanner:
 def not_an_example(place: Place, size: int | None = None) -> Damage:
     offset = place.offset or 0
     cause = "the checksums hold, but this is no Example"
-    return Damage(place.path, place.record, offset, size and offset + size, cause, 1, True)
+    return Damage(place.path, place.record, offset, size and offset + size, cause, 1, True, size)
