@@ -129,5 +129,5 @@ def test_a_card_that_cannot_be_followed_is_named(cli):
         Path("hub/README.md").write_text(f"\ufeff---\r\n{broken}\r\n---\r\n")
         assert "README.md do not read" in cli("head", "hub", status=1).err
     make("", config(data_files="*.csv"))
-    assert "lists no TFRecord or Parquet file" in cli("head", "hub", status=1).err
+    assert "lists no TFRecord" in cli("head", "hub", status=1).err
     assert cli("inspect", "hub/data/*", "--json").json["records"] == 1

@@ -7,5 +7,6 @@ The row `name` stands for the `FORMAT` of the module `tfrebuild.core.formats.nam
 CODECS: dict[str, tuple[str, ...]] = {
     "tfrecord": ("none", "gzip", "zlib"),
     "parquet": ("zstd", "snappy", "none"),
+    "array_record": ("zstd", "snappy", "none"),
 }
 DEFAULT_FORMAT = "tfrecord"

@@ -1,9 +1,9 @@
 """What the rest of tfrebuild may ask of a file format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from tfrebuild.core.formats.batch import Reader
 from tfrebuild.core.formats.files import InputFile, Range
@@ -11,6 +11,8 @@ from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage
+
+Picker: TypeAlias = Callable[[list[int]], list[bytes]]  # from `Batch.offsets` to those records
 
 
 class Encoder(Protocol):
@@ -39,6 +41,10 @@ class Format(ABC):
     name_pattern: str  # a regular expression, found in the names that its files usually have
     columnar: bool  # it needs features, at least one column, and compresses
     read_by_tensorflow: bool
+    indexed = False  # its files know where each record is, so it has a `picker`
+
+    def require_installed(self) -> None:  # noqa: B027
+        """Raises if it needs a package that is not there."""
 
     @abstractmethod
     def recognise(self, head: bytes) -> Recognised | None:
@@ -57,6 +63,10 @@ class Format(ABC):
         self, storage: Storage, file: InputFile, span: Range, conversion: Conversion, *, recover: bool, reuse: bool
     ) -> Reader:
         """With `recover` it reads on past damage. With `reuse`, a batch is valid only until the next is asked for."""
+
+    def picker(self, file: InputFile) -> Picker:
+        """Opens a local file to read records in any order."""
+        raise NotImplementedError
 
     def conversion(self, storage: Storage, files: Sequence[InputFile], allowed: Conversion) -> Conversion:
         """`allowed`, with what must be settled before any of these files is read."""

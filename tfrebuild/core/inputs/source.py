@@ -65,7 +65,10 @@ class Source:
     def open(cls, config: Config, storage: Storage, *, strict: bool = True, lossy: bool = False) -> "Source":
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
         conversion = Conversion(config.types.features, config.columns, lossy=lossy)
+        if config.output:
+            format_named(config.output.format).require_installed()
         for name, files in dataset.by_format().items():
+            format_named(name).require_installed()
             conversion = format_named(name).conversion(storage, files, conversion)
         dataset.warnings += conversion.warnings
         source = cls(storage, dataset, conversion, config.skips_damage)
