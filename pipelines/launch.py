@@ -2,7 +2,7 @@
 
 import os
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tfrebuild.core.config.model import Config, Function
@@ -10,7 +10,7 @@ from tfrebuild.core.inputs.manifest import MANIFEST, Manifest, identity, read_ma
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.outputs.destination import Destination, locked, require_apart
 from tfrebuild.core.outputs.staleness import what_changed
-from tfrebuild.core.plan.prepare import compile_scan, fingerprints, weighed_splits
+from tfrebuild.core.plan.prepare import compile_steps, fingerprints
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.pipelines.runners.execute import execute
 from tfrebuild.pipelines.runners.job import Job
@@ -30,19 +30,23 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
     """Finds every mistake that can be found without a pass over the data."""
     assert config.input is not None and config.output is not None
     probe, tuning = Probe(source), choose_tuning(config, source, runtime)
-    scan = compile_scan(config, source, probe, weighed_splits(config, source.dataset.splits))
+    steps = compile_steps(config, source, probe, tuning)
+    scan = steps.scan
     units = source.units(tuning.bytes_per_unit(probe))
     read = [*(file.path for file in source.dataset.files), *fingerprints(config, source.storage)]
+    read += [path for other in steps.other_inputs for path in other.source.paths]
     require_apart(config, source, read)
 
     def graph(pipeline: Any) -> Any:
         from tfrebuild.pipelines.rebuild import rebuild_graph
         from tfrebuild.transforms.lineage import Lineage
 
-        return rebuild_graph(pipeline, Lineage(config, source, probe, tuning, units, scan.rules), scan, destination)
+        lineage = Lineage(config, source, probe, tuning, units, scan.rules)
+        lineage = replace(lineage, computing=scan.computing, excluded_tables=scan.excluded_tables)
+        return rebuild_graph(pipeline, lineage, steps, destination)
 
     calls_user = any(isinstance(rule, Function) for _, rule in config.rules())
-    return Job(graph, source, scan, units, destination, calls_user)
+    return Job(graph, source, None if steps.sample else scan, units, destination, calls_user)
 
 
 def plan(config: Config, runtime: Runtime) -> Manifest | None:

@@ -3,12 +3,15 @@
 from typing import Any
 
 from tfrebuild.core.outputs.destination import Destination
-from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.plan.prepare import Steps
 from tfrebuild.transforms.commit import Commit
 from tfrebuild.transforms.dedupe import Dedupe
+from tfrebuild.transforms.edit import EditRecords
+from tfrebuild.transforms.exclude import Exclude
 from tfrebuild.transforms.lineage import Lineage
 from tfrebuild.transforms.list_inputs import ListInputs
 from tfrebuild.transforms.plan import MakePlan
+from tfrebuild.transforms.rejects import KeepRejects
 from tfrebuild.transforms.resample import Resample
 from tfrebuild.transforms.route import RouteRecords
 from tfrebuild.transforms.scan import ScanRecords
@@ -17,16 +20,22 @@ from tfrebuild.transforms.split import Split
 from tfrebuild.transforms.write import WriteBlocks
 
 
-def rebuild_graph(pipeline: Any, lineage: Lineage, scan: Scan, destination: Destination | None) -> Any:
-    """Ends in the commit; without a destination, in the plan. The scan applies the filter."""
+def rebuild_graph(pipeline: Any, lineage: Lineage, steps: Steps, destination: Destination | None) -> Any:
+    """Ends in the commit; without a destination, in the plan. The scan also does join, derive, prune and filter."""
     config = lineage.config
-    ledgers = pipeline | ListInputs(lineage) | ScanRecords(scan)
+    ledgers = pipeline | ListInputs(lineage) | ScanRecords(steps.scan, steps.sample)
+    if steps.other_inputs:
+        ledgers |= Exclude(steps.other_inputs)
     if config.dedupe:
         ledgers |= Dedupe(config.dedupe)
     if config.split:
         ledgers |= Split(seed=config.seed, **dict(config.split))
     if config.resample:
         ledgers |= Resample(seed=config.seed, **dict(config.resample))
+    if steps.rewriter:
+        ledgers |= EditRecords(steps.rewriter)
+    if config.output and config.output.rejects:
+        ledgers |= KeepRejects()
     plan = (ledgers, ledgers | MergeSchemas()) | MakePlan(destination)
     if destination is None:
         return plan

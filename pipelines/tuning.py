@@ -32,7 +32,12 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime) -> Tuning:
 def _can_read_in_place(config: Config, source: Source) -> bool:
     """Picking records out of the inputs at random is fastest while they stay cached, and ruinous otherwise."""
     files = source.dataset.files
-    if len(files) > _MOST_MAPPED_FILES or any(is_url(file.path) or not file.is_plain for file in files):
+    if (
+        config.images
+        or config.map
+        or len(files) > _MOST_MAPPED_FILES
+        or any(is_url(file.path) or not file.is_plain for file in files)
+    ):
         return False
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         return False

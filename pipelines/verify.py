@@ -11,7 +11,8 @@ from tfrebuild.core.inputs.manifest import shards_of
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.outputs.shards import size_and_checksum
 from tfrebuild.core.scan.findings import Findings
-from tfrebuild.core.scan.scan import Scan, not_an_example
+from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.scan.unit_scanner import not_an_example
 from tfrebuild.pipelines.runtime import Runtime, open_source
 from tfrebuild.pipelines.scanning import scan_dataset
 

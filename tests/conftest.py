@@ -101,8 +101,3 @@ def tune(monkeypatch):
             monkeypatch.setattr(scanning, "unit_bytes", lambda *_: changes["unit_bytes"])
 
     return apply
-
-
-@pytest.fixture
-def without_beam():
-    """Unused: every rebuild goes through Beam."""

@@ -1,15 +1,18 @@
 """What is known of a PCollection of records while the graph is built. None of it goes to the workers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
 from tfrebuild.core.config.model import Config, SchemaSection
+from tfrebuild.core.edits.computed import Computing
+from tfrebuild.core.edits.join import KeyedTable
 from tfrebuild.core.inputs.source import Source, Unit
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.ruleset import RuleSet
-from tfrebuild.core.schema.stats import Schema, merge_schemas
+from tfrebuild.core.schema.stats import FeatureId, Schema, merge_schemas
 from tfrebuild.core.selection.dividing import parts_of
 from tfrebuild.core.selection.resampling import Resampling
 from tfrebuild.storage.remote import BeamStorage
@@ -29,6 +32,8 @@ class Lineage:
     rules: RuleSet | None = None  # if the scan evaluates the rules of all steps, as in `tfrebuild run`
     placed: bool = True  # each record has its place in the input's order, which seeds act on
     resampling: Resampling | None = None
+    computing: Computing | None = None
+    excluded_tables: Sequence[KeyedTable] = ()
     named_splits: tuple[str, ...] = ()  # of records that come from no file, as far as they are known
 
     @classmethod
@@ -38,6 +43,10 @@ class Lineage:
         probe = Probe(source)
         probe.schema = reduce(merge_schemas, (each.probe.schema for each in alike), Schema())
         return cls(Config(), source, probe, Tuning(), placed=False)
+
+    @property
+    def replaced(self) -> tuple[FeatureId, ...]:
+        return self.computing.replaced if self.computing else ()
 
     @property
     def input_splits(self) -> list[str] | None:

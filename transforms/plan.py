@@ -10,7 +10,8 @@ import apache_beam as beam
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.space import require_space
-from tfrebuild.core.plan.plan import Plan, Planner, make_plan
+from tfrebuild.core.plan.plan import Plan, make_plan
+from tfrebuild.core.plan.planner import Planner
 from tfrebuild.core.plan.prepare import fingerprints
 from tfrebuild.core.plan.tally import KeyTally, Tally, count_keys, tally, tally_keys
 from tfrebuild.core.rules.ruleset import RuleSet
@@ -100,6 +101,8 @@ class MakePlan(beam.PTransform):
             lineage.resampling,
             lineage.rules or RuleSet(),
             len(lineage.units),
+            lineage.computing,
+            lineage.excluded_tables,
         )
         spill = ledgers.pipeline.spill if isinstance(ledgers.pipeline, TaskPipeline) else None
         planning = _Planning(

@@ -30,8 +30,8 @@ def _by_id(counted: Counted) -> list[tuple[LedgerId, Ledger]]:
     return [(counted.ledger.id, counted.ledger)]
 
 
-def _total(partition: _Partition, progress: Progress) -> list[tuple[int, Totals]]:
-    return [(partition[0], ranking.total(*partition))]
+def _total(step: Ranking, partition: _Partition, progress: Progress) -> list[tuple[int, Totals]]:
+    return [(partition[0], ranking.total(step, *partition))]
 
 
 def _to_decision(totals: tuple[int, Totals]) -> list[tuple[int, Totals]]:
@@ -48,7 +48,7 @@ def _answer(partition: tuple[int, Iterable[Element]], progress: Progress) -> Ite
 
 
 def _answer_alone(step: Ranking, partition: _Partition, progress: Progress) -> Iterator[_Answer]:
-    totals = ranking.total(*partition)
+    totals = ranking.total(step, *partition)
     return ranking.answer(totals, next(ranking.decide(step, [totals])) if step.decides else None)
 
 
@@ -69,7 +69,7 @@ class RankByKey(beam.PTransform):
         counted = apply_task(ledgers, "CountKeys", partial(_count, step, self._partitions), Counted)
         partitions = reshape(counted, "ByPartition", _by_partition, tuple[int, Counts]) | "Group" >> beam.GroupByKey()
         if step.decides and self._partitions > 1:
-            totals = apply_task(partitions, "Total", _total, tuple[int, Totals])
+            totals = apply_task(partitions, "Total", partial(_total, step), tuple[int, Totals])
             everything = reshape(totals, "ToOne", _to_decision, tuple[int, Totals]) | "Gather" >> beam.GroupByKey()
             decisions = apply_task(everything, "Decide", partial(_decide, step), tuple[int, Decisions])
             answers = apply_task((totals, decisions) | "JoinDecisions" >> JoinByKey(int), "Answer", _answer, _Answer)

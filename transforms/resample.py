@@ -10,6 +10,7 @@ from tfrebuild.core.plan.prepare import resampled_splits
 from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.selection.measure import Remainders
 from tfrebuild.core.selection.resampling import Balanced, RarestLabel, Resampling, weigh
 from tfrebuild.transforms.apply import apply_task
 from tfrebuild.transforms.lineage import lineage_of, with_lineage
@@ -40,6 +41,10 @@ class Resample(Step):
             ledgers = ledgers | "RarestLabel" >> RankByKey(RarestLabel(), lineage.partitions())
         if spec.balance:
             resampled = ledgers | "Balance" >> RankByKey(Balanced(resampling), lineage.partitions())
+            for name in ("Stretches", "Records") if spec.measure and not spec.write_weight else ():
+                resampled |= f"Measure{name}" >> RankByKey(
+                    Remainders(by_record=name == "Records"), lineage.partitions()
+                )
         else:
             resampled = apply_task(ledgers, "Weigh", partial(_weigh, resampling), Ledger)
         return with_lineage(resampled, replace(lineage, resampling=resampling))

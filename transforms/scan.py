@@ -11,8 +11,10 @@ from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.scan.seams import Accepted, Scanned, Seam, accepted_ledger
+from tfrebuild.core.selection.sample import Sampled
 from tfrebuild.transforms.apply import JoinByKey, apply_task, reshape
 from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.rank import RankByKey
 
 
 def _ledger(scanned: Scanned) -> list[Ledger]:
@@ -39,18 +41,30 @@ def _accept(unit: tuple[int, Iterable[Element]], progress: Progress) -> list[Led
 
 
 class ScanRecords(beam.PTransform):
-    """Checks and profiles every record, and evaluates the scan's rules. The records stay in their files."""
+    """Checks and profiles every record, and evaluates the scan's edits and rules. The records stay in their files."""
 
-    def __init__(self, scan: Scan) -> None:
+    def __init__(self, scan: Scan, sample: Sampled | None = None) -> None:
         super().__init__()
-        self._scan = scan
+        self._scan, self._sample = scan, sample
 
     def expand(self, units: Any) -> Any:
         lineage = lineage_of(units)
-        scanned = apply_task(units, "Scan", self._scan.read, Scanned)
-        if not any(unit.ranges[0].start for unit in lineage.units):
-            return with_lineage(reshape(scanned, "Ledgers", _ledger, Ledger), lineage)
+        if self._sample is None:
+            return with_lineage(self._ledgers(units, self._scan), lineage)
+        # The rules wait until it is known which records are in the sample.
+        sampled = self._ledgers(units, self._scan.without_rules) | "Sample" >> RankByKey(self._sample, 1)
+        return evaluate_rules(with_lineage(sampled, lineage), self._scan)
+
+    @staticmethod
+    def _ledgers(units: Any, scan: Scan) -> Any:
+        scanned = apply_task(units, "Scan", scan.read, Scanned)
+        if not any(unit.ranges[0].start for unit in lineage_of(units).units):
+            return reshape(scanned, "Ledgers", _ledger, Ledger)
         seams = reshape(scanned, "SeamsByFile", _seam_by_file, tuple[int, Seam]) | beam.GroupByKey()
-        accepted = apply_task(seams, "Stitch", partial(_stitch, self._scan), tuple[int, Accepted])
+        accepted = apply_task(seams, "Stitch", partial(_stitch, scan), tuple[int, Accepted])
         joined = (reshape(scanned, "ByUnit", _by_unit, tuple[int, Scanned]), accepted) | JoinByKey(int)
-        return with_lineage(apply_task(joined, "Accept", _accept, Ledger), lineage)
+        return apply_task(joined, "Accept", _accept, Ledger)
+
+
+def evaluate_rules(ledgers: Any, scan: Scan) -> Any:
+    return with_lineage(apply_task(ledgers, "EvaluateRules", scan.evaluate, Ledger), lineage_of(ledgers))

@@ -3,11 +3,12 @@
 from functools import partial
 from typing import Any
 
+from tfrebuild.core.config import model
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.scan.progress import Progress
-from tfrebuild.core.selection.splitting import Grouped, Stratified, split_by_name
+from tfrebuild.core.selection.splitting import Grouped, Stratified, split_by_hash, split_by_name
 from tfrebuild.transforms.apply import apply_task
 from tfrebuild.transforms.lineage import lineage_of, with_lineage
 from tfrebuild.transforms.rank import RankByKey
@@ -16,6 +17,10 @@ from tfrebuild.transforms.step import Step
 
 def _by_name(existing: list[str], ledger: Ledger, progress: Progress) -> Ledger:
     return ledger.after(Stage.SPLIT, partial(split_by_name, existing))
+
+
+def _by_hash(spec: model.Split, seed: int, ledger: Ledger, progress: Progress) -> Ledger:
+    return ledger.after(Stage.SPLIT, partial(split_by_hash, spec, seed))
 
 
 class Split(Step):
@@ -31,6 +36,8 @@ class Split(Step):
         lineage = lineage_of(ledgers)
         if config.split.by:
             divided = apply_task(ledgers, "ByName", partial(_by_name, lineage.source.dataset.splits), Ledger)
+        elif config.split.hash:
+            divided = apply_task(ledgers, "ByHash", partial(_by_hash, config.split, config.seed), Ledger)
         else:
             step = (Grouped if config.split.group else Stratified)(config.split, config.seed)
             divided = ledgers | RankByKey(step, lineage.partitions())

@@ -1,29 +1,29 @@
 """What the steps of a config have in common as PTransforms."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar
 
 import apache_beam as beam
 
+from tfrebuild.core.config.edits import AllOf
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.plan.prepare import compile_scan, weighed_splits
-from tfrebuild.core.scan.elements import Stage
-from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.scan.progress import Progress
-from tfrebuild.core.scan.scan import Scan
-from tfrebuild.transforms.apply import apply_task
 from tfrebuild.transforms.boundary import Accepted, OrderByDigest, to_ledgers, to_records
 from tfrebuild.transforms.lineage import has_lineage, lineage_of, with_lineage
+from tfrebuild.transforms.scan import evaluate_rules
 
 
-def _evaluate(scan: Scan, ledger: Ledger, progress: Progress) -> Ledger:
-    return ledger.after(Stage.SCAN, lambda ledger: scan.evaluate(ledger, progress))
-
-
-def evaluate_rules(ledgers: Any, scan: Scan) -> Any:
-    return with_lineage(apply_task(ledgers, "EvaluateRules", partial(_evaluate, scan), Ledger), lineage_of(ledgers))
+def _with_step(config: Config, section: str, value: Any) -> Config:
+    """What the manifest will say was done. Several filters become named ones."""
+    if section == "filter" and config.filter:
+        rules = [
+            rule
+            for given in (config.filter, value)
+            for rule in (given.all.values() if isinstance(given, AllOf) else [given])
+        ]
+        value = AllOf(all={f"step{number:03d}": rule for number, rule in enumerate(rules)})
+    return config.model_copy(update={section: value})
 
 
 @beam.typehints.with_input_types(Accepted)
@@ -49,7 +49,7 @@ class Step(beam.PTransform):
         if self.needs_order and not lineage_of(ledgers).placed:
             ledgers = ledgers | OrderByDigest()
         lineage = lineage_of(ledgers)
-        lineage = replace(lineage, config=lineage.config.model_copy(update={self.section: getattr(own, self.section)}))
+        lineage = replace(lineage, config=_with_step(lineage.config, self.section, getattr(own, self.section)))
         own = own.model_copy(update={"types": lineage.types_with(own.types)})
         scan = compile_scan(own, lineage.source, lineage.probe, weighed_splits(lineage.config, lineage.input_splits))
         done = self.on_ledgers(evaluate_rules(with_lineage(ledgers, lineage), scan), own)

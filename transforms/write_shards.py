@@ -8,6 +8,7 @@ from typing import Any
 import apache_beam as beam
 
 from tfrebuild.core.config.load import load_config
+from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.inputs.manifest import Manifest
 from tfrebuild.core.outputs.commit import Committed
 from tfrebuild.core.outputs.destination import Destination
@@ -19,8 +20,8 @@ from tfrebuild.transforms.commit import Commit
 from tfrebuild.transforms.lineage import lineage_of, with_lineage
 from tfrebuild.transforms.plan import MakePlan
 from tfrebuild.transforms.route import RouteRecords
+from tfrebuild.transforms.scan import evaluate_rules
 from tfrebuild.transforms.schema import MergeSchemas
-from tfrebuild.transforms.step import evaluate_rules
 from tfrebuild.transforms.write import WriteBlocks
 
 
@@ -52,6 +53,10 @@ class WriteShards(beam.PTransform):
     def expand(self, pcoll: Any) -> Any:
         own, ledgers = load_config(self._sections, needs=["output"]), to_ledgers(pcoll)
         assert own.output is not None
+        if own.output.rejects:
+            raise ConfigError(
+                "WriteShards does not see what earlier steps dropped, so it has no rejects.\nUse `tfrebuild.rebuild`."
+            )
         unscanned = not lineage_of(ledgers).placed
         ledgers = ledgers | OrderByDigest() if unscanned else ledgers
         lineage = lineage_of(ledgers)

@@ -52,7 +52,7 @@ def _run_here(job: Job, runtime: Runtime, spill: str) -> Any:
     def run() -> None:
         # A function of the user's may import what Beam is importing.
         with runtime.starting(type(job.source.storage) is Storage and not job.calls_user), quietly():
-            if not job.calls_user and not processes:
+            if job.scan and not job.calls_user and not processes:
                 pool.start_early(job.scan.read, job.units)
             from tfrebuild.pipelines.runners.local import local_pipeline
 

@@ -16,7 +16,7 @@ class Job:
 
     graph: Callable[[Any], Any]  # from a pipeline to a PCollection of one result, or one Failure
     source: Source
-    scan: Scan  # with `units`, the graph's first work, which can begin before the graph exists
+    scan: Scan | None  # with `units`, the graph's first work, which can begin before the graph exists
     units: list[Unit]
     destination: Destination | None = None
     calls_user: bool = False

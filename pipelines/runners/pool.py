@@ -1,44 +1,49 @@
 """This machine's cores, for one run's tasks: threads, or processes for user functions that hold the GIL."""
 
-import multiprocessing
 import os
 import pickle
 import signal
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeAlias
+
+import psutil
 
 from tfrebuild.core.errors import RebuildError, from_system
 from tfrebuild.core.inputs.source import Unit
-from tfrebuild.core.scan.blob import Spill
+from tfrebuild.core.scan.blob import Blob, Spill
 from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.scan.tasks import Task, run_task
 
 _GRACE_SECONDS = 0.7
 _PROGRESS_SECONDS = 0.1
 _Done: TypeAlias = tuple[list[Any], Counter[str]]
-_in_this_process: tuple[list[Task], Spill | None]  # only in a worker process
+_SLOW_MILLISECONDS = 500  # of a user's function, after which starting processes pays
+_in_this_process: dict[int, Task] = {}  # only in a worker process
 
 
-def _start_process(pickled: bytes) -> None:
-    global _in_this_process
+def _start_process(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _in_this_process = pickle.loads(pickled)
 
     def follow_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
+        psutil.Process(parent).wait()
         os._exit(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()
 
 
-def _run_in_process(task: int, element: Any, sides: Sequence[Any]) -> _Done:
-    (tasks, spill), progress = _in_this_process, Progress()
-    return list(run_task(tasks[task], element, sides, progress, spill)), progress.counters
+def _run_in_process(task: Blob, number: int, element: Any, sides: Sequence[Any], spill: Spill | None) -> _Done:
+    if number not in _in_this_process:
+        _in_this_process[number] = task.get()
+    progress = Progress()
+    return list(run_task(_in_this_process[number], element, sides, progress, spill)), progress.counters
+
+
+def _holds_gil(task: Task) -> bool:
+    return bool(getattr(getattr(task, "__self__", task), "holds_gil", False))
 
 
 class Pool:
@@ -51,7 +56,10 @@ class Pool:
         self._tasks: list[Task] = []
         self._error: BaseException | None = None
         self._threads = ThreadPoolExecutor(workers)
-        self._processes: ProcessPoolExecutor | None = None
+        self._processes: Any = None
+        self._pickled: dict[int, Blob | None] = {}
+        self._milliseconds: Counter[int] = Counter()  # for which each task has run
+        self._lock = threading.Lock()
         self._running: set[Future[_Done]] = set()
         self._early: dict[tuple[Task, int], Future[_Done]] = {}
 
@@ -61,19 +69,20 @@ class Pool:
 
     def start_early(self, task: Task, units: Iterable[Unit]) -> None:
         """Begins work while Beam is still loading. `submit` finds it again."""
-        self._early = {(task, unit.number): self._on_thread(task, unit, ()) for unit in units}
+        number = self.add(task)
+        self._early = {(task, unit.number): self.submit(number, unit) for unit in units}
 
     def submit(self, task: int, element: Any, sides: Sequence[Any] = ()) -> Future[_Done]:
         if isinstance(element, Unit) and (early := self._early.pop((self._tasks[task], element.number), None)):
             return early
         try:
-            if self._in_processes and not self.progress.stopped:
-                return self._process_pool().submit(_run_in_process, task, element, sides)
-            return self._on_thread(self._tasks[task], element, sides)
-        except Exception as error:  # the pool is broken, or closed
-            failed: Future[_Done] = Future()
-            failed.set_exception(error)
-            return failed
+            future = self._threads.submit(self._run, task, element, sides)
+        except RuntimeError as error:  # the pool is closed
+            future = Future()
+            future.set_exception(error)
+        self._running.add(future)
+        future.add_done_callback(self._running.discard)
+        return future
 
     def outputs(self, futures: Iterable[Future[_Done]]) -> Iterator[Any]:
         try:
@@ -113,22 +122,36 @@ class Pool:
         if self._error:
             raise self._error
 
-    def _on_thread(self, task: Task, element: Any, sides: Sequence[Any]) -> Future[_Done]:
-        future = self._threads.submit(
-            lambda: (list(run_task(task, element, sides, self.progress, self.spill)), Counter[str]())
-        )
-        self._running.add(future)
-        future.add_done_callback(self._running.discard)
-        return future
+    def _run(self, number: int, element: Any, sides: Sequence[Any]) -> _Done:
+        task, began = self._tasks[number], time.monotonic()
+        slow = self._workers > 1 and _holds_gil(task) and self._milliseconds[number] > _SLOW_MILLISECONDS
+        if (self._in_processes or slow) and not self.progress.stopped and (pickled := self._for_processes(number)):
+            done: _Done = self._processes.submit(_run_in_process, pickled, number, element, sides, self.spill).result()
+            return done
+        outputs = list(run_task(task, element, sides, self.progress, self.spill))
+        self._milliseconds[number] += round((time.monotonic() - began) * 1000)
+        return outputs, Counter()
 
-    def _process_pool(self) -> ProcessPoolExecutor:
-        if self._processes is None:
-            import cloudpickle
+    def _for_processes(self, number: int) -> Blob | None:
+        """None if the task holds something that cannot leave this process."""
+        import cloudpickle
+        import loky  # unlike multiprocessing, it does not run the user's script again in each process
 
-            settings = (cloudpickle.dumps((self._tasks, self.spill)),)
-            context = multiprocessing.get_context("spawn")
-            self._processes = ProcessPoolExecutor(self._workers, context, _start_process, settings)
-        return self._processes
+        with self._lock:
+            if number not in self._pickled:
+                try:
+                    data = cloudpickle.dumps(self._tasks[number])
+                except (pickle.PicklingError, TypeError):
+                    self._pickled[number] = None
+                    return None
+                self._pickled[number] = blob = Blob("pickle", len(data), data)
+                if self.spill:
+                    self.spill.take(blob)
+            if self._processes is None and not self.progress.stopped:
+                self._processes = loky.ProcessPoolExecutor(
+                    self._workers, initializer=_start_process, initargs=(os.getpid(),)
+                )
+            return self._pickled[number] if self._processes else None
 
     def _fail(self, error: BaseException) -> None:
         self._error = self._error or error
@@ -138,10 +161,8 @@ class Pool:
         """Stops at the next batch. It does not wait long for a user function that is stuck."""
         self.progress.stopped = True
         self._threads.shutdown(wait=False, cancel_futures=True)
-        if self._processes:
-            processes = list((getattr(self._processes, "_processes", None) or {}).values())
-            self._processes.shutdown(wait=False, cancel_futures=True)
-            for process in processes:
-                process.kill()
+        with self._lock:
+            if self._processes:
+                self._processes.shutdown(wait=False, kill_workers=True)
         wait(self._running.copy(), _GRACE_SECONDS)
         self._tasks = [lambda *_: ()] * len(self._tasks)  # lets go of mapped inputs and tables

@@ -1,5 +1,6 @@
 """Runs every config in configs/ on generated data."""
 
+import io
 import runpy
 import shutil
 from collections import Counter
@@ -10,7 +11,20 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from conftest import ROOT
-from judges import column, counts, data_files, example, image, load_dataset, manifest_of, read, read_split, value, write
+from judges import (
+    column,
+    comparable,
+    counts,
+    data_files,
+    example,
+    image,
+    load_dataset,
+    manifest_of,
+    read,
+    read_split,
+    value,
+    write,
+)
 from PIL import Image
 
 
@@ -99,3 +113,98 @@ def test_patient_folds(run):
         {0: 72, 1: 8},
     )
     assert "train00-80.tfrec" in data_files("rebuilt/fold0")
+
+
+def test_melanoma(run):
+    rows = {f"ISIC_{n:03d}": (int(n % 10 == 0), f"IP_{n // 3}") for n in range(90)}
+    pictures = {name: image(n, (300, 280)) for n, name in enumerate(rows)}
+    write("data/melanoma/a.tfrec", [example(image_name=name, image=data) for name, data in pictures.items()])
+    lines = (f"{name},{patient},female,{target}\n" for name, (target, patient) in rows.items())
+    Path("data/melanoma.csv").write_text("image_name,patient_id,sex,target\n" + "".join(lines))
+    run("melanoma")
+    kinds = {"image_name": tf.string, "image": tf.string, "patient_id": tf.string, "target": tf.int64}
+    names, patients = {}, {}
+    for split in ("train", "validation"):
+        parsed = tf.io.parse_example(
+            read_split("rebuilt/melanoma", split), {k: tf.io.FixedLenFeature([], t) for k, t in kinds.items()}
+        )
+        names[split], patients[split] = (
+            Counter(n.decode() for n in parsed["image_name"].numpy()),
+            set(parsed["patient_id"].numpy()),
+        )
+        for name, data, patient, target in zip(*(parsed[key].numpy() for key in kinds), strict=True):
+            assert rows[name.decode()] == (target, patient.decode())
+            expected = Image.open(io.BytesIO(pictures[name.decode()])).resize((256, 256), Image.Resampling.BILINEAR)
+            assert (
+                np.abs(tf.io.decode_jpeg(data).numpy() - np.asarray(expected, int)).mean() < 12
+            )  # another image differs by 25
+    assert (
+        not patients["train"] & patients["validation"] and len(names["validation"]) == names["validation"].total() == 18
+    )
+    assert names["train"] == {
+        name: 4 if target else 1 for name, (target, _) in rows.items() if name not in names["validation"]
+    }
+
+
+def test_vehicles(run):
+    rng, merged = np.random.default_rng(0), {"car": 1, "bus": 1, "truck": 1, "person": 2}
+    scenes = [
+        rng.choice([*merged, "tree"], rng.integers(1, 4), p=[0.4, 0.1, 0.1, 0.05, 0.35]).tolist() for _ in range(200)
+    ]
+    boxes = (
+        {"image/object/class/text": names, "image/object/bbox/xmin": [n / 8 for n in range(len(names))]}
+        for names in scenes
+    )
+    write("data/street/a", [example(own, id=n) for n, own in enumerate(boxes)])
+    run("vehicles")
+    spec = {
+        "image/object/class/label": tf.io.RaggedFeature(tf.int64),
+        "image/object/bbox/xmin": tf.io.RaggedFeature(tf.float32),
+    }
+    parsed = tf.io.parse_example(read_split("rebuilt/vehicles"), spec | {"id": tf.io.FixedLenFeature([], tf.int64)})
+    for number, labels, xmin in zip(parsed["id"].numpy(), *(parsed[name].to_list() for name in spec), strict=True):
+        assert list(zip(labels, xmin, strict=True)) == [
+            (merged[name], n / 8) for n, name in enumerate(scenes[number]) if name in merged
+        ]
+    copies, people = Counter(parsed["id"].numpy().tolist()), [n for n, names in enumerate(scenes) if "person" in names]
+    assert len(copies) == 200 and all(copies[n] == 1 for n in range(200) if n not in people)
+    assert sum(copies[n] for n in people) == round(len(people) * (0.5 / (len(people) / 200)) ** 0.5)
+
+
+def test_mixture(run):
+    rng, kept, rejected, seen = np.random.default_rng(0), {}, Counter(), set()
+    write("data/benchmark/a", [example(text=f"t{n}") for n in range(0, 500, 50)])
+    for source in ("news", "web"):
+        rows = [
+            {"text": f"t{rng.integers(500)}", "tokens": [1] * rng.integers(1, 30), "toxicity": rng.integers(8) / 7}
+            for _ in range(200)
+        ]
+        write(f"data/{source}/a", map(example, rows))
+        for row in rows:
+            reasons = {"filter/clean": row["toxicity"] >= 0.9, "filter/long_enough": len(row["tokens"]) <= 5}
+            reasons |= {"excluded": int(row["text"][1:]) % 50 == 0, "duplicate": row["text"] in seen}
+            if reason := next((reason for reason, applies in reasons.items() if applies), None):
+                rejected[reason] += 1
+            else:
+                seen.add(row["text"])
+                kept[row["text"]] = comparable(example(row, source=source)), len(row["tokens"])
+    run("mixture")
+    tokens, total = Counter(), sum(length for _, length in kept.values())
+    for record in read_split("rebuilt/mixture"):
+        assert comparable(record) == kept[value(record, "text")][0]
+        tokens[value(record, "source")] += len(value(record, "tokens"))
+    assert abs(tokens["news"] - 0.3 * total) < 29 and abs(tokens["web"] - 0.7 * total) < 29
+    assert {
+        reason: len(read(next(Path("rebuilt/mixture/rejects", reason).iterdir()))) for reason in rejected
+    } == rejected
+
+
+def test_nightly(run, cli):
+    first = write("data/events/day1", [example(user_id=n % 300, event=n) for n in range(900)])
+    run("nightly")
+    before = set(read_split("rebuilt/nightly", "test"))
+    second = write("data/events/day2", [example(user_id=n % 600, event=n) for n in range(900, 1800)])
+    cli("run", "nightly.yaml", "--if-changed")
+    train, test = (read_split("rebuilt/nightly", split) for split in ("train", "test"))
+    assert set(test) & set(first) == before and Counter(train + test) == Counter(first + second)
+    assert not {value(record, "user_id") for record in train} & {value(record, "user_id") for record in test}

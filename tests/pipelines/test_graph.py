@@ -18,6 +18,11 @@ from tfrebuild.pipelines.launch import rebuild_job
 from tfrebuild.pipelines.runtime import Runtime, open_source
 
 EVERY_STEP = {
+    "sample": 0.9,
+    "derive": {"twice": "id * 2"},
+    "exclude": {"key": "id", "input": "in"},
+    "map": lambda record: record,
+    "output": {"path": "out", "rejects": True},
     "filter": "id > 0",
     "dedupe": True,
     "split": {"folds": 2, "holdout": 0, "stratify": "label"},
@@ -42,7 +47,8 @@ def applied(**steps):
 
 def test_the_top_level_reads_as_the_config_does():
     ends = ["MergeSchemas", "MakePlan", "RouteRecords", "WriteShards", "Commit"]
-    assert applied(**EVERY_STEP)[0] == ["ListInputs", "ScanRecords", "Dedupe", "Split", "Resample", *ends]
+    steps = ["Exclude", "Dedupe", "Split", "Resample", "EditRecords", "KeepRejects"]
+    assert applied(**EVERY_STEP)[0] == ["ListInputs", "ScanRecords", *steps, *ends]
     assert applied()[0] == ["ListInputs", "ScanRecords", *ends]
 
 
@@ -52,7 +58,7 @@ def test_every_pcollection_has_a_type_and_no_pickling_coder(tune):
     assert {"Stitch", "Decide", "SecondRound"} <= {node.full_label.split("/")[-1] for node in nodes}
     for node in nodes:
         for output in node.outputs.values():
-            if not node.full_label.startswith("ListInputs/Create"):  # Beam's own, which holds one number
+            if "/Create/" not in node.full_label:  # Beam's own, which holds one number
                 assert output.element_type and "Any" not in str(output.element_type), node.full_label
                 assert "Primitives" not in str(beam.coders.registry.get_coder(output.element_type)), node.full_label
 

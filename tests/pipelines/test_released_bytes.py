@@ -10,8 +10,15 @@ from released_digests import configs, digest
 RELEASED = json.loads((Path(__file__).parent.parent / "released_digests.json").read_text())
 
 
+def as_released(config):
+    """Undoes the corrected results that docs/guarantees.md lists."""
+    if config["input"].endswith("gdmix-sparse"):  # training_data/test.tfrecord is now train
+        return config | {"input": {"splits": {"test": config["input"]}}}
+    return config
+
+
 def differing(corpus, every, **options):
-    chosen = list(configs(corpus))[::every]
+    chosen = [(name, as_released(config)) for name, config in list(configs(corpus))[::every]]
     return {name: found for name, config in chosen if (found := digest(config, **options)) != RELEASED[name]}
 
 

@@ -60,7 +60,8 @@ def config_of_inputs(inputs: list[str], overrides: Sequence[str], output: dict[s
     if not inputs:
         raise ConfigError("name at least one INPUT: a file, a folder, a glob or name@N.")
     config = load_config({"input": inputs, "output": output}, overrides, needs=["input"])
-    unused = [name for name in ("filter", "dedupe", "split", "resample", "output") if getattr(config, name)]
+    steps = ("sample", "join", "derive", "prune", "filter", "exclude", "dedupe", "split", "resample", "images", "map")
+    unused = [name for name in (*steps, "output") if getattr(config, name)]
     if unused and output is None:
         print(f"warning: this command shows the input as it is, without {' or '.join(unused)}", file=sys.stderr)
     return config

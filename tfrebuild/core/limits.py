@@ -10,3 +10,4 @@ EXPRESSION_DEPTH = 100
 YAML_BYTES = 16 << 20
 YAML_DEPTH = 32
 YAML_VALUES = 1_000_000  # with aliases expanded
+IMAGE_PIXELS = 89_000_000  # of one image that is edited; just below where Pillow warns

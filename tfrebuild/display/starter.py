@@ -13,6 +13,7 @@ from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
 from tfrebuild.pipelines.inspect import Inspected
 from tfrebuild.storage.local import is_within
 
+_LIKELY_ID = re.compile(r"(?i:(^|[^a-z])(id|uid|uuid|key|name|filename))$|[a-z]I[dD]$")
 _LIKELY_KEY = re.compile(r"label|class|target|categor|species|income", re.IGNORECASE)
 
 
@@ -40,6 +41,12 @@ def _expression(name: str) -> str:
     return (
         name if (name.isascii() and name.isidentifier() and not keyword.iskeyword(name)) or "`" in name else f"`{name}`"
     )
+
+
+def _is_id(feature: FeatureId, stats: FeatureStats, records: int) -> bool:
+    everywhere = not feature.sequence and stats.present == records and stats.min_length == stats.max_length == 1
+    varied = not stats.common_is_exact or len(stats.common) > records / 50
+    return everywhere and varied and "float" not in stats.first and bool(_LIKELY_ID.search(feature.name))
 
 
 def _likely_key(schema: Schema) -> FeatureId | None:
@@ -146,6 +153,10 @@ def _steps(schema: Schema, source: Source, key: str | None) -> list[str]:
             "#   fractions: {train: 0.8, validation: 0.1, test: 0.1}",
             f"#   stratify: {_yaml(name)}",
         ]
+        if ids := [f.name for f, s in sorted(schema.features.items()) if _is_id(f, s, schema.records)]:
+            lines.append(
+                f"#   # hash: {_yaml(_expression(ids[0]))}  # instead of stratify, to keep splits as data grows"
+            )
     stats = schema.features[feature] if feature else None
     section = ["resample:", f"  key: {_yaml(name)}"]
     if stats and (stats.max_length > 1 or stats.steps):

@@ -23,6 +23,8 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
             rows.append(
                 (f"dropped: {DROP_REASONS[reason]}" + " (at least; the true number is unknown)" * unknown, count)
             )
+        if reason == "filter_unknown":
+            rows += [(f"  of those, by the rule {name}", own) for name, own in manifest.get("filters", {}).items()]
     rows += [("extra copies", manifest["copies"])] * bool(manifest["copies"])
     table(("", "records"), [*rows, ("to write" if planned else "written", written)])
     for name, split in splits.items():
@@ -33,6 +35,15 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
             f"Weights: {weights['unmatched_rows']:,} of {plural(weights['rows'], 'row')} matched no record; "
             f"{plural(weights['unmatched_records'], 'record')} matched no row and got the default."
         )
+    for spec, join in zip(manifest["config"].get("join", ()), manifest.get("joins", ()), strict=True):
+        say()
+        say(
+            f"{short_path(spec['table'])}: {join['unmatched_rows']:,} of {plural(join['rows'], 'row')} matched no "
+            f"record; {plural(join['unmatched_records'], 'record')} matched no row."
+        )
+    if rejects := manifest.get("rejects"):
+        say()
+        say(f"Rejected: {plural(sum(shard['records'] for shard in rejects), 'record')}, in {destination}/rejects")
     if ignored := manifest["ignored"]:
         say()
         say(f"Left out ({len(ignored) + manifest['ignored_omitted']:,}; the manifest lists them):")
@@ -76,3 +87,8 @@ def _show_split(name: str, split: SplitEntry) -> None:
     if hidden := len(entries) + split["keys_omitted"] - len(shown):
         rows.insert(len(rows) // 2, (f"({hidden:,} more)", *[""] * 6))
     table(("key", "before", "", "after", "", "unique", "copies"), rows, right=["copies"])
+    if "measure_before" in shown[0]:
+        cells = [
+            (shortened(keys.show(e["key"]), 40), f"{e['measure_before']:,}", f"{e['measure_after']:,}") for e in shown
+        ]
+        table(("key", "measure before", "measure after"), cells, right=["measure before", "measure after"])

@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tfrebuild.core.config.edits import AllOf
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.config.model import Columns, Config
 from tfrebuild.core.errors import ConfigError, listed, nearest
 from tfrebuild.core.inputs.manifest import shards_of
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.report.phrases import damage_line
+from tfrebuild.core.rules.compiler import compile_rules
 from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.rules.ruleset import RuleSet, compile_rules
+from tfrebuild.core.rules.ruleset import RuleSet
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.schema.fields import Field, Fields
 from tfrebuild.core.schema.resolve import require_examples, require_names, resolve, with_inherited
@@ -81,6 +83,8 @@ def open_dataset(
     split = split or splits[0]
     source.only(split)
     rules = RuleSet()
+    if isinstance(config.filter, AllOf):
+        raise ConfigError("a loader counts nothing, so its filter has no named rules.\nJoin them with `and`.")
     if config.filter:
         rules = compile_rules(
             config, Probe(source), with_inherited(config.types.features, source.declarations()), source.storage

@@ -31,8 +31,6 @@ from PIL import Image
 import tfrebuild
 from tfrebuild.core.formats.parquet_writer import ParquetEncoder
 
-pytestmark = pytest.mark.usefixtures("without_beam")
-
 
 def convert(source, to, file_format="tfrecord", **sections):
     config = {"input": source, "output": {"path": to, "format": file_format, "shuffle": False}} | sections

@@ -16,7 +16,13 @@ ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
 _LONG_FORMS = {"input": Input.long_form, "output": Output.long_form}
 # Setting one of these on the command line replaces its rivals from the file.
-_RIVALS = [{"shards", "shard_size"}, {"balance", "weight"}, {"keep", "drop"}, {"fractions", "folds", "by"}]
+_RIVALS = [
+    {"shards", "shard_size"},
+    {"balance", "weight"},
+    {"keep", "drop"},
+    {"fractions", "folds", "by"},
+    {"resize", "max_side"},
+]
 
 
 def load_config(

@@ -1,31 +1,44 @@
 """The config as a validated model. docs/config.md is its reference. Short forms become long ones here."""
 
-import json
 import math
-import os
 import re
 import string
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Discriminator,
     Field,
     Tag,
-    ValidationInfo,
-    field_serializer,
     field_validator,
     model_validator,
 )
 
 from tfrebuild.core import limits
+from tfrebuild.core.config.base import (
+    Amount,
+    ByKey,
+    Count,
+    FunctionForm,
+    Name,
+    Names,
+    Path,
+    Positive,
+    Rule,
+    Rules,
+    Section,
+    SplitName,
+    TextForm,
+    as_list,
+    check,
+    form_of,
+    not_a_switch,
+    switch,
+)
+from tfrebuild.core.config.base import Function as Function
+from tfrebuild.core.config.edits import AllOf, Derived, Excludes, Filter, ImageEdit, Joins, Mapped, Prunes, Sample
 from tfrebuild.core.config.formats import CODECS, DEFAULT_FORMAT
-from tfrebuild.core.errors import nearest
-from tfrebuild.storage.local import absolute
+from tfrebuild.core.config.input import Input as Input
 
 RAW_DTYPES = (
     "bool",
@@ -35,59 +48,16 @@ RAW_DTYPES = (
     *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)),
 )
 CONTENTS = ("text", "bytes", "image", "audio", "tensor", *RAW_DTYPES)
-_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
-
-
-def check(holds: object, problem: str) -> None:
-    if not holds:
-        raise ValueError(problem)
-
-
-def _not_a_switch(value: Any) -> Any:
-    check(not isinstance(value, bool), "should be a number, not true or false")
-    return value
-
-
-def _switch(value: Any) -> Any:
-    return _SWITCHES.get(value.lower(), value) if isinstance(value, str) else value
 
 
 def _one_feature(value: Any) -> Any:
     check(isinstance(value, bool | str), "should be true, or one feature or expression")
-    return _switch(value)
+    return switch(value)
 
 
 def _no_bare_rule(value: Any) -> Any:
     check(not isinstance(value, str) or value not in Balance.model_fields, f"needs its value, as in {{{value}: ...}}")
     return value
-
-
-def _as_list(value: Any) -> Any:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _resolve(value: Any, info: ValidationInfo) -> str:
-    check(isinstance(value, str | os.PathLike) and os.fspath(value), "should be a path (quote one that is a number)")
-    return absolute(os.fspath(value), (info.context or {}).get("folder", "."))
-
-
-def _split_name(name: str) -> str:
-    check(re.fullmatch(r"\w+", name), f"a split's name holds only letters, digits and _, unlike {name!r}")
-    return name
-
-
-def _key_text(key: Any) -> str:
-    if isinstance(key, tuple):
-        return json.dumps([_key_text(part) for part in key])
-    return key.decode(errors="surrogateescape") if isinstance(key, bytes) else str(key)
-
-
-def _text_keys(mapping: Any) -> Any:
-    if not isinstance(mapping, dict):
-        return mapping
-    texts = {_key_text(key): value for key, value in mapping.items()}
-    check(len(texts) == len(mapping), "two keys are spelt the same")
-    return texts
 
 
 def _byte_count(value: Any) -> Any:
@@ -100,69 +70,12 @@ def _byte_count(value: Any) -> Any:
     return round(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
-Count = Annotated[int, BeforeValidator(_not_a_switch), Field(gt=0, lt=2**62)]
-Amount = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, allow_inf_nan=False)]
-Positive = Annotated[Amount, Field(gt=0)]
-Path = Annotated[str, BeforeValidator(_resolve)]
-Paths = Annotated[list[Path], BeforeValidator(_as_list), Field(min_length=1)]
-Names = Annotated[list[str], BeforeValidator(_as_list)]
-SplitName = Annotated[str, AfterValidator(_split_name)]
-ByKey = Annotated[dict[str, Amount], BeforeValidator(_text_keys), Field(min_length=1)]
 if TYPE_CHECKING:
     FormatName = str
     Codec = str
 else:
     FormatName = Literal[*CODECS]
     Codec = Literal[*(codec for codecs in CODECS.values() for codec in codecs)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-    @classmethod
-    def long_form(cls, value: Any) -> Any:
-        return value
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, value: Any) -> Any:
-        value = cls.long_form(value)
-        if isinstance(value, dict):
-            known = [field.alias or name for name, field in cls.model_fields.items()]
-            for key in value:
-                if key not in known:
-                    raise ValueError(f"unknown key {key!r}. {nearest(str(key), known, 'keys')}")
-        return value
-
-    def given(self, *names: str) -> list[str]:
-        return [name for name in names if getattr(self, name) is not None]
-
-    def exactly_one(self, *names: str) -> None:
-        check(len(self.given(*names)) == 1, f"give exactly one of {', '.join(names)}")
-
-
-class Function(Section):
-    python: Any
-    args: Names | None = None
-
-    @classmethod
-    def long_form(cls, value: Any) -> Any:
-        return {"python": value} if callable(value) else value
-
-    @field_validator("python")
-    @classmethod
-    def _locate(cls, value: Any, info: ValidationInfo) -> str | Callable[..., Any]:
-        if callable(value):
-            return value  # type: ignore[no-any-return]
-        module, _, name = str(value).rpartition(":")
-        check(module and name, "should be file.py:function or package.module:function")
-        return f"{_resolve(module, info) if module.endswith('.py') else module}:{name}"
-
-    @field_serializer("python")
-    def _name(self, value: Any) -> str:
-        if isinstance(value, str):
-            return value
-        return f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', type(value).__name__)}"
 
 
 class Values(Section):
@@ -179,57 +92,16 @@ class Table(Section):
     default: Amount | None = None
 
 
-def _form(value: Any) -> str:
-    if isinstance(value, Section):
-        return f"<{type(value).__name__}>"
-    return "<Function>" if isinstance(value, dict) or callable(value) else "<text>"
-
-
 def _weight_form(value: Any) -> str:
     if not isinstance(value, dict) or "python" in value:
-        return _form(value)
+        return form_of(value)
     return "<Table>" if "table" in value else "<Values>"
 
 
-def _number_as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, int | float) else value
-
-
-_Text = Annotated[str, BeforeValidator(_number_as_text), Field(min_length=1), Tag("<text>")]
-_Function = Annotated[Function, Tag("<Function>")]
-Rule = Annotated[_Text | _Function, Discriminator(_form)]
-Rules = Annotated[list[Rule], BeforeValidator(_as_list), Field(min_length=1)]
 Weight = Annotated[
-    _Text | _Function | Annotated[Values, Tag("<Values>")] | Annotated[Table, Tag("<Table>")],
+    TextForm | FunctionForm | Annotated[Values, Tag("<Values>")] | Annotated[Table, Tag("<Table>")],
     Discriminator(_weight_form),
 ]
-
-
-class Input(Section):
-    files: Paths | None = None
-    sources: Annotated[dict[str, Paths], Field(min_length=1)] | None = None
-    splits: Annotated[
-        Annotated[Literal["auto", "merge"], Tag("<word>")]
-        | Annotated[dict[SplitName, Paths], Field(min_length=1), Tag("<named>")],
-        Discriminator(lambda value: "<named>" if isinstance(value, dict) else "<word>"),
-    ] = "auto"
-    on_damage: Literal["fail", "skip"] = "fail"
-    config: Annotated[str, BeforeValidator(_number_as_text), Field(min_length=1)] | None = None  # of a dataset card
-
-    @classmethod
-    def long_form(cls, value: Any) -> Any:
-        return value if isinstance(value, dict | Section) else {"files": value}
-
-    @model_validator(mode="after")
-    def _one_form(self) -> Self:
-        forms = len(self.given("files", "sources")) + isinstance(self.splits, dict)
-        check(forms == 1, "give exactly one of files, sources, and splits with their files")
-        return self
-
-    @property
-    def patterns(self) -> list[str]:
-        groups = self.splits if isinstance(self.splits, dict) else self.sources or {"": self.files or []}
-        return [pattern for patterns in groups.values() for pattern in patterns]
 
 
 class Declaration(Section):
@@ -252,16 +124,17 @@ class StoredList(Declaration):
 
 class SchemaSection(Section):
     on_conflict: Literal["fail", "widen"] = "fail"
-    features: dict[str, Declaration] = {}
+    features: dict[str, Declaration] = Field(default_factory=dict)
 
 
 class Split(Section):
     fractions: dict[SplitName, Positive] | None = None
     folds: Annotated[Count, Field(ge=2, le=limits.SPLITS)] | None = None
-    holdout: Annotated[int, BeforeValidator(_not_a_switch), Field(ge=0)] | None = None
+    holdout: Annotated[int, BeforeValidator(not_a_switch), Field(ge=0)] | None = None
     by: Rule | None = None
     stratify: Rules | None = None
     group: Rules | None = None
+    hash: Rules | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -272,6 +145,10 @@ class Split(Section):
             check(len(self.fractions) <= limits.SPLITS, f"the limit is {limits.SPLITS:,} splits")
         check(self.holdout is None or self.holdout < (self.folds or 0), "holdout numbers one of the folds, from 0")
         check(not (self.by and self.given("stratify", "group")), "`by` leaves nothing for stratify or group to decide")
+        check(
+            not (self.hash and self.given("by", "stratify", "group")),
+            "`hash` decides alone, without by, stratify or group",
+        )
         return self
 
 
@@ -315,8 +192,9 @@ class Resample(Section):
     min_count: Count | None = None
     max_count: Count | None = None
     max_copies: Count | None = None
+    measure: Rule | None = None
     missing: Literal["fail", "drop", "keep"] = "fail"
-    splits: Annotated[list[SplitName], BeforeValidator(_as_list), Field(min_length=1)] | None = None
+    splits: Annotated[list[SplitName], BeforeValidator(as_list), Field(min_length=1)] | None = None
     write_weight: Annotated[str, Field(min_length=1)] | None = None
 
     @property
@@ -328,9 +206,10 @@ class Resample(Section):
         self.exactly_one("balance", "weight")
         by_key = self.balance or isinstance(self.weight, Values | Table)
         check(self.key or not by_key, "`key` is needed: the feature or expression whose values are weighed")
-        per_key = self.given("size", "min_count", "max_count")
+        per_key = self.given("size", "min_count", "max_count", "measure")
         check(self.balance or not per_key, f"{' and '.join(per_key)} can only go with `balance`, not with `weight`")
         check(not (self.repeat_factor and self.size), "repeat_factor takes no size")
+        check(not (self.repeat_factor and self.measure), "repeat_factor counts records, and takes no measure")
         check((self.min_count or 0) <= (self.max_count or math.inf), "min_count is above max_count")
         return self
 
@@ -338,7 +217,7 @@ class Resample(Section):
 class Columns(Section):
     keep: Annotated[Names, Field(min_length=1)] | None = None
     drop: Names | None = None
-    rename: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    rename: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _one_list(self) -> Self:
@@ -358,12 +237,13 @@ class Output(Section):
     shuffle: (
         Annotated[
             Annotated[bool, Tag("<switch>")] | Annotated[Names, Tag("<names>")],
-            Discriminator(lambda value: "<switch>" if isinstance(_switch(value), int) else "<names>"),
+            Discriminator(lambda value: "<switch>" if isinstance(switch(value), int) else "<names>"),
         ]
         | None
     ) = None
     name: str | None = None
     samples: bool = True
+    rejects: bool | None = None
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
@@ -397,13 +277,20 @@ class Config(Section):
 
     input: Input | None = None
     types: SchemaSection = Field(default_factory=SchemaSection, alias="schema")
-    filter: Rule | None = None
+    sample: Sample | None = None
+    join: Joins | None = None
+    derive: dict[Name, Derived] | None = None
+    prune: Prunes | None = None
+    filter: Filter | None = None
+    exclude: Excludes | None = None
     dedupe: Annotated[bool | str, BeforeValidator(_one_feature)] = False
     split: Split | None = None
     resample: Resample | None = None
+    images: dict[Name, ImageEdit] | None = None
+    map: Function | None = None
     columns: Columns = Field(default_factory=Columns)
     output: Output | None = None
-    seed: Annotated[int, BeforeValidator(_not_a_switch)] = 0
+    seed: Annotated[int, BeforeValidator(not_a_switch)] = 0
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
@@ -415,10 +302,19 @@ class Config(Section):
 
     def rules(self) -> list[tuple[str, Any]]:
         """Every expression, function and table, with its key."""
-        given: dict[str, Any] = {"filter": self.filter}
-        for name, keys in (("split", ("by", "stratify", "group")), ("resample", ("key", "weight"))):
+        given: dict[str, Any] = {
+            "filter": list(self.filter.all.values()) if isinstance(self.filter, AllOf) else self.filter
+        }
+        given |= {
+            f"derive.{name}": rule.of if isinstance(rule, Mapped) else rule
+            for name, rule in (self.derive or {}).items()
+        }
+        for name, specs in (("join", self.join), ("exclude", self.exclude)):
+            given[name] = [part for spec in specs or () for part in (spec, *spec.key)]
+        given |= {"prune": [spec.keep for spec in self.prune or ()], "map": self.map}
+        for name, keys in (("split", ("by", "stratify", "group", "hash")), ("resample", ("key", "weight", "measure"))):
             given |= {f"{name}.{key}": getattr(getattr(self, name), key, None) for key in keys}
-        return [(where, rule) for where, rules in given.items() if rules is not None for rule in _as_list(rules)]
+        return [(where, rule) for where, rules in given.items() if rules is not None for rule in as_list(rules)]
 
     def resolved(self) -> dict[str, Any]:
         """Plain data, with absolute paths, that loads back as this config."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrebuild.core.errors import DamageError, Place
 from tfrebuild.native import _native
-from tfrebuild.native.arrays import Array, binary_of, strings_of
+from tfrebuild.native.arrays import Array, Arrow, binary_of, offsets_of, strings_of, to_binary
 
 HEADER_BYTES = 12
 FRAME_OVERHEAD = 16
@@ -43,6 +43,21 @@ class Batch:
         return replace(
             self, starts=self.starts[rows], sizes=self.sizes[rows], crcs=self.crcs[rows], offsets=self.offsets[rows]
         )
+
+    def compacted(self) -> "Batch":
+        """A copy whose frames lie back to back, and are all that it holds."""
+        placements = np.zeros(len(self), _native.PLACEMENT)
+        placements["offset"], placements["size"], placements["crc"] = self.starts, self.sizes, self.crcs
+        offsets = offsets_of(self.sizes)
+        data = np.empty(offsets[-1], np.uint8)
+        if _native.Sources([self.data]).gather(placements, data) != len(self):
+            raise OSError("records were damaged on their way through the pipeline")
+        return replace(self, data=data, starts=offsets[:-1])
+
+    def frames(self) -> Arrow:
+        """One byte string for each."""
+        compact = self.compacted()
+        return to_binary((np.append(compact.starts, len(compact.data)), compact.data))
 
     def payloads(self) -> Iterator[bytes]:
         view = self.data.data

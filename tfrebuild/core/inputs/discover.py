@@ -131,7 +131,8 @@ class _Finder:
                     f"{problem}.\nRestore them, or set `input.on_damage: skip` to keep every intact record."
                 )
             self.dataset.warnings.append(problem)
-        self.left_out.add([file for file in match.files if file.path not in shards], "not a shard in the manifest")
+        ours = shards.keys() | {f"{match.root}/{shard['path']}" for shard in manifest.get("rejects", ())}
+        self.left_out.add([file for file in match.files if file.path not in ours], "not a shard in the manifest")
         self.left_out.add_hidden(match.hidden_folders)
         if extra := sorted(path for path in present.keys() - shards.keys() if is_within(path, f"{match.root}/data")):
             self.dataset.warnings.append(f"skipped, as the manifest does not list them: {listed(extra, 3)}")

@@ -16,7 +16,19 @@ MANIFEST = "manifest.json"
 REMOTE_WORK = "_tfrebuild"
 COMMITTING = f"{REMOTE_WORK}/committing"
 
-DROP_REASONS = ("damaged", "filter", "filter_unknown", "duplicate", "key_missing", "resample")
+REJECTS = "rejects"
+# In the order of the steps. Some are listed only if the config has the section that is named beside them.
+DROP_REASONS = {
+    "damaged": None,
+    "sample": "sample",
+    "join_missing": "join",
+    "filter": None,
+    "filter_unknown": None,
+    "excluded": "exclude",
+    "duplicate": None,
+    "key_missing": None,
+    "resample": None,
+}
 
 _SIGNATURE = re.compile(rb'\s*\{\s*"format_version": *[0-9]+,\s*"tfrebuild"')
 
@@ -33,6 +45,8 @@ class KeyEntry(TypedDict):
     before: int
     after: int
     unique: int
+    measure_before: NotRequired[float]
+    measure_after: NotRequired[float]
 
 
 class SplitEntry(TypedDict):
@@ -84,6 +98,9 @@ class Manifest(Identity):
     ignored: list[dict[str, str]]
     ignored_omitted: int
     weights: TableMatches | None
+    filters: NotRequired[dict[str, int]]
+    joins: NotRequired[list[TableMatches]]
+    rejects: NotRequired[list[ShardEntry]]  # empty in a plan
     warnings: list[str]
     schema: dict[str, Any]
 

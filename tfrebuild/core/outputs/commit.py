@@ -12,12 +12,21 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from tfrebuild.core.config.model import Output
-from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.errors import DataError, RebuildError
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.table import format_named
-from tfrebuild.core.inputs.manifest import COMMITTING, MANIFEST, Manifest, ShardEntry, SplitEntry
+from tfrebuild.core.inputs.manifest import (
+    COMMITTING,
+    MANIFEST,
+    REJECTS,
+    Manifest,
+    ShardEntry,
+    SplitEntry,
+    read_manifest,
+)
 from tfrebuild.core.outputs.destination import Destination, set_aside_path
 from tfrebuild.core.outputs.hugging_face import dataset_card
 from tfrebuild.core.outputs.shards import size_and_checksum
@@ -55,6 +64,11 @@ def commit(
             flushes = [pool.submit(flush, shard.path) for shard in shards if staged and not is_url(shard.path)]
             list(pool.map(lambda file: file.require_unchanged(storage), inputs))
             destination.require_replaceable()
+            theirs = storage.is_folder(f"{destination.path}/{REJECTS}") and not _rejects_folder(
+                storage, destination.path
+            )
+            if "rejects" in manifest and theirs and _published(destination):
+                raise RebuildError(f"{destination.path}/{REJECTS} is not tfrebuild's, and is in the way.\nMove it.")
             if not staged:
                 raise _taken_over(destination)
             for name, content in _documents(storage, output, inputs, plan, manifest, shards[0]).items():
@@ -108,7 +122,10 @@ def _with_shards(plan: Plan, shards: list[Shard]) -> Manifest:
     splits, first = dict[str, SplitEntry](), 0
     for name, split in plan.manifest["splits"].items():
         splits[name] = {**split, "shards": entries[first : (first := first + split["shard_count"])]}
-    return {**plan.manifest, "splits": splits}
+    manifest: Manifest = {**plan.manifest, "splits": splits}
+    if "rejects" in manifest:
+        manifest["rejects"] = entries[first:]
+    return manifest
 
 
 def _taken_over(destination: Destination) -> RebuildError:
@@ -127,7 +144,8 @@ def _publish_local(destination: Destination, new: str, shards: dict[str, Shard])
         for name, shard in shards.items():
             if not os.path.exists(f"{new}/{name}"):
                 storage.rename(shard.path, f"{new}/{name}")
-        for name in (*_DOCUMENTS, MANIFEST, "data", ""):
+        folders = {str(folder) for name in shards for folder in PurePosixPath(name).parents}
+        for name in (*_DOCUMENTS, MANIFEST, *folders):
             flush(f"{new}/{name}")
         destination.require_replaceable()
         if not os.path.exists(output):
@@ -141,6 +159,13 @@ def _publish_local(destination: Destination, new: str, shards: dict[str, Shard])
     flush(os.path.dirname(output))
 
 
+def _rejects_folder(storage: Storage, output: str) -> list[str]:
+    """If the dataset there has one of ours, which goes with it."""
+    with suppress(DataError):
+        return [REJECTS] * ("rejects" in (read_manifest(storage, output) or ()))
+    return []
+
+
 def _carry_over(old: str, new: str) -> None:
     """Keeps what the user put beside the dataset, such as `.git`. It is linked, so that the old folder stays whole."""
 
@@ -150,7 +175,7 @@ def _carry_over(old: str, new: str) -> None:
         except OSError:
             shutil.copy2(source, target, follow_symlinks=False)
 
-    for name in set(os.listdir(old)) - {"data", MANIFEST, *_DOCUMENTS}:
+    for name in set(os.listdir(old)) - {"data", MANIFEST, *_DOCUMENTS, *_rejects_folder(Storage(), old)}:
         source, target = f"{old}/{name}", f"{new}/{name}"
         Storage().remove(target)  # from an earlier attempt
         if os.path.isdir(source) and not os.path.islink(source):
@@ -177,6 +202,7 @@ def _publish_remote(
             return size_and_checksum(storage, f"{output}/{name}") == (shards[name].size, shards[name].crc32c)
         return False
 
+    folders = {"data", *(name.partition("/")[0] for name in shards), *_rejects_folder(storage, output)}
     if destination.owner() == destination.run_id:
         storage.write(f"{output}/{COMMITTING}", destination.run_id.encode())
         if _published(destination) != text:
@@ -188,7 +214,11 @@ def _publish_remote(
         owner or not (_published(destination) == text or all(pool.map(is_in_place, shards)))
     ):
         raise _taken_over(destination)
-    stored = {file.path.removeprefix(f"{output}/"): file.size for file in storage.walk(f"{output}/data")}
+    stored = {
+        file.path.removeprefix(f"{output}/"): file.size
+        for folder in folders
+        for file in storage.walk(f"{output}/{folder}")
+    }
     if any(stored.get(name) != shard.size for name, shard in shards.items()):
         raise RebuildError(f"shards went missing below {destination.staging} before the commit.\nRun again.")
     list(pool.map(storage.remove, [f"{output}/{name}" for name in stored.keys() - shards.keys()]))

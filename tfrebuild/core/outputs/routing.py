@@ -14,6 +14,7 @@ from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.selection.rejects import is_reject
 from tfrebuild.core.selection.seeds import shuffled, step_seed
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
@@ -34,8 +35,11 @@ class Router:
     def route(self, ledger: Ledger, progress: Progress, routes: Routes) -> Iterator[tuple[int, Block]]:
         if not ledger.rows:
             return
-        relayed = self.has_second_round and needs_two_rounds(
-            self.tuning, routes.layout.bucket_count, len(routes.first_slots)
+        # A group's blocks must all have the same columns, and rejects have none.
+        relayed = (
+            self.has_second_round
+            and not is_reject(ledger.splits[0])
+            and needs_two_rounds(self.tuning, routes.layout.bucket_count, len(routes.first_slots))
         )
         placer, packer, columns = _Placer(self, ledger, routes), Packer(routes.layout, relayed), self._columns(ledger)
         if not len(placer.rows):
@@ -64,13 +68,13 @@ class Router:
 
     def _columns(self, ledger: Ledger) -> dict[str, Any]:
         """Those of the ledger that the writer needs."""
-        if not self.writes_weights:
+        if is_reject(ledger.splits[0]):
             return {}
-        return {
-            "written_weight": ledger["written_weight"]
-            if "written_weight" in ledger
-            else np.ones(ledger.rows, np.float32)
-        }
+        columns = {"computed": ledger["computed"]} if "computed" in ledger else {}
+        if self.writes_weights:
+            weighed = "written_weight" in ledger
+            columns["written_weight"] = ledger["written_weight"] if weighed else np.ones(ledger.rows, np.float32)
+        return columns
 
     def _windows(self, ledger: Ledger, placer: "_Placer") -> Iterator[tuple[slice, _native.Sources]]:
         """Reads the records in windows, and points the placements into the window that holds them."""

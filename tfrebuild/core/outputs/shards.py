@@ -46,6 +46,7 @@ class ShardWriter:
     def __init__(self, file: _Checksummed, encoder: Encoder, resolved: Resolved, weight_name: str | None) -> None:
         self._file, self._encoder, self._weight_name = file, encoder, weight_name
         self._edits = [(*edit.feature, edit.new_name, edit.widen) for edit in resolved.edits]
+        self._replaced = [(*feature, None, False) for feature in resolved.replaced]
         self._buffer = np.empty(0, np.uint8)
         self._fill = self._records = 0
         self._starts: list[Array] = []
@@ -82,12 +83,17 @@ class ShardWriter:
     def flush(self) -> None:
         data, starts = self._buffer[: self._fill], np.concatenate(self._starts)
         columns = {name: arrays.concatenate([part[name] for part in self._columns]) for name in self._columns[0]}
-        if self._edits or self._weight_name:
-            weights = _as_feature(self._weight_name, columns["written_weight"]) if self._weight_name else None
-            try:
+        try:
+            if "computed" in columns:
+                offsets, computed = arrays.strings_of(columns["computed"])
+                data, starts = _native.edit_records(
+                    data, starts, self._replaced, (computed, offsets[:-1].astype(np.int64))
+                )
+            if self._edits or self._weight_name:
+                weights = _as_feature(self._weight_name, columns["written_weight"]) if self._weight_name else None
                 data, starts = _native.edit_records(data, starts, self._edits, weights)
-            except _native.LimitError as error:
-                raise DataError(f"after its edits, {error}.\nDrop a large feature.") from None
+        except _native.LimitError as error:
+            raise DataError(f"after its edits, {error}.\nDrop a large feature.") from None
         self._encoder.write(data, starts)
         self._fill = self._records = 0
         self._starts, self._columns = [], []

@@ -23,6 +23,8 @@ from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.scan.blob import Spill
 from tfrebuild.core.scan.elements import Element, Failure, Stage, blobs_in
 from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.native import _native, arrays
 from tfrebuild.storage.local import Storage, flush, is_url
 
@@ -96,7 +98,10 @@ class Writer:
                 raise _incomplete()
             # A bundle may run twice, so each attempt writes a file of its own.
             path, position = f"{self.destination.staging}/attempts/{number}-{uuid.uuid4().hex}", first
-            with open_shard(self.destination.storage, path, self.output, routes.resolved, self.weight_name) as shard:
+            settings = self.output, routes.resolved, self.weight_name
+            if number >= routes.first_reject_shard:  # as they were read
+                settings = Output.model_validate({"path": path}), Resolved(Fields("other")), None
+            with open_shard(self.destination.storage, path, *settings) as shard:
                 for bucket in sorted(buckets):
                     position += self._write_bucket(shard, Copies.of(buckets[bucket]), position, progress, number)
         if self.flushes and not is_url(path):

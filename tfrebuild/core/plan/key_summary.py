@@ -11,6 +11,7 @@ from tfrebuild.core.formats.files import split_order
 from tfrebuild.core.inputs.manifest import KeyEntry
 from tfrebuild.core.plan.tally import KEYS_CHARTED, KeyTally, extremes
 from tfrebuild.core.selection.counts import KeyCounts
+from tfrebuild.core.selection.measure import plain_measure
 from tfrebuild.core.selection.resampling import MANY_COPIES
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
@@ -47,10 +48,14 @@ class KeySummary:
             kept.columns["unique"].tolist(),
             strict=True,
         )
-        return [
+        entries: list[KeyEntry] = [
             {"key": keys.plain(key), "before": before, "after": after, "unique": unique}
             for key, before, after, unique in rows
         ]
+        for name in ("measure_before", "measure_after") if "measure_before" in kept.columns else ():
+            for entry, units in zip(entries, kept.columns[name].tolist(), strict=True):
+                entry[name] = plain_measure(units)
+        return entries
 
     def label(self, row: int) -> str:
         return keys.show(keys.plain(self.table.keys[int(row)].as_py()))

@@ -1,37 +1,39 @@
 """The plan: a pure function of the config and of merged totals. It is the manifest without its shards."""
 
-import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
-from tfrebuild.core import FORMAT_VERSION, VERSION, limits
-from tfrebuild.core.config.model import Config, Declaration, Output, Table, Values
-from tfrebuild.core.errors import ConfigError, DamageError, DataError, RebuildError, listed
+from tfrebuild.core import FORMAT_VERSION, VERSION
+from tfrebuild.core.config.model import Table, Values
+from tfrebuild.core.edits.edited import Edited
+from tfrebuild.core.errors import ConfigError, RebuildError, listed
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.batch import estimate_loss
-from tfrebuild.core.formats.files import Dataset, split_order
-from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.inputs.manifest import DROP_REASONS, Manifest, SplitEntry, TableMatches, identity
+from tfrebuild.core.plan.edit_types import (
+    edit_warnings,
+    resolve_for_edits,
+    table_matches,
+    with_computed,
+)
+from tfrebuild.core.plan.faults import require_no_fault, require_records
 from tfrebuild.core.plan.key_summary import KeySummary, key_warnings, summarise_keys
 from tfrebuild.core.plan.layout import Layout, SplitLayout
-from tfrebuild.core.plan.prepare import no_split_to_resample, require_known_splits
+from tfrebuild.core.plan.planner import Planner, paths_of
+from tfrebuild.core.plan.shards import lay_out, lay_out_rejects, shard_names, split_names
 from tfrebuild.core.plan.tally import KeyTally, Tally
-from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.rules.ruleset import RuleSet
 from tfrebuild.core.rules.unknown import sometimes_missing, unknown_warning
-from tfrebuild.core.scan.elements import Element, Failure, Stage, earliest
+from tfrebuild.core.scan.elements import Element, earliest
 from tfrebuild.core.scan.findings import Findings
 from tfrebuild.core.scan.ledger import LedgerId
-from tfrebuild.core.schema.resolve import Resolved, require_names, require_no_conflict, resolve
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.resolve import Resolved, resolve
 from tfrebuild.core.schema.stats import Schema
-from tfrebuild.core.selection.dividing import parts_of
-from tfrebuild.core.selection.resampling import Resampling
-from tfrebuild.core.selection.splitting import too_many_splits
+from tfrebuild.core.selection.rejects import is_reject
 
-_DEFAULT_SHARD_SIZE = 256_000_000
 _DAMAGE_LISTED = 1_000
 _IGNORED_LISTED = 1_000
 
@@ -44,47 +46,25 @@ class Routes(Element):
     first_slots: dict[LedgerId, dict[str, int]]  # per split, how many copies earlier ledgers have
     resolved: Resolved
 
+    @property
+    def first_reject_shard(self) -> int:
+        return sum(split.shards for split in self.layout.splits if not is_reject(split.name))
+
 
 @dataclass(frozen=True)
 class Plan(Element):
     manifest: Manifest
     routes: Routes
     shard_names: list[str]
-    schema: Schema  # of the input
+    schema: Schema  # of the input, as the edits leave it
     keys: dict[str, KeySummary]
-
-
-@dataclass(frozen=True)
-class Planner:
-    config: Config
-    dataset: Dataset
-    tuning: Tuning
-    inherited: dict[str, Declaration]  # what the input declares about itself
-    fingerprints: dict[str, str | None]  # of function files and tables
-    resampling: Resampling | None
-    rules: RuleSet = field(default_factory=RuleSet)  # whose features must exist
-    units: int = 0  # if it is known how many there are
-
-    @property
-    def output(self) -> Output:
-        assert self.config.output is not None
-        return self.config.output
-
-    @property
-    def resampled(self) -> frozenset[str]:
-        return self.resampling.splits if self.resampling else frozenset()
-
-
-def paths_of(dataset: Dataset) -> list[str]:
-    return [file.path for file in dataset.files] or ["the input"]  # a PCollection has no files
 
 
 def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_tallies: list[KeyTally]) -> Plan:
     config, dataset = planner.config, planner.dataset
-    _require_no_fault(planner, findings.schema, earliest(tally.failure for tally in tallies))
+    require_no_fault(planner, findings, earliest(tally.failure for tally in tallies))
     if planner.units and (units := len({tally.ledger[0] for tally in tallies})) != planner.units:
         raise RebuildError(f"only {units} of {planner.units} parts of the input were accounted for.\nRun again.")
-    resolved = resolve(findings.schema, config, paths_of(dataset), planner.inherited)
     records: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     dropped, first_slots = Counter(damaged=findings.damaged), {}
@@ -93,16 +73,24 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
         records.update(tally.records)
         sizes.update(tally.size)
         dropped.update(tally.dropped)
+    rejected = {name: records.pop(name) for name in sorted(records) if is_reject(name)}
     read = findings.schema.records + findings.damaged + sum(tally.dropped_unscanned for tally in tallies)
     summaries = summarise_keys(key_tallies)
     warnings = [*dataset.warnings, *sorted({warning for tally in tallies for warning in tally.warnings})]
+    warnings += edit_warnings(findings.edited, planner.computing, planner.excluded_tables)
     weights = _weight_matches(planner, key_tallies, summaries, sum(tally.unmatched for tally in tallies), warnings)
-    _require_records(planner, read, records, dropped, resolved)
-    if dropped["filter_unknown"] and planner.rules.filter:
-        missing = sometimes_missing(findings.schema)
-        warnings.append(unknown_warning(planner.rules.filter, missing, dropped["filter_unknown"]))
-    names, share = _split_names(planner, records), kept_share(findings.schema, resolved)
-    layout = Layout(tuple(_lay_out(planner, name, records[name], sizes[name], share) for name in names))
+    schema, resolved, share = _edited_schema(planner, findings, nothing_left=not records.total())
+    require_records(planner, read, records, dropped, resolved)
+    for name, rule in planner.rules.filters.items():
+        if unknown := findings.edited.filters["filter_unknown", name]:
+            warnings.append(
+                unknown_warning(rule, sometimes_missing(findings.schema) | sometimes_missing(schema), unknown)
+            )
+    names = split_names(planner, records)
+    splits = [lay_out(planner, name, records[name], sizes[name], share) for name in names]
+    layout = Layout(
+        (*splits, *(lay_out_rejects(planner, name, count, sizes[name]) for name, count in rejected.items()))
+    )
     warnings += [f"the split {name} has no records, so it gets no shard" for name in names if not records[name]]
     damage, rebuilt = findings.damage_in_order(), identity(config, dataset, planner.fingerprints)
     for number, entry in enumerate(rebuilt["inputs"]):
@@ -112,8 +100,10 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
         "tfrebuild": VERSION,
         "read": read,
         "copies": sum(tally.copies for tally in tallies),
-        "dropped": {reason: dropped[reason] for reason in DROP_REASONS},
-        "splits": {split.name: _describe(planner, split, summaries.get(split.name)) for split in layout.splits},
+        "dropped": {
+            reason: dropped[reason] for reason, step in DROP_REASONS.items() if not step or getattr(config, step)
+        },
+        "splits": {split.name: _describe(planner, split, summaries.get(split.name)) for split in splits},
         "damage": [span.to_json() for span in damage[:_DAMAGE_LISTED]],
         "damage_omitted": max(0, len(damage) - _DAMAGE_LISTED),
         "damaged_count_is_exact": all(span.exact for span in damage),
@@ -123,67 +113,40 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
         "weights": weights,
         "warnings": warnings + key_warnings(config.resample, summaries),
         "schema": resolved.fields.to_json(),
-        **rebuilt,  # long, so last
+        "config": rebuilt["config"],  # these three are long, so last
+        "sources": rebuilt["sources"],
+        "inputs": rebuilt["inputs"],
     }
-    return Plan(
-        manifest, Routes(layout, first_slots, resolved), _shard_names(planner, layout), findings.schema, summaries
-    )
+    _add_what_edits_did(manifest, planner, findings.edited)
+    return Plan(manifest, Routes(layout, first_slots, resolved), shard_names(planner, layout), schema, summaries)
 
 
-def _require_no_fault(planner: Planner, schema: Schema, failure: Failure | None) -> None:
-    """Faults are reported causes first: one of them often brings on the next."""
-    if failure and isinstance(failure.error, DamageError):
-        raise failure.error
-    if not schema.foreign:
-        require_no_conflict(schema, planner.config, paths_of(planner.dataset))
-    # Only a whole scan can say that no record has a feature.
-    if failure and failure.rank[0] == Stage.SCAN:
-        raise failure.error
-    for rule in planner.rules if schema.records else ():
-        require_names(schema, rule.names, rule.where)
-    # Otherwise a rule saw integers in some batches and floats in others, and its result depends on the batches.
-    for name, shape in planner.rules.shapes.items():
-        feature = schema.find(name)
-        if feature and shape.kind == "int64" and schema.features[feature].kinds == ["float", "int64"]:
-            raise DataError(
-                f"feature {name!r} is int64 in the first records and float later, and an expression or function "
-                f"reads it.\nDeclare it: `schema: {{features: {{{name}: {{as: float32}}}}}}`."
-            )
-    if failure:
-        raise failure.error
+def _edited_schema(planner: Planner, findings: Findings, nothing_left: bool) -> tuple[Schema, Resolved, float]:
+    """And the share of the ledgers' bytes that will be written."""
+    config, paths = planner.config, paths_of(planner.dataset)
+    replaced = planner.computing.replaced if planner.computing else ()
+    schema, grown = with_computed(findings, replaced), 1.0
+    if nothing_left and (replaced or config.map):
+        return schema, Resolved(Fields(schema.kind)), 1  # which is the error to report
+    if config.images or config.map:
+        resolve_for_edits(schema, config, planner.inherited, paths)
+        schema, replaced = findings.edited.rewritten, ()
+    elif replaced:
+        sizes = [sum(stats.size for stats in each.features.values()) for each in (schema, findings.schema)]
+        grown = sizes[0] / max(1, sizes[1])
+    resolved = replace(resolve(schema, config, paths, planner.inherited), replaced=replaced)
+    return schema, resolved, grown * kept_share(schema, resolved)
 
 
-def _require_records(
-    planner: Planner, read: int, records: Counter[str], dropped: Counter[str], resolved: Resolved
-) -> None:
-    if not read:
-        raise DataError("the input has no records.\nCheck that its files were written completely.")
-    if not records.total():
-        reasons = ", ".join(f"{count:,} by {reason}" for reason, count in dropped.items() if count)
-        by_filter = dropped["filter"] + dropped["filter_unknown"] == read
-        raise DataError(
-            f"{'the filter keeps nothing' if by_filter else 'no record is left'}: of {read:,}, "
-            f"dropped {reasons}.\n"
-            "See which values there are with `tfrebuild inspect INPUT --count FEATURE`."
-        )
-    if format_named(planner.output.format).columnar and not resolved.fields.fields:
-        raise DataError(
-            "the records have no features, and Parquet needs at least one column.\nWrite TFRecords instead."
-        )
-
-
-def _split_names(planner: Planner, records: Counter[str]) -> list[str]:
-    split, existing = planner.config.split, planner.dataset.splits
-    expected = existing if split is None else [*parts_of(split)[0], *(name for name in existing if name != "train")]
-    names = sorted({*expected, *records}, key=split_order)
-    if len(names) > limits.SPLITS:
-        raise too_many_splits()
-    if format_named(planner.output.format).columnar and "all" in map(str.lower, names):
-        raise ConfigError("Hugging Face reserves the split name `all`.\nChoose another name.")
-    require_known_splits(planner.config, names)
-    if not planner.resampled <= set(names):
-        raise no_split_to_resample(names)
-    return names
+def _add_what_edits_did(manifest: Manifest, planner: Planner, edited: Edited) -> None:
+    if names := [name for name in planner.rules.filters if name]:
+        manifest["filters"] = {
+            name: edited.filters["filter", name] + edited.filters["filter_unknown", name] for name in names
+        }
+    if planner.computing and planner.computing.joins:
+        manifest["joins"] = [table_matches(join.table, edited) for join in planner.computing.joins]
+    if planner.output.rejects:
+        manifest["rejects"] = []
 
 
 def _weight_matches(
@@ -225,22 +188,6 @@ def kept_share(schema: Schema, resolved: Resolved) -> float:
     return 1 - dropped / sum(stats.size for stats in schema.features.values()) if dropped else 1
 
 
-def _lay_out(planner: Planner, name: str, records: int, size: int, share: float) -> SplitLayout:
-    output, tuning = planner.output, planner.tuning
-    shards = min(records, output.shards or max(1, math.ceil(size * share / (output.shard_size or _DEFAULT_SHARD_SIZE))))
-    if shards > limits.SHARDS:
-        raise ConfigError(
-            f"{name} would have {shards:,} shards, past the limit of {limits.SHARDS:,}.\nRaise shard_size."
-        )
-    if isinstance(output.shuffle, list):
-        shuffled = name in output.shuffle
-    else:
-        shuffled = name == "train" or name in planner.resampled if output.shuffle is None else output.shuffle
-    buckets = max(records / tuning.bucket_records, 0 if tuning.in_place else size / tuning.bucket_bytes)
-    per_shard = min(math.ceil(buckets / shards), records // shards) if shards else 0
-    return SplitLayout(name, records, size, shards, shuffled, per_shard)
-
-
 def _describe(planner: Planner, split: SplitLayout, summary: KeySummary | None) -> SplitEntry:
     entries = (
         summary.entries(ids_likely=not (planner.config.resample and planner.config.resample.balance)) if summary else []
@@ -254,30 +201,3 @@ def _describe(planner: Planner, split: SplitLayout, summary: KeySummary | None) 
         "keys_omitted": summary.distinct - len(entries) if summary else 0,
         "keys": entries,
     }
-
-
-def shard_name(output: Output, split: str, shard: int, shards: int, records: int) -> str:
-    pattern = output.name or "{split}-{shard:05d}-of-{shards:05d}" + format_named(output.format).suffix(output.codec)
-    return pattern.format(split=split, shard=shard, shards=shards, records=records)
-
-
-def _shard_names(planner: Planner, layout: Layout) -> list[str]:
-    output = planner.output
-    names = [
-        shard_name(output, split.name, shard, split.shards, records)
-        for split in layout.splits
-        for shard, records in enumerate(split.shard_records().tolist())
-    ]
-    for name, count in Counter(name.casefold() for name in names).items():
-        if count > 1:
-            splits = [split.name for split in layout.splits if split.shards]
-            alike = [split for split in splits if sum(split.casefold() == other.casefold() for other in splits) > 1]
-            if alike and (output.name is None or "{split" in output.name):
-                raise ConfigError(
-                    f"the splits {listed(map(repr, alike))} differ only in case, so their files would replace each "
-                    "other on macOS and Windows.\nRename one, or make them one split, as with `by: name.lower()`."
-                )
-            raise ConfigError(
-                f"output.name gives {count} shards the name {name!r}.\nUse both {{split}} and {{shard:05d}} in it."
-            )
-    return [f"data/{name}" for name in names]

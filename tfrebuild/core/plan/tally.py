@@ -13,7 +13,9 @@ from tfrebuild.core.scan.blob import Blob
 from tfrebuild.core.scan.elements import Element, Failure
 from tfrebuild.core.scan.ledger import Ledger, LedgerId
 from tfrebuild.core.selection.counts import KeyCounts, counted_by_split
+from tfrebuild.core.selection.measure import measures_of
 from tfrebuild.core.selection.ranking import Counts
+from tfrebuild.core.selection.rejects import is_reject
 from tfrebuild.core.selection.resampling import Resampling
 from tfrebuild.native import _native, arrays
 
@@ -66,21 +68,22 @@ def tally(ledger: Ledger) -> Tally:
 def count_keys(column: str, partitions: int, ledger: Ledger) -> Iterator[tuple[int, Counts]]:
     """`column` is `key`, or `stratum`, which only the split that was divided has."""
     rows = ledger.rows_in()
-    if ledger.failure or not len(rows) or (column != "key" and column not in ledger):
+    if ledger.failure or not len(rows) or is_reject(ledger.splits[0]) or (column != "key" and column not in ledger):
         return
     copies, (codes, values) = ledger.copies_of(rows), ledger.keys(column)
     codes, counts = counted_by_split(ledger, rows, codes[rows], values)
-    sums = {
-        name: _native.running_totals(codes, amounts, len(counts))[1]
-        for name, amounts in (("after", copies), ("unique", copies > 0))
-    }
+    amounts = {"after": copies, "unique": copies > 0}
+    if "measure" in ledger:
+        measures = measures_of(ledger, rows)
+        amounts |= {"measure_before": measures, "measure_after": measures * copies}
+    sums = {name: _native.running_totals(codes, own, len(counts))[1] for name, own in amounts.items()}
     for partition, part in replace(counts, columns=sums).partitioned(partitions)[1]:
         yield partition, Counts(ledger.id, 0, part.to_blob())
 
 
 def tally_keys(resampling: Resampling | None, partitions: int, counts: Iterable[Counts]) -> Iterator[KeyTally]:
     parts = [KeyCounts.from_blob(each.table) for each in counts]
-    totals = KeyCounts.concatenate(parts).totals(summed=("after", "unique"))[0]
+    totals = KeyCounts.concatenate(parts).totals(summed=tuple(parts[0].columns))[0]
     for split, rows, values in keys.by_split(totals.keys):
         own = KeyCounts(values, totals.counts[rows], {name: column[rows] for name, column in totals.columns.items()})
         matched = None

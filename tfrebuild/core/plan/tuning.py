@@ -25,3 +25,7 @@ class Tuning:
 
     def partitions(self, keys: float) -> int:
         return min(_MOST_PARTITIONS, max(1, math.ceil(keys / self.partition_rows)))
+
+    def buckets_per_shard(self, records: int, size: int, shards: int) -> int:
+        buckets = max(records / self.bucket_records, 0 if self.in_place else size / self.bucket_bytes)
+        return min(math.ceil(buckets / shards), records // shards) if shards else 0

@@ -12,6 +12,9 @@ from tfrebuild.native import _native
 
 DROP_REASONS = {
     "damaged": "damaged",
+    "sample": "not in the sample",
+    "join_missing": "no row to join",
+    "excluded": "excluded, as in the other dataset or table",
     "filter": "failed the filter",
     "filter_unknown": "filter unknown (a value is missing)",
     "duplicate": "duplicates",

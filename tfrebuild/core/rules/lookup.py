@@ -24,6 +24,7 @@ class Lookup:
     columns: list[Arrow]  # one for each part of the key
     numbers: Array
     lines: Array | None = None  # in the file, for messages
+    numbers_are_weights: bool = True  # otherwise they only tell rows apart
     _indexes: dict[tuple[int, ...], _native.KeyIndex] = field(default_factory=dict)
 
     @classmethod
@@ -33,7 +34,7 @@ class Lookup:
         return cls(where, [column], np.array([mapping[text] for text in texts], np.float64))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Lookup, (self.where, self.columns, self.numbers, self.lines)
+        return Lookup, (self.where, self.columns, self.numbers, self.lines, self.numbers_are_weights)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -90,9 +91,11 @@ class Lookup:
             row = int(np.argmax(differs))
             first = first_rows[row]
             lines = "" if self.lines is None else f" (lines {self.lines[first]} and {self.lines[row]})"
+            both = (
+                f"{self.numbers[first]:g} and {self.numbers[row]:g}" if self.numbers_are_weights else "different values"
+            )
             raise ConfigError(
-                f"{self.where}: the key {self.text(row)!r} is listed twice{lines}, "
-                f"with {self.numbers[first]:g} and {self.numbers[row]:g}.\nKeep one of them."
+                f"{self.where}: the key {self.text(row)!r} is listed twice{lines}, with {both}.\nKeep one of them."
             )
         return first_rows
 

@@ -58,23 +58,23 @@ class ExpressionRule:
     def names(self) -> tuple[str, ...]:
         return self.expression.names
 
-    def _evaluate(self, view: View, want: str) -> Any:
+    def value(self, view: View, want: str) -> Any:
         with np.errstate(all="ignore"):
             return evaluate(self.expression, view.backend, want)
 
     def verdicts(self, view: View, rows: Array) -> tuple[Array, Array]:
         """Whether each row passes, and whether that is known."""
-        truth = self._evaluate(view, "truth")
+        truth = self.value(view, "truth")
         return truth.data[rows], truth.known[rows]
 
     def weights(self, view: View, rows: Array, key: Callable[[], list[Any]] | None = None) -> tuple[Array, Array]:
-        value = self._evaluate(view, "scalar")
+        value = self.value(view, "scalar")
         if value.kind not in (*NUMBERS, "null"):
             raise self.expression.error("a weight must be a number, not a string.")
         return value.data[rows].astype(np.float64), value.known[rows]
 
     def keys(self, view: View, rows: Array, several: bool = False, optional: bool = False) -> Keys:
-        value = self._evaluate(view, "items" if several else "natural")
+        value = self.value(view, "items" if several else "natural")
 
         def plain() -> list[Any]:
             return view.plain(value, rows, self.where)
@@ -123,6 +123,9 @@ class FunctionRule:
         lists = [result if isinstance(result, list) else [] if result is None else [result] for result in results]
         offsets = arrays.offsets_of([len(items) for items in lists])
         return Keys(_encode([item for items in lists for item in items]), offsets, lambda: results)
+
+    def results(self, view: View, rows: Array) -> list[Any]:
+        return self._call(rows, self._arguments(view, rows), lambda result: result)
 
     def _arguments(self, view: View, rows: Array) -> list[list[Any]]:
         if self.args is not None:

@@ -1,6 +1,8 @@
 """A batch as rules see it: the features that they name, and where the records came from."""
 
+import copy
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -56,16 +58,8 @@ class View:
             return Scalars(
                 "text", self.backend.full(origin or b"", "text"), self.backend.full(origin is not None, "bool")
             )
-        shape = self._shapes[name]
-        columns = [self._columns[feature] for feature in shape.candidates]
-        column = next(
-            (column for column in columns if column.kinds or (column.steps and len(column.typed))), columns[0]
-        )
-        if "bytes" in column.kinds and len(column.kinds) > 1:
-            raise RowError(
-                0, f"feature {name!r} holds both {' and '.join(column.kinds)} values near here.\nRewrite the shard."
-            )
-        stored = "float" if (shape.kind, column.kind) == ("float", "int64") else column.kind or shape.kind
+        column, shape = self.column(name)
+        stored = column.kind or shape.kind
         kind = expression_kind(stored, shape)
         offsets = column.offsets.astype(np.int64)
         single = None if shape.is_list else name
@@ -83,6 +77,27 @@ class View:
             raise several_values(column.row_of(int(np.argmax(cells.lengths > 1))), name)
         steps = column.steps[1].astype(np.int64)
         return Lists(cells, kind, steps[:-1], np.diff(steps))
+
+    def with_column(self, name: str, column: Column, is_list: bool, as_bytes: bool) -> "View":
+        """As later rules see the batch, once an edit has given the feature these values."""
+        view, feature = copy.copy(self), FeatureId(f"\0{name}", column.steps is not None)  # apart from stored ones
+        view._shapes = self._shapes | {name: Shape((feature,), column.kind, is_list, as_bytes)}
+        view._columns = self._columns | {feature: column}
+        return view
+
+    def column(self, name: str) -> tuple[Column, Shape]:
+        shape = self._shapes[name]
+        columns = [self._columns[feature] for feature in shape.candidates]
+        column = next(
+            (column for column in columns if column.kinds or (column.steps and len(column.typed))), columns[0]
+        )
+        if "bytes" in column.kinds and len(column.kinds) > 1:
+            raise RowError(
+                0, f"feature {name!r} holds both {' and '.join(column.kinds)} values near here.\nRewrite the shard."
+            )
+        if column.kind == "float" or (shape.kind, column.kind) == ("float", "int64"):
+            column = replace(column, kinds=["float"], values=column.flat("float"))
+        return column, shape
 
     def plain(self, value: Value, rows: Array, what: str, lenient: bool = False) -> list[Any]:
         """Python values for the user's function: None where there is no value, and `str` for text."""

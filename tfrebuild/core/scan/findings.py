@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from tfrebuild.core.edits.edited import Edited
 from tfrebuild.core.formats.batch import Damage
 from tfrebuild.core.scan.elements import Element
 from tfrebuild.core.scan.histogram import Histogram
@@ -16,26 +17,36 @@ class Findings(Element):
     file_records: Counter[int] = field(default_factory=Counter)  # intact ones
     damage: list[tuple[int, Damage]] = field(default_factory=list)  # with the file's number
     histogram: Histogram = field(default_factory=Histogram)
+    edited: Edited = field(default_factory=Edited)
 
     @property
     def damaged(self) -> int:
         return sum(damage.lost for _, damage in self.damage)
 
     def damage_in_order(self) -> list[Damage]:
-        return [damage for _, damage in sorted(self.damage, key=lambda item: (item[0], item[1].offset))]
+        return [
+            damage
+            for _, damage in sorted(self.damage + self.edited.undecoded, key=lambda item: (item[0], item[1].offset))
+        ]
 
     def starting_at(self, record: int) -> "Findings":
         """For a range that turned out to start at this record of its file."""
         damage = [(file, replace(span, record=span.record + record)) for file, span in self.damage]
-        return replace(self, schema=shifted(self.schema, record), damage=damage)
+        kinds = {
+            name: {kind: (file, replace(place, record=place.record + record)) for kind, (file, place) in own.items()}
+            for name, own in self.edited.first_of_kind.items()
+        }
+        edited = replace(self.edited, first_of_kind=kinds)
+        return replace(self, schema=shifted(self.schema, record), damage=damage, edited=edited)
 
 
 def merge_findings(parts: Iterable[Findings]) -> Findings:
-    schema, histogram = Schema(), Histogram()
+    schema, histogram, edited = Schema(), Histogram(), Edited()
     file_records: Counter[int] = Counter()
     damage: list[tuple[int, Damage]] = []
     for part in parts:
         schema, histogram = merge_schemas(schema, part.schema), histogram + part.histogram
         file_records.update(part.file_records)
         damage += part.damage
-    return Findings(schema, file_records, damage, histogram)
+        edited.add(part.edited)
+    return Findings(schema, file_records, damage, histogram, edited)

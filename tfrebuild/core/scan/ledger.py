@@ -3,10 +3,11 @@
 Its columns, one row a record in input order:
   file, record, offset, size, crc   where the record is, and how to recognise it
   split                             a number in `Ledger.splits`, or DROPPED; absent while all are in the first
-  key, by, stratum, group           codes into the column of that name with `_values` appended
+  key, by, hash, stratum, group     codes into the column of that name with `_values` appended
   label, labels                     multi-label keys: codes in a row, and how many each record has
-  digest, has_digest                for dedupe
-  weight, has_weight                what the rule gave
+  digest, exclude0, ...             for dedupe and exclude, each with a `has_` column
+  weight, measure                   what the rule gave, each with a `has_` column
+  computed                          a record of the features that join, derive and prune gave
   copies, written_weight            what resampling decided; absent means 1
 """
 
@@ -28,6 +29,8 @@ from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 DROPPED = -1
+PLACE_COLUMNS = ("file", "record", "offset", "size", "crc")
+_REJECTED = ("excluded", "duplicate")  # the reasons that are kept, of those found after the scan
 LedgerId: TypeAlias = tuple[int, int]  # in input order
 
 
@@ -44,6 +47,7 @@ class Ledger(Element):
     findings: Blob | None = None  # of all that was read, dropped records too
     dropped: Counter[str] = field(default_factory=Counter)
     dropped_unscanned: int = 0  # those of `dropped` that are in no findings
+    rejects: dict[str, tuple[Blob, ...]] | None = None  # tables of places, by folder; None unless they are kept
     unmatched: int = 0  # records whose key is not among the given weights
     reported: Counter[str] = field(default_factory=Counter)  # to Beam's counters
     warnings: tuple[str, ...] = ()
@@ -98,7 +102,14 @@ class Ledger(Element):
     def without(self, rows: Array, reason: str) -> "Ledger":
         numbers = self.split_numbers()
         numbers[rows] = DROPPED
-        return replace(self.changed(split=numbers), dropped=self.dropped + Counter({reason: len(rows)}))
+        ledger = replace(self.changed(split=numbers), dropped=self.dropped + Counter({reason: len(rows)}))
+        if self.rejects is None or reason not in _REJECTED or not len(rows):
+            return ledger
+        return ledger.with_rejects(reason, {name: self[name][rows] for name in PLACE_COLUMNS})
+
+    def with_rejects(self, folder: str, places: dict[str, Array]) -> "Ledger":
+        rejects = self.rejects or {}
+        return replace(self, rejects=rejects | {folder: (*rejects.get(folder, ()), Blob.of(places))})
 
     def keys(self, name: str) -> tuple[Array, Arrow]:
         """Codes and values. Where the config has no such key, it is missing for all."""

@@ -19,6 +19,8 @@ def run_task(task: Task, element: Any, sides: Sequence[Any], progress: Progress,
             for blob in blobs_in(result) if spill else ():
                 assert spill is not None
                 spill.take(blob)
+            if failure := getattr(result, "failure", None):
+                progress.failed_at(failure.rank)
             yield result
     except Cancelled:
         return

@@ -28,6 +28,7 @@ class Edit:
 class Resolved:
     fields: Fields  # after the edits
     edits: tuple[Edit, ...] = ()
+    replaced: tuple[FeatureId, ...] = ()  # by computed features, before the edits
 
 
 def not_examples(place: Place, needed_for: str) -> DataError:

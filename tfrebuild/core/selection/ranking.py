@@ -50,6 +50,7 @@ class Ranking:
 
     stage: ClassVar[Stage]
     decides: ClassVar[bool] = True  # something about each key, from the totals of all
+    summed: ClassVar[tuple[str, ...]] = ()  # columns of the counts that add up; any other is the same for a key
 
     def prepare(self, ledger: Ledger) -> Ledger:
         return ledger
@@ -119,10 +120,10 @@ def count(ranking: Ranking, partitions: int, ledger: Ledger) -> Counted:
     return Counted(ledger.after(ranking.stage, asked), parts, priority)
 
 
-def total(partition: int, counts: Iterable[Counts]) -> Totals:
+def total(ranking: Ranking, partition: int, counts: Iterable[Counts]) -> Totals:
     ordered = sorted(counts, key=lambda each: (each.priority, each.ledger))
     parts = [KeyCounts.from_blob(each.table) for each in ordered]
-    totals, codes, before = KeyCounts.concatenate(parts).totals()
+    totals, codes, before = KeyCounts.concatenate(parts).totals(ranking.summed)
     ledgers = [(each.ledger, len(part)) for each, part in zip(ordered, parts, strict=True)]
     return Totals(partition, totals.to_blob(), ledgers, Blob.of({"codes": codes, "before": before}))
 

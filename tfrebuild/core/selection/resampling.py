@@ -9,11 +9,12 @@ from tfrebuild.core.config.model import Balance, Resample, Table, Values
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.rules.lookup import Lookup
-from tfrebuild.core.rules.tables import read_table
+from tfrebuild.core.rules.weight_table import read_table
 from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.selection.balance import targets
 from tfrebuild.core.selection.counts import KeyCounts, counted_by_split
+from tfrebuild.core.selection.measure import UNIT, measures_of, with_remainders
 from tfrebuild.core.selection.ranking import Answer, Question, Ranking
 from tfrebuild.core.selection.seeds import key_seeds, step_seed
 from tfrebuild.native import _native, arrays
@@ -100,22 +101,26 @@ class Balanced(Ranking):
     """With target `t`, the record of permuted rank `p` among `n` fills the slots p, p + n, ... below `t`."""
 
     stage = Stage.RESAMPLE
+    summed = ("measure",)
     resampling: Resampling
 
     def prepare(self, ledger: Ledger) -> Ledger:
-        if self.resampling.spec.repeat_factor:
+        spec = self.resampling.spec
+        if spec.repeat_factor:
             return ledger  # a record without labels stays once
         rows = ledger.rows_in(self.resampling.splits)
         codes, values = ledger.keys("key")
-        missing = keys.is_missing(values)
-        return (
-            _handle_missing(self.resampling.spec, ledger, rows[missing[codes[rows]]], "key")
-            if missing.any()
-            else ledger
-        )
+        if (missing := keys.is_missing(values)).any():
+            ledger = _handle_missing(spec, ledger, rows[missing[codes[rows]]], "key")
+        if spec.measure:
+            measures_of(ledger, ledger.rows_in())  # refuses what is no measure, in every split
+            rows = ledger.rows_in(self.resampling.splits)
+            ledger = _handle_missing(spec, ledger, rows[~ledger["has_measure"][rows]], "measure")
+        return ledger
 
     def ask(self, ledger: Ledger) -> Question | None:
         rows = ledger.rows_in(self.resampling.splits)
+        rows = rows[ledger["has_measure"][rows]] if self.resampling.spec.measure else rows
         if not len(rows):
             return None
         codes, values = ledger.keys("key")
@@ -123,34 +128,60 @@ class Balanced(Ranking):
         if self.resampling.spec.repeat_factor:
             records = ledger["label_records"] if "label_records" in ledger else np.zeros(ledger.rows, np.int64)
             counts = replace(counts, columns={"label_records": records[rows[arrays.first_rows(codes, len(counts))]]})
+        if self.resampling.spec.measure:
+            sums = _native.running_totals(codes, measures_of(ledger, rows), len(counts))[1]
+            counts = replace(counts, columns={"measure": sums})
         return Question(rows, codes, counts)
 
     def decide(self, totals: KeyCounts, warnings: list[str]) -> dict[str, Array]:
-        target, exact = totals.counts.copy(), totals.counts.astype(np.float64)
+        spec, amounts, unit = self.resampling.spec, totals.counts, 1
+        if spec.measure:
+            measures = totals.columns["measure"]
+            unit = UNIT if not (measures % UNIT).any() else 1  # targets are whole numbers of this
+            amounts, spec = measures // unit, _scaled(spec, UNIT // unit)
+        target, exact = amounts.copy(), amounts.astype(np.float64)
         for split, rows, values in keys.by_split(totals.keys):
-            records, keyed = int(totals.counts[rows].sum()), np.flatnonzero(~keys.is_missing(values))
+            records, keyed = int(amounts[rows].sum()), np.flatnonzero(~keys.is_missing(values) & (amounts[rows] > 0))
             rows = rows[keyed]
             if not len(rows):
                 continue
-            counts = totals.counts[rows]
-            frequencies = totals.columns["label_records"][rows] / records if totals.columns else None
+            counts = amounts[rows]
+            frequencies = totals.columns["label_records"][rows] / records if spec.repeat_factor else None
             try:
                 shares = _shares(self.resampling.lookup, arrays.take(values, keyed), split)
-                decided = targets(counts, self.resampling.spec, shares, frequencies, records - int(counts.sum()))
+                decided = targets(counts, spec, shares, frequencies, records - int(counts.sum()))
             except DataError as error:
-                raise DataError(f"resample, in {split}: {error}") from None
+                raise DataError(f"resample, in {split}: {_in_measure(str(error), spec, unit)}") from None
             target[rows], exact[rows] = decided.counts, decided.exact
-            warnings += [f"in {split}, {warning}" for warning in decided.warnings]
-        return {"target": target, "exact": exact, "seed": key_seeds(self.resampling.seed, "resample", totals.keys)}
+            warnings += [f"in {split}, {_in_measure(warning, spec, unit)}" for warning in decided.warnings]
+        each, left = np.divmod(np.where(amounts > 0, target, 1), np.maximum(amounts, 1))
+        weight = np.where(amounts > 0, exact / np.maximum(amounts, 1), 1)
+        seeds = key_seeds(self.resampling.seed, "resample", totals.keys)
+        return {"each": each, "left": left * unit, "weight": weight, "seed": seeds}
 
     def apply(self, ledger: Ledger, answer: Answer) -> Ledger:
-        by_key, codes = answer.by_key, answer.codes
-        if self.resampling.spec.write_weight:
-            return _with_copies(self.resampling.spec, ledger, answer.rows, (by_key["exact"] / by_key["total"])[codes])
-        each, extra = np.divmod(by_key["target"], by_key["total"])
-        return _with_copies(
-            self.resampling.spec, ledger, answer.rows, each[codes] + (answer.shuffled_ranks() < extra[codes])
-        )
+        spec, by_key, codes = self.resampling.spec, answer.by_key, answer.codes
+        if spec.write_weight:
+            return _with_copies(spec, ledger, answer.rows, by_key["weight"][codes])
+        if spec.measure:
+            return with_remainders(
+                _with_copies(spec, ledger, answer.rows, by_key["each"][codes]), answer, by_key["left"]
+            )
+        once_more = answer.shuffled_ranks() < by_key["left"][codes]
+        return _with_copies(spec, ledger, answer.rows, by_key["each"][codes] + once_more)
+
+
+def _scaled(spec: Resample, factor: int) -> Resample:
+    amounts = {name: getattr(spec, name) for name in ("size", "min_count", "max_count")}
+    return spec.model_copy(
+        update={name: amount * factor for name, amount in amounts.items() if isinstance(amount, int)}
+    )
+
+
+def _in_measure(message: str, spec: Resample, unit: int) -> str:
+    if not spec.measure:
+        return message
+    return message.replace(" records", " of the measure" if unit == UNIT else f" parts in {UNIT:,} of the measure")
 
 
 def _shares(lookup: Lookup | None, values: Arrow, split: str) -> Array | None:

@@ -37,16 +37,6 @@ def kept_batches(ledger: Ledger) -> Iterator[tuple[InputFile, Batch]]:
             yield ledger.unit.files[number], batch.select(own[np.searchsorted(ends, slots, "right")])
 
 
-def _frames(batch: Batch) -> Arrow:
-    placements = np.zeros(len(batch), _native.PLACEMENT)
-    placements["offset"], placements["size"], placements["crc"] = batch.starts, batch.sizes, batch.crcs
-    offsets = arrays.offsets_of(batch.sizes)
-    data = np.empty(offsets[-1], np.uint8)
-    if _native.Sources([batch.data]).gather(placements, data) != len(batch):
-        raise OSError("records were damaged on their way through the pipeline")
-    return arrays.to_binary((offsets, data))
-
-
 def _ledger_of(frames: Arrow, origin: InputFile, number: int = 0) -> Ledger:
     offsets, data = arrays.strings_of(frames)
     batch = Batch.of_frames(data[offsets[0] : offsets[-1]], (offsets[:-1] - offsets[0]).astype(np.int64))
@@ -81,7 +71,7 @@ def detached(ledger: Ledger) -> Iterator[Ledger]:
         replace(ledger, dropped=ledger.dropped + lost + Counter(resample=int((ledger.copies_of(rows) == 0).sum())))
     ]
     for file, batch in kept_batches(ledger):
-        yield _with_counts(_ledger_of(_frames(batch), replace(file, split=ledger.splits[0])), counted)
+        yield _with_counts(_ledger_of(batch.frames(), replace(file, split=ledger.splits[0])), counted)
         counted = []
     if counted:
         yield _with_counts(Ledger.of_batch(Batch.of_payloads([]), replace(NO_FILE, split=ledger.splits[0])), counted)
@@ -94,7 +84,7 @@ def size_by_origin(ledger: Ledger) -> tuple[Origin, int]:
 def by_digest(ledger: Ledger, sizes: dict[Origin, int]) -> Iterator[tuple[int, Ledger]]:
     """Cuts a detached ledger into pieces, each keyed by the unit that it belongs to."""
     file = ledger.unit.files[0]
-    frames, origin, counted = _frames(next(ledger.batches(ledger.unit.ranges[0]))), _origin(file), [ledger]
+    frames, origin, counted = next(ledger.batches(ledger.unit.ranges[0])).frames(), _origin(file), [ledger]
     units = max(1, math.ceil(sizes[origin] / _LEDGER_BYTES))
     order, groups = arrays.group_rows((_native.hash_strings(arrays.strings_of(frames), 0) % units).astype(np.int64))
     for unit, at in groups or [(0, slice(0))]:
@@ -103,7 +93,7 @@ def by_digest(ledger: Ledger, sizes: dict[Origin, int]) -> Iterator[tuple[int, L
 
 
 def in_digest_order(unit: int, pieces: list[Ledger]) -> Ledger:
-    frames = arrays.concatenate([_frames(next(piece.batches(piece.unit.ranges[0]))) for piece in pieces])
+    frames = arrays.concatenate([next(piece.batches(piece.unit.ranges[0])).frames() for piece in pieces])
     digests = arrays.rows_as_binary(_native.digest_strings(arrays.strings_of(frames)).reshape(-1, 16))
     return _with_counts(
         _ledger_of(arrays.take(frames, arrays.sort_order(digests)), pieces[0].unit.files[0], unit), pieces

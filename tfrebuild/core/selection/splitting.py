@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tfrebuild.core import limits
 from tfrebuild.core.config.model import Split
@@ -22,13 +23,16 @@ from tfrebuild.native.arrays import Array
 
 _TRAIN = frozenset({"train"})
 _UNEVEN = 0.1
+_HELD_OUT = b"\x7f"  # no key starts with this
 
 
 def _assigned(ledger: Ledger, rows: Array, parts: Array, names: list[str]) -> Ledger:
     splits = tuple(dict.fromkeys(names))
     numbers = ledger.split_numbers()
     numbers[rows] = np.array([splits.index(name) for name in names], np.int16)[parts]
-    return replace(ledger.changed("group", "group_values", "by", "by_values", split=numbers), splits=splits)
+    return replace(
+        ledger.changed("group", "group_values", "by", "by_values", "hash", "hash_values", split=numbers), splits=splits
+    )
 
 
 def _required(ledger: Ledger, rows: Array, column: str) -> tuple[Array, KeyCounts]:
@@ -80,7 +84,7 @@ class Grouped(Ranking):
     def ask(self, ledger: Ledger) -> Question | None:
         rows = ledger.rows_in(_TRAIN)
         if not len(rows):
-            return None
+            return _held_out_groups(ledger)
         group_codes, groups = _required(ledger, rows, "group")
         stratum_codes, strata = ledger.keys("stratum")
         codes, pairs = arrays.distinct(
@@ -95,6 +99,22 @@ class Grouped(Ranking):
         )
 
     def decide(self, totals: KeyCounts, warnings: list[str]) -> dict[str, Array]:
+        held_out = arrays.to_numpy(pc.starts_with(totals.columns["stratum"], _HELD_OUT.decode()))
+        divided, parts = totals.take(np.flatnonzero(~held_out)), np.zeros(len(totals), np.int16)
+        others = totals.take(np.flatnonzero(held_out))
+        shared = arrays.to_numpy(pc.is_in(others.columns["group"], divided.columns["group"]))
+        for split, count in sorted(
+            Counter(arrays.take(others.columns["stratum"], np.flatnonzero(shared)).to_pylist()).items()
+        ):
+            warnings.append(
+                f"split.group: {count:,} group(s) of train also occur in {split[1:].decode()}, which the input already "
+                "had; to drop them from train, add `exclude: {key: GROUP, input: ITS_FILES}`"
+            )
+        if len(divided):
+            parts[~held_out] = self._dealt(divided, warnings)
+        return {"part": parts}
+
+    def _dealt(self, totals: KeyCounts, warnings: list[str]) -> Array:
         names, shares = parts_of(self.spec)
         groups, strata = arrays.distinct(totals.columns["group"])[0], arrays.distinct(totals.columns["stratum"])[0]
         offsets = arrays.offsets_of(np.bincount(groups))
@@ -110,10 +130,33 @@ class Grouped(Ranking):
         for name, got, asked in zip(names, reached, shares, strict=True):
             if abs(got - asked) > _UNEVEN * asked:
                 warnings.append(f"groups stay whole, so {name} gets {got:.1%} of the records instead of {asked:.1%}")
-        return {"part": parts}
+        return np.asarray(parts)
 
     def apply(self, ledger: Ledger, answer: Answer) -> Ledger:
+        if ledger.splits != ("train",):
+            return ledger.changed("group", "group_values")
         return _assigned(ledger, answer.rows, answer.by_key["part"][answer.codes], parts_of(self.spec)[0])
+
+
+def _held_out_groups(ledger: Ledger) -> Question | None:
+    """A split that was already there tells its groups, with its name in place of a stratum."""
+    rows, (codes, values) = ledger.rows_in(), ledger.keys("group")
+    if not len(rows := rows[~keys.is_missing(values)[codes[rows]]]):
+        return None
+    codes, groups = compacted(codes[rows], values)
+    split = arrays.take(arrays.binary_of([_HELD_OUT + ledger.splits[0].encode()]), np.zeros(len(groups), np.int64))
+    columns = {"group": groups.keys, "stratum": split}
+    return Question(rows, codes, KeyCounts(arrays.join(groups.keys, b"\0", split), groups.counts, columns))
+
+
+def split_by_hash(spec: Split, seed: int, ledger: Ledger) -> Ledger:
+    """`split.hash`: a value's split depends on nothing but the value and the seed."""
+    rows = ledger.rows_in(_TRAIN)
+    if not len(rows):
+        return ledger
+    (codes, values), (names, shares) = _required(ledger, rows, "hash"), parts_of(spec)
+    draws = _native.uniform(key_seeds(seed, "split-hash", values.keys), np.zeros(len(values), np.int64))
+    return _assigned(ledger, rows, np.searchsorted(np.round(np.cumsum(shares)[:-1], 9), draws, "right")[codes], names)
 
 
 def split_by_name(existing: list[str], ledger: Ledger) -> Ledger:

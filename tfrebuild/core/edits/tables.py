@@ -1,0 +1,233 @@
+"""Tables for `join` and `exclude`, read as weight tables are. A column's type comes from its values."""
+
+import json
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrebuild.core.config.edits import Exclude, Join
+from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.edits.columns import column_of
+from tfrebuild.core.errors import nearest
+from tfrebuild.core.rules.lookup import Lookup
+from tfrebuild.core.rules.tables import NUMBER, TableReader, matching, table_bytes
+from tfrebuild.core.schema.columns import Column
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array, Arrow
+from tfrebuild.storage.local import Storage
+
+_INTEGER = r"^[-+]?[0-9]+$"
+_PADDED = r"^[-+]?0[0-9]"
+# What spreadsheets and data frames write for no value, or for a number in a format of their own.
+_NEARLY_A_NUMBER = r"(?i)^(#?n/?a|<na>|-?nan|null|none|\\n|-?inf|#.*[!?]|[-?.]+|[^a-z]*[0-9][^a-z]*)$"
+
+
+class _RowsReader(TableReader):
+    """Its `names` are those of the key columns, and then of the others that are wanted."""
+
+    names: list[str]
+
+    def __init__(self, spec: Join | Exclude) -> None:
+        super().__init__(spec.table or "", spec.decimal if isinstance(spec, Join) else None)
+        self.spec = spec
+        given = [part.strip("`") for part in spec.key if isinstance(part, str)]
+        self.key_names = spec.key_column or (given if len(given) == len(spec.key) else [])
+        self.wanted = list(spec.columns) if isinstance(spec, Join) and spec.columns else None
+
+    def position(self, name: str, names: list[str]) -> int:
+        found = [i for i, other in enumerate(names) if other == name] or [
+            i for i, other in enumerate(names) if other.casefold() == name.casefold()
+        ]
+        if len(found) != 1:
+            raise self.error(f"{len(found)} columns are called {name!r}. {nearest(name, names, 'columns')}")
+        return found[0]
+
+    def has_key_names(self, names: list[str]) -> bool:
+        return bool(self.key_names) and {name.casefold() for name in self.key_names} <= set(map(str.casefold, names))
+
+    def positions(self, names: list[str] | None) -> list[int]:
+        parts = len(self.spec.key)
+        if names is None:  # the keys come first, and `columns` names the rest
+            self.names = [""] * parts + (self.wanted or [])
+            return list(range(len(self.names)))
+        by_name = self.spec.key_column or self.has_key_names(names)
+        key = [self.position(name, names) for name in self.key_names] if by_name else list(range(parts))
+        if len(key) != parts or len(names) < parts or not all(names[at] for at in key):
+            raise self.error(f"it is unclear which {parts} column(s) hold the key.\nName them with `key_column`.")
+        others = [name for at, name in enumerate(names) if name and at not in key] * isinstance(self.spec, Join)
+        self.names = [names[at] for at in key] + (self.wanted or others)
+        if isinstance(self.spec, Join) and len(self.names) == parts:
+            raise self.error("it has only keys, and no column to join.\nTo drop records by key, use `exclude`.")
+        return key + [self.position(name, names) for name in self.names[parts:]]
+
+    def header(self, top: list[list[str]]) -> tuple[int, list[str] | None]:
+        filled = [at for at, row in enumerate(top) if any(row)]
+        if not filled:
+            raise self.error("the table has no rows.")
+        named = next((at for at in filled if self.has_key_names(top[at])), None)
+        if self.spec.header is False or (
+            isinstance(self.spec, Exclude) and named is None and not self.spec.header and not self.spec.key_column
+        ):
+            if isinstance(self.spec, Join) and not self.wanted:
+                raise self.error("without a header, the columns have no names.\nList them under `columns`.")
+            self.least_width = len(top[filled[0]]) if isinstance(self.spec, Exclude) else 0
+            return filled[0], None
+        if named is None:
+            # Titles above the header are narrower than the table.
+            usual = Counter(sum(map(bool, top[at])) for at in filled).most_common(1)[0][0]
+            named = next(at for at in filled if sum(map(bool, top[at])) >= usual or at == filled[-1])
+            if not self.spec.header and not self.spec.key_column and any(re.match(NUMBER, cell) for cell in top[named]):
+                raise self.error(
+                    "this may be a header, or a row.\nSet `header: true`, or `header: false` with `columns`.", named + 1
+                )
+        return named + 1, top[named]
+
+    def parquet_columns(self, table: Any) -> list[Arrow]:
+        columns = [table.column(at).combine_chunks() for at in self.positions(table.column_names)]
+        columns = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
+        parts = len(self.spec.key)
+        texts = [(c if "binary" in str(c.type) else c.cast(pa.string())).cast(pa.binary()) for c in columns[:parts]]
+        return [text.fill_null(b"") for text in texts] + columns[parts:]
+
+    def json_columns(self, text: str) -> list[Arrow]:
+        shapes = 'Write a list of objects, one object on each line, or {"key": value} with `columns`.'
+        try:
+            lines = [line for line in text.splitlines() if line.strip()]
+            one_a_line = len(lines) > 1 and all(line.strip()[0] + line.strip()[-1] == "{}" for line in lines[:2])
+            data = json.loads(f"[{','.join(lines)}]" if one_a_line else text)
+        except (ValueError, RecursionError) as error:
+            raise self.error(f"this is not JSON ({error}).\n{shapes}") from None
+        key = self.key_names[0] if self.key_names else "key"
+        if isinstance(data, dict):
+            name = self.wanted[0] if self.wanted else "value"
+            data = [{key: at} | (row if isinstance(row, dict) else {name: row}) for at, row in data.items()]
+        if not isinstance(data, list):
+            raise self.error(f"the JSON has another shape.\n{shapes}")
+        rows = [row if isinstance(row, dict) else {key: row} for row in data]
+        names = dict.fromkeys(name for row in rows for name in row) or {key: None}
+        try:
+            return self.parquet_columns(pa.table({name: [row.get(name) for row in rows] for name in names}))
+        except (pa.ArrowException, OverflowError) as error:
+            raise self.error(f"a column of the JSON has no single type ({error}).") from None
+
+    def lookup(self, columns: list[Arrow]) -> Lookup:
+        """Rows that are listed twice must agree, so each gets a number that stands for its values."""
+        parts, contents = len(self.spec.key), np.zeros(len(columns[0]), np.uint64)
+        if not len(contents) and isinstance(self.spec, Join):
+            raise self.error("the table has no rows.")
+        for column in columns[parts:]:
+            text = column if column.type == pa.binary() else _as_text(column)
+            contents = contents * np.uint64(31) + _native.hash_strings(arrays.strings_of(text), 0)
+        return Lookup(self.path, columns[:parts], contents, self.lines, numbers_are_weights=False)
+
+    def typed(self, name: str, column: Arrow) -> tuple[Column, bool]:
+        """A column whose file declares its type."""
+        lists = (
+            pa.types.is_list(column.type)
+            or pa.types.is_large_list(column.type)
+            or pa.types.is_fixed_size_list(column.type)
+        )
+        known, values = arrays.known_of(column), column.flatten() if lists else column.drop_null()
+        lengths = arrays.to_numpy(pc.list_value_length(column)) * known if lists else known
+        kind, types = values.type, pa.types
+        if values.null_count or types.is_nested(kind):
+            raise self.error(
+                f"the column {name!r} has the type {column.type}, which no feature holds.\nLeave it out with `columns`."
+            )
+        if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
+            data: Any = arrays.to_numpy(values.cast(pa.int64()) if types.is_integer(kind) else values)
+        else:
+            data = (
+                None
+                if types.is_null(kind)
+                else values.cast(pa.binary() if "binary" in str(kind) else pa.string()).cast(pa.binary())
+            )
+        return column_of(data, lengths, known), lists
+
+    def inferred(self, name: str, texts: Arrow, said: str | None, warnings: list[str]) -> Column:
+        filled = np.diff(arrays.strings_of(texts)[0]) > 0
+
+        def refuse(bad: Array, problem: str) -> None:
+            if bad.any():
+                cell = texts[int(np.argmax(bad))].as_py().decode()
+                raise self.row_error(f"the column {name!r} {problem}, and this row has {cell!r:.60}.\n{remedy}", bad)
+
+        def as_text() -> Column:
+            return column_of(texts.filter(arrays.to_arrow(filled)) if filled.any() else None, filled, filled)
+
+        remedy = f"Fix or empty the cell, or declare `schema: {{features: {{{name}: {{as: text}}}}}}`."
+        if said not in (None, "int64", "float32") or not filled.any():
+            return as_text()
+        others = filled & ~matching(texts, NUMBER)
+        if said:
+            refuse(others, f"is declared as {said}")
+        elif matching(texts, _PADDED).any():
+            return as_text()
+        elif others.any():
+            numbers = int(filled.sum() - others.sum())
+            repeated_header = arrays.to_numpy(pc.equal(texts, arrays.binary_scalar(name.encode())))
+            if numbers and (matching(texts, _NEARLY_A_NUMBER) | repeated_header)[others].all():
+                refuse(others, "holds numbers")
+            if numbers > others.sum():
+                example = texts[int(np.argmax(others))].as_py().decode()
+                warnings.append(
+                    f"{self.path}: the column {name!r} is mostly numbers, but is text, because of {example!r:.60}"
+                )
+            return as_text()
+        if matching(texts, _INTEGER)[filled].all() and said != "float32":
+            try:
+                digits = pc.ascii_ltrim(texts.filter(arrays.to_arrow(filled)).view(pa.string()), "+")
+                return column_of(arrays.to_numpy(digits.cast(pa.int64())), filled, filled)
+            except pa.ArrowInvalid:
+                refuse(matching(texts, "[0-9]{19}") & bool(said), "is declared as int64")
+                return as_text()  # ids past int64
+        floats = self.decimals(
+            pc.if_else(arrays.to_arrow(filled), texts, arrays.binary_scalar(b"0")), f"in {name!r}, the number"
+        )
+        if said == "int64":
+            refuse((floats != np.floor(floats)) | (np.abs(floats) > 2**53), "is declared as int64")
+            return column_of(floats[filled].astype(np.int64), filled, filled)
+        refuse(
+            (np.abs(floats) > 2**24) & matching(texts, _INTEGER) & (not said),
+            "holds floats, which cannot keep every digit",
+        )
+        return column_of(floats[filled], filled, filled)
+
+
+def _as_text(column: Arrow) -> Arrow:
+    nested = pa.types.is_nested(column.type)
+    text = pc.binary_join(column.cast(pa.list_(pa.string())), ",") if nested else column
+    return (text if "binary" in str(text.type) else text.cast(pa.string())).cast(pa.binary()).fill_null(b"\0")
+
+
+def read_joined(
+    spec: Join, storage: Storage, declarations: dict[str, Declaration]
+) -> tuple[Lookup, dict[str, Column], frozenset[str], tuple[str, ...]]:
+    """The keys; the columns by feature; which of those are lists; and warnings."""
+    reader = _RowsReader(spec)
+    cells, parts = reader.cells(table_bytes(reader.path, storage)), len(spec.key)
+    columns, lists, warnings = {}, set(), list[str]()
+    try:
+        for name, column in zip(reader.names[parts:], cells[parts:], strict=True):
+            feature = spec.columns[name] if isinstance(spec.columns, dict) else name
+            if feature in columns:
+                raise reader.error(f"two columns would be the feature {feature!r}.\nRename one under `columns`.")
+            if reader.lines is None:
+                columns[feature], is_list = reader.typed(name, column)
+                lists |= {feature} if is_list else set()
+            else:
+                columns[feature] = reader.inferred(
+                    feature, column, declarations.get(feature, Declaration()).content, warnings
+                )
+        return reader.lookup(cells), columns, frozenset(lists), tuple(warnings)
+    except pa.ArrowException as error:
+        raise reader.error(f"a column cannot become a feature ({error}).\nLeave it out with `columns`.") from None
+
+
+def read_keys(spec: Exclude, storage: Storage) -> Lookup:
+    reader = _RowsReader(spec)
+    return reader.lookup(reader.cells(table_bytes(reader.path, storage)))

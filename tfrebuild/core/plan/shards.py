@@ -1,0 +1,85 @@
+"""Which splits there are, how many shards each gets, and what those are called."""
+
+import math
+from collections import Counter
+
+from tfrebuild.core import limits
+from tfrebuild.core.config.model import Output
+from tfrebuild.core.errors import ConfigError, listed
+from tfrebuild.core.formats.files import split_order
+from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.plan.layout import Layout, SplitLayout
+from tfrebuild.core.plan.planner import Planner
+from tfrebuild.core.plan.prepare import no_split_to_resample, require_known_splits
+from tfrebuild.core.selection.dividing import parts_of
+from tfrebuild.core.selection.rejects import is_reject, reject_path
+from tfrebuild.core.selection.splitting import too_many_splits
+
+_DEFAULT_SHARD_SIZE = 256_000_000
+
+
+def split_names(planner: Planner, records: Counter[str]) -> list[str]:
+    split, existing = planner.config.split, planner.dataset.splits
+    expected = existing if split is None else [*parts_of(split)[0], *(name for name in existing if name != "train")]
+    names = sorted({*expected, *records}, key=split_order)
+    if len(names) > limits.SPLITS:
+        raise too_many_splits()
+    if format_named(planner.output.format).columnar and "all" in map(str.lower, names):
+        raise ConfigError("Hugging Face reserves the split name `all`.\nChoose another name.")
+    require_known_splits(planner.config, names)
+    if not planner.resampled <= set(names):
+        raise no_split_to_resample(names)
+    return names
+
+
+def lay_out(planner: Planner, name: str, records: int, size: int, share: float) -> SplitLayout:
+    output = planner.output
+    shards = min(records, output.shards or max(1, math.ceil(size * share / (output.shard_size or _DEFAULT_SHARD_SIZE))))
+    if shards > limits.SHARDS:
+        raise ConfigError(
+            f"{name} would have {shards:,} shards, past the limit of {limits.SHARDS:,}.\nRaise shard_size."
+        )
+    if isinstance(output.shuffle, list):
+        shuffled = name in output.shuffle
+    else:
+        shuffled = name == "train" or name in planner.resampled if output.shuffle is None else output.shuffle
+    return SplitLayout(name, records, size, shards, shuffled, planner.tuning.buckets_per_shard(records, size, shards))
+
+
+def lay_out_rejects(planner: Planner, name: str, records: int, size: int) -> SplitLayout:
+    shards = min(records, limits.SHARDS, math.ceil(size / _DEFAULT_SHARD_SIZE))
+    return SplitLayout(name, records, size, shards, False, planner.tuning.buckets_per_shard(records, size, shards))
+
+
+def shard_name(output: Output, split: str, shard: int, shards: int, records: int) -> str:
+    pattern = output.name or "{split}-{shard:05d}-of-{shards:05d}" + format_named(output.format).suffix(output.codec)
+    return pattern.format(split=split, shard=shard, shards=shards, records=records)
+
+
+def shard_names(planner: Planner, layout: Layout) -> list[str]:
+    output = planner.output
+    names = [
+        shard_name(output, split.name, shard, split.shards, records)
+        for split in layout.splits
+        if not is_reject(split.name)
+        for shard, records in enumerate(split.shard_records().tolist())
+    ]
+    for name, count in Counter(name.casefold() for name in names).items():
+        if count > 1:
+            splits = [split.name for split in layout.splits if split.shards]
+            alike = [split for split in splits if sum(split.casefold() == other.casefold() for other in splits) > 1]
+            if alike and (output.name is None or "{split" in output.name):
+                raise ConfigError(
+                    f"the splits {listed(map(repr, alike))} differ only in case, so their files would replace each "
+                    "other on macOS and Windows.\nRename one, or make them one split, as with `by: name.lower()`."
+                )
+            raise ConfigError(
+                f"output.name gives {count} shards the name {name!r}.\nUse both {{split}} and {{shard:05d}} in it."
+            )
+    rejects = [
+        reject_path(split.name, shard, split.shards, planner.dataset.splits)
+        for split in layout.splits
+        if is_reject(split.name)
+        for shard in range(split.shards)
+    ]
+    return [*(f"data/{name}" for name in names), *rejects]

@@ -1,0 +1,43 @@
+"""The config's `exclude`, where it names another input. A table is looked up in the scan."""
+
+from dataclasses import replace
+from typing import Any
+
+import apache_beam as beam
+
+from tfrebuild.core.plan.prepare import OtherInput
+from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.selection.exclude import NotInOther, is_wanted, of_other_input
+from tfrebuild.transforms.apply import reshape
+from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.list_inputs import ListInputs
+from tfrebuild.transforms.rank import RankByKey
+from tfrebuild.transforms.scan import ScanRecords
+
+
+def _marked(ledger: Ledger) -> list[Ledger]:
+    return [of_other_input(ledger)]
+
+
+def _wanted(ledger: Ledger) -> list[Ledger]:
+    return [ledger] if is_wanted(ledger) else []
+
+
+class Exclude(beam.PTransform):
+    def __init__(self, others: list[OtherInput]) -> None:
+        super().__init__()
+        self._others = others
+
+    def expand(self, ledgers: Any) -> Any:
+        lineage = lineage_of(ledgers)
+        for other in self._others:
+            name, own = (
+                other.column.title(),
+                replace(lineage, source=other.source, probe=other.probe, units=other.units),
+            )
+            theirs = ledgers.pipeline | f"{name}List" >> ListInputs(own) | f"{name}Scan" >> ScanRecords(other.scan)
+            both = (ledgers, reshape(theirs, f"{name}Mark", _marked, Ledger)) | f"{name}Both" >> beam.Flatten()
+            partitions = lineage.tuning.partitions(lineage.estimated_records + own.estimated_records)
+            ranked = both | name >> RankByKey(NotInOther(other.column, other.spared), partitions)
+            ledgers = reshape(ranked, f"{name}Done", _wanted, Ledger)
+        return with_lineage(ledgers, lineage)
