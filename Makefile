@@ -1,6 +1,8 @@
 # Each target sets up what it needs in .venv/.
 PYTHON ?= python3
 BIN := .venv/bin
+# On Linux, a plain `torch` brings gigabytes of CUDA.
+TORCH ?= torch==2.13.0$(if $(filter Linux,$(shell uname)),+cpu)
 NATIVE := $(wildcard tfrebuild/native/*.cc tfrebuild/native/*.h) tfrebuild/native/extension.py
 
 .PHONY: demo test quick lint bench stress fuzz
@@ -10,7 +12,7 @@ demo: .venv/.built
 	$(BIN)/tfrebuild run configs/demo.yaml --overwrite
 	@echo; echo "The dataset is in demo/rebuilt; open demo/rebuilt/report.html to see it."
 
-test: .venv/.dev
+test: .venv/.torch
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 quick: .venv/.dev
@@ -22,7 +24,7 @@ lint: .venv/.dev
 	$(BIN)/mypy -p tfrebuild
 	$(BIN)/lint-imports --no-cache --no-logo
 
-bench: .venv/.dev
+bench: .venv/.torch
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 stress: .venv/.dev
@@ -46,3 +48,7 @@ fuzz: .venv/.dev
 .venv/.dev: .venv/.built
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirements pyproject.toml --extra dev
 	@touch $@
+
+# With pip, which honours its own configured sources of wheels.
+.venv/.torch: .venv/.dev
+	@$(BIN)/pip install --quiet --no-compile '$(TORCH)' && touch $@ || echo "pip could not install $(TORCH), so the tests of tfrebuild.torch will skip. Set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU builds, or take any build with TORCH=torch."

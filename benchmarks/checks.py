@@ -105,5 +105,17 @@ def loaded(source: Path, out: Path, stdout: str) -> None:
     require(report["records"] == records and np.isclose(report["sum"], total, rtol=1e-9), "the batches differ")
 
 
+@functools.cache
+def expected_sums(source: Path) -> dict[str, int]:
+    spec = {"tokens": tf.io.RaggedFeature(tf.int64)}
+    lists = (tf.io.parse_example(raw, spec)["tokens"] for path in data_files(source) for raw in read(path).batch(8192))
+    sums = [(int(each.nrows()), int(tf.reduce_sum(each))) for each in lists]
+    return dict(zip(("records", "tokens"), map(sum, zip(*sums, strict=True)), strict=True))
+
+
+def summed(source: Path, out: Path, stdout: str) -> None:
+    require(json.loads(stdout) == expected_sums(source), "the batches differ")
+
+
 def says(text: str, source: Path, out: Path, stdout: str) -> None:
     require(text in stdout, f"{text!r} was not printed")

@@ -34,6 +34,7 @@ class Comparisons:
             f"{job}-{name}": partial(make, name) for job, make in by_workload.items() for name in ("tabular", "images")
         }
         named["convert-loop"] = self.convert_loop
+        named |= {"load-batched": self.load_batched, "torch": self.torch}
         others = (self.gzip, self.keys, self.workers, self.cold, self.growth, self.xrays, self.load, self.start)
         return named | {make.__name__: make for make in others}
 
@@ -92,6 +93,18 @@ class Comparisons:
     def load(self) -> list[Contestant]:
         jobs = {"tfrebuild": "tfrebuild_load", "record by record": "tfdata_load"}
         return [self._peer(name, job, "sequences", checks.loaded) for name, job in jobs.items()]
+
+    def load_batched(self) -> list[Contestant]:
+        jobs = {"tfrebuild": "tfrebuild_batches", "parse_example": "tfdata_batches"}
+        return [self._peer(name, job, "tabular", checks.summed) for name, job in jobs.items()]
+
+    def torch(self) -> list[Contestant]:
+        """On a tenth of the records, which favours the peer, since importing PyTorch then weighs more."""
+        source, command = self.data.folder("tabular-tenth"), [sys.executable, HERE / "torch_peers.py"]
+        return [
+            Contestant("RecordDataset", source, [*command, "record_dataset", source], checks.summed),
+            Contestant("tfrecord", source, [*command, "tfrecord_package", source], checks.summed, slow=True),
+        ]
 
     def start(self) -> list[Contestant]:
         demo = self.data.folder("demo")

@@ -146,6 +146,33 @@ def tfrebuild_load(files: list[Path], out: Path) -> None:
     drain(tfrebuild.load(files, filter="filter_on_this < 0.5", batch_size=20, drop_remainder=True))
 
 
+def drain_tabular(dataset: Any) -> None:
+    def add(totals: Any, batch: Any) -> Any:
+        return totals + tf.stack([tf.size(batch["label"], tf.int64), tf.reduce_sum(batch["tokens"])])
+
+    records, tokens = dataset.reduce(tf.zeros(2, tf.int64), add).numpy().tolist()
+    print(json.dumps({"records": records, "tokens": tokens}))
+
+
+def tfdata_batches(files: list[Path], out: Path) -> None:
+    """Is told every feature's type, which tfrebuild finds by first reading all records."""
+    kinds = {
+        tf.string: ["id", "c0", "c1", "c2"],
+        tf.int64: ["label", *(f"i{n}" for n in range(8))],
+        tf.float32: ["score", *(f"f{n}" for n in range(8))],
+    }
+    spec = {name: tf.io.FixedLenFeature([], kind) for kind, names in kinds.items() for name in names}
+    spec["tokens"] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
+    batches = tf.data.TFRecordDataset(list(map(str, files)), buffer_size=8 << 20).batch(256)
+    drain_tabular(batches.map(lambda raw: tf.io.parse_example(raw, spec), tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE))
+
+
+def tfrebuild_batches(files: list[Path], out: Path) -> None:
+    import tfrebuild
+
+    drain_tabular(tfrebuild.load(files, batch_size=256))
+
+
 if __name__ == "__main__":
     Path(sys.argv[3]).mkdir(parents=True)
     globals()[sys.argv[1]](sorted(Path(sys.argv[2]).iterdir()), Path(sys.argv[3]))

@@ -2,16 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from tfrebuild.core.config.load import ConfigSource, load_config
 from tfrebuild.core.errors import RebuildError, from_system
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.report.schema_view import SchemaView
 from tfrebuild.display.progress import progress_bars
 from tfrebuild.loaders.arrow import batch_reader, plain_records
-from tfrebuild.loaders.opened import open_dataset
+from tfrebuild.loaders.opened import Opened, open_dataset
+from tfrebuild.loaders.opened import Splits as Splits
 from tfrebuild.pipelines import launch
 from tfrebuild.pipelines.inspect import Inspected
 from tfrebuild.pipelines.inspect import inspect as inspect_dataset
@@ -55,6 +57,24 @@ def _warn(messages: Sequence[str]) -> None:
         warnings.warn(message, stacklevel=3)
 
 
+@contextmanager
+def opening(
+    input: Input,
+    split: Splits,
+    features: Sequence[str] | None,
+    filter: Any,
+    schema: Mapping[str, Any] | None,
+    beam_options: Sequence[str],
+    require: Callable[[list[InputFile]], None] | None = None,
+) -> Iterator[Opened]:
+    """How every loader starts."""
+    with _runtime(beam_options) as runtime:
+        opened = open_dataset(input, split, features, filter, schema, runtime, require)
+        for message in opened.source.dataset.warnings:
+            warnings.warn(message, stacklevel=4)
+        yield opened
+
+
 def inspect(
     input: Input, *, count: str | None = None, sample: int | None = None, beam_options: Sequence[str] = ()
 ) -> Inspection:
@@ -88,39 +108,35 @@ def rebuild(
 def records(
     input: Input,
     *,
-    split: str | None = None,
+    split: Splits = None,
     features: Sequence[str] | None = None,
     filter: Any = None,
     schema: Mapping[str, Any] | None = None,
     beam_options: Sequence[str] = (),
 ) -> Iterator[dict[str, Any]]:
     """Each record as a dict of plain values and NumPy arrays, with None for what is absent. Needs no TensorFlow."""
-    with _runtime(beam_options) as runtime:
-        opened = open_dataset(input, split, features, filter, schema, runtime)
-    _warn(opened.source.dataset.warnings)
-    return plain_records(opened)
+    with opening(input, split, features, filter, schema, beam_options) as opened:
+        return plain_records(opened)
 
 
 def read_arrow(
     input: Input,
     *,
-    split: str | None = None,
+    split: Splits = None,
     features: Sequence[str] | None = None,
     filter: Any = None,
     schema: Mapping[str, Any] | None = None,
     beam_options: Sequence[str] = (),
 ) -> Any:
     """A `pyarrow.RecordBatchReader`, with the types that Parquet output has."""
-    with _runtime(beam_options) as runtime:
-        opened = open_dataset(input, split, features, filter, schema, runtime)
-    _warn(opened.source.dataset.warnings)
-    return batch_reader(opened)
+    with opening(input, split, features, filter, schema, beam_options) as opened:
+        return batch_reader(opened)
 
 
 def load(
     input: Input,
     *,
-    split: str | None = None,
+    split: Splits = None,
     features: Sequence[str] | None = None,
     filter: str | None = None,
     schema: Mapping[str, Any] | None = None,
@@ -131,7 +147,7 @@ def load(
     shuffle: bool | int = False,
     seed: int | None = None,
 ) -> Any:
-    """A `tf.data.Dataset` of dicts, made of TensorFlow's own ops. Lists are padded unless `ragged`."""
+    """A `tf.data.Dataset` of dicts. Lists are padded unless `ragged`."""
     try:
         from tfrebuild.loaders.tf_dataset import Batching, tf_dataset
     except ModuleNotFoundError as error:
@@ -139,7 +155,5 @@ def load(
             raise
         raise ImportError("tfrebuild.load needs TensorFlow. Install it, or use tfrebuild.records.") from None
     batching = Batching(batch_size, drop_remainder, ragged, lengths, shuffle, seed)
-    with _runtime(()) as runtime:
-        opened = open_dataset(input, split, features, filter, schema, runtime)
-    _warn(opened.source.dataset.warnings)
-    return tf_dataset(opened, batching)
+    with opening(input, split, features, filter, schema, ()) as opened:
+        return tf_dataset(opened, batching)

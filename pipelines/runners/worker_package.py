@@ -5,6 +5,7 @@ import io
 import os
 import tarfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tfrebuild import core
@@ -47,6 +48,8 @@ def build_sdist(folder: str, with_aws: bool) -> str:
     requirements += [
         f"{name}=={importlib.metadata.version(name)}" for name in ("cloudpickle", "pyarrow", "pydantic", "zlib-ng")
     ]
+    with suppress(importlib.metadata.PackageNotFoundError):
+        requirements.append(f"array-record=={importlib.metadata.version('array-record')}")
     requirements.append(f"apache-beam[gcp{',aws' * with_aws}]=={importlib.metadata.version('apache-beam')}")
     setup = _SETUP.format(version=VERSION, requirements=requirements, patterns=[f"*{suffix}" for suffix in _SOURCES])
     path = f"{folder}/tfrebuild-{VERSION}.tar.gz"

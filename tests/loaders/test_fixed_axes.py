@@ -43,4 +43,4 @@ def test_an_empty_list_keeps_its_declared_axes():
 def test_load_never_regroups_values_across_records():
     write("a", [example(x=[1] * count) for count in (2, 3, 3, 4)])
     with pytest.raises(tf.errors.InvalidArgumentError, match="declared shape"):
-        list(tfrebuild.load("a", schema={"features": {"x": {"shape": [None, 2]}}}))
+        list(tfrebuild.load("a", filter="len(x) > 0", schema={"features": {"x": {"shape": [None, 2]}}}))

@@ -1,25 +1,30 @@
 """A dataset whose types are settled: from its manifest if it has one, and from a scan otherwise."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from tfrebuild.core.config.edits import AllOf
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.config.model import Columns, Config
 from tfrebuild.core.errors import ConfigError, listed, nearest
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.manifest import shards_of
-from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.inputs.source import Range, Source
 from tfrebuild.core.report.phrases import damage_line
 from tfrebuild.core.rules.compiler import compile_rules
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.ruleset import RuleSet
 from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.fields import Field, Fields
 from tfrebuild.core.schema.resolve import require_examples, require_names, resolve, with_inherited
 from tfrebuild.core.schema.stats import Schema, meanings
 from tfrebuild.pipelines.runtime import Runtime, open_source
 from tfrebuild.pipelines.scanning import scan_dataset
+
+Splits: TypeAlias = str | Sequence[str] | None
+_RECORDS_TRIED = 64
 
 
 @dataclass(frozen=True)
@@ -31,11 +36,11 @@ class Typed:
 
 @dataclass(frozen=True)
 class Opened:
-    source: Source  # one split
+    source: Source  # the chosen splits
     typed: Typed
     wanted: dict[str, Field]
     rules: RuleSet
-    file_numbers: list[int]  # of the split's files, among all
+    file_numbers: list[int]  # of their files, among all
 
     def field(self, name: str) -> Field:
         return _find(self.typed.fields, name, "filter")
@@ -65,23 +70,24 @@ def settle_types(config: Config, source: Source, runtime: Runtime) -> Typed:
 
 def open_dataset(
     input: Any,
-    split: str | None,
+    split: Splits,
     features: Sequence[str] | None,
     filter: Any,
     schema: Mapping[str, Any] | None,
     runtime: Runtime,
+    require: Callable[[list[InputFile]], None] | None = None,
 ) -> Opened:
+    """`require` may refuse the chosen files before any is read."""
     config = load_config({"input": input, "schema": schema and dict(schema), "filter": filter}, needs=["input"])
     names = [features] if isinstance(features, str) else None if features is None else list(features)
     if names is not None:
         config = config.model_copy(update={"columns": Columns(keep=names or None)})
     source = open_source(config, runtime)
     source = source.with_partitions or source
-    splits = source.dataset.splits
-    if split is None and len(splits) > 1:
-        raise ConfigError(f"the input has the splits {listed(splits, 20)}.\nChoose one, as in split={splits[0]!r}.")
-    split = split or splits[0]
-    source.only(split)
+    numbers = _file_numbers(source, split)
+    files = [source.dataset.files[number] for number in numbers]
+    if require:
+        require(files)
     rules = RuleSet()
     if isinstance(config.filter, AllOf):
         raise ConfigError("a loader counts nothing, so its filter has no named rules.\nJoin them with `and`.")
@@ -101,8 +107,30 @@ def open_dataset(
     wanted = (
         typed.fields.by_label() if names is None else {name: _find(typed.fields, name, "features") for name in names}
     )
-    numbers = [number for number, file in enumerate(source.dataset.files) if file.split == split]
-    return Opened(source.only(split), typed, wanted, rules, numbers)
+    source = replace(source, dataset=replace(source.dataset, files=files))
+    if not config.filter and any(each.dtype or each.shape for each in wanted.values()):
+        _try_decoding(source, wanted)
+    return Opened(source, typed, wanted, rules, numbers)
+
+
+def _file_numbers(source: Source, split: Splits) -> list[int]:
+    """Split by split, in the order given."""
+    splits = source.dataset.splits
+    if split is None and len(splits) > 1:
+        raise ConfigError(f"the input has the splits {listed(splits, 20)}.\nChoose one, as in split={splits[0]!r}.")
+    chosen = list(split) if isinstance(split, list | tuple) else [split or splits[0]]
+    if not chosen or not all(isinstance(name, str) for name in chosen) or len(set(chosen)) < len(chosen):
+        raise ConfigError(f"split takes a name, or a list of different names, as in split={splits[:2]!r}.")
+    for name in chosen:
+        source.only(name)
+    return [number for name in chosen for number, file in enumerate(source.dataset.files) if file.split == name]
+
+
+def _try_decoding(source: Source, wanted: dict[str, Field]) -> None:
+    """So that a declaration that the values belie fails at the call."""
+    for batch in source.batches(Range(0)):
+        Decoder(wanted).decode(batch.data, batch.starts[:_RECORDS_TRIED])
+        return
 
 
 def _find(fields: Fields, name: str, where: str) -> Field:

@@ -1,7 +1,9 @@
 """`load`: read, filter whole batches, regroup into batches of the size asked for, and only then parse and pad."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.expressions.evaluate import evaluate
 from tfrebuild.core.expressions.syntax import ORIGINS
 from tfrebuild.core.expressions.values import Lists, Scalars, Value
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.partition_features import serialized_features
 from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.inputs.source import Range
@@ -21,11 +24,13 @@ from tfrebuild.core.schema.fields import Field
 from tfrebuild.loaders.opened import Opened
 from tfrebuild.loaders.tf_backend import TensorFlowBackend
 from tfrebuild.loaders.tf_parsing import Parser, shaped
+from tfrebuild.storage.local import is_url
 
 _COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
 _CHUNK_BYTES = 2 << 20
 _SHUFFLE_BYTES = 256 << 20
 _FILES_MIXED = 8
+_SERIALIZED = tf.TensorSpec([None], tf.string)
 # No Python control flow here depends on a tensor, and AutoGraph would only slow tracing down.
 _as_written = tf.autograph.experimental.do_not_convert
 
@@ -40,17 +45,18 @@ class Batching:
     seed: int | None
 
     def __post_init__(self) -> None:
-        if self.size is not None and self.size < 1:
-            raise ConfigError("batch_size must be at least 1.")
+        if self.size is not None and (not isinstance(self.size, Integral) or self.size < 1):
+            raise ConfigError("batch_size must be at least 1, and whole.")
+        if self.shuffle and (not isinstance(self.shuffle, Integral) or self.shuffle < 0):
+            raise ConfigError("shuffle takes True, or the size of the buffer in records.")
 
 
 def tf_dataset(opened: Opened, batching: Batching) -> Any:
     _require_readable(opened, batching)
     parser = Parser(opened)
     files = opened.source.dataset.files
-    record_bytes = max(
-        1, opened.source.unpacked_size() // max(1, sum(opened.typed.records[file.path] for file in files))
-    )
+    records = sum(opened.typed.records[file.path] for file in files)
+    record_bytes = max(1, opened.source.unpacked_size() // max(1, records))
     chunk = min(1024, max(1, _CHUNK_BYTES // record_bytes))
     dataset = _chunks(opened, batching, chunk)
     if opened.rules.filter:
@@ -84,6 +90,9 @@ def tf_dataset(opened: Opened, batching: Batching) -> Any:
                     lambda record: {name: _padded(value, opened.wanted.get(name)) for name, value in record.items()}
                 )
             )
+    if not opened.rules.filter:
+        batches = records // size if exact else -(-records // size)
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(batches if batching.size else records))
     return dataset.prefetch(tf.data.AUTOTUNE)
 
 
@@ -97,12 +106,6 @@ def _require_readable(opened: Opened, batching: Batching) -> None:
             "TensorFlow cannot skip damage.\n"
             "Rewrite the data first: tfrebuild convert INPUT --to PATH --set input.on_damage=skip"
         )
-    for name, files in opened.source.dataset.by_format().items():
-        if not (stored := format_named(name)).read_by_tensorflow:
-            raise DataError(
-                f"TensorFlow's ops do not read {stored.title}, as {files[0].path} is.\n"
-                "Use tfrebuild.read_arrow, or convert it to TFRecords."
-            )
     if not opened.wanted:
         raise DataError("the records have no features to load.")
     if batching.lengths and (
@@ -133,20 +136,35 @@ def _is_padded(field: Field) -> bool:
     return field.sequence or not (field.always and field.fixed_length) or field.dtype is not None
 
 
+def _tensorflow_reads(file: InputFile) -> bool:
+    reaches = not is_url(file.path) or file.path.partition("://")[0] in tf.io.gfile.get_registered_schemes()
+    return reaches and format_named(file.format).read_by_tensorflow
+
+
 def _chunks(opened: Opened, batching: Batching, chunk: int) -> Any:
     """Batches of serialized records, with each one's file number."""
     files = opened.source.dataset.files
+    by_tensorflow = all(map(_tensorflow_reads, files))
     columns = (
         [file.path.encode(errors="surrogateescape") for file in files],
         [_COMPRESSIONS[file.compression] for file in files],
         tf.constant([opened.typed.records[file.path] for file in files], tf.int64),
         list(range(len(files))),
-        [serialized_features(opened.source.unstored_partition(file)) for file in files],
+        [serialized_features(opened.source.unstored_partition(file) * by_tensorflow) for file in files],
     )
+
+    def payloads(number: Any) -> Iterator[Any]:
+        for batch in opened.source.batches(Range(int(number))):
+            for first in range(0, len(batch), chunk):
+                yield np.array(list(batch.select(slice(first, first + chunk)).payloads()), object)
 
     @_as_written
     def read(path: Any, compression: Any, count: Any, number: Any, partition: Any) -> Any:
-        batches = _counted(tf.data.TFRecordDataset(path, compression, buffer_size=1 << 20).batch(chunk), path, count)
+        if by_tensorflow:
+            batches = tf.data.TFRecordDataset(path, compression, buffer_size=1 << 20).batch(chunk)
+        else:
+            batches = tf.data.Dataset.from_generator(payloads, args=[number], output_signature=_SERIALIZED)
+        batches = _counted(batches, path, count)
         if any(columns[-1]):
             batches = batches.map(_as_written(lambda batch: partition + batch))
         return batches.map(_as_written(lambda batch: (batch, tf.fill(tf.shape(batch), number))))

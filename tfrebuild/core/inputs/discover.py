@@ -25,6 +25,7 @@ _SIDECAR = re.compile(
 _SHARD = re.compile("|".join(["-[0-9]+-of-[0-9]+", *(each.name_pattern for each in all_formats())]), re.IGNORECASE)
 _BY_NAME = "a sidecar, by its name"
 _TITLES = [each.title for each in all_formats()]
+_ANY_FORMAT = f"{', '.join(_TITLES[:-1])} or {_TITLES[-1]}"
 
 
 def discover(section: Input, storage: Storage, strict: bool = True) -> Dataset:
@@ -102,7 +103,7 @@ class _Finder:
         others = listed((f"{posixpath.basename(path)} ({why})" for path, why in ignored.items()), 3)
         passed_over = holding_records(list(self.left_out.files.values()), self.storage)
         advice = f"\n{listed(passed_over, 3)} can be read: {TO_READ}." if passed_over else how_to_convert(list(ignored))
-        return DataError(f"no {' or '.join(_TITLES)} file is in {listed(patterns)}.\nIt holds only: {others}.{advice}")
+        return DataError(f"no {_ANY_FORMAT} file is in {listed(patterns)}.\nIt holds only: {others}.{advice}")
 
     def _rebuilt(self, match: Match) -> dict[str, str] | None:
         """The split of each shard, if the match is a folder that tfrebuild wrote."""
@@ -184,7 +185,7 @@ class _Finder:
                 chosen[file] = splits[0] if splits else None
         if not chosen:
             raise DataError(
-                f"{config.card} lists no {' or '.join(_TITLES)} file that is here, in its config {config.name!r}.\n"
+                f"{config.card} lists no {_ANY_FORMAT} file that is here, in its config {config.name!r}.\n"
                 f"Fetch its files, or choose others with a glob, such as {match.root}/*."
                 + how_to_convert([file.path for file in files])
             )
@@ -220,7 +221,7 @@ class _Finder:
             if file.size < 0 and expected:
                 raise DamageError(f"{file.path} is a dead link, or no regular file.\nRestore it, or remove it.")
             if expected and not kind.reads and not self.skips_damage and (advice := how_to_convert([file.path])):
-                raise DamageError(f"{file.path} is not a {' or '.join(_TITLES)} file, but text.{advice}")
+                raise DamageError(f"{file.path} is not a {_ANY_FORMAT} file, but text.{advice}")
             if expected or (kind.reads and file.size > 0):
                 files.append(
                     InputFile(file.path, file.size, file.modified, kind.format, kind.compression, kind.problem)
@@ -234,7 +235,7 @@ class _Finder:
                 self.dataset.ignored[file.path] = f"not a TFRecord file: {kind.problem or 'unknown'}"
                 skipped.append(file.path)
         if skipped:
-            self.dataset.warnings.append(f"skipped, as neither {' nor '.join(_TITLES)}: {listed(skipped, 3)}")
+            self.dataset.warnings.append(f"skipped, as not {_ANY_FORMAT}: {listed(skipped, 3)}")
         if dead:
             self.dataset.warnings.append(f"skipped, as dead links or no regular files: {listed(dead, 3)}")
         return files

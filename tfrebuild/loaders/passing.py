@@ -1,0 +1,35 @@
+"""Reads an opened dataset through, and applies its filter."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfrebuild.core.errors import DataError, RowError
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.inputs.source import Range
+from tfrebuild.core.rules.unknown import unknown_warning
+from tfrebuild.core.rules.view import View
+from tfrebuild.loaders.opened import Opened
+from tfrebuild.native.arrays import Array
+
+
+def passing_rows(opened: Opened) -> Iterator[tuple[int, Batch, Array]]:
+    """Each batch, between its file's number and the rows that pass. It is valid until the next is asked for."""
+    dropped: Counter[str] = Counter()
+    for number, file in enumerate(opened.source.dataset.files):
+        for batch in opened.source.batches(Range(number)):
+            rows = np.arange(len(batch))
+            if opened.rules.filter:
+                view, warned = View.decode(batch, file, opened.rules.shapes), dropped["filter_unknown"]
+                try:
+                    rows = opened.rules.passing(view, rows, dropped)
+                except RowError as error:
+                    raise DataError(error.message, batch.place(file.path, error.row)) from None
+                if dropped["filter_unknown"] and not warned:
+                    missing = opened.typed.fields.sometimes_missing()
+                    warnings.warn(unknown_warning(opened.rules.filter, missing), stacklevel=4)
+            yield number, batch, rows
+        # A file that was cut between two records since it was counted reads like a whole one.
+        file.require_unchanged(opened.source.storage)
