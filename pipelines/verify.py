@@ -7,7 +7,7 @@ from typing import Any
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DamageError, Place
-from tfrebuild.core.inputs.manifest import shards_of
+from tfrebuild.core.inputs.manifest import is_tfds_file, shards_of
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.outputs.shards import size_and_checksum
 from tfrebuild.core.scan.findings import Findings
@@ -74,5 +74,6 @@ def _against_manifests(source: Source, findings: Findings, workers: int) -> Iter
                     path, f"this shard has {records[path]:,} records, and the manifest says {shard['records']:,}"
                 )
         for path in source.dataset.ignored:
-            if path.startswith(f"{root}/data/") and not path.rpartition("/")[2].startswith("."):
+            expected = path.rpartition("/")[2].startswith(".") or is_tfds_file(manifest, root, path)
+            if path.startswith(f"{root}/data/") and not expected:
                 yield _of_file(path, "this file is extra: the manifest does not list it")

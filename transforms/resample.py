@@ -36,7 +36,9 @@ class Resample(Step):
         if spec.write_weight and lineage.rules is None:
             raise ConfigError("Resample does not edit records, so it has no write_weight.\nUse `tfrebuild.rebuild`.")
         splits = resampled_splits(lineage.config, lineage.input_splits)
-        resampling = Resampling.of(spec, config.seed, splits, lineage.source.storage)
+        names = lineage.source.dataset.sidecars.names.after(lineage.computing.assigned if lineage.computing else ())
+        listed = {label: said.names for label, said in config.types.features.items() if isinstance(said.names, tuple)}
+        resampling = Resampling.of(spec, config.seed, splits, lineage.source.storage, names | listed)
         if spec.repeat_factor:
             ledgers = ledgers | "RarestLabel" >> RankByKey(RarestLabel(), lineage.partitions())
         if spec.balance:

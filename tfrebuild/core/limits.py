@@ -5,6 +5,7 @@ DISTINCT_KEYS = 10_000_000  # that one worker balances, stratifies or groups by
 COPIES = 10_000_000  # of one record
 SPLITS = 1_000
 SHARDS = 99_999  # per split: five digits in a name
+CLASS_NAMES = 1_000_000  # the ids in a label map
 EXPRESSION_LENGTH = 100_000
 EXPRESSION_DEPTH = 100
 YAML_BYTES = 16 << 20

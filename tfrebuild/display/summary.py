@@ -1,7 +1,7 @@
 """The closing summary of a rebuild, which is also how a plan is shown."""
 
-from tfrebuild.core.expressions import keys
 from tfrebuild.core.inputs.manifest import Manifest, SplitEntry
+from tfrebuild.core.plan.key_summary import show_entry
 from tfrebuild.core.report.phrases import DROP_REASONS, byte_size, damage_line, loss_line, shortened
 from tfrebuild.display.console import bar, plural, say, short_path, table, warn
 
@@ -74,7 +74,7 @@ def _show_split(name: str, split: SplitEntry) -> None:
     largest = max(max(entry["before"], entry["after"]) for entry in shown)
     rows: list[tuple[str | int, ...]] = [
         (
-            *(shortened(keys.show(entry["key"]), 40), entry["before"], bar(entry["before"], largest, 12)),
+            *(shortened(show_entry(entry), 40), entry["before"], bar(entry["before"], largest, 12)),
             *(
                 entry["after"],
                 bar(entry["after"], largest, 12),
@@ -88,7 +88,5 @@ def _show_split(name: str, split: SplitEntry) -> None:
         rows.insert(len(rows) // 2, (f"({hidden:,} more)", *[""] * 6))
     table(("key", "before", "", "after", "", "unique", "copies"), rows, right=["copies"])
     if "measure_before" in shown[0]:
-        cells = [
-            (shortened(keys.show(e["key"]), 40), f"{e['measure_before']:,}", f"{e['measure_after']:,}") for e in shown
-        ]
+        cells = [(shortened(show_entry(e), 40), f"{e['measure_before']:,}", f"{e['measure_after']:,}") for e in shown]
         table(("key", "measure before", "measure after"), cells, right=["measure before", "measure after"])

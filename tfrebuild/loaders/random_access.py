@@ -60,7 +60,7 @@ class RecordIndex:
         self._unpacked = None if all(in_place) else _Unpacked()
         parts = [np.empty(0, _native.PLACEMENT)]
         with ExitStack() as stack:
-            copy = self._unpacked and stack.enter_context(Storage().create(self._unpacked.path))
+            copy = stack.enter_context(Storage().create(self._unpacked.path)) if self._unpacked else None
             for number, batch, rows in passing_rows(opened):
                 part = np.zeros(len(rows), _native.PLACEMENT)
                 part["size"], part["crc"] = batch.sizes[rows], batch.crcs[rows]

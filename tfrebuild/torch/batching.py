@@ -67,7 +67,7 @@ class Records(Sequence[Record]):
 
     def __init__(self, decoder: RecordDecoder, data: Array, starts: Array) -> None:
         self.layouts, self.columns = decoder.layouts, decoder.decode(data, starts)
-        self._decoder, self._frames = decoder, (data, starts)
+        self._decoder = decoder
 
     def __len__(self) -> int:
         return len(self._records if "_records" in vars(self) else self.columns)
@@ -99,8 +99,7 @@ class Records(Sequence[Record]):
 
     @cached_property
     def _first(self) -> tuple[Record, dict[str, Any]]:
-        data, starts = self._frames
-        record = next(self._decoder.records_of(self._decoder.decode(data, starts[:1])))
+        record = next(self._decoder.records_of(arrays.take(self.columns, np.zeros(1, np.int64))))
         return record, dict(record)
 
     @cached_property

@@ -33,6 +33,7 @@ from tfrebuild.core.config.base import (
     check,
     form_of,
     not_a_switch,
+    number_as_text,
     switch,
 )
 from tfrebuild.core.config.base import Function as Function
@@ -104,10 +105,18 @@ Weight = Annotated[
 ]
 
 
+ClassList = Annotated[tuple[Annotated[Name, BeforeValidator(number_as_text)], ...], Field(min_length=1)]
+ClassNamesOrPath = Annotated[
+    Annotated[ClassList, Tag("<list>")] | Annotated[Path, Tag("<path>")],
+    Discriminator(lambda value: "<list>" if isinstance(value, list | tuple) else "<path>"),
+]
+
+
 class Declaration(Section):
     content: str | None = Field(default=None, alias="as")
     shape: tuple[Count | None, ...] | None = None
     unit: Literal["s", "ms", "us", "ns"] | None = None  # of a Parquet column of times
+    names: ClassNamesOrPath | None = None
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
@@ -120,6 +129,10 @@ class Declaration(Section):
 
 class StoredList(Declaration):
     """`shape: [null]`, said by the type of a file's column rather than by the user."""
+
+
+class Described(StoredList):
+    """Said by a file beside the data, so it holds only as far as the values agree."""
 
 
 class SchemaSection(Section):
@@ -244,6 +257,7 @@ class Output(Section):
     name: str | None = None
     samples: bool = True
     rejects: bool | None = None
+    tfds: str | None = None
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
@@ -269,6 +283,11 @@ class Output(Section):
         codecs = CODECS[self.format]
         check(self.codec in codecs, f"the compression of {self.format} is one of {', '.join(codecs)}")
         check(len(self.given("shards", "shard_size")) < 2, "give shards or shard_size, not both")
+        if self.tfds is not None:
+            check(re.fullmatch(r"[a-z][a-z0-9_]*", self.tfds), "tfds is a name in lower case, such as my_dataset")
+            readable = self.format == "array_record" or (self.format, self.codec) == ("tfrecord", "none")
+            check(readable, "tfds goes with uncompressed tfrecord, or with array_record")
+            check(self.name is None, "tfds decides the shards' names, so it cannot go with `name`")
         return self
 
 

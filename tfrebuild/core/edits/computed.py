@@ -1,7 +1,7 @@
 """`join`, `derive` and `prune`, in that order. The scan works them out once, since later steps read them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 
@@ -20,6 +20,7 @@ from tfrebuild.core.rules.compiler import RuleCompiler
 from tfrebuild.core.rules.probe import shape_of
 from tfrebuild.core.rules.rule import ExpressionRule, FunctionRule, Rule
 from tfrebuild.core.rules.view import View
+from tfrebuild.core.schema.class_names import names_of_key
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId
 from tfrebuild.native.arrays import Array
@@ -37,6 +38,11 @@ class Computing:
     @property
     def from_functions(self) -> set[str]:
         return {each.stored.name for each in self.derived if isinstance(each.rule, FunctionRule)}
+
+    @property
+    def assigned(self) -> set[str]:
+        """The features that get other values, which pruned ones do not."""
+        return {*(name for join in self.joins for name in join.columns), *(each.stored.name for each in self.derived)}
 
     @property
     def rules(self) -> Iterator[Rule]:
@@ -113,7 +119,12 @@ def _derived(config: Config, compiler: RuleCompiler) -> list[Deriving]:
         rule = compiler.rule(spec.of if isinstance(spec, Mapped) else spec, where, computed=specs.keys() - {name})
         floats = compiler.declarations.get(name, Declaration()).content == "float32"
         sequence = isinstance(rule, FunctionRule) and stored is not None and stored.sequence
-        mapping = Mapping.of(spec, where) if isinstance(spec, Mapped) else None
+        mapping = None
+        if isinstance(spec, Mapped):
+            known = compiler.probe.class_names
+            before = replace(known, given={label: each for label, each in known.given.items() if label != name})
+            names = before.after({*compiler.computed, *specs.keys() - {name}})
+            mapping = Mapping.of(spec, where, names_of_key([spec.of], names))
         found[name] = Deriving(rule, ResultType(where, name, sequence, floats=floats), mapping)
     compiler.computed.update(specs)
     reads = {name: sorted(set(found[name].rule.names) & found.keys() - {name}) for name in sorted(found)}

@@ -16,6 +16,7 @@ from tfrebuild.core.expressions.values import Lists
 from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.rules.rule import ExpressionRule, Rule
 from tfrebuild.core.rules.view import View
+from tfrebuild.core.schema.class_names import Names
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
@@ -27,7 +28,7 @@ class Mapping:
     results: Any  # one for each row of `lookup`, and then the default, if there is one
 
     @classmethod
-    def of(cls, spec: Mapped, where: str) -> "Mapping":
+    def of(cls, spec: Mapped, where: str, names: tuple[Names, ...]) -> "Mapping":
         texts = sorted(spec.values)
         results = [*(spec.values[text] for text in texts), *([] if spec.default is None else [spec.default])]
         if len({isinstance(result, str) for result in results}) > 1:
@@ -35,7 +36,10 @@ class Mapping:
         firsts = {result: row for row, result in enumerate(results)}
         lookup = Lookup.of_mapping({text: firsts[spec.values[text]] for text in texts}, f"{where}.values")
         is_text = isinstance(results[0], str)
-        return cls(lookup, arrays.binary_of(str(r).encode() for r in results) if is_text else np.array(results))
+        return cls(
+            lookup.with_names(names),
+            arrays.binary_of(str(r).encode() for r in results) if is_text else np.array(results),
+        )
 
     @property
     def has_default(self) -> bool:

@@ -20,6 +20,7 @@ class Edited:
     computed: Schema = field(default_factory=Schema)  # of the features that the scan computed
     rewritten: Schema = field(default_factory=Schema)  # of whole records, after `images` and `map`
     pruned: frozenset[FeatureId] = frozenset()
+    changed_by_map: frozenset[str] = frozenset()  # labels; in at least one record
     first_of_kind: dict[str, dict[str, tuple[int, Place]]] = field(default_factory=dict)  # with the file's number
     matched_rows: dict[str, int] = field(default_factory=dict)  # a bit for each row of a table
     unmatched_records: Counter[str] = field(default_factory=Counter)
@@ -51,6 +52,7 @@ class Edited:
         self.computed = merge_schemas(self.computed, other.computed)
         self.rewritten = merge_schemas(self.rewritten, other.rewritten)
         self.pruned |= other.pruned
+        self.changed_by_map |= other.changed_by_map
         for name, kinds in other.first_of_kind.items():
             for kind, at in kinds.items():
                 self._note_kind(name, kind, *at)

@@ -1,6 +1,6 @@
 """`images` and `map`, for a batch of the records that are kept."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +25,18 @@ _FACTS = ("height", "width", "channels", "format")
 
 def _decoded(batch: Batch, features: list[FeatureId]) -> list[Column]:
     return [Column(*column) for column in _native.Scanner(features).scan(batch.data, batch.starts)[0]]
+
+
+def changed_features(before: Batch, after: Batch, fields: Fields) -> frozenset[str]:
+    """The labels of those whose values differ."""
+
+    def contents(batch: Batch) -> Iterator[list[Any]]:
+        for column in _decoded(batch, [field.id for field in fields.fields]):
+            values = column.values if isinstance(column.values, tuple) else [column.values]
+            yield [column.offsets.tobytes(), *(part.tobytes() for part in values if part is not None)]
+
+    both = zip(fields.by_label(), contents(before), contents(after), strict=True)
+    return frozenset(label for label, old, new in both if old != new)
 
 
 def _value_offsets(column: Column) -> list[int]:

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from tfrebuild.core.config.formats import DEFAULT_FORMAT
+from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import ConfigError, DataError
+from tfrebuild.core.schema.class_names import ClassNames
 from tfrebuild.storage.local import Storage
 
 Partition: TypeAlias = tuple[tuple[str, str | int], ...]  # features that are stored in the names of folders
@@ -60,12 +62,24 @@ def changed(path: str) -> DataError:
     return DataError(f"{path} changed while it was being read.\nRun again when nothing is writing to it.")
 
 
+@dataclass(frozen=True)
+class Sidecars:
+    """What is said about a dataset's features outside its records."""
+
+    names: ClassNames = field(default_factory=ClassNames)
+    declarations: dict[str, Declaration] = field(default_factory=dict)
+    tfds_features: dict[str, Any] | None = None  # if all that have one agree
+    tfds_info: dict[str, Any] = field(default_factory=dict)
+    digests: dict[str, str | None] = field(default_factory=dict)  # of the files that were used
+
+
 @dataclass
 class Dataset:
     files: list[InputFile] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)  # path: reason
     warnings: list[str] = field(default_factory=list)
     manifests: dict[str, Any] = field(default_factory=dict)  # of the rebuilt datasets, by folder
+    sidecars: Sidecars = field(default_factory=Sidecars)
     splits_unclear: bool = False  # and so all is train, which only commands that look may assume
     unchosen_config: ConfigError | None = None  # of a dataset card, so all its files are taken; likewise
 

@@ -28,16 +28,19 @@ def columns_of(fields: Fields) -> Iterator[tuple[str, int, str]]:
 
 def metadata_features(fields: Fields) -> dict[str, Any]:
     features = {}
-    for label, depth, dtype in columns_of(fields):
+    for (label, depth, dtype), field in zip(columns_of(fields), fields.by_label().values(), strict=True):
         feature: Any = {"_type": dtype.title()} if dtype in ("image", "audio") else {"dtype": dtype, "_type": "Value"}
+        if field.names:
+            feature = {"names": list(field.names), "_type": "ClassLabel"}
         for _ in range(depth):
             feature = {"feature": feature, "_type": "Sequence"}  # `List` is unknown before datasets 4
         features[label] = feature
     return features
 
 
-def card_feature(label: str, depth: int, dtype: str) -> dict[str, Any]:
-    feature: Any = dtype
+def card_feature(label: str, depth: int, dtype: str, names: tuple[str, ...] | None = None) -> dict[str, Any]:
+    leaf: Any = {"class_label": {"names": {str(number): name for number, name in enumerate(names)}}} if names else dtype
+    feature = leaf
     for _ in range(depth):
         feature = {"list": feature}
-    return {"name": label} | (feature if depth else {"dtype": dtype})
+    return {"name": label} | (feature if depth else {"dtype": leaf})

@@ -4,13 +4,16 @@ import json
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tfrebuild.core import FORMAT_VERSION
 from tfrebuild.core.formats.hugging_face import leaf_of, metadata_features
+from tfrebuild.core.schema.class_names import require_covered
 from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import METADATA_KEY
+from tfrebuild.core.schema.leaves import innermost
 from tfrebuild.native.arrays import Array
 
 
@@ -19,6 +22,7 @@ class ParquetEncoder:
 
     def __init__(self, file: Any, fields: Fields, codec: str) -> None:
         self._decoder = Decoder(fields.by_label())
+        self._names = {label: field.names for label, field in fields.by_label().items() if field.names}
         self.batch_records = self._decoder.most_rows
         metadata = {
             b"huggingface": json.dumps({"info": {"features": metadata_features(fields)}}),
@@ -47,6 +51,9 @@ class ParquetEncoder:
 
     def write(self, data: Array, starts: Array) -> None:
         rows = self._decoder.decode(data, starts)
+        for label, names in self._names.items():
+            span = pc.min_max(innermost(rows[label])).as_py().values()
+            require_covered(label, [value for value in span if value is not None], names)
         self._writer.write_table(pa.Table.from_arrays(rows.columns, schema=self._schema), row_group_size=len(starts))
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from tfrebuild.core.formats.files import Dataset, InputFile, split_order
 from tfrebuild.core.formats.table import all_formats, format_named, recognise
 from tfrebuild.core.inputs.card import CARD, CardConfig, choose_a_config, chosen_config, read_card
 from tfrebuild.core.inputs.left_out import TO_READ, LeftOut, heads_of, holding_records, how_to_convert
-from tfrebuild.core.inputs.manifest import COMMITTING, read_manifest, shards_of
+from tfrebuild.core.inputs.manifest import COMMITTING, is_tfds_file, read_manifest, shards_of
 from tfrebuild.core.inputs.partitions import with_partitions
 from tfrebuild.core.inputs.patterns import SERIES, Match, expand, is_hidden, natural_order
 from tfrebuild.core.inputs.split_names import name_splits, tfds_splits
@@ -135,7 +135,8 @@ class _Finder:
         ours = shards.keys() | {f"{match.root}/{shard['path']}" for shard in manifest.get("rejects", ())}
         self.left_out.add([file for file in match.files if file.path not in ours], "not a shard in the manifest")
         self.left_out.add_hidden(match.hidden_folders)
-        if extra := sorted(path for path in present.keys() - shards.keys() if is_within(path, f"{match.root}/data")):
+        others = (path for path in present.keys() - shards.keys() if not is_tfds_file(manifest, match.root, path))
+        if extra := sorted(path for path in others if is_within(path, f"{match.root}/data")):
             self.dataset.warnings.append(f"skipped, as the manifest does not list them: {listed(extra, 3)}")
             for path in extra:
                 del self.left_out.files[path]  # one warning is enough

@@ -9,6 +9,7 @@ from tfrebuild.core import FORMAT_VERSION
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DamageError, DataError
 from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, LABELS
 from tfrebuild.storage.local import Storage
 
 MANIFEST = "manifest.json"
@@ -45,6 +46,7 @@ class KeyEntry(TypedDict):
     before: int
     after: int
     unique: int
+    name: NotRequired[str]  # of its class
     measure_before: NotRequired[float]
     measure_after: NotRequired[float]
 
@@ -149,10 +151,17 @@ def shards_of(manifest: Manifest) -> Iterator[tuple[str, ShardEntry]]:
             yield name, shard
 
 
+def is_tfds_file(manifest: Manifest, root: str, path: str) -> bool:
+    """Whether `output.tfds` put it beside the shards."""
+    folder, _, name = path.rpartition("/")
+    wanted = folder == f"{root}/data" and manifest["config"].get("output", {}).get("tfds")
+    return bool(wanted) and (name in (FEATURES, INFO) or name.endswith(LABELS))
+
+
 def identity(config: Config, dataset: Dataset, fingerprints: dict[str, str | None]) -> Identity:
     return {
         "config": config.resolved(),
-        "sources": dict(sorted(fingerprints.items())),
+        "sources": dict(sorted((fingerprints | dataset.sidecars.digests).items())),
         "inputs": [
             {"path": file.path, "split": file.split, "bytes": file.size, "modified": file.modified}
             for file in dataset.files

@@ -30,6 +30,11 @@ def _describe(feature: Any, field: Field) -> None:
         feature.shape.SetInParent()
         for size in field.cell_shape():
             feature.shape.dim.add(size=size)
+    elif field.sequence:  # one count for the steps, and one for the values in a step
+        feature.value_counts.value_count.add()
+        values = feature.value_counts.value_count.add()
+        if field.length:
+            values.min, values.max = field.length
     elif field.length:
         feature.value_count.min, feature.value_count.max = field.length
     if field.content == "image":

@@ -10,6 +10,7 @@ from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.files import split_order
 from tfrebuild.core.inputs.manifest import KeyEntry
 from tfrebuild.core.plan.tally import KEYS_CHARTED, KeyTally, extremes
+from tfrebuild.core.schema.class_names import Names, key_name
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.core.selection.measure import plain_measure
 from tfrebuild.core.selection.resampling import MANY_COPIES
@@ -26,6 +27,7 @@ class KeySummary:
     table: KeyCounts  # commonest first; both ends only, if there are more than KEYS_CHARTED
     distinct: int
     records: int
+    names: tuple[Names, ...] = ()  # of the classes, for each part of the key
 
     @property
     def is_complete(self) -> bool:
@@ -52,21 +54,31 @@ class KeySummary:
             {"key": keys.plain(key), "before": before, "after": after, "unique": unique}
             for key, before, after, unique in rows
         ]
+        for entry in entries:
+            if (named := key_name(entry["key"], self.names)) is not None:
+                entry["name"] = named
         for name in ("measure_before", "measure_after") if "measure_before" in kept.columns else ():
             for entry, units in zip(entries, kept.columns[name].tolist(), strict=True):
                 entry[name] = plain_measure(units)
         return entries
 
     def label(self, row: int) -> str:
-        return keys.show(keys.plain(self.table.keys[int(row)].as_py()))
+        return self.show(self.table.keys[int(row)].as_py())
+
+    def show(self, key: bytes) -> str:
+        return key_name(keys.plain(key), self.names) or keys.show(keys.plain(key))
 
 
-def summarise_keys(tallies: list[KeyTally]) -> dict[str, KeySummary]:
+def show_entry(entry: KeyEntry) -> str:
+    return f"{entry['name']} ({keys.show(entry['key'])})" if "name" in entry else keys.show(entry["key"])
+
+
+def summarise_keys(tallies: list[KeyTally], names: tuple[Names, ...] = ()) -> dict[str, KeySummary]:
     summaries = {}
     for split in sorted({tally.split for tally in tallies}, key=split_order):
         own = [tally for tally in tallies if tally.split == split]
         table = extremes(KeyCounts.concatenate([KeyCounts.from_blob(each.extremes) for each in own]), KEYS_CHARTED)
-        summaries[split] = KeySummary(table, sum(c.distinct for c in own), sum(c.records for c in own))
+        summaries[split] = KeySummary(table, sum(c.distinct for c in own), sum(c.records for c in own), names)
     return summaries
 
 
@@ -101,7 +113,7 @@ def key_warnings(resample: Resample | None, summaries: dict[str, KeySummary]) ->
     if by_key or strata or len(everywhere) <= _MANY_KEYS:
         for split, own in seen.items():
             if absent := sorted(everywhere - own):
-                shown = listed((repr(keys.show(keys.plain(key))) for key in absent), 3)
+                shown = listed((repr(whole[split].show(key)) for key in absent), 3)
                 warnings.append(f"{len(absent):,} key(s) are absent from {split}: {shown}")
     return warnings
 

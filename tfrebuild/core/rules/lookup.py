@@ -2,7 +2,8 @@
 
 import json
 import threading
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.schema.class_names import Names, key_name
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -25,6 +27,7 @@ class Lookup:
     numbers: Array
     lines: Array | None = None  # in the file, for messages
     numbers_are_weights: bool = True  # otherwise they only tell rows apart
+    names: tuple[Names, ...] = ()  # of the classes in each part of the key, which may stand for their numbers
     _indexes: dict[tuple[int, ...], _native.KeyIndex] = field(default_factory=dict)
 
     @classmethod
@@ -34,7 +37,10 @@ class Lookup:
         return cls(where, [column], np.array([mapping[text] for text in texts], np.float64))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Lookup, (self.where, self.columns, self.numbers, self.lines, self.numbers_are_weights)
+        return Lookup, (self.where, self.columns, self.numbers, self.lines, self.numbers_are_weights, self.names)
+
+    def with_names(self, names: tuple[Names, ...]) -> "Lookup":
+        return replace(self, names=names, _indexes={})
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -59,19 +65,36 @@ class Lookup:
         return rows
 
     def unmatched_error(self, row: int, known: list[object]) -> ConfigError:
-        hint = nearest(self.text(row), map(keys.show, known), "keys")
+        hint = nearest(self.text(row), (key_name(key, self.names) or keys.show(key) for key in known), "keys")
         return ConfigError(f"{self.where}: the key {self.text(row)!r} matches no record.\n{hint}")
 
     def _index(self, tags: tuple[int, ...]) -> _native.KeyIndex:
         with _building:
             if tags not in self._indexes:
                 columns = self.columns if len(self.columns) == len(tags) else self._as_parts(len(tags))
+                if len(self.names) == len(tags):
+                    columns = list(map(self._numbered, columns, self.names, tags))
                 encoded = arrays.strings_of(arrays.join(*map(_read_as, columns, tags)))
                 index = _native.KeyIndex(encoded)
                 if set(tags) != {keys.TEXT}:  # `7` and `007` are one number
                     self._checked(index.find(encoded))
                 self._indexes[tags] = index
             return self._indexes[tags]
+
+    def _numbered(self, texts: Arrow, names: Names, tag: int) -> Arrow:
+        """Where a name is also a class's number, it is the number."""
+        if tag != keys.NUMBER or not names:
+            return texts
+        numbers = [b"%d" % number for number in range(len(names))]
+        spelt = [name.encode(errors="surrogateescape") for name in names]
+        by_name = dict(zip(spelt, numbers, strict=True)) | dict(zip(numbers, numbers, strict=True))
+        given = texts.to_pylist()
+        if shared := sorted({name for name, count in Counter(spelt).items() if count > 1} & set(given) - set(numbers)):
+            name = shared[0].decode(errors="replace")
+            raise ConfigError(
+                f"{self.where}: several classes are called {name!r}.\nGive the number of the one you mean."
+            )
+        return arrays.binary_of(by_name.get(text, text) for text in given)
 
     def _as_parts(self, count: int) -> list[Arrow]:
         try:

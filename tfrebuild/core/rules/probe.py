@@ -44,6 +44,7 @@ class Probe:
 
     def __init__(self, source: Source) -> None:
         self._source = source
+        self.class_names = source.dataset.sidecars.names
         self._unread = list(reversed(range(len(source.dataset.files))))
         self.schema = Schema()
         self.bytes = 0

@@ -14,7 +14,7 @@ from tfrebuild.core.config.edits import ImageEdit
 from tfrebuild.core.edits.columns import spliced
 from tfrebuild.core.edits.edited import Edited
 from tfrebuild.core.edits.results import located
-from tfrebuild.core.edits.rewrite import MapFunction, with_images_edited
+from tfrebuild.core.edits.rewrite import MapFunction, changed_features, with_images_edited
 from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.formats.batch import Batch, Damage
 from tfrebuild.core.inputs.source import Range
@@ -109,7 +109,8 @@ class Rewriter:
                 rows = np.delete(rows, sorted(undecoded))
                 batch = batch.select(rows)
             if self.function:
-                batch, columns = self.function.apply(batch, fields)
+                before, (batch, columns) = batch, self.function.apply(batch, fields)
+                edited.changed_by_map = changed_features(before, batch, fields)
                 edited.note_kinds(columns, number, lambda row: piece.place(rows[row]))
         except RowError as error:
             raise located(error, lambda row: piece.place(rows[row])) from None

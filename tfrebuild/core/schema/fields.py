@@ -1,7 +1,7 @@
 """One settled type per feature: what loaders, specs and writers work from, and what a manifest stores."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
@@ -36,6 +36,7 @@ class Field:
     declared: bool = False  # the user gave `content`
     shape: tuple[int | None, ...] | None = None  # as the user gave it
     tensor: TensorType | None = None
+    names: tuple[str, ...] | None = None  # of its classes, by number
 
     @property
     def id(self) -> FeatureId:
@@ -79,7 +80,8 @@ class Field:
         return Declaration.model_validate({"as": content, "shape": self.shape})
 
     def to_json(self) -> dict[str, Any]:
-        return dict(json.loads(json.dumps(asdict(self))))  # tuples become lists
+        known = {name: value for name, value in vars(self).items() if name != "names" or value}
+        return dict(json.loads(json.dumps(known)))  # tuples become lists
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Field":

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfrebuild.core.config.model import RAW_DTYPES, Config, Declaration, StoredList
+from tfrebuild.core.config.model import RAW_DTYPES, Config, Declaration, Described, StoredList
 from tfrebuild.core.errors import ConfigError, DataError, Place, listed, nearest
 from tfrebuild.core.schema.fields import TENSOR_DTYPES, Field, Fields
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema, file_numbers
@@ -127,7 +127,11 @@ def with_inherited(given: dict[str, Declaration], inherited: dict[str, Declarati
     merged = inherited | given
     for label, said in given.items():
         stored = inherited.get(label, Declaration())
-        if said.shape is None and stored.shape and stored.content not in (*RAW_DTYPES, "tensor"):
+        if said.names and not said.given("content", "shape", "unit"):
+            merged[label] = stored
+        elif isinstance(stored, Described):
+            continue
+        elif said.shape is None and stored.shape and stored.content not in (*RAW_DTYPES, "tensor"):
             merged[label] = stored.model_copy(update={"content": said.content, "unit": said.unit})
     return merged
 
@@ -160,10 +164,22 @@ def _observed(name: str, sequence: bool, stats: FeatureStats, records: int) -> F
     return Field(name, sequence, kind, stats.present == records, stats.kindless > 0, stats.length, content)
 
 
+def _described(field: Field, stats: FeatureStats, said: Described, label: str) -> Field:
+    shows = not said.content and len(said.shape or ()) == 1 and field.is_list
+    if shows or not field.kind or (said.content and field.kind != "bytes"):
+        return field
+    try:
+        return _declared(field, stats, Declaration.model_validate({"as": said.content, "shape": said.shape}), label)
+    except DataError:
+        return field
+
+
 def _declared(field: Field, stats: FeatureStats, said: Declaration, label: str) -> Field:
     def refuse(problem: str) -> DataError:
         return DataError(f"schema.features: {label!r} {problem}.\nChange or remove that declaration.")
 
+    if isinstance(said, Described):
+        return _described(field, stats, said, label)
     content = said.content
     if content and field.kind == "bytes":
         field = replace(field, content=content, declared=True, tensor=stats.tensor if content == "tensor" else None)

@@ -12,6 +12,7 @@ from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.rules.weight_table import read_table
 from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.schema.class_names import Names, names_of_key
 from tfrebuild.core.selection.balance import targets
 from tfrebuild.core.selection.counts import KeyCounts, counted_by_split
 from tfrebuild.core.selection.measure import UNIT, measures_of, with_remainders
@@ -33,7 +34,10 @@ class Resampling:
     lookup_rows: int  # distinct ones
 
     @classmethod
-    def of(cls, spec: Resample, seed: int, splits: frozenset[str], storage: Storage) -> "Resampling":
+    def of(
+        cls, spec: Resample, seed: int, splits: frozenset[str], storage: Storage, names: dict[str, Names] | None = None
+    ) -> "Resampling":
+        """`names` are those of the classes, by feature."""
         lookup = None
         if isinstance(spec.weight, Table):
             lookup = read_table(spec.weight, storage, [str(part) for part in spec.key or ()])
@@ -41,6 +45,7 @@ class Resampling:
             lookup = Lookup.of_mapping(spec.weight.values, "resample.weight.values")
         elif isinstance(spec.balance, Balance) and spec.balance.target:
             lookup = Lookup.of_mapping(spec.balance.target, "resample.balance.target")
+        lookup = lookup and lookup.with_names(names_of_key(spec.key, names or {}))
         return cls(spec, seed, splits, lookup, lookup.distinct_rows() if lookup else 0)
 
 

@@ -1,0 +1,132 @@
+"""What the files beside a dataset, and its manifests, say about its features."""
+
+import hashlib
+import json
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.formats.files import Dataset, Sidecars
+from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.inputs.name_files import names_in
+from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Node, leaves, read_tree
+from tfrebuild.core.schema.class_names import ClassNames, Names
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.storage.local import Storage, is_within
+
+_T = TypeVar("_T", bound=Hashable)
+_LABEL_MAP = re.compile(r".*label_?map.*\.pbtxt", re.IGNORECASE)
+_MAPPED_FEATURE = "image/object/class/label"
+# A listing has shown what is in a folder. Beside files that were named, each look is a request.
+_FOLDERS_LOOKED_IN = 16
+
+
+def read_sidecars(
+    config: Config, dataset: Dataset, in_files: Iterable[tuple[str, Names]], storage: Storage
+) -> Sidecars:
+    """`in_files` are the names that the shards themselves give. What cannot be used becomes a warning."""
+    reader = _Reader(dataset, storage)
+    own = list(in_files)
+    for manifest in dataset.manifests.values():
+        own += [(label, f.names) for label, f in Fields.from_json(manifest["schema"]).by_label().items() if f.names]
+    trees = reader.trees()
+    beside = [pair for folder, tree in trees.items() for pair in reader.tfds_names(folder, tree)] + reader.label_maps()
+    stored, disputed = _agreed([*own, *beside])
+    dataset.warnings += [
+        f"the inputs name the classes of {label!r} differently, so no names are used" for label in disputed
+    ]
+    said = [(leaf.key, leaf.declaration()) for tree in trees.values() for leaf in leaves(tree)]
+    declarations = {key: it for key, it in _agreed(said)[0].items() if it and key not in (config.derive or ())}
+    given = {label: reader.given(label, said.names) for label, said in config.types.features.items() if said.names}
+    folder, tree = next(iter(trees.items()), ("", None))
+    if any(other != tree for other in trees.values()):
+        tree = None
+    info = reader.info(folder) if tree and config.output and config.output.tfds else {}
+    return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests)
+
+
+def _agreed(pairs: Iterable[tuple[str, _T]]) -> tuple[dict[str, _T], list[str]]:
+    seen = defaultdict(set)
+    for label, value in pairs:
+        seen[label].add(value)
+    agreed = {label: next(iter(values)) for label, values in seen.items() if len(values) == 1}
+    return agreed, sorted(seen.keys() - agreed.keys())
+
+
+class _Reader:
+    def __init__(self, dataset: Dataset, storage: Storage) -> None:
+        self._dataset, self._storage = dataset, storage
+        records = (file.path for file in dataset.files if not format_named(file.format).columnar)
+        self._folders = sorted(set(map(posixpath.dirname, records)))
+        self.digests: dict[str, str | None] = {}
+
+    def _read(self, path: str) -> bytes:
+        data = self._storage.read(path)
+        self.digests[path] = hashlib.sha256(data).hexdigest()
+        return data
+
+    def _beside(self, name: str) -> list[str]:
+        paths = [f"{folder}/{name}" for folder in self._folders]
+        return [
+            path
+            for number, path in enumerate(paths)
+            if (path in self._dataset.ignored or number < _FOLDERS_LOOKED_IN) and self._storage.stat(path)
+        ]
+
+    def _unused(self, path: str, error: Exception) -> None:
+        self.digests.pop(path, None)
+        self._dataset.warnings.append(
+            f"{path} is not used: {str(error).splitlines()[0].removeprefix(path).strip(' ,:.')}"
+        )
+
+    def trees(self) -> dict[str, Node]:
+        found = {}
+        for path in self._beside(FEATURES):
+            try:
+                if tree := read_tree(self._read(path)):
+                    found[posixpath.dirname(path)] = tree
+                else:
+                    del self.digests[path]
+            except (ValueError, OSError) as error:
+                self._unused(path, error)
+        return found
+
+    def info(self, folder: str) -> dict[str, Any]:
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            return dict(json.loads(self._read(f"{folder}/{INFO}")))
+        return {}
+
+    def tfds_names(self, folder: str, tree: Node) -> list[tuple[str, Names]]:
+        files = {leaf.key: f"{folder}/{leaf.labels_file}" for leaf in leaves(tree) if "classLabel" in leaf.node}
+        return [
+            (key, names) for key, path in files.items() if self._storage.stat(path) and (names := self._names(path))
+        ]
+
+    def label_maps(self) -> list[tuple[str, Names]]:
+        listed = [
+            path
+            for path in self._dataset.ignored
+            if _LABEL_MAP.fullmatch(posixpath.basename(path))
+            and any(is_within(folder, posixpath.dirname(path)) for folder in self._folders)
+        ]
+        paths = sorted({*listed, *self._beside("label_map.pbtxt")})
+        return [(_MAPPED_FEATURE, names) for path in paths if (names := self._names(path))]
+
+    def _names(self, path: str) -> Names:
+        try:
+            return names_in(path, self._read(path))
+        except (ConfigError, OSError) as error:
+            self._unused(path, error)
+            return ()
+
+    def given(self, label: str, names: Names | str) -> Names:
+        if not isinstance(names, str):
+            return names
+        if not self._storage.stat(names):
+            raise ConfigError(f"schema.features.{label}.names: there is no file {names}.\nGive a path, or a list.")
+        return names_in(names, self._read(names))

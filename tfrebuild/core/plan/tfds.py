@@ -1,0 +1,230 @@
+"""The files that make a folder of shards a TensorFlow Datasets dataset."""
+
+import copy
+import json
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import DataError
+from tfrebuild.core.formats.files import Sidecars
+from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Leaf, Node, children, leaves, sequence_length
+from tfrebuild.core.plan.layout import SplitLayout
+from tfrebuild.core.schema.fields import Field, Fields
+from tfrebuild.core.schema.stats import FeatureId
+
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_CARRIED = ("citation", "description", "location", "redistributionInfo", "version")
+_CLASSES = {
+    "featuresDict": "features_dict.FeaturesDict",
+    "sequence": "sequence_feature.Sequence",
+    "tensor": "tensor_feature.Tensor",
+    "classLabel": "class_label_feature.ClassLabel",
+    "image": "image_feature.Image",
+    "text": "text_feature.Text",
+}
+_DTYPES = {"int64": "int64", "float": "float32"}
+
+
+@dataclass(frozen=True)
+class Changes:
+    """From the input's features to the output's, by their names in the input."""
+
+    origins: dict[FeatureId, str]  # of the output's fields
+    assigned: Collection[str]  # they got other values
+    dropped: Collection[str]
+
+
+def tfds_files(
+    config: Config, fields: Fields, changes: Changes, sidecars: Sidecars, splits: list[SplitLayout]
+) -> dict[str, str]:
+    """By their names in `data/`."""
+    assert config.output is not None
+    if fields.kind != "example" or not fields.fields:
+        raise DataError(
+            "output.tfds: TFDS reads only Examples that have features.\nRemove `tfds`, or the feature lists."
+        )
+    tree = _Tree(config, fields, changes).edited(sidecars.tfds_features)
+    info = {"version": "1.0.0"} | {key: sidecars.tfds_info[key] for key in _CARRIED if key in sidecars.tfds_info}
+    described = [
+        {"name": split.name, "numBytes": str(split.size), "filepathTemplate": _TEMPLATE}
+        | {"shardLengths": list(map(str, split.shard_records().tolist()))}
+        for split in splits
+        if split.shards
+    ]
+    whole = info | {"name": config.output.tfds, "fileFormat": config.output.format, "splits": described}
+    files = {name: json.dumps(content, indent=1) + "\n" for name, content in ((FEATURES, tree), (INFO, whole))}
+    by_name = fields.by_label()
+    for leaf in leaves(tree):
+        if "classLabel" in leaf.node and leaf.key in by_name and (names := by_name[leaf.key].names):
+            files[leaf.labels_file] = "".join(f"{name}\n" for name in _as_lines(names))
+    return files
+
+
+def _as_lines(names: tuple[str, ...]) -> list[str]:
+    """TFDS wants each on a line, and none twice."""
+    lines: dict[str, None] = {}
+    for number, name in enumerate(names):
+        line = " ".join(name.splitlines()).strip() or str(number)
+        while line in lines:
+            line += f" ({number})"
+        lines[line] = None
+    return list(lines)
+
+
+def _node(part: str, **content: Any) -> Node:
+    return {"pythonClassName": f"tensorflow_datasets.core.features.{_CLASSES[part]}", part: content}
+
+
+def _dimensions(shape: Collection[int | None]) -> dict[str, list[str]]:
+    return {"dimensions": [str(-1 if size is None else size) for size in shape]} if shape else {}
+
+
+def _in_sequences(node: Node, lengths: Collection[int | None]) -> Node:
+    for length in reversed(list(lengths)):
+        node = _node("sequence", feature=node, length=str(-1 if length is None else length))
+    return node
+
+
+def _item(field: Field, shape: tuple[int | None, ...] = ()) -> Node:
+    """For values of this field that come in this shape."""
+    if field.kind in _DTYPES and not field.names:
+        return _node("tensor", shape=_dimensions(shape), dtype=_DTYPES[field.kind], encoding="none")
+    if field.names:
+        node = _node("classLabel", numClasses=str(len(field.names)))
+    elif field.content == "text":
+        node = _node("text")
+    elif field.content == "image":
+        node = _node("image", shape=_dimensions([None] * 3), dtype="uint8")
+    elif field.dtype and not field.tensor:
+        own = (None,) if field.shape is None else field.shape
+        node = _node("tensor", shape=_dimensions(own), dtype=field.dtype, encoding="bytes")
+    else:
+        node = _node("tensor", shape={}, dtype="string", encoding="none")
+    return _in_sequences(node, shape)
+
+
+def _inferred(field: Field) -> Node:
+    """What some records lack is a sequence, which TFDS then gives empty."""
+    if field.always and field.fixed_length:
+        return _item(field, tuple(field.cell_shape()))
+    return _in_sequences(_item(field, field.shape[1:] if field.shape and not field.dtype else ()), [None])
+
+
+def _counts(leaf: Leaf, field: Field) -> tuple[int, ...] | None:
+    """How few and how many times a record holds the leaf's shape; None if it does not fit."""
+    low, high = field.length or (0, 0)
+    low *= field.always and not field.gaps
+    if not leaf.unit or low % leaf.unit or high % leaf.unit or leaf.shape.count(None) > 1:
+        return None
+    optional = leaf.node.get("tensor", {}).get("optional")
+    if None not in leaf.shape and (high, low or (high if optional else 0)) != (leaf.unit, leaf.unit):
+        return None
+    return low // leaf.unit, high // leaf.unit
+
+
+class _Tree:
+    def __init__(self, config: Config, fields: Fields, changes: Changes) -> None:
+        self._images, self._changes = config.images or {}, changes
+        self._left = {field.name: field for field in fields.fields}  # not yet in the tree
+        self._by_origin = {changes.origins[f.id]: f for f in fields.fields if f.id in changes.origins}
+        self._moved: dict[str, Node] = {}  # renamed out of their dict
+
+    def edited(self, inherited: Node | None) -> Node:
+        tree = inherited and self._edit(inherited, (), ())
+        if not (tree and "featuresDict" in tree):
+            if tree and not self._left and not self._moved:
+                return tree
+            tree, self._left = _node("featuresDict", features={}), self._left | self._fields_in(tree)
+        for name, field in self._left.items():
+            if not self._place(tree, field):
+                self._add(tree, name, _inferred(field))
+        for name, node in self._moved.items():
+            self._add(tree, name, node)
+        return tree
+
+    def _fields_in(self, tree: Node | None) -> dict[str, Field]:
+        """Of a tree that is a sequence as a whole, and so cannot take others beside it."""
+        return {f.name: f for f in self._by_origin.values() if tree and f.name not in self._moved}
+
+    def _add(self, tree: Node, name: str, node: Node) -> None:
+        if children(tree).setdefault(name, node) is not node:
+            raise DataError(f"output.tfds: {name!r} is both a feature and a group of them.\nRename the feature.")
+
+    def _edit(self, node: Node, path: tuple[str, ...], lengths: tuple[int | None, ...]) -> Node | None:
+        if "featuresDict" in node:
+            kept: dict[str, Node] = {}
+            for name, child in children(node).items():
+                if edited := self._edit(child, (*path, name), lengths):
+                    kept[name] = edited
+            return node | {"featuresDict": {"features": kept}} if kept else None
+        if "sequence" in node:
+            inner = self._edit(node["sequence"]["feature"], path, (*lengths, sequence_length(node)))
+            return inner and node | {"sequence": node["sequence"] | {"feature": inner}}
+        return self._leaf(Leaf(path, lengths, node))
+
+    def _leaf(self, leaf: Leaf) -> Node | None:
+        field = self._by_origin.get(leaf.key)
+        if field is None:
+            return self._several(leaf)
+        fits = leaf.kind is None or (field.kind in (None, leaf.kind) and _counts(leaf, field))
+        if leaf.key in self._changes.assigned or not fits:
+            return None
+        node = self._with_edits(leaf, field)
+        del self._left[field.name]
+        if field.name == leaf.key:
+            return node
+        self._moved[field.name] = _in_sequences(node, leaf.lengths)
+        return None
+
+    def _several(self, leaf: Leaf) -> Node | None:
+        """A leaf that is stored as several features, such as a translation or a ragged list, stays only as a whole."""
+        parts = {name: field for name, field in self._by_origin.items() if name.startswith(f"{leaf.key}/")}
+        touched = (*self._changes.assigned, *self._changes.dropped, *(n for n, f in parts.items() if n != f.name))
+        if not parts or any(name.startswith(f"{leaf.key}/") for name in touched):
+            return None
+        for name in parts:
+            del self._left[name]
+        return leaf.node
+
+    def _with_edits(self, leaf: Leaf, field: Field) -> Node:
+        node = copy.deepcopy(leaf.node)
+        if field.names:
+            return _item(field, leaf.own_shape) | {key: node[key] for key in ("description",) if key in node}
+        if "image" in node and (edit := self._images.get(leaf.key)):
+            image = node["image"]
+            if edit.resize or edit.max_side:
+                channels = image["shape"]["dimensions"][-1]
+                image["shape"] = {"dimensions": [*_dimensions(edit.resize or [None] * 2)["dimensions"], channels]}
+            if edit.format:
+                image.pop("encodingFormat", None)
+                image |= {"encodingFormat": edit.format} if edit.format in ("jpeg", "png") else {}
+        return node
+
+    def _place(self, node: Node, field: Field, prefix: str = "", lengths: tuple[int | None, ...] = ()) -> bool:
+        """Into the dict that its name points to, if it has as many items as the others there."""
+        if "sequence" in node:
+            return self._place(node["sequence"]["feature"], field, prefix, (*lengths, sequence_length(node)))
+        if "featuresDict" not in node or not field.name.startswith(prefix):
+            return False
+        own, name = children(node), field.name.removeprefix(prefix)
+        if any(self._place(child, field, f"{prefix}{key}/", lengths) for key, child in own.items()):
+            return True
+        if not prefix or name in own:
+            return False
+        item = self._beside(node, field, prefix, lengths) if lengths else _inferred(field)
+        if item:
+            own[name] = item
+        return bool(item)
+
+    def _beside(self, node: Node, field: Field, prefix: str, lengths: tuple[int | None, ...]) -> Node | None:
+        other = next(leaves(node, (prefix[:-1],), lengths))
+        theirs = _counts(other, self._by_origin[other.key]) if other.key in self._by_origin else None
+        steps = (theirs[1] if theirs else 0) * math.prod(size or 1 for size in lengths)
+        if not steps or other.lengths != lengths or not field.length or field.length[1] % steps:
+            return None
+        size = field.length[1] // steps
+        item = _item(field, (size,) if size > 1 else ())
+        return item if _counts(next(leaves(item, (), lengths)), field) == theirs else None

@@ -1,0 +1,104 @@
+"""The names of classes: which hold for a feature, and how a key is spelt with them."""
+
+import re
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import DataError
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.stats import FeatureId, Schema
+
+Names: TypeAlias = tuple[str, ...]  # by class number; empty if there are none
+UNLABELLED = -1  # Hugging Face and TFDS both allow it
+
+_ONE_FEATURE = re.compile(r"\s*`?(.*?)`?(?:\[-?[0-9]+\])?\s*", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class ClassNames:
+    """By the features' labels before `columns.rename`."""
+
+    stored: dict[str, Names] = field(default_factory=dict)  # said by the input, of its own values
+    given: dict[str, Names] = field(default_factory=dict)  # said by the config, of the values after its edits
+
+    def __bool__(self) -> bool:
+        return bool(self.stored or self.given)
+
+    def after(self, assigned: Container[str] = ()) -> dict[str, Names]:
+        """Once these features got other values."""
+        return {label: names for label, names in self.stored.items() if label not in assigned} | self.given
+
+
+def names_of_key(rules: Sequence[Any] | None, names: dict[str, Names]) -> tuple[Names, ...]:
+    """For each part of a key, its names if it is just a feature, or one item of it."""
+    matches = (_ONE_FEATURE.fullmatch(rule) if isinstance(rule, str) else None for rule in rules or ())
+    return tuple(names.get(match[1], ()) if match else () for match in matches)
+
+
+def name_of(value: Any, names: Names) -> str | None:
+    return names[value] if type(value) is int and 0 <= value < len(names) else None
+
+
+def key_name(key: Any, names: Sequence[Names]) -> str | None:
+    """Of a plain key; None unless a part of it has a name."""
+    parts = key if isinstance(key, list) else [key]
+    found = list(map(name_of, parts, names)) if len(parts) == len(names) else []
+    if all(name is None for name in found):
+        return None
+    return ", ".join(str(part) if name is None else name for part, name in zip(parts, found, strict=True))
+
+
+def with_names(schema: Schema, names: dict[str, Names]) -> Schema:
+    """To show them."""
+    found = {schema.find(label): each for label, each in names.items()}
+    named = {
+        feature: replace(stats, names=found[feature])  # type: ignore[call-arg]
+        for feature, stats in schema.features.items()
+        if feature in found and stats.kinds == ["int64"]
+    }
+    return replace(schema, features=schema.features | named)
+
+
+def fitting_names(schema: Schema, names: dict[str, Names], config: Config, warnings: list[str]) -> dict[str, Names]:
+    """Names that do not fit the values are an error if the config gave them, and are otherwise left out."""
+    kept = {}
+    for label, own in names.items():
+        said = config.types.features.get(label)
+        declared, feature = bool(said and said.names), schema.find(label)
+        if feature is None or not config.columns.keeps(label) or not (stats := schema.features[feature]).kinds:
+            continue
+        problem = None
+        if stats.kinds != ["int64"]:
+            problem = f"holds {' and '.join(stats.kinds)} values, and only whole numbers have class names"
+        # The range is of all records, so it proves nothing against names for those that a rule lets through.
+        elif not (declared and (config.filter or config.exclude)):
+            problem = _uncovered(stats.ints or (), own)
+        if problem is None:
+            kept[label] = own
+        elif declared:
+            raise _refusal(label, problem)
+        else:
+            warnings.append(f"{label!r} {problem}, so the input's names for it are left out")
+    return kept
+
+
+def require_covered(label: str, values: Sequence[int], names: Names) -> None:
+    if problem := _uncovered(values, names):
+        raise _refusal(label, problem)
+
+
+def _uncovered(values: Sequence[int], names: Names) -> str | None:
+    outside = [value for value in values if not UNLABELLED <= value < len(names)]
+    return f"holds the value {outside[0]}, but has names for 0 to {len(names) - 1:,}" if outside else None
+
+
+def _refusal(label: str, problem: str) -> DataError:
+    return DataError(f"schema.features: {label!r} {problem}.\nChange or remove its `names`.")
+
+
+def named_fields(fields: Fields, origins: dict[FeatureId, str], names: dict[str, Names]) -> Fields:
+    """`origins` has the label that each field had before `columns.rename`."""
+    named = (replace(each, names=names.get(origins.get(each.id, ""))) for each in fields.fields)
+    return replace(fields, fields=tuple(named))
