@@ -27,6 +27,8 @@ def column(folder: Path, name: str, dtype: str) -> np.ndarray:
     """One feature of every record. TensorFlow checks each checksum on the way."""
 
     def of_file(path: Path) -> list[np.ndarray]:
+        if path.suffix == ".parquet":
+            return [pq.read_table(path, columns=[name])[name].to_numpy()]
         batches = read(path).batch(64 if has_large_records(path) else 8192)
         spec = {name: tf.io.FixedLenFeature([], dtype)}
         return list(batches.map(lambda raw: tf.io.parse_example(raw, spec)[name]).as_numpy_iterator())
@@ -74,6 +76,25 @@ def weighed(source: Path, out: Path, stdout: str) -> None:
     expected = np.where(rows % 4 == 0, rows // 4 % 3, 1)
     written = np.bincount([int(name[3:]) for name in column(out, "id", "string")], minlength=rows[-1] + 1)
     require(np.array_equal(written[rows], expected) and written.sum() == expected.sum(), "copies differ from the table")
+
+
+def edited(source: Path, out: Path, stdout: str) -> None:
+    """The table gives the ids of every fourth row 0, 1 and 2 in turn."""
+    balanced(source, out, stdout)
+    require(np.array_equal(column(out, "band", "int64"), column(out, "i0", "int64") // 1000), "band differs")
+    require(np.array_equal(column(out, "large", "int64"), column(out, "f0", "float32") > 0.5), "large differs")
+    for row, _ in zip(parsed(data_files(out)[0]), range(10_000), strict=False):
+        number = int(row["id"].bytes_list.value[0][3:])
+        require(row["weight"].int64_list.value == [number // 4 % 3] * (number % 4 == 0), "the joined column differs")
+
+
+def resized(source: Path, out: Path, stdout: str) -> None:
+    require(np.array_equal(column(out, "id", "string"), input_column(source, "id", "string")), "the ids differ")
+    for new, old in zip(
+        column(out, "image", "string")[::97], input_column(source, "image", "string")[::97], strict=True
+    ):
+        expected = tf.image.resize(tf.io.decode_jpeg(old), (256, 256)).numpy()
+        require(np.abs(tf.io.decode_jpeg(new).numpy() - expected).mean() < 12, "an image differs")
 
 
 def inspected(source: Path, out: Path, stdout: str) -> None:

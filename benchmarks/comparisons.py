@@ -36,6 +36,7 @@ class Comparisons:
         named["convert-loop"] = self.convert_loop
         named |= {"load-batched": self.load_batched, "torch": self.torch}
         others = (self.gzip, self.keys, self.workers, self.cold, self.growth, self.xrays, self.load, self.start)
+        others += (self.edits, self.resize, self.parquet)
         return named | {make.__name__: make for make in others}
 
     def rebuild(self, workload: str) -> list[Contestant]:
@@ -73,6 +74,23 @@ class Comparisons:
             replace(many, check=partial(checks.balanced, key="i0", modulo=100_000)),
             replace(table, check=checks.weighed),
         ]
+
+    def edits(self) -> list[Contestant]:
+        join = {"table": str(self.data.folder("table") / "weights.csv"), "key": "id", "missing": "keep"}
+        steps = json.dumps(join), json.dumps({"band": "i0 // 1000", "large": "f0 > 0.5"})
+        edited = self._rebuild("join and derive", "tabular", "--set", f"join={steps[0]}", "--set", f"derive={steps[1]}")
+        return [self._rebuild("plain", "tabular"), replace(edited, check=checks.edited)]
+
+    def resize(self) -> list[Contestant]:
+        source, edit = self.data.folder("photos"), "images.image={resize: [256, 256], quality: 90}"
+        command = [BIN / "tfrebuild", "convert", source, "--to", self.out, "--set", edit]
+        ours = Contestant("tfrebuild", source, command, checks.resized)
+        return [ours, self._peer("tf.data", "tfdata_resize", "photos", checks.resized)]
+
+    def parquet(self) -> list[Contestant]:
+        ours = self._rebuild("tfrebuild", "tabular-parquet", "--set", "output.format=parquet")
+        command = [sys.executable, HERE / "duckdb_peer.py", ours.source, self.out]
+        return [ours, Contestant("DuckDB", ours.source, command, partial(checks.balanced, exact=False))]
 
     def workers(self) -> list[Contestant]:
         """The demo's rebuild stands for the start-up, to be subtracted."""

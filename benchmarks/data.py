@@ -38,6 +38,20 @@ class Data:
             for copy in range(10):
                 for path in self.folder("tabular").iterdir():
                     shutil.copy(path, folder / f"{copy}{path.name}")
+        elif name == "tabular-parquet":
+            convert = [
+                BIN / "tfrebuild",
+                "convert",
+                self.folder("tabular"),
+                "--to",
+                folder / "all",
+                "--format",
+                "parquet",
+            ]
+            subprocess.run([*convert, "--set", "output.shards=16"], check=True, capture_output=True)
+            for path in (folder / "all/data").iterdir():
+                path.rename(folder / path.name)
+            shutil.rmtree(folder / "all")
         elif name == "table":
             rows = (f"row{4 * row:09d},{row % 3}\n" for row in range(round(1_000_000 * self.scale)))
             (folder / "weights.csv").write_text("id,weight\n" + "".join(rows))

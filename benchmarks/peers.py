@@ -140,6 +140,23 @@ def tfdata_load(files: list[Path], out: Path) -> None:
     drain(rows.filter(lambda row: row["filter_on_this"] < 0.5).padded_batch(20, drop_remainder=True).prefetch(8))
 
 
+def tfdata_resize(files: list[Path], out: Path) -> None:
+    """Decodes, resizes and encodes in parallel. Python only puts the new image into its record."""
+
+    def resized(raw: Any) -> Any:
+        image = tf.io.decode_jpeg(
+            tf.io.parse_single_example(raw, {"image": tf.io.FixedLenFeature([], tf.string)})["image"]
+        )
+        return raw, tf.io.encode_jpeg(tf.cast(tf.image.resize(image, (256, 256)), tf.uint8), quality=90)
+
+    for path in files:
+        with tf.io.TFRecordWriter(str(out / path.name)) as writer:
+            for raw, image in read(path).map(resized, num_parallel_calls=CORES).prefetch(16).as_numpy_iterator():
+                example = tf.train.Example.FromString(raw)
+                example.features.feature["image"].bytes_list.value[0] = image
+                writer.write(example.SerializeToString())
+
+
 def tfrebuild_load(files: list[Path], out: Path) -> None:
     import tfrebuild
 

@@ -65,6 +65,21 @@ def xrays(rng: np.random.Generator, first: int, count: int) -> Iterator[Any]:
         yield example
 
 
+def photos(rng: np.random.Generator, first: int, count: int) -> Iterator[Any]:
+    """A real colour JPEG of 1024 by 768, one of 20."""
+    pictures = []
+    for _ in range(20):
+        blobs = Image.fromarray(rng.integers(0, 256, (48, 64, 3), np.uint8)).resize(
+            (1024, 768), Image.Resampling.BICUBIC
+        )
+        blobs.save(encoded := io.BytesIO(), "JPEG", quality=90)
+        pictures.append(encoded.getvalue())
+    for row in range(first, first + count):
+        example = _labelled(b"img%09d.jpg" % row, 0, 0)
+        example.features.feature["image"].bytes_list.value.append(pictures[row % len(pictures)])
+        yield example
+
+
 def sequences(rng: np.random.Generator, first: int, count: int) -> Iterator[Any]:
     """A float to filter on, and a list of 50 to 69 floats."""
     for _ in range(count):
@@ -86,6 +101,7 @@ def _labelled(name: bytes, label: int, score: float) -> Any:
 WORKLOADS = {
     "tabular": (tabular, SHARDS, 4_000_000),
     "images": (images, SHARDS, 40_000),
+    "photos": (photos, 4, 4_000),
     "xrays": (xrays, 1, 90_000),
     "sequences": (sequences, 10, 1_000_000),
 }

@@ -10,6 +10,7 @@ from tfrebuild.core.inputs.manifest import MANIFEST, Manifest, identity, read_ma
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.outputs.destination import Destination, locked, require_apart
 from tfrebuild.core.outputs.staleness import what_changed
+from tfrebuild.core.plan.moving_rows import for_probe, with_rows
 from tfrebuild.core.plan.prepare import compile_steps, fingerprints
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.pipelines.runners.execute import execute
@@ -29,7 +30,8 @@ class Outcome:
 def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: Destination | None) -> Job:
     """Finds every mistake that can be found without a pass over the data."""
     assert config.input is not None and config.output is not None
-    probe, tuning = Probe(source), choose_tuning(config, source, runtime)
+    source = with_rows(config, source)
+    probe, tuning = Probe(for_probe(source)), choose_tuning(config, source, runtime)
     steps = compile_steps(config, source, probe, tuning)
     scan = steps.scan
     units = source.units(tuning.bytes_per_unit(probe))

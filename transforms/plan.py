@@ -10,6 +10,7 @@ import apache_beam as beam
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.space import require_space
+from tfrebuild.core.plan.moving_rows import column_names
 from tfrebuild.core.plan.plan import Plan, make_plan
 from tfrebuild.core.plan.planner import Planner
 from tfrebuild.core.plan.prepare import fingerprints
@@ -103,6 +104,8 @@ class MakePlan(beam.PTransform):
             len(lineage.units),
             lineage.computing,
             lineage.excluded_tables,
+            source.rows,
+            column_names(source),
         )
         spill = ledgers.pipeline.spill if isinstance(ledgers.pipeline, TaskPipeline) else None
         planning = _Planning(

@@ -1,5 +1,6 @@
 """The start of a user's pipeline."""
 
+import warnings
 from typing import Any
 
 import apache_beam as beam
@@ -28,6 +29,8 @@ class ReadTFRecords(beam.PTransform):
         config = load_config(self._sections, needs=["input"])
         source = Source.open(config, BeamStorage(begin.pipeline.options))
         source = source if self._split is None else source.only(self._split)
+        for warning in source.dataset.warnings:
+            warnings.warn(warning, stacklevel=2)
         probe, tuning = Probe(source), Tuning()
         lineage = Lineage(config, source, probe, tuning, source.units(tuning.bytes_per_unit(probe)))
         scan = Scan(source.reading, RuleSet(), widening=True)  # a later step may ask to widen

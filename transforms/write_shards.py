@@ -12,6 +12,7 @@ from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.inputs.manifest import Manifest
 from tfrebuild.core.outputs.commit import Committed
 from tfrebuild.core.outputs.destination import Destination
+from tfrebuild.core.plan.moving_rows import with_declared_derived, with_rows
 from tfrebuild.core.plan.prepare import compile_scan
 from tfrebuild.core.scan.elements import Failure
 from tfrebuild.transforms.apply import reshape
@@ -66,10 +67,13 @@ class WriteShards(beam.PTransform):
         )
         destination = Destination(lineage.source.storage, own.output.path, self._overwrite)
         destination.require_replaceable()
-        scan = compile_scan(own, lineage.source, lineage.probe, frozenset())
-        if unscanned or (scan.needs_features and config.skips_damage):  # which drops what is no Example
+        source = with_rows(config, lineage.source)
+        own = with_declared_derived(own.model_copy(update={"types": types}), source)
+        scan = compile_scan(own, source, lineage.probe, frozenset())
+        # With `skip`, a scan that needs features drops what is no Example.
+        if unscanned or scan.computing or (scan.needs_features and config.skips_damage):
             ledgers = evaluate_rules(ledgers, scan)
-        ledgers = with_lineage(ledgers, replace(lineage, config=config))
+        ledgers = with_lineage(ledgers, replace(lineage, config=config, source=source, computing=scan.computing))
         plan = (ledgers, ledgers | MergeSchemas()) | MakePlan(destination)
         blocks = (ledgers, plan) | RouteRecords()
         shards = (blocks, plan) | WriteBlocks(destination)

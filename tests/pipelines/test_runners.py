@@ -1,12 +1,13 @@
 """One config gives the same bytes on threads, on processes, and on a Dask cluster that loses a worker."""
 
+import json
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 from distributed import LocalCluster
-from judges import data_files, example, manifest_of, write
+from judges import data_files, example, image, manifest_of, write
 
 CONFIG = """
 input: in
@@ -78,6 +79,31 @@ def test_dask(cli, expected, dask, kill):
     assert "Wrote" in cli("run", "config.yaml", *dask).out
     assert (data_files("out"), manifest_of("out")) == expected
     assert not Path("kill").exists() and not list(Path().glob(".*"))
+
+
+def test_every_edit_gives_the_same_bytes_on_processes_and_on_dask(cli, dask):
+    write("in", [example(id=n, label=n % 3, box=[n % 2, 1], image=image(n)) for n in range(60)])
+    write("other", [example(id=5)])
+    Path("t.csv").write_text("id,size\n" + "".join(f"{n},{n % 7}\n" for n in range(55)))
+    Path("edits.py").write_text("def fix(record): return record | {'new': [record['size']] * 2}")
+    config = {
+        "sample": 0.9,
+        "join": {"table": "t.csv", "key": "id", "missing": "drop"},
+        "derive": {"twice": "size * 2"},
+        "prune": {"features": "box", "keep": "box > 0"},
+        "filter": {"all": {"small": "twice < 12"}},
+        "exclude": {"key": "id", "input": "other"},
+        "split": {"folds": 3, "holdout": 0, "hash": "id"},
+        "resample": {"key": "label", "balance": "equal", "measure": "size"},
+        "images": {"image": {"max_side": 8}},
+        "map": {"python": "edits.py:fix"},
+    }
+    Path("c.yaml").write_text(json.dumps(config | {"input": "in", "output": {"path": "out", "rejects": True}}))
+    results = []
+    for options in ([], ["--direct_running_mode=multi_processing"], dask):
+        cli("run", "c.yaml", "--overwrite", *options)
+        results.append((data_files("out"), manifest_of("out")))
+    assert results[0] == results[1] == results[2] and results[0][1]["rejects"]
 
 
 def test_dask_loses_a_worker_while_writing(cli, expected, dask):

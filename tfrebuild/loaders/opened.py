@@ -54,8 +54,9 @@ def settle_types(config: Config, source: Source, runtime: Runtime) -> Typed:
     }
     edits = config.types.features or config.columns.drop or config.columns.rename
     if len(manifests) == 1 and listed_records.keys() == set(source.paths) and not edits and not source.recover:
-        fields = Fields.from_json(next(iter(manifests.values()))["schema"])
-        if fields.kind != "other":
+        recorded = next(iter(manifests.values()))["schema"]
+        fields = Fields.from_json(recorded)
+        if fields.kind != "other" and "arrow" not in recorded:  # which has only types, with no scan behind them
             kept = {_find(fields, name, "features") for name in config.columns.keep or ()} or set(fields.fields)
             return Typed(replace(fields, fields=tuple(each for each in fields.fields if each in kept)), listed_records)
     findings = scan_dataset(source, Scan(source.reading, widening=config.types.on_conflict == "widen"), runtime)

@@ -282,7 +282,8 @@ def test_the_reported_cases(cli, case):
 
     assert converted("nested_list_empty_shard/input")["boxes"] == [[], [], [[1, 2]], [[3, 4], [5, 6]]]
     assert converted("shape_regroups_values/input2", "v.shape=[2,3]")["v"] == [[[0, 2, 4], [1, 3, 5]]]
-    assert converted("int96_far_dates/input", "valid_to.unit=us")["valid_to"] == FAR_MICROSECONDS
+    dates = converted("int96_far_dates/input", "valid_to.unit=us")["valid_to"]
+    assert pa.array(dates, pa.timestamp("us")).cast(pa.int64()).to_pylist() == FAR_MICROSECONDS
     ids = [20000001, None, 20000003]
     assert converted("whole_number_ids/input", "account.as=int64", "user.as=int64") == {"account": ids, "user": ids}
     assert cli("head", case("whole_number_ids/input2"), "--json").json == [{"id": 2**63 + 5}]

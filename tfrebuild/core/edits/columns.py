@@ -63,7 +63,10 @@ def as_declared(column: Column, content: str | None) -> Column:
 
 def encoded(columns: Mapping[FeatureId, Column], rows: int) -> Batch:
     """Records that hold just these features."""
-    native = [(feature.name, c.values, c.typed, c.offsets, c.steps) for feature, c in columns.items()]
+    native = [
+        (feature.name, c.values.astype(np.float32) if c.is_float64 else c.values, c.typed, c.offsets, c.steps)
+        for feature, c in columns.items()
+    ]
     return Batch.of_frames(*_native.encode_columns(native, rows))
 
 
@@ -71,4 +74,5 @@ def spliced(batch: Batch, replaced: tuple[FeatureId, ...], added: tuple[Array, A
     """The batch's records without the `replaced` features, and with those of `added`. The rest is copied as bytes."""
     edits = [(feature.name, feature.sequence, None, False) for feature in replaced]
     edited = Batch.of_frames(*_native.edit_records(batch.data, batch.starts, edits, added))
-    return replace(batch, data=edited.data, starts=edited.starts, sizes=edited.sizes, crcs=edited.crcs)
+    exact = {name: leaf for name, leaf in batch.exact.items() if all(name != feature.name for feature in replaced)}
+    return replace(batch, exact=exact, data=edited.data, starts=edited.starts, sizes=edited.sizes, crcs=edited.crcs)

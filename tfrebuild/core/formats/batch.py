@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrebuild.core.errors import DamageError, Place
 from tfrebuild.native import _native
-from tfrebuild.native.arrays import Array, Arrow, binary_of, offsets_of, strings_of, to_binary
+from tfrebuild.native.arrays import Array, Arrow, binary_of, offsets_of, strings_of, take, to_binary
 
 HEADER_BYTES = 12
 FRAME_OVERHEAD = 16
@@ -23,6 +23,7 @@ class Batch:
     offsets: Array  # in the file's uncompressed stream; row numbers in Parquet
     first_record: int = 0
     stored: Mapping[str, Any] = field(default_factory=dict)  # see `Encoded`
+    exact: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of_frames(cls, data: Array, starts: Array, first_record: int = 0, first_row: int = 0) -> "Batch":
@@ -41,7 +42,12 @@ class Batch:
 
     def select(self, rows: Array | slice) -> "Batch":
         return replace(
-            self, starts=self.starts[rows], sizes=self.sizes[rows], crcs=self.crcs[rows], offsets=self.offsets[rows]
+            self,
+            starts=self.starts[rows],
+            sizes=self.sizes[rows],
+            crcs=self.crcs[rows],
+            offsets=self.offsets[rows],
+            exact={name: take(leaf, np.arange(len(self))[rows]) for name, leaf in self.exact.items()},
         )
 
     def compacted(self) -> "Batch":

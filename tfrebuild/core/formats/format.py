@@ -1,7 +1,7 @@
 """What the rest of tfrebuild may ask of a file format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -9,7 +9,7 @@ from tfrebuild.core.formats.batch import Reader
 from tfrebuild.core.formats.files import InputFile, Range
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
-from tfrebuild.native.arrays import Array
+from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
 Picker: TypeAlias = Callable[[list[int]], list[bytes]]  # from `Batch.offsets` to those records
@@ -33,6 +33,25 @@ class Recognised:
     compression: str = "none"  # of the file as a whole
     reads: bool = True  # whether it starts as its format demands
     problem: str | None = None  # what it is instead, if that is plain
+
+
+class Rows(ABC):
+    """A columnar dataset's rows, which reach an output of the same format as Arrow, without becoming records."""
+
+    schema: Any  # one for all files
+    row_size: int  # in bytes; an estimate that depends on the data alone
+
+    @abstractmethod
+    def read(self, storage: Storage, file: InputFile, span: Range, wanted: Array) -> Iterator[tuple[int, Arrow]]:
+        """Struct arrays of plain types, each after its first row's number. It may skip rows that are not `wanted`."""
+
+    @abstractmethod
+    def stored(self, name: str, column: Arrow) -> Arrow:
+        """A field of what `read` gives, with the schema's type again."""
+
+    @abstractmethod
+    def writer(self, file: Any, schema: Any, codec: str) -> Any:
+        """It has `write_table` and `close`."""
 
 
 class Format(ABC):
@@ -71,6 +90,17 @@ class Format(ABC):
     def conversion(self, storage: Storage, files: Sequence[InputFile], allowed: Conversion) -> Conversion:
         """`allowed`, with what must be settled before any of these files is read."""
         return allowed
+
+    def rows(
+        self,
+        storage: Storage,
+        files: Sequence[InputFile],
+        conversion: Conversion,
+        wanted: Callable[[str, list[str]], bool],
+        widen: bool,
+    ) -> Rows | str | None:
+        """Of the columns that are `wanted`, by their name and their features'. A text says why there are none."""
+        return None
 
     @abstractmethod
     def suffix(self, codec: str) -> str:

@@ -12,9 +12,9 @@ import pyarrow as pa
 from tfrebuild.core.config.model import Declaration, StoredList
 from tfrebuild.core.errors import listed
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.formats.parquet_reader import opened
+from tfrebuild.core.formats.parquet_reader import int96_columns, opened
 from tfrebuild.core.schema.column_types import ColumnType, column_types, settled
-from tfrebuild.core.schema.from_arrow import Conversion, own_fields
+from tfrebuild.core.schema.from_arrow import Conversion, Footers, own_fields
 from tfrebuild.core.schema.leaves import innermost, leaves
 from tfrebuild.native.arrays import known_of
 from tfrebuild.storage.local import Storage, is_url
@@ -31,6 +31,7 @@ class _Layout:
     said: dict[str, Declaration]
     own: frozenset[str]  # the columns that we wrote
     media: list[str]
+    schema: Any
 
 
 def _layout(schema: Any) -> _Layout:
@@ -49,7 +50,7 @@ def _layout(schema: Any) -> _Layout:
     ]
     labels = {label for label, _ in types}
     media = [label for label, kind in types if f"{label}/path" in labels]
-    return _Layout(types, said, frozenset(own), media)
+    return _Layout(types, said, frozenset(own), media, schema)
 
 
 def _hub_features(schema: Any) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -102,6 +103,8 @@ class _Footers:
         self._storage = storage
         self._layouts: dict[bytes, _Layout] = {}
         self.without_bytes: set[str] = set()
+        self.int96: set[str] = set()
+        self.sizes: list[tuple[int, int]] = []  # rows, and their bytes
 
     def layout(self, file: InputFile) -> _Layout | None:
         try:
@@ -109,6 +112,8 @@ class _Footers:
                 schema = parquet.schema_arrow
                 key = schema.serialize().to_pybytes()
                 layout = self._layouts.get(key) or self._layouts.setdefault(key, _layout(schema))
+                self.int96.update(int96_columns(parquet))
+                self.sizes.extend((group.num_rows, group.total_byte_size) for group in _groups(parquet))
                 unchecked = [label for label in layout.media if label not in self.without_bytes]
                 self.without_bytes.update([label for label in unchecked if _lacks_bytes(parquet, layout, label)])
                 return layout
@@ -152,7 +157,9 @@ def settle_columns(storage: Storage, files: Sequence[InputFile], allowed: Conver
         if allowed.columns.keeps(label)
         for doubt in _doubts(label, seen[label], types, allowed, label in footers.without_bytes)
     ]
-    return replace(allowed, types=types, inherited=_declarations(layouts, types), warnings=tuple(warnings))
+    row_size = sum(size for _, size in footers.sizes) // max(1, sum(rows for rows, _ in footers.sizes))
+    said = Footers([layout.schema for layout in layouts], dict(seen), frozenset(footers.int96), row_size)
+    return replace(allowed, files=said, types=types, inherited=_declarations(layouts, types), warnings=tuple(warnings))
 
 
 def _declarations(layouts: list[_Layout], types: dict[str, ColumnType]) -> dict[str, Declaration]:

@@ -1,11 +1,11 @@
 """Parquet files. `pyarrow.parquet` is slow to import, so the reader and the writer are imported when needed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfrebuild.core.formats.batch import Reader
 from tfrebuild.core.formats.files import InputFile, Range, even_ranges
-from tfrebuild.core.formats.format import Encoder, Format, Recognised
+from tfrebuild.core.formats.format import Encoder, Format, Recognised, Rows
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.storage.local import Storage
@@ -38,6 +38,18 @@ class Parquet(Format):
         from tfrebuild.core.formats.parquet_footers import settle_columns
 
         return settle_columns(storage, files, allowed)
+
+    def rows(
+        self,
+        storage: Storage,
+        files: Sequence[InputFile],
+        conversion: Conversion,
+        wanted: Callable[[str, list[str]], bool],
+        widen: bool,
+    ) -> Rows | str | None:
+        from tfrebuild.core.formats.parquet_rows import parquet_rows
+
+        return parquet_rows(storage, files, conversion, wanted, widen)
 
     def suffix(self, codec: str) -> str:
         return ".parquet"

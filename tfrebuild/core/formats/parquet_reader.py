@@ -34,19 +34,41 @@ def opened(storage: Storage, file: InputFile, int96_unit: str | None = None) -> 
         )
 
 
-def _is_damage(error: Exception) -> bool:
+def is_damage(error: Exception) -> bool:
     """Arrow reports a corrupt file as an OSError without a number."""
     return not isinstance(error, MemoryError) and getattr(error, "errno", None) is None
 
 
-def _int96_columns(parquet: Any) -> list[str]:
+def int96_columns(parquet: Any) -> list[str]:
     """Spark's timestamps. Arrow reads them as nanoseconds, which wrap around outside the years 1678 to 2261."""
     columns = map(parquet.schema.column, range(parquet.metadata.num_columns))
     return [column.path for column in columns if column.physical_type == "INT96"]
 
 
+def groups_in(parquet: Any, file: InputFile, offsets: range) -> list[tuple[int, int, Any]]:
+    """A row group belongs to the range in which it would start if all were the same size.
+
+    Each comes as its number, its first row's number and its metadata.
+    """
+    groups, row = [], 0
+    for group in range(parquet.num_row_groups):
+        metadata = parquet.metadata.row_group(group)
+        if group * file.size // parquet.num_row_groups in offsets:
+            groups.append((group, row, metadata))
+        row += metadata.num_rows
+    return groups
+
+
+def with_partition(rows: Any, file: InputFile) -> Any:
+    for name, value in file.partition:
+        if name not in rows.schema.names:
+            one = binary_scalar(value.encode()) if isinstance(value, str) else to_arrow(np.array([value]))[0]
+            rows = rows.append_column(name, pa.repeat(one, rows.num_rows))
+    return rows
+
+
 class ParquetReader:
-    """See `Reader`. A row group belongs to the range in which it would start if all were the same size."""
+    """See `Reader`."""
 
     def __init__(self, storage: Storage, file: InputFile, start: int, stop: int, conversion: Conversion) -> None:
         self._storage, self._file, self._conversion = storage, file, conversion
@@ -61,41 +83,40 @@ class ParquetReader:
         with ExitStack() as stack:
             try:
                 parquet = stack.enter_context(opened(self._storage, self._file))
-                if _int96_columns(parquet):
+                if int96_columns(parquet):
                     self._in_microseconds = stack.enter_context(opened(self._storage, self._file, "us"))
                 own = own_fields(parquet.schema_arrow)
-                groups = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
+                groups = groups_in(parquet, self._file, self._range)
             except (pa.ArrowException, OSError, UnicodeError) as error:
-                if not _is_damage(error):
+                if not is_damage(error):
                     raise
                 if 0 in self._range:  # every range meets this, and one report is enough
-                    yield Damage(self._file.path, self.records, 0, None, _cause(error), 0, False, self._file.size)
+                    yield Damage(self._file.path, self.records, 0, None, cause_of(error), 0, False, self._file.size)
                 return
-            row = 0
-            for group, metadata in enumerate(groups):
-                if group * self._file.size // len(groups) in self._range:
-                    yield from self._group(parquet, group, metadata, row, own)
-                    self.stored_bytes_read += self._file.size // len(groups)
-                row += metadata.num_rows
+            for group, row, metadata in groups:
+                yield from self._group(parquet, group, metadata, row, own)
+                self.stored_bytes_read += self._file.size // parquet.num_row_groups
 
     def _group(self, parquet: Any, group: int, metadata: Any, row: int, own: Any) -> Iterator[Batch | Damage]:
         end = row + metadata.num_rows
         rows_at_once = int(np.clip(metadata.num_rows * BATCH_BYTES // max(1, metadata.total_byte_size), 1, _MOST_ROWS))
-        batches = parquet.iter_batches(rows_at_once, [group], use_threads=False)
+        if self._conversion.scanned_columns is not None:
+            rows_at_once *= 4  # they are few
+        batches = parquet.iter_batches(rows_at_once, [group], self._conversion.scanned_columns, use_threads=False)
         again = self._in_microseconds
-        coarse = again and again.iter_batches(rows_at_once, [group], _int96_columns(again), use_threads=False)
+        coarse = again and again.iter_batches(rows_at_once, [group], int96_columns(again), use_threads=False)
         while row < end:
             try:
                 rows, int96 = next(batches), coarse and next(coarse)
             except (pa.ArrowException, OSError, UnicodeError, StopIteration) as error:
-                if not _is_damage(error):
+                if not is_damage(error):
                     raise
                 size = metadata.total_byte_size * (end - row) // metadata.num_rows
-                yield Damage(self._file.path, self.records, row, end, _cause(error), end - row, True, size)
+                yield Damage(self._file.path, self.records, row, end, cause_of(error), end - row, True, size)
                 self.records += end - row
                 return
             try:
-                encoded = encode(self._with_partition(rows), own, self._conversion, int96)
+                encoded = encode(with_partition(rows, self._file), own, self._conversion, int96)
             except RowError as error:
                 raise DataError(error.message, Place(self._file.path, self.records + error.row)) from None
             except pa.ArrowException as error:
@@ -103,19 +124,16 @@ class ParquetReader:
                     raise
                 problem = f"these rows cannot become records ({error}).\nRewrite the file with simpler types."
                 raise DataError(problem, Place(self._file.path, self.records)) from None
-            yield replace(Batch.of_frames(encoded.data, encoded.starts, self.records, row), stored=encoded.stored)
+            yield replace(
+                Batch.of_frames(encoded.data, encoded.starts, self.records, row),
+                stored=encoded.stored,
+                exact=encoded.exact,
+            )
             self.records += rows.num_rows
             row += rows.num_rows
 
-    def _with_partition(self, rows: Any) -> Any:
-        for name, value in self._file.partition:
-            if name not in rows.schema.names:
-                one = binary_scalar(value.encode()) if isinstance(value, str) else to_arrow(np.array([value]))[0]
-                rows = rows.append_column(name, pa.repeat(one, rows.num_rows))
-        return rows
 
-
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     return (
         f"the Parquet file is corrupt or truncated ({(str(error) or 'rows are missing').splitlines()[0].rstrip('.')})"
     )

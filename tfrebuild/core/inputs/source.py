@@ -10,12 +10,13 @@ from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.formats.batch import Batch, Damage, Reader
 from tfrebuild.core.formats.files import Dataset, InputFile, Partition
 from tfrebuild.core.formats.files import Range as Range
+from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.partition_features import lacking
 from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.partitions import is_named
 from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.schema.from_arrow import Conversion, Footers
 from tfrebuild.storage.local import Storage
 
 _FILES_PER_UNIT = 512
@@ -60,6 +61,7 @@ class Source:
     conversion: Conversion
     recover: bool = False
     with_partitions: "Source | None" = None  # the same with every feature of its folders, if this one lacks some
+    rows: Rows | None = None  # if they move as Arrow
 
     @classmethod
     def open(cls, config: Config, storage: Storage, *, strict: bool = True, lossy: bool = False) -> "Source":
@@ -129,7 +131,7 @@ class Source:
     def declarations(self) -> dict[str, Declaration]:
         """What the input says about itself, in a manifest or in its files' metadata."""
         said: dict[str, Declaration] = {}
-        for manifest in self.dataset.manifests.values():
+        for manifest in (each for each in self.dataset.manifests.values() if "arrow" not in each["schema"]):
             said |= {
                 label: field.declaration() for label, field in Fields.from_json(manifest["schema"]).by_label().items()
             }
@@ -137,7 +139,7 @@ class Source:
 
     @property
     def reading(self) -> Reading:
-        return Reading(self.storage, self.conversion, self.recover)
+        return Reading(self.storage, replace(self.conversion, files=Footers()), self.recover)
 
     def reader(self, span: Range, reuse: bool = True) -> Reader:
         return self.reading.reader(self.dataset.files[span.file], span, reuse)

@@ -44,6 +44,8 @@ def dataset_card(manifest: Manifest, fields: Fields, name: str, is_parquet: bool
                 for split, entry in splits.items()
             ],
         }
+        if "arrow" in manifest["schema"]:  # the shards say it themselves
+            del front["dataset_info"]["features"]
     usage = (
         'datasets.load_dataset("path/to/this/folder")'
         if is_parquet
@@ -62,9 +64,10 @@ def dataset_card(manifest: Manifest, fields: Fields, name: str, is_parquet: bool
     )
     if fields.fields:
         lines += ["## Features", ""]
-        lines += _table(
-            ["Name", "Type"], [[label, "list of " * depth + dtype] for label, depth, dtype in columns_of(fields)]
-        )
+        types = manifest["schema"].get("arrow") or {
+            label: "list of " * depth + dtype for label, depth, dtype in columns_of(fields)
+        }
+        lines += _table(["Name", "Type"], list(map(list, types.items())))
     for split, entry in splits.items():
         if entry["keys"]:
             common = sorted(entry["keys"], key=lambda key: -key["before"])[:_CLASSES_LISTED]

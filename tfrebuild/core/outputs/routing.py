@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.outputs.blocks import Block, Copies, Packer
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.tuning import Tuning
@@ -17,7 +18,7 @@ from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.selection.rejects import is_reject
 from tfrebuild.core.selection.seeds import shuffled, step_seed
 from tfrebuild.native import _native, arrays
-from tfrebuild.native.arrays import Array
+from tfrebuild.native.arrays import Array, Arrow
 
 
 def needs_two_rounds(tuning: Tuning, buckets: float, ledgers: float) -> bool:
@@ -44,13 +45,20 @@ class Router:
         placer, packer, columns = _Placer(self, ledger, routes), Packer(routes.layout, relayed), self._columns(ledger)
         if not len(placer.rows):
             return
-        everything = [(slice(0, len(placer.rows)), None)]
-        for rows, sources in everything if self.tuning.in_place else self._windows(ledger, placer):
+        windows: Iterable[tuple[slice, _native.Sources | None, dict[str, Any]]]
+        if routes.rows:
+            windows = self._row_windows(ledger, placer, columns, routes.rows.rows)
+            placer.records["size"] = routes.rows.rows.row_size
+        elif self.tuning.in_place:
+            windows = [(slice(0, len(placer.rows)), None, columns)]
+        else:
+            windows = self._windows(ledger, placer, columns)
+        for rows, sources, beside in windows:
             for placements in placer.copies(rows):
                 progress.check((Stage.ROUTE, ledger.unit.number))
-                yield from packer.pack(Copies(placements, sources, columns))
+                yield from packer.pack(Copies(placements, sources, beside))
                 progress.count("bytes_moved", int(placements["size"].sum()))
-            del sources  # before the next window is read
+            del sources, beside  # before the next window is read
 
     def repack(self, blocks: Iterable[Block], progress: Progress, routes: Routes) -> Iterator[tuple[int, Block]]:
         """The second round, for the blocks of one group of buckets."""
@@ -59,7 +67,7 @@ class Router:
         for block in blocks:
             progress.check()
             held.append(block)
-            size += block.placements.size * 8 + (block.frames.size if block.frames else 0)
+            size += block.placements.size * 8 + sum(blob.size for blob in (block.frames, block.columns) if blob)
             if size >= self.tuning.bucket_bytes:
                 yield from packer.pack(Copies.of(held))
                 held, size = [], 0
@@ -76,7 +84,9 @@ class Router:
             columns["written_weight"] = ledger["written_weight"] if weighed else np.ones(ledger.rows, np.float32)
         return columns
 
-    def _windows(self, ledger: Ledger, placer: "_Placer") -> Iterator[tuple[slice, _native.Sources]]:
+    def _windows(
+        self, ledger: Ledger, placer: "_Placer", columns: dict[str, Any]
+    ) -> Iterator[tuple[slice, _native.Sources, dict[str, Any]]]:
         """Reads the records in windows, and points the placements into the window that holds them."""
         held: list[Batch] = []
         first = 0
@@ -84,8 +94,24 @@ class Router:
             placer.records["source"][at], placer.records["offset"][at] = len(held), batch.starts[rows]
             held.append(batch)
             if at.stop == len(placer.rows) or sum(len(batch.data) for batch in held) >= self.tuning.bucket_bytes:
-                yield slice(first, at.stop), _native.Sources([batch.data for batch in held])
+                yield slice(first, at.stop), _native.Sources([batch.data for batch in held]), columns
                 held, first = [], at.stop
+
+    def _row_windows(
+        self, ledger: Ledger, placer: "_Placer", columns: dict[str, Any], stored: Rows
+    ) -> Iterator[tuple[slice, None, dict[str, Any]]]:
+        """The same, where the rows are themselves a column beside the placements."""
+        held: list[Arrow] = []
+        first = 0
+        for array, at, rows in ledger.read_rows(placer.rows, stored):
+            placer.records["row"][at] = rows + sum(map(len, held))
+            held.append(array)
+            if at.stop == len(placer.rows) or sum(each.nbytes for each in held) >= self.tuning.bucket_bytes // 2:
+                window, ledger_rows = slice(first, at.stop), np.zeros(sum(map(len, held)), np.int64)
+                ledger_rows[placer.records["row"][window]] = placer.rows[window]
+                beside = {name: arrays.take(column, ledger_rows) for name, column in columns.items()}
+                beside["rows"], held, first = arrays.concatenate(held), [], at.stop
+                yield window, None, beside
 
 
 class _Placer:

@@ -1,25 +1,22 @@
 """Writes one shard. Records are cut into batches by their own sizes alone, so that the bytes never vary."""
 
 import io
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import IO, Any
 
 import numpy as np
 
-from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.format import Encoder
-from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
-from tfrebuild.storage.local import Storage, is_url
+from tfrebuild.storage.local import Storage
 
 _WRITEBACK_BYTES = 8 << 20
 
 
-class _Checksummed(io.RawIOBase):
+class Checksummed(io.RawIOBase):
     def __init__(self, file: IO[bytes], local: bool) -> None:
         self._file, self._local = file, local
         self.size = self.crc = self._flushed = 0
@@ -39,26 +36,22 @@ class _Checksummed(io.RawIOBase):
             self._flushed = self.size
         return len(data)
 
+    @property
+    def crc32c(self) -> str:
+        return f"{self.crc:08x}"
+
 
 class ShardWriter:
     """Lends out room in its batch for records to be gathered into."""
 
-    def __init__(self, file: _Checksummed, encoder: Encoder, resolved: Resolved, weight_name: str | None) -> None:
-        self._file, self._encoder, self._weight_name = file, encoder, weight_name
+    def __init__(self, encoder: Encoder, resolved: Resolved, weight_name: str | None) -> None:
+        self._encoder, self._weight_name = encoder, weight_name
         self._edits = [(*edit.feature, edit.new_name, edit.widen) for edit in resolved.edits]
         self._replaced = [(*feature, None, False) for feature in resolved.replaced]
         self._buffer = np.empty(0, np.uint8)
         self._fill = self._records = 0
         self._starts: list[Array] = []
         self._columns: list[dict[str, Any]] = []
-
-    @property
-    def size(self) -> int:
-        return self._file.size
-
-    @property
-    def crc32c(self) -> str:
-        return f"{self._file.crc:08x}"
 
     def room_for(self, offsets: Array) -> tuple[int, Array]:
         """Given where the next records would start and end: how many of them the batch takes, and their room."""
@@ -100,27 +93,15 @@ class ShardWriter:
         if len(self._buffer) > self._encoder.batch_bytes:
             self._buffer = np.empty(0, np.uint8)
 
+    def close(self) -> None:
+        self._encoder.close()
+
 
 def _as_feature(name: str, values: Array) -> tuple[Array, Array]:
     rows = len(values)
     return _native.encode_columns(
         [(name, values, np.ones(rows, bool), np.arange(rows + 1, dtype=np.int32), None)], rows
     )
-
-
-@contextmanager
-def open_shard(
-    storage: Storage, path: str, output: Output, resolved: Resolved, weight_name: str | None
-) -> Iterator[ShardWriter]:
-    with storage.create(path) as raw:
-        file = _Checksummed(raw, local=not is_url(path))
-        encoder = format_named(output.format).encoder(file, resolved.fields, output.codec)
-        writer = ShardWriter(file, encoder, resolved, weight_name)
-        try:
-            yield writer
-            writer.flush()
-        finally:
-            encoder.close()
 
 
 def size_and_checksum(storage: Storage, path: str) -> tuple[int, str]:

@@ -7,7 +7,7 @@ import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,10 +16,13 @@ import numpy as np
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.formats.files import InputFile, changed
+from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.outputs.blocks import Block, Copies, spill_damaged
 from tfrebuild.core.outputs.destination import Destination
-from tfrebuild.core.outputs.shards import ShardWriter, open_shard
+from tfrebuild.core.outputs.row_shards import RowWriter
+from tfrebuild.core.outputs.shards import Checksummed, ShardWriter
 from tfrebuild.core.plan.plan import Routes
+from tfrebuild.core.plan.row_layout import RowLayout
 from tfrebuild.core.scan.blob import Spill
 from tfrebuild.core.scan.elements import Element, Failure, Stage, blobs_in
 from tfrebuild.core.scan.progress import Progress
@@ -98,18 +101,33 @@ class Writer:
                 raise _incomplete()
             # A bundle may run twice, so each attempt writes a file of its own.
             path, position = f"{self.destination.staging}/attempts/{number}-{uuid.uuid4().hex}", first
-            settings = self.output, routes.resolved, self.weight_name
-            if number >= routes.first_reject_shard:  # as they were read
-                settings = Output.model_validate({"path": path}), Resolved(Fields("other")), None
-            with open_shard(self.destination.storage, path, *settings) as shard:
-                for bucket in sorted(buckets):
-                    position += self._write_bucket(shard, Copies.of(buckets[bucket]), position, progress, number)
+            file = Checksummed(stack.enter_context(self.destination.storage.create(path)), local=not is_url(path))
+            shard = stack.enter_context(closing(self._shard_writer(file, routes, number >= routes.first_reject_shard)))
+            for bucket in sorted(buckets):
+                position += self._write_bucket(shard, Copies.of(buckets[bucket]), position, progress, number)
+            shard.flush()
         if self.flushes and not is_url(path):
             flush(path)
-        return Shard(number, path, end - first, shard.size, shard.crc32c)
+        return Shard(number, path, end - first, file.size, file.crc32c)
 
-    def _write_bucket(self, shard: ShardWriter, copies: Copies, first: int, progress: Progress, number: int) -> int:
-        sources = copies.sources or self.inputs.sources()
+    def _shard_writer(self, file: Checksummed, routes: Routes, rejects: bool) -> ShardWriter | RowWriter:
+        """Rejects are written as they were read."""
+        output, resolved, weight_name = self.output, routes.resolved, self.weight_name
+        if routes.rows:
+            return RowWriter(file, RowLayout.as_read(routes.rows.rows) if rejects else routes.rows, output.codec)
+        if rejects:
+            output, resolved, weight_name = (
+                Output.model_validate({"path": output.path}),
+                Resolved(Fields("other")),
+                None,
+            )
+        return ShardWriter(
+            format_named(output.format).encoder(file, resolved.fields, output.codec), resolved, weight_name
+        )
+
+    def _write_bucket(
+        self, shard: ShardWriter | RowWriter, copies: Copies, first: int, progress: Progress, number: int
+    ) -> int:
         order, positions = np.full(len(copies.placements), -1), copies.placements["position"] - first
         if positions.min() < 0 or positions.max() >= len(order):
             raise _incomplete()
@@ -120,12 +138,16 @@ class Writer:
         ends, done = arrays.offsets_of(placements["size"]), 0
         while done < len(placements):
             progress.check((Stage.WRITE, number))
-            count, target = shard.room_for(ends[done:])
-            own = placements[done : done + count]
-            if (copied := sources.gather(own, target)) < count:
-                raise spill_damaged() if copies.sources else changed(self.inputs.files[own["source"][copied]].path)
-            shard.filled(ends[done : done + count + 1] - ends[done], copies.columns_at(own["row"]))
-            progress.count("bytes_written", len(target))
+            if isinstance(shard, RowWriter):
+                count = min(shard.room, len(placements) - done)
+                shard.add(copies.columns_at(placements["row"][done : done + count]))
+            else:
+                count, target = shard.room_for(ends[done:])
+                own = placements[done : done + count]
+                if (copied := (copies.sources or self.inputs.sources()).gather(own, target)) < count:
+                    raise spill_damaged() if copies.sources else changed(self.inputs.files[own["source"][copied]].path)
+                shard.filled(ends[done : done + count + 1] - ends[done], copies.columns_at(own["row"]))
+            progress.count("bytes_written", int(ends[done + count] - ends[done]))
             progress.count("records_written", count)
             done += count
         return done

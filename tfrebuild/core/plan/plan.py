@@ -12,6 +12,7 @@ from tfrebuild.core.edits.edited import Edited
 from tfrebuild.core.errors import ConfigError, RebuildError, listed
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.batch import estimate_loss
+from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.inputs.manifest import DROP_REASONS, Manifest, SplitEntry, TableMatches, identity
 from tfrebuild.core.plan.edit_types import (
     edit_warnings,
@@ -23,6 +24,7 @@ from tfrebuild.core.plan.faults import require_no_fault, require_records
 from tfrebuild.core.plan.key_summary import KeySummary, key_warnings, summarise_keys
 from tfrebuild.core.plan.layout import Layout, SplitLayout
 from tfrebuild.core.plan.planner import Planner, paths_of
+from tfrebuild.core.plan.row_layout import RowLayout, fields_of, lay_out_rows
 from tfrebuild.core.plan.shards import lay_out, lay_out_rejects, shard_names, split_names
 from tfrebuild.core.plan.tally import KeyTally, Tally
 from tfrebuild.core.rules.unknown import sometimes_missing, unknown_warning
@@ -45,6 +47,7 @@ class Routes(Element):
     layout: Layout
     first_slots: dict[LedgerId, dict[str, int]]  # per split, how many copies earlier ledgers have
     resolved: Resolved
+    rows: RowLayout | None = None
 
     @property
     def first_reject_shard(self) -> int:
@@ -79,7 +82,12 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
     warnings = [*dataset.warnings, *sorted({warning for tally in tallies for warning in tally.warnings})]
     warnings += edit_warnings(findings.edited, planner.computing, planner.excluded_tables)
     weights = _weight_matches(planner, key_tallies, summaries, sum(tally.unmatched for tally in tallies), warnings)
-    schema, resolved, share = _edited_schema(planner, findings, nothing_left=not records.total())
+    rows = _row_layout(planner, planner.rows, findings) if planner.rows and records.total() else None
+    if rows:
+        schema, resolved, share = findings.schema, Resolved(fields_of(rows.schema)), 1.0
+        sizes = Counter({name: count * rows.rows.row_size for name, count in {**records, **rejected}.items()})
+    else:
+        schema, resolved, share = _edited_schema(planner, findings, nothing_left=not records.total())
     require_records(planner, read, records, dropped, resolved)
     for name, rule in planner.rules.filters.items():
         if unknown := findings.edited.filters["filter_unknown", name]:
@@ -112,13 +120,20 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
         "ignored_omitted": max(0, len(dataset.ignored) - _IGNORED_LISTED),
         "weights": weights,
         "warnings": warnings + key_warnings(config.resample, summaries),
-        "schema": resolved.fields.to_json(),
+        "schema": resolved.fields.to_json()
+        | ({"arrow": {each.name: str(each.type) for each in rows.schema}} if rows else {}),
         "config": rebuilt["config"],  # these three are long, so last
         "sources": rebuilt["sources"],
         "inputs": rebuilt["inputs"],
     }
     _add_what_edits_did(manifest, planner, findings.edited)
-    return Plan(manifest, Routes(layout, first_slots, resolved), shard_names(planner, layout), schema, summaries)
+    return Plan(manifest, Routes(layout, first_slots, resolved, rows), shard_names(planner, layout), schema, summaries)
+
+
+def _row_layout(planner: Planner, rows: Rows, findings: Findings) -> RowLayout:
+    computed = resolve_for_edits(findings.edited.computed, planner.config, planner.inherited, paths_of(planner.dataset))
+    replaced = planner.computing.replaced if planner.computing else ()
+    return lay_out_rows(rows, planner.config, computed.fields, replaced, set(planner.column_names))
 
 
 def _edited_schema(planner: Planner, findings: Findings, nothing_left: bool) -> tuple[Schema, Resolved, float]:
@@ -126,7 +141,7 @@ def _edited_schema(planner: Planner, findings: Findings, nothing_left: bool) -> 
     config, paths = planner.config, paths_of(planner.dataset)
     replaced = planner.computing.replaced if planner.computing else ()
     schema, grown = with_computed(findings, replaced), 1.0
-    if nothing_left and (replaced or config.map):
+    if nothing_left and (replaced or config.map or planner.rows):
         return schema, Resolved(Fields(schema.kind)), 1  # which is the error to report
     if config.images or config.map:
         resolve_for_edits(schema, config, planner.inherited, paths)

@@ -7,6 +7,7 @@ from tfrebuild.core.config.model import Config, Declaration, Output
 from tfrebuild.core.edits.computed import Computing
 from tfrebuild.core.edits.join import KeyedTable
 from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.rules.ruleset import RuleSet
 from tfrebuild.core.selection.resampling import Resampling
@@ -24,6 +25,8 @@ class Planner:
     units: int = 0  # if it is known how many there are
     computing: Computing | None = None
     excluded_tables: Sequence[KeyedTable] = ()
+    rows: Rows | None = None  # if they move as Arrow
+    column_names: frozenset[str] = frozenset()  # then: of the input's columns, and of their features
 
     @property
     def output(self) -> Output:

@@ -15,6 +15,7 @@ from tfrebuild.core.edits.tables import read_keys
 from tfrebuild.core.errors import ConfigError, listed, nearest
 from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.inputs.source import Source, Unit
+from tfrebuild.core.plan.moving_rows import scanning_only, with_declared_derived
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.rules.compiler import RuleCompiler
 from tfrebuild.core.rules.functions import UserFunction
@@ -55,7 +56,9 @@ class Steps:
 
 
 def compile_steps(config: Config, source: Source, probe: Probe, tuning: Tuning) -> Steps:
-    scan = compile_scan(config, source, probe, weighed_splits(config, source.dataset.splits))
+    scan = compile_scan(
+        with_declared_derived(config, source), source, probe, weighed_splits(config, source.dataset.splits)
+    )
     others = [
         _other_input(f"exclude{number}", spec, config, source, scan, tuning)
         for number, spec in enumerate(config.exclude or ())
@@ -86,6 +89,12 @@ def compile_scan(config: Config, source: Source, probe: Probe, weighed_splits: f
     whole_records = rules.reads_whole_records or any(map(takes_whole_records, editing))
     computing = computing and replace(computing, splices=whole_records or config.dedupe is True)
     needed = None if config.dedupe is True or whole_records or config.map else [*rules.shapes, *(config.images or ())]
+    if source.rows:
+        scanned = scanning_only(
+            source, None if whole_records else list(rules.shapes), row_digests=config.dedupe is True
+        )
+    else:
+        scanned = source.needing(needed)
     rewrites = (
         computing
         or config.images
@@ -100,7 +109,7 @@ def compile_scan(config: Config, source: Source, probe: Probe, weighed_splits: f
         nothing = computing.apply(nothing, np.empty(0, np.int64), Edited(), lambda *_: None)[0]
     rules.try_on(nothing)
     return Scan(
-        source.needing(needed).reading,
+        scanned.reading,
         rules,
         computing,
         tables,

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 from tfrebuild.core import limits
+from tfrebuild.core.config.formats import DEFAULT_FORMAT
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.formats.files import split_order
@@ -76,8 +77,9 @@ def shard_names(planner: Planner, layout: Layout) -> list[str]:
             raise ConfigError(
                 f"output.name gives {count} shards the name {name!r}.\nUse both {{split}} and {{shard:05d}} in it."
             )
+    suffix = format_named(output.format if planner.rows else DEFAULT_FORMAT).suffix("none")
     rejects = [
-        reject_path(split.name, shard, split.shards, planner.dataset.splits)
+        reject_path(split.name, shard, split.shards, planner.dataset.splits) + suffix
         for split in layout.splits
         if is_reject(split.name)
         for shard in range(split.shards)

@@ -43,6 +43,11 @@ def rebuild_page(
         paths,
         samples,
         charts,
+        # Rows that moved as Arrow were not profiled.
+        [
+            phrases.FeatureRow(phrases.printable(column), phrases.printable(kind), "", "", "", "")
+            for column, kind in manifest["schema"].get("arrow", {}).items()
+        ],
         figures={"read": manifest["read"], "extra copies": manifest["copies"], "dropped": dropped, "written": written},
         warnings=manifest["warnings"],
         manifest=manifest,
@@ -58,6 +63,7 @@ def render(
     paths: Sequence[str],
     samples: list[Sample],
     charts: dict[str, KeySummary],
+    columns: Sequence[phrases.FeatureRow] = (),
     **sections: Any,
 ) -> str:
     files = resources.files("tfrebuild.core.report")
@@ -74,7 +80,7 @@ def render(
         version=VERSION,
         style=(files / "page.css").read_text("utf-8"),
         kind=phrases.KINDS[schema.kind],
-        features=[] if schema.foreign else phrases.feature_rows(schema, with_values=bool(samples)),
+        features=columns or ([] if schema.foreign else phrases.feature_rows(schema, with_values=bool(samples))),
         drift=[] if schema.foreign else phrases.drift(schema, paths),
         reasons=phrases.DROP_REASONS,
         samples=[_card(sample) for sample in samples],

@@ -16,6 +16,7 @@ from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.leaves import innermost, is_list
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
@@ -42,6 +43,12 @@ class View:
         self._columns = {
             feature: Column(*column) for feature, column in zip(features_to_decode(shapes), decoded, strict=True)
         }
+        for name in batch.exact.keys() & shapes.keys():
+            leaf = batch.exact[name]
+            values = arrays.to_numpy((innermost(leaf) if is_list(leaf.type) else leaf.drop_null()).cast("float64"))
+            for feature in shapes[name].candidates:
+                if (column := self._columns[feature]).kind == "float":
+                    self._columns[feature] = replace(column, values=np.where(np.isnan(column.values), np.nan, values))
 
     @property
     def backend(self) -> ArrowBackend:
@@ -60,7 +67,7 @@ class View:
             )
         column, shape = self.column(name)
         stored = column.kind or shape.kind
-        kind = expression_kind(stored, shape)
+        kind = "float64" if column.is_float64 else expression_kind(stored, shape)
         offsets = column.offsets.astype(np.int64)
         single = None if shape.is_list else name
         cells = Lists(

@@ -22,6 +22,7 @@ from tfrebuild.core.errors import DamageError, Place, RebuildError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile, changed
+from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.inputs.source import Range, Reading, Unit
 from tfrebuild.core.scan.blob import Blob
 from tfrebuild.core.scan.elements import Element, Failure, Stage
@@ -144,6 +145,23 @@ class Ledger(Element):
                 raise changed(path) from None
             if done != end:
                 raise changed(path)
+
+    def read_rows(self, rows: Array, stored: Rows) -> Iterator[tuple[Arrow, slice, Array]]:
+        """Like `read_again`, where rows move as Arrow. A record's offset is then its row's number in its file."""
+        assert self.reading
+        files, numbers, done = self["file"][rows], self["offset"][rows], 0
+        for span in self.unit.ranges:
+            file, end = self.unit.files[span.file], int(np.searchsorted(files, span.file, "right"))
+            own, first = numbers[done:end], done
+            file.require_unchanged(self.reading.storage)
+            for row, array in stored.read(self.reading.storage, file, span, own) if len(own) else ():
+                at = slice(done, done := first + int(np.searchsorted(own, row + len(array))))
+                if at.stop > at.start:
+                    yield array, at, numbers[at] - row
+                if done == end:
+                    break
+            if done != end:
+                raise changed(file.path)
 
     def batches(self, span: Range) -> Iterator[Batch]:
         """All intact records of one range, dropped ones too."""

@@ -31,8 +31,15 @@ class Column:
     def kind(self) -> str | None:
         return "float" if self.kinds == ["float", "int64"] else self.kinds[0] if self.kinds else None
 
+    @property
+    def is_float64(self) -> bool:
+        """Only rules see such values: records hold float32."""
+        return bool(getattr(self.values, "dtype", None) == np.float64)
+
     def flat(self, kind: str | None) -> Any:
         """All values as `kind`: an Arrow array for bytes, otherwise a NumPy one."""
+        if kind == "float" and self.is_float64:
+            return self.values
         if kind in _DTYPES:
             return np.empty(0, _DTYPES[kind]) if self.values is None else self.values.astype(_DTYPES[kind], copy=False)
         return to_binary(self.values or (np.zeros(1, np.int32), np.empty(0, np.uint8)))

@@ -17,11 +17,31 @@ from tfrebuild.core.schema.arrow_values import ValueConverter, whole_numbers
 from tfrebuild.core.schema.column_types import ColumnType, Sizes
 from tfrebuild.core.schema.fields import Field, Fields
 from tfrebuild.core.schema.leaves import depth_of, innermost, is_list, leaves, retyped, unnest
+from tfrebuild.core.schema.row_types import row_bytes
 from tfrebuild.core.schema.stored import Remedy, StoredColumn
 from tfrebuild.native import _native
-from tfrebuild.native.arrays import Array, Arrow, known_of, offsets_of, strings_of, to_binary, to_numpy
+from tfrebuild.native.arrays import (
+    Array,
+    Arrow,
+    binary_scalar,
+    join,
+    known_of,
+    offsets_of,
+    strings_of,
+    to_binary,
+    to_numpy,
+)
 
 METADATA_KEY = b"tfrebuild"
+ROW_DIGEST = "(row)"
+
+
+@dataclass(frozen=True)
+class Footers:
+    schemas: list[Any] = field(default_factory=list)  # the distinct ones
+    types: dict[str, set[ColumnType]] = field(default_factory=dict)  # in the files that hold values
+    int96: frozenset[str] = frozenset()
+    row_size: int = 0
 
 
 @dataclass(frozen=True)
@@ -35,6 +55,10 @@ class Conversion:
     types: dict[str, ColumnType] = field(default_factory=dict)  # settled from all files
     inherited: dict[str, Declaration] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    files: Footers = field(default_factory=Footers)
+    for_rules: bool = False  # the rows move as Arrow, so records get only the features that are `needed`
+    scanned_columns: list[str] | None = None  # None is all
+    row_digests: bool = False  # records also get a digest of the whole row
 
 
 @dataclass(frozen=True)
@@ -42,6 +66,7 @@ class Encoded:
     data: Array
     starts: Array
     stored: dict[str, tuple[StoredColumn, Arrow]]  # if lossy: the columns that may differ from their features
+    exact: dict[str, Arrow]  # for rules: the columns that float32 would round
 
 
 def own_fields(schema: Any) -> dict[str, Field]:
@@ -59,13 +84,18 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
     """
     columns, labels, stored = [], set(), {}
     refusals: dict[str, RowError] = {}
+    exact = {}
     coarse = {} if int96 is None else dict(_settled_leaves(int96, conversion))
     for label, leaf in _settled_leaves(batch, conversion):
+        if conversion.for_rules and conversion.needed is not None and label not in conversion.needed:
+            continue
         if label in labels:
             raise RowError(0, f"two columns would both be the feature {label!r}.\nRename one of them in the file.")
         labels.add(label)
         microseconds = coarse[label] if label in coarse and coarse[label].type != leaf.type else None
         column = _Column(label, own.get(label), conversion)
+        if conversion.for_rules and not column.said.content and _is_finer_than_float32(innermost(leaf).type):
+            column.said, exact[label] = column.said.model_copy(update={"content": "float32"}), leaf
         try:
             columns.append(column.native(leaf, microseconds))
         except RowError as refusal:
@@ -81,7 +111,23 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
         first = refusals.pop(next(iter(refusals)))
         others = f"\nOther columns that need a decision: {listed(refusals, 50)}." if refusals else ""
         raise RowError(first.row, first.message + others)
-    return Encoded(*_native.encode_columns(columns, batch.num_rows), stored)
+    if conversion.row_digests:
+        columns.append(_row_digests(batch))
+    return Encoded(*_native.encode_columns(columns, batch.num_rows), stored, exact)
+
+
+def _is_finer_than_float32(kind: Any) -> bool:
+    return bool(kind == pa.float64() or pa.types.is_decimal(kind))
+
+
+def _row_digests(batch: Any) -> tuple[str, Any, Array, Array, None]:
+    """A null counts as a column that the file lacks, as it does in a record."""
+    parts = [
+        pc.if_else(column.is_valid(), join(f"{name}\0".encode(), row_bytes(column)), binary_scalar(b""))
+        for name, column in sorted(zip(batch.schema.names, batch.columns, strict=True), key=lambda pair: pair[0])
+    ]
+    digests, rows = _native.digest_strings(strings_of(join(*parts))).view(np.int64), batch.num_rows
+    return ROW_DIGEST, digests, np.ones(rows, bool), np.arange(0, 2 * rows + 1, 2, dtype=np.int32), None
 
 
 def _settled_leaves(batch: Any, conversion: Conversion) -> Iterator[tuple[str, Arrow]]:

@@ -27,7 +27,7 @@ def with_rejects_apart(ledger: Ledger) -> Iterator[Ledger]:
 
 
 def reject_path(name: str, shard: int, shards: int, input_splits: list[str]) -> str:
-    """Such that the folder, read as an input, has the splits that its records came from."""
+    """Without its suffix, and such that the folder, read as an input, has the splits that its records came from."""
     folder, _, split = name.rpartition("/")
     stem = split if set(input_splits) <= {"train", "validation", "eval", "test"} else f"split={split}/part"
-    return f"{folder}/{stem}-{shard:05d}-of-{shards:05d}.tfrecord"
+    return f"{folder}/{stem}-{shard:05d}-of-{shards:05d}"

@@ -1,0 +1,172 @@
+"""From Parquet to Parquet, rows move as Arrow and keep their types."""
+
+import io
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tfrebuild.core.errors import DamageError, DataError, Place, listed
+from tfrebuild.core.formats.files import InputFile, Range
+from tfrebuild.core.formats.format import Rows
+from tfrebuild.core.formats.parquet_reader import cause_of, groups_in, is_damage, opened, with_partition
+from tfrebuild.core.schema.column_types import column_types
+from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.schema.row_types import as_type, plain_type, unified
+from tfrebuild.native.arrays import Array, Arrow
+from tfrebuild.storage.local import Storage
+
+_READ_BYTES = 16 << 20
+_FIRST_ROWS = 256
+
+
+@dataclass(frozen=True)
+class ParquetRows(Rows):
+    schema: Any
+    row_size: int = 1
+    int96_unit: str | None = None
+    categories: dict[str, Arrow] = field(default_factory=dict)  # of dictionary columns, in their stored order
+
+    def read(self, storage: Storage, file: InputFile, span: Range, wanted: Array) -> Iterator[tuple[int, Arrow]]:
+        fields = [pa.field(each.name, plain_type(each.type)) for each in self.schema]
+        row = 0
+        try:
+            with opened(storage, file, self.int96_unit) as parquet:
+                for group, row, metadata in groups_in(parquet, file, range(span.start, span.stop)):
+                    if not np.ptp(np.searchsorted(wanted, [row, row + metadata.num_rows])):
+                        continue
+                    at_once = max(1, _READ_BYTES // max(self.row_size, metadata.total_byte_size // metadata.num_rows))
+                    for batch in parquet.iter_batches(at_once, [group], self.schema.names, use_threads=False):
+                        columns = [
+                            self._column(with_partition(batch, file), each, Place(file.path, row)) for each in fields
+                        ]
+                        yield row, pa.StructArray.from_arrays(columns, fields=fields)
+                        row += batch.num_rows
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            if not is_damage(error):
+                raise
+            remedy = "Restore the file, or set `input.on_damage: skip` to keep every intact record."
+            raise DamageError(f"{cause_of(error)}.\n{remedy}", Place(file.path, row)) from None
+
+    @staticmethod
+    def _column(batch: Any, wanted: Any, place: Place) -> Arrow:
+        if wanted.name not in batch.schema.names:
+            return pa.nulls(batch.num_rows, wanted.type)
+        try:
+            return as_type(batch.column(wanted.name), wanted.type)
+        except pa.ArrowException as error:
+            problem = f"column {wanted.name!r} does not fit {wanted.type}, which other files have ({error})"
+            raise DataError(f"{problem}.\nRewrite the files with one type, or drop the column.", place) from None
+
+    def stored(self, name: str, column: Arrow) -> Arrow:
+        kind, first = self.schema.field(name).type, self.categories.get(name)
+        try:
+            if first is None:
+                return as_type(column, kind)
+            values = pc.unique(pa.concat_arrays([first, column.drop_null()]))
+            indexes = pc.index_in(column, values).cast(kind.index_type)
+            return pa.DictionaryArray.from_arrays(indexes, values, ordered=kind.ordered)
+        except pa.ArrowInvalid as error:
+            raise DataError(
+                f"column {name!r} has more values in all files together than {kind} holds ({error}).\n"
+                f"Declare `schema: {{features: {{{name}: {{as: text}}}}}}`."
+            ) from None
+
+    def writer(self, file: Any, schema: Any, codec: str) -> Any:
+        pq.ParquetWriter(empty := io.BytesIO(), schema).close()
+        stored = pq.ParquetFile(empty).schema
+        leaves = [stored.column(at) for at in range(len(stored))]
+        strings = {leaf.path: leaf.logical_type.type != "NONE" for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"}
+        return pq.ParquetWriter(
+            file,
+            schema,
+            compression={leaf.path: "none" if leaf.path.endswith(".bytes") else codec for leaf in leaves},
+            use_dictionary=[path for path, is_text in strings.items() if is_text],
+            write_statistics=[leaf.path for leaf in leaves if strings.get(leaf.path, True)],
+            write_page_checksum=True,
+            write_batch_size=1024 if all(strings.values()) else 32,  # a page is cut only between batches
+        )
+
+
+def _number_kinds(conversion: Conversion, label: str) -> set[str]:
+    kinds = (each.value for each in conversion.files.types[label])
+    return {
+        "float" if pa.types.is_floating(kind) else "int"
+        for kind in kinds
+        if pa.types.is_floating(kind) or pa.types.is_integer(kind)
+    }
+
+
+def parquet_rows(
+    storage: Storage,
+    files: Sequence[InputFile],
+    conversion: Conversion,
+    wanted: Callable[[str, list[str]], bool],
+    widen: bool,
+) -> Rows | str:
+    said = conversion.files
+    by_name: dict[str, list[Any]] = defaultdict(list)
+    for each in (each for schema in said.schemas for each in schema):
+        by_name[each.name].append(each)
+    fields, int96_unit = [], None
+    for name, candidates in by_name.items():
+        labels = list(dict.fromkeys(label for each in candidates for label, _ in column_types(name, each.type)))
+        if not wanted(name, labels):
+            continue
+        if len(candidates) > len(said.schemas):
+            return f"two columns are called {name!r}"
+        if not widen and (mixed := [label for label in labels if len(_number_kinds(conversion, label)) > 1]):
+            found = listed(sorted({str(each.value) for each in said.types[mixed[0]]}))
+            raise DataError(
+                f"feature {mixed[0]!r} has conflicting types: {found} in different files.\n"
+                f"Rewrite those files, set `schema.on_conflict: widen`, or add `columns: {{drop: [{name}]}}`."
+            )
+        # A file in which the column holds no value has whatever type its writer guessed.
+        telling = [
+            each
+            for each in candidates
+            if all(kind in said.types[label] for label, kind in column_types(name, each.type))
+        ]
+        if (settled := unified(telling or candidates)) is None:
+            found = listed(dict.fromkeys(str(each.type) for each in candidates), 3)
+            return f"the column {name!r} is {found} in different files"
+        fields.append(settled.with_nullable(settled.nullable or len(telling) < len(said.schemas)))
+    if units := {label: said.unit for label, said in conversion.declared.items() if said.unit}:
+        if units != dict.fromkeys(said.int96, "us") or not units.keys() <= by_name.keys():
+            return f"a `unit` is declared for {listed(map(repr, units))}"
+        fields, int96_unit = (
+            [each.with_type(pa.timestamp("us")) if each.name in units else each for each in fields],
+            "us",
+        )
+    partitions = {name: value for file in files for name, value in file.partition if name not in by_name}
+    fields += [
+        pa.field(name, pa.string() if isinstance(value, str) else pa.int64())
+        for name, value in partitions.items()
+        if wanted(name, [name])
+    ]
+    if not fields:
+        return "none of the input's columns is kept"
+    schema = pa.schema(fields, said.schemas[0].metadata)
+    size, categories = _first_rows(storage, files, schema)
+    return ParquetRows(schema, max(size, said.row_size), int96_unit, categories)
+
+
+def _first_rows(storage: Storage, files: Sequence[InputFile], schema: Any) -> tuple[int, dict[str, Arrow]]:
+    """A row's size, which the footers understate for repeated values; and the categories of dictionary columns."""
+    try:
+        with opened(storage, max(files, key=lambda file: file.size)) as parquet:
+            batch = next(parquet.iter_batches(_FIRST_ROWS, columns=schema.names, use_threads=False))
+    except (pa.ArrowException, OSError, ValueError, StopIteration):
+        return 1, {}  # the scan reports damage
+    categories = {
+        name: column.dictionary
+        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+        if name in schema.names and pa.types.is_dictionary(column.type) and column.type == schema.field(name).type
+    }
+    size = sum(as_type(column, plain_type(column.type)).nbytes for column in batch.columns)
+    return max(1, size // max(1, batch.num_rows)), categories
