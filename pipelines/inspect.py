@@ -1,5 +1,6 @@
 """What is in a dataset."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +9,11 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.report.phrases import unconverted
 from tfrebuild.core.report.schema_view import SchemaView
 from tfrebuild.core.scan.findings import Findings
+from tfrebuild.core.scan.histogram import Histogram
+from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.schema.resolve import conflicts, require_examples, require_names, with_columns
+from tfrebuild.core.schema.resolve import conflicts, require_examples, with_columns
+from tfrebuild.pipelines.questions import compile_questions
 from tfrebuild.pipelines.runtime import Runtime, open_source
 from tfrebuild.pipelines.scanning import scan_dataset, scan_sample
 
@@ -18,22 +22,25 @@ from tfrebuild.pipelines.scanning import scan_dataset, scan_sample
 class Inspected:
     source: Source
     findings: Findings
-    counted: str | None
+    questions: Questions
     sampled: bool
 
     @property
+    def histograms(self) -> dict[str, Histogram]:
+        return {text: self.findings.answers.histograms.get(text, Histogram()) for text in self.questions.counts}
+
+    @property
     def warnings(self) -> list[str]:
-        histogram, too_many = self.findings.histogram, f"{self.counted} has too many distinct values"
-        notes = {
-            f"{too_many}, so they are rounded to 3 digits": histogram.rounded,
-            f"{too_many}: only the commonest are counted, perhaps too low": histogram.pruned,
-        }
-        columns = unconverted(self.findings.schema)
-        return [*self.source.dataset.warnings, *columns, *(note for note, applies in notes.items() if applies)]
+        warnings = [*self.source.dataset.warnings, *unconverted(self.findings.schema)]
+        for text, histogram in self.histograms.items():
+            too_many = f"{text} has too many distinct values"
+            warnings += [f"{too_many}, so they are rounded to 3 digits"] * histogram.rounded
+            warnings += [f"{too_many}: only the commonest are counted, perhaps too low"] * histogram.pruned
+        return warnings
 
     def to_json(self) -> dict[str, Any]:
         schema, dataset = self.findings.schema, self.source.dataset
-        view = SchemaView(schema)
+        view, counts = SchemaView(schema), {text: each.by_text() for text, each in self.histograms.items()}
         found = {} if schema.foreign else conflicts(schema, self.source.paths)
         files = [
             {"path": file.path, "records": self.findings.file_records[number], "compression": file.compression}
@@ -50,17 +57,25 @@ class Inspected:
             "features": view.features,
             "feature_lists": view.feature_lists,
             "conflicts": [{"feature": schema.label(feature), "kinds": kinds} for feature, kinds in found.items()],
-            "counts": self.findings.histogram.by_text(),
+            "counts": next(reversed(counts.values()), {}),
+            "counts_by": counts,
             "damage": [span.to_json() for span in self.findings.damage_in_order()],
             "warnings": self.warnings,
         }
 
 
-def inspect(config: Config, runtime: Runtime, count: str | None = None, sample: int | None = None) -> Inspected:
+def inspect(
+    config: Config, runtime: Runtime, counts: Sequence[str] = (), sample: int | None = None, filter: str | None = None
+) -> Inspected:
     source = open_source(config, runtime, strict=False, lossy=True)
-    scan = Scan(source.reading, values=True, widening=True, count=count)
-    findings = scan_dataset(source, scan, runtime) if sample is None else scan_sample(source, scan, sample, runtime)
-    if count:
+
+    def scanned(scan: Scan) -> Findings:
+        return scan_dataset(source, scan, runtime) if sample is None else scan_sample(source, scan, sample, runtime)
+
+    in_order = list(dict.fromkeys(reversed([text for text in counts if text])))[::-1]  # the last stays the last
+    questions = compile_questions(config, source, scanned, filter, in_order)
+    findings = scanned(Scan(source.reading, values=True, widening=True, questions=questions))
+    if in_order:
         require_examples(findings.schema, source.paths, "to count")
-        require_names(findings.schema, [count], "--count")
-    return Inspected(source, replace(findings, schema=with_columns(findings.schema, config)), count, sample is not None)
+    schema = with_columns(findings.schema, config) if findings.schema.records or not filter else findings.schema
+    return Inspected(source, replace(findings, schema=schema), questions, sample is not None)

@@ -1,57 +1,117 @@
-"""Lists every damaged place, and everything in which a rebuilt dataset differs from its manifest."""
+"""Lists every damaged place, every difference from a manifest, and what else makes a dataset unfit to train on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
+from tfrebuild.core.checks.matching import key_rules, shared_between_splits
+from tfrebuild.core.checks.problems import Problem, conflicting, leaks, missing_shards, offender, problem
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.errors import DamageError, Place
+from tfrebuild.core.errors import ConfigError, DamageError, Place
 from tfrebuild.core.inputs.manifest import is_tfds_file, shards_of
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.outputs.shards import size_and_checksum
+from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.scan.findings import Findings
+from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.scan.unit_scanner import not_an_example
+from tfrebuild.core.schema.stats import Schema
+from tfrebuild.pipelines.checking import Checked, about_features, described_cases, scan_and_match
 from tfrebuild.pipelines.runtime import Runtime, open_source
 from tfrebuild.pipelines.scanning import scan_dataset
 
 
-def verify(config: Config, runtime: Runtime) -> dict[str, Any]:
+def verify(
+    config: Config,
+    runtime: Runtime,
+    schema_path: str | None = None,
+    environment: str | None = None,
+    disjoint: Sequence[str] = (),
+) -> dict[str, Any]:
     assert config.input is not None
+    expected, warnings = None, list[str]()
+    if schema_path is not None:
+        from tfrebuild.core.checks.expectations import read_expectations  # protobuf is slow to import
+
+        expected, warnings = read_expectations(runtime.storage([schema_path]), schema_path, environment)
     try:
         source = replace(open_source(config, runtime, strict=False, lossy=True), recover=True)
     except DamageError as error:
         damage = [_of_file(config.input.patterns[0], error.message.splitlines()[0])]
-        return {"ok": False, "records": 0, "files": 0, "damage": damage, "warnings": []}
-    findings = scan_dataset(source, Scan(source.reading), runtime)
-    schema = findings.schema
-    damage = [span.to_json() for span in findings.damage_in_order()]
-    # Among Examples, a record that is none will stop whoever trains on them.
-    if schema.features and schema.foreign * 2 < schema.records:
-        damage += [
-            not_an_example(Place(source.paths[file], record, offset)).to_json()
-            for file, record, offset in schema.first_foreign
-        ]
-    damage += _against_manifests(source, findings, runtime.local_workers)
-    files = len(source.dataset.files)
+        return {"ok": False, "records": 0, "files": 0, "damage": damage, "problems": [], "warnings": []}
+    questions = Questions(expected=expected)
+    if expected is not None:
+        questions = about_features(questions, config, Probe(source))
+    findings, problems = None, list[Problem]()
+    for key in dict.fromkeys(disjoint):
+        found, leaked = _leaks(key, config, source, Questions() if findings else questions, runtime, warnings)
+        findings, problems = findings or found, problems + leaked
+    findings = findings or scan_dataset(source, Scan(source.reading, questions=questions), runtime)
+    problems = [*missing_shards(source.dataset), *_of_features(config, source, findings, questions), *problems]
+    damage = [span.to_json() for span in findings.damage_in_order()] + _foreign(findings.schema, source)
+    damage += _against_manifests(source, findings, config.input.only, runtime.local_workers)
     return {
-        "ok": not damage,
-        "records": schema.records,
-        "files": files,
+        "ok": not damage and not problems,
+        "records": findings.schema.records,
+        "files": len(source.dataset.files),
         "damage": damage,
-        "warnings": source.dataset.warnings,
+        "problems": problems,
+        "warnings": source.dataset.warnings + warnings,
     }
+
+
+def _foreign(schema: Schema, source: Source) -> list[dict[str, Any]]:
+    """Among Examples, a record that is none will stop whoever trains on them."""
+    among_examples = schema.features and schema.foreign * 2 < schema.records
+    places = (Place(source.paths[file], record, offset) for file, record, offset in schema.first_foreign)
+    return [not_an_example(place).to_json() for place in places] if among_examples else []
+
+
+def _of_features(config: Config, source: Source, findings: Findings, questions: Questions) -> Iterator[Problem]:
+    yield from (each for each in conflicting(findings.schema, source.paths) if config.columns.keeps(each["feature"]))
+    if questions.expected is not None:
+        from tfrebuild.core.checks.expectations import breaches
+
+        expected = {feature: asked for feature, asked in questions.expected.items() if questions.asks_about(feature)}
+        for label, rule, cause, offenders in breaches(expected, findings):
+            first = [offender(source.paths, *each) for each in offenders.first]
+            yield problem("schema", label, offenders.records, cause, rule=rule, first=first)
+
+
+def _leaks(
+    key: str, config: Config, source: Source, questions: Questions, runtime: Runtime, warnings: list[str]
+) -> tuple[Findings, list[Problem]]:
+    """And what else the scan found."""
+    if len(splits := source.dataset.splits) == 1:
+        raise ConfigError(
+            f"--disjoint needs two splits, and the input has only {splits[0]!r}.\n"
+            "Name the folder that holds them all, or say which files are in which: "
+            "--set input='{splits: {train: a*, test: b*}}'"
+        )
+    probe = Probe(source)
+    rules = key_rules(key, "--disjoint", config, source, probe)
+    checked = Checked("", source, probe, Scan(source.reading, rules, questions=questions))
+    (findings,), matches = scan_and_match([checked], shared_between_splits, runtime)
+    checked.require_key(findings, "--disjoint")
+    if lacking := findings.schema.records - matches.counts["keyed"]:
+        warnings.append(f"{lacking:,} records have no value of {key}, and so share none")
+    return findings, list(leaks(key, matches, described_cases([checked], matches).get("values", [])))
 
 
 def _of_file(path: str, cause: str) -> dict[str, Any]:
     return {"path": path, "record": None, "offset": None, "end": None, "cause": cause, "records_lost": None}
 
 
-def _against_manifests(source: Source, findings: Findings, workers: int) -> Iterator[dict[str, Any]]:
+def _against_manifests(
+    source: Source, findings: Findings, only: list[str] | None, workers: int
+) -> Iterator[dict[str, Any]]:
     records = {file.path: findings.file_records[number] for number, file in enumerate(source.dataset.files)}
     for root, manifest in source.dataset.manifests.items():
-        listed = {f"{root}/{shard['path']}": shard for _, shard in shards_of(manifest)}
+        listed = {
+            f"{root}/{shard['path']}": shard for split, shard in shards_of(manifest) if split in (only or [split])
+        }
         present = [path for path in listed if path in records]
         with ThreadPoolExecutor(workers) as threads:
             sums = dict(

@@ -6,10 +6,21 @@ from tfrebuild.core import VERSION
 from tfrebuild.core.errors import ConfigError, DataError, RebuildError
 
 if TYPE_CHECKING:
-    from tfrebuild.api import inspect, load, read_arrow, rebuild, records
+    from tfrebuild.api import diff, inspect, load, plan, read_arrow, rebuild, records
 
 __version__ = VERSION
-__all__ = ["ConfigError", "DataError", "RebuildError", "inspect", "load", "read_arrow", "rebuild", "records"]
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "RebuildError",
+    "diff",
+    "inspect",
+    "load",
+    "plan",
+    "read_arrow",
+    "rebuild",
+    "records",
+]
 
 
 def __getattr__(name: str) -> Any:

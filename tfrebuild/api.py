@@ -6,15 +6,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+from tfrebuild.core.checks.difference import Difference
+from tfrebuild.core.config.base import as_list
+from tfrebuild.core.config.input import Input as InputSection
 from tfrebuild.core.config.load import ConfigSource, load_config
 from tfrebuild.core.errors import RebuildError, from_system
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.report import differences
 from tfrebuild.core.report.schema_view import SchemaView
 from tfrebuild.display.progress import progress_bars
 from tfrebuild.loaders.arrow import batch_reader, plain_records
 from tfrebuild.loaders.opened import Opened, open_dataset
 from tfrebuild.loaders.opened import Splits as Splits
 from tfrebuild.pipelines import launch
+from tfrebuild.pipelines.diff import diff as diff_datasets
 from tfrebuild.pipelines.inspect import Inspected
 from tfrebuild.pipelines.inspect import inspect as inspect_dataset
 from tfrebuild.pipelines.runtime import Runtime
@@ -41,6 +46,24 @@ class Inspection:
 
     def _repr_html_(self) -> str:
         return self.schema._repr_html_()
+
+
+class Diff:
+    """What `diff` found. It is `ok` if the schemas agree and nothing drifted."""
+
+    def __init__(self, difference: Difference) -> None:
+        self._difference = difference
+        self.ok: bool = difference.to_json()["ok"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `diff --json` prints."""
+        return self._difference.to_json()
+
+    def __repr__(self) -> str:
+        return differences.as_text(self._difference)
+
+    def _repr_html_(self) -> str:
+        return differences.as_html(self._difference)
 
 
 @contextmanager
@@ -76,16 +99,44 @@ def opening(
 
 
 def inspect(
-    input: Input, *, count: str | None = None, sample: int | None = None, beam_options: Sequence[str] = ()
+    input: Input,
+    *,
+    count: str | Sequence[str] | None = None,
+    sample: int | None = None,
+    split: Splits = None,
+    filter: str | None = None,
+    beam_options: Sequence[str] = (),
 ) -> Inspection:
-    """Reads every record, or `sample` of them.
+    """Reads every record of `split` that passes `filter`, or `sample` of them.
 
-    With `count`, also counts the records that hold each value of that feature.
+    With `count`, also counts the records that hold each value of those features or expressions.
     """
+    section = input if split is None else {**InputSection.long_form(input), "only": split}
     with _runtime(beam_options) as runtime:
-        inspected = inspect_dataset(load_config({"input": input}, needs=["input"]), runtime, count, sample)
+        config = load_config({"input": section}, needs=["input"])
+        inspected = inspect_dataset(config, runtime, as_list(count or []), sample, filter)
     _warn(inspected.warnings)
     return Inspection(inspected)
+
+
+def diff(
+    old: Input, new: Input, *, key: str | None = None, workers: int | None = None, beam_options: Sequence[str] = ()
+) -> Diff:
+    """Compares features, counts and distributions; with `key`, a feature or expression, also the records."""
+    with _runtime(beam_options, workers) as runtime:
+        configs = [load_config({"input": each}, needs=["input"]) for each in (old, new)]
+        difference = diff_datasets(configs[0], configs[1], runtime, key)
+    _warn(difference.warnings)
+    return Diff(difference)
+
+
+def plan(config: ConfigSource, *, workers: int | None = None, beam_options: Sequence[str] = ()) -> dict[str, Any]:
+    """The manifest that `rebuild` would return, without its shards. Writes nothing."""
+    with _runtime(beam_options, workers) as runtime:
+        manifest = launch.plan(load_config(config, storage=runtime.storage([config])), runtime)
+    if manifest is None:
+        raise RebuildError("the job left no plan to return.")
+    return dict(manifest)
 
 
 def rebuild(

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,6 +20,30 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Replace an earlier rebuild, once the new one is whole."
 )
+split_option = click.option(
+    "--split", "splits", multiple=True, metavar="NAME", help="Only this split. Can be repeated."
+)
+filter_option = click.option("--filter", metavar="EXPRESSION", help="Only the records for which this holds.")
+
+
+def page_options(default: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    path = click.Path(dir_okay=False, path_type=Path)
+    html = click.option("--html", type=path, is_flag=False, flag_value=default, help="Also write a page.")
+    bare = click.option("--no-samples", is_flag=True, help="Leave records and their values out of the page.")
+    return lambda function: html(bare(function))
+
+
+def require_page(html: Path | None) -> None:
+    if html and html.suffix.lower() not in (".html", ".htm"):
+        raise ConfigError(f"--html {html}: the page's name must end in .html, so that no data file is replaced.")
+    if html and (page := html.resolve()).name == "report.html" and page.with_name("manifest.json").exists():
+        raise ConfigError(
+            f"--html would replace {page}, a rebuilt dataset's own report.\nName another page: --html inspect.html"
+        )
+
+
+def _complete_path(context: click.Context, parameter: click.Parameter, word: str) -> list[Any]:
+    return click.Path().shell_complete(context, parameter, word)
 
 
 def command(operands: str) -> Callable[[Callable[..., Any]], click.Command]:
@@ -27,7 +52,9 @@ def command(operands: str) -> Callable[[Callable[..., Any]], click.Command]:
         function = click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Set a config key.")(
             function
         )
-        function = click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar=operands)(function)
+        function = click.argument(
+            "arguments", nargs=-1, type=click.UNPROCESSED, metavar=operands, shell_complete=_complete_path
+        )(function)
         epilog = "Every other option goes to Apache Beam, such as --runner, --project, --region or --s3_endpoint_url."
         return click.command(context_settings={"ignore_unknown_options": True}, epilog=epilog)(function)
 
@@ -54,12 +81,16 @@ def running(arguments: Sequence[str], workers: int | None, wait: bool = True) ->
         )
 
 
-def config_of_inputs(inputs: list[str], overrides: Sequence[str], output: dict[str, Any] | None = None) -> "Config":
+def config_of_inputs(
+    inputs: list[str], overrides: Sequence[str], output: dict[str, Any] | None = None, splits: Sequence[str] = ()
+) -> "Config":
     from tfrebuild.core.config.load import load_config
 
     if not inputs:
         raise ConfigError("name at least one INPUT: a file, a folder, a glob or name@N.")
     config = load_config({"input": inputs, "output": output}, overrides, needs=["input"])
+    if splits and config.input:
+        config = config.model_copy(update={"input": config.input.model_copy(update={"only": list(splits)})})
     steps = ("sample", "join", "derive", "prune", "filter", "exclude", "dedupe", "split", "resample", "images", "map")
     unused = [name for name in (*steps, "output") if getattr(config, name)]
     if unused and output is None:

@@ -1,4 +1,4 @@
-"""The commands that only read: inspect, head, spec, verify and init."""
+"""The commands that only read: inspect, head, spec, init and schema."""
 
 import json
 from collections.abc import Sequence
@@ -7,29 +7,41 @@ from pathlib import Path
 
 import click
 
-from tfrebuild.cli.common import command, config_of_inputs, json_option, print_json, running
-from tfrebuild.core.errors import ConfigError
+from tfrebuild.cli.common import (
+    command,
+    config_of_inputs,
+    filter_option,
+    json_option,
+    page_options,
+    print_json,
+    require_page,
+    running,
+    split_option,
+)
 
 
 @command("INPUT...")
 @json_option
-@click.option("--count", metavar="FEATURE", help="Draw a histogram of this feature.")
-@click.option("--sample", type=click.IntRange(1), metavar="N", help="Read only N records, spread over the files.")
 @click.option(
-    "--html",
-    type=click.Path(dir_okay=False, path_type=Path),
-    is_flag=False,
-    flag_value="report.html",
-    help="Also write a page.",
+    "--count",
+    "counts",
+    multiple=True,
+    metavar="EXPRESSION",
+    help="Count the records by this feature or expression. Can be repeated.",
 )
-@click.option("--no-samples", is_flag=True, help="Leave records and their values out of the page.")
+@click.option("--sample", type=click.IntRange(1), metavar="N", help="Read only N records, spread over the files.")
+@split_option
+@filter_option
+@page_options("report.html")
 def inspect(
     arguments: Sequence[str],
     overrides: Sequence[str],
     workers: int | None,
     as_json: bool,
-    count: str | None,
+    counts: Sequence[str],
     sample: int | None,
+    splits: Sequence[str],
+    filter: str | None,
     html: Path | None,
     no_samples: bool,
 ) -> None:
@@ -38,14 +50,9 @@ def inspect(
     from tfrebuild.display.console import warn
     from tfrebuild.pipelines.inspect import inspect as inspect_dataset
 
-    if html and html.suffix.lower() not in (".html", ".htm"):
-        raise ConfigError(f"--html {html}: the page's name must end in .html, so that no data file is replaced.")
-    if html and (page := html.resolve()).name == "report.html" and page.with_name("manifest.json").exists():
-        raise ConfigError(
-            f"--html would replace {page}, a rebuilt dataset's own report.\nName another page: --html inspect.html"
-        )
+    require_page(html)
     with running(arguments, workers) as (inputs, runtime):
-        inspected = inspect_dataset(config_of_inputs(inputs, overrides), runtime, count, sample)
+        inspected = inspect_dataset(config_of_inputs(inputs, overrides, splits=splits), runtime, counts, sample, filter)
     if as_json:
         print_json(inspected.to_json())
         warn(inspected.warnings)
@@ -60,19 +67,32 @@ def inspect(
     "-n", "count", type=click.IntRange(0), default=5, show_default=True, metavar="N", help="How many records."
 )
 @json_option
-def head(arguments: Sequence[str], overrides: Sequence[str], workers: int | None, count: int, as_json: bool) -> None:
+@split_option
+@filter_option
+def head(
+    arguments: Sequence[str],
+    overrides: Sequence[str],
+    workers: int | None,
+    count: int,
+    as_json: bool,
+    splits: Sequence[str],
+    filter: str | None,
+) -> None:
     """Show the first records."""
     from tfrebuild.core.report.samples import as_json as plain
     from tfrebuild.core.report.samples import as_text, first_records
     from tfrebuild.display.console import say, short_path, warn
+    from tfrebuild.pipelines.questions import compile_questions
     from tfrebuild.pipelines.runtime import open_source
+    from tfrebuild.pipelines.scanning import scan_dataset
 
     with running(arguments, workers) as (inputs, runtime):
-        config = config_of_inputs(inputs, overrides)
+        config = config_of_inputs(inputs, overrides, splits=splits)
         source = open_source(config, runtime, strict=False, lossy=True)
+        questions = compile_questions(config, source, lambda scan: scan_dataset(source, scan, runtime), filter)
     warn(source.dataset.warnings)
     columns, shown = config.columns, []
-    for path, number, sample in islice(first_records(source), count):
+    for path, number, sample in islice(first_records(source, questions), count):
         features = sample if isinstance(sample, dict) else {"(not an Example)": sample}
         features = {columns.rename.get(name, name): value for name, value in features.items() if columns.keeps(name)}
         if as_json:
@@ -121,35 +141,6 @@ def spec(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
 
 
 @command("INPUT...")
-@json_option
-def verify(arguments: Sequence[str], overrides: Sequence[str], workers: int | None, as_json: bool) -> int:
-    """Check every checksum and record, and a rebuilt dataset's manifest."""
-    from tfrebuild.core.report.phrases import damage_line
-    from tfrebuild.display.console import plural, say, warn
-    from tfrebuild.pipelines.verify import verify as verify_dataset
-
-    with running(arguments, workers) as (inputs, runtime):
-        verdict = verify_dataset(config_of_inputs(inputs, overrides), runtime)
-    warn(verdict["warnings"])
-    if as_json:
-        print_json(verdict)
-    else:
-        for span in verdict["damage"]:
-            say(f"{span['path']}: {span['cause']}" if span["offset"] is None else damage_line(span))
-        intact = f"{plural(verdict['records'], 'intact record')} in {plural(verdict['files'], 'file')}"
-        say(
-            f"ok: {intact}" if verdict["ok"] else f"DAMAGED in {plural(len(verdict['damage']), 'place')}; {intact}",
-            "bold",
-        )
-        if not verdict["ok"]:
-            say(
-                "Restore the files, or keep every intact record: "
-                "tfrebuild convert INPUT --to PATH --set input.on_damage=skip"
-            )
-    return 0 if verdict["ok"] else 1
-
-
-@command("INPUT...")
 @click.option("--key", metavar="FEATURE", help="Balance the records by this feature.")
 def init(arguments: Sequence[str], overrides: Sequence[str], workers: int | None, key: str | None) -> None:
     """Print a commented starter config that fits this data."""
@@ -170,4 +161,12 @@ def init(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
     click.echo(starter_config(inspected, config, key))
 
 
-COMMANDS = [inspect, head, spec, verify, init]
+@click.command()
+def schema() -> None:
+    """Print the config's JSON Schema, for editors."""
+    from tfrebuild.core.config.json_schema import config_schema
+
+    print_json(config_schema())
+
+
+COMMANDS = [inspect, head, spec, init, schema]

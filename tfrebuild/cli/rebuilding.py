@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tfrebuild.cli.common import command, config_of_inputs, json_option, overwrite_option, print_json, running
+from tfrebuild.cli.common import (
+    command,
+    config_of_inputs,
+    filter_option,
+    json_option,
+    overwrite_option,
+    print_json,
+    running,
+    split_option,
+)
 from tfrebuild.core.config.formats import CODECS, DEFAULT_FORMAT
 from tfrebuild.core.errors import ConfigError
 
@@ -79,6 +88,8 @@ def run(
 @command("INPUT...")
 @click.option("--to", required=True, metavar="PATH", help="The folder to write.")
 @click.option("--format", "file_format", type=click.Choice(list(CODECS)), default=DEFAULT_FORMAT, show_default=True)
+@split_option
+@filter_option
 @overwrite_option
 @_dry_run_option
 def convert(
@@ -87,6 +98,8 @@ def convert(
     workers: int | None,
     to: str,
     file_format: str,
+    splits: Sequence[str],
+    filter: str | None,
     overwrite: bool,
     dry_run: bool,
 ) -> None:
@@ -94,7 +107,11 @@ def convert(
     from tfrebuild.pipelines import launch
 
     with running([*arguments, *["--dry_run=true"] * dry_run], workers) as (inputs, runtime):
-        config = config_of_inputs(inputs, overrides, {"path": to, "format": file_format, "shuffle": False})
+        config = config_of_inputs(inputs, overrides, {"path": to, "format": file_format, "shuffle": False}, splits)
+        if filter is not None:
+            if config.filter is not None or not filter:
+                raise ConfigError("give one filter: an expression, with --filter or with --set.")
+            config = config.model_copy(update={"filter": filter})
         outcome = launch.rebuild(config, runtime, overwrite)
     _conclude(outcome)
 

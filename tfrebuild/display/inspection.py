@@ -13,6 +13,7 @@ from tfrebuild.core.plan.key_summary import KeySummary
 from tfrebuild.core.report.phrases import KINDS, byte_size, damage_line, drift, feature_rows, shortened
 from tfrebuild.core.report.samples import SHOWN, first_records
 from tfrebuild.core.report.schema_view import HEADINGS
+from tfrebuild.core.scan.histogram import Histogram
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.display.console import bar, plural, say, short_path, table, warn
 from tfrebuild.native import arrays
@@ -26,6 +27,7 @@ def show_inspection(inspected: Inspected) -> None:
     findings, dataset = inspected.findings, inspected.source.dataset
     schema = findings.schema
     sampled = " sampled (the rest were not read)" * inspected.sampled
+    sampled = " that pass the filter" * bool(inspected.questions.only) + sampled
     say(
         f"{plural(schema.records, 'record')}{sampled} in {plural(len(dataset.files), 'file')}, "
         f"{byte_size(dataset.size)}",
@@ -49,10 +51,10 @@ def show_inspection(inspected: Inspected) -> None:
         )
     elif schema.features:
         table(HEADINGS, map(astuple, feature_rows(schema)), right=["bytes"])
-        _section("Shards that differ", drift(schema, inspected.source.paths))
+        _section("Shards that differ", drift(schema, inspected.source.paths, findings.file_records))
     _section("Ignored", [f"{short_path(path)}: {reason}" for path, reason in dataset.ignored.items()])
-    if inspected.counted:
-        _histogram(inspected)
+    for text, histogram in inspected.histograms.items():
+        _histogram(text, histogram, schema.records)
     warn(f"skipped {damage_line(span.to_json())}" for span in findings.damage_in_order()[:_LINES])
     warn(inspected.warnings)
 
@@ -65,8 +67,7 @@ def _section(title: str, lines: list[str]) -> None:
             say(f"  {line}")
 
 
-def _histogram(inspected: Inspected) -> None:
-    histogram = inspected.findings.histogram
+def _histogram(text: str, histogram: Histogram, total: int) -> None:
     rows = list(histogram.by_text().items())
     numbers = {
         value: count
@@ -79,11 +80,11 @@ def _histogram(inspected: Inspected) -> None:
         rows = [(f"{edges[i]:.4g} to {edges[i + 1]:.4g}", int(count)) for i, count in enumerate(counts)] + rest
     elif len(rows) > _BARS:
         rows[_BARS:] = [(f"({len(rows) - _BARS:,} more)", sum(count for _, count in rows[_BARS:]))]
-    largest, total = max((count for _, count in rows), default=0), inspected.findings.schema.records
+    largest = max((count for _, count in rows), default=0)
     cells = [
         (shortened(keys.show(value), 40), count, f"{count / total:.1%}", bar(count, largest)) for value, count in rows
     ]
-    table((str(inspected.counted), "records", "share", ""), cells, right=["share"])
+    table((text, "records", "share", ""), cells, right=["share"])
 
 
 def inspection_page(inspected: Inspected, with_samples: bool) -> str:
@@ -91,12 +92,12 @@ def inspection_page(inspected: Inspected, with_samples: bool) -> str:
 
     source, findings = inspected.source, inspected.findings
     charts = {}
-    if counts := findings.histogram.by_text():
+    for text, histogram in inspected.histograms.items():
+        if not (counts := histogram.by_text()):
+            continue
         values = keys.encode_column(arrays.binary_of(value.encode() for value in counts))
         numbers = np.array(list(counts.values()))
-        charts[str(inspected.counted)] = KeySummary(
-            KeyCounts(values, numbers, {"after": numbers, "unique": numbers}), len(counts), 0
-        )
+        charts[text] = KeySummary(KeyCounts(values, numbers, {"after": numbers, "unique": numbers}), len(counts), 0)
     shards: dict[str, list[tuple[str, int, int]]] = {}
     for number, file in enumerate(source.dataset.files):
         shards.setdefault(file.split, []).append((file.path, findings.file_records[number], file.size))
@@ -105,7 +106,7 @@ def inspection_page(inspected: Inspected, with_samples: bool) -> str:
         "files": len(source.paths),
         "features": len(findings.schema.features),
     }
-    samples = [sample for _, _, sample in islice(first_records(source), SHOWN * with_samples)]
+    samples = [sample for _, _, sample in islice(first_records(source, inspected.questions), SHOWN * with_samples)]
     name = posixpath.basename(posixpath.commonpath(source.paths))
     return render(
         name,

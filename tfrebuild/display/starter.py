@@ -64,11 +64,13 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
     if question := inspected.source.dataset.unchosen_config:
         raise question
     schema, patterns = inspected.findings.schema, config.input.patterns
-    lines = [f"# {schema.records:,} records ({KINDS[schema.kind]}) in {len(inspected.source.paths):,} file(s)."]
+    lines = ["# yaml-language-server: $schema=tfrebuild.schema.json"]
+    lines += [f"# {schema.records:,} records ({KINDS[schema.kind]}) in {len(inspected.source.paths):,} file(s)."]
     if not schema.foreign:
         lines += [f"#   {row.name}: {row.type}, {row.shape}" for row in feature_rows(schema)[:100]]
     lines += [
         "# See the result first with `tfrebuild plan THIS_FILE`, then write it with `tfrebuild run THIS_FILE`.",
+        "# For an editor to complete and check this file, run beside it: tfrebuild schema > tfrebuild.schema.json",
         "",
     ]
     lines += ["input:", f"  files: {_yaml(patterns[0] if len(patterns) == 1 else patterns)}"]
@@ -76,6 +78,7 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
         lines.append("  splits: merge  # all files are taken as train")
     if config.input.config is not None:
         lines.append(f"  config: {_yaml(config.input.config)}")
+    lines += [f"  only: {_yaml(config.input.only)}"] if config.input.only else []
     lines += ["  on_damage: skip"] * config.skips_damage
     if not schema.foreign:
         lines += _types(schema, inspected.source) + _steps(schema, inspected.source, key)

@@ -51,8 +51,14 @@ class Scanner:
     ) -> tuple[list[tuple[list[str], _Values, _Array, _Array, _Steps]], _Array, _Array]:
         """Per column its kinds, values, typed cells, offsets and steps; the foreign rows; 16-byte digests."""
 
+    def names(self) -> list[tuple[str, bool]]:
+        """The columns, and every other feature that was met so far."""
+
     def take_profile(self) -> tuple[dict[tuple[str, bool], dict[str, Any]], int]:
         """Statistics per feature since the last call, and how many records were SequenceExamples."""
+
+def kinds_of(data: _Buffer, starts: _Array, name: str, sequence: bool, /) -> _Array:
+    """Per record, a bit for each kind that it holds of this feature."""
 
 def encode_columns(columns: Sequence[tuple[str, _Values, _Array, _Array, _Steps]], rows: int, /) -> _Frames: ...
 def edit_records(

@@ -116,6 +116,18 @@ py::object to_python(const std::optional<Tensor>& tensor) {
   return tensor ? py::make_tuple(tensor->dtype, py::tuple(py::cast(tensor->shape))) : py::object(py::none());
 }
 
+// In units of 2^-149, the least float32.
+py::object to_python(const Sum& sum) {
+  py::object total = py::int_(0);
+  const auto add = [&total](__int128 part, int shift) {
+    if (!part) return;
+    total = total + (((py::int_(int64_t(part >> 64)) << py::int_(64)) + py::int_(uint64_t(part))) << py::int_(shift));
+  };
+  add(sum.ints, 149);
+  for (int i = 0; i < 8; ++i) add(sum.floats[i], 32 * i);
+  return total;
+}
+
 py::dict to_python(const FeatureProfile& feature) {
   py::dict first, contents, common;
   for (size_t kind = 1; kind < 4; ++kind) {
@@ -134,6 +146,7 @@ py::dict to_python(const FeatureProfile& feature) {
                   "contents"_a = contents, "value_size"_a = to_python(feature.value_size),
                   "tensor"_a = to_python(feature.tensor), "inexact"_a = feature.inexact,
                   "ints"_a = to_python(feature.ints), "floats"_a = to_python(feature.floats), "nans"_a = feature.nans,
+                  "total"_a = to_python(feature.sum), "summed"_a = feature.sum.count,
                   "width"_a = to_python(feature.width), "height"_a = to_python(feature.height), "common"_a = common,
                   "common_is_exact"_a = feature.common_bytes.exact() && feature.common_ints.exact());
 }
@@ -178,6 +191,15 @@ class PythonScanner {
       }
     }
     return py::make_tuple(features, profile.sequence_records);
+  }
+
+  Names names() const {
+    Names found;
+    for (const bool sequence : {false, true}) {
+      const Section& section = scanner_.parser().section(sequence);
+      for (uint32_t id = 0; id < section.names(); ++id) found.emplace_back(section.name(id), sequence);
+    }
+    return found;
   }
 
  private:
@@ -275,7 +297,25 @@ void bind_records(py::module_& m) {
       .def(py::init<const PythonScanner::Names&, bool, bool, bool, bool>(), "columns"_a, py::kw_only(),
            "profile"_a = false, "values"_a = false, "widening"_a = false, "digests"_a = false)
       .def("scan", &PythonScanner::scan, "data"_a, "starts"_a, "first_record"_a = 0)
+      .def("names", &PythonScanner::names)
       .def("take_profile", &PythonScanner::take_profile);
+  m.def("kinds_of", [](const py::buffer& data, const Array<int64_t>& starts, const std::string& name, bool sequence) {
+    const Borrowed borrowed(data);
+    Buffer<uint8_t> kinds;
+    without_gil([&] {
+      const Frames frames = frames_of(borrowed, starts);
+      Parser parser;
+      const uint32_t id = parser.section(sequence).id_of(name);
+      for (size_t row = 0; row < frames.count; ++row) {
+        parser.parse(frames.payload(row));
+        const Entry* entry = parser.section(sequence).find(id);
+        int bits = entry && !sequence ? 1 << int(entry->values.kind) : 0;
+        for (size_t i = 0; entry && sequence && i < entry->steps; ++i) bits |= 1 << int(parser.step(*entry, i).kind);
+        kinds.push(uint8_t(bits >> 1));
+      }
+    });
+    return to_numpy(kinds);
+  });
   m.def("encode_columns", [](const std::vector<ColumnArrays>& columns, size_t rows) {
     py::list keep_alive;
     std::vector<ColumnView> views;

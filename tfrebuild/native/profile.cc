@@ -86,12 +86,14 @@ void Profile::add_numbers(FeatureProfile& to, const Values& values, uint64_t rec
       if (options_.widening && !to.inexact && !fits_float(value)) to.inexact = {value, record};
       if (!options_.values) return;
       to.ints.add(value);
+      to.sum.add(value);
       if (to.common_ints.exact()) to.common_ints.add({reinterpret_cast<const char*>(&value), sizeof value});
     });
   } else if (options_.values) {
     for (size_t i = 0; i < values.count; ++i) {
       const float value = values.float_at(i);
       to.floats.add(value);
+      to.sum.add(value);
       to.nans += value != value;
     }
   }

@@ -5,6 +5,7 @@
 
 #include "content.h"
 #include "example.h"
+#include "sum.h"
 
 namespace tfrebuild {
 
@@ -63,6 +64,7 @@ struct FeatureProfile {
   Range<int64_t> ints;
   Range<float> floats;
   uint64_t nans = 0;
+  Sum sum;
   Range<uint32_t> width, height;
   CommonValues common_bytes{2048}, common_ints{256};
 };

@@ -10,7 +10,7 @@ from pydantic import (
     model_validator,
 )
 
-from tfrebuild.core.config.base import Paths, Section, SplitName, check, number_as_text
+from tfrebuild.core.config.base import Names, Paths, Section, SplitName, check, number_as_text
 
 
 class Input(Section):
@@ -21,6 +21,7 @@ class Input(Section):
         | Annotated[dict[SplitName, Paths], Field(min_length=1), Tag("<named>")],
         Discriminator(lambda value: "<named>" if isinstance(value, dict) else "<word>"),
     ] = "auto"
+    only: Annotated[Names, Field(min_length=1)] | None = None  # the splits to read
     on_damage: Literal["fail", "skip"] = "fail"
     config: Annotated[str, BeforeValidator(number_as_text), Field(min_length=1)] | None = None  # of a dataset card
 

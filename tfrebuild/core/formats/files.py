@@ -80,6 +80,7 @@ class Dataset:
     warnings: list[str] = field(default_factory=list)
     manifests: dict[str, Any] = field(default_factory=dict)  # of the rebuilt datasets, by folder
     sidecars: Sidecars = field(default_factory=Sidecars)
+    missing_shards: list[str] = field(default_factory=list)  # a line for each series in a folder that has gaps
     splits_unclear: bool = False  # and so all is train, which only commands that look may assume
     unchosen_config: ConfigError | None = None  # of a dataset card, so all its files are taken; likewise
 

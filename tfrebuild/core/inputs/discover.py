@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from collections import defaultdict
 from dataclasses import replace
 
 from tfrebuild.core.config.model import Input
@@ -13,7 +12,8 @@ from tfrebuild.core.inputs.card import CARD, CardConfig, choose_a_config, chosen
 from tfrebuild.core.inputs.left_out import TO_READ, LeftOut, heads_of, holding_records, how_to_convert
 from tfrebuild.core.inputs.manifest import COMMITTING, is_tfds_file, read_manifest, shards_of
 from tfrebuild.core.inputs.partitions import with_partitions
-from tfrebuild.core.inputs.patterns import SERIES, Match, expand, is_hidden, natural_order
+from tfrebuild.core.inputs.patterns import Match, expand, is_hidden, natural_order
+from tfrebuild.core.inputs.series import gaps
 from tfrebuild.core.inputs.split_names import name_splits, tfds_splits
 from tfrebuild.core.inputs.versioned_tables import refuse_table, table_holding, table_problem
 from tfrebuild.storage.local import FileInfo, Storage, is_within, real
@@ -42,7 +42,14 @@ def discover(section: Input, storage: Storage, strict: bool = True) -> Dataset:
     finder.left_out.warn(finder.owners)
     dataset = finder.dataset
     dataset.files.sort(key=lambda file: (split_order(file.split), file.source or ""))
-    return dataset
+    return _only(section.only, dataset) if section.only else dataset
+
+
+def _only(splits: list[str], dataset: Dataset) -> Dataset:
+    for split in splits:
+        if split not in dataset.splits:
+            raise ConfigError(f"the input has no split {split!r}. {nearest(split, dataset.splits, 'splits')}")
+    return replace(dataset, files=[file for file in dataset.files if file.split in splits])
 
 
 class _Finder:
@@ -192,7 +199,10 @@ class _Finder:
             )
         if absent := [split for split in config.patterns or () if split not in chosen.values()]:
             self.dataset.warnings.append(f"{config.card} lists splits of which no shard is here: {listed(absent)}")
-        self.dataset.warnings += _gaps(list(chosen))
+        found = gaps(file.path for file in chosen)
+        self.dataset.warnings += found
+        # A card may choose a part of a series that is all there.
+        self.dataset.missing_shards += [gap for gap in gaps((file.path for file in files), True) if gap in found]
         return chosen
 
     def _without_sidecars(self, match: Match, pattern: str) -> list[FileInfo]:
@@ -207,7 +217,8 @@ class _Finder:
             else:
                 kept.append(file)
         if match.form != "glob":
-            self.dataset.warnings += _gaps(kept)
+            self.dataset.warnings += gaps(file.path for file in kept)
+            self.dataset.missing_shards += gaps((file.path for file in kept), unless_elsewhere=True)
         return kept
 
     def _readable(self, candidates: list[FileInfo], outright: set[str]) -> list[InputFile]:
@@ -277,18 +288,3 @@ def _family(path: str) -> str:
     """What sibling shards' names share: the suffix, or without one, all but the digits."""
     name = re.sub(r"[0-9]+", "", posixpath.basename(path))
     return name[name.index(".") :] if "." in name.rstrip(".") and not name.endswith(".gz") else name
-
-
-def _gaps(files: list[FileInfo]) -> list[str]:
-    series = defaultdict(set)
-    for file in files:
-        if name := SERIES.fullmatch(file.path):
-            series[name["stem"], name["shards"], name["suffix"]].add(int(name["shard"]))
-    warnings = []
-    for (stem, count, suffix), present in series.items():
-        first = int(int(count) in present)  # some writers count from 1
-        if (absent := int(count) - len(present)) > 0:
-            numbers = [n for n in range(first, first + min(int(count), len(present) + 5)) if n not in present][:5]
-            shown = ", ".join(f"{n:0{len(count)}}" for n in numbers) + (", ..." if absent > 5 else "")
-            warnings.append(f"{stem}-*-of-{count}{suffix}: {absent} of {int(count)} shards are missing ({shown})")
-    return warnings

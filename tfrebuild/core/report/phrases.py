@@ -1,7 +1,7 @@
 """Short descriptions of values, features and shards, for the terminal and the HTML page alike."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ DROP_REASONS = {
     "resample": "left out by resampling",
 }
 KINDS = {"example": "Example", "sequence_example": "SequenceExample", "other": "neither Example nor SequenceExample"}
+_TELLING_RECORDS = 5
 _CONTENTS = {
     "jpeg": "JPEG",
     "png": "PNG",
@@ -148,8 +149,9 @@ def _values(stats: FeatureStats) -> str:
     return printable(", ".join(parts + [f"{stats.nans:,} NaN"] * bool(stats.nans)))
 
 
-def drift(schema: Schema, paths: Sequence[str]) -> list[str]:
-    """Which shards differ from the rest, and how."""
+def drift(schema: Schema, paths: Sequence[str], records: Mapping[int, int] | None = None) -> list[str]:
+    """Which shards differ from the rest, and how. `records` has the number in each."""
+    small = sum(1 << number for number, count in (records or {}).items() if count < _TELLING_RECORDS)
     root = posixpath.dirname(posixpath.commonprefix(list(paths)))
 
     def names(files: Files) -> str:
@@ -166,9 +168,11 @@ def drift(schema: Schema, paths: Sequence[str]) -> list[str]:
         typed = 0
         for files in stats.files_by_kind.values():
             typed |= files
-        found = minority(stats.files, schema.files, "present", "absent")
-        found += minority(typed, stats.files, "has values", "never has a kind")
-        found += minority(stats.files_with_lists, typed, "a list", "a scalar")
+        # Where lists vary in length, a few records can all have one value, or none, by chance.
+        telling = ~small if stats.length and stats.length[0] != stats.length[1] else -1
+        found = minority(stats.files, schema.files & telling | stats.files, "present", "absent")
+        found += minority(typed, stats.files & telling | typed, "has values", "never has a kind")
+        found += minority(stats.files_with_lists, typed & telling | stats.files_with_lists, "a list", "a scalar")
         if len(stats.first) > 1:
             found.append(
                 "conflict: " + "; ".join(f"{kind} in {names(stats.files_by_kind[kind])}" for kind in stats.kinds)

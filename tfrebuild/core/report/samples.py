@@ -17,6 +17,7 @@ from tfrebuild.core.formats.sniff import HEAD_BYTES
 from tfrebuild.core.formats.table import recognise
 from tfrebuild.core.inputs.source import Range, Source
 from tfrebuild.core.report.phrases import describe_bytes, printable, shortened
+from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.core.schema.leaves import is_list
@@ -37,12 +38,12 @@ class Stored:
     value: Any
 
 
-def first_records(source: Source) -> Iterator[tuple[str, int, Sample]]:
+def first_records(source: Source, questions: Questions | None = None) -> Iterator[tuple[str, int, Sample]]:
     """Each with its file and its number there."""
     for number, file in enumerate(source.dataset.files):
         for batch in source.batches(Range(number)):
             unconverted = {label: leaf for label, (column, leaf) in batch.stored.items() if column.problems}
-            for row in range(len(batch)):
+            for row in questions.passing(batch, file).tolist() if questions else range(len(batch)):
                 sample = _plain(batch.select(slice(row, row + 1)))
                 if isinstance(sample, dict):
                     sample |= {

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from tfrebuild.core.edits.edited import Edited
 from tfrebuild.core.formats.batch import Damage
 from tfrebuild.core.scan.elements import Element
-from tfrebuild.core.scan.histogram import Histogram
+from tfrebuild.core.scan.questions import Answers
 from tfrebuild.core.schema.stats import Schema, merge_schemas, shifted
 
 
@@ -16,7 +16,7 @@ class Findings(Element):
     schema: Schema = field(default_factory=Schema)
     file_records: Counter[int] = field(default_factory=Counter)  # intact ones
     damage: list[tuple[int, Damage]] = field(default_factory=list)  # with the file's number
-    histogram: Histogram = field(default_factory=Histogram)
+    answers: Answers = field(default_factory=Answers)
     edited: Edited = field(default_factory=Edited)
 
     @property
@@ -37,16 +37,18 @@ class Findings(Element):
             for name, own in self.edited.first_of_kind.items()
         }
         edited = replace(self.edited, first_of_kind=kinds)
-        return replace(self, schema=shifted(self.schema, record), damage=damage, edited=edited)
+        schema, answers = shifted(self.schema, record), self.answers.shifted(record)
+        return replace(self, schema=schema, damage=damage, answers=answers, edited=edited)
 
 
 def merge_findings(parts: Iterable[Findings]) -> Findings:
-    schema, histogram, edited = Schema(), Histogram(), Edited()
+    schema, answers, edited = Schema(), Answers(), Edited()
     file_records: Counter[int] = Counter()
     damage: list[tuple[int, Damage]] = []
     for part in parts:
-        schema, histogram = merge_schemas(schema, part.schema), histogram + part.histogram
+        schema = merge_schemas(schema, part.schema)
+        answers.add(part.answers)
         file_records.update(part.file_records)
         damage += part.damage
         edited.add(part.edited)
-    return Findings(schema, file_records, damage, histogram, edited)
+    return Findings(schema, file_records, damage, answers, edited)

@@ -1,4 +1,4 @@
-"""How many records hold each value of one feature, in memory that does not grow with the values."""
+"""How many records hold each value of one feature or expression, in memory that does not grow with the values."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,7 +10,8 @@ import numpy as np
 
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions.operations import Operations
-from tfrebuild.core.expressions.values import Lists
+from tfrebuild.core.expressions.values import Lists, Scalars, Value
+from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.common_values import PartCount, summed
 from tfrebuild.native import arrays
@@ -47,10 +48,21 @@ class Histogram:
             value = view.feature(name)
         except RowError:
             return cls(strings=None)  # bytes and numbers in one file, which shows as a conflict
-        assert isinstance(value, Lists)
+        return cls._of_value(view, value)
+
+    @classmethod
+    def of_rule(cls, view: View, rule: ExpressionRule) -> "Histogram":
+        return cls._of_value(view, rule.value(view, "items"))
+
+    @classmethod
+    def _of_value(cls, view: View, value: Value) -> "Histogram":
+        if isinstance(value, Scalars):
+            value = Lists(value.data, value.kind, np.arange(len(value.known)), value.known.astype(np.int64))
         lists = Operations(view.backend).flattened(value)
         indexes, records = view.backend.spread(lists.starts, lists.lengths)
         items = view.backend.take(lists.items, indexes)
+        if lists.kind == "bool":
+            items = arrays.take(arrays.binary_of([b"false", b"true"]), items.astype(np.int64))
         codes, values = arrays.distinct(arrays.to_arrow(items + 0) if isinstance(items, np.ndarray) else items)
         if len(records) and lists.lengths.max() > 1:  # a record counts once for each distinct value
             codes = np.unique(records * len(values) + codes) % len(values)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,16 @@ from tfrebuild.core.errors import DataError, Place, RowError
 from tfrebuild.core.formats.batch import Batch, Damage, Reader
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Reading
-from tfrebuild.core.rules.probe import Shape, shape_of
+from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.ruleset import KEY_COLUMNS, RuleSet
 from tfrebuild.core.rules.view import View, features_to_decode
 from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.findings import Findings
-from tfrebuild.core.scan.histogram import Histogram
 from tfrebuild.core.scan.ledger import PLACE_COLUMNS, Ledger
 from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.scan.questions import Answers, Questions
 from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.every_feature import parts_of
 from tfrebuild.core.schema.resolve import not_examples
 from tfrebuild.core.schema.stats import FeatureId, Schema, merge_schemas, take_schema, with_stored
 from tfrebuild.core.schema.stored import StoredColumn
@@ -43,15 +44,13 @@ class ScanSettings:
     whole_record_digests: bool = False
     widening: bool = False
     values: bool = False  # ranges, commonest values and image sizes
-    count: str | None = None
+    questions: Questions = field(default_factory=Questions)
     records_per_file: int | None = None  # to sample
     holds_gil: bool = False  # it calls Python functions that another process could load too
 
     @property
     def shapes(self) -> dict[str, Shape]:
-        if self.count:
-            return {self.count: replace(shape_of(self.count, Schema(), {}), is_list=True)}
-        return self.rules.shapes if self.rules is not None else {}
+        return self.rules.shapes if self.rules is not None else self.questions.counted_shapes
 
 
 class UnitScanner:
@@ -60,8 +59,10 @@ class UnitScanner:
     def __init__(self, scan: ScanSettings, progress: Progress, unit: int, profile: bool = True) -> None:
         self._scan, self._progress, self._rank = scan, progress, (Stage.SCAN, unit)
         self._shapes = scan.shapes
+        self._viewed = features_to_decode(self._shapes)
+        self._decoded = list(dict.fromkeys([*self._viewed, *scan.questions.likely]))
         self._scanner = _native.Scanner(
-            features_to_decode(self._shapes),
+            self._decoded,
             profile=profile,
             values=scan.values,
             widening=scan.widening,
@@ -72,7 +73,7 @@ class UnitScanner:
         self._rejects: dict[str, list[dict[str, Array]]] = defaultdict(list)
         self._columns: dict[str, list[Any]] = defaultdict(list)
         self._rows = 0
-        self._schema, self._histogram = Schema(), Histogram()
+        self._schema, self._answers = Schema(), Answers()
         self._file_records: Counter[int] = Counter()
         self._dropped: Counter[str] = Counter()
         self.damage: list[tuple[int, Damage]] = []
@@ -82,7 +83,7 @@ class UnitScanner:
 
     def findings(self) -> Findings:
         schema = replace(with_stored(self._schema, self._stored), foreign=self._foreign_count)
-        return Findings(schema, self._file_records, self.damage, self._histogram, self._edited)
+        return Findings(schema, self._file_records, self.damage, self._answers, self._edited)
 
     def filled(self, ledger: Ledger) -> Ledger:
         ledger = replace(ledger, rows=self._rows, dropped=ledger.dropped + self._dropped)
@@ -109,9 +110,11 @@ class UnitScanner:
                         raise item.error()
                     self.damage.append((number, item))
                 else:
-                    batch = item if most is None else item.select(slice(most - self._file_records[number]))
+                    first = slice(None if most is None else most - self._file_records[number])
+                    chosen = self._scan.questions.passing(item, file)[first] if self._scan.questions.only else None
+                    batch = item if most is None or chosen is not None else item.select(first)
                     self._progress.count("records_read", len(batch))
-                    rows = self.add(number, file, batch)
+                    rows = self.add(number, file, batch, chosen)
                     self._append(_places(number, batch, rows) if self._scan.rules is not None else {})
                 self._progress.count("bytes_surveyed", reader.stored_bytes_read - counted)
                 counted = reader.stored_bytes_read
@@ -154,9 +157,8 @@ class UnitScanner:
             self.damage += [(number, not_an_example(place(row), int(batch.sizes[row]))) for row in foreign.tolist()]
             self._file_records[number] -= len(foreign)
             rows = np.delete(rows, foreign)
-        view, rules = View(batch, file, self._shapes, decoded), self._scan.rules
-        if self._scan.count:
-            self._histogram += Histogram.of(view, self._scan.count)
+        view, rules = View(batch, file, self._shapes, decoded[: len(self._viewed)]), self._scan.rules
+        contents = self._answer(number, view, decoded, place)
         if rules is None:
             return rows[:0]
 
@@ -174,9 +176,25 @@ class UnitScanner:
             raise DataError(f"{file.path}: after its edits, {error}.\nDerive less.") from None
         if self._scan.whole_record_digests and "digest" not in columns:
             columns["digest"] = digests.reshape(-1, 16)[rows].reshape(-1)
+        if contents is not None:
+            columns["content"] = contents[rows]
         self._append(columns)
         self._rows += len(rows)
         return rows
+
+    def _answer(self, file: int, view: View, decoded: list[Any], place: Callable[[int], Place]) -> Array | None:
+        """Returns the hashes of the records' contents, if they are asked for."""
+        questions, batch = self._scan.questions, view.batch
+        try:
+            self._answers.count(questions, view)
+        except RowError as error:
+            raise located(error, place) from None
+        if not questions.of_every_feature:
+            return None
+        features = filter(questions.asks_about, dict.fromkeys([*self._scanner.names(), *(questions.expected or ())]))
+        known = {f: column for f, column in zip(self._decoded, decoded, strict=True) if questions.asks_about(f)}
+        contents = self._answers.observe(questions, parts_of(batch.data, batch.starts, features, known), file, batch)
+        return contents if questions.contents else None
 
     def _evaluate(
         self,

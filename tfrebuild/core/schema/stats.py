@@ -51,6 +51,12 @@ class FeatureStats:
     height: tuple[int, int] | None
     common_values: CommonValues
     stored: StoredColumn | None = None  # the Parquet column behind it, when only looking
+    total: int = 0  # of the finite numbers, exactly, in units of 2^-149
+    summed: int = 0
+
+    @property
+    def mean(self) -> float | None:
+        return self.total / (self.summed << 149) if self.summed else None
 
     @property
     def common(self) -> dict[str | int, int]:
@@ -201,4 +207,6 @@ def _merge_stats(a: FeatureStats, b: FeatureStats) -> FeatureStats:
         height=_span(a.height, b.height),
         common_values=a.common_values + b.common_values,
         stored=a.stored + b.stored if a.stored and b.stored else a.stored or b.stored,
+        total=a.total + b.total,
+        summed=a.summed + b.summed,
     )

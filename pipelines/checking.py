@@ -1,0 +1,106 @@
+"""The graph of `diff` and of `verify --disjoint`: a scan of each input, and one exchange of their keys."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tfrebuild.core.checks.matching import KeyedRows, Matches, Where, keys_at
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.plan.tuning import Tuning
+from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.scan.findings import Findings
+from tfrebuild.core.scan.questions import Questions
+from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.schema.resolve import require_names
+from tfrebuild.core.schema.stats import meanings
+from tfrebuild.pipelines.runners.execute import execute
+from tfrebuild.pipelines.runners.job import Job
+from tfrebuild.pipelines.runtime import Runtime
+from tfrebuild.pipelines.scanning import scan_dataset
+from tfrebuild.pipelines.tuning import unit_bytes
+from tfrebuild.storage.local import Storage
+
+_DECODED_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Checked:
+    """One input, ready to be scanned."""
+
+    name: str  # of its steps in the graph
+    source: Source
+    probe: Probe
+    scan: Scan
+
+    def require_key(self, findings: Findings, where: str) -> None:
+        if self.scan.rules and findings.schema.records:
+            require_names(findings.schema, self.scan.rules.shapes, where)
+
+
+def about_features(questions: Questions, config: Config, probe: Probe) -> Questions:
+    """The questions, asked of the features that `columns` keeps."""
+    columns = config.columns
+    named = frozenset(feature for name in columns.keep or columns.drop or () for feature in meanings(name))
+    questions = replace(questions, kept=named) if columns.keep else replace(questions, ignored=named)
+    likely = [feature for feature in probe.schema.features if questions.asks_about(feature)]
+    return replace(questions, likely=tuple(likely[:_DECODED_AT_ONCE]))
+
+
+def choose_tuning(source: Source, runtime: Runtime) -> Tuning:
+    return Tuning(unit_bytes(source, runtime))
+
+
+def scan_and_match(
+    inputs: Sequence[Checked], match: Callable[[Iterable[KeyedRows]], Matches] | None, runtime: Runtime
+) -> tuple[list[Findings], Matches]:
+    if not any(each.source.dataset.files for each in inputs) or (match is None and runtime.runner == "direct"):
+        return [scan_dataset(each.source, each.scan, runtime) for each in inputs], Matches()
+    tunings = [choose_tuning(each.source, runtime) for each in inputs]
+    units = [each.source.units(own.bytes_per_unit(each.probe)) for each, own in zip(inputs, tunings, strict=True)]
+
+    def graph(pipeline: Any) -> Any:
+        from tfrebuild.transforms.gather import Gather
+        from tfrebuild.transforms.lineage import Lineage
+        from tfrebuild.transforms.list_inputs import ListInputs
+        from tfrebuild.transforms.match import MatchKeys
+        from tfrebuild.transforms.scan import ScanRecords
+        from tfrebuild.transforms.schema import Summarise
+
+        scanned, results = [], []
+        for each, tuning, own in zip(inputs, tunings, units, strict=True):
+            lineage = Lineage(Config(), each.source, each.probe, tuning, own)
+            listed = pipeline | f"ListInputs{each.name}" >> ListInputs(lineage)
+            scanned.append(listed | f"ScanRecords{each.name}" >> ScanRecords(each.scan))
+            results.append(scanned[-1] | f"MergeSchemas{each.name}" >> Summarise())
+        if match:
+            results.append(tuple(scanned) | MatchKeys(match))
+        return tuple(results) | Gather(len(inputs))
+
+    farthest = max(inputs, key=lambda each: type(each.source.storage) is not Storage).source
+    everything = replace(farthest, dataset=Dataset([file for each in inputs for file in each.source.dataset.files]))
+    gathered = execute(Job(graph, everything, inputs[0].scan, units[0]), runtime)
+    if gathered is None:
+        raise RebuildError("the job gave no result.")
+    return [gathered.findings.get(number, Findings()) for number in range(len(inputs))], gathered.matches
+
+
+def described_cases(inputs: Sequence[Checked], matches: Matches) -> dict[str, list[dict[str, Any]]]:
+    """The first cases of each kind, with their keys and where their records are."""
+    firsts = [case[0] for cases in matches.first.values() for case in cases]
+    keys: dict[Where, object] = {}
+    for number, each in enumerate(inputs):
+        assert each.scan.rules is not None
+        found = keys_at(each.source, each.scan.rules, (where[1:] for where in firsts if where[0] == number))
+        keys |= {(number, *place): key for place, key in found.items()}
+
+    def place(where: Where) -> dict[str, Any]:
+        file = inputs[where[0]].source.dataset.files[where[1]]
+        return {"path": file.path, "record": where[2], "split": file.split}
+
+    return {
+        name: [{"key": keys.get(case[0]), "places": list(map(place, case))} for case in cases]
+        for name, cases in matches.first.items()
+    }

@@ -1,0 +1,65 @@
+"""How one dataset differs from another."""
+
+import posixpath
+from dataclasses import replace
+
+from tfrebuild.core.checks.difference import CHANGES, Difference, Side
+from tfrebuild.core.checks.matching import compare_inputs, key_rules
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.report.phrases import damage_line
+from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.scan.findings import Findings
+from tfrebuild.core.scan.questions import Questions
+from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.schema.resolve import require_examples
+from tfrebuild.pipelines.checking import Checked, about_features, described_cases, scan_and_match
+from tfrebuild.pipelines.runtime import Runtime, open_source
+
+
+def diff(old: Config, new: Config, runtime: Runtime, key: str | None = None) -> Difference:
+    if old.columns.rename:
+        raise ConfigError("diff compares features by their stored names.\nLeave `columns.rename` out.")
+    inputs = [_prepared("Old", old, runtime, key), _prepared("New", new, runtime, key)]
+    findings, matches = scan_and_match(inputs, compare_inputs if key else None, runtime)
+    known = {label for own in findings for label in own.schema.labels()}
+    for name in old.columns.keep or old.columns.drop or ():
+        if not any(own.schema.find(name) for own in findings):
+            raise ConfigError(f"columns: no record has a feature {name!r}.\n{nearest(name, sorted(known), 'features')}")
+    sides, warnings = [], []
+    for number, (each, config, own) in enumerate(zip(inputs, (old, new), findings, strict=True)):
+        notes = [*each.source.dataset.warnings]
+        notes += [f"skipped {damage_line(span.to_json())}" for span in own.damage_in_order()[:10]]
+        if own.schema.foreign:
+            notes.append(f"{own.schema.foreign:,} records are no Examples, so only records are counted")
+        if key:
+            require_examples(own.schema, each.source.paths, "to match by")
+            each.require_key(own, f"--key, in the {each.name.lower()} dataset")
+            keyed, distinct = matches.counts[f"keyed{number}"], matches.counts[f"keys{number}"]
+            if lacking := own.schema.records - keyed:
+                notes.append(f"{lacking:,} records have no key, and are matched with none")
+            if keyed > distinct:
+                notes.append(f"{keyed:,} records have only {distinct:,} keys; those that share one count once")
+        warnings += [f"{each.name.lower()}: {note}" for note in notes]
+        sides.append(_side(each, config, own))
+    if not key:
+        return Difference(sides[0], sides[1], warnings=warnings)
+    cases = described_cases(inputs, matches)
+    records, examples = {n: matches.counts[n] for n in CHANGES}, {n: cases.get(n, []) for n in CHANGES}
+    return Difference(sides[0], sides[1], key, records, examples, warnings)
+
+
+def _prepared(name: str, config: Config, runtime: Runtime, key: str | None) -> Checked:
+    source = open_source(config, runtime, strict=False, lossy=True)
+    probe = Probe(source)
+    rules = key_rules(key, "--key", config, source, probe) if key else None
+    questions = about_features(Questions(distributions=True, contents=bool(key)), config, probe)
+    return Checked(name, source, probe, Scan(source.reading, rules, questions=questions))
+
+
+def _side(checked: Checked, config: Config, findings: Findings) -> Side:
+    assert config.input is not None
+    schema, asks_about = findings.schema, checked.scan.questions.asks_about
+    compared = {f: stats for f, stats in schema.features.items() if asks_about(f) and not schema.foreign}
+    name = posixpath.basename(config.input.patterns[0].rstrip("/"))
+    return Side(name, checked.source.dataset, replace(findings, schema=replace(schema, features=compared)))

@@ -1,0 +1,58 @@
+"""Compiles `--filter` and `--count` for the commands that only look."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.expressions.syntax import parse
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.rules.probe import Probe, shape_of
+from tfrebuild.core.rules.rule import ExpressionRule
+from tfrebuild.core.rules.view import View
+from tfrebuild.core.scan.findings import Findings
+from tfrebuild.core.scan.questions import Questions
+from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.schema.resolve import require_examples, require_names, with_inherited
+from tfrebuild.core.schema.stats import Schema
+
+
+def compile_questions(
+    config: Config, source: Source, scan: Callable[[Scan], Findings], filter: str | None, counts: Sequence[str] = ()
+) -> Questions:
+    """`scan` is called only if the first records lack a name, to tell a rare feature from a misspelt one."""
+    texts = [*(("--filter", text) for text in [filter] if text is not None), *(("--count", text) for text in counts)]
+    if not texts:
+        return Questions()
+    schema = Probe(source).schema
+    if not all(_is_settled(text, schema) for _, text in texts):
+        schema = scan(Scan(source.reading)).schema
+        require_examples(schema, source.paths, "to count" if counts else "to filter by")
+    only = None if filter is None else _rule(filter, "--filter", schema)
+    counted = {text: None if schema.find(text) else _rule(text, "--count", schema) for text in counts}
+    declarations = with_inherited(config.types.features, source.declarations())
+    rules = [rule for rule in (only, *counted.values()) if rule]
+    shapes = {name: shape_of(name, schema, declarations) for rule in rules for name in rule.names}
+    nothing = View.decode(Batch.of_payloads([]), InputFile("", 0, 0), shapes)  # shows type errors now
+    for rule in rules:
+        rule.verdicts(nothing, np.empty(0, np.int64)) if rule is only else rule.value(nothing, "items")
+    return Questions(only, counted, shapes)
+
+
+def _is_settled(text: str, schema: Schema) -> bool:
+    with suppress(ConfigError):
+        features = [schema.find(name) for name in parse(text, "", schema.labels()).names]
+        return all(feature and schema.features[feature].kinds for feature in features)
+    return False
+
+
+def _rule(text: str, where: str, schema: Schema) -> ExpressionRule:
+    expression = parse(text, where, schema.labels())
+    if not all(map(schema.find, expression.names)):
+        is_one_name = all(c.isalnum() or c in "_/" for c in text)  # `image/labl` is no division
+        require_names(schema, [text] if is_one_name else expression.names, where)
+    return ExpressionRule(expression)

@@ -1,0 +1,131 @@
+import pickle
+from collections import Counter
+from functools import reduce
+
+import numpy as np
+import pytest
+from judges import example, read
+from scipy.spatial.distance import jensenshannon
+
+from tfrebuild.core.checks.drift import drift_of
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.scan.distribution import MOST_BINS, Distribution
+from tfrebuild.core.scan.questions import Answers, Questions
+from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.every_feature import Part, parts_of
+from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.native import _native, arrays
+
+
+def part_of(values):
+    strings = values.dtype.kind == "U"
+    flat = arrays.strings_of(arrays.binary_of(v.encode() for v in values)) if strings else values
+    kind = "bytes" if strings else "int64" if values.dtype.kind == "i" else "float"
+    column = Column([kind], flat, np.ones(len(values), bool), np.arange(len(values) + 1), None)
+    return Part(FeatureId("x", False), column, np.arange(len(values)))
+
+
+def distribution(*batches):
+    found = Distribution()
+    for values in batches:
+        found.observe(part_of(values))
+    return found
+
+
+def drift(old, new, name="x"):
+    return drift_of(name, [distribution(old), distribution(new)], [len(old), len(new)])
+
+
+DRAWS = {
+    "latitude": lambda rng, n: rng.normal(41.8, 0.01, n).astype(np.float32),
+    "signed": lambda rng, n: rng.standard_cauchy(n).astype(np.float32),
+    "odd floats": lambda rng, n: rng.choice(np.float32([np.nan, np.inf, -np.inf, -0.0, 0, *range(3000)]), n),
+    "times": lambda rng, n: rng.integers(1_700_000_000, 1_730_000_000, n),
+    "classes": lambda rng, n: rng.zipf(1.5, n) % 300,
+    "words": lambda rng, n: np.char.add("w", rng.zipf(1.2, n).astype(str)),
+    "rare": lambda rng, n: (rng.random(n) < 0.002).astype(np.int64),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_neither_order_nor_cuts_change_a_distribution(name):
+    rng = np.random.default_rng(0)
+    values = DRAWS[name](rng, 20_000)
+
+    def comparable(found):
+        return pickle.dumps(
+            [[b.keys.tolist(), b.counts.tolist(), b.lost_bits] for b in (found.numbers, found.strings, found.sizes)]
+            + [found.least_hashes.tolist(), sorted(found.names.items()), found.nans, found.size, found.records]
+        )
+
+    whole = distribution(values)
+    assert whole.values == len(values) and len(whole.numbers.keys) + len(whole.strings.keys) <= MOST_BINS
+    for cut in (np.array_split(rng.permutation(values), 7), np.array_split(np.sort(values), 40)):
+        assert comparable(distribution(*cut)) == comparable(whole)
+        assert comparable(reduce(Distribution.__add__, map(distribution, reversed(cut)))) == comparable(whole)
+
+
+@pytest.mark.parametrize("name", DRAWS)
+@pytest.mark.parametrize("sizes", [(3, 3), (30, 30), (50, 5000), (2000, 2000)])
+def test_chance_is_no_drift(name, sizes):
+    rng = np.random.default_rng(1)
+    assert not any(drift(*(DRAWS[name](rng, size) for size in sizes)).drifted for _ in range(25))
+
+
+def test_the_distance_is_scipys():
+    rng = np.random.default_rng(2)
+    old, new = rng.choice(5, 900, p=[0.5, 0.2, 0.2, 0.1, 0]), rng.choice(5, 1000)
+    expected = jensenshannon(np.bincount(old, minlength=5), np.bincount(new), base=2)
+    for kind in (np.int64, np.float32, str):
+        found = drift(old.astype(kind), new.astype(kind))
+        assert found.drifted and found.distance == pytest.approx(expected, abs=1e-7)
+
+
+def test_a_small_shift_of_a_narrow_feature_drifts_and_ids_do_not():
+    rng = np.random.default_rng(3)
+    assert drift(DRAWS["latitude"](rng, 5000), DRAWS["latitude"](rng, 5000) + np.float32(0.005)).drifted
+    assert drift(DRAWS["times"](rng, 5000), DRAWS["times"](rng, 5000) + 10_000_000).drifted
+    first, second = np.arange(5000), np.arange(5000, 10_000)
+    for name, old, new in [("n", first, second), ("n", first.astype(str), second.astype(str))]:
+        assert drift(old, new, name).of == "presence"
+    assert drift(first // 10, second // 10, "patient_id").of == "presence"
+    assert drift(first // 10, second // 10, "class_id").drifted
+    assert drift(*(np.char.add("a few words " * n, first.astype(str)) for n in (1, 2))).drifted
+
+
+def distributions_of(batch):
+    scanner, answers = _native.Scanner([]), Answers()
+    scanner.scan(batch.data, batch.starts)
+    answers.observe(Questions(distributions=True), parts_of(batch.data, batch.starts, scanner.names(), {}), 0, batch)
+    return answers.distributions
+
+
+def drifted(old, *news):
+    """The features that drifted, for each of `news`."""
+    one = distributions_of(old)
+    return [
+        {f.name for f in one if drift_of(f.name, [one[f], other[f]], [len(old), len(new)]).drifted}
+        for new, other in zip(news, map(distributions_of, news), strict=True)
+    ]
+
+
+def test_lists_that_grow_and_values_that_go_missing():
+    old = [example(tags=[1, 2], id=f"r{n}", score=1.0) for n in range(500)]
+    new = [example(tags=[1, 2, 1, 2], id=f"r{n}" if n % 2 else None, score=1.0 if n % 4 else None) for n in range(500)]
+    assert drifted(Batch.of_payloads(old), Batch.of_payloads(new)) == [{"tags", "id", "score"}]
+
+
+def test_halves_of_adult(corpus):
+    import tensorflow as tf
+
+    payloads = [payload for path in sorted((corpus / "adult").iterdir()) for payload in read(path)]
+    messages = list(map(tf.train.Example.FromString, payloads))
+    for message in messages:
+        message.features.feature["age"].int64_list.value[0] += 5
+    same, older = Batch.of_payloads(payloads), Batch.of_payloads([each.SerializeToString() for each in messages])
+    alarms = Counter()
+    for seed in range(100):
+        one, other = np.array_split(np.random.default_rng(seed).permutation(len(payloads)), 2)
+        by_chance, shifted = drifted(same.select(one), same.select(other), older.select(other))
+        alarms.update({"by chance": bool(by_chance), "shifted": "age" in shifted})
+    assert alarms["by chance"] <= 2 and alarms["shifted"] == 100

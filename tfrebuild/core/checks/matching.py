@@ -1,0 +1,166 @@
+"""Brings records with equal keys together, by partition: to follow them between datasets, or find them in two splits.
+
+Only a digest of the key, a hash of the content, and the record's split and place are exchanged.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import RowError
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.inputs.source import Range, Source
+from tfrebuild.core.rules.compiler import RuleCompiler
+from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.rules.rule import ExpressionRule
+from tfrebuild.core.rules.ruleset import RuleSet
+from tfrebuild.core.rules.view import View
+from tfrebuild.core.scan.blob import Blob
+from tfrebuild.core.scan.elements import Element
+from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.schema.resolve import with_inherited
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array
+
+FIRST_KEPT = 3
+Where: TypeAlias = tuple[int, int, int]  # the input's number, the file's, and the record's
+Case: TypeAlias = tuple[Where, ...]  # records with one key
+
+
+@dataclass(frozen=True)
+class KeyedRows(Element):
+    table: Blob
+
+
+@dataclass(frozen=True)
+class Matches(Element):
+    """By what was found: how often, and the first cases."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    first: dict[str, tuple[Case, ...]] = field(default_factory=dict)
+
+    def __add__(self, other: "Matches") -> "Matches":
+        first = {
+            name: tuple(sorted(self.first.get(name, ()) + other.first.get(name, ()))[:FIRST_KEPT])
+            for name in self.first | other.first
+        }
+        return Matches(self.counts + other.counts, first)
+
+
+def key_rules(key: str, where: str, config: Config, source: Source, probe: Probe) -> RuleSet:
+    """Rules that give the ledger a `digest` of the key. A list is one key, as for `dedupe`."""
+    compiler = RuleCompiler(probe, with_inherited(config.types.features, source.declarations()), source.storage)
+    rule = compiler.rule(key, where)
+    assert isinstance(rule, ExpressionRule)
+    rules = RuleSet(dedupe=replace(rule, unrounded=True), shapes=compiler.shapes(widening=False))
+    rules.try_on(rules.empty_view())
+    return rules
+
+
+def by_partition(
+    ledger: Ledger, number: int, splits: Sequence[str], partitions: int
+) -> Iterator[tuple[int, KeyedRows]]:
+    """The records that have a key, of the input with this number."""
+    if ledger.failure or not ledger.rows:
+        return
+    rows = np.flatnonzero(ledger["has_digest"])
+    high, low = ledger["digest"].view(np.uint64).reshape(-1, 2)[rows].T
+    columns = {
+        "high": high,
+        "low": low,
+        "input": np.full(len(rows), number, np.uint8),
+        "split": np.full(len(rows), splits.index(ledger.splits[0]), np.uint32),
+        "file": ledger["file"][rows],
+        "record": ledger["record"][rows] + ledger.first_record,
+    }
+    if "content" in ledger:
+        columns["content"] = ledger["content"][rows]
+    order, groups = arrays.group_rows((low % np.uint64(partitions)).astype(np.int64))
+    for partition, at in groups:
+        yield partition, KeyedRows(Blob.of({name: column[order[at]] for name, column in columns.items()}))
+
+
+class _Rows:
+    """One partition, by key and then in the inputs' order."""
+
+    def __init__(self, parts: Iterable[KeyedRows]) -> None:
+        tables = [part.table.get() for part in parts]
+        columns = {name: np.concatenate([table.pop(name) for table in tables]) for name in list(tables[0])}
+        order = np.lexsort([columns[name] for name in ("record", "file", "input", "low", "high")])
+        self.columns = {name: columns.pop(name)[order] for name in list(columns)}
+        begins = _begins(self.columns["high"], self.columns["low"])
+        self.keys, self.starts = np.cumsum(begins) - 1, np.flatnonzero(begins)
+
+    def first_rows(self, chosen: Array) -> Array:
+        """Each key's first row of those chosen, or -1."""
+        rows, found = np.flatnonzero(chosen), np.full(len(self.starts), -1)
+        found[self.keys[rows[::-1]]] = rows[::-1]
+        return found
+
+    def differs(self, name: str) -> Array:
+        """For each key, whether the column has a value in one input that it lacks in the other."""
+        order = np.lexsort([self.columns[name], self.keys])
+        starts = np.flatnonzero(_begins(self.keys[order], self.columns[name][order]))
+        one_sided = np.bitwise_or.reduceat(1 << self.columns["input"][order], starts) != 3
+        return np.bincount(self.keys[order][starts][one_sided], minlength=len(self.starts)) > 0
+
+    def matches(self, name: str, *rows: Array) -> Matches:
+        """Each of `rows` has one row of every case."""
+        places = [self.columns[column] for column in ("input", "file", "record")]
+        first = np.lexsort([column[rows[0]] for column in reversed(places)])[:FIRST_KEPT]
+        cases = tuple(
+            tuple((int(places[0][row]), int(places[1][row]), int(places[2][row])) for row in case)
+            for case in zip(*(own[first] for own in rows), strict=True)
+        )
+        return Matches(Counter({name: len(rows[0])}), {name: cases})
+
+
+def _begins(*columns: Array) -> Array:
+    return np.concatenate([[True], np.logical_or.reduce([column[1:] != column[:-1] for column in columns])])
+
+
+def compare_inputs(parts: Iterable[KeyedRows]) -> Matches:
+    """Records that share a key count as one, which has all their contents and splits."""
+    rows = _Rows(parts)
+    inputs = rows.columns["input"]
+    old, new = rows.first_rows(inputs == 0), rows.first_rows(inputs == 1)
+    both, counts = (old >= 0) & (new >= 0), Counter[str]()
+    for number, first in enumerate((old, new)):
+        counts[f"keyed{number}"], counts[f"keys{number}"] = int((inputs == number).sum()), int((first >= 0).sum())
+    found = Matches(counts) + rows.matches("added", new[old < 0]) + rows.matches("removed", old[new < 0])
+    for name, column in (("changed", "content"), ("moved", "split")):
+        chosen = both & rows.differs(column)
+        found += rows.matches(name, old[chosen], new[chosen])
+    return found
+
+
+def shared_between_splits(parts: Iterable[KeyedRows]) -> Matches:
+    rows = _Rows(parts)
+    splits = rows.columns["split"]
+    elsewhere = rows.first_rows(splits != splits[rows.starts][rows.keys])
+    shared = elsewhere >= 0
+    counts = Counter(keyed=len(splits), records=int(shared[rows.keys].sum()))
+    return Matches(counts) + rows.matches("values", rows.starts[shared], elsewhere[shared])
+
+
+def keys_at(source: Source, rules: RuleSet, places: Iterable[tuple[int, int]]) -> dict[tuple[int, int], object]:
+    """Reads a few records again, since only digests of their keys were kept."""
+    assert rules.dedupe is not None
+    wanted, found = set(places), dict[tuple[int, int], object]()
+    for number in {file for file, _ in wanted}:
+        pending = sorted(record for file, record in wanted if file == number)
+        for batch in source.batches(Range(number)):
+            while pending and (row := pending[0] - batch.first_record) < len(batch):
+                view = View.decode(batch.select(slice(row, row + 1)), source.dataset.files[number], rules.shapes)
+                try:
+                    encoded = rules.dedupe.keys(view, np.zeros(1, np.int64), several=True).values.to_pylist()
+                except (RowError, IndexError):  # the file has changed since
+                    encoded = []
+                found[number, pending.pop(0)] = keys.plain(b"".join(encoded))
+            if not pending:
+                break
+    return found

@@ -1,0 +1,26 @@
+"""Which shards of a `-00003-of-00016` series are not there."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable
+
+from tfrebuild.core.inputs.patterns import SERIES
+
+
+def gaps(paths: Iterable[str], unless_elsewhere: bool = False) -> list[str]:
+    """With `unless_elsewhere`, a series whose shards were dealt out to several folders has no gap."""
+    series, dealt = defaultdict(set), defaultdict(list)
+    for name in filter(None, map(SERIES.fullmatch, paths)):
+        series[name["stem"], name["shards"], name["suffix"]].add(int(name["shard"]))
+        dealt[posixpath.basename(name["stem"]), name["shards"], name["suffix"]].append(int(name["shard"]))
+    found = []
+    for (stem, count, suffix), present in series.items():
+        anywhere = dealt[posixpath.basename(stem), count, suffix]
+        if unless_elsewhere and len(anywhere) == len(set(anywhere)) == int(count):
+            continue
+        first = int(int(count) in present)  # some writers count from 1
+        if (absent := int(count) - len(present)) > 0:
+            numbers = [n for n in range(first, first + min(int(count), len(present) + 5)) if n not in present][:5]
+            shown = ", ".join(f"{n:0{len(count)}}" for n in numbers) + (", ..." if absent > 5 else "")
+            found.append(f"{stem}-*-of-{count}{suffix}: {absent} of {int(count)} shards are missing ({shown})")
+    return found

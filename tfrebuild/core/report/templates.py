@@ -1,0 +1,38 @@
+"""Fills a page's template. A page needs no network and runs no script."""
+
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+from tfrebuild.core import VERSION
+from tfrebuild.core.report import phrases
+
+_ROWS = 500
+
+
+def _breakable(name: str) -> Markup:
+    """A long name breaks after its separators, rather than in mid-word."""
+    text = str(escape(phrases.printable(name)))
+    return Markup(text.replace("/", "/<wbr>").replace("_", "_<wbr>") if len(name) > 16 else text)
+
+
+def _file(name: str) -> str:
+    return (resources.files("tfrebuild.core.report") / name).read_text("utf-8")
+
+
+def filled(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_file), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "number": "{:,}".format,
+        "size": phrases.byte_size,
+        "printable": phrases.printable,
+        "breakable": _breakable,
+        "damage": phrases.damage_line,
+        "loss": phrases.loss_line,
+    }
+    page = environment.get_template(template)
+    return page.render(version=VERSION, style=_file("page.css"), most_rows=_ROWS, **values)

@@ -1,0 +1,43 @@
+"""The keyed exchange of `diff --key` and `verify --disjoint`."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+
+from tfrebuild.core.checks.matching import KeyedRows, Matches, by_partition
+from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.scan.progress import Progress
+from tfrebuild.transforms.apply import JoinByKey, apply_task
+from tfrebuild.transforms.lineage import lineage_of
+
+Match = Callable[[Iterable[KeyedRows]], Matches]
+
+
+def _by_partition(
+    number: int, splits: Sequence[str], partitions: int, ledger: Ledger, progress: Progress
+) -> Iterator[tuple[int, KeyedRows]]:
+    return by_partition(ledger, number, splits, partitions)
+
+
+def _matched(match: Match, partition: tuple[int, Iterable[KeyedRows]], progress: Progress) -> Matches:
+    return match(partition[1])
+
+
+class MatchKeys(beam.PTransform):
+    """From the ledgers of each input, what `match` finds in each partition of their keys."""
+
+    def __init__(self, match: Match) -> None:
+        super().__init__()
+        self._match = match
+
+    def expand(self, inputs: Any) -> Any:
+        lineages = [lineage_of(ledgers) for ledgers in inputs]
+        splits = sorted({split for lineage in lineages for split in lineage.source.dataset.splits})
+        partitions = lineages[0].tuning.partitions(sum(lineage.probe.estimated_records() for lineage in lineages))
+        keyed = tuple(
+            apply_task(ledgers, f"ByPartition{n}", partial(_by_partition, n, splits, partitions), tuple[int, KeyedRows])
+            for n, ledgers in enumerate(inputs)
+        )
+        return apply_task(keyed | JoinByKey(int), "Match", partial(_matched, self._match), Matches)
