@@ -119,7 +119,7 @@ def _file_numbers(source: Source, split: Splits) -> list[int]:
     splits = source.dataset.splits
     if split is None and len(splits) > 1:
         raise ConfigError(f"the input has the splits {listed(splits, 20)}.\nChoose one, as in split={splits[0]!r}.")
-    chosen = list(split) if isinstance(split, list | tuple) else [split or splits[0]]
+    chosen: list[Any] = list(split) if isinstance(split, list | tuple) else [split or splits[0]]
     if not chosen or not all(isinstance(name, str) for name in chosen) or len(set(chosen)) < len(chosen):
         raise ConfigError(f"split takes a name, or a list of different names, as in split={splits[:2]!r}.")
     for name in chosen:
