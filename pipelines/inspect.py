@@ -12,6 +12,7 @@ from tfrebuild.core.scan.findings import Findings
 from tfrebuild.core.scan.histogram import Histogram
 from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.schema.class_names import with_names
 from tfrebuild.core.schema.resolve import conflicts, require_examples, with_columns
 from tfrebuild.pipelines.questions import compile_questions
 from tfrebuild.pipelines.runtime import Runtime, open_source
@@ -77,5 +78,6 @@ def inspect(
     findings = scanned(Scan(source.reading, values=True, widening=True, questions=questions))
     if in_order:
         require_examples(findings.schema, source.paths, "to count")
-    schema = with_columns(findings.schema, config) if findings.schema.records or not filter else findings.schema
+    schema = with_names(findings.schema, source.dataset.sidecars.names.after())
+    schema = with_columns(schema, config) if schema.records or not filter else schema
     return Inspected(source, replace(findings, schema=schema), questions, sample is not None)

@@ -14,6 +14,7 @@ from tfrebuild.core.report.phrases import KINDS, byte_size, damage_line, drift, 
 from tfrebuild.core.report.samples import SHOWN, first_records
 from tfrebuild.core.report.schema_view import HEADINGS
 from tfrebuild.core.scan.histogram import Histogram
+from tfrebuild.core.schema.class_names import Names, names_of_key
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.display.console import bar, plural, say, short_path, table, warn
 from tfrebuild.native import arrays
@@ -54,7 +55,7 @@ def show_inspection(inspected: Inspected) -> None:
         _section("Shards that differ", drift(schema, inspected.source.paths, findings.file_records))
     _section("Ignored", [f"{short_path(path)}: {reason}" for path, reason in dataset.ignored.items()])
     for text, histogram in inspected.histograms.items():
-        _histogram(text, histogram, schema.records)
+        _histogram(text, histogram, schema.records, _class_names(inspected, text))
     warn(f"skipped {damage_line(span.to_json())}" for span in findings.damage_in_order()[:_LINES])
     warn(inspected.warnings)
 
@@ -67,14 +68,27 @@ def _section(title: str, lines: list[str]) -> None:
             say(f"  {line}")
 
 
-def _histogram(text: str, histogram: Histogram, total: int) -> None:
-    rows = list(histogram.by_text().items())
+def _class_names(inspected: Inspected, counted: str) -> Names:
+    return names_of_key([counted], inspected.source.dataset.sidecars.names.after())[0]
+
+
+def _named_counts(histogram: Histogram, names: Names) -> dict[str, int]:
+    named = {str(number): f"{name} ({number})" for number, name in enumerate(names)}
+    return {named.get(value, value): count for value, count in histogram.by_text().items()}
+
+
+def _histogram(text: str, histogram: Histogram, total: int, names: Names) -> None:
+    rows = list(_named_counts(histogram, names).items())
     numbers = {
         value: count
         for value, count in histogram.counts.items()
         if not isinstance(value, bytes | str) and np.isfinite(value)
     }
-    if len(numbers) > _BARS and (len(numbers) > 10 * _BARS or any(isinstance(value, float) for value in numbers)):
+    if (
+        not names
+        and len(numbers) > _BARS
+        and (len(numbers) > 10 * _BARS or any(isinstance(value, float) for value in numbers))
+    ):
         counts, edges = np.histogram(np.array(list(numbers), float), 20, weights=list(numbers.values()))
         rest = [row for row in rows if row[0] in ("nan", "inf", "-inf")]
         rows = [(f"{edges[i]:.4g} to {edges[i + 1]:.4g}", int(count)) for i, count in enumerate(counts)] + rest
@@ -93,7 +107,7 @@ def inspection_page(inspected: Inspected, with_samples: bool) -> str:
     source, findings = inspected.source, inspected.findings
     charts = {}
     for text, histogram in inspected.histograms.items():
-        if not (counts := histogram.by_text()):
+        if not (counts := _named_counts(histogram, _class_names(inspected, text))):
             continue
         values = keys.encode_column(arrays.binary_of(value.encode() for value in counts))
         numbers = np.array(list(counts.values()))

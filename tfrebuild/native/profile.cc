@@ -84,8 +84,8 @@ void Profile::add_numbers(FeatureProfile& to, const Values& values, uint64_t rec
   if (values.kind == Kind::kInt64) {
     values.each_int([&](int64_t value) {
       if (options_.widening && !to.inexact && !fits_float(value)) to.inexact = {value, record};
-      if (!options_.values) return;
       to.ints.add(value);
+      if (!options_.values) return;
       to.sum.add(value);
       if (to.common_ints.exact()) to.common_ints.add({reinterpret_cast<const char*>(&value), sizeof value});
     });

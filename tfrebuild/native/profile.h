@@ -59,9 +59,9 @@ struct FeatureProfile {
 
   // With ProfileOptions::widening: the first integer that float32 cannot hold, and its record.
   std::optional<std::pair<int64_t, uint64_t>> inexact;
+  Range<int64_t> ints;  // with either option
 
   // With ProfileOptions::values.
-  Range<int64_t> ints;
   Range<float> floats;
   uint64_t nans = 0;
   Sum sum;

@@ -30,12 +30,18 @@ def metadata_features(fields: Fields) -> dict[str, Any]:
     features = {}
     for (label, depth, dtype), field in zip(columns_of(fields), fields.by_label().values(), strict=True):
         feature: Any = {"_type": dtype.title()} if dtype in ("image", "audio") else {"dtype": dtype, "_type": "Value"}
-        if field.names:
-            feature = {"names": list(field.names), "_type": "ClassLabel"}
-        for _ in range(depth):
-            feature = {"feature": feature, "_type": "Sequence"}  # `List` is unknown before datasets 4
-        features[label] = feature
+        features[label] = class_label(field.names, depth) if field.names else _in_lists(feature, depth)
     return features
+
+
+def class_label(names: tuple[str, ...], depth: int) -> Any:
+    return _in_lists({"names": list(names), "_type": "ClassLabel"}, depth)
+
+
+def _in_lists(feature: Any, depth: int) -> Any:
+    for _ in range(depth):
+        feature = {"feature": feature, "_type": "Sequence"}  # `List` is unknown before datasets 4
+    return feature
 
 
 def card_feature(label: str, depth: int, dtype: str, names: tuple[str, ...] | None = None) -> dict[str, Any]:

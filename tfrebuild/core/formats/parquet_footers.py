@@ -69,6 +69,12 @@ def _hub_features(schema: Any) -> Iterator[tuple[str, dict[str, Any]]]:
         return iter(())
 
 
+def _class_names(schema: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for label, feature in _hub_features(schema):
+        if feature["_type"] == "ClassLabel" and isinstance(names := feature.get("names"), list) and names:
+            yield label, tuple(map(str, names))
+
+
 def _values_in(group: Any, column: int) -> int | None:
     """How many are not null, if the writer counted."""
     chunk = group.column(column)
@@ -159,7 +165,15 @@ def settle_columns(storage: Storage, files: Sequence[InputFile], allowed: Conver
     ]
     row_size = sum(size for _, size in footers.sizes) // max(1, sum(rows for rows, _ in footers.sizes))
     said = Footers([layout.schema for layout in layouts], dict(seen), frozenset(footers.int96), row_size)
-    return replace(allowed, files=said, types=types, inherited=_declarations(layouts, types), warnings=tuple(warnings))
+    names = frozenset(pair for layout in layouts for pair in _class_names(layout.schema))
+    return replace(
+        allowed,
+        class_names=names,
+        files=said,
+        types=types,
+        inherited=_declarations(layouts, types),
+        warnings=tuple(warnings),
+    )
 
 
 def _declarations(layouts: list[_Layout], types: dict[str, ColumnType]) -> dict[str, Declaration]:

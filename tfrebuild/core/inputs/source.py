@@ -15,6 +15,7 @@ from tfrebuild.core.formats.partition_features import lacking
 from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.partitions import is_named
+from tfrebuild.core.inputs.sidecars import read_sidecars
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion, Footers
 from tfrebuild.storage.local import Storage
@@ -73,6 +74,7 @@ class Source:
             format_named(name).require_installed()
             conversion = format_named(name).conversion(storage, files, conversion)
         dataset.warnings += conversion.warnings
+        dataset.sidecars = read_sidecars(config, dataset, conversion.class_names, storage)
         source = cls(storage, dataset, conversion, config.skips_damage)
         return source if lossy else source._with_named_partitions(config)
 
@@ -129,8 +131,8 @@ class Source:
         return replace(self, dataset=replace(self.dataset, files=files))
 
     def declarations(self) -> dict[str, Declaration]:
-        """What the input says about itself, in a manifest or in its files' metadata."""
-        said: dict[str, Declaration] = {}
+        """What the input says about itself, in a sidecar, a manifest or its files' metadata."""
+        said = dict(self.dataset.sidecars.declarations)
         for manifest in (each for each in self.dataset.manifests.values() if "arrow" not in each["schema"]):
             said |= {
                 label: field.declaration() for label, field in Fields.from_json(manifest["schema"]).by_label().items()

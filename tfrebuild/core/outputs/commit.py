@@ -53,6 +53,7 @@ def commit(
         raise RebuildError("not every shard was written.\nRun again.")
     storage, new = destination.storage, f"{destination.staging}/new"
     named, manifest = dict(zip(plan.shard_names, shards, strict=True)), _with_shards(plan, shards)
+    documents = [*_DOCUMENTS, *plan.data_files]
     text = json.dumps(manifest, indent=1).encode() + b"\n"
     with _one_attempt_at_a_time(destination), ThreadPoolExecutor(_THREADS) as pool:
         if storage.stat(f"{new}/{MANIFEST}") is None:
@@ -77,9 +78,9 @@ def commit(
                 each.result()
             storage.write(f"{new}/{MANIFEST}", text)
         if is_url(destination.path):
-            _publish_remote(destination, new, named, text, pool)
+            _publish_remote(destination, new, named, documents, text, pool)
         else:
-            _publish_local(destination, new, named)
+            _publish_local(destination, new, named, documents)
     return Committed(manifest)
 
 
@@ -111,7 +112,7 @@ def _documents(
     card = dataset_card(manifest, fields, name, format_named(output.format).columnar)
     paths = [file.path for file in inputs] or ["the input"]
     page = rebuild_page(name, manifest, plan.keys, plan.schema, paths, samples)
-    return dict(zip(_DOCUMENTS, (schema_text(fields), card, page), strict=True))
+    return dict(zip(_DOCUMENTS, (schema_text(fields), card, page), strict=True)) | plan.data_files
 
 
 def _with_shards(plan: Plan, shards: list[Shard]) -> Manifest:
@@ -134,7 +135,7 @@ def _taken_over(destination: Destination) -> RebuildError:
     )
 
 
-def _publish_local(destination: Destination, new: str, shards: dict[str, Shard]) -> None:
+def _publish_local(destination: Destination, new: str, shards: dict[str, Shard], documents: list[str]) -> None:
     storage, output = Storage(), real(destination.path)
     # After an exchange `new` is the old dataset, which must not be exchanged back.
     marker = f"{destination.staging}/inode"
@@ -145,7 +146,7 @@ def _publish_local(destination: Destination, new: str, shards: dict[str, Shard])
             if not os.path.exists(f"{new}/{name}"):
                 storage.rename(shard.path, f"{new}/{name}")
         folders = {str(folder) for name in shards for folder in PurePosixPath(name).parents}
-        for name in (*_DOCUMENTS, MANIFEST, *folders):
+        for name in (*documents, MANIFEST, *folders):
             flush(f"{new}/{name}")
         destination.require_replaceable()
         if not os.path.exists(output):
@@ -187,10 +188,15 @@ def _carry_over(old: str, new: str) -> None:
 
 
 def _publish_remote(
-    destination: Destination, new: str, shards: dict[str, Shard], text: bytes, pool: ThreadPoolExecutor
+    destination: Destination,
+    new: str,
+    shards: dict[str, Shard],
+    documents: list[str],
+    text: bytes,
+    pool: ThreadPoolExecutor,
 ) -> None:
     storage, output = destination.storage, destination.path
-    moves = {name: shard.path for name, shard in shards.items()} | {name: f"{new}/{name}" for name in _DOCUMENTS}
+    moves = {name: shard.path for name, shard in shards.items()} | {name: f"{new}/{name}" for name in documents}
 
     def move(name: str) -> None:
         with suppress(FileNotFoundError):
@@ -221,7 +227,7 @@ def _publish_remote(
     }
     if any(stored.get(name) != shard.size for name, shard in shards.items()):
         raise RebuildError(f"shards went missing below {destination.staging} before the commit.\nRun again.")
-    list(pool.map(storage.remove, [f"{output}/{name}" for name in stored.keys() - shards.keys()]))
+    list(pool.map(storage.remove, [f"{output}/{name}" for name in stored.keys() - moves.keys()]))
     storage.write(f"{output}/{MANIFEST}", text)
     storage.remove(f"{output}/{COMMITTING}")
     destination.discard()

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.hugging_face import card_feature, columns_of
 from tfrebuild.core.inputs.manifest import Manifest
+from tfrebuild.core.plan.key_summary import show_entry
 from tfrebuild.core.schema.fields import Fields
 
 _CLASSES_LISTED = 100
@@ -26,6 +26,7 @@ def _table(header: list[str], rows: list[list[Any]]) -> list[str]:
 
 def dataset_card(manifest: Manifest, fields: Fields, name: str, is_parquet: bool) -> str:
     splits = {split: entry for split, entry in manifest["splits"].items() if entry["shards"]}
+    labelled = fields.by_label()
     front: dict[str, Any] = {"tags": ["tfrebuild"]}
     if is_parquet:
         default_names = "name" not in manifest["config"]["output"]
@@ -38,7 +39,7 @@ def dataset_card(manifest: Manifest, fields: Fields, name: str, is_parquet: bool
         ]
         front["configs"] = [{"config_name": "default", "data_files": files}]
         front["dataset_info"] = {
-            "features": [card_feature(*column) for column in columns_of(fields)],
+            "features": [card_feature(*column, labelled[column[0]].names) for column in columns_of(fields)],
             "splits": [
                 {"name": split, "num_bytes": entry["record_bytes"], "num_examples": entry["records"]}
                 for split, entry in splits.items()
@@ -74,7 +75,7 @@ def dataset_card(manifest: Manifest, fields: Fields, name: str, is_parquet: bool
             lines += [f"## Classes in {_cell(split)}", ""]
             lines += _table(
                 ["Key", "Before", "After", "Unique"],
-                [[keys.show(k["key"]), k["before"], k["after"], k["unique"]] for k in common],
+                [[show_entry(k), k["before"], k["after"], k["unique"]] for k in common],
             )
             if more := len(entry["keys"]) + entry["keys_omitted"] - len(common):
                 lines += [f"{more:,} rarer keys are not listed.", ""]

@@ -39,3 +39,5 @@ def _describe(feature: Any, field: Field) -> None:
         feature.value_count.min, feature.value_count.max = field.length
     if field.content == "image":
         feature.image_domain.SetInParent()
+    elif field.names:
+        feature.int_domain.is_categorical = True

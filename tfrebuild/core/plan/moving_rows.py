@@ -42,7 +42,7 @@ def with_declared_derived(config: Config, source: Source) -> Config:
     declared = [
         name
         for name, said in config.types.features.items()
-        if source.rows and (said.content or said.shape) and name in source.conversion.types
+        if source.rows and (said.content or said.shape or said.names) and name in source.conversion.types
     ]
     return (
         config.model_copy(update={"derive": {name: name for name in declared} | (config.derive or {})})

@@ -1,13 +1,20 @@
 """Carries class names, and what TFDS knows of the features, through the edits to the output."""
 
+import json
 from dataclasses import dataclass, replace
+
+import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration, Described
 from tfrebuild.core.edits.edited import Edited
+from tfrebuild.core.formats.hugging_face import class_label, leaf_of
 from tfrebuild.core.plan.layout import SplitLayout
 from tfrebuild.core.plan.planner import Planner
+from tfrebuild.core.plan.row_layout import RowLayout, fields_of
 from tfrebuild.core.plan.tfds import Changes, tfds_files
 from tfrebuild.core.schema.class_names import Names, fitting_names, named_fields, names_of_key, with_names
+from tfrebuild.core.schema.column_types import column_types
+from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.core.schema.stats import FeatureId, Schema
 
@@ -43,6 +50,35 @@ class Naming:
         by_label = {schema.label(feature): own for label, own in names.items() if (feature := schema.find(label))}
         fields = named_fields(resolved.fields, _origins(schema, resolved), by_label)
         return with_names(schema, names), replace(resolved, fields=fields)
+
+    def fields_of_rows(self, rows: RowLayout) -> Fields:
+        """Where rows move as Arrow, a struct's fields follow its new name."""
+        names, origins = self.planner.dataset.sidecars.names.after(self._assigned), {}
+        for column, field in zip(rows.columns, rows.schema, strict=True):
+            for label, _ in column_types(field.name, field.type):
+                origins[label] = column.name + label.removeprefix(field.name)
+        fields = fields_of(rows.schema)
+        return named_fields(fields, {f.id: origins[f.name] for f in fields.fields if f.kind == "int64"}, names)
+
+    def labelled(self, rows: RowLayout) -> RowLayout:
+        """Hugging Face's metadata gains the names of a struct's opened fields, and loses those that files dispute."""
+        try:
+            hub = json.loads(rows.schema.metadata[b"huggingface"])
+            features = dict(hub["info"]["features"])
+        except (ValueError, LookupError, TypeError):
+            return rows
+        named = {field.name: field for field in self.fields_of_rows(rows).fields}
+        for column, field in zip(rows.columns, rows.schema, strict=True):
+            depth, leaf = leaf_of(field.type)
+            names = named[field.name].names if field.name in named else None
+            if column.source == "leaf" and names and leaf == pa.int64():
+                features[field.name] = class_label(names, depth)
+            elif field.name in named and not names and '"ClassLabel"' in json.dumps(features.get(field.name)):
+                features.pop(field.name, None)
+        if features == hub["info"]["features"]:
+            return rows
+        text = json.dumps(hub | {"info": hub["info"] | {"features": features}})
+        return replace(rows, schema=rows.schema.with_metadata(rows.schema.metadata | {b"huggingface": text}))
 
     def data_files(self, schema: Schema, resolved: Resolved, splits: list[SplitLayout]) -> dict[str, str]:
         """What goes beside the shards, by path."""

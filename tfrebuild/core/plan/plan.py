@@ -23,9 +23,10 @@ from tfrebuild.core.plan.edit_types import (
 from tfrebuild.core.plan.faults import require_no_fault, require_records
 from tfrebuild.core.plan.key_summary import KeySummary, key_warnings, summarise_keys
 from tfrebuild.core.plan.layout import Layout, SplitLayout
+from tfrebuild.core.plan.naming import Naming
 from tfrebuild.core.plan.planner import Planner, paths_of
-from tfrebuild.core.plan.row_layout import RowLayout, fields_of, lay_out_rows
-from tfrebuild.core.plan.shards import lay_out, lay_out_rejects, shard_names, split_names
+from tfrebuild.core.plan.row_layout import RowLayout, lay_out_rows
+from tfrebuild.core.plan.shards import lay_out, lay_out_rejects, shard_names, split_names, too_many_for_the_hub
 from tfrebuild.core.plan.tally import KeyTally, Tally
 from tfrebuild.core.rules.unknown import sometimes_missing, unknown_warning
 from tfrebuild.core.scan.elements import Element, earliest
@@ -61,6 +62,7 @@ class Plan(Element):
     shard_names: list[str]
     schema: Schema  # of the input, as the edits leave it
     keys: dict[str, KeySummary]
+    data_files: dict[str, str]  # beside the shards, by path
 
 
 def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_tallies: list[KeyTally]) -> Plan:
@@ -78,16 +80,19 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
         dropped.update(tally.dropped)
     rejected = {name: records.pop(name) for name in sorted(records) if is_reject(name)}
     read = findings.schema.records + findings.damaged + sum(tally.dropped_unscanned for tally in tallies)
-    summaries = summarise_keys(key_tallies)
+    planner = replace(planner, inherited=Naming(planner, findings.edited).inherited())
+    naming = Naming(planner, findings.edited)
+    summaries = summarise_keys(key_tallies, naming.of_key())
     warnings = [*dataset.warnings, *sorted({warning for tally in tallies for warning in tally.warnings})]
     warnings += edit_warnings(findings.edited, planner.computing, planner.excluded_tables)
     weights = _weight_matches(planner, key_tallies, summaries, sum(tally.unmatched for tally in tallies), warnings)
-    rows = _row_layout(planner, planner.rows, findings) if planner.rows and records.total() else None
+    rows = _row_layout(naming, planner.rows, findings, warnings) if planner.rows and records.total() else None
     if rows:
-        schema, resolved, share = findings.schema, Resolved(fields_of(rows.schema)), 1.0
+        schema, resolved, share = findings.schema, Resolved(naming.fields_of_rows(rows)), 1.0
         sizes = Counter({name: count * rows.rows.row_size for name, count in {**records, **rejected}.items()})
     else:
         schema, resolved, share = _edited_schema(planner, findings, nothing_left=not records.total())
+        schema, resolved = naming.applied(schema, resolved, warnings)
     require_records(planner, read, records, dropped, resolved)
     for name, rule in planner.rules.filters.items():
         if unknown := findings.edited.filters["filter_unknown", name]:
@@ -100,6 +105,7 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
         (*splits, *(lay_out_rejects(planner, name, count, sizes[name]) for name, count in rejected.items()))
     )
     warnings += [f"the split {name} has no records, so it gets no shard" for name in names if not records[name]]
+    warnings += too_many_for_the_hub(planner.output, splits)
     damage, rebuilt = findings.damage_in_order(), identity(config, dataset, planner.fingerprints)
     for number, entry in enumerate(rebuilt["inputs"]):
         entry["records"] = findings.file_records[number]
@@ -127,13 +133,22 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
         "inputs": rebuilt["inputs"],
     }
     _add_what_edits_did(manifest, planner, findings.edited)
-    return Plan(manifest, Routes(layout, first_slots, resolved, rows), shard_names(planner, layout), schema, summaries)
+    return Plan(
+        manifest,
+        Routes(layout, first_slots, resolved, rows),
+        shard_names(planner, layout),
+        schema,
+        summaries,
+        naming.data_files(schema, resolved, splits),
+    )
 
 
-def _row_layout(planner: Planner, rows: Rows, findings: Findings) -> RowLayout:
+def _row_layout(naming: Naming, rows: Rows, findings: Findings, warnings: list[str]) -> RowLayout:
+    planner = naming.planner
     computed = resolve_for_edits(findings.edited.computed, planner.config, planner.inherited, paths_of(planner.dataset))
     replaced = planner.computing.replaced if planner.computing else ()
-    return lay_out_rows(rows, planner.config, computed.fields, replaced, set(planner.column_names))
+    _, computed = naming.applied(findings.edited.computed, computed, warnings)
+    return naming.labelled(lay_out_rows(rows, planner.config, computed.fields, replaced, set(planner.column_names)))
 
 
 def _edited_schema(planner: Planner, findings: Findings, nothing_left: bool) -> tuple[Schema, Resolved, float]:

@@ -116,7 +116,8 @@ def compile_scan(config: Config, source: Source, probe: Probe, weighed_splits: f
         keeps_rejects=bool(config.output and config.output.rejects),
         needs_features=bool(rules.needs_features or whole_records or rewrites),
         whole_record_digests=config.dedupe is True,
-        widening=config.types.on_conflict == "widen",
+        # This also finds the range of integers, which class names must cover.
+        widening=config.types.on_conflict == "widen" or bool(source.dataset.sidecars.names),
         holds_gil=any(isinstance(rule, FunctionRule) and rule.function.function is None for rule in (*rules, *editing)),
     )
 

@@ -17,6 +17,7 @@ from tfrebuild.core.selection.rejects import is_reject, reject_path
 from tfrebuild.core.selection.splitting import too_many_splits
 
 _DEFAULT_SHARD_SIZE = 256_000_000
+_HUB_FILES_IN_A_FOLDER = 10_000
 
 
 def split_names(planner: Planner, records: Counter[str]) -> list[str]:
@@ -25,8 +26,9 @@ def split_names(planner: Planner, records: Counter[str]) -> list[str]:
     names = sorted({*expected, *records}, key=split_order)
     if len(names) > limits.SPLITS:
         raise too_many_splits()
-    if format_named(planner.output.format).columnar and "all" in map(str.lower, names):
-        raise ConfigError("Hugging Face reserves the split name `all`.\nChoose another name.")
+    reader = "TFDS" if planner.output.tfds else "Hugging Face" if format_named(planner.output.format).columnar else None
+    if reader and "all" in map(str.lower, names):
+        raise ConfigError(f"{reader} reserves the split name `all`.\nChoose another name.")
     require_known_splits(planner.config, names)
     if not planner.resampled <= set(names):
         raise no_split_to_resample(names)
@@ -47,6 +49,17 @@ def lay_out(planner: Planner, name: str, records: int, size: int, share: float) 
     return SplitLayout(name, records, size, shards, shuffled, planner.tuning.buckets_per_shard(records, size, shards))
 
 
+def too_many_for_the_hub(output: Output, splits: list[SplitLayout]) -> list[str]:
+    """Only a warning, since the shards are fine anywhere else."""
+    shards = sum(split.shards for split in splits)
+    if shards <= _HUB_FILES_IN_A_FOLDER or not format_named(output.format).columnar:
+        return []
+    return [
+        f"data/ gets {shards:,} files, and the Hugging Face Hub takes {_HUB_FILES_IN_A_FOLDER:,} in a folder; "
+        "to upload it, lower `shards` or raise `shard_size`"
+    ]
+
+
 def lay_out_rejects(planner: Planner, name: str, records: int, size: int) -> SplitLayout:
     shards = min(records, limits.SHARDS, math.ceil(size / _DEFAULT_SHARD_SIZE))
     return SplitLayout(name, records, size, shards, False, planner.tuning.buckets_per_shard(records, size, shards))
@@ -54,6 +67,8 @@ def lay_out_rejects(planner: Planner, name: str, records: int, size: int) -> Spl
 
 def shard_name(output: Output, split: str, shard: int, shards: int, records: int) -> str:
     pattern = output.name or "{split}-{shard:05d}-of-{shards:05d}" + format_named(output.format).suffix(output.codec)
+    if output.tfds:
+        pattern = f"{output.tfds}-{{split}}.{output.format}-{{shard:05d}}-of-{{shards:05d}}"
     return pattern.format(split=split, shard=shard, shards=shards, records=records)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrebuild.core.errors import listed
+from tfrebuild.core.schema.class_names import name_of
 from tfrebuild.core.schema.fields import TENSOR_DTYPES
 from tfrebuild.core.schema.stats import FeatureStats, Files, Schema, TensorType, file_numbers
 from tfrebuild.native import _native
@@ -133,13 +134,14 @@ def _values(stats: FeatureStats) -> str:
     parts = []
     if stats.width and stats.height:
         parts.append(_span((f"{stats.width[0]}x{stats.height[0]}", f"{stats.width[1]}x{stats.height[1]}"), str))
-    numbers = stats.ints and not (stats.common_is_exact and len(stats.common) <= 5)
+    numbers = stats.ints and not (stats.common_is_exact and 0 < len(stats.common) <= 5)
     common = sorted(stats.common.items(), key=lambda item: (-item[1], str(item[0])))[:3]
     if stats.ints and numbers:
-        parts.append(_span(stats.ints, str))
+        classes = listed((shortened(name, 20) for name in stats.names), 3)
+        parts.append(_span(stats.ints, str) + (f": {classes}" if classes else ""))
     elif common and (stats.common_is_exact or common[0][1] > 2):
         mark = "" if stats.common_is_exact else "+"
-        parts += [f"{shortened(repr(value), 28)} ({count:,}{mark})" for value, count in common]
+        parts += [f"{_value(value, stats)} ({count:,}{mark})" for value, count in common]
         if len(stats.common) > len(common) or mark:
             parts.append(f"{len(stats.common):,} distinct" if stats.common_is_exact else "and many more")
     elif stats.value_size:
@@ -147,6 +149,11 @@ def _values(stats: FeatureStats) -> str:
     if stats.floats:
         parts.append(_span(stats.floats, "{:.4g}".format))
     return printable(", ".join(parts + [f"{stats.nans:,} NaN"] * bool(stats.nans)))
+
+
+def _value(value: str | int, stats: FeatureStats) -> str:
+    name = name_of(value, stats.names)
+    return shortened(repr(value) if name is None else f"{value}={name}", 28)
 
 
 def drift(schema: Schema, paths: Sequence[str], records: Mapping[int, int] | None = None) -> list[str]:

@@ -46,6 +46,8 @@ class SchemaView:
 
 def _summary(stats: FeatureStats) -> dict[str, Any]:
     summary: dict[str, Any] = {"kinds": stats.kinds, "present": stats.present}
+    if stats.names:
+        summary["names"] = list(stats.names)
     if stats.steps:
         summary |= {"min_steps": stats.steps[0], "max_steps": stats.steps[1]}
     else:

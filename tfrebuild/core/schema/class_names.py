@@ -54,7 +54,7 @@ def with_names(schema: Schema, names: dict[str, Names]) -> Schema:
     """To show them."""
     found = {schema.find(label): each for label, each in names.items()}
     named = {
-        feature: replace(stats, names=found[feature])  # type: ignore[call-arg]
+        feature: replace(stats, names=found[feature])
         for feature, stats in schema.features.items()
         if feature in found and stats.kinds == ["int64"]
     }

@@ -55,6 +55,7 @@ class Conversion:
     types: dict[str, ColumnType] = field(default_factory=dict)  # settled from all files
     inherited: dict[str, Declaration] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    class_names: frozenset[tuple[str, tuple[str, ...]]] = frozenset()  # as each file gives them
     files: Footers = field(default_factory=Footers)
     for_rules: bool = False  # the rows move as Arrow, so records get only the features that are `needed`
     scanned_columns: list[str] | None = None  # None is all

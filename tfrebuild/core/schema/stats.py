@@ -51,6 +51,7 @@ class FeatureStats:
     height: tuple[int, int] | None
     common_values: CommonValues
     stored: StoredColumn | None = None  # the Parquet column behind it, when only looking
+    names: tuple[str, ...] = ()  # of its classes; set after the merge, to be shown
     total: int = 0  # of the finite numbers, exactly, in units of 2^-149
     summed: int = 0
 
