@@ -208,6 +208,7 @@ def test_tables_as_people_save_them(name, content, options):
         ("name,t\nISIC_01,1\n", {}, r"record 0.*'ISIC_01\.jpg'.*'ISIC_01'"),
         ("name,t\nISIC_01.jpg,1\nISIC_01.jpg,2\n", {}, r"listed twice \(lines 2 and 3\)"),
         ("name,t\nISIC_01.jpg,1\nb,N/A\n", {}, r"line 3.*'N/A'"),
+        ("name,t\nISIC_01.jpg,1\n,2\n,3\n", {}, r"rows have no key \(lines 3 and 4\)"),
         ('name,t\nISIC_01.jpg,"1,234"\n', {}, "thousands"),
         ("ISIC_01.jpg,1\nb,2\n", {}, "may be a header"),
         ("name,t,t\nISIC_01.jpg,1,2\n", {}, "2 columns are called 't'"),
@@ -218,6 +219,29 @@ def test_tables_that_are_refused(content, options, message):
     Path("t.csv").write_text(content)
     with pytest.raises(tfrebuild.RebuildError, match=message):
         run(join={"table": "t.csv", "key": "name", **options})
+
+
+@pytest.mark.parametrize("price", ["$1.50", "12 €", "15%", '"1,234,567.5"'])
+def test_a_column_of_formatted_numbers_stays_text_with_a_warning(price):
+    write("in", [example(name="a")])
+    Path("t.csv").write_text(f"name,price,day\na,{price},2031-01-02\n")
+    (warning,) = run(join={"table": "t.csv", "key": "name"})["warnings"]
+    assert "'price' is text" in warning
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"join": {"table": "t.csv", "key": "name", "missing": "keep"}},
+        {"exclude": {"table": "t.csv", "key": "name"}},
+        {"resample": {"key": "name", "weight": {"table": "t.csv", "default": 1}}},
+    ],
+)
+def test_a_key_in_another_unicode_form_is_warned_of(step):
+    Path("t.csv").write_text("name,t\na,1\nJose\u0301,1\n")
+    for stored, warned in (("Jos\xe9", True), ("Jose\u0301", False)):
+        write("in", [example(name=name) for name in ("a", stored, "b")])
+        assert ("another Unicode form" in str(run(**step)["warnings"])) == warned
 
 
 @pytest.mark.parametrize("output", [{}, {"format": "parquet", "shards": 2}])

@@ -35,6 +35,10 @@ class Edited:
             found = int.from_bytes(np.packbits(bits, bitorder="little").tobytes(), "little")
             self.matched_rows[table] = self.matched_rows.get(table, 0) | found
 
+    def unmatched_rows(self, table: str, rows: int) -> Array:
+        bits = self.matched_rows.get(table, 0).to_bytes(-(-rows // 8), "little")
+        return ~np.unpackbits(np.frombuffer(bits, np.uint8), count=rows, bitorder="little").view(bool)
+
     def note_unmatched_key(self, table: str, key: bytes) -> None:
         self.unmatched_key[table] = max(key, self.unmatched_key.get(table, key))
 

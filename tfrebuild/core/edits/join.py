@@ -54,8 +54,8 @@ class Joining:
                 rows[first],
                 f"{self.spec.table} has no row for the key {keys.show(keys.plain(wanted[first].as_py()))!r}; "
                 f"its keys look like {self.table.lookup.text(0)!r}.\n"
-                "Check `key_column`, and whether leading zeros or a file suffix were lost; "
-                "or set `missing` to `drop` or `keep` beside `table`.",
+                "Check `key_column`, and whether leading zeros or a file suffix were lost, or accents are "
+                "in another Unicode form; or set `missing` to `drop` or `keep` beside `table`.",
             )
         cells = np.full(len(view.batch), -1)
         cells[rows] = found

@@ -24,6 +24,9 @@ _INTEGER = r"^[-+]?[0-9]+$"
 _PADDED = r"^[-+]?0[0-9]"
 # What spreadsheets and data frames write for no value, or for a number in a format of their own.
 _NEARLY_A_NUMBER = r"(?i)^(#?n/?a|<na>|-?nan|null|none|\\n|-?inf|#.*[!?]|[-?.]+|[^a-z]*[0-9][^a-z]*)$"
+_FORMATTED_NUMBER = (
+    r"^[-+(]?([$€£¥₹] ?-?[0-9][0-9., ]*|[0-9][0-9., ]*[%$€£¥₹]|[0-9]{1,3}([, ][0-9]{3})+([.,][0-9]+)?)\)?$"
+)
 
 
 class _RowsReader(TableReader):
@@ -177,6 +180,9 @@ class _RowsReader(TableReader):
                 warnings.append(
                     f"{self.path}: the column {name!r} is mostly numbers, but is text, because of {example!r:.60}"
                 )
+            elif _all_formatted(texts.filter(arrays.to_arrow(others))):
+                example = texts[int(np.argmax(others))].as_py().decode()
+                warnings.append(f"{self.path}: the column {name!r} is text, because {example!r:.60} is no plain number")
             return as_text()
         if matching(texts, _INTEGER)[filled].all() and said != "float32":
             try:
@@ -196,6 +202,11 @@ class _RowsReader(TableReader):
             "holds floats, which cannot keep every digit",
         )
         return column_of(floats[filled], filled, filled)
+
+
+def _all_formatted(texts: Arrow) -> bool:
+    """The first is tried alone, which settles it for most columns of text."""
+    return all(matching(some.view(pa.string()), _FORMATTED_NUMBER).all() for some in (texts[:1], texts))
 
 
 def _as_text(column: Arrow) -> Arrow:

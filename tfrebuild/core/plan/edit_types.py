@@ -91,6 +91,9 @@ def edit_warnings(edited: Edited, computing: Computing | None, excluded: Sequenc
         if problem := matches_nothing(join.table, edited):
             raise ConfigError(f"{problem}.\nCheck `key_column`, and whether leading zeros or a file suffix were lost.")
         warnings += join.warnings
+    for table in (*excluded, *(join.table for join in (computing.joins if computing else ()))):
+        if edited.unmatched_records[table.where]:
+            warnings += table.lookup.spelling_warnings(edited.unmatched_rows(table.where, len(table.lookup)))
     for each in computing.derived if computing else ():
         if each.mapping and each.mapping.has_default:  # without one, a misspelt value is an error anyway
             lookup, bits = each.mapping.lookup, edited.matched_rows.get(each.stored.where, 0)

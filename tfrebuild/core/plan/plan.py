@@ -207,6 +207,8 @@ def _weight_matches(
             )
         raise error
     unmatched_rows = rows - int(matched.sum())
+    if unmatched_records:
+        warnings += lookup.spelling_warnings(~matched)
     if unmatched_records and weight.default is None:
         warnings.append(f"{unmatched_records:,} records have no weight listed and get 1; set `default` to choose")
     return {"rows": rows, "unmatched_rows": unmatched_rows, "unmatched_records": unmatched_records}

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
@@ -16,6 +17,7 @@ from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 _building = threading.Lock()
+_KEYS_EXAMINED = 10_000
 _INTEGER = r"^[-+]?[0-9]{1,18}$"
 _BOOLEANS = {b"true": True, b"yes": True, b"1": True, b"false": False, b"no": False, b"0": False}
 
@@ -68,6 +70,19 @@ class Lookup:
         hint = nearest(self.text(row), (key_name(key, self.names) or keys.show(key) for key in known), "keys")
         return ConfigError(f"{self.where}: the key {self.text(row)!r} matches no record.\n{hint}")
 
+    def spelling_warnings(self, unmatched: Array) -> list[str]:
+        """Keys match by their bytes, so text that only looks the same would go unnoticed."""
+        unusual = np.zeros(len(self), bool)
+        for column in self.columns:
+            unusual |= ~arrays.to_numpy(pc.string_is_ascii(column.view(pa.string())))
+        for row in np.flatnonzero(unmatched & unusual)[:_KEYS_EXAMINED]:
+            if (text := self.text(row)) != (usual := unicodedata.normalize("NFKC", text)):
+                return [
+                    f"{self.where}: the key {text!a} matches no record, and is another Unicode form of {usual!a}; "
+                    "keys must be spelt as in the records"
+                ]
+        return []
+
     def _index(self, tags: tuple[int, ...]) -> _native.KeyIndex:
         with _building:
             if tags not in self._indexes:
@@ -114,11 +129,16 @@ class Lookup:
             row = int(np.argmax(differs))
             first = first_rows[row]
             lines = "" if self.lines is None else f" (lines {self.lines[first]} and {self.lines[row]})"
+            if not self.text(row).strip(", "):
+                raise ConfigError(
+                    f"{self.where}: several rows have no key{lines}.\nRemove them, or check `key_column`."
+                )
             both = (
                 f"{self.numbers[first]:g} and {self.numbers[row]:g}" if self.numbers_are_weights else "different values"
             )
             raise ConfigError(
-                f"{self.where}: the key {self.text(row)!r} is listed twice{lines}, with {both}.\nKeep one of them."
+                f"{self.where}: the key {self.text(row)!r} is listed twice{lines}, with {both}.\n"
+                f"Keep one of them{'' if self.lines is None else ', or check `key_column`'}."
             )
         return first_rows
 
