@@ -76,7 +76,12 @@ def original():
     return opened("in")
 
 
-def test_shapes_dtypes_and_names_need_no_declaring(original):
+def test_shapes_dtypes_and_names_need_no_declaring(original, cli):
+    module = {}
+    exec(cli("spec", "in").out, module)
+    parsed = module["parse"](next(iter(tf.data.TFRecordDataset(tf.io.gfile.glob("in/*tfrecord*")).batch(3))))
+    assert parsed["objects/box"].to_list()[2] == [[0, 0, 0.5, 1]] * 3
+    assert parsed["raw"][1].numpy().tolist() == [1, 1, 1, 1, 0, 0]
     record = list(tfrebuild.records("in"))[2]
     assert record["grid"].tolist() == [[2, 3, 4], [5, 6, 7]]
     assert (record["raw"].dtype, record["raw"].shape, record["objects/box"].shape) == (np.int16, (3, 2), (3, 4))
@@ -149,6 +154,11 @@ def test_what_tfds_cannot_read_is_refused(output, message):
     write("in", [sequence_example({}, {"steps": [1]})])
     with pytest.raises(tfrebuild.RebuildError, match=message):
         rebuilt(output=output)
+
+
+def test_sequence_examples_load_once_their_feature_lists_are_dropped():
+    write("in", [sequence_example({"id": n}, {"steps": [1]}) for n in range(2)])
+    assert examples(rebuilt(columns={"drop": ["steps"]})) == [{"id": 0}, {"id": 1}]
 
 
 def test_bridge_has_equal_features_and_episodes(corpus):

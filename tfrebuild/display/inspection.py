@@ -73,7 +73,7 @@ def _class_names(inspected: Inspected, counted: str) -> Names:
 
 
 def _named_counts(histogram: Histogram, names: Names) -> dict[str, int]:
-    named = {str(number): f"{name} ({number})" for number, name in enumerate(names)}
+    named = {str(number): f"{name} ({number})" for number, name in enumerate(names) if name != str(number)}
     return {named.get(value, value): count for value, count in histogram.by_text().items()}
 
 

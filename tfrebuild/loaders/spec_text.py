@@ -7,10 +7,13 @@ _DEFAULTS = {"bytes": 'b""', "float": "0.0", "int64": "0"}
 
 _DECODE_RAW = '''
 def _numbers(buffers, dtype):
-    """Raw bytes as numbers, on a new last axis."""
+    """Raw bytes as numbers, on a new last axis, padded with 0."""
     if isinstance(buffers, tf.RaggedTensor):
         return buffers.with_flat_values(_numbers(buffers.flat_values, dtype))
-    return tf.io.decode_raw(buffers, dtype)
+    flat = tf.reshape(buffers, [-1])
+    numbers = tf.io.decode_raw(tf.strings.reduce_join(flat), dtype)
+    rows = tf.RaggedTensor.from_row_lengths(numbers, tf.strings.length(flat) // dtype.size).to_tensor()
+    return tf.reshape(rows, tf.concat([tf.shape(buffers), tf.shape(rows)[1:]], 0))
 
 '''
 
@@ -30,6 +33,9 @@ def _feature(field: Field) -> str:
     if field.fixed_length and not field.is_list:
         default = _DEFAULTS[str(field.kind)]
         return f"tf.io.FixedLenFeature([], {dtype}, default_value={default}),  # absent from some records"
+    if field.shape and len(field.shape) > 1 and not field.dtype and not field.sequence:
+        axes = ", ".join(f"tf.io.RaggedFeature.UniformRowLength({size})" for size in field.shape[1:])
+        return f"tf.io.RaggedFeature({dtype}, partitions=[{axes}]),"
     return f"tf.io.RaggedFeature({dtype})," + ("" if field.kind else "  # no record gives it a type")
 
 

@@ -180,7 +180,9 @@ class _Finder:
         chosen = {}
         for file in sorted(files, key=lambda file: file.path):
             splits = config.splits_of(file.path)
-            if splits is None:
+            if file.path == config.card:
+                self.left_out.add([file], "the dataset card, which says what to read")
+            elif splits is None:
                 self.left_out.add([file], f"not in the dataset card's config {config.name!r}")
             elif _SIDECAR.fullmatch(posixpath.basename(file.path)):
                 self.left_out.add([file], _BY_NAME)

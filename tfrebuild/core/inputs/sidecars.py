@@ -47,6 +47,9 @@ def read_sidecars(
     if any(other != tree for other in trees.values()):
         tree = None
     info = reader.info(folder) if tree and config.output and config.output.tfds else {}
+    dataset.ignored |= {
+        path: "read for what it says of the features" for path in reader.digests if path in dataset.ignored
+    }
     return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests)
 
 

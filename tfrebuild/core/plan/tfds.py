@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.errors import DataError
+from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.formats.files import Sidecars
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Leaf, Node, children, leaves, sequence_length
 from tfrebuild.core.plan.layout import SplitLayout
@@ -42,10 +42,13 @@ def tfds_files(
 ) -> dict[str, str]:
     """By their names in `data/`."""
     assert config.output is not None
-    if fields.kind != "example" or not fields.fields:
+    if lists := [repr(label) for label, field in fields.by_label().items() if field.sequence]:
         raise DataError(
-            "output.tfds: TFDS reads only Examples that have features.\nRemove `tfds`, or the feature lists."
+            f"output.tfds: TFDS reads only Examples, and there are the feature lists {listed(lists)}.\n"
+            "Drop them with `columns.drop`; for a Parquet column of nested lists, declare its `shape`."
         )
+    if fields.kind == "other" or not fields.fields:
+        raise DataError("output.tfds: TFDS reads only Examples that have features.\nRemove `tfds`.")
     tree = _Tree(config, fields, changes).edited(sidecars.tfds_features)
     info = {"version": "1.0.0"} | {key: sidecars.tfds_info[key] for key in _CARRIED if key in sidecars.tfds_info}
     described = [

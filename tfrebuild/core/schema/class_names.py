@@ -38,7 +38,8 @@ def names_of_key(rules: Sequence[Any] | None, names: dict[str, Names]) -> tuple[
 
 
 def name_of(value: Any, names: Names) -> str | None:
-    return names[value] if type(value) is int and 0 <= value < len(names) else None
+    """None also for a number that a label map skips, which is its own name."""
+    return names[value] if type(value) is int and 0 <= value < len(names) and names[value] != str(value) else None
 
 
 def key_name(key: Any, names: Sequence[Names]) -> str | None:
