@@ -103,7 +103,9 @@ def command_for(root: Path, name: str, size: int) -> list[str | Path]:
         return [BIN / "tfrebuild", "inspect", source]
     config = dimension.config(size)
     output = {"path": str(root / "sweep/out"), **dimension.output, **config.get("output", {})}
-    (path := source.with_name(f"{source.name}.yaml")).write_text(json.dumps(config | {"input": str(source), "output": output}))
+    (path := source.with_name(f"{source.name}.yaml")).write_text(
+        json.dumps(config | {"input": str(source), "output": output})
+    )
     return [BIN / "tfrebuild", "run", path, "--overwrite"]
 
 

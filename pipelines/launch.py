@@ -16,7 +16,7 @@ from tfrebuild.core.rules.probe import Probe
 from tfrebuild.pipelines.runners.execute import execute
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runtime import Runtime, open_source
-from tfrebuild.pipelines.tuning import choose_tuning
+from tfrebuild.pipelines.tuning import choose_tuning, worth_inflating
 from tfrebuild.storage.local import is_url, is_within, real
 
 
@@ -34,21 +34,28 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
     probe, tuning = Probe(for_probe(source)), choose_tuning(config, source, runtime)
     steps = compile_steps(config, source, probe, tuning)
     scan = steps.scan
-    units = source.units(tuning.bytes_per_unit(probe))
     read = [*(file.path for file in source.dataset.files), *fingerprints(config, source.storage)]
     read += [path for other in steps.other_inputs for path in other.source.paths]
     require_apart(config, source, read)
 
-    def graph(pipeline: Any) -> Any:
-        from tfrebuild.pipelines.rebuild import rebuild_graph
-        from tfrebuild.transforms.lineage import Lineage
-
-        lineage = Lineage(config, source, probe, tuning, units, scan.rules)
-        lineage = replace(lineage, computing=scan.computing, excluded_tables=scan.excluded_tables)
-        return rebuild_graph(pipeline, lineage, steps, destination)
-
     calls_user = any(isinstance(rule, Function) for _, rule in config.rules())
-    return Job(graph, source, None if steps.sample else scan, units, destination, calls_user)
+    compressed = worth_inflating(source, probe, runtime, read_twice=destination is not None)
+
+    def over(source: Source) -> Job:
+        tuning = choose_tuning(config, source, runtime)
+        units = source.units(tuning.bytes_per_unit(probe))
+
+        def graph(pipeline: Any) -> Any:
+            from tfrebuild.pipelines.rebuild import rebuild_graph
+            from tfrebuild.transforms.lineage import Lineage
+
+            lineage = Lineage(config, source, probe, tuning, units, scan.rules)
+            lineage = replace(lineage, computing=scan.computing, excluded_tables=scan.excluded_tables)
+            return rebuild_graph(pipeline, lineage, steps, destination)
+
+        return Job(graph, source, None if steps.sample else scan, units, destination, calls_user, compressed, over)
+
+    return over(source)
 
 
 def plan(config: Config, runtime: Runtime) -> Manifest | None:

@@ -2,13 +2,16 @@
 
 import resource
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.tuning import Tuning
+from tfrebuild.core.rules.probe import Probe
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.local import is_url
 
@@ -17,32 +20,41 @@ _MOST_MAPPED_FILES = 30_000  # Linux allows a process 65,530 mappings
 
 def unit_bytes(source: Source, runtime: Runtime) -> int:
     size = source.unpacked_size()
-    if runtime.runner == "direct":
-        return min(64 << 20, max(4 << 20, size // (runtime.local_workers * 8)))
     # Messages between units and partitions number their product, so units grow with the data.
-    return min(1 << 30, max(32 << 20, size // 4096))
+    if runtime.runner != "direct":
+        return min(1 << 30, max(32 << 20, size // 4096))
+    share = size // runtime.local_workers
+    return max(4 << 20, min(64 << 20, share // 8), min(128 << 20, share // 32))
 
 
 def choose_tuning(config: Config, source: Source, runtime: Runtime) -> Tuning:
-    return Tuning(
-        unit_bytes(source, runtime), in_place=runtime.runner == "direct" and _can_read_in_place(config, source)
-    )
-
-
-def _can_read_in_place(config: Config, source: Source) -> bool:
-    """Picking records out of the inputs at random is fastest while they stay cached, and ruinous otherwise."""
-    files = source.dataset.files
-    if (
-        config.images
-        or config.map
-        or len(files) > _MOST_MAPPED_FILES
-        or any(is_url(file.path) or not file.is_plain for file in files)
-    ):
-        return False
+    tuning = Tuning(unit_bytes(source, runtime))
+    if runtime.runner != "direct":
+        return tuning
+    files, cache = [file.to_read for file in source.dataset.files], _memory_for_cache()
+    beyond_cache = sum(file.size for file in files) > cache / 3  # the output wants its share
+    tuning = replace(tuning, beyond_cache=beyond_cache, frees_spill=True)
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
-        return False
+        return tuning
+    # Picking records out of the inputs at random is fastest while they stay cached, and ruinous otherwise.
     in_order = config.output is not None and config.output.shuffle is False
-    return in_order or source.dataset.size < _memory_for_cache() / 3  # the output wants its share
+    in_place = (
+        (in_order or not beyond_cache)
+        and not (config.images or config.map)
+        and len(files) <= _MOST_MAPPED_FILES
+        and all(file.is_plain and not is_url(file.path) for file in files)
+        and not any(file.partition for file in source.dataset.files)
+    )
+    return replace(tuning, in_place=in_place, cache_bytes=cache // 2)
+
+
+def worth_inflating(source: Source, probe: Probe, runtime: Runtime, read_twice: bool) -> dict[int, InputFile]:
+    """By number: all compressed files while the page cache holds the copies, or else those too large for one task."""
+    files = {n: file for n, file in enumerate(source.dataset.files) if file.compression != "none" and not file.problem}
+    if (read_twice or len(files) < runtime.local_workers) and source.unpacked_size() < _memory_for_cache() / 3:
+        return files
+    largest = 2 * Tuning.unit_records * probe.bytes // max(1, probe.schema.records)
+    return {number: file for number, file in files.items() if file.unpacked_size > largest}
 
 
 def _memory_for_cache() -> int:

@@ -43,6 +43,6 @@ class WriteBlocks(beam.PTransform):
         mapped = MappedInputs(lineage.source.dataset.files if lineage.tuning.in_place else [])
         weight_name = resample.write_weight if resample else None
         one_machine = isinstance(blocks.pipeline, TaskPipeline) and blocks.pipeline.one_machine
-        writer = Writer(self._destination, output, weight_name, mapped, flushes=not one_machine)
+        writer = Writer(self._destination, output, weight_name, mapped, lineage.tuning, flushes=not one_machine)
         shards = apply_task(blocks | beam.GroupByKey(), "Write", partial(_write, writer), Shard, routes_of(plan))
         return with_lineage(shards, lineage)

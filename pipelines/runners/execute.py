@@ -5,12 +5,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tfrebuild.core.scan.blob import Spill
 from tfrebuild.core.scan.elements import Failure
+from tfrebuild.core.scan.inflating import Inflater
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runners.pool import Pool
 from tfrebuild.pipelines.runtime import Runtime, quietly
@@ -49,18 +52,39 @@ def _run_here(job: Job, runtime: Runtime, spill: str) -> Any:
     processes = runtime.given.get("direct_running_mode") == "multi_processing"
     pool = Pool(runtime.local_workers, Spill(spill), processes)
 
-    def run() -> None:
+    def begin() -> Job:
+        """What can be done while Beam loads."""
+        ready = job if processes else _inflated(job, pool, spill)
         # A function of the user's may import what Beam is importing.
-        with runtime.starting(type(job.source.storage) is Storage and not job.calls_user), quietly():
-            if job.scan and not job.calls_user and not processes:
-                pool.start_early(job.scan.read, job.units)
+        if ready.scan and not ready.calls_user and not processes:
+            pool.start_early(ready.scan.read, ready.units)
+        return ready
+
+    def run() -> None:
+        lean = type(job.source.storage) is Storage and not job.calls_user
+        with runtime.starting(lean), quietly(), ThreadPoolExecutor(1) as beside:
+            begun = beside.submit(begin)
             from tfrebuild.pipelines.runners.local import local_pipeline
 
-            pipeline = local_pipeline(job, pool)
+            pipeline = local_pipeline(begun.result(), pool)
         pipeline.run()
 
-    pool.attend(run, lambda counters: runtime.on_progress({"bytes_to_scan": job.source.dataset.size, **counters}))
+    size = job.source.dataset.size
+    pool.attend(run, lambda now: runtime.on_progress({"bytes_to_scan": size + now.get("bytes_inflated", 0), **now}))
     return pool.result
+
+
+def _inflated(job: Job, pool: Pool, spill: str) -> Job:
+    files = job.worth_inflating
+    if not job.over or not files:
+        return job
+    # The copies may take a third of the disk's room, and never what the output is likely to need.
+    free = shutil.disk_usage(spill).free
+    inflater = Inflater(job.source.storage, spill, max(free * 2 // 3, 2 * job.source.unpacked_size()))
+    shares = [{span.file: files[span.file] for span in unit.ranges if span.file in files} for unit in job.units]
+    copied, dataset = dict(pool.map(inflater.inflate, filter(None, shares))), job.source.dataset
+    now = [copied.get(number, file) for number, file in enumerate(dataset.files)]
+    return job.over(replace(job.source, dataset=replace(dataset, files=now)))
 
 
 @contextmanager

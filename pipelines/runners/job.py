@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source, Unit
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.scan.scan import Scan
@@ -20,4 +21,6 @@ class Job:
     units: list[Unit]
     destination: Destination | None = None
     calls_user: bool = False
+    worth_inflating: dict[int, InputFile] = field(default_factory=dict)  # by number, for a local run
+    over: Callable[[Source], "Job"] | None = None  # the same job, once those files have their copies
     id: str = field(default_factory=lambda: uuid.uuid4().hex)

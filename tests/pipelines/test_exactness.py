@@ -132,7 +132,8 @@ def test_random_jobs_follow_their_plan_however_the_work_is_cut(cli, tune, seed):
     expected = data_files("out")
     for cut in (
         {"unit_bytes": 2500, "partition_rows": 3, "bucket_records": 17, "fan_out": 4},
-        {"unit_bytes": 4000, "in_place": False, "bucket_bytes": 3000, "fan_out": 4},
+        {"unit_bytes": 4000, "in_place": False, "bucket_bytes": 3000, "fan_out": 4, "cache_bytes": 0},
+        {"unit_bytes": 9000, "in_place": False, "bucket_bytes": 3000, "cache_bytes": 30_000, "beyond_cache": True},
         {"unit_bytes": 10**6, "in_place": False, "bucket_records": 50},
     ):
         tune(**cut)

@@ -26,6 +26,11 @@ class InputFile:
     split: str = "train"
     source: str | None = None
     partition: Partition = ()
+    inflated: "InputFile | None" = None  # a temporary copy of a compressed file, which is read in its place
+
+    @property
+    def to_read(self) -> "InputFile":
+        return self.inflated or self
 
     @property
     def is_plain(self) -> bool:
@@ -35,7 +40,8 @@ class InputFile:
     @property
     def unpacked_size(self) -> int:
         """A guess, good enough to share out work."""
-        return self.size * (1 if (self.format, self.compression) == ("tfrecord", "none") else 4)
+        file = self.to_read
+        return file.size * (1 if (file.format, file.compression) == ("tfrecord", "none") else 4)
 
     def require_unchanged(self, storage: Storage) -> None:
         now = storage.stat(self.path)

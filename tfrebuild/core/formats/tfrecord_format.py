@@ -52,12 +52,14 @@ class TFRecord(Format):
         return "uncompressed" if file.compression == "none" else file.compression
 
     def cut(self, file: InputFile, number: int, pieces: int) -> list[Range] | None:
-        return even_ranges(file, number, pieces, guess=True) if file.compression == "none" else None
+        return even_ranges(file.to_read, number, pieces, guess=True) if file.to_read.compression == "none" else None
 
     def reader(
         self, storage: Storage, file: InputFile, span: Range, conversion: Conversion, *, recover: bool, reuse: bool
     ) -> Reader:
-        stored = TFRecordReader(storage, file, span.start, span.stop, guess=span.guess, recover=recover, reuse=reuse)
+        stored = TFRecordReader(
+            storage, file.to_read, span.start, span.stop, guess=span.guess, recover=recover, reuse=reuse
+        )
         return PartitionReader(stored, file.partition) if file.partition else stored
 
     def suffix(self, codec: str) -> str:

@@ -159,7 +159,9 @@ class Source:
         for number, file in enumerate(self.dataset.files):
             weight = file.unpacked_size
             large = weight > unit_bytes and not file.problem
-            if large and (cut := format_named(file.format).cut(file, number, min(file.size, -(-weight // unit_bytes)))):
+            if large and (
+                cut := format_named(file.format).cut(file, number, min(file.to_read.size, -(-weight // unit_bytes)))
+            ):
                 groups += [[span] for span in cut]
                 room = -1
                 continue

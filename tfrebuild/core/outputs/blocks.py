@@ -1,7 +1,8 @@
 """Copies of records on their way to a shard, in blocks that each belong to one bucket of positions."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.plan.layout import Layout
 from tfrebuild.core.scan.blob import Blob
-from tfrebuild.core.scan.elements import Element
+from tfrebuild.core.scan.elements import Element, blobs_in
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
@@ -18,7 +19,7 @@ from tfrebuild.native.arrays import Array
 class Block(Element):
     bucket: int | None  # None in the first of two rounds
     placements: Blob
-    frames: Blob | None  # None: the placements point into the input files
+    frames: Blob | None  # its own or its ledger's; None: the placements point into the input files
     columns: Blob | None  # computed values, which the placements point into by `row`
 
 
@@ -29,13 +30,14 @@ class Copies:
     placements: Array
     sources: _native.Sources | None
     columns: dict[str, Any]
+    shared: Blob | None = None  # the frames, in place of `sources`, if every block is to point into them
 
     @classmethod
-    def of(cls, blocks: list[Block]) -> "Copies":
+    def of(cls, blocks: list[Block], mapped: Callable[[Blob], Any] = Blob.mapped) -> "Copies":
         parts = [block.placements.get() for block in blocks]
         placements = np.concatenate([part.view(np.uint8) for part in parts]).view(_native.PLACEMENT)
         lengths, sources, columns = [len(part) for part in parts], None, {}
-        if frames := [block.frames.mapped() for block in blocks if block.frames]:
+        if frames := [mapped(block.frames) for block in blocks if block.frames]:
             placements["source"], sources = np.repeat(np.arange(len(parts)), lengths), _native.Sources(frames)
         if tables := [block.columns.get() for block in blocks if block.columns]:
             columns = {name: arrays.concatenate([table[name] for table in tables]) for name in tables[0]}
@@ -45,6 +47,12 @@ class Copies:
 
     def columns_at(self, rows: Array) -> dict[str, Any]:
         return {name: arrays.take(column, rows) for name, column in self.columns.items()}
+
+
+def remove_spill(blocks: Iterable[Block]) -> None:
+    """Of all the blocks of one bucket or group. Only where no bundle runs twice."""
+    for path in {blob.path for block in blocks for blob in blobs_in(block) if blob.read_with and blob.path}:
+        os.remove(path)
 
 
 def spill_damaged() -> RebuildError:
@@ -63,18 +71,20 @@ class Packer:
         order, groups = arrays.group_rows(np.searchsorted(self._starts[1:], copies.placements["position"], "right"))
         placements = copies.placements.take(order)
         for destination, at in groups:
-            own, frames, columns = placements[at], None, None
+            own, frames, columns = placements[at], copies.shared, None
+            read_with = f"-{'group' if self._grouped else 'bucket'}{destination}"
             if copies.sources is not None or copies.columns:
                 # Copies of one record lie side by side here, and share its bytes.
                 fresh = np.append(True, (np.diff(own["offset"]) != 0) | (np.diff(own["source"]) != 0))
                 record = np.cumsum(fresh) - 1
             if copies.columns:
-                columns, own["row"] = Blob.of(copies.columns_at(own["row"][fresh])), record
+                columns = replace(Blob.of(copies.columns_at(own["row"][fresh])), read_with=read_with)
+                own["row"] = record
             if copies.sources is not None:
                 offsets = arrays.offsets_of(own["size"][fresh])
                 data = np.empty(offsets[-1], np.uint8)
                 if copies.sources.gather(own[fresh], data) != len(offsets) - 1:
                     raise spill_damaged()
-                own["offset"], frames = offsets[record], Blob.of(data)
+                own["offset"], frames = offsets[record], replace(Blob.of(data), read_with=read_with)
             key, bucket = (destination, None) if self._grouped else (int(self._shards[destination]), destination)
             yield key, Block(bucket, Blob.of(own), frames, columns)

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.format import Rows
-from tfrebuild.core.outputs.blocks import Block, Copies, Packer
+from tfrebuild.core.outputs.blocks import Block, Copies, Packer, remove_spill, spill_damaged
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.tuning import Tuning
+from tfrebuild.core.scan.blob import Blob
 from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.scan.progress import Progress
@@ -19,6 +20,9 @@ from tfrebuild.core.selection.rejects import is_reject
 from tfrebuild.core.selection.seeds import shuffled, step_seed
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
+from tfrebuild.storage.local import drop_from_cache
+
+_MOST_BLOCKS = 1 << 17
 
 
 def needs_two_rounds(tuning: Tuning, buckets: float, ledgers: float) -> bool:
@@ -42,29 +46,35 @@ class Router:
             and not is_reject(ledger.splits[0])
             and needs_two_rounds(self.tuning, routes.layout.bucket_count, len(routes.first_slots))
         )
-        placer, packer, columns = _Placer(self, ledger, routes), Packer(routes.layout, relayed), self._columns(ledger)
+        placer, columns = _Placer(self, ledger, routes), self._columns(ledger)
         if not len(placer.rows):
             return
-        windows: Iterable[tuple[slice, _native.Sources | None, dict[str, Any]]]
+        windows: Iterable[tuple[slice, Copies]]
         if routes.rows:
             windows = self._row_windows(ledger, placer, columns, routes.rows.rows)
             placer.records["size"] = routes.rows.rows.row_size
         elif self.tuning.in_place:
-            windows = [(slice(0, len(placer.rows)), None, columns)]
+            windows = [(slice(0, len(placer.rows)), Copies(placer.records, None, columns))]
+        elif self._stays_cached(placer, routes, relayed):
+            windows, relayed = self._shared_windows(ledger, placer, columns), False
         else:
             windows = self._windows(ledger, placer, columns)
-        for rows, sources, beside in windows:
+        packer = Packer(routes.layout, relayed)
+        for rows, window in windows:
             for placements in placer.copies(rows):
                 progress.check((Stage.ROUTE, ledger.unit.number))
-                yield from packer.pack(Copies(placements, sources, beside))
+                yield from packer.pack(replace(window, placements=placements))
                 progress.count("bytes_moved", int(placements["size"].sum()))
-            del sources, beside  # before the next window is read
+            del window  # before the next is read
+        if self.tuning.beyond_cache and not self.tuning.in_place and not ledger.frames:
+            for span in ledger.unit.ranges:
+                drop_from_cache(ledger.unit.files[span.file].to_read.path, span.start, span.stop)
 
     def repack(self, blocks: Iterable[Block], progress: Progress, routes: Routes) -> Iterator[tuple[int, Block]]:
         """The second round, for the blocks of one group of buckets."""
         held: list[Block] = []
         size, packer = 0, Packer(routes.layout, grouped=False)
-        for block in blocks:
+        for block in (blocks := list(blocks) if self.tuning.frees_spill else blocks):
             progress.check()
             held.append(block)
             size += block.placements.size * 8 + sum(blob.size for blob in (block.frames, block.columns) if blob)
@@ -73,6 +83,15 @@ class Router:
                 held, size = [], 0
         if held:
             yield from packer.pack(Copies.of(held))
+        if self.tuning.frees_spill:
+            remove_spill(blocks)
+
+    def _stays_cached(self, placer: "_Placer", routes: Routes, relayed: bool) -> bool:
+        """Whether the ledger's share of the page cache holds its chosen records, for writers to pick at random."""
+        ledgers = len(routes.first_slots)
+        if relayed and ledgers * routes.layout.bucket_count > _MOST_BLOCKS:
+            return False
+        return int(placer.records["size"].sum()) * ledgers <= self.tuning.cache_bytes
 
     def _columns(self, ledger: Ledger) -> dict[str, Any]:
         """Those of the ledger that the writer needs."""
@@ -84,9 +103,26 @@ class Router:
             columns["written_weight"] = ledger["written_weight"] if weighed else np.ones(ledger.rows, np.float32)
         return columns
 
-    def _windows(
+    def _shared_windows(
         self, ledger: Ledger, placer: "_Placer", columns: dict[str, Any]
-    ) -> Iterator[tuple[slice, _native.Sources, dict[str, Any]]]:
+    ) -> Iterator[tuple[slice, Copies]]:
+        """Spills each chosen record once, however many copies it gets, and points the placements at it."""
+        records, offsets = placer.records, arrays.offsets_of(placer.records["size"])
+        first, data = 0, np.empty(0, np.uint8)
+        for _, batch, at, rows in ledger.read_again(placer.rows, reuse=True):
+            start, end = offsets[[at.start, at.stop]] - offsets[first]
+            if end > len(data):
+                if start:
+                    yield slice(first, at.start), Copies(records, None, columns, Blob.of(data[:start]))
+                first, start, end = at.start, 0, end - start
+                data = np.empty(max(end, min(self.tuning.bucket_bytes, offsets[-1] - offsets[first])), np.uint8)
+            records["source"][at], records["offset"][at] = 0, batch.starts[rows]
+            if _native.Sources([batch.data]).gather(records[at], data[start:end]) != len(rows):
+                raise spill_damaged()
+            records["offset"][at] = offsets[at] - offsets[first]
+        yield slice(first, len(records)), Copies(records, None, columns, Blob.of(data[:end]))
+
+    def _windows(self, ledger: Ledger, placer: "_Placer", columns: dict[str, Any]) -> Iterator[tuple[slice, Copies]]:
         """Reads the records in windows, and points the placements into the window that holds them."""
         held: list[Batch] = []
         first = 0
@@ -94,12 +130,12 @@ class Router:
             placer.records["source"][at], placer.records["offset"][at] = len(held), batch.starts[rows]
             held.append(batch)
             if at.stop == len(placer.rows) or sum(len(batch.data) for batch in held) >= self.tuning.bucket_bytes:
-                yield slice(first, at.stop), _native.Sources([batch.data for batch in held]), columns
+                yield slice(first, at.stop), Copies(placer.records, _native.Sources([b.data for b in held]), columns)
                 held, first = [], at.stop
 
     def _row_windows(
         self, ledger: Ledger, placer: "_Placer", columns: dict[str, Any], stored: Rows
-    ) -> Iterator[tuple[slice, None, dict[str, Any]]]:
+    ) -> Iterator[tuple[slice, Copies]]:
         """The same, where the rows are themselves a column beside the placements."""
         held: list[Arrow] = []
         first = 0
@@ -111,7 +147,7 @@ class Router:
                 ledger_rows[placer.records["row"][window]] = placer.rows[window]
                 beside = {name: arrays.take(column, ledger_rows) for name, column in columns.items()}
                 beside["rows"], held, first = arrays.concatenate(held), [], at.stop
-                yield window, None, beside
+                yield window, Copies(placer.records, None, beside)
 
 
 class _Placer:

@@ -17,19 +17,20 @@ from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.table import format_named
-from tfrebuild.core.outputs.blocks import Block, Copies, spill_damaged
+from tfrebuild.core.outputs.blocks import Block, Copies, remove_spill, spill_damaged
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.row_shards import RowWriter
 from tfrebuild.core.outputs.shards import Checksummed, ShardWriter
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.row_layout import RowLayout
-from tfrebuild.core.scan.blob import Spill
+from tfrebuild.core.plan.tuning import Tuning
+from tfrebuild.core.scan.blob import Blob, Spill
 from tfrebuild.core.scan.elements import Element, Failure, Stage, blobs_in
 from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.native import _native, arrays
-from tfrebuild.storage.local import Storage, flush, is_url
+from tfrebuild.storage.local import Storage, drop_from_cache, flush, is_url
 
 _HELD_BYTES = 16 << 20
 
@@ -45,10 +46,11 @@ class Shard(Element):
 
 @dataclass
 class MappedInputs:
-    """The input files, mapped when they are first needed, for writers that read records in place."""
+    """The files that all writers pick records from, each mapped once: the inputs, or the spilled chosen records."""
 
     files: list[InputFile]
     _sources: _native.Sources | None = None
+    _spilled: dict[str, memoryview] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -59,11 +61,21 @@ class MappedInputs:
             self._sources = self._sources or _native.Sources([_mapped(file) for file in self.files])
             return self._sources
 
+    def frames(self, blob: Blob) -> Any:
+        if blob.read_with or not blob.path:
+            return blob.mapped()
+        with self._lock:
+            if blob.path not in self._spilled:
+                whole: Any = _native.MappedFile(os.fsencode(blob.path), 0, os.path.getsize(blob.path), read_ahead=False)
+                self._spilled[blob.path] = memoryview(whole)
+            return self._spilled[blob.path][blob.offset : blob.offset + blob.size]
+
 
 def _mapped(file: InputFile) -> _native.MappedFile:
-    file.require_unchanged(Storage())
+    if not is_url(file.path):
+        file.require_unchanged(Storage())
     try:
-        return _native.MappedFile(os.fsencode(file.path), 0, file.size, read_ahead=False)
+        return _native.MappedFile(os.fsencode(file.to_read.path), 0, file.to_read.size, read_ahead=False)
     except OSError as error:
         if error.errno == errno.ENOENT:
             raise changed(file.path) from None
@@ -77,6 +89,7 @@ class Writer:
     output: Output
     weight_name: str | None
     inputs: MappedInputs
+    tuning: Tuning
     flushes: bool  # because the commit, which otherwise does it, may run on another machine
 
     def write(
@@ -103,8 +116,16 @@ class Writer:
             path, position = f"{self.destination.staging}/attempts/{number}-{uuid.uuid4().hex}", first
             file = Checksummed(stack.enter_context(self.destination.storage.create(path)), local=not is_url(path))
             shard = stack.enter_context(closing(self._shard_writer(file, routes, number >= routes.first_reject_shard)))
-            for bucket in sorted(buckets):
-                position += self._write_bucket(shard, Copies.of(buckets[bucket]), position, progress, number)
+            ordered = [buckets[bucket] for bucket in sorted(buckets)]
+            following = Copies.of(ordered[0], self.inputs.frames)
+            for at, own in enumerate(ordered, 1):
+                # Mapping the next bucket starts its reads, while this one is written.
+                copies, following = following, Copies.of(ordered[at], self.inputs.frames) if ordered[at:] else following
+                position += self._write_bucket(shard, copies, position, progress, number)
+                if self.tuning.frees_spill:
+                    remove_spill(own)
+                if self.tuning.beyond_cache:
+                    drop_from_cache(path, 0, file.size)
             shard.flush()
         if self.flushes and not is_url(path):
             flush(path)

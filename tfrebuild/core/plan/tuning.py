@@ -18,6 +18,9 @@ class Tuning:
     bucket_records: int = 1 << 18
     fan_out: int = 256  # buckets beyond which records are routed in two rounds
     in_place: bool = False  # writers read records straight from the input files
+    cache_bytes: int = 0  # of spilled records that the page cache will hold
+    beyond_cache: bool = False  # so pages that are done with make room at once
+    frees_spill: bool = False  # as it is consumed, since no bundle runs twice
 
     def bytes_per_unit(self, probe: Probe) -> int:
         record_bytes = max(FRAME_OVERHEAD, probe.bytes // max(1, probe.schema.records))

@@ -22,6 +22,7 @@ class Blob:
     data: Any = None  # None once it is spilled
     path: str = ""
     offset: int = 0
+    read_with: str = ""  # names the blobs that are read together and once; they share spill files, to be removed then
 
     @classmethod
     def of(cls, value: Any) -> "Blob":
@@ -68,7 +69,7 @@ class Blob:
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         # A PickleBuffer lets the coder keep the bytes out of the pickle.
         data = None if self.data is None else (pickle.PickleBuffer if protocol >= 5 else bytes)(self.data)
-        return Blob, (self.form, self.size, data, self.path, self.offset)
+        return Blob, (self.form, self.size, data, self.path, self.offset, self.read_with)
 
 
 def _to_arrow(column: Any) -> Any:
@@ -99,7 +100,7 @@ class Spill:
         if blob.data is None or blob.size < _SMALL:
             return
         # One file a thread, since appends to one file wait for each other.
-        path = vars(self._thread).setdefault("path", os.path.join(self.folder, uuid.uuid4().hex))
+        path = vars(self._thread).setdefault("path", os.path.join(self.folder, uuid.uuid4().hex)) + blob.read_with
         try:
             with open(path, "ab") as file:
                 blob.path, blob.offset = path, file.tell()

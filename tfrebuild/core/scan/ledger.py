@@ -122,7 +122,7 @@ class Ledger(Element):
         path, record = self.unit.files[self["file"][row]].path, self.first_record + int(self["record"][row])
         return Place(path, record, int(self["offset"][row]) if self.reading else None)
 
-    def read_again(self, rows: Array) -> Iterator[tuple[int, Batch, slice, Array]]:
+    def read_again(self, rows: Array, reuse: bool = False) -> Iterator[tuple[int, Batch, slice, Array]]:
         """The batches that hold these ascending rows. Each comes after its file's number, and before its share of
         `rows` and their rows in the batch."""
         if not len(rows):
@@ -132,7 +132,7 @@ class Ledger(Element):
         for span in self.unit.ranges:
             path, end = self.unit.files[span.file].path, int(np.searchsorted(files, span.file, "right"))
             try:
-                for batch in self.batches(span) if done < end else ():
+                for batch in self.batches(span, reuse) if done < end else ():
                     at = slice(done, done + int(np.searchsorted(offsets[done:end], batch.offsets[-1], "right")))
                     own = np.searchsorted(batch.offsets, offsets[at])
                     if not (np.array_equal(batch.crcs[own], crcs[at]) and np.array_equal(batch.sizes[own], sizes[at])):
@@ -163,10 +163,10 @@ class Ledger(Element):
             if done != end:
                 raise changed(file.path)
 
-    def batches(self, span: Range) -> Iterator[Batch]:
+    def batches(self, span: Range, reuse: bool = False) -> Iterator[Batch]:
         """All intact records of one range, dropped ones too."""
         if self.frames:
             yield Batch(self.frames.get(), self["offset"], self["size"], self["crc"], self["offset"])
         elif self.reading:
             self.unit.files[span.file].require_unchanged(self.reading.storage)
-            yield from self.reading.batches(self.unit.files[span.file], span, reuse=False)
+            yield from self.reading.batches(self.unit.files[span.file], span, reuse)
