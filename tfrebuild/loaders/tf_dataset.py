@@ -73,9 +73,12 @@ def tf_dataset(opened: Opened, batching: Batching) -> Any:
     else:
         dataset = dataset.rebatch(size, exact)
 
+    # Padding while parsing is faster, but TensorFlow does it only for Examples.
+    padded = bool(batching.size) and not (batching.ragged or batching.lengths) and opened.typed.fields.kind == "example"
+
     @_as_written
     def parse(serialized: Any, files: Any) -> dict[str, Any]:
-        parsed = parser.parse(serialized, files, opened.wanted.values(), dense=True)
+        parsed = parser.parse(serialized, files, opened.wanted.values(), dense=True, padded=padded)
         record: dict[str, Any] = {}
         for name, field in opened.wanted.items():
             record |= _columns(name, field, shaped(field, parsed[field.id]), batching, size if exact else None)
@@ -161,7 +164,7 @@ def _chunks(opened: Opened, batching: Batching, chunk: int) -> Any:
     @_as_written
     def read(path: Any, compression: Any, count: Any, number: Any, partition: Any) -> Any:
         if by_tensorflow:
-            batches = tf.data.TFRecordDataset(path, compression, buffer_size=1 << 20).batch(chunk)
+            batches = tf.data.TFRecordDataset(path, compression, buffer_size=8 << 20).batch(chunk)
         else:
             batches = tf.data.Dataset.from_generator(payloads, args=[number], output_signature=_SERIALIZED)
         batches = _counted(batches, path, count)

@@ -31,8 +31,10 @@ class Parser:
                 integers = set(file_numbers(stats.files_by_kind["int64"]))
                 self._integer_files[field.id] = [number in integers for number in opened.file_numbers]
 
-    def parse(self, serialized: Any, files: Any, fields: Iterable[Field], dense: bool) -> dict[FeatureId, Any]:
-        """Every field as a RaggedTensor; with `dense`, those of one shape as a Tensor."""
+    def parse(
+        self, serialized: Any, files: Any, fields: Iterable[Field], dense: bool, padded: bool = False
+    ) -> dict[FeatureId, Any]:
+        """RaggedTensors. With `dense`, fields of one shape are Tensors, and with `padded`, plain lists are too."""
         specs: tuple[dict[str, Any], dict[str, Any]] = {}, {}
         parsed = {}
         for field in fields:
@@ -40,6 +42,8 @@ class Parser:
                 parsed[field.id] = self._widened(serialized, files, field)
             elif dense and field.always and field.fixed_length and not field.sequence:
                 specs[0][field.name] = tf.io.FixedLenFeature(field.cell_shape(), _DTYPES[field.kind])
+            elif padded and field.is_list and not (field.sequence or field.dtype or field.shape or field.gaps):
+                specs[0][field.name] = tf.io.FixedLenSequenceFeature([], _DTYPES[field.kind], allow_missing=True)
             else:
                 specs[field.sequence][field.name] = tf.io.RaggedFeature(_DTYPES[field.kind], row_splits_dtype=tf.int64)
         if specs[1]:
