@@ -37,6 +37,13 @@ def matching(texts: Arrow, pattern: str) -> Array:
     return arrays.to_numpy(pc.match_substring_regex(texts, pattern))
 
 
+def _encoded(cells: list[str]) -> Arrow:
+    """All at once, which a table's lack of NUL characters allows."""
+    data = np.frombuffer("\0".join([*cells, ""]).encode(), np.uint8)
+    ends = np.flatnonzero(data == 0)
+    return arrays.to_binary((np.append(0, ends - np.arange(len(ends))), data[data != 0]))
+
+
 class TableReader(ABC):
     """Gives the wanted columns of a CSV, JSON or Parquet file. Its subclasses know which those are."""
 
@@ -118,7 +125,7 @@ class TableReader(ABC):
 
         def convert() -> None:
             for cells, parts in zip(held, done, strict=True):
-                parts.append(arrays.binary_of(map(str.encode, cells)))
+                parts.append(_encoded(cells))
                 cells.clear()
 
         while chunk := list(islice(rows, _ROWS_AT_ONCE)):
