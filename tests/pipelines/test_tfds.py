@@ -113,6 +113,12 @@ def test_the_features_are_edited_as_the_records_are(original):
     assert np.shape(last["image"]) == (8, 10, 3)
 
 
+def test_pruned_objects_keep_their_boxes(original):
+    copy = rebuilt(prune={"features": "objects/*", "keep": "`objects/kind` != 1"})
+    assert repr(copy.info.features) == repr(original.info.features)
+    assert examples(copy)[2]["objects"] == {"kind": [0, 2], "box": [[0, 0, 0.5, 1]] * 2, "ok": [False, True]}
+
+
 def test_features_are_inferred_without_a_features_json():
     write(
         "in.tfrecord",

@@ -209,6 +209,10 @@ def test_tables_as_people_save_them(name, content, options):
         ("name,t\nISIC_01.jpg,1\nISIC_01.jpg,2\n", {}, r"listed twice \(lines 2 and 3\)"),
         ("name,t\nISIC_01.jpg,1\nb,N/A\n", {}, r"line 3.*'N/A'"),
         ("name,t\nISIC_01.jpg,1\n,2\n,3\n", {}, r"rows have no key \(lines 3 and 4\)"),
+        ('name,t\nISIC_01.jpg,"5 in\nb,x\n', {}, "line 2: a quote is never closed"),
+        ("Unnamed: 0,image,t\n0,ISIC_01.jpg,1\n", {}, "data frame's index"),
+        ('{"ISIC_01.jpg": 1, "ISIC_01.jpg": 2}', {}, "listed twice"),
+        ("name,t\nISIC_01.jpg,1.5\nb,1e60\n", {}, r"line 3.*end at 3\.4e38"),
         ('name,t\nISIC_01.jpg,"1,234"\n', {}, "thousands"),
         ("ISIC_01.jpg,1\nb,2\n", {}, "may be a header"),
         ("name,t,t\nISIC_01.jpg,1,2\n", {}, "2 columns are called 't'"),
@@ -219,6 +223,56 @@ def test_tables_that_are_refused(content, options, message):
     Path("t.csv").write_text(content)
     with pytest.raises(tfrebuild.RebuildError, match=message):
         run(join={"table": "t.csv", "key": "name", **options})
+
+
+@pytest.mark.parametrize("table", ["t.csv", "t.jsonl", "t.parquet"])
+def test_float32_changes_no_id_and_no_large_number_in_silence(table):
+    write("in", [example(id=n) for n in range(2)])
+    columns = {"id": [0, 1], "user": [None, 20000001.0], "time": [1700000030.5, 0.1]}
+    Path("t.csv").write_text("id,user,time\n0,,1700000030.5\n1,20000001.0,0.1\n")
+    Path("t.jsonl").write_text("\n".join(map(json.dumps, pa.table(columns).to_pylist())))
+    pq.write_table(pa.table(columns), "t.parquet")
+    with pytest.raises(tfrebuild.ConfigError, match=r"(line 3|row 2): the column 'user' holds whole numbers"):
+        run(join={"table": table, "key": "id"})
+    (warning,) = run(join={"table": table, "key": "id"}, schema={"features": {"user": {"as": "int64"}}})["warnings"]
+    assert "makes 1700000000.0 of 1700000030.5" in warning
+    assert_written([example(id=0, time=1.7e9), example(id=1, user=20000001, time=0.1)])
+
+
+def test_a_derived_float_is_not_rounded_on_its_way_to_int64():
+    write("in", [example(id=40000002)])
+    with pytest.raises(tfrebuild.RebuildError, match="int64"):
+        run(derive={"half": "id / 2"}, schema={"features": {"half": {"as": "int64"}}})
+    assert "derive.x has no value in any record" in str(run(derive={"x": "id // 0"})["warnings"])
+
+
+def test_true_and_false_in_a_csv():
+    write("in", [example(id=n) for n in range(3)])
+    Path("t.csv").write_text("id,ok\n0,True\n1,FALSE\n")
+    join = {"table": "t.csv", "key": "id", "missing": "keep"}
+    assert "even 'false' as true" in str(run(join=join)["warnings"])
+    (warning,) = run(join=join, filter="ok", schema={"features": {"ok": {"as": "int64"}}})["warnings"]
+    assert "some have no 'ok'" in warning
+    assert_written([example(id=0, ok=1)])
+
+
+def test_keys_to_exclude_on_one_line_are_a_question_and_json_lines_end_only_at_newlines():
+    write("in", [example(id=n) for n in range(3)])
+    Path("t").write_text("0,1\n")
+    with pytest.raises(tfrebuild.ConfigError, match="may be a list of keys"):
+        run(exclude={"table": "t", "key": "id"})
+    Path("t").write_text('{"id": 0, "text": "a\u2028b"}\n{"id": 1, "text": "c"}\n')
+    run(join={"table": "t", "key": "id", "missing": "drop"})
+    assert_written([example(id=0, text="a\u2028b"), example(id=1, text="c")])
+
+
+def test_prune_takes_a_row_of_a_shape_as_one_item():
+    write("in", [example(label=[1, 2, 3], box=[0, 5, 1, 2, 3, 9]), example(label=[4], box=[7, 7])])
+    config = {"prune": {"features": "*", "keep": "box[1] - box[0] > 1"}}
+    run(**config, schema={"features": {"box": {"shape": [None, 2]}}})
+    assert_written([example(label=[1, 3], box=[0, 5, 3, 9]), example(label=[], box=[])])
+    with pytest.raises(tfrebuild.DataError, match=r"record 0.*6 values here"):
+        run(**config, schema={"features": {"box": {"shape": [None, 4]}}})
 
 
 @pytest.mark.parametrize("price", ["$1.50", "12 €", "15%", '"1,234,567.5"'])

@@ -55,7 +55,7 @@ def as_declared(column: Column, content: str | None) -> Column:
     """Numbers follow `schema.features.NAME.as` where no value changes by it, or float32 is asked for."""
     if column.kind == "int64" and content == "float32":
         return replace(column, kinds=["float"], values=column.values.astype(np.float32))
-    if column.kind == "float" and content == "int64" and (np.abs(column.values) < 2**63).all():
+    if column.kind == "float" and content == "int64" and (np.abs(column.values) < 2**24).all():  # else maybe rounded
         whole = column.values.astype(np.int64)
         return replace(column, kinds=["int64"], values=whole) if (whole == column.values).all() else column
     return column

@@ -1,12 +1,13 @@
 """`join`, `derive` and `prune`, in that order. The scan works them out once, since later steps read them."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 
 from tfrebuild.core.config.edits import Mapped, Prune
-from tfrebuild.core.config.model import Config, Declaration
+from tfrebuild.core.config.model import RAW_DTYPES, Config, Declaration, Described
 from tfrebuild.core.edits.columns import as_declared, encoded, spliced
 from tfrebuild.core.edits.derive import Deriving, Mapping
 from tfrebuild.core.edits.edited import Edited
@@ -153,7 +154,13 @@ def _pruning(spec: Prune, compiler: RuleCompiler) -> Pruning:
     compiler.reads("prune.features", names)
     keep = compiler.rule(spec.keep, "prune.keep")
     assert isinstance(keep, ExpressionRule)
-    return Pruning(tuple(spec.features), tuple(names), keep)
+    widths = {}
+    for name in names:
+        said = compiler.declarations.get(name, Declaration())
+        is_stale = isinstance(said, Described) and name in compiler.computed
+        if said.shape and said.content not in (*RAW_DTYPES, "tensor") and not is_stale:
+            widths[name] = math.prod(size or 1 for size in said.shape[1:])
+    return Pruning(tuple(spec.features), tuple(names), keep, widths)
 
 
 def matching(pattern: str, names: list[str]) -> list[str]:

@@ -26,10 +26,12 @@ class Pruning:
     patterns: tuple[str, ...]
     names: tuple[str, ...]  # of the features that they match
     keep: ExpressionRule
+    widths: dict[str, int]  # how many values make an item, where a shape such as [null, 4] says so
 
     def apply(self, view: View, rows: Array) -> dict[str, Column]:
         columns = {name: view.column(name)[0] for name in self.names}
-        lengths = {name: np.diff(_item_offsets(column)) for name, column in columns.items()}
+        widths = {name: 1 if column.steps else self.widths.get(name, 1) for name, column in columns.items()}
+        lengths = {name: self._lengths(name, column, widths[name], rows) for name, column in columns.items()}
         items = np.zeros(len(view.batch), np.int64)
         items[rows] = np.maximum.reduce(list(lengths.values()))[rows]
         for name, own in lengths.items():
@@ -40,7 +42,8 @@ class Pruning:
                 raise RowError(
                     row,
                     f"{self.keep.where}: {name!r} has {own[row]} items here, and {longest!r} has {items[row]}.\n"
-                    "List under `features` only those that have one item for each box, or step.",
+                    "List under `features` only those that have one item for each box, or step. "
+                    "Where an item is several values, declare a shape such as `[null, 4]`.",
                 )
         records = np.repeat(np.arange(len(items)), items)
         within = np.arange(len(records)) - arrays.offsets_of(items)[records]
@@ -48,8 +51,9 @@ class Pruning:
         pruned = {}
         for name, column in columns.items():
             own = kept & (lengths[name][records] > 0)
-            chosen = _item_offsets(column)[records[own]] + within[own]
-            counts = np.bincount(records[own], minlength=len(items))
+            chosen = _item_offsets(column)[records[own]] + within[own] * widths[name]
+            chosen = (chosen[:, None] + np.arange(widths[name])).ravel()
+            counts = np.bincount(records[own], minlength=len(items)) * widths[name]
             if column.steps:
                 pruned[name] = replace(
                     take_cells(column, chosen), steps=(column.steps[0], arrays.offsets_of(counts, np.int32))
@@ -57,6 +61,17 @@ class Pruning:
             else:
                 pruned[name] = column_of(column.kind and arrays.take(values_of(column), chosen), counts, column.typed)
         return pruned
+
+    def _lengths(self, name: str, column: Column, width: int, rows: Array) -> Array:
+        values = np.diff(_item_offsets(column))
+        if (uneven := values[rows] % width > 0).any():
+            row = rows[np.argmax(uneven)]
+            raise RowError(
+                row,
+                f"{self.keep.where}: {name!r} has {values[row]} values here, but its shape has {width} in each item.\n"
+                f"Correct `schema.features.{name}.shape`.",
+            )
+        return values // width
 
     def _verdicts(self, view: View, records: Array, within: Array) -> Array:
         """Evaluates `keep` with one row for each item. Any other feature has its record's value there."""
@@ -70,6 +85,8 @@ class Pruning:
                 return _lists_at(value, records)
             if isinstance(value.items, Lists):
                 return _lists_at(value.items, starts + within)
+            if (width := self.widths.get(name, 1)) > 1:
+                return Lists(value.items, value.kind, starts + within * width, np.full(len(records), width))
             return Lists(value.items, value.kind, starts + within, np.ones(len(records), np.int64), name)
 
         try:

@@ -21,6 +21,7 @@ from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
 _INTEGER = r"^[-+]?[0-9]+$"
+_TRUTH_VALUE = r"(?i)^(true|false)$"
 _PADDED = r"^[-+]?0[0-9]"
 # What spreadsheets and data frames write for no value, or for a number in a format of their own.
 _NEARLY_A_NUMBER = r"(?i)^(#?n/?a|<na>|-?nan|null|none|\\n|-?inf|#.*[!?]|[-?.]+|[^a-z]*[0-9][^a-z]*)$"
@@ -61,6 +62,8 @@ class _RowsReader(TableReader):
         key = [self.position(name, names) for name in self.key_names] if by_name else list(range(parts))
         if len(key) != parts or len(names) < parts or not all(names[at] for at in key):
             raise self.error(f"it is unclear which {parts} column(s) hold the key.\nName them with `key_column`.")
+        if not by_name:
+            self.require_no_row_numbers(names[0])
         others = [name for at, name in enumerate(names) if name and at not in key] * isinstance(self.spec, Join)
         self.names = [names[at] for at in key] + (self.wanted or others)
         if isinstance(self.spec, Join) and len(self.names) == parts:
@@ -77,6 +80,11 @@ class _RowsReader(TableReader):
         ):
             if isinstance(self.spec, Join) and not self.wanted:
                 raise self.error("without a header, the columns have no names.\nList them under `columns`.")
+            if self.spec.header is None and len(filled) == 1 and sum(map(bool, top[filled[0]])) > len(self.spec.key):
+                raise self.error(
+                    "this may be a list of keys, or one row.\nPut each key on a line, or set `header: false`.",
+                    filled[0] + 1,
+                )
             self.least_width = len(top[filled[0]]) if isinstance(self.spec, Exclude) else 0
             return filled[0], None
         if named is None:
@@ -99,9 +107,9 @@ class _RowsReader(TableReader):
     def json_columns(self, text: str) -> list[Arrow]:
         shapes = 'Write a list of objects, one object on each line, or {"key": value} with `columns`.'
         try:
-            lines = [line for line in text.splitlines() if line.strip()]
+            lines = [line for line in text.split("\n") if line.strip()]
             one_a_line = len(lines) > 1 and all(line.strip()[0] + line.strip()[-1] == "{}" for line in lines[:2])
-            data = json.loads(f"[{','.join(lines)}]" if one_a_line else text)
+            data = json.loads(f"[{','.join(lines)}]" if one_a_line else text, object_pairs_hook=self.unique)
         except (ValueError, RecursionError) as error:
             raise self.error(f"this is not JSON ({error}).\n{shapes}") from None
         key = self.key_names[0] if self.key_names else "key"
@@ -117,6 +125,12 @@ class _RowsReader(TableReader):
         except (pa.ArrowException, OverflowError) as error:
             raise self.error(f"a column of the JSON has no single type ({error}).") from None
 
+    def unique(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found = dict(pairs)
+        if len(found) < len(pairs) and (twice := [name for name, value in pairs if found[name] != value]):
+            raise self.error(f"{twice[0]!r} is listed twice, with different values.\nKeep one of them.")
+        return found
+
     def lookup(self, columns: list[Arrow]) -> Lookup:
         """Rows that are listed twice must agree, so each gets a number that stands for its values."""
         parts, contents = len(self.spec.key), np.zeros(len(columns[0]), np.uint64)
@@ -127,7 +141,7 @@ class _RowsReader(TableReader):
             contents = contents * np.uint64(31) + _native.hash_strings(arrays.strings_of(text), 0)
         return Lookup(self.path, columns[:parts], contents, self.lines, numbers_are_weights=False)
 
-    def typed(self, name: str, column: Arrow) -> tuple[Column, bool]:
+    def typed(self, name: str, column: Arrow, said: str | None, warnings: list[str]) -> tuple[Column, bool]:
         """A column whose file declares its type."""
         lists = (
             pa.types.is_list(column.type)
@@ -143,6 +157,11 @@ class _RowsReader(TableReader):
             )
         if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
             data: Any = arrays.to_numpy(values.cast(pa.int64()) if types.is_integer(kind) else values)
+            data = (
+                self.floats(name, data, np.repeat(np.arange(len(known)), lengths), said, warnings)
+                if types.is_floating(kind)
+                else data
+            )
         else:
             data = (
                 None
@@ -150,6 +169,36 @@ class _RowsReader(TableReader):
                 else values.cast(pa.binary() if "binary" in str(kind) else pa.string()).cast(pa.binary())
             )
         return column_of(data, lengths, known), lists
+
+    def floats(self, name: str, values: Array, rows: Array, said: str | None, warnings: list[str]) -> Array:
+        """As they are to be stored. Fractions may round to float32, but whole numbers are likely ids, and may not."""
+
+        def refuse(bad: Array, problem: str, remedy: str) -> None:
+            if bad.any():
+                at = int(np.argmax(bad))
+                raise self.row_error(
+                    f"the column {name!r} {problem}, and this row has {values[at]}.\n"
+                    f"Fix it, or declare `schema: {{features: {{{name}: {{as: {remedy}}}}}}}`.",
+                    np.arange(rows[at] + 1) == rows[at],
+                )
+
+        whole = (values == np.floor(values)) & (np.abs(values) <= 2**53)
+        if said == "int64":
+            refuse(~whole, "is declared as int64", "float32")
+            return values.astype(np.int64)
+        if said != "float32":
+            with np.errstate(over="ignore", invalid="ignore"):
+                stored = values.astype(np.float32)
+                moved = np.abs(stored - values) >= 1
+            refuse(moved & np.isinf(stored), "holds floats, which end at 3.4e38", "float32")
+            refuse(moved & (whole | np.isnan(values)).all(), "holds whole numbers that floats would change", "int64")
+            if moved.any():
+                at = int(np.argmax(moved))
+                warnings.append(
+                    f"{self.path}: the column {name!r} is stored as float32, which makes {float(stored[at])} of "
+                    f"{values[at]}; declare `as: float32` to accept that"
+                )
+        return values
 
     def inferred(self, name: str, texts: Arrow, said: str | None, warnings: list[str]) -> Column:
         filled = np.diff(arrays.strings_of(texts)[0]) > 0
@@ -166,6 +215,13 @@ class _RowsReader(TableReader):
         if said not in (None, "int64", "float32") or not filled.any():
             return as_text()
         others = filled & ~matching(texts, NUMBER)
+        if _all_match(texts, filled, _TRUTH_VALUE):
+            if said:
+                return column_of(matching(texts, "(?i)^true$")[filled], filled, filled)
+            warnings.append(
+                f"{self.path}: the column {name!r} is text, so a filter takes even 'false' as true; "
+                "declare `as: int64` to get 1 and 0"
+            )
         if said:
             refuse(others, f"is declared as {said}")
         elif matching(texts, _PADDED).any():
@@ -180,7 +236,7 @@ class _RowsReader(TableReader):
                 warnings.append(
                     f"{self.path}: the column {name!r} is mostly numbers, but is text, because of {example!r:.60}"
                 )
-            elif _all_formatted(texts.filter(arrays.to_arrow(others))):
+            elif _all_match(texts, others, _FORMATTED_NUMBER):
                 example = texts[int(np.argmax(others))].as_py().decode()
                 warnings.append(f"{self.path}: the column {name!r} is text, because {example!r:.60} is no plain number")
             return as_text()
@@ -194,19 +250,17 @@ class _RowsReader(TableReader):
         floats = self.decimals(
             pc.if_else(arrays.to_arrow(filled), texts, arrays.binary_scalar(b"0")), f"in {name!r}, the number"
         )
-        if said == "int64":
-            refuse((floats != np.floor(floats)) | (np.abs(floats) > 2**53), "is declared as int64")
-            return column_of(floats[filled].astype(np.int64), filled, filled)
         refuse(
             (np.abs(floats) > 2**24) & matching(texts, _INTEGER) & (not said),
             "holds floats, which cannot keep every digit",
         )
-        return column_of(floats[filled], filled, filled)
+        return column_of(self.floats(name, floats[filled], np.flatnonzero(filled), said, warnings), filled, filled)
 
 
-def _all_formatted(texts: Arrow) -> bool:
-    """The first is tried alone, which settles it for most columns of text."""
-    return all(matching(some.view(pa.string()), _FORMATTED_NUMBER).all() for some in (texts[:1], texts))
+def _all_match(texts: Arrow, chosen: Array, pattern: str) -> bool:
+    """The first is tried alone, which settles it for most columns."""
+    texts = texts.view(pa.string())
+    return bool(matching(texts.slice(int(np.argmax(chosen)), 1), pattern)[0] and matching(texts, pattern)[chosen].all())
 
 
 def _as_text(column: Arrow) -> Arrow:
@@ -227,13 +281,12 @@ def read_joined(
             feature = spec.columns[name] if isinstance(spec.columns, dict) else name
             if feature in columns:
                 raise reader.error(f"two columns would be the feature {feature!r}.\nRename one under `columns`.")
+            said = declarations.get(feature, Declaration()).content
             if reader.lines is None:
-                columns[feature], is_list = reader.typed(name, column)
+                columns[feature], is_list = reader.typed(feature, column, said, warnings)
                 lists |= {feature} if is_list else set()
             else:
-                columns[feature] = reader.inferred(
-                    feature, column, declarations.get(feature, Declaration()).content, warnings
-                )
+                columns[feature] = reader.inferred(feature, column, said, warnings)
         return reader.lookup(cells), columns, frozenset(lists), tuple(warnings)
     except pa.ArrowException as error:
         raise reader.error(f"a column cannot become a feature ({error}).\nLeave it out with `columns`.") from None

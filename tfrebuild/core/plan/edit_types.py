@@ -84,6 +84,16 @@ def matches_nothing(table: KeyedTable, edited: Edited) -> str | None:
     return f"{table.lookup.where} matches no record: its keys look like {own!r}, the records' like {example!r}"
 
 
+def sometimes_unjoined(edited: Edited, computing: Computing | None) -> set[str]:
+    """The joined features that a record may lack, though every record that passed the filter has them."""
+    return {
+        name
+        for join in (computing.joins if computing else ())
+        for name, column in join.columns.items()
+        if not column.typed.all() or (join.spec.missing == "keep" and edited.unmatched_records[join.table.where])
+    }
+
+
 def edit_warnings(edited: Edited, computing: Computing | None, excluded: Sequence[KeyedTable]) -> list[str]:
     """A joined table that matches nothing is an error."""
     warnings = [f"exclude: {problem}" for table in excluded if (problem := matches_nothing(table, edited))]
@@ -95,6 +105,8 @@ def edit_warnings(edited: Edited, computing: Computing | None, excluded: Sequenc
         if edited.unmatched_records[table.where]:
             warnings += table.lookup.spelling_warnings(edited.unmatched_rows(table.where, len(table.lookup)))
     for each in computing.derived if computing else ():
+        if edited.computed.records and not edited.computed.find(each.stored.name):
+            warnings.append(f"{each.stored.where} has no value in any record, so the feature is absent")
         if each.mapping and each.mapping.has_default:  # without one, a misspelt value is an error anyway
             lookup, bits = each.mapping.lookup, edited.matched_rows.get(each.stored.where, 0)
             if unused := [repr(lookup.text(row)) for row in range(len(lookup)) if not bits >> row & 1]:

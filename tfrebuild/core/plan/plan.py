@@ -17,6 +17,7 @@ from tfrebuild.core.inputs.manifest import DROP_REASONS, Manifest, SplitEntry, T
 from tfrebuild.core.plan.edit_types import (
     edit_warnings,
     resolve_for_edits,
+    sometimes_unjoined,
     table_matches,
     with_computed,
 )
@@ -96,9 +97,9 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
     require_records(planner, read, records, dropped, resolved)
     for name, rule in planner.rules.filters.items():
         if unknown := findings.edited.filters["filter_unknown", name]:
-            warnings.append(
-                unknown_warning(rule, sometimes_missing(findings.schema) | sometimes_missing(schema), unknown)
-            )
+            missing = sometimes_missing(findings.schema) | sometimes_missing(schema)
+            missing |= sometimes_unjoined(findings.edited, planner.computing)
+            warnings.append(unknown_warning(rule, missing, unknown))
     names = split_names(planner, records)
     splits = [lay_out(planner, name, records[name], sizes[name], share) for name in names]
     layout = Layout(

@@ -77,6 +77,11 @@ class TableReader(ABC):
         if bad.any():
             raise self.row_error(f"{what} {texts[int(np.argmax(bad))].as_py().decode()!r:.60} {problem}", bad)
 
+    def require_no_row_numbers(self, name: str) -> None:
+        """For a column that is the key only because it is the first."""
+        if re.fullmatch(r"Unnamed: 0|__index_level_0__", name):
+            raise self.error(f"the first column, {name!r}, is a data frame's index.\nName the key with `key_column`.")
+
     def cells(self, data: bytes) -> list[Arrow]:
         if data.startswith(b"PAR1"):
             import pyarrow.parquet as pq
@@ -85,7 +90,7 @@ class TableReader(ABC):
                 return self.parquet_columns(pq.ParquetFile(pa.BufferReader(data)).read())
             except (pa.ArrowException, OSError) as error:
                 raise self.error(f"the Parquet table does not read ({error}).") from None
-        not_text = self.error('the file is not UTF-8 text.\nSave it as "CSV UTF-8".')
+        not_text = self.error('the file is not UTF-8 text.\nUnpack it if it is compressed, or save it as "CSV UTF-8".')
         if b"\0" in data:
             raise not_text
         try:
@@ -97,9 +102,9 @@ class TableReader(ABC):
 
     def csv_columns(self, data: bytes) -> list[Arrow]:
         def rows_of(delimiter: str) -> Iterator[list[str]]:
-            return csv.reader(
-                io.TextIOWrapper(io.BytesIO(data), "utf-8-sig"), delimiter=delimiter, skipinitialspace=True
-            )
+            # The added line is an empty row, unless a quote that is never closed takes it in.
+            lines = chain(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig"), ["\n"])
+            return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
         def fit(delimiter: str) -> int:
             widths = Counter(len(row) for row in islice(rows_of(delimiter), _TOP_ROWS) if len(row) > 1)
@@ -121,7 +126,7 @@ class TableReader(ABC):
     def body(self, rows: Iterator[list[str]], line: int, positions: list[int], width: int) -> list[Arrow]:
         held: list[list[str]] = [[] for _ in positions]
         done: list[list[Arrow]] = [[] for _ in positions]
-        lines = [np.empty(0, np.int32)]
+        lines, last = [np.empty(0, np.int32)], list[str]()
 
         def convert() -> None:
             for cells, parts in zip(held, done, strict=True):
@@ -130,7 +135,7 @@ class TableReader(ABC):
 
         while chunk := list(islice(rows, _ROWS_AT_ONCE)):
             numbers = np.arange(line + 1, line + 1 + len(chunk), dtype=np.int32)
-            line += len(chunk)
+            line, last = line + len(chunk), chunk[-1]
             if set(map(len, chunk)) != {width} or not all(map(str.strip, map(itemgetter(positions[0]), chunk))):
                 filled = [at for at, row in enumerate(chunk) if "".join(row).strip()]
                 numbers, chunk = numbers[filled], [self.fitted(chunk[at], width, numbers[at]) for at in filled]
@@ -139,6 +144,8 @@ class TableReader(ABC):
                 cells += map(str.strip, map(itemgetter(position), chunk))
             if len(held[0]) >= _CELLS_HELD:
                 convert()
+        if last:
+            raise self.error("a quote is never closed, so it takes in all later rows.\nClose or remove it.", line)
         convert()
         self.lines = np.concatenate(lines)
         return [arrays.concatenate(parts) for parts in done]

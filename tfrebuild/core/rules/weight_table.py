@@ -59,6 +59,8 @@ class _WeightsReader(TableReader):
             if weight is None and len(likely) != 1:
                 raise self.error("it is unclear which column holds the weights.\nName it with `weight_column`.")
             weight = likely[0] if weight is None else weight
+        elif names and not self.spec.key_column and key == [0]:
+            self.require_no_row_numbers(names[0])
         positions = [*key, min(set(range(len(key) + 1)) - set(key)) if weight is None else weight]
         if names and len(names) <= max(positions):
             raise self.error("a column of keys and a column of weights are needed.")
