@@ -140,3 +140,12 @@ def summed(source: Path, out: Path, stdout: str) -> None:
 
 def says(text: str, source: Path, out: Path, stdout: str) -> None:
     require(text in stdout, f"{text!r} was not printed")
+
+
+def compared(old: Path, source: Path, out: Path, stdout: str) -> None:
+    found, scores = json.loads(stdout), input_column(old, "score", "float32")
+    removed, changed = int((scores >= np.float32(0.99)).sum()), int((scores < np.float32(0.001)).sum())
+    require(found["splits"] == {"train": {"old": len(scores), "new": len(scores) - removed}}, found["splits"])
+    require(found["ok"] and 0 < found["drift"]["score"]["distance"] < 0.05, found["drift"])
+    records = {"added": 0, "removed": removed, "changed": changed, "moved": 0}
+    require(found.get("records", records) == records, found.get("records"))

@@ -37,6 +37,7 @@ class Comparisons:
         named |= {"load-batched": self.load_batched, "torch": self.torch}
         others = (self.gzip, self.keys, self.workers, self.cold, self.growth, self.xrays, self.load, self.start)
         others += (self.edits, self.resize, self.parquet)
+        named["diff"] = self.diff
         return named | {make.__name__: make for make in others}
 
     def rebuild(self, workload: str) -> list[Contestant]:
@@ -91,6 +92,15 @@ class Comparisons:
         ours = self._rebuild("tfrebuild", "tabular-parquet", "--set", "output.format=parquet")
         command = [sys.executable, HERE / "duckdb_peer.py", ours.source, self.out]
         return [ours, Contestant("DuckDB", ours.source, command, partial(checks.balanced, exact=False))]
+
+    def diff(self) -> list[Contestant]:
+        old, new = self.data.folder("tabular"), self.data.folder("tabular-later")
+        command = [BIN / "tfrebuild", "diff", old, new, "--json"]
+        return [
+            replace(self.inspect("tabular")[0], name="inspect"),
+            Contestant("diff", new, command, partial(checks.compared, old)),
+            Contestant("diff --key", new, [*command, "--key", "id"], partial(checks.compared, old)),
+        ]
 
     def workers(self) -> list[Contestant]:
         """The demo's rebuild stands for the start-up, to be subtracted."""

@@ -52,6 +52,14 @@ class Data:
             for path in (folder / "all/data").iterdir():
                 path.rename(folder / path.name)
             shutil.rmtree(folder / "all")
+        elif name == "tabular-later":  # a hundredth of the records went, a few changed, and all are shuffled
+            steps = ["filter=score < 0.99", "derive.i0=i0 + 1 if score < 0.001 else i0", "output.shuffle=true"]
+            options = [word for step in (*steps, "output.shards=16") for word in ("--set", step)]
+            convert = [BIN / "tfrebuild", "convert", self.folder("tabular"), "--to", folder / "all", *options]
+            subprocess.run(convert, check=True, capture_output=True)
+            for path in (folder / "all/data").iterdir():
+                path.rename(folder / path.name)
+            shutil.rmtree(folder / "all")
         elif name == "table":
             rows = (f"row{4 * row:09d},{row % 3}\n" for row in range(round(1_000_000 * self.scale)))
             (folder / "weights.csv").write_text("id,weight\n" + "".join(rows))

@@ -6,8 +6,10 @@ from typing import Any
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.report.histograms import with_histograms
 from tfrebuild.core.report.phrases import unconverted
 from tfrebuild.core.report.schema_view import SchemaView
+from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.scan.findings import Findings
 from tfrebuild.core.scan.histogram import Histogram
 from tfrebuild.core.scan.questions import Questions
@@ -66,8 +68,14 @@ class Inspected:
 
 
 def inspect(
-    config: Config, runtime: Runtime, counts: Sequence[str] = (), sample: int | None = None, filter: str | None = None
+    config: Config,
+    runtime: Runtime,
+    counts: Sequence[str] = (),
+    sample: int | None = None,
+    filter: str | None = None,
+    charted: bool = False,
 ) -> Inspected:
+    """With `charted`, also what a page's histograms need."""
     source = open_source(config, runtime, strict=False, lossy=True)
 
     def scanned(scan: Scan) -> Findings:
@@ -75,9 +83,19 @@ def inspect(
 
     in_order = list(dict.fromkeys(reversed([text for text in counts if text])))[::-1]  # the last stays the last
     questions = compile_questions(config, source, scanned, filter, in_order)
+    if charted:
+        first = Probe(source).schema
+        features = {first.label(each): each for each in first.features if config.columns.keeps(first.label(each))}
+        questions = with_histograms(questions, source.dataset, features, in_order)
     findings = scanned(Scan(source.reading, values=True, widening=True, questions=questions))
     if in_order:
         require_examples(findings.schema, source.paths, "to count")
+    renames = {findings.schema.find(label): name for label, name in config.columns.rename.items()}
+    findings.answers.by_split = {
+        (split, feature._replace(name=renames.get(feature, feature.name))): distribution
+        for (split, feature), distribution in findings.answers.by_split.items()
+        if config.columns.keeps(findings.schema.label(feature))
+    }
     schema = with_names(findings.schema, source.dataset.sidecars.names.after())
     schema = with_columns(schema, config) if schema.records or not filter else schema
     return Inspected(source, replace(findings, schema=schema), questions, sample is not None)

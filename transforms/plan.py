@@ -1,7 +1,7 @@
 """The step that sees all totals."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,12 @@ def _tally_keys(
     resampling: Resampling | None, partitions: int, counts: tuple[int, Iterable[Counts]], progress: Progress
 ) -> Iterator[tuple[int, KeyTally]]:
     return ((0, each) for each in tally_keys(resampling, partitions, counts[1]))
+
+
+def _tally_strata(
+    partitions: int, counts: tuple[int, Iterable[Counts]], progress: Progress
+) -> Iterator[tuple[int, KeyTally]]:
+    return ((0, replace(each, beside_keys=True)) for each in tally_keys(None, partitions, counts[1]))
 
 
 @dataclass(frozen=True)
@@ -87,12 +93,16 @@ class MakePlan(beam.PTransform):
         lineage = lineage_of(ledgers)
         config, source, partitions = lineage.config, lineage.source, lineage.partitions()
         totals = [findings, apply_task(ledgers, "Tally", _tally, tuple[int, Tally])]
-        by_key = bool(config.resample and config.resample.key)
-        if by_key or (config.split and config.split.stratify):
-            count = partial(_count_keys, "key" if by_key else "stratum", partitions)
+        key, stratify = config.resample and config.resample.key, config.split and config.split.stratify
+        if key or stratify:
+            count = partial(_count_keys, "key" if key else "stratum", partitions)
             counts = apply_task(ledgers, "CountKeys", count, tuple[int, Counts]) | beam.GroupByKey()
             summarise = partial(_tally_keys, lineage.resampling, partitions)
             totals.append(apply_task(counts, "TallyKeys", summarise, tuple[int, KeyTally]))
+        if key and stratify and (key != stratify or (config.resample and config.resample.repeat_factor)):
+            count = partial(_count_keys, "stratum", partitions)
+            counts = apply_task(ledgers, "CountStrata", count, tuple[int, Counts]) | "GroupStrata" >> beam.GroupByKey()
+            totals.append(apply_task(counts, "TallyStrata", partial(_tally_strata, partitions), tuple[int, KeyTally]))
         planner = Planner(
             config,
             source.dataset,

@@ -52,7 +52,8 @@ def inspect(
 
     require_page(html)
     with running(arguments, workers) as (inputs, runtime):
-        inspected = inspect_dataset(config_of_inputs(inputs, overrides, splits=splits), runtime, counts, sample, filter)
+        config = config_of_inputs(inputs, overrides, splits=splits)
+        inspected = inspect_dataset(config, runtime, counts, sample, filter, charted=bool(html) and not no_samples)
     if as_json:
         print_json(inspected.to_json())
         warn(inspected.warnings)

@@ -3,15 +3,16 @@
 import posixpath
 from collections import Counter
 from dataclasses import astuple
-from itertools import islice
 
 import numpy as np
 
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.table import format_named
 from tfrebuild.core.plan.key_summary import KeySummary
+from tfrebuild.core.report.cards import card
+from tfrebuild.core.report.histograms import split_charts
 from tfrebuild.core.report.phrases import KINDS, byte_size, damage_line, drift, feature_rows, shortened
-from tfrebuild.core.report.samples import SHOWN, first_records
+from tfrebuild.core.report.samples import samples_for_a_page
 from tfrebuild.core.report.schema_view import HEADINGS
 from tfrebuild.core.scan.histogram import Histogram
 from tfrebuild.core.schema.class_names import Names, names_of_key
@@ -120,14 +121,18 @@ def inspection_page(inspected: Inspected, with_samples: bool) -> str:
         "files": len(source.paths),
         "features": len(findings.schema.features),
     }
-    samples = [sample for _, _, sample in islice(first_records(source, inspected.questions), SHOWN * with_samples)]
+    names = source.dataset.sidecars.names.after()
     name = posixpath.basename(posixpath.commonpath(source.paths))
     return render(
         name,
         findings.schema,
         source.paths,
-        samples,
+        findings.file_records,
+        [card(sample, names) for sample in samples_for_a_page(source, inspected.questions)] if with_samples else [],
         charts,
+        features=[] if findings.schema.foreign else feature_rows(findings.schema, with_samples),
+        histograms=split_charts(inspected.questions, source.dataset, findings),
+        sampled=inspected.sampled,
         figures=figures,
         warnings=inspected.warnings,
         shards=shards,

@@ -72,7 +72,7 @@ def commit(
                 raise RebuildError(f"{destination.path}/{REJECTS} is not tfrebuild's, and is in the way.\nMove it.")
             if not staged:
                 raise _taken_over(destination)
-            for name, content in _documents(storage, output, inputs, plan, manifest, shards[0]).items():
+            for name, content in _documents(storage, output, plan, manifest, shards).items():
                 storage.write(f"{new}/{name}", content.encode(errors="backslashreplace"))
             for each in flushes:
                 each.result()
@@ -99,19 +99,17 @@ def _published(destination: Destination) -> bytes | None:
     return destination.read_if_there(f"{destination.path}/{MANIFEST}")
 
 
-def _documents(
-    storage: Storage, output: Output, inputs: list[InputFile], plan: Plan, manifest: Manifest, first: Shard
-) -> dict[str, str]:
+def _documents(storage: Storage, output: Output, plan: Plan, manifest: Manifest, shards: list[Shard]) -> dict[str, str]:
     # Slow to import, and by now the run is waiting for the disk anyway.
     from tfrebuild.core.outputs.tfmd import schema_text
     from tfrebuild.core.report.page import rebuild_page
-    from tfrebuild.core.report.samples import samples_of_shard
+    from tfrebuild.core.report.sampled import staged_source
 
     fields, name = plan.routes.resolved.fields, posixpath.basename(output.path)
-    samples = samples_of_shard(storage, first.path, output) if output.samples else []
     card = dataset_card(manifest, fields, name, format_named(output.format).columnar)
-    paths = [file.path for file in inputs] or ["the input"]
-    page = rebuild_page(name, manifest, plan.keys, plan.schema, paths, samples)
+    paths = [shard.path for shard in shards]
+    written = staged_source(storage, manifest, output.format, paths) if output.samples else None
+    page = rebuild_page(name, manifest, plan, written)
     return dict(zip(_DOCUMENTS, (schema_text(fields), card, page), strict=True)) | plan.data_files
 
 

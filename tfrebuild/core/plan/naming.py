@@ -43,6 +43,12 @@ class Naming:
         key = (config.resample.key if config.resample else None) or (config.split.stratify if config.split else None)
         return names_of_key(key, self.planner.dataset.sidecars.names.after(self._computed))
 
+    def of_strata(self) -> tuple[Names, ...]:
+        split = self.planner.config.split
+        return names_of_key(
+            split.stratify if split else None, self.planner.dataset.sidecars.names.after(self._computed)
+        )
+
     def applied(self, schema: Schema, resolved: Resolved, warnings: list[str]) -> tuple[Schema, Resolved]:
         names = self.planner.dataset.sidecars.names.after(self._assigned)
         if not (names := fitting_names(schema, names, self.planner.config, warnings)):

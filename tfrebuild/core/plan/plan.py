@@ -63,6 +63,7 @@ class Plan(Element):
     shard_names: list[str]
     schema: Schema  # of the input, as the edits leave it
     keys: dict[str, KeySummary]
+    strata: dict[str, KeySummary]
     data_files: dict[str, str]  # beside the shards, by path
 
 
@@ -83,6 +84,8 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
     read = findings.schema.records + findings.damaged + sum(tally.dropped_unscanned for tally in tallies)
     planner = replace(planner, inherited=Naming(planner, findings.edited).inherited())
     naming = Naming(planner, findings.edited)
+    strata = summarise_keys([each for each in key_tallies if each.beside_keys], naming.of_strata())
+    key_tallies = [each for each in key_tallies if not each.beside_keys]
     summaries = summarise_keys(key_tallies, naming.of_key())
     warnings = [*dataset.warnings, *sorted({warning for tally in tallies for warning in tally.warnings})]
     warnings += edit_warnings(findings.edited, planner.computing, planner.excluded_tables)
@@ -140,6 +143,7 @@ def make_plan(planner: Planner, findings: Findings, tallies: list[Tally], key_ta
         shard_names(planner, layout),
         schema,
         summaries,
+        (strata or summaries) if config.split and config.split.stratify else {},
         naming.data_files(schema, resolved, splits),
     )
 

@@ -45,6 +45,7 @@ class KeyTally(Element):
     records: int  # before resampling
     extremes: Blob  # the commonest and the rarest keys, with `after` and `unique`
     matched: Blob | None  # the rows of the weight table that these keys have
+    beside_keys: bool = False  # these are strata, counted for the report where `resample.key` is something else
 
 
 def tally(ledger: Ledger) -> Tally:

@@ -1,6 +1,7 @@
 """The geometry of the page's charts: a bar for each of a few keys, and a curve over the ranks of many."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +37,7 @@ class KeyChart:
     distinct: int
     bars: list[Bar | None]  # None marks the keys left out
     curve: Curve | None
+    written: int | None  # records, if every key is known
 
 
 def key_chart(summary: KeySummary) -> KeyChart:
@@ -51,7 +53,33 @@ def key_chart(summary: KeySummary) -> KeyChart:
         )
         for row in rows
     ]
-    return KeyChart(summary.distinct, bars, _curve(summary) if count > _BARS else None)
+    written = int(after.sum()) if summary.is_complete else None
+    return KeyChart(summary.distinct, bars, _curve(summary) if count > _BARS else None, written)
+
+
+@dataclass(frozen=True)
+class Strata:
+    records: dict[str, int]  # of each split, before resampling
+    rows: list[tuple[str, list[int | None]]]  # a stratum's records in each split; None if it is not known
+    more: int
+
+
+def strata_shares(summaries: dict[str, KeySummary]) -> Strata:
+    """The commonest strata."""
+    counts = [dict(zip(s.table.keys.to_pylist(), s.table.counts.tolist(), strict=True)) for s in summaries.values()]
+    totals: Counter[bytes] = Counter()
+    for own in counts:
+        totals.update(own)
+    first = next(iter(summaries.values()))
+    rows = [
+        (
+            shortened(printable(first.show(key)), 40),
+            [own.get(key, 0 if s.is_complete else None) for own, s in zip(counts, summaries.values(), strict=True)],
+        )
+        for key, _ in totals.most_common(_BARS)
+    ]
+    distinct = max(len(totals), *(summary.distinct for summary in summaries.values()))
+    return Strata({split: summary.records for split, summary in summaries.items()}, rows, distinct - len(rows))
 
 
 def _curve(summary: KeySummary) -> Curve:

@@ -1,16 +1,24 @@
 """A histogram for each feature, with several splits or datasets side by side."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfrebuild.core.checks.drift import Table, value_table
+from tfrebuild.core.checks.drift import Table, is_id_like, value_table
+from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.report.phrases import byte_size, printable, shortened
 from tfrebuild.core.scan.distribution import Distribution
+from tfrebuild.core.scan.findings import Findings
+from tfrebuild.core.scan.questions import Questions
+from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.native.arrays import Array
 
-MOST_HISTOGRAMS = 60
+MOST_HISTOGRAMS = 100
+MOST_SPLITS = 6
+_NAMED_AS_TARGET = re.compile(r"label|class|target", re.IGNORECASE)
 _ROWS = 8
 _COLUMNS = 16
 _TAIL = 0.005  # of the values at either end, which join the outer columns if they would squeeze the rest
@@ -28,6 +36,42 @@ class FeatureChart:
     @property
     def scale(self) -> float:
         return 100 / (max((max(shares) for _, shares in self.bins), default=0) or 1)
+
+
+@dataclass(frozen=True)
+class SplitCharts:
+    records: dict[str, int]  # that were looked at, in each split
+    charts: list[FeatureChart]
+    ids: list[str]  # which get none
+
+
+def with_histograms(
+    questions: Questions, dataset: Dataset, features: Mapping[str, FeatureId], keys: Container[str]
+) -> Questions:
+    """Asks for the first splits' distributions: of the features that are `keys`, likely targets, and then others."""
+    ranked = sorted(features, key=lambda label: (label not in keys, not _NAMED_AS_TARGET.search(label), label))
+    chosen = tuple(features[label] for label in ranked[:MOST_HISTOGRAMS])
+    kept = frozenset(chosen) if len(chosen) == MOST_HISTOGRAMS else None  # else later records may bring more
+    return replace(questions, charted_splits=tuple(dataset.splits[:MOST_SPLITS]), likely=chosen, kept=kept)
+
+
+def split_charts(questions: Questions, dataset: Dataset, findings: Findings) -> SplitCharts:
+    counted: Counter[str] = Counter()
+    for number, count in findings.file_records.items():
+        counted[dataset.files[number].split] += count
+    records = {split: counted[split] for split in questions.charted_splits if counted[split]}
+    found, charts, ids = findings.answers.by_split, [], []
+    seen = {feature for _, feature in found} & findings.schema.features.keys()
+    for feature in [each for each in dict.fromkeys([*questions.likely, *sorted(seen)]) if each in seen]:
+        label = findings.schema.label(feature)
+        each = [found.get((split, feature), Distribution()) for split in records]
+        if any(is_id_like(label, own) for own in each if own.values):
+            ids.append(label)
+        elif chart := feature_chart(label, each, list(records.values()), findings.schema.features[feature].names):
+            charts.append(chart)
+        if len(charts) == MOST_HISTOGRAMS:
+            break
+    return SplitCharts(records, charts, ids)
 
 
 def feature_chart(
@@ -53,7 +97,7 @@ def feature_chart(
     shares = 100 * counts / np.maximum(1, counts.sum(axis=1))[:, None]
     return FeatureChart(
         printable(name),
-        "sizes" if table.of == "sizes" else "values in lists" * any(own.values > own.records for own in each),
+        "sizes" if table.of == "sizes" else "in lists" * any(own.values > own.records for own in each),
         [(shortened(printable(label), 32), own) for label, own in zip(labels, shares.T.round(1).tolist(), strict=True)],
         axis,
         [round(100 * (1 - own.records / max(1, count)), 1) for own, count in zip(each, records, strict=True)],
@@ -63,7 +107,7 @@ def feature_chart(
 
 def _named(number: float, table: Table, class_names: Sequence[str]) -> str:
     named = table.of == "values" and number.is_integer() and 0 <= number < len(class_names)
-    return f"{number:.0f} {class_names[int(number)]}" if named else _shown(number, table, 7)
+    return " ".join(dict.fromkeys([_shown(number, table, 7), *([class_names[int(number)]] if named else [])]))
 
 
 def _shown(number: float, table: Table, digits: int = 5) -> str:

@@ -1,117 +1,115 @@
-"""One HTML page that needs no network and runs no script, for a rebuild or an inspection."""
+"""The page of a rebuild, and what it shares with that of an inspection."""
 
-import base64
-import io
-import warnings
-from collections.abc import Sequence
-from importlib import resources
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
-import jinja2
+import yaml
 
-from tfrebuild.core import VERSION
 from tfrebuild.core.inputs.manifest import Manifest
+from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.key_summary import KeySummary
+from tfrebuild.core.plan.plan import Plan
 from tfrebuild.core.report import phrases
-from tfrebuild.core.report.charts import key_chart
-from tfrebuild.core.report.samples import Sample, as_text
+from tfrebuild.core.report.cards import Card, card
+from tfrebuild.core.report.charts import key_chart, strata_shares
+from tfrebuild.core.report.histograms import split_charts, with_histograms
+from tfrebuild.core.report.sampled import sample_splits
+from tfrebuild.core.report.samples import samples_for_a_page
+from tfrebuild.core.report.templates import filled
+from tfrebuild.core.scan.questions import Questions
+from tfrebuild.core.schema.class_names import with_names
 from tfrebuild.core.schema.stats import Schema
-from tfrebuild.native import _native
 
-_THUMBNAIL = 160
-_LARGEST_IMAGE = 50_000_000  # pixels
-_ROWS = 500
 _SHARD_BARS = 200
+_CONFIG_ITEMS = 100
 
 
-def rebuild_page(
-    name: str,
-    manifest: Manifest,
-    keys: dict[str, KeySummary],
-    schema: Schema,
-    paths: Sequence[str],
-    samples: list[Sample],
-) -> str:
-    splits = manifest["splits"]
-    dropped = sum(manifest["dropped"].values())
-    written = sum(split["records"] for split in splits.values())
+def rebuild_page(name: str, manifest: Manifest, plan: Plan, written: Source | None) -> str:
+    """Without `written`, the page shows no values but those of the manifest."""
+    splits, config, schema = manifest["splits"], manifest["config"], plan.schema
     # Keys that the manifest leaves out as ids are as private as samples.
-    charts = {split: summary for split, summary in keys.items() if samples or splits[split]["keys"]}
+    keys = {split: summary for split, summary in plan.keys.items() if written or splits[split]["keys"]}
+    strata = {split: summary for split, summary in plan.strata.items() if written or not summary.looks_like_ids}
+    histograms, values, names = None, {}, {}
+    if written and not schema.foreign:
+        fields = plan.routes.resolved.fields.by_label()
+        features = {label: field.id for label, field in fields.items()}
+        questions = with_histograms(Questions(), written.dataset, features, _key_features(config))
+        sample = sample_splits(written, manifest, questions)
+        names = {label: field.names for label, field in fields.items() if field.names}
+        sample = replace(sample, schema=with_names(sample.schema, names))
+        histograms = split_charts(questions, written.dataset, sample)
+        values = {row.name: row.values for row in phrases.feature_rows(sample.schema)}
+    # Rows that moved as Arrow were not profiled.
+    rows = [
+        phrases.FeatureRow(phrases.printable(column), phrases.printable(kind), "", "", "", "")
+        for column, kind in manifest["schema"].get("arrow", {}).items()
+    ] or ([] if schema.foreign else phrases.feature_rows(schema, with_values=False))
+    renamed = {} if "arrow" in manifest["schema"] else config.get("columns", {}).get("rename", {})
+    total = sum(split["records"] for split in splits.values())
     return render(
         name,
         schema,
-        paths,
-        samples,
-        charts,
-        # Rows that moved as Arrow were not profiled.
-        [
-            phrases.FeatureRow(phrases.printable(column), phrases.printable(kind), "", "", "", "")
-            for column, kind in manifest["schema"].get("arrow", {}).items()
-        ],
-        figures={"read": manifest["read"], "extra copies": manifest["copies"], "dropped": dropped, "written": written},
+        [entry["path"] for entry in manifest["inputs"]] or ["the input"],
+        {number: entry["records"] for number, entry in enumerate(manifest["inputs"])},
+        [card(sample, names) for sample in samples_for_a_page(written)] if written else [],
+        keys if "resample" in config else {},
+        features=[replace(row, values=values.get(renamed.get(row.name, row.name), "")) for row in rows],
+        figures={
+            "read": manifest["read"],
+            "extra copies": manifest["copies"],
+            "dropped": sum(manifest["dropped"].values()),
+            "written": total,
+        },
         warnings=manifest["warnings"],
         manifest=manifest,
+        strata=strata_shares(strata) if strata else None,
+        histograms=histograms,
+        sampled=bool(histograms and sum(histograms.records.values()) < total),
+        config=yaml.safe_dump(_in_brief(config), sort_keys=False, allow_unicode=True, width=1000),
         shards={
             split: [(s["path"], s["records"], s["bytes"]) for s in entry["shards"]] for split, entry in splits.items()
         },
     )
 
 
+def _key_features(config: dict[str, Any]) -> set[str]:
+    """The words in `resample.key` and `split.stratify`, as the output would name them."""
+    rules = [config.get("resample", {}).get("key"), config.get("split", {}).get("stratify")]
+    renamed = config.get("columns", {}).get("rename", {})
+    return {renamed.get(word, word) for word in re.findall(r"[\w/.-]+", str(rules))}
+
+
+def _in_brief(value: Any) -> Any:
+    """With only the start of a long list."""
+    if not isinstance(value, dict | list):
+        return value
+    rest = [f"{len(value) - _CONFIG_ITEMS:,} more, in manifest.json"] * (len(value) > _CONFIG_ITEMS)
+    if isinstance(value, list):
+        return [*map(_in_brief, value[:_CONFIG_ITEMS]), *rest]
+    return {key: _in_brief(item) for key, item in islice(value.items(), _CONFIG_ITEMS)} | dict.fromkeys(rest, "…")
+
+
 def render(
     name: str,
     schema: Schema,
     paths: Sequence[str],
-    samples: list[Sample],
+    file_records: Mapping[int, int],
+    samples: list[Card],
     charts: dict[str, KeySummary],
-    columns: Sequence[phrases.FeatureRow] = (),
     **sections: Any,
 ) -> str:
-    files = resources.files("tfrebuild.core.report")
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {
-        "number": "{:,}".format,
-        "size": phrases.byte_size,
-        "printable": phrases.printable,
-        "damage": phrases.damage_line,
-        "loss": phrases.loss_line,
-    }
-    return environment.from_string((files / "page.html.jinja").read_text("utf-8")).render(
+    return filled(
+        "page.html.jinja",
         name=name,
-        version=VERSION,
-        style=(files / "page.css").read_text("utf-8"),
         kind=phrases.KINDS[schema.kind],
-        features=columns or ([] if schema.foreign else phrases.feature_rows(schema, with_values=bool(samples))),
-        drift=[] if schema.foreign else phrases.drift(schema, paths),
+        drift=[] if schema.foreign else phrases.drift(schema, paths, file_records),
         reasons=phrases.DROP_REASONS,
-        samples=[_card(sample) for sample in samples],
+        samples=samples,
         charts={title: key_chart(summary) for title, summary in charts.items()},
-        most_rows=_ROWS,
         most_bars=_SHARD_BARS,
         **sections,
     )
-
-
-def _card(sample: Sample) -> dict[str, Any]:
-    features = sample if isinstance(sample, dict) else {"payload": [sample]}
-    firsts = (value[0] if isinstance(value, tuple) and value else value for value in features.values())
-    images = [values[0] for values in firsts if isinstance(values, list) and values and _native.describe(values[0])[1]]
-    rows = [(phrases.printable(name), as_text(value)) for name, value in features.items()]
-    return {"rows": rows[:40], "thumbnails": [thumbnail for image in images[:2] if (thumbnail := _thumbnail(image))]}
-
-
-def _thumbnail(data: bytes) -> str | None:
-    from PIL import Image  # only when there are images
-
-    _, size, _ = _native.describe(data)
-    if not size or size[0] * size[1] > _LARGEST_IMAGE:
-        return None
-    try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP", "GIF"]) as image,
-        ):
-            image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-            image.convert("RGB").save(small := io.BytesIO(), "JPEG", quality=80)
-    except (OSError, ValueError, SyntaxError):
-        return None  # the card still says what the bytes claim to be
-    return base64.b64encode(small.getvalue()).decode()

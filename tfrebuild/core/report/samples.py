@@ -1,34 +1,44 @@
 """A few records as plain values, to look at. They need no schema, so nothing but they is read."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import islice, pairwise
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from tfrebuild.core.config.model import Output
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.formats.files import Dataset, InputFile
-from tfrebuild.core.formats.sniff import HEAD_BYTES
-from tfrebuild.core.formats.table import recognise
 from tfrebuild.core.inputs.source import Range, Source
 from tfrebuild.core.report.phrases import describe_bytes, printable, shortened
 from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.core.schema.leaves import is_list
-from tfrebuild.core.schema.stats import take_schema
+from tfrebuild.core.schema.stats import LIST_PREFIX
 from tfrebuild.native import _native
-from tfrebuild.storage.local import Storage
 
 # Each feature's values (None if it has no kind), or each step's. A record that is no Example is its bytes.
 Sample: TypeAlias = dict[str, Any] | bytes
 
 SHOWN = 6
+_FEATURES_SHOWN = 200
+
+
+@dataclass(frozen=True)
+class Items(Sequence[Any]):
+    """A list's steps, or its strings. There may be millions, so each is made when it is asked for."""
+
+    unit: str  # steps or values
+    numbers: range
+    make: Callable[[int], Any]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, at: Any) -> Any:
+        return list(map(self.make, self.numbers[at])) if isinstance(at, slice) else self.make(self.numbers[at])
 
 
 @dataclass(frozen=True)
@@ -38,13 +48,15 @@ class Stored:
     value: Any
 
 
-def first_records(source: Source, questions: Questions | None = None) -> Iterator[tuple[str, int, Sample]]:
+def first_records(
+    source: Source, questions: Questions | None = None, most_features: int | None = None
+) -> Iterator[tuple[str, int, Sample]]:
     """Each with its file and its number there."""
     for number, file in enumerate(source.dataset.files):
         for batch in source.batches(Range(number)):
             unconverted = {label: leaf for label, (column, leaf) in batch.stored.items() if column.problems}
             for row in questions.passing(batch, file).tolist() if questions else range(len(batch)):
-                sample = _plain(batch.select(slice(row, row + 1)))
+                sample = _plain(batch.select(slice(row, row + 1)), most_features)
                 if isinstance(sample, dict):
                     sample |= {
                         label: Stored(_stored(leaf[row])) for label, leaf in unconverted.items() if label in sample
@@ -65,37 +77,41 @@ def _stored(scalar: Any) -> Any:
     return value if isinstance(value, int) or (isinstance(value, float) and np.isfinite(value)) else str(value)
 
 
-def samples_of_shard(storage: Storage, path: str, output: Output) -> list[Sample]:
-    info = storage.stat(path)
-    stored = recognise(storage.read(path, HEAD_BYTES))
-    file = InputFile(path, info.size if info else 0, 0, output.format, stored.compression)
-    return [
-        sample
-        for _, _, sample in islice(first_records(Source(storage, Dataset([file]), Conversion(lossy=True))), SHOWN)
-    ]
+def samples_for_a_page(source: Source, questions: Questions | None = None) -> list[Sample]:
+    return [sample for _, _, sample in islice(first_records(source, questions, _FEATURES_SHOWN), SHOWN)]
 
 
-def _plain(record: Batch) -> Sample:
+def _plain(record: Batch, most_features: int | None) -> Sample:
     scanner = _native.Scanner([], profile=True)
     if len(scanner.scan(record.data, record.starts)[1]):
         return next(record.payloads())
-    schema = take_schema(scanner, 0, 1, [])
-    features = sorted(schema.features, key=lambda feature: (feature.sequence, feature.name))
-    sample = {}
-    for feature, decoded in zip(features, _native.Scanner(features).scan(record.data, record.starts)[0], strict=True):
-        column = Column(*decoded)
-        flat = column.flat(
-            "bytes"
-            if isinstance(column.values, tuple)
-            else str(getattr(column.values, "dtype", "int64")).removesuffix("32")
-        )
-        values = flat if isinstance(flat, np.ndarray) else flat.to_pylist()
-        cells = [
-            values[start:end] if typed else None
-            for typed, (start, end) in zip(column.typed, pairwise(column.offsets), strict=True)
-        ]
-        sample[schema.label(feature)] = tuple(cells) if feature.sequence else cells[0]
-    return sample
+    known = set(scanner.names())
+    features = sorted(known, key=lambda feature: feature[::-1])[:most_features]
+    columns = _native.Scanner(features).scan(record.data, record.starts)[0]
+    return {
+        LIST_PREFIX * (sequence and (name, False) in known) + name: _cells(Column(*decoded))
+        for (name, sequence), decoded in zip(features, columns, strict=True)
+    }
+
+
+def _cells(column: Column) -> Any:
+    def string(number: int) -> bytes:
+        offsets, data = column.values
+        return bytes(data[offsets[number] : offsets[number + 1]])
+
+    def cell(number: int) -> Any:
+        start, end = column.offsets[number : number + 2]
+        if not column.typed[number]:
+            return None
+        if isinstance(column.values, np.ndarray):
+            return column.values[start:end]
+        return Items("values", range(start, end), string)
+
+    return Items("steps", range(len(column.typed)), cell) if column.steps else cell(0)
+
+
+def has_steps(value: Any) -> bool:
+    return isinstance(value, Items) and value.unit == "steps"
 
 
 def as_json(value: Any, longest: int = 1000) -> Any:
@@ -104,11 +120,9 @@ def as_json(value: Any, longest: int = 1000) -> Any:
         return value.value
     if isinstance(value, dict):
         return {name: as_json(item, longest) for name, item in value.items()}
-    if isinstance(value, tuple):
-        return [as_json(step, longest) for step in value]
-    if isinstance(value, list | np.ndarray):
+    if isinstance(value, Items | np.ndarray):
         items = [as_json(item, longest) for item in value]
-        return items[0] if len(items) == 1 else items
+        return items[0] if len(items) == 1 and not has_steps(value) else items
     if isinstance(value, np.floating):
         return float(str(value)) if np.isfinite(value) else str(value)
     return describe_bytes(value, longest) if isinstance(value, bytes) else value if value is None else int(value)
@@ -122,10 +136,10 @@ def as_text(value: Any, most: int = 8) -> str:
     if isinstance(value, bytes):
         text = describe_bytes(value, 120)
         return printable(f'"{text}"' if _native.describe(value)[0] in ("text", "empty") else text)
-    if not isinstance(value, tuple | list | np.ndarray):
+    if not isinstance(value, Items | np.ndarray):
         return str(value)
-    if len(value) == 1 and not isinstance(value, tuple):
+    if len(value) == 1 and not has_steps(value):
         return as_text(value[0])
-    shown = value[: 3 if isinstance(value, tuple) or (len(value) and isinstance(value[0], bytes)) else most]
-    rest = f", … {len(value):,} {'steps' if isinstance(value, tuple) else 'values'}" if len(value) > len(shown) else ""
+    shown, unit = (value[:3], value.unit) if isinstance(value, Items) else (value[:most], "values")
+    rest = f", … {len(value):,} {unit}" if len(value) > len(shown) else ""
     return f"[{', '.join(as_text(item, 4) for item in shown)}{rest}]"

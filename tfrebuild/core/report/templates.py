@@ -8,6 +8,7 @@ from markupsafe import Markup, escape
 
 from tfrebuild.core import VERSION
 from tfrebuild.core.report import phrases
+from tfrebuild.core.report.histograms import MOST_HISTOGRAMS
 
 _ROWS = 500
 
@@ -16,6 +17,13 @@ def _breakable(name: str) -> Markup:
     """A long name breaks after its separators, rather than in mid-word."""
     text = str(escape(phrases.printable(name)))
     return Markup(text.replace("/", "/<wbr>").replace("_", "_<wbr>") if len(name) > 16 else text)
+
+
+def _rules(rules: Any) -> str:
+    """An expression, a function or a list of them, as the config has it."""
+    if isinstance(rules, list):
+        return ", ".join(map(_rules, rules))
+    return phrases.printable(str(rules.get("python", rules) if isinstance(rules, dict) else rules))
 
 
 def _file(name: str) -> str:
@@ -28,6 +36,9 @@ def filled(template: str, **values: Any) -> str:
     )
     environment.filters |= {
         "number": "{:,}".format,
+        "percent": "{:.1%}".format,
+        "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+        "rules": _rules,
         "size": phrases.byte_size,
         "printable": phrases.printable,
         "breakable": _breakable,
@@ -35,4 +46,6 @@ def filled(template: str, **values: Any) -> str:
         "loss": phrases.loss_line,
     }
     page = environment.get_template(template)
-    return page.render(version=VERSION, style=_file("page.css"), most_rows=_ROWS, **values)
+    return page.render(
+        version=VERSION, style=_file("page.css"), most_rows=_ROWS, most_histograms=MOST_HISTOGRAMS, **values
+    )

@@ -33,9 +33,10 @@ class Questions:
     counts: dict[str, ExpressionRule | None] = field(default_factory=dict)  # None: the text is a feature's name
     shapes: dict[str, Shape] = field(default_factory=dict)  # of the features that those expressions read
     distributions: bool = False
+    charted_splits: tuple[str, ...] = ()  # each of these gets distributions of its own
     contents: bool = False  # the ledger gets a hash of each record's values
     expected: dict[FeatureId, Expectation] | None = None
-    likely: tuple[FeatureId, ...] = ()  # for the three above, decoded in the scan's own pass
+    likely: tuple[FeatureId, ...] = ()  # for the four above, decoded in the scan's own pass
     ignored: frozenset[FeatureId] = frozenset()
     kept: frozenset[FeatureId] | None = None  # None is all others
 
@@ -47,7 +48,7 @@ class Questions:
 
     @property
     def of_every_feature(self) -> bool:
-        return self.distributions or self.contents or self.expected is not None
+        return self.distributions or bool(self.charted_splits) or self.contents or self.expected is not None
 
     def asks_about(self, feature: tuple[str, bool]) -> bool:
         return feature not in self.ignored if self.kept is None else feature in self.kept
@@ -67,6 +68,7 @@ class Questions:
 class Answers:
     histograms: dict[str, Histogram] = field(default_factory=dict)
     distributions: dict[FeatureId, Distribution] = field(default_factory=dict)
+    by_split: dict[tuple[str, FeatureId], Distribution] = field(default_factory=dict)
     offenders: dict[tuple[FeatureId, str], Offenders] = field(default_factory=dict)  # by the check's name
 
     def count(self, questions: Questions, view: View) -> None:
@@ -74,12 +76,14 @@ class Answers:
             found = Histogram.of(view, _any_length(text)) if rule is None else Histogram.of_rule(view, rule)
             self.histograms[text] = self.histograms.get(text, Histogram()) + found
 
-    def observe(self, questions: Questions, parts: Iterable[Part], file: int, batch: Batch) -> Array:
+    def observe(self, questions: Questions, parts: Iterable[Part], file: int, batch: Batch, split: str = "") -> Array:
         """Returns the hashes of the records' contents, if they are asked for."""
         contents = np.zeros(len(batch) * questions.contents, np.uint64)
         for part in parts:
             if questions.distributions and part.offsets[-1]:
                 self.distributions.setdefault(part.feature, Distribution()).observe(part)
+            if split in questions.charted_splits and part.offsets[-1]:
+                self.by_split.setdefault((split, part.feature), Distribution()).observe(part)
             if questions.contents and part.offsets[-1]:
                 contents[part.rows] += _content_hashes(part)
             if questions.expected is not None:
@@ -93,6 +97,8 @@ class Answers:
             self.histograms[text] = self.histograms.get(text, Histogram()) + histogram
         for feature, distribution in other.distributions.items():
             _add(self.distributions, feature, distribution)
+        for pair, distribution in other.by_split.items():
+            _add(self.by_split, pair, distribution)
         for key, offenders in other.offenders.items():
             _add(self.offenders, key, offenders)
 

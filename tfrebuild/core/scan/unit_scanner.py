@@ -193,7 +193,8 @@ class UnitScanner:
             return None
         features = filter(questions.asks_about, dict.fromkeys([*self._scanner.names(), *(questions.expected or ())]))
         known = {f: column for f, column in zip(self._decoded, decoded, strict=True) if questions.asks_about(f)}
-        contents = self._answers.observe(questions, parts_of(batch.data, batch.starts, features, known), file, batch)
+        parts = parts_of(batch.data, batch.starts, features, known)
+        contents = self._answers.observe(questions, parts, file, batch, view.file.split)
         return contents if questions.contents else None
 
     def _evaluate(
