@@ -5,7 +5,7 @@ BIN := .venv/bin
 TORCH ?= torch==2.13.0$(if $(filter Linux,$(shell uname)),+cpu)
 NATIVE := $(wildcard tfrebuild/native/*.cc tfrebuild/native/*.h) tfrebuild/native/extension.py
 
-.PHONY: demo test quick lint bench stress fuzz
+.PHONY: demo test quick test-oldest lint bench stress fuzz wheel image
 
 demo: .venv/.built
 	$(BIN)/python configs/demo_data.py demo/birds
@@ -17,6 +17,13 @@ test: .venv/.torch
 
 quick: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile $(patsubst %,tests/pipelines/test_%.py,graph rebuild compatibility) tests/transforms tests/core/formats/test_framing.py
+
+# The lowest version of everything that pyproject.toml names, but for PyTorch.
+test-oldest: .venv/.created
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/oldest
+	$(BIN)/uv pip compile --quiet --python build/oldest --resolution lowest-direct --extra tensorflow --extra array_record --output-file build/oldest/lowest.txt pyproject.toml >/dev/null
+	$(BIN)/uv pip install --quiet --python build/oldest --requirements build/oldest/lowest.txt --reinstall-package tfrebuild . pytest pytest-timeout hypothesis google-crc32c
+	build/oldest/bin/pytest tests/pipelines/test_compatibility.py tests/loaders/test_loaders.py tests/loaders/test_every_format.py tests/pipelines/test_rebuild.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -33,6 +40,25 @@ stress: .venv/.dev
 fuzz: .venv/.dev
 	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris
 	PYTHON=$(BIN)/python fuzz/run.sh $(ARGS)
+
+# Zig's compiler links against an old glibc and brings its own C++ library, so this needs no container.
+PROCESSOR := $(shell uname -m)
+ZIG := $(CURDIR)/$(BIN)/python -m ziglang c++ -target $(PROCESSOR)-linux-gnu.2.17
+wheel: .venv/.created
+	@test $$(uname) = Linux || { echo "make wheel needs Linux. Elsewhere, use cibuildwheel."; exit 1; }
+	$(BIN)/uv pip install --quiet --python $(BIN)/python auditwheel build patchelf ziglang
+	rm -rf build/wheel
+	CC="$(ZIG)" CXX="$(ZIG)" LDSHARED="$(ZIG) -shared -s" LDCXXSHARED="$(ZIG) -shared -s" $(BIN)/python -m build --outdir build/wheel
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --plat manylinux_2_17_$(PROCESSOR) --wheel-dir dist build/wheel/*.whl
+
+# Run it with the Python that will submit the job: make image IMAGE=... LAUNCHER=path/to/python
+LAUNCHER ?= python3
+image:
+	docker build --file deploy/Dockerfile --tag $(or $(IMAGE),$(error name the image: make image IMAGE=...)) \
+	  --platform $(or $(PLATFORM),linux/amd64) --build-arg PLATFORM=$(or $(PLATFORM),linux/amd64) \
+	  --build-arg PYTHON=$$($(LAUNCHER) -c 'import sys; print("%d.%d" % sys.version_info[:2])') \
+	  --build-arg BEAM=$$($(LAUNCHER) -c 'import importlib.metadata as m; print(m.version("apache-beam"))') \
+	  --build-arg PINS="$$($(LAUNCHER) deploy/pins.py)" .
 
 .venv/.created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tfrebuild needs Python 3.11 or later: make PYTHON=python3.11")'

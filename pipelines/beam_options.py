@@ -25,8 +25,15 @@ _ON_THIS_MACHINE = {
     ),
 }
 _OF_STORAGE = {
-    "s3": ("S3Options", "AwsOptions"),
-    "gs": ("--project", "--no_auth", "--impersonate_service_account", "--gcs_"),
+    "s3": ("S3Options", "AwsOptions", "--requester_pays"),
+    "gs": (
+        "--project",
+        "--no_auth",
+        "--impersonate_service_account",
+        "--gcs_custom_audit",
+        "--gcp_oauth_scope",
+        "--requester_pays",
+    ),
 }
 _OF_ONE_RUNNER = {
     "dataflow": ("GoogleCloudOptions", "WorkerOptions"),
@@ -81,6 +88,8 @@ def _parser(arguments: Sequence[str]) -> tuple[_Parser, dict[str, str]]:
     """With the name of the class that defines each flag."""
     with quietly():
         from apache_beam.options.pipeline_options import PipelineOptions
+
+        import tfrebuild.storage.options  # noqa: F401
 
         if any("dask" in argument.lower() for argument in arguments):
             import_dask_runner()

@@ -12,12 +12,13 @@ from tfrebuild.core.outputs.destination import Destination, locked, require_apar
 from tfrebuild.core.outputs.staleness import what_changed
 from tfrebuild.core.plan.moving_rows import for_probe, with_rows
 from tfrebuild.core.plan.prepare import compile_steps, fingerprints
+from tfrebuild.core.report.idle_workers import too_few_shards
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.pipelines.runners.execute import execute
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runtime import Runtime, open_source
 from tfrebuild.pipelines.tuning import choose_tuning, worth_inflating
-from tfrebuild.storage.local import is_url, is_within, real
+from tfrebuild.storage.local import is_within, real
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,14 @@ def plan(config: Config, runtime: Runtime) -> Manifest | None:
 
 def _planned(config: Config, source: Source, runtime: Runtime) -> Manifest | None:
     planned = execute(rebuild_job(config, source, runtime, None), runtime)
-    return None if planned is None else planned.manifest
+    if planned is None:
+        return None
+    manifest: Manifest = planned.manifest
+    assert config.output is not None
+    return {
+        **manifest,
+        "warnings": [*manifest["warnings"], *too_few_shards(manifest, config.output, runtime.most_workers)],
+    }
 
 
 def rebuild(config: Config, runtime: Runtime, overwrite: bool = False, if_changed: bool = False) -> Outcome:
@@ -98,8 +106,11 @@ def _run(job: Job, destination: Destination, runtime: Runtime) -> Manifest | Non
     storage, output, manifest = destination.storage, destination.path, f"{destination.path}/{MANIFEST}"
     before = storage.stat(manifest)
     try:
-        with nullcontext() if is_url(output) else locked(output):
+        with nullcontext() if destination.in_bucket else locked(output):
             destination.require_replaceable()
+            # A submitted job writes as its workers, who may have rights that the launcher lacks.
+            if destination.in_bucket and runtime.runner in ("direct", "dask"):
+                destination.require_writable()
             before = storage.stat(manifest)
             try:
                 committed = execute(job, runtime)

@@ -1,6 +1,5 @@
 """How a job is to run: Beam's options, the number of workers, and who hears of its progress."""
 
-import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -13,6 +12,7 @@ from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.pipelines.beam_options import DRY_RUN, ignored_options, separate_options
 from tfrebuild.pipelines.beam_options import quietly as quietly
+from tfrebuild.pipelines.machine import usable_cores
 from tfrebuild.pipelines.runners.preflight import preflight
 from tfrebuild.storage.local import Storage, is_url
 
@@ -35,6 +35,7 @@ class Runtime:
         options, others = separate_options(self.beam_options)
         if others:
             raise ConfigError(f"unexpected argument: {others[0]}.")
+        self.schemes: set[str] = set()  # of the URLs in the configs that were opened
         self.dry_run = DRY_RUN in options
         self.beam_options = [option for option in options if option != DRY_RUN]
 
@@ -57,8 +58,14 @@ class Runtime:
 
     @property
     def local_workers(self) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return self.workers or self.given.get("direct_num_workers") or cores
+        return self.workers or self.given.get("direct_num_workers") or usable_cores()
+
+    @property
+    def most_workers(self) -> int | None:
+        """None for a cluster whose size was not given."""
+        if self.runner == "direct" or (self.runner == "dask" and not self.given.keys() & {"address", "scheduler_file"}):
+            return self.local_workers
+        return self.given.get("max_num_workers") or self.workers or self.given.get("num_workers")
 
     def storage(self, paths: Iterable[object]) -> Storage:
         """Local work needs no Beam to reach its files."""
@@ -67,7 +74,7 @@ class Runtime:
         with quietly():
             from tfrebuild.storage.remote import BeamStorage
 
-        return BeamStorage(self.options)
+        return BeamStorage(self.options, self.runner)
 
 
 def _texts(value: Any) -> list[str]:
@@ -76,11 +83,12 @@ def _texts(value: Any) -> list[str]:
 
 
 def open_source(config: Config, runtime: Runtime, *, strict: bool = True, lossy: bool = False) -> Source:
-    if runtime.runner == "dataflow":
-        preflight(config, runtime.given)
     paths = _texts(config.resolved())
     locations = [runtime.given.get(name) or "" for name in ("temp_location", "staging_location")]
     schemes = {path.partition("://")[0] for path in (*paths, *locations) if is_url(path)}
+    runtime.schemes |= schemes
+    if runtime.runner == "dataflow":
+        preflight(config, runtime.given)
     if ignored := ignored_options(runtime.beam_options, runtime.runner, schemes):
         runtime.on_notice(f"warning: {', '.join(ignored)}: no effect on the {runtime.runner} runner with these paths")
     return Source.open(config, runtime.storage(paths), strict=strict, lossy=lossy)

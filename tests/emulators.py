@@ -1,16 +1,19 @@
-"""Object stores and a Dataflow endpoint on loopback, and a proxy that misbehaves."""
+"""Object stores and a Dataflow endpoint on loopback, and a proxy that makes them as strict as the real ones."""
 
 import http.client
 import json
+import re
 import socket
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from processes import wait_for
+
+ACCESS_KEY, SECRET_KEY = "AKIAOFTHETESTS", "never-in-a-job"
 
 
 def free_port():
@@ -64,12 +67,14 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.port = self.server_address[1]
 
     def __enter__(self):
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
         return self
 
     def __exit__(self, *_):
@@ -77,25 +82,58 @@ class Server(ThreadingHTTPServer):
         self.server_close()
 
 
-class FlakyProxy(Server):
-    """Once `flaky`, it refuses some requests of each method with a 503, and drops the first long download halfway."""
+class Proxy(Server):
+    """Stands before an emulator, and refuses what the real store would and the emulator does not.
 
-    def __init__(self, upstream):
+    S3 knows one key. Anyone may read the bucket `public`, and `paid` is a requester-pays bucket.
+    Once `flaky`, it refuses some requests of each method with a 503, and drops the first long download halfway.
+    """
+
+    def __init__(self, scheme, upstream):
         super().__init__()
-        self.upstream, self.flaky = upstream, False
+        self.scheme, self.upstream, self.flaky = scheme, upstream, False
         self.seen, self.refused, self.dropped = {}, [], 0
+        self.log = []  # each request's method and path, and the size of its answer
+        self.before = lambda request: None
+        self._one_at_a_time = threading.Lock()
+
+    def refusal(self, request):
+        if self.scheme == "gs":
+            if "/b/paid/" in request.path and "userProject=" not in request.path:
+                message = "Bucket is a requester pays bucket but no user project provided."
+                return 400, json.dumps({"error": {"code": 400, "message": message}}).encode()
+            return None
+        bucket, signature = re.split("[/?]", request.path)[1], request.headers.get("Authorization")
+        if signature and f"Credential={ACCESS_KEY}/" not in signature:
+            return 403, b"<Error><Code>InvalidAccessKeyId</Code><Message>No such key.</Message></Error>"
+        unpaid = bucket == "paid" and request.headers.get("x-amz-request-payer") != "requester"
+        if unpaid or (not signature and (bucket != "public" or request.command not in ("GET", "HEAD"))):
+            return 403, b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
+        return None
 
     def answer(self, request, body):
+        self.before(request)
+        with self._one_at_a_time:
+            status, data, *rest = self._answer(request, body)
+            self.log.append((request.command, request.path, len(data)))
+        request.reply(status, data, *rest)
+
+    def _answer(self, request, body):
         number = self.seen[request.command] = self.seen.get(request.command, 0) + self.flaky
         if self.flaky and number in (2, 9):
             self.refused.append(request.command)
-            return request.reply(503)
-        connection = http.client.HTTPConnection("127.0.0.1", self.upstream)
-        connection.request(
-            request.command, request.path, body, {k: v for k, v in request.headers.items() if k != "Expect"}
-        )
-        response = connection.getresponse()
-        data = response.read()
+            return 503, b""
+        if refusal := self.refusal(request):
+            return refusal
+        sent = {k: v for k, v in request.headers.items() if k != "Expect"}
+        if self.scheme == "s3":  # moto has a rule of its own for strangers
+            sent.setdefault("Authorization", f"AWS4-HMAC-SHA256 Credential={ACCESS_KEY}/20260101/us-east-1/s3/")
+        with closing(http.client.HTTPConnection("127.0.0.1", self.upstream)) as connection:
+            connection.request(request.command, request.path, body, sent)
+            response = connection.getresponse()
+            data = response.read()
+        if response.status == 206 and not data:
+            return 416, b"The requested range cannot be satisfied."
         headers = {
             k.title(): v for k, v in response.getheaders() if k.lower() not in ("transfer-encoding", "connection")
         }
@@ -104,11 +142,9 @@ class FlakyProxy(Server):
         if b"mediaLink" in data:  # or downloads would go around this proxy
             data = data.replace(b":%d/" % self.upstream, b":%d/" % self.port)
             headers["Content-Length"] = len(data)
-        cut = (
-            self.flaky and not self.dropped and request.command == "GET" and len(data) > 5000 and "part" in request.path
-        )
+        cut = self.flaky and not self.dropped and response.status == 206 and len(data) > 5000
         self.dropped += cut
-        return request.reply(response.status, data, headers, cut)
+        return response.status, data, headers, cut
 
 
 class FakeDataflow(Server):

@@ -9,7 +9,7 @@ import apache_beam as beam
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.outputs.commit import Committed, commit
+from tfrebuild.core.outputs.commit import Committed, commit, require_libraries
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.writing import Shard
 from tfrebuild.core.plan.plan import Plan
@@ -45,6 +45,7 @@ class Commit(beam.PTransform):
         self._destination = destination
 
     def expand(self, inputs: Any) -> Any:
+        require_libraries()
         shards, plan = inputs
         lineage = lineage_of(shards)
         assert lineage.config.output is not None

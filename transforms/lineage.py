@@ -39,7 +39,7 @@ class Lineage:
     @classmethod
     def of_serialized(cls, pipeline: Any, alike: list["Lineage"]) -> "Lineage":
         """`alike` are known to hold the same records, so their probes tell lists from scalars here too."""
-        source = Source.open(Config(), BeamStorage(pipeline.options))
+        source = Source.open(Config(), BeamStorage.of(pipeline))
         probe = Probe(source)
         probe.schema = reduce(merge_schemas, (each.probe.schema for each in alike), Schema())
         return cls(Config(), source, probe, Tuning(), placed=False)

@@ -22,7 +22,6 @@ from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.selection.ranking import Counts
 from tfrebuild.core.selection.resampling import Resampling
-from tfrebuild.storage.local import is_url
 from tfrebuild.transforms.apply import JoinByKey, TaskPipeline, apply_task
 from tfrebuild.transforms.lineage import lineage_of
 
@@ -70,7 +69,7 @@ class _Planning:
             yield plan
 
     def _make_way(self, destination: Destination, plan: Plan, progress: Progress) -> None:
-        if is_url(destination.path):
+        if destination.in_bucket:
             destination.claim()
         in_place, size = self.planner.tuning.in_place, sum(split.size for split in plan.routes.layout.splits)
         require_space(plan, self.planner.output, self.spill, 0 if in_place else self.planner.dataset.size)

@@ -27,7 +27,7 @@ class ReadTFRecords(beam.PTransform):
 
     def expand(self, begin: Any) -> Any:
         config = load_config(self._sections, needs=["input"])
-        source = Source.open(config, BeamStorage(begin.pipeline.options))
+        source = Source.open(config, BeamStorage.of(begin.pipeline))
         source = source if self._split is None else source.only(self._split)
         for warning in source.dataset.warnings:
             warnings.warn(warning, stacklevel=2)

@@ -1,15 +1,16 @@
 """Dataflow: what to send along, and following the job."""
 
-import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
+
+from apache_beam.options.pipeline_options import AwsOptions, GoogleCloudOptions, S3Options, SetupOptions, WorkerOptions
 
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.pipelines.runners.job import Job
-from tfrebuild.pipelines.runners.worker_package import build_sdist
+from tfrebuild.pipelines.runners.worker_package import build_package, is_our_wheel
 from tfrebuild.pipelines.runtime import Runtime
+from tfrebuild.storage.options import secrets_in
 
 _POLL_SECONDS = 10
 
@@ -18,20 +19,19 @@ class LostContact(RebuildError):
     """The job may still need its files."""
 
 
-@contextmanager
-def submission_options(job: Job, runtime: Runtime) -> Iterator[list[str]]:
-    given = runtime.given
-    options = [] if given.get("job_name") else [f"--job_name=tfrebuild-{job.id[:12]}"]
-    if runtime.workers and not given.get("max_num_workers"):
-        options.append(f"--max_num_workers={runtime.workers}")
+def adapt_options(options: Any, job: Job, runtime: Runtime, folder: str) -> None:
+    """Adds what the job needs, with its package in `folder`, and takes out what it must not show."""
+    given, cloud, setup = runtime.given, options.view_as(GoogleCloudOptions), options.view_as(SetupOptions)
+    cloud.job_name = cloud.job_name or f"tfrebuild-{job.id[:12]}"
+    options.view_as(WorkerOptions).max_num_workers = given.get("max_num_workers") or runtime.workers
+    for name in secrets_in(given):  # Dataflow shows every option to whoever may see the job
+        setattr(options.view_as(S3Options if name.startswith("s3_") else AwsOptions), name, None)
     if given.get("sdk_container_image"):
-        yield options  # the image has tfrebuild
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        needs_aws = any(
-            path.startswith("s3://") for path in [*job.source.paths, job.destination.path if job.destination else ""]
-        )
-        yield [*options, f"--extra_package={build_sdist(folder, needs_aws)}"]
+        return  # the image has tfrebuild
+    packages = given.get("extra_packages") or []
+    wheel = next(filter(is_our_wheel, packages), None)
+    ours = build_package(folder, "s3" in runtime.schemes, given.get("machine_type") or "", wheel)
+    setup.extra_packages = [*(path for path in packages if not is_our_wheel(path)), ours]
 
 
 def follow(result: Any, job: Job, runtime: Runtime) -> bool:

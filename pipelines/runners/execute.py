@@ -17,7 +17,7 @@ from tfrebuild.core.scan.inflating import Inflater
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runners.pool import Pool
 from tfrebuild.pipelines.runtime import Runtime, quietly
-from tfrebuild.storage.local import Storage, is_url
+from tfrebuild.storage.local import Storage
 
 _PREFIX = "tfrebuild-spill-"
 
@@ -26,7 +26,7 @@ def execute(job: Job, runtime: Runtime) -> Any:
     """The graph's result, or None if the job was not waited for."""
     staging = job.destination.staging if job.destination else None
     # The output's disk is the one known to be large, and to be within every worker's reach.
-    spill = f"{staging}/spill" if staging and not is_url(staging) else None
+    spill = f"{staging}/spill" if job.destination and not job.destination.in_bucket else None
     if spill:
         os.makedirs(spill, exist_ok=True)
     if runtime.runner == "direct":

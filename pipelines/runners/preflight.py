@@ -3,13 +3,19 @@
 import importlib.util
 from typing import Any
 
+from tfrebuild.core.config.edits import Exclude
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.storage.local import is_url
 
 
 def _paths(config: Config) -> list[str]:
-    return [*(config.input.patterns if config.input else ()), *([config.output.path] if config.output else ())]
+    """That workers read or write."""
+    inputs = [config.input, *(rule.input for _, rule in config.rules() if isinstance(rule, Exclude))]
+    return [
+        *(path for each in inputs if each for path in each.patterns),
+        *([config.output.path] if config.output else ()),
+    ]
 
 
 def preflight(config: Config, given: dict[str, Any]) -> None:
@@ -33,8 +39,27 @@ def preflight(config: Config, given: dict[str, Any]) -> None:
             google.auth.default()
         except GoogleAuthError:
             problems.append("there are no Google Cloud credentials; run `gcloud auth application-default login`")
+    problems = problems or _without_aws_credentials(config, given)
     if problems:
         raise ConfigError("this job cannot run on Dataflow:\n" + "\n".join(f"  {problem}" for problem in problems))
+
+
+def _without_aws_credentials(config: Config, given: dict[str, Any]) -> list[str]:
+    """Workers have none of this machine's, and keys that were given as options stay here."""
+    paths = [path for path in _paths(config) if path.startswith("s3://")]
+    if not paths or given.get("aws_credentials_secret_manager") or given.get("sdk_container_image"):
+        return []
+    if not _is_installed("boto3"):
+        return ["the AWS library is missing; install tfrebuild with its `aws` extra"]
+    from tfrebuild.storage.s3 import is_public
+
+    written = config.output.path if config.output else None
+    return [
+        f"the workers would have no AWS credentials for {path}, as keys are never sent with a job; keep them in Secret "
+        "Manager and pass --aws_credentials_secret_manager, or use an --sdk_container_image that can get them"
+        for path in paths
+        if path == written or not is_public(path, given)
+    ][:1]
 
 
 def _is_installed(module: str) -> bool:

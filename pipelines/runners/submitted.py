@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from contextlib import ExitStack
+import tempfile
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ import cloudpickle
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from tfrebuild.core.errors import ConfigError, RebuildError
+from tfrebuild.core.outputs.commit import require_libraries
 from tfrebuild.core.scan.elements import Failure
 from tfrebuild.core.scan.tasks import Task
 from tfrebuild.pipelines.runners import dataflow
@@ -28,6 +29,7 @@ class _File:
 
 @functools.lru_cache(maxsize=2)
 def _tasks_in(file: _File) -> list[Task]:
+    require_libraries()
     tasks: list[Task] = pickle.loads(file.storage.read(file.path))
     return tasks
 
@@ -64,10 +66,12 @@ def submit(job: Job, runtime: Runtime, folder: str) -> Any:
         tasks.append(task)
         return RunTask(_StoredTask(stored, len(tasks) - 1))
 
-    with ExitStack() as stack:
-        extra = stack.enter_context(dataflow.submission_options(job, runtime)) if runtime.runner == "dataflow" else []
+    with tempfile.TemporaryDirectory() as packages:
+        options = PipelineOptions(list(runtime.beam_options))
+        if runtime.runner == "dataflow":
+            dataflow.adapt_options(options, job, runtime, packages)
         try:
-            pipeline = TaskPipeline(None, PipelineOptions([*runtime.beam_options, *extra]), do_fn)
+            pipeline = TaskPipeline(None, options, do_fn)
         except ValueError as error:
             raise ConfigError(str(error)) from None
         job.graph(pipeline) | "Result" >> beam.ParDo(_StoreResult(outcome)).with_output_types(None)

@@ -1,94 +1,38 @@
-"""gs://, s3:// and Dataflow, against fakes on loopback."""
+"""gs:// and s3://, against fakes on loopback."""
 
 import json
 import os
-import site
-import subprocess
-import sys
-import uuid
-from dataclasses import dataclass
-from pathlib import Path
+import random
+import socket
+import threading
+import time
+from dataclasses import replace
+from datetime import UTC, datetime
 
-import boto3
 import pytest
-from apache_beam.portability.api import beam_runner_api_pb2
-from conftest import ROOT
-from emulators import FakeDataflow, FlakyProxy, emulator
-from google.cloud import storage
-from judges import data_files
-from test_runners import write_job
+from apache_beam.io.gcp.gcsio import GcsIO
+from apache_beam.options.pipeline_options import PipelineOptions
+from emulators import free_port
+from judges import data_files, example, frames
+from stores import KEYS, empty_stores, emulators, store  # noqa: F401
 
 from tfrebuild.core.outputs import commit
+from tfrebuild.storage import gcs, remote, s3
 from tfrebuild.storage.remote import BeamStorage
 from tfrebuild.transforms import commit as committing
 
 
-@dataclass
-class Store:
-    """A fresh prefix in a bucket, reached with the store's own client."""
+@pytest.fixture
+def scans(monkeypatch):
+    from tfrebuild.core.scan.unit_scanner import UnitScanner
 
-    scheme: str
-    client: object
-    proxy: FlakyProxy
-    options: list
-    prefix: str
-
-    @property
-    def url(self):
-        return f"{self.scheme}://bucket/{self.prefix}"
-
-    def put(self, name, data):
-        if self.scheme == "gs":
-            self.client.bucket("bucket").blob(f"{self.prefix}/{name}").upload_from_string(data)
-        else:
-            self.client.put_object(Bucket="bucket", Key=f"{self.prefix}/{name}", Body=data)
-
-    def files(self, folder):
-        prefix = f"{self.prefix}/{folder}/"
-        if self.scheme == "gs":
-            return {
-                blob.name.removeprefix(prefix): blob.download_as_bytes()
-                for blob in self.client.list_blobs("bucket", prefix=prefix)
-            }
-        keys = [item["Key"] for item in self.client.list_objects_v2(Bucket="bucket", Prefix=prefix).get("Contents", [])]
-        return {
-            key.removeprefix(prefix): self.client.get_object(Bucket="bucket", Key=key)["Body"].read() for key in keys
-        }
-
-    @property
-    def paths(self):
-        return ["--set", f"input={self.url}/in [1]", "--set", f"output.path={self.url}/out", *self.options]
+    begun, start = [], UnitScanner.__init__
+    monkeypatch.setattr(UnitScanner, "__init__", lambda *given, **more: begun.append(1) or start(*given, **more))
+    return begun
 
 
-@pytest.fixture(scope="module")
-def ports(tmp_path_factory):
-    with emulator("gs", tmp_path_factory.mktemp("gs")) as gs, emulator("s3", tmp_path_factory.mktemp("s3")) as s3:
-        yield {"gs": gs, "s3": s3}
-
-
-@pytest.fixture(params=["gs", "s3"])
-def store(request, ports, monkeypatch, cli):
-    """Holds the input of a job whose local result is in `out`."""
-    scheme = request.param
-    direct = f"http://127.0.0.1:{ports[scheme]}"
-    with FlakyProxy(ports[scheme]) as proxy:
-        if scheme == "gs":
-            monkeypatch.setenv("STORAGE_EMULATOR_HOST", direct)
-            client, options = storage.Client.create_anonymous_client(), []
-            monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{proxy.port}")
-        else:
-            client = boto3.client(
-                "s3", "us-east-1", endpoint_url=direct, aws_access_key_id="a", aws_secret_access_key="b"
-            )
-            client.create_bucket(Bucket="bucket")
-            options = [f"--s3_endpoint_url=http://127.0.0.1:{proxy.port}", "--s3_region_name", "us-east-1"]
-            options += ["--s3_access_key_id=a", "--s3_secret_access_key=b"]
-        write_job()
-        cli("run", "config.yaml")
-        store = Store(scheme, client, proxy, options, uuid.uuid4().hex)
-        for path in Path("in").iterdir():
-            store.put(f"in [1]/{path.name}", path.read_bytes())
-        yield store
+def storage_of(store):
+    return BeamStorage(PipelineOptions(store.options))
 
 
 def test_a_rebuild_equals_the_local_one_despite_errors(cli, store, tune):
@@ -98,7 +42,7 @@ def test_a_rebuild_equals_the_local_one_despite_errors(cli, store, tune):
     store.proxy.flaky = False
     assert store.files("out/data") == data_files("out")
     assert {name.split("/")[0] for name in store.files("out")} == set(os.listdir("out"))
-    assert store.proxy.dropped and set(store.proxy.refused) == set(store.proxy.seen) >= {"GET", "PUT", "POST"}
+    assert store.proxy.dropped and set(store.proxy.refused) == set(store.proxy.seen) >= {"GET", "DELETE"}
 
 
 def test_every_command(cli, store):
@@ -159,114 +103,168 @@ def test_a_duplicate_commit_that_is_overtaken_leaves_the_manifest(cli, store, mo
     assert {name.split("/")[0] for name in store.files("out")} == set(os.listdir("out"))
 
 
-def test_dataflow_mistakes_are_found_before_submitting(cli, monkeypatch):
-    write_job()
-    error = cli("run", "config.yaml", "--runner", "DataflowRunner", "--project", "p", status=2).err
-    assert all(part in error for part in ("--region is missing", "--temp_location is missing", "in is a local path"))
-    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "absent.json")
-    options = ["--runner=DataflowRunner", "--project=p", "--region=r", "--temp_location=gs://b/t"]
-    assert "credentials" in cli("convert", "gs://b/in", "--to", "gs://b/out", *options, status=2).err
-    monkeypatch.setattr("tfrebuild.pipelines.runners.preflight._is_installed", lambda _: False)
-    assert "`gcp` extra" in cli("convert", "gs://b/in", "--to", "gs://b/out", *options, status=2).err
+@pytest.fixture
+def time_zone(monkeypatch):
+    def move(zone):
+        monkeypatch.setenv("TZ", zone)
+        time.tzset()
+
+    yield move
+    monkeypatch.undo()
+    time.tzset()
 
 
-# Dataflow's workers would run the staged graph; here Beam's own engine does.
-WORKER = """
-import json, sys
-import tfrebuild.native._native
-from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.portability.api import beam_runner_api_pb2
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from apache_beam.transforms import environments
-
-assert tfrebuild.native._native.__file__.startswith(sys.prefix)
-pipeline = beam_runner_api_pb2.Pipeline.FromString(open("pipeline.pb", "rb").read())
-for environment in pipeline.components.environments.values():
-    environment.CopyFrom(environments.EmbeddedPythonEnvironment.default().to_runner_api(None))
-result = FnApiRunner(bundle_repeat=1).run_via_runner_api(pipeline, PipelineOptions([]))
-counters = [c for c in result.metrics().query()["counters"] if c.key.metric.name == "records_read"]
-print(json.dumps({"records_read": sum(c.result for c in counters)}))
-"""
+ALWAYS_SUMMER = "CET-1CEST,J1/0,J365/25"
 
 
-@pytest.mark.parametrize("store", ["gs"], indirect=True)
-def test_what_is_staged_for_dataflow_runs_in_a_clean_environment(cli, store, tune, tmp_path, monkeypatch):
-    monkeypatch.delenv("PYTHONPATH", raising=False)
-    tune(unit_bytes=9000, partition_rows=500)  # cuts files
-    worker = tmp_path / "worker"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", worker], check=True)
-    python, packages = worker / "bin/python", next(worker.glob("lib/*/site-packages"))
-    # It sees the libraries installed here, as no index may be asked, but not the hook that finds this checkout.
-    (packages / "libraries.pth").write_text(site.getsitepackages()[0])
-    assert subprocess.run([python, "-c", "import tfrebuild.core"], cwd=worker, capture_output=True).returncode
+def test_objects_are_known_by_their_version(cli, store, time_zone):
+    run = ["run", "config.yaml", *store.paths, "--if-changed"]
+    time_zone(ALWAYS_SUMMER)
+    cli(*run)
+    time_zone("UTC0")
+    assert "up to date" in cli(*run).out
+    manifest = json.loads(store.files("out")["manifest.json"])
+    assert all(abs(entry["modified"] / 1e9 - time.time()) < 600 for entry in manifest["inputs"])
 
-    def download(url):
-        return store.client.bucket("bucket").blob(url.removeprefix("gs://bucket/")).download_as_bytes()
+    def with_inputs(change):
+        store.put("out/manifest.json", json.dumps(manifest | {"inputs": [*map(change, manifest["inputs"])]}).encode())
+        return cli(*run, "--dry_run")
 
-    def work(job):
-        (worker / "pipeline.pb").write_bytes(
-            download(job["environment"]["sdkPipelineOptions"]["options"]["pipelineUrl"])
-        )
-        (sdist,) = [p for p in job["environment"]["workerPools"][0]["packages"] if p["name"].endswith(".tar.gz")]
-        if not (packages / "tfrebuild").exists():
-            (worker / sdist["name"]).write_bytes(
-                download(sdist["location"].replace("storage.googleapis.com/", "gs://"))
-            )
-            install = [
-                python,
-                "-m",
-                "pip",
-                "install",
-                "--no-index",
-                "--no-deps",
-                "--no-build-isolation",
-                "--ignore-installed",
-                sdist["name"],
-            ]
-            subprocess.run(install, cwd=worker, check=True, capture_output=True, env=os.environ | {"CFLAGS": "-O0"})
-        for name in ("rules.py", "weights.csv"):
-            os.rename(name, f"{name}.away")
-        ran = subprocess.run([python, "-c", WORKER], cwd=worker, capture_output=True, text=True)
-        for name in ("rules.py", "weights.csv"):
-            os.rename(f"{name}.away", name)
-        fake.counters = json.loads(ran.stdout) if ran.returncode == 0 else {}
-        return ran.stderr[-3000:] if ran.returncode else None
+    def as_first_released(entry, seconds=0):
+        then = datetime.fromtimestamp(entry["modified"] // 10**9 + seconds, UTC)
+        old = entry | {"modified": int(GcsIO._updated_to_seconds(then)) * 10**9}
+        assert old.pop("version") and old["modified"] != entry["modified"]
+        return old
 
-    with FakeDataflow(work) as fake:
-        options = [
-            "--runner=DataflowRunner",
-            "--project=p",
-            "--region=us-central1",
-            f"--temp_location={store.url}/tmp",
-            "--no_auth",
-        ]
-        options.append(f"--dataflow_endpoint=http://localhost:{fake.port}")
-        ran = cli("run", "config.yaml", *store.paths, *options)
-        assert "console.cloud.google.com/dataflow/jobs/us-central1/j1?project=p" in ran.err
-        assert "(1,200 records)" in ran.err and "Wrote" in ran.out
-        assert store.files("out/data") == data_files("out")
-        graph = beam_runner_api_pb2.Pipeline.FromString((worker / "pipeline.pb").read_bytes())
-        assert graph.ByteSize() < 1 << 20
-        error = cli("run", "config.yaml", *store.paths, *options, "--overwrite", "--set", "filter=id < 0", status=1).err
-        assert "error: the filter keeps nothing" in error
+    assert "inputs were changed" in with_inputs(lambda entry: entry | {"version": "1"}).err
+    time_zone(ALWAYS_SUMMER)
+    assert "inputs were changed" in with_inputs(lambda entry: as_first_released(entry, -5)).err
+    assert "up to date" in with_inputs(as_first_released).out
+    # An object that is newer than the manifest was replaced, even if by exactly an hour.
+    stamp, real = storage_of(store).stat(f"{store.url}/out/manifest.json"), BeamStorage.stat
+    with pytest.MonkeyPatch.context() as patch:
+        earlier = replace(stamp, modified=stamp.modified - 3000 * 10**9)
+        patch.setattr(BeamStorage, "stat", lambda self, path: earlier if path == stamp.path else real(self, path))
+        assert "inputs were changed" in cli(*run, "--dry_run").err
 
 
-@pytest.mark.parametrize("store", ["gs"], indirect=True)
-def test_the_flex_template_launcher(store):
-    store.put("config.yaml", f"input: '{store.url}/in [1]'\noutput: {store.url}/out".encode())
-    given = {"config": f"{store.url}/config.yaml", "overwrite": "true"}
-    assert {
-        parameter["name"] for parameter in json.loads((ROOT / "deploy/metadata.json").read_text())["parameters"]
-    } == given.keys()
-    given |= {"runner": "DataflowRunner", "project": "p", "region": "us-central1", "temp_location": f"{store.url}/tmp"}
-    given |= {
-        "template_location": f"{store.url}/made/job.json",
-        "sdk_container_image": "example/tfrebuild",
-        "job_name": "flex",
-    }
-    given |= {"dataflow_endpoint": "http://localhost:9"}
-    subprocess.run(
-        [sys.executable, ROOT / "deploy/launch.py", "--no_auth", *(f"--{k}={v}" for k, v in given.items())], check=True
+def test_an_object_replaced_within_the_second_stops_the_run(cli, store, monkeypatch):
+    first, second = (frames([example(id=n)]) for n in (1, 2))
+    store.put("one/part", first)
+    monkeypatch.setattr({"gs": gcs, "s3": s3}[store.scheme], "nanoseconds", lambda _: 0)
+    monkeypatch.setattr(committing, "commit", lambda *given: store.put("one/part", second) or commit.commit(*given))
+    error = cli("convert", f"{store.url}/one", "--to", "copy", *store.options, status=1).err
+    assert "changed while it was being read" in error
+
+
+def test_a_misspelt_bucket_is_found_before_any_work(cli, store, scans):
+    error = cli("convert", "in", "--to", f"{store.scheme}://buckte/out", *store.options, status=2).err
+    assert "there is no bucket 'buckte'" in error and not scans
+    assert "no bucket 'buckte'" in cli("inspect", f"{store.scheme}://buckte/in", *store.options, status=2).err
+    cli("inspect", "in")
+    assert scans
+
+
+@pytest.mark.parametrize("store", ["s3"], indirect=True)
+def test_s3_without_credentials(cli, store, scans):
+    public, options = replace(store, bucket="public"), [each for each in store.options if each not in KEYS]
+    public.put_input()
+    assert "lack of AWS credentials" in cli("inspect", f"{store.url}/in [1]", *options, status=1).err
+    assert len(store.proxy.log) == 1
+    assert "lack of AWS credentials" in cli("convert", "in", "--to", f"{public.url}/out", *options, status=1).err
+    wrong = [*options, "--s3_access_key_id=x", "--s3_secret_access_key=y"]
+    assert "InvalidAccessKeyId" in cli("inspect", f"{store.url}/in [1]", *wrong, status=1).err
+    assert not scans
+    assert cli("inspect", f"{public.url}/in [1]", "--json", *options).json["records"] == 1200
+
+
+def test_requester_pays(cli, store):
+    paid = replace(store, bucket="paid")
+    paid.put_input()
+    assert "needs --requester_pays" in cli("run", "config.yaml", *paid.paths, status=1).err
+    ran = cli("run", "config.yaml", *paid.paths, "--requester_pays", *["--project=p"] * (store.scheme == "gs"))
+    assert paid.files("out/data") == data_files("out") and "no effect" not in ran.err
+
+
+@pytest.mark.parametrize("scheme", ["gs", "s3"])
+@pytest.mark.parametrize("silent", [False, True])
+def test_a_wrong_endpoint_gets_little_patience(cli, monkeypatch, scheme, silent):
+    assert remote._PATIENCE_AT_FIRST + s3.LOOK_SECONDS <= 15
+    monkeypatch.setattr(remote, "_PATIENCE_AT_FIRST", 0.3)
+    monkeypatch.setattr(s3, "LOOK_SECONDS", 0.2)
+    monkeypatch.setitem(gcs._LOOK, "timeout", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        endpoint = f"http://127.0.0.1:{listener.getsockname()[1] if silent else free_port()}"
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", endpoint)
+        options = [f"--s3_endpoint_url={endpoint}", *KEYS] * (scheme == "s3")
+        error = cli("inspect", f"{scheme}://bucket/in", *options, status=1).err
+    assert "does not answer" in error and f" {endpoint}." in error.splitlines()[1]
+
+
+@pytest.mark.parametrize("scheme", ["gs", "s3"])
+def test_a_large_object_goes_up_in_parts_and_comes_down_as_needed(cli, empty_stores, scheme, monkeypatch):
+    store, data = empty_stores[scheme], frames([example(id=n, pad=bytes([n]) * 200_000) for n in range(100)])
+    storage, path = storage_of(store), f"{store.url}/big/part"
+    monkeypatch.setattr("tempfile.tempdir", "/absent")  # nothing is spooled
+    with pytest.raises(ZeroDivisionError), storage.create(path) as file:
+        file.write(data)
+        raise ZeroDivisionError
+    assert not store.files("big")
+    store.proxy.flaky = True
+    with storage.create(path) as file:
+        for start in range(0, len(data), 3_000_000):
+            file.write(data[start : start + 3_000_000])
+    store.proxy.flaky = False
+    assert store.files("big") == {"part": data} and "PUT" in store.proxy.refused
+    monkeypatch.setattr("tempfile.tempdir", None)
+
+    store.proxy.log.clear()
+    reader, chance = storage.open(path), random.Random(0)
+    for start in (*chance.sample(range(len(data)), 5), len(data) - 3, len(data), len(data) + 9):
+        reader.seek(start)
+        assert reader.read(10) + reader.read(1000) == data[start : start + 1010]
+    assert sum(size for *_, size in store.proxy.log) < 400_000
+    reader.seek(0)
+    assert b"".join(iter(lambda: reader.read(20_000), b"")) == data and len(store.proxy.log) < 45
+    store.proxy.log.clear()
+    cli("head", f"{store.url}/big", "-n", "1", *store.options)
+    assert sum(size for *_, size in store.proxy.log) < 5 << 20
+
+
+def meeting(proxy, wanted, parties):
+    """Holds the first such requests until all of them are under way. The list says whether they met."""
+    barrier, met, tickets = threading.Barrier(parties, timeout=20), [], iter(range(parties))
+
+    def wait(request):
+        if wanted(request) and next(tickets, None) is not None:
+            met.append(barrier.wait())
+
+    proxy.before = wait
+    return met
+
+
+def test_shards_are_moved_and_sniffed_side_by_side(cli, store):
+    met = meeting(store.proxy, lambda r: "rewriteTo" in r.path or "x-amz-copy-source" in r.headers, 20)
+    cli("convert", "in", "--to", f"{store.url}/out", "--set", "output.shards=20", *store.options)
+    assert len(met) == 20
+    met = meeting(store.proxy, lambda r: r.headers.get("Range") == "bytes=0-1023", 20)
+    cli("head", f"{store.url}/out/data", *store.options)
+    assert len(met) == 20
+
+
+@pytest.mark.parametrize("scheme", ["gs", "s3"])
+def test_a_long_listing_goes_by_folder(empty_stores, scheme, monkeypatch):
+    store, names = empty_stores[scheme], ["a/1", "a/deep/2", "b/3", "c/4", "top"]
+    for name in (*names, "_hidden/5", "b/"):
+        store.put(name, b"x")
+    monkeypatch.setattr(remote, "_PAGE", 3)
+    met = meeting(
+        store.proxy,
+        lambda request: any(
+            f"%2F{name}%2F" in request.path or f"/{name}/" in request.path.partition("?")[2] for name in "abc"
+        ),
+        3,
     )
-    assert json.loads(store.files("made")["job.json"])["name"] == "flex"
-    assert not store.files("out")
+    found = storage_of(store).walk(store.url, lambda folder: not folder.endswith("_hidden"))
+    assert sorted(file.path for file in found) == [f"{store.url}/{name}" for name in names] and len(met) == 3
+    assert not any("_hidden" in path for _, path, _ in store.proxy.log)

@@ -9,12 +9,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
+REQUESTS_AT_ONCE = 64  # to an object store, where a small request is nearly all waiting
+
 
 @dataclass(frozen=True)
 class FileInfo:
     path: str
     size: int
     modified: int  # nanoseconds since 1970
+    version: str = ""  # of an object: its generation or ETag
 
 
 def is_url(path: str) -> bool:

@@ -1,192 +1,251 @@
-"""gs:// and s3://, with large reads and a retry around everything.
+"""gs:// and s3://, with one rule for what is retried and for how long."""
 
-This uses GcsIO and S3IO, the layer under Beam's FileSystems. FileSystems itself builds a new client for
-every call, a tenth of a second on S3, and reads brackets in a name as a glob.
-"""
-
-import io
+import errno
+import importlib
 import os
-import shutil
-import tempfile
+import random
+import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from itertools import islice
-from typing import IO, Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache, partial
+from itertools import count, islice
+from typing import IO, Any, TypeVar, cast
 
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.io.filesystems import FileSystems
 
 from tfrebuild.exceptions import ConfigError
-from tfrebuild.storage import gcs, s3
-from tfrebuild.storage.local import FileInfo, Storage, is_url
+from tfrebuild.storage.local import REQUESTS_AT_ONCE, FileInfo, Storage, is_url
+from tfrebuild.storage.objects import ObjectReader, ObjectWriter
+from tfrebuild.storage.options import for_workers, of_storage, secrets_in
+from tfrebuild.storage.store import Store, bucket_and_key
 
 _T = TypeVar("_T")
-_READ_BYTES = 16 << 20
-_PAUSES = (0.2, 0.5, 1, 2, 4, 8)
-_SMALL_READ_BYTES = 256 << 10
-_SCHEMES = {"gs": gcs, "s3": s3}
-_OPTION_PREFIXES = ("s3_", "aws_", "gcs_", "project", "no_auth", "impersonate_service_account")
+_SCHEMES = {"gs": ("gcs", "gcp"), "s3": ("s3", "aws")}  # the module, and the extra that it needs
+# Until a store has answered once, a failure is more likely a mistake than an outage.
+_PATIENCE_AT_FIRST, _PATIENCE = 5, 120
+_PAGE = 1000
+_MOST_FOLDERS_APART = 512
+_WITH_OWN_WORKERS = ("direct", "fnapi", "dask")  # whose tasks are neither staged nor shown
+_connecting = threading.Lock()
 
 
-def _retried(path: str, action: Callable[[], _T]) -> _T:
-    """Only for actions that may safely happen twice."""
-    for pause in (*_PAUSES, None):
-        try:
-            return action()
-        except ConfigError:
-            raise
-        except Exception as error:
-            status = 404 if isinstance(error, FileNotFoundError) else getattr(error, "code", None)
-            if status == 404:
-                raise FileNotFoundError(2, "No such object", path) from None
-            refused = status in (400, 401, 403) or "credentials" in str(error).lower()
-            if pause is None or refused:
-                raise OSError(5, f"{type(error).__name__}: {str(error)[:300]}", path) from None
-            time.sleep(pause)
-    raise AssertionError
-
-
-class _RemoteFile(io.RawIOBase):
-    """Reopens where it was if a read fails."""
-
-    def __init__(self, path: str, opener: Callable[[], Any]) -> None:
-        self._path, self._opener = path, opener
-        self._file: Any = None
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if whence == os.SEEK_END:
-            self._position = self._attempt(lambda file: (file.seek(0, os.SEEK_END), file.tell())[1])
-        self._position = offset if whence == os.SEEK_SET else self._position + offset
-        return self._position
-
-    def readinto(self, target: Any) -> int:
-        def read(file: Any) -> Any:
-            if file.tell() != self._position:
-                file.seek(self._position)
-            return file.read(len(target))
-
-        data = self._attempt(read)
-        target[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-    def _attempt(self, action: Callable[[Any], Any]) -> Any:
-        def once() -> Any:
-            file, self._file = self._file or self._opener(), None
-            result = action(file)
-            self._file = file
-            return result
-
-        return _retried(self._path, once)
+@lru_cache(maxsize=8)
+def _connections(storage: str, process: int) -> dict[str, Store]:
+    """A storage is unpickled with every element, and a client is slow to make. A forked process needs its own."""
+    return {}
 
 
 class BeamStorage(Storage):
-    def __init__(self, options: Any = None) -> None:
-        given = options.get_all_options(drop_default=True) if options else {}
-        self._given = {name: value for name, value in given.items() if name.startswith(_OPTION_PREFIXES)}
-        self._stores: dict[str, Any] = {}
+    """Unless `runner` is a local one or Dask, a pickled copy holds neither keys nor the launcher's identity."""
+
+    def __init__(self, options: Any = None, runner: str = "direct") -> None:
+        self._given = of_storage(options.get_all_options(drop_default=True) if options else {})
+        self._submitted = not any(name in runner.lower() for name in _WITH_OWN_WORKERS)
+        self._id, self._answered = uuid.uuid4().hex, set[str]()
+        self._on_worker = False
+
+    @classmethod
+    def of(cls, pipeline: Any) -> "BeamStorage":
+        return cls(pipeline.options, type(pipeline.runner).__name__)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_stores": {}}
+        if not self._submitted:
+            return vars(self)
+        return vars(self) | {"_given": for_workers(self._given), "_on_worker": True}
 
-    def _store(self, path: str) -> Any:
+    def _connect(self, path: str) -> Store:
         scheme = path.partition("://")[0]
         if scheme not in _SCHEMES:
             known = " or ".join(f"{name}://" for name in _SCHEMES)
             raise ConfigError(f"{path}: {scheme}:// is not supported.\nUse a local path, {known}.")
-        if scheme not in self._stores:
-            try:
-                self._stores[scheme] = _SCHEMES[scheme].connect(PipelineOptions([], **self._given))
-            except ImportError:
-                raise ConfigError(
-                    f"{path} cannot be reached.\nInstall tfrebuild with its `{_SCHEMES[scheme].EXTRA}` extra."
-                ) from None
-        return self._stores[scheme]()
-
-    def _listing(self, prefix: str, most: int | None = None) -> list[FileInfo]:
+        (module, extra), given = _SCHEMES[scheme], self._given
+        if self._on_worker and (options := FileSystems._pipeline_options):
+            # Keys that a user gave to their own pipeline reach its workers through Beam.
+            given = given | secrets_in(options if isinstance(options, dict) else options.get_all_options())
         try:
-            found = _retried(
-                prefix, lambda: list(islice(self._store(prefix).list_files(prefix, with_metadata=True), most))
-            )
+            store: Store = importlib.import_module(f"tfrebuild.storage.{module}").Connection(given)
+        except ImportError as error:
+            raise ConfigError(
+                f"{path} cannot be reached: {error}.\nInstall tfrebuild with its `{extra}` extra."
+            ) from None
+        except ConfigError:
+            raise
+        except Exception as error:
+            raise ConfigError(
+                f"{path} cannot be reached: {error}.\nCheck the options and credentials for {scheme}://."
+            ) from None
+        return store
+
+    def _store(self, path: str) -> Store:
+        scheme, known = path.partition("://")[0], _connections(self._id, os.getpid())
+        if scheme not in known:
+            with _connecting:
+                known[scheme] = known.get(scheme) or self._connect(path)
+        return known[scheme]
+
+    def _retried(self, path: str, action: Callable[[], _T]) -> _T:
+        """Only for actions that may safely happen twice."""
+        store, scheme, began = self._store(path), path.partition("://")[0], time.monotonic()
+        for attempt in count():
+            try:
+                result = action()
+            except Exception as error:
+                status, pause = store.status_of(error), min(10, 0.2 * 2**attempt) * random.uniform(0.5, 1)
+                patience = _PATIENCE if scheme in self._answered else _PATIENCE_AT_FIRST
+                if not _may_pass(status) or time.monotonic() + pause - began > patience:
+                    raise _explained(store, path, error) from None
+                time.sleep(pause)
+            else:
+                self._answered.add(scheme)
+                return result
+        raise AssertionError
+
+    @contextmanager
+    def _needing_bucket(self, path: str) -> Iterator[None]:
+        """Around requests for which nothing but the bucket can be missing."""
+        try:
+            yield
         except FileNotFoundError:
-            return []
-        return [FileInfo(path, size, int(seconds) * 10**9) for path, (size, seconds) in found if not path.endswith("/")]
+            advice = "Check its name" + (", and --s3_endpoint_url" if path.startswith("s3:") else "")
+            raise ConfigError(f"{path}: there is no bucket {bucket_and_key(path)[0]!r}.\n{advice}.") from None
+
+    def _listing(self, prefix: str, most: int | None = None, by_folder: bool = False) -> list[FileInfo | str]:
+        with self._needing_bucket(prefix):
+            return self._retried(prefix, lambda: list(islice(self._store(prefix).listing(prefix, by_folder), most)))
 
     def stat(self, path: str) -> FileInfo | None:
         if not is_url(path):
             return super().stat(path)
-        if path.count("/") < 3:
-            return None  # a bucket
-        # By a listing, as in `walk`, so that both give the same time. A name sorts before all that it begins.
-        return next((file for file in self._listing(path, 1000) if file.path == path), None)
+        if not bucket_and_key(path)[1] or path.endswith("/"):
+            return None
+        with self._needing_bucket(path):
+            return self._retried(path, lambda: self._store(path).stat(path))
 
     def is_folder(self, path: str) -> bool:
-        return bool(self._listing(f"{path}/", 1000)) if is_url(path) else super().is_folder(path)
+        return bool(_files_in(self._listing(f"{path}/", _PAGE))) if is_url(path) else super().is_folder(path)
 
     def walk(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> Iterator[FileInfo]:
         if not is_url(folder):
             yield from super().walk(folder, enter)
             return
-        for file in self._listing(f"{folder}/"):
+        found = self._listing(f"{folder}/", _PAGE)
+        for file in _files_in(found if len(found) < _PAGE else self._long_listing(folder, enter)):
             if all(enter(file.path[:at]) for at in range(len(folder) + 1, len(file.path)) if file.path[at] == "/"):
                 yield file
 
-    def _raw(self, path: str) -> _RemoteFile:
-        # A longer read is still one request, so this only spares whoever wants a file's first bytes.
-        return _RemoteFile(path, lambda: self._store(path).open(path, "rb", read_buffer_size=_SMALL_READ_BYTES))
+    def _long_listing(self, folder: str, enter: Callable[[str], bool]) -> list[FileInfo | str]:
+        """The pages of one listing follow each other, so each folder gets its own. Unwanted ones are not listed."""
+        found = self._listing(f"{folder}/", by_folder=True)
+        folders = [each for each in found if isinstance(each, str)]
+        wanted = [each for each in folders if enter(each[:-1])]
+        if len(folders) == len(wanted) > _MOST_FOLDERS_APART:
+            return self._listing(f"{folder}/")
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            return found + [file for files in pool.map(self._listing, wanted) for file in files]
+
+    def _fetch(self, path: str, start: int, stop: int) -> bytes:
+        store = self._store(path)
+
+        def fetch() -> bytes:
+            try:
+                return store.read(path, start, stop)
+            except Exception as error:
+                if store.status_of(error) == 416:  # the object ends before `start`
+                    return b""
+                raise
+
+        return self._retried(path, fetch)
+
+    def _size(self, path: str) -> int:
+        if (found := self.stat(path)) is None:
+            raise FileNotFoundError(errno.ENOENT, "No such object", path)
+        return found.size
 
     def open(self, path: str) -> Any:
-        return io.BufferedReader(self._raw(path), _READ_BYTES) if is_url(path) else super().open(path)
+        return (
+            ObjectReader(partial(self._fetch, path), partial(self._size, path)) if is_url(path) else super().open(path)
+        )
 
     def read(self, path: str, most: int = -1) -> bytes:
         if not is_url(path):
             return super().read(path, most)
-        if most >= 0:
-            return self._raw(path).read(most) or b""
-        file = self.open(path)
-        return b"".join(iter(lambda: file.read(_READ_BYTES), b""))
+        return self._fetch(path, 0, most if most > 0 else 1 << 40) if most else b""
 
     @contextmanager
     def create(self, path: str) -> Iterator[IO[bytes]]:
+        """An object is sent as it is written, and appears only once it is whole."""
         if not is_url(path):
             with super().create(path) as file:
                 yield file
             return
-        # Spooled to the local disk, so that an upload can start again, and a failure publishes nothing.
-        with tempfile.TemporaryFile() as spool:
-            yield spool
-            size = spool.tell()
+        store, sending = self._store(path), list[Callable[[bytes], object]]()
+        try:
+            with ExitStack() as stack:
 
-            def upload() -> None:
-                spool.seek(0)
-                with self._store(path).open(path, "wb") as target:
-                    shutil.copyfileobj(spool, target, _READ_BYTES)
-                if (found := self.stat(path)) is None or found.size != size:
-                    raise OSError("the upload is incomplete")
+                def send(part: bytes) -> None:
+                    if not sending:
+                        sending.append(stack.enter_context(store.upload(path, partial(self._retried, path))))
+                    sending[0](part)
 
-            _retried(path, upload)
+                writer = ObjectWriter(send)
+                yield cast(IO[bytes], writer)
+                if not writer.parts:
+                    self.write(path, bytes(writer.unsent))
+                elif writer.unsent:
+                    send(bytes(writer.unsent))
+        except Exception as error:
+            if store.status_of(error) is None:
+                raise
+            raise _explained(store, path, error) from None
+
+    def write(self, path: str, data: bytes) -> None:
+        if not is_url(path):
+            super().write(path, data)
+            return
+        with self._needing_bucket(path):
+            self._retried(path, lambda: self._store(path).put(path, data))
 
     def rename(self, source: str, target: str) -> None:
         if not is_url(source):
             super().rename(source, target)
             return
-        _retried(source, lambda: self._store(source).copy(source, target))
+        self._retried(source, lambda: self._store(source).copy(source, target))
         self._delete(source)
 
     def remove(self, path: str) -> None:
         if not is_url(path):
             super().remove(path)
-            return
-        for file in [found] if (found := self.stat(path)) else list(self.walk(path)):
-            self._delete(file.path)
+        elif self.stat(path):
+            self._delete(path)
+        else:
+            with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+                list(pool.map(self._delete, [file.path for file in self.walk(path)]))
 
     def _delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            _retried(path, lambda: self._store(path).delete(path))
+            self._retried(path, lambda: self._store(path).delete(path))
+
+
+def _files_in(listing: list[FileInfo | str]) -> list[FileInfo]:
+    """Consoles and mounted buckets mark a folder with an empty object."""
+    return [each for each in listing if isinstance(each, FileInfo) and not each.path.endswith("/")]
+
+
+def _may_pass(status: int | None) -> bool:
+    return status is not None and (status in (0, 408, 429) or status >= 500)
+
+
+def _explained(store: Store, path: str, error: Exception) -> OSError:
+    status, said = store.status_of(error), " ".join(str(error).split())[:400].rstrip(".")
+    if status == 404:
+        return FileNotFoundError(errno.ENOENT, "No such object", path)
+    if status in (400, 401, 403):
+        return PermissionError(errno.EACCES, f"the store refuses: {said}.\n{store.advice_if_refused}", path)
+    if _may_pass(status):
+        return OSError(
+            errno.EIO, f"the store does not answer as it should: {said}.\n{store.advice_if_unreachable}", path
+        )
+    return OSError(errno.EIO, f"{type(error).__name__}: {said}", path)

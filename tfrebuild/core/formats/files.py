@@ -23,6 +23,7 @@ class InputFile:
     format: str = DEFAULT_FORMAT
     compression: str = "none"
     problem: str | None = None  # what it is, if it is plainly no file of records
+    version: str = ""  # of an object in a store, which tells it from another better than its time
     split: str = "train"
     source: str | None = None
     partition: Partition = ()
@@ -45,7 +46,7 @@ class InputFile:
 
     def require_unchanged(self, storage: Storage) -> None:
         now = storage.stat(self.path)
-        if now is None or (now.size, now.modified) != (self.size, self.modified):
+        if now is None or (now.size, now.version or now.modified) != (self.size, self.version or self.modified):
             raise changed(self.path)
 
 

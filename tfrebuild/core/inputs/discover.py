@@ -12,7 +12,7 @@ from tfrebuild.core.inputs.card import CARD, CardConfig, choose_a_config, chosen
 from tfrebuild.core.inputs.left_out import TO_READ, LeftOut, heads_of, holding_records, how_to_convert
 from tfrebuild.core.inputs.manifest import COMMITTING, is_tfds_file, read_manifest, shards_of
 from tfrebuild.core.inputs.partitions import with_partitions
-from tfrebuild.core.inputs.patterns import Match, expand, is_hidden, natural_order
+from tfrebuild.core.inputs.patterns import Match, expand_all, is_hidden, natural_order
 from tfrebuild.core.inputs.series import gaps
 from tfrebuild.core.inputs.split_names import name_splits, tfds_splits
 from tfrebuild.core.inputs.versioned_tables import refuse_table, table_holding, table_problem
@@ -74,7 +74,7 @@ class _Finder:
         outright: set[str] = set()
         in_manifests: dict[str, str] = {}
         in_cards: dict[str, str] = {}
-        matches = [expand(pattern, self.storage) for pattern in patterns]
+        matches = expand_all(patterns, self.storage)
         roots = [match.root for match in matches]
         for number, (pattern, match) in enumerate(zip(patterns, matches, strict=True)):
             if (shards := self._rebuilt(match)) is not None:
@@ -237,9 +237,8 @@ class _Finder:
             if expected and not kind.reads and not self.skips_damage and (advice := how_to_convert([file.path])):
                 raise DamageError(f"{file.path} is not a {_ANY_FORMAT} file, but text.{advice}")
             if expected or (kind.reads and file.size > 0):
-                files.append(
-                    InputFile(file.path, file.size, file.modified, kind.format, kind.compression, kind.problem)
-                )
+                found = InputFile(file.path, file.size, file.modified, kind.format, kind.compression, kind.problem)
+                files.append(replace(found, version=file.version) if file.version else found)
             elif file.size < 0:
                 self.dataset.ignored[file.path] = "a dead link, or no regular file"
                 dead.append(file.path)

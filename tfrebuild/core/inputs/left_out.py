@@ -14,7 +14,7 @@ from tfrebuild.core.formats.sniff import HEAD_BYTES
 from tfrebuild.core.formats.table import recognise
 from tfrebuild.core.inputs.card import CARD, read_card
 from tfrebuild.core.inputs.manifest import MANIFEST, is_ours
-from tfrebuild.storage.local import FileInfo, Storage, is_url, is_within, real
+from tfrebuild.storage.local import REQUESTS_AT_ONCE, FileInfo, Storage, is_url, is_within, real
 
 TO_READ = "name one as an input to read it"
 
@@ -78,7 +78,7 @@ def heads_of(files: Sequence[FileInfo], storage: Storage, needed: bool = True) -
 
     if not any(is_url(file.path) for file in files):
         return list(map(head, files))
-    with ThreadPoolExecutor(16) as pool:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         return list(pool.map(head, files))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NotRequired, TypedDict, cast
 from tfrebuild.core import FORMAT_VERSION
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DamageError, DataError
-from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.formats.files import Dataset, InputFile
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, LABELS
 from tfrebuild.storage.local import Storage
 
@@ -67,6 +67,7 @@ class InputEntry(TypedDict):
     split: str
     bytes: int
     modified: int
+    version: NotRequired[str]  # of an object: its generation or ETag
     records: NotRequired[int]
 
 
@@ -162,8 +163,12 @@ def identity(config: Config, dataset: Dataset, fingerprints: dict[str, str | Non
     return {
         "config": config.resolved(),
         "sources": dict(sorted((fingerprints | dataset.sidecars.digests).items())),
-        "inputs": [
-            {"path": file.path, "split": file.split, "bytes": file.size, "modified": file.modified}
-            for file in dataset.files
-        ],
+        "inputs": list(map(_input_entry, dataset.files)),
     }
+
+
+def _input_entry(file: InputFile) -> InputEntry:
+    entry: InputEntry = {"path": file.path, "split": file.split, "bytes": file.size, "modified": file.modified}
+    if file.version:
+        entry["version"] = file.version
+    return entry

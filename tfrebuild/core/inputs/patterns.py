@@ -3,11 +3,12 @@
 import posixpath
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from tfrebuild.core.errors import ConfigError
-from tfrebuild.storage.local import FileInfo, Storage, is_within, real
+from tfrebuild.storage.local import REQUESTS_AT_ONCE, FileInfo, Storage, is_url, is_within, real
 
 SERIES = re.compile(r"(?P<stem>.*)-(?P<shard>[0-9]+)-of-(?P<shards>[0-9]+)(?P<suffix>[^/]*)")
 
@@ -33,6 +34,13 @@ def below(path: str, root: str) -> list[str]:
 
 def is_hidden(name: str) -> bool:
     return name.startswith((".", "_"))
+
+
+def expand_all(patterns: list[str], storage: Storage) -> list[Match]:
+    if not any(map(is_url, patterns)):
+        return [expand(pattern, storage) for pattern in patterns]
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(lambda pattern: expand(pattern, storage), patterns))
 
 
 def expand(pattern: str, storage: Storage) -> Match:

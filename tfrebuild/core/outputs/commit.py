@@ -4,6 +4,7 @@ A runner may run the commit again, or twice at once. Every attempt ends in the s
 """
 
 import fcntl
+import importlib
 import json
 import os
 import posixpath
@@ -34,10 +35,9 @@ from tfrebuild.core.outputs.writing import Shard
 from tfrebuild.core.plan.plan import Plan
 from tfrebuild.core.scan.elements import Element
 from tfrebuild.native import _native
-from tfrebuild.storage.local import Storage, flush, is_url, real
+from tfrebuild.storage.local import REQUESTS_AT_ONCE, Storage, flush, real
 
 _DOCUMENTS = ("schema.pbtxt", "README.md", "report.html")
-_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,15 @@ def commit(
     named, manifest = dict(zip(plan.shard_names, shards, strict=True)), _with_shards(plan, shards)
     documents = [*_DOCUMENTS, *plan.data_files]
     text = json.dumps(manifest, indent=1).encode() + b"\n"
-    with _one_attempt_at_a_time(destination), ThreadPoolExecutor(_THREADS) as pool:
+    threads = REQUESTS_AT_ONCE if destination.in_bucket else 16
+    with _one_attempt_at_a_time(destination), ThreadPoolExecutor(threads) as pool:
         if storage.stat(f"{new}/{MANIFEST}") is None:
             staged = storage.stat(shards[0].path) is not None
             if _published(destination) == text and not (staged and destination.overwrite):
                 destination.discard()
                 return Committed(manifest)  # an earlier attempt got all the way
             # The disk takes the shards while the report is made.
-            flushes = [pool.submit(flush, shard.path) for shard in shards if staged and not is_url(shard.path)]
+            flushes = [pool.submit(flush, shard.path) for shard in shards if staged and not destination.in_bucket]
             list(pool.map(lambda file: file.require_unchanged(storage), inputs))
             destination.require_replaceable()
             theirs = storage.is_folder(f"{destination.path}/{REJECTS}") and not _rejects_folder(
@@ -77,17 +78,30 @@ def commit(
             for each in flushes:
                 each.result()
             storage.write(f"{new}/{MANIFEST}", text)
-        if is_url(destination.path):
+        if destination.in_bucket:
             _publish_remote(destination, new, named, documents, text, pool)
         else:
             _publish_local(destination, new, named, documents)
     return Committed(manifest)
 
 
+def require_libraries() -> None:
+    """Loads what only the end of a run needs, so that a broken installation shows at its start."""
+    needs = {"tensorflow-metadata": "tfrebuild.core.outputs.tfmd", "jinja2": "jinja2", "pillow": "PIL.Image"}
+    for package, module in needs.items():
+        try:
+            importlib.import_module(module)
+        except Exception as error:  # protobuf has an error of its own for generated code that is too new
+            raise RebuildError(
+                f"{package} does not load: {type(error).__name__}: {error}\n"
+                "Install tfrebuild again, so that pip picks versions that fit together."
+            ) from None
+
+
 @contextmanager
 def _one_attempt_at_a_time(destination: Destination) -> Iterator[None]:
     """Only local files have locks."""
-    if is_url(destination.path) or not os.path.isdir(destination.staging):
+    if destination.in_bucket or not os.path.isdir(destination.staging):
         yield
         return
     with open(f"{destination.staging}/commit.lock", "w") as lock:
@@ -197,9 +211,8 @@ def _publish_remote(
     moves = {name: shard.path for name, shard in shards.items()} | {name: f"{new}/{name}" for name in documents}
 
     def move(name: str) -> None:
-        with suppress(FileNotFoundError):
-            if storage.stat(moves[name]):  # otherwise another attempt moved it
-                storage.rename(moves[name], f"{output}/{name}")
+        with suppress(FileNotFoundError):  # another attempt moved it
+            storage.rename(moves[name], f"{output}/{name}")
 
     def is_in_place(name: str) -> bool:
         with suppress(FileNotFoundError):
@@ -221,7 +234,7 @@ def _publish_remote(
     stored = {
         file.path.removeprefix(f"{output}/"): file.size
         for folder in folders
-        for file in storage.walk(f"{output}/{folder}")
+        for file in destination.files_in(f"{output}/{folder}")
     }
     if any(stored.get(name) != shard.size for name, shard in shards.items()):
         raise RebuildError(f"shards went missing below {destination.staging} before the commit.\nRun again.")

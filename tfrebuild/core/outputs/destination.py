@@ -13,13 +13,12 @@ from tfrebuild.core.inputs.manifest import COMMITTING, REMOTE_WORK, is_ours
 from tfrebuild.core.inputs.patterns import would_read
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.shards import shard_name
-from tfrebuild.storage.local import Storage, is_url, is_within, real
+from tfrebuild.storage.local import FileInfo, Storage, is_url, is_within, real
+from tfrebuild.storage.mounts import is_mounted_bucket
 
 
-def work_folder(output: str) -> str:
+def _beside(output: str) -> str:
     """Hidden, so that nothing half written passes for data; and on the output's disk, so that a rename commits."""
-    if is_url(output):
-        return f"{output}/{REMOTE_WORK}"
     parent, name = os.path.split(real(output))
     return os.path.join(parent, f".{name}.tfrebuild")
 
@@ -32,17 +31,53 @@ class Destination:
     path: str
     overwrite: bool
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    in_bucket: bool = field(init=False)  # by its URL or mounted: there are no locks, and files move one by one
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "in_bucket", is_url(self.path) or is_mounted_bucket(self.path))
+
+    @property
+    def work_folder(self) -> str:
+        return f"{self.path}/{REMOTE_WORK}" if self.in_bucket else _beside(self.path)
 
     @property
     def staging(self) -> str:
-        return f"{work_folder(self.path)}/{self.run_id}"
+        return f"{self.work_folder}/{self.run_id}"
+
+    def files_in(self, folder: str) -> Iterator[FileInfo]:
+        return self.storage.walk(folder) if is_url(folder) or os.path.isdir(folder) else iter(())
 
     def require_replaceable(self) -> None:
-        require_replaceable(self.storage, self.path, self.overwrite)
+        storage, output = self.storage, self.path
+        if not self.in_bucket and os.path.ismount(real(output)):
+            raise ConfigError(
+                f"{output} is a mount point, which cannot be replaced in one step.\nWrite to a folder inside it."
+            )
+        if is_ours(storage, output):
+            if not self.overwrite:
+                raise ConfigError(
+                    f"{output} already exists, and holds a rebuilt dataset.\nPass --overwrite to replace it."
+                )
+            return
+        if self.in_bucket:
+            strangers = (file for file in self.files_in(output) if not is_within(file.path, self.work_folder))
+            taken = bool(storage.stat(output)) or (not storage.stat(f"{output}/{COMMITTING}") and any(strangers))
+        else:
+            taken = os.path.lexists(real(output)) and (not os.path.isdir(output) or bool(os.listdir(output)))
+        if taken:
+            raise ConfigError(
+                f"{output} already exists, and has no manifest of tfrebuild's, so not even --overwrite replaces it.\n"
+                "Choose another path, or remove it yourself."
+            )
+
+    def require_writable(self) -> None:
+        """Locally, taking the lock shows this."""
+        self.storage.write(f"{self.staging}/trial", b"trial")
+        self.storage.remove(f"{self.staging}/trial")
 
     def claim(self) -> None:
-        """Object stores have no locks. The run that starts last owns the output, and any other stops at its commit."""
-        folder = work_folder(self.path)
+        """Buckets have no locks. The run that starts last owns the output, and any other stops at its commit."""
+        folder = self.work_folder
         self.storage.write(f"{folder}/owner", self.run_id.encode())
         for stale in {file.path[len(folder) + 1 :].split("/")[0] for file in self.storage.walk(folder)}:
             if stale not in ("owner", "committing", self.run_id, f"{self.run_id}.job"):
@@ -54,23 +89,24 @@ class Destination:
         return None
 
     def owner(self) -> str:
-        return (self.read_if_there(f"{work_folder(self.path)}/owner") or b"").decode()
+        return (self.read_if_there(f"{self.work_folder}/owner") or b"").decode()
 
     def discard(self) -> None:
         """Removes what this run staged."""
-        if not is_url(self.path):
+        if not self.in_bucket:
             self.storage.remove(f"{self.staging}/attempts")
             return
         if self.owner() == self.run_id:  # first, so that a commit that is still running stops short of its manifest
-            self.storage.remove(f"{work_folder(self.path)}/owner")
+            self.storage.remove(f"{self.work_folder}/owner")
         self.storage.remove(self.staging)
+        self.tidy()
 
     def tidy(self) -> None:
         """For a run that holds no lock, whose release would do this."""
         if not is_url(self.path):
             with suppress(OSError):
                 self.storage.remove(self.staging)
-                os.rmdir(work_folder(self.path))
+                os.rmdir(self.work_folder)
 
 
 def require_apart(config: Config, source: Source, paths: Iterable[str]) -> None:
@@ -96,35 +132,14 @@ def require_apart(config: Config, source: Source, paths: Iterable[str]) -> None:
             )
 
 
-def require_replaceable(storage: Storage, output: str, overwrite: bool) -> None:
-    if not is_url(output) and os.path.ismount(real(output)):
-        raise ConfigError(
-            f"{output} is a mount point, which cannot be replaced in one step.\nWrite to a folder inside it."
-        )
-    if is_ours(storage, output):
-        if not overwrite:
-            raise ConfigError(f"{output} already exists, and holds a rebuilt dataset.\nPass --overwrite to replace it.")
-        return
-    if is_url(output):
-        strangers = (file for file in storage.walk(output) if not is_within(file.path, work_folder(output)))
-        taken = bool(storage.stat(output)) or (not storage.stat(f"{output}/{COMMITTING}") and any(strangers))
-    else:
-        taken = os.path.lexists(real(output)) and (not os.path.isdir(output) or bool(os.listdir(output)))
-    if taken:
-        raise ConfigError(
-            f"{output} already exists, and has no manifest of tfrebuild's, so not even --overwrite replaces it.\n"
-            "Choose another path, or remove it yourself."
-        )
-
-
 def set_aside_path(output: str) -> str:
-    return f"{work_folder(output)}/replaced"
+    return f"{_beside(output)}/replaced"
 
 
 @contextmanager
 def locked(output: str) -> Iterator[None]:
     """Holds a local output for this run. The kernel frees the lock however the process ends."""
-    folder, storage = work_folder(output), Storage()
+    folder, storage = _beside(output), Storage()
     created = []
     parent = os.path.dirname(folder)
     while not os.path.exists(parent):

@@ -5,8 +5,10 @@ from typing import Any
 
 from tfrebuild.core import VERSION
 from tfrebuild.core.errors import DataError, listed
-from tfrebuild.core.inputs.manifest import Identity, read_manifest, shards_of
+from tfrebuild.core.inputs.manifest import MANIFEST, Identity, InputEntry, read_manifest, shards_of
 from tfrebuild.storage.local import Storage
+
+_DAYLIGHT_SAVING = (1800 * 10**9, 3600 * 10**9)
 
 
 def what_changed(storage: Storage, output: str, now: Identity) -> list[str]:
@@ -28,13 +30,13 @@ def what_changed(storage: Storage, output: str, now: Identity) -> list[str]:
             changes.append(f"the code of {name} cannot be compared")
         elif then["sources"].get(name, digest) != digest:
             changes.append(f"{name} changed")
-    before, after = (
-        {i["path"]: (i["bytes"], i["modified"], i["split"]) for i in side["inputs"]} for side in (then, now)
-    )
+    before, after = ({entry["path"]: entry for entry in side["inputs"]} for side in (then, now))
+    manifest = storage.stat(f"{output}/{MANIFEST}")
+    written = manifest.modified if manifest else 0
     inputs = {
         "added": [path for path in after if path not in before],
         "removed": [path for path in before if path not in after],
-        "changed": [path for path in after if before.get(path, after[path]) != after[path]],
+        "changed": [path for path in after if path in before and not _is_same(before[path], after[path], written)],
     }
     changes += [f"inputs were {verb}: {listed(paths, 3)}" for verb, paths in inputs.items() if paths]
     sizes = (
@@ -45,6 +47,17 @@ def what_changed(storage: Storage, output: str, now: Identity) -> list[str]:
     ]:
         changes.append(f"shards are missing or changed in size: {listed(lost, 3)}")
     return changes
+
+
+def _is_same(then: InputEntry, now: InputEntry, manifest_written: int) -> bool:
+    if (then["bytes"], then["split"]) != (now["bytes"], now["split"]):
+        return False
+    if "version" in then:
+        return then["version"] == now.get("version")
+    # The first release kept only an object's time, which daylight saving shifted. An object that was really
+    # replaced an hour later is newer than the manifest.
+    gap = abs(now["modified"] - then["modified"])
+    return not gap or ("version" in now and gap in _DAYLIGHT_SAVING and now["modified"] <= manifest_written)
 
 
 def _differences(a: Any, b: Any, path: str = "") -> list[str]:

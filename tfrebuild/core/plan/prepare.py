@@ -167,7 +167,10 @@ def fingerprints(config: Config, storage: Storage) -> dict[str, str | None]:
         elif isinstance(rule, Table | Join | Exclude) and rule.table:
             found[rule.table] = hashlib.sha256(table_bytes(rule.table, storage)).hexdigest()
         elif isinstance(rule, Exclude) and rule.input:  # like the main input, by sizes and times
-            files = [(file.path, file.size, file.modified) for file in _open_other(rule, storage).dataset.files]
+            files = [
+                (file.path, file.size, file.version or file.modified)
+                for file in _open_other(rule, storage).dataset.files
+            ]
             found |= dict.fromkeys(rule.input.patterns, hashlib.sha256(repr(files).encode()).hexdigest())
     return found
 

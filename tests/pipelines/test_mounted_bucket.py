@@ -1,0 +1,61 @@
+"""A folder that behaves as gcsfuse does: no folder with many files is renamed, and there are no hard links."""
+
+import errno
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from judges import data_files
+from test_runners import write_job
+
+from tfrebuild.core.outputs import commit
+from tfrebuild.native import _native
+
+
+@pytest.fixture
+def mount(cli, monkeypatch):
+    write_job()
+    cli("run", "config.yaml")
+    os.mkdir("bucket")
+
+    def with_limit(limit, kind=None):
+        def rename(source, target, real=os.rename):
+            if "/bucket/" in str(source) and limit is None:
+                raise OSError(errno.ENOSYS, "Function not implemented", source)
+            if "/bucket/" in str(source) and sum(len(files) for *_, files in os.walk(source)) > limit:
+                raise OSError(errno.EMFILE, "Too many open files", source)
+            real(source, target)
+
+        monkeypatch.setattr(os, "rename", rename)
+        monkeypatch.setattr(_native, "exchange_paths", lambda *_: False)
+        monkeypatch.delattr(os, "link")
+        listed = [SimpleNamespace(device="b", mountpoint=os.path.realpath("bucket"), fstype=kind)] * bool(kind)
+        monkeypatch.setattr(psutil, "disk_partitions", lambda all: listed)
+
+    return with_limit
+
+
+RUN = ["run", "config.yaml", "--set", "output.path=bucket/sets/out"]
+
+
+@pytest.mark.parametrize("limit, kind", [(0, None), (3, "fuse.gcsfuse")])
+def test_it_is_committed_file_by_file(cli, mount, monkeypatch, limit, kind):
+    mount(limit, kind)
+    cli(*RUN, "--set", "output.shards=5")
+    assert "--overwrite" in cli(*RUN, status=2).err
+    with monkeypatch.context() as patch:
+        patch.setattr(commit.Storage, "rename", lambda *_: os.mkdir("/"))
+        cli(*RUN, "--overwrite", status=1)
+    assert "half written" in cli("inspect", "bucket/sets/out", status=1).err
+    cli(*RUN)
+    assert data_files("bucket/sets/out") == data_files("out")
+    assert sorted(os.listdir("bucket/sets/out")) == sorted(os.listdir("out"))
+    assert not list(Path("bucket").rglob(".*"))
+
+
+def test_a_mount_that_renames_nothing_is_refused_at_once(cli, mount):
+    mount(None)
+    assert "write to its gs:// or s3:// path" in cli(*RUN, status=2).err
+    assert not os.listdir("bucket")
