@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
+from tfrebuild.pipelines.machine import available_memory
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.formats.files import InputFile
@@ -31,7 +31,7 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime) -> Tuning:
     tuning = Tuning(unit_bytes(source, runtime))
     if runtime.runner != "direct":
         return tuning
-    files, cache = [file.to_read for file in source.dataset.files], _memory_for_cache()
+    files, cache = [file.to_read for file in source.dataset.files], available_memory()
     beyond_cache = sum(file.size for file in files) > cache / 3  # the output wants its share
     tuning = replace(tuning, beyond_cache=beyond_cache, frees_spill=True)
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
@@ -51,20 +51,7 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime) -> Tuning:
 def worth_inflating(source: Source, probe: Probe, runtime: Runtime, read_twice: bool) -> dict[int, InputFile]:
     """By number: all compressed files while the page cache holds the copies, or else those too large for one task."""
     files = {n: file for n, file in enumerate(source.dataset.files) if file.compression != "none" and not file.problem}
-    if (read_twice or len(files) < runtime.local_workers) and source.unpacked_size() < _memory_for_cache() / 3:
+    if (read_twice or len(files) < runtime.local_workers) and source.unpacked_size() < available_memory() / 3:
         return files
     largest = 2 * Tuning.unit_records * probe.bytes // max(1, probe.schema.records)
     return {number: file for number, file in files.items() if file.unpacked_size > largest}
-
-
-def _memory_for_cache() -> int:
-    """What is available, within the limits of this process's control groups."""
-    limits = [psutil.virtual_memory().available]
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            root, name = ("memory", "memory.limit_in_bytes") if "memory" in controllers else ("", "memory.max")
-            for folder in (Path(group), *Path(group).parents):
-                with suppress(OSError, ValueError):
-                    limits.append(int(Path("/sys/fs/cgroup", root, folder.relative_to("/"), name).read_text()))
-    return min(limits)

@@ -47,9 +47,15 @@ class Scanner:
         digests: bool = False,
     ) -> None: ...
     def scan(
-        self, data: _Buffer, starts: _Array, first_record: int = 0
+        self, data: _Buffer, starts: _Array, first_record: int = 0, files: Sequence[tuple[int, int]] = ()
     ) -> tuple[list[tuple[list[str], _Values, _Array, _Array, _Steps]], _Array, _Array]:
-        """Per column its kinds, values, typed cells, offsets and steps; the foreign rows; 16-byte digests."""
+        """Per column its kinds, values, typed cells, offsets and steps; the foreign rows; 16-byte digests.
+
+        If the frames are several whole files, `files` has the number and the records of each, and ends them.
+        """
+
+    def end_file(self, number: int, /) -> None:
+        """Says which file the records since the last one came from."""
 
     def names(self) -> list[tuple[str, bool]]:
         """The columns, and every other feature that was met so far."""

@@ -1,5 +1,5 @@
 // The only file that knows Python. Every call checks its arguments, then works without the GIL.
-// core/_native.pyi documents the functions.
+// _native.pyi documents the functions.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -128,11 +128,25 @@ py::object to_python(const Sum& sum) {
   return total;
 }
 
-py::dict to_python(const FeatureProfile& feature) {
-  py::dict first, contents, common;
+py::dict to_python(const FeatureProfile& feature, uint32_t first_file) {
+  const py::object from_bytes = py::type::of(py::int_()).attr("from_bytes");
+  const auto as_int = [&](const FeatureProfile::Files& files) -> py::object {
+    if (files.set.empty()) return py::int_(0);
+    return from_bytes(py::bytes(reinterpret_cast<const char*>(files.set.data()), files.set.size()), "little")
+           << py::int_(first_file);
+  };
+  py::dict first, files_by_kind, contents, common;
   for (size_t kind = 1; kind < 4; ++kind) {
-    if (feature.cells[kind]) first[kKindNames[kind]] = feature.first_record[kind];
+    if (!feature.cells[kind]) continue;
+    first[kKindNames[kind]] = py::make_tuple(feature.files_by_kind[kind].first, feature.first_record[kind]);
+    files_by_kind[kKindNames[kind]] = as_int(feature.files_by_kind[kind]);
   }
+  py::object inexact = py::none();
+  if (feature.inexact) {
+    inexact = py::make_tuple(py::make_tuple(feature.files_with_inexact.first, feature.inexact->second), feature.inexact->first);
+  }
+  // -0.0 ties with 0.0, and which came first must not show.
+  const Range<float> floats{feature.floats.low + 0.0f, feature.floats.high + 0.0f};
   for (size_t content = 0; content < kContents; ++content) {
     if (feature.contents[content]) contents[kContentNames[content]] = feature.contents[content];
   }
@@ -140,12 +154,13 @@ py::dict to_python(const FeatureProfile& feature) {
   if (feature.common_ints.exact()) {
     for (const auto& item : feature.common_ints.items()) common[py::int_(load<int64_t>(item.value.data()))] = item.count;
   }
-  return py::dict("first"_a = first, "present"_a = feature.present, "size"_a = feature.bytes,
+  return py::dict("first"_a = first, "files_by_kind"_a = files_by_kind, "files"_a = as_int(feature.files),
+                  "files_with_lists"_a = as_int(feature.files_with_lists), "present"_a = feature.present, "size"_a = feature.bytes,
                   "kindless"_a = feature.cells[0], "empty"_a = feature.empty_cells,
                   "length"_a = to_python(feature.length), "steps"_a = to_python(feature.steps),
                   "contents"_a = contents, "value_size"_a = to_python(feature.value_size),
-                  "tensor"_a = to_python(feature.tensor), "inexact"_a = feature.inexact,
-                  "ints"_a = to_python(feature.ints), "floats"_a = to_python(feature.floats), "nans"_a = feature.nans,
+                  "tensor"_a = to_python(feature.tensor), "inexact"_a = inexact,
+                  "ints"_a = to_python(feature.ints), "floats"_a = to_python(floats), "nans"_a = feature.nans,
                   "total"_a = to_python(feature.sum), "summed"_a = feature.sum.count,
                   "width"_a = to_python(feature.width), "height"_a = to_python(feature.height), "common"_a = common,
                   "common_is_exact"_a = feature.common_bytes.exact() && feature.common_ints.exact());
@@ -172,13 +187,15 @@ class PythonScanner {
       : names_(named(columns)),
         scanner_(names_, profile ? std::optional(ProfileOptions{values, widening}) : std::nullopt, digests) {}
 
-  py::tuple scan(const py::buffer& data, const Array<int64_t>& starts, uint64_t first_record) {
+  py::tuple scan(const py::buffer& data, const Array<int64_t>& starts, uint64_t first_record, const Scanner::Files& files) {
     const Borrowed borrowed(data);
-    Scanned scanned = without_gil([&] { return scanner_.scan(frames_of(borrowed, starts), first_record); });
+    Scanned scanned = without_gil([&] { return scanner_.scan(frames_of(borrowed, starts), first_record, files); });
     py::list columns;
     for (size_t i = 0; i < names_.size(); ++i) columns.append(to_python(scanned.columns[i], names_[i].sequence));
     return py::make_tuple(columns, to_numpy(scanned.foreign), to_numpy_as<uint8_t>(scanned.digests));
   }
+
+  void end_file(uint32_t number) { scanner_.end_file(number); }
 
   py::tuple take_profile() {
     const Profile profile = scanner_.take_profile();
@@ -187,7 +204,8 @@ class PythonScanner {
       const auto& section = sequence ? profile.lists : profile.features;
       for (uint32_t id = 0; id < section.size(); ++id) {
         if (!section[id].present) continue;
-        features[py::make_tuple(scanner_.parser().section(sequence).name(id), sequence)] = to_python(section[id]);
+        features[py::make_tuple(scanner_.parser().section(sequence).name(id), sequence)] =
+            to_python(section[id], profile.first_file.value_or(0));
       }
     }
     return py::make_tuple(features, profile.sequence_records);
@@ -296,7 +314,8 @@ void bind_records(py::module_& m) {
   py::class_<PythonScanner>(m, "Scanner")
       .def(py::init<const PythonScanner::Names&, bool, bool, bool, bool>(), "columns"_a, py::kw_only(),
            "profile"_a = false, "values"_a = false, "widening"_a = false, "digests"_a = false)
-      .def("scan", &PythonScanner::scan, "data"_a, "starts"_a, "first_record"_a = 0)
+      .def("scan", &PythonScanner::scan, "data"_a, "starts"_a, "first_record"_a = 0, "files"_a = Scanner::Files())
+      .def("end_file", &PythonScanner::end_file)
       .def("names", &PythonScanner::names)
       .def("take_profile", &PythonScanner::take_profile);
   m.def("kinds_of", [](const py::buffer& data, const Array<int64_t>& starts, const std::string& name, bool sequence) {

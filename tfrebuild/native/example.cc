@@ -7,8 +7,6 @@
 namespace tfrebuild {
 namespace {
 
-constexpr uint64_t kHighBits = 0x8080808080808080u;
-
 inline uint32_t count_marks(uint64_t marks) { return uint32_t((marks >> 7) * 0x0101010101010101u >> 56); }
 
 // Counts packed varints eight bytes at a time. It reads up to 7 bytes before `body`, which the
@@ -154,12 +152,14 @@ void Section::clear() {
 bool Section::resolve() {
   uint32_t kept = 0, expected = first_, previous = 0;
   const size_t count = entries_.size();
+  as_expected_ = true;
   for (size_t i = 0; i < count; ++i) {
     Entry& entry = entries_[i];
     uint32_t id = expected;
     if (slots_.empty() || !same_name(slots_[id].name, entry.name)) {
       if (!is_utf8(entry.name)) return false;
       id = id_of(entry.name);
+      as_expected_ = false;
       (i ? slots_[previous].successor : first_) = id;
     }
     entry.id = previous = id;
@@ -171,6 +171,7 @@ bool Section::resolve() {
     }
     if (slot.entry != i) entries_[slot.entry] = entry;
   }
+  as_expected_ &= kept == count;
   entries_.truncate(kept);
   return true;
 }
@@ -199,7 +200,10 @@ class Parser::Merger {
   }
 
   Values finish() {
-    values_.body = view(parser_.rewritten_.emplace_back(std::move(body_)));
+    Buffer<char>& kept = parser_.rewritten_.emplace_back();
+    store(kept.extend(8), uint64_t{0});
+    append(kept, view(body_));
+    values_.body = view(kept).substr(8);
     return values_;
   }
 
@@ -334,7 +338,70 @@ Verdict Parser::judge(Bytes payload) {
   return features.resolve() && lists.resolve() ? Verdict::kExample : Verdict::kMalformed;
 }
 
+// Nearly every record has the names and kinds of the one before, in the same order. This checks that guess with a
+// few comparisons an entry, and changes only where the entries' values are. False sends it down the general path.
+bool Parser::parse_as_expected(Bytes payload) {
+  Bytes message;
+  if (!sole_field(payload, tag_of(1), message)) return false;
+  const char *at = message.data(), *const end = at + message.size();
+  Entry* entry = features.entries_.data();
+  for (const Expected& expected : expected_) {
+    // A short entry's lengths are one byte each, and all grow with the body.
+    const size_t left = size_t(end - at), size = left < 18 ? 0 : uint8_t(at[1]), body_size = size - expected.size;
+    if (size >= expected.size && size < 0x80 && size + 2 <= left &&
+        !((uint8_t(at[0]) ^ tag_of(1)) | ((load<uint64_t>(at + 2) ^ expected.name[0]) & expected.mask[0]) |
+          ((load<uint64_t>(at + 10) ^ expected.name[1]) & expected.mask[1]) |
+          ((load<uint64_t>(at + expected.size - 6) >> 16) ^ (expected.headers + body_size * 0x010001000100u))) &&
+        (entry->name.size() <= 14 || !std::memcmp(at + 4, entry->name.data(), entry->name.size()))) {
+      const char* body = at + 2 + expected.size;
+      Values& values = entry->values;
+      entry->raw = {at + 2, size};
+      if (values.kind == Kind::kBytes) {
+        values.count = 1;
+        values.body = {body - 2, body_size + 2};
+      } else if (values.kind == Kind::kFloat) {
+        values.count = uint32_t(body_size / 4);
+        values.body = {body, body_size};
+        if (body_size % 4) return false;
+      } else {
+        values.body = {body, body_size};
+        if (!count_varints(values.body, values.count)) return false;
+      }
+      at += size + 2;
+    } else {
+      Entry found = *entry;
+      if (!left || uint8_t(*at) != tag_of(1)) return false;
+      Cursor cursor({at + 1, left - 1});
+      if (!cursor.delimited(found.raw) || !parse_usual_entry(found) || !same_name(found.name, entry->name) ||
+          found.values.kind != entry->values.kind) {
+        return false;
+      }
+      entry->raw = found.raw;
+      entry->values = found.values;
+      at = cursor.at();
+    }
+    ++entry;
+  }
+  return at == end;
+}
+
+void Parser::expect_the_same() {
+  for (size_t i = 0; i < features.entries_.size(); ++i) {
+    Entry& entry = features.entries_[i];
+    entry.name = features.name(entry.id);  // the record's own bytes will be gone
+    char field[16] = {char(tag_of(1)), char(entry.name.size())}, mask[16] = {};
+    std::memset(mask, 0xff, 2 + entry.name.copy(field + 2, 14));
+    Expected& expected = expected_.emplace_back();
+    std::memcpy(expected.name, field, 16);
+    std::memcpy(expected.mask, mask, 16);
+    expected.headers = tag_of(2) | 4 << 8 | tag_of(uint32_t(entry.values.kind)) << 16 | 2 << 24 | uint64_t{tag_of(1)} << 32;
+    expected.size = entry.values.kind == Kind::kNone ? UINT32_MAX : uint32_t(entry.name.size() + 8);
+  }
+}
+
 Verdict Parser::parse(Bytes payload) {
+  if (!expected_.empty() && parse_as_expected(payload)) return Verdict::kExample;
+  expected_.clear();
   features.clear();
   lists.clear();
   steps_.clear();
@@ -345,6 +412,8 @@ Verdict Parser::parse(Bytes payload) {
   if (verdict != Verdict::kExample) {
     features.clear();
     lists.clear();
+  } else if (features.as_expected_ && !has_lists_field_ && !has_unknown_) {
+    expect_the_same();
   }
   return verdict;
 }

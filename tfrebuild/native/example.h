@@ -18,7 +18,10 @@ constexpr size_t kMaxFeatures = 100000;
 // The numbers are the fields of the Feature message.
 enum class Kind : uint8_t { kNone = 0, kBytes = 1, kFloat = 2, kInt64 = 3 };
 
+constexpr uint64_t kHighBits = 0x8080808080808080u;
+
 // One Feature. However it was encoded, `body` is packed numbers or a run of bytes fields.
+// The parser's have seven readable bytes before `body`, so that numbers are read a word at a time.
 struct Values {
   Kind kind = Kind::kNone;
   uint32_t count = 0;
@@ -28,8 +31,24 @@ struct Values {
 
   template <typename Visit>
   void each_int(Visit visit) const {
-    uint64_t value;
-    for (Cursor cursor(body); cursor.varint(value);) visit(int64_t(value));
+    const char *at = body.data(), *const end = at + body.size();
+    while (at != end) {
+      const char* from = std::min(at, end - 8);
+      uint64_t value = load<uint64_t>(from) >> 8 * (at - from);
+      if (const uint64_t ends = ~value & kHighBits) {
+        // The length is as good as random, so no branch may depend on it.
+        value &= (ends ^ (ends - 1)) & ~kHighBits;
+        value = (value & 0x007f007f007f007fu) | (value & 0x7f007f007f007f00u) >> 1;
+        value = (value & 0x00003fff00003fffu) | (value & 0x3fff00003fff0000u) >> 2;
+        value = (value & 0x000000000fffffffu) | (value & 0x0fffffff00000000u) >> 4;
+        at += __builtin_ctzll(ends) / 8 + 1;
+      } else {
+        Cursor cursor({at, size_t(end - at)});
+        cursor.varint(value);
+        at = cursor.at();
+      }
+      visit(int64_t(value));
+    }
   }
 
   template <typename Visit>
@@ -80,6 +99,7 @@ class Section {
   std::unordered_map<Bytes, uint32_t> ids_;
   uint32_t first_ = 0;
   uint64_t record_ = 1;
+  bool as_expected_ = false;  // the last record's names came in the order that `successor` foretold
 };
 
 enum class Verdict {
@@ -104,12 +124,22 @@ class Parser {
  private:
   class Merger;
 
+  // What an entry is likely to begin with: its name's field, and then the headers of a feature of its kind.
+  struct Expected {
+    uint64_t name[2], mask[2];  // the first 16 bytes of the field
+    uint64_t headers;           // of a body of no bytes
+    uint32_t size;              // of the entry, likewise
+  };
+
+  bool parse_as_expected(Bytes payload);
+  void expect_the_same();
   Verdict judge(Bytes payload);
   bool parse_map(Bytes message, bool sequence);
   bool parse_entry(Entry& entry, bool sequence);
   bool parse_steps(Bytes message);
   bool skip(Cursor& cursor, uint32_t tag, int depth);
 
+  std::vector<Expected> expected_;  // one for each of `features`, or none
   std::vector<Values> steps_;
   std::vector<Bytes> unknown_top_level_;
   std::deque<Buffer<char>> rewritten_;  // bodies of oddly encoded features

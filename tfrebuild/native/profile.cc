@@ -1,5 +1,7 @@
 #include "profile.h"
 
+#include <stdexcept>
+
 #include "hash.h"
 
 namespace tfrebuild {
@@ -26,39 +28,48 @@ void add_tensor(std::optional<Tensor>& common, Tensor next) {
   }
 }
 
+inline size_t hash_of(uint64_t head, uint64_t tail) { return (head * kGolden ^ tail) * 0xbf58476d1ce4e5b9u >> 40; }
+
 }  // namespace
 
 void CommonValues::reindex(size_t slots) {
   index_.assign(slots, 0);
   for (size_t i = 0; i < items_.size(); ++i) {
-    size_t slot = items_[i].hash & (slots - 1);
+    size_t slot = hash_of(items_[i].head, items_[i].tail) & (slots - 1);
     while (index_[slot]) slot = (slot + 1) & (slots - 1);
     index_[slot] = uint16_t(i + 1);
   }
 }
 
-void CommonValues::add(Bytes value) {
-  if (value.size() > kLongestCounted || fruitless_purges_ >= kPurgesBeforeGivingUp) {
+inline void CommonValues::add(Bytes value) {
+  const size_t size = value.size();
+  if (size > kLongestCounted || fruitless_purges_ >= kPurgesBeforeGivingUp) {
     exact_ = false;
     return;
   }
-  if (items_.size() * 4 >= index_.size()) reindex(std::max<size_t>(8, index_.size() * 2));
-  const uint64_t hash = hash_bytes(value, 0);
-  size_t slot = hash & (index_.size() - 1);
+  if (items_.size() * 8 >= index_.size()) reindex(std::max<size_t>(16, index_.size() * 2));
+  const char* at = value.data();
+  const uint64_t head = size > 16 ? hash_bytes(value, 0) : size >= 8 ? load<uint64_t>(at) : size >= 4 ? load<uint32_t>(at) : 0;
+  const uint64_t tail = size >= 8 ? load<uint64_t>(at + size - 8) : size >= 4 ? load<uint32_t>(at + size - 4) : load_tail(value, 0);
+  size_t slot = hash_of(head, tail) & (index_.size() - 1);
   for (; index_[slot]; slot = (slot + 1) & (index_.size() - 1)) {
     Item& item = items_[index_[slot] - 1];
-    if (item.hash == hash && item.value == value) {
+    if (item.head == head && item.tail == tail && item.value.size() == size && (size <= 16 || item.value == value)) {
       ++item.count;
       return;
     }
   }
+  add_new({head, tail, 1, std::string(value)}, slot);
+}
+
+void CommonValues::add_new(Item item, size_t slot) {
   if (items_.size() < capacity_) {
-    items_.push_back({hash, 1, std::string(value)});
+    items_.push_back(std::move(item));
     index_[slot] = uint16_t(items_.size());
     return;
   }
   exact_ = false;
-  for (Item& item : items_) --item.count;
+  for (Item& each : items_) --each.count;
   items_.erase(std::remove_if(items_.begin(), items_.end(), [](const Item& item) { return !item.count; }), items_.end());
   // Ids never repeat, so counting them only costs time.
   const bool repeats = std::any_of(items_.begin(), items_.end(), [](const Item& item) { return item.count > 2; });
@@ -80,34 +91,70 @@ void Profile::add_bytes(FeatureProfile& to, Bytes value) const {
   }
 }
 
-void Profile::add_numbers(FeatureProfile& to, const Values& values, uint64_t record) const {
-  if (values.kind == Kind::kInt64) {
-    values.each_int([&](int64_t value) {
-      if (options_.widening && !to.inexact && !fits_float(value)) to.inexact = {value, record};
-      to.ints.add(value);
-      if (!options_.values) return;
-      to.sum.add(value);
-      if (to.common_ints.exact()) to.common_ints.add({reinterpret_cast<const char*>(&value), sizeof value});
-    });
+inline void Profile::add_ints(FeatureProfile& to, const Values& values, uint64_t record) const {
+  Range<int64_t> range;
+  __int128 sum = 0;
+  const bool counting = options_.values && to.common_ints.exact();
+  values.each_int([&](int64_t value) {
+    range.add(value);
+    sum += value;
+  });
+  if (options_.values) {
+    to.ints.low = std::min(to.ints.low, range.low);
+    to.ints.high = std::max(to.ints.high, range.high);
+    to.sum.ints += sum;
+    to.sum.count += values.count;
+  }
+  const bool large = options_.widening && !to.inexact && (range.low < -(1 << 24) || range.high > 1 << 24);
+  if (!large && !counting) return;
+  values.each_int([&](int64_t value) {
+    if (large && !to.inexact && !fits_float(value)) to.inexact = {value, record};
+    if (counting && to.common_ints.exact()) to.common_ints.add({reinterpret_cast<const char*>(&value), sizeof value});
+  });
+}
+
+__attribute__((always_inline)) inline void Profile::add_cell(FeatureProfile& to, const Values& values,
+                                                             uint64_t record) const {
+  const uint32_t count = values.count;
+  const Kind kind = values.kind;
+  if (!to.cells[size_t(kind)]++) to.first_record[size_t(kind)] = record;
+  if (kind == Kind::kNone) return;
+  if (count != 1) {
+    to.empty_cells += count == 0;
+    to.long_cells += count > 1;
+  }
+  if (count < to.length.low || count > to.length.high) to.length.add(count);
+  if (kind == Kind::kBytes) {
+    values.each_bytes([&](Bytes value) { add_bytes(to, value); });
+  } else if (kind == Kind::kInt64) {
+    if (options_.values || options_.widening) add_ints(to, values, record);
   } else if (options_.values) {
-    for (size_t i = 0; i < values.count; ++i) {
+    for (size_t i = 0; i < count; ++i) {
       const float value = values.float_at(i);
       to.floats.add(value);
       to.sum.add(value);
-      to.nans += value != value;
+      if (value != value) ++to.nans;
     }
   }
 }
 
-inline void Profile::add_cell(FeatureProfile& to, const Values& values, uint64_t record) const {
-  if (!to.cells[size_t(values.kind)]++) to.first_record[size_t(values.kind)] = record;
-  if (values.kind == Kind::kNone) return;
-  to.empty_cells += values.count == 0;
-  to.length.add(values.count);
-  if (values.kind == Kind::kBytes) {
-    values.each_bytes([&](Bytes value) { add_bytes(to, value); });
-  } else if (options_.values || options_.widening) {
-    add_numbers(to, values, record);
+void Profile::end_file(uint32_t number) {
+  if (!first_file) first_file = number;
+  if (number < *first_file) throw std::invalid_argument("files must come in order");
+  const auto mark = [number, bit = number - *first_file](FeatureProfile::Files& files, uint64_t count) {
+    if (count == files.counted) return;
+    if (!std::exchange(files.counted, count)) files.first = number;
+    files.set.resize(std::max<size_t>(files.set.size(), bit / 8 + 1));
+    files.set[bit / 8] |= uint8_t(1 << bit % 8);
+  };
+  for (auto* section : {&features, &lists}) {
+    for (FeatureProfile& feature : *section) {
+      if (feature.present == feature.files.counted) continue;
+      mark(feature.files, feature.present);
+      for (size_t kind = 1; kind < 4; ++kind) mark(feature.files_by_kind[kind], feature.cells[kind]);
+      mark(feature.files_with_lists, feature.long_cells);
+      mark(feature.files_with_inexact, feature.inexact.has_value());
+    }
   }
 }
 

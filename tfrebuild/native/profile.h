@@ -26,7 +26,7 @@ struct Range {
 class CommonValues {
  public:
   struct Item {
-    uint64_t hash, count;
+    uint64_t head, tail, count;  // up to 16 bytes, the first two and the size are the whole value
     std::string value;
   };
 
@@ -36,6 +36,7 @@ class CommonValues {
   bool exact() const { return exact_; }
 
  private:
+  void add_new(Item item, size_t slot);
   void reindex(size_t slots);
 
   size_t capacity_;
@@ -45,12 +46,16 @@ class CommonValues {
   int fruitless_purges_ = 0;
 };
 
+// One bit a file, counted from the profile's first.
+using FileSet = std::vector<uint8_t>;
+
 // A cell is a feature in one record, or one step of a feature list.
 struct FeatureProfile {
   uint64_t present = 0, bytes = 0;
   uint64_t cells[4] = {};         // by Kind
   uint64_t first_record[4] = {};  // by Kind
   uint64_t empty_cells = 0;       // typed, with no values
+  uint64_t long_cells = 0;        // with several values
   Range<uint32_t> length;         // of typed cells
   Range<uint32_t> steps;
   uint64_t contents[kContents] = {};
@@ -67,6 +72,13 @@ struct FeatureProfile {
   Sum sum;
   Range<uint32_t> width, height;
   CommonValues common_bytes{2048}, common_ints{256};
+
+  // Kept by Profile::end_file.
+  struct Files {
+    FileSet set;
+    uint64_t counted = 0;  // cells or records, when the last file ended
+    uint32_t first = 0;
+  } files, files_by_kind[4], files_with_lists, files_with_inexact;
 };
 
 struct ProfileOptions {
@@ -81,13 +93,17 @@ class Profile {
   // Adds the record that `parser` holds.
   void add(const Parser& parser, uint64_t record);
 
+  // Says which file the records since the last call came from. The numbers must not fall.
+  void end_file(uint32_t number);
+
+  std::optional<uint32_t> first_file;
   std::vector<FeatureProfile> features, lists;  // by the parser's ids
   uint64_t sequence_records = 0;
 
  private:
   void add_cell(FeatureProfile& to, const Values& values, uint64_t record) const;
   void add_bytes(FeatureProfile& to, Bytes value) const;
-  void add_numbers(FeatureProfile& to, const Values& values, uint64_t record) const;
+  void add_ints(FeatureProfile& to, const Values& values, uint64_t record) const;
 
   ProfileOptions options_;
 };

@@ -93,16 +93,21 @@ Digest Scanner::digest_record() {
   return sum;
 }
 
-Scanned Scanner::scan(const Frames& frames, uint64_t first_record) {
+Scanned Scanner::scan(const Frames& frames, uint64_t first_record, const Files& files) {
   Scanned scanned;
   scanned.columns.reserve(wanted_.size());
   for (const size_t size : string_bytes_) scanned.columns.emplace_back(frames.count).strings.data.reserve(size + size / 8);
-  for (size_t row = 0; row < frames.count; ++row) {
+  auto file = files.begin();
+  for (size_t row = 0, record = first_record; row < frames.count; ++row) {
     const bool example = parser_.parse(frames.payload(row)) == Verdict::kExample;
     if (!example) scanned.foreign.push(int64_t(row));
-    if (example && options_) profile_.add(parser_, first_record + row);
+    if (example && options_) profile_.add(parser_, record);
     if (digests_) scanned.digests.push(example ? digest_record() : digest_bytes(frames.payload(row), {3, 0}));
     project(scanned.columns);
+    if (++record; file != files.end() && record == file->second) {
+      end_file(file++->first);
+      record = 0;
+    }
   }
   for (size_t i = 0; i < wanted_.size(); ++i) {
     string_bytes_[i] = std::min(scanned.columns[i].strings.data.size(), kLargestReserved);

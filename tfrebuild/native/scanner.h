@@ -45,7 +45,10 @@ class Scanner {
   // Digests are equal for records with the same features and values, however they were encoded.
   Scanner(const std::vector<ColumnName>& columns, std::optional<ProfileOptions> profile, bool digests);
 
-  Scanned scan(const Frames& frames, uint64_t first_record);
+  // `files` has the number and the count of records of each whole file, if the frames are those of several.
+  using Files = std::vector<std::pair<uint32_t, size_t>>;
+  Scanned scan(const Frames& frames, uint64_t first_record, const Files& files = {});
+  void end_file(uint32_t number) { profile_.end_file(number); }
 
   // What was scanned since the last call.
   Profile take_profile();

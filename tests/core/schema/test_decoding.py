@@ -46,7 +46,7 @@ def test_odd_encodings_decode_as_protobuf_does(records, seed):
     scanner = _native.Scanner([], profile=True)
     _, foreign, _ = scanner.scan(batch.data, batch.starts)
     assert not len(foreign)
-    features = list(take_schema(scanner, 0, len(batch), []).features)
+    features = list(take_schema(scanner, 0, len(batch)).features)
     assert set(features) == {(n, False) for r in parsed for n in r.context.feature} | {
         (n, True) for r in parsed for n in r.feature_lists.feature_list
     }
@@ -70,7 +70,7 @@ def test_merging_ignores_order_and_grouping(shards, rng):
         batch = Batch.of_payloads([record.SerializeToString() for record in records])
         scanner = _native.Scanner([], profile=True, values=True, widening=True)
         scanner.scan(batch.data, batch.starts)
-        schemas.append(take_schema(scanner, number, len(batch), []))
+        schemas.append(take_schema(scanner, number, len(batch)))
     expected = reduce(merge_schemas, schemas, Schema())
     while len(schemas) > 1:
         rng.shuffle(schemas)

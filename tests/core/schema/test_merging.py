@@ -23,7 +23,7 @@ def batch_of(values):
 def schema_of(values, file=0):
     batch, scanner = batch_of(values), _native.Scanner([], profile=True, values=True)
     scanner.scan(batch.data, batch.starts)
-    return take_schema(scanner, file, len(values), [])
+    return take_schema(scanner, file, len(values))
 
 
 def merged_at_random(parts, merge, seed):

@@ -27,6 +27,10 @@ class Expression:
     tree: ast.expr
     names: tuple[str, ...]  # of the features that it reads
 
+    @property
+    def origins(self) -> set[str]:
+        return {node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name)}.intersection(ORIGINS)
+
     def error(self, problem: str) -> ConfigError:
         return _error(self.where, self.text, problem)
 

@@ -1,15 +1,16 @@
 """Looks at the first records to learn which features are scalars, before any worker evaluates an expression."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tfrebuild.core.config.model import Declaration, StoredList
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.inputs.source import Range, Source
-from tfrebuild.core.schema.stats import FeatureId, Schema, meanings, merge_schemas, take_schema
+from tfrebuild.core.schema.stats import FeatureId, Schema, meanings, merge_schemas, take_files_schema
 from tfrebuild.native import _native
 
 FIRST_RECORDS = 10_000
@@ -48,15 +49,20 @@ class Probe:
         self._unread = list(reversed(range(len(source.dataset.files))))
         self.schema = Schema()
         self.bytes = 0
-        while self._unread and self.schema.records < FIRST_RECORDS and self.bytes < _FIRST_BYTES:
-            self._read(FIRST_RECORDS - self.schema.records, _FIRST_BYTES - self.bytes)
+        records = 0
+        with self._reading() as read:
+            while self._unread and records < FIRST_RECORDS and self.bytes < _FIRST_BYTES:
+                records += read(FIRST_RECORDS - records, _FIRST_BYTES - self.bytes)
 
     def look_for(self, names: Iterable[str], everywhere: bool) -> None:
         """Reads the start of further files while a name has no kind yet, or to find conflicts `everywhere`."""
-        for _ in range(min(len(self._unread), _FURTHER_FILES)):
+        files = min(len(self._unread), _FURTHER_FILES)
+        for together in [files] if everywhere else [1] * files:
             if not any(everywhere or shape_of(name, self.schema, {}).kind is None for name in names):
                 return
-            self._read(_FURTHER_RECORDS, 1 << 20)
+            with self._reading() as read:
+                for _ in range(together):
+                    read(_FURTHER_RECORDS, 1 << 20)
 
     def has_few_values(self, name: str) -> bool:
         feature = self.schema.find(name)
@@ -69,9 +75,16 @@ class Probe:
     def estimated_records(self) -> int:
         return self._source.unpacked_size() * self.schema.records // max(1, self.bytes)
 
-    def _read(self, most_records: int, most_bytes: int) -> None:
-        file, scanner, records = self._unread.pop(), _native.Scanner([], profile=True, values=True), 0
-        # The survey reports whatever is wrong, in its turn.
+    @contextmanager
+    def _reading(self) -> Iterator[Callable[[int, int], int]]:
+        """Adds to the schema once for all the files that are read, since that takes time for each feature."""
+        scanner, counts = _native.Scanner([], profile=True, values=True), dict[int, int]()
+        yield partial(self._read, scanner, counts)
+        self.schema = merge_schemas(self.schema, take_files_schema(scanner, counts))
+
+    def _read(self, scanner: _native.Scanner, counts: dict[int, int], most_records: int, most_bytes: int) -> int:
+        file, records = self._unread.pop(), 0
+        # The scan reports whatever is wrong, in its turn.
         with suppress(DataError, _native.LimitError):
             for batch in self._source.batches(Range(file)):
                 fitting = int(np.searchsorted(np.cumsum(batch.sizes), most_bytes)) + 1
@@ -81,4 +94,6 @@ class Probe:
                 records, most_bytes, self.bytes = records + len(batch), most_bytes - size, self.bytes + size
                 if records >= most_records or most_bytes <= 0:
                     break
-        self.schema = merge_schemas(self.schema, take_schema(scanner, file, records, []))
+        scanner.end_file(file)
+        counts[file] = records
+        return records

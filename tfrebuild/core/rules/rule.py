@@ -58,6 +58,10 @@ class ExpressionRule:
     def names(self) -> tuple[str, ...]:
         return self.expression.names
 
+    @property
+    def origins(self) -> set[str]:
+        return self.expression.origins
+
     def value(self, view: View, want: str) -> Any:
         with np.errstate(all="ignore"):
             return evaluate(self.expression, view.backend, want)
@@ -106,6 +110,10 @@ class FunctionRule:
     def names(self) -> tuple[str, ...]:
         return tuple(name for name in self.args or () if name not in ORIGINS)
 
+    @property
+    def origins(self) -> set[str]:
+        return set(self.args or ()).intersection(ORIGINS)
+
     def verdicts(self, view: View, rows: Array) -> tuple[Array, Array]:
         results = self._call(rows, self._arguments(view, rows), _as_verdict)
         return np.array(results, bool), _given(results)
@@ -132,7 +140,7 @@ class FunctionRule:
             return [view.plain(view.feature(name), rows, f"feature {name!r}") for name in self.args]
         scanner = _native.Scanner([], profile=True)
         scanner.scan(view.batch.data, view.batch.starts)
-        seen = take_schema(scanner, 0, len(view.batch), [])
+        seen = take_schema(scanner, 0, len(view.batch))
         both = merge_schemas(self.first_records, seen)
         names = [both.label(feature) for feature in seen.features]
         whole = View.decode(

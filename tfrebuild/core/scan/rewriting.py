@@ -118,7 +118,7 @@ class Rewriter:
             raise DataError(f"after its edits, {error}.\nDrop a large feature.", piece.place(0)) from None
         batch, scanner = batch.compacted(), _native.Scanner([], profile=True, widening=True)
         scanner.scan(batch.data, batch.starts, piece.place(0).record)
-        edited.rewritten = take_schema(scanner, number, len(batch), [])
+        edited.rewritten = take_schema(scanner, number, len(batch))
         progress.count("records_edited", piece.rows)
         kept = {name: arrays.take(piece[name], rows) for name in piece.columns if not name.endswith("_values")}
         piece = replace(piece.changed(**kept), rows=len(rows), dropped=Counter(damaged=len(undecoded)))

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from tfrebuild.core.scan.small_files import NotAlike, has_small_files
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +28,11 @@ class Scan(ScanSettings):
 
     def read(self, unit: Unit, progress: Progress) -> Scanned:
         scanner = UnitScanner(self, progress, unit.number)
+        if has_small_files(unit) and self.can_join_files:
+            with suppress(NotAlike, RebuildError):  # read one by one, the files name what is wrong
+                scanner.read_joined(unit)
+                return Scanned(Seam(unit, 0, 0, 0, False), self._ledger(unit, scanner, None))
+            scanner = UnitScanner(self, progress, unit.number)
         seam, failure = Seam(unit, None, 0, 0, False), None
         ranges = []
         for span in unit.ranges:
@@ -41,10 +48,12 @@ class Scan(ScanSettings):
                 if not span.guess:
                     progress.failed_at(failure.rank)
                 break
-        split = unit.files[unit.ranges[0].file].split
-        ledger = Ledger(replace(unit, ranges=tuple(ranges)), self.reading, (split,), failure=failure)
-        ledger = replace(ledger, findings=Blob.pickled(scanner.findings()))
-        return Scanned(seam, ledger if failure else scanner.filled(ledger))
+        return Scanned(seam, self._ledger(replace(unit, ranges=tuple(ranges)), scanner, failure))
+
+    def _ledger(self, unit: Unit, scanner: UnitScanner, failure: Failure | None) -> Ledger:
+        split, findings = unit.files[unit.ranges[0].file].split, Blob.pickled(scanner.findings())
+        ledger = Ledger(unit, self.reading, (split,), findings=findings, failure=failure)
+        return ledger if failure else scanner.filled(ledger)
 
     def stitch(self, seams: Iterable[Seam], progress: Progress) -> Iterator[Accepted]:
         return stitch(seams, lambda unit: self.read(unit, progress))

@@ -15,7 +15,7 @@ from tfrebuild.core.edits.results import located
 from tfrebuild.core.errors import DataError, Place, RowError
 from tfrebuild.core.formats.batch import Batch, Damage, Reader
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.inputs.source import Reading
+from tfrebuild.core.inputs.source import Reading, Unit
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.ruleset import KEY_COLUMNS, RuleSet
 from tfrebuild.core.rules.view import View, features_to_decode
@@ -23,11 +23,12 @@ from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.findings import Findings
 from tfrebuild.core.scan.ledger import PLACE_COLUMNS, Ledger
 from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.scan.small_files import JoinedFiles, NotAlike, joined_files
 from tfrebuild.core.scan.questions import Answers, Questions
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.every_feature import parts_of
 from tfrebuild.core.schema.resolve import not_examples
-from tfrebuild.core.schema.stats import FeatureId, Schema, merge_schemas, take_schema, with_stored
+from tfrebuild.core.schema.stats import FOREIGN_KEPT, FeatureId, Schema, take_files_schema, with_stored
 from tfrebuild.core.schema.stored import StoredColumn
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
@@ -47,6 +48,14 @@ class ScanSettings:
     questions: Questions = field(default_factory=Questions)
     records_per_file: int | None = None  # to sample
     holds_gil: bool = False  # it calls Python functions that another process could load too
+
+    @property
+    def can_join_files(self) -> bool:
+        """Whether nothing that it asks of a record depends on the record's file."""
+        questions = self.questions
+        rules = (*(self.rules or ()), *filter(None, questions.counts.values()))
+        others = self.computing, self.excluded_tables, self.records_per_file, questions.only, questions.of_every_feature
+        return not any(others) and not any(rule.origins - {"_split"} for rule in rules)
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -69,20 +78,25 @@ class UnitScanner:
             digests=scan.whole_record_digests and not scan.computing,
         )
         self._profiles, self._computed_scanner = profile, _native.Scanner([], profile=True, widening=True)
-        self._edited, self._computed_records = Edited(), 0
+        self._edited, self._computed_records = Edited(), Counter[int]()
         self._rejects: dict[str, list[dict[str, Array]]] = defaultdict(list)
         self._columns: dict[str, list[Any]] = defaultdict(list)
         self._rows = 0
-        self._schema, self._answers = Schema(), Answers()
+        self._answers = Answers()
         self._file_records: Counter[int] = Counter()
         self._dropped: Counter[str] = Counter()
         self.damage: list[tuple[int, Damage]] = []
-        self._foreign: list[tuple[int, int]] = []
+        self._foreign: list[tuple[int, int, int]] = []
         self._foreign_count = 0
         self._stored: dict[str, StoredColumn] = {}
 
     def findings(self) -> Findings:
-        schema = replace(with_stored(self._schema, self._stored), foreign=self._foreign_count)
+        """To be asked once."""
+        schema = take_files_schema(self._scanner, self._file_records) if self._profiles else Schema()
+        first_foreign = tuple(self._foreign) if self._profiles else ()
+        schema = replace(with_stored(schema, self._stored), foreign=self._foreign_count, first_foreign=first_foreign)
+        if self._computed_records.total():
+            self._edited.computed = take_files_schema(self._computed_scanner, self._computed_records)
         return Findings(schema, self._file_records, self.damage, self._answers, self._edited)
 
     def filled(self, ledger: Ledger) -> Ledger:
@@ -114,8 +128,7 @@ class UnitScanner:
                     chosen = self._scan.questions.passing(item, file)[first] if self._scan.questions.only else None
                     batch = item if most is None or chosen is not None else item.select(first)
                     self._progress.count("records_read", len(batch))
-                    rows = self.add(number, file, batch, chosen)
-                    self._append(_places(number, batch, rows) if self._scan.rules is not None else {})
+                    self._append_places(number, batch, self.add(number, file, batch, chosen))
                 self._progress.count("bytes_surveyed", reader.stored_bytes_read - counted)
                 counted = reader.stored_bytes_read
                 if most is not None and self._file_records[number] >= most:
@@ -123,34 +136,41 @@ class UnitScanner:
         finally:
             self.end_file(number)
 
+    def read_joined(self, unit: Unit) -> None:
+        """Like `read` for each of the unit's small files. It raises `NotAlike`, or an error that may name another."""
+        first = unit.ranges[0].file
+        for batch in joined_files(self._scan.reading, unit):
+            self._progress.check(self._rank)
+            self._append_places(first, batch, self.add(first, unit.files[first], batch))
+        self._progress.count("records_read", self._file_records.total())
+        self._progress.count("bytes_surveyed", sum(file.to_read.size for file in unit.files.values()))
+
     def end_file(self, number: int) -> None:
-        if self._profiles:
-            seen = take_schema(self._scanner, number, self._file_records[number], self._foreign)
-            self._schema, self._foreign = merge_schemas(self._schema, seen), []
-        if self._computed_records:
-            computed = take_schema(self._computed_scanner, number, self._computed_records, [])
-            self._edited.computed, self._computed_records = merge_schemas(self._edited.computed, computed), 0
+        self._scanner.end_file(number)
+        self._computed_scanner.end_file(number)
 
     def add(self, number: int, file: InputFile, whole: Batch, chosen: Array | None = None) -> Array:
         """Scans the batch, or its chosen rows. Returns which of those pass."""
         batch = whole if chosen is None else whole.select(chosen)
+        files = whole.files if isinstance(whole, JoinedFiles) else ()
 
         def place(row: int) -> Place:
             return whole.place(file.path, row if chosen is None else int(chosen[row]))
 
         try:
-            decoded, foreign, digests = self._scanner.scan(batch.data, batch.starts, batch.first_record)
+            decoded, foreign, digests = self._scanner.scan(batch.data, batch.starts, batch.first_record, files)
         except _native.LimitError as error:
             raise DataError(f"{file.path}: {error}.\nNames that hold data belong in a feature's values.") from None
-        self._file_records[number] += len(batch)
+        if files and (len(foreign) or any(len(kinds) > 1 for kinds, *_ in decoded)):
+            raise NotAlike
+        self._file_records.update(dict(files) or {number: len(batch)})
         for name, (stored, _) in batch.stored.items():
             self._stored[name] = self._stored[name] + stored if name in self._stored else stored
         rows = np.arange(len(batch))
         if len(foreign) and not self._scan.needs_features:
             self._foreign_count += len(foreign)
-            self._foreign += [
-                (p.record, p.offset or 0) for p in map(place, foreign[: 100 - len(self._foreign)].tolist())
-            ]
+            first = map(place, foreign[: FOREIGN_KEPT - len(self._foreign)].tolist())
+            self._foreign += [(number, each.record, each.offset or 0) for each in first]
         elif len(foreign):
             if not self._scan.reading.recover:
                 raise not_examples(place(int(foreign[0])), "for this job to read")
@@ -227,11 +247,14 @@ class UnitScanner:
         if computing:
             added = encoded(computed, len(view.batch)).select(rows)
             self._computed_scanner.scan(added.data, added.starts)
-            self._computed_records += len(rows)
+            self._computed_records[file] += len(rows)
             columns["computed"] = added.frames()
             if self._scan.whole_record_digests:
                 columns["digest"] = _native.Scanner([], digests=True).scan(view.batch.data, view.batch.starts[rows])[2]
         return rows, columns
+
+    def _append_places(self, number: int, batch: Batch, rows: Array) -> None:
+        self._append(_places(number, batch, rows) if self._scan.rules is not None else {})
 
     def _append(self, columns: dict[str, Any]) -> None:
         for name, column in columns.items():
@@ -239,13 +262,11 @@ class UnitScanner:
 
 
 def _places(number: int, batch: Batch, rows: Array) -> dict[str, Array]:
-    columns = (
-        np.full(len(rows), number, np.uint32),
-        rows + batch.first_record,
-        batch.offsets[rows],
-        batch.sizes[rows],
-        batch.crcs[rows],
-    )
+    if isinstance(batch, JoinedFiles):
+        files, records = batch.files_and_records(rows)
+    else:
+        files, records = np.full(len(rows), number, np.uint32), rows + batch.first_record
+    columns = files, records, batch.offsets[rows], batch.sizes[rows], batch.crcs[rows]
     return dict(zip(PLACE_COLUMNS, columns, strict=True))
 
 

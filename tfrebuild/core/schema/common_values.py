@@ -30,13 +30,15 @@ class CommonValues:
 
     @classmethod
     def of(cls, counts: Mapping[Any, int], complete: bool) -> "CommonValues":
+        if complete and not counts:
+            return _NOTHING
         texts = {value: count for value, count in counts.items() if isinstance(value, str)}
         integers = {value: count for value, count in counts.items() if isinstance(value, int)}
         largest = sorted((-count, value) for value, count in texts.items())[:_LARGEST_KEPT]
         return cls(texts, integers, tuple(largest), complete)
 
     def __add__(self, other: "CommonValues") -> "CommonValues":
-        if other == _NOTHING:
+        if other is _NOTHING or other == _NOTHING:
             return self
         return CommonValues(
             _totals(self.texts, other.texts, _MOST_TEXTS),

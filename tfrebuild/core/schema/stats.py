@@ -1,6 +1,6 @@
 """What was seen of each feature. Merging is associative and commutative, and keeps which files said what."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -13,7 +13,7 @@ Files: TypeAlias = int  # a set of file numbers, one bit each
 TensorType: TypeAlias = tuple[int, tuple[int, ...]]  # dtype number and sizes; -1 varies, dtype 0 is mixed
 _Number = TypeVar("_Number", int, float)
 
-_FOREIGN_KEPT = 100
+FOREIGN_KEPT = 100
 LIST_PREFIX = "feature_lists/"
 
 
@@ -111,25 +111,21 @@ def meanings(label: str) -> list[FeatureId]:
     return [FeatureId(label, False), FeatureId(label, True), *prefixed]
 
 
-def take_schema(scanner: _native.Scanner, file: int, records: int, foreign: list[tuple[int, int]]) -> Schema:
+def take_schema(scanner: _native.Scanner, file: int, records: int) -> Schema:
     """The schema of what `scanner` has seen since it was last asked, all from one file."""
+    scanner.end_file(file)
+    return take_files_schema(scanner, {file: records})
+
+
+def take_files_schema(scanner: _native.Scanner, records: Mapping[int, int]) -> Schema:
+    """The same for several files, which were each ended. `records` counts them by file."""
     profiles, sequence_records = scanner.take_profile()
-    bit = 1 << file
     features = {}
     for feature, profile in profiles.items():
-        inexact, length = profile["inexact"], profile["length"]
-        profile.update(
-            first={kind: (file, record) for kind, record in profile["first"].items()},
-            files_by_kind=dict.fromkeys(profile["first"], bit),
-            files=bit,
-            files_with_lists=bit if length and length[1] > 1 else 0,
-            inexact=inexact and ((file, inexact[1]), inexact[0]),
-            floats=profile["floats"] and tuple(bound + 0.0 for bound in profile["floats"]),  # -0.0 ties with 0.0
-            common_values=CommonValues.of(profile.pop("common"), profile.pop("common_is_exact")),
-        )
-        features[FeatureId(*feature)] = FeatureStats(**profile)
-    first_foreign = tuple((file, *where) for where in foreign[:_FOREIGN_KEPT])
-    return Schema(features, records, sequence_records, bit if records else 0, 0, first_foreign)
+        common = CommonValues.of(profile.pop("common"), profile.pop("common_is_exact"))
+        features[FeatureId(*feature)] = FeatureStats(**profile, common_values=common)
+    files = sum(1 << file for file, count in records.items() if count)
+    return Schema(features, sum(records.values()), sequence_records, files)
 
 
 def with_stored(schema: Schema, stored: dict[str, StoredColumn]) -> Schema:
@@ -165,7 +161,7 @@ def merge_schemas(a: Schema, b: Schema) -> Schema:
         a.sequence_records + b.sequence_records,
         a.files | b.files,
         a.foreign + b.foreign,
-        tuple(sorted(a.first_foreign + b.first_foreign)[:_FOREIGN_KEPT]),
+        tuple(sorted(a.first_foreign + b.first_foreign)[:FOREIGN_KEPT]),
     )
 
 
