@@ -1,4 +1,4 @@
-"""The function that whales.yaml calls: ordinary Python, once for each record."""
+"""The function that whales.yaml calls: ordinary Python, of one key."""
 
 RARE_WHALES = {"w_007": 5, "w_013": 3}
 

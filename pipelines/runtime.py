@@ -61,9 +61,14 @@ class Runtime:
         return self.workers or self.given.get("direct_num_workers") or usable_cores()
 
     @property
+    def on_this_machine(self) -> bool:
+        named = self.given.keys() & {"address", "scheduler_file"}
+        return self.runner == "direct" or (self.runner == "dask" and not named)
+
+    @property
     def most_workers(self) -> int | None:
         """None for a cluster whose size was not given."""
-        if self.runner == "direct" or (self.runner == "dask" and not self.given.keys() & {"address", "scheduler_file"}):
+        if self.on_this_machine:
             return self.local_workers
         return self.given.get("max_num_workers") or self.workers or self.given.get("num_workers")
 

@@ -1,17 +1,14 @@
 """Cuts the work to suit the machine and the runner. Nothing here changes what is written."""
 
 import resource
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-
-from tfrebuild.pipelines.machine import available_memory
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.rules.probe import Probe
+from tfrebuild.pipelines.machine import available_memory
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.local import is_url
 

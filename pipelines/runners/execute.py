@@ -35,7 +35,8 @@ def execute(job: Job, runtime: Runtime) -> Any:
     elif runtime.runner == "dask":
         with quietly():
             from tfrebuild.pipelines.runners.dask import run_on_dask
-        result = run_on_dask(job, runtime, spill)
+        with _temporary_folder() if runtime.on_this_machine and not spill else nullcontext(spill) as reachable:
+            result = run_on_dask(job, runtime, reachable)
     else:
         with quietly():
             from tfrebuild.pipelines.runners.submitted import submit

@@ -80,6 +80,7 @@ def edit_records(
     """
 
 def is_utf8(values: _Strings, /) -> _Array: ...
+def python_strings(values: _Strings, is_text: _Array, /) -> list[str | bytes]: ...
 def describe(value: bytes, /) -> tuple[str, tuple[int, int] | None, tuple[int, tuple[int, ...]] | None]:
     """What the bytes hold, an image's width and height, and a tensor's dtype number and shape."""
 

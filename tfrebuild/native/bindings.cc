@@ -361,6 +361,16 @@ void bind_contents(py::module_& m) {
     auto valid = map_strings(values, is_utf8);
     return to_numpy(valid);
   });
+  m.def("python_strings", [](const StringArrays& values, const Array<bool>& is_text) {
+    const Strings strings = strings_of(values);
+    require(size_t(is_text.size()) == strings.count, "each string needs a flag");
+    py::list made(strings.count);
+    for (size_t i = 0; i < strings.count; ++i) {
+      const Bytes value = strings[i];
+      made[i] = is_text.data()[i] ? py::object(py::str(value.data(), value.size())) : py::bytes(value.data(), value.size());
+    }
+    return made;
+  });
   m.def("describe", [](const py::bytes& value) {
     const Bytes bytes = value;
     const Content content = classify(bytes);

@@ -1,8 +1,10 @@
 """One expression or function of the user's, and its results as verdicts, keys or weights."""
 
 import re
-from collections.abc import Callable, Coroutine, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Coroutine
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import starmap
 from numbers import Real
 from typing import Any
 
@@ -20,6 +22,9 @@ from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.stats import Schema, merge_schemas, take_schema
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
+
+_REMEMBERED = 1 << 16
+_NONE = type(None)
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,20 @@ class _Record(dict[str, Any]):
         return None
 
 
+class _Answers:
+    """Remembers a function's results for its latest arguments, in this process and for this run."""
+
+    def __init__(self) -> None:
+        self._function: Callable[..., Any] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Answers, ()
+
+    def of(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self._function = self._function or lru_cache(_REMEMBERED, typed=True)(function)
+        return self._function
+
+
 @dataclass(frozen=True)
 class FunctionRule:
     where: str
@@ -105,6 +124,7 @@ class FunctionRule:
     args: tuple[str, ...] | None  # None: the key if there is one, otherwise the whole record as a dict
     first_records: Schema
     declarations: dict[str, Declaration]
+    _answers: _Answers = field(default_factory=_Answers, compare=False)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -115,17 +135,23 @@ class FunctionRule:
         return set(self.args or ()).intersection(ORIGINS)
 
     def verdicts(self, view: View, rows: Array) -> tuple[Array, Array]:
-        results = self._call(rows, self._arguments(view, rows), _as_verdict)
+        results = self._call(rows, self._arguments(view, rows), _as_verdict, (bool, _NONE))
         return np.array(results, bool), _given(results)
 
     def weights(self, view: View, rows: Array, key: Callable[[], list[Any]] | None = None) -> tuple[Array, Array]:
         by_key = key is not None and self.args is None
         arguments = [key()] if key and by_key else self._arguments(view, rows)
-        results = self._call(rows, arguments, _as_weight, skip_none=by_key)
-        return np.array(results, np.float64), _given(results)
+        results = self._call(rows, arguments, _as_weight, (float, int, _NONE), skip_none=by_key, remember=True)
+        try:
+            return np.array(results, np.float64), _given(results)
+        except OverflowError:
+            row = rows[max(range(len(rows)), key=lambda at: abs(results[at] or 0))]
+            raise RowError(
+                row, f"{self.where}: {self.function.name} returned a number too large for a weight."
+            ) from None
 
     def keys(self, view: View, rows: Array, several: bool = False, optional: bool = False) -> Keys:
-        results = self._call(rows, self._arguments(view, rows), _as_key, skip_none=optional)
+        results = self._call(rows, self._arguments(view, rows), _as_key, (str, bytes, float, _NONE), skip_none=optional)
         if not any(isinstance(result, list) for result in results):
             return Keys(_encode(results), None, lambda: results)
         lists = [result if isinstance(result, list) else [] if result is None else [result] for result in results]
@@ -133,7 +159,9 @@ class FunctionRule:
         return Keys(_encode([item for items in lists for item in items]), offsets, lambda: results)
 
     def results(self, view: View, rows: Array) -> list[Any]:
-        return self._call(rows, self._arguments(view, rows), lambda result: result)
+        return self._call(
+            rows, self._arguments(view, rows), lambda result: result, (int, float, str, bytes, list, _NONE)
+        )
 
     def _arguments(self, view: View, rows: Array) -> list[list[Any]]:
         if self.args is not None:
@@ -155,19 +183,53 @@ class FunctionRule:
         ]
 
     def _call(
-        self, rows: Array, columns: list[list[Any]], convert: Callable[[Any], Any], skip_none: bool = False
+        self,
+        rows: Array,
+        columns: list[list[Any]],
+        convert: Callable[[Any], Any],
+        usable: Collection[type] = (),
+        skip_none: bool = False,
+        remember: bool = False,
     ) -> list[Any]:
-        function, results = self.function.load(), []
-        calls: Iterable[tuple[Any, ...]] = zip(*columns, strict=True) if columns else [()] * len(rows)
-        arguments: tuple[Any, ...] = ()
-        try:
-            for arguments in calls:
-                results.append(None if skip_none and None in arguments else convert(function(*arguments)))
-        except (Exception, SystemExit) as error:
-            call = f"{self.function.name}({', '.join(f'{argument!r:.200}' for argument in arguments)})"
+        """Results of the `usable` types need no `convert`, so that only the user's function runs for each record."""
+        function, results = self.function.load(), list[Any]()
+        if remember and columns and _hashable(columns):
+            function = self._answers.of(function)
+        if skip_none and any(_NONE in set(map(type, column)) for column in columns):
+            function = _unless_none(function)
+
+        def fault(row: int, error: BaseException) -> RowError:
+            call = f"{self.function.name}({', '.join(f'{column[row]!r:.200}' for column in columns)})"
             outcome = str(error) if isinstance(error, _Unusable) else f"raised an exception:\n{user_traceback(error)}"
-            raise RowError(rows[len(results)], f"{self.where}: {call} {outcome}") from None
+            return RowError(rows[row], f"{self.where}: {call} {outcome}")
+
+        failure = None
+        try:
+            results.extend(map(function, *columns) if columns else starmap(function, [()] * len(rows)))
+            if len(results) < len(rows):
+                raise StopIteration  # the function did, which only ended the loop
+        except (Exception, SystemExit) as error:
+            failure = fault(len(results), error)
+        for row, result in enumerate(() if set(map(type, results)).issubset(usable) else results):
+            try:
+                results[row] = convert(result)
+            except Exception as error:
+                raise fault(row, error) from None
+        if failure:
+            raise failure from None
         return results
+
+
+def _hashable(columns: list[list[Any]]) -> bool:
+    try:
+        hash(tuple(map(tuple, columns)))
+    except TypeError:
+        return False
+    return True
+
+
+def _unless_none(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments: None if None in arguments else function(*arguments)
 
 
 class _Unusable(Exception):
@@ -175,7 +237,7 @@ class _Unusable(Exception):
 
 
 def _given(results: list[Any]) -> Array:
-    return np.array([result is not None for result in results], bool)
+    return np.not_equal(np.array(results, object), np.array(None)) if None in results else np.ones(len(results), bool)
 
 
 def _as_verdict(result: Any) -> bool | None:

@@ -133,10 +133,7 @@ class View:
                     f"{what} is not UTF-8, so it cannot be passed as a str.\n"
                     "Declare it `as: bytes` in schema.features.",
                 )
-            values = [
-                item.decode() if is_text else item
-                for item, is_text in zip(data.to_pylist(), text.tolist(), strict=True)
-            ]
+            values = _native.python_strings(arrays.strings_of(data), text)
         else:
             values = data.tolist()
         return (

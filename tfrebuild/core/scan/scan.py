@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from tfrebuild.core.scan.small_files import NotAlike, has_small_files
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +16,7 @@ from tfrebuild.core.scan.findings import Findings
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.scan.seams import Accepted, Scanned, Seam, stitch
+from tfrebuild.core.scan.small_files import NotAlike, has_small_files
 from tfrebuild.core.scan.unit_scanner import ScanSettings, UnitScanner
 from tfrebuild.native import arrays
 

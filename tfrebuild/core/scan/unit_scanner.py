@@ -23,8 +23,8 @@ from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.findings import Findings
 from tfrebuild.core.scan.ledger import PLACE_COLUMNS, Ledger
 from tfrebuild.core.scan.progress import Progress
-from tfrebuild.core.scan.small_files import JoinedFiles, NotAlike, joined_files
 from tfrebuild.core.scan.questions import Answers, Questions
+from tfrebuild.core.scan.small_files import JoinedFiles, NotAlike, joined_files
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.every_feature import parts_of
 from tfrebuild.core.schema.resolve import not_examples
