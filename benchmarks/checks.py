@@ -4,6 +4,7 @@ import filecmp
 import functools
 import gzip
 import json
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -70,12 +71,20 @@ def balanced_and_small(source: Path, out: Path, stdout: str) -> None:
     require(excess <= 0.1, "the files are too large")
 
 
+def _copied_by_row(source: Path, out: Path, copies: Callable[[np.ndarray], np.ndarray]) -> None:
+    rows = np.flatnonzero(kept(source))
+    expected = copies(rows)
+    written = np.bincount([int(name[3:]) for name in column(out, "id", "string")], minlength=rows[-1] + 1)
+    require(np.array_equal(written[rows], expected) and written.sum() == expected.sum(), "copies differ from weights")
+
+
 def weighed(source: Path, out: Path, stdout: str) -> None:
     """The table gives the ids of every fourth row 0, 1 and 2 copies in turn."""
-    rows = np.flatnonzero(kept(source))
-    expected = np.where(rows % 4 == 0, rows // 4 % 3, 1)
-    written = np.bincount([int(name[3:]) for name in column(out, "id", "string")], minlength=rows[-1] + 1)
-    require(np.array_equal(written[rows], expected) and written.sum() == expected.sum(), "copies differ from the table")
+    _copied_by_row(source, out, lambda rows: np.where(rows % 4 == 0, rows // 4 % 3, 1))
+
+
+def by_last_digit(source: Path, out: Path, stdout: str) -> None:
+    _copied_by_row(source, out, lambda rows: 1 - (rows % 10 == 0) + (rows % 10 == 7))
 
 
 def edited(source: Path, out: Path, stdout: str) -> None:

@@ -33,12 +33,12 @@ class Comparisons:
         named = {
             f"{job}-{name}": partial(make, name) for job, make in by_workload.items() for name in ("tabular", "images")
         }
-        named["convert-loop"] = self.convert_loop
-        named |= {"load-batched": self.load_batched, "torch": self.torch}
-        others = (self.gzip, self.keys, self.workers, self.cold, self.growth, self.xrays, self.load, self.start)
-        others += (self.edits, self.resize, self.parquet)
-        named["diff"] = self.diff
-        return named | {make.__name__: make for make in others}
+        named["rebuild-images-x4"] = partial(self.copies_of, "images", 4)
+        named["dask-x3"] = partial(self.dask, 3)
+        others = (self.gzip, self.one_gzip, self.parquet, self.python_weight, self.many_files, self.growth, self.cold)
+        others += (self.keys, self.workers, self.dask, self.edits, self.resize, self.diff, self.convert_loop)
+        others += (self.xrays, self.load, self.load_batched, self.torch, self.start)
+        return named | {make.__name__.replace("_", "-"): make for make in others}
 
     def rebuild(self, workload: str) -> list[Contestant]:
         return [self._rebuild("tfrebuild", workload), self._tfdata(workload), self._copy(workload)]
@@ -46,6 +46,27 @@ class Comparisons:
     def gzip(self) -> list[Contestant]:
         ours = self._rebuild("tfrebuild", "tabular-gzip", "--set", "output.compression=gzip")
         return [replace(ours, check=checks.balanced_and_small), replace(self._tfdata("tabular-gzip"), slow=True)]
+
+    def one_gzip(self) -> list[Contestant]:
+        return [self._rebuild("16 files", "tabular-gzip"), self._rebuild("one file", "tabular-one-gzip")]
+
+    def many_files(self) -> list[Contestant]:
+        many = replace(self._rebuild("20,000 files", "tabular-many"), check=self._balanced_like("tabular"))
+        return [self._rebuild("16 files", "tabular"), many]
+
+    def python_weight(self) -> list[Contestant]:
+        resample = {"key": "id", "weight": {"python": f"{HERE / 'weights.py'}:by_last_digit"}}
+        weighed = replace(self._rebuild("a Python weight", "tabular", resample=resample), check=checks.by_last_digit)
+        return [self._rebuild("plain", "tabular"), weighed]
+
+    def dask(self, times: int = 1) -> list[Contestant]:
+        workload, options = "tabular" + f"-x{times}" * (times > 1), ("--runner", "DaskRunner", "--workers", "2")
+        both = self._rebuild("local", workload), self._rebuild("two Dask workers", workload, *options)
+        return [replace(each, check=self._balanced_like("tabular", times)) for each in both]
+
+    def copies_of(self, workload: str, times: int) -> list[Contestant]:
+        ours = self._rebuild("tfrebuild", f"{workload}-x{times}")
+        return [replace(ours, check=self._balanced_like(workload, times)), self._copy(f"{workload}-x{times}")]
 
     def inspect(self, workload: str) -> list[Contestant]:
         source = self.data.folder(workload)
@@ -111,12 +132,9 @@ class Comparisons:
         return [replace(each, cold=True) for each in (self._rebuild("tfrebuild", "tabular"), self._copy("tabular"))]
 
     def growth(self) -> list[Contestant]:
-        def check(source: Path, out: Path, stdout: str) -> None:
-            checks.balanced(self.data.folder("tabular"), out, stdout, times=10)
-
-        tenfold = [replace(self._rebuild("ten times", "tabular-x10"), check=check), self._copy("tabular-x10")]
         usual = [self._rebuild("tabular", "tabular"), self._rebuild("a tenth", "tabular-tenth")]
-        return [*usual, *(replace(each, slow=True) for each in tenfold)]
+        ours, copy = self.copies_of("tabular", 10)
+        return [*usual, replace(ours, name="ten times", slow=True), replace(copy, slow=True)]
 
     def load(self) -> list[Contestant]:
         jobs = {"tfrebuild": "tfrebuild_load", "record by record": "tfdata_load"}
@@ -144,6 +162,10 @@ class Comparisons:
         }
         quick = [Contestant(name, demo, line, partial(checks.says, text)) for name, (line, text) in commands.items()]
         return [*quick, self._demo()]
+
+    def _balanced_like(self, workload: str, times: int = 1) -> Check:
+        """For an input that holds the workload's records, so many times."""
+        return lambda _, out, stdout: checks.balanced(self.data.folder(workload), out, stdout, times=times)
 
     def _demo(self) -> Contestant:
         demo = self.data.folder("demo")

@@ -1,6 +1,7 @@
 """Makes each input, and the environment for tfx-bsl, the first time that it is needed."""
 
 import gzip
+import re
 import shutil
 import subprocess
 import sys
@@ -34,32 +35,21 @@ class Data:
         elif name == "tabular-gzip":
             with ThreadPoolExecutor() as pool:
                 list(pool.map(lambda path: _compress(path, folder), self.folder("tabular").iterdir()))
-        elif name == "tabular-x10":
-            for copy in range(10):
-                for path in self.folder("tabular").iterdir():
+        elif name == "tabular-one-gzip":
+            with gzip.open(folder / "all.tfrecord.gz", "wb", compresslevel=6) as packed:
+                for path in sorted(self.folder("tabular").iterdir()):
+                    packed.write(path.read_bytes())
+        elif repeated := re.fullmatch(r"(\w+)-x(\d+)", name):
+            for copy in range(int(repeated[2])):
+                for path in self.folder(repeated[1]).iterdir():
                     shutil.copy(path, folder / f"{copy}{path.name}")
+        elif name == "tabular-many":
+            self._converted(folder, f"output.shards={round(20_000 * self.scale)}")
         elif name == "tabular-parquet":
-            convert = [
-                BIN / "tfrebuild",
-                "convert",
-                self.folder("tabular"),
-                "--to",
-                folder / "all",
-                "--format",
-                "parquet",
-            ]
-            subprocess.run([*convert, "--set", "output.shards=16"], check=True, capture_output=True)
-            for path in (folder / "all/data").iterdir():
-                path.rename(folder / path.name)
-            shutil.rmtree(folder / "all")
+            self._converted(folder, "output.format=parquet", "output.shards=16")
         elif name == "tabular-later":  # a hundredth of the records went, a few changed, and all are shuffled
             steps = ["filter=score < 0.99", "derive.i0=i0 + 1 if score < 0.001 else i0", "output.shuffle=true"]
-            options = [word for step in (*steps, "output.shards=16") for word in ("--set", step)]
-            convert = [BIN / "tfrebuild", "convert", self.folder("tabular"), "--to", folder / "all", *options]
-            subprocess.run(convert, check=True, capture_output=True)
-            for path in (folder / "all/data").iterdir():
-                path.rename(folder / path.name)
-            shutil.rmtree(folder / "all")
+            self._converted(folder, *steps, "output.shards=16")
         elif name == "table":
             rows = (f"row{4 * row:09d},{row % 3}\n" for row in range(round(1_000_000 * self.scale)))
             (folder / "weights.csv").write_text("id,weight\n" + "".join(rows))
@@ -67,6 +57,15 @@ class Data:
             share = 0.1 if name.endswith("-tenth") else 1
             arguments = [name.removesuffix("-tenth"), folder, str(self.scale * share)]
             subprocess.run([sys.executable, HERE / "workloads.py", *arguments], check=True)
+
+    def _converted(self, folder: Path, *settings: str) -> None:
+        """Only the data files of a conversion of `tabular`."""
+        options = [word for setting in settings for word in ("--set", setting)]
+        convert = [BIN / "tfrebuild", "convert", self.folder("tabular"), "--to", folder / "all", *options]
+        subprocess.run(convert, check=True, capture_output=True)
+        for path in (folder / "all/data").iterdir():
+            path.rename(folder / path.name)
+        shutil.rmtree(folder / "all")
 
     def tfx_python(self) -> Path:
         """tfx-bsl pins its own TensorFlow and pyarrow."""

@@ -18,15 +18,19 @@ class Measured:
     seconds: float
     cpu_seconds: float
     memory: int  # peak anonymous resident bytes, summed over the process and its children
+    largest: int  # the same, of any one process
     stdout: str
 
 
-def anonymous_memory(process: int) -> int:
+def anonymous_memory(process: int) -> list[int]:
+    """Of the process and each of its descendants."""
     with suppress(OSError, IndexError):  # it has just ended
         own = int(Path(f"/proc/{process}/status").read_text().split("RssAnon:")[1].split()[0]) * 1024
-        lists = Path(f"/proc/{process}/task").glob("*/children")
-        return own + sum(anonymous_memory(int(child)) for path in lists for child in path.read_text().split())
-    return 0
+        children = (
+            child for path in Path(f"/proc/{process}/task").glob("*/children") for child in path.read_text().split()
+        )
+        return [own, *(size for child in children for size in anonymous_memory(int(child)))]
+    return [0]
 
 
 def warm(folder: Path) -> None:
@@ -46,12 +50,13 @@ def evict(folder: Path) -> None:
 
 def measure(command: Sequence[str | Path]) -> Measured:
     os.sync()
-    peak, ended = 0, threading.Event()
+    peak, largest, ended = 0, 0, threading.Event()
 
     def watch() -> None:
-        nonlocal peak
+        nonlocal peak, largest
         while not ended.wait(_SAMPLE_SECONDS):
-            peak = max(peak, anonymous_memory(process.pid))
+            sizes = anonymous_memory(process.pid)
+            peak, largest = max(peak, sum(sizes)), max(largest, *sizes)
 
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         start = time.perf_counter()
@@ -66,4 +71,4 @@ def measure(command: Sequence[str | Path]) -> Measured:
         stderr.seek(0)
         if process.returncode:
             raise SystemExit(f"{' '.join(map(str, command))} failed:\n{stderr.read()}")
-        return Measured(seconds, usage.ru_utime + usage.ru_stime, peak, stdout.read())
+        return Measured(seconds, usage.ru_utime + usage.ru_stime, peak, largest, stdout.read())

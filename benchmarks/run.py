@@ -14,7 +14,10 @@ os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", NO_GCE_CHECK="true", AWS_EC2_METADAT
 from comparisons import Comparisons, Contestant
 from data import HERE, Data
 from measure import Measured, evict, measure, warm
+from sweep import DIMENSIONS, sweep
 from zlib_ng import zlib_ng
+
+QUICK = ("rebuild-tabular", "rebuild-images", "gzip", "parquet", "inspect-tabular", "python-weight")
 
 
 def checksums(out: Path) -> tuple[int, ...]:
@@ -39,12 +42,15 @@ def compare(contestants: list[Contestant], out: Path, runs: int) -> None:
             written[contestant.name] = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
     shutil.rmtree(out, ignore_errors=True)
     medians = {name: statistics.median(each.seconds for each in measured) for name, measured in results.items()}
-    print(f"{'':20}{'median s':>10}{'/ first':>9}{'CPU s':>8}{'memory MB':>11}{'output MB':>11}  each run")
+    print(
+        f"{'':20}{'median s':>10}{'/ first':>9}{'CPU s':>8}{'memory MB':>11}{'largest':>9}{'output MB':>11}  each run"
+    )
     for name, measured in results.items():
         print(
             f"{name:20}{medians[name]:10.2f}{medians[name] / medians[contestants[0].name]:9.2f}"
             f"{statistics.median(each.cpu_seconds for each in measured):8.1f}"
-            f"{max(each.memory for each in measured) / 1e6:11.0f}{written[name] / 1e6:11.0f}",
+            f"{max(each.memory for each in measured) / 1e6:11.0f}"
+            f"{max(each.largest for each in measured) / 1e6:9.0f}{written[name] / 1e6:11.0f}",
             "",
             *(f"{each.seconds:.2f}" for each in measured),
             flush=True,
@@ -58,17 +64,24 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="of the workloads; 0.01 tries things out")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--without", action="append", default=[], metavar="CONTESTANT", help="such as 'protobuf loop'")
+    parser.add_argument("--quick", action="store_true", help="the main comparisons, once, on a quarter of the data")
     arguments = parser.parse_args()
+    if arguments.quick:
+        arguments.names, arguments.runs, arguments.scale = arguments.names or QUICK, 1, arguments.scale / 4
     root = arguments.folder.resolve()
     comparisons = Comparisons(Data(root, arguments.scale), root / "out").by_name()
-    if set(arguments.names) - set(comparisons):
-        parser.error(f"the comparisons are {', '.join(comparisons)}")
+    known = [*comparisons, "sweep"]
+    if set(arguments.names) - set(known):
+        parser.error(f"the comparisons are {', '.join(known)}")
     for package in ("tfrebuild", "pipelines", "transforms"):  # as an installer would
         compileall.compile_dir(HERE.parent / package, quiet=1)
-    for name in arguments.names or comparisons:
-        contestants = [each for each in comparisons[name]() if each.name not in arguments.without]
-        print(f"\n{name}")
-        compare(contestants, root / "out", arguments.runs)
+    for name in arguments.names or known:
+        print(f"\n{name}", flush=True)
+        if name == "sweep":
+            sweep(root, DIMENSIONS)
+        else:
+            contestants = [each for each in comparisons[name]() if each.name not in arguments.without]
+            compare(contestants, root / "out", arguments.runs)
 
 
 if __name__ == "__main__":

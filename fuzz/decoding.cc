@@ -37,6 +37,17 @@ void require_same(const Parser& ours, const judge::Record& theirs) {
   }
 }
 
+// A parser predicts a record's layout from the one before, which must not change what it finds.
+void require_same_after(Bytes before, Bytes payload) {
+  judge::Record theirs;
+  const bool parses = theirs.ParseFromArray(payload.data(), int(payload.size()));
+  Parser ours;
+  ours.parse(before);
+  const Verdict verdict = ours.parse(payload);
+  REQUIRE(parses == (verdict != Verdict::kMalformed));
+  if (verdict == Verdict::kExample) require_same(ours, theirs);
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -49,6 +60,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   REQUIRE(parses == (verdict != Verdict::kMalformed));
   if (verdict != Verdict::kExample) return 0;
   require_same(ours, theirs);
+
+  std::string changed(payload);
+  if (const uint64_t hash = std::hash<Bytes>()(payload); size) changed[hash % size] ^= char(1 << (hash >> 32) % 8);
+  require_same_after(payload, payload);
+  require_same_after(payload, changed);
+  require_same_after(changed, payload);
 
   std::vector<ColumnName> columns;
   std::vector<Edit> edits;

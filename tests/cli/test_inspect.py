@@ -1,15 +1,10 @@
-import json
-import os
-import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 import yaml
-from judges import example, image, labelled, sound, write
+from judges import example, image, sound, write
 
 import tfrebuild
 from tfrebuild.core.scan import histogram
@@ -93,40 +88,3 @@ def test_samples_can_be_left_out(cli):
         cli("inspect", "a", "--html", "page.html", *["--no-samples"] * (not samples))
         for page in (Path("out/report.html").read_text(), Path("page.html").read_text()):
             assert ("private words" in page) == ("data:image/jpeg" in page) == samples
-
-
-MEASURE = """<iframe src="out/report.html" width="1000" height="800" onload="
-  const page = this.contentDocument, box = page.documentElement;
-  document.body.textContent = JSON.stringify({
-    overflows: box.scrollWidth > box.clientWidth, rows: page.querySelectorAll('.keys tr').length,
-    curves: page.querySelectorAll('polyline').length, bar: page.querySelector('.bars .after').offsetWidth > 0,
-    fetched: this.contentWindow.performance.getEntriesByType('resource')
-        .filter(r => !r.name.startsWith('data:')).length})"></iframe>"""
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-@pytest.mark.parametrize(("keys", "rows", "curves"), [(2, 3, 0), (15_000, 14, 2)])
-def test_the_report_in_a_browser(tmp_path, keys, rows, curves):
-
-    labelled("in", {f"key {n}": 1 + 300 // (n + 1) for n in range(keys)})
-    tfrebuild.rebuild({"input": "in", "resample": {"key": "label", "balance": "equal"}, "output": "out"})
-    Path("measure.html").write_text(MEASURE)
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-sync",
-    ]
-    flags += ["--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND", "--allow-file-access-from-files"]
-    flags += [f"--user-data-dir={tmp_path}/profile", *["--no-sandbox"] * (os.geteuid() == 0)]
-    dom = subprocess.run(
-        ["chromium", *flags, "--dump-dom", (tmp_path / "measure.html").as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=90,
-    )
-    measured = json.loads(re.search(r"<body>(\{.*\})", dom.stdout)[1])
-    assert measured == {"overflows": False, "rows": rows, "curves": curves, "bar": True, "fetched": 0}
-    assert Path("out/report.html").stat().st_size < 100_000

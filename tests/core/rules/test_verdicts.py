@@ -50,3 +50,26 @@ def test_an_odd_name_without_backticks(name):
     write("a", [example({name: 1, "image": b"x", "id2": 1})])
     with pytest.raises(tfrebuild.ConfigError, match=f"goes in backticks: `{name}`"):
         tfrebuild.records("a", filter=f"{name} > 5")
+
+
+def test_a_weight_is_asked_once_for_each_key_and_anew_in_each_run():
+    for file in range(3):
+        write(f"many/part{file}", [example(label=f"k{n % 4}") for n in range(100)])
+    asked, weights = [], {"k0": 2}
+
+    def weight(label):
+        asked.append(label)
+        return weights.get(label, 1)
+
+    config = {"input": "many", "resample": {"key": "label", "weight": weight}, "output": "weighed"}
+    assert tfrebuild.plan(config, workers=1)["copies"] == 75 and sorted(asked) == ["k0", "k1", "k2", "k3"]
+    weights["k0"] = 3
+    assert tfrebuild.plan(config, workers=1)["copies"] == 150
+
+
+@pytest.mark.parametrize("fault", [lambda: next(iter(())), lambda: "3", lambda: 10**400], ids=["stop", "text", "vast"])
+def test_a_weight_that_fails_names_its_record(fault):
+    write("ids", [example(id=n) for n in range(9)])
+    resample = {"key": "id", "weight": lambda key: fault() if key == 5 else 1}
+    with pytest.raises(tfrebuild.DataError, match="record 5"):
+        tfrebuild.plan({"input": "ids", "resample": resample, "output": "weighed"})
