@@ -69,7 +69,7 @@ def run_on_dask(job: Job, runtime: Runtime, spill: str | None) -> Any:
         if not threads:
             runtime.on_notice("The Dask cluster has no workers yet. Waiting for one.")
         partitions = runtime.given.get("npartitions") or count_partitions(size, threads, bool(spill))
-        client.subscribe_topic(topic, lambda event: counters.update(event[1]))
+        client.subscribe_topic(topic, lambda event: counters.update(dict(event[1])))
         try:
             future = client.compute(as_bag(pipeline, partitions, topic), optimize_graph=False)
             while not future.done():

@@ -22,7 +22,7 @@ def _run_partition(elements: Any, do_fn: RunTask, topic: str, *sides: list[Any])
     progress = Progress()
     results = [result for each in elements for result in run_task(do_fn.task, each, sides, progress, do_fn.spill)]
     if progress.counters:
-        distributed.get_worker().log_event(topic, dict(progress.counters))
+        distributed.get_worker().log_event(topic, list(progress.counters.items()))
     return results
 
 

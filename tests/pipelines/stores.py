@@ -43,7 +43,7 @@ class Store:
         if self.scheme == "gs":
             return {
                 blob.name.removeprefix(prefix): blob.download_as_bytes()
-                for blob in self.client.list_blobs(self.bucket, prefix=prefix)
+                for blob in self.client.list_blobs(self.client.bucket(self.bucket, user_project="p"), prefix=prefix)
             }
         keys = [
             item["Key"] for item in self.client.list_objects_v2(Bucket=self.bucket, Prefix=prefix).get("Contents", [])

@@ -38,7 +38,7 @@ def test_names_are_keys_and_show_everywhere(pets, cli):
     assert [entry["name"] for entry in manifest_of("out")["splits"]["train"]["keys"]] == NAMES
     page = Path("out/report.html").read_text()
     assert "<td>&lt;b&gt;eel&lt;/b&gt;</td>" in page
-    assert "0 to 2: cat, dog" in page
+    assert "0=cat (10), 1=dog (5)" in page
     assert "is_categorical: true" in Path("out/schema.pbtxt").read_text()
     assert "dog" in Path("out/README.md").read_text()
     assert "dog (1)" in cli("inspect", "out", "--count", "label").out

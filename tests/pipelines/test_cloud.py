@@ -114,12 +114,13 @@ def time_zone(monkeypatch):
     time.tzset()
 
 
-ALWAYS_SUMMER = "CET-1CEST,J1/0,J365/25"
+TODAY = time.gmtime().tm_yday
+IN_SUMMER_TIME = f"CET-1CEST,J{(TODAY - 20) % 365 + 1},J{(TODAY + 20) % 365 + 1}"
 
 
 def test_objects_are_known_by_their_version(cli, store, time_zone):
     run = ["run", "config.yaml", *store.paths, "--if-changed"]
-    time_zone(ALWAYS_SUMMER)
+    time_zone(IN_SUMMER_TIME)
     cli(*run)
     time_zone("UTC0")
     assert "up to date" in cli(*run).out
@@ -137,7 +138,7 @@ def test_objects_are_known_by_their_version(cli, store, time_zone):
         return old
 
     assert "inputs were changed" in with_inputs(lambda entry: entry | {"version": "1"}).err
-    time_zone(ALWAYS_SUMMER)
+    time_zone(IN_SUMMER_TIME)
     assert "inputs were changed" in with_inputs(lambda entry: as_first_released(entry, -5)).err
     assert "up to date" in with_inputs(as_first_released).out
     # An object that is newer than the manifest was replaced, even if by exactly an hour.

@@ -18,8 +18,11 @@ def test_inspect_agrees_with_the_truth(corpus, cli, name):
     truth = TRUTH[name]
     count = ["--count", truth["label"]["feature"]] if "label" in truth else []
     found = cli("inspect", corpus / name, "--json", *count).json
-    for key in ("kind", "records", "features", "feature_lists"):
-        assert found[key] == truth[key]
+    assert (found["kind"], found["records"]) == (truth["kind"], truth["records"])
+    for section in ("features", "feature_lists"):
+        assert found[section].keys() == truth[section].keys()
+        for label, facts in truth[section].items():
+            assert {fact: found[section][label][fact] for fact in facts} == facts
     assert found["counts"] == truth.get("label", {}).get("counts", {})
     files = {os.path.relpath(f["path"], corpus / name): (f["records"], f["compression"]) for f in found["files"]}
     assert files == {

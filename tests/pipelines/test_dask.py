@@ -85,7 +85,7 @@ def test_progress_is_reported(remote):
     launch.rebuild(config, Runtime(remote, on_progress=seen.append))
     size = sum(path.stat().st_size for path in Path("in").iterdir())
     assert seen[-1]["bytes_to_scan"] == size and seen[-1]["records_read"] == 1800
-    assert seen[-1]["bytes_planned"] > 0
+    assert seen[-1]["bytes_planned"] > 0 and all(isinstance(count, int) for count in seen[-1].values())
 
 
 def test_a_notebook_starts_its_own_cluster_quietly():
@@ -95,7 +95,7 @@ def test_a_notebook_starts_its_own_cluster_quietly():
         "import asyncio, tfrebuild\n"
         "async def cell():\n"
         "    config = {'input': 'in', 'filter': {'python': lambda id: id < 40}, 'output': 'out'}\n"
-        "    print(tfrebuild.rebuild(config, beam_options=['--runner=DaskRunner'], workers=1)['records'])\n"
+        "    print(tfrebuild.rebuild(config, beam_options=['--runner=DaskRunner'], workers=1)['splits']['train']['records'])\n"
         "asyncio.run(cell())\n"
     )
     ran = subprocess.run([sys.executable, "cell.py"], capture_output=True, text=True, timeout=200)

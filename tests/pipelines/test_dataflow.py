@@ -17,7 +17,7 @@ from conftest import ROOT
 from emulators import ACCESS_KEY, SECRET_KEY, FakeDataflow
 from judges import data_files
 from stores import empty_stores, emulators, store  # noqa: F401
-from test_cloud import ALWAYS_SUMMER, time_zone  # noqa: F401
+from test_cloud import IN_SUMMER_TIME, time_zone  # noqa: F401
 from test_runners import write_job
 
 from tfrebuild.core import VERSION
@@ -124,7 +124,7 @@ def retagged_wheel(platform, change=lambda source: source):
 @on_gs
 def test_a_staged_wheel_gives_the_local_bytes(cli, store, tune, tmp_path, time_zone):
     tune(unit_bytes=9000, partition_rows=500)  # cuts files
-    time_zone(ALWAYS_SUMMER)
+    time_zone(IN_SUMMER_TIME)
     # It borrows the libraries installed here, but not the hook that finds this checkout.
     (bare_environment(tmp_path / "worker") / "libraries.pth").write_text(site.getsitepackages()[0])
     workers = Workers(store, tmp_path / "worker", ("--no-index", "--no-deps", "--ignore-installed", "--no-compile"))
@@ -153,7 +153,7 @@ def test_a_staged_wheel_gives_the_local_bytes(cli, store, tune, tmp_path, time_z
 @on_gs
 def test_the_staged_job_installs_in_beams_image(cli, store, tmp_path, time_zone):
     """Needs a package index. The image has Beam with its `gcp` extra, pip, setuptools and wheel."""
-    time_zone(ALWAYS_SUMMER)
+    time_zone(IN_SUMMER_TIME)
     bare_environment(tmp_path / "worker")
     workers = Workers(store, tmp_path / "worker")
     image = [f"apache-beam[gcp]=={version('apache-beam')}", "pip", "setuptools", "wheel"]
@@ -171,12 +171,12 @@ def test_what_stays_at_the_launcher(cli, store, empty_stores, tmp_path):
     public.put_input()
     jobs, workers = [], Workers(store, tmp_path / "worker")
     workers.fake.work = jobs.append
-    options = [*workers.options, *private.options, "--impersonate_service_account=launcher@p.example", "--no-wait"]
+    options = [*workers.options, *private.options, "--impersonate_service_account=launcher@p.example"]
     with workers.fake:
         for source, output in ((private, store), (public, public)):
             error = cli("convert", f"{source.url}/in [1]", "--to", f"{output.url}/out", *options, status=2).err
             assert "no AWS credentials" in error and not jobs
-        cli("convert", f"{public.url}/in [1]", "--to", f"{store.url}/out", *options)
+        cli("run", "config.yaml", *store.paths, "--set", f"input={public.url}/in [1]", *options, "--no-wait")
     staged = {name.rpartition("/")[2]: content for name, content in store.files("tmp").items()}
     assert {"tasks", "pipeline.pb"} <= staged.keys() and b"127.0.0.1" in staged["tasks"]
     for content in (*staged.values(), json.dumps(jobs).encode()):

@@ -99,9 +99,9 @@ inline void Profile::add_ints(FeatureProfile& to, const Values& values, uint64_t
     range.add(value);
     sum += value;
   });
+  to.ints.low = std::min(to.ints.low, range.low);
+  to.ints.high = std::max(to.ints.high, range.high);
   if (options_.values) {
-    to.ints.low = std::min(to.ints.low, range.low);
-    to.ints.high = std::max(to.ints.high, range.high);
     to.sum.ints += sum;
     to.sum.count += values.count;
   }

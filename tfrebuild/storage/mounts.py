@@ -2,7 +2,7 @@
 
 import errno
 import os
-import tempfile
+import shutil
 from pathlib import Path
 
 import psutil
@@ -23,18 +23,21 @@ def is_mounted_bucket(path: str) -> bool:
     nearest = sorted(mounts, key=lambda mount: len(mount.mountpoint))[-1:]
     named = [f"{mount.fstype} {mount.device}" for mount in nearest if "fuse" in mount.fstype]
     place = next(folder for folder in (Path(path), *Path(path).parents) if _is_place_to_try(folder, path))
+    trial = place / f".{os.path.basename(path)}.tfrebuild-trial"  # one name, so that the next run clears a dead one's
+    shutil.rmtree(trial, ignore_errors=True)
     try:
-        with tempfile.TemporaryDirectory(prefix=".tfrebuild-", dir=place) as trial:
-            os.mkdir(f"{trial}/folder")
-            Path(trial, "folder/file").touch()
-            if not _renames(f"{trial}/folder/file"):
-                raise ConfigError(
-                    f"files cannot be renamed in {place}, so no dataset can be published there.\n"
-                    "If it is a mounted bucket, write to its gs:// or s3:// path."
-                )
-            return any(kind in name for name in named for kind in _BUCKET_TYPES) or not _renames(f"{trial}/folder")
+        os.makedirs(trial / "folder")
+        (trial / "folder/file").touch()
+        if not _renames(f"{trial}/folder/file"):
+            raise ConfigError(
+                f"files cannot be renamed in {place}, so no dataset can be published there.\n"
+                "If it is a mounted bucket, write to its gs:// or s3:// path."
+            )
+        return any(kind in name for name in named for kind in _BUCKET_TYPES) or not _renames(f"{trial}/folder")
     except OSError:  # whatever keeps this from being written will stop the run, with the right path in its message
         return False
+    finally:
+        shutil.rmtree(trial, ignore_errors=True)
 
 
 def _is_place_to_try(folder: Path, output: str) -> bool:

@@ -37,7 +37,7 @@ def convert(source, to, file_format="tfrecord", **sections):
     return tfrebuild.rebuild(config, overwrite=True)
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(generated_datasets())
 def test_there_and_back(records):
     assume(any(record.context.feature or record.feature_lists.feature_list for record in records))

@@ -25,7 +25,7 @@ def test_the_results_are_those_of_one_file_at_a_time(cli, monkeypatch, odd):
     Path("c.yaml").write_text(CONFIG)
 
     def results():
-        cli("run", "c.yaml", "--overwrite", "--set", "input={path: in, on_damage: skip}", "--set", "columns.drop=note")
+        cli("run", "c.yaml", "--overwrite", "--set", "input={files: in, on_damage: skip}", "--set", "columns.drop=note")
         return cli("inspect", "in", "--json").json, data_files("out"), manifest_of("out")
 
     joined, real = [], unit_scanner.joined_files

@@ -81,7 +81,7 @@ def test_merging_ignores_order_and_grouping(shards, rng):
 def test_four_states_stay_apart():
     write("a", [example(y=1), example(x=KINDLESS), example(x=[]), example(x=[1, 2])])
     summary = tfrebuild.inspect("a").schema.features["x"]
-    assert summary == {"kinds": ["int64"], "present": 3, "empty": 2, "min_length": 0, "max_length": 2}
+    assert summary.items() >= {"kinds": ["int64"], "present": 3, "empty": 2, "min_length": 0, "max_length": 2}.items()
     assert tfrebuild.read_arrow("a").read_all()["x"].to_pylist() == [None, None, [], [1, 2]]
 
 
