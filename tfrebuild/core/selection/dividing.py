@@ -35,32 +35,44 @@ def divide(counts: Array, shares: Array, seeds: Array) -> Array:
     quotas = np.round(np.outer(counts, shares), 7)
     total = int(counts.sum())
     surplus = table.sum(axis=0) - largest_remainder(shares * total, total)
+    # Parts are rows from here on, with the strata in the order in which they give way.
     order = np.argsort(seeds, kind="stable")
+    cells, quotas = np.ascontiguousarray(table[order].T), np.ascontiguousarray(quotas[order].T)
     for slack in (0, 1):  # a cell whose share is a whole number moves only if nothing else can
-        while surplus.any() and _pass_on(table, surplus, table + slack > quotas, table - slack < quotas, order):
-            pass
+        _even_out(cells, quotas, surplus, slack)
+    table[order] = cells.T
     return np.asarray(table)
 
 
-def _pass_on(table: Array, surplus: Array, can_give: Array, can_take: Array, order: Array) -> bool:
-    """Moves records from a part with too many to one with too few, through other parts if need be."""
-    can_give &= table > 0
+def _even_out(cells: Array, quotas: Array, surplus: Array, slack: int) -> None:
+    """Moves records from parts with too many to those with too few, through other parts if need be."""
+    can_give, can_take = np.empty((2, *cells.shape), bool)
+    changed = list(range(len(cells)))
+    while surplus.any():
+        for part in changed:
+            can_give[part] = (cells[part] + slack > quotas[part]) & (cells[part] > 0)
+            can_take[part] = cells[part] - slack < quotas[part]
+        if not (changed := _shortest_path(surplus, can_give, can_take)):
+            return
+        hops = [(giver, taker, np.flatnonzero(can_give[giver] & can_take[taker])) for giver, taker in pairwise(changed)]
+        amount = min(surplus[changed[0]], -surplus[changed[-1]], *(len(strata) for _, _, strata in hops))
+        for giver, taker, strata in hops:
+            cells[giver, strata[:amount]] -= 1
+            cells[taker, strata[:amount]] += 1
+        surplus[changed[0]] -= amount
+        surplus[changed[-1]] += amount
+
+
+def _shortest_path(surplus: Array, can_give: Array, can_take: Array) -> list[int]:
+    """From a part with too many to one with too few. Empty if there is none."""
     paths = {int(part): [int(part)] for part in np.flatnonzero(surplus > 0)}
     pending = deque(paths)
     while pending:
         part = pending.popleft()
-        if surplus[part] < 0:
-            path = paths[part]
-            hops = [(a, b, order[(can_give[:, a] & can_take[:, b])[order]]) for a, b in pairwise(path)]
-            amount = min(surplus[path[0]], -surplus[part], *(len(strata) for _, _, strata in hops))
-            for giver, taker, strata in hops:
-                table[strata[:amount], giver] -= 1
-                table[strata[:amount], taker] += 1
-            surplus[path[0]] -= amount
-            surplus[part] += amount
-            return True
-        for taker in np.flatnonzero(can_take[can_give[:, part]].any(axis=0)).tolist():
-            if taker not in paths:
+        for taker in range(len(surplus)):
+            if taker not in paths and (can_give[part] & can_take[taker]).any():
                 paths[taker] = [*paths[part], taker]
+                if surplus[taker] < 0:
+                    return paths[taker]
                 pending.append(taker)
-    return False
+    return []
