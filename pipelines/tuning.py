@@ -7,21 +7,25 @@ from tfrebuild.core.config.model import Config
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.rules.probe import Probe, features_of_first_record
 from tfrebuild.pipelines.machine import available_memory
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.local import is_url
 
 _MOST_MAPPED_FILES = 30_000  # Linux allows a process 65,530 mappings
+_BYTES_PER_FEATURE = 32 << 10  # take as long to scan as a unit's statistics of one feature take to merge
 
 
 def unit_bytes(source: Source, runtime: Runtime) -> int:
     size = source.unpacked_size()
-    # Messages between units and partitions number their product, so units grow with the data.
-    if runtime.runner != "direct":
-        return min(1 << 30, max(32 << 20, size // 4096))
     share = size // runtime.local_workers
-    return max(4 << 20, min(64 << 20, share // 8), min(128 << 20, share // 32))
+    # Messages between units and partitions number their product, so units grow with the data.
+    if runtime.runner == "direct":
+        usual = max(4 << 20, min(64 << 20, share // 8), min(128 << 20, share // 32))
+    else:
+        usual = max(32 << 20, size // 4096)
+    for_width = _BYTES_PER_FEATURE * features_of_first_record(source) if size > usual else 0
+    return min(1 << 30, max(usual, for_width))
 
 
 def choose_tuning(config: Config, source: Source, runtime: Runtime) -> Tuning:

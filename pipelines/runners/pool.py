@@ -21,7 +21,8 @@ from tfrebuild.core.scan.tasks import Task, run_task
 _GRACE_SECONDS = 0.7
 _PROGRESS_SECONDS = 0.1
 _Done: TypeAlias = tuple[list[Any], Counter[str]]
-_SLOW_MILLISECONDS = 500  # of a user's function, after which starting processes pays
+# Processes pay once the threads of a user's function have waited this long, and this share of their time.
+_WAITED_SECONDS, _WAITED_SHARE = 0.3, 0.4
 _in_this_process: dict[int, Task] = {}  # only in a worker process
 
 
@@ -58,7 +59,7 @@ class Pool:
         self._threads = ThreadPoolExecutor(workers)
         self._processes: Any = None
         self._pickled: dict[int, Blob | None] = {}
-        self._milliseconds: Counter[int] = Counter()  # for which each task has run
+        self._seconds: dict[int, tuple[float, float]] = {}  # for which each task has run, and waited in that time
         self._lock = threading.Lock()
         self._running: set[Future[_Done]] = set()
         self._early: dict[tuple[Task, int], Future[_Done]] = {}
@@ -123,13 +124,16 @@ class Pool:
             raise self._error
 
     def _run(self, number: int, element: Any, sides: Sequence[Any]) -> _Done:
-        task, began = self._tasks[number], time.monotonic()
-        slow = self._workers > 1 and _holds_gil(task) and self._milliseconds[number] > _SLOW_MILLISECONDS
+        task, began, worked = self._tasks[number], time.monotonic(), time.thread_time()
+        ran, waited = self._seconds.get(number, (0, 0))
+        slow = self._workers > 1 and _holds_gil(task) and waited > max(_WAITED_SECONDS, _WAITED_SHARE * ran)
         if (self._in_processes or slow) and not self.progress.stopped and (pickled := self._for_processes(number)):
             done: _Done = self._processes.submit(_run_in_process, pickled, number, element, sides, self.spill).result()
             return done
         outputs = list(run_task(task, element, sides, self.progress, self.spill))
-        self._milliseconds[number] += round((time.monotonic() - began) * 1000)
+        took, worked = time.monotonic() - began, time.thread_time() - worked
+        ran, waited = self._seconds.get(number, (0, 0))
+        self._seconds[number] = ran + took, waited + took - worked
         return outputs, Counter()
 
     def _for_processes(self, number: int) -> Blob | None:

@@ -95,7 +95,8 @@ def test_a_notebook_starts_its_own_cluster_quietly():
         "import asyncio, tfrebuild\n"
         "async def cell():\n"
         "    config = {'input': 'in', 'filter': {'python': lambda id: id < 40}, 'output': 'out'}\n"
-        "    print(tfrebuild.rebuild(config, beam_options=['--runner=DaskRunner'], workers=1)['splits']['train']['records'])\n"
+        "    manifest = tfrebuild.rebuild(config, beam_options=['--runner=DaskRunner'], workers=1)\n"
+        "    print(manifest['splits']['train']['records'])\n"
         "asyncio.run(cell())\n"
     )
     ran = subprocess.run([sys.executable, "cell.py"], capture_output=True, text=True, timeout=200)

@@ -26,6 +26,7 @@ def starting_quickly(lean: bool) -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()
         gc.enable()
         sys.setswitchinterval(usual)
         for name in absent:

@@ -32,8 +32,8 @@ def from_system(error: OSError | MemoryError) -> RebuildError:
 
 def listed(items: Iterable[object], most: int = 5) -> str:
     """`a, b, c and 4 more`."""
-    shown = [str(item) for item in items]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    shown = list(items)
+    return ", ".join(map(str, shown[:most])) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 def nearest(word: str, known: Iterable[str], what: str = "names") -> str:

@@ -2,14 +2,17 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from tfrebuild.core.report.phrases import printable
+
+_MOST_FOLDED = 500  # rows; fitting them to the terminal takes half a millisecond each
 
 
 def _console() -> Console:
@@ -28,16 +31,28 @@ def warn(warnings: Iterable[str]) -> None:
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | int]], right: Sequence[str] = ()) -> None:
     """Whole numbers, and the columns in `right`, are aligned to the right."""
     rows = list(rows)
+    numeric = [name in right or any(isinstance(row[at], int) for row in rows) for at, name in enumerate(headings)]
+    lines = [[f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row] for row in (headings, *rows)]
+    if len(rows) > _MOST_FOLDED:
+        print("", *_unfolded(lines, numeric), sep="\n")
+        return
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for column, heading in enumerate(headings):
-        numeric = heading in right or any(isinstance(row[column], int) for row in rows)
-        grid.add_column(Text(printable(heading)), justify="right" if numeric else "left", overflow="fold")
-    for row in rows:
-        grid.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(cell)) for cell in row))
+    for heading, is_numeric in zip(lines[0], numeric, strict=True):
+        grid.add_column(Text(heading), justify="right" if is_numeric else "left", overflow="fold")
+    for line in lines[1:]:
+        grid.add_row(*map(Text, line))
     console = _console()
     with console.capture() as captured:
         console.print(grid)
     print("", *(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+
+
+def _unfolded(lines: list[list[str]], numeric: list[bool]) -> Iterator[str]:
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = zip(line, widths, numeric, strict=True)
+        padded = ((str.rjust if right else str.ljust)(c, width + len(c) - cell_len(c)) for c, width, right in cells)
+        yield "   ".join(padded).rstrip()
 
 
 def bar(amount: float, largest: float, width: int = 24) -> str:

@@ -505,7 +505,6 @@ void bind_moving(py::module_& m) {
           return gather(sources.bytes, placements.data(), count, target.data());
         });
       });
-  m.def("start_writeback", start_writeback, py::call_guard<py::gil_scoped_release>());
   m.def("keep_freed_memory", keep_freed_memory);
   m.def("exchange_paths", exchange_paths, py::call_guard<py::gil_scoped_release>());
 }

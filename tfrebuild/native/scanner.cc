@@ -47,18 +47,25 @@ inline void Column::add_cell(const Values& values) {
   offsets.push(values_);
 }
 
+inline void Column::add_absent(size_t cells) {
+  std::fill_n(typed.extend(cells), cells, false);
+  std::fill_n(offsets.extend(cells), cells, values_);
+}
+
 Scanner::Scanner(const std::vector<ColumnName>& columns, std::optional<ProfileOptions> profile, bool digests)
     : string_bytes_(columns.size()), options_(profile), profile_(profile.value_or(ProfileOptions{})), digests_(digests) {
   for (const auto& [name, sequence] : columns) wanted_.emplace_back(parser_.section(sequence).id_of(name), sequence);
 }
 
-void Scanner::project(std::vector<Column>& columns) const {
+void Scanner::project(std::vector<Column>& columns, size_t row) const {
   for (size_t i = 0; i < wanted_.size(); ++i) {
     const auto [id, sequence] = wanted_[i];
     const Entry* entry = parser_.section(sequence).find(id);
     Column& column = columns[i];
     if (!sequence) {
-      column.add_cell(entry ? entry->values : Values{});
+      if (!entry) continue;  // absent cells are added in runs, since wide data is mostly those
+      if (column.typed.size() < row) column.add_absent(row - column.typed.size());
+      column.add_cell(entry->values);
       continue;
     }
     for (size_t step = 0; entry && step < entry->steps; ++step) column.add_cell(parser_.step(*entry, step));
@@ -103,14 +110,16 @@ Scanned Scanner::scan(const Frames& frames, uint64_t first_record, const Files& 
     if (!example) scanned.foreign.push(int64_t(row));
     if (example && options_) profile_.add(parser_, record);
     if (digests_) scanned.digests.push(example ? digest_record() : digest_bytes(frames.payload(row), {3, 0}));
-    project(scanned.columns);
+    project(scanned.columns, row);
     if (++record; file != files.end() && record == file->second) {
       end_file(file++->first);
       record = 0;
     }
   }
   for (size_t i = 0; i < wanted_.size(); ++i) {
-    string_bytes_[i] = std::min(scanned.columns[i].strings.data.size(), kLargestReserved);
+    Column& column = scanned.columns[i];
+    if (!wanted_[i].second) column.add_absent(frames.count - column.typed.size());
+    string_bytes_[i] = std::min(column.strings.data.size(), kLargestReserved);
   }
   return scanned;
 }

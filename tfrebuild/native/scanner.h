@@ -28,6 +28,7 @@ struct Column {
 
   explicit Column(size_t rows);
   void add_cell(const Values& values);
+  void add_absent(size_t cells);
 
  private:
   bool accept(Kind next);
@@ -55,7 +56,7 @@ class Scanner {
   const Parser& parser() const { return parser_; }
 
  private:
-  void project(std::vector<Column>& columns) const;
+  void project(std::vector<Column>& columns, size_t row) const;
   Digest digest_record();
   Digest digest_cell(const Values& values, Digest key);
 

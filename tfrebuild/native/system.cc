@@ -13,12 +13,6 @@
 
 namespace tfrebuild {
 
-void start_writeback([[maybe_unused]] int descriptor) {
-#if defined(__linux__)
-  sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
-#endif
-}
-
 bool exchange_paths([[maybe_unused]] const std::string& a, [[maybe_unused]] const std::string& b) {
 #if defined(__linux__)
   constexpr unsigned kExchange = 2;  // RENAME_EXCHANGE, which older C libraries do not name

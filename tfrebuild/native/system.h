@@ -5,9 +5,6 @@
 
 namespace tfrebuild {
 
-// Asks the kernel to start writing a file's dirty pages, so that the final fsync finds little to do.
-void start_writeback(int descriptor);
-
 // Swaps two directories in one step. False where the system or the file system cannot.
 bool exchange_paths(const std::string& a, const std::string& b);
 

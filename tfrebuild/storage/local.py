@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import IO, Any
 
 REQUESTS_AT_ONCE = 64  # to an object store, where a small request is nearly all waiting
@@ -32,6 +33,15 @@ def absolute(path: str, folder: str) -> str:
 
 def real(path: str) -> str:
     return path if is_url(path) else os.path.realpath(path)
+
+
+def real_paths(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """For each file, its real path, and where it is itself if it is a link. Each folder is resolved once."""
+    real_folder = cache(real)
+    for path in paths:
+        folder, name = os.path.split(path)
+        itself = path if is_url(path) else os.path.join(real_folder(folder), name)
+        yield real(itself) if not is_url(path) and os.path.islink(itself) else itself, itself
 
 
 def is_within(path: str, folder: str) -> bool:

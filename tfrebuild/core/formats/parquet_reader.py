@@ -13,6 +13,7 @@ from tfrebuild.core.errors import DataError, Place, RowError
 from tfrebuild.core.formats.batch import Batch, Damage
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.tfrecord import BATCH_BYTES
+from tfrebuild.core.schema.columns import CELLS_AT_ONCE
 from tfrebuild.core.schema.from_arrow import Conversion, encode, own_fields
 from tfrebuild.native.arrays import binary_scalar, to_arrow
 from tfrebuild.storage.local import Storage, is_url
@@ -102,6 +103,8 @@ class ParquetReader:
         rows_at_once = int(np.clip(metadata.num_rows * BATCH_BYTES // max(1, metadata.total_byte_size), 1, _MOST_ROWS))
         if self._conversion.scanned_columns is not None:
             rows_at_once *= 4  # they are few
+        else:
+            rows_at_once = min(rows_at_once, max(64, CELLS_AT_ONCE // max(1, metadata.num_columns)))
         batches = parquet.iter_batches(rows_at_once, [group], self._conversion.scanned_columns, use_threads=False)
         again = self._in_microseconds
         coarse = again and again.iter_batches(rows_at_once, [group], int96_columns(again), use_threads=False)

@@ -23,7 +23,8 @@ class ParquetEncoder:
     def __init__(self, file: Any, fields: Fields, codec: str) -> None:
         self._decoder = Decoder(fields.by_label())
         self._names = {label: field.names for label, field in fields.by_label().items() if field.names}
-        self.batch_records = self._decoder.most_rows
+        # The footer describes every column of every row group, so the widest data gets larger groups.
+        self.batch_records = self._decoder.most_rows * min(4, 1 + len(self._decoder.schema) // 1_000)
         metadata = {
             b"huggingface": json.dumps({"info": {"features": metadata_features(fields)}}),
             METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION} | fields.to_json()),

@@ -16,7 +16,7 @@ from tfrebuild.core.inputs.patterns import Match, expand_all, is_hidden, natural
 from tfrebuild.core.inputs.series import gaps
 from tfrebuild.core.inputs.split_names import name_splits, tfds_splits
 from tfrebuild.core.inputs.versioned_tables import refuse_table, table_holding, table_problem
-from tfrebuild.storage.local import FileInfo, Storage, is_within, real
+from tfrebuild.storage.local import FileInfo, Storage, is_within, real_paths
 
 _SIDECAR = re.compile(
     r"readme|licen[cs]e|.*\.(jsonl?|pbtxt|idx|index|tfindex|txt|pb|spec|md|html|ya?ml|csv|tsv|crc|py|ipynb|log)",
@@ -64,8 +64,8 @@ class _Finder:
         self.config_names: list[str] = []  # in the cards
 
     def add(self, files: list[InputFile], owner: str) -> None:
-        for file in files:
-            if (other := self.owners.setdefault(real(file.path), owner)) != owner:
+        for file, (target, _) in zip(files, real_paths(file.path for file in files), strict=True):
+            if (other := self.owners.setdefault(target, owner)) != owner:
                 raise ConfigError(f"{file.path} is in both the {other} and the {owner}.\nNarrow one of the patterns.")
         self.dataset.files += files
 
@@ -87,8 +87,8 @@ class _Finder:
                     roots[number] += f"/{posixpath.normpath(config.folder)}"
             else:
                 files = self._without_sidecars(match, pattern)
-            for file in files:
-                kept = candidates.setdefault(real(file.path), file)
+            for file, (target, _) in zip(files, real_paths(file.path for file in files), strict=True):
+                kept = candidates.setdefault(target, file)
                 if shards is not None or match.form in ("file", "series"):
                     outright.add(kept.path)
         # A manifest knows the order of its shards, whatever they are called.

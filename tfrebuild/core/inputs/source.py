@@ -1,9 +1,11 @@
 """A dataset that is ready to be read: its files cut into units of work, and a reader for any of them."""
 
 import json
+import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.errors import ConfigError, nearest
@@ -31,6 +33,21 @@ class Unit:
     ranges: tuple[Range, ...]
     files: dict[int, InputFile]  # that the ranges name
     first_of_split: int = 0  # the number of the split's first file
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Every step passes the unit on, and it may name hundreds of files.
+        return _unpickled_unit, (self._pickled,)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps((self.number, self.ranges, self.files, self.first_of_split), protocol=5)
+
+
+@lru_cache(128)
+def _unpickled_unit(pickled: bytes) -> Unit:
+    unit = Unit(*pickle.loads(pickled))
+    vars(unit)["_pickled"] = pickled
+    return unit
 
 
 @dataclass(frozen=True)

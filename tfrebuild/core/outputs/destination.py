@@ -3,7 +3,7 @@
 import fcntl
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -13,7 +13,7 @@ from tfrebuild.core.inputs.manifest import COMMITTING, REMOTE_WORK, is_ours
 from tfrebuild.core.inputs.patterns import would_read
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.shards import shard_name
-from tfrebuild.storage.local import FileInfo, Storage, is_url, is_within, real
+from tfrebuild.storage.local import FileInfo, Storage, is_url, is_within, real, real_paths
 from tfrebuild.storage.mounts import is_mounted_bucket
 
 
@@ -109,14 +109,13 @@ class Destination:
                 os.rmdir(self.work_folder)
 
 
-def require_apart(config: Config, source: Source, paths: Iterable[str]) -> None:
+def require_apart(config: Config, source: Source, paths: list[str]) -> None:
     """The output may hold none of the `paths` that are read, and nothing that the input's patterns would find."""
     assert config.input is not None and config.output is not None
     folder = config.output.path
     output = real(folder)
     # A file may lie in the output, or be a link to or from there.
-    for path in paths:
-        places = (real(path), os.path.join(real(os.path.dirname(path)), os.path.basename(path)))
+    for path, places in zip(paths, real_paths(paths), strict=True):
         if (is_url(path) or os.path.isabs(path)) and any(is_within(place, output) for place in places):
             raise ConfigError(f"the output {folder} overlaps the input {path}.\nWrite to another folder.")
     made = config.split.fractions or () if config.split else ()

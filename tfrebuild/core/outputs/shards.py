@@ -11,15 +11,16 @@ from tfrebuild.core.formats.format import Encoder
 from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
+from tfrebuild.storage.direct import DirectWriter
 from tfrebuild.storage.local import Storage
 
-_WRITEBACK_BYTES = 8 << 20
+_READ_BYTES = 8 << 20
 
 
 class Checksummed(io.RawIOBase):
-    def __init__(self, file: IO[bytes], local: bool) -> None:
-        self._file, self._local = file, local
-        self.size = self.crc = self._flushed = 0
+    def __init__(self, file: IO[bytes] | DirectWriter) -> None:
+        self._file = file
+        self.size = self.crc = 0
 
     def writable(self) -> bool:
         return True
@@ -31,9 +32,6 @@ class Checksummed(io.RawIOBase):
         self._file.write(data)
         self.crc = _native.crc32c(data, self.crc)
         self.size += len(data)
-        if self._local and self.size - self._flushed >= _WRITEBACK_BYTES:
-            _native.start_writeback(self._file.fileno())
-            self._flushed = self.size
         return len(data)
 
     @property
@@ -106,7 +104,7 @@ def _as_feature(name: str, values: Array) -> tuple[Array, Array]:
 
 def size_and_checksum(storage: Storage, path: str) -> tuple[int, str]:
     """Of a shard as it is stored, as the manifest lists them."""
-    buffer, size, crc = np.empty(_WRITEBACK_BYTES, np.uint8), 0, 0
+    buffer, size, crc = np.empty(_READ_BYTES, np.uint8), 0, 0
     with closing(storage.open(path)) as file:
         while count := file.readinto(buffer.data):
             size, crc = size + count, _native.crc32c(buffer[:count], crc)

@@ -30,7 +30,8 @@ from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.native import _native, arrays
-from tfrebuild.storage.local import Storage, drop_from_cache, flush, is_url
+from tfrebuild.storage.direct import DirectWriter
+from tfrebuild.storage.local import Storage, flush, is_url
 
 _HELD_BYTES = 16 << 20
 
@@ -114,7 +115,8 @@ class Writer:
                 raise _incomplete()
             # A bundle may run twice, so each attempt writes a file of its own.
             path, position = f"{self.destination.staging}/attempts/{number}-{uuid.uuid4().hex}", first
-            file = Checksummed(stack.enter_context(self.destination.storage.create(path)), local=not is_url(path))
+            raw = stack.enter_context(self.destination.storage.create(path))
+            file = Checksummed(raw if self.destination.in_bucket else stack.enter_context(DirectWriter(raw.fileno())))
             shard = stack.enter_context(closing(self._shard_writer(file, routes, number >= routes.first_reject_shard)))
             ordered = [buckets[bucket] for bucket in sorted(buckets)]
             following = Copies.of(ordered[0], self.inputs.frames)
@@ -124,8 +126,6 @@ class Writer:
                 position += self._write_bucket(shard, copies, position, progress, number)
                 if self.tuning.frees_spill:
                     remove_spill(own)
-                if self.tuning.beyond_cache:
-                    drop_from_cache(path, 0, file.size)
             shard.flush()
         if self.flushes and not is_url(path):
             flush(path)

@@ -113,7 +113,7 @@ def key_warnings(resample: Resample | None, summaries: dict[str, KeySummary]) ->
     if by_key or strata or len(everywhere) <= _MANY_KEYS:
         for split, own in seen.items():
             if absent := sorted(everywhere - own):
-                shown = listed((repr(whole[split].show(key)) for key in absent), 3)
+                shown = listed([*(repr(whole[split].show(key)) for key in absent[:3]), *absent[3:]], 3)
                 warnings.append(f"{len(absent):,} key(s) are absent from {split}: {shown}")
     return warnings
 

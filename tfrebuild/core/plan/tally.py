@@ -18,6 +18,7 @@ from tfrebuild.core.selection.ranking import Counts
 from tfrebuild.core.selection.rejects import is_reject
 from tfrebuild.core.selection.resampling import Resampling
 from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array
 
 KEYS_CHARTED = 20_000  # per split, half from either end
 _KEYS_SENT = 1_000_000  # to the plan, by all partitions together
@@ -97,12 +98,20 @@ def tally_keys(resampling: Resampling | None, partitions: int, counts: Iterable[
 
 def extremes(counts: KeyCounts, most: int) -> KeyCounts:
     """Commonest first, then by key. Of more than `most`, both ends."""
-    table = pa.Table.from_arrays([arrays.to_arrow(-counts.counts), counts.keys], ["count", "key"])
     if len(counts) > 8 * most:
-        ends = [
-            pc.select_k_unstable(table, most // 2, [("count", way), ("key", way)])
-            for way in ("ascending", "descending")
-        ]
-        return extremes(counts.take(np.concatenate([arrays.to_numpy(end) for end in ends])), most)
+        ends = [_first_rows(counts, most // 2), _first_rows(counts, len(counts) - most // 2)]
+        counts = counts.take(np.flatnonzero(ends[0] | ~ends[1]))
+    table = pa.Table.from_arrays([arrays.to_arrow(-counts.counts), counts.keys], ["count", "key"])
     order = arrays.to_numpy(pc.sort_indices(table, [("count", "ascending"), ("key", "ascending")]))
     return counts.take(order if len(order) <= most else np.concatenate([order[: most // 2], order[-most // 2 :]]))
+
+
+def _first_rows(counts: KeyCounts, how_many: int) -> Array:
+    """Marks those that would come first in that order, without sorting."""
+    least = -np.partition(-counts.counts, how_many - 1)[how_many - 1]
+    first: Array = counts.counts > least
+    tied = np.flatnonzero(counts.counts == least)
+    wanted = how_many - int(first.sum())
+    order = pc.partition_nth_indices(arrays.take(counts.keys, tied), pivot=wanted)
+    first[tied[arrays.to_numpy(order)[:wanted]]] = True
+    return first

@@ -18,7 +18,7 @@ from tfrebuild.core.report.charts import key_chart, strata_shares
 from tfrebuild.core.report.histograms import split_charts, with_histograms
 from tfrebuild.core.report.sampled import sample_splits
 from tfrebuild.core.report.samples import samples_for_a_page
-from tfrebuild.core.report.templates import filled
+from tfrebuild.core.report.templates import MOST_ROWS, filled
 from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.schema.class_names import with_names
 from tfrebuild.core.schema.stats import Schema
@@ -38,7 +38,13 @@ def rebuild_page(name: str, manifest: Manifest, plan: Plan, written: Source | No
         fields = plan.routes.resolved.fields.by_label()
         features = {label: field.id for label, field in fields.items()}
         questions = with_histograms(Questions(), written.dataset, features, _key_features(config))
-        sample = sample_splits(written, manifest, questions)
+        shown = {
+            *sorted(features)[:MOST_ROWS],
+            *(label for label, each in features.items() if each in questions.likely),
+        }
+        narrowed = len(shown) < len(features) and "arrow" not in manifest["schema"]
+        conversion = replace(written.conversion, scanned_columns=sorted(shown) if narrowed else None)
+        sample = sample_splits(replace(written, conversion=conversion), manifest, questions)
         names = {label: field.names for label, field in fields.items() if field.names}
         sample = replace(sample, schema=with_names(sample.schema, names))
         histograms = split_charts(questions, written.dataset, sample)

@@ -10,7 +10,7 @@ from tfrebuild.core import VERSION
 from tfrebuild.core.report import phrases
 from tfrebuild.core.report.histograms import MOST_HISTOGRAMS
 
-_ROWS = 500
+MOST_ROWS = 500
 
 
 def _breakable(name: str) -> Markup:
@@ -47,5 +47,5 @@ def filled(template: str, **values: Any) -> str:
     }
     page = environment.get_template(template)
     return page.render(
-        version=VERSION, style=_file("page.css"), most_rows=_ROWS, most_histograms=MOST_HISTOGRAMS, **values
+        version=VERSION, style=_file("page.css"), most_rows=MOST_ROWS, most_histograms=MOST_HISTOGRAMS, **values
     )

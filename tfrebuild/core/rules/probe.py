@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -97,3 +98,11 @@ class Probe:
         scanner.end_file(file)
         counts[file] = records
         return records
+
+
+def features_of_first_record(source: Source) -> int:
+    scanner = _native.Scanner([], profile=True)
+    with suppress(DataError, _native.LimitError):
+        for batch in islice(source.batches(Range(0, 0, 1)), 1):
+            scanner.scan(batch.data, batch.starts[:1])
+    return len(scanner.names())

@@ -107,14 +107,16 @@ class _Answers:
     """Remembers a function's results for its latest arguments, in this process and for this run."""
 
     def __init__(self) -> None:
-        self._function: Callable[..., Any] | None = None
+        self._function: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Answers, ()
 
     def of(self, function: Callable[..., Any]) -> Callable[..., Any]:
         self._function = self._function or lru_cache(_REMEMBERED, typed=True)(function)
-        return self._function
+        hits, misses, *_ = self._function.cache_info()
+        all_distinct = not hits and misses > 2 * _REMEMBERED  # then remembering only costs time
+        return function if all_distinct else self._function
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ import pyarrow as pa
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.schema.fields import Field
 from tfrebuild.native import _native
-from tfrebuild.native.arrays import Array, Arrow, nest, offsets_of, strings_of, to_arrow, to_binary
+from tfrebuild.native.arrays import Array, Arrow, nest, offsets_of, strings_of, to_arrow, to_binary, to_numpy
 
 _DTYPES = {"float": np.float32, "int64": np.int64}
 # Every cell takes memory even when it is absent, so wide data goes in fewer rows at a time.
-_CELLS_AT_ONCE = 8 << 20
+CELLS_AT_ONCE = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -54,17 +54,16 @@ class Decoder:
     def __init__(self, fields: dict[str, Field]) -> None:
         self._fields = fields
         self._scanner = _native.Scanner([field.id for field in self._fields.values()])
-        self.most_rows = max(64, _CELLS_AT_ONCE // max(1, len(self._fields)))
+        self.most_rows = max(64, CELLS_AT_ONCE // max(1, len(self._fields)))
         self.schema = self.decode(np.empty(0, np.uint8), np.empty(0, np.int64)).schema
 
     def decode(self, data: Array, starts: Array) -> Any:
         columns, _, _ = self._scanner.scan(data, starts)
         if not columns:
             return pa.RecordBatch.from_arrays([pa.nulls(len(starts))], [""]).select([])
-        pairs = zip(self._fields.values(), columns, strict=True)
-        return pa.RecordBatch.from_arrays(
-            [_to_arrow(field, Column(*column)) for field, column in pairs], list(self._fields)
-        )
+        columns.reverse()  # each is freed once it is converted
+        converted = [_to_arrow(field, Column(*columns.pop())) for field in self._fields.values()]
+        return pa.RecordBatch.from_arrays(converted, list(self._fields))
 
 
 def _to_arrow(field: Field, column: Column) -> Arrow:
@@ -77,13 +76,22 @@ def _to_arrow(field: Field, column: Column) -> Arrow:
         if field.is_list:
             shape = field.shape if field.shape and field.dtype is None else (None,)
             cells = _shaped(field, values, column.offsets, shape, column.typed)
-        elif not np.array_equal(np.diff(column.offsets), column.typed):
-            raise _unexpected(field)
         else:
-            cells = (
-                values if len(values) == len(column.typed) else values.take(to_arrow(column.offsets[:-1], column.typed))
-            )
+            cells = _scalars(field, values, column)
     return nest(cells, column.steps[1], column.steps[0]) if column.steps else cells
+
+
+def _scalars(field: Field, values: Arrow, column: Column) -> Arrow:
+    cells = np.flatnonzero(column.typed)
+    if len(values) != len(cells) or (column.offsets[cells] != np.arange(len(cells))).any():
+        raise _unexpected(field)
+    if len(values) == len(column.typed):
+        return values
+    if field.kind == "bytes":
+        return values.take(to_arrow(column.offsets[:-1], column.typed))
+    numbers = np.zeros(len(column.typed), _DTYPES[field.kind or ""])
+    numbers[cells] = to_numpy(values)
+    return to_arrow(numbers, column.typed)
 
 
 def _unexpected(field: Field) -> DataError:
