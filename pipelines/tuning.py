@@ -7,7 +7,7 @@ from tfrebuild.core.config.model import Config
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.rules.probe import Probe, features_of_first_record
+from tfrebuild.core.rules.probe import Probe, features_at_start
 from tfrebuild.pipelines.machine import available_memory
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.local import is_url
@@ -24,7 +24,7 @@ def unit_bytes(source: Source, runtime: Runtime) -> int:
         usual = max(4 << 20, min(64 << 20, share // 8), min(128 << 20, share // 32))
     else:
         usual = max(32 << 20, size // 4096)
-    for_width = _BYTES_PER_FEATURE * features_of_first_record(source) if size > usual else 0
+    for_width = _BYTES_PER_FEATURE * features_at_start(source) if size > usual else 0
     return min(1 << 30, max(usual, for_width))
 
 

@@ -101,11 +101,11 @@ class ParquetReader:
     def _group(self, parquet: Any, group: int, metadata: Any, row: int, own: Any) -> Iterator[Batch | Damage]:
         end = row + metadata.num_rows
         rows_at_once = int(np.clip(metadata.num_rows * BATCH_BYTES // max(1, metadata.total_byte_size), 1, _MOST_ROWS))
-        if self._conversion.scanned_columns is not None:
+        scanned = self._conversion.scanned_columns
+        if scanned is not None:
             rows_at_once *= 4  # they are few
-        else:
-            rows_at_once = min(rows_at_once, max(64, CELLS_AT_ONCE // max(1, metadata.num_columns)))
-        batches = parquet.iter_batches(rows_at_once, [group], self._conversion.scanned_columns, use_threads=False)
+        rows_at_once = min(rows_at_once, max(64, CELLS_AT_ONCE // max(1, len(scanned or ()) or metadata.num_columns)))
+        batches = parquet.iter_batches(rows_at_once, [group], scanned, use_threads=False)
         again = self._in_microseconds
         coarse = again and again.iter_batches(rows_at_once, [group], int96_columns(again), use_threads=False)
         while row < end:

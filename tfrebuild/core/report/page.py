@@ -21,7 +21,7 @@ from tfrebuild.core.report.samples import samples_for_a_page
 from tfrebuild.core.report.templates import MOST_ROWS, filled
 from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.schema.class_names import with_names
-from tfrebuild.core.schema.stats import Schema
+from tfrebuild.core.schema.stats import FeatureId, Schema
 
 _SHARD_BARS = 200
 _CONFIG_ITEMS = 100
@@ -38,13 +38,9 @@ def rebuild_page(name: str, manifest: Manifest, plan: Plan, written: Source | No
         fields = plan.routes.resolved.fields.by_label()
         features = {label: field.id for label, field in fields.items()}
         questions = with_histograms(Questions(), written.dataset, features, _key_features(config))
-        shown = {
-            *sorted(features)[:MOST_ROWS],
-            *(label for label, each in features.items() if each in questions.likely),
-        }
-        narrowed = len(shown) < len(features) and "arrow" not in manifest["schema"]
-        conversion = replace(written.conversion, scanned_columns=sorted(shown) if narrowed else None)
-        sample = sample_splits(replace(written, conversion=conversion), manifest, questions)
+        if "arrow" not in manifest["schema"]:
+            written = _with_shown_columns(written, features, questions)
+        sample = sample_splits(written, manifest, questions)
         names = {label: field.names for label, field in fields.items() if field.names}
         sample = replace(sample, schema=with_names(sample.schema, names))
         histograms = split_charts(questions, written.dataset, sample)
@@ -80,6 +76,15 @@ def rebuild_page(name: str, manifest: Manifest, plan: Plan, written: Source | No
             split: [(s["path"], s["records"], s["bytes"]) for s in entry["shards"]] for split, entry in splits.items()
         },
     )
+
+
+def _with_shown_columns(written: Source, features: dict[str, FeatureId], questions: Questions) -> Source:
+    """Reading Parquet takes time and memory for each column, and the page shows a few hundred at most."""
+    charted = (label for label, feature in features.items() if feature in questions.likely)
+    shown = sorted({*sorted(features)[:MOST_ROWS], *charted})
+    if len(shown) == len(features):
+        return written
+    return replace(written, conversion=replace(written.conversion, scanned_columns=shown))
 
 
 def _key_features(config: dict[str, Any]) -> set[str]:

@@ -100,9 +100,9 @@ class Probe:
         return records
 
 
-def features_of_first_record(source: Source) -> int:
+def features_at_start(source: Source) -> int:
     scanner = _native.Scanner([], profile=True)
     with suppress(DataError, _native.LimitError):
-        for batch in islice(source.batches(Range(0, 0, 1)), 1):
-            scanner.scan(batch.data, batch.starts[:1])
+        for batch in islice(source.batches(Range(0, 0, 64 << 10)), 1):
+            scanner.scan(batch.data, batch.starts[:1000])
     return len(scanner.names())
