@@ -90,6 +90,17 @@ def permute(values: ArrayLike, sizes: ArrayLike, seeds: ArrayLike, /) -> _Array:
 def uniform(seeds: _Array, indexes: _Array, /) -> _Array: ...
 def hash_strings(values: _Strings, seed: int, /) -> _Array: ...
 def digest_strings(values: _Strings, /) -> _Array: ...
+def mix(values: _Array, /) -> _Array:
+    """SplitMix64's finaliser."""
+
+def number_keys(numbers: _Array, /) -> _Array:
+    """Integers that sort as the numbers do."""
+
+def bin_keys(
+    before: tuple[_Array, _Array, int], most: int, keys: _Array, counts: _Array | None, /
+) -> tuple[_Array, _Array, int]:
+    """Adds to the keys, the counts and the lost bits of `Bins`."""
+
 def running_totals(codes: _Array, amounts: _Array | None, distinct: int, /) -> tuple[_Array, _Array]:
     """Per row, the sum of earlier amounts (1 each by default) with the same code; and per code, the total."""
 

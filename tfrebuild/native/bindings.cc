@@ -6,6 +6,7 @@
 
 #include <system_error>
 
+#include "bins.h"
 #include "encode.h"
 #include "gather.h"
 #include "groups.h"
@@ -177,6 +178,27 @@ py::tuple to_python(Column& column, bool sequence) {
   if (column.kind == Kind::kInt64) values = to_numpy(column.ints);
   if (sequence) steps = py::make_tuple(to_numpy(column.present), to_numpy(column.step_offsets));
   return py::make_tuple(kinds, values, to_numpy(column.typed), to_numpy(column.offsets), steps);
+}
+
+using BinArrays = std::tuple<Array<int64_t>, Array<int64_t>, int>;
+
+// `add` runs without the GIL.
+template <typename Add>
+py::tuple with_more(const BinArrays& before, size_t most, Add add) {
+  const auto& [keys, counts, lost_bits] = before;
+  require(most > 1 && most <= Bins::kSlots / 8 && keys.size() == counts.size() && size_t(keys.size()) <= most &&
+              lost_bits >= 0 && lost_bits < 64 &&
+              std::adjacent_find(keys.data(), keys.data() + keys.size(), std::greater_equal()) == keys.data() + keys.size(),
+          "these are no bins");
+  std::vector<Bins::Bin> known(size_t(keys.size()));
+  for (size_t i = 0; i < known.size(); ++i) known[i] = {keys.data()[i], counts.data()[i]};
+  Bins bins(std::move(known), lost_bits, most);
+  Buffer<int64_t> all_keys, all_counts;
+  without_gil([&] {
+    add(bins);
+    for (const auto& [key, count] : bins.finish()) all_keys.push(key), all_counts.push(count);
+  });
+  return py::make_tuple(to_numpy(all_keys), to_numpy(all_counts), bins.lost_bits());
 }
 
 class PythonScanner {
@@ -435,6 +457,24 @@ void bind_sampling(py::module_& m) {
   m.def("digest_strings", [](const StringArrays& values) {
     auto digests = map_strings(values, [](Bytes value) { return digest_bytes(value); });
     return to_numpy_as<uint8_t>(digests);
+  });
+  m.def("mix", [](const Array<uint64_t>& values) {
+    Buffer<uint64_t> mixed;
+    without_gil([&] { std::transform(values.data(), values.data() + values.size(), mixed.extend(size_t(values.size())), mix); });
+    return to_numpy(mixed);
+  });
+  m.def("number_keys", [](const Array<double>& numbers) {
+    Buffer<int64_t> keys;
+    std::transform(numbers.data(), numbers.data() + numbers.size(), keys.extend(size_t(numbers.size())), number_key);
+    return to_numpy(keys);
+  });
+  m.def("bin_keys", [](const BinArrays& before, size_t most, const Array<int64_t>& keys,
+                       const std::optional<Array<int64_t>>& counts) {
+    require(!counts || counts->size() == keys.size(), "lengths differ");
+    const int64_t *const each = keys.data(), *const times = counts ? counts->data() : nullptr;
+    return with_more(before, most, [&, size = size_t(keys.size())](Bins& bins) {
+      for (size_t i = 0; i < size; ++i) bins.add(each[i], times ? times[i] : 1);
+    });
   });
   m.def("running_totals", [](const Array<int32_t>& codes, const std::optional<Array<int64_t>>& amounts, size_t distinct) {
     require(!amounts || amounts->size() == codes.size(), "lengths differ");

@@ -24,7 +24,7 @@ bool Column::accept(Kind next) {
   return true;
 }
 
-inline void Column::add_cell(const Values& values) {
+__attribute__((always_inline)) inline void Column::add_cell(const Values& values) {
   const bool usable = values.kind != Kind::kNone && (values.kind == kind || accept(values.kind));
   if (usable) {
     values_ += int32_t(values.count);

@@ -13,7 +13,7 @@ _MOST_PARTITIONS = 1024
 class Tuning:
     unit_bytes: int = 64 << 20
     unit_records: int = 1_500_000  # keeps a ledger of tiny records to some tens of MB
-    partition_rows: int = 500_000  # that one worker groups by key at a time
+    partition_rows: int = 250_000  # that one worker groups by key at a time
     bucket_bytes: int = 64 << 20  # that a writer puts in order at a time
     bucket_records: int = 1 << 18
     fan_out: int = 256  # buckets beyond which records are routed in two rounds

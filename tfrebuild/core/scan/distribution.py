@@ -21,31 +21,8 @@ def _nothing() -> Array:
     return np.empty(0, np.int64)
 
 
-def number_keys(values: Array) -> Array:
-    """Integers that sort as the numbers do."""
-    bits = np.add(values, 0.0, dtype=np.float64).view(np.int64)  # adding makes -0.0 into 0.0
-    if len(bits) and bits.min() < 0:
-        bits ^= (bits >> 63) & _ALL_BUT_SIGN
-    return bits
-
-
 def mixed(keys: Array) -> Array:
-    """SplitMix64's finaliser."""
-    bits = keys.view(np.uint64)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits ^= bits >> np.uint64(27)
-    bits *= np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
-    return bits
-
-
-def _counted(keys: Array) -> tuple[Array, Array]:
-    """As `np.unique`, without a sort where the keys lie close together."""
-    if len(keys) and int(keys.max()) - (low := int(keys.min())) < 2 * len(keys):
-        counts = np.bincount(keys - low)
-        found = np.flatnonzero(counts)
-        return found + low, counts[found]
-    return np.unique(keys, return_counts=True)
+    return _native.mix(keys.view(np.uint64))
 
 
 @dataclass(frozen=True)
@@ -72,28 +49,15 @@ class Bins:
         at = np.searchsorted(other.keys, self.keys >> other.lost_bits - self.lost_bits)
         return np.bincount(at, self.counts, len(other.keys)).astype(np.int64)
 
-    def with_keys(self, keys: Array) -> "Bins":
-        return self + Bins(*_counted(keys >> self.lost_bits), self.lost_bits)
+    def with_keys(self, keys: Array, counts: Array | None = None) -> "Bins":
+        return Bins(*_native.bin_keys((self.keys, self.counts, self.lost_bits), MOST_BINS, keys, counts))
 
-    def with_numbers(self, values: Array) -> "Bins":
-        if len(self.keys) > MOST_BINS // 4 and self.lost_bits:
-            return self.with_keys(number_keys(values))
-        distinct, counts = _counted(values) if values.dtype.kind == "i" else np.unique(values, return_counts=True)
-        return self + Bins(number_keys(distinct), counts)
+    def with_numbers(self, values: Array, counts: Array | None = None) -> "Bins":
+        return self.with_keys(_native.number_keys(values), counts)
 
     def __add__(self, other: "Bins") -> "Bins":
-        lost = max(self.lost_bits, other.lost_bits)
-        keys = np.concatenate([each.keys >> lost - each.lost_bits for each in (self, other)])
-        if not len(keys):
-            return self
-        order = np.argsort(keys, kind="stable")
-        keys, counts = keys[order], np.concatenate([self.counts, other.counts])[order]
-        gaps = (keys[1:] ^ keys[:-1]).view(np.uint64)
-        more = 0
-        if np.count_nonzero(gaps) >= MOST_BINS:  # neighbours stay apart while a bit in which they differ is left
-            more = int(np.partition(gaps, -MOST_BINS)[-MOST_BINS]).bit_length()
-        starts = np.flatnonzero(np.concatenate([[True], gaps >> np.uint64(more) != 0]))
-        return Bins(keys[starts] >> more, np.add.reduceat(counts, starts), lost + more)
+        coarse, fine = (self, other) if self.lost_bits >= other.lost_bits else (other, self)
+        return coarse.with_keys(fine.keys << fine.lost_bits, fine.counts)
 
 
 @dataclass
@@ -127,7 +91,7 @@ class Distribution:
         holding = int(np.count_nonzero(lengths))
         self.records += holding
         if holding == part.offsets[-1]:
-            self.lengths += Bins(number_keys(np.ones(1)), np.array([holding]))
+            self.lengths = self.lengths.with_numbers(np.ones(1), np.array([holding]))
         else:
             self.lengths = self.lengths.with_numbers(lengths[lengths > 0])
         if isinstance(values, tuple):

@@ -14,7 +14,7 @@ from tfrebuild.core.rules.probe import Shape, shape_of
 from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.scan.conformance import Expectation, Offenders, offences
-from tfrebuild.core.scan.distribution import Distribution, mixed, number_keys
+from tfrebuild.core.scan.distribution import Distribution, mixed
 from tfrebuild.core.scan.histogram import Histogram
 from tfrebuild.core.schema.every_feature import Part
 from tfrebuild.core.schema.stats import FeatureId, Schema
@@ -116,13 +116,15 @@ def _content_hashes(part: Part) -> Array:
     if isinstance(column.values, tuple):
         hashes = _native.hash_strings(column.values, 0)
     elif column.kind == "float":
-        hashes = ~mixed(number_keys(np.where(np.isnan(column.values), np.nan, column.values)))
+        hashes = ~mixed(_native.number_keys(np.where(np.isnan(column.values), np.nan, column.values)))
     else:
         hashes = mixed(column.values)
+    name = _native.hash_strings(arrays.strings_of(arrays.binary_of([part.feature.name.encode()])), 0)
+    if not column.steps and (lengths == 1).all():
+        return mixed(hashes + mixed(name))
     places = np.arange(len(hashes)) - np.repeat(column.offsets[:-1], lengths)
     if column.steps:
         steps = np.arange(len(lengths)) - np.repeat(column.steps[1][:-1], np.diff(column.steps[1]))
         places += np.repeat(steps + 1 << 32, lengths)
-    name = _native.hash_strings(arrays.strings_of(arrays.binary_of([part.feature.name.encode()])), 0)
     sums = arrays.offsets_of(mixed(hashes + mixed(places.view(np.uint64) + name)), np.uint64)
     return np.diff(sums[part.offsets])
