@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 import yaml
 from judges import example, image, sound, write
+from rich.cells import cell_len
 
 import tfrebuild
 from tfrebuild.core.scan import histogram
@@ -88,3 +89,12 @@ def test_samples_can_be_left_out(cli):
         cli("inspect", "a", "--html", "page.html", *["--no-samples"] * (not samples))
         for page in (Path("out/report.html").read_text(), Path("page.html").read_text()):
             assert ("private words" in page) == ("data:image/jpeg" in page) == samples
+
+
+def test_a_long_table_has_every_feature_in_aligned_columns(cli):
+    names = [f"f{number:03d}" for number in range(600)] + ["幅広い", HOSTILE]
+    write("in", [example(**dict.fromkeys(names, 1.5))])
+    shown = cli("inspect", "in").out
+    rows = [line for line in shown.splitlines() if " float " in line]
+    assert len(rows) == len(names) and "\x1b" not in shown
+    assert len({cell_len(line.partition(" float ")[0]) for line in rows}) == 1

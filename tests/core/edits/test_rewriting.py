@@ -1,3 +1,5 @@
+import copyreg
+
 """images and map, judged by TensorFlow's decoders and protobuf."""
 
 import io
@@ -158,3 +160,12 @@ def test_a_slow_function_moves_to_processes():
     tfrebuild.rebuild({"input": "in", "map": {"python": "slow.py:f"}, "output": "out"}, workers=2)
     pids = Counter(value(record, "pid") for record in read_split("out"))
     assert pids.total() == 64 and pids[os.getpid()] < 32 and len(pids) > 1
+
+
+def test_an_error_keeps_its_message_where_chained_exceptions_are_pickled(monkeypatch):
+    from tblib.pickling_support import pickle_exception
+
+    monkeypatch.setitem(copyreg.dispatch_table, tfrebuild.DataError, pickle_exception)
+    write("in", [example(id=n) for n in range(200)])
+    with pytest.raises(tfrebuild.DataError, match="differ in type"):
+        run(map=lambda record: {"x": "one" if record["id"] == 1 else 1})

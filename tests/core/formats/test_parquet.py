@@ -270,3 +270,13 @@ def test_float64_columns_are_all_named_and_init_accepts_them(cli):
     assert "need a decision: b c" in cli("convert", "a.parquet", "--to", "out", status=1).err
     Path("c.yaml").write_text(cli("init", "a.parquet").out)
     assert cli("plan", "c.yaml", "--json").json["read"] == 1
+
+
+def test_sparse_columns_keep_their_rows_in_few_row_groups():
+    cells = [{f"n{(row * 7 + at) % 1200}": row for at in range(2)} for row in range(15_000)]
+    write("in", [example(**row) for row in cells])
+    tfrebuild.rebuild({"input": "in", "output": {"path": "out", "format": "parquet", "shuffle": False, "shards": 1}})
+    file = pq.ParquetFile(next(Path("out/data").iterdir()))
+    assert file.num_row_groups == 2
+    for name, column in zip(names := ["n0", "n601", "n1199"], file.read(names).columns, strict=True):
+        assert column.to_pylist() == [row.get(name) for row in cells]

@@ -54,6 +54,10 @@ class Failure(Element):
     error: RebuildError
     rank: Rank
 
+    def __post_init__(self) -> None:
+        # Where tblib is active, as it is with Dask, these would be pickled too, and not every exception can be.
+        self.error.__cause__ = self.error.__context__ = self.error.__traceback__ = None
+
 
 def earliest(failures: Iterable[Failure | None]) -> Failure | None:
     return min(filter(None, failures), key=lambda failure: failure.rank, default=None)
