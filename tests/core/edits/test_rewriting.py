@@ -1,7 +1,6 @@
-import copyreg
-
 """images and map, judged by TensorFlow's decoders and protobuf."""
 
+import copyreg
 import io
 import os
 import struct
