@@ -33,7 +33,8 @@ def test_inspect_agrees_with_the_truth(corpus, cli, name):
         n for n, f in truth["features"].items() if len(f["kinds"]) > 1
     }
     assert cli("head", corpus / name, "-n", 2, "--json").json
-    assert cli("verify", corpus / name, "--json").json["records"] == truth["records"]
+    unfit = name in ("taxi-conflict", "taxi-manifest")  # both lack shards of their series
+    assert cli("verify", corpus / name, "--json", status=int(unfit)).json["records"] == truth["records"]
 
 
 def test_what_has_no_spec_says_why(corpus, cli):
