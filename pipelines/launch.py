@@ -12,6 +12,7 @@ from tfrebuild.core.outputs.destination import Destination, locked, require_apar
 from tfrebuild.core.outputs.staleness import what_changed
 from tfrebuild.core.plan.moving_rows import for_probe, with_rows
 from tfrebuild.core.plan.prepare import compile_steps, fingerprints
+from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.report.idle_workers import too_few_shards
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.pipelines.runners.execute import execute
@@ -43,7 +44,9 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
     compressed = worth_inflating(source, probe, runtime, read_twice=destination is not None)
 
     def over(source: Source) -> Job:
-        tuning = choose_tuning(config, source, runtime)
+        return tuned(source, choose_tuning(config, source, runtime))
+
+    def tuned(source: Source, tuning: Tuning) -> Job:
         units = source.units(tuning.bytes_per_unit(probe))
 
         def graph(pipeline: Any) -> Any:
@@ -56,7 +59,7 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
 
         return Job(graph, source, None if steps.sample else scan, units, destination, calls_user, compressed, over)
 
-    return over(source)
+    return tuned(source, tuning)
 
 
 def plan(config: Config, runtime: Runtime) -> Manifest | None:

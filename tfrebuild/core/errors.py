@@ -1,8 +1,9 @@
 """The errors that users are meant to see: a place, a cause and a remedy."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
+from typing import Any
 
 from tfrebuild.exceptions import ConfigError as ConfigError
 from tfrebuild.exceptions import DataError as DataError
@@ -30,10 +31,10 @@ def from_system(error: OSError | MemoryError) -> RebuildError:
     return RebuildError(f"{where}{error.strerror or error}.\nFix that and run again; the inputs are untouched.")
 
 
-def listed(items: Iterable[object], most: int = 5) -> str:
+def listed(items: Iterable[Any], most: int = 5, show: Callable[[Any], str] = str) -> str:
     """`a, b, c and 4 more`."""
     shown = list(items)
-    return ", ".join(map(str, shown[:most])) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    return ", ".join(map(show, shown[:most])) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 def nearest(word: str, known: Iterable[str], what: str = "names") -> str:

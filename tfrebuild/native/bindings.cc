@@ -182,9 +182,9 @@ py::tuple to_python(Column& column, bool sequence) {
 
 using BinArrays = std::tuple<Array<int64_t>, Array<int64_t>, int>;
 
-// `add` runs without the GIL.
-template <typename Add>
-py::tuple with_more(const BinArrays& before, size_t most, Add add) {
+py::tuple bin_keys(const BinArrays& before, size_t most, const Array<int64_t>& added,
+                   const std::optional<Array<int64_t>>& added_counts) {
+  require(!added_counts || added_counts->size() == added.size(), "lengths differ");
   const auto& [keys, counts, lost_bits] = before;
   require(most > 1 && most <= Bins::kSlots / 8 && keys.size() == counts.size() && size_t(keys.size()) <= most &&
               lost_bits >= 0 && lost_bits < 64 &&
@@ -193,9 +193,11 @@ py::tuple with_more(const BinArrays& before, size_t most, Add add) {
   std::vector<Bins::Bin> known(size_t(keys.size()));
   for (size_t i = 0; i < known.size(); ++i) known[i] = {keys.data()[i], counts.data()[i]};
   Bins bins(std::move(known), lost_bits, most);
+  const int64_t *const each = added.data(), *const times = added_counts ? added_counts->data() : nullptr;
+  const size_t size = size_t(added.size());
   Buffer<int64_t> all_keys, all_counts;
   without_gil([&] {
-    add(bins);
+    for (size_t i = 0; i < size; ++i) bins.add(each[i], times ? times[i] : 1);
     for (const auto& [key, count] : bins.finish()) all_keys.push(key), all_counts.push(count);
   });
   return py::make_tuple(to_numpy(all_keys), to_numpy(all_counts), bins.lost_bits());
@@ -468,14 +470,7 @@ void bind_sampling(py::module_& m) {
     std::transform(numbers.data(), numbers.data() + numbers.size(), keys.extend(size_t(numbers.size())), number_key);
     return to_numpy(keys);
   });
-  m.def("bin_keys", [](const BinArrays& before, size_t most, const Array<int64_t>& keys,
-                       const std::optional<Array<int64_t>>& counts) {
-    require(!counts || counts->size() == keys.size(), "lengths differ");
-    const int64_t *const each = keys.data(), *const times = counts ? counts->data() : nullptr;
-    return with_more(before, most, [&, size = size_t(keys.size())](Bins& bins) {
-      for (size_t i = 0; i < size; ++i) bins.add(each[i], times ? times[i] : 1);
-    });
-  });
+  m.def("bin_keys", &bin_keys);
   m.def("running_totals", [](const Array<int32_t>& codes, const std::optional<Array<int64_t>>& amounts, size_t distinct) {
     require(!amounts || amounts->size() == codes.size(), "lengths differ");
     Buffer<int64_t> before, totals;

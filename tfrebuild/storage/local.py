@@ -39,9 +39,12 @@ def real_paths(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
     """For each file, its real path, and where it is itself if it is a link. Each folder is resolved once."""
     real_folder = cache(real)
     for path in paths:
+        if is_url(path):
+            yield path, path
+            continue
         folder, name = os.path.split(path)
-        itself = path if is_url(path) else os.path.join(real_folder(folder), name)
-        yield real(itself) if not is_url(path) and os.path.islink(itself) else itself, itself
+        itself = os.path.join(real_folder(folder), name)
+        yield real(itself) if os.path.islink(itself) else itself, itself
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -13,7 +13,7 @@ from tfrebuild.core.errors import DataError, Place, RowError
 from tfrebuild.core.formats.batch import Batch, Damage
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.tfrecord import BATCH_BYTES
-from tfrebuild.core.schema.columns import CELLS_AT_ONCE
+from tfrebuild.core.schema.columns import most_rows
 from tfrebuild.core.schema.from_arrow import Conversion, encode, own_fields
 from tfrebuild.native.arrays import binary_scalar, to_arrow
 from tfrebuild.storage.local import Storage, is_url
@@ -104,7 +104,7 @@ class ParquetReader:
         scanned = self._conversion.scanned_columns
         if scanned is not None:
             rows_at_once *= 4  # they are few
-        rows_at_once = min(rows_at_once, max(64, CELLS_AT_ONCE // max(1, len(scanned or ()) or metadata.num_columns)))
+        rows_at_once = min(rows_at_once, most_rows(len(scanned or ()) or metadata.num_columns))
         batches = parquet.iter_batches(rows_at_once, [group], scanned, use_threads=False)
         again = self._in_microseconds
         coarse = again and again.iter_batches(rows_at_once, [group], int96_columns(again), use_threads=False)

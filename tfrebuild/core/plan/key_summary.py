@@ -68,6 +68,9 @@ class KeySummary:
     def show(self, key: bytes) -> str:
         return key_name(keys.plain(key), self.names) or keys.show(keys.plain(key))
 
+    def quoted(self, key: bytes) -> str:
+        return repr(self.show(key))
+
 
 def show_entry(entry: KeyEntry) -> str:
     return f"{entry['name']} ({keys.show(entry['key'])})" if "name" in entry else keys.show(entry["key"])
@@ -113,7 +116,7 @@ def key_warnings(resample: Resample | None, summaries: dict[str, KeySummary]) ->
     if by_key or strata or len(everywhere) <= _MANY_KEYS:
         for split, own in seen.items():
             if absent := sorted(everywhere - own):
-                shown = listed([*(repr(whole[split].show(key)) for key in absent[:3]), *absent[3:]], 3)
+                shown = listed(absent, 3, whole[split].quoted)
                 warnings.append(f"{len(absent):,} key(s) are absent from {split}: {shown}")
     return warnings
 

@@ -17,6 +17,10 @@ _DTYPES = {"float": np.float32, "int64": np.int64}
 CELLS_AT_ONCE = 8 << 20
 
 
+def most_rows(columns: int) -> int:
+    return max(64, CELLS_AT_ONCE // max(1, columns))
+
+
 @dataclass(frozen=True)
 class Column:
     """One feature over one batch, in the layout of `Column` in native/scanner.h."""
@@ -54,7 +58,7 @@ class Decoder:
     def __init__(self, fields: dict[str, Field]) -> None:
         self._fields = fields
         self._scanner = _native.Scanner([field.id for field in self._fields.values()])
-        self.most_rows = max(64, CELLS_AT_ONCE // max(1, len(self._fields)))
+        self.most_rows = most_rows(len(self._fields))
         self.schema = self.decode(np.empty(0, np.uint8), np.empty(0, np.int64)).schema
 
     def decode(self, data: Array, starts: Array) -> Any:

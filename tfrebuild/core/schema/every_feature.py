@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.columns import CELLS_AT_ONCE, Column
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import Array
-
-_CELLS_AT_ONCE = 8 << 20  # an absent cell takes memory too
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ def parts_of(
     """Those of `features` that are not `decoded` yet cost another pass over the batch."""
     rows, others = np.arange(len(starts)), [FeatureId(*each) for each in features if each not in decoded]
     yield from _of_one_kind(data, starts, rows, list(decoded), decoded.values())
-    step = max(1, _CELLS_AT_ONCE // max(1, len(starts)))
+    step = max(1, CELLS_AT_ONCE // max(1, len(starts)))
     for group in (others[first : first + step] for first in range(0, len(others), step)):
         yield from _of_one_kind(data, starts, rows, group, _native.Scanner(group).scan(data, starts)[0])
 
