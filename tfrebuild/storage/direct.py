@@ -14,15 +14,20 @@ _BLOCK_BYTES = 4 << 20
 _DIRECT = getattr(os, "O_DIRECT", 0)
 
 
+def _new_block() -> Any:
+    """O_DIRECT wants memory that starts at a page. Huge pages reach the disk in two pieces, and not a thousand."""
+    memory = mmap.mmap(-1, _BLOCK_BYTES, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # only Linux has them, and not every build
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
+
+
 class DirectWriter:
     """One block fills while the one before is written. Where O_DIRECT is refused, these are ordinary writes."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        # O_DIRECT wants memory that starts at a page.
-        self._block, self._spare = (
-            np.frombuffer(mmap.mmap(-1, _BLOCK_BYTES, mmap.MAP_PRIVATE), np.uint8) for _ in "ab"
-        )
+        self._block, self._spare = _new_block(), _new_block()
         self._fill = 0
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None

@@ -33,6 +33,8 @@ from tfrebuild.native import _native, arrays
 from tfrebuild.storage.direct import DirectWriter
 from tfrebuild.storage.local import Storage, flush, is_url
 
+# A disk may cache what it is given until a flush. Flushing a large shard at once keeps it busy beside the next one.
+_LARGE_SHARD_BYTES = 64 << 20
 _HELD_BYTES = 16 << 20
 
 
@@ -127,7 +129,7 @@ class Writer:
                 if self.tuning.frees_spill:
                     remove_spill(own)
             shard.flush()
-        if self.flushes and not is_url(path):
+        if (self.flushes or file.size >= _LARGE_SHARD_BYTES) and not is_url(path):
             flush(path)
         return Shard(number, path, end - first, file.size, file.crc32c)
 
