@@ -114,7 +114,7 @@ def _published(destination: Destination) -> bytes | None:
 
 
 def _documents(storage: Storage, output: Output, plan: Plan, manifest: Manifest, shards: list[Shard]) -> dict[str, str]:
-    # Slow to import, and by now the run is waiting for the disk anyway.
+    # Slow to import, so they are kept out of the start-up, during which the disk stands idle.
     from tfrebuild.core.outputs.tfmd import schema_text
     from tfrebuild.core.report.page import rebuild_page
     from tfrebuild.core.report.sampled import staged_source
