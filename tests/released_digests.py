@@ -1,15 +1,19 @@
-"""A spread of configs over every corpus dataset, and the digests of the data files that each gives.
+"""A spread of configs over every corpus dataset, and the digests of what its data files hold.
 
 `released_digests.json` was written by running this file with release 19a993c installed:
     python tests/released_digests.py CORPUS > tests/released_digests.json
 """
 
+import gzip
 import hashlib
 import json
 import sys
 import tempfile
 import warnings
+import zlib
 from pathlib import Path
+
+import pyarrow.parquet as pq
 
 import tfrebuild
 
@@ -51,6 +55,17 @@ def configs(corpus):
                 yield f"{name}/{title}/{output.get('format', 'tfrecord')}", config
 
 
+def contents(file, output):
+    """Without the encoding, which a library's next version may change: pyarrow writes its version into every file."""
+    if output.get("format") != "parquet":
+        inflate = {"none": bytes, "gzip": gzip.decompress, "zlib": zlib.decompress}[output["compression"]]
+        return inflate(file.read_bytes())
+    with pq.ParquetFile(file) as parquet:
+        fields = [(field.name, str(field.type), field.nullable, field.metadata) for field in parquet.schema_arrow]
+        groups = [parquet.read_row_group(group).to_pydict() for group in range(parquet.num_row_groups)]
+        return ascii((fields, parquet.schema_arrow.metadata, groups)).encode()
+
+
 def digest(config, **options):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         try:
@@ -58,7 +73,8 @@ def digest(config, **options):
         except tfrebuild.RebuildError as error:
             return type(error).__name__
         files = sorted(Path(folder, "out/data").iterdir())
-        return hashlib.sha256(b"".join(file.name.encode() + file.read_bytes() for file in files)).hexdigest()[:24]
+        held = b"".join(file.name.encode() + contents(file, config["output"]) for file in files)
+        return hashlib.sha256(held).hexdigest()[:24]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The same seed gives the bytes that the last release gave. `make stress` runs every config; here it is a spread."""
+"""The same seed gives the shards that the last release gave. `make stress` runs every config; here it is a spread."""
 
 import json
 import shutil
