@@ -81,6 +81,17 @@ def test_dask(cli, expected, dask, kill):
     assert not Path("kill").exists() and not list(Path().glob(".*"))
 
 
+@pytest.mark.parametrize("encoding", ["format: parquet", "compression: zlib"])
+def test_other_encodings_give_the_same_bytes_on_dask(cli, tune, dask, encoding):
+    write_job()
+    Path("config.yaml").write_text(CONFIG.replace("compression: gzip", encoding))
+    cli("run", "config.yaml")
+    local = data_files("out")
+    tune(unit_bytes=9000, partition_rows=500)
+    cli("run", "config.yaml", "--overwrite", *dask)
+    assert data_files("out") == local and not any(name.endswith(".gz") for name in local)
+
+
 def test_every_edit_gives_the_same_bytes_on_processes_and_on_dask(cli, dask):
     write("in", [example(id=n, label=n % 3, box=[n % 2, 1], image=image(n)) for n in range(60)])
     write("other", [example(id=5)])
