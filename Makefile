@@ -1,8 +1,7 @@
 # Each target sets up what it needs in .venv/.
 PYTHON ?= python3
 BIN := .venv/bin
-# On Linux, a plain `torch` brings gigabytes of CUDA.
-TORCH ?= torch==2.13.0$(if $(filter Linux,$(shell uname)),+cpu)
+TORCH ?= torch==2.13.0
 NATIVE := $(wildcard tfrebuild/native/*.cc tfrebuild/native/*.h) tfrebuild/native/extension.py
 
 .PHONY: demo test quick test-oldest lint bench stress fuzz wheel image
@@ -75,6 +74,8 @@ image:
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirements pyproject.toml --extra dev
 	@touch $@
 
-# With pip, which honours its own configured sources of wheels.
+# On Linux the plain build brings gigabytes of CUDA, so the CPU build comes first. PyPI lacks that one, and
+# pip finds it only where PyTorch's own index is configured.
 .venv/.torch: .venv/.dev
-	@$(BIN)/pip install --quiet --no-compile '$(TORCH)' && touch $@ || echo "pip could not install $(TORCH), so the tests of tfrebuild.torch will skip. Set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU builds, or take any build with TORCH=torch."
+	$(BIN)/pip install --quiet --no-compile '$(TORCH)+cpu' 2>/dev/null || $(BIN)/uv pip install --quiet --python $(BIN)/python '$(TORCH)'
+	@touch $@
