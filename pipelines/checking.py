@@ -10,10 +10,10 @@ from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.tuning import Tuning
+from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.scan.findings import Findings
-from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.resolve import require_names
 from tfrebuild.core.schema.stats import meanings
 from tfrebuild.pipelines.runners.execute import execute
@@ -35,18 +35,18 @@ class Checked:
     probe: Probe
     scan: Scan
 
-    def require_key(self, findings: Findings, where: str) -> None:
-        if self.scan.rules and findings.schema.records:
-            require_names(findings.schema, self.scan.rules.shapes, where)
+    def require_key(self, scan_stats: ScanStats, where: str) -> None:
+        if self.scan.rules and scan_stats.schema.records:
+            require_names(scan_stats.schema, self.scan.rules.shapes, where)
 
 
-def about_features(questions: Questions, config: Config, probe: Probe) -> Questions:
+def about_features(request: ProfileRequest, config: Config, probe: Probe) -> ProfileRequest:
     """The questions, asked of the features that `columns` keeps."""
     columns = config.columns
     named = frozenset(feature for name in columns.keep or columns.drop or () for feature in meanings(name))
-    questions = replace(questions, kept=named) if columns.keep else replace(questions, ignored=named)
-    likely = [feature for feature in probe.schema.features if questions.asks_about(feature)]
-    return replace(questions, likely=tuple(likely[:_DECODED_AT_ONCE]))
+    request = replace(request, kept=named) if columns.keep else replace(request, ignored=named)
+    likely = [feature for feature in probe.schema.features if request.asks_about(feature)]
+    return replace(request, likely=tuple(likely[:_DECODED_AT_ONCE]))
 
 
 def choose_tuning(source: Source, runtime: Runtime) -> Tuning:
@@ -55,15 +55,15 @@ def choose_tuning(source: Source, runtime: Runtime) -> Tuning:
 
 def scan_and_match(
     inputs: Sequence[Checked], match: Callable[[Iterable[KeyedRows]], Matches] | None, runtime: Runtime
-) -> tuple[list[Findings], Matches]:
+) -> tuple[list[ScanStats], Matches]:
     if not any(each.source.dataset.files for each in inputs) or (match is None and runtime.runner == "direct"):
         return [scan_dataset(each.source, each.scan, runtime) for each in inputs], Matches()
     tunings = [choose_tuning(each.source, runtime) for each in inputs]
     units = [each.source.units(own.bytes_per_unit(each.probe)) for each, own in zip(inputs, tunings, strict=True)]
 
     def graph(pipeline: Any) -> Any:
+        from tfrebuild.transforms.context import BuildContext
         from tfrebuild.transforms.gather import Gather
-        from tfrebuild.transforms.lineage import Lineage
         from tfrebuild.transforms.list_inputs import ListInputs
         from tfrebuild.transforms.match import MatchKeys
         from tfrebuild.transforms.scan import ScanRecords
@@ -71,8 +71,8 @@ def scan_and_match(
 
         scanned, results = [], []
         for each, tuning, own in zip(inputs, tunings, units, strict=True):
-            lineage = Lineage(Config(), each.source, each.probe, tuning, own)
-            listed = pipeline | f"ListInputs{each.name}" >> ListInputs(lineage)
+            context = BuildContext(Config(), each.source, each.probe, tuning, own)
+            listed = pipeline | f"ListInputs{each.name}" >> ListInputs(context)
             scanned.append(listed | f"ScanRecords{each.name}" >> ScanRecords(each.scan))
             results.append(scanned[-1] | f"MergeSchemas{each.name}" >> Summarise())
         if match:
@@ -84,7 +84,7 @@ def scan_and_match(
     gathered = execute(Job(graph, everything, inputs[0].scan, units[0]), runtime)
     if gathered is None:
         raise RebuildError("the job gave no result.")
-    return [gathered.findings.get(number, Findings()) for number in range(len(inputs))], gathered.matches
+    return [gathered.scan_stats.get(number, ScanStats()) for number in range(len(inputs))], gathered.matches
 
 
 def described_cases(inputs: Sequence[Checked], matches: Matches) -> dict[str, list[dict[str, Any]]]:

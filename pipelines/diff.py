@@ -7,11 +7,11 @@ from tfrebuild.core.checks.difference import CHANGES, Difference, Side
 from tfrebuild.core.checks.matching import compare_inputs, key_rules
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.report.phrases import damage_line
 from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.scan.findings import Findings
-from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.resolve import require_examples
 from tfrebuild.pipelines.checking import Checked, about_features, described_cases, scan_and_match
 from tfrebuild.pipelines.runtime import Runtime, open_source
@@ -21,13 +21,13 @@ def diff(old: Config, new: Config, runtime: Runtime, key: str | None = None) -> 
     if old.columns.rename:
         raise ConfigError("diff compares features by their stored names.\nLeave `columns.rename` out.")
     inputs = [_prepared("Old", old, runtime, key), _prepared("New", new, runtime, key)]
-    findings, matches = scan_and_match(inputs, compare_inputs if key else None, runtime)
-    known = {label for own in findings for label in own.schema.labels()}
+    scan_stats, matches = scan_and_match(inputs, compare_inputs if key else None, runtime)
+    known = {label for own in scan_stats for label in own.schema.labels()}
     for name in old.columns.keep or old.columns.drop or ():
-        if not any(own.schema.find(name) for own in findings):
+        if not any(own.schema.find(name) for own in scan_stats):
             raise ConfigError(f"columns: no record has a feature {name!r}.\n{nearest(name, sorted(known), 'features')}")
     sides, warnings = [], []
-    for number, (each, config, own) in enumerate(zip(inputs, (old, new), findings, strict=True)):
+    for number, (each, config, own) in enumerate(zip(inputs, (old, new), scan_stats, strict=True)):
         notes = [*each.source.dataset.warnings]
         notes += [f"skipped {damage_line(span.to_json())}" for span in own.damage_in_order()[:10]]
         if own.schema.foreign:
@@ -53,13 +53,13 @@ def _prepared(name: str, config: Config, runtime: Runtime, key: str | None) -> C
     source = open_source(config, runtime, strict=False, lossy=True)
     probe = Probe(source)
     rules = key_rules(key, "--key", config, source, probe) if key else None
-    questions = about_features(Questions(distributions=True, contents=bool(key)), config, probe)
-    return Checked(name, source, probe, Scan(source.reading, rules, questions=questions))
+    request = about_features(ProfileRequest(distributions=True, contents=bool(key)), config, probe)
+    return Checked(name, source, probe, Scan(source.read_options, rules, request=request))
 
 
-def _side(checked: Checked, config: Config, findings: Findings) -> Side:
+def _side(checked: Checked, config: Config, scan_stats: ScanStats) -> Side:
     assert config.input is not None
-    schema, asks_about = findings.schema, checked.scan.questions.asks_about
+    schema, asks_about = scan_stats.schema, checked.scan.request.asks_about
     compared = {f: stats for f, stats in schema.features.items() if asks_about(f) and not schema.foreign}
     name = posixpath.basename(config.input.patterns[0].rstrip("/"))
-    return Side(name, checked.source.dataset, replace(findings, schema=replace(schema, features=compared)))
+    return Side(name, checked.source.dataset, replace(scan_stats, schema=replace(schema, features=compared)))

@@ -6,17 +6,17 @@ from typing import Any
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.profile.histogram import Histogram
+from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.report.histograms import with_histograms
 from tfrebuild.core.report.phrases import unconverted
 from tfrebuild.core.report.schema_view import SchemaView
 from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.scan.findings import Findings
-from tfrebuild.core.scan.histogram import Histogram
-from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.class_names import with_names
 from tfrebuild.core.schema.resolve import conflicts, require_examples, with_columns
-from tfrebuild.pipelines.questions import compile_questions
+from tfrebuild.pipelines.profile_request import compile_request
 from tfrebuild.pipelines.runtime import Runtime, open_source
 from tfrebuild.pipelines.scanning import scan_dataset, scan_sample
 
@@ -24,17 +24,17 @@ from tfrebuild.pipelines.scanning import scan_dataset, scan_sample
 @dataclass(frozen=True)
 class Inspected:
     source: Source
-    findings: Findings
-    questions: Questions
+    scan_stats: ScanStats
+    request: ProfileRequest
     sampled: bool
 
     @property
     def histograms(self) -> dict[str, Histogram]:
-        return {text: self.findings.answers.histograms.get(text, Histogram()) for text in self.questions.counts}
+        return {text: self.scan_stats.profile.histograms.get(text, Histogram()) for text in self.request.counts}
 
     @property
     def warnings(self) -> list[str]:
-        warnings = [*self.source.dataset.warnings, *unconverted(self.findings.schema)]
+        warnings = [*self.source.dataset.warnings, *unconverted(self.scan_stats.schema)]
         for text, histogram in self.histograms.items():
             too_many = f"{text} has too many distinct values"
             warnings += [f"{too_many}, so they are rounded to 3 digits"] * histogram.rounded
@@ -42,11 +42,11 @@ class Inspected:
         return warnings
 
     def to_json(self) -> dict[str, Any]:
-        schema, dataset = self.findings.schema, self.source.dataset
+        schema, dataset = self.scan_stats.schema, self.source.dataset
         view, counts = SchemaView(schema), {text: each.by_text() for text, each in self.histograms.items()}
         found = {} if schema.foreign else conflicts(schema, self.source.paths)
         files = [
-            {"path": file.path, "records": self.findings.file_records[number], "compression": file.compression}
+            {"path": file.path, "records": self.scan_stats.file_records[number], "compression": file.compression}
             | {"format": file.format, "split": file.split, "bytes": file.size}
             for number, file in enumerate(dataset.files)
         ]
@@ -62,7 +62,7 @@ class Inspected:
             "conflicts": [{"feature": schema.label(feature), "kinds": kinds} for feature, kinds in found.items()],
             "counts": next(reversed(counts.values()), {}),
             "counts_by": counts,
-            "damage": [span.to_json() for span in self.findings.damage_in_order()],
+            "damage": [span.to_json() for span in self.scan_stats.damage_in_order()],
             "warnings": self.warnings,
         }
 
@@ -78,24 +78,24 @@ def inspect(
     """With `charted`, also what a page's histograms need."""
     source = open_source(config, runtime, strict=False, lossy=True)
 
-    def scanned(scan: Scan) -> Findings:
+    def scanned(scan: Scan) -> ScanStats:
         return scan_dataset(source, scan, runtime) if sample is None else scan_sample(source, scan, sample, runtime)
 
     in_order = list(dict.fromkeys(reversed([text for text in counts if text])))[::-1]  # the last stays the last
-    questions = compile_questions(config, source, scanned, filter, in_order)
+    request = compile_request(config, source, scanned, filter, in_order)
     if charted:
         first = Probe(source).schema
         features = {first.label(each): each for each in first.features if config.columns.keeps(first.label(each))}
-        questions = with_histograms(questions, source.dataset, features, in_order)
-    findings = scanned(Scan(source.reading, values=True, widening=True, questions=questions))
+        request = with_histograms(request, source.dataset, features, in_order)
+    scan_stats = scanned(Scan(source.read_options, values=True, widening=True, request=request))
     if in_order:
-        require_examples(findings.schema, source.paths, "to count")
-    renames = {findings.schema.find(label): name for label, name in config.columns.rename.items()}
-    findings.answers.by_split = {
+        require_examples(scan_stats.schema, source.paths, "to count")
+    renames = {scan_stats.schema.find(label): name for label, name in config.columns.rename.items()}
+    scan_stats.profile.by_split = {
         (split, feature._replace(name=renames.get(feature, feature.name))): distribution
-        for (split, feature), distribution in findings.answers.by_split.items()
-        if config.columns.keeps(findings.schema.label(feature))
+        for (split, feature), distribution in scan_stats.profile.by_split.items()
+        if config.columns.keeps(scan_stats.schema.label(feature))
     }
-    schema = with_names(findings.schema, source.dataset.sidecars.names.after())
+    schema = with_names(scan_stats.schema, source.dataset.sidecars.names.after())
     schema = with_columns(schema, config) if schema.records or not filter else schema
-    return Inspected(source, replace(findings, schema=schema), questions, sample is not None)
+    return Inspected(source, replace(scan_stats, schema=schema), request, sample is not None)

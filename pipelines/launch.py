@@ -5,7 +5,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfrebuild.core.config.model import Config, Function
+from tfrebuild.core.config.base import Function
+from tfrebuild.core.config.model import Config
 from tfrebuild.core.inputs.manifest import MANIFEST, Manifest, identity, read_manifest
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.outputs.destination import Destination, locked, require_apart
@@ -51,11 +52,11 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
 
         def graph(pipeline: Any) -> Any:
             from tfrebuild.pipelines.rebuild import rebuild_graph
-            from tfrebuild.transforms.lineage import Lineage
+            from tfrebuild.transforms.context import BuildContext
 
-            lineage = Lineage(config, source, probe, tuning, units, scan.rules)
-            lineage = replace(lineage, computing=scan.computing, excluded_tables=scan.excluded_tables)
-            return rebuild_graph(pipeline, lineage, steps, destination)
+            context = BuildContext(config, source, probe, tuning, units, scan.rules)
+            context = replace(context, computing=scan.computing, excluded_tables=scan.excluded_tables)
+            return rebuild_graph(pipeline, context, steps, destination)
 
         return Job(graph, source, None if steps.sample else scan, units, destination, calls_user, compressed, over)
 

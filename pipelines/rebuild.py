@@ -5,10 +5,10 @@ from typing import Any
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.plan.prepare import Steps
 from tfrebuild.transforms.commit import Commit
+from tfrebuild.transforms.context import BuildContext
 from tfrebuild.transforms.dedupe import Dedupe
 from tfrebuild.transforms.edit import EditRecords
 from tfrebuild.transforms.exclude import Exclude
-from tfrebuild.transforms.lineage import Lineage
 from tfrebuild.transforms.list_inputs import ListInputs
 from tfrebuild.transforms.plan import MakePlan
 from tfrebuild.transforms.rejects import KeepRejects
@@ -20,10 +20,10 @@ from tfrebuild.transforms.split import Split
 from tfrebuild.transforms.write import WriteBlocks
 
 
-def rebuild_graph(pipeline: Any, lineage: Lineage, steps: Steps, destination: Destination | None) -> Any:
+def rebuild_graph(pipeline: Any, context: BuildContext, steps: Steps, destination: Destination | None) -> Any:
     """Ends in the commit; without a destination, in the plan. The scan also does join, derive, prune and filter."""
-    config = lineage.config
-    ledgers = pipeline | ListInputs(lineage) | ScanRecords(steps.scan, steps.sample)
+    config = context.config
+    ledgers = pipeline | ListInputs(context) | ScanRecords(steps.scan, steps.sample)
     if steps.other_inputs:
         ledgers |= Exclude(steps.other_inputs)
     if config.dedupe:

@@ -6,16 +6,16 @@ from typing import Any
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, RebuildError
+from tfrebuild.core.execution.elements import earliest
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.inputs.source import Range, Source, Unit
 from tfrebuild.core.plan.layout import even_parts
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.scan.elements import earliest
-from tfrebuild.core.scan.findings import Findings, merge_findings
 from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.scan.seams import Scanned, accepted_ledger
+from tfrebuild.core.scan.stats import ScanStats, merge_stats
 from tfrebuild.pipelines.runners.execute import execute
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runners.pool import Pool
@@ -23,7 +23,7 @@ from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.pipelines.tuning import unit_bytes
 
 
-def scan_dataset(source: Source, scan: Scan, runtime: Runtime) -> Findings:
+def scan_dataset(source: Source, scan: Scan, runtime: Runtime) -> ScanStats:
     units = source.units(unit_bytes(source, runtime))
     if not units or runtime.runner == "direct":
         pool = Pool(runtime.local_workers)
@@ -35,18 +35,18 @@ def scan_dataset(source: Source, scan: Scan, runtime: Runtime) -> Findings:
         return _merged(ledgers)
 
     def graph(pipeline: Any) -> Any:
-        from tfrebuild.transforms.lineage import Lineage
+        from tfrebuild.transforms.context import BuildContext
         from tfrebuild.transforms.list_inputs import ListInputs
         from tfrebuild.transforms.scan import ScanRecords
         from tfrebuild.transforms.schema import Summarise
 
-        lineage = Lineage(Config(), source, Probe(source), Tuning(), units)
-        return pipeline | ListInputs(lineage) | ScanRecords(scan) | Summarise()
+        context = BuildContext(Config(), source, Probe(source), Tuning(), units)
+        return pipeline | ListInputs(context) | ScanRecords(scan) | Summarise()
 
-    findings: Findings | None = execute(Job(graph, source, scan, units), runtime)
-    if findings is None:
+    scan_stats: ScanStats | None = execute(Job(graph, source, scan, units), runtime)
+    if scan_stats is None:
         raise RebuildError("the job gave no result.")
-    return findings
+    return scan_stats
 
 
 def _scan_here(scan: Scan, units: list[Unit], pool: Pool) -> list[Ledger]:
@@ -59,13 +59,13 @@ def _scan_here(scan: Scan, units: list[Unit], pool: Pool) -> list[Ledger]:
     return [ledger for each in scanned if (ledger := accepted_ledger(each, accepted.get(each.seam.unit.number)))]
 
 
-def _merged(ledgers: list[Ledger]) -> Findings:
+def _merged(ledgers: list[Ledger]) -> ScanStats:
     if failure := earliest(ledger.failure for ledger in ledgers):
         raise failure.error
-    return merge_findings(ledger.findings.get() for ledger in ledgers if ledger.findings)
+    return merge_stats(ledger.scan_stats.get() for ledger in ledgers if ledger.scan_stats)
 
 
-def scan_sample(source: Source, scan: Scan, records: int, runtime: Runtime) -> Findings:
+def scan_sample(source: Source, scan: Scan, records: int, runtime: Runtime) -> ScanStats:
     """Scans the first records of files spread over the whole dataset, `records` at most."""
     if records < 1:
         raise ConfigError("a sample has at least one record.")

@@ -11,11 +11,11 @@ from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, DamageError, Place
 from tfrebuild.core.inputs.manifest import is_tfds_file, shards_of
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.outputs.shards import size_and_checksum
+from tfrebuild.core.outputs.record_writer import size_and_checksum
+from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.scan.findings import Findings
-from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.scan.unit_scanner import not_an_example
 from tfrebuild.core.schema.stats import Schema
 from tfrebuild.pipelines.checking import Checked, about_features, described_cases, scan_and_match
@@ -41,20 +41,20 @@ def verify(
     except DamageError as error:
         damage = [_of_file(config.input.patterns[0], error.message.splitlines()[0])]
         return {"ok": False, "records": 0, "files": 0, "damage": damage, "problems": [], "warnings": []}
-    questions = Questions(expected=expected)
+    request = ProfileRequest(expected=expected)
     if expected is not None:
-        questions = about_features(questions, config, Probe(source))
-    findings, problems = None, list[Problem]()
+        request = about_features(request, config, Probe(source))
+    scan_stats, problems = None, list[Problem]()
     for key in dict.fromkeys(disjoint):
-        found, leaked = _leaks(key, config, source, Questions() if findings else questions, runtime, warnings)
-        findings, problems = findings or found, problems + leaked
-    findings = findings or scan_dataset(source, Scan(source.reading, questions=questions), runtime)
-    problems = [*missing_shards(source.dataset), *_of_features(config, source, findings, questions), *problems]
-    damage = [span.to_json() for span in findings.damage_in_order()] + _foreign(findings.schema, source)
-    damage += _against_manifests(source, findings, config.input.only, runtime.local_workers)
+        found, leaked = _leaks(key, config, source, ProfileRequest() if scan_stats else request, runtime, warnings)
+        scan_stats, problems = scan_stats or found, problems + leaked
+    scan_stats = scan_stats or scan_dataset(source, Scan(source.read_options, request=request), runtime)
+    problems = [*missing_shards(source.dataset), *_of_features(config, source, scan_stats, request), *problems]
+    damage = [span.to_json() for span in scan_stats.damage_in_order()] + _foreign(scan_stats.schema, source)
+    damage += _against_manifests(source, scan_stats, config.input.only, runtime.local_workers)
     return {
         "ok": not damage and not problems,
-        "records": findings.schema.records,
+        "records": scan_stats.schema.records,
         "files": len(source.dataset.files),
         "damage": damage,
         "problems": problems,
@@ -69,20 +69,20 @@ def _foreign(schema: Schema, source: Source) -> list[dict[str, Any]]:
     return [not_an_example(place).to_json() for place in places] if among_examples else []
 
 
-def _of_features(config: Config, source: Source, findings: Findings, questions: Questions) -> Iterator[Problem]:
-    yield from (each for each in conflicting(findings.schema, source.paths) if config.columns.keeps(each["feature"]))
-    if questions.expected is not None:
+def _of_features(config: Config, source: Source, scan_stats: ScanStats, request: ProfileRequest) -> Iterator[Problem]:
+    yield from (each for each in conflicting(scan_stats.schema, source.paths) if config.columns.keeps(each["feature"]))
+    if request.expected is not None:
         from tfrebuild.core.checks.expectations import breaches
 
-        expected = {feature: asked for feature, asked in questions.expected.items() if questions.asks_about(feature)}
-        for label, rule, cause, offenders in breaches(expected, findings):
+        expected = {feature: asked for feature, asked in request.expected.items() if request.asks_about(feature)}
+        for label, rule, cause, offenders in breaches(expected, scan_stats):
             first = [offender(source.paths, *each) for each in offenders.first]
             yield problem("schema", label, offenders.records, cause, rule=rule, first=first)
 
 
 def _leaks(
-    key: str, config: Config, source: Source, questions: Questions, runtime: Runtime, warnings: list[str]
-) -> tuple[Findings, list[Problem]]:
+    key: str, config: Config, source: Source, request: ProfileRequest, runtime: Runtime, warnings: list[str]
+) -> tuple[ScanStats, list[Problem]]:
     """And what else the scan found."""
     if len(splits := source.dataset.splits) == 1:
         raise ConfigError(
@@ -92,12 +92,12 @@ def _leaks(
         )
     probe = Probe(source)
     rules = key_rules(key, "--disjoint", config, source, probe)
-    checked = Checked("", source, probe, Scan(source.reading, rules, questions=questions))
-    (findings,), matches = scan_and_match([checked], shared_between_splits, runtime)
-    checked.require_key(findings, "--disjoint")
-    if lacking := findings.schema.records - matches.counts["keyed"]:
+    checked = Checked("", source, probe, Scan(source.read_options, rules, request=request))
+    (scan_stats,), matches = scan_and_match([checked], shared_between_splits, runtime)
+    checked.require_key(scan_stats, "--disjoint")
+    if lacking := scan_stats.schema.records - matches.counts["keyed"]:
         warnings.append(f"{lacking:,} records have no value of {key}, and so share none")
-    return findings, list(leaks(key, matches, described_cases([checked], matches).get("values", [])))
+    return scan_stats, list(leaks(key, matches, described_cases([checked], matches).get("values", [])))
 
 
 def _of_file(path: str, cause: str) -> dict[str, Any]:
@@ -105,9 +105,9 @@ def _of_file(path: str, cause: str) -> dict[str, Any]:
 
 
 def _against_manifests(
-    source: Source, findings: Findings, only: list[str] | None, workers: int
+    source: Source, scan_stats: ScanStats, only: list[str] | None, workers: int
 ) -> Iterator[dict[str, Any]]:
-    records = {file.path: findings.file_records[number] for number, file in enumerate(source.dataset.files)}
+    records = {file.path: scan_stats.file_records[number] for number, file in enumerate(source.dataset.files)}
     for root, manifest in source.dataset.manifests.items():
         listed = {
             f"{root}/{shard['path']}": shard for split, shard in shards_of(manifest) if split in (only or [split])

@@ -95,7 +95,7 @@ def tune(monkeypatch):
 
     def apply(**changes):
         monkeypatch.setattr(launch, "choose_tuning", lambda *given: replace(tuning.choose_tuning(*given), **changes))
-        for module in ("read", "lineage"):
+        for module in ("read", "context"):
             monkeypatch.setattr(f"tfrebuild.transforms.{module}.Tuning", lambda: tuning.Tuning(**changes))
         if "unit_bytes" in changes:
             monkeypatch.setattr(scanning, "unit_bytes", lambda *_: changes["unit_bytes"])

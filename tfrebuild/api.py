@@ -33,7 +33,7 @@ class Inspection:
 
     def __init__(self, inspected: Inspected) -> None:
         self._inspected = inspected
-        self.schema = SchemaView(inspected.findings.schema)
+        self.schema = SchemaView(inspected.scan_stats.schema)
         self.kind = self.schema.kind
         self.records = self.schema.records
 

@@ -6,10 +6,10 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
-from tfrebuild.core.scan.blob import Spill
-from tfrebuild.core.scan.elements import Element
-from tfrebuild.core.scan.progress import Progress
-from tfrebuild.core.scan.tasks import Task, run_task
+from tfrebuild.core.execution.blob import Spill
+from tfrebuild.core.execution.elements import Element
+from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.execution.tasks import Task, run_task
 from tfrebuild.transforms.coders import declare
 
 NAMESPACE = "tfrebuild"
@@ -55,12 +55,12 @@ def apply_task(pcoll: Any, label: str, task: Task, output_type: Any, *sides: Any
     return pcoll | label >> beam.ParDo(do_fn, *sides).with_output_types(declare(output_type))
 
 
-def reshape(pcoll: Any, label: str, function: Callable[..., Any], output_type: Any) -> Any:
+def flat_map(pcoll: Any, label: str, function: Callable[..., Any], output_type: Any) -> Any:
     """A FlatMap that only keys, unpacks or filters elements."""
-    return pcoll | label >> beam.ParDo(_Reshape(function)).with_output_types(declare(output_type))
+    return pcoll | label >> beam.ParDo(_FlatMap(function)).with_output_types(declare(output_type))
 
 
-class _Reshape(StatelessDoFn):
+class _FlatMap(StatelessDoFn):
     """Unlike `beam.FlatMap`, it takes Beam no time to work out its types."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -12,16 +12,16 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from tfrebuild.core.errors import ConfigError, listed
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD, Batch
 from tfrebuild.core.formats.tfrecord import BATCH_BYTES
 from tfrebuild.core.plan.tally import tally
 from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.selection import serialized
 from tfrebuild.core.selection.splitting import one_split_each
-from tfrebuild.transforms.apply import apply_task, reshape
+from tfrebuild.transforms.apply import apply_task, flat_map
 from tfrebuild.transforms.coders import declare
-from tfrebuild.transforms.lineage import Lineage, has_lineage, lineage_of, nearest_lineages, with_lineage
+from tfrebuild.transforms.context import BuildContext, context_of, has_context, nearest_contexts, with_context
 from tfrebuild.transforms.records import Records
 
 Accepted = bytes | tuple[str, bytes] | Records | Ledger  # by the public transforms
@@ -64,7 +64,7 @@ class _Batched(beam.DoFn):
             yield GlobalWindows.windowed_value(ledger)
 
 
-def _mixing_warning(upstream: list[Lineage]) -> str | None:
+def _mixing_warning(upstream: list[BuildContext]) -> str | None:
     splits = dict.fromkeys(split for each in upstream for split in each.known_splits)
     if len(splits) < 2:
         return None
@@ -80,16 +80,16 @@ def _unwrapped(records: Records) -> list[Ledger]:
 
 def to_ledgers(pcoll: Any, step: str = "", split: str | None = None) -> Any:
     """Records keep their identity only from one of our steps straight to the next, in an order that a config has."""
-    if has_lineage(pcoll) and lineage_of(pcoll).can_take(step):
-        return with_lineage(reshape(pcoll, "Ledgers", _unwrapped, Ledger), lineage_of(pcoll))
-    upstream = nearest_lineages(pcoll)
+    if has_context(pcoll) and context_of(pcoll).can_take(step):
+        return with_context(flat_map(pcoll, "Ledgers", _unwrapped, Ledger), context_of(pcoll))
+    upstream = nearest_contexts(pcoll)
     warning = None if split else _mixing_warning(upstream)
     if warning and pcoll.element_type is bytes:
         warnings.warn(warning, stacklevel=2)
     ledgers = pcoll | "Batch" >> beam.ParDo(_Batched(split or "train", warning)).with_output_types(declare(Ledger))
     alike = upstream if pcoll.element_type is Records else []
     splits = tuple(split for each in alike for split in each.known_splits) or (split or "train",)
-    return with_lineage(ledgers, replace(Lineage.of_serialized(pcoll.pipeline, alike), named_splits=splits))
+    return with_context(ledgers, replace(BuildContext.of_serialized(pcoll.pipeline, alike), named_splits=splits))
 
 
 def _detached(ledger: Ledger, progress: Progress) -> Iterator[Ledger]:
@@ -113,19 +113,19 @@ class OrderByDigest(beam.PTransform):
 
     def expand(self, ledgers: Any) -> Any:
         detached = apply_task(ledgers, "Detach", _detached, Ledger)
-        sizes = reshape(detached, "Sizes", _size, tuple[int, int]) | beam.CombinePerKey(sum).with_output_types(
+        sizes = flat_map(detached, "Sizes", _size, tuple[int, int]) | beam.CombinePerKey(sum).with_output_types(
             tuple[int, int]
         )
         pieces = apply_task(detached, "Cut", _cut, tuple[int, Ledger], beam.pvalue.AsDict(sizes))
         ordered = apply_task(pieces | beam.GroupByKey(), "Sort", _sorted, Ledger)
-        return with_lineage(ordered, replace(lineage_of(ledgers), placed=True))
+        return with_context(ordered, replace(context_of(ledgers), placed=True))
 
 
 def _published(ledger: Ledger, progress: Progress) -> Iterator[Records]:
     if ledger.failure:
         raise ledger.failure.error
     tallied = tally(ledger)
-    counts = tallied.dropped + Counter(damaged=ledger.findings.get().damaged if ledger.findings else 0)
+    counts = tallied.dropped + Counter(damaged=ledger.scan_stats.get().damaged if ledger.scan_stats else 0)
     for reason, count in (counts - ledger.reported).items():
         progress.count(f"dropped_{reason}", count)
     if tallied.copies:
@@ -133,6 +133,6 @@ def _published(ledger: Ledger, progress: Progress) -> Iterator[Records]:
     return map(Records, one_split_each(replace(ledger, reported=counts)))
 
 
-def to_records(ledgers: Any, lineage: Lineage) -> Any:
+def to_records(ledgers: Any, context: BuildContext) -> Any:
     """In a user's pipeline a failure is raised at once, and what was dropped shows in Beam's counters."""
-    return with_lineage(apply_task(ledgers, "Records", _published, Records), lineage)
+    return with_context(apply_task(ledgers, "Records", _published, Records), context)

@@ -8,15 +8,15 @@ import apache_beam as beam
 
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.execution.elements import Element, Failure, Stage, earliest, of_type
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.outputs.commit import Committed, commit, require_libraries
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.writing import Shard
 from tfrebuild.core.plan.plan import Plan
-from tfrebuild.core.scan.elements import Element, Failure, Stage, earliest, of_type
-from tfrebuild.core.scan.progress import Progress
-from tfrebuild.transforms.apply import JoinByKey, apply_task, reshape, to_one_key
-from tfrebuild.transforms.lineage import lineage_of
+from tfrebuild.transforms.apply import JoinByKey, apply_task, flat_map, to_one_key
+from tfrebuild.transforms.context import context_of
 
 
 def _commit(
@@ -47,11 +47,11 @@ class Commit(beam.PTransform):
     def expand(self, inputs: Any) -> Any:
         require_libraries()
         shards, plan = inputs
-        lineage = lineage_of(shards)
-        assert lineage.config.output is not None
+        context = context_of(shards)
+        assert context.config.output is not None
         results = (
-            reshape(shards, "Shards", to_one_key, tuple[int, Shard]),
-            reshape(plan, "Plan", to_one_key, tuple[int, Plan]),
+            flat_map(shards, "Shards", to_one_key, tuple[int, Shard]),
+            flat_map(plan, "Plan", to_one_key, tuple[int, Plan]),
         )
-        task = partial(_commit, self._destination, lineage.config.output, lineage.source.dataset.files)
+        task = partial(_commit, self._destination, context.config.output, context.source.dataset.files)
         return apply_task(results | JoinByKey(int), "Publish", task, Committed)

@@ -4,7 +4,7 @@ from typing import Any
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.selection.dedupe import FirstOfEach
-from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.rank import RankByKey
 from tfrebuild.transforms.step import Step
 
@@ -18,7 +18,7 @@ class Dedupe(Step):
         super().__init__(key, schema=schema)
 
     def on_ledgers(self, ledgers: Any, config: Config) -> Any:
-        lineage = lineage_of(ledgers)
+        context = context_of(ledgers)
         if not config.dedupe:
             return ledgers
-        return with_lineage(ledgers | RankByKey(FirstOfEach(), lineage.partitions(per_record=True)), lineage)
+        return with_context(ledgers | RankByKey(FirstOfEach(), context.partitions(per_record=True)), context)

@@ -7,14 +7,14 @@ from typing import Any
 
 import apache_beam as beam
 
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.plan.edit_types import types_for_edits
-from tfrebuild.core.scan.findings import Findings
 from tfrebuild.core.scan.ledger import Ledger, LedgerId
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.scan.rewriting import EditedTypes, Rewriter, cut
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.stats import FeatureId
-from tfrebuild.transforms.apply import apply_task, reshape
-from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.apply import apply_task, flat_map
+from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.schema import MergeSchemas
 
 _PIECES = 32  # at the least, so that a small dataset and a slow function still use every core
@@ -30,7 +30,7 @@ def _ungrouped(group: tuple[LedgerId, Iterable[Ledger]]) -> Iterable[Ledger]:
     return group[1]
 
 
-def _types(settings: tuple[Any, ...], merged: tuple[int, Findings], progress: Progress) -> list[EditedTypes]:
+def _types(settings: tuple[Any, ...], merged: tuple[int, ScanStats], progress: Progress) -> list[EditedTypes]:
     return types_for_edits(merged[1], *settings)
 
 
@@ -42,10 +42,10 @@ class EditRecords(beam.PTransform):
         self._rewriter = rewriter
 
     def expand(self, ledgers: Any) -> Any:
-        lineage = lineage_of(ledgers)
-        settings = lineage.config, lineage.source.declarations(), lineage.replaced
+        context = context_of(ledgers)
+        settings = context.config, context.source.declarations(), context.replaced
         types = apply_task(ledgers | MergeSchemas(), "Types", partial(_types, settings), EditedTypes)
-        cutting = partial(_cut, lineage.replaced, math.ceil(_PIECES / max(1, len(lineage.units))))
+        cutting = partial(_cut, context.replaced, math.ceil(_PIECES / max(1, len(context.units))))
         pieces = apply_task(ledgers, "Cut", cutting, tuple[LedgerId, Ledger]) | beam.GroupByKey()
-        spread = reshape(pieces, "Spread", _ungrouped, Ledger)
-        return with_lineage(apply_task(spread, "Rewrite", self._rewriter, Ledger, beam.pvalue.AsList(types)), lineage)
+        spread = flat_map(pieces, "Spread", _ungrouped, Ledger)
+        return with_context(apply_task(spread, "Rewrite", self._rewriter, Ledger, beam.pvalue.AsList(types)), context)

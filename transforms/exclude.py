@@ -8,8 +8,8 @@ import apache_beam as beam
 from tfrebuild.core.plan.prepare import OtherInput
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.selection.exclude import NotInOther, is_wanted, of_other_input
-from tfrebuild.transforms.apply import reshape
-from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.apply import flat_map
+from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.list_inputs import ListInputs
 from tfrebuild.transforms.rank import RankByKey
 from tfrebuild.transforms.scan import ScanRecords
@@ -29,15 +29,15 @@ class Exclude(beam.PTransform):
         self._others = others
 
     def expand(self, ledgers: Any) -> Any:
-        lineage = lineage_of(ledgers)
+        context = context_of(ledgers)
         for other in self._others:
             name, own = (
                 other.column.title(),
-                replace(lineage, source=other.source, probe=other.probe, units=other.units),
+                replace(context, source=other.source, probe=other.probe, units=other.units),
             )
             theirs = ledgers.pipeline | f"{name}List" >> ListInputs(own) | f"{name}Scan" >> ScanRecords(other.scan)
-            both = (ledgers, reshape(theirs, f"{name}Mark", _marked, Ledger)) | f"{name}Both" >> beam.Flatten()
-            partitions = lineage.tuning.partitions(lineage.estimated_records + own.estimated_records)
+            both = (ledgers, flat_map(theirs, f"{name}Mark", _marked, Ledger)) | f"{name}Both" >> beam.Flatten()
+            partitions = context.tuning.partitions(context.estimated_records + own.estimated_records)
             ranked = both | name >> RankByKey(NotInOther(other.column, other.spared), partitions)
-            ledgers = reshape(ranked, f"{name}Done", _wanted, Ledger)
-        return with_lineage(ledgers, lineage)
+            ledgers = flat_map(ranked, f"{name}Done", _wanted, Ledger)
+        return with_context(ledgers, context)

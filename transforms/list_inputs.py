@@ -6,10 +6,10 @@ from typing import Any
 
 import apache_beam as beam
 
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.inputs.source import Unit
-from tfrebuild.core.scan.progress import Progress
-from tfrebuild.transforms.apply import apply_task, reshape
-from tfrebuild.transforms.lineage import Lineage, with_lineage
+from tfrebuild.transforms.apply import apply_task, flat_map
+from tfrebuild.transforms.context import BuildContext, with_context
 
 
 def _numbered(units: list[Unit], _: int, progress: Progress) -> Iterator[tuple[int, Unit]]:
@@ -23,12 +23,12 @@ def _ungrouped(group: tuple[int, Iterable[Unit]]) -> Iterable[Unit]:
 class ListInputs(beam.PTransform):
     """The input's units of work, each free to run on another worker."""
 
-    def __init__(self, lineage: Lineage) -> None:
+    def __init__(self, context: BuildContext) -> None:
         super().__init__()
-        self._lineage = lineage
+        self._lineage = context
 
     def expand(self, begin: Any) -> Any:
         once = begin | beam.Create([0], reshuffle=False)
         numbered = apply_task(once, "List", partial(_numbered, self._lineage.units), tuple[int, Unit])
         # Reshuffle does nothing on Dask.
-        return with_lineage(reshape(numbered | beam.GroupByKey(), "Spread", _ungrouped, Unit), self._lineage)
+        return with_context(flat_map(numbered | beam.GroupByKey(), "Spread", _ungrouped, Unit), self._lineage)

@@ -7,10 +7,10 @@ from typing import Any
 import apache_beam as beam
 
 from tfrebuild.core.checks.matching import KeyedRows, Matches, by_partition
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.transforms.apply import JoinByKey, apply_task
-from tfrebuild.transforms.lineage import lineage_of
+from tfrebuild.transforms.context import context_of
 
 Match = Callable[[Iterable[KeyedRows]], Matches]
 
@@ -33,9 +33,9 @@ class MatchKeys(beam.PTransform):
         self._match = match
 
     def expand(self, inputs: Any) -> Any:
-        lineages = [lineage_of(ledgers) for ledgers in inputs]
-        splits = sorted({split for lineage in lineages for split in lineage.source.dataset.splits})
-        partitions = lineages[0].tuning.partitions(sum(lineage.probe.estimated_records() for lineage in lineages))
+        contexts = [context_of(ledgers) for ledgers in inputs]
+        splits = sorted({split for context in contexts for split in context.source.dataset.splits})
+        partitions = contexts[0].tuning.partitions(sum(context.probe.estimated_records() for context in contexts))
         keyed = tuple(
             apply_task(ledgers, f"ByPartition{n}", partial(_by_partition, n, splits, partitions), tuple[int, KeyedRows])
             for n, ledgers in enumerate(inputs)

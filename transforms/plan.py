@@ -8,22 +8,22 @@ from typing import Any
 import apache_beam as beam
 
 from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.execution.elements import Element, Failure, Stage, of_type
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.space import require_space
 from tfrebuild.core.plan.moving_rows import column_names
 from tfrebuild.core.plan.plan import Plan, make_plan
-from tfrebuild.core.plan.planner import Planner
 from tfrebuild.core.plan.prepare import fingerprints
+from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.tally import KeyTally, Tally, count_keys, tally, tally_keys
 from tfrebuild.core.rules.ruleset import RuleSet
-from tfrebuild.core.scan.elements import Element, Failure, Stage, of_type
-from tfrebuild.core.scan.findings import Findings, merge_findings
 from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.scan.stats import ScanStats, merge_stats
 from tfrebuild.core.selection.ranking import Counts
 from tfrebuild.core.selection.resampling import Resampling
 from tfrebuild.transforms.apply import JoinByKey, TaskPipeline, apply_task
-from tfrebuild.transforms.lineage import lineage_of
+from tfrebuild.transforms.context import context_of
 
 
 def _tally(ledger: Ledger, progress: Progress) -> list[tuple[int, Tally]]:
@@ -48,7 +48,7 @@ def _tally_strata(
 
 @dataclass(frozen=True)
 class _Planning:
-    planner: Planner
+    settings: PlanSettings
     destination: Destination | None
     spill: str | None
     may_be_empty: bool
@@ -59,8 +59,8 @@ class _Planning:
         if self.may_be_empty and not any(each.failure or any(each.records.values()) for each in tallies):
             return
         try:
-            findings = merge_findings(of_type(Findings, elements))
-            plan = make_plan(self.planner, findings, tallies, of_type(KeyTally, elements))
+            scan_stats = merge_stats(of_type(ScanStats, elements))
+            plan = make_plan(self.settings, scan_stats, tallies, of_type(KeyTally, elements))
             if self.destination:
                 self._make_way(self.destination, plan, progress)
         except RebuildError as error:
@@ -71,8 +71,8 @@ class _Planning:
     def _make_way(self, destination: Destination, plan: Plan, progress: Progress) -> None:
         if destination.in_bucket:
             destination.claim()
-        in_place, size = self.planner.tuning.in_place, sum(split.size for split in plan.routes.layout.splits)
-        require_space(plan, self.planner.output, self.spill, 0 if in_place else self.planner.dataset.size)
+        in_place, size = self.settings.tuning.in_place, sum(split.size for split in plan.routes.layout.splits)
+        require_space(plan, self.settings.output, self.spill, 0 if in_place else self.settings.dataset.size)
         progress.count("bytes_planned", size)
         progress.count("bytes_to_move", 0 if in_place else size)
 
@@ -88,36 +88,36 @@ class MakePlan(beam.PTransform):
         self._destination = destination
 
     def expand(self, inputs: Any) -> Any:
-        ledgers, findings = inputs
-        lineage = lineage_of(ledgers)
-        config, source, partitions = lineage.config, lineage.source, lineage.partitions()
-        totals = [findings, apply_task(ledgers, "Tally", _tally, tuple[int, Tally])]
+        ledgers, scan_stats = inputs
+        context = context_of(ledgers)
+        config, source, partitions = context.config, context.source, context.partitions()
+        totals = [scan_stats, apply_task(ledgers, "Tally", _tally, tuple[int, Tally])]
         key, stratify = config.resample and config.resample.key, config.split and config.split.stratify
         if key or stratify:
             count = partial(_count_keys, "key" if key else "stratum", partitions)
             counts = apply_task(ledgers, "CountKeys", count, tuple[int, Counts]) | beam.GroupByKey()
-            summarise = partial(_tally_keys, lineage.resampling, partitions)
+            summarise = partial(_tally_keys, context.resampling, partitions)
             totals.append(apply_task(counts, "TallyKeys", summarise, tuple[int, KeyTally]))
         if key and stratify and (key != stratify or (config.resample and config.resample.repeat_factor)):
             count = partial(_count_keys, "stratum", partitions)
             counts = apply_task(ledgers, "CountStrata", count, tuple[int, Counts]) | "GroupStrata" >> beam.GroupByKey()
             totals.append(apply_task(counts, "TallyStrata", partial(_tally_strata, partitions), tuple[int, KeyTally]))
-        planner = Planner(
+        settings = PlanSettings(
             config,
             source.dataset,
-            lineage.tuning,
+            context.tuning,
             source.declarations(),
             fingerprints(config, source.storage),
-            lineage.resampling,
-            lineage.rules or RuleSet(),
-            len(lineage.units),
-            lineage.computing,
-            lineage.excluded_tables,
+            context.resampling,
+            context.rules or RuleSet(),
+            len(context.units),
+            context.computing,
+            context.excluded_tables,
             source.rows,
             column_names(source),
         )
         spill = ledgers.pipeline.spill if isinstance(ledgers.pipeline, TaskPipeline) else None
         planning = _Planning(
-            planner, self._destination, spill.folder if spill else None, may_be_empty=lineage.rules is None
+            settings, self._destination, spill.folder if spill else None, may_be_empty=context.rules is None
         )
         return apply_task(tuple(totals) | JoinByKey(int), "Plan", planning, Plan)

@@ -7,12 +7,12 @@ from typing import Any
 
 import apache_beam as beam
 
-from tfrebuild.core.scan.elements import Element, of_type
+from tfrebuild.core.execution.elements import Element, of_type
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.scan.ledger import Ledger, LedgerId
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.selection import ranking
 from tfrebuild.core.selection.ranking import Counted, Counts, Decisions, Ranking, Totals
-from tfrebuild.transforms.apply import JoinByKey, apply_task, reshape
+from tfrebuild.transforms.apply import JoinByKey, apply_task, flat_map
 
 _Partition = tuple[int, Iterable[Counts]]
 _Answer = tuple[LedgerId, Decisions]
@@ -67,15 +67,15 @@ class RankByKey(beam.PTransform):
     def expand(self, ledgers: Any) -> Any:
         step = self._step
         counted = apply_task(ledgers, "CountKeys", partial(_count, step, self._partitions), Counted)
-        partitions = reshape(counted, "ByPartition", _by_partition, tuple[int, Counts]) | "Group" >> beam.GroupByKey()
+        partitions = flat_map(counted, "ByPartition", _by_partition, tuple[int, Counts]) | "Group" >> beam.GroupByKey()
         if step.decides and self._partitions > 1:
             totals = apply_task(partitions, "Total", partial(_total, step), tuple[int, Totals])
-            everything = reshape(totals, "ToOne", _to_decision, tuple[int, Totals]) | "Gather" >> beam.GroupByKey()
+            everything = flat_map(totals, "ToOne", _to_decision, tuple[int, Totals]) | "Gather" >> beam.GroupByKey()
             decisions = apply_task(everything, "Decide", partial(_decide, step), tuple[int, Decisions])
             answers = apply_task((totals, decisions) | "JoinDecisions" >> JoinByKey(int), "Answer", _answer, _Answer)
         else:
             answers = apply_task(partitions, "Answer", partial(_answer_alone, step), _Answer)
-        by_id = reshape(counted, "ById", _by_id, tuple[LedgerId, Ledger])
+        by_id = flat_map(counted, "ById", _by_id, tuple[LedgerId, Ledger])
         return apply_task(
             (by_id, answers) | "JoinAnswers" >> JoinByKey(LedgerId), "Apply", partial(_apply, step), Ledger
         )

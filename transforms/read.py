@@ -13,7 +13,7 @@ from tfrebuild.core.rules.ruleset import RuleSet
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.storage.remote import BeamStorage
 from tfrebuild.transforms.boundary import to_records
-from tfrebuild.transforms.lineage import Lineage
+from tfrebuild.transforms.context import BuildContext
 from tfrebuild.transforms.list_inputs import ListInputs
 from tfrebuild.transforms.scan import ScanRecords
 
@@ -32,6 +32,6 @@ class ReadTFRecords(beam.PTransform):
         for warning in source.dataset.warnings:
             warnings.warn(warning, stacklevel=2)
         probe, tuning = Probe(source), Tuning()
-        lineage = Lineage(config, source, probe, tuning, source.units(tuning.bytes_per_unit(probe)))
-        scan = Scan(source.reading, RuleSet(), widening=True)  # a later step may ask to widen
-        return to_records(begin | ListInputs(lineage) | ScanRecords(scan), lineage)
+        context = BuildContext(config, source, probe, tuning, source.units(tuning.bytes_per_unit(probe)))
+        scan = Scan(source.read_options, RuleSet(), widening=True)  # a later step may ask to widen
+        return to_records(begin | ListInputs(context) | ScanRecords(scan), context)

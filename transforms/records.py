@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tfrebuild.core.scan.elements import Element
+from tfrebuild.core.execution.elements import Element
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.selection.serialized import kept_batches
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import apache_beam as beam
 
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.selection.rejects import with_rejects_apart
 from tfrebuild.transforms.apply import apply_task
-from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.context import context_of, with_context
 
 
 def _apart(ledger: Ledger, progress: Progress) -> Iterator[Ledger]:
@@ -20,4 +20,4 @@ class KeepRejects(beam.PTransform):
     """Gives what was dropped ledgers of its own, which are planned, routed and written like any other."""
 
     def expand(self, ledgers: Any) -> Any:
-        return with_lineage(apply_task(ledgers, "Separate", _apart, Ledger), lineage_of(ledgers))
+        return with_context(apply_task(ledgers, "Separate", _apart, Ledger), context_of(ledgers))

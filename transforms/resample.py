@@ -6,14 +6,14 @@ from typing import Any
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.execution.elements import Stage
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.plan.prepare import resampled_splits
-from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.selection.measure import Remainders
 from tfrebuild.core.selection.resampling import Balanced, RarestLabel, Resampling, weigh
 from tfrebuild.transforms.apply import apply_task
-from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.rank import RankByKey
 from tfrebuild.transforms.step import Step
 
@@ -31,22 +31,22 @@ class Resample(Step):
         super().__init__(resample, seed, schema)
 
     def on_ledgers(self, ledgers: Any, config: Config) -> Any:
-        spec, lineage = config.resample, lineage_of(ledgers)
+        spec, context = config.resample, context_of(ledgers)
         assert spec is not None
-        if spec.write_weight and lineage.rules is None:
+        if spec.write_weight and context.rules is None:
             raise ConfigError("Resample does not edit records, so it has no write_weight.\nUse `tfrebuild.rebuild`.")
-        splits = resampled_splits(lineage.config, lineage.input_splits)
-        names = lineage.source.dataset.sidecars.names.after(lineage.computing.assigned if lineage.computing else ())
+        splits = resampled_splits(context.config, context.input_splits)
+        names = context.source.dataset.sidecars.names.after(context.computing.assigned if context.computing else ())
         listed = {label: said.names for label, said in config.types.features.items() if isinstance(said.names, tuple)}
-        resampling = Resampling.of(spec, config.seed, splits, lineage.source.storage, names | listed)
+        resampling = Resampling.of(spec, config.seed, splits, context.source.storage, names | listed)
         if spec.repeat_factor:
-            ledgers = ledgers | "RarestLabel" >> RankByKey(RarestLabel(), lineage.partitions())
+            ledgers = ledgers | "RarestLabel" >> RankByKey(RarestLabel(), context.partitions())
         if spec.balance:
-            resampled = ledgers | "Balance" >> RankByKey(Balanced(resampling), lineage.partitions())
+            resampled = ledgers | "Balance" >> RankByKey(Balanced(resampling), context.partitions())
             for name in ("Stretches", "Records") if spec.measure and not spec.write_weight else ():
                 resampled |= f"Measure{name}" >> RankByKey(
-                    Remainders(by_record=name == "Records"), lineage.partitions()
+                    Remainders(by_record=name == "Records"), context.partitions()
                 )
         else:
             resampled = apply_task(ledgers, "Weigh", partial(_weigh, resampling), Ledger)
-        return with_lineage(resampled, replace(lineage, resampling=resampling))
+        return with_context(resampled, replace(context, resampling=resampling))

@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 import apache_beam as beam
 
 from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.execution.elements import Failure, Stage
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.outputs.blocks import Block
 from tfrebuild.core.outputs.routing import Router, needs_two_rounds
 from tfrebuild.core.plan.plan import Plan, Routes
-from tfrebuild.core.scan.elements import Failure, Stage
 from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.scan.progress import Progress
-from tfrebuild.transforms.apply import apply_task, reshape
-from tfrebuild.transforms.lineage import Lineage, lineage_of, with_lineage
+from tfrebuild.transforms.apply import apply_task, flat_map
+from tfrebuild.transforms.context import BuildContext, context_of, with_context
 
 _Routed: TypeAlias = tuple[int, Block | Failure]
 
@@ -25,7 +25,7 @@ def _routes(plan: Plan | Failure) -> list[Routes]:
 
 def routes_of(plan: Any) -> Any:
     """A side input, which is empty if there is no plan."""
-    return beam.pvalue.AsList(reshape(plan, "Routes", _routes, Routes))
+    return beam.pvalue.AsList(flat_map(plan, "Routes", _routes, Routes))
 
 
 def _or_failure(blocks: Iterator[_Routed], number: int, progress: Progress) -> Iterator[_Routed]:
@@ -51,14 +51,14 @@ def _in_round(first: bool, routed: _Routed) -> list[_Routed]:
     return [routed] if (isinstance(routed[1], Block) and routed[1].bucket is None) == first else []
 
 
-def _may_need_two_rounds(lineage: Lineage) -> bool:
+def _may_need_two_rounds(context: BuildContext) -> bool:
     """A guess, since the graph is built before anything is counted. A wrong one costs only time."""
-    tuning, output = lineage.tuning, lineage.config.output
-    if not lineage.units:
+    tuning, output = context.tuning, context.config.output
+    if not context.units:
         return True
-    by_size = 0 if tuning.in_place else lineage.source.unpacked_size() / tuning.bucket_bytes
-    buckets = max(by_size, lineage.estimated_records / tuning.bucket_records, (output and output.shards) or 1)
-    return needs_two_rounds(tuning, buckets, len(lineage.units))
+    by_size = 0 if tuning.in_place else context.source.unpacked_size() / tuning.bucket_bytes
+    buckets = max(by_size, context.estimated_records / tuning.bucket_records, (output and output.shards) or 1)
+    return needs_two_rounds(tuning, buckets, len(context.units))
 
 
 class RouteRecords(beam.PTransform):
@@ -66,14 +66,14 @@ class RouteRecords(beam.PTransform):
 
     def expand(self, inputs: Any) -> Any:
         ledgers, plan = inputs
-        lineage, routes = lineage_of(ledgers), routes_of(plan)
-        resample = lineage.config.resample
+        context, routes = context_of(ledgers), routes_of(plan)
+        resample = context.config.resample
         weights = bool(resample and resample.write_weight)
-        router = Router(lineage.config.seed, lineage.tuning, weights, _may_need_two_rounds(lineage))
+        router = Router(context.config.seed, context.tuning, weights, _may_need_two_rounds(context))
         blocks = apply_task(ledgers, "Route", partial(_route, router), tuple[int, Block], routes)
         if router.has_second_round:
-            direct = reshape(blocks, "ForShards", partial(_in_round, False), tuple[int, Block])
-            groups = reshape(blocks, "ForGroups", partial(_in_round, True), tuple[int, Block]) | beam.GroupByKey()
+            direct = flat_map(blocks, "ForShards", partial(_in_round, False), tuple[int, Block])
+            groups = flat_map(blocks, "ForGroups", partial(_in_round, True), tuple[int, Block]) | beam.GroupByKey()
             repacked = apply_task(groups, "SecondRound", partial(_repack, router), tuple[int, Block], routes)
             blocks = (direct, repacked) | beam.Flatten()
-        return with_lineage(blocks, lineage)
+        return with_context(blocks, context)

@@ -6,14 +6,14 @@ from typing import Any
 
 import apache_beam as beam
 
-from tfrebuild.core.scan.elements import Element, of_type
+from tfrebuild.core.execution.elements import Element, of_type
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.scan.seams import Accepted, Scanned, Seam, accepted_ledger
 from tfrebuild.core.selection.sample import Sampled
-from tfrebuild.transforms.apply import JoinByKey, apply_task, reshape
-from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.apply import JoinByKey, apply_task, flat_map
+from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.rank import RankByKey
 
 
@@ -48,23 +48,23 @@ class ScanRecords(beam.PTransform):
         self._scan, self._sample = scan, sample
 
     def expand(self, units: Any) -> Any:
-        lineage = lineage_of(units)
+        context = context_of(units)
         if self._sample is None:
-            return with_lineage(self._ledgers(units, self._scan), lineage)
+            return with_context(self._ledgers(units, self._scan), context)
         # The rules wait until it is known which records are in the sample.
         sampled = self._ledgers(units, self._scan.without_rules) | "Sample" >> RankByKey(self._sample, 1)
-        return evaluate_rules(with_lineage(sampled, lineage), self._scan)
+        return evaluate_rules(with_context(sampled, context), self._scan)
 
     @staticmethod
     def _ledgers(units: Any, scan: Scan) -> Any:
         scanned = apply_task(units, "Scan", scan.read, Scanned)
-        if not any(unit.ranges[0].start for unit in lineage_of(units).units):
-            return reshape(scanned, "Ledgers", _ledger, Ledger)
-        seams = reshape(scanned, "SeamsByFile", _seam_by_file, tuple[int, Seam]) | beam.GroupByKey()
+        if not any(unit.ranges[0].start for unit in context_of(units).units):
+            return flat_map(scanned, "Ledgers", _ledger, Ledger)
+        seams = flat_map(scanned, "SeamsByFile", _seam_by_file, tuple[int, Seam]) | beam.GroupByKey()
         accepted = apply_task(seams, "Stitch", partial(_stitch, scan), tuple[int, Accepted])
-        joined = (reshape(scanned, "ByUnit", _by_unit, tuple[int, Scanned]), accepted) | JoinByKey(int)
+        joined = (flat_map(scanned, "ByUnit", _by_unit, tuple[int, Scanned]), accepted) | JoinByKey(int)
         return apply_task(joined, "Accept", _accept, Ledger)
 
 
 def evaluate_rules(ledgers: Any, scan: Scan) -> Any:
-    return with_lineage(apply_task(ledgers, "EvaluateRules", scan.evaluate, Ledger), lineage_of(ledgers))
+    return with_context(apply_task(ledgers, "EvaluateRules", scan.evaluate, Ledger), context_of(ledgers))

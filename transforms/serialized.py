@@ -5,9 +5,9 @@ from typing import Any
 
 import apache_beam as beam
 
-from tfrebuild.transforms.apply import reshape
+from tfrebuild.transforms.apply import flat_map
 from tfrebuild.transforms.boundary import Accepted, require_split_name, to_ledgers, to_records
-from tfrebuild.transforms.lineage import lineage_of
+from tfrebuild.transforms.context import context_of
 from tfrebuild.transforms.records import Records
 
 
@@ -26,8 +26,8 @@ class ToSerialized(beam.PTransform):
 
     def expand(self, pcoll: Any) -> Any:
         if self._with_split:
-            return reshape(pcoll, "Pairs", _with_split, tuple[str, bytes])
-        return reshape(pcoll, "Bytes", Records.__iter__, bytes)
+            return flat_map(pcoll, "Pairs", _with_split, tuple[str, bytes])
+        return flat_map(pcoll, "Bytes", Records.__iter__, bytes)
 
 
 @beam.typehints.with_input_types(Accepted)
@@ -42,4 +42,4 @@ class FromSerialized(beam.PTransform):
 
     def expand(self, pcoll: Any) -> Any:
         ledgers = to_ledgers(pcoll, split=self._split)
-        return to_records(ledgers, lineage_of(ledgers))
+        return to_records(ledgers, context_of(ledgers))

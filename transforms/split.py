@@ -5,12 +5,12 @@ from typing import Any
 
 from tfrebuild.core.config import model
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.scan.elements import Stage
+from tfrebuild.core.execution.elements import Stage
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.selection.splitting import Grouped, Stratified, split_by_hash, split_by_name
 from tfrebuild.transforms.apply import apply_task
-from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.rank import RankByKey
 from tfrebuild.transforms.step import Step
 
@@ -33,12 +33,12 @@ class Split(Step):
 
     def on_ledgers(self, ledgers: Any, config: Config) -> Any:
         assert config.split is not None
-        lineage = lineage_of(ledgers)
+        context = context_of(ledgers)
         if config.split.by:
-            divided = apply_task(ledgers, "ByName", partial(_by_name, lineage.source.dataset.splits), Ledger)
+            divided = apply_task(ledgers, "ByName", partial(_by_name, context.source.dataset.splits), Ledger)
         elif config.split.hash:
             divided = apply_task(ledgers, "ByHash", partial(_by_hash, config.split, config.seed), Ledger)
         else:
             step = (Grouped if config.split.group else Stratified)(config.split, config.seed)
-            divided = ledgers | RankByKey(step, lineage.partitions())
-        return with_lineage(divided, lineage)
+            divided = ledgers | RankByKey(step, context.partitions())
+        return with_context(divided, context)

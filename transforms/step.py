@@ -10,7 +10,7 @@ from tfrebuild.core.config.load import load_config
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.plan.prepare import compile_scan, weighed_splits
 from tfrebuild.transforms.boundary import Accepted, OrderByDigest, to_ledgers, to_records
-from tfrebuild.transforms.lineage import has_lineage, lineage_of, with_lineage
+from tfrebuild.transforms.context import context_of, has_context, with_context
 from tfrebuild.transforms.scan import evaluate_rules
 
 
@@ -43,14 +43,14 @@ class Step(beam.PTransform):
 
     def expand(self, pcoll: Any) -> Any:
         own = load_config(self._sections, needs=())
-        if has_lineage(pcoll) and lineage_of(pcoll).rules is not None:
+        if has_context(pcoll) and context_of(pcoll).rules is not None:
             return self.on_ledgers(pcoll, own)
         ledgers = to_ledgers(pcoll, self.section)
-        if self.needs_order and not lineage_of(ledgers).placed:
+        if self.needs_order and not context_of(ledgers).placed:
             ledgers = ledgers | OrderByDigest()
-        lineage = lineage_of(ledgers)
-        lineage = replace(lineage, config=_with_step(lineage.config, self.section, getattr(own, self.section)))
-        own = own.model_copy(update={"types": lineage.types_with(own.types)})
-        scan = compile_scan(own, lineage.source, lineage.probe, weighed_splits(lineage.config, lineage.input_splits))
-        done = self.on_ledgers(evaluate_rules(with_lineage(ledgers, lineage), scan), own)
-        return to_records(done, lineage_of(done))
+        context = context_of(ledgers)
+        context = replace(context, config=_with_step(context.config, self.section, getattr(own, self.section)))
+        own = own.model_copy(update={"types": context.types_with(own.types)})
+        scan = compile_scan(own, context.source, context.probe, weighed_splits(context.config, context.input_splits))
+        done = self.on_ledgers(evaluate_rules(with_context(ledgers, context), scan), own)
+        return to_records(done, context_of(done))

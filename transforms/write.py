@@ -7,14 +7,14 @@ from typing import Any
 import apache_beam as beam
 
 from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.execution.elements import Failure, Stage
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.outputs.blocks import Block
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.writing import MappedInputs, Shard, Writer
 from tfrebuild.core.plan.plan import Routes
-from tfrebuild.core.scan.elements import Failure, Stage
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.transforms.apply import TaskPipeline, apply_task
-from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.route import routes_of
 
 
@@ -37,12 +37,12 @@ class WriteBlocks(beam.PTransform):
 
     def expand(self, inputs: Any) -> Any:
         blocks, plan = inputs
-        lineage = lineage_of(blocks)
-        output, resample = lineage.config.output, lineage.config.resample
+        context = context_of(blocks)
+        output, resample = context.config.output, context.config.resample
         assert output is not None
-        mapped = MappedInputs(lineage.source.dataset.files if lineage.tuning.in_place else [])
+        mapped = MappedInputs(context.source.dataset.files if context.tuning.in_place else [])
         weight_name = resample.write_weight if resample else None
         one_machine = isinstance(blocks.pipeline, TaskPipeline) and blocks.pipeline.one_machine
-        writer = Writer(self._destination, output, weight_name, mapped, lineage.tuning, flushes=not one_machine)
+        writer = Writer(self._destination, output, weight_name, mapped, context.tuning, flushes=not one_machine)
         shards = apply_task(blocks | beam.GroupByKey(), "Write", partial(_write, writer), Shard, routes_of(plan))
-        return with_lineage(shards, lineage)
+        return with_context(shards, context)

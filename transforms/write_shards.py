@@ -9,16 +9,16 @@ import apache_beam as beam
 
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.execution.elements import Failure
 from tfrebuild.core.inputs.manifest import Manifest
 from tfrebuild.core.outputs.commit import Committed
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.plan.moving_rows import with_declared_derived, with_rows
 from tfrebuild.core.plan.prepare import compile_scan
-from tfrebuild.core.scan.elements import Failure
-from tfrebuild.transforms.apply import reshape
+from tfrebuild.transforms.apply import flat_map
 from tfrebuild.transforms.boundary import Accepted, OrderByDigest, to_ledgers
 from tfrebuild.transforms.commit import Commit
-from tfrebuild.transforms.lineage import lineage_of, with_lineage
+from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.plan import MakePlan
 from tfrebuild.transforms.route import RouteRecords
 from tfrebuild.transforms.scan import evaluate_rules
@@ -58,24 +58,24 @@ class WriteShards(beam.PTransform):
             raise ConfigError(
                 "WriteShards does not see what earlier steps dropped, so it has no rejects.\nUse `tfrebuild.rebuild`."
             )
-        unscanned = not lineage_of(ledgers).placed
+        unscanned = not context_of(ledgers).placed
         ledgers = ledgers | OrderByDigest() if unscanned else ledgers
-        lineage = lineage_of(ledgers)
-        types = lineage.types_with(own.types)
-        config = lineage.config.model_copy(
+        context = context_of(ledgers)
+        types = context.types_with(own.types)
+        config = context.config.model_copy(
             update={"output": own.output, "seed": own.seed, "columns": own.columns, "types": types}
         )
-        destination = Destination(lineage.source.storage, own.output.path, self._overwrite)
+        destination = Destination(context.source.storage, own.output.path, self._overwrite)
         destination.require_replaceable()
-        source = with_rows(config, lineage.source)
+        source = with_rows(config, context.source)
         own = with_declared_derived(own.model_copy(update={"types": types}), source)
-        scan = compile_scan(own, source, lineage.probe, frozenset())
+        scan = compile_scan(own, source, context.probe, frozenset())
         # With `skip`, a scan that needs features drops what is no Example.
         if unscanned or scan.computing or (scan.needs_features and config.skips_damage):
             ledgers = evaluate_rules(ledgers, scan)
-        ledgers = with_lineage(ledgers, replace(lineage, config=config, source=source, computing=scan.computing))
+        ledgers = with_context(ledgers, replace(context, config=config, source=source, computing=scan.computing))
         plan = (ledgers, ledgers | MergeSchemas()) | MakePlan(destination)
         blocks = (ledgers, plan) | RouteRecords()
         shards = (blocks, plan) | WriteBlocks(destination)
         result = (shards, plan) | Commit(destination)
-        return reshape(result, "Manifest", partial(_manifest, destination), dict[str, Any])
+        return flat_map(result, "Manifest", partial(_manifest, destination), dict[str, Any])

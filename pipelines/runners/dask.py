@@ -14,7 +14,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.dask.dask_runner import DaskRunner
 
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.scan.blob import Spill
+from tfrebuild.core.execution.blob import Spill
 from tfrebuild.pipelines.runners.dask_graph import as_bag
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runtime import Runtime

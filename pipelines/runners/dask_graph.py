@@ -11,8 +11,8 @@ import distributed
 from apache_beam.runners.dask.dask_runner import DaskRunner
 from apache_beam.runners.dask.overrides import dask_overrides
 
-from tfrebuild.core.scan.progress import Progress
-from tfrebuild.core.scan.tasks import run_task
+from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.execution.tasks import run_task
 from tfrebuild.transforms.apply import RunTask
 
 _MOST_PIECES = 32  # that a partition is cut into at a time; each is a task for the scheduler

@@ -11,12 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tfrebuild.core.scan.blob import Spill
-from tfrebuild.core.scan.elements import Failure
+from tfrebuild.core.execution.blob import Spill
+from tfrebuild.core.execution.elements import Failure
 from tfrebuild.core.scan.inflating import Inflater
+from tfrebuild.pipelines.beam_options import quietly
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runners.pool import Pool
-from tfrebuild.pipelines.runtime import Runtime, quietly
+from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.local import Storage
 
 _PREFIX = "tfrebuild-spill-"

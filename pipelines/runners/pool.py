@@ -13,10 +13,10 @@ from typing import Any, TypeAlias
 import psutil
 
 from tfrebuild.core.errors import RebuildError, from_system
+from tfrebuild.core.execution.blob import Blob, Spill
+from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.execution.tasks import Task, run_task
 from tfrebuild.core.inputs.source import Unit
-from tfrebuild.core.scan.blob import Blob, Spill
-from tfrebuild.core.scan.progress import Progress
-from tfrebuild.core.scan.tasks import Task, run_task
 
 _GRACE_SECONDS = 0.7
 _PROGRESS_SECONDS = 0.1

@@ -11,9 +11,9 @@ import cloudpickle
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from tfrebuild.core.errors import ConfigError, RebuildError
+from tfrebuild.core.execution.elements import Failure
+from tfrebuild.core.execution.tasks import Task
 from tfrebuild.core.outputs.commit import require_libraries
-from tfrebuild.core.scan.elements import Failure
-from tfrebuild.core.scan.tasks import Task
 from tfrebuild.pipelines.runners import dataflow
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runtime import Runtime

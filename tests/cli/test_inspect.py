@@ -8,7 +8,7 @@ from judges import example, image, sound, write
 from rich.cells import cell_len
 
 import tfrebuild
-from tfrebuild.core.scan import histogram
+from tfrebuild.core.profile import histogram
 
 HOSTILE = "[bold]\x1b[2J|*<script>document.title='run'</script>"
 

@@ -83,17 +83,17 @@ def head(
     from tfrebuild.core.report.samples import as_json as plain
     from tfrebuild.core.report.samples import as_text, first_records
     from tfrebuild.display.console import say, short_path, warn
-    from tfrebuild.pipelines.questions import compile_questions
+    from tfrebuild.pipelines.profile_request import compile_request
     from tfrebuild.pipelines.runtime import open_source
     from tfrebuild.pipelines.scanning import scan_dataset
 
     with running(arguments, workers) as (inputs, runtime):
         config = config_of_inputs(inputs, overrides, splits=splits)
         source = open_source(config, runtime, strict=False, lossy=True)
-        questions = compile_questions(config, source, lambda scan: scan_dataset(source, scan, runtime), filter)
+        request = compile_request(config, source, lambda scan: scan_dataset(source, scan, runtime), filter)
     warn(source.dataset.warnings)
     columns, shown = config.columns, []
-    for path, number, sample in islice(first_records(source, questions), count):
+    for path, number, sample in islice(first_records(source, request), count):
         features = sample if isinstance(sample, dict) else {"(not an Example)": sample}
         features = {columns.rename.get(name, name): value for name, value in features.items() if columns.keeps(name)}
         if as_json:
@@ -156,8 +156,8 @@ def init(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
     if inspected.source.dataset.unchosen_config:
         raise inspected.source.dataset.unchosen_config
     if key:
-        require_examples(inspected.findings.schema, inspected.source.paths, "to balance by")
-        require_names(inspected.findings.schema, [key], "--key")
+        require_examples(inspected.scan_stats.schema, inspected.source.paths, "to balance by")
+        require_names(inspected.scan_stats.schema, [key], "--key")
     warn(inspected.source.dataset.warnings)
     click.echo(starter_config(inspected, config, key))
 

@@ -23,6 +23,9 @@ class RowError(Exception):
         self.row = int(row)
         self.message = message
 
+    def located(self, place: Callable[[int], Place]) -> DataError:
+        return DataError(self.message, place(self.row))
+
 
 def from_system(error: OSError | MemoryError) -> RebuildError:
     if isinstance(error, MemoryError):

@@ -7,14 +7,14 @@ from dataclasses import astuple
 import numpy as np
 
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.plan.key_summary import KeySummary
+from tfrebuild.core.profile.histogram import Histogram
 from tfrebuild.core.report.cards import card
 from tfrebuild.core.report.histograms import split_charts
 from tfrebuild.core.report.phrases import KINDS, byte_size, damage_line, drift, feature_rows, shortened
 from tfrebuild.core.report.samples import samples_for_a_page
 from tfrebuild.core.report.schema_view import HEADINGS
-from tfrebuild.core.scan.histogram import Histogram
 from tfrebuild.core.schema.class_names import Names, names_of_key
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.display.console import bar, plural, say, short_path, table, warn
@@ -26,10 +26,10 @@ _LINES = 20
 
 
 def show_inspection(inspected: Inspected) -> None:
-    findings, dataset = inspected.findings, inspected.source.dataset
-    schema = findings.schema
+    scan_stats, dataset = inspected.scan_stats, inspected.source.dataset
+    schema = scan_stats.schema
     sampled = " sampled (the rest were not read)" * inspected.sampled
-    sampled = " that pass the filter" * bool(inspected.questions.only) + sampled
+    sampled = " that pass the filter" * bool(inspected.request.only) + sampled
     say(
         f"{plural(schema.records, 'record')}{sampled} in {plural(len(dataset.files), 'file')}, "
         f"{byte_size(dataset.size)}",
@@ -43,7 +43,7 @@ def show_inspection(inspected: Inspected) -> None:
     if dataset.splits != ["train"]:
         records: Counter[str] = Counter()
         for number, file in enumerate(dataset.files):
-            records[file.split] += findings.file_records[number]
+            records[file.split] += scan_stats.file_records[number]
         say("splits: " + ", ".join(f"{split} {count:,}" for split, count in records.items()))
     if schema.foreign:
         file_number, record, _ = schema.first_foreign[0]
@@ -53,11 +53,11 @@ def show_inspection(inspected: Inspected) -> None:
         )
     elif schema.features:
         table(HEADINGS, map(astuple, feature_rows(schema)), right=["bytes"])
-        _section("Shards that differ", drift(schema, inspected.source.paths, findings.file_records))
+        _section("Shards that differ", drift(schema, inspected.source.paths, scan_stats.file_records))
     _section("Ignored", [f"{short_path(path)}: {reason}" for path, reason in dataset.ignored.items()])
     for text, histogram in inspected.histograms.items():
         _histogram(text, histogram, schema.records, _class_names(inspected, text))
-    warn(f"skipped {damage_line(span.to_json())}" for span in findings.damage_in_order()[:_LINES])
+    warn(f"skipped {damage_line(span.to_json())}" for span in scan_stats.damage_in_order()[:_LINES])
     warn(inspected.warnings)
 
 
@@ -105,7 +105,7 @@ def _histogram(text: str, histogram: Histogram, total: int, names: Names) -> Non
 def inspection_page(inspected: Inspected, with_samples: bool) -> str:
     from tfrebuild.core.report.page import render  # Jinja is slow to import
 
-    source, findings = inspected.source, inspected.findings
+    source, scan_stats = inspected.source, inspected.scan_stats
     charts = {}
     for text, histogram in inspected.histograms.items():
         if not (counts := _named_counts(histogram, _class_names(inspected, text))):
@@ -115,23 +115,23 @@ def inspection_page(inspected: Inspected, with_samples: bool) -> str:
         charts[text] = KeySummary(KeyCounts(values, numbers, {"after": numbers, "unique": numbers}), len(counts), 0)
     shards: dict[str, list[tuple[str, int, int]]] = {}
     for number, file in enumerate(source.dataset.files):
-        shards.setdefault(file.split, []).append((file.path, findings.file_records[number], file.size))
+        shards.setdefault(file.split, []).append((file.path, scan_stats.file_records[number], file.size))
     figures = {
-        "records" + " sampled" * inspected.sampled: findings.schema.records,
+        "records" + " sampled" * inspected.sampled: scan_stats.schema.records,
         "files": len(source.paths),
-        "features": len(findings.schema.features),
+        "features": len(scan_stats.schema.features),
     }
     names = source.dataset.sidecars.names.after()
     name = posixpath.basename(posixpath.commonpath(source.paths))
     return render(
         name,
-        findings.schema,
+        scan_stats.schema,
         source.paths,
-        findings.file_records,
-        [card(sample, names) for sample in samples_for_a_page(source, inspected.questions)] if with_samples else [],
+        scan_stats.file_records,
+        [card(sample, names) for sample in samples_for_a_page(source, inspected.request)] if with_samples else [],
         charts,
-        features=[] if findings.schema.foreign else feature_rows(findings.schema, with_samples),
-        histograms=split_charts(inspected.questions, source.dataset, findings),
+        features=[] if scan_stats.schema.foreign else feature_rows(scan_stats.schema, with_samples),
+        histograms=split_charts(inspected.request, source.dataset, scan_stats),
         sampled=inspected.sampled,
         figures=figures,
         warnings=inspected.warnings,

@@ -63,7 +63,7 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
     assert config.input is not None
     if question := inspected.source.dataset.unchosen_config:
         raise question
-    schema, patterns = inspected.findings.schema, config.input.patterns
+    schema, patterns = inspected.scan_stats.schema, config.input.patterns
     lines = ["# yaml-language-server: $schema=tfrebuild.schema.json"]
     lines += [f"# {schema.records:,} records ({KINDS[schema.kind]}) in {len(inspected.source.paths):,} file(s)."]
     if not schema.foreign:

@@ -59,13 +59,13 @@ def settle_types(config: Config, source: Source, runtime: Runtime) -> Typed:
         if fields.kind != "other" and "arrow" not in recorded:  # which has only types, with no scan behind them
             kept = {_find(fields, name, "features") for name in config.columns.keep or ()} or set(fields.fields)
             return Typed(replace(fields, fields=tuple(each for each in fields.fields if each in kept)), listed_records)
-    findings = scan_dataset(source, Scan(source.reading, widening=config.types.on_conflict == "widen"), runtime)
-    source.dataset.warnings += [f"skipped {damage_line(span.to_json())}" for span in findings.damage_in_order()[:10]]
-    require_examples(findings.schema, source.paths, "to parse")
-    require_names(findings.schema, config.columns.keep or (), "features or filter")
-    fields = resolve(findings.schema, config, source.paths, source.declarations()).fields
+    scan_stats = scan_dataset(source, Scan(source.read_options, widening=config.types.on_conflict == "widen"), runtime)
+    source.dataset.warnings += [f"skipped {damage_line(span.to_json())}" for span in scan_stats.damage_in_order()[:10]]
+    require_examples(scan_stats.schema, source.paths, "to parse")
+    require_names(scan_stats.schema, config.columns.keep or (), "features or filter")
+    fields = resolve(scan_stats.schema, config, source.paths, source.declarations()).fields
     return Typed(
-        fields, {path: findings.file_records[number] for number, path in enumerate(source.paths)}, findings.schema
+        fields, {path: scan_stats.file_records[number] for number, path in enumerate(source.paths)}, scan_stats.schema
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile, changed
-from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.outputs.writing import MappedInputs
 from tfrebuild.loaders.opened import Opened
 from tfrebuild.loaders.passing import passing_rows

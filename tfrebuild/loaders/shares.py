@@ -23,7 +23,7 @@ class Shares:
     """An epoch is the files' records in a row. The filter runs once, here, and leaves a bit for each record."""
 
     def __init__(self, opened: Opened) -> None:
-        self._reading, self._files = opened.source.reading, opened.source.dataset.files
+        self._reading, self._files = opened.source.read_options, opened.source.dataset.files
         self._counts = np.array([opened.typed.records[file.path] for file in self._files], np.int64)
         self._passes: list[Array] | None = None
         if opened.rules.filter or opened.source.recover:

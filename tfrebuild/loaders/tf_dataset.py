@@ -15,7 +15,7 @@ from tfrebuild.core.expressions.syntax import ORIGINS
 from tfrebuild.core.expressions.values import Lists, Scalars, Value
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.partition_features import serialized_features
-from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Range
 from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.unknown import absent, unknown_warning

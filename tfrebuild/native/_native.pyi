@@ -70,11 +70,11 @@ def encode_columns(columns: Sequence[tuple[str, _Values, _Array, _Array, _Steps]
 def edit_records(
     data: _Buffer,
     starts: _Array,
-    edits: Sequence[tuple[str, bool, str | None, bool]],
+    edits: Sequence[tuple[str, bool, str | None, int]],
     added: _Frames | None,
     /,
 ) -> _Frames:
-    """An edit is a name, whether it is a feature list, its new name (None drops it), and whether to widen it.
+    """An edit is a name, whether it is a feature list, its new name (None drops it), and a `ToFloat` of encode.h.
 
     Each record then gets the features of its row in `added`.
     """

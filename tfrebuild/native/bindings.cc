@@ -366,13 +366,13 @@ void bind_records(py::module_& m) {
     return to_python(without_gil([&] { return encode_columns(views, rows); }));
   });
   m.def("edit_records", [](const py::buffer& data, const Array<int64_t>& starts,
-                           const std::vector<std::tuple<std::string, bool, std::optional<std::string>, bool>>& rules,
+                           const std::vector<std::tuple<std::string, bool, std::optional<std::string>, int>>& rules,
                            const std::optional<std::pair<py::buffer, Array<int64_t>>>& added) {
     const Borrowed borrowed(data);
     require(!added || added->second.size() == starts.size(), "one added record a record is needed");
     const Borrowed added_data(added ? added->first : data);
     std::vector<Edit> edits;
-    for (const auto& [name, sequence, new_name, widen] : rules) edits.push_back({name, sequence, new_name, widen});
+    for (const auto& [name, sequence, new_name, how] : rules) edits.push_back({name, sequence, new_name, ToFloat(how)});
     return to_python(without_gil([&] {
       const Frames extra = frames_of(added_data, added ? added->second : starts);
       return edit_records(frames_of(borrowed, starts), edits, added ? &extra : nullptr);

@@ -35,10 +35,13 @@ Values cell_of(const ColumnView& column, size_t cell, Buffer<char>& body) {
   return {column.kind, count, view(body)};
 }
 
-Values widened(const Values& values, bool widen, Buffer<char>& body) {
-  if (!widen || values.kind != Kind::kInt64) return values;
+Values as_floats(const Values& values, ToFloat how, Buffer<char>& body) {
+  if (how == ToFloat::kNo || values.kind != Kind::kInt64) return values;
   body.truncate(0);
-  values.each_int([&body](int64_t value) { store(body.extend(4), float(value)); });
+  values.each_int([&](int64_t value) {
+    const char* bits = reinterpret_cast<const char*>(&value);
+    store(body.extend(4), how == ToFloat::kByValue ? float(value) : float(load<double>(bits)));
+  });
   return {Kind::kFloat, values.count, view(body)};
 }
 
@@ -47,15 +50,15 @@ bool changes(const Edit* edit, const Entry& entry, const Parser& parser) {
   if (edit->new_name != edit->name) return true;
   bool integers = entry.values.kind == Kind::kInt64;
   for (size_t i = 0; edit->sequence && i < entry.steps; ++i) integers |= parser.step(entry, i).kind == Kind::kInt64;
-  return edit->widen && integers;
+  return edit->to_float != ToFloat::kNo && integers;
 }
 
 void put_edited(Draft& draft, const Edit& edit, const Entry& entry, const Parser& parser) {
   if (!edit.new_name) return;
-  if (!edit.sequence) return put_entry(draft.features, *edit.new_name, widened(entry.values, edit.widen, draft.body));
+  if (!edit.sequence) return put_entry(draft.features, *edit.new_name, as_floats(entry.values, edit.to_float, draft.body));
   draft.steps.truncate(0);
   for (size_t i = 0; i < entry.steps; ++i) {
-    put_feature(draft.steps, 1, widened(parser.step(entry, i), edit.widen, draft.body));
+    put_feature(draft.steps, 1, as_floats(parser.step(entry, i), edit.to_float, draft.body));
   }
   put_list_entry(draft.lists, *edit.new_name, view(draft.steps));
 }

@@ -23,11 +23,14 @@ struct ColumnView {
 
 FrameBuffer encode_columns(const std::vector<ColumnView>& columns, size_t rows);
 
+// How a feature's integers become floats.
+enum class ToFloat { kNo = 0, kByValue = 1, kFromDoubleBits = 2 };
+
 struct Edit {
   std::string name;
   bool sequence;
   std::optional<std::string> new_name;  // none: drop the feature
-  bool widen;                           // write its integers as floats
+  ToFloat to_float;
 };
 
 // Records that no edit touches are copied byte for byte. With `added`, each record also gets the

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
-from tfrebuild.api import Input, Splits, opening
+from tfrebuild.api import Input, opening
 from tfrebuild.core.errors import ConfigError
+from tfrebuild.loaders.opened import Splits
 from tfrebuild.loaders.random_access import RecordIndex, require_random_access
 from tfrebuild.loaders.shares import Shares
 from tfrebuild.torch.batching import RecordDecoder, Records

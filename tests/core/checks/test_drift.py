@@ -9,8 +9,8 @@ from scipy.spatial.distance import jensenshannon
 
 from tfrebuild.core.checks.drift import drift_of
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.scan.distribution import MOST_BINS, Distribution
-from tfrebuild.core.scan.questions import Answers, Questions
+from tfrebuild.core.profile.distribution import MOST_BINS, Distribution
+from tfrebuild.core.profile.request import Profile, ProfileRequest
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.every_feature import Part, parts_of
 from tfrebuild.core.schema.stats import FeatureId
@@ -94,9 +94,11 @@ def test_a_small_shift_of_a_narrow_feature_drifts_and_ids_do_not():
 
 
 def distributions_of(batch):
-    scanner, answers = _native.Scanner([]), Answers()
+    scanner, answers = _native.Scanner([]), Profile()
     scanner.scan(batch.data, batch.starts)
-    answers.observe(Questions(distributions=True), parts_of(batch.data, batch.starts, scanner.names(), {}), 0, batch)
+    answers.observe(
+        ProfileRequest(distributions=True), parts_of(batch.data, batch.starts, scanner.names(), {}), 0, batch
+    )
     return answers.distributions
 
 

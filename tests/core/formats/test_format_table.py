@@ -9,8 +9,8 @@ import pytest
 
 import tfrebuild
 from tfrebuild.core.config.formats import CODECS
+from tfrebuild.core.formats.registry import format_named, recognise
 from tfrebuild.core.formats.sniff import HEAD_BYTES
-from tfrebuild.core.formats.table import format_named, recognise
 
 
 @pytest.mark.parametrize(("name", "codec"), [(name, codec) for name, codecs in CODECS.items() for codec in codecs])
@@ -33,7 +33,7 @@ def test_a_format_without_a_row_is_an_error():
 
 def test_the_table_does_not_import_the_parquet_library():
     code = (
-        "import sys; from tfrebuild.core.formats.table import all_formats; all_formats();"
+        "import sys; from tfrebuild.core.formats.registry import all_formats; all_formats();"
         "sys.exit('pyarrow.parquet' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

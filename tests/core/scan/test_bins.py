@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tfrebuild.core.scan.distribution import MOST_BINS, Bins
+from tfrebuild.core.profile.distribution import MOST_BINS, Bins
 
 DRAWS = {
     "few": lambda random: random.integers(-9, 9, 30_000),

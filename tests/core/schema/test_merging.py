@@ -9,9 +9,9 @@ from judges import example
 
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.profile import histogram
 from tfrebuild.core.rules.probe import shape_of
 from tfrebuild.core.rules.view import View
-from tfrebuild.core.scan import histogram
 from tfrebuild.core.schema.stats import FeatureId, Schema, merge_schemas, take_schema
 from tfrebuild.native import _native
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from tfrebuild.core.checks.drift import Drift, drift_of
 from tfrebuild.core.formats.files import Dataset, split_order
-from tfrebuild.core.formats.table import format_named
-from tfrebuild.core.scan.distribution import Distribution
-from tfrebuild.core.scan.findings import Findings
+from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.profile.distribution import Distribution
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
 
 CHANGES = ("added", "removed", "changed", "moved")
@@ -18,11 +18,11 @@ CHANGES = ("added", "removed", "changed", "moved")
 class Side:
     name: str
     dataset: Dataset
-    findings: Findings  # of the features that are compared
+    scan_stats: ScanStats  # of the features that are compared
 
     @property
     def features(self) -> dict[FeatureId, FeatureStats]:
-        return self.findings.schema.features
+        return self.scan_stats.schema.features
 
     def lacks(self, other: "Side") -> list[FeatureId]:
         """A column of nulls reads as no feature at all, so there a feature that never has a kind is not missed."""
@@ -32,7 +32,7 @@ class Side:
 
     def records_in(self, split: str) -> int:
         files = enumerate(self.dataset.files)
-        return sum(self.findings.file_records[number] for number, file in files if file.split == split)
+        return sum(self.scan_stats.file_records[number] for number, file in files if file.split == split)
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,14 @@ class Difference:
             if all(feature in side.features for side in sides):
                 kinds = {kind for side in sides for kind in side.features[feature].kinds}
                 if "bytes" not in kinds or len(kinds) == 1:
-                    found[label] = [side.findings.answers.distributions.get(feature, Distribution()) for side in sides]
+                    found[label] = [
+                        side.scan_stats.profile.distributions.get(feature, Distribution()) for side in sides
+                    ]
         return found
 
     @cached_property
     def _measured(self) -> dict[str, Drift]:
-        records = [side.findings.schema.records for side in (self.old, self.new)]
+        records = [side.scan_stats.schema.records for side in (self.old, self.new)]
         return {label: drift_of(label, pair, records) for label, pair in self.distributions.items()}
 
     @property
@@ -81,7 +83,7 @@ class Difference:
 
     def to_json(self) -> dict[str, Any]:
         old, new, drift = self.old, self.new, self.drift
-        kinds = {"old": old.findings.schema.kind, "new": new.findings.schema.kind}
+        kinds = {"old": old.scan_stats.schema.kind, "new": new.scan_stats.schema.kind}
         added = [self.labels[feature] for feature in old.lacks(new)]
         removed = [self.labels[feature] for feature in new.lacks(old)]
         alike = (kinds["old"] == "other") == (kinds["new"] == "other") and not (added or removed or self.retyped)

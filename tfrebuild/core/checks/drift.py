@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrebuild.core.scan.distribution import Bins, Distribution
+from tfrebuild.core.profile.distribution import Bins, Distribution
 from tfrebuild.native.arrays import Array
 
 LEAST_DRIFT = 0.05

@@ -7,8 +7,8 @@ from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tfrebuild.core.errors import ConfigError, listed
-from tfrebuild.core.scan.conformance import Expectation, Offenders
-from tfrebuild.core.scan.findings import Findings
+from tfrebuild.core.profile.conformance import Expectation, Offenders
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId
 from tfrebuild.storage.local import Storage
 
@@ -114,10 +114,12 @@ def _domain(feature: Any, schema: Any, path: str) -> dict[str, Any]:
     return {"only": (0, 1)} if form == "bool_domain" else {}
 
 
-def breaches(expected: dict[FeatureId, Expectation], findings: Findings) -> Iterator[tuple[str, str, str, Offenders]]:
+def breaches(
+    expected: dict[FeatureId, Expectation], scan_stats: ScanStats
+) -> Iterator[tuple[str, str, str, Offenders]]:
     """Each with the feature's name, the rule's, and the cause."""
-    offenders, records = findings.answers.offenders, findings.schema.records
-    features = {*expected, *findings.schema.features}
+    offenders, records = scan_stats.profile.offenders, scan_stats.schema.records
+    features = {*expected, *scan_stats.schema.features}
     for feature in sorted(features):
         clash = feature.sequence and FeatureId(feature.name, False) in features
         found = {check: offenders.get((feature, check), Offenders()) for check in (*_CHECKS, "held")}

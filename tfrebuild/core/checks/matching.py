@@ -12,6 +12,8 @@ import numpy as np
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import RowError
+from tfrebuild.core.execution.blob import Blob
+from tfrebuild.core.execution.elements import Element
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.inputs.source import Range, Source
 from tfrebuild.core.rules.compiler import RuleCompiler
@@ -19,8 +21,6 @@ from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.ruleset import RuleSet
 from tfrebuild.core.rules.view import View
-from tfrebuild.core.scan.blob import Blob
-from tfrebuild.core.scan.elements import Element
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.schema.resolve import with_inherited
 from tfrebuild.native import arrays

@@ -4,9 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from tfrebuild.core import limits
 from tfrebuild.core.config.base import (
-    Count,
     FunctionForm,
     Name,
     Names,
@@ -83,24 +81,6 @@ class Exclude(Section):
     def _one_source(self) -> Self:
         self.exactly_one("input", "table")
         check(self.table or not self.given("key_column", "header"), "key_column and header go with `table`")
-        return self
-
-
-class ImageEdit(Section):
-    resize: tuple[Count, Count] | None = None  # height, width
-    max_side: Count | None = None
-    format: Annotated[Literal["jpeg", "png", "webp"], BeforeValidator(lambda v: "jpeg" if v == "jpg" else v)] | None = (
-        None
-    )
-    quality: Annotated[Count, Field(le=100)] | None = None
-    filter: Literal["bilinear", "nearest", "bicubic", "lanczos"] | None = None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        check(len(self.given("resize", "max_side")) < 2, "give resize or max_side, not both")
-        check(not (self.quality and self.format == "png"), "png is lossless, and has no quality")
-        pixels = self.resize[0] * self.resize[1] if self.resize else 0
-        check(pixels <= limits.IMAGE_PIXELS, f"the limit is {limits.IMAGE_PIXELS:,} pixels")
         return self
 
 

@@ -5,7 +5,8 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from tfrebuild.core.config.base import Function, as_list, number_as_text
-from tfrebuild.core.config.model import CONTENTS, Config, Declaration, Input, Output
+from tfrebuild.core.config.input import Input
+from tfrebuild.core.config.model import CONTENTS, Config, Declaration, Output
 
 _TEXT: JsonSchemaValue = {"type": "string"}
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 from pydantic import ValidationError
 
 from tfrebuild.core import limits
-from tfrebuild.core.config.model import Config, Input, Output
+from tfrebuild.core.config.input import Input
+from tfrebuild.core.config.model import Config, Output
 from tfrebuild.core.config.yaml_text import parse_yaml
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.storage.local import Storage

@@ -37,8 +37,9 @@ from tfrebuild.core.config.base import (
     switch,
 )
 from tfrebuild.core.config.base import Function as Function
-from tfrebuild.core.config.edits import AllOf, Derived, Excludes, Filter, ImageEdit, Joins, Mapped, Prunes, Sample
+from tfrebuild.core.config.edits import AllOf, Derived, Excludes, Filter, Joins, Mapped, Prunes, Sample
 from tfrebuild.core.config.formats import CODECS, DEFAULT_FORMAT
+from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.core.config.input import Input as Input
 
 RAW_DTYPES = (
@@ -318,6 +319,10 @@ class Config(Section):
     @property
     def skips_damage(self) -> bool:
         return self.input is not None and self.input.on_damage == "skip"
+
+    @property
+    def filters_records(self) -> bool:
+        return bool(self.filter or self.exclude)
 
     def rules(self) -> list[tuple[str, Any]]:
         """Every expression, function and table, with its key."""

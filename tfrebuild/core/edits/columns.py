@@ -76,3 +76,7 @@ def spliced(batch: Batch, replaced: tuple[FeatureId, ...], added: tuple[Array, A
     edited = Batch.of_frames(*_native.edit_records(batch.data, batch.starts, edits, added))
     exact = {name: leaf for name, leaf in batch.exact.items() if all(name != feature.name for feature in replaced)}
     return replace(batch, exact=exact, data=edited.data, starts=edited.starts, sizes=edited.sizes, crcs=edited.crcs)
+
+
+def decoded(batch: Batch, features: list[FeatureId]) -> list[Column]:
+    return [Column(*column) for column in _native.Scanner(features).scan(batch.data, batch.starts)[0]]

@@ -10,10 +10,10 @@ from tfrebuild.core.config.edits import Mapped, Prune
 from tfrebuild.core.config.model import RAW_DTYPES, Config, Declaration, Described
 from tfrebuild.core.edits.columns import as_declared, encoded, spliced
 from tfrebuild.core.edits.derive import Deriving, Mapping
-from tfrebuild.core.edits.edited import Edited
 from tfrebuild.core.edits.join import Joining, KeyedTable
 from tfrebuild.core.edits.prune import Pruning
 from tfrebuild.core.edits.results import ResultType
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.edits.tables import read_joined
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.formats.batch import Batch
@@ -52,7 +52,7 @@ class Computing:
         yield from (each.keep for each in self.prunes)
 
     def apply(
-        self, view: View, rows: Array, edited: Edited, reject: Callable[[str, Array], None]
+        self, view: View, rows: Array, edited: EditStats, reject: Callable[[str, Array], None]
     ) -> tuple[View, Array, dict[FeatureId, Column]]:
         """The batch as later rules see it, the rows that are left, and the computed features."""
         stored, columns = view.batch, dict[str, Column]()

@@ -8,8 +8,8 @@ import numpy as np
 
 from tfrebuild.core.config.edits import Mapped
 from tfrebuild.core.edits.columns import column_of, column_of_value, values_of
-from tfrebuild.core.edits.edited import Edited
 from tfrebuild.core.edits.results import ResultType, is_several
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError, RowError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.values import Lists
@@ -45,7 +45,7 @@ class Mapping:
     def has_default(self) -> bool:
         return len(self.results) > len(self.lookup)
 
-    def apply(self, where: str, column: Column, rows: Array, records: int, edited: Edited) -> Column:
+    def apply(self, where: str, column: Column, rows: Array, records: int, edited: EditStats) -> Column:
         """Value by value, so that lists and feature lists keep their shape."""
         values = values_of(column)
         if values is None:
@@ -72,7 +72,7 @@ class Deriving:
     stored: ResultType
     mapping: Mapping | None = None
 
-    def apply(self, view: View, rows: Array, edited: Edited) -> tuple[Column, bool]:
+    def apply(self, view: View, rows: Array, edited: EditStats) -> tuple[Column, bool]:
         """The new column, and whether its cells are lists."""
         column, is_list = self._unmapped(view, rows)
         if self.mapping:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfrebuild.core import limits
-from tfrebuild.core.config.edits import ImageEdit
+from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.native import _native
 
 _READ = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from tfrebuild.core.config.edits import Join
 from tfrebuild.core.edits.columns import take_cells
-from tfrebuild.core.edits.edited import Edited
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.rules.lookup import Lookup
@@ -26,7 +26,7 @@ class KeyedTable:
     lookup: Lookup
     rows: int  # distinct ones
 
-    def find(self, view: View, rows: Array, edited: Edited) -> tuple[Array, Arrow]:
+    def find(self, view: View, rows: Array, edited: EditStats) -> tuple[Array, Arrow]:
         """Each record's row, or -1; and its key."""
         wanted = combined_key(self.key, view, rows)
         found = self.lookup.find(wanted)
@@ -45,7 +45,7 @@ class Joining:
     lists: frozenset[str]
     warnings: tuple[str, ...]
 
-    def apply(self, view: View, rows: Array, edited: Edited) -> tuple[dict[str, Column], Array]:
+    def apply(self, view: View, rows: Array, edited: EditStats) -> tuple[dict[str, Column], Array]:
         """The new columns, and which of `rows` have no row in the table."""
         found, wanted = self.table.find(view, rows, edited)
         if self.spec.missing == "fail" and (found < 0).any():

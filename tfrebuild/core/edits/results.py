@@ -23,17 +23,14 @@ class KindsDiffer(RowError):
         super().__init__(max(first.values()), name)
         self.name, self.first = name, first
 
+    def located(self, place: Callable[[int], Place]) -> DataError:
+        return DataError(kinds_differ(self.name, {kind: place(row) for kind, row in self.first.items()}))
+
 
 def kinds_differ(name: str, places: dict[str, Place]) -> str:
     found = " and ".join(f"{_WORDS[kind]} for {replace(place, offset=None)}" for kind, place in places.items())
     remedy = f", or declare `schema: {{features: {{{name}: {{as: float32}}}}}}`" * ("bytes" not in places)
     return f"the new values of {name!r} differ in type: {found}.\nReturn one type{remedy}."
-
-
-def located(error: RowError, place: Callable[[int], Place]) -> DataError:
-    if isinstance(error, KindsDiffer):
-        return DataError(kinds_differ(error.name, {kind: place(row) for kind, row in error.first.items()}))
-    return DataError(error.message, place(error.row))
 
 
 def is_several(value: Any) -> bool:

@@ -4,10 +4,10 @@ import posixpath
 import re
 from dataclasses import replace
 
-from tfrebuild.core.config.model import Input
+from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import ConfigError, DamageError, DataError, listed, nearest
 from tfrebuild.core.formats.files import Dataset, InputFile, split_order
-from tfrebuild.core.formats.table import all_formats, format_named, recognise
+from tfrebuild.core.formats.registry import all_formats, format_named, recognise
 from tfrebuild.core.inputs.card import CARD, CardConfig, choose_a_config, chosen_config, read_card
 from tfrebuild.core.inputs.left_out import TO_READ, LeftOut, heads_of, holding_records, how_to_convert
 from tfrebuild.core.inputs.manifest import COMMITTING, is_tfds_file, read_manifest, shards_of

@@ -10,8 +10,8 @@ from itertools import islice
 
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.formats.registry import recognise
 from tfrebuild.core.formats.sniff import HEAD_BYTES
-from tfrebuild.core.formats.table import recognise
 from tfrebuild.core.inputs.card import CARD, read_card
 from tfrebuild.core.inputs.manifest import MANIFEST, is_ours
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, FileInfo, Storage, is_url, is_within, real

@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 from urllib.parse import unquote
 
-from tfrebuild.core.config.model import Config, Function
+from tfrebuild.core.config.base import Function
+from tfrebuild.core.config.model import Config
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.patterns import below
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.files import Dataset, Sidecars
-from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.name_files import names_in
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Node, leaves, read_tree
 from tfrebuild.core.schema.class_names import ClassNames, Names

@@ -14,7 +14,7 @@ from tfrebuild.core.formats.files import Dataset, InputFile, Partition
 from tfrebuild.core.formats.files import Range as Range
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.partition_features import lacking
-from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.partitions import is_named
 from tfrebuild.core.inputs.sidecars import read_sidecars
@@ -51,7 +51,7 @@ def _unpickled_unit(pickled: bytes) -> Unit:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How a dataset's files are read. It is small enough to travel with every unit."""
 
     storage: Storage
@@ -119,7 +119,7 @@ class Source:
     def unstored_partition(self, file: InputFile) -> Partition:
         """The features of its folders that the file's first record lacks."""
         if file.partition:
-            for item in self.reading.reader(replace(file, partition=()), Range(0, 0, 1)):
+            for item in self.read_options.reader(replace(file, partition=()), Range(0, 0, 1)):
                 if isinstance(item, Batch):
                     return tuple(pair for pair in file.partition if lacking(item, pair[0])[0])
         return file.partition
@@ -157,14 +157,14 @@ class Source:
         return said | self.conversion.inherited
 
     @property
-    def reading(self) -> Reading:
-        return Reading(self.storage, replace(self.conversion, files=Footers()), self.recover)
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(self.storage, replace(self.conversion, files=Footers()), self.recover)
 
     def reader(self, span: Range, reuse: bool = True) -> Reader:
-        return self.reading.reader(self.dataset.files[span.file], span, reuse)
+        return self.read_options.reader(self.dataset.files[span.file], span, reuse)
 
     def batches(self, span: Range, reuse: bool = True) -> Iterator[Batch]:
-        return self.reading.batches(self.dataset.files[span.file], span, reuse)
+        return self.read_options.batches(self.dataset.files[span.file], span, reuse)
 
     def unit(self, number: int, ranges: Sequence[Range]) -> Unit:
         files = {span.file: self.dataset.files[span.file] for span in ranges}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.partitions import key_and_value
 from tfrebuild.core.inputs.patterns import below
 from tfrebuild.storage.local import Storage

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.execution.blob import Blob
+from tfrebuild.core.execution.elements import Element, blobs_in
 from tfrebuild.core.plan.layout import Layout
-from tfrebuild.core.scan.blob import Blob
-from tfrebuild.core.scan.elements import Element, blobs_in
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 

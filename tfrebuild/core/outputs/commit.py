@@ -17,8 +17,9 @@ from pathlib import PurePosixPath
 
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import DataError, RebuildError
+from tfrebuild.core.execution.elements import Element
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.manifest import (
     COMMITTING,
     MANIFEST,
@@ -30,10 +31,9 @@ from tfrebuild.core.inputs.manifest import (
 )
 from tfrebuild.core.outputs.destination import Destination, set_aside_path
 from tfrebuild.core.outputs.hugging_face import dataset_card
-from tfrebuild.core.outputs.shards import size_and_checksum
+from tfrebuild.core.outputs.record_writer import size_and_checksum
 from tfrebuild.core.outputs.writing import Shard
 from tfrebuild.core.plan.plan import Plan
-from tfrebuild.core.scan.elements import Element
 from tfrebuild.native import _native
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, Storage, flush, real
 

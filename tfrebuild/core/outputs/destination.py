@@ -12,7 +12,7 @@ from tfrebuild.core.errors import ConfigError, RebuildError
 from tfrebuild.core.inputs.manifest import COMMITTING, REMOTE_WORK, is_ours
 from tfrebuild.core.inputs.patterns import would_read
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.plan.shards import shard_name
+from tfrebuild.core.plan.sharding import shard_name
 from tfrebuild.storage.local import FileInfo, Storage, is_url, is_within, real, real_paths
 from tfrebuild.storage.mounts import is_mounted_bucket
 

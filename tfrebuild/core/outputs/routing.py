@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from tfrebuild.core.execution.blob import Blob
+from tfrebuild.core.execution.elements import Stage
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.outputs.blocks import Block, Copies, Packer, remove_spill, spill_damaged
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.scan.blob import Blob
-from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.selection.rejects import is_reject
 from tfrebuild.core.selection.seeds import shuffled, step_seed
 from tfrebuild.native import _native, arrays

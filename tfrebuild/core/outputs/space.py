@@ -5,7 +5,7 @@ import shutil
 
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.plan.plan import Plan, kept_share
 from tfrebuild.core.report.phrases import byte_size
 from tfrebuild.native import _native

@@ -15,18 +15,18 @@ import numpy as np
 
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.execution.blob import Blob, Spill
+from tfrebuild.core.execution.elements import Element, Failure, Stage, blobs_in
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.files import InputFile, changed
-from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.outputs.blocks import Block, Copies, remove_spill, spill_damaged
 from tfrebuild.core.outputs.destination import Destination
-from tfrebuild.core.outputs.row_shards import RowWriter
-from tfrebuild.core.outputs.shards import Checksummed, ShardWriter
+from tfrebuild.core.outputs.record_writer import Checksummed, RecordWriter
+from tfrebuild.core.outputs.row_writer import RowWriter
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.row_layout import RowLayout
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.scan.blob import Blob, Spill
-from tfrebuild.core.scan.elements import Element, Failure, Stage, blobs_in
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.native import _native, arrays
@@ -133,7 +133,7 @@ class Writer:
             flush(path)
         return Shard(number, path, end - first, file.size, file.crc32c)
 
-    def _shard_writer(self, file: Checksummed, routes: Routes, rejects: bool) -> ShardWriter | RowWriter:
+    def _shard_writer(self, file: Checksummed, routes: Routes, rejects: bool) -> RecordWriter | RowWriter:
         """Rejects are written as they were read."""
         output, resolved, weight_name = self.output, routes.resolved, self.weight_name
         if routes.rows:
@@ -144,12 +144,12 @@ class Writer:
                 Resolved(Fields("other")),
                 None,
             )
-        return ShardWriter(
+        return RecordWriter(
             format_named(output.format).encoder(file, resolved.fields, output.codec), resolved, weight_name
         )
 
     def _write_bucket(
-        self, shard: ShardWriter | RowWriter, copies: Copies, first: int, progress: Progress, number: int
+        self, shard: RecordWriter | RowWriter, copies: Copies, first: int, progress: Progress, number: int
     ) -> int:
         order, positions = np.full(len(copies.placements), -1), copies.placements["position"] - first
         if positions.min() < 0 or positions.max() >= len(order):

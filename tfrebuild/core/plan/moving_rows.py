@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.formats.format import Rows
-from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.schema.column_types import column_types
 from tfrebuild.core.schema.stats import LIST_PREFIX

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration, Described
-from tfrebuild.core.edits.edited import Edited
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.formats.hugging_face import class_label, leaf_of
 from tfrebuild.core.plan.layout import SplitLayout
-from tfrebuild.core.plan.planner import Planner
 from tfrebuild.core.plan.row_layout import RowLayout, fields_of
+from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.tfds import Changes, tfds_files
 from tfrebuild.core.schema.class_names import Names, fitting_names, named_fields, names_of_key, with_names
 from tfrebuild.core.schema.column_types import column_types
@@ -21,12 +21,12 @@ from tfrebuild.core.schema.stats import FeatureId, Schema
 
 @dataclass(frozen=True)
 class Naming:
-    planner: Planner
-    edited: Edited
+    settings: PlanSettings
+    edited: EditStats
 
     @property
     def _computed(self) -> set[str]:
-        return self.planner.computing.assigned if self.planner.computing else set()
+        return self.settings.computing.assigned if self.settings.computing else set()
 
     @property
     def _assigned(self) -> set[str]:
@@ -34,24 +34,24 @@ class Naming:
 
     def inherited(self) -> dict[str, Declaration]:
         """What a sidecar says of a feature does not hold for its new values."""
-        said, assigned = self.planner.inherited, self._assigned
+        said, assigned = self.settings.inherited, self._assigned
         return {label: it for label, it in said.items() if label not in assigned or not isinstance(it, Described)}
 
     def of_key(self) -> tuple[Names, ...]:
         """Of the key that is counted. It is read before `map` runs."""
-        config = self.planner.config
+        config = self.settings.config
         key = (config.resample.key if config.resample else None) or (config.split.stratify if config.split else None)
-        return names_of_key(key, self.planner.dataset.sidecars.names.after(self._computed))
+        return names_of_key(key, self.settings.dataset.sidecars.names.after(self._computed))
 
     def of_strata(self) -> tuple[Names, ...]:
-        split = self.planner.config.split
+        split = self.settings.config.split
         return names_of_key(
-            split.stratify if split else None, self.planner.dataset.sidecars.names.after(self._computed)
+            split.stratify if split else None, self.settings.dataset.sidecars.names.after(self._computed)
         )
 
     def applied(self, schema: Schema, resolved: Resolved, warnings: list[str]) -> tuple[Schema, Resolved]:
-        names = self.planner.dataset.sidecars.names.after(self._assigned)
-        if not (names := fitting_names(schema, names, self.planner.config, warnings)):
+        names = self.settings.dataset.sidecars.names.after(self._assigned)
+        if not (names := fitting_names(schema, names, self.settings.config, warnings)):
             return schema, resolved
         by_label = {schema.label(feature): own for label, own in names.items() if (feature := schema.find(label))}
         fields = named_fields(resolved.fields, _origins(schema, resolved), by_label)
@@ -59,7 +59,7 @@ class Naming:
 
     def fields_of_rows(self, rows: RowLayout) -> Fields:
         """Where rows move as Arrow, a struct's fields follow its new name."""
-        names, origins = self.planner.dataset.sidecars.names.after(self._assigned), {}
+        names, origins = self.settings.dataset.sidecars.names.after(self._assigned), {}
         for column, field in zip(rows.columns, rows.schema, strict=True):
             for label, _ in column_types(field.name, field.type):
                 origins[label] = column.name + label.removeprefix(field.name)
@@ -86,13 +86,19 @@ class Naming:
         text = json.dumps(hub | {"info": hub["info"] | {"features": features}})
         return replace(rows, schema=rows.schema.with_metadata(rows.schema.metadata | {b"huggingface": text}))
 
-    def data_files(self, schema: Schema, resolved: Resolved, splits: list[SplitLayout]) -> dict[str, str]:
+    def data_files(
+        self, schema: Schema, resolved: Resolved, splits: list[SplitLayout], warnings: list[str]
+    ) -> dict[str, str]:
         """What goes beside the shards, by path."""
-        if not self.planner.output.tfds:
+        if not self.settings.output.tfds:
             return {}
         dropped = [edit.feature.name for edit in resolved.edits if edit.new_name is None]
-        changes = Changes(_origins(schema, resolved), self._assigned, dropped)
-        files = tfds_files(self.planner.config, resolved.fields, changes, self.planner.dataset.sidecars, splits)
+        changes = Changes(
+            _origins(schema, resolved), self._assigned, dropped, self.settings.config.images or {}, schema
+        )
+        files = tfds_files(
+            self.settings.output, resolved.fields, changes, self.settings.dataset.sidecars, splits, warnings
+        )
         return {f"data/{name}": text for name, text in files.items()}
 
 

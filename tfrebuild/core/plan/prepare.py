@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.edits import Exclude, Join
-from tfrebuild.core.config.model import Columns, Config, Function, Table
+from tfrebuild.core.config.model import Columns, Config, Table
 from tfrebuild.core.edits.computed import compile_computing
-from tfrebuild.core.edits.edited import Edited
 from tfrebuild.core.edits.join import KeyedTable
 from tfrebuild.core.edits.rewrite import MapFunction
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.edits.tables import read_keys
 from tfrebuild.core.errors import ConfigError, listed, nearest
-from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Source, Unit
 from tfrebuild.core.plan.moving_rows import scanning_only, with_declared_derived
 from tfrebuild.core.plan.tuning import Tuning
@@ -106,10 +107,10 @@ def compile_scan(config: Config, source: Source, probe: Probe, weighed_splits: f
     )
     nothing = rules.empty_view()
     if computing:
-        nothing = computing.apply(nothing, np.empty(0, np.int64), Edited(), lambda *_: None)[0]
+        nothing = computing.apply(nothing, np.empty(0, np.int64), EditStats(), lambda *_: None)[0]
     rules.try_on(nothing)
     return Scan(
-        scanned.reading,
+        scanned.read_options,
         rules,
         computing,
         tables,
@@ -152,7 +153,7 @@ def _other_input(column: str, spec: Exclude, config: Config, main: Source, scan:
     theirs = set(map(real, source.paths))
     spared = frozenset(file.path for file in main.dataset.files if file.split != "train" and real(file.path) in theirs)
     own_scan = Scan(
-        source.needing(None if rules.reads_whole_records else rules.shapes).reading, rules, needs_features=True
+        source.needing(None if rules.reads_whole_records else rules.shapes).read_options, rules, needs_features=True
     )
     return OtherInput(column, source, probe, source.units(tuning.bytes_per_unit(probe)), own_scan, spared)
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrebuild.core.execution.blob import Blob
+from tfrebuild.core.execution.elements import Element, Failure
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.scan.blob import Blob
-from tfrebuild.core.scan.elements import Element, Failure
 from tfrebuild.core.scan.ledger import Ledger, LedgerId
 from tfrebuild.core.selection.counts import KeyCounts, counted_by_split
 from tfrebuild.core.selection.measure import measures_of

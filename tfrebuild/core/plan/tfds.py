@@ -7,13 +7,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from tfrebuild.core.config.model import Config
+from tfrebuild.core.config.images import ImageEdit
+from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.formats.files import Sidecars
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Leaf, Node, children, leaves, sequence_length
 from tfrebuild.core.plan.layout import SplitLayout
 from tfrebuild.core.schema.fields import Field, Fields
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.schema.stats import FeatureId, Schema
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _CARRIED = ("citation", "description", "location", "redistributionInfo", "version")
@@ -35,13 +36,14 @@ class Changes:
     origins: dict[FeatureId, str]  # of the output's fields
     assigned: Collection[str]  # they got other values
     dropped: Collection[str]
+    images: dict[str, ImageEdit]
+    schema: Schema  # what was seen of the features once all steps were done
 
 
 def tfds_files(
-    config: Config, fields: Fields, changes: Changes, sidecars: Sidecars, splits: list[SplitLayout]
+    output: Output, fields: Fields, changes: Changes, sidecars: Sidecars, splits: list[SplitLayout], warnings: list[str]
 ) -> dict[str, str]:
     """By their names in `data/`."""
-    assert config.output is not None
     if lists := [repr(label) for label, field in fields.by_label().items() if field.sequence]:
         raise DataError(
             f"output.tfds: TFDS reads only Examples, and there are the feature lists {listed(lists)}.\n"
@@ -49,7 +51,7 @@ def tfds_files(
         )
     if fields.kind == "other" or not fields.fields:
         raise DataError("output.tfds: TFDS reads only Examples that have features.\nRemove `tfds`.")
-    tree = _Tree(config, fields, changes).edited(sidecars.tfds_features)
+    tree = _Tree(fields, changes).edited(sidecars.tfds_features)
     info = {"version": "1.0.0"} | {key: sidecars.tfds_info[key] for key in _CARRIED if key in sidecars.tfds_info}
     described = [
         {"name": split.name, "numBytes": str(split.size), "filepathTemplate": _TEMPLATE}
@@ -57,7 +59,7 @@ def tfds_files(
         for split in splits
         if split.shards
     ]
-    whole = info | {"name": config.output.tfds, "fileFormat": config.output.format, "splits": described}
+    whole = info | {"name": output.tfds, "fileFormat": output.format, "splits": described}
     files = {name: json.dumps(content, indent=1) + "\n" for name, content in ((FEATURES, tree), (INFO, whole))}
     by_name = fields.by_label()
     for leaf in leaves(tree):
@@ -129,8 +131,8 @@ def _counts(leaf: Leaf, field: Field) -> tuple[int, ...] | None:
 
 
 class _Tree:
-    def __init__(self, config: Config, fields: Fields, changes: Changes) -> None:
-        self._images, self._changes = config.images or {}, changes
+    def __init__(self, fields: Fields, changes: Changes) -> None:
+        self._images, self._changes = changes.images, changes
         self._left = {field.name: field for field in fields.fields}  # not yet in the tree
         self._by_origin = {changes.origins[f.id]: f for f in fields.fields if f.id in changes.origins}
         self._moved: dict[str, Node] = {}  # renamed out of their dict

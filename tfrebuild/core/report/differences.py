@@ -111,7 +111,7 @@ def difference_page(difference: Difference, with_values: bool = True) -> str:
     from tfrebuild.core.report.templates import filled  # Jinja is slow to import
 
     found, drift = difference.to_json(), difference.drift
-    records = [side.findings.schema.records for side in (difference.old, difference.new)]
+    records = [side.scan_stats.schema.records for side in (difference.old, difference.new)]
     ranked = sorted(drift, key=lambda label: (not drift[label].drifted, -drift[label].distance, label))
     charts = (feature_chart(label, difference.distributions[label], records) for label in ranked[:MOST_HISTOGRAMS])
     figures = {

@@ -9,10 +9,10 @@ import numpy as np
 
 from tfrebuild.core.checks.drift import Table, is_id_like, value_table
 from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.profile.distribution import Distribution
+from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.report.phrases import byte_size, printable, shortened
-from tfrebuild.core.scan.distribution import Distribution
-from tfrebuild.core.scan.findings import Findings
-from tfrebuild.core.scan.questions import Questions
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.native.arrays import Array
 
@@ -46,28 +46,28 @@ class SplitCharts:
 
 
 def with_histograms(
-    questions: Questions, dataset: Dataset, features: Mapping[str, FeatureId], keys: Container[str]
-) -> Questions:
+    request: ProfileRequest, dataset: Dataset, features: Mapping[str, FeatureId], keys: Container[str]
+) -> ProfileRequest:
     """Asks for the first splits' distributions: of the features that are `keys`, likely targets, and then others."""
     ranked = sorted(features, key=lambda label: (label not in keys, not _NAMED_AS_TARGET.search(label), label))
     chosen = tuple(features[label] for label in ranked[:MOST_HISTOGRAMS])
     kept = frozenset(chosen) if len(chosen) == MOST_HISTOGRAMS else None  # else later records may bring more
-    return replace(questions, charted_splits=tuple(dataset.splits[:MOST_SPLITS]), likely=chosen, kept=kept)
+    return replace(request, charted_splits=tuple(dataset.splits[:MOST_SPLITS]), likely=chosen, kept=kept)
 
 
-def split_charts(questions: Questions, dataset: Dataset, findings: Findings) -> SplitCharts:
+def split_charts(request: ProfileRequest, dataset: Dataset, scan_stats: ScanStats) -> SplitCharts:
     counted: Counter[str] = Counter()
-    for number, count in findings.file_records.items():
+    for number, count in scan_stats.file_records.items():
         counted[dataset.files[number].split] += count
-    records = {split: counted[split] for split in questions.charted_splits if counted[split]}
-    found, charts, ids = findings.answers.by_split, [], []
-    seen = {feature for _, feature in found} & findings.schema.features.keys()
-    for feature in [each for each in dict.fromkeys([*questions.likely, *sorted(seen)]) if each in seen]:
-        label = findings.schema.label(feature)
+    records = {split: counted[split] for split in request.charted_splits if counted[split]}
+    found, charts, ids = scan_stats.profile.by_split, [], []
+    seen = {feature for _, feature in found} & scan_stats.schema.features.keys()
+    for feature in [each for each in dict.fromkeys([*request.likely, *sorted(seen)]) if each in seen]:
+        label = scan_stats.schema.label(feature)
         each = [found.get((split, feature), Distribution()) for split in records]
         if any(is_id_like(label, own) for own in each if own.values):
             ids.append(label)
-        elif chart := feature_chart(label, each, list(records.values()), findings.schema.features[feature].names):
+        elif chart := feature_chart(label, each, list(records.values()), scan_stats.schema.features[feature].names):
             charts.append(chart)
         if len(charts) == MOST_HISTOGRAMS:
             break

@@ -12,6 +12,7 @@ from tfrebuild.core.inputs.manifest import Manifest
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.key_summary import KeySummary
 from tfrebuild.core.plan.plan import Plan
+from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.report import phrases
 from tfrebuild.core.report.cards import Card, card
 from tfrebuild.core.report.charts import key_chart, strata_shares
@@ -19,7 +20,6 @@ from tfrebuild.core.report.histograms import split_charts, with_histograms
 from tfrebuild.core.report.sampled import sample_splits
 from tfrebuild.core.report.samples import samples_for_a_page
 from tfrebuild.core.report.templates import MOST_ROWS, filled
-from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.schema.class_names import with_names
 from tfrebuild.core.schema.stats import FeatureId, Schema
 
@@ -37,13 +37,13 @@ def rebuild_page(name: str, manifest: Manifest, plan: Plan, written: Source | No
     if written and not schema.foreign:
         fields = plan.routes.resolved.fields.by_label()
         features = {label: field.id for label, field in fields.items()}
-        questions = with_histograms(Questions(), written.dataset, features, _key_features(config))
+        request = with_histograms(ProfileRequest(), written.dataset, features, _key_features(config))
         if "arrow" not in manifest["schema"]:
-            written = _with_shown_columns(written, features, questions)
-        sample = sample_splits(written, manifest, questions)
+            written = _with_shown_columns(written, features, request)
+        sample = sample_splits(written, manifest, request)
         names = {label: field.names for label, field in fields.items() if field.names}
         sample = replace(sample, schema=with_names(sample.schema, names))
-        histograms = split_charts(questions, written.dataset, sample)
+        histograms = split_charts(request, written.dataset, sample)
         values = {row.name: row.values for row in phrases.feature_rows(sample.schema)}
     # Rows that moved as Arrow were not profiled.
     rows = [
@@ -78,9 +78,9 @@ def rebuild_page(name: str, manifest: Manifest, plan: Plan, written: Source | No
     )
 
 
-def _with_shown_columns(written: Source, features: dict[str, FeatureId], questions: Questions) -> Source:
+def _with_shown_columns(written: Source, features: dict[str, FeatureId], request: ProfileRequest) -> Source:
     """Reading Parquet takes time and memory for each column, and the page shows a few hundred at most."""
-    charted = (label for label, feature in features.items() if feature in questions.likely)
+    charted = (label for label, feature in features.items() if feature in request.likely)
     shown = sorted({*sorted(features)[:MOST_ROWS], *charted})
     if len(shown) == len(features):
         return written

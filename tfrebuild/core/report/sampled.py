@@ -7,15 +7,15 @@ from contextlib import suppress
 import numpy as np
 
 from tfrebuild.core.errors import DataError
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import Dataset, InputFile
+from tfrebuild.core.formats.registry import format_named, recognise
 from tfrebuild.core.formats.sniff import HEAD_BYTES
-from tfrebuild.core.formats.table import format_named, recognise
 from tfrebuild.core.inputs.manifest import Manifest, SplitEntry, shards_of
 from tfrebuild.core.inputs.source import Range, Source
-from tfrebuild.core.scan.findings import Findings
-from tfrebuild.core.scan.progress import Progress
-from tfrebuild.core.scan.questions import Questions
+from tfrebuild.core.profile.request import ProfileRequest
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.scan.unit_scanner import ScanSettings, UnitScanner
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.storage.local import Storage
@@ -36,16 +36,16 @@ def staged_source(storage: Storage, manifest: Manifest, file_format: str, paths:
     return Source(storage, Dataset(files), Conversion(lossy=True))
 
 
-def sample_splits(source: Source, manifest: Manifest, questions: Questions) -> Findings:
+def sample_splits(source: Source, manifest: Manifest, request: ProfileRequest) -> ScanStats:
     """The same shards always give the same sample."""
-    scanner = UnitScanner(ScanSettings(source.reading, values=True, questions=questions), Progress(), 0)
-    for split in questions.charted_splits:
+    scanner = UnitScanner(ScanSettings(source.read_options, values=True, request=request), Progress(), 0)
+    for split in request.charted_splits:
         files = [number for number, file in enumerate(source.dataset.files) if file.split == split]
-        most_bytes = _BYTES // max(2, len(questions.charted_splits))
+        most_bytes = _BYTES // max(2, len(request.charted_splits))
         for file, batch in _sample(source, files, manifest["splits"][split], most_bytes):
             scanner.add(file, source.dataset.files[file], batch)
     scanner.end_file(0)  # once, since a profile of many features is slow to take
-    return scanner.findings()
+    return scanner.scan_stats()
 
 
 def _sample(source: Source, files: list[int], split: SplitEntry, most_bytes: int) -> Iterator[tuple[int, Batch]]:

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.inputs.source import Range, Source
+from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.report.phrases import describe_bytes, printable, shortened
-from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.leaves import is_list
 from tfrebuild.core.schema.stats import LIST_PREFIX
@@ -49,13 +49,13 @@ class Stored:
 
 
 def first_records(
-    source: Source, questions: Questions | None = None, most_features: int | None = None
+    source: Source, request: ProfileRequest | None = None, most_features: int | None = None
 ) -> Iterator[tuple[str, int, Sample]]:
     """Each with its file and its number there."""
     for number, file in enumerate(source.dataset.files):
         for batch in source.batches(Range(number)):
             unconverted = {label: leaf for label, (column, leaf) in batch.stored.items() if column.problems}
-            for row in questions.passing(batch, file).tolist() if questions else range(len(batch)):
+            for row in request.passing(batch, file).tolist() if request else range(len(batch)):
                 sample = _plain(batch.select(slice(row, row + 1)), most_features)
                 if isinstance(sample, dict):
                     sample |= {
@@ -77,8 +77,8 @@ def _stored(scalar: Any) -> Any:
     return value if isinstance(value, int) or (isinstance(value, float) and np.isfinite(value)) else str(value)
 
 
-def samples_for_a_page(source: Source, questions: Questions | None = None) -> list[Sample]:
-    return [sample for _, _, sample in islice(first_records(source, questions, _FEATURES_SHOWN), SHOWN)]
+def samples_for_a_page(source: Source, request: ProfileRequest | None = None) -> list[Sample]:
+    return [sample for _, _, sample in islice(first_records(source, request, _FEATURES_SHOWN), SHOWN)]
 
 
 def _plain(record: Batch, most_features: int | None) -> Sample:

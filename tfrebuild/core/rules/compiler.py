@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.edits import AllOf
-from tfrebuild.core.config.model import Config, Declaration, Function
+from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.expressions.syntax import ORIGINS, parse
 from tfrebuild.core.rules.functions import UserFunction
 from tfrebuild.core.rules.probe import Probe, Shape, shape_of

@@ -4,10 +4,10 @@ import os
 import shutil
 from dataclasses import dataclass, replace
 
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import Damage
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.tfrecord import TFRecordReader
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.storage.local import Storage
 
 

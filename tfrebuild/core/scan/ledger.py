@@ -19,13 +19,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfrebuild.core.errors import DamageError, Place, RebuildError
+from tfrebuild.core.execution.blob import Blob
+from tfrebuild.core.execution.elements import Element, Failure, Stage
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.format import Rows
-from tfrebuild.core.inputs.source import Range, Reading, Unit
-from tfrebuild.core.scan.blob import Blob
-from tfrebuild.core.scan.elements import Element, Failure, Stage
+from tfrebuild.core.inputs.source import Range, ReadOptions, Unit
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -38,14 +38,14 @@ LedgerId: TypeAlias = tuple[int, int]  # in input order
 @dataclass(frozen=True)
 class Ledger(Element):
     unit: Unit  # with the ranges that were really read
-    reading: Reading | None  # None: the records are in `frames`
+    read_options: ReadOptions | None  # None: the records are in `frames`
     splits: tuple[str, ...]
     rows: int = 0
     columns: dict[str, Blob] = field(default_factory=dict)
     frames: Blob | None = None
     part: int = 0  # tells apart the ledgers that were made of one
     first_record: int = 0  # to add to the column `record`
-    findings: Blob | None = None  # of all that was read, dropped records too
+    scan_stats: Blob | None = None  # of all that was read, dropped records too
     dropped: Counter[str] = field(default_factory=Counter)
     dropped_unscanned: int = 0  # those of `dropped` that are in no findings
     rejects: dict[str, tuple[Blob, ...]] | None = None  # tables of places, by folder; None unless they are kept
@@ -120,7 +120,7 @@ class Ledger(Element):
 
     def place(self, row: int) -> Place:
         path, record = self.unit.files[self["file"][row]].path, self.first_record + int(self["record"][row])
-        return Place(path, record, int(self["offset"][row]) if self.reading else None)
+        return Place(path, record, int(self["offset"][row]) if self.read_options else None)
 
     def read_again(self, rows: Array, reuse: bool = False) -> Iterator[tuple[int, Batch, slice, Array]]:
         """The batches that hold these ascending rows. Each comes after its file's number, and before its share of
@@ -148,13 +148,13 @@ class Ledger(Element):
 
     def read_rows(self, rows: Array, stored: Rows) -> Iterator[tuple[Arrow, slice, Array]]:
         """Like `read_again`, where rows move as Arrow. A record's offset is then its row's number in its file."""
-        assert self.reading
+        assert self.read_options
         files, numbers, done = self["file"][rows], self["offset"][rows], 0
         for span in self.unit.ranges:
             file, end = self.unit.files[span.file], int(np.searchsorted(files, span.file, "right"))
             own, first = numbers[done:end], done
-            file.require_unchanged(self.reading.storage)
-            for row, array in stored.read(self.reading.storage, file, span, own) if len(own) else ():
+            file.require_unchanged(self.read_options.storage)
+            for row, array in stored.read(self.read_options.storage, file, span, own) if len(own) else ():
                 at = slice(done, done := first + int(np.searchsorted(own, row + len(array))))
                 if at.stop > at.start:
                     yield array, at, numbers[at] - row
@@ -167,6 +167,6 @@ class Ledger(Element):
         """All intact records of one range, dropped ones too."""
         if self.frames:
             yield Batch(self.frames.get(), self["offset"], self["size"], self["crc"], self["offset"])
-        elif self.reading:
-            self.unit.files[span.file].require_unchanged(self.reading.storage)
-            yield from self.reading.batches(self.unit.files[span.file], span, reuse)
+        elif self.read_options:
+            self.unit.files[span.file].require_unchanged(self.read_options.storage)
+            yield from self.read_options.batches(self.unit.files[span.file], span, reuse)

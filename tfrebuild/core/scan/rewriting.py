@@ -10,19 +10,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfrebuild.core.config.edits import ImageEdit
+from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.core.edits.columns import spliced
-from tfrebuild.core.edits.edited import Edited
-from tfrebuild.core.edits.results import located
-from tfrebuild.core.edits.rewrite import MapFunction, changed_features, with_images_edited
+from tfrebuild.core.edits.image_features import with_images_edited
+from tfrebuild.core.edits.rewrite import MapFunction, changed_features
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import DataError, RowError
+from tfrebuild.core.execution.blob import Blob
+from tfrebuild.core.execution.elements import Element, Failure, Stage
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import Batch, Damage
 from tfrebuild.core.inputs.source import Range
-from tfrebuild.core.scan.blob import Blob
-from tfrebuild.core.scan.elements import Element, Failure, Stage
-from tfrebuild.core.scan.findings import Findings
 from tfrebuild.core.scan.ledger import DROPPED, Ledger
-from tfrebuild.core.scan.progress import Progress
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.stats import FeatureId, take_schema
 from tfrebuild.native import _native, arrays
@@ -91,7 +91,7 @@ class Rewriter:
             return replace(piece, failure=Failure(error, (Stage.EDIT, piece.unit.number, piece.part)))
 
     def _rewritten(self, piece: Ledger, fields: Fields, progress: Progress) -> Ledger:
-        number, edited = piece.unit.ranges[0].file, Edited()
+        number, edited = piece.unit.ranges[0].file, EditStats()
         batch, rows, undecoded = next(piece.batches(piece.unit.ranges[0])), np.arange(piece.rows), set()
 
         def on_damage(row: int, cause: str) -> None:
@@ -105,7 +105,7 @@ class Rewriter:
 
         try:
             if self.images:
-                batch = with_images_edited(batch, self.images, fields, on_damage, progress.check)
+                batch = with_images_edited(batch, self.images, fields, on_damage, progress.check, edited.warnings.add)
                 rows = np.delete(rows, sorted(undecoded))
                 batch = batch.select(rows)
             if self.function:
@@ -113,7 +113,7 @@ class Rewriter:
                 edited.changed_by_map = changed_features(before, batch, fields)
                 edited.note_kinds(columns, number, lambda row: piece.place(rows[row]))
         except RowError as error:
-            raise located(error, lambda row: piece.place(rows[row])) from None
+            raise error.located(lambda row: piece.place(rows[row])) from None
         except _native.LimitError as error:
             raise DataError(f"after its edits, {error}.\nDrop a large feature.", piece.place(0)) from None
         batch, scanner = batch.compacted(), _native.Scanner([], profile=True, widening=True)
@@ -122,4 +122,4 @@ class Rewriter:
         progress.count("records_edited", piece.rows)
         kept = {name: arrays.take(piece[name], rows) for name in piece.columns if not name.endswith("_values")}
         piece = replace(piece.changed(**kept), rows=len(rows), dropped=Counter(damaged=len(undecoded)))
-        return replace(_holding(piece, batch), findings=Blob.pickled(Findings(edited=edited)))
+        return replace(_holding(piece, batch), scan_stats=Blob.pickled(ScanStats(edited=edited)))

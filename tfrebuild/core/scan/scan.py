@@ -8,15 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.execution.blob import Blob
+from tfrebuild.core.execution.elements import Failure, Stage
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.inputs.source import Range, Unit
 from tfrebuild.core.rules.ruleset import RuleSet
-from tfrebuild.core.scan.blob import Blob
-from tfrebuild.core.scan.elements import Failure, Stage
-from tfrebuild.core.scan.findings import Findings
 from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.scan.progress import Progress
 from tfrebuild.core.scan.seams import Accepted, Scanned, Seam, stitch
 from tfrebuild.core.scan.small_files import NotAlike, has_small_files
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.scan.unit_scanner import ScanSettings, UnitScanner
 from tfrebuild.native import arrays
 
@@ -24,7 +24,7 @@ from tfrebuild.native import arrays
 class Scan(ScanSettings):
     @property
     def without_rules(self) -> "Scan":
-        return Scan(self.reading, RuleSet(), needs_features=self.needs_features, widening=self.widening)
+        return Scan(self.read_options, RuleSet(), needs_features=self.needs_features, widening=self.widening)
 
     def read(self, unit: Unit, progress: Progress) -> Scanned:
         scanner = UnitScanner(self, progress, unit.number)
@@ -37,7 +37,7 @@ class Scan(ScanSettings):
         ranges = []
         for span in unit.ranges:
             progress.check((Stage.SCAN, unit.number))
-            reader = self.reading.reader(unit.files[span.file], span)
+            reader = self.read_options.reader(unit.files[span.file], span)
             try:
                 scanner.read(span.file, unit.files[span.file], reader)
             except RebuildError as error:
@@ -51,8 +51,8 @@ class Scan(ScanSettings):
         return Scanned(seam, self._ledger(replace(unit, ranges=tuple(ranges)), scanner, failure))
 
     def _ledger(self, unit: Unit, scanner: UnitScanner, failure: Failure | None) -> Ledger:
-        split, findings = unit.files[unit.ranges[0].file].split, Blob.pickled(scanner.findings())
-        ledger = Ledger(unit, self.reading, (split,), findings=findings, failure=failure)
+        split, scan_stats = unit.files[unit.ranges[0].file].split, Blob.pickled(scanner.scan_stats())
+        ledger = Ledger(unit, self.read_options, (split,), scan_stats=scan_stats, failure=failure)
         return ledger if failure else scanner.filled(ledger)
 
     def stitch(self, seams: Iterable[Seam], progress: Progress) -> Iterator[Accepted]:
@@ -64,7 +64,7 @@ class Scan(ScanSettings):
 
     def _evaluated(self, ledger: Ledger, progress: Progress) -> Ledger:
         rows = ledger.rows_in()
-        unscanned = ledger.findings is None and not ledger.part
+        unscanned = ledger.scan_stats is None and not ledger.part
         scanner, kept = UnitScanner(self, progress, ledger.unit.number, profile=unscanned), [rows[:0]]
         for number, batch, at, own in ledger.read_again(rows):
             progress.check()
@@ -74,18 +74,22 @@ class Scan(ScanSettings):
         carried = {name: arrays.take(ledger[name], rows) for name in ledger.columns if not name.endswith("_values")}
         evaluated = scanner.filled(ledger).changed(**carried)
         if unscanned:
-            return replace(evaluated, findings=Blob.pickled(scanner.findings()))
-        return _with_later_findings(evaluated, scanner.findings())
+            return replace(evaluated, scan_stats=Blob.pickled(scanner.scan_stats()))
+        return _with_later_findings(evaluated, scanner.scan_stats())
 
 
-def _with_later_findings(ledger: Ledger, found: Findings) -> Ledger:
+def _with_later_findings(ledger: Ledger, found: ScanStats) -> Ledger:
     """What the edits came to, and the records that are dropped now for being no Examples."""
-    if ledger.findings is None:
+    if ledger.scan_stats is None:
         return replace(ledger, dropped=ledger.dropped + Counter(damaged=found.damaged))
-    findings: Findings = ledger.findings.get()
-    findings.edited.add(found.edited)
+    scan_stats: ScanStats = ledger.scan_stats.get()
+    scan_stats.edited.add(found.edited)
     if found.damage:
-        schema = replace(findings.schema, records=findings.schema.records - found.damaged, foreign=0, first_foreign=())
-        file_records = findings.file_records - Counter(file for file, _ in found.damage)
-        findings = replace(findings, schema=schema, file_records=file_records, damage=findings.damage + found.damage)
-    return replace(ledger, findings=Blob.pickled(findings))
+        schema = replace(
+            scan_stats.schema, records=scan_stats.schema.records - found.damaged, foreign=0, first_foreign=()
+        )
+        file_records = scan_stats.file_records - Counter(file for file, _ in found.damage)
+        scan_stats = replace(
+            scan_stats, schema=schema, file_records=file_records, damage=scan_stats.damage + found.damage
+        )
+    return replace(ledger, scan_stats=Blob.pickled(scan_stats))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrebuild.core.formats.batch import Batch, Damage
 from tfrebuild.core.formats.tfrecord import BATCH_BYTES
-from tfrebuild.core.inputs.source import Reading, Unit
+from tfrebuild.core.inputs.source import ReadOptions, Unit
 from tfrebuild.native.arrays import Array, offsets_of
 
 _FEWEST_FILES = 8
@@ -47,11 +47,11 @@ def has_small_files(unit: Unit) -> bool:
     return len(files) >= _FEWEST_FILES and all(f.format == "tfrecord" and f.unpacked_size < BATCH_BYTES for f in files)
 
 
-def joined_files(reading: Reading, unit: Unit) -> Iterator[JoinedFiles]:
+def joined_files(read_options: ReadOptions, unit: Unit) -> Iterator[JoinedFiles]:
     parts: list[tuple[int, Batch]] = []
     size = 0
     for span in unit.ranges:
-        for item in reading.reader(unit.files[span.file], span, reuse=False):
+        for item in read_options.reader(unit.files[span.file], span, reuse=False):
             if isinstance(item, Damage) or size > 8 * BATCH_BYTES:  # a compressed file may not be small after all
                 raise NotAlike
             parts.append((span.file, item))

@@ -9,22 +9,21 @@ import numpy as np
 
 from tfrebuild.core.edits.columns import encoded
 from tfrebuild.core.edits.computed import Computing
-from tfrebuild.core.edits.edited import Edited
 from tfrebuild.core.edits.join import KeyedTable
-from tfrebuild.core.edits.results import located
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import DataError, Place, RowError
+from tfrebuild.core.execution.elements import Stage
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import Batch, Damage, Reader
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.inputs.source import Reading, Unit
+from tfrebuild.core.inputs.source import ReadOptions, Unit
+from tfrebuild.core.profile.request import Profile, ProfileRequest
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.ruleset import KEY_COLUMNS, RuleSet
 from tfrebuild.core.rules.view import View, features_to_decode
-from tfrebuild.core.scan.elements import Stage
-from tfrebuild.core.scan.findings import Findings
 from tfrebuild.core.scan.ledger import PLACE_COLUMNS, Ledger
-from tfrebuild.core.scan.progress import Progress
-from tfrebuild.core.scan.questions import Answers, Questions
 from tfrebuild.core.scan.small_files import JoinedFiles, NotAlike, joined_files
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.every_feature import parts_of
 from tfrebuild.core.schema.resolve import not_examples
@@ -36,7 +35,7 @@ from tfrebuild.native.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class ScanSettings:
-    reading: Reading
+    read_options: ReadOptions
     rules: RuleSet | None = None  # without rules the ledger has no rows
     computing: Computing | None = None
     excluded_tables: Sequence[KeyedTable] = ()
@@ -45,21 +44,21 @@ class ScanSettings:
     whole_record_digests: bool = False
     widening: bool = False
     values: bool = False  # ranges, commonest values and image sizes
-    questions: Questions = field(default_factory=Questions)
+    request: ProfileRequest = field(default_factory=ProfileRequest)
     records_per_file: int | None = None  # to sample
     holds_gil: bool = False  # it calls Python functions that another process could load too
 
     @property
     def can_join_files(self) -> bool:
         """Whether nothing that it asks of a record depends on the record's file."""
-        questions = self.questions
-        rules = (*(self.rules or ()), *filter(None, questions.counts.values()))
-        others = self.computing, self.excluded_tables, self.records_per_file, questions.only, questions.of_every_feature
+        request = self.request
+        rules = (*(self.rules or ()), *filter(None, request.counts.values()))
+        others = self.computing, self.excluded_tables, self.records_per_file, request.only, request.of_every_feature
         return not any(others) and not any(rule.origins - {"_split"} for rule in rules)
 
     @property
     def shapes(self) -> dict[str, Shape]:
-        return self.rules.shapes if self.rules is not None else self.questions.counted_shapes
+        return self.rules.shapes if self.rules is not None else self.request.counted_shapes
 
 
 class UnitScanner:
@@ -69,7 +68,7 @@ class UnitScanner:
         self._scan, self._progress, self._rank = scan, progress, (Stage.SCAN, unit)
         self._shapes = scan.shapes
         self._viewed = features_to_decode(self._shapes)
-        self._decoded = list(dict.fromkeys([*self._viewed, *scan.questions.likely]))
+        self._decoded = list(dict.fromkeys([*self._viewed, *scan.request.likely]))
         self._scanner = _native.Scanner(
             self._decoded,
             profile=profile,
@@ -78,11 +77,11 @@ class UnitScanner:
             digests=scan.whole_record_digests and not scan.computing,
         )
         self._profiles, self._computed_scanner = profile, _native.Scanner([], profile=True, widening=True)
-        self._edited, self._computed_records = Edited(), Counter[int]()
+        self._edited, self._computed_records = EditStats(), Counter[int]()
         self._rejects: dict[str, list[dict[str, Array]]] = defaultdict(list)
         self._columns: dict[str, list[Any]] = defaultdict(list)
         self._rows = 0
-        self._answers = Answers()
+        self._profile = Profile()
         self._file_records: Counter[int] = Counter()
         self._dropped: Counter[str] = Counter()
         self.damage: list[tuple[int, Damage]] = []
@@ -90,14 +89,14 @@ class UnitScanner:
         self._foreign_count = 0
         self._stored: dict[str, StoredColumn] = {}
 
-    def findings(self) -> Findings:
+    def scan_stats(self) -> ScanStats:
         """To be asked once."""
         schema = take_files_schema(self._scanner, self._file_records) if self._profiles else Schema()
         first_foreign = tuple(self._foreign) if self._profiles else ()
         schema = replace(with_stored(schema, self._stored), foreign=self._foreign_count, first_foreign=first_foreign)
         if self._computed_records.total():
             self._edited.computed = take_files_schema(self._computed_scanner, self._computed_records)
-        return Findings(schema, self._file_records, self.damage, self._answers, self._edited)
+        return ScanStats(schema, self._file_records, self.damage, self._profile, self._edited)
 
     def filled(self, ledger: Ledger) -> Ledger:
         ledger = replace(ledger, rows=self._rows, dropped=ledger.dropped + self._dropped)
@@ -120,12 +119,12 @@ class UnitScanner:
             for item in reader:
                 self._progress.check(self._rank)
                 if isinstance(item, Damage):
-                    if not self._scan.reading.recover:
+                    if not self._scan.read_options.recover:
                         raise item.error()
                     self.damage.append((number, item))
                 else:
                     first = slice(None if most is None else most - self._file_records[number])
-                    chosen = self._scan.questions.passing(item, file)[first] if self._scan.questions.only else None
+                    chosen = self._scan.request.passing(item, file)[first] if self._scan.request.only else None
                     batch = item if most is None or chosen is not None else item.select(first)
                     self._progress.count("records_read", len(batch))
                     self._append_places(number, batch, self.add(number, file, batch, chosen))
@@ -139,7 +138,7 @@ class UnitScanner:
     def read_joined(self, unit: Unit) -> None:
         """Like `read` for each of the unit's small files. It raises `NotAlike`, or an error that may name another."""
         first = unit.ranges[0].file
-        for batch in joined_files(self._scan.reading, unit):
+        for batch in joined_files(self._scan.read_options, unit):
             self._progress.check(self._rank)
             self._append_places(first, batch, self.add(first, unit.files[first], batch))
         self._progress.count("records_read", self._file_records.total())
@@ -172,7 +171,7 @@ class UnitScanner:
             first = map(place, foreign[: FOREIGN_KEPT - len(self._foreign)].tolist())
             self._foreign += [(number, each.record, each.offset or 0) for each in first]
         elif len(foreign):
-            if not self._scan.reading.recover:
+            if not self._scan.read_options.recover:
                 raise not_examples(place(int(foreign[0])), "for this job to read")
             self.damage += [(number, not_an_example(place(row), int(batch.sizes[row]))) for row in foreign.tolist()]
             self._file_records[number] -= len(foreign)
@@ -191,7 +190,7 @@ class UnitScanner:
         try:
             rows, columns = self._evaluate(rules, view, rows, reject, number, place)
         except RowError as error:
-            raise located(error, place) from None
+            raise error.located(place) from None
         except _native.LimitError as error:
             raise DataError(f"{file.path}: after its edits, {error}.\nDerive less.") from None
         if self._scan.whole_record_digests and "digest" not in columns:
@@ -204,18 +203,18 @@ class UnitScanner:
 
     def _answer(self, file: int, view: View, decoded: list[Any], place: Callable[[int], Place]) -> Array | None:
         """Returns the hashes of the records' contents, if they are asked for."""
-        questions, batch = self._scan.questions, view.batch
+        request, batch = self._scan.request, view.batch
         try:
-            self._answers.count(questions, view)
+            self._profile.count(request, view)
         except RowError as error:
-            raise located(error, place) from None
-        if not questions.of_every_feature:
+            raise error.located(place) from None
+        if not request.of_every_feature:
             return None
-        features = filter(questions.asks_about, dict.fromkeys([*self._scanner.names(), *(questions.expected or ())]))
-        known = {f: column for f, column in zip(self._decoded, decoded, strict=True) if questions.asks_about(f)}
+        features = filter(request.asks_about, dict.fromkeys([*self._scanner.names(), *(request.expected or ())]))
+        known = {f: column for f, column in zip(self._decoded, decoded, strict=True) if request.asks_about(f)}
         parts = parts_of(batch.data, batch.starts, features, known)
-        contents = self._answers.observe(questions, parts, file, batch, view.file.split)
-        return contents if questions.contents else None
+        contents = self._profile.observe(request, parts, file, batch, view.file.split)
+        return contents if request.contents else None
 
     def _evaluate(
         self,

@@ -74,7 +74,7 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, warni
         if stats.kinds != ["int64"]:
             problem = f"holds {' and '.join(stats.kinds)} values, and only whole numbers have class names"
         # The range is of all records, so it proves nothing against names for those that a rule lets through.
-        elif not (declared and (config.filter or config.exclude)):
+        elif not (declared and config.filters_records):
             problem = _uncovered(stats.ints or (), own)
         if problem is None:
             kept[label] = own

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.scan.blob import Blob
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow

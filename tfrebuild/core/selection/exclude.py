@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfrebuild.core.scan.elements import Stage
+from tfrebuild.core.execution.elements import Stage
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.ranking import Answer, Question, Ranking
+from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.native import arrays
 
 _OTHER_INPUT = -1  # as a ledger's part, so that its id is its own
 
 
 def of_other_input(ledger: Ledger) -> Ledger:
-    return replace(ledger, part=_OTHER_INPUT, findings=None)
+    return replace(ledger, part=_OTHER_INPUT, scan_stats=None)
 
 
 def is_wanted(ledger: Ledger) -> bool:
@@ -31,7 +31,7 @@ class NotInOther(Ranking):
     column: str
     spared: frozenset[str]  # held-out files that are themselves in the other input
 
-    def ask(self, ledger: Ledger) -> Question | None:
+    def ask(self, ledger: Ledger) -> RankRequest | None:
         is_other, rows = ledger.part == _OTHER_INPUT, ledger.rows_in()
         column = "digest" if is_other else self.column
         rows = rows[ledger[f"has_{column}"][rows]]
@@ -40,9 +40,9 @@ class NotInOther(Ranking):
         if not len(rows):
             return None
         codes, digests = arrays.distinct(arrays.rows_as_binary(ledger[column].reshape(-1, 16)[rows]))
-        return Question(rows, codes, KeyCounts(digests, np.full(len(digests), int(is_other))))
+        return RankRequest(rows, codes, KeyCounts(digests, np.full(len(digests), int(is_other))))
 
-    def apply(self, ledger: Ledger, answer: Answer) -> Ledger:
+    def apply(self, ledger: Ledger, answer: RankResult) -> Ledger:
         if ledger.part == _OTHER_INPUT:
             return ledger
         found = answer.rows[answer.by_key["total"][answer.codes] > 0]

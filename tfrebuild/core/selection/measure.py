@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfrebuild.core.errors import DataError
-from tfrebuild.core.scan.elements import Stage
+from tfrebuild.core.execution.elements import Stage
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.ranking import Answer, Question, Ranking
+from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
@@ -36,7 +36,7 @@ def plain_measure(units: int) -> int | float:
     return units // UNIT if units % UNIT == 0 else round(units / UNIT, 3)
 
 
-def with_remainders(ledger: Ledger, answer: Answer, left: Array) -> Ledger:
+def with_remainders(ledger: Ledger, answer: RankResult, left: Array) -> Ledger:
     """`left` is for each key what its whole copies leave of its target."""
     stretch = np.ceil(np.sqrt(answer.by_key["total"])).astype(np.int64)
     by_key = {"key_seed": answer.by_key["seed"], "stretch": stretch, "left": left}
@@ -54,7 +54,7 @@ class Remainders(Ranking):
     stage = Stage.RESAMPLE
     by_record: bool
 
-    def ask(self, ledger: Ledger) -> Question | None:
+    def ask(self, ledger: Ledger) -> RankRequest | None:
         if "left" not in ledger or not len(rows := np.flatnonzero(ledger["left"] > 0)):
             return None
         ranks = ledger["rank"][rows] // (1 if self.by_record else ledger["stretch"][rows])
@@ -62,13 +62,13 @@ class Remainders(Ranking):
         codes, values = arrays.distinct(arrays.rows_as_binary(pairs.view(np.uint8)))
         first, sums = rows[arrays.first_rows(codes, len(values))], measures_of(ledger, rows)
         columns = {name: ledger[name][first] for name in ("key_seed", "left")}
-        return Question(rows, codes, KeyCounts(values, _native.running_totals(codes, sums, len(values))[1], columns))
+        return RankRequest(rows, codes, KeyCounts(values, _native.running_totals(codes, sums, len(values))[1], columns))
 
     def decide(self, totals: KeyCounts, warnings: list[str]) -> dict[str, Array]:
         codes, seeds = arrays.distinct(arrays.to_arrow(totals.columns["key_seed"]))
         return {"left": totals.columns["left"] - _native.running_totals(codes, totals.counts, len(seeds))[0]}
 
-    def apply(self, ledger: Ledger, answer: Answer) -> Ledger:
+    def apply(self, ledger: Ledger, answer: RankResult) -> Ledger:
         left, own = answer.by_key["left"][answer.codes], answer.by_key["total"][answer.codes]
         again = (left > 0) & (
             left * (2 if self.by_record else 1) >= own

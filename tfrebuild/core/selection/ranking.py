@@ -14,8 +14,8 @@ import numpy as np
 
 from tfrebuild.core import limits
 from tfrebuild.core.errors import DataError, RebuildError
-from tfrebuild.core.scan.blob import Blob
-from tfrebuild.core.scan.elements import Element, Failure, Stage, earliest
+from tfrebuild.core.execution.blob import Blob
+from tfrebuild.core.execution.elements import Element, Failure, Stage, earliest
 from tfrebuild.core.scan.ledger import Ledger, LedgerId
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.native import _native, arrays
@@ -23,7 +23,7 @@ from tfrebuild.native.arrays import Array
 
 
 @dataclass(frozen=True)
-class Question:
+class RankRequest:
     rows: Array  # of the ledger
     codes: Array  # each row's key
     counts: KeyCounts
@@ -31,7 +31,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Answer:
+class RankResult:
     rows: Array
     codes: Array
     by_key: dict[str, Array]  # `total`, `before` and the decisions
@@ -55,14 +55,14 @@ class Ranking:
     def prepare(self, ledger: Ledger) -> Ledger:
         return ledger
 
-    def ask(self, ledger: Ledger) -> Question | None:
+    def ask(self, ledger: Ledger) -> RankRequest | None:
         raise NotImplementedError
 
     def decide(self, totals: KeyCounts, warnings: list[str]) -> dict[str, Array]:
         """Columns with a row for each of `totals`, which are sorted by key."""
         raise NotImplementedError
 
-    def apply(self, ledger: Ledger, answer: Answer) -> Ledger:
+    def apply(self, ledger: Ledger, answer: RankResult) -> Ledger:
         raise NotImplementedError
 
 
@@ -178,7 +178,9 @@ def apply(ranking: Ranking, ledger: Ledger, answers: list[Decisions]) -> Ledger:
     by_key, order = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, ledger["asked_order"]
     for column in by_key.values():
         column[order] = column.copy()
-    found = Answer(ledger["asked_rows"] if "asked_rows" in ledger else np.arange(ledger.rows), ledger["asked"], by_key)
+    found = RankResult(
+        ledger["asked_rows"] if "asked_rows" in ledger else np.arange(ledger.rows), ledger["asked"], by_key
+    )
     warnings = (*ledger.warnings, *(warning for each in answers for warning in each.warnings))
     ledger = replace(ledger.changed("asked", "asked_order", "asked_rows"), warnings=warnings)
     return ledger.after(ranking.stage, lambda ledger: ranking.apply(ledger, found))

@@ -22,7 +22,9 @@ def with_rejects_apart(ledger: Ledger) -> Iterator[Ledger]:
         columns = {name: np.concatenate([table[name] for table in tables]) for name in PLACE_COLUMNS}
         order = np.lexsort((columns["offset"], columns["file"]))
         split = f"{REJECTS}/{folder}/{ledger.unit.files[ledger.unit.ranges[0].file].split}"
-        own = Ledger(ledger.unit, ledger.reading, (split,), len(order), part=part, first_record=ledger.first_record)
+        own = Ledger(
+            ledger.unit, ledger.read_options, (split,), len(order), part=part, first_record=ledger.first_record
+        )
         yield own.changed(**{name: column[order] for name, column in columns.items()})
 
 

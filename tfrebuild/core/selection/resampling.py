@@ -7,16 +7,16 @@ import numpy as np
 from tfrebuild.core import limits
 from tfrebuild.core.config.model import Balance, Resample, Table, Values
 from tfrebuild.core.errors import DataError
+from tfrebuild.core.execution.elements import Stage
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.rules.weight_table import read_table
-from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.schema.class_names import Names, names_of_key
 from tfrebuild.core.selection.balance import targets
 from tfrebuild.core.selection.counts import KeyCounts, counted_by_split
 from tfrebuild.core.selection.measure import UNIT, measures_of, with_remainders
-from tfrebuild.core.selection.ranking import Answer, Question, Ranking
+from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.selection.seeds import key_seeds, step_seed
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -74,7 +74,7 @@ class RarestLabel(Ranking):
     stage = Stage.RESAMPLE
     decides = False
 
-    def ask(self, ledger: Ledger) -> Question | None:
+    def ask(self, ledger: Ledger) -> RankRequest | None:
         labels, values = ledger.keys("label")
         present = np.zeros(ledger.rows, bool)
         present[ledger.rows_in()] = True
@@ -85,9 +85,9 @@ class RarestLabel(Ranking):
         if not len(pairs):
             return None
         rows, ranks = np.divmod(pairs, len(values))
-        return Question(rows, *counted_by_split(ledger, rows, order[ranks].astype(np.int32), values))
+        return RankRequest(rows, *counted_by_split(ledger, rows, order[ranks].astype(np.int32), values))
 
-    def apply(self, ledger: Ledger, answer: Answer) -> Ledger:
+    def apply(self, ledger: Ledger, answer: RankResult) -> Ledger:
         question = self.ask(ledger)
         assert question is not None
         records = answer.by_key["total"][answer.codes]
@@ -123,7 +123,7 @@ class Balanced(Ranking):
             ledger = _handle_missing(spec, ledger, rows[~ledger["has_measure"][rows]], "measure")
         return ledger
 
-    def ask(self, ledger: Ledger) -> Question | None:
+    def ask(self, ledger: Ledger) -> RankRequest | None:
         rows = ledger.rows_in(self.resampling.splits)
         rows = rows[ledger["has_measure"][rows]] if self.resampling.spec.measure else rows
         if not len(rows):
@@ -136,7 +136,7 @@ class Balanced(Ranking):
         if self.resampling.spec.measure:
             sums = _native.running_totals(codes, measures_of(ledger, rows), len(counts))[1]
             counts = replace(counts, columns={"measure": sums})
-        return Question(rows, codes, counts)
+        return RankRequest(rows, codes, counts)
 
     def decide(self, totals: KeyCounts, warnings: list[str]) -> dict[str, Array]:
         spec, amounts, unit = self.resampling.spec, totals.counts, 1
@@ -164,7 +164,7 @@ class Balanced(Ranking):
         seeds = key_seeds(self.resampling.seed, "resample", totals.keys)
         return {"each": each, "left": left * unit, "weight": weight, "seed": seeds}
 
-    def apply(self, ledger: Ledger, answer: Answer) -> Ledger:
+    def apply(self, ledger: Ledger, answer: RankResult) -> Ledger:
         spec, by_key, codes = self.resampling.spec, answer.by_key, answer.codes
         if spec.write_weight:
             return _with_copies(spec, ledger, answer.rows, by_key["weight"][codes])
@@ -234,7 +234,7 @@ def weigh(resampling: Resampling, ledger: Ledger) -> Ledger:
 def _draws(seed: int, ledger: Ledger, rows: Array) -> Array:
     """A record is known by its split, its file's number in that split, and its number in the file."""
     unit = ledger.unit
-    if ledger.reading is None:  # or by its place among the digests
+    if ledger.read_options is None:  # or by its place among the digests
         return _native.uniform(
             np.full(len(rows), step_seed(seed, "weight", unit.number), np.uint64), ledger["record"][rows]
         )

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrebuild.core.scan.elements import Stage
+from tfrebuild.core.execution.elements import Stage
 from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.ranking import Answer, Question, Ranking
+from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.selection.seeds import key_seeds
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
@@ -19,9 +19,9 @@ class Sampled(Ranking):
     amount: int | float  # records, or a share
     seed: int
 
-    def ask(self, ledger: Ledger) -> Question | None:
+    def ask(self, ledger: Ledger) -> RankRequest | None:
         counts = KeyCounts(arrays.binary_of([ledger.splits[0].encode()]), np.array([ledger.rows]))
-        return Question(np.arange(ledger.rows), np.zeros(ledger.rows, np.int32), counts)
+        return RankRequest(np.arange(ledger.rows), np.zeros(ledger.rows, np.int32), counts)
 
     def decide(self, totals: KeyCounts, warnings: list[str]) -> dict[str, Array]:
         wanted = np.floor(totals.counts * self.amount + 0.5) if isinstance(self.amount, float) else self.amount
@@ -31,5 +31,5 @@ class Sampled(Ranking):
                 warnings.append(f"sample: {split.decode()} has only {records:,} records, so all are kept")
         return {"target": target, "seed": key_seeds(self.seed, "sample", totals.keys)}
 
-    def apply(self, ledger: Ledger, answer: Answer) -> Ledger:
+    def apply(self, ledger: Ledger, answer: RankResult) -> Ledger:
         return ledger.without(answer.rows[answer.shuffled_ranks() >= answer.by_key["target"][0]], "sample")

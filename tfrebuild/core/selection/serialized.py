@@ -59,14 +59,14 @@ def detached(ledger: Ledger) -> Iterator[Ledger]:
     """Ledgers that hold the same records themselves, with copies written out, and nothing that was decided."""
     if (
         ledger.frames
-        and not ledger.findings
+        and not ledger.scan_stats
         and not ledger.part
         and ledger.columns.keys().isdisjoint(("split", "copies"))
     ):
         yield ledger
         return
     rows = ledger.rows_in()
-    lost = Counter(damaged=ledger.findings.get().damaged if ledger.findings else 0)
+    lost = Counter(damaged=ledger.scan_stats.get().damaged if ledger.scan_stats else 0)
     counted = [
         replace(ledger, dropped=ledger.dropped + lost + Counter(resample=int((ledger.copies_of(rows) == 0).sum())))
     ]

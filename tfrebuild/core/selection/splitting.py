@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from tfrebuild.core import limits
 from tfrebuild.core.config.model import Split
 from tfrebuild.core.errors import ConfigError, DataError
+from tfrebuild.core.execution.elements import Stage
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.scan.elements import Stage
 from tfrebuild.core.scan.ledger import DROPPED, Ledger
 from tfrebuild.core.selection.counts import KeyCounts, compacted
 from tfrebuild.core.selection.dividing import divide, parts_of
-from tfrebuild.core.selection.ranking import Answer, Question, Ranking
+from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.selection.seeds import key_seeds, step_seed
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
@@ -57,16 +57,16 @@ class Stratified(Ranking):
     spec: Split
     seed: int
 
-    def ask(self, ledger: Ledger) -> Question | None:
+    def ask(self, ledger: Ledger) -> RankRequest | None:
         rows = ledger.rows_in(_TRAIN)
         codes, values = ledger.keys("stratum")
-        return Question(rows, *compacted(codes[rows], values)) if len(rows) else None
+        return RankRequest(rows, *compacted(codes[rows], values)) if len(rows) else None
 
     def decide(self, totals: KeyCounts, warnings: list[str]) -> dict[str, Array]:
         table = divide(totals.counts, parts_of(self.spec)[1], key_seeds(self.seed, "split-rounding", totals.keys))
         return {"ends": np.cumsum(table, axis=1), "seed": key_seeds(self.seed, "split", totals.keys)}
 
-    def apply(self, ledger: Ledger, answer: Answer) -> Ledger:
+    def apply(self, ledger: Ledger, answer: RankResult) -> Ledger:
         ranks, parts = answer.shuffled_ranks(), np.zeros(len(answer.rows), np.int16)
         for ends in answer.by_key["ends"].T[:-1]:
             parts += ranks >= ends[answer.codes]
@@ -81,7 +81,7 @@ class Grouped(Ranking):
     spec: Split
     seed: int
 
-    def ask(self, ledger: Ledger) -> Question | None:
+    def ask(self, ledger: Ledger) -> RankRequest | None:
         rows = ledger.rows_in(_TRAIN)
         if not len(rows):
             return _held_out_groups(ledger)
@@ -92,7 +92,7 @@ class Grouped(Ranking):
         )
         group, stratum = np.divmod(arrays.to_numpy(pairs), len(strata))
         columns = {"group": arrays.take(groups.keys, group), "stratum": arrays.take(strata, stratum)}
-        return Question(
+        return RankRequest(
             rows,
             codes,
             KeyCounts(arrays.join(columns["group"], b"\0", columns["stratum"]), np.bincount(codes), columns),
@@ -132,13 +132,13 @@ class Grouped(Ranking):
                 warnings.append(f"groups stay whole, so {name} gets {got:.1%} of the records instead of {asked:.1%}")
         return np.asarray(parts)
 
-    def apply(self, ledger: Ledger, answer: Answer) -> Ledger:
+    def apply(self, ledger: Ledger, answer: RankResult) -> Ledger:
         if ledger.splits != ("train",):
             return ledger.changed("group", "group_values")
         return _assigned(ledger, answer.rows, answer.by_key["part"][answer.codes], parts_of(self.spec)[0])
 
 
-def _held_out_groups(ledger: Ledger) -> Question | None:
+def _held_out_groups(ledger: Ledger) -> RankRequest | None:
     """A split that was already there tells its groups, with its name in place of a stratum."""
     rows, (codes, values) = ledger.rows_in(), ledger.keys("group")
     if not len(rows := rows[~keys.is_missing(values)[codes[rows]]]):
@@ -146,7 +146,7 @@ def _held_out_groups(ledger: Ledger) -> Question | None:
     codes, groups = compacted(codes[rows], values)
     split = arrays.take(arrays.binary_of([_HELD_OUT + ledger.splits[0].encode()]), np.zeros(len(groups), np.int64))
     columns = {"group": groups.keys, "stratum": split}
-    return Question(rows, codes, KeyCounts(arrays.join(groups.keys, b"\0", split), groups.counts, columns))
+    return RankRequest(rows, codes, KeyCounts(arrays.join(groups.keys, b"\0", split), groups.counts, columns))
 
 
 def split_by_hash(spec: Split, seed: int, ledger: Ledger) -> Ledger:
@@ -192,7 +192,7 @@ def one_split_each(ledger: Ledger) -> Iterator[Ledger]:
             own
             if not part
             else replace(
-                own, part=part, findings=None, dropped=Counter(), dropped_unscanned=0, reported=Counter(), warnings=()
+                own, part=part, scan_stats=None, dropped=Counter(), dropped_unscanned=0, reported=Counter(), warnings=()
             )
         )
 

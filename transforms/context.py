@@ -23,7 +23,7 @@ _RECORDS_PER_COMMON_KEY = 50
 
 
 @dataclass(frozen=True)
-class Lineage:
+class BuildContext:
     config: Config  # the input, and the steps so far
     source: Source  # it has no files if the records come from a user's step
     probe: Probe
@@ -37,7 +37,7 @@ class Lineage:
     named_splits: tuple[str, ...] = ()  # of records that come from no file, as far as they are known
 
     @classmethod
-    def of_serialized(cls, pipeline: Any, alike: list["Lineage"]) -> "Lineage":
+    def of_serialized(cls, pipeline: Any, alike: list["BuildContext"]) -> "BuildContext":
         """`alike` are known to hold the same records, so their probes tell lists from scalars here too."""
         source = Source.open(Config(), BeamStorage.of(pipeline))
         probe = Probe(source)
@@ -81,28 +81,28 @@ class Lineage:
         )
 
 
-def with_lineage(pcoll: Any, lineage: Lineage) -> Any:
-    pcoll.tfrebuild_lineage = lineage
+def with_context(pcoll: Any, context: BuildContext) -> Any:
+    pcoll.tfrebuild_context = context
     return pcoll
 
 
-def lineage_of(pcoll: Any) -> Lineage:
-    found: Lineage = pcoll.tfrebuild_lineage
+def context_of(pcoll: Any) -> BuildContext:
+    found: BuildContext = pcoll.tfrebuild_context
     return found
 
 
-def has_lineage(pcoll: Any) -> bool:
-    return hasattr(pcoll, "tfrebuild_lineage")
+def has_context(pcoll: Any) -> bool:
+    return hasattr(pcoll, "tfrebuild_context")
 
 
-def nearest_lineages(pcoll: Any) -> list[Lineage]:
+def nearest_contexts(pcoll: Any) -> list[BuildContext]:
     """Of this PCollection, or of the nearest ones of ours that it was made from."""
     found, seen, pending = [], set(), [pcoll]
     while pending:
         if id(current := pending.pop()) not in seen:
             seen.add(id(current))
-            if has_lineage(current):
-                found.append(lineage_of(current))
+            if has_context(current):
+                found.append(context_of(current))
             elif getattr(current, "producer", None):
                 pending += current.producer.inputs
     return found

@@ -6,7 +6,7 @@ from enum import IntEnum, auto
 from typing import Any, TypeAlias, TypeVar
 
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.scan.blob import Blob
+from tfrebuild.core.execution.blob import Blob
 
 _T = TypeVar("_T")
 

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 
-from tfrebuild.core.scan.elements import Rank
+from tfrebuild.core.execution.elements import Rank
 
 
 class Cancelled(Exception):

@@ -8,10 +8,10 @@ from tfrebuild.core.config.formats import DEFAULT_FORMAT
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.formats.files import split_order
-from tfrebuild.core.formats.table import format_named
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.plan.layout import Layout, SplitLayout
-from tfrebuild.core.plan.planner import Planner
 from tfrebuild.core.plan.prepare import no_split_to_resample, require_known_splits
+from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.selection.dividing import parts_of
 from tfrebuild.core.selection.rejects import is_reject, reject_path
 from tfrebuild.core.selection.splitting import too_many_splits
@@ -20,23 +20,25 @@ _DEFAULT_SHARD_SIZE = 256_000_000
 _HUB_FILES_IN_A_FOLDER = 10_000
 
 
-def split_names(planner: Planner, records: Counter[str]) -> list[str]:
-    split, existing = planner.config.split, planner.dataset.splits
+def split_names(settings: PlanSettings, records: Counter[str]) -> list[str]:
+    split, existing = settings.config.split, settings.dataset.splits
     expected = existing if split is None else [*parts_of(split)[0], *(name for name in existing if name != "train")]
     names = sorted({*expected, *records}, key=split_order)
     if len(names) > limits.SPLITS:
         raise too_many_splits()
-    reader = "TFDS" if planner.output.tfds else "Hugging Face" if format_named(planner.output.format).columnar else None
+    reader = (
+        "TFDS" if settings.output.tfds else "Hugging Face" if format_named(settings.output.format).columnar else None
+    )
     if reader and "all" in map(str.lower, names):
         raise ConfigError(f"{reader} reserves the split name `all`.\nChoose another name.")
-    require_known_splits(planner.config, names)
-    if not planner.resampled <= set(names):
+    require_known_splits(settings.config, names)
+    if not settings.resampled <= set(names):
         raise no_split_to_resample(names)
     return names
 
 
-def lay_out(planner: Planner, name: str, records: int, size: int, share: float) -> SplitLayout:
-    output = planner.output
+def lay_out(settings: PlanSettings, name: str, records: int, size: int, share: float) -> SplitLayout:
+    output = settings.output
     shards = min(records, output.shards or max(1, math.ceil(size * share / (output.shard_size or _DEFAULT_SHARD_SIZE))))
     if shards > limits.SHARDS:
         raise ConfigError(
@@ -45,8 +47,8 @@ def lay_out(planner: Planner, name: str, records: int, size: int, share: float) 
     if isinstance(output.shuffle, list):
         shuffled = name in output.shuffle
     else:
-        shuffled = name == "train" or name in planner.resampled if output.shuffle is None else output.shuffle
-    return SplitLayout(name, records, size, shards, shuffled, planner.tuning.buckets_per_shard(records, size, shards))
+        shuffled = name == "train" or name in settings.resampled if output.shuffle is None else output.shuffle
+    return SplitLayout(name, records, size, shards, shuffled, settings.tuning.buckets_per_shard(records, size, shards))
 
 
 def too_many_for_the_hub(output: Output, splits: list[SplitLayout]) -> list[str]:
@@ -60,9 +62,9 @@ def too_many_for_the_hub(output: Output, splits: list[SplitLayout]) -> list[str]
     ]
 
 
-def lay_out_rejects(planner: Planner, name: str, records: int, size: int) -> SplitLayout:
+def lay_out_rejects(settings: PlanSettings, name: str, records: int, size: int) -> SplitLayout:
     shards = min(records, limits.SHARDS, math.ceil(size / _DEFAULT_SHARD_SIZE))
-    return SplitLayout(name, records, size, shards, False, planner.tuning.buckets_per_shard(records, size, shards))
+    return SplitLayout(name, records, size, shards, False, settings.tuning.buckets_per_shard(records, size, shards))
 
 
 def shard_name(output: Output, split: str, shard: int, shards: int, records: int) -> str:
@@ -72,8 +74,8 @@ def shard_name(output: Output, split: str, shard: int, shards: int, records: int
     return pattern.format(split=split, shard=shard, shards=shards, records=records)
 
 
-def shard_names(planner: Planner, layout: Layout) -> list[str]:
-    output = planner.output
+def shard_names(settings: PlanSettings, layout: Layout) -> list[str]:
+    output = settings.output
     names = [
         shard_name(output, split.name, shard, split.shards, records)
         for split in layout.splits
@@ -92,9 +94,9 @@ def shard_names(planner: Planner, layout: Layout) -> list[str]:
             raise ConfigError(
                 f"output.name gives {count} shards the name {name!r}.\nUse both {{split}} and {{shard:05d}} in it."
             )
-    suffix = format_named(output.format if planner.rows else DEFAULT_FORMAT).suffix("none")
+    suffix = format_named(output.format if settings.rows else DEFAULT_FORMAT).suffix("none")
     rejects = [
-        reject_path(split.name, shard, split.shards, planner.dataset.splits) + suffix
+        reject_path(split.name, shard, split.shards, settings.dataset.splits) + suffix
         for split in layout.splits
         if is_reject(split.name)
         for shard in range(split.shards)

@@ -39,7 +39,7 @@ class Checksummed(io.RawIOBase):
         return f"{self.crc:08x}"
 
 
-class ShardWriter:
+class RecordWriter:
     """Lends out room in its batch for records to be gathered into."""
 
     def __init__(self, encoder: Encoder, resolved: Resolved, weight_name: str | None) -> None:

@@ -14,7 +14,7 @@ from tfrebuild.core.selection.resampling import Resampling
 
 
 @dataclass(frozen=True)
-class Planner:
+class PlanSettings:
     config: Config
     dataset: Dataset
     tuning: Tuning

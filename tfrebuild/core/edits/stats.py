@@ -14,7 +14,7 @@ from tfrebuild.native.arrays import Array
 
 
 @dataclass
-class Edited:
+class EditStats:
     """Tables and mappings go by their key in the config."""
 
     computed: Schema = field(default_factory=Schema)  # of the features that the scan computed
@@ -27,6 +27,7 @@ class Edited:
     unmatched_key: dict[str, bytes] = field(default_factory=dict)  # the last in order, to show
     filters: Counter[tuple[str, str]] = field(default_factory=Counter)  # by reason, and the rule's name
     undecoded: list[tuple[int, Damage]] = field(default_factory=list)  # images
+    warnings: set[str] = field(default_factory=set)
 
     def note_matches(self, table: str, rows: Array) -> None:
         if len(rows):
@@ -52,7 +53,7 @@ class Edited:
         kinds = self.first_of_kind.setdefault(name, {})
         kinds[kind] = min((file, place), kinds.get(kind, (file, place)), key=lambda at: (at[0], at[1].record))
 
-    def add(self, other: "Edited") -> None:
+    def add(self, other: "EditStats") -> None:
         self.computed = merge_schemas(self.computed, other.computed)
         self.rewritten = merge_schemas(self.rewritten, other.rewritten)
         self.pruned |= other.pruned
@@ -67,3 +68,4 @@ class Edited:
         self.unmatched_records.update(other.unmatched_records)
         self.filters.update(other.filters)
         self.undecoded += other.undecoded
+        self.warnings |= other.warnings

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.edits.results import located
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.profile.conformance import Expectation, Offenders, offences
+from tfrebuild.core.profile.distribution import Distribution, mixed
+from tfrebuild.core.profile.histogram import Histogram
 from tfrebuild.core.rules.probe import Shape, shape_of
 from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.view import View
-from tfrebuild.core.scan.conformance import Expectation, Offenders, offences
-from tfrebuild.core.scan.distribution import Distribution, mixed
-from tfrebuild.core.scan.histogram import Histogram
 from tfrebuild.core.schema.every_feature import Part
 from tfrebuild.core.schema.stats import FeatureId, Schema
 from tfrebuild.native import _native, arrays
@@ -28,7 +27,7 @@ def _any_length(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Questions:
+class ProfileRequest:
     only: ExpressionRule | None = None  # the scan looks at no record that fails this
     counts: dict[str, ExpressionRule | None] = field(default_factory=dict)  # None: the text is a feature's name
     shapes: dict[str, Shape] = field(default_factory=dict)  # of the features that those expressions read
@@ -60,39 +59,41 @@ class Questions:
         try:
             passes, known = self.only.verdicts(View.decode(batch, file, self.shapes), rows)
         except RowError as error:
-            raise located(error, lambda row: batch.place(file.path, row)) from None
+            raise error.located(lambda row: batch.place(file.path, row)) from None
         return np.flatnonzero(passes & known)
 
 
 @dataclass
-class Answers:
+class Profile:
     histograms: dict[str, Histogram] = field(default_factory=dict)
     distributions: dict[FeatureId, Distribution] = field(default_factory=dict)
     by_split: dict[tuple[str, FeatureId], Distribution] = field(default_factory=dict)
     offenders: dict[tuple[FeatureId, str], Offenders] = field(default_factory=dict)  # by the check's name
 
-    def count(self, questions: Questions, view: View) -> None:
-        for text, rule in questions.counts.items():
+    def count(self, request: ProfileRequest, view: View) -> None:
+        for text, rule in request.counts.items():
             found = Histogram.of(view, _any_length(text)) if rule is None else Histogram.of_rule(view, rule)
             self.histograms[text] = self.histograms.get(text, Histogram()) + found
 
-    def observe(self, questions: Questions, parts: Iterable[Part], file: int, batch: Batch, split: str = "") -> Array:
+    def observe(
+        self, request: ProfileRequest, parts: Iterable[Part], file: int, batch: Batch, split: str = ""
+    ) -> Array:
         """Returns the hashes of the records' contents, if they are asked for."""
-        contents = np.zeros(len(batch) * questions.contents, np.uint64)
+        contents = np.zeros(len(batch) * request.contents, np.uint64)
         for part in parts:
-            if questions.distributions and part.offsets[-1]:
+            if request.distributions and part.offsets[-1]:
                 self.distributions.setdefault(part.feature, Distribution()).observe(part)
-            if split in questions.charted_splits and part.offsets[-1]:
+            if split in request.charted_splits and part.offsets[-1]:
                 self.by_split.setdefault((split, part.feature), Distribution()).observe(part)
-            if questions.contents and part.offsets[-1]:
+            if request.contents and part.offsets[-1]:
                 contents[part.rows] += _content_hashes(part)
-            if questions.expected is not None:
-                for check, found in offences(part, questions.expected.get(part.feature), file, batch.first_record):
+            if request.expected is not None:
+                for check, found in offences(part, request.expected.get(part.feature), file, batch.first_record):
                     if found.records or found.values:
                         _add(self.offenders, (part.feature, check), found)
         return contents
 
-    def add(self, other: "Answers") -> None:
+    def add(self, other: "Profile") -> None:
         for text, histogram in other.histograms.items():
             self.histograms[text] = self.histograms.get(text, Histogram()) + histogram
         for feature, distribution in other.distributions.items():
@@ -102,7 +103,7 @@ class Answers:
         for key, offenders in other.offenders.items():
             _add(self.offenders, key, offenders)
 
-    def shifted(self, records: int) -> "Answers":
+    def shifted(self, records: int) -> "Profile":
         return replace(self, offenders={key: each.shifted(records) for key, each in self.offenders.items()})
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from tfrebuild.core.scan.blob import Spill
-from tfrebuild.core.scan.elements import Element, blobs_in
-from tfrebuild.core.scan.progress import Cancelled, Progress
+from tfrebuild.core.execution.blob import Spill
+from tfrebuild.core.execution.elements import Element, blobs_in
+from tfrebuild.core.execution.progress import Cancelled, Progress
 
 Task: TypeAlias = Callable[..., Any]
 

@@ -11,26 +11,26 @@ from tfrebuild.core.expressions.syntax import parse
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.rules.probe import Probe, shape_of
 from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.view import View
-from tfrebuild.core.scan.findings import Findings
-from tfrebuild.core.scan.questions import Questions
 from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.resolve import require_examples, require_names, with_inherited
 from tfrebuild.core.schema.stats import Schema
 
 
-def compile_questions(
-    config: Config, source: Source, scan: Callable[[Scan], Findings], filter: str | None, counts: Sequence[str] = ()
-) -> Questions:
+def compile_request(
+    config: Config, source: Source, scan: Callable[[Scan], ScanStats], filter: str | None, counts: Sequence[str] = ()
+) -> ProfileRequest:
     """`scan` is called only if the first records lack a name, to tell a rare feature from a misspelt one."""
     texts = [*(("--filter", text) for text in [filter] if text is not None), *(("--count", text) for text in counts)]
     if not texts:
-        return Questions()
+        return ProfileRequest()
     schema = Probe(source).schema
     if not all(_is_settled(text, schema) for _, text in texts):
-        schema = scan(Scan(source.reading)).schema
+        schema = scan(Scan(source.read_options)).schema
         require_examples(schema, source.paths, "to count" if counts else "to filter by")
     only = None if filter is None else _rule(filter, "--filter", schema)
     counted = {text: None if schema.find(text) else _rule(text, "--count", schema) for text in counts}
@@ -40,7 +40,7 @@ def compile_questions(
     nothing = View.decode(Batch.of_payloads([]), InputFile("", 0, 0), shapes)  # shows type errors now
     for rule in rules:
         rule.verdicts(nothing, np.empty(0, np.int64)) if rule is only else rule.value(nothing, "items")
-    return Questions(only, counted, shapes)
+    return ProfileRequest(only, counted, shapes)
 
 
 def _is_settled(text: str, schema: Schema) -> bool:

@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from tfrebuild.core.edits.edited import Edited
+from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.execution.elements import Element
 from tfrebuild.core.formats.batch import Damage
-from tfrebuild.core.scan.elements import Element
-from tfrebuild.core.scan.questions import Answers
+from tfrebuild.core.profile.request import Profile
 from tfrebuild.core.schema.stats import Schema, merge_schemas, shifted
 
 
 @dataclass(frozen=True)
-class Findings(Element):
+class ScanStats(Element):
     schema: Schema = field(default_factory=Schema)
     file_records: Counter[int] = field(default_factory=Counter)  # intact ones
     damage: list[tuple[int, Damage]] = field(default_factory=list)  # with the file's number
-    answers: Answers = field(default_factory=Answers)
-    edited: Edited = field(default_factory=Edited)
+    profile: Profile = field(default_factory=Profile)
+    edited: EditStats = field(default_factory=EditStats)
 
     @property
     def damaged(self) -> int:
@@ -29,7 +29,7 @@ class Findings(Element):
             for _, damage in sorted(self.damage + self.edited.undecoded, key=lambda item: (item[0], item[1].offset))
         ]
 
-    def starting_at(self, record: int) -> "Findings":
+    def starting_at(self, record: int) -> "ScanStats":
         """For a range that turned out to start at this record of its file."""
         damage = [(file, replace(span, record=span.record + record)) for file, span in self.damage]
         kinds = {
@@ -37,18 +37,18 @@ class Findings(Element):
             for name, own in self.edited.first_of_kind.items()
         }
         edited = replace(self.edited, first_of_kind=kinds)
-        schema, answers = shifted(self.schema, record), self.answers.shifted(record)
-        return replace(self, schema=schema, damage=damage, answers=answers, edited=edited)
+        schema, profile = shifted(self.schema, record), self.profile.shifted(record)
+        return replace(self, schema=schema, damage=damage, profile=profile, edited=edited)
 
 
-def merge_findings(parts: Iterable[Findings]) -> Findings:
-    schema, answers, edited = Schema(), Answers(), Edited()
+def merge_stats(parts: Iterable[ScanStats]) -> ScanStats:
+    schema, profile, edited = Schema(), Profile(), EditStats()
     file_records: Counter[int] = Counter()
     damage: list[tuple[int, Damage]] = []
     for part in parts:
         schema = merge_schemas(schema, part.schema)
-        answers.add(part.answers)
+        profile.add(part.profile)
         file_records.update(part.file_records)
         damage += part.damage
         edited.add(part.edited)
-    return Findings(schema, file_records, damage, answers, edited)
+    return ScanStats(schema, file_records, damage, profile, edited)

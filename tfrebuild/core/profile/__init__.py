@@ -1,0 +1,1 @@
+"""What `inspect`, `diff` and `verify` learn about the values of features."""
