@@ -164,6 +164,9 @@ py::dict to_python(const FeatureProfile& feature, uint32_t first_file) {
                   "ints"_a = to_python(feature.ints), "floats"_a = to_python(floats), "nans"_a = feature.nans,
                   "total"_a = to_python(feature.sum), "summed"_a = feature.sum.count,
                   "width"_a = to_python(feature.width), "height"_a = to_python(feature.height), "common"_a = common,
+                  "pixel_bits"_a = feature.pixels,
+                  "small_ints"_a = from_bytes(
+                      py::bytes(reinterpret_cast<const char*>(feature.small_ints.data()), feature.small_ints.size()), "little"),
                   "common_is_exact"_a = feature.common_bytes.exact() && feature.common_ints.exact());
 }
 

@@ -63,15 +63,30 @@ uint32_t big_endian(Bytes bytes, size_t at, size_t size) {
   return value;
 }
 
-std::optional<ImageSize> jpeg_size(Bytes bytes) {
-  for (size_t at = 2; at + 9 <= bytes.size() && uint8_t(bytes[at]) == 0xff;) {
+// Where the frame header starts, or 0.
+size_t jpeg_frame(Bytes bytes) {
+  for (size_t at = 2; at + 10 <= bytes.size() && uint8_t(bytes[at]) == 0xff;) {
     const uint8_t marker = uint8_t(bytes[at + 1]);
-    if (marker >= 0xc0 && marker <= 0xcf && marker != 0xc4 && marker != 0xc8 && marker != 0xcc) {
-      return ImageSize{big_endian(bytes, at + 7, 2), big_endian(bytes, at + 5, 2)};
-    }
+    if (marker >= 0xc0 && marker <= 0xcf && marker != 0xc4 && marker != 0xc8 && marker != 0xcc) return at;
     at += marker == 0xff ? 1 : 2 + big_endian(bytes, at + 2, 2);
   }
-  return std::nullopt;
+  return 0;
+}
+
+std::optional<ImageSize> jpeg_size(Bytes bytes) {
+  const size_t at = jpeg_frame(bytes);
+  if (!at) return std::nullopt;
+  return ImageSize{big_endian(bytes, at + 7, 2), big_endian(bytes, at + 5, 2)};
+}
+
+uint32_t png_pixel_bits(Bytes bytes) {
+  constexpr uint8_t kChannels[] = {1, 0, 3, 0, 2, 0, 4};  // by colour type
+  const uint8_t depth = uint8_t(bytes[24]), type = uint8_t(bytes[25]);
+  uint32_t channels = depth >= 8 && type < std::size(kChannels) ? kChannels[type] : 0;
+  for (size_t at = 8; at + 8 <= bytes.size() && !has(bytes, at + 4, "IDAT"); at += size_t{12} + big_endian(bytes, at, 4)) {
+    if (has(bytes, at + 4, "tRNS")) channels = 0;
+  }
+  return 1u << (channels + (depth == 16 ? kDeepShift : 0));
 }
 
 std::optional<ImageSize> webp_size(Bytes bytes) {
@@ -138,6 +153,16 @@ std::optional<ImageSize> image_size(Bytes bytes, Content content) {
     return ImageSize{load<uint16_t>(bytes.data() + 6), load<uint16_t>(bytes.data() + 8)};
   }
   return std::nullopt;
+}
+
+uint32_t pixel_bits(Bytes bytes, Content content) {
+  if (content == Content::kPng && bytes.size() >= 26) return png_pixel_bits(bytes);
+  if (content == Content::kWebp && bytes.size() >= 25) {
+    const bool alpha = has(bytes, 12, "VP8X") ? bytes[20] & 0x10 : has(bytes, 12, "VP8L") && bytes[24] & 0x10;
+    return 1u << (alpha ? 4 : 3);
+  }
+  const size_t at = content == Content::kJpeg ? jpeg_frame(bytes) : 0;
+  return at && (bytes[at + 9] == 1 || bytes[at + 9] == 3) ? 1u << bytes[at + 9] : 1;
 }
 
 std::optional<Tensor> parse_tensor(Bytes bytes) {

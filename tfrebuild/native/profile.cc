@@ -8,6 +8,7 @@ namespace tfrebuild {
 namespace {
 
 constexpr size_t kLongestCounted = 128;
+constexpr uint64_t kSmallInts = 1 << 15;  // The classes of ImageNet-21k fit.
 constexpr int kPurgesBeforeGivingUp = 4;
 
 bool fits_float(int64_t value) {
@@ -77,18 +78,21 @@ void CommonValues::add_new(Item item, size_t slot) {
   reindex(index_.size());
 }
 
-void Profile::add_bytes(FeatureProfile& to, Bytes value) const {
+uint64_t Profile::add_bytes(FeatureProfile& to, Bytes value) const {
   const Content content = classify(value);
   ++to.contents[size_t(content)];
   to.value_size.add(uint32_t(value.size()));
   if (content == Content::kTensor) add_tensor(to.tensor, *parse_tensor(value));
-  if (!options_.values) return;
   if (content == Content::kText || content == Content::kEmpty) {
-    to.common_bytes.add(value);
+    if (options_.values) to.common_bytes.add(value);
   } else if (const auto size = image_size(value, content)) {
     to.width.add(size->width);
     to.height.add(size->height);
+    const uint32_t pixels = pixel_bits(value, content);
+    to.pixels |= pixels;
+    return uint64_t{size->width} << 37 ^ uint64_t{size->height} << 10 ^ pixels;
   }
+  return 0;
 }
 
 inline void Profile::add_ints(FeatureProfile& to, const Values& values, uint64_t record) const {
@@ -98,6 +102,9 @@ inline void Profile::add_ints(FeatureProfile& to, const Values& values, uint64_t
   values.each_int([&](int64_t value) {
     range.add(value);
     sum += value;
+    if (uint64_t(value) >= kSmallInts) return;
+    if (size_t(value) / 8 >= to.small_ints.size()) to.small_ints.resize(size_t(value) / 8 + 1);
+    to.small_ints[size_t(value) / 8] |= uint8_t(1 << value % 8);
   });
   to.ints.low = std::min(to.ints.low, range.low);
   to.ints.high = std::max(to.ints.high, range.high);
@@ -125,7 +132,12 @@ __attribute__((always_inline)) inline void Profile::add_cell(FeatureProfile& to,
   }
   if (count < to.length.low || count > to.length.high) to.length.add(count);
   if (kind == Kind::kBytes) {
-    values.each_bytes([&](Bytes value) { add_bytes(to, value); });
+    uint64_t last = 0;
+    values.each_bytes([&](Bytes value) {
+      const uint64_t image = add_bytes(to, value);
+      if (last && image != last) to.pixels |= kUnevenImages;
+      last = image;
+    });
   } else if (kind == Kind::kInt64) {
     if (options_.values || options_.widening) add_ints(to, values, record);
   } else if (options_.values) {

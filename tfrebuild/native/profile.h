@@ -61,16 +61,18 @@ struct FeatureProfile {
   uint64_t contents[kContents] = {};
   Range<uint32_t> value_size;
   std::optional<Tensor> tensor;  // -1 for a size that varies, dtype 0 if dtype or rank does
+  Range<uint32_t> width, height;
+  uint32_t pixels = 0;  // see kDeepShift
 
   // With ProfileOptions::widening: the first integer that float32 cannot hold, and its record.
   std::optional<std::pair<int64_t, uint64_t>> inexact;
-  Range<int64_t> ints;  // with either option
+  Range<int64_t> ints;              // with either option
+  std::vector<uint8_t> small_ints;  // with either option: a bit for each of the small numbers that occur
 
   // With ProfileOptions::values.
   Range<float> floats;
   uint64_t nans = 0;
   Sum sum;
-  Range<uint32_t> width, height;
   CommonValues common_bytes{2048}, common_ints{256};
 
   // Kept by Profile::end_file.
@@ -102,7 +104,8 @@ class Profile {
 
  private:
   void add_cell(FeatureProfile& to, const Values& values, uint64_t record) const;
-  void add_bytes(FeatureProfile& to, Bytes value) const;
+  // Gives a number that images of one size and one kind of pixels share, or 0 for any other value.
+  uint64_t add_bytes(FeatureProfile& to, Bytes value) const;
   void add_ints(FeatureProfile& to, const Values& values, uint64_t record) const;
 
   ProfileOptions options_;

@@ -15,6 +15,9 @@ _Number = TypeVar("_Number", int, float)
 
 FOREIGN_KEPT = 100
 LIST_PREFIX = "feature_lists/"
+# How images store their pixels: channels, and bits in each. Decoders disagree on the channels of `?`, which stands for
+# palettes, colour keys, fewer bits and CMYK. `uneven` says that the images of one list differ in that or in size.
+PIXELS = (*(f"{channels}x{bits}" for bits in (8, 16) for channels in "?1234"), "uneven")
 
 
 class FeatureId(NamedTuple):
@@ -54,6 +57,12 @@ class FeatureStats:
     names: tuple[str, ...] = ()  # of its classes; set after the merge, to be shown
     total: int = 0  # of the finite numbers, exactly, in units of 2^-149
     summed: int = 0
+    pixel_bits: int = 0  # a bit for each of PIXELS
+    small_ints: int = 0  # a bit for each number below 2^15 that occurs; known whenever `ints` is
+
+    @property
+    def pixels(self) -> set[str]:
+        return {name for bit, name in enumerate(PIXELS) if self.pixel_bits >> bit & 1}
 
     @property
     def mean(self) -> float | None:
@@ -206,4 +215,6 @@ def _merge_stats(a: FeatureStats, b: FeatureStats) -> FeatureStats:
         stored=a.stored + b.stored if a.stored and b.stored else a.stored or b.stored,
         total=a.total + b.total,
         summed=a.summed + b.summed,
+        pixel_bits=a.pixel_bits | b.pixel_bits,
+        small_ints=a.small_ints | b.small_ints,
     )
