@@ -96,7 +96,11 @@ def _leaks(
     (scan_stats,), matches = scan_and_match([checked], shared_between_splits, runtime)
     checked.require_key(scan_stats, "--disjoint")
     if lacking := scan_stats.schema.records - matches.counts["keyed"]:
-        warnings.append(f"{lacking:,} records have no value of {key}, and so share none")
+        warnings.append(
+            f"{lacking:,} records have no value of {key}, and so share none"
+            if lacking > 1
+            else f"1 record has no value of {key}, and so shares none"
+        )
     return scan_stats, list(leaks(key, matches, described_cases([checked], matches).get("values", [])))
 
 
@@ -113,6 +117,9 @@ def _against_manifests(
             f"{root}/{shard['path']}": shard for split, shard in shards_of(manifest) if split in (only or [split])
         }
         present = [path for path in listed if path in records]
+        rejects = {} if only else {f"{root}/{shard['path']}": shard for shard in manifest.get("rejects", ())}
+        present += filter(source.storage.stat, rejects)  # The scan does not read them, so their checksums must do.
+        listed |= rejects
         with ThreadPoolExecutor(workers) as threads:
             sums = dict(
                 zip(present, threads.map(lambda path: size_and_checksum(source.storage, path), present), strict=True)
@@ -129,7 +136,7 @@ def _against_manifests(
                     else "altered: its size or checksum is not the manifest's"
                 )
                 yield _of_file(path, f"this shard was {cause}")
-            elif records[path] != shard["records"]:
+            elif path in records and records[path] != shard["records"]:
                 yield _of_file(
                     path, f"this shard has {records[path]:,} records, and the manifest says {shard['records']:,}"
                 )

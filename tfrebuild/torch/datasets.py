@@ -1,12 +1,13 @@
 """A map-style dataset and an iterable one. Both open their input at the call, and pickle for spawned workers."""
 
+import inspect
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
 from tfrebuild.api import Input, opening
 from tfrebuild.core.errors import ConfigError
@@ -31,6 +32,15 @@ def _callable(transform: Transform | None) -> Transform | None:
     return transform
 
 
+def _asking_loader(dataset: Any) -> Any:
+    """The DataLoader whose `len` is being taken, if any. PyTorch has no other way to tell a dataset of its loader."""
+    frame = inspect.currentframe()
+    while (frame := frame and frame.f_back) and frame.f_code.co_name == "__len__":
+        if isinstance(caller := frame.f_locals.get("self"), DataLoader) and caller.dataset is dataset:
+            return caller
+    return None
+
+
 class RecordDataset(Dataset):
     """Records by number, each a dict as `tfrebuild.records` gives it, or what `transform` makes of that."""
 
@@ -49,17 +59,28 @@ class RecordDataset(Dataset):
         with opening(input, split, features, filter, schema, beam_options, require_random_access) as opened:
             self._index, self._decoder = RecordIndex(opened), RecordDecoder(opened.wanted)
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """DataLoader prefers `__getitems__`, and would pass over a `__getitem__` that was written after it."""
+        super().__init_subclass__(**options)
+        latest = next(vars(each) for each in cls.__mro__ if vars(each).keys() & {"__getitem__", "__getitems__"})
+        if "__getitems__" not in latest:
+            cls.__getitems__ = None  # type: ignore[assignment, method-assign]
+
     def __len__(self) -> int:
         return len(self._index)
 
     def __getitem__(self, number: int) -> Any:
-        return next(iter(self.__getitems__([operator.index(number)])))
+        # A subclass that has both methods has done its work in its own `__getitem__`.
+        classes = (vars(each) for each in type(self).__mro__)
+        batched = (own.get("__getitems__") for own in classes if "__getitem__" not in own)
+        fetch = next(filter(None, batched), RecordDataset.__getitems__)
+        return next(iter(fetch(self, [operator.index(number)])))
 
     def __getitems__(self, numbers: Sequence[int]) -> Sequence[Any]:
         """DataLoader calls this, once a batch."""
         wanted = np.asarray(numbers, np.int64)
-        if (outside := (wanted >= len(self)) | (wanted < -len(self))).any():
-            raise IndexError(f"there is no record {wanted[outside][0]} among {len(self):,}")
+        if (outside := (wanted >= len(self._index)) | (wanted < -len(self._index))).any():
+            raise IndexError(f"there is no record {wanted[outside][0]} among {len(self._index):,}")
         records = Records(self._decoder, *self._index.frames(wanted))
         return list(map(self.transform, records)) if self.transform else records
 
@@ -104,14 +125,25 @@ class RecordStream(IterableDataset):
         self._epoch.fill_(_whole(epoch, "epoch"))
 
     def __len__(self) -> int:
-        """Of this rank's share."""
-        return self._shares.records // self.world_size
+        """Of this rank's share. A DataLoader that asks is told what its batches have room for.
+
+        It divides the answer by its batch size, as if only one batch could be short, but each worker ends with one.
+        """
+        loader = _asking_loader(self)
+        if loader is None or not loader.batch_size or loader.num_workers < 2:
+            return self._shares.records // self.world_size
+        shares = np.diff(self._edges(loader.num_workers)) / loader.batch_size
+        return int((np.floor if loader.drop_last else np.ceil)(shares).sum() * loader.batch_size)
+
+    def _edges(self, workers: int) -> list[int]:
+        """Every rank cuts its share alike, so all get the same number of batches, short ones included."""
+        share = len(self)
+        return [share * self.rank + share * edge // workers for edge in range(workers + 1)]
 
     def __iter__(self) -> Iterator[Any]:
-        # Every rank cuts its share alike, so all get the same number of batches, short ones included.
         worker = get_worker_info()
         own, workers = (worker.id, worker.num_workers) if worker else (0, 1)
-        start, stop = (len(self) * self.rank + len(self) * edge // workers for edge in (own, own + 1))
+        start, stop = self._edges(workers)[own : own + 2]
         if self._shuffles:
             frames = self._shares.shuffled(start, stop, [self._seed, int(self._epoch)], self._buffer)
         else:

@@ -74,6 +74,7 @@ class _Finder:
         outright: set[str] = set()
         in_manifests: dict[str, str] = {}
         in_cards: dict[str, str] = {}
+        targets: dict[int, list[str]] = {}  # the real paths that each pattern gives
         matches = expand_all(patterns, self.storage)
         roots = [match.root for match in matches]
         for number, (pattern, match) in enumerate(zip(patterns, matches, strict=True)):
@@ -87,7 +88,10 @@ class _Finder:
                     roots[number] += f"/{posixpath.normpath(config.folder)}"
             else:
                 files = self._without_sidecars(match, pattern)
-            for file, (target, _) in zip(files, real_paths(file.path for file in files), strict=True):
+            own = [target for target, _ in real_paths(file.path for file in files)]
+            if self.strict or shards is None:
+                targets[number] = own
+            for file, target in zip(files, own, strict=True):
                 kept = candidates.setdefault(target, file)
                 if shards is not None or match.form in ("file", "series"):
                     outright.add(kept.path)
@@ -95,8 +99,9 @@ class _Finder:
         ranks = {path: rank for rank, path in enumerate(in_manifests)}
         ordered = sorted(candidates.values(), key=lambda file: (ranks.get(file.path, -1), natural_order(file.path)))
         found = self._readable(ordered, outright)
-        if not found and (self.strict or not in_manifests):
-            raise self._nothing_in(patterns)
+        read = {file.path for file in found}
+        if idle := [n for n, own in targets.items() if not any(candidates[target].path in read for target in own)]:
+            raise self._nothing_in([patterns[n] for n in idle], [matches[n] for n in idle])
         for match in matches:
             self._require_no_table(match, found)
         root = posixpath.dirname(posixpath.commonprefix([f"{folder}/" for folder in roots]))
@@ -105,12 +110,16 @@ class _Finder:
         ]
         return self._with_splits(found, root, in_manifests | in_cards) if splits == "auto" else found
 
-    def _nothing_in(self, patterns: list[str]) -> DataError:
-        ignored = self.dataset.ignored
+    def _nothing_in(self, patterns: list[str], matches: list[Match]) -> DataError:
+        own = {path for match in matches for path in (*(file.path for file in match.files), *match.hidden_folders)}
+        ignored = {path: why for path, why in self.dataset.ignored.items() if path in own}
         others = listed((f"{posixpath.basename(path)} ({why})" for path, why in ignored.items()), 3)
-        passed_over = holding_records(list(self.left_out.files.values()), self.storage)
+        passed_over = holding_records([file for path, file in self.left_out.files.items() if path in own], self.storage)
         advice = f"\n{listed(passed_over, 3)} can be read: {TO_READ}." if passed_over else how_to_convert(list(ignored))
-        return DataError(f"no {_ANY_FORMAT} file is in {listed(patterns)}.\nIt holds only: {others}.{advice}")
+        return DataError(
+            f"no {_ANY_FORMAT} file is in {', '.join(patterns)}.\n"
+            f"{'It holds' if len(patterns) == 1 else 'They hold'} only: {others or 'empty folders'}.{advice}"
+        )
 
     def _rebuilt(self, match: Match) -> dict[str, str] | None:
         """The split of each shard, if the match is a folder that tfrebuild wrote."""
@@ -161,7 +170,7 @@ class _Finder:
         if self.config not in (None, *names):
             hint = nearest(self.config or "", names, "configs")
             raise ConfigError(f"input.config: {configs[0].card} lists no config {self.config!r}.\n{hint}")
-        self.dataset.unchosen_config = choose_a_config(configs[0].card, listed(names, 30), names[0])
+        self.dataset.unchosen_config = choose_a_config(configs[0].card, ", ".join(names), names[0])
         if self.strict:
             raise self.dataset.unchosen_config
         self.dataset.warnings.append(

@@ -1,6 +1,8 @@
 """Whether an output is still what its config would give, judged without reading a record."""
 
 import json
+import posixpath
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfrebuild.core import VERSION
@@ -25,11 +27,7 @@ def what_changed(storage: Storage, output: str, now: Identity) -> list[str]:
         changes.append(f"the version changed from {then['tfrebuild']} to {VERSION}")
     if keys := _differences(then["config"], now["config"]):
         changes.append(f"the config changed: {listed(keys)}")
-    for name, digest in now["sources"].items():
-        if digest is None:
-            changes.append(f"the code of {name} cannot be compared")
-        elif then["sources"].get(name, digest) != digest:
-            changes.append(f"{name} changed")
+    changes += _changed_sources(then["sources"], now["sources"])
     before, after = ({entry["path"]: entry for entry in side["inputs"]} for side in (then, now))
     manifest = storage.stat(f"{output}/{MANIFEST}")
     written = manifest.modified if manifest else 0
@@ -39,14 +37,28 @@ def what_changed(storage: Storage, output: str, now: Identity) -> list[str]:
         "changed": [path for path in after if path in before and not _is_same(before[path], after[path], written)],
     }
     changes += [f"inputs were {verb}: {listed(paths, 3)}" for verb, paths in inputs.items() if paths]
-    sizes = (
-        {file.path: file.size for file in storage.walk(f"{output}/data")} if storage.is_folder(f"{output}/data") else {}
-    )
-    if lost := [
-        shard["path"] for _, shard in shards_of(then) if sizes.get(f"{output}/{shard['path']}") != shard["bytes"]
-    ]:
+    shards = [*(shard for _, shard in shards_of(then)), *then.get("rejects", ())]
+    folders = {posixpath.dirname(f"{output}/{shard['path']}") for shard in shards}
+    sizes = {file.path: file.size for folder in folders if storage.is_folder(folder) for file in storage.walk(folder)}
+    if lost := [shard["path"] for shard in shards if sizes.get(f"{output}/{shard['path']}") != shard["bytes"]]:
         changes.append(f"shards are missing or changed in size: {listed(lost, 3)}")
     return changes
+
+
+def _changed_sources(then: Mapping[str, str | None], now: Mapping[str, str | None]) -> Iterator[str]:
+    """A module's name may lead to another file than it did. That is no change only if the content is the same."""
+    gone = {name: digest for name, digest in then.items() if name not in now}
+    for name, digest in now.items():
+        if digest is None:
+            yield f"the code of {name} cannot be compared"
+        elif name in then:
+            if then[name] != digest:
+                yield f"{name} changed"
+        elif moved := [old for old in gone if gone[old] == digest]:
+            del gone[moved[0]]
+        else:
+            yield f"{name} is used now, and was not before"
+    yield from (f"{name} is no longer used" for name in gone)
 
 
 def _is_same(then: InputEntry, now: InputEntry, manifest_written: int) -> bool:

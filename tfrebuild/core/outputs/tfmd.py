@@ -1,5 +1,6 @@
 """Fields as a TensorFlow Metadata schema."""
 
+import re
 from typing import Any
 
 from google.protobuf import text_format
@@ -19,7 +20,12 @@ def schema_text(fields: Fields) -> str:
         struct = schema.feature.add(name="##SEQUENCE##", type=schema_pb2.STRUCT)
         for field in lists:
             _describe(struct.struct_domain.feature.add(), field)
-    return str(text_format.MessageToString(schema, as_utf8=True))
+    return re.sub(r"[^\n -~]", _escaped, text_format.MessageToString(schema, as_utf8=True))
+
+
+def _escaped(match: re.Match[str]) -> str:
+    """Protobuf leaves some control characters in names as they are, and a terminal would obey them."""
+    return match[0] if match[0].isprintable() else "".join(f"\\{byte:03o}" for byte in match[0].encode())
 
 
 def _describe(feature: Any, field: Field) -> None:

@@ -24,6 +24,7 @@ Sample: TypeAlias = dict[str, Any] | bytes
 
 SHOWN = 6
 _FEATURES_SHOWN = 200
+_MOST_REPEATS = 50_000  # A dataset of a few distinct records is not read to its end for more.
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,20 @@ class Stored:
 
 
 def first_records(
-    source: Source, request: ProfileRequest | None = None, most_features: int | None = None
+    source: Source, request: ProfileRequest | None = None, most_features: int | None = None, repeats: bool = True
 ) -> Iterator[tuple[str, int, Sample]]:
-    """Each with its file and its number there."""
+    """Each with its file and its number there. Without `repeats`, records with one checksum count once."""
+    seen, passed_over = set[int](), 0
     for number, file in enumerate(source.dataset.files):
         for batch in source.batches(Range(number)):
             unconverted = {label: leaf for label, (column, leaf) in batch.stored.items() if column.problems}
             for row in request.passing(batch, file).tolist() if request else range(len(batch)):
+                if not repeats:
+                    if (checksum := int(batch.crcs[row])) in seen:
+                        if (passed_over := passed_over + 1) > _MOST_REPEATS:
+                            return
+                        continue
+                    seen.add(checksum)
                 sample = _plain(batch.select(slice(row, row + 1)), most_features)
                 if isinstance(sample, dict):
                     sample |= {
@@ -78,7 +86,7 @@ def _stored(scalar: Any) -> Any:
 
 
 def samples_for_a_page(source: Source, request: ProfileRequest | None = None) -> list[Sample]:
-    return [sample for _, _, sample in islice(first_records(source, request, _FEATURES_SHOWN), SHOWN)]
+    return [sample for _, _, sample in islice(first_records(source, request, _FEATURES_SHOWN, repeats=False), SHOWN)]
 
 
 def _plain(record: Batch, most_features: int | None) -> Sample:
