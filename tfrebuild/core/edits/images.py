@@ -1,91 +1,155 @@
-"""`images`: decodes, turns upright, resizes and encodes. Pillow lets go of the GIL for all of that."""
+"""`images` for one image: turns it upright, crops, resizes and encodes. Pillow lets go of the GIL for all of that."""
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from tfrebuild.core import limits
 from tfrebuild.core.config.images import ImageEdit
-from tfrebuild.native import _native
+from tfrebuild.core.edits.image_pixels import fitting_profile, is_lossless_webp, packed, require_whole, storable
+from tfrebuild.core.formats.image_files import ORIENTATION, Refused, Size, decoding, opened, orientation_of
 
-_READ = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
-_WRITTEN = {"JPEG": "jpeg", "MPO": "jpeg", "PNG": "png", "WEBP": "webp"}  # anything else becomes PNG
+_WRITTEN = {"JPEG": "jpeg", "MPO": "jpeg", "PNG": "png", "WEBP": "webp"}  # Anything else becomes PNG, if that holds it.
+_LONGEST_SIDE = {"jpeg": 65_500, "webp": 16_383}
+_MODES = {"rgb": ("RGB",), "grey": ("L", "I;16")}
 _QUALITY = 90
-_ORIENTATION = 0x0112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 
-class Undecodable(Exception):
-    pass
+class Frame(NamedTuple):
+    """Where an image's pixels go: its size, the part of it that is kept, and the size which that part gets."""
+
+    old_width: int = 0
+    old_height: int = 0
+    left: int = 0
+    top: int = 0
+    kept_width: int = 0
+    kept_height: int = 0
+    width: int = 0
+    height: int = 0
+
+    @classmethod
+    def of(cls, old: Size, spec: ImageEdit) -> "Frame":
+        scale = min(1, spec.max_side / max(old)) if spec.max_side else 1
+        new = spec.resize[::-1] if spec.resize else _scaled(old, scale)
+        kept = _scaled(new, min(old[0] / new[0], old[1] / new[1])) if spec.crop else old
+        return cls(*old, (old[0] - kept[0]) // 2, (old[1] - kept[1]) // 2, *kept, *new)
+
+    @property
+    def old(self) -> Size:
+        return self.old_width, self.old_height
+
+    @property
+    def new(self) -> Size:
+        return self.width, self.height
+
+    @property
+    def crops(self) -> bool:
+        return (self.kept_width, self.kept_height) != self.old
+
+    @property
+    def moves(self) -> bool:
+        return self.crops or self.new != self.old
 
 
-class TooLarge(Exception):
-    def __str__(self) -> str:
-        return f"the image passes the limit of {limits.IMAGE_PIXELS:,} pixels"
+def _scaled(size: Size, scale: float) -> Size:
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
 @dataclass(frozen=True)
 class Picture:
-    data: bytes
-    height: int
-    width: int
-    channels: int
-    format: str
+    """The default stands for an image that does not decode."""
+
+    data: bytes = b""
+    frame: Frame = Frame()  # noqa: RUF009
+    channels: int = 0
+    format: str = ""
 
 
-def edit_image(data: bytes, spec: ImageEdit) -> Picture:
-    from PIL import Image, ImageOps  # only when there are images
+class Original:
+    """An image of which only the header has been read."""
 
-    if (claimed := _native.describe(data)[1]) and claimed[0] * claimed[1] > limits.IMAGE_PIXELS:
-        raise TooLarge
-    try:
-        image: Any = Image.open(io.BytesIO(data), formats=_READ)
-        if image.width * image.height > limits.IMAGE_PIXELS:
-            raise TooLarge
-        was, orientation = _WRITTEN.get(image.format), image.getexif().get(_ORIENTATION, 1)
-        sideways = orientation in (5, 6, 7, 8)
-        upright = image.size[::-1] if sideways else image.size
-        size, kind = _target_size(upright, spec), spec.format or was or "png"
-        image.draft(None, size[::-1] if sideways else size)  # JPEG can shrink as it decodes, which is far quicker
-        image.load()
-        if (size, kind, orientation, spec.quality) != (upright, was, 1, None) or image.mode == "CMYK":
-            ImageOps.exif_transpose(image, in_place=True)
-            image = _storable(image, kind, keeps_values=spec.filter == "nearest")
-            if image.size != size:
-                image = image.resize(size, Image.Resampling[(spec.filter or "bilinear").upper()])
-            image.save(output := io.BytesIO(), kind, **({} if kind == "png" else {"quality": spec.quality or _QUALITY}))
-            data = output.getvalue()
-    except Image.DecompressionBombError:
-        raise TooLarge from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        cause = "it is no JPEG, PNG, WebP, GIF, BMP or TIFF" if "cannot identify" in str(error) else str(error)
-        raise Undecodable(cause) from None
-    return Picture(data, size[1], size[0], len(image.getbands()), kind)
+    def __init__(self, data: bytes) -> None:
+        self.data, self._image = data, opened(data)
+        self.size: Size = self._image.size
+        tag = 1
+        if self._image.format != "PNG":
+            tag = orientation_of(self._image)
+        elif b"eXIf" in data or b"tiff:Orientation" in data or b"Raw profile type exif" in data:
+            tag = orientation_of(opened(data))  # To look for the tag, Pillow decodes a PNG, and may fail half way.
+        # Pillow turns a TIFF as it reads it, so there is nothing left to turn.
+        self.was_turned = self._image.format == "TIFF" and tag != 1
+        self.orientation = 1 if self.was_turned else tag
+
+    @property
+    def upright(self) -> Size:
+        return self.size[::-1] if self.orientation > 4 else self.size
+
+    def edited(self, spec: ImageEdit, turns: bool, is_mask: bool, warn: Callable[[str], None]) -> Picture:
+        """This can be called once. An image that is not turned keeps its orientation tag."""
+        image, self._image = self._image, None  # A batch must not hold on to decoded pixels.
+        orientation = self.orientation if turns else 1
+        frame = Frame.of(self.upright if turns else self.size, spec)
+        was = _WRITTEN.get(image.format)
+        kind = spec.format or was or "png"
+        asked: object = frame.moves or spec.quality or spec.format not in (None, was)
+        asked = asked or (spec.mode and (image.mode not in _MODES[spec.mode] or image.has_transparency_data))
+        asked = asked or (spec.frames and getattr(image, "is_animated", False))
+        rewrites = asked or not was or orientation != 1 or image.mode == "CMYK"
+        with decoding():
+            try:
+                if rewrites:
+                    require_whole(image, self.data, spec, warn)
+            except Refused:
+                if asked or orientation != 1:
+                    raise
+                rewrites = False
+            if not frame.crops:  # JPEG can shrink as it decodes, which is far quicker.
+                image.draft(None, frame.new[::-1] if orientation > 4 else frame.new)
+            image.load()
+        if not rewrites:
+            return Picture(self.data, frame, len(image.getbands()), was or image.format.lower())
+        if max(frame.new) > _LONGEST_SIDE.get(kind, max(frame.new)):
+            raise Refused(f"{kind} has no side longer than {_LONGEST_SIDE[kind]:,}.\nSet `max_side`, or `format: png`.")
+        profile = image.info.get("icc_profile")
+        with decoding():
+            image, kind = storable(image, kind, spec, warn)
+            image = _moved(image, orientation, frame, spec)
+            data = self._encoded(packed(image) if spec.pixels else image, kind, spec, profile, turns, is_mask)
+        return Picture(data, frame, len(opened(data).getbands()), kind)
+
+    def _encoded(self, image: Any, kind: str, spec: ImageEdit, profile: Any, turned: bool, is_mask: bool) -> bytes:
+        from PIL import Image
+
+        options: dict[str, Any] = {"icc_profile": fitting_profile(profile, image, kind)}
+        if kind == "webp" and not spec.quality and (is_mask or is_lossless_webp(self.data)):
+            options |= {"lossless": True, "exact": True}
+        elif kind in ("jpeg", "webp"):
+            options["quality"] = spec.quality or _QUALITY
+        elif kind == "tiff":
+            image = image.copy()  # A TIFF that was opened would write its old tags.
+        if not turned and self.orientation != 1:
+            options["exif"] = Image.Exif()
+            options["exif"][ORIENTATION] = self.orientation
+        image.save(output := io.BytesIO(), kind, **options)
+        return output.getvalue()
 
 
-def _target_size(size: tuple[int, int], spec: ImageEdit) -> tuple[int, int]:
-    """As Pillow has it: width, then height."""
-    if spec.resize:
-        return spec.resize[1], spec.resize[0]
-    scale = min(1, spec.max_side / max(size)) if spec.max_side else 1
-    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
-
-
-def _storable(image: Any, kind: str, keeps_values: bool) -> Any:
-    """In a mode that the format holds and that resizes smoothly. Grey stays grey."""
+def _moved(image: Any, orientation: int, frame: Frame, spec: ImageEdit) -> Any:
     from PIL import Image
 
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow's own conversion would clip at 255, and turn an X-ray white.
-        wide = np.asarray(image).clip(0, 65535).astype(np.uint16)
-        return Image.fromarray(wide if kind == "png" else (wide >> 8).astype(np.uint8))
-    if image.mode == "P" and kind == "png" and keeps_values:
-        return image
-    grey = image.mode in ("1", "L", "LA")
-    if not image.has_transparency_data:
-        return image if image.mode in ("L", "RGB") else image.convert("L" if grey else "RGB")
-    image = image.convert("RGBA")
-    if kind == "jpeg":
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("L" if grey else "RGB")
-    return image.convert("LA") if grey and kind == "png" else image
+    if orientation != 1:
+        image = image.transpose(Image.Transpose[_TURNS[orientation]])
+    if frame.crops:
+        image = image.crop((frame.left, frame.top, frame.left + frame.kept_width, frame.top + frame.kept_height))
+    if image.size != frame.new:
+        image = image.resize(frame.new, Image.Resampling[(spec.filter or "bilinear").upper()])
+    return image

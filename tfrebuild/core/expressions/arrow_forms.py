@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.expressions.values import HASH_SEEDS, Unfit, anywhere
+from tfrebuild.core.formats import image_files
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -98,3 +99,12 @@ def check_pattern(pattern: str) -> None:
 def matches(data: Arrow, pattern: str) -> tuple[Array, Array]:
     text, valid = as_text(data)
     return arrays.to_numpy(pc.match_substring_regex(text, pattern)), valid
+
+
+def side(images: Arrow, axis: int) -> Array:
+    """Widths or heights, and 0 for a value that is no image."""
+    return np.array([image_files.stored_size(image.as_py())[axis] for image in images], np.int64)
+
+
+def decodes(images: Arrow) -> Array:
+    return np.array([image_files.decodes(image.as_py()) for image in images], bool)

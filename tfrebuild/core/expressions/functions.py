@@ -4,6 +4,7 @@ A row's `apply` checks types and decides what is unknown, with the operations th
 are not enough, it runs the row's forms, which see only plain arrays.
 """
 
+import ast
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -164,6 +165,21 @@ def _affix(call: Call, text: Scalars, at_end: bool) -> Scalars:
     return reduce(call.do.either, found, replace(call.do.constant(False), known=text.known))
 
 
+def _side(call: Call, image: Scalars, axis: int) -> Scalars:
+    pixels = call.form(image.data, axis)
+    return Scalars("int", pixels, image.known & (pixels > 0))
+
+
+def reduced_features(tree: ast.expr) -> list[tuple[str, str]]:
+    """Each `sum`, `min` or `max` of just a feature, with that feature. Of a scalar, it is only the value itself."""
+    found: list[tuple[str, str]] = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Name("sum" | "min" | "max" as function), [ast.Name(feature)]):
+                found.append((function, feature))
+    return found
+
+
 FUNCTIONS = {
     "len": Function(lambda call: call.do.length(call.arguments[0])),
     "min": Function(_reduction, most=99),
@@ -199,5 +215,12 @@ FUNCTIONS = {
     ),
     "matches": Function(
         _of("string", _matches), 2, 2, method=True, arrow=arrow_forms.matches, tensorflow=tensorflow_forms.matches
+    ),
+    "width": Function(_of("string", partial(_side, axis=0)), arrow=arrow_forms.side, tensorflow=tensorflow_forms.side),
+    "height": Function(_of("string", partial(_side, axis=1)), arrow=arrow_forms.side, tensorflow=tensorflow_forms.side),
+    "decodes": Function(
+        _of("string", lambda call, image: Scalars("bool", call.form(image.data), image.known)),
+        arrow=arrow_forms.decodes,
+        tensorflow=tensorflow_forms.decodes,
     ),
 }

@@ -189,7 +189,7 @@ class Operations:
         if value.kind == "null":
             return self.unknown()
         if not isinstance(value, Lists) or value.kind not in NUMBERS:
-            raise Unfit(f"{how}() needs a list of numbers")
+            raise Unfit(f"{how}() needs a list of numbers; it works within one record, and not across records")
         lists = self.flattened(value)
         indexes, records = self.ops.spread(lists.starts, lists.lengths)
         items, known = self.ops.take(lists.items, indexes), lists.lengths > 0

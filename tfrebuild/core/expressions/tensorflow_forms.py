@@ -1,8 +1,11 @@
 """The TensorFlow forms of the rows in functions.py. Each is handed the module, which the core never imports."""
 
+from collections.abc import Callable
 from typing import Any
 
+from tfrebuild.core.expressions import arrow_forms
 from tfrebuild.core.expressions.values import HASH_SEEDS, Data, Unfit, anywhere
+from tfrebuild.native import arrays
 
 # Of `hash_bytes` in native/hash.h, as int64, whose products wrap around as uint64's do.
 _GOLDEN, _MIX_1, _MIX_2 = (n - 2**64 for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
@@ -90,3 +93,17 @@ def replace(tf: Any, data: Data, old: bytes, new: bytes, most: int) -> Data:
 
 def matches(tf: Any, data: Data, pattern: str) -> tuple[Data, Data]:
     return tf.strings.regex_full_match(data, anywhere(pattern)), is_utf8(tf, data)
+
+
+def _through_python(tf: Any, form: Callable[[Data], Data], images: Data, dtype: Any) -> Data:
+    """TensorFlow's decoders stop the whole pipeline at a bad image, and know fewer formats than Pillow."""
+    result = tf.numpy_function(lambda values: form(arrays.binary_of(values)), [images], dtype, stateful=False)
+    return tf.reshape(result, tf.shape(images))
+
+
+def side(tf: Any, images: Data, axis: int) -> Data:
+    return _through_python(tf, lambda values: arrow_forms.side(values, axis), images, tf.int64)
+
+
+def decodes(tf: Any, images: Data) -> Data:
+    return _through_python(tf, arrow_forms.decodes, images, tf.bool)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration, Described
 
 Node: TypeAlias = dict[str, Any]
@@ -85,6 +86,18 @@ def leaves(node: Node, path: tuple[str, ...] = (), lengths: tuple[int | None, ..
         yield from leaves(node["sequence"]["feature"], path, (*lengths, sequence_length(node)))
     else:
         yield Leaf(path, lengths, node)
+
+
+def with_described_pixels(specs: dict[str, ImageEdit], tree: Node | None) -> dict[str, ImageEdit]:
+    """Only `features.json` knows that a PNG's four channels are the bytes of a float, or that pixels are classes."""
+    specs = dict(specs)
+    for leaf in leaves(tree) if tree else ():
+        image, spec = leaf.node.get("image", {}), specs.get(leaf.key)
+        if spec and image.get("dtype") == "float32":
+            specs[leaf.key] = spec.model_copy(update={"pixels": "float32"})
+        elif spec and image.get("useColormap") and not spec.filter:
+            specs[leaf.key] = spec.model_copy(update={"filter": "nearest"})
+    return specs
 
 
 def read_tree(data: bytes) -> Node | None:

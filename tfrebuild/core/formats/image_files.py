@@ -1,0 +1,84 @@
+"""Opens encoded images with Pillow, which is imported only when there are some."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeAlias
+
+from tfrebuild.core import limits
+from tfrebuild.native import _native
+
+Size: TypeAlias = tuple[int, int]  # as Pillow has it: width, then height
+ORIENTATION = 0x0112
+
+_READ = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+
+
+class Undecodable(Exception):
+    pass
+
+
+class Refused(Exception):
+    """The image is sound, but cannot be edited as asked. The message has the cause, and on its next line the remedy."""
+
+
+def _too_large() -> Refused:
+    return Refused(
+        f"the image passes the limit of {limits.IMAGE_PIXELS:,} pixels.\n"
+        "Filter such records out: `decodes()` is false for them."
+    )
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        yield
+    except (Refused, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise _too_large() from None
+    except UnidentifiedImageError:
+        raise Undecodable("it is no JPEG, PNG, WebP, GIF, BMP or TIFF that Pillow reads") from None
+    except Exception as error:  # Pillow's parsers raise errors of many types on bad bytes.
+        raise Undecodable(str(error) or type(error).__name__) from None
+
+
+def opened(data: bytes) -> Any:
+    """Only the header is read."""
+    from PIL import Image
+
+    if (claimed := _native.describe(data)[1]) and claimed[0] * claimed[1] > limits.IMAGE_PIXELS:
+        raise _too_large()
+    with decoding():
+        image = Image.open(io.BytesIO(data), formats=_READ)
+    if image.width * image.height > limits.IMAGE_PIXELS:
+        raise _too_large()
+    return image
+
+
+def orientation_of(image: Any) -> int:
+    """EXIF's number. A tag that makes no sense is taken as upright, as viewers take it."""
+    with suppress(Exception):
+        if (orientation := image.getexif().get(ORIENTATION)) in range(2, 9):
+            return int(orientation)
+    return 1
+
+
+def stored_size(data: bytes) -> Size:
+    """From the header, before any EXIF orientation. It is (0, 0) for what is no image."""
+    with suppress(Undecodable, Refused):
+        width, height = _native.describe(data)[1] or opened(data).size
+        return width, height
+    return 0, 0
+
+
+def decodes(data: bytes) -> bool:
+    with suppress(Undecodable, Refused):
+        image = opened(data)
+        with decoding():
+            image.draft(None, (1, 1))  # JPEG still reads every byte, but computes few pixels.
+            image.load()
+        return True
+    return False
