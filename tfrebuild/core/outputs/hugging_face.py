@@ -1,13 +1,15 @@
 """A rebuilt dataset's card, in Hugging Face's form."""
 
 import glob
+import hashlib
+import json
 import re
 from typing import Any
 
 import yaml
 
 from tfrebuild.core.formats.hugging_face import card_feature, columns_of
-from tfrebuild.core.inputs.manifest import Manifest
+from tfrebuild.core.inputs.manifest import Manifest, shards_of
 from tfrebuild.core.plan.key_summary import show_entry
 from tfrebuild.core.schema.fields import Fields
 
@@ -24,6 +26,12 @@ def _table(header: list[str], rows: list[list[Any]]) -> list[str]:
     return [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *cells)] + [""]
 
 
+def _fingerprint(manifest: Manifest) -> str:
+    """`datasets` keys its cache on the card's configs and the folder's name, and does not look at the files."""
+    shards = json.dumps([shard for _, shard in shards_of(manifest)], sort_keys=True)
+    return f"Shards {hashlib.sha256(shards.encode()).hexdigest()[:32]}"
+
+
 def dataset_card(manifest: Manifest, fields: Fields, name: str, is_parquet: bool) -> str:
     splits = {split: entry for split, entry in manifest["splits"].items() if entry["shards"]}
     labelled = fields.by_label()
@@ -37,7 +45,7 @@ def dataset_card(manifest: Manifest, fields: Fields, name: str, is_parquet: bool
             }
             for split, entry in splits.items()
         ]
-        front["configs"] = [{"config_name": "default", "data_files": files}]
+        front["configs"] = [{"config_name": "default", "description": _fingerprint(manifest), "data_files": files}]
         front["dataset_info"] = {
             "features": [card_feature(*column, labelled[column[0]].names) for column in columns_of(fields)],
             "splits": [

@@ -3,9 +3,12 @@
 import copy
 import json
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.core.config.model import Output
@@ -13,8 +16,10 @@ from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.formats.files import Sidecars
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Leaf, Node, children, leaves, sequence_length
 from tfrebuild.core.plan.layout import SplitLayout
+from tfrebuild.core.plan.tfds_images import fit_image
+from tfrebuild.core.schema.class_names import distinct
 from tfrebuild.core.schema.fields import Field, Fields
-from tfrebuild.core.schema.stats import FeatureId, Schema
+from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _CARRIED = ("citation", "description", "location", "redistributionInfo", "version")
@@ -39,6 +44,10 @@ class Changes:
     images: dict[str, ImageEdit]
     schema: Schema  # what was seen of the features once all steps were done
 
+    def seen(self, field: Field) -> FeatureStats | None:
+        feature = self.schema.find(self.origins[field.id]) if field.id in self.origins else None
+        return self.schema.features[feature] if feature else None
+
 
 def tfds_files(
     output: Output, fields: Fields, changes: Changes, sidecars: Sidecars, splits: list[SplitLayout], warnings: list[str]
@@ -46,12 +55,22 @@ def tfds_files(
     """By their names in `data/`."""
     if lists := [repr(label) for label, field in fields.by_label().items() if field.sequence]:
         raise DataError(
-            f"output.tfds: TFDS reads only Examples, and there are the feature lists {listed(lists)}.\n"
+            f"output.tfds: TFDS reads only Examples, and there are the feature lists {', '.join(lists)}.\n"
             "Drop them with `columns.drop`; for a Parquet column of nested lists, declare its `shape`."
         )
     if fields.kind == "other" or not fields.fields:
         raise DataError("output.tfds: TFDS reads only Examples that have features.\nRemove `tfds`.")
+    if output.format == "array_record":
+        _require_every_feature(fields, changes, sum(split.records for split in splits), warnings)
     tree = _Tree(fields, changes).edited(sidecars.tfds_features)
+    by_name = fields.by_label()
+    for leaf in leaves(tree):
+        if "image" in leaf.node and leaf.key in by_name and (seen := changes.seen(by_name[leaf.key])):
+            edit = changes.images.get(changes.origins[by_name[leaf.key].id])
+            if problem := fit_image(leaf, seen, edit, by_pillow=output.format == "array_record"):
+                warnings.append(f"output.tfds: TFDS gives {leaf.key!r} as encoded bytes, because {problem}")
+                leaf.node.clear()
+                leaf.node.update(_bytes())
     info = {"version": "1.0.0"} | {key: sidecars.tfds_info[key] for key in _CARRIED if key in sidecars.tfds_info}
     described = [
         {"name": split.name, "numBytes": str(split.size), "filepathTemplate": _TEMPLATE}
@@ -61,26 +80,49 @@ def tfds_files(
     ]
     whole = info | {"name": output.tfds, "fileFormat": output.format, "splits": described}
     files = {name: json.dumps(content, indent=1) + "\n" for name, content in ((FEATURES, tree), (INFO, whole))}
-    by_name = fields.by_label()
+    return files | _label_files(tree, by_name, warnings)
+
+
+def _require_every_feature(fields: Fields, changes: Changes, written: int, warnings: list[str]) -> None:
+    """The parser of `as_data_source` has no default for a feature that a record lacks."""
+    for field in fields.fields:
+        if field.always and not field.gaps:
+            continue
+        problem = f"output.tfds: some records lack {field.name!r}, and TFDS cannot read such a record from ArrayRecord"
+        seen = changes.seen(field)
+        if not seen or written > seen.present - seen.kindless:
+            raise DataError(
+                f"{problem}.\nWrite `format: tfrecord`, give the feature a default with `derive`, or drop it."
+            )
+        warnings.append(f"{problem}; the output reads only if none of them was kept")
+
+
+def _label_files(tree: Node, by_name: dict[str, Field], warnings: list[str]) -> dict[str, str]:
+    """TFDS wants each name on a line, without space around it, and none twice."""
+    files: dict[str, tuple[str, str]] = {}
     for leaf in leaves(tree):
-        if "classLabel" in leaf.node and leaf.key in by_name and (names := by_name[leaf.key].names):
-            files[leaf.labels_file] = "".join(f"{name}\n" for name in _as_lines(names))
-    return files
-
-
-def _as_lines(names: tuple[str, ...]) -> list[str]:
-    """TFDS wants each on a line, and none twice."""
-    lines: dict[str, None] = {}
-    for number, name in enumerate(names):
-        line = " ".join(name.splitlines()).strip() or str(number)
-        while line in lines:
-            line += f" ({number})"
-        lines[line] = None
-    return list(lines)
+        if "classLabel" not in leaf.node:
+            continue
+        names = (by_name[leaf.key].names if leaf.key in by_name else None) or ()
+        lines = distinct(tuple(" ".join(name.splitlines()).strip() or str(n) for n, name in enumerate(names)))
+        if changed := [f"{name!r} as {line!r}" for name, line in zip(names, lines, strict=True) if name != line]:
+            warnings.append(f"output.tfds: TFDS knows classes of {leaf.key!r} by other names: {listed(changed)}")
+        text = "".join(f"{line}\n" for line in lines)
+        other, theirs = files.setdefault(leaf.labels_file, (leaf.key, text))
+        if theirs != text:
+            raise DataError(
+                f"output.tfds: TFDS would read the class names of both {other!r} and {leaf.key!r} "
+                f"from {leaf.labels_file}.\nRename one of them with `columns.rename`."
+            )
+    return {path: text for path, (_, text) in files.items() if text}
 
 
 def _node(part: str, **content: Any) -> Node:
     return {"pythonClassName": f"tensorflow_datasets.core.features.{_CLASSES[part]}", part: content}
+
+
+def _bytes() -> Node:
+    return _node("tensor", shape={}, dtype="string", encoding="none")
 
 
 def _dimensions(shape: Collection[int | None]) -> dict[str, list[str]]:
@@ -107,7 +149,7 @@ def _item(field: Field, shape: tuple[int | None, ...] = ()) -> Node:
         own = (None,) if field.shape is None else field.shape
         node = _node("tensor", shape=_dimensions(own), dtype=field.dtype, encoding="bytes")
     else:
-        node = _node("tensor", shape={}, dtype="string", encoding="none")
+        node = _bytes()
     return _in_sequences(node, shape)
 
 
@@ -132,7 +174,7 @@ def _counts(leaf: Leaf, field: Field) -> tuple[int, ...] | None:
 
 class _Tree:
     def __init__(self, fields: Fields, changes: Changes) -> None:
-        self._images, self._changes = changes.images, changes
+        self._changes = changes
         self._left = {field.name: field for field in fields.fields}  # not yet in the tree
         self._by_origin = {changes.origins[f.id]: f for f in fields.fields if f.id in changes.origins}
         self._moved: dict[str, Node] = {}  # renamed out of their dict
@@ -174,8 +216,7 @@ class _Tree:
         field = self._by_origin.get(leaf.key)
         if field is None:
             return self._several(leaf)
-        fits = leaf.kind is None or (field.kind in (None, leaf.kind) and _counts(leaf, field))
-        if leaf.key in self._changes.assigned or not fits:
+        if leaf.key in self._changes.assigned or not self._fits(leaf, field):
             return None
         node = self._with_edits(leaf, field)
         del self._left[field.name]
@@ -183,6 +224,16 @@ class _Tree:
             return node
         self._moved[field.name] = _in_sequences(node, leaf.lengths)
         return None
+
+    def _fits(self, leaf: Leaf, field: Field) -> bool:
+        if leaf.kind is None:  # A video, for one, has its own idea of its frames.
+            return leaf.key not in self._changes.images
+        seen, dtype = self._changes.seen(field), leaf.node.get("tensor", {}).get("dtype", "")
+        if seen and seen.ints and re.fullmatch("u?int(8|16|32)|bool", dtype):
+            stored = np.array(seen.ints)
+            if (stored.astype(dtype) != stored).any():
+                return False
+        return field.kind in (None, leaf.kind) and _counts(leaf, field) is not None
 
     def _several(self, leaf: Leaf) -> Node | None:
         """A leaf that is stored as several features, such as a translation or a ragged list, stays only as a whole."""
@@ -198,14 +249,6 @@ class _Tree:
         node = copy.deepcopy(leaf.node)
         if field.names:
             return _item(field, leaf.own_shape) | {key: node[key] for key in ("description",) if key in node}
-        if "image" in node and (edit := self._images.get(leaf.key)):
-            image = node["image"]
-            if edit.resize or edit.max_side:
-                channels = image["shape"]["dimensions"][-1]
-                image["shape"] = {"dimensions": [*_dimensions(edit.resize or [None] * 2)["dimensions"], channels]}
-            if edit.format:
-                image.pop("encodingFormat", None)
-                image |= {"encodingFormat": edit.format} if edit.format in ("jpeg", "png") else {}
         return node
 
     def _place(self, node: Node, field: Field, prefix: str = "", lengths: tuple[int | None, ...] = ()) -> bool:

@@ -1,19 +1,24 @@
 """The names of classes: which hold for a feature, and how a key is spelt with them."""
 
 import re
+from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.errors import DataError
+from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.stats import FeatureId, Schema
+from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
 
 Names: TypeAlias = tuple[str, ...]  # by class number; empty if there are none
 UNLABELLED = -1  # Hugging Face and TFDS both allow it
 
 _ONE_FEATURE = re.compile(r"\s*`?(.*?)`?(?:\[-?[0-9]+\])?\s*", re.DOTALL)
+
+
+class Unnamed(str):
+    """A number that a label map skips. It stands in for a name, and differs from a class that is called `0`."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,11 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, warni
     for label, own in names.items():
         said = config.types.features.get(label)
         declared, feature = bool(said and said.names), schema.find(label)
+        if config.columns.keeps(label) and (repeated := [name for name, n in Counter(own).items() if n > 1]):
+            warnings.append(
+                f"several classes of {label!r} have the same name, so an output adds its number to each later one: "
+                + listed(repeated, show=repr)
+            )
         if feature is None or not config.columns.keeps(label) or not (stats := schema.features[feature]).kinds:
             continue
         problem = None
@@ -76,6 +86,12 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, warni
         # The range is of all records, so it proves nothing against names for those that a rule lets through.
         elif not (declared and config.filters_records):
             problem = _uncovered(stats.ints or (), own)
+        if problem is None and (skipped := _skipped(stats, own)):
+            gap = f"holds numbers that its label map skips ({listed(skipped)})"
+            if declared:  # The config may mean it: a map leaves out the background.
+                warnings.append(f"{label!r} {gap}; check that the records and the map count from the same number")
+            else:
+                problem = gap
         if problem is None:
             kept[label] = own
         elif declared:
@@ -83,6 +99,25 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, warni
         else:
             warnings.append(f"{label!r} {problem}, so the input's names for it are left out")
     return kept
+
+
+def _skipped(stats: FeatureStats, names: Names) -> list[int]:
+    return [
+        number
+        for number, name in enumerate(names)
+        if isinstance(name, Unnamed) and (stats.small_ints >> number & 1 or number in (stats.ints or ()))
+    ]
+
+
+def distinct(names: Names) -> Names:
+    """Neither Hugging Face nor TFDS opens a dataset in which two classes have one name."""
+    given, kept = set(names), dict[str, None]()
+    for number, name in enumerate(map(str, names)):
+        own = name
+        while own in kept or (own != name and own in given):
+            own += f" ({number})"
+        kept[own] = None
+    return tuple(kept)
 
 
 def require_covered(label: str, values: Sequence[int], names: Names) -> None:
@@ -101,5 +136,5 @@ def _refusal(label: str, problem: str) -> DataError:
 
 def named_fields(fields: Fields, origins: dict[FeatureId, str], names: dict[str, Names]) -> Fields:
     """`origins` has the label that each field had before `columns.rename`."""
-    named = (replace(each, names=names.get(origins.get(each.id, ""))) for each in fields.fields)
+    named = (replace(each, names=distinct(names.get(origins.get(each.id, ""), ())) or None) for each in fields.fields)
     return replace(fields, fields=tuple(named))
