@@ -22,6 +22,7 @@ _ON_THIS_MACHINE = {
         "--dask_connection_",
         "--dask_scheduler_file",
         "--dask_npartitions",
+        "--temp_location",
     ),
 }
 _OF_STORAGE = {

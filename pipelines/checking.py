@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfrebuild.core.checks.matching import KeyedRows, Matches, Where, keys_at
+from tfrebuild.core.checks.matching import Case, KeyedRows, Matches, Where, keys_at
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.resolve import require_names
 from tfrebuild.core.schema.stats import meanings
 from tfrebuild.pipelines.runners.execute import execute
@@ -36,8 +37,8 @@ class Checked:
     scan: Scan
 
     def require_key(self, scan_stats: ScanStats, where: str) -> None:
-        if self.scan.rules and scan_stats.schema.records:
-            require_names(scan_stats.schema, self.scan.rules.shapes, where)
+        if self.scan.steps and scan_stats.schema.records:
+            require_names(scan_stats.schema, self.scan.steps.shapes, where)
 
 
 def about_features(request: ProfileRequest, config: Config, probe: Probe) -> ProfileRequest:
@@ -89,18 +90,23 @@ def scan_and_match(
 
 def described_cases(inputs: Sequence[Checked], matches: Matches) -> dict[str, list[dict[str, Any]]]:
     """The first cases of each kind, with their keys and where their records are."""
-    firsts = [case[0] for cases in matches.first.values() for case in cases]
-    keys: dict[Where, object] = {}
+    places = [where for cases in matches.first.values() for case in cases for where in case]
+    items: dict[Where, list[bytes]] = {}
     for number, each in enumerate(inputs):
-        assert each.scan.rules is not None
-        found = keys_at(each.source, each.scan.rules, (where[1:] for where in firsts if where[0] == number))
-        keys |= {(number, *place): key for place, key in found.items()}
+        assert each.scan.steps is not None
+        found = keys_at(each.source, each.scan.steps, (where[1:] for where in places if where[0] == number))
+        items |= {(number, *place): key for place, key in found.items()}
+
+    def key(case: Case) -> object:
+        """What its records have in common. In two lists that is an item."""
+        first, last = items.get(case[0], []), items.get(case[-1], [])
+        return keys.plain(b"".join(first if len(inputs) > 1 else [item for item in first if item in last][:1]))
 
     def place(where: Where) -> dict[str, Any]:
         file = inputs[where[0]].source.dataset.files[where[1]]
         return {"path": file.path, "record": where[2], "split": file.split}
 
     return {
-        name: [{"key": keys.get(case[0]), "places": list(map(place, case))} for case in cases]
+        name: [{"key": key(case), "places": list(map(place, case))} for case in cases]
         for name, cases in matches.first.items()
     }

@@ -1,17 +1,20 @@
 """How one dataset differs from another."""
 
 import posixpath
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tfrebuild.core.checks.difference import CHANGES, Difference, Side
-from tfrebuild.core.checks.matching import compare_inputs, key_rules
+from tfrebuild.core.checks.matching import compare_inputs, key_passes
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.passes.record_pass import Pass
 from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.report.phrases import damage_line
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.resolve import require_examples
 from tfrebuild.pipelines.checking import Checked, about_features, described_cases, scan_and_match
 from tfrebuild.pipelines.runtime import Runtime, open_source
@@ -20,7 +23,10 @@ from tfrebuild.pipelines.runtime import Runtime, open_source
 def diff(old: Config, new: Config, runtime: Runtime, key: str | None = None) -> Difference:
     if old.columns.rename:
         raise ConfigError("diff compares features by their stored names.\nLeave `columns.rename` out.")
-    inputs = [_prepared("Old", old, runtime, key), _prepared("New", new, runtime, key)]
+    sources = [open_source(config, runtime, strict=False, lossy=True) for config in (old, new)]
+    opened = [(config, source, Probe(source)) for config, source in zip((old, new), sources, strict=True)]
+    passes: Sequence[Pass | None] = key_passes(key, "--key", opened) if key else [None, None]
+    inputs = [_prepared(name, *each, steps) for name, each, steps in zip(("Old", "New"), opened, passes, strict=True)]
     scan_stats, matches = scan_and_match(inputs, compare_inputs if key else None, runtime)
     known = {label for own in scan_stats for label in own.schema.labels()}
     for name in old.columns.keep or old.columns.drop or ():
@@ -49,12 +55,9 @@ def diff(old: Config, new: Config, runtime: Runtime, key: str | None = None) -> 
     return Difference(sides[0], sides[1], key, records, examples, warnings)
 
 
-def _prepared(name: str, config: Config, runtime: Runtime, key: str | None) -> Checked:
-    source = open_source(config, runtime, strict=False, lossy=True)
-    probe = Probe(source)
-    rules = key_rules(key, "--key", config, source, probe) if key else None
-    request = about_features(ProfileRequest(distributions=True, contents=bool(key)), config, probe)
-    return Checked(name, source, probe, Scan(source.read_options, rules, request=request))
+def _prepared(name: str, config: Config, source: Source, probe: Probe, steps: Pass | None) -> Checked:
+    request = about_features(ProfileRequest(distributions=True, contents=bool(steps)), config, probe)
+    return Checked(name, source, probe, Scan(source.read_options, steps, request=request))
 
 
 def _side(checked: Checked, config: Config, scan_stats: ScanStats) -> Side:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.profile.histogram import Histogram
 from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.report.histograms import with_histograms
@@ -13,7 +14,6 @@ from tfrebuild.core.report.phrases import unconverted
 from tfrebuild.core.report.schema_view import SchemaView
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.class_names import with_names
 from tfrebuild.core.schema.resolve import conflicts, require_examples, with_columns
 from tfrebuild.pipelines.profile_request import compile_request

@@ -1,21 +1,21 @@
 """What comes before and after the rebuild's pipeline: checks, the lock, and cleaning up. It needs no Beam."""
 
 import os
+from collections import Counter
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import ConfigError, counted
 from tfrebuild.core.inputs.manifest import MANIFEST, Manifest, identity, read_manifest
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.outputs.destination import Destination, locked, require_apart
 from tfrebuild.core.outputs.staleness import what_changed
-from tfrebuild.core.plan.moving_rows import for_probe, with_rows
-from tfrebuild.core.plan.prepare import compile_steps, fingerprints
-from tfrebuild.core.plan.tuning import Tuning
+from tfrebuild.core.passes.program import fingerprints
+from tfrebuild.core.plan.compile import compile_config
 from tfrebuild.core.report.idle_workers import too_few_shards
-from tfrebuild.core.rules.probe import Probe
 from tfrebuild.pipelines.runners.execute import execute
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runtime import Runtime, open_source
@@ -33,34 +33,38 @@ class Outcome:
 def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: Destination | None) -> Job:
     """Finds every mistake that can be found without a pass over the data."""
     assert config.input is not None and config.output is not None
-    source = with_rows(config, source)
-    probe, tuning = Probe(for_probe(source)), choose_tuning(config, source, runtime)
-    steps = compile_steps(config, source, probe, tuning)
-    scan = steps.scan
+    compiled = compile_config(config, source)
+    source, probe, program = compiled.source, compiled.probe, compiled.program
     read = [*(file.path for file in source.dataset.files), *fingerprints(config, source.storage)]
-    read += [path for other in steps.other_inputs for path in other.source.paths]
-    require_apart(config, source, read)
-
-    calls_user = any(isinstance(rule, Function) for _, rule in config.rules())
-    compressed = worth_inflating(source, probe, runtime, read_twice=destination is not None)
+    read += [path for other in compiled.other_inputs.values() for path in other.source.paths]
+    require_apart(config, source, read, program.splits)
+    calls_user = any(isinstance(value, Function) for value in config.step_values())
+    compressed = worth_inflating(source, probe, runtime, read_twice=destination is not None or len(program.passes) > 1)
+    parts_folder = config.cache or (destination.parts_folder if destination else None)
 
     def over(source: Source) -> Job:
-        return tuned(source, choose_tuning(config, source, runtime))
-
-    def tuned(source: Source, tuning: Tuning) -> Job:
+        tuning = choose_tuning(config, source, runtime, program)
         units = source.units(tuning.bytes_per_unit(probe))
 
         def graph(pipeline: Any) -> Any:
             from tfrebuild.pipelines.rebuild import rebuild_graph
             from tfrebuild.transforms.context import BuildContext
 
-            context = BuildContext(config, source, probe, tuning, units, scan.rules)
-            context = replace(context, computing=scan.computing, excluded_tables=scan.excluded_tables)
-            return rebuild_graph(pipeline, context, steps, destination)
+            context = BuildContext(config, source, probe, tuning, units, compiled, parts_folder)
+            return rebuild_graph(pipeline, context, destination)
 
-        return Job(graph, source, None if steps.sample else scan, units, destination, calls_user, compressed, over)
+        return Job(graph, source, compiled.scan, units, destination, calls_user, compressed, over)
 
-    return tuned(source, tuning)
+    return over(source)
+
+
+def _tell_of_parts(parts: Counter[str], runtime: Runtime) -> None:
+    if parts["reused"]:
+        runtime.on_notice(
+            f"Reused {parts['reused']:,} of {counted(parts['reused'] + parts['made'], 'part')} from an earlier run."
+        )
+    if parts["removed"]:
+        runtime.on_notice(f"Removed {counted(parts['removed'], 'unused part')} from the cache.")
 
 
 def plan(config: Config, runtime: Runtime) -> Manifest | None:
@@ -71,6 +75,7 @@ def _planned(config: Config, source: Source, runtime: Runtime) -> Manifest | Non
     planned = execute(rebuild_job(config, source, runtime, None), runtime)
     if planned is None:
         return None
+    _tell_of_parts(planned.parts, runtime)
     manifest: Manifest = planned.manifest
     assert config.output is not None
     return {
@@ -79,8 +84,12 @@ def _planned(config: Config, source: Source, runtime: Runtime) -> Manifest | Non
     }
 
 
-def rebuild(config: Config, runtime: Runtime, overwrite: bool = False, if_changed: bool = False) -> Outcome:
+def rebuild(
+    config: Config, runtime: Runtime, overwrite: bool = False, if_changed: bool = False, clean_cache: bool = False
+) -> Outcome:
     assert config.output is not None
+    if clean_cache and not config.cache:
+        raise ConfigError("--clean-cache goes with a config that has `cache`.")
     source, output = open_source(config, runtime), config.output.path
     if if_changed:
         now = identity(config, source.dataset, fingerprints(config, source.storage))
@@ -89,7 +98,7 @@ def rebuild(config: Config, runtime: Runtime, overwrite: bool = False, if_change
         runtime.on_notice(f"{'Would rebuild' if runtime.dry_run else 'Rebuilding'}, because {'; '.join(changes)}.")
     if runtime.dry_run:
         return Outcome(_planned(config, source, runtime), planned=True)
-    destination = Destination(source.storage, output, overwrite or if_changed)
+    destination = Destination(source.storage, output, overwrite or if_changed, clean_cache)
     job, folder = rebuild_job(config, source, runtime, destination), _current_folder_within(output)
     try:
         return Outcome(_run(job, destination, runtime))
@@ -128,4 +137,7 @@ def _run(job: Job, destination: Destination, runtime: Runtime) -> Manifest | Non
             raise
         runtime.on_notice("The interruption came too late: the dataset was already published.")
         return read_manifest(storage, output)
-    return None if committed is None else committed.manifest
+    if committed is None:
+        return None
+    _tell_of_parts(committed.parts, runtime)
+    return cast(Manifest, committed.manifest)

@@ -11,12 +11,12 @@ from tfrebuild.core.expressions.syntax import parse
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.rules.probe import Probe, shape_of
 from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.resolve import require_examples, require_names, with_inherited
 from tfrebuild.core.schema.stats import Schema
 

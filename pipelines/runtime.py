@@ -88,7 +88,7 @@ def _texts(value: Any) -> list[str]:
 
 
 def open_source(config: Config, runtime: Runtime, *, strict: bool = True, lossy: bool = False) -> Source:
-    paths = _texts(config.resolved())
+    paths = _texts([config.resolved(), config.cache])
     locations = [runtime.given.get(name) or "" for name in ("temp_location", "staging_location")]
     schemes = {path.partition("://")[0] for path in (*paths, *locations) if is_url(path)}
     runtime.schemes |= schemes

@@ -9,13 +9,13 @@ from tfrebuild.core.errors import ConfigError, RebuildError
 from tfrebuild.core.execution.elements import earliest
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.inputs.source import Range, Source, Unit
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.ledger.stats import ScanStats, merge_stats
 from tfrebuild.core.plan.layout import even_parts
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.scan.seams import Scanned, accepted_ledger
-from tfrebuild.core.scan.stats import ScanStats, merge_stats
 from tfrebuild.pipelines.runners.execute import execute
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runners.pool import Pool
@@ -62,7 +62,7 @@ def _scan_here(scan: Scan, units: list[Unit], pool: Pool) -> list[Ledger]:
 def _merged(ledgers: list[Ledger]) -> ScanStats:
     if failure := earliest(ledger.failure for ledger in ledgers):
         raise failure.error
-    return merge_stats(ledger.scan_stats.get() for ledger in ledgers if ledger.scan_stats)
+    return merge_stats(ledger.merged_stats() for ledger in ledgers)
 
 
 def scan_sample(source: Source, scan: Scan, records: int, runtime: Runtime) -> ScanStats:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.passes.program import Program
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.rules.probe import Probe, features_at_start
 from tfrebuild.pipelines.machine import available_memory
@@ -13,6 +14,8 @@ from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.local import is_url
 
 _MOST_MAPPED_FILES = 30_000  # Linux allows a process 65,530 mappings
+_LARGE_INPUT_BYTES = 256 << 30
+_CLUSTER_UNIT_RECORDS = 500_000  # a ledger then stays a small element
 _BYTES_PER_FEATURE = 32 << 10  # take as long to scan as a unit's statistics of one feature take to merge
 
 
@@ -28,10 +31,13 @@ def unit_bytes(source: Source, runtime: Runtime) -> int:
     return min(1 << 30, max(usual, for_width))
 
 
-def choose_tuning(config: Config, source: Source, runtime: Runtime) -> Tuning:
+def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Program) -> Tuning:
     tuning = Tuning(unit_bytes(source, runtime))
+    if program.writes_parts:
+        # Parts are cut within units, and must be cut alike with other workers, and when files are added.
+        tuning = Tuning(32 << 20 if source.unpacked_size() < _LARGE_INPUT_BYTES else 512 << 20, _CLUSTER_UNIT_RECORDS)
     if runtime.runner != "direct":
-        return tuning
+        return replace(tuning, unit_records=_CLUSTER_UNIT_RECORDS)
     files, cache = [file.to_read for file in source.dataset.files], available_memory()
     beyond_cache = sum(file.size for file in files) > cache / 3  # the output wants its share
     tuning = replace(tuning, beyond_cache=beyond_cache, frees_spill=True)
@@ -41,7 +47,7 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime) -> Tuning:
     in_order = config.output is not None and config.output.shuffle is False
     in_place = (
         (in_order or not beyond_cache)
-        and not (config.images or config.map)
+        and not program.rewrites
         and len(files) <= _MOST_MAPPED_FILES
         and all(file.is_plain and not is_url(file.path) for file in files)
         and not any(file.partition for file in source.dataset.files)

@@ -5,18 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from tfrebuild.core.checks.matching import key_rules, shared_between_splits
+from tfrebuild.core.checks.matching import key_passes, shared_between_splits
 from tfrebuild.core.checks.problems import Problem, conflicting, leaks, missing_shards, offender, problem
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, DamageError, Place
+from tfrebuild.core.formats.batch import not_an_example
 from tfrebuild.core.inputs.manifest import is_tfds_file, shards_of
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.outputs.record_writer import size_and_checksum
 from tfrebuild.core.profile.request import ProfileRequest
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.scan.stats import ScanStats
-from tfrebuild.core.scan.unit_scanner import not_an_example
 from tfrebuild.core.schema.stats import Schema
 from tfrebuild.pipelines.checking import Checked, about_features, described_cases, scan_and_match
 from tfrebuild.pipelines.runtime import Runtime, open_source
@@ -91,7 +91,7 @@ def _leaks(
             "--set input='{splits: {train: a*, test: b*}}'"
         )
     probe = Probe(source)
-    rules = key_rules(key, "--disjoint", config, source, probe)
+    (rules,) = key_passes(key, "--disjoint", [(config, source, probe)], each_item=True)
     checked = Checked("", source, probe, Scan(source.read_options, rules, request=request))
     (scan_stats,), matches = scan_and_match([checked], shared_between_splits, runtime)
     checked.require_key(scan_stats, "--disjoint")

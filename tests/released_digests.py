@@ -1,6 +1,6 @@
 """A spread of configs over every corpus dataset, and the digests of what its data files hold.
 
-`released_digests.json` was written by running this file with release 19a993c installed:
+`released_digests.json` was written by running this file with release 3d72f65 installed:
     python tests/released_digests.py CORPUS > tests/released_digests.json
 """
 
@@ -24,6 +24,14 @@ RULES = {
 }
 
 
+def spelt(value):
+    return repr(value)
+
+
+def marked(record):
+    return record | {"mark": 1}
+
+
 def labelled_rules(label, several):
     first = f"`{label}`[0]" if several else f"`{label}`"
     fractions = {"train": 0.7, "holdout": 0.3}
@@ -40,6 +48,33 @@ def labelled_rules(label, several):
             "columns": {"rename": {label: "renamed"}},
         },
         "repeat factor": {"resample": {"key": f"`{label}`", "balance": {"repeat_factor": 0.3}}},
+        "derived": {
+            "sample": 0.8,
+            "derive": {"z_text": f"str({first}) + '{'x' * 300}'", "a_number": f"hash({first}) % 3"},
+            "filter": {"all": {"b": "a_number < 2", "a": "len(z_text) > 0"}},
+            "dedupe": True,
+            "split": {"fractions": fractions, "stratify": "a_number"},
+            "resample": {"key": "a_number", "balance": "equal", "measure": "len(z_text)"},
+            "output": {"shard_size": "200kB", "rejects": True},
+        },
+        "called": {
+            "derive": {"m": {"python": spelt, "args": [label]}, "a": "len(m)"},
+            "split": {"fractions": fractions, "hash": "m"},
+            "resample": {"weight": "1 / a + 0.5"},
+            "output": {"shard_size": "200kB"},
+        },
+        "pruned": {
+            "derive": {"letters": f"(str({first}) + ',ab,c').split(',')"},
+            "prune": {"features": "letters", "keep": "len(letters) > 1"},
+            "output": {"shard_size": "200kB"},
+        },
+        "mapped": {
+            "resample": {"weight": 0.7, "write_weight": "w"},
+            "map": marked,
+            "columns": {"drop": [label]},
+            "output": {"shard_size": "200kB"},
+        },
+        "copies mapped": {"resample": {"weight": 1.3}, "map": marked, "output": {"shards": 2}},
     }
 
 

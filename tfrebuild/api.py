@@ -144,13 +144,14 @@ def rebuild(
     *,
     overwrite: bool = False,
     if_changed: bool = False,
+    clean_cache: bool = False,
     workers: int | None = None,
     beam_options: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Runs a config file, or a dict in which `filter`, `key` and `weight` may be callables. Returns the manifest."""
     with _runtime(beam_options, workers) as runtime:
         loaded = load_config(config, storage=runtime.storage([config]))
-        manifest = launch.rebuild(loaded, runtime, overwrite, if_changed).manifest
+        manifest = launch.rebuild(loaded, runtime, overwrite, if_changed, clean_cache).manifest
     if manifest is None:
         raise RebuildError("the job left no manifest to return.")
     return dict(manifest)

@@ -1,18 +1,27 @@
 """The few primitives that every step is made of. They are those that all runners, Dask's too, get right."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
+from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.execution.blob import Spill
 from tfrebuild.core.execution.elements import Element
-from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.execution.progress import Alarm, Progress
+from tfrebuild.core.execution.spill import Overflow, Spill
 from tfrebuild.core.execution.tasks import Task, run_task
 from tfrebuild.transforms.coders import declare
 
 NAMESPACE = "tfrebuild"
+_T = TypeVar("_T")
+
+
+class Composite(beam.PTransform):
+    """Its `expand` is annotated for readers. Beam is told coarser types, one for each coder, and must not mix them."""
+
+    def default_type_hints(self) -> Any:
+        return beam.typehints.decorators.get_type_hints(type(self))
 
 
 class StatelessDoFn(beam.DoFn):
@@ -24,11 +33,11 @@ class StatelessDoFn(beam.DoFn):
 class RunTask(StatelessDoFn):
     """Runs a task wherever the runner calls it."""
 
-    def __init__(self, task: Task, spill: Spill | None = None) -> None:
-        self.task, self.spill = task, spill
+    def __init__(self, task: Task, spill: Spill | Overflow | None = None, alarm: Alarm | None = None) -> None:
+        self.task, self.spill, self.alarm = task, spill, alarm
 
     def process(self, element: Any, *sides: Any) -> Iterator[Any]:
-        progress = Progress()
+        progress = Progress(self.alarm)
         yield from run_task(self.task, element, sides, progress, self.spill)
         for name, amount in progress.counters.items():
             Metrics.counter(NAMESPACE, name).inc(amount)
@@ -42,11 +51,13 @@ class TaskPipeline(beam.Pipeline):
         runner: Any,
         options: Any,
         do_fn: Callable[[Task], beam.DoFn],
+        folder: str | None,
         spill: Spill | None = None,
         one_machine: bool = False,
     ) -> None:
+        """Every worker can reach `folder`, which goes when the job ends."""
         super().__init__(runner, options)
-        self.do_fn, self.spill, self.one_machine = do_fn, spill, one_machine
+        self.do_fn, self.folder, self.spill, self.one_machine = do_fn, folder, spill, one_machine
 
 
 def apply_task(pcoll: Any, label: str, task: Task, output_type: Any, *sides: Any) -> Any:
@@ -70,15 +81,32 @@ class _FlatMap(StatelessDoFn):
         return self._function(element)
 
 
-class JoinByKey(beam.PTransform):
+class JoinByKey(Composite):
     """Each key's elements from several keyed PCollections. CoGroupByKey would pickle them, bulk and all."""
 
     def __init__(self, key_type: Any) -> None:
         super().__init__()
         self._type = declare(tuple[key_type, Element])
 
-    def expand(self, pcolls: Any) -> Any:
+    def expand(
+        self, pcolls: tuple[PCollection[tuple[Any, Element]], ...]
+    ) -> PCollection[tuple[Any, Iterable[Element]]]:
         return pcolls | beam.Flatten().with_output_types(self._type) | beam.GroupByKey()
+
+
+class Spread(Composite):
+    """Frees each of the keyed elements to run on another worker. Beam's Reshuffle does nothing on Dask."""
+
+    def __init__(self, element_type: type) -> None:
+        super().__init__()
+        self._type = element_type
+
+    def expand(self, keyed: PCollection[tuple[Any, _T]]) -> PCollection[_T]:
+        return flat_map(keyed | beam.GroupByKey(), "Ungroup", _values, self._type)
+
+
+def _values(group: tuple[Any, Iterable[Element]]) -> Iterable[Element]:
+    return group[1]
 
 
 def to_one_key(element: Element) -> list[tuple[int, Element]]:

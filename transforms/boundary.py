@@ -3,28 +3,37 @@
 import logging
 import re
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 
 from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD, Batch
 from tfrebuild.core.formats.tfrecord import BATCH_BYTES
-from tfrebuild.core.plan.tally import tally
-from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.inputs.manifest import DROP_REASONS
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.passes.program import Program
+from tfrebuild.core.plan.output_types import rounding_float64
+from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.core.selection import serialized
-from tfrebuild.core.selection.splitting import one_split_each
-from tfrebuild.transforms.apply import apply_task, flat_map
+from tfrebuild.storage.local import Storage
+from tfrebuild.transforms.apply import Composite, apply_task, flat_map
 from tfrebuild.transforms.coders import declare
 from tfrebuild.transforms.context import BuildContext, context_of, has_context, nearest_contexts, with_context
+from tfrebuild.transforms.passes import stats_of
 from tfrebuild.transforms.records import Records
 
-Accepted = bytes | tuple[str, bytes] | Records | Ledger  # by the public transforms
+AnyRecords = bytes | tuple[str, bytes] | Records  # what the public transforms take
 
 
 def require_split_name(split: str) -> None:
@@ -33,8 +42,8 @@ def require_split_name(split: str) -> None:
 
 
 class _Batched(beam.DoFn):
-    def __init__(self, split: str, warning: str | None) -> None:
-        self._split, self._warning = split, warning
+    def __init__(self, split: str, warning: str | None, storage: Storage) -> None:
+        self._split, self._warning, self._storage = split, warning, storage
 
     def start_bundle(self) -> None:
         self._held: dict[str | None, list[bytes]] = defaultdict(list)
@@ -42,7 +51,7 @@ class _Batched(beam.DoFn):
 
     def process(self, element: Any) -> Iterator[Any]:
         if isinstance(element, Records):
-            yield from serialized.detached(element._ledger)
+            yield from serialized.detached(element._ledger, element._finishing)
             return
         split, payload = element if isinstance(element, tuple) and len(element) == 2 else (None, element)
         if not isinstance(payload, bytes):
@@ -57,7 +66,9 @@ class _Batched(beam.DoFn):
         self.start_bundle()
         for split, payloads in held.items():
             require_split_name(name := self._split if split is None else split)
-            ledger = Ledger.of_batch(Batch.of_payloads(payloads), replace(serialized.NO_FILE, split=name))
+            ledger = serialized.ledger_of(
+                Batch.of_payloads(payloads), replace(serialized.NO_FILE, split=name), self._storage
+            )
             if split is None and self._warning:
                 logging.getLogger("tfrebuild").warning(self._warning)
                 ledger = replace(ledger, warnings=(self._warning,))
@@ -74,26 +85,27 @@ def _mixing_warning(upstream: list[BuildContext]) -> str | None:
     )
 
 
-def _unwrapped(records: Records) -> list[Ledger]:
-    return [records._ledger]
+def _profiled(ledger: Ledger, progress: Progress) -> Ledger:
+    return Scan(ledger.read_options, widening=True).profile(ledger, progress)
 
 
-def to_ledgers(pcoll: Any, step: str = "", split: str | None = None) -> Any:
-    """Records keep their identity only from one of our steps straight to the next, in an order that a config has."""
-    if has_context(pcoll) and context_of(pcoll).can_take(step):
-        return with_context(flat_map(pcoll, "Ledgers", _unwrapped, Ledger), context_of(pcoll))
-    upstream = nearest_contexts(pcoll)
+def to_ledgers(pcoll: PCollection[AnyRecords], needs_order: bool, split: str | None = None) -> PCollection[Ledger]:
+    """Records keep their identity from one of our transforms to the next, and lose it in any other."""
+    if has_context(pcoll) and (context_of(pcoll).placed or not needs_order):
+        return context_of(pcoll).ledgers
+    upstream, context = nearest_contexts(pcoll), BuildContext.of_serialized(pcoll.pipeline)
     warning = None if split else _mixing_warning(upstream)
     if warning and pcoll.element_type is bytes:
         warnings.warn(warning, stacklevel=2)
-    ledgers = pcoll | "Batch" >> beam.ParDo(_Batched(split or "train", warning)).with_output_types(declare(Ledger))
+    batching = _Batched(split or "train", warning, context.source.storage)
+    ledgers = pcoll | "Batch" >> beam.ParDo(batching).with_output_types(declare(Ledger))
     alike = upstream if pcoll.element_type is Records else []
     splits = tuple(split for each in alike for split in each.known_splits) or (split or "train",)
-    return with_context(ledgers, replace(BuildContext.of_serialized(pcoll.pipeline, alike), named_splits=splits))
-
-
-def _detached(ledger: Ledger, progress: Progress) -> Iterator[Ledger]:
-    return serialized.detached(ledger)
+    cache = next((each.config.cache for each in upstream if each.config.cache), None)
+    types = context_of(pcoll).config.types if has_context(pcoll) else context.config.types
+    config = context.config.model_copy(update={"cache": cache, "types": types})
+    ledgers = apply_task(ledgers | OrderByDigest() if needs_order else ledgers, "Profile", _profiled, Ledger)
+    return with_context(ledgers, replace(context, config=config, named_splits=splits, placed=needs_order))
 
 
 def _size(ledger: Ledger) -> list[tuple[int, int]]:
@@ -108,31 +120,37 @@ def _sorted(unit: tuple[int, Iterable[Ledger]], progress: Progress) -> Ledger:
     return serialized.in_digest_order(unit[0], list(unit[1]))
 
 
-class OrderByDigest(beam.PTransform):
+class OrderByDigest(Composite):
     """Puts records that come from no file in an order that depends on their content alone."""
 
-    def expand(self, ledgers: Any) -> Any:
-        detached = apply_task(ledgers, "Detach", _detached, Ledger)
-        sizes = flat_map(detached, "Sizes", _size, tuple[int, int]) | beam.CombinePerKey(sum).with_output_types(
-            tuple[int, int]
-        )
-        pieces = apply_task(detached, "Cut", _cut, tuple[int, Ledger], beam.pvalue.AsDict(sizes))
-        ordered = apply_task(pieces | beam.GroupByKey(), "Sort", _sorted, Ledger)
-        return with_context(ordered, replace(context_of(ledgers), placed=True))
+    def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
+        summing = beam.CombinePerKey(sum).with_output_types(tuple[int, int])
+        sizes = beam.pvalue.AsDict(flat_map(ledgers, "Sizes", _size, tuple[int, int]) | summing)
+        pieces = apply_task(ledgers, "Cut", _cut, tuple[int, Ledger], sizes)
+        return apply_task(pieces | beam.GroupByKey(), "Sort", _sorted, Ledger)
 
 
-def _published(ledger: Ledger, progress: Progress) -> Iterator[Records]:
+def _published(
+    program: Program | None, step: int | None, ledger: Ledger, progress: Progress, *stats: list[ScanStats]
+) -> Iterator[Records]:
+    """`step` is the number of the one that has just run, or None after the reader."""
     if ledger.failure:
         raise ledger.failure.error
-    tallied = tally(ledger)
-    counts = tallied.dropped + Counter(damaged=ledger.scan_stats.get().damaged if ledger.scan_stats else 0)
-    for reason, count in (counts - ledger.reported).items():
-        progress.count(f"dropped_{reason}", count)
-    if tallied.copies:
-        progress.count("copies", tallied.copies)
-    return map(Records, one_split_each(replace(ledger, reported=counts)))
+    if step is None and (damaged := ledger.merged_stats().damaged):
+        progress.count("dropped_damaged", damaged)
+    for (number, what, _), count in ledger.counts.items():
+        if number == step and count:
+            progress.count(f"dropped_{what}" if what in DROP_REASONS else what, count)
+    finishing = Resolved(Fields("example"), weight_name=program.weight_name if program else None)
+    if program and stats:
+        finishing = rounding_float64(finishing, program.last(stats[0][0]))
+    return (Records(each, finishing) for each in serialized.one_split_each(ledger))
 
 
-def to_records(ledgers: Any, context: BuildContext) -> Any:
+def to_records(ledgers: PCollection[Ledger], step: int | None = None) -> PCollection[Records]:
     """In a user's pipeline a failure is raised at once, and what was dropped shows in Beam's counters."""
-    return with_context(apply_task(ledgers, "Records", _published, Records), context)
+    context = context_of(ledgers)
+    program = context.program if context.compiled else None
+    sides = [stats_of(ledgers)] if program and any(each.carries_float64 for each in program.steps) else []
+    records = apply_task(ledgers, "Records", partial(_published, program, step), Records, *sides)
+    return with_context(records, replace(context, ledgers=ledgers))

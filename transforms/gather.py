@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
 from tfrebuild.core.checks.matching import Matches
 from tfrebuild.core.execution.elements import Element, Failure, earliest, of_type
-from tfrebuild.core.scan.stats import ScanStats
-from tfrebuild.transforms.apply import JoinByKey, flat_map, to_one_key
+from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.transforms.apply import Composite, JoinByKey, flat_map, to_one_key
 
 
 @dataclass(frozen=True)
@@ -37,18 +36,18 @@ def _gathered(joined: tuple[int, Iterable[Element]]) -> list[Gathered | Failure]
     return [failure or Gathered(scan_stats, sum(of_type(Matches, elements), Matches()))]
 
 
-class Gather(beam.PTransform):
+class Gather(Composite):
     """From each input's summary, and last the matches: one Gathered, or the Failure that comes first."""
 
     def __init__(self, inputs: int) -> None:
         super().__init__()
         self._inputs = inputs
 
-    def expand(self, pcolls: Any) -> Any:
+    def expand(self, pcolls: tuple[PCollection[Element], ...]) -> PCollection[Gathered | Failure]:
         keyed = [
             flat_map(pcoll, f"Summary{number}", partial(_numbered, number), tuple[int, _Summary])
             if number < self._inputs
             else flat_map(pcoll, "Matches", to_one_key, tuple[int, Matches])
             for number, pcoll in enumerate(pcolls)
         ]
-        return flat_map(tuple(keyed) | JoinByKey(int), "Result", _gathered, Gathered)
+        return flat_map(tuple(keyed) | JoinByKey(int), "Result", _gathered, Element)

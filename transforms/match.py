@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
-import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
 from tfrebuild.core.checks.matching import KeyedRows, Matches, by_partition
 from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.transforms.apply import JoinByKey, apply_task
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.transforms.apply import Composite, JoinByKey, apply_task
 from tfrebuild.transforms.context import context_of
 
 Match = Callable[[Iterable[KeyedRows]], Matches]
@@ -25,14 +24,14 @@ def _matched(match: Match, partition: tuple[int, Iterable[KeyedRows]], progress:
     return match(partition[1])
 
 
-class MatchKeys(beam.PTransform):
+class MatchKeys(Composite):
     """From the ledgers of each input, what `match` finds in each partition of their keys."""
 
     def __init__(self, match: Match) -> None:
         super().__init__()
         self._match = match
 
-    def expand(self, inputs: Any) -> Any:
+    def expand(self, inputs: tuple[PCollection[Ledger], ...]) -> PCollection[Matches]:
         contexts = [context_of(ledgers) for ledgers in inputs]
         splits = sorted({split for context in contexts for split in context.source.dataset.splits})
         partitions = contexts[0].tuning.partitions(sum(context.probe.estimated_records() for context in contexts))

@@ -1,81 +1,92 @@
 """The one keyed exchange. `core/selection/ranking.py` draws it."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
 from tfrebuild.core.execution.elements import Element, of_type
 from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.scan.ledger import Ledger, LedgerId
+from tfrebuild.core.ledger.ledger import Ledger, LedgerId
 from tfrebuild.core.selection import ranking
-from tfrebuild.core.selection.ranking import Counted, Counts, Decisions, Ranking, Totals
-from tfrebuild.transforms.apply import JoinByKey, apply_task, flat_map
+from tfrebuild.core.selection.ranking import Asked, Decisions, LedgerCounts, PartitionCounts, Ranking
+from tfrebuild.transforms.apply import Composite, JoinByKey, apply_task, flat_map
 
-_Partition = tuple[int, Iterable[Counts]]
+_Partition = tuple[int, Iterable[LedgerCounts]]
 _Answer = tuple[LedgerId, Decisions]
+Change = Callable[[Ledger], Ledger]
 
 
-def _count(step: Ranking, partitions: int, ledger: Ledger, progress: Progress) -> Counted:
-    return ranking.count(step, partitions, ledger)
+def _ask(step: Ranking, partitions: int, before: Change, ledger: Ledger, progress: Progress) -> Asked:
+    return ranking.ask(step, partitions, before(ledger))
 
 
-def _by_partition(counted: Counted) -> list[tuple[int, Counts]]:
-    return [(number, Counts(counted.ledger.id, counted.priority, table)) for number, table in counted.parts.items()]
+def _by_partition(asked: Asked) -> list[tuple[int, LedgerCounts]]:
+    return [(number, LedgerCounts(asked.ledger.id, table)) for number, table in asked.parts.items()]
 
 
-def _by_id(counted: Counted) -> list[tuple[LedgerId, Ledger]]:
-    return [(counted.ledger.id, counted.ledger)]
+def _by_id(asked: Asked) -> list[tuple[LedgerId, Ledger]]:
+    return [(asked.ledger.id, asked.ledger)]
 
 
-def _total(step: Ranking, partition: _Partition, progress: Progress) -> list[tuple[int, Totals]]:
+def _total(step: Ranking, partition: _Partition, progress: Progress) -> list[tuple[int, PartitionCounts]]:
     return [(partition[0], ranking.total(step, *partition))]
 
 
-def _to_decision(totals: tuple[int, Totals]) -> list[tuple[int, Totals]]:
-    return [(0, replace(totals[1], ledgers=[], codes=None))]
+def _to_decision(totals: tuple[int, PartitionCounts], progress: Progress) -> list[tuple[int, PartitionCounts]]:
+    return [(0, ranking.for_decision(totals[1]))]
 
 
-def _decide(step: Ranking, totals: tuple[int, Iterable[Totals]], progress: Progress) -> Iterator[tuple[int, Decisions]]:
-    return ((decided.partition, decided) for decided in ranking.decide(step, totals[1]))
+def _decide(
+    step: Ranking, number: int, totals: tuple[int, Iterable[PartitionCounts]], progress: Progress
+) -> Iterator[tuple[int, Decisions]]:
+    return ((decided.partition, decided) for decided in ranking.decide(step, number, totals[1]))
 
 
 def _answer(partition: tuple[int, Iterable[Element]], progress: Progress) -> Iterator[_Answer]:
     elements = list(partition[1])
-    return ranking.answer(of_type(Totals, elements)[0], of_type(Decisions, elements)[0])
+    return ranking.answer(of_type(PartitionCounts, elements)[0], of_type(Decisions, elements)[0])
 
 
-def _answer_alone(step: Ranking, partition: _Partition, progress: Progress) -> Iterator[_Answer]:
+def _answer_alone(step: Ranking, number: int, partition: _Partition, progress: Progress) -> Iterator[_Answer]:
     totals = ranking.total(step, *partition)
-    return ranking.answer(totals, next(ranking.decide(step, [totals])) if step.decides else None)
+    return ranking.answer(
+        totals, next(ranking.decide(step, number, [ranking.for_decision(totals)])) if step.decides else None
+    )
 
 
-def _apply(step: Ranking, joined: tuple[LedgerId, Iterable[Element]], progress: Progress) -> Ledger:
+def _apply(step: Ranking, after: Change, joined: tuple[LedgerId, Iterable[Element]], progress: Progress) -> Ledger:
     elements = list(joined[1])
-    return ranking.apply(step, of_type(Ledger, elements)[0], of_type(Decisions, elements))
+    return after(ranking.apply(step, of_type(Ledger, elements)[0], of_type(Decisions, elements)))
 
 
-class RankByKey(beam.PTransform):
-    """Ledgers in, ledgers out. Only counts per key, and the ranks that follow from them, are shuffled by key."""
+class RankByKey(Composite):
+    """Only counts per key, and the ranks that follow from them, are shuffled by key.
 
-    def __init__(self, step: Ranking, partitions: int) -> None:
+    `before` and `after` change each ledger on its way in and out. `number` is the step's in the config.
+    """
+
+    def __init__(self, step: Ranking, number: int, partitions: int, before: Change, after: Change) -> None:
         super().__init__()
-        self._step, self._partitions = step, partitions
+        self._step, self._number, self._partitions, self._before, self._after = step, number, partitions, before, after
 
-    def expand(self, ledgers: Any) -> Any:
-        step = self._step
-        counted = apply_task(ledgers, "CountKeys", partial(_count, step, self._partitions), Counted)
-        partitions = flat_map(counted, "ByPartition", _by_partition, tuple[int, Counts]) | "Group" >> beam.GroupByKey()
+    def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
+        step, number = self._step, self._number
+        asked = apply_task(ledgers, "CountKeys", partial(_ask, step, self._partitions, self._before), Asked)
+        partitions = (
+            flat_map(asked, "ByPartition", _by_partition, tuple[int, LedgerCounts]) | "Group" >> beam.GroupByKey()
+        )
         if step.decides and self._partitions > 1:
-            totals = apply_task(partitions, "Total", partial(_total, step), tuple[int, Totals])
-            everything = flat_map(totals, "ToOne", _to_decision, tuple[int, Totals]) | "Gather" >> beam.GroupByKey()
-            decisions = apply_task(everything, "Decide", partial(_decide, step), tuple[int, Decisions])
+            totals = apply_task(partitions, "Total", partial(_total, step), tuple[int, PartitionCounts])
+            everything = (
+                apply_task(totals, "ToOne", _to_decision, tuple[int, PartitionCounts]) | "Gather" >> beam.GroupByKey()
+            )
+            decisions = apply_task(everything, "Decide", partial(_decide, step, number), tuple[int, Decisions])
             answers = apply_task((totals, decisions) | "JoinDecisions" >> JoinByKey(int), "Answer", _answer, _Answer)
         else:
-            answers = apply_task(partitions, "Answer", partial(_answer_alone, step), _Answer)
-        by_id = flat_map(counted, "ById", _by_id, tuple[LedgerId, Ledger])
-        return apply_task(
-            (by_id, answers) | "JoinAnswers" >> JoinByKey(LedgerId), "Apply", partial(_apply, step), Ledger
+            answers = apply_task(partitions, "Answer", partial(_answer_alone, step, number), _Answer)
+        joined = (flat_map(asked, "ById", _by_id, tuple[LedgerId, Ledger]), answers) | "JoinAnswers" >> JoinByKey(
+            LedgerId
         )
+        return apply_task(joined, "Apply", partial(_apply, step, self._after), Ledger)

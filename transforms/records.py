@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tfrebuild.core.execution.elements import Element
-from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.core.selection.serialized import kept_batches
 
 
@@ -13,6 +14,7 @@ class Records(Element):
     """Records of one split. It has a length, and iterating gives each record's bytes, from its file if it has one."""
 
     _ledger: Ledger
+    _finishing: Resolved  # the edits that a writer would still make
 
     @property
     def split(self) -> str:
@@ -22,7 +24,7 @@ class Records(Element):
         return int(self._ledger.copies_of(self._ledger.rows_in()).sum())
 
     def __iter__(self) -> Iterator[bytes]:
-        for _, batch in kept_batches(self._ledger):
+        for _, batch in kept_batches(self._ledger, self._finishing):
             yield from batch.payloads()
 
     def __repr__(self) -> str:

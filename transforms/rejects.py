@@ -1,23 +1,29 @@
 """The config's `output.rejects`."""
 
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
-import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
 from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.parts.rewriting import as_examples
+from tfrebuild.core.parts.store import PartStore
 from tfrebuild.core.selection.rejects import with_rejects_apart
-from tfrebuild.transforms.apply import apply_task
+from tfrebuild.transforms.apply import Composite, apply_task
 from tfrebuild.transforms.context import context_of, with_context
+from tfrebuild.transforms.passes import part_store
 
 
-def _apart(ledger: Ledger, progress: Progress) -> Iterator[Ledger]:
-    return with_rejects_apart(ledger)
+def _apart(store: PartStore | None, ledger: Ledger, progress: Progress) -> Iterator[Ledger]:
+    kept, *rejected = with_rejects_apart(ledger)
+    return iter([kept, *(each.after(partial(as_examples, store)) if store else each for each in rejected)])
 
 
-class KeepRejects(beam.PTransform):
+class KeepRejects(Composite):
     """Gives what was dropped ledgers of its own, which are planned, routed and written like any other."""
 
-    def expand(self, ledgers: Any) -> Any:
-        return with_context(apply_task(ledgers, "Separate", _apart, Ledger), context_of(ledgers))
+    def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
+        context = context_of(ledgers)
+        store = part_store(ledgers) if context.program.writes_parts or context.source.conversion.carried else None
+        return with_context(apply_task(ledgers, "Separate", partial(_apart, store), Ledger), context)

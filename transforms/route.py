@@ -5,15 +5,16 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.elements import Failure, Stage
+from tfrebuild.core.execution.elements import Element, Failure, Stage
 from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.outputs.blocks import Block
 from tfrebuild.core.outputs.routing import Router, needs_two_rounds
 from tfrebuild.core.plan.plan import Plan, Routes
-from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.transforms.apply import apply_task, flat_map
+from tfrebuild.transforms.apply import Composite, apply_task, flat_map
 from tfrebuild.transforms.context import BuildContext, context_of, with_context
 
 _Routed: TypeAlias = tuple[int, Block | Failure]
@@ -61,19 +62,17 @@ def _may_need_two_rounds(context: BuildContext) -> bool:
     return needs_two_rounds(tuning, buckets, len(context.units))
 
 
-class RouteRecords(beam.PTransform):
+class RouteRecords(Composite):
     """From the ledgers and the plan: blocks of records, keyed by their shard."""
 
-    def expand(self, inputs: Any) -> Any:
+    def expand(self, inputs: tuple[PCollection[Ledger], PCollection[Plan | Failure]]) -> PCollection[_Routed]:
         ledgers, plan = inputs
         context, routes = context_of(ledgers), routes_of(plan)
-        resample = context.config.resample
-        weights = bool(resample and resample.write_weight)
-        router = Router(context.config.seed, context.tuning, weights, _may_need_two_rounds(context))
-        blocks = apply_task(ledgers, "Route", partial(_route, router), tuple[int, Block], routes)
+        router = Router(context.config.seed, context.tuning, _may_need_two_rounds(context))
+        blocks = apply_task(ledgers, "Route", partial(_route, router), tuple[int, Element], routes)
         if router.has_second_round:
-            direct = flat_map(blocks, "ForShards", partial(_in_round, False), tuple[int, Block])
-            groups = flat_map(blocks, "ForGroups", partial(_in_round, True), tuple[int, Block]) | beam.GroupByKey()
-            repacked = apply_task(groups, "SecondRound", partial(_repack, router), tuple[int, Block], routes)
+            direct = flat_map(blocks, "ForShards", partial(_in_round, False), tuple[int, Element])
+            groups = flat_map(blocks, "ForGroups", partial(_in_round, True), tuple[int, Element]) | beam.GroupByKey()
+            repacked = apply_task(groups, "SecondRound", partial(_repack, router), tuple[int, Element], routes)
             blocks = (direct, repacked) | beam.Flatten()
         return with_context(blocks, context)

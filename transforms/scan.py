@@ -2,19 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
 from tfrebuild.core.execution.elements import Element, of_type
 from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.inputs.source import Unit
+from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.scan.seams import Accepted, Scanned, Seam, accepted_ledger
-from tfrebuild.core.selection.sample import Sampled
-from tfrebuild.transforms.apply import JoinByKey, apply_task, flat_map
+from tfrebuild.transforms.apply import Composite, JoinByKey, apply_task, flat_map
 from tfrebuild.transforms.context import context_of, with_context
-from tfrebuild.transforms.rank import RankByKey
 
 
 def _ledger(scanned: Scanned) -> list[Ledger]:
@@ -40,31 +39,18 @@ def _accept(unit: tuple[int, Iterable[Element]], progress: Progress) -> list[Led
     return [ledger] if ledger else []
 
 
-class ScanRecords(beam.PTransform):
-    """Checks and profiles every record, and evaluates the scan's edits and rules. The records stay in their files."""
+class ScanRecords(Composite):
+    """Checks and profiles every record, and evaluates the first pass's steps. The records stay in their files."""
 
-    def __init__(self, scan: Scan, sample: Sampled | None = None) -> None:
+    def __init__(self, scan: Scan) -> None:
         super().__init__()
-        self._scan, self._sample = scan, sample
+        self._scan = scan
 
-    def expand(self, units: Any) -> Any:
-        context = context_of(units)
-        if self._sample is None:
-            return with_context(self._ledgers(units, self._scan), context)
-        # The rules wait until it is known which records are in the sample.
-        sampled = self._ledgers(units, self._scan.without_rules) | "Sample" >> RankByKey(self._sample, 1)
-        return evaluate_rules(with_context(sampled, context), self._scan)
-
-    @staticmethod
-    def _ledgers(units: Any, scan: Scan) -> Any:
-        scanned = apply_task(units, "Scan", scan.read, Scanned)
-        if not any(unit.ranges[0].start for unit in context_of(units).units):
-            return flat_map(scanned, "Ledgers", _ledger, Ledger)
+    def expand(self, units: PCollection[Unit]) -> PCollection[Ledger]:
+        context, scanned = context_of(units), apply_task(units, "Scan", self._scan.read, Scanned)
+        if not any(unit.ranges[0].start for unit in context.units):
+            return with_context(flat_map(scanned, "Ledgers", _ledger, Ledger), context)
         seams = flat_map(scanned, "SeamsByFile", _seam_by_file, tuple[int, Seam]) | beam.GroupByKey()
-        accepted = apply_task(seams, "Stitch", partial(_stitch, scan), tuple[int, Accepted])
+        accepted = apply_task(seams, "Stitch", partial(_stitch, self._scan), tuple[int, Accepted])
         joined = (flat_map(scanned, "ByUnit", _by_unit, tuple[int, Scanned]), accepted) | JoinByKey(int)
-        return apply_task(joined, "Accept", _accept, Ledger)
-
-
-def evaluate_rules(ledgers: Any, scan: Scan) -> Any:
-    return with_context(apply_task(ledgers, "EvaluateRules", scan.evaluate, Ledger), context_of(ledgers))
+        return with_context(apply_task(joined, "Accept", _accept, Ledger), context)

@@ -1,13 +1,12 @@
 """Between `Records` and each record's bytes, for a step of your own."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
-from tfrebuild.transforms.apply import flat_map
-from tfrebuild.transforms.boundary import Accepted, require_split_name, to_ledgers, to_records
-from tfrebuild.transforms.context import context_of
+from tfrebuild.transforms.apply import Composite, flat_map
+from tfrebuild.transforms.boundary import AnyRecords, require_split_name, to_ledgers, to_records
 from tfrebuild.transforms.records import Records
 
 
@@ -17,21 +16,21 @@ def _with_split(records: Records) -> Iterator[tuple[str, bytes]]:
 
 
 @beam.typehints.with_input_types(Records)
-class ToSerialized(beam.PTransform):
+class ToSerialized(Composite):
     """Each record's bytes, or `with_split` a pair of its split and its bytes, which the other transforms take too."""
 
-    def __init__(self, *, with_split: bool = False) -> None:
-        super().__init__()
+    def __init__(self, label: str | None = None, *, with_split: bool = False) -> None:
+        super().__init__(label)
         self._with_split = with_split
 
-    def expand(self, pcoll: Any) -> Any:
+    def expand(self, pcoll: PCollection[Records]) -> PCollection[bytes | tuple[str, bytes]]:
         if self._with_split:
             return flat_map(pcoll, "Pairs", _with_split, tuple[str, bytes])
         return flat_map(pcoll, "Bytes", Records.__iter__, bytes)
 
 
-@beam.typehints.with_input_types(Accepted)
-class FromSerialized(beam.PTransform):
+@beam.typehints.with_input_types(AnyRecords)
+class FromSerialized(Composite):
     """Batches serialized records. The other transforms do this themselves; use it to name the split of plain bytes."""
 
     def __init__(self, split: str | None = None) -> None:
@@ -40,6 +39,5 @@ class FromSerialized(beam.PTransform):
             require_split_name(split)
         self._split = split
 
-    def expand(self, pcoll: Any) -> Any:
-        ledgers = to_ledgers(pcoll, split=self._split)
-        return to_records(ledgers, context_of(ledgers))
+    def expand(self, pcoll: PCollection[AnyRecords]) -> PCollection[Records]:
+        return to_records(to_ledgers(pcoll, needs_order=False, split=self._split), step=-1)

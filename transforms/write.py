@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.elements import Failure, Stage
+from tfrebuild.core.execution.elements import Element, Failure, Stage
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.outputs.blocks import Block
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.writing import MappedInputs, Shard, Writer
-from tfrebuild.core.plan.plan import Routes
-from tfrebuild.transforms.apply import TaskPipeline, apply_task
+from tfrebuild.core.plan.plan import Plan, Routes
+from tfrebuild.transforms.apply import Composite, TaskPipeline, apply_task
 from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.route import routes_of
 
@@ -28,21 +28,22 @@ def _write(
         return Failure(error, (Stage.WRITE, shard[0]))
 
 
-class WriteBlocks(beam.PTransform):
+class WriteBlocks(Composite):
     """From the blocks and the plan: shards, staged for the commit."""
 
     def __init__(self, destination: Destination) -> None:
         super().__init__()
         self._destination = destination
 
-    def expand(self, inputs: Any) -> Any:
+    def expand(
+        self, inputs: tuple[PCollection[tuple[int, Block | Failure]], PCollection[Plan | Failure]]
+    ) -> PCollection[Shard | Failure]:
         blocks, plan = inputs
         context = context_of(blocks)
-        output, resample = context.config.output, context.config.resample
+        output = context.config.output
         assert output is not None
         mapped = MappedInputs(context.source.dataset.files if context.tuning.in_place else [])
-        weight_name = resample.write_weight if resample else None
         one_machine = isinstance(blocks.pipeline, TaskPipeline) and blocks.pipeline.one_machine
-        writer = Writer(self._destination, output, weight_name, mapped, context.tuning, flushes=not one_machine)
-        shards = apply_task(blocks | beam.GroupByKey(), "Write", partial(_write, writer), Shard, routes_of(plan))
+        writer = Writer(self._destination, output, mapped, context.tuning, flushes=not one_machine)
+        shards = apply_task(blocks | beam.GroupByKey(), "Write", partial(_write, writer), Element, routes_of(plan))
         return with_context(shards, context)

@@ -1,29 +1,31 @@
 """The end of a user's pipeline."""
 
 import os
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
 from tfrebuild.core.config.load import load_config
+from tfrebuild.core.config.model import Columns
+from tfrebuild.core.config.steps import StepConfig
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.execution.elements import Failure
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.manifest import Manifest
 from tfrebuild.core.outputs.commit import Committed
 from tfrebuild.core.outputs.destination import Destination
-from tfrebuild.core.plan.moving_rows import with_declared_derived, with_rows
-from tfrebuild.core.plan.prepare import compile_scan
-from tfrebuild.transforms.apply import flat_map
-from tfrebuild.transforms.boundary import Accepted, OrderByDigest, to_ledgers
-from tfrebuild.transforms.commit import Commit
-from tfrebuild.transforms.context import context_of, with_context
-from tfrebuild.transforms.plan import MakePlan
-from tfrebuild.transforms.route import RouteRecords
-from tfrebuild.transforms.scan import evaluate_rules
-from tfrebuild.transforms.schema import MergeSchemas
-from tfrebuild.transforms.write import WriteBlocks
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.program import steps_of
+from tfrebuild.core.passes.step import Position, RecordStep
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.plan.compile import through_features, with_arrow_types
+from tfrebuild.transforms.apply import Composite, flat_map
+from tfrebuild.transforms.boundary import AnyRecords, to_ledgers
+from tfrebuild.transforms.context import context_of
+from tfrebuild.transforms.dataset import write_dataset
+from tfrebuild.transforms.steps import with_steps
 
 
 def _manifest(destination: Destination, result: Committed | Failure) -> list[Manifest]:
@@ -33,8 +35,8 @@ def _manifest(destination: Destination, result: Committed | Failure) -> list[Man
     return [result.manifest]
 
 
-@beam.typehints.with_input_types(Accepted)
-class WriteShards(beam.PTransform):
+@beam.typehints.with_input_types(AnyRecords)
+class WriteShards(Composite):
     """Writes a rebuilt dataset, and gives its manifest. Takes the keys of the config's `output` as arguments."""
 
     def __init__(
@@ -51,31 +53,36 @@ class WriteShards(beam.PTransform):
         self._overwrite = overwrite
         self._sections = {"output": {"path": path, **output}, "seed": seed, "schema": schema, "columns": columns}
 
-    def expand(self, pcoll: Any) -> Any:
-        own, ledgers = load_config(self._sections, needs=["output"]), to_ledgers(pcoll)
+    def expand(self, pcoll: PCollection[AnyRecords]) -> PCollection[dict[str, Any]]:
+        own, ledgers = load_config(self._sections, needs=["output"]), to_ledgers(pcoll, needs_order=True)
         assert own.output is not None
         if own.output.rejects:
             raise ConfigError(
                 "WriteShards does not see what earlier steps dropped, so it has no rejects.\nUse `tfrebuild.rebuild`."
             )
-        unscanned = not context_of(ledgers).placed
-        ledgers = ledgers | OrderByDigest() if unscanned else ledgers
         context = context_of(ledgers)
-        types = context.types_with(own.types)
-        config = context.config.model_copy(
-            update={"output": own.output, "seed": own.seed, "columns": own.columns, "types": types}
-        )
+        sections = {
+            "output": own.output,
+            "seed": own.seed,
+            "columns": own.columns,
+            "types": context.types_with(own.types),
+        }
+        config = context.config.model_copy(update=sections)
         destination = Destination(context.source.storage, own.output.path, self._overwrite)
         destination.require_replaceable()
-        source = with_rows(config, context.source)
-        own = with_declared_derived(own.model_copy(update={"types": types}), source)
-        scan = compile_scan(own, source, context.probe, frozenset())
-        # With `skip`, a scan that needs features drops what is no Example.
-        if unscanned or scan.computing or (scan.needs_features and config.skips_damage):
-            ledgers = evaluate_rules(ledgers, scan)
-        ledgers = with_context(ledgers, replace(context, config=config, source=source, computing=scan.computing))
-        plan = (ledgers, ledgers | MergeSchemas()) | MakePlan(destination)
-        blocks = (ledgers, plan) | RouteRecords()
-        shards = (blocks, plan) | WriteBlocks(destination)
-        result = (shards, plan) | Commit(destination)
+        source = with_arrow_types(config, context.source, steps_of(config), can_carry=False)
+        hidden = through_features(config, source)
+        if config.skips_damage and (own.columns != Columns() or format_named(own.output.format).columnar):
+            hidden.append(RequireExamples(None, Position(StepConfig("filter", None), -1, "input", 0)))
+        result = write_dataset(with_steps(ledgers, config, source, hidden), destination)
         return flat_map(result, "Manifest", partial(_manifest, destination), dict[str, Any])
+
+
+class RequireExamples(RecordStep):
+    """Drops what is no Example, as the scan of a whole job does where the output needs features."""
+
+    def bind(self, types: Types) -> None:
+        types.reads_whole_records = True
+
+    def apply(self, batch: WorkingBatch) -> None:
+        pass

@@ -14,10 +14,13 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.dask.dask_runner import DaskRunner
 
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.blob import Spill
+from tfrebuild.core.execution.progress import Alarm
+from tfrebuild.core.execution.spill import Overflow, Spill
 from tfrebuild.pipelines.runners.dask_graph import as_bag
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runtime import Runtime
+from tfrebuild.storage.local import is_url
+from tfrebuild.storage.mounts import is_mounted_bucket
 from tfrebuild.transforms.apply import RunTask, TaskPipeline
 
 _CLIENT_OPTIONS = ("address", "timeout", "scheduler_file", "name", "connection_limit")
@@ -58,10 +61,16 @@ def _client(runtime: Runtime) -> Iterator[Any]:
         yield client
 
 
-def run_on_dask(job: Job, runtime: Runtime, spill: str | None) -> Any:
-    """With a `spill` folder, which all workers can reach, bulk travels as references to files in it."""
-    shared, topic = Spill(spill) if spill else None, f"tfrebuild-{job.id}"
-    pipeline = TaskPipeline(DaskRunner(), PipelineOptions([]), partial(RunTask, spill=shared), shared)
+def run_on_dask(job: Job, runtime: Runtime, folder: str | None) -> Any:
+    """All workers can reach `folder`. If it is on a disk, bulk travels as references to files in it."""
+    storage, topic = job.source.storage, f"tfrebuild-{job.id}"
+    spill = Spill(folder) if folder and not is_url(folder) and not is_mounted_bucket(folder) else None
+    lightener, alarm = (
+        (spill or Overflow(storage, folder), Alarm(storage, f"{folder}/alarm")) if folder else (None, None)
+    )
+    pipeline = TaskPipeline(
+        DaskRunner(), PipelineOptions([]), partial(RunTask, spill=lightener, alarm=alarm), folder, spill
+    )
     job.graph(pipeline)
     counters = Counter(bytes_to_scan=job.source.dataset.size)
     with _client(runtime) as client:

@@ -19,7 +19,7 @@ _MOST_PIECES = 32  # that a partition is cut into at a time; each is a task for 
 
 
 def _run_partition(elements: Any, do_fn: RunTask, topic: str, *sides: list[Any]) -> list[Any]:
-    progress = Progress()
+    progress = Progress(do_fn.alarm)
     results = [result for each in elements for result in run_task(do_fn.task, each, sides, progress, do_fn.spill)]
     if progress.counters:
         distributed.get_worker().log_event(topic, list(progress.counters.items()))

@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tfrebuild.core.execution.blob import Spill
 from tfrebuild.core.execution.elements import Failure
+from tfrebuild.core.execution.spill import Spill
 from tfrebuild.core.scan.inflating import Inflater
 from tfrebuild.pipelines.beam_options import quietly
 from tfrebuild.pipelines.runners.job import Job
@@ -36,8 +36,8 @@ def execute(job: Job, runtime: Runtime) -> Any:
     elif runtime.runner == "dask":
         with quietly():
             from tfrebuild.pipelines.runners.dask import run_on_dask
-        with _temporary_folder() if runtime.on_this_machine and not spill else nullcontext(spill) as reachable:
-            result = run_on_dask(job, runtime, reachable)
+        with _shared_folder(job, runtime, spill) as folder:
+            result = run_on_dask(job, runtime, folder)
     else:
         with quietly():
             from tfrebuild.pipelines.runners.submitted import submit
@@ -48,6 +48,22 @@ def execute(job: Job, runtime: Runtime) -> Any:
     if isinstance(result, Failure):
         raise result.error
     return result
+
+
+@contextmanager
+def _shared_folder(job: Job, runtime: Runtime, spill: str | None) -> Iterator[str | None]:
+    """One that all of Dask's workers can reach, if there is any."""
+    if spill or runtime.on_this_machine:
+        with nullcontext(spill) if spill else _temporary_folder() as folder:
+            yield folder
+        return
+    shared = runtime.given.get("temp_location") or (job.destination and job.destination.work_folder)
+    remote = f"{shared.rstrip('/')}/{job.destination.run_id if job.destination else job.id}.job" if shared else None
+    try:
+        yield remote
+    finally:
+        if remote:
+            job.source.storage.remove(remote)
 
 
 def _run_here(job: Job, runtime: Runtime, spill: str) -> Any:

@@ -64,7 +64,12 @@ def local_pipeline(job: Job, pool: Pool) -> Any:
     # The name DirectRunner would first try Prism, which downloads a binary.
     options = _Options([], direct_running_mode="in_memory")
     pipeline = TaskPipeline(
-        FnApiRunner(), options, lambda task: _RunOnPool(shared, pool.add(task)), pool.spill, one_machine=True
+        FnApiRunner(),
+        options,
+        lambda task: _RunOnPool(shared, pool.add(task)),
+        pool.spill.folder if pool.spill else None,
+        pool.spill,
+        one_machine=True,
     )
     job.graph(pipeline) | "Result" >> beam.ParDo(_KeepResult(shared)).with_output_types(None)
     return pipeline

@@ -13,10 +13,12 @@ from typing import Any, TypeAlias
 import psutil
 
 from tfrebuild.core.errors import RebuildError, from_system
-from tfrebuild.core.execution.blob import Blob, Spill
-from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.execution.blob import Blob
+from tfrebuild.core.execution.progress import Alarm, Progress
+from tfrebuild.core.execution.spill import Spill
 from tfrebuild.core.execution.tasks import Task, run_task
 from tfrebuild.core.inputs.source import Unit
+from tfrebuild.storage.local import Storage
 
 _GRACE_SECONDS = 0.7
 _PROGRESS_SECONDS = 0.1
@@ -39,8 +41,12 @@ def _start_process(parent: int) -> None:
 def _run_in_process(task: Blob, number: int, element: Any, sides: Sequence[Any], spill: Spill | None) -> _Done:
     if number not in _in_this_process:
         _in_this_process[number] = task.get()
-    progress = Progress()
+    progress = Progress(_alarm(spill))
     return list(run_task(_in_this_process[number], element, sides, progress, spill)), progress.counters
+
+
+def _alarm(spill: Spill | None) -> Alarm | None:
+    return Alarm(Storage(), f"{spill.folder}/alarm") if spill else None
 
 
 def _holds_gil(task: Task) -> bool:
@@ -51,7 +57,7 @@ class Pool:
     """What goes wrong unexpectedly is kept here, so that Beam never wraps or prints it."""
 
     def __init__(self, workers: int, spill: Spill | None = None, processes: bool = False) -> None:
-        self.spill, self.progress = spill, Progress()
+        self.spill, self.progress = spill, Progress(_alarm(spill))
         self.result: Any = None
         self._workers, self._in_processes = workers, processes
         self._tasks: list[Task] = []

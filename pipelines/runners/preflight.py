@@ -3,7 +3,7 @@
 import importlib.util
 from typing import Any
 
-from tfrebuild.core.config.edits import Exclude
+from tfrebuild.core.config.input import Input
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.storage.local import is_url
@@ -11,10 +11,11 @@ from tfrebuild.storage.local import is_url
 
 def _paths(config: Config) -> list[str]:
     """That workers read or write."""
-    inputs = [config.input, *(rule.input for _, rule in config.rules() if isinstance(rule, Exclude))]
+    inputs = [config.input, *(value for value in config.step_values() if isinstance(value, Input))]
     return [
         *(path for each in inputs if each for path in each.patterns),
         *([config.output.path] if config.output else ()),
+        *([config.cache] if config.cache else ()),
     ]
 
 

@@ -12,6 +12,8 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from tfrebuild.core.errors import ConfigError, RebuildError
 from tfrebuild.core.execution.elements import Failure
+from tfrebuild.core.execution.progress import Alarm
+from tfrebuild.core.execution.spill import Overflow
 from tfrebuild.core.execution.tasks import Task
 from tfrebuild.core.outputs.commit import require_libraries
 from tfrebuild.pipelines.runners import dataflow
@@ -60,18 +62,21 @@ class _StoreResult(beam.DoFn):
 def submit(job: Job, runtime: Runtime, folder: str) -> Any:
     """The job's result, or None if it was not waited for. Every worker can reach `folder`."""
     storage, tasks = job.source.storage, list[Task]()
+    work = f"{folder}/work"
     stored, outcome = _File(storage, f"{folder}/tasks"), _File(storage, f"{folder}/result")
 
     def do_fn(task: Task) -> RunTask:
         tasks.append(task)
-        return RunTask(_StoredTask(stored, len(tasks) - 1))
+        return RunTask(
+            _StoredTask(stored, len(tasks) - 1), Overflow(storage, f"{work}/bulk"), Alarm(storage, f"{work}/alarm")
+        )
 
     with tempfile.TemporaryDirectory() as packages:
         options = PipelineOptions(list(runtime.beam_options))
         if runtime.runner == "dataflow":
             dataflow.adapt_options(options, job, runtime, packages)
         try:
-            pipeline = TaskPipeline(None, options, do_fn)
+            pipeline = TaskPipeline(None, options, do_fn, work)
         except ValueError as error:
             raise ConfigError(str(error)) from None
         job.graph(pipeline) | "Result" >> beam.ParDo(_StoreResult(outcome)).with_output_types(None)
@@ -88,6 +93,7 @@ def submit(job: Job, runtime: Runtime, folder: str) -> Any:
         except Exception as error:
             problem = str(error).strip()[-1500:] or type(error).__name__
     storage.remove(stored.path)
+    storage.remove(work)
     if storage.stat(outcome.path) is None:
         if problem:
             raise RebuildError(f"the job failed on {runtime.runner}:\n{problem}")

@@ -1,8 +1,6 @@
 """The same seed gives the shards that the last release gave. `make stress` runs every config; here it is a spread."""
 
 import json
-import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,20 +10,8 @@ from released_digests import configs, digest
 RELEASED = json.loads((Path(__file__).parent.parent / "released_digests.json").read_text())
 
 
-def as_released(config):
-    """Undoes the corrected results that docs/guarantees.md lists."""
-    if config["input"].endswith("gdmix-sparse"):  # training_data/test.tfrecord is now train
-        return config | {"input": {"splits": {"test": config["input"]}}}
-    if config["input"].endswith(("detection", "bridge-tfds")):  # class names and shapes now reach Parquet
-        described = shutil.ignore_patterns("label_map.pbtxt", "features.json")
-        copy = Path(tempfile.mkdtemp(dir=Path.cwd()), "in")
-        parquet = config["output"].get("format") == "parquet"
-        return config | {"input": str(shutil.copytree(config["input"], copy, ignore=described))} if parquet else config
-    return config
-
-
 def differing(corpus, every, **options):
-    chosen = [(name, as_released(config)) for name, config in list(configs(corpus))[::every]]
+    chosen = list(configs(corpus))[::every]
     return {name: found for name, config in chosen if (found := digest(config, **options)) != RELEASED[name]}
 
 

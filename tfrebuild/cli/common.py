@@ -91,8 +91,7 @@ def config_of_inputs(
     config = load_config({"input": inputs, "output": output}, overrides, needs=["input"])
     if splits and config.input:
         config = config.model_copy(update={"input": config.input.model_copy(update={"only": list(splits)})})
-    steps = ("sample", "join", "derive", "prune", "filter", "exclude", "dedupe", "split", "resample", "images", "map")
-    unused = [name for name in (*steps, "output") if getattr(config, name)]
+    unused = [*dict.fromkeys(step.name for step in config.steps), *["output"] * bool(config.output)]
     if unused and output is None:
         print(f"warning: this command shows the input as it is, without {' or '.join(unused)}", file=sys.stderr)
     return config

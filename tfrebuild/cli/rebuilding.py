@@ -1,5 +1,6 @@
 """The commands that rebuild: plan, run and convert."""
 
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -67,6 +68,7 @@ def plan(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
 @overwrite_option
 @_dry_run_option
 @click.option("--if-changed", is_flag=True, help="Do nothing if the output is up to date, and replace it otherwise.")
+@click.option("--clean-cache", is_flag=True, help="Remove the parts in `cache` that this run did not use.")
 @click.option("--no-wait", is_flag=True, help="On Dataflow, return as soon as the job is submitted.")
 def run(
     arguments: Sequence[str],
@@ -74,6 +76,7 @@ def run(
     workers: int | None,
     overwrite: bool,
     if_changed: bool,
+    clean_cache: bool,
     no_wait: bool,
     dry_run: bool,
 ) -> None:
@@ -81,7 +84,7 @@ def run(
     from tfrebuild.pipelines import launch
 
     with running([*arguments, *["--dry_run=true"] * dry_run], workers, wait=not no_wait) as (operands, runtime):
-        outcome = launch.rebuild(_config(operands, overrides, runtime), runtime, overwrite, if_changed)
+        outcome = launch.rebuild(_config(operands, overrides, runtime), runtime, overwrite, if_changed, clean_cache)
     _conclude(outcome)
 
 
@@ -107,11 +110,11 @@ def convert(
     from tfrebuild.pipelines import launch
 
     with running([*arguments, *["--dry_run=true"] * dry_run], workers) as (inputs, runtime):
-        config = config_of_inputs(inputs, overrides, {"path": to, "format": file_format, "shuffle": False}, splits)
         if filter is not None:
-            if config.filter is not None or not filter:
+            if not filter or any(override.startswith("filter") for override in overrides):
                 raise ConfigError("give one filter: an expression, with --filter or with --set.")
-            config = config.model_copy(update={"filter": filter})
+            overrides = [*overrides, f"filter={json.dumps(filter, ensure_ascii=False)}"]
+        config = config_of_inputs(inputs, overrides, {"path": to, "format": file_format, "shuffle": False}, splits)
         outcome = launch.rebuild(config, runtime, overwrite)
     _conclude(outcome)
 

@@ -1,10 +1,12 @@
 """The errors that users are meant to see: a place, a cause and a remedy."""
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
+from tfrebuild.core import limits
 from tfrebuild.exceptions import ConfigError as ConfigError
 from tfrebuild.exceptions import DataError as DataError
 from tfrebuild.exceptions import Place as Place
@@ -23,8 +25,21 @@ class RowError(Exception):
         self.row = int(row)
         self.message = message
 
+    def renumber(self, rows: Any) -> None:
+        self.row = int(rows[self.row]) if len(rows) else 0
+
     def located(self, place: Callable[[int], Place]) -> DataError:
         return DataError(self.message, place(self.row))
+
+
+@contextmanager
+def rows_of(rows: Any) -> Iterator[None]:
+    """For work on a batch that was made of these rows of another: its faults name the other's rows."""
+    try:
+        yield
+    except RowError as error:
+        error.renumber(rows)
+        raise
 
 
 def from_system(error: OSError | MemoryError) -> RebuildError:
@@ -32,6 +47,11 @@ def from_system(error: OSError | MemoryError) -> RebuildError:
         return RebuildError("out of memory.\nUse fewer --workers, or a machine with more memory.")
     where = f"{error.filename}: " if error.filename else ""
     return RebuildError(f"{where}{error.strerror or error}.\nFix that and run again; the inputs are untouched.")
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 key`, or `2,000 keys`."""
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
 
 
 def listed(items: Iterable[Any], most: int = 5, show: Callable[[Any], str] = str) -> str:
@@ -48,3 +68,20 @@ def nearest(word: str, known: Iterable[str], what: str = "names") -> str:
     if close:
         return f"Did you mean {' or '.join(map(repr, close))}?"
     return f"Known {what}: {listed(map(repr, candidates), 12)}." if candidates else f"There are no {what}."
+
+
+def too_many_splits() -> DataError:
+    return DataError(
+        f"split.by passes the limit of {limits.SPLITS:,} splits.\nTo keep ids together, use `split.group`."
+    )
+
+
+def require_known_splits(where: str, named: Iterable[str], splits: Sequence[str] | None) -> None:
+    """`splits` is None while the data can still add some."""
+    for name in named if splits is not None else ():
+        if name not in (splits or ()):
+            raise ConfigError(f"{where}: there is no split {name!r}. {nearest(name, splits or (), 'splits')}")
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -62,7 +62,3 @@ def bar(amount: float, largest: float, width: int = 24) -> str:
 
 def short_path(path: str) -> str:
     return path.removeprefix(os.getcwd() + os.sep)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -6,18 +6,19 @@ from dataclasses import astuple
 
 import numpy as np
 
+from tfrebuild.core.errors import counted, shortened
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.plan.key_summary import KeySummary
 from tfrebuild.core.profile.histogram import Histogram
 from tfrebuild.core.report.cards import card
 from tfrebuild.core.report.histograms import split_charts
-from tfrebuild.core.report.phrases import KINDS, byte_size, damage_line, drift, feature_rows, shortened
+from tfrebuild.core.report.phrases import KINDS, byte_size, damage_line, drift, feature_rows
 from tfrebuild.core.report.samples import samples_for_a_page
 from tfrebuild.core.report.schema_view import HEADINGS
 from tfrebuild.core.schema.class_names import Names, names_of_key
 from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.display.console import bar, plural, say, short_path, table, warn
+from tfrebuild.display.console import bar, say, short_path, table, warn
 from tfrebuild.native import arrays
 from tfrebuild.pipelines.inspect import Inspected
 
@@ -31,7 +32,7 @@ def show_inspection(inspected: Inspected) -> None:
     sampled = " sampled (the rest were not read)" * inspected.sampled
     sampled = " that pass the filter" * bool(inspected.request.only) + sampled
     say(
-        f"{plural(schema.records, 'record')}{sampled} in {plural(len(dataset.files), 'file')}, "
+        f"{counted(schema.records, 'record')}{sampled} in {counted(len(dataset.files), 'file')}, "
         f"{byte_size(dataset.size)}",
         "bold",
     )
@@ -48,7 +49,7 @@ def show_inspection(inspected: Inspected) -> None:
     if schema.foreign:
         file_number, record, _ = schema.first_foreign[0]
         say(
-            f"{plural(schema.foreign, 'record')} of another kind, "
+            f"{counted(schema.foreign, 'record')} of another kind, "
             f"first {short_path(inspected.source.paths[file_number])}, record {record}"
         )
     elif schema.features:

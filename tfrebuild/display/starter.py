@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import counted
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.report.phrases import KINDS, feature_rows, printable
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
@@ -65,7 +66,7 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
         raise question
     schema, patterns = inspected.scan_stats.schema, config.input.patterns
     lines = ["# yaml-language-server: $schema=tfrebuild.schema.json"]
-    lines += [f"# {schema.records:,} records ({KINDS[schema.kind]}) in {len(inspected.source.paths):,} file(s)."]
+    lines += [f"# {schema.records:,} records ({KINDS[schema.kind]}) in {counted(len(inspected.source.paths), 'file')}."]
     if not schema.foreign:
         lines += [f"#   {row.name}: {row.type}, {row.shape}" for row in feature_rows(schema)[:100]]
     lines += [

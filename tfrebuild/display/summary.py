@@ -1,9 +1,11 @@
 """The closing summary of a rebuild, which is also how a plan is shown."""
 
-from tfrebuild.core.inputs.manifest import Manifest, SplitEntry
+from tfrebuild.core.config.steps import resolved_specs
+from tfrebuild.core.errors import counted, shortened
+from tfrebuild.core.inputs.manifest import DROP_REASONS, Manifest, SplitEntry
 from tfrebuild.core.plan.key_summary import show_entry
-from tfrebuild.core.report.phrases import DROP_REASONS, byte_size, damage_line, loss_line, shortened
-from tfrebuild.display.console import bar, plural, say, short_path, table, warn
+from tfrebuild.core.report.phrases import byte_size, damage_line, loss_line, step_lines
+from tfrebuild.display.console import bar, say, short_path, table, warn
 
 _KEYS_SHOWN = 20
 _IGNORED_SHOWN = 5
@@ -13,7 +15,7 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
     splits = manifest["splits"]
     written = sum(split["records"] for split in splits.values())
     destination = short_path(manifest["config"]["output"]["path"])
-    say(f"{'Would write' if planned else 'Wrote'} {plural(written, 'record')} to {destination}", "bold")
+    say(f"{'Would write' if planned else 'Wrote'} {counted(written, 'record')} to {destination}", "bold")
     if manifest["damage"]:
         say(loss_line(manifest["damage_estimate"], manifest["damaged_count_is_exact"]), "bold")
     rows: list[tuple[str, int]] = [("read", manifest["read"])]
@@ -26,24 +28,32 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
         if reason == "filter_unknown":
             rows += [(f"  of those, by the rule {name}", own) for name, own in manifest.get("filters", {}).items()]
     rows += [("extra copies", manifest["copies"])] * bool(manifest["copies"])
+    rows += [
+        (text, count)
+        for text, count in (("made by cutting up", manifest["made"]), ("merged into others", manifest["merged"]))
+        if count
+    ]
+    if steps := step_lines(manifest):
+        table(("step", "", "records in", "records out"), steps)
     table(("", "records"), [*rows, ("to write" if planned else "written", written)])
     for name, split in splits.items():
         _show_split(name, split)
     if weights := manifest["weights"]:
         say()
         say(
-            f"Weights: {weights['unmatched_rows']:,} of {plural(weights['rows'], 'row')} matched no record; "
-            f"{plural(weights['unmatched_records'], 'record')} matched no row and got the default."
+            f"Weights: {weights['unmatched_rows']:,} of {counted(weights['rows'], 'row')} matched no record; "
+            f"{counted(weights['unmatched_records'], 'record')} matched no row and got the default."
         )
-    for spec, join in zip(manifest["config"].get("join", ()), manifest.get("joins", ()), strict=True):
+    joins = [spec for specs in resolved_specs(manifest["config"], "join") for spec in specs]
+    for spec, join in zip(joins, manifest.get("joins", ()), strict=True):
         say()
         say(
-            f"{short_path(spec['table'])}: {join['unmatched_rows']:,} of {plural(join['rows'], 'row')} matched no "
-            f"record; {plural(join['unmatched_records'], 'record')} matched no row."
+            f"{short_path(spec['table'])}: {join['unmatched_rows']:,} of {counted(join['rows'], 'row')} matched no "
+            f"record; {counted(join['unmatched_records'], 'record')} matched no row."
         )
     if rejects := manifest.get("rejects"):
         say()
-        say(f"Rejected: {plural(sum(shard['records'] for shard in rejects), 'record')}, in {destination}/rejects")
+        say(f"Rejected: {counted(sum(shard['records'] for shard in rejects), 'record')}, in {destination}/rejects")
     if ignored := manifest["ignored"]:
         say()
         say(f"Left out ({len(ignored) + manifest['ignored_omitted']:,}; the manifest lists them):")
@@ -63,7 +73,7 @@ def _show_split(name: str, split: SplitEntry) -> None:
     )
     say()
     say(
-        f"{name}: {plural(split['records'], 'record')} in {plural(count, 'shard')}{each}"
+        f"{name}: {counted(split['records'], 'record')} in {counted(count, 'shard')}{each}"
         + ", shuffled" * split["shuffled"],
         "bold",
     )

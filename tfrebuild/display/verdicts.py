@@ -3,10 +3,11 @@
 from typing import Any
 
 from tfrebuild.core.checks.difference import Difference
+from tfrebuild.core.errors import counted, shortened
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.report.differences import place_text, sections, verdict
-from tfrebuild.core.report.phrases import damage_line, shortened
-from tfrebuild.display.console import plural, say, short_path, table
+from tfrebuild.core.report.phrases import damage_line
+from tfrebuild.display.console import say, short_path, table
 
 
 def show_difference(difference: Difference) -> None:
@@ -22,16 +23,16 @@ def show_verdict(found: dict[str, Any]) -> None:
         say(f"{span['path']}: {span['cause']}" if span["offset"] is None else damage_line(span))
     for problem in problems:
         subject = f"{problem['feature']}: " if problem["feature"] else ""
-        count = f" ({plural(problem['records'], 'record')})" if problem["records"] else ""
+        count = f" ({counted(problem['records'], 'record')})" if problem["records"] else ""
         say(f"{subject}{problem['cause']}{count}")
         for case in problem["first"]:
             if "places" in case:
                 say(f"  {shortened(keys.show(case['key']), 60)} is in {' and '.join(map(place_text, case['places']))}")
             else:
                 say(f"  {short_path(case['path'])}, record {case['record']}{': ' * bool(case['found'])}{case['found']}")
-    intact = f"{plural(found['records'], 'intact record')} in {plural(found['files'], 'file')}"
-    faults = [f"DAMAGED in {plural(len(damage), 'place')}"] * bool(damage)
-    faults += [f"FAILED with {plural(len(problems), 'problem')}"] * bool(problems)
+    intact = f"{counted(found['records'], 'intact record')} in {counted(found['files'], 'file')}"
+    faults = [f"DAMAGED in {counted(len(damage), 'place')}"] * bool(damage)
+    faults += [f"FAILED with {counted(len(problems), 'problem')}"] * bool(problems)
     say("; ".join([*faults, intact]) if faults else f"ok: {intact}", "bold")
     if damage:
         say(

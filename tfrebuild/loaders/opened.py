@@ -4,21 +4,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from tfrebuild.core.config.edits import AllOf
+import numpy as np
+
+from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.config.model import Columns, Config
 from tfrebuild.core.errors import ConfigError, listed, nearest
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.manifest import shards_of
 from tfrebuild.core.inputs.source import Range, Source
+from tfrebuild.core.passes.feature_types import RECORD_NUMBER
+from tfrebuild.core.passes.settling import types_of_input
 from tfrebuild.core.report.phrases import damage_line
-from tfrebuild.core.rules.compiler import compile_rules
-from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.rules.ruleset import RuleSet
+from tfrebuild.core.rules.probe import Probe, Shape
+from tfrebuild.core.rules.rule import Rule
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.fields import Field, Fields
-from tfrebuild.core.schema.resolve import require_examples, require_names, resolve, with_inherited
+from tfrebuild.core.schema.resolve import require_examples, require_names, resolve
 from tfrebuild.core.schema.stats import Schema, meanings
 from tfrebuild.pipelines.runtime import Runtime, open_source
 from tfrebuild.pipelines.scanning import scan_dataset
@@ -35,11 +38,17 @@ class Typed:
 
 
 @dataclass(frozen=True)
+class LoaderRules:
+    filter: Rule | None = None
+    shapes: dict[str, Shape] = field(default_factory=dict)  # of the features that it reads
+
+
+@dataclass(frozen=True)
 class Opened:
     source: Source  # the chosen splits
     typed: Typed
     wanted: dict[str, Field]
-    rules: RuleSet
+    rules: LoaderRules
     file_numbers: list[int]  # of their files, among all
 
     def field(self, name: str) -> Field:
@@ -89,14 +98,19 @@ def open_dataset(
     files = [source.dataset.files[number] for number in numbers]
     if require:
         require(files)
-    rules = RuleSet()
-    if isinstance(config.filter, AllOf):
-        raise ConfigError("a loader counts nothing, so its filter has no named rules.\nJoin them with `and`.")
-    if config.filter:
-        rules = compile_rules(
-            config, Probe(source), with_inherited(config.types.features, source.declarations()), source.storage
+    rules = LoaderRules()
+    for given in config.specs("filter"):
+        if not isinstance(given, str | Function):
+            raise ConfigError("a loader counts nothing, so its filter has no named rules.\nJoin them with `and`.")
+        types = types_of_input(config, source, Probe(source), carries=False)
+        rule = types.rule(given, "filter", numeric=True)
+        if RECORD_NUMBER in types.origins:
+            raise ConfigError(f"filter: only the steps of a rebuild know `{RECORD_NUMBER}`.")
+        rule.verdicts(types.empty_view(), np.empty(0, np.int64))  # shows type errors now
+        rules, source = (
+            LoaderRules(rule, types.shapes),
+            source.needing(None if types.reads_whole_records else types.shapes),
         )
-        source = source.needing(None if rules.reads_whole_records else rules.shapes)
     if names is not None:
         config = config.model_copy(update={"columns": Columns(keep=[*names, *rules.shapes] or None)})
     typed = settle_types(config, source, runtime)
@@ -109,7 +123,7 @@ def open_dataset(
         typed.fields.by_label() if names is None else {name: _find(typed.fields, name, "features") for name in names}
     )
     source = replace(source, dataset=replace(source.dataset, files=files))
-    if not config.filter and any(each.dtype or each.shape for each in wanted.values()):
+    if not rules.filter and any(each.dtype or each.shape for each in wanted.values()):
         _try_decoding(source, wanted)
     return Opened(source, typed, wanted, rules, numbers)
 

@@ -1,7 +1,6 @@
 """Reads an opened dataset through, and applies its filter."""
 
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,18 +16,19 @@ from tfrebuild.native.arrays import Array
 
 def passing_rows(opened: Opened) -> Iterator[tuple[int, Batch, Array]]:
     """Each batch, between its file's number and the rows that pass. It is valid until the next is asked for."""
-    dropped: Counter[str] = Counter()
+    warned = False
     for number, file in enumerate(opened.source.dataset.files):
         for batch in opened.source.batches(Range(number)):
             rows = np.arange(len(batch))
             if opened.rules.filter:
-                view, warned = View.decode(batch, file, opened.rules.shapes), dropped["filter_unknown"]
+                view = View.decode(batch, file, opened.rules.shapes)
                 try:
-                    rows = opened.rules.passing(view, rows, dropped)
+                    passes, known = opened.rules.filter.verdicts(view, rows)
                 except RowError as error:
                     raise DataError(error.message, batch.place(file.path, error.row)) from None
-                if dropped["filter_unknown"] and not warned:
-                    missing = opened.typed.fields.sometimes_missing()
+                rows = rows[passes & known]
+                if not known.all() and not warned:
+                    missing, warned = opened.typed.fields.sometimes_missing(), True
                     warnings.warn(unknown_warning(opened.rules.filter, missing), stacklevel=4)
             yield number, batch, rows
         # A file that was cut between two records since it was counted reads like a whole one.

@@ -3,7 +3,8 @@
 pyarrow's own conversions import pandas when it is installed, which costs a third of a second.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +21,24 @@ def offsets_of(lengths: ArrayLike, dtype: DTypeLike = np.int64) -> Array:
     offsets = np.zeros(np.size(lengths) + 1, dtype)
     np.cumsum(lengths, out=offsets[1:], dtype=dtype)
     return offsets
+
+
+def spans(starts: Array, lengths: Array) -> Array:
+    """The indexes of these ranges, in a row."""
+    offsets = offsets_of(lengths)
+    return np.asarray(np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths))
+
+
+def slices(sizes: Array, most: int) -> Iterator[slice]:
+    """Cuts items of these sizes into runs of about `most`. Each has at least one."""
+    numbers = offsets_of(sizes)[:-1] // most
+    return map(slice, starts := np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), [*starts[1:], len(sizes)])
+
+
+def runs(numbers: Array) -> Iterator[tuple[int, slice]]:
+    """Each run of equal numbers, with its place."""
+    starts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(numbers)]
+    return ((int(numbers[start]), slice(start, end)) for start, end in pairwise(starts) if end > start)
 
 
 def validity(known: Array | None) -> Any:
@@ -75,6 +94,19 @@ def strings_of(values: Arrow) -> Strings:
 
 def take(values: Arrow | Array, rows: Array) -> Any:
     return values[rows] if isinstance(values, np.ndarray) else values.take(to_arrow(rows))
+
+
+def scattered(values: Arrow | Array, rows: Array, length: int) -> Any:
+    """The values at these ascending rows of a longer array. The other rows get the first value."""
+    if len(rows) == length:
+        return values
+    indexes = np.zeros(length, np.int64)
+    indexes[rows] = np.arange(len(rows))
+    return take(values, indexes)
+
+
+def lengths_of(lists: Arrow) -> Array:
+    return np.diff(to_numpy(lists.offsets))
 
 
 def concatenate(parts: list[Any]) -> Any:

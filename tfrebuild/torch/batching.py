@@ -14,7 +14,7 @@ from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from tfrebuild.core.errors import ConfigError
-from tfrebuild.core.formats.hugging_face import leaf_of
+from tfrebuild.core.schema.column_types import leaf_of
 from tfrebuild.core.schema.fields import Field
 from tfrebuild.core.schema.plain import PlainDecoder
 from tfrebuild.native import arrays

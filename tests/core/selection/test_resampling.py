@@ -6,8 +6,8 @@ from judges import assert_accounted, column, counts, example, labelled, write
 
 import tfrebuild
 from tfrebuild.core import limits
-from tfrebuild.core.config.model import Resample
-from tfrebuild.core.selection.balance import targets
+from tfrebuild.core.steps.resample.balance import targets
+from tfrebuild.core.steps.resample.spec import ResampleSpec
 
 SIZES = {"a": 900, "b": 90, "c": 10}
 SHARES = {"target": {"a": 0.5, "b": 0.3, "c": 0.2}}
@@ -67,7 +67,8 @@ def test_targets_are_met_exactly(section, expected):
 def test_targets_before_rounding(balance, expected):
     sizes = np.array([900, 90, 10])
     assert (
-        targets(sizes, Resample(key="k", balance=balance), frequencies=sizes / 1000).exact.round(1).tolist() == expected
+        targets(sizes, ResampleSpec(key="k", balance=balance), frequencies=sizes / 1000).exact.round(1).tolist()
+        == expected
     )
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from judges import column, counts, example, labelled, write
 
 import tfrebuild
-from tfrebuild.core.selection.balance import largest_remainder
-from tfrebuild.core.selection.dividing import divide
+from tfrebuild.core.steps.resample.balance import largest_remainder
+from tfrebuild.core.steps.split.dividing import divide
 
 FRACTIONS = {"train": 0.8, "validation": 0.1, "test": 0.1}
 

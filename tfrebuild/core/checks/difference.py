@@ -7,8 +7,8 @@ from typing import Any
 from tfrebuild.core.checks.drift import Drift, drift_of
 from tfrebuild.core.formats.files import Dataset, split_order
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.profile.distribution import Distribution
-from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
 
 CHANGES = ("added", "removed", "changed", "moved")

@@ -7,8 +7,8 @@ from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tfrebuild.core.errors import ConfigError, listed
+from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.profile.conformance import Expectation, Offenders
-from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId
 from tfrebuild.storage.local import Storage
 

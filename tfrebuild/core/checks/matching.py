@@ -11,18 +11,19 @@ from typing import TypeAlias
 import numpy as np
 
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.config.steps import StepConfig
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.execution.elements import Element
-from tfrebuild.core.expressions import keys
 from tfrebuild.core.inputs.source import Range, Source
-from tfrebuild.core.rules.compiler import RuleCompiler
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.passes.key_columns import KeyDigests, time_scales
+from tfrebuild.core.passes.record_pass import Pass
+from tfrebuild.core.passes.settling import types_of_input
+from tfrebuild.core.passes.step import Position
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.rule import ExpressionRule
-from tfrebuild.core.rules.ruleset import RuleSet
 from tfrebuild.core.rules.view import View
-from tfrebuild.core.scan.ledger import Ledger
-from tfrebuild.core.schema.resolve import with_inherited
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -51,14 +52,24 @@ class Matches(Element):
         return Matches(self.counts + other.counts, first)
 
 
-def key_rules(key: str, where: str, config: Config, source: Source, probe: Probe) -> RuleSet:
-    """Rules that give the ledger a `digest` of the key. A list is one key, as for `dedupe`."""
-    compiler = RuleCompiler(probe, with_inherited(config.types.features, source.declarations()), source.storage)
-    rule = compiler.rule(key, where)
-    assert isinstance(rule, ExpressionRule)
-    rules = RuleSet(dedupe=replace(rule, unrounded=True), shapes=compiler.shapes(widening=False))
-    rules.try_on(rules.empty_view())
-    return rules
+def key_passes(
+    key: str, where: str, sides: Sequence[tuple[Config, Source, Probe]], each_item: bool = False
+) -> list[Pass]:
+    """For each input, the pass that gives its ledgers digests of the key, which are equal where the values are."""
+    types = [types_of_input(*side, carries=False) for side in sides]
+    passes = []
+    for own, scales in zip(types, time_scales([(own, own.copy().rules([key], where)) for own in types]), strict=True):
+        step = KeyDigests([key], Position(StepConfig(where, key), 0, where, 0))
+        step.scales, step.each_item = scales, each_item
+        passes.append(Pass((), (step,)).bound(own))
+        own.result_shape(_rule_of(passes[-1]))  # shows type errors now
+    return passes
+
+
+def _rule_of(steps: Pass) -> ExpressionRule:
+    (step,) = steps.selects
+    assert isinstance(step, KeyDigests) and isinstance(step.rules[0], ExpressionRule)
+    return step.rules[0]
 
 
 def by_partition(
@@ -67,8 +78,13 @@ def by_partition(
     """The records that have a key, of the input with this number."""
     if ledger.failure or not ledger.rows:
         return
-    rows = np.flatnonzero(ledger["has_digest"])
-    high, low = ledger["digest"].view(np.uint64).reshape(-1, 2)[rows].T
+    if "0.digests" in ledger:
+        lists = ledger["0.digests"]
+        rows, digests = np.repeat(np.arange(ledger.rows), arrays.lengths_of(lists)), arrays.strings_of(lists.flatten())
+        high, low = digests[1][digests[0][0] : digests[0][-1]].copy().view(np.uint64).reshape(-1, 2).T
+    else:
+        rows = np.flatnonzero(ledger["0.has_digest"])
+        high, low = ledger["0.digest"][rows].T
     columns = {
         "high": high,
         "low": low,
@@ -77,6 +93,8 @@ def by_partition(
         "file": ledger["file"][rows],
         "record": ledger["record"][rows] + ledger.first_record,
     }
+    if "0.digests" in ledger:
+        columns["first"] = np.diff(rows, prepend=-1) != 0  # of its record's items, so that the record counts once
     if "content" in ledger:
         columns["content"] = ledger["content"][rows]
     order, groups = arrays.group_rows((low % np.uint64(partitions)).astype(np.int64))
@@ -143,24 +161,24 @@ def shared_between_splits(parts: Iterable[KeyedRows]) -> Matches:
     splits = rows.columns["split"]
     elsewhere = rows.first_rows(splits != splits[rows.starts][rows.keys])
     shared = elsewhere >= 0
-    counts = Counter(keyed=len(splits), records=int(shared[rows.keys].sum()))
+    records = np.unique(np.stack([rows.columns["file"], rows.columns["record"]])[:, shared[rows.keys]], axis=1).T
+    counts = Counter(keyed=int(rows.columns["first"].sum()), records=len(records))
     return Matches(counts) + rows.matches("values", rows.starts[shared], elsewhere[shared])
 
 
-def keys_at(source: Source, rules: RuleSet, places: Iterable[tuple[int, int]]) -> dict[tuple[int, int], object]:
-    """Reads a few records again, since only digests of their keys were kept."""
-    assert rules.dedupe is not None
-    wanted, found = set(places), dict[tuple[int, int], object]()
+def keys_at(source: Source, steps: Pass, places: Iterable[tuple[int, int]]) -> dict[tuple[int, int], list[bytes]]:
+    """Reads a few records again, since only digests of their keys were kept. A list gives each of its items."""
+    wanted, found, rule = set(places), dict[tuple[int, int], list[bytes]](), replace(_rule_of(steps), scales={})
     for number in {file for file, _ in wanted}:
         pending = sorted(record for file, record in wanted if file == number)
         for batch in source.batches(Range(number)):
             while pending and (row := pending[0] - batch.first_record) < len(batch):
-                view = View.decode(batch.select(slice(row, row + 1)), source.dataset.files[number], rules.shapes)
+                view = View.decode(batch.select(slice(row, row + 1)), source.dataset.files[number], steps.shapes)
                 try:
-                    encoded = rules.dedupe.keys(view, np.zeros(1, np.int64), several=True).values.to_pylist()
+                    encoded = rule.keys(view, np.zeros(1, np.int64), several=True).values.to_pylist()
                 except (RowError, IndexError):  # the file has changed since
                     encoded = []
-                found[number, pending.pop(0)] = keys.plain(b"".join(encoded))
+                found[number, pending.pop(0)] = encoded
             if not pending:
                 break
     return found

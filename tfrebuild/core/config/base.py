@@ -69,6 +69,7 @@ def text_keys(mapping: Any) -> Any:
 
 
 Count = Annotated[int, BeforeValidator(not_a_switch), Field(gt=0, lt=2**62)]
+Seed = Annotated[int, BeforeValidator(not_a_switch)]
 Amount = Annotated[float, BeforeValidator(not_a_switch), Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[Amount, Field(gt=0)]
 Path = Annotated[str, BeforeValidator(_resolve)]
@@ -86,12 +87,16 @@ class Section(BaseModel):
     def long_form(cls, value: Any) -> Any:
         return value
 
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, value: Any) -> Any:
         value = cls.long_form(value)
         if isinstance(value, dict):
-            known = [field.alias or name for name, field in cls.model_fields.items()]
+            known = cls.known_keys()
             for key in value:
                 if key not in known:
                     raise ValueError(f"unknown key {key!r}. {nearest(str(key), known, 'keys')}")

@@ -1,12 +1,15 @@
 """The config's JSON Schema, for editors. It allows the short forms too, which pydantic's own would not."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from pydantic import Field, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from tfrebuild.core.config.base import Function, as_list, number_as_text
+from tfrebuild.core.config.base import Function, Section, as_list, number_as_text
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.config.model import CONTENTS, Config, Declaration, Output
+from tfrebuild.core.config.steps import STEPS, TOP_LEVEL, step_class
 
 _TEXT: JsonSchemaValue = {"type": "string"}
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
@@ -19,18 +22,9 @@ _NARROWER: dict[type, dict[str, JsonSchemaValue]] = {
 _SECTIONS = {
     "input": "Files, folders or globs to read: local, gs:// or s3://.",
     "schema": "What features hold, and what to do where their types conflict.",
-    "sample": "A share of the records, or a number of them, in each split.",
-    "join": "Adds the columns of a table to the records, by key.",
-    "derive": "New features, or new values for old ones.",
-    "prune": "Drops items from parallel lists, such as boxes.",
-    "filter": "Keeps the records for which this holds.",
-    "exclude": "Drops the records whose key is in another dataset or a table.",
-    "dedupe": "Keeps the first of equal records, or of those with one value of this key.",
-    "split": "Divides train into new splits or folds.",
-    "resample": "Balances or weighs the records, by dropping and copying.",
-    "images": "Resizes or re-encodes images, by feature.",
-    "map": "A Python function from a record to a record.",
-    "columns": "Keeps, drops or renames features.",
+    "steps": "What to do to the records, in this order. Any step may repeat.",
+    "columns": STEPS["columns"],
+    "cache": "A folder that keeps finished work between runs.",
     "output": "The folder to write, and its format.",
     "seed": "The same seed gives the same records in the same order.",
 }
@@ -61,8 +55,13 @@ class _Generator(GenerateJsonSchema):
 
 
 def config_schema() -> dict[str, Any]:
-    schema = Config.model_json_schema(schema_generator=_Generator)
+    def fields(names: Iterable[str]) -> dict[str, Any]:
+        return {name: (step_class(name).spec_type | None, Field(None, description=STEPS[name])) for name in names}
+
+    step: Any = create_model("Step", __base__=Section, **fields(STEPS))
+    whole = create_model("Config", __base__=Config, steps=(list[step] | None, None), **fields(TOP_LEVEL))
+    schema = whole.model_json_schema(schema_generator=_Generator)
+    schema["$defs"]["Step"] |= {"minProperties": 1, "maxProperties": 1}
     for key, description in _SECTIONS.items():
         schema["properties"][key]["description"] = description
-    said = {"title": "tfrebuild config", "description": "Steps apply in a fixed order, whatever their order here."}
-    return {"$schema": _Generator.schema_dialect, **schema, **said}
+    return {"$schema": _Generator.schema_dialect, **schema, "title": "tfrebuild config"}

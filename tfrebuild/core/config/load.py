@@ -1,7 +1,8 @@
 """From a file or a dict, and `--set` overrides, to a validated config."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from pydantic import ValidationError
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 from tfrebuild.core import limits
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.config.model import Config, Output
+from tfrebuild.core.config.steps import STEPS, TOP_LEVEL, StepConfig, spec_adapter
 from tfrebuild.core.config.yaml_text import parse_yaml
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.storage.local import Storage
@@ -41,14 +43,55 @@ def load_config(
         data, folder = _read(origin, storage or Storage()), os.path.dirname(origin) if beside else "."
     for override in overrides:
         data = _overridden(data, override)
-    try:
-        config = Config.model_validate(data, context={"folder": folder})
-    except ValidationError as error:
-        raise ConfigError("\n".join(f"{origin}: {_explain(item)}" for item in error.errors()[:5])) from None
+    steps = _steps(data, origin, folder)
+    with _explaining(origin):
+        sections = {key: value for key, value in data.items() if key not in TOP_LEVEL}
+        config = Config.model_validate(sections | {"steps": steps}, context={"folder": folder})
+    if steps and steps[-1].name == "columns" and not data.get("columns"):
+        config = config.model_copy(update={"columns": steps[-1].spec})  # the writer applies it, at no cost
     for key in needs:
         if getattr(config, key) is None:
             raise ConfigError(f"{origin}: `{key}` is missing.\nAdd a line such as `{key}: some/folder`.")
     return config
+
+
+def _steps(data: dict[str, Any], origin: str, folder: str) -> list[StepConfig]:
+    given = [(name, data[name], name) for name in TOP_LEVEL if data.get(name) is not None]
+    for name in STEPS.keys() - {*TOP_LEVEL, "columns"} & data.keys():
+        raise ConfigError(f"{origin}: `{name}` exists only in a list of steps.\nWrite `steps: [{{{name}: ...}}]`.")
+    if (items := data.get("steps")) is not None:
+        if given:
+            raise ConfigError(f"{origin}: `{given[0][0]}` cannot stand beside `steps`.\nMove it into that list.")
+        if not isinstance(items, list | tuple):
+            raise ConfigError(f"{origin}: steps: should be a list.\nBegin each step with a dash: `- filter: x > 0`.")
+        given = [_listed_step(item, f"steps.{number}", origin) for number, item in enumerate(items)]
+    steps = []
+    for name, value, where in given:
+        with _explaining(origin, where):
+            spec = spec_adapter(name).validate_python(value, context={"folder": folder})
+        if spec:  # `dedupe: false` and an empty `derive` do nothing
+            steps.append(StepConfig(name, spec, listed=items is not None))
+    return steps
+
+
+def _listed_step(item: Any, where: str, origin: str) -> tuple[str, Any, str]:
+    if not isinstance(item, Mapping) or len(item) != 1:
+        raise ConfigError(
+            f"{origin}: {where}: should be one step, such as `- filter: x > 0`, not {item!r:.80}.\n"
+            "Give each step a dash of its own, and indent a step's keys further than its name."
+        )
+    ((name, value),) = item.items()
+    if name not in STEPS:
+        raise ConfigError(f"{origin}: {where}: there is no step {name!r}. {nearest(str(name), STEPS, 'steps')}")
+    return name, value, f"{where}.{name}"
+
+
+@contextmanager
+def _explaining(origin: str, *where: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise ConfigError("\n".join(f"{origin}: {_explain(item, where)}" for item in error.errors()[:5])) from None
 
 
 def _read(path: str, storage: Storage) -> dict[str, Any]:
@@ -79,10 +122,16 @@ def _overridden(data: dict[str, Any], override: str) -> dict[str, Any]:
         if text.lstrip()[:1] in "{[" and keys[-1] != "name":
             raise
         value = text  # an expression that YAML would want quoted
-    return _with(data, keys, value)
+    return dict(_with(data, keys, value))
 
 
-def _with(data: Any, keys: list[str], value: Any) -> dict[str, Any]:
+def _with(data: Any, keys: list[str], value: Any) -> Any:
+    if isinstance(data, list) and keys[0].isdecimal():
+        number = int(keys[0])
+        if number >= len(data):
+            raise ConfigError(f"--set: there is no item {number} in a list of {len(data)}. They are numbered from 0.")
+        item = _with(data[number], keys[1:], value) if keys[1:] else value
+        return [*data[:number], *([item] if item else []), *data[number + 1 :]]
     section = dict(data) if isinstance(data, Mapping) else {}
     key, *rest = keys
     for rivals in _RIVALS:
@@ -98,8 +147,8 @@ def _with(data: Any, keys: list[str], value: Any) -> dict[str, Any]:
     return section
 
 
-def _explain(item: Any) -> str:
-    path = ".".join(str(part) for part in item["loc"] if not str(part).startswith(("<", "[key]")))
+def _explain(item: Any, where: tuple[str, ...]) -> str:
+    path = ".".join(str(part) for part in (*where, *item["loc"]) if not str(part).startswith(("<", "[key]")))
     given = item["input"]
     if item["type"] == "value_error":
         problem = str(item["ctx"]["error"])

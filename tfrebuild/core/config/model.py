@@ -1,14 +1,15 @@
 """The config as a validated model. docs/config.md is its reference. Short forms become long ones here."""
 
-import math
 import re
 import string
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Discriminator,
     Field,
+    InstanceOf,
     Tag,
     field_validator,
     model_validator,
@@ -16,31 +17,20 @@ from pydantic import (
 
 from tfrebuild.core import limits
 from tfrebuild.core.config.base import (
-    Amount,
-    ByKey,
     Count,
-    FunctionForm,
     Name,
     Names,
     Path,
-    Positive,
-    Rule,
-    Rules,
     Section,
-    SplitName,
-    TextForm,
-    as_list,
+    Seed,
     check,
-    form_of,
-    not_a_switch,
     number_as_text,
     switch,
 )
 from tfrebuild.core.config.base import Function as Function
-from tfrebuild.core.config.edits import AllOf, Derived, Excludes, Filter, Joins, Mapped, Prunes, Sample
 from tfrebuild.core.config.formats import CODECS, DEFAULT_FORMAT
-from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.core.config.input import Input as Input
+from tfrebuild.core.config.steps import TOP_LEVEL, StepConfig
 
 RAW_DTYPES = (
     "bool",
@@ -50,16 +40,6 @@ RAW_DTYPES = (
     *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)),
 )
 CONTENTS = ("text", "bytes", "image", "audio", "tensor", *RAW_DTYPES)
-
-
-def _one_feature(value: Any) -> Any:
-    check(isinstance(value, bool | str), "should be true, or one feature or expression")
-    return switch(value)
-
-
-def _no_bare_rule(value: Any) -> Any:
-    check(not isinstance(value, str) or value not in Balance.model_fields, f"needs its value, as in {{{value}: ...}}")
-    return value
 
 
 def _byte_count(value: Any) -> Any:
@@ -78,32 +58,6 @@ if TYPE_CHECKING:
 else:
     FormatName = Literal[*CODECS]
     Codec = Literal[*(codec for codecs in CODECS.values() for codec in codecs)]
-
-
-class Values(Section):
-    values: ByKey
-    default: Amount | None = None
-
-
-class Table(Section):
-    table: Path
-    key_column: Names | None = None
-    weight_column: str | None = None
-    header: bool | None = None
-    decimal: Literal[".", ","] | None = None
-    default: Amount | None = None
-
-
-def _weight_form(value: Any) -> str:
-    if not isinstance(value, dict) or "python" in value:
-        return form_of(value)
-    return "<Table>" if "table" in value else "<Values>"
-
-
-Weight = Annotated[
-    TextForm | FunctionForm | Annotated[Values, Tag("<Values>")] | Annotated[Table, Tag("<Table>")],
-    Discriminator(_weight_form),
-]
 
 
 ClassList = Annotated[tuple[Annotated[Name, BeforeValidator(number_as_text)], ...], Field(min_length=1)]
@@ -139,93 +93,6 @@ class Described(StoredList):
 class SchemaSection(Section):
     on_conflict: Literal["fail", "widen"] = "fail"
     features: dict[str, Declaration] = Field(default_factory=dict)
-
-
-class Split(Section):
-    fractions: dict[SplitName, Positive] | None = None
-    folds: Annotated[Count, Field(ge=2, le=limits.SPLITS)] | None = None
-    holdout: Annotated[int, BeforeValidator(not_a_switch), Field(ge=0)] | None = None
-    by: Rule | None = None
-    stratify: Rules | None = None
-    group: Rules | None = None
-    hash: Rules | None = None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        self.exactly_one("fractions", "folds", "by")
-        if self.fractions is not None:
-            total = math.fsum(self.fractions.values())
-            check(abs(total - 1) < 1e-6, f"fractions must sum to 1, and sum to {total:g}")
-            check(len(self.fractions) <= limits.SPLITS, f"the limit is {limits.SPLITS:,} splits")
-        check(self.holdout is None or self.holdout < (self.folds or 0), "holdout numbers one of the folds, from 0")
-        check(not (self.by and self.given("stratify", "group")), "`by` leaves nothing for stratify or group to decide")
-        check(
-            not (self.hash and self.given("by", "stratify", "group")),
-            "`hash` decides alone, without by, stratify or group",
-        )
-        return self
-
-
-class Balance(Section):
-    temperature: Positive | None = None
-    effective_number: Annotated[Amount, Field(lt=1)] | None = None
-    repeat_factor: Annotated[Positive, Field(le=1)] | None = None
-    unimax: Positive | None = None
-    target: ByKey | None = None
-
-    @model_validator(mode="after")
-    def _one_rule(self) -> Self:
-        self.exactly_one(*type(self).model_fields)
-        if self.target:
-            total = math.fsum(self.target.values())
-            whole = total > 0 and all(share.is_integer() for share in self.target.values())
-            check(
-                whole or abs(total - 1) < 0.0101, f"target shares must sum to 1 or be whole numbers, not to {total:g}"
-            )
-        return self
-
-
-class Resample(Section):
-    key: Rules | None = None
-    balance: (
-        Annotated[
-            Annotated[Literal["equal", "none"], Tag("<word>")] | Annotated[Balance, Tag("<rule>")],
-            Discriminator(lambda value: "<rule>" if isinstance(value, dict | Section) else "<word>"),
-            BeforeValidator(_no_bare_rule),
-        ]
-        | None
-    ) = None
-    weight: Weight | None = None
-    size: (
-        Annotated[
-            Annotated[Literal["same", "undersample", "oversample"], Tag("<word>")] | Annotated[Count, Tag("<count>")],
-            Discriminator(lambda value: "<word>" if isinstance(value, str) and value[:1].isalpha() else "<count>"),
-        ]
-        | None
-    ) = None
-    min_count: Count | None = None
-    max_count: Count | None = None
-    max_copies: Count | None = None
-    measure: Rule | None = None
-    missing: Literal["fail", "drop", "keep"] = "fail"
-    splits: Annotated[list[SplitName], BeforeValidator(as_list), Field(min_length=1)] | None = None
-    write_weight: Annotated[str, Field(min_length=1)] | None = None
-
-    @property
-    def repeat_factor(self) -> float | None:
-        return self.balance.repeat_factor if isinstance(self.balance, Balance) else None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        self.exactly_one("balance", "weight")
-        by_key = self.balance or isinstance(self.weight, Values | Table)
-        check(self.key or not by_key, "`key` is needed: the feature or expression whose values are weighed")
-        per_key = self.given("size", "min_count", "max_count", "measure")
-        check(self.balance or not per_key, f"{' and '.join(per_key)} can only go with `balance`, not with `weight`")
-        check(not (self.repeat_factor and self.size), "repeat_factor takes no size")
-        check(not (self.repeat_factor and self.measure), "repeat_factor counts records, and takes no measure")
-        check((self.min_count or 0) <= (self.max_count or math.inf), "min_count is above max_count")
-        return self
 
 
 class Columns(Section):
@@ -293,28 +160,23 @@ class Output(Section):
 
 
 class Config(Section):
-    """`load_config` knows which commands need `input` and `output`."""
+    """`load_config` validates the steps, and knows which commands need `input` and `output`."""
 
     input: Input | None = None
     types: SchemaSection = Field(default_factory=SchemaSection, alias="schema")
-    sample: Sample | None = None
-    join: Joins | None = None
-    derive: dict[Name, Derived] | None = None
-    prune: Prunes | None = None
-    filter: Filter | None = None
-    exclude: Excludes | None = None
-    dedupe: Annotated[bool | str, BeforeValidator(_one_feature)] = False
-    split: Split | None = None
-    resample: Resample | None = None
-    images: dict[Name, ImageEdit] | None = None
-    map: Function | None = None
+    steps: tuple[InstanceOf[StepConfig], ...] = Field(default=(), exclude=True)
     columns: Columns = Field(default_factory=Columns)
     output: Output | None = None
-    seed: Annotated[int, BeforeValidator(not_a_switch)] = 0
+    seed: Seed = 0
+    cache: Path | None = Field(default=None, exclude=True)  # it never changes what is written
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
         return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [*super().known_keys(), *TOP_LEVEL]
 
     @property
     def skips_damage(self) -> bool:
@@ -322,24 +184,23 @@ class Config(Section):
 
     @property
     def filters_records(self) -> bool:
-        return bool(self.filter or self.exclude)
+        return bool(self.specs("filter") or self.specs("exclude"))
 
-    def rules(self) -> list[tuple[str, Any]]:
-        """Every expression, function and table, with its key."""
-        given: dict[str, Any] = {
-            "filter": list(self.filter.all.values()) if isinstance(self.filter, AllOf) else self.filter
-        }
-        given |= {
-            f"derive.{name}": rule.of if isinstance(rule, Mapped) else rule
-            for name, rule in (self.derive or {}).items()
-        }
-        for name, specs in (("join", self.join), ("exclude", self.exclude)):
-            given[name] = [part for spec in specs or () for part in (spec, *spec.key)]
-        given |= {"prune": [spec.keep for spec in self.prune or ()], "map": self.map}
-        for name, keys in (("split", ("by", "stratify", "group", "hash")), ("resample", ("key", "weight", "measure"))):
-            given |= {f"{name}.{key}": getattr(getattr(self, name), key, None) for key in keys}
-        return [(where, rule) for where, rules in given.items() if rules is not None for rule in as_list(rules)]
+    def specs(self, name: str) -> list[Any]:
+        """The values of the steps that have this name."""
+        return [step.spec for step in self.steps if step.name == name]
+
+    def step_values(self) -> Iterator[Any]:
+        return (value for step in self.steps for value in step.values())
 
     def resolved(self) -> dict[str, Any]:
         """Plain data, with absolute paths, that loads back as this config."""
-        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+        data = self.model_dump(mode="json", by_alias=True, exclude_none=True)
+        if self.steps and self.steps[0].listed:
+            steps: dict[str, Any] = {"steps": [{step.name: step.resolved()} for step in self.steps]}
+            if self.steps[-1].spec is self.columns:
+                del data["columns"]
+        else:
+            given = {"dedupe": False} | {step.name: step.resolved() for step in self.steps}
+            steps = {name: given[name] for name in TOP_LEVEL if name in given}
+        return {key: data[key] for key in ("input", "schema") if key in data} | steps | data

@@ -1,1 +1,1 @@
-"""Changing records: values that the scan computes, and the costly edits of the records that are kept."""
+"""Changing the features of a batch of records: what several steps have in common."""

@@ -1,61 +1,87 @@
 """New values for a feature, as the `Column` that rules read and the native encoder writes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions.values import Backend, Lists, Scalars, Value
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
 
-def column_of(values: Any, lengths: Array, typed: Array, steps: tuple[Array, Array] | None = None) -> Column:
+def column_of(
+    values: Any, lengths: Array, typed: Array, steps: tuple[Array, Array] | None = None, keeps_float64: bool = False
+) -> Column:
     """`values` are NumPy numbers, Arrow strings or None. Booleans become 0 and 1, and floats float32."""
     offsets = arrays.offsets_of(lengths, np.int32)
     if values is None:
         return Column([], None, np.zeros(len(typed), bool), offsets, steps)
     if not isinstance(values, np.ndarray):
         return Column(["bytes"], arrays.strings_of(values), typed, offsets, steps)
+    if keeps_float64 and values.dtype == np.float64:
+        return Column(["float"], values, typed, offsets, steps)
     with np.errstate(over="ignore"):
         kind, stored = ("float", np.float32) if values.dtype.kind == "f" else ("int64", np.int64)
         return Column([kind], values.astype(stored, copy=False), typed, offsets, steps)
 
 
-def column_of_value(value: Value, backend: Backend) -> Column:
+def column_of_value(value: Value, backend: Backend, keeps_float64: bool = False) -> Column:
     """An expression's result. What is unknown is absent."""
     if isinstance(value, Scalars):
         data = None if value.kind == "null" else arrays.take(value.data, np.flatnonzero(value.known))
-        return column_of(data, value.known, value.known)
-    assert not isinstance(value.items, Lists)
+        return column_of(data, value.known, value.known, None, keeps_float64)
     typed = value.lengths > 0 if value.known is None else value.known
-    lengths = value.lengths * typed
-    items = backend.take(value.items, backend.spread(value.starts, lengths)[0])
-    return column_of(None if value.kind == "null" else items, lengths, typed)
+    lengths, inner = value.lengths * typed, value.items
+    indexes = arrays.spans(value.starts, lengths)
+    if not isinstance(inner, Lists):
+        items = None if value.kind == "null" else backend.take(inner, indexes)
+        return column_of(items, lengths, typed, None, keeps_float64)
+    cells = replace(
+        inner, starts=inner.starts[indexes], lengths=inner.lengths[indexes], known=np.ones(len(indexes), bool)
+    )
+    return replace(column_of_value(cells, backend, keeps_float64), steps=(typed, arrays.offsets_of(lengths, np.int32)))
 
 
 def values_of(column: Column) -> Any:
     return column.flat(column.kind) if column.kind else None
 
 
+def take_values(column: Column, indexes: Array, lengths: Array, typed: Array) -> Column:
+    """New cells of these lengths, which hold the column's values at `indexes`."""
+    taken = column_of(column.kind and arrays.take(values_of(column), indexes), lengths, typed, keeps_float64=True)
+    return taken if column.digits is None else replace(taken, digits=arrays.take(column.digits, indexes))
+
+
 def take_cells(column: Column, cells: Array) -> Column:
     """Without steps. A cell of -1 is absent."""
     typed = np.append(column.typed, False)[cells]
     lengths = (column.offsets[cells + 1] - column.offsets[cells]) * typed
-    offsets = arrays.offsets_of(lengths)
-    indexes = np.arange(offsets[-1]) + np.repeat(column.offsets[cells] - offsets[:-1], lengths)
-    return column_of(arrays.take(values_of(column), indexes) if column.kind else None, lengths, typed)
+    return take_values(column, arrays.spans(column.offsets[cells], lengths), lengths, typed)
+
+
+def take_records(column: Column, rows: Array) -> Column:
+    if column.steps is None:
+        return take_cells(column, rows)
+    present, offsets = column.steps
+    counts = np.diff(offsets)[rows]
+    cells = take_cells(column, arrays.spans(offsets[rows], counts))
+    return replace(cells, steps=(present[rows], arrays.offsets_of(counts, np.int32)))
 
 
 def as_declared(column: Column, content: str | None) -> Column:
     """Numbers follow `schema.features.NAME.as` where no value changes by it, or float32 is asked for."""
-    if column.kind == "int64" and content == "float32":
+    if content == "float32" and (column.kind == "int64" or column.is_float64):
         return replace(column, kinds=["float"], values=column.values.astype(np.float32))
-    if column.kind == "float" and content == "int64" and (np.abs(column.values) < 2**24).all():  # else maybe rounded
+    if (
+        column.kind == "float" and content == "int64" and (np.abs(column.values) < 2**24).all()
+    ):  # a larger float may be rounded
         whole = column.values.astype(np.int64)
         return replace(column, kinds=["int64"], values=whole) if (whole == column.values).all() else column
     return column
@@ -70,13 +96,63 @@ def encoded(columns: Mapping[FeatureId, Column], rows: int) -> Batch:
     return Batch.of_frames(*_native.encode_columns(native, rows))
 
 
-def spliced(batch: Batch, replaced: tuple[FeatureId, ...], added: tuple[Array, Array]) -> Batch:
+def spliced(batch: Batch, replaced: Collection[FeatureId], added: Batch | None) -> Batch:
     """The batch's records without the `replaced` features, and with those of `added`. The rest is copied as bytes."""
     edits = [(feature.name, feature.sequence, None, False) for feature in replaced]
-    edited = Batch.of_frames(*_native.edit_records(batch.data, batch.starts, edits, added))
+    edited = Batch.of_frames(
+        *_native.edit_records(batch.data, batch.starts, edits, None if added is None else (added.data, added.starts))
+    )
     exact = {name: leaf for name, leaf in batch.exact.items() if all(name != feature.name for feature in replaced)}
     return replace(batch, exact=exact, data=edited.data, starts=edited.starts, sizes=edited.sizes, crcs=edited.crcs)
 
 
 def decoded(batch: Batch, features: list[FeatureId]) -> list[Column]:
     return [Column(*column) for column in _native.Scanner(features).scan(batch.data, batch.starts)[0]]
+
+
+def all_columns(batch: Batch) -> dict[FeatureId, Column]:
+    """Every feature that the batch has, as it is stored."""
+    scanner = _native.Scanner([])
+    scanner.scan(batch.data, batch.starts)
+    features = sorted(FeatureId(*each) for each in scanner.names())
+    return dict(zip(features, decoded(batch, features), strict=True))
+
+
+def overlaid(below: Batch, replaced: Collection[FeatureId], above: Batch) -> Batch:
+    """Two sets of computed features as one. Their order is by name, so that it never depends on the passes."""
+    kept = {feature: column for feature, column in all_columns(below).items() if feature not in replaced}
+    return encoded(dict(sorted((kept | all_columns(above)).items())), len(above))
+
+
+def finished(batch: Batch, resolved: Resolved, weights: Array | None) -> Batch:
+    """With the edits that come last: `columns`, the settled kinds, and the weight that resampling gave."""
+    if not (resolved.edits or resolved.weight_name):
+        return batch
+    added, ones = None, np.ones(len(batch), bool)
+    if resolved.weight_name:
+        weight = encoded({FeatureId(resolved.weight_name, False): column_of(weights, ones, ones)}, len(batch))
+        added = weight.data, weight.starts
+    edits = [(*edit.feature, edit.new_name, edit.to_float) for edit in resolved.edits]
+    return Batch.of_frames(*_native.edit_records(batch.data, batch.starts, edits, added))
+
+
+def value_offsets(column: Column) -> Array:
+    """Of each record's values, in a feature list too."""
+    return column.offsets[column.steps[1]] if column.steps else column.offsets
+
+
+def records_of_values(column: Column) -> Array:
+    counts = np.diff(value_offsets(column))
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def require_float32(column: Column, rows: Array | None, where: str, name: str) -> None:
+    """Rounding is what a float feature does, but becoming infinite is a loss."""
+    with np.errstate(over="ignore"):
+        overflows = np.isinf(column.values.astype(np.float32)) & np.isfinite(column.values)
+    if overflows.any():
+        records = records_of_values(column)
+        overflows &= rows is None or np.isin(records, rows)
+    if overflows.any():
+        problem = f"{where} gave {column.values[overflows][0]} for {name!r}, and float32 ends at 3.4e38."
+        raise RowError(records[overflows][0], f"{problem}\nScale it down, or take its logarithm.")

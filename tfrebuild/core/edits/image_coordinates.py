@@ -4,21 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfrebuild.core.edits.columns import column_of, values_of
+from tfrebuild.core.edits.columns import column_of, records_of_values, value_offsets, values_of
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.native.arrays import Array
 
 _LARGEST_FRACTION = 1.5  # Fractions of a side may pass 1 a little. Anything larger counts pixels.
-
-
-def value_offsets(column: Column) -> Array:
-    """Of each record's values, in a feature list too."""
-    return column.offsets[column.steps[1]] if column.steps else column.offsets
-
-
-def rows_of_values(column: Column) -> Array:
-    counts = np.diff(value_offsets(column))
-    return np.repeat(np.arange(len(counts)), counts)
 
 
 def moved_coordinates(
@@ -34,10 +24,10 @@ def moved_coordinates(
     in_pixels = {group: np.zeros(len(frames), bool) for group in groups.values()}
     for label, column in columns.items():
         large = (np.abs(values_of(column)) > _LARGEST_FRACTION) | (column.kind == "int64")
-        in_pixels[groups[label]][rows_of_values(column)[large]] = True
+        in_pixels[groups[label]][records_of_values(column)[large]] = True
     changed = {}
     for label, column in columns.items():
-        role, pixels, rows = roles[label], in_pixels[groups[label]], rows_of_values(column)
+        role, pixels, rows = roles[label], in_pixels[groups[label]], records_of_values(column)
         stale = (crops | (moves & pixels))[rows]
         if role == "box":
             odd = (np.diff(value_offsets(column)) % 4 != 0)[rows]
@@ -62,7 +52,7 @@ def moved_coordinates(
         whole = column.kind == "int64"
         result = np.where(stale, np.rint(values).astype(np.int64), values_of(column)) if whole else values
         changed[label] = column_of(
-            result.astype(column.values.dtype), np.diff(column.offsets), column.typed, column.steps
+            result.astype(column.values.dtype), np.diff(column.offsets), column.typed, column.steps, keeps_float64=True
         )
     return changed
 

@@ -12,13 +12,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.config.images import ImageEdit
-from tfrebuild.core.edits.columns import column_of, decoded, encoded, spliced, values_of
+from tfrebuild.core.edits.columns import (
+    column_of,
+    decoded,
+    encoded,
+    records_of_values,
+    spliced,
+    value_offsets,
+    values_of,
+)
 from tfrebuild.core.edits.image_companions import Companions, is_mask
-from tfrebuild.core.edits.image_coordinates import moved_coordinates, rows_of_values, value_offsets
+from tfrebuild.core.edits.image_coordinates import moved_coordinates
 from tfrebuild.core.edits.images import Frame, Original, Picture
 from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.image_files import Refused, Size, Undecodable
+from tfrebuild.core.schema.carrying import packed, unpacked
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.stats import FeatureId
@@ -45,7 +54,8 @@ def with_images_edited(
     found = Companions.find(specs, known)
     facts = (label for own in found.facts.values() for label in own.values())
     labels = list(dict.fromkeys([*found.images, *facts, *found.bare, *found.coordinates]))
-    columns = dict(zip(labels, decoded(batch, [known[label].id for label in labels]), strict=True))
+    stored = zip(labels, decoded(batch, [known[label].id for label in labels]), strict=True)
+    columns = {label: unpacked(column, known[label].carried) for label, column in stored}
     editor = _Editor(specs, found, columns, len(batch), warn)
     for row in range(len(batch)):
         check()
@@ -56,15 +66,16 @@ def with_images_edited(
         np.ones(len(batch), bool) if label in always else _rows_that_differ(columns[label], column)
         for label, column in changed.items()
     ]
-    return _spliced_where(batch, {known[label].id: column for label, column in changed.items()}, np.column_stack(rows))
+    written = {known[label].id: packed(column, known[label].carried) for label, column in changed.items()}
+    return _spliced_where(batch, written, np.column_stack(rows))
 
 
 def _rows_that_differ(old: Column, new: Column) -> Array:
     differs = np.zeros(len(value_offsets(old)) - 1, bool)
     if old.kind == "bytes":
-        differs[rows_of_values(old)[arrays.to_numpy(pc.not_equal(values_of(old), values_of(new)))]] = True
+        differs[records_of_values(old)[arrays.to_numpy(pc.not_equal(values_of(old), values_of(new)))]] = True
     elif old.kind:
-        differs[rows_of_values(old)[(values_of(old) != values_of(new)) & ~np.isnan(values_of(old))]] = True
+        differs[records_of_values(old)[(values_of(old) != values_of(new)) & ~np.isnan(values_of(old))]] = True
     return differs
 
 
@@ -75,13 +86,10 @@ def _spliced_where(batch: Batch, columns: dict[FeatureId, Column], wanted: Array
     for number, pattern in enumerate(patterns):
         rows, own = np.flatnonzero(numbers.ravel() == number), dict(compress(columns.items(), pattern))
         added = encoded(own, len(batch))
-        parts.append(spliced(batch.select(rows), tuple(own), (added.data, added.starts[rows])))
+        parts.append(spliced(batch.select(rows), tuple(own), added.select(rows)))
     if len(parts) < 2:
         return parts[0] if parts else batch
-    whole = Batch.of_frames(
-        np.concatenate([part.data for part in parts]),
-        arrays.offsets_of(np.concatenate([part.sizes for part in parts]))[:-1],
-    ).select(np.argsort(np.argsort(numbers.ravel(), kind="stable")))
+    whole = Batch.joined(parts).select(np.argsort(np.argsort(numbers.ravel(), kind="stable")))
     exact = {name: leaf for name, leaf in batch.exact.items() if all(name in part.exact for part in parts)}
     return replace(whole, offsets=batch.offsets, first_record=batch.first_record, stored=batch.stored, exact=exact)
 
@@ -244,7 +252,7 @@ def _kept_true(old: Column, fact: str, pictures: list[Picture], images: Column, 
     """A record has one value for each image, or one for all."""
     if old.kind is None or not pictures or (fact == "format" and old.kind != "bytes"):
         return old
-    rows, ends = rows_of_values(old), value_offsets(images)
+    rows, ends = records_of_values(old), value_offsets(images)
     which = np.minimum(ends[rows] + np.arange(len(rows)) - value_offsets(old)[rows], ends[rows + 1] - 1)
     is_edited = np.array([bool(picture.format) for picture in pictures])
     applies = wanted[rows] & (ends[rows + 1] > ends[rows]) & is_edited[which]
@@ -255,7 +263,7 @@ def _kept_true(old: Column, fact: str, pictures: list[Picture], images: Column, 
         new = pc.if_else(arrays.to_arrow(applies), spelt.view(pa.binary()), values)
     else:
         new = np.where(applies, facts, values).astype(values.dtype)
-    return column_of(new, np.diff(old.offsets), old.typed, old.steps)
+    return column_of(new, np.diff(old.offsets), old.typed, old.steps, keeps_float64=True)
 
 
 def _spelt_like(facts: Any, old: Any) -> Any:

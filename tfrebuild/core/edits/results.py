@@ -1,16 +1,22 @@
 """What a user's function returned, as a feature."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from tfrebuild.core.edits.columns import column_of
+from tfrebuild.core.edits.columns import column_of, require_float32
 from tfrebuild.core.errors import DataError, Place, RowError
+from tfrebuild.core.rules.rule import IMMUTABLE
 from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.fields import TENSOR_DTYPES, Field
+from tfrebuild.core.schema.fields import TENSOR_DTYPES, Carried, Field
 from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array
 
 _KINDS = {"b": "int64", "i": "int64", "u": "int64", "f": "float"}
 _WORDS = {"bytes": "text or bytes", "int64": "an integer", "float": "a float"}
@@ -22,6 +28,9 @@ class KindsDiffer(RowError):
     def __init__(self, name: str, first: dict[str, int]) -> None:
         super().__init__(max(first.values()), name)
         self.name, self.first = name, first
+
+    def renumber(self, rows: Any) -> None:
+        self.first = {kind: int(rows[row]) for kind, row in self.first.items()}
 
     def located(self, place: Callable[[int], Place]) -> DataError:
         return DataError(kinds_differ(self.name, {kind: place(row) for kind, row in self.first.items()}))
@@ -41,11 +50,18 @@ def is_nested(value: Any) -> bool:
     return value.ndim > 1 if isinstance(value, np.ndarray) else is_several(value) and any(map(is_several, value))
 
 
+def gives_lists(results: list[Any], sequence: bool) -> bool:
+    """Whether any cell is a list, and not a single value."""
+    if IMMUTABLE.issuperset(map(type, results)):
+        return False
+    return any(map(is_nested if sequence else is_several, results))
+
+
 def _flat(value: Any) -> tuple[str | None, Any]:
     """A cell's kind, and its values: a list, or an array of numbers. Raises ValueError for what no feature holds."""
     if isinstance(value, str | bytes | bytearray):
         return "bytes", [value.encode(errors="surrogateescape") if isinstance(value, str) else bytes(value)]
-    if isinstance(value, float):
+    if isinstance(value, float | Decimal):
         return "float", [value]
     if isinstance(value, int) and -(2**63) <= value < 2**63:
         return "int64", [value]
@@ -74,9 +90,13 @@ def _packed_one(value: Any, field: Field) -> bytes:
     numbers = np.asarray(value)
     if isinstance(value, np.ndarray) and numbers.dtype != field.dtype and not field.tensor:
         raise ValueError
+    if not isinstance(value, np.ndarray):
+        with np.errstate(all="ignore"):
+            given, numbers = numbers, numbers.astype(field.dtype)
+        if not np.all(np.isfinite(numbers) == np.isfinite(given) if numbers.dtype.kind == "f" else numbers == given):
+            raise ValueError
     if not field.tensor:
-        return numbers.astype(field.dtype).tobytes()
-    numbers = numbers if isinstance(value, np.ndarray) else numbers.astype(field.dtype)
+        return numbers.tobytes()
     if (dtype := next((number for number, name in TENSOR_DTYPES.items() if name == numbers.dtype), None)) is None:
         raise ValueError
     content = arrays.strings_of(arrays.binary_of([numbers.tobytes()]))
@@ -92,47 +112,79 @@ class ResultType:
     sequence: bool = False
     like: Field | None = None  # the feature that it replaces, whose kind an empty list takes
     floats: bool = False  # integers are stored as floats
+    carried: Carried = None  # floats stay what the feature's were
 
     def column(self, results: list[Any]) -> Column:
         """One result for each row of a batch; None is absent."""
+        cells, by_record = results, None
+        if self.sequence:
+            steps = [[] if result is None else result if is_several(result) else [result] for result in results]
+            cells = [cell for own in steps for cell in own]
+            present = np.array([result is not None for result in results], bool)
+            by_record = present, arrays.offsets_of(list(map(len, steps)), np.int32)
+
+        def row_of(cell: int) -> int:
+            return int(np.searchsorted(by_record[1], cell, "right")) - 1 if by_record else cell
+
+        kind, values, lengths, typed = self._of_one_type(cells) or self._one_by_one(cells, row_of)
+        if kind == "bytes":
+            data = values if isinstance(values, pa.Array) else arrays.binary_of(values)
+        else:
+            data = kind and np.asarray(values, float if kind == "float" else np.int64)
+        column = column_of(data, lengths, typed, by_record, keeps_float64=True)
+        if kind == "float" and not self.carried:
+            require_float32(column, None, self.where, self.name)
+            return replace(column, values=column.values.astype(np.float32))
+        if kind == "float" and self.carried == "decimal":
+            return replace(column, digits=arrays.binary_of(f"{Decimal(str(value)):f}".encode() for value in values))
+        return column
+
+    def _of_one_type(self, cells: list[Any]) -> tuple[str, Any, Array, Array] | None:
+        """The usual results are all numbers, all text or all arrays, and those need no Python for each."""
+        types, lengths = set(map(type, cells)), np.ones(len(cells), np.int64)
+        if len(types) != 1 or (self.like and self.like.dtype):
+            return None
+        with suppress(OverflowError, UnicodeError, ValueError):
+            if types <= {str, bytes}:
+                texts = cells if bytes in types else map(str.encode, cells)
+                return "bytes", arrays.binary_of(texts), lengths, lengths > 0
+            if types <= {int, float}:
+                numbers = np.array(cells, np.int64 if int in types else float)
+            elif types == {np.ndarray} and len(set(map(attrgetter("dtype"), cells))) == 1:
+                numbers, lengths = np.concatenate(cells, axis=None), np.fromiter(map(attrgetter("size"), cells), int)
+            else:
+                return None
+            if numbers.dtype.kind in "bif":
+                is_float = numbers.dtype.kind == "f" or self.floats
+                return "float" if is_float else "int64", numbers, lengths, np.ones(len(cells), bool)
+        return None
+
+    def _one_by_one(self, cells: list[Any], row_of: Callable[[int], int]) -> tuple[str | None, Any, Array, Array]:
         first: dict[str, int] = {}
         values: list[Any] = []
-        lengths, typed, steps = [], [], []
-        for row, result in enumerate(results):
-            cells = (
-                [result] if not self.sequence else [] if result is None else result if is_several(result) else [result]
-            )
-            steps.append(len(cells))
-            for cell in cells:
-                kind, items = self._cell(row, cell)
-                if kind and kind not in first:
-                    first[kind] = row
-                    if len(first) > 1:
-                        raise KindsDiffer(self.name, first)
-                values += items
-                lengths.append(len(items))
-                typed.append(kind is not None)
-        kind = next(iter(first), None)
-        data = (
-            arrays.binary_of(values)
-            if kind == "bytes"
-            else kind and np.array(values, float if kind == "float" else np.int64)
-        )
-        present = np.array([result is not None for result in results], bool)
-        by_record = (present, arrays.offsets_of(steps, np.int32)) if self.sequence else None
-        return column_of(data, np.array(lengths, np.int64), np.array(typed, bool), by_record)
+        lengths, typed = [], []
+        for number, cell in enumerate(cells):
+            try:
+                kind, items = self._cell(cell)
+            except (ValueError, TypeError, OverflowError):
+                stored = f"is declared as {self.like.dtype}" if self.like and self.like.dtype else "is a feature"
+                raise RowError(
+                    row_of(number),
+                    f"{self.where} gave {cell!r:.80} for {self.name!r}, which {stored} and cannot hold that.\n"
+                    "Return text, bytes, an int64, a float, a list or an array of those, or None.",
+                ) from None
+            if kind and kind not in first:
+                first[kind] = row_of(number)
+                if len(first) > 1:
+                    raise KindsDiffer(self.name, first)
+            values += items
+            lengths.append(len(items))
+            typed.append(kind is not None)
+        return next(iter(first), None), values, np.array(lengths, np.int64), np.array(typed, bool)
 
-    def _cell(self, row: int, cell: Any) -> tuple[str | None, list[Any]]:
+    def _cell(self, cell: Any) -> tuple[str | None, list[Any]]:
         if cell is None:
             return None, []
-        try:
-            kind, items = _flat(_packed(cell, self.like) if self.like and self.like.dtype else cell)
-        except (ValueError, TypeError):
-            stored = f"is declared as {self.like.dtype}" if self.like and self.like.dtype else "is a feature"
-            raise RowError(
-                row,
-                f"{self.where} gave {cell!r:.80} for {self.name!r}, which {stored} and cannot hold that.\n"
-                "Return text, bytes, an int64, a float, a list or an array of those, or None.",
-            ) from None
-        kind = kind or (self.like.kind if self.like else None)
+        kind, items = _flat(_packed(cell, self.like) if self.like and self.like.dtype else cell)
+        kind = kind or ("float" if self.carried else self.like.kind if self.like else None)
         return "float" if self.floats and kind == "int64" else kind, items

@@ -1,71 +1,88 @@
-"""What the edits of some records came to. Merging is associative and commutative."""
+"""What one step came to on some records. Merging is associative and commutative."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
-from tfrebuild.core.errors import Place
+from tfrebuild.core.edits.results import kinds_differ
+from tfrebuild.core.errors import DataError, Place
 from tfrebuild.core.formats.batch import Damage
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.stats import FeatureId, Schema, merge_schemas
-from tfrebuild.native.arrays import Array
+from tfrebuild.native.arrays import Array, Arrow
+
+_KEYS_KEPT = 200
 
 
 @dataclass
 class EditStats:
-    """Tables and mappings go by their key in the config."""
-
-    computed: Schema = field(default_factory=Schema)  # of the features that the scan computed
-    rewritten: Schema = field(default_factory=Schema)  # of whole records, after `images` and `map`
-    pruned: frozenset[FeatureId] = frozenset()
-    changed_by_map: frozenset[str] = frozenset()  # labels; in at least one record
-    first_of_kind: dict[str, dict[str, tuple[int, Place]]] = field(default_factory=dict)  # with the file's number
-    matched_rows: dict[str, int] = field(default_factory=dict)  # a bit for each row of a table
-    unmatched_records: Counter[str] = field(default_factory=Counter)
-    unmatched_key: dict[str, bytes] = field(default_factory=dict)  # the last in order, to show
-    filters: Counter[tuple[str, str]] = field(default_factory=Counter)  # by reason, and the rule's name
-    undecoded: list[tuple[int, Damage]] = field(default_factory=list)  # images
+    written: Schema = field(default_factory=Schema)  # of the features or the records that the step's pass stored
+    lists: set[str] = field(default_factory=set)  # the features for which a function gave a list
+    changed: set[str] = field(default_factory=set)  # by a function, in at least one record
+    value_types: set[tuple[str, Any]] = field(default_factory=set)  # the Arrow types of a function's columns
+    item_shapes: set[tuple[str, tuple[int, ...]]] = field(default_factory=set)  # of a function's arrays
+    lacking: set[str] = field(default_factory=set)  # features that were absent where a rule was unknown
+    first_of_kind: dict[str, dict[str, Place]] = field(default_factory=dict)  # of a function's results, by feature
+    matched_rows: dict[str, int] = field(default_factory=dict)  # by table, a bit for each of its rows
+    unmatched_records: int = 0
+    unmatched_keys: tuple[bytes, ...] = ()  # the last in order, to show
+    damage: list[Damage] = field(default_factory=list)  # that only this step could see
     warnings: set[str] = field(default_factory=set)
 
-    def note_matches(self, table: str, rows: Array) -> None:
+    def note_matches(self, rows: Array, table: str = "") -> None:
         if len(rows):
             bits = np.zeros(int(rows.max()) + 1, bool)
             bits[rows] = True
             found = int.from_bytes(np.packbits(bits, bitorder="little").tobytes(), "little")
             self.matched_rows[table] = self.matched_rows.get(table, 0) | found
 
-    def unmatched_rows(self, table: str, rows: int) -> Array:
+    def unmatched_rows(self, rows: int, table: str = "") -> Array:
         bits = self.matched_rows.get(table, 0).to_bytes(-(-rows // 8), "little")
         return ~np.unpackbits(np.frombuffer(bits, np.uint8), count=rows, bitorder="little").view(bool)
 
-    def note_unmatched_key(self, table: str, key: bytes) -> None:
-        self.unmatched_key[table] = max(key, self.unmatched_key.get(table, key))
+    def note_unmatched(self, keys: Arrow, records: int) -> None:
+        self.unmatched_records += records
+        keys = keys.unique()
+        self._keep_keys(keys.take(pc.top_k_unstable(keys, _KEYS_KEPT)).to_pylist() if len(keys) else ())
 
-    def note_kinds(self, columns: Mapping[FeatureId, Column], file: int, place: Callable[[int], Place]) -> None:
-        """Of a function's results, so that two that disagree can both be named."""
+    def _keep_keys(self, keys: Iterable[bytes]) -> None:
+        self.unmatched_keys = tuple(sorted({*self.unmatched_keys, *keys})[-_KEYS_KEPT:])
+
+    def note_kinds(self, columns: Mapping[FeatureId, Column], place: Callable[[int], Place]) -> None:
+        """Remembers where each kind first came, so that two results that disagree can both be named."""
         for feature, column in columns.items():
             if column.kind and column.typed.any():
-                self._note_kind(feature.name, column.kind, file, place(column.row_of(int(np.argmax(column.typed)))))
+                self._note_kind(feature.name, column.kind, place(column.row_of(int(np.argmax(column.typed)))))
 
-    def _note_kind(self, name: str, kind: str, file: int, place: Place) -> None:
+    def _note_kind(self, name: str, kind: str, place: Place) -> None:
         kinds = self.first_of_kind.setdefault(name, {})
-        kinds[kind] = min((file, place), kinds.get(kind, (file, place)), key=lambda at: (at[0], at[1].record))
+        kinds[kind] = min(place, kinds.get(kind, place), key=_in_order)
+
+    def require_one_kind(self) -> None:
+        for name, kinds in sorted(self.first_of_kind.items()):
+            if len(kinds) > 1:
+                raise DataError(kinds_differ(name, dict(sorted(kinds.items(), key=lambda item: _in_order(item[1])))))
 
     def add(self, other: "EditStats") -> None:
-        self.computed = merge_schemas(self.computed, other.computed)
-        self.rewritten = merge_schemas(self.rewritten, other.rewritten)
-        self.pruned |= other.pruned
-        self.changed_by_map |= other.changed_by_map
+        self.written = merge_schemas(self.written, other.written)
+        self.lists |= other.lists
+        self.changed |= other.changed
+        self.value_types |= other.value_types
+        self.item_shapes |= other.item_shapes
+        self.lacking |= other.lacking
         for name, kinds in other.first_of_kind.items():
-            for kind, at in kinds.items():
-                self._note_kind(name, kind, *at)
+            for kind, place in kinds.items():
+                self._note_kind(name, kind, place)
         for table, bits in other.matched_rows.items():
             self.matched_rows[table] = self.matched_rows.get(table, 0) | bits
-        for table, key in other.unmatched_key.items():
-            self.note_unmatched_key(table, key)
-        self.unmatched_records.update(other.unmatched_records)
-        self.filters.update(other.filters)
-        self.undecoded += other.undecoded
+        self.unmatched_records += other.unmatched_records
+        self._keep_keys(other.unmatched_keys)
+        self.damage += other.damage
         self.warnings |= other.warnings
+
+
+def _in_order(place: Place) -> tuple[str, int]:
+    return place.path, place.record

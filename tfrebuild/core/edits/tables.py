@@ -3,19 +3,23 @@
 import json
 import re
 from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.config.edits import Exclude, Join
 from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.config.tables import Exclude, Join
 from tfrebuild.core.edits.columns import column_of
 from tfrebuild.core.errors import nearest
 from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.rules.tables import NUMBER, TableReader, matching, table_bytes
 from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.hub_features import hub_features
+from tfrebuild.core.schema.restoring import restored
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
@@ -141,7 +145,9 @@ class _RowsReader(TableReader):
             contents = contents * np.uint64(31) + _native.hash_strings(arrays.strings_of(text), 0)
         return Lookup(self.path, columns[:parts], contents, self.lines, numbers_are_weights=False)
 
-    def typed(self, name: str, column: Arrow, said: str | None, warnings: list[str]) -> tuple[Column, bool]:
+    def typed(
+        self, name: str, column: Arrow, said: str | None, warnings: list[str], keeps_float64: bool
+    ) -> tuple[Column, bool]:
         """A column whose file declares its type."""
         lists = (
             pa.types.is_list(column.type)
@@ -159,7 +165,7 @@ class _RowsReader(TableReader):
             data: Any = arrays.to_numpy(values.cast(pa.int64()) if types.is_integer(kind) else values)
             data = (
                 self.floats(name, data, np.repeat(np.arange(len(known)), lengths), said, warnings)
-                if types.is_floating(kind)
+                if types.is_floating(kind) and not keeps_float64
                 else data
             )
         else:
@@ -168,7 +174,7 @@ class _RowsReader(TableReader):
                 if types.is_null(kind)
                 else values.cast(pa.binary() if "binary" in str(kind) else pa.string()).cast(pa.binary())
             )
-        return column_of(data, lengths, known), lists
+        return column_of(data, lengths, known, None, keeps_float64), lists
 
     def floats(self, name: str, values: Array, rows: Array, said: str | None, warnings: list[str]) -> Array:
         """As they are to be stored. Fractions may round to float32, but whole numbers are likely ids, and may not."""
@@ -269,13 +275,35 @@ def _as_text(column: Arrow) -> Arrow:
     return (text if "binary" in str(text.type) else text.cast(pa.string())).cast(pa.binary()).fill_null(b"\0")
 
 
-def read_joined(
-    spec: Join, storage: Storage, declarations: dict[str, Declaration]
-) -> tuple[Lookup, dict[str, Column], frozenset[str], tuple[str, ...]]:
-    """The keys; the columns by feature; which of those are lists; and warnings."""
+@dataclass(frozen=True)
+class JoinedTable:
+    """By feature."""
+
+    lookup: Lookup
+    columns: dict[str, Column]  # one cell a row
+    lists: frozenset[str]
+    value_types: dict[str, Any]  # where the file declares one
+    hub: dict[str, Any]  # Hugging Face's descriptions
+    warnings: tuple[str, ...]
+
+
+def _gives_back(column: Column, values: Arrow) -> bool:
+    """Whether the feature's values can be made the table's again."""
+    with suppress(pa.ArrowException):
+        return column.kind is not None and bool(restored(_as_arrow(column), values.type).equals(values))
+    return False
+
+
+def _as_arrow(column: Column) -> Arrow:
+    values = column.flat(column.kind)
+    return arrays.to_arrow(values) if isinstance(values, np.ndarray) else values
+
+
+def read_joined(spec: Join, storage: Storage, declarations: dict[str, Declaration], keeps_float64: bool) -> JoinedTable:
     reader = _RowsReader(spec)
     cells, parts = reader.cells(table_bytes(reader.path, storage)), len(spec.key)
-    columns, lists, warnings = {}, set(), list[str]()
+    columns, lists, warnings, value_types, hub = {}, set(), list[str](), {}, {}
+    described = dict(hub_features(reader.schema)) if reader.schema else {}
     try:
         for name, column in zip(reader.names[parts:], cells[parts:], strict=True):
             feature = spec.columns[name] if isinstance(spec.columns, dict) else name
@@ -283,11 +311,16 @@ def read_joined(
                 raise reader.error(f"two columns would be the feature {feature!r}.\nRename one under `columns`.")
             said = declarations.get(feature, Declaration()).content
             if reader.lines is None:
-                columns[feature], is_list = reader.typed(feature, column, said, warnings)
+                is_fine = keeps_float64 and reader.schema is not None and not said
+                columns[feature], is_list = reader.typed(feature, column, said, warnings, is_fine)
+                values = column.flatten() if is_list else column.drop_null()
+                if is_fine and (columns[feature].is_float64 or _gives_back(columns[feature], values)):
+                    value_types[feature] = values.type
+                hub[feature] = described.get(name, {})
                 lists |= {feature} if is_list else set()
             else:
                 columns[feature] = reader.inferred(feature, column, said, warnings)
-        return reader.lookup(cells), columns, frozenset(lists), tuple(warnings)
+        return JoinedTable(reader.lookup(cells), columns, frozenset(lists), value_types, hub, tuple(warnings))
     except pa.ArrowException as error:
         raise reader.error(f"a column cannot become a feature ({error}).\nLeave it out with `columns`.") from None
 

@@ -2,8 +2,6 @@
 
 import os
 import pickle
-import threading
-import uuid
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.native import _native, arrays
-
-_SMALL = 1024
+from tfrebuild.storage.local import Storage
 
 
 @dataclass(slots=True)
@@ -23,11 +20,12 @@ class Blob:
     path: str = ""
     offset: int = 0
     read_with: str = ""  # names the blobs that are read together and once; they share spill files, to be removed then
+    storage: Storage | None = None  # set if `path` is a file of its own, perhaps in a bucket
 
     @classmethod
     def of(cls, value: Any) -> "Blob":
-        """Of a flat NumPy array, an Arrow array, or a dict of columns of one length."""
-        if isinstance(value, np.ndarray):
+        """Of a NumPy array of one or two dimensions, an Arrow array, or a dict of such columns of one length."""
+        if isinstance(value, np.ndarray) and value.ndim == 1:
             data = np.ascontiguousarray(value).view(np.uint8)
             return cls("placements" if value.dtype.names else value.dtype.str, len(data), data)
         columns = value if isinstance(value, dict) else {"": value}
@@ -46,7 +44,9 @@ class Blob:
 
     def get(self) -> Any:
         data: Any = self.data
-        if data is None:
+        if data is None and self.storage:
+            data = self.mapped()
+        elif data is None:
             data = np.empty(self.size, np.uint8)
             with open(self.path, "rb") as file:
                 file.seek(self.offset)
@@ -58,18 +58,20 @@ class Blob:
             return np.frombuffer(data, _native.PLACEMENT if self.form == "placements" else self.form)
         batch = pa.ipc.open_stream(pa.py_buffer(data)).read_next_batch()
         if self.form == "array":
-            return batch.column(0)
+            return _from_arrow(batch.column(0))
         return dict(zip(batch.schema.names, map(_from_arrow, batch.columns), strict=True))
 
     def mapped(self) -> Any:
         if self.data is not None:
             return self.data
+        if self.storage:
+            return np.frombuffer(self.storage.read(self.path), np.uint8)
         return _native.MappedFile(os.fsencode(self.path), self.offset, self.size, read_ahead=True)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         # A PickleBuffer lets the coder keep the bytes out of the pickle.
         data = None if self.data is None else (pickle.PickleBuffer if protocol >= 5 else bytes)(self.data)
-        return Blob, (self.form, self.size, data, self.path, self.offset, self.read_with)
+        return Blob, (self.form, self.size, data, self.path, self.offset, self.read_with, self.storage)
 
 
 def _to_arrow(column: Any) -> Any:
@@ -83,29 +85,3 @@ def _from_arrow(column: Any) -> Any:
     if pa.types.is_fixed_size_list(column.type):
         return arrays.to_numpy(column.values).reshape(-1, column.type.list_size)
     return arrays.to_numpy(column) if pa.types.is_primitive(column.type) else column
-
-
-class Spill:
-    """A folder that every later step can read."""
-
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
-        self._thread = threading.local()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Spill, (self.folder,)
-
-    def take(self, blob: Blob) -> None:
-        """Moves the blob's bytes out of memory."""
-        if blob.data is None or blob.size < _SMALL:
-            return
-        # One file a thread, since appends to one file wait for each other.
-        path = vars(self._thread).setdefault("path", os.path.join(self.folder, uuid.uuid4().hex)) + blob.read_with
-        try:
-            with open(path, "ab") as file:
-                blob.path, blob.offset = path, file.tell()
-                file.write(blob.data)
-        except OSError as error:
-            error.filename = path
-            raise
-        blob.data = None

@@ -32,19 +32,14 @@ class Stage(IntEnum):
     """In the pipeline's order."""
 
     SCAN = auto()
-    SAMPLE = auto()
-    EXCLUDE = auto()
-    DEDUPE = auto()
-    SPLIT = auto()
-    RESAMPLE = auto()
-    EDIT = auto()
+    STEPS = auto()
     PLAN = auto()
     ROUTE = auto()
     WRITE = auto()
     COMMIT = auto()
 
 
-Rank: TypeAlias = tuple[float, ...]  # a Stage, and then a unit's or a shard's number
+Rank: TypeAlias = tuple[float, ...]  # a Stage, among the steps a step's place, and then a unit's or a shard's number
 
 
 @dataclass(frozen=True)

@@ -3,22 +3,23 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from tfrebuild.core.execution.blob import Spill
-from tfrebuild.core.execution.elements import Element, blobs_in
+from tfrebuild.core.execution.elements import Element
 from tfrebuild.core.execution.progress import Cancelled, Progress
+from tfrebuild.core.execution.spill import Overflow, Spill
 
 Task: TypeAlias = Callable[..., Any]
 
 
-def run_task(task: Task, element: Any, sides: Sequence[Any], progress: Progress, spill: Spill | None) -> Iterator[Any]:
+def run_task(
+    task: Task, element: Any, sides: Sequence[Any], progress: Progress, spill: Spill | Overflow | None
+) -> Iterator[Any]:
     """Without a spill folder, bulk stays inside the elements, and so goes through the runner's own shuffle."""
     try:
         progress.check()
         results = task(element, progress, *sides)
         for result in [results] if isinstance(results, Element) else results:
-            for blob in blobs_in(result) if spill else ():
-                assert spill is not None
-                spill.take(blob)
+            if spill:
+                spill.lighten(result)
             if failure := getattr(result, "failure", None):
                 progress.failed_at(failure.rank)
             yield result

@@ -11,15 +11,18 @@ from tfrebuild.core.expressions.values import Backend, Lists, Scalars, Unfit, Va
 
 
 def evaluate(expression: Expression, backend: Backend, want: str = "scalar") -> Any:
-    """`want` is `truth` or `scalar` for Scalars, `natural` to allow Lists, or `items` for Lists wherever possible."""
+    """`want` is `truth` or `scalar` for Scalars, `natural` to allow Lists, or `items` for Lists wherever possible.
+
+    Those run a feature list's steps together. `nested` is `natural`, but keeps the steps apart.
+    """
     evaluator = _Evaluator(backend)
     try:
         if want == "truth":
             return evaluator.truth_of(expression.tree)
         value = evaluator.value(expression.tree)
-        if want == "scalar" or (want == "natural" and isinstance(value, Lists) and value.single):
+        if want == "scalar" or (want in ("natural", "nested") and isinstance(value, Lists) and value.single):
             return evaluator.scalar(value)
-        return evaluator.flattened(value) if isinstance(value, Lists) else value
+        return evaluator.flattened(value) if isinstance(value, Lists) and want != "nested" else value
     except Unfit as error:
         raise expression.error(f"{error}.") from None
 

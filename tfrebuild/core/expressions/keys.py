@@ -1,8 +1,8 @@
-"""Keys as byte strings that are equal when the keys are, and sort as the keys do.
+"""The one place that says when two values are the same key.
 
-Seeds are derived from these bytes, so the encoding can never change. A composite key is its parts'
-encodings in a row. `1` and `1.0` are one key, and fractions below 2^23 count at float32's precision,
-so that a written 0.1 finds a stored one.
+A key is a byte string. Two are equal when their values are, and they sort as their values do. Seeds are derived from
+these bytes, so the encoding can never change. A composite key is its parts' encodings in a row. `1` and `1.0` are one
+key. A fraction that was computed from integers or float32 counts at float32's precision, unless it is `unrounded`.
 """
 
 import json
@@ -10,13 +10,17 @@ import struct
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.native import arrays
+from tfrebuild.core.expressions.numbers import INT64_PATTERN
+from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 MISSING = b"\x01"
 BOOL, NUMBER, TEXT = 2, 3, 4
+_DIGITS = 5  # follows a NUMBER that neither int64 nor float64 tells from its neighbours
+_NUMBER_BYTES = 17
 _SIGN = np.uint64(1 << 63)
 _END, _ESCAPED_ZERO = b"\0\0", b"\0\xff"
 
@@ -45,8 +49,82 @@ def encode_column(data: Any, unrounded: bool = False) -> Arrow:
     return arrays.rows_as_binary(encoded.view(np.uint8).reshape(len(data), encoded.itemsize))
 
 
+def encode_digits(digits: Arrow) -> Arrow:
+    """From decimal numbers as text, such as `-12.50`, with any number of digits."""
+    plain = pc.replace_substring_regex(
+        digits.view(pa.string()), r"^\+?(-?)0*([0-9]+)(?:\.0*|(\.[0-9]*[1-9])0*)?$", r"\1\2\3"
+    )
+    rough = arrays.to_numpy(plain.cast(pa.float64()))
+    is_whole, fits = (arrays.to_numpy(pc.match_substring_regex(plain, each)) for each in (r"^-?[0-9]+$", INT64_PATTERN))
+    whole = arrays.to_numpy(pc.if_else(arrays.to_arrow(fits), plain, "0").cast(pa.int64()))
+    is_long = is_whole | arrays.to_numpy(pc.match_substring_regex(plain, r"[1-9](\.?[0-9]){15}"))
+    floats = encode_column(rough, unrounded=True)
+    spelt = arrays.join(floats, bytes([_DIGITS]), plain.view(pa.binary()), _END)
+    return pc.if_else(arrays.to_arrow(fits), encode_column(whole), pc.if_else(arrays.to_arrow(is_long), spelt, floats))
+
+
+def of_lists(items: Arrow, offsets: Array) -> Arrow:
+    """One key for each list. Nested lists keep their bounds if each inner list is first made a `text` key."""
+    return pc.binary_join(arrays.nest(items, offsets), arrays.binary_scalar(b""))
+
+
+def digests(keys: Arrow) -> Array:
+    """16 bytes for each key, in two columns, where the keys themselves would be too much to exchange."""
+    return _native.digest_strings(arrays.strings_of(keys)).view(np.uint64).reshape(-1, 2)
+
+
+def sort_order(keys: Arrow, descending: bool = False) -> Array:
+    """A stable order, with missing keys last."""
+    offsets, data = arrays.strings_of(keys)
+    if len(keys) and (np.diff(offsets) == _NUMBER_BYTES).all() and (data[offsets[:-1]] == NUMBER).all():
+        # Numbers alone sort several times as fast as the byte strings do.
+        words = (
+            np.ascontiguousarray(data[offsets[0] : offsets[-1]].reshape(-1, _NUMBER_BYTES)[:, 1:])
+            .view(">u8")
+            .astype(np.uint64)
+        )
+        words = ~words if descending else words
+        return np.lexsort((words[:, 1], words[:, 0]))
+    order = arrays.to_numpy(pc.array_sort_indices(keys, "descending" if descending else "ascending")).view(np.int64)
+    return order if descending else np.roll(order, -int(is_missing(keys).sum()))
+
+
+def for_seeds(keys: Arrow) -> Arrow:
+    """A seed follows a fraction at float32's precision, so that storing a feature as float64 moves no record."""
+    offsets, data = arrays.strings_of(keys)
+    if not (data == NUMBER).any():
+        return keys
+    data, at, ends = data.copy(), offsets[:-1].astype(np.int64), offsets[1:]
+    zeros = np.append(np.flatnonzero(data == 0), len(data))
+    text_ends = np.append(zeros[:-1][np.diff(zeros) == 1], len(data))
+    while (going := at < ends).any():  # one part of every key at a time
+        at, ends = at[going], ends[going]
+        tags = data[at]
+        cells = at[tags == NUMBER, None] + np.arange(_NUMBER_BYTES)
+        bits = np.ascontiguousarray(data[cells[:, 1:9]]).view(">u8").astype(np.uint64).reshape(-1)
+        numbers = np.where(bits >= _SIGN, bits ^ _SIGN, ~bits).view(np.float64)
+        small = np.abs(numbers) < 2**23
+        data[cells[small]] = arrays.strings_of(encode_column(numbers[small]))[1].reshape(-1, _NUMBER_BYTES)
+        is_part = [tags == NUMBER, tags == BOOL, tags == MISSING[0], tags <= _DIGITS]
+        after_part = [at + _NUMBER_BYTES, at + 2, at + 1, text_ends[np.searchsorted(text_ends, at)] + 2]
+        at = np.select(is_part, after_part, zeros[np.searchsorted(zeros, at)] + 1)  # otherwise a split's name
+    return arrays.to_binary((offsets, data))
+
+
 def with_missing(keys: Arrow, known: Array) -> Arrow:
     return keys if known.all() else pc.if_else(arrays.to_arrow(known), keys, arrays.binary_scalar(MISSING))
+
+
+def merged(chosen: Array, first: Arrow | None, second: Arrow | None) -> Arrow:
+    """The keys of `first` where `chosen` holds, and those of `second` elsewhere. None stands for missing ones."""
+    if first is not None and len(first) == len(chosen):
+        return first
+    parts, indexes = [arrays.binary_of([MISSING])], np.zeros(len(chosen), np.int64)
+    for own, at in ((first, chosen), (second, ~chosen)):
+        if own is not None:
+            indexes[at] = sum(map(len, parts)) + np.arange(len(own))
+            parts.append(own)
+    return arrays.take(arrays.concatenate(parts), indexes)
 
 
 def is_missing(keys: Arrow) -> Array:
@@ -72,10 +150,11 @@ def parts_of(key: bytes) -> list[tuple[int, Any]]:
             (rough,) = struct.unpack("d", struct.pack("Q", bits ^ (1 << 63) if bits >> 63 else bits ^ (2**64 - 1)))
             whole = exact - (1 << 63)
             parts.append((NUMBER, whole if whole or rough == 0 else _short(rough)))
-            key = key[17:]
+            key = key[_NUMBER_BYTES:]
         else:
-            text, _, key = key[1:].partition(_END)
-            parts.append((TEXT, text.replace(_ESCAPED_ZERO, b"\0").decode(errors="backslashreplace")))
+            tag, (text, _, key) = key[0], key[1:].partition(_END)
+            spelt = text.replace(_ESCAPED_ZERO, b"\0").decode(errors="backslashreplace")
+            parts.append((TEXT, spelt) if tag == TEXT else (parts.pop()[0], spelt))
     return parts
 
 
@@ -83,7 +162,7 @@ def _short(number: float) -> float | str:
     """JSON has no NaN or infinity."""
     if not np.isfinite(number):
         return str(number)
-    return float(str(np.float32(number))) if abs(number) < 2**23 else number
+    return float(str(np.float32(number))) if abs(number) < 2**23 and float(np.float32(number)) == number else number
 
 
 def plain(key: bytes) -> Any:

@@ -23,8 +23,9 @@ def _up_to(limit: str) -> str:
     return "|".join([f"[0-9]{{1,{len(limit) - 1}}}", *smaller, limit])
 
 
+INT64_PATTERN = rf"^ *[-+]?0*({_up_to(str(2**63 - 1))}) *$"
 _PATTERNS = {
-    "int": rf"^ *[-+]?0*({_up_to(str(2**63 - 1))}) *$",
+    "int": INT64_PATTERN,
     "float64": r"^ *[-+]?([0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20})([eE][-+]?[0-9]{1,2})? *$",
 }
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrebuild.core.errors import DamageError, Place
 from tfrebuild.native import _native
-from tfrebuild.native.arrays import Array, Arrow, binary_of, offsets_of, strings_of, take, to_binary
+from tfrebuild.native.arrays import Array, Arrow, binary_of, concatenate, offsets_of, strings_of, take, to_binary
 
 HEADER_BYTES = 12
 FRAME_OVERHEAD = 16
@@ -36,6 +36,19 @@ class Batch:
     @classmethod
     def of_payloads(cls, payloads: list[bytes]) -> "Batch":
         return cls.of_frames(*_native.frame_payloads(strings_of(binary_of(payloads))))
+
+    @classmethod
+    def of_binary(cls, frames: Arrow) -> "Batch":
+        """Undoes `frames`."""
+        offsets, data = strings_of(frames)
+        return cls.of_frames(data[offsets[0] : offsets[-1]], (offsets[:-1] - offsets[0]).astype(np.int64))
+
+    @staticmethod
+    def joined(batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        exact = {name: concatenate([each.exact[name] for each in batches]) for name in batches[0].exact}
+        return replace(Batch.of_binary(concatenate([each.frames() for each in batches])), exact=exact)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -132,3 +145,9 @@ class Reader(Protocol):
     def stored_bytes_read(self) -> int: ...
 
     def __iter__(self) -> Iterator[Batch | Damage]: ...
+
+
+def not_an_example(place: Place, size: int | None = None) -> Damage:
+    offset = place.offset or 0
+    cause = "the checksums hold, but this is no Example"
+    return Damage(place.path, place.record, offset, size and offset + size, cause, 1, True, size)

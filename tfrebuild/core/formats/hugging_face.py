@@ -3,20 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-import pyarrow as pa
-
+from tfrebuild.core.schema.column_types import leaf_of
 from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.fields import Fields
 
 _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64"}
-
-
-def leaf_of(kind: Any) -> tuple[int, Any]:
-    """How many lists deep an Arrow type is, and what is inside."""
-    depth = 0
-    while pa.types.is_list(kind):
-        depth, kind = depth + 1, kind.value_type
-    return depth, kind
 
 
 def columns_of(fields: Fields) -> Iterator[tuple[str, int, str]]:

@@ -1,6 +1,5 @@
 """Settles the types of a dataset's Parquet columns from every file's footer, before any is converted."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.parquet_reader import int96_columns, opened
 from tfrebuild.core.schema.column_types import ColumnType, column_types, settled
 from tfrebuild.core.schema.from_arrow import Conversion, Footers, own_fields
+from tfrebuild.core.schema.hub_features import hub_features
 from tfrebuild.core.schema.leaves import innermost, leaves
 from tfrebuild.native.arrays import known_of
 from tfrebuild.storage.local import Storage, is_url
@@ -39,7 +39,7 @@ def _layout(schema: Any) -> _Layout:
     own = own_fields(schema)
     said = {label: field.declaration() for label, field in own.items()}
     shapes = {}
-    for label, feature in () if own else _hub_features(schema):
+    for label, feature in () if own else hub_features(schema):
         if feature["_type"] in ("Image", "Audio"):
             said[label] = Declaration.model_validate({"as": feature["_type"].lower()})
         elif feature["_type"] in ("Array3D", "Array4D", "Array5D"):
@@ -53,24 +53,8 @@ def _layout(schema: Any) -> _Layout:
     return _Layout(types, said, frozenset(own), media, schema)
 
 
-def _hub_features(schema: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    def walk(label: str, feature: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-        if isinstance(feature, list) and feature:
-            yield from walk(label, feature[0])
-        elif isinstance(feature, dict) and isinstance(feature.get("_type"), str):
-            yield from walk(label, feature["feature"]) if "feature" in feature else [(label, feature)]
-        elif isinstance(feature, dict):
-            for name, child in feature.items():
-                yield from walk(f"{label}/{name}" if label else name, child)
-
-    try:
-        return walk("", json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
-    except (ValueError, LookupError, TypeError):
-        return iter(())
-
-
 def _class_names(schema: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
-    for label, feature in _hub_features(schema):
+    for label, feature in hub_features(schema):
         if feature["_type"] == "ClassLabel" and isinstance(names := feature.get("names"), list) and names:
             yield label, tuple(map(str, names))
 

@@ -1,6 +1,5 @@
 """From Parquet to Parquet, rows move as Arrow and keep their types."""
 
-import io
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tfrebuild.core.errors import DamageError, DataError, Place, listed
 from tfrebuild.core.formats.files import InputFile, Range
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.parquet_reader import cause_of, groups_in, is_damage, opened, with_partition
+from tfrebuild.core.formats.parquet_writer import typed_writer
 from tfrebuild.core.schema.column_types import column_types
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.core.schema.row_types import as_type, plain_type, unified
@@ -78,19 +77,7 @@ class ParquetRows(Rows):
             ) from None
 
     def writer(self, file: Any, schema: Any, codec: str) -> Any:
-        pq.ParquetWriter(empty := io.BytesIO(), schema).close()
-        stored = pq.ParquetFile(empty).schema
-        leaves = [stored.column(at) for at in range(len(stored))]
-        strings = {leaf.path: leaf.logical_type.type != "NONE" for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"}
-        return pq.ParquetWriter(
-            file,
-            schema,
-            compression={leaf.path: "none" if leaf.path.endswith(".bytes") else codec for leaf in leaves},
-            use_dictionary=[path for path, is_text in strings.items() if is_text],
-            write_statistics=[leaf.path for leaf in leaves if strings.get(leaf.path, True)],
-            write_page_checksum=True,
-            write_batch_size=1024 if all(strings.values()) else 32,  # a page is cut only between batches
-        )
+        return typed_writer(file, schema, codec)
 
 
 def _number_kinds(conversion: Conversion, label: str) -> set[str]:

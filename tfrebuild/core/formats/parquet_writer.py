@@ -1,5 +1,6 @@
 """Parquet shards that Hugging Face opens as they are, and that remember the way back to Examples."""
 
+import io
 import json
 from typing import Any
 
@@ -8,12 +9,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tfrebuild.core import FORMAT_VERSION
-from tfrebuild.core.formats.hugging_face import leaf_of, metadata_features
+from tfrebuild.core.formats.hugging_face import metadata_features
 from tfrebuild.core.schema.class_names import require_covered
-from tfrebuild.core.schema.columns import Decoder
+from tfrebuild.core.schema.column_types import leaf_of
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import METADATA_KEY
 from tfrebuild.core.schema.leaves import innermost
+from tfrebuild.core.schema.restoring import OutputDecoder
 from tfrebuild.native.arrays import Array
 
 
@@ -21,10 +23,14 @@ class ParquetEncoder:
     batch_bytes = 24 << 20  # of records, for one row group; glibc maps every block of 32 MiB afresh
 
     def __init__(self, file: Any, fields: Fields, codec: str) -> None:
-        self._decoder = Decoder(fields.by_label())
+        self._decoder = OutputDecoder(fields)
         self._names = {label: field.names for label, field in fields.by_label().items() if field.names}
         # The footer describes every column of every row group, so the widest data gets larger groups.
         self.batch_records = self._decoder.most_rows * min(4, 1 + len(self._decoder.schema) // 1_000)
+        if fields.arrow_schema is not None:
+            self._schema, self._writer = fields.arrow_schema, typed_writer(file, fields.arrow_schema, codec)
+            self._names = {label: names for label, names in self._names.items() if label in self._schema.names}
+            return
         metadata = {
             b"huggingface": json.dumps({"info": {"features": metadata_features(fields)}}),
             METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION} | fields.to_json()),
@@ -59,3 +65,20 @@ class ParquetEncoder:
 
     def close(self) -> None:
         self._writer.close()
+
+
+def typed_writer(file: Any, schema: Any, codec: str) -> Any:
+    """For columns that have the input's own types."""
+    pq.ParquetWriter(empty := io.BytesIO(), schema).close()
+    stored = pq.ParquetFile(empty).schema
+    leaves = [stored.column(at) for at in range(len(stored))]
+    strings = {leaf.path: leaf.logical_type.type != "NONE" for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"}
+    return pq.ParquetWriter(
+        file,
+        schema,
+        compression={leaf.path: "none" if leaf.path.endswith(".bytes") else codec for leaf in leaves},
+        use_dictionary=[path for path, is_text in strings.items() if is_text],
+        write_statistics=[leaf.path for leaf in leaves if strings.get(leaf.path, True)],
+        write_page_checksum=True,
+        write_batch_size=1024 if all(strings.values()) else 32,  # a page is cut only between batches
+    )

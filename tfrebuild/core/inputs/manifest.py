@@ -18,19 +18,20 @@ REMOTE_WORK = "_tfrebuild"
 COMMITTING = f"{REMOTE_WORK}/committing"
 
 REJECTS = "rejects"
-# In the order of the steps. Some are listed only if the config has the section that is named beside them.
+# Why a record may be dropped, in words for people. The manifest lists ALWAYS_LISTED, and those of the config's steps.
 DROP_REASONS = {
-    "damaged": None,
-    "sample": "sample",
-    "join_missing": "join",
-    "filter": None,
-    "filter_unknown": None,
-    "excluded": "exclude",
-    "duplicate": None,
-    "key_missing": None,
-    "resample": None,
+    "damaged": "damaged",
+    "sample": "not in the sample",
+    "join_missing": "no row to join",
+    "filter": "failed the filter",
+    "filter_unknown": "filter unknown (a value is missing)",
+    "excluded": "excluded, as in the other dataset or table",
+    "duplicate": "duplicates",
+    "key_missing": "no resample key",
+    "resample": "left out by resampling",
+    "map": "the function gave no record",
 }
-
+ALWAYS_LISTED = ("damaged", "filter", "filter_unknown", "duplicate", "key_missing", "resample")
 _SIGNATURE = re.compile(rb'\s*\{\s*"format_version": *[0-9]+,\s*"tfrebuild"')
 
 
@@ -77,6 +78,13 @@ class TableMatches(TypedDict):
     unmatched_records: int
 
 
+class StepEntry(TypedDict):
+    step: str
+    records_in: int
+    records_out: int
+    items_dropped: NotRequired[int]
+
+
 class Identity(TypedDict):
     """What was rebuilt, and how."""
 
@@ -92,7 +100,10 @@ class Manifest(Identity):
     tfrebuild: str
     read: int
     copies: int
+    made: int  # this and `merged` and `steps` are absent from manifests of the first two releases
+    merged: int
     dropped: dict[str, int]
+    steps: list[StepEntry]
     splits: dict[str, SplitEntry]
     damage: list[dict[str, Any]]
     damage_omitted: int

@@ -33,7 +33,7 @@ def is_named(feature: str, config: Config) -> bool:
     if feature in (*(columns.keep or ()), *(columns.drop or ()), *columns.rename, *config.types.features):
         return True
     word = re.compile(rf"(?<![\w/]){re.escape(feature)}(?![\w/(])")
-    for rule in (config.dedupe, *(rule for _, rule in config.rules())):
+    for rule in config.step_values():
         if isinstance(rule, Function) and feature in (rule.args or ()):
             return True
         if isinstance(rule, str) and word.search(_QUOTED.sub("", rule)):

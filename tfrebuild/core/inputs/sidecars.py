@@ -41,7 +41,7 @@ def read_sidecars(
         f"the inputs name the classes of {label!r} differently, so no names are used" for label in disputed
     ]
     said = [(leaf.key, leaf.declaration()) for tree in trees.values() for leaf in leaves(tree)]
-    declarations = {key: it for key, it in _agreed(said)[0].items() if it and key not in (config.derive or ())}
+    declarations = {key: it for key, it in _agreed(said)[0].items() if it}
     given = {label: reader.given(label, said.names) for label, said in config.types.features.items() if said.names}
     folder, tree = next(iter(trees.items()), ("", None))
     if any(other != tree for other in trees.values()):

@@ -3,7 +3,7 @@
 import json
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -32,7 +32,7 @@ class Unit:
     number: int
     ranges: tuple[Range, ...]
     files: dict[int, InputFile]  # that the ranges name
-    first_of_split: int = 0  # the number of the split's first file
+    first_files: dict[str, int] = field(default_factory=dict)  # the number of each split's first file
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Every step passes the unit on, and it may name hundreds of files.
@@ -40,7 +40,7 @@ class Unit:
 
     @cached_property
     def _pickled(self) -> bytes:
-        return pickle.dumps((self.number, self.ranges, self.files, self.first_of_split), protocol=5)
+        return pickle.dumps((self.number, self.ranges, self.files, self.first_files), protocol=5)
 
 
 @lru_cache(128)
@@ -80,6 +80,7 @@ class Source:
     recover: bool = False
     with_partitions: "Source | None" = None  # the same with every feature of its folders, if this one lacks some
     rows: Rows | None = None  # if they move as Arrow
+    arrow_schema: Any = None  # of all files, if the output is to have their types
 
     @classmethod
     def open(cls, config: Config, storage: Storage, *, strict: bool = True, lossy: bool = False) -> "Source":
@@ -124,10 +125,10 @@ class Source:
                     return tuple(pair for pair in file.partition if lacking(item, pair[0])[0])
         return file.partition
 
-    def needing(self, features: Iterable[str] | None) -> "Source":
+    def needing(self, features: Iterable[str] | None, unused: frozenset[str] = frozenset()) -> "Source":
         """These columns, or with None all, must convert exactly even if they are dropped afterwards."""
         needed = None if features is None else frozenset(features)
-        return replace(self, conversion=replace(self.conversion, needed=needed))
+        return replace(self, conversion=replace(self.conversion, needed=needed, unused=unused))
 
     @cached_property
     def paths(self) -> list[str]:
@@ -168,7 +169,7 @@ class Source:
 
     def unit(self, number: int, ranges: Sequence[Range]) -> Unit:
         files = {span.file: self.dataset.files[span.file] for span in ranges}
-        return Unit(number, tuple(ranges), files, self.first_files[files[ranges[0].file].split])
+        return Unit(number, tuple(ranges), files, self.first_files)
 
     def units(self, unit_bytes: int) -> list[Unit]:
         groups: list[list[Range]] = []

@@ -102,7 +102,7 @@ def _by_hub_layout(files: Sequence[InputFile], root: str, named: NamedSplits) ->
     if {name["folder"] for name in shards} not in ({root}, {f"{root}/data"}):
         return False
     splits = {name.string: name["split"] for name in shards}
-    if not any(map(_words, splits.values())):
+    if not any(map(split_words, splits.values())):
         # Beam and others name their shards so too, after anything.
         if shards[0]["folder"] == root:
             return False
@@ -113,7 +113,7 @@ def _by_hub_layout(files: Sequence[InputFile], root: str, named: NamedSplits) ->
     return True
 
 
-def _words(name: str) -> frozenset[str]:
+def split_words(name: str) -> frozenset[str]:
     return frozenset(_LETTERS.findall(name.lower())).intersection(_SPLIT_OF)
 
 
@@ -122,9 +122,10 @@ def _splits(words: Iterable[str]) -> set[str]:
 
 
 def _telling_names(path: str, root: str) -> list[str]:
-    """The folders' names and the file's, with nothing for a folder that is data."""
+    """The folders' names and the file's, with nothing for a folder that is data. `split=...` overrules the rest."""
     *folders, name = below(path, root)
-    pairs = [key_and_value(folder) or ("split", folder) for folder in folders]
+    stated = [pair for folder in folders if (pair := key_and_value(folder)) and pair[0].lower() == "split"]
+    pairs = stated or [key_and_value(folder) or ("split", folder) for folder in folders]
     return [*(value if key.lower() == "split" else "" for key, value in pairs), name]
 
 
@@ -132,7 +133,7 @@ def _by_words(files: Sequence[InputFile], root: str, named: NamedSplits) -> dict
     """Returns the words that decided, with their splits."""
     by_folder, by_name = {}, {}
     for file in files:
-        *folders, by_name[file.path] = map(_words, _telling_names(file.path, root))
+        *folders, by_name[file.path] = map(split_words, _telling_names(file.path, root))
         by_folder[file.path] = list(filter(None, folders))
     # A word above all the others, as in testing/train and testing/test, describes the whole dataset.
     while files and all(len(words) > 1 and words[0] == by_folder[files[0].path][0] for words in by_folder.values()):

@@ -75,7 +75,9 @@ class Packer:
             read_with = f"-{'group' if self._grouped else 'bucket'}{destination}"
             if copies.sources is not None or copies.columns:
                 # Copies of one record lie side by side here, and share its bytes.
-                fresh = np.append(True, (np.diff(own["offset"]) != 0) | (np.diff(own["source"]) != 0))
+                fresh = np.append(
+                    True, (np.diff(own["offset"]) != 0) | (np.diff(own["source"]) != 0) | (np.diff(own["row"]) != 0)
+                )
                 record = np.cumsum(fresh) - 1
             if copies.columns:
                 columns = replace(Blob.of(copies.columns_at(own["row"][fresh])), read_with=read_with)

@@ -9,10 +9,11 @@ import json
 import os
 import posixpath
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from tfrebuild.core.config.model import Output
@@ -33,6 +34,7 @@ from tfrebuild.core.outputs.destination import Destination, set_aside_path
 from tfrebuild.core.outputs.hugging_face import dataset_card
 from tfrebuild.core.outputs.record_writer import size_and_checksum
 from tfrebuild.core.outputs.writing import Shard
+from tfrebuild.core.parts.store import PartStore
 from tfrebuild.core.plan.plan import Plan
 from tfrebuild.native import _native
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, Storage, flush, real
@@ -43,6 +45,7 @@ _DOCUMENTS = ("schema.pbtxt", "README.md", "report.html")
 @dataclass(frozen=True)
 class Committed(Element):
     manifest: Manifest
+    parts: Counter[str] = field(default_factory=Counter)  # how many were `made`, `reused` and `removed`
 
 
 def commit(
@@ -53,7 +56,7 @@ def commit(
         raise RebuildError("not every shard was written.\nRun again.")
     storage, new = destination.storage, f"{destination.staging}/new"
     named, manifest = dict(zip(plan.shard_names, shards, strict=True)), _with_shards(plan, shards)
-    documents = [*_DOCUMENTS, *plan.data_files]
+    documents = [*_DOCUMENTS, *plan.documents]
     text = json.dumps(manifest, indent=1).encode() + b"\n"
     threads = REQUESTS_AT_ONCE if destination.in_bucket else 16
     with _one_attempt_at_a_time(destination), ThreadPoolExecutor(threads) as pool:
@@ -74,7 +77,7 @@ def commit(
             if not staged:
                 raise _taken_over(destination)
             for name, content in _documents(storage, output, plan, manifest, shards).items():
-                storage.write(f"{new}/{name}", content.encode(errors="backslashreplace"))
+                storage.write(f"{new}/{name}", content)
             for each in flushes:
                 each.result()
             storage.write(f"{new}/{MANIFEST}", text)
@@ -113,18 +116,21 @@ def _published(destination: Destination) -> bytes | None:
     return destination.read_if_there(f"{destination.path}/{MANIFEST}")
 
 
-def _documents(storage: Storage, output: Output, plan: Plan, manifest: Manifest, shards: list[Shard]) -> dict[str, str]:
+def _documents(
+    storage: Storage, output: Output, plan: Plan, manifest: Manifest, shards: list[Shard]
+) -> dict[str, bytes]:
     # Slow to import, so they are kept out of the start-up, during which the disk stands idle.
     from tfrebuild.core.outputs.tfmd import schema_text
     from tfrebuild.core.report.page import rebuild_page
     from tfrebuild.core.report.sampled import staged_source
 
-    fields, name = plan.routes.resolved.fields, posixpath.basename(output.path)
+    fields, name = plan.fields, posixpath.basename(output.path)
     card = dataset_card(manifest, fields, name, format_named(output.format).columnar)
     paths = [shard.path for shard in shards]
     written = staged_source(storage, manifest, output.format, paths) if output.samples else None
     page = rebuild_page(name, manifest, plan, written)
-    return dict(zip(_DOCUMENTS, (schema_text(fields), card, page), strict=True)) | plan.data_files
+    texts = (text.encode(errors="backslashreplace") for text in (schema_text(fields), card, page))
+    return dict(zip(_DOCUMENTS, texts, strict=True)) | plan.documents
 
 
 def _with_shards(plan: Plan, shards: list[Shard]) -> Manifest:
@@ -242,3 +248,15 @@ def _publish_remote(
     storage.write(f"{output}/{MANIFEST}", text)
     storage.remove(f"{output}/{COMMITTING}")
     destination.discard()
+
+
+def remove_parts(destination: Destination, cache: str | None, plan: Plan) -> int:
+    """Once the dataset is published. Returns how many went from the cache."""
+    destination.storage.remove(destination.parts_folder)
+    if destination.in_bucket:
+        destination.tidy()
+    return (
+        PartStore(destination.storage, cache).remove_all_but(plan.part_names)
+        if cache and destination.cleans_cache
+        else 0
+    )

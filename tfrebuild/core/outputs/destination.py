@@ -3,7 +3,7 @@
 import fcntl
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -15,6 +15,8 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.sharding import shard_name
 from tfrebuild.storage.local import FileInfo, Storage, is_url, is_within, real, real_paths
 from tfrebuild.storage.mounts import is_mounted_bucket
+
+_PARTS = "parts"
 
 
 def _beside(output: str) -> str:
@@ -30,6 +32,7 @@ class Destination:
     storage: Storage
     path: str
     overwrite: bool
+    cleans_cache: bool = False  # of the parts that this run does not use
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     in_bucket: bool = field(init=False)  # by its URL or mounted: there are no locks, and files move one by one
 
@@ -43,6 +46,11 @@ class Destination:
     @property
     def staging(self) -> str:
         return f"{self.work_folder}/{self.run_id}"
+
+    @property
+    def parts_folder(self) -> str:
+        """Without `cache`. It outlasts a run that fails, for the next to go on from."""
+        return f"{self.work_folder}/{_PARTS}"
 
     def files_in(self, folder: str) -> Iterator[FileInfo]:
         return self.storage.walk(folder) if is_url(folder) or os.path.isdir(folder) else iter(())
@@ -80,7 +88,7 @@ class Destination:
         folder = self.work_folder
         self.storage.write(f"{folder}/owner", self.run_id.encode())
         for stale in {file.path[len(folder) + 1 :].split("/")[0] for file in self.storage.walk(folder)}:
-            if stale not in ("owner", "committing", self.run_id, f"{self.run_id}.job"):
+            if stale not in ("owner", "committing", _PARTS, self.run_id, f"{self.run_id}.job"):
                 self.storage.remove(f"{folder}/{stale}")
 
     def read_if_there(self, path: str) -> bytes | None:
@@ -109,7 +117,7 @@ class Destination:
                 os.rmdir(self.work_folder)
 
 
-def require_apart(config: Config, source: Source, paths: list[str]) -> None:
+def require_apart(config: Config, source: Source, paths: list[str], splits: Iterable[str]) -> None:
     """The output may hold none of the `paths` that are read, and nothing that the input's patterns would find."""
     assert config.input is not None and config.output is not None
     folder = config.output.path
@@ -118,16 +126,24 @@ def require_apart(config: Config, source: Source, paths: list[str]) -> None:
     for path, places in zip(paths, real_paths(paths), strict=True):
         if (is_url(path) or os.path.isabs(path)) and any(is_within(place, output) for place in places):
             raise ConfigError(f"the output {folder} overlaps the input {path}.\nWrite to another folder.")
-    made = config.split.fractions or () if config.split else ()
+    if config.cache and (is_within(real(config.cache), output) or is_within(output, real(config.cache))):
+        raise ConfigError(
+            f"the cache {config.cache} and the output {folder} overlap.\nKeep the cache in another folder."
+        )
     shards = [
         f"data/{shard_name(config.output, split, 0, config.output.shards or 1, 1)}"
-        for split in (*source.dataset.splits, *made)
+        for split in (*source.dataset.splits, *splits)
     ]
     for pattern in config.input.patterns:
         if would_read(pattern.partition("/**")[0], folder, shards, source.storage):
             raise ConfigError(
                 f"the output {folder} is inside the input {pattern}, so a later run would read it.\n"
                 "Write to a folder outside it."
+            )
+        if config.cache and would_read(pattern.partition("/**")[0], config.cache, [f"{'0' * 32}.part"], source.storage):
+            raise ConfigError(
+                f"the cache {config.cache} is inside the input {pattern}, so a later run would read it.\n"
+                "Keep the cache in a folder outside it."
             )
 
 
@@ -148,7 +164,11 @@ def locked(output: str) -> Iterator[None]:
 
     def clear() -> None:
         aside = set_aside_path(output)
-        for path in {f"{folder}/{name}" for name in os.listdir(folder)} - {f"{folder}/lock", aside}:
+        for path in {f"{folder}/{name}" for name in os.listdir(folder)} - {
+            f"{folder}/lock",
+            f"{folder}/{_PARTS}",
+            aside,
+        }:
             # An interrupted commit may still be running, and must never find its folder half emptied.
             os.rename(path, doomed := f"{folder}/{uuid.uuid4().hex}")
             storage.remove(doomed)
@@ -165,6 +185,8 @@ def locked(output: str) -> Iterator[None]:
         with suppress(OSError):  # what cannot be removed now, the next run removes
             clear()
             os.unlink(f"{folder}/lock")
+            with suppress(OSError):
+                os.rmdir(f"{folder}/{_PARTS}")
             for empty in (folder, *created):
                 os.rmdir(empty)
         os.close(descriptor)

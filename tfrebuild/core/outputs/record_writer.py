@@ -6,7 +6,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from tfrebuild.core.edits.columns import finished, spliced
 from tfrebuild.core.errors import DataError
+from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.format import Encoder
 from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.native import _native, arrays
@@ -42,10 +44,8 @@ class Checksummed(io.RawIOBase):
 class RecordWriter:
     """Lends out room in its batch for records to be gathered into."""
 
-    def __init__(self, encoder: Encoder, resolved: Resolved, weight_name: str | None) -> None:
-        self._encoder, self._weight_name = encoder, weight_name
-        self._edits = [(*edit.feature, edit.new_name, edit.widen) for edit in resolved.edits]
-        self._replaced = [(*feature, None, False) for feature in resolved.replaced]
+    def __init__(self, encoder: Encoder, resolved: Resolved) -> None:
+        self._encoder, self._resolved = encoder, resolved
         self._buffer = np.empty(0, np.uint8)
         self._fill = self._records = 0
         self._starts: list[Array] = []
@@ -74,17 +74,15 @@ class RecordWriter:
     def flush(self) -> None:
         data, starts = self._buffer[: self._fill], np.concatenate(self._starts)
         columns = {name: arrays.concatenate([part[name] for part in self._columns]) for name in self._columns[0]}
-        try:
-            if "computed" in columns:
-                offsets, computed = arrays.strings_of(columns["computed"])
-                data, starts = _native.edit_records(
-                    data, starts, self._replaced, (computed, offsets[:-1].astype(np.int64))
-                )
-            if self._edits or self._weight_name:
-                weights = _as_feature(self._weight_name, columns["written_weight"]) if self._weight_name else None
-                data, starts = _native.edit_records(data, starts, self._edits, weights)
-        except _native.LimitError as error:
-            raise DataError(f"after its edits, {error}.\nDrop a large feature.") from None
+        if columns or self._resolved.edits:
+            try:
+                batch = Batch.of_frames(data, starts)
+                if "computed" in columns:
+                    batch = spliced(batch, self._resolved.replaced, Batch.of_binary(columns["computed"]))
+                batch = finished(batch, self._resolved, columns.get("written_weight"))
+            except _native.LimitError as error:
+                raise DataError(f"after its edits, {error}.\nDrop a large feature.") from None
+            data, starts = batch.data, batch.starts
         self._encoder.write(data, starts)
         self._fill = self._records = 0
         self._starts, self._columns = [], []
@@ -93,13 +91,6 @@ class RecordWriter:
 
     def close(self) -> None:
         self._encoder.close()
-
-
-def _as_feature(name: str, values: Array) -> tuple[Array, Array]:
-    rows = len(values)
-    return _native.encode_columns(
-        [(name, values, np.ones(rows, bool), np.arange(rows + 1, dtype=np.int32), None)], rows
-    )
 
 
 def size_and_checksum(storage: Storage, path: str) -> tuple[int, str]:

@@ -12,12 +12,14 @@ from tfrebuild.core.execution.elements import Stage
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.format import Rows
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.ledger.reading import ComputedFeatures, stored_batches, stored_rows
 from tfrebuild.core.outputs.blocks import Block, Copies, Packer, remove_spill, spill_damaged
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.scan.ledger import Ledger
 from tfrebuild.core.selection.rejects import is_reject
 from tfrebuild.core.selection.seeds import shuffled, step_seed
+from tfrebuild.core.selection.serialized import written_weights
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import drop_from_cache
@@ -34,11 +36,10 @@ def needs_two_rounds(tuning: Tuning, buckets: float, ledgers: float) -> bool:
 class Router:
     seed: int
     tuning: Tuning
-    writes_weights: bool
     has_second_round: bool  # in the graph; whether it is taken depends on the plan
 
     def route(self, ledger: Ledger, progress: Progress, routes: Routes) -> Iterator[tuple[int, Block]]:
-        if not ledger.rows:
+        if not ledger.has_records:
             return
         # A group's blocks must all have the same columns, and rejects have none.
         relayed = (
@@ -46,9 +47,8 @@ class Router:
             and not is_reject(ledger.splits[0])
             and needs_two_rounds(self.tuning, routes.layout.bucket_count, len(routes.first_slots))
         )
-        placer, columns = _Placer(self, ledger, routes), self._columns(ledger)
-        if not len(placer.rows):
-            return
+        placer = _Placer(self, ledger, routes)
+        columns = _columns(ledger, placer.rows, routes)
         windows: Iterable[tuple[slice, Copies]]
         if routes.rows:
             windows = self._row_windows(ledger, placer, columns, routes.rows.rows)
@@ -66,7 +66,7 @@ class Router:
                 yield from packer.pack(replace(window, placements=placements))
                 progress.count("bytes_moved", int(placements["size"].sum()))
             del window  # before the next is read
-        if self.tuning.beyond_cache and not self.tuning.in_place and not ledger.frames:
+        if self.tuning.beyond_cache and not self.tuning.in_place and not (ledger.frames or ledger.parts):
             for span in ledger.unit.ranges:
                 drop_from_cache(ledger.unit.files[span.file].to_read.path, span.start, span.stop)
 
@@ -93,23 +93,13 @@ class Router:
             return False
         return int(placer.records["size"].sum()) * ledgers <= self.tuning.cache_bytes
 
-    def _columns(self, ledger: Ledger) -> dict[str, Any]:
-        """Those of the ledger that the writer needs."""
-        if is_reject(ledger.splits[0]):
-            return {}
-        columns = {"computed": ledger["computed"]} if "computed" in ledger else {}
-        if self.writes_weights:
-            weighed = "written_weight" in ledger
-            columns["written_weight"] = ledger["written_weight"] if weighed else np.ones(ledger.rows, np.float32)
-        return columns
-
     def _shared_windows(
         self, ledger: Ledger, placer: "_Placer", columns: dict[str, Any]
     ) -> Iterator[tuple[slice, Copies]]:
         """Spills each chosen record once, however many copies it gets, and points the placements at it."""
         records, offsets = placer.records, arrays.offsets_of(placer.records["size"])
         first, data = 0, np.empty(0, np.uint8)
-        for _, batch, at, rows in ledger.read_again(placer.rows, reuse=True):
+        for batch, at, rows in stored_batches(ledger, placer.rows, reuse=True):
             start, end = offsets[[at.start, at.stop]] - offsets[first]
             if end > len(data):
                 if start:
@@ -126,10 +116,10 @@ class Router:
         """Reads the records in windows, and points the placements into the window that holds them."""
         held: list[Batch] = []
         first = 0
-        for _, batch, at, rows in ledger.read_again(placer.rows):
+        for batch, at, rows in stored_batches(ledger, placer.rows):
             placer.records["source"][at], placer.records["offset"][at] = len(held), batch.starts[rows]
             held.append(batch)
-            if at.stop == len(placer.rows) or sum(len(batch.data) for batch in held) >= self.tuning.bucket_bytes:
+            if at.stop == len(placer.rows) or sum(len(batch.data) for batch in held) >= self.tuning.bucket_bytes // 2:
                 yield slice(first, at.stop), Copies(placer.records, _native.Sources([b.data for b in held]), columns)
                 held, first = [], at.stop
 
@@ -139,15 +129,26 @@ class Router:
         """The same, where the rows are themselves a column beside the placements."""
         held: list[Arrow] = []
         first = 0
-        for array, at, rows in ledger.read_rows(placer.rows, stored):
+        for array, at, rows in stored_rows(ledger, placer.rows, stored):
             placer.records["row"][at] = rows + sum(map(len, held))
             held.append(array)
             if at.stop == len(placer.rows) or sum(each.nbytes for each in held) >= self.tuning.bucket_bytes // 2:
-                window, ledger_rows = slice(first, at.stop), np.zeros(sum(map(len, held)), np.int64)
-                ledger_rows[placer.records["row"][window]] = placer.rows[window]
-                beside = {name: arrays.take(column, ledger_rows) for name, column in columns.items()}
-                beside["rows"], held, first = arrays.concatenate(held), [], at.stop
+                window, rows = slice(first, at.stop), arrays.concatenate(held)
+                held, first, indexes = [], at.stop, placer.records["row"][window]
+                if columns:  # copies of one row may have been given different values, so each gets a row of its own
+                    rows = arrays.take(rows, indexes)
+                    placer.records["row"][window] = np.arange(len(indexes))
+                beside = {name: column[window] for name, column in columns.items()} | {"rows": rows}
                 yield window, Copies(placer.records, None, beside)
+
+
+def _columns(ledger: Ledger, rows: Array, routes: Routes) -> dict[str, Any]:
+    """What the writer needs beside these records."""
+    if is_reject(ledger.splits[0]):
+        return {}
+    computed = ComputedFeatures(ledger, rows).batch(slice(None))
+    columns = {} if computed is None else {"computed": computed.frames()}
+    return columns | ({"written_weight": written_weights(ledger)[rows]} if routes.resolved.weight_name else {})
 
 
 class _Placer:
@@ -156,12 +157,11 @@ class _Placer:
     def __init__(self, router: Router, ledger: Ledger, routes: Routes) -> None:
         self._router, self._layout = router, routes.layout
         rows = ledger.rows_in()
-        copies = ledger.copies_of(rows)
-        rows, self._copies = rows[copies > 0], copies[copies > 0]
+        self._copies = ledger.copies_of(rows)
         self.rows, self.records = rows, np.empty(len(rows), _native.PLACEMENT)
         for field, column in (("source", "file"), ("offset", "offset"), ("size", "size"), ("crc", "crc")):
             self.records[field] = ledger[column][rows]
-        self.records["row"] = rows
+        self.records["row"] = np.arange(len(rows))
         self._bases = routes.layout.first_positions()
         self._ends = np.cumsum(self._copies)
         # For now, `position` is where the record's first copy would go without a shuffle.

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.plan.row_layout import OutputColumn, RowLayout
-from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.leaves import leaves
+from tfrebuild.core.schema.restoring import OutputDecoder
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
 
@@ -18,7 +18,7 @@ _MOST_ROWS = 1 << 18
 class RowWriter:
     def __init__(self, file: Any, layout: RowLayout, codec: str) -> None:
         self._layout, self._writer = layout, layout.rows.writer(file, layout.schema, codec)
-        self._decoder = Decoder(layout.computed.by_label())
+        self._decoder = OutputDecoder(layout.computed)
         self._group_rows = min(_MOST_ROWS, max(1, _GROUP_BYTES // layout.rows.row_size))
         self._held: list[dict[str, Any]] = []
         self._count = 0

@@ -15,9 +15,10 @@ import numpy as np
 
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.blob import Blob, Spill
+from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.execution.elements import Element, Failure, Stage, blobs_in
 from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.execution.spill import Spill
 from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.outputs.blocks import Block, Copies, remove_spill, spill_damaged
@@ -90,7 +91,6 @@ def _mapped(file: InputFile) -> _native.MappedFile:
 class Writer:
     destination: Destination
     output: Output
-    weight_name: str | None
     inputs: MappedInputs
     tuning: Tuning
     flushes: bool  # because the commit, which otherwise does it, may run on another machine
@@ -135,18 +135,11 @@ class Writer:
 
     def _shard_writer(self, file: Checksummed, routes: Routes, rejects: bool) -> RecordWriter | RowWriter:
         """Rejects are written as they were read."""
-        output, resolved, weight_name = self.output, routes.resolved, self.weight_name
         if routes.rows:
-            return RowWriter(file, RowLayout.as_read(routes.rows.rows) if rejects else routes.rows, output.codec)
-        if rejects:
-            output, resolved, weight_name = (
-                Output.model_validate({"path": output.path}),
-                Resolved(Fields("other")),
-                None,
-            )
-        return RecordWriter(
-            format_named(output.format).encoder(file, resolved.fields, output.codec), resolved, weight_name
-        )
+            return RowWriter(file, RowLayout.as_read(routes.rows.rows) if rejects else routes.rows, self.output.codec)
+        output = Output.model_validate({"path": self.output.path}) if rejects else self.output
+        resolved = Resolved(Fields("other")) if rejects else routes.resolved
+        return RecordWriter(format_named(output.format).encoder(file, resolved.fields, output.codec), resolved)
 
     def _write_bucket(
         self, shard: RecordWriter | RowWriter, copies: Copies, first: int, progress: Progress, number: int

@@ -1,32 +1,30 @@
 """What stops a rebuild once the scan is done."""
 
 from collections import Counter
+from dataclasses import replace
 
 from tfrebuild.core.errors import DamageError, DataError
 from tfrebuild.core.execution.elements import Failure, Stage
-from tfrebuild.core.formats.registry import format_named
-from tfrebuild.core.plan.edit_types import (
-    require_sound_edits,
-)
-from tfrebuild.core.plan.settings import PlanSettings, paths_of
-from tfrebuild.core.scan.stats import ScanStats
-from tfrebuild.core.schema.resolve import Resolved, require_names, require_no_conflict
+from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.passes.program import require_features
+from tfrebuild.core.plan.settings import PlanSettings
+from tfrebuild.core.schema.resolve import require_no_conflict
 
 
-def require_no_fault(settings: PlanSettings, scan_stats: ScanStats, failure: Failure | None) -> None:
+def require_no_fault(settings: PlanSettings, stats: ScanStats, failure: Failure | None) -> None:
     """Faults are reported causes first: one of them often brings on the next."""
-    schema = scan_stats.schema
+    schema, program = stats.schema, settings.program
     if failure and isinstance(failure.error, DamageError):
         raise failure.error
     if not schema.foreign:
-        require_no_conflict(schema, settings.config, paths_of(settings.dataset))
+        used = {each: own for each, own in schema.features.items() if schema.label(each) not in program.unused}
+        require_no_conflict(replace(schema, features=used), settings.config, settings.paths)
     # Only a whole scan can say that no record has a feature.
     if failure and failure.rank[0] == Stage.SCAN:
         raise failure.error
-    for where, name in settings.rules.stored if schema.records else ():
-        require_names(schema, [name], where)
+    require_features(program.scan.steps, program.bound(0, stats).before)
     # Otherwise a rule saw integers in some batches and floats in others, and its result depends on the batches.
-    for name, shape in settings.rules.shapes.items():
+    for name, shape in program.scan.steps.shapes.items():
         feature = schema.find(name)
         if feature and shape.kind == "int64" and schema.features[feature].kinds == ["float", "int64"]:
             raise DataError(
@@ -35,12 +33,9 @@ def require_no_fault(settings: PlanSettings, scan_stats: ScanStats, failure: Fai
             )
     if failure:
         raise failure.error
-    require_sound_edits(scan_stats, settings.computing)
 
 
-def require_records(
-    settings: PlanSettings, read: int, records: Counter[str], dropped: Counter[str], resolved: Resolved
-) -> None:
+def require_records(read: int, records: Counter[str], dropped: Counter[str]) -> None:
     if not read:
         raise DataError("the input has no records.\nCheck that its files were written completely.")
     if not records.total():
@@ -50,8 +45,4 @@ def require_records(
             f"{'the filter keeps nothing' if by_filter else 'no record is left'}: of {read:,}, "
             f"dropped {reasons}.\n"
             "See which values there are with `tfrebuild inspect INPUT --count FEATURE`."
-        )
-    if format_named(settings.output.format).columnar and not resolved.fields.fields:
-        raise DataError(
-            "the records have no features, and Parquet needs at least one column.\nWrite TFRecords instead."
         )

@@ -4,16 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrebuild.core.config.model import Resample
-from tfrebuild.core.errors import listed
+from tfrebuild.core.errors import counted, listed, shortened
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.files import split_order
 from tfrebuild.core.inputs.manifest import KeyEntry
-from tfrebuild.core.plan.tally import KEYS_CHARTED, KeyTally, extremes
 from tfrebuild.core.schema.class_names import Names, key_name
 from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.measure import plain_measure
-from tfrebuild.core.selection.resampling import MANY_COPIES
+from tfrebuild.core.selection.key_tally import KEYS_CHARTED, KeyTally, extremes
+from tfrebuild.core.steps.resample.measure import plain_measure
+from tfrebuild.core.steps.resample.rounds import MANY_COPIES
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -69,7 +68,7 @@ class KeySummary:
         return key_name(keys.plain(key), self.names) or keys.show(keys.plain(key))
 
     def quoted(self, key: bytes) -> str:
-        return repr(self.show(key))
+        return repr(shortened(self.show(key), 40))
 
 
 def show_entry(entry: KeyEntry) -> str:
@@ -85,8 +84,8 @@ def summarise_keys(tallies: list[KeyTally], names: tuple[Names, ...] = ()) -> di
     return summaries
 
 
-def key_warnings(resample: Resample | None, summaries: dict[str, KeySummary]) -> list[str]:
-    by_key, strata = bool(resample and resample.balance), not (resample and resample.key)
+def key_warnings(summaries: dict[str, KeySummary], by_key: bool, strata: bool) -> list[str]:
+    """`by_key` if records were balanced by these keys, and `strata` if they were only stratified."""
     warnings = []
     for split, summary in summaries.items():
         before, after, unique = summary.table.counts, summary.table.columns["after"], summary.table.columns["unique"]
@@ -116,14 +115,19 @@ def key_warnings(resample: Resample | None, summaries: dict[str, KeySummary]) ->
     if by_key or strata or len(everywhere) <= _MANY_KEYS:
         for split, own in seen.items():
             if absent := sorted(everywhere - own):
-                shown = listed(absent, 3, whole[split].quoted)
-                warnings.append(f"{len(absent):,} key(s) are absent from {split}: {shown}")
+                shown = listed(absent, 10, whole[split].quoted)
+                warnings.append(
+                    f"{counted(len(absent), 'key')} {'is' if len(absent) == 1 else 'are'} absent from {split}: {shown}"
+                )
     return warnings
 
 
 def _some(summary: KeySummary, chosen: Array, badness: Array) -> str:
     rows = np.flatnonzero(chosen)
-    worst = ", ".join(repr(summary.label(row)) for row in rows[np.argsort(-badness[rows], kind="stable")][:3])
+    worst = ", ".join(
+        summary.quoted(summary.table.keys[int(row)].as_py())
+        for row in rows[np.argsort(-badness[rows], kind="stable")][:3]
+    )
     return f"the key {worst}" if len(rows) == 1 else f"the keys {worst}" + (" and others" if len(rows) > 3 else "")
 
 

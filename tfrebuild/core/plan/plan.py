@@ -1,41 +1,37 @@
 """The plan: a pure function of the config and of merged totals. It is the manifest without its shards."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-
-import numpy as np
+from typing import Any, cast
 
 from tfrebuild.core import FORMAT_VERSION, VERSION
-from tfrebuild.core.config.model import Table, Values
 from tfrebuild.core.edits.stats import EditStats
-from tfrebuild.core.errors import ConfigError, RebuildError, listed
+from tfrebuild.core.errors import RebuildError, listed
 from tfrebuild.core.execution.elements import Element, earliest
-from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.batch import estimate_loss
-from tfrebuild.core.formats.format import Rows
-from tfrebuild.core.inputs.manifest import DROP_REASONS, Manifest, SplitEntry, TableMatches, identity
-from tfrebuild.core.plan.edit_types import (
-    edit_warnings,
-    resolve_for_edits,
-    sometimes_unjoined,
-    table_matches,
-    with_computed,
-)
+from tfrebuild.core.inputs.manifest import Manifest, SplitEntry, identity
+from tfrebuild.core.ledger.ledger import LedgerId
+from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.program import Program
+from tfrebuild.core.passes.step import Conclusion
+from tfrebuild.core.plan.books import Books
 from tfrebuild.core.plan.faults import require_no_fault, require_records
 from tfrebuild.core.plan.key_summary import KeySummary, key_warnings, summarise_keys
 from tfrebuild.core.plan.layout import Layout, SplitLayout
-from tfrebuild.core.plan.naming import Naming
-from tfrebuild.core.plan.row_layout import RowLayout, lay_out_rows
-from tfrebuild.core.plan.settings import PlanSettings, paths_of
+from tfrebuild.core.plan.output_types import output_types, tfds_changes
+from tfrebuild.core.plan.row_layout import RowLayout
+from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.sharding import lay_out, lay_out_rejects, shard_names, split_names, too_many_for_the_hub
-from tfrebuild.core.plan.tally import KeyTally, Tally
-from tfrebuild.core.rules.unknown import sometimes_missing, unknown_warning
-from tfrebuild.core.scan.ledger import LedgerId
-from tfrebuild.core.scan.stats import ScanStats
+from tfrebuild.core.plan.tally import Tally
+from tfrebuild.core.plan.tfds import tfds_files
+from tfrebuild.core.schema.class_names import names_of_key
 from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.resolve import Resolved, resolve
+from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.core.schema.stats import Schema
+from tfrebuild.core.selection.key_tally import TALLIED, KeyTally
 from tfrebuild.core.selection.rejects import is_reject
 
 _DAMAGE_LISTED = 1_000
@@ -61,179 +57,135 @@ class Plan(Element):
     manifest: Manifest
     routes: Routes
     shard_names: list[str]
-    schema: Schema  # of the input, as the edits leave it
+    schema: Schema  # of the input, as the steps leave it
+    fields: Fields  # of the output
     keys: dict[str, KeySummary]
     strata: dict[str, KeySummary]
-    data_files: dict[str, str]  # beside the shards, by path
+    documents: dict[str, bytes]  # to publish beside the shards, by path
+    parts: Counter[str]  # how many were `made` and `reused`
+    part_names: frozenset[str]  # only if the cache is to be cleaned
 
 
-def make_plan(settings: PlanSettings, scan_stats: ScanStats, tallies: list[Tally], key_tallies: list[KeyTally]) -> Plan:
-    config, dataset = settings.config, settings.dataset
-    require_no_fault(settings, scan_stats, earliest(tally.failure for tally in tallies))
-    if settings.units and (units := len({tally.ledger[0] for tally in tallies})) != settings.units:
+def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], key_tallies: list[KeyTally]) -> Plan:
+    config, dataset, program = settings.config, settings.dataset, settings.program
+    require_no_fault(settings, stats, earliest(tally.failure for tally in tallies))
+    if settings.units and (units := sum(tally.ledger[1] == 0 for tally in tallies)) != settings.units:
         raise RebuildError(f"only {units} of {settings.units} parts of the input were accounted for.\nRun again.")
-    records: Counter[str] = Counter()
-    sizes: Counter[str] = Counter()
-    dropped, first_slots = Counter(damaged=scan_stats.damaged), {}
+    records, sizes, computed, first_slots = Counter[str](), Counter[str](), Counter[str](), {}
     for tally in sorted(tallies, key=lambda tally: tally.ledger):
-        first_slots[tally.ledger] = {split: records[split] for split in tally.records}
+        if tally.records:
+            first_slots[tally.ledger] = {split: records[split] for split in tally.records}
         records.update(tally.records)
         sizes.update(tally.size)
-        dropped.update(tally.dropped)
+        computed.update(tally.computed_size)
     rejected = {name: records.pop(name) for name in sorted(records) if is_reject(name)}
-    read = scan_stats.schema.records + scan_stats.damaged + sum(tally.dropped_unscanned for tally in tallies)
-    settings = replace(settings, inherited=Naming(settings, scan_stats.edited).inherited())
-    naming = Naming(settings, scan_stats.edited)
-    strata = summarise_keys([each for each in key_tallies if each.beside_keys], naming.of_strata())
-    key_tallies = [each for each in key_tallies if not each.beside_keys]
-    summaries = summarise_keys(key_tallies, naming.of_key())
-    warnings = [*dataset.warnings, *sorted({warning for tally in tallies for warning in tally.warnings})]
-    warnings += edit_warnings(scan_stats.edited, settings.computing, settings.excluded_tables)
-    weights = _weight_matches(settings, key_tallies, summaries, sum(tally.unmatched for tally in tallies), warnings)
-    rows = _row_layout(naming, settings.rows, scan_stats, warnings) if settings.rows and records.total() else None
-    if rows:
-        schema, resolved, share = scan_stats.schema, Resolved(naming.fields_of_rows(rows)), 1.0
-        sizes = Counter({name: count * rows.rows.row_size for name, count in {**records, **rejected}.items()})
-    else:
-        schema, resolved, share = _edited_schema(settings, scan_stats, nothing_left=not records.total())
-        schema, resolved = naming.applied(schema, resolved, warnings)
-    require_records(settings, read, records, dropped, resolved)
-    for name, rule in settings.rules.filters.items():
-        if unknown := scan_stats.edited.filters["filter_unknown", name]:
-            missing = sometimes_missing(scan_stats.schema) | sometimes_missing(schema)
-            missing |= sometimes_unjoined(scan_stats.edited, settings.computing)
-            warnings.append(unknown_warning(rule, missing, unknown))
-    names = split_names(settings, records)
-    splits = [lay_out(settings, name, records[name], sizes[name], share) for name in names]
+    books, names = Books.of(config, program, stats, tallies, records.total()), split_names(settings, records)
+    types = program.last(stats)
+    warnings = [*dataset.warnings, *program.warnings, *sorted({each for tally in tallies for each in tally.warnings})]
+    said = _conclusions(
+        program, Conclusion(EditStats(), books.counts, records, names, types, types, warnings, {}), stats
+    )
+    require_records(books.read, records, books.dropped)
+    output = output_types(settings, types, stats.schema, warnings)
+    if output.rows:
+        sizes = Counter({name: count * output.rows.rows.row_size for name, count in {**records, **rejected}.items()})
+    elif rejected and (rounded := [repr(each.name) for each in program.scan.steps.stored_float64]):
+        warnings.append(f"the rejects are Examples, so they hold {listed(dict.fromkeys(rounded))} as float32")
+
+    splits = [lay_out(settings, name, records[name], sizes[name], output.share, computed[name]) for name in names]
     layout = Layout(
         (*splits, *(lay_out_rejects(settings, name, count, sizes[name]) for name, count in rejected.items()))
     )
     warnings += [f"the split {name} has no records, so it gets no shard" for name in names if not records[name]]
     warnings += too_many_for_the_hub(settings.output, splits)
-    data_files = naming.data_files(schema, resolved, splits, warnings)
-    damage, rebuilt = scan_stats.damage_in_order(), identity(config, dataset, settings.fingerprints)
+    documents = {path: blob.get() for tally in tallies for path, blob in tally.documents.items()}
+    if settings.output.tfds:
+        changes = tfds_changes(settings, types, output, books.total("copies"))
+        files = tfds_files(settings.output, output.fields, changes, dataset.sidecars, splits, warnings)
+        documents |= {f"data/{name}": text.encode(errors="backslashreplace") for name, text in files.items()}
+    keyed, strata = (_summaries(program, column, stats, key_tallies) for column in TALLIED)
+    balanced = any(getattr(step.spec, "balance", None) for step in [program.tallying("key")] if step)
+    summaries = keyed if program.tallying("key") else strata
+    damage, rebuilt = stats.damage_in_order(), identity(config, dataset, settings.fingerprints)
     for number, entry in enumerate(rebuilt["inputs"]):
-        entry["records"] = scan_stats.file_records[number]
+        entry["records"] = stats.file_records[number]
     manifest: Manifest = {
         "format_version": FORMAT_VERSION,
         "tfrebuild": VERSION,
-        "read": read,
-        "copies": sum(tally.copies for tally in tallies),
-        "dropped": {
-            reason: dropped[reason] for reason, step in DROP_REASONS.items() if not step or getattr(config, step)
-        },
-        "splits": {split.name: _describe(settings, split, summaries.get(split.name)) for split in splits},
+        "read": books.read,
+        "copies": books.total("copies"),
+        "made": books.total("made"),
+        "merged": books.total("merged"),
+        "dropped": dict(books.dropped),
+        "steps": books.steps,
+        "splits": {each.name: _describe(settings, each, summaries.get(each.name), balanced) for each in splits},
         "damage": [span.to_json() for span in damage[:_DAMAGE_LISTED]],
         "damage_omitted": max(0, len(damage) - _DAMAGE_LISTED),
         "damaged_count_is_exact": all(span.exact for span in damage),
         "damage_estimate": estimate_loss(damage),
         "ignored": [{"path": path, "reason": why} for path, why in islice(dataset.ignored.items(), _IGNORED_LISTED)],
         "ignored_omitted": max(0, len(dataset.ignored) - _IGNORED_LISTED),
-        "weights": weights,
-        "warnings": warnings + key_warnings(config.resample, summaries),
-        "schema": resolved.fields.to_json()
-        | ({"arrow": {each.name: str(each.type) for each in rows.schema}} if rows else {}),
+        "weights": None,
+        "warnings": list(dict.fromkeys(warnings + key_warnings(summaries, balanced, summaries is strata))),
+        "schema": output.fields.to_json()
+        | (
+            {}
+            if output.arrow_schema is None
+            else {"arrow": {each.name: str(each.type) for each in output.arrow_schema}}
+        ),
         "config": rebuilt["config"],  # these three are long, so last
         "sources": rebuilt["sources"],
         "inputs": rebuilt["inputs"],
     }
-    _add_what_edits_did(manifest, settings, scan_stats.edited)
+    manifest.update(cast(Any, said | ({"rejects": []} if settings.output.rejects else {})))
     return Plan(
         manifest,
-        Routes(layout, first_slots, resolved, rows),
+        Routes(layout, first_slots, output.resolved, output.rows),
         shard_names(settings, layout),
-        schema,
+        output.schema,
+        output.fields,
         summaries,
-        (strata or summaries) if config.split and config.split.stratify else {},
-        data_files,
+        strata or (summaries if program.tallying("stratum") else {}),
+        documents,
+        sum((tally.parts for tally in tallies), Counter()),
+        frozenset(name for tally in tallies for name in tally.part_names),
     )
 
 
-def _row_layout(naming: Naming, rows: Rows, scan_stats: ScanStats, warnings: list[str]) -> RowLayout:
-    settings = naming.settings
-    computed = resolve_for_edits(
-        scan_stats.edited.computed, settings.config, settings.inherited, paths_of(settings.dataset)
-    )
-    replaced = settings.computing.replaced if settings.computing else ()
-    _, computed = naming.applied(scan_stats.edited.computed, computed, warnings)
-    return naming.labelled(lay_out_rows(rows, settings.config, computed.fields, replaced, set(settings.column_names)))
+def _conclusions(program: Program, shared: Conclusion, stats: ScanStats) -> dict[str, Any]:
+    """Lets each step have its say. Returns what they add to the manifest."""
+    for number in range(len(program.passes)):
+        bound, after = program.bound(number, stats), program.settled(number, stats)
+        shared.warnings.extend(_reduced_scalars(bound.after.reduced, bound.before, after))
+        for step in bound.steps.all_steps:
+            shared.warnings.extend(sorted(stats.of_step(step.id).warnings))
+            step.conclude(replace(shared, stats=stats.of_step(step.id), before=bound.before, after=after))
+    return shared.manifest
 
 
-def _edited_schema(settings: PlanSettings, scan_stats: ScanStats, nothing_left: bool) -> tuple[Schema, Resolved, float]:
-    """And the share of the ledgers' bytes that will be written."""
-    config, paths = settings.config, paths_of(settings.dataset)
-    replaced = settings.computing.replaced if settings.computing else ()
-    schema, grown = with_computed(scan_stats, replaced), 1.0
-    if nothing_left and (replaced or config.map or settings.rows):
-        return schema, Resolved(Fields(schema.kind)), 1  # which is the error to report
-    if config.images or config.map:
-        resolve_for_edits(schema, config, settings.inherited, paths)
-        schema, replaced = scan_stats.edited.rewritten, ()
-    elif replaced:
-        sizes = [sum(stats.size for stats in each.features.values()) for each in (schema, scan_stats.schema)]
-        grown = sizes[0] / max(1, sizes[1])
-    resolved = replace(resolve(schema, config, paths, settings.inherited), replaced=replaced)
-    return schema, resolved, grown * kept_share(schema, resolved)
-
-
-def _add_what_edits_did(manifest: Manifest, settings: PlanSettings, edited: EditStats) -> None:
-    if names := [name for name in settings.rules.filters if name]:
-        manifest["filters"] = {
-            name: edited.filters["filter", name] + edited.filters["filter_unknown", name] for name in names
-        }
-    if settings.computing and settings.computing.joins:
-        manifest["joins"] = [table_matches(join.table, edited) for join in settings.computing.joins]
-    if settings.output.rejects:
-        manifest["rejects"] = []
-
-
-def _weight_matches(
-    settings: PlanSettings,
-    tallies: list[KeyTally],
-    summaries: dict[str, KeySummary],
-    unmatched_records: int,
-    warnings: list[str],
-) -> TableMatches | None:
-    if not settings.resampling:
-        return None
-    weight, lookup, rows = settings.resampling.spec.weight, settings.resampling.lookup, settings.resampling.lookup_rows
-    if not lookup or not isinstance(weight, Values | Table) or not tallies:
-        return None
-    matched = np.zeros(len(lookup), bool)
-    for each in tallies:
-        if each.matched:
-            matched[each.matched.get()] = True
-    if not matched.any() or (isinstance(weight, Values) and not matched.all()):
-        known = [keys.plain(key) for summary in summaries.values() for key in summary.table.keys.to_pylist()]
-        error = lookup.unmatched_error(int(np.argmin(matched)), known)
-        if isinstance(weight, Table):
-            shown = listed((repr(keys.show(key)) for key in known), 3)
-            error = ConfigError(
-                f"{weight.table} matches no record: its keys look like {lookup.text(0)!r}, "
-                f"the records' like {shown}.\n"
-                "Check `key_column`, and whether leading zeros or a file suffix were lost."
+def _reduced_scalars(reduced: list[tuple[str, str, str]], before: Types, after: Types) -> Iterator[str]:
+    """Whoever writes `price / sum(price)` means all records. Only all records can show that a feature is no list."""
+    for where, function, name in reduced:
+        types = before if before.schema.find(name) else after
+        feature = types.schema.find(name)
+        is_list = not feature or feature.sequence or types.schema.features[feature].max_length > 1
+        if not (is_list or types.declaration(name).shape):
+            yield (
+                f"{where}: `{function}({name})` works within one record, and each has only one {name!r}; "
+                "the `aggregate` step works across records"
             )
-        raise error
-    unmatched_rows = rows - int(matched.sum())
-    if unmatched_records:
-        warnings += lookup.spelling_warnings(~matched)
-    if unmatched_records and weight.default is None:
-        warnings.append(f"{unmatched_records:,} records have no weight listed and get 1; set `default` to choose")
-    return {"rows": rows, "unmatched_rows": unmatched_rows, "unmatched_records": unmatched_records}
 
 
-def kept_share(schema: Schema, resolved: Resolved) -> float:
-    """Of the bytes, once columns are dropped."""
-    dropped = sum(schema.features[edit.feature].size for edit in resolved.edits if edit.new_name is None)
-    return 1 - dropped / sum(stats.size for stats in schema.features.values()) if dropped else 1
+def _summaries(program: Program, column: str, stats: ScanStats, tallies: list[KeyTally]) -> dict[str, KeySummary]:
+    if (step := program.tallying(column)) is None:
+        return {}
+    number = next(number for number, each in enumerate(program.passes) if step in each.selects)
+    names = names_of_key(step.key, program.bound(number, stats).after.class_names())
+    return summarise_keys([each for each in tallies if each.column == column], names)
 
 
-def _describe(settings: PlanSettings, split: SplitLayout, summary: KeySummary | None) -> SplitEntry:
-    entries = (
-        summary.entries(ids_likely=not (settings.config.resample and settings.config.resample.balance))
-        if summary
-        else []
-    )
+def _describe(settings: PlanSettings, split: SplitLayout, summary: KeySummary | None, balanced: bool) -> SplitEntry:
+    entries = summary.entries(ids_likely=not balanced) if summary else []
     return {
         "records": split.records,
         "shuffled": split.shuffled,

@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -11,11 +12,12 @@ from tfrebuild.core import FORMAT_VERSION
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.formats.format import Rows
-from tfrebuild.core.formats.hugging_face import metadata_features
-from tfrebuild.core.schema.column_types import ColumnType, column_types
-from tfrebuild.core.schema.columns import Decoder
+from tfrebuild.core.formats.hugging_face import class_label, metadata_features
+from tfrebuild.core.schema.column_types import ColumnType, column_types, leaf_of
 from tfrebuild.core.schema.fields import Field, Fields
 from tfrebuild.core.schema.from_arrow import METADATA_KEY, own_fields
+from tfrebuild.core.schema.hub_features import hub_columns
+from tfrebuild.core.schema.restoring import OutputDecoder
 from tfrebuild.core.schema.stats import FeatureId
 
 
@@ -48,7 +50,12 @@ def _nested(kind: ColumnType) -> Any:
 
 
 def lay_out_rows(
-    rows: Rows, config: Config, computed: Fields, replaced: tuple[FeatureId, ...], known: set[str]
+    rows: Rows,
+    config: Config,
+    computed: Fields,
+    replaced: Iterable[FeatureId],
+    known: set[str],
+    weight_name: str | None,
 ) -> RowLayout:
     """A struct is opened into its fields only if the config edits one of them. `known` are all of the input's names."""
     choice, new = config.columns, computed.by_label()
@@ -69,7 +76,7 @@ def lay_out_rows(
             for label, kind in leaves.items() if not whole or choice.keep else ():
                 types[label] = OutputColumn("leaf", label, field.name), pa.field(label, _nested(kind))
     types = {name: found for name, found in types.items() if name not in gone or name in new}
-    types |= {field.name: (OutputColumn("computed", field.name), field) for field in Decoder(new).schema}
+    types |= {field.name: (OutputColumn("computed", field.name), field) for field in OutputDecoder(computed).schema}
     kept = {
         name: found for name, found in types.items() if choice.keeps(name) or found[0].parent in (choice.keep or ())
     }
@@ -77,9 +84,9 @@ def lay_out_rows(
         raise ConfigError(f"columns: {lost[0]!r} is renamed but not kept.\n`keep` and `drop` take the old names.")
     columns = [column for column, _ in kept.values()]
     fields = [field.with_name(choice.rename.get(name, name)) for name, (_, field) in kept.items()]
-    if config.resample and config.resample.write_weight:
+    if weight_name:
         columns.append(OutputColumn("weight", "written_weight"))
-        fields.append(pa.field(config.resample.write_weight, pa.float32()))
+        fields.append(pa.field(weight_name, pa.float32()))
     if twice := [name for name, count in Counter(field.name for field in fields).items() if count > 1]:
         raise ConfigError(f"two features would be called {twice[0]!r}.\nDrop one, or choose another name.")
     return RowLayout(
@@ -90,18 +97,15 @@ def lay_out_rows(
 def _metadata(read: Any, columns: list[OutputColumn], fields: list[Any], computed: Fields) -> dict[bytes, bytes]:
     """What describes columns follows their edits. What other tools wrote stays only if they are as they were."""
     metadata = dict(read.metadata or {})
-    try:
-        described = json.loads(metadata[b"huggingface"])["info"]["features"]
-    except (ValueError, LookupError, TypeError):
-        described = {}
+    described = hub_columns(read)
     own, names = own_fields(read), [field.name for field in fields]
     if all(column.source == "column" for column in columns) and names == read.names and {*described, *own} <= {*names}:
         return metadata
     features, ours, new = dict[str, Any](), [], computed.by_label()
+    typed = computed.arrow_schema
+    computed_hub, new = (metadata_features(computed), new) if typed is None else (hub_columns(typed), _packed(new))
     for column, name in zip(columns, names, strict=True):
-        hub, recorded = {"column": (described, own), "computed": (metadata_features(computed), new)}.get(
-            column.source, ({}, {})
-        )
+        hub, recorded = {"column": (described, own), "computed": (computed_hub, new)}.get(column.source, ({}, {}))
         features |= {name: hub[column.name]} if column.name in hub else {}
         if column.name in recorded:
             ours.append(recorded[column.name].to_json() | ({"name": name} if name != column.name else {}))
@@ -110,6 +114,30 @@ def _metadata(read: Any, columns: list[OutputColumn], fields: list[Any], compute
         kind = "sequence_example" if any(field["sequence"] for field in ours) else "example"
         kept[METADATA_KEY] = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, "fields": ours}).encode()
     return kept
+
+
+def _packed(fields: dict[str, Field]) -> dict[str, Field]:
+    """Those that only our own metadata leads back to their features."""
+    return {label: field for label, field in fields.items() if field.dtype or (field.sequence and not field.carried)}
+
+
+def with_class_labels(rows: RowLayout, fields: Fields) -> RowLayout:
+    """Hugging Face's metadata gains the names of a struct's opened fields, and loses those that files dispute."""
+    if b"huggingface" not in (rows.schema.metadata or {}):
+        return rows
+    features, named = hub_columns(rows.schema), {field.name: field for field in fields.fields}
+    for column, field in zip(rows.columns, rows.schema, strict=True):
+        depth, leaf = leaf_of(field.type)
+        names = named[field.name].names if field.name in named else None
+        if column.source == "leaf" and names and leaf == pa.int64():
+            features[field.name] = class_label(names, depth)
+        elif field.name in named and not names and '"ClassLabel"' in json.dumps(features.get(field.name)):
+            features.pop(field.name, None)
+    if features == hub_columns(rows.schema):
+        return rows
+    hub = json.loads(rows.schema.metadata[b"huggingface"])
+    text = json.dumps(hub | {"info": hub["info"] | {"features": features}})
+    return replace(rows, schema=rows.schema.with_metadata(rows.schema.metadata | {b"huggingface": text}))
 
 
 def fields_of(schema: Any) -> Fields:

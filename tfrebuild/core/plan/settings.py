@@ -1,16 +1,15 @@
 """The settings that a plan is made from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
-from tfrebuild.core.config.model import Config, Declaration, Output
-from tfrebuild.core.edits.computed import Computing
-from tfrebuild.core.edits.join import KeyedTable
+from tfrebuild.core.config.model import Config, Output
 from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.formats.format import Rows
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.passes.program import Program, fingerprints
+from tfrebuild.core.passes.step import Select
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.rules.ruleset import RuleSet
-from tfrebuild.core.selection.resampling import Resampling
 
 
 @dataclass(frozen=True)
@@ -18,15 +17,19 @@ class PlanSettings:
     config: Config
     dataset: Dataset
     tuning: Tuning
-    inherited: dict[str, Declaration]  # what the input declares about itself
+    program: Program
     fingerprints: dict[str, str | None]  # of function files and tables
-    resampling: Resampling | None
-    rules: RuleSet = field(default_factory=RuleSet)  # whose features must exist
     units: int = 0  # if it is known how many there are
-    computing: Computing | None = None
-    excluded_tables: Sequence[KeyedTable] = ()
     rows: Rows | None = None  # if they move as Arrow
+    arrow_schema: Any = None  # the input's, if its columns keep their types
     column_names: frozenset[str] = frozenset()  # then: of the input's columns, and of their features
+
+    @classmethod
+    def of(cls, config: Config, source: Source, tuning: Tuning, program: Program, units: int) -> "PlanSettings":
+        schemas = [*source.conversion.files.schemas, source.rows.schema] if source.rows else []
+        names = frozenset([*source.conversion.types, *(name for schema in schemas for name in schema.names)])
+        digests = fingerprints(config, source.storage)
+        return cls(config, source.dataset, tuning, program, digests, units, source.rows, source.arrow_schema, names)
 
     @property
     def output(self) -> Output:
@@ -35,8 +38,8 @@ class PlanSettings:
 
     @property
     def resampled(self) -> frozenset[str]:
-        return self.resampling.splits if self.resampling else frozenset()
+        return frozenset().union(*(step.splits for step in self.program.steps if isinstance(step, Select)))
 
-
-def paths_of(dataset: Dataset) -> list[str]:
-    return [file.path for file in dataset.files] or ["the input"]  # a PCollection has no files
+    @property
+    def paths(self) -> list[str]:
+        return self.program.scan.before.paths

@@ -6,24 +6,19 @@ from collections import Counter
 from tfrebuild.core import limits
 from tfrebuild.core.config.formats import DEFAULT_FORMAT
 from tfrebuild.core.config.model import Output
-from tfrebuild.core.errors import ConfigError, listed
+from tfrebuild.core.errors import ConfigError, listed, require_known_splits, too_many_splits
 from tfrebuild.core.formats.files import split_order
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.plan.layout import Layout, SplitLayout
-from tfrebuild.core.plan.prepare import no_split_to_resample, require_known_splits
 from tfrebuild.core.plan.settings import PlanSettings
-from tfrebuild.core.selection.dividing import parts_of
 from tfrebuild.core.selection.rejects import is_reject, reject_path
-from tfrebuild.core.selection.splitting import too_many_splits
 
 _DEFAULT_SHARD_SIZE = 256_000_000
 _HUB_FILES_IN_A_FOLDER = 10_000
 
 
 def split_names(settings: PlanSettings, records: Counter[str]) -> list[str]:
-    split, existing = settings.config.split, settings.dataset.splits
-    expected = existing if split is None else [*parts_of(split)[0], *(name for name in existing if name != "train")]
-    names = sorted({*expected, *records}, key=split_order)
+    names = sorted({*settings.program.splits, *records}, key=split_order)
     if len(names) > limits.SPLITS:
         raise too_many_splits()
     reader = (
@@ -31,13 +26,13 @@ def split_names(settings: PlanSettings, records: Counter[str]) -> list[str]:
     )
     if reader and "all" in map(str.lower, names):
         raise ConfigError(f"{reader} reserves the split name `all`.\nChoose another name.")
-    require_known_splits(settings.config, names)
-    if not settings.resampled <= set(names):
-        raise no_split_to_resample(names)
+    if isinstance(settings.output.shuffle, list):
+        require_known_splits("output.shuffle", settings.output.shuffle, names)
     return names
 
 
-def lay_out(settings: PlanSettings, name: str, records: int, size: int, share: float) -> SplitLayout:
+def lay_out(settings: PlanSettings, name: str, records: int, size: int, share: float, computed: int) -> SplitLayout:
+    """`share` of the stored `size` will be written. `computed` bytes travel beside the records."""
     output = settings.output
     shards = min(records, output.shards or max(1, math.ceil(size * share / (output.shard_size or _DEFAULT_SHARD_SIZE))))
     if shards > limits.SHARDS:
@@ -48,7 +43,9 @@ def lay_out(settings: PlanSettings, name: str, records: int, size: int, share: f
         shuffled = name in output.shuffle
     else:
         shuffled = name == "train" or name in settings.resampled if output.shuffle is None else output.shuffle
-    return SplitLayout(name, records, size, shards, shuffled, settings.tuning.buckets_per_shard(records, size, shards))
+    return SplitLayout(
+        name, records, size, shards, shuffled, settings.tuning.buckets_per_shard(records, size, shards, computed)
+    )
 
 
 def too_many_for_the_hub(output: Output, splits: list[SplitLayout]) -> list[str]:
@@ -69,6 +66,10 @@ def lay_out_rejects(settings: PlanSettings, name: str, records: int, size: int) 
 
 def shard_name(output: Output, split: str, shard: int, shards: int, records: int) -> str:
     pattern = output.name or "{split}-{shard:05d}-of-{shards:05d}" + format_named(output.format).suffix(output.codec)
+    if format_named(output.format).columnar and not pattern.endswith(
+        suffix := format_named(output.format).suffix(output.codec)
+    ):
+        pattern += suffix  # `datasets` knows a file's format by its suffix alone
     if output.tfds:
         pattern = f"{output.tfds}-{{split}}.{output.format}-{{shard:05d}}-of-{{shards:05d}}"
     return pattern.format(split=split, shard=shard, shards=shards, records=records)

@@ -43,6 +43,7 @@ class Changes:
     dropped: Collection[str]
     images: dict[str, ImageEdit]
     schema: Schema  # what was seen of the features once all steps were done
+    copies: int  # of the written records, those that only repeat another
 
     def seen(self, field: Field) -> FeatureStats | None:
         feature = self.schema.find(self.origins[field.id]) if field.id in self.origins else None
@@ -61,7 +62,7 @@ def tfds_files(
     if fields.kind == "other" or not fields.fields:
         raise DataError("output.tfds: TFDS reads only Examples that have features.\nRemove `tfds`.")
     if output.format == "array_record":
-        _require_every_feature(fields, changes, sum(split.records for split in splits), warnings)
+        _require_every_feature(fields, changes, sum(split.records for split in splits) - changes.copies, warnings)
     tree = _Tree(fields, changes).edited(sidecars.tfds_features)
     by_name = fields.by_label()
     for leaf in leaves(tree):

@@ -12,7 +12,7 @@ _MOST_PARTITIONS = 1024
 @dataclass(frozen=True)
 class Tuning:
     unit_bytes: int = 64 << 20
-    unit_records: int = 1_500_000  # keeps a ledger of tiny records to some tens of MB
+    unit_records: int = 1_000_000  # keeps a ledger of tiny records to some tens of MB
     partition_rows: int = 250_000  # that one worker groups by key at a time
     bucket_bytes: int = 64 << 20  # that a writer puts in order at a time
     bucket_records: int = 1 << 18
@@ -29,6 +29,6 @@ class Tuning:
     def partitions(self, keys: float) -> int:
         return min(_MOST_PARTITIONS, max(1, math.ceil(keys / self.partition_rows)))
 
-    def buckets_per_shard(self, records: int, size: int, shards: int) -> int:
-        buckets = max(records / self.bucket_records, 0 if self.in_place else size / self.bucket_bytes)
+    def buckets_per_shard(self, records: int, size: int, shards: int, computed: int = 0) -> int:
+        buckets = max(records / self.bucket_records, (computed + (0 if self.in_place else size)) / self.bucket_bytes)
         return min(math.ceil(buckets / shards), records // shards) if shards else 0

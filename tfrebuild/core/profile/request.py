@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tfrebuild.core.errors import RowError
+from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.profile.conformance import Expectation, Offenders, offences
@@ -15,6 +17,7 @@ from tfrebuild.core.profile.histogram import Histogram
 from tfrebuild.core.rules.probe import Shape, shape_of
 from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.view import View
+from tfrebuild.core.schema.carrying import unrounded
 from tfrebuild.core.schema.every_feature import Part
 from tfrebuild.core.schema.stats import FeatureId, Schema
 from tfrebuild.native import _native, arrays
@@ -113,11 +116,18 @@ def _add(totals: dict[Any, Any], key: Any, more: Any) -> None:
 
 def _content_hashes(part: Part) -> Array:
     """To be summed over the features. Without values it is 0, since formats differ in how they say `none`."""
-    column, lengths = part.column, np.diff(part.column.offsets)
+    column, lengths = (
+        part.column if part.exact is None else unrounded(part.column, part.exact),
+        np.diff(part.column.offsets),
+    )
     if isinstance(column.values, tuple):
         hashes = _native.hash_strings(column.values, 0)
     elif column.kind == "float":
         hashes = ~mixed(_native.number_keys(np.where(np.isnan(column.values), np.nan, column.values)))
+        if column.digits is not None:  # those that float64 holds must hash as it does
+            spelt = keys.encode_digits(column.digits)
+            is_finer = ~arrays.to_numpy(pc.equal(spelt, keys.encode_column(column.values, unrounded=True)))
+            hashes[is_finer] = _native.hash_strings(arrays.strings_of(spelt), 0)[is_finer]
     else:
         hashes = mixed(column.values)
     name = _native.hash_strings(arrays.strings_of(arrays.binary_of([part.feature.name.encode()])), 0)

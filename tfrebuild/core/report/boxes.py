@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.report.phrases import printable, shortened
+from tfrebuild.core.errors import shortened
+from tfrebuild.core.report.phrases import printable
 from tfrebuild.core.report.samples import Items, has_steps
 from tfrebuild.core.schema.class_names import Names, name_of
 

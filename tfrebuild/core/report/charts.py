@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfrebuild.core.errors import shortened
 from tfrebuild.core.plan.key_summary import KeySummary
-from tfrebuild.core.report.phrases import printable, shortened
+from tfrebuild.core.report.phrases import printable
 from tfrebuild.native.arrays import Array
 
 _BARS = 30

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrebuild.core.checks.difference import Difference
-from tfrebuild.core.errors import listed
+from tfrebuild.core.errors import listed, shortened
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.report.histograms import MOST_HISTOGRAMS, feature_chart
-from tfrebuild.core.report.phrases import KINDS, printable, shortened
+from tfrebuild.core.report.phrases import KINDS, printable
 
 _CALM_SHOWN = 10
 

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfrebuild.core.checks.drift import Table, is_id_like, value_table
+from tfrebuild.core.errors import shortened
 from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.profile.distribution import Distribution
 from tfrebuild.core.profile.request import ProfileRequest
-from tfrebuild.core.report.phrases import byte_size, printable, shortened
-from tfrebuild.core.scan.stats import ScanStats
+from tfrebuild.core.report.phrases import byte_size, printable
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.native.arrays import Array
 

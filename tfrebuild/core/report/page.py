@@ -3,12 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import yaml
 
-from tfrebuild.core.inputs.manifest import Manifest
+from tfrebuild.core.config.steps import resolved_specs
+from tfrebuild.core.inputs.manifest import DROP_REASONS, Manifest
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.key_summary import KeySummary
 from tfrebuild.core.plan.plan import Plan
@@ -17,6 +19,7 @@ from tfrebuild.core.report import phrases
 from tfrebuild.core.report.cards import Card, card
 from tfrebuild.core.report.charts import key_chart, strata_shares
 from tfrebuild.core.report.histograms import split_charts, with_histograms
+from tfrebuild.core.report.phrases import step_lines
 from tfrebuild.core.report.sampled import sample_splits
 from tfrebuild.core.report.samples import samples_for_a_page
 from tfrebuild.core.report.templates import MOST_ROWS, filled
@@ -35,7 +38,7 @@ def rebuild_page(name: str, manifest: Manifest, plan: Plan, written: Source | No
     strata = {split: summary for split, summary in plan.strata.items() if written or not summary.looks_like_ids}
     histograms, values, names = None, {}, {}
     if written and not schema.foreign:
-        fields = plan.routes.resolved.fields.by_label()
+        fields = plan.fields.by_label()
         features = {label: field.id for label, field in fields.items()}
         request = with_histograms(ProfileRequest(), written.dataset, features, _key_features(config))
         if "arrow" not in manifest["schema"]:
@@ -58,16 +61,19 @@ def rebuild_page(name: str, manifest: Manifest, plan: Plan, written: Source | No
         [entry["path"] for entry in manifest["inputs"]] or ["the input"],
         {number: entry["records"] for number, entry in enumerate(manifest["inputs"])},
         [card(sample, names) for sample in samples_for_a_page(written)] if written else [],
-        keys if "resample" in config else {},
+        keys if resolved_specs(config, "resample") else {},
         features=[replace(row, values=values.get(renamed.get(row.name, row.name), "")) for row in rows],
         figures={
             "read": manifest["read"],
             "extra copies": manifest["copies"],
+            **{name: manifest[name] for name in ("made", "merged") if manifest[name]},
             "dropped": sum(manifest["dropped"].values()),
             "written": total,
         },
         warnings=manifest["warnings"],
         manifest=manifest,
+        specs=partial(resolved_specs, config),
+        steps=step_lines(manifest),
         strata=strata_shares(strata) if strata else None,
         histograms=histograms,
         sampled=bool(histograms and sum(histograms.records.values()) < total),
@@ -89,7 +95,11 @@ def _with_shown_columns(written: Source, features: dict[str, FeatureId], request
 
 def _key_features(config: dict[str, Any]) -> set[str]:
     """The words in `resample.key` and `split.stratify`, as the output would name them."""
-    rules = [config.get("resample", {}).get("key"), config.get("split", {}).get("stratify")]
+    rules = [
+        spec.get(key)
+        for name, key in (("resample", "key"), ("split", "stratify"))
+        for spec in resolved_specs(config, name)
+    ]
     renamed = config.get("columns", {}).get("rename", {})
     return {renamed.get(word, word) for word in re.findall(r"[\w/.-]+", str(rules))}
 
@@ -118,7 +128,7 @@ def render(
         name=name,
         kind=phrases.KINDS[schema.kind],
         drift=[] if schema.foreign else phrases.drift(schema, paths, file_records),
-        reasons=phrases.DROP_REASONS,
+        reasons=DROP_REASONS,
         samples=samples,
         charts={title: key_chart(summary) for title, summary in charts.items()},
         most_bars=_SHARD_BARS,

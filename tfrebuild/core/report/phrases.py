@@ -1,27 +1,20 @@
 """Short descriptions of values, features and shards, for the terminal and the HTML page alike."""
 
+import json
 import posixpath
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfrebuild.core.errors import listed
+from tfrebuild.core.config.steps import resolved_steps
+from tfrebuild.core.errors import counted, listed, shortened
+from tfrebuild.core.inputs.manifest import Manifest
 from tfrebuild.core.schema.class_names import name_of
 from tfrebuild.core.schema.fields import TENSOR_DTYPES
 from tfrebuild.core.schema.stats import FeatureStats, Files, Schema, TensorType, file_numbers
 from tfrebuild.native import _native
 
-DROP_REASONS = {
-    "damaged": "damaged",
-    "sample": "not in the sample",
-    "join_missing": "no row to join",
-    "excluded": "excluded, as in the other dataset or table",
-    "filter": "failed the filter",
-    "filter_unknown": "filter unknown (a value is missing)",
-    "duplicate": "duplicates",
-    "key_missing": "no resample key",
-    "resample": "left out by resampling",
-}
 KINDS = {"example": "Example", "sequence_example": "SequenceExample", "other": "neither Example nor SequenceExample"}
 _TELLING_RECORDS = 5
 _CONTENTS = {
@@ -47,10 +40,6 @@ def byte_size(size: float) -> str:
 def printable(text: str) -> str:
     """Escapes what a terminal would act on, or a page could not hold."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def _span(span: tuple[Any, Any], show: Any = "{:,}".format, joint: str = " to ") -> str:
@@ -202,6 +191,8 @@ def unconverted(schema: Schema) -> list[str]:
 
 def damage_line(span: dict[str, Any]) -> str:
     lost, likely = span["records_lost"], span.get("estimated_records")
+    if lost == 1 and span["cause"].startswith("the image in"):  # the record's bytes are whole, so no offsets
+        return printable(f"{span['path']}, record {span['record']}: {span['cause']}")
     unknown = "the number of records lost is unknown" + (f", about {likely:,} by their size" if likely else "")
     return printable(
         f"{span['path']}, record {span['record']}, offsets {span['offset']} to "
@@ -215,3 +206,22 @@ def loss_line(loss: dict[str, Any], exact: bool) -> str:
     count = f"{'' if exact else 'about '}{loss['records']:,}"
     more = "" if loss["complete"] else ", and an unknown number more"
     return f"Lost to damage: {count} record{'s' * (loss['records'] != 1)} ({byte_size(loss['bytes'])}){more}"
+
+
+def step_lines(manifest: Manifest) -> list[tuple[str, str, int, int]]:
+    """Each step's name, its value in brief, and its records in and out."""
+    lines = []
+    for entry, (_, spec) in zip(manifest.get("steps", ()), resolved_steps(manifest["config"]), strict=False):
+        text = (
+            spec
+            if isinstance(spec, str)
+            else re.sub(r'"(?:[^"]*/)?([^"/]*)"', _brief, json.dumps(spec, ensure_ascii=False))
+        )
+        lost = f" ({counted(entry['items_dropped'], 'item')} left over)" if entry.get("items_dropped") else ""
+        lines.append((entry["step"], printable(shortened(text, 70)) + lost, entry["records_in"], entry["records_out"]))
+    return lines
+
+
+def _brief(quoted: re.Match[str]) -> str:
+    """Without its quotes, and if it is an absolute path, without its folders."""
+    return quoted[1] if quoted[0].startswith('"/') else quoted[0][1:-1]

@@ -14,8 +14,8 @@ from tfrebuild.core.formats.registry import format_named, recognise
 from tfrebuild.core.formats.sniff import HEAD_BYTES
 from tfrebuild.core.inputs.manifest import Manifest, SplitEntry, shards_of
 from tfrebuild.core.inputs.source import Range, Source
+from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.profile.request import ProfileRequest
-from tfrebuild.core.scan.stats import ScanStats
 from tfrebuild.core.scan.unit_scanner import ScanSettings, UnitScanner
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.storage.local import Storage

@@ -10,10 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from tfrebuild.core.errors import shortened
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.inputs.source import Range, Source
 from tfrebuild.core.profile.request import ProfileRequest
-from tfrebuild.core.report.phrases import describe_bytes, printable, shortened
+from tfrebuild.core.report.phrases import describe_bytes, printable
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.leaves import is_list
 from tfrebuild.core.schema.stats import LIST_PREFIX

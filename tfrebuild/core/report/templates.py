@@ -7,6 +7,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from tfrebuild.core import VERSION
+from tfrebuild.core.errors import counted
 from tfrebuild.core.report import phrases
 from tfrebuild.core.report.histograms import MOST_HISTOGRAMS
 
@@ -37,8 +38,9 @@ def filled(template: str, **values: Any) -> str:
     environment.filters |= {
         "number": "{:,}".format,
         "percent": "{:.1%}".format,
-        "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+        "counted": counted,
         "rules": _rules,
+        "lookup": dict.get,
         "size": phrases.byte_size,
         "printable": phrases.printable,
         "breakable": _breakable,

@@ -12,10 +12,11 @@ import threading
 import traceback
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.rules.imports import imported_beside
 from tfrebuild.storage.local import Storage, is_url
 
 _loading = threading.RLock()
@@ -36,6 +37,7 @@ class UserFunction:
     module: str | None = None  # if it is imported by name
     path: str | None = None
     source: str | None = None  # travels with the job, so that workers need no file
+    imported: tuple[tuple[str, str], ...] = ()  # the path and the digest of each module beside it that it imports
 
     @classmethod
     def find(cls, reference: Any, where: str, storage: Storage) -> "UserFunction":
@@ -48,6 +50,8 @@ class UserFunction:
             else:
                 found = cls._in_module(location, name)
             found.load()
+            if found.path and found.source and not is_url(found.path):
+                found = replace(found, imported=tuple(sorted(imported_beside(found.path, found.source).items())))
         except ConfigError as error:
             raise ConfigError(f"{where}: {error}") from None
         except (Exception, SystemExit) as error:
@@ -64,9 +68,10 @@ class UserFunction:
         return cls(name, module=module, path=path, source=importlib.util.decode_source(Storage().read(path)))
 
     @property
-    def digest(self) -> str | None:
-        """None if the code cannot be seen."""
-        return None if self.source is None else hashlib.sha256(self.source.encode()).hexdigest()
+    def digests(self) -> dict[str, str | None]:
+        """By file. None stands for code that cannot be seen."""
+        own = None if self.source is None else hashlib.sha256(self.source.encode()).hexdigest()
+        return {self.path or self.name: own, **dict(self.imported)}
 
     def load(self) -> Callable[..., Any]:
         if self.function is not None:

@@ -5,6 +5,8 @@ import threading
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +14,16 @@ import pyarrow.compute as pc
 
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.expressions.times import parse_times
 from tfrebuild.core.schema.class_names import Names, key_name
+from tfrebuild.core.schema.column_types import NANOSECONDS
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 _building = threading.Lock()
 _KEYS_EXAMINED = 10_000
 _INTEGER = r"^[-+]?[0-9]{1,18}$"
+_NUMBER = r"(?i)^[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]{1,3})?|nan|inf|infinity)$"
 _BOOLEANS = {b"true": True, b"yes": True, b"1": True, b"false": False, b"no": False, b"0": False}
 
 
@@ -30,7 +35,8 @@ class Lookup:
     lines: Array | None = None  # in the file, for messages
     numbers_are_weights: bool = True  # otherwise they only tell rows apart
     names: tuple[Names, ...] = ()  # of the classes in each part of the key, which may stand for their numbers
-    _indexes: dict[tuple[int, ...], _native.KeyIndex] = field(default_factory=dict)
+    units: tuple[str | None, ...] = ()  # for each part that is a time, what the records count it in
+    _indexes: dict[tuple[tuple[int, ...], str], tuple[_native.KeyIndex, Array]] = field(default_factory=dict)
 
     @classmethod
     def of_mapping(cls, mapping: dict[str, float], where: str) -> "Lookup":
@@ -38,11 +44,11 @@ class Lookup:
         column = arrays.binary_of(text.encode(errors="surrogateescape") for text in texts)
         return cls(where, [column], np.array([mapping[text] for text in texts], np.float64))
 
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Lookup, (self.where, self.columns, self.numbers, self.lines, self.numbers_are_weights, self.names)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_indexes": {}}
 
-    def with_names(self, names: tuple[Names, ...]) -> "Lookup":
-        return replace(self, names=names, _indexes={})
+    def for_keys(self, names: tuple[Names, ...] = (), units: tuple[str | None, ...] = ()) -> "Lookup":
+        return replace(self, names=names, units=units, _indexes={})
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -63,7 +69,13 @@ class Lookup:
         for tag in (keys.BOOL, keys.NUMBER, keys.TEXT):
             if (first_bytes == tag).any():
                 example = wanted[int(np.argmax(first_bytes == tag))].as_py()
-                rows = np.maximum(rows, self._index(tuple(part for part, _ in keys.parts_of(example))).find(strings))
+                tags = tuple(part for part, _ in keys.parts_of(example))
+                for precision in self._precisions if keys.NUMBER in tags else ("digits",):
+                    index, first_rows = self._index(tags, precision)
+                    found = np.where(rows < 0, index.find(strings), -1)
+                    if precision != "digits":  # numbers that differ may round alike, which matters only if one is met
+                        self._checked(np.where(np.isin(first_rows, found), first_rows, np.arange(len(self))))
+                    rows = np.maximum(rows, found)
         return rows
 
     def unmatched_error(self, row: int, known: list[object]) -> ConfigError:
@@ -83,18 +95,28 @@ class Lookup:
                 ]
         return []
 
-    def _index(self, tags: tuple[int, ...]) -> _native.KeyIndex:
+    @cached_property
+    def _precisions(self) -> tuple[str, ...]:
+        """A written number finds the decimal that it spells, or else the float64 or the float32 nearest to it."""
+        whole = all(pc.all(pc.match_substring_regex(c, _INTEGER + "|^[^-+.,0-9[]")).as_py() for c in self.columns)
+        return ("digits",) if whole else ("digits", "float64", "float32")
+
+    def _index(self, tags: tuple[int, ...], precision: str) -> tuple[_native.KeyIndex, Array]:
+        """With the first row that has each row's key."""
         with _building:
-            if tags not in self._indexes:
+            if (tags, precision) not in self._indexes:
                 columns = self.columns if len(self.columns) == len(tags) else self._as_parts(len(tags))
                 if len(self.names) == len(tags):
                     columns = list(map(self._numbered, columns, self.names, tags))
-                encoded = arrays.strings_of(arrays.join(*map(_read_as, columns, tags)))
+                if len(self.units) == len(tags):
+                    columns = list(map(_counted_in, columns, self.units))
+                encoded = arrays.strings_of(arrays.join(*map(partial(_read_as, precision), columns, tags)))
                 index = _native.KeyIndex(encoded)
-                if set(tags) != {keys.TEXT}:  # `7` and `007` are one number
-                    self._checked(index.find(encoded))
-                self._indexes[tags] = index
-            return self._indexes[tags]
+                first_rows = index.find(encoded) if set(tags) != {keys.TEXT} else np.empty(0, np.int32)
+                if precision == "digits" and len(first_rows):  # `7` and `007` are one number
+                    self._checked(first_rows)
+                self._indexes[tags, precision] = index, first_rows
+            return self._indexes[tags, precision]
 
     def _numbered(self, texts: Arrow, names: Names, tag: int) -> Arrow:
         """Where a name is also a class's number, it is the number."""
@@ -143,27 +165,34 @@ class Lookup:
         return first_rows
 
 
-def _read_as(texts: Arrow, tag: int) -> Arrow:
+def _counted_in(texts: Arrow, unit: str | None) -> Arrow:
+    """Dates and times become the numbers that the records have for them. One that lies between two matches none."""
+    if unit is None:
+        return texts
+    seconds, nanoseconds, is_time = parse_times(texts)
+    size = NANOSECONDS[unit]
+    count = seconds // (size // 10**9) if size >= 10**9 else seconds * (10**9 // size) + nanoseconds // size
+    is_time &= (nanoseconds % size == 0) & (seconds % max(1, size // 10**9) == 0) & (abs(seconds) < 2**63 * 1e-9 * size)
+    return pc.if_else(arrays.to_arrow(is_time), arrays.to_arrow(count).cast(pa.string()).view(pa.binary()), texts)
+
+
+def _read_as(precision: str, texts: Arrow, tag: int) -> Arrow:
     """Text that is no such value gets an encoding that no record's key has."""
     if tag == keys.TEXT:
         return keys.encode_column(texts)
     if tag == keys.BOOL:
         found = [_BOOLEANS.get(text.lower()) for text in texts.to_pylist()]
         valid, encoded = np.array([value is not None for value in found]), keys.encode_column(np.array(found, bool))
+    elif (valid := arrays.to_numpy(pc.match_substring_regex(texts, _INTEGER))).all():
+        encoded = keys.encode_column(arrays.to_numpy(pc.ascii_ltrim(texts.view(pa.string()), "+").cast(pa.int64())))
     else:
-        valid = arrays.to_numpy(pc.match_substring_regex(texts, _INTEGER)).copy()
-        digits = pc.if_else(arrays.to_arrow(valid), texts, arrays.binary_scalar(b"0")).view(pa.string())
-        whole = arrays.to_numpy(pc.ascii_ltrim(digits, "+").cast(pa.int64())).copy()
-        fractions, is_fraction = np.zeros(len(texts)), np.zeros(len(texts), bool)
-        others = np.flatnonzero(~valid)
-        for row, text in zip(others, arrays.take(texts, others).to_pylist(), strict=True):
-            try:
-                if text.lstrip(b"-").isdigit():
-                    whole[row] = int(text)
-                else:
-                    fractions[row], is_fraction[row] = float(text.replace(b",", b".")), True
-                valid[row] = True
-            except (ValueError, OverflowError):
-                continue
-        encoded = pc.if_else(arrays.to_arrow(is_fraction), keys.encode_column(fractions), keys.encode_column(whole))
+        valid = arrays.to_numpy(pc.match_substring_regex(texts, _NUMBER))
+        digits = pc.replace_substring(pc.if_else(arrays.to_arrow(valid), texts, arrays.binary_scalar(b"0")), ",", ".")
+        encoded = keys.encode_digits(digits)
+        if precision != "digits":
+            numbers = arrays.to_numpy(pc.ascii_ltrim(digits.view(pa.string()), "+").cast(pa.float64()))
+            with np.errstate(over="ignore"):
+                rounded = numbers.astype(np.float32) if precision == "float32" else numbers
+            valid = valid & ((rounded != np.floor(rounded)) | (np.abs(numbers) >= 2**63))  # a whole number is exact
+            encoded = keys.encode_column(numbers, unrounded=precision == "float64")
     return pc.if_else(arrays.to_arrow(valid), encoded, arrays.join(b"\0", keys.encode_column(texts)))

@@ -11,6 +11,7 @@ import numpy as np
 from tfrebuild.core.config.model import Declaration, StoredList
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.inputs.source import Range, Source
+from tfrebuild.core.schema.fields import Carried
 from tfrebuild.core.schema.stats import FeatureId, Schema, meanings, merge_schemas, take_files_schema
 from tfrebuild.native import _native
 
@@ -27,6 +28,7 @@ class Shape:
     is_list: bool = False
     as_bytes: bool = False  # declared to be something other than text
     may_be_single: bool = False  # a list by its file's word alone
+    carried: Carried = None
 
 
 def shape_of(name: str, schema: Schema, declarations: dict[str, Declaration]) -> Shape:
@@ -46,10 +48,10 @@ class Probe:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self.class_names = source.dataset.sidecars.names
         self._unread = list(reversed(range(len(source.dataset.files))))
         self.schema = Schema()
         self.bytes = 0
+        self._further_files = _FURTHER_FILES
         records = 0
         with self._reading() as read:
             while self._unread and records < FIRST_RECORDS and self.bytes < _FIRST_BYTES:
@@ -57,11 +59,12 @@ class Probe:
 
     def look_for(self, names: Iterable[str], everywhere: bool) -> None:
         """Reads the start of further files while a name has no kind yet, or to find conflicts `everywhere`."""
-        files = min(len(self._unread), _FURTHER_FILES)
-        for together in [files] if everywhere else [1] * files:
+        files = min(len(self._unread), self._further_files)
+        for together in [files] if everywhere and files else [1] * files:
             if not any(everywhere or shape_of(name, self.schema, {}).kind is None for name in names):
                 return
             with self._reading() as read:
+                self._further_files -= together
                 for _ in range(together):
                     read(_FURTHER_RECORDS, 1 << 20)
 

@@ -1,14 +1,16 @@
 """One expression or function of the user's, and its results as verdicts, keys or weights."""
 
+import ast
 import re
-from collections.abc import Callable, Collection, Coroutine
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from itertools import starmap
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import RowError
@@ -17,9 +19,10 @@ from tfrebuild.core.expressions.evaluate import evaluate
 from tfrebuild.core.expressions.syntax import ORIGINS, Expression
 from tfrebuild.core.expressions.values import NUMBERS, Lists, Scalars
 from tfrebuild.core.rules.functions import UserFunction, user_traceback
-from tfrebuild.core.rules.probe import shape_of
+from tfrebuild.core.rules.probe import Shape, shape_of
 from tfrebuild.core.rules.view import View
-from tfrebuild.core.schema.stats import Schema, merge_schemas, take_schema
+from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.stats import LIST_PREFIX, Schema, take_schema
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -53,7 +56,8 @@ class Keys:
 @dataclass(frozen=True)
 class ExpressionRule:
     expression: Expression
-    unrounded: bool = False  # its keys keep float64's precision
+    unrounded: bool = False  # its keys keep float64's precision, even if it reads no float64
+    scales: dict[str, int] = field(default_factory=dict)  # times are multiplied by these, to count in another's unit
 
     @property
     def where(self) -> str:
@@ -67,7 +71,14 @@ class ExpressionRule:
     def origins(self) -> set[str]:
         return self.expression.origins
 
+    @property
+    def bare_name(self) -> str | None:
+        """The feature that it is, if it is no more than that."""
+        return self.names[0] if self.names and isinstance(self.expression.tree, ast.Name) else None
+
     def value(self, view: View, want: str) -> Any:
+        for name, scale in self.scales.items():
+            view = view.with_column(name, _scaled(name, view.column(name)[0], scale), view.shapes[name])
         with np.errstate(all="ignore"):
             return evaluate(self.expression, view.backend, want)
 
@@ -83,19 +94,50 @@ class ExpressionRule:
         return value.data[rows].astype(np.float64), value.known[rows]
 
     def keys(self, view: View, rows: Array, several: bool = False, optional: bool = False) -> Keys:
-        value = self.value(view, "items" if several else "natural")
+        value, encode = self._key_values(view, "items" if several else "natural")
 
         def plain() -> list[Any]:
-            return view.plain(value, rows, self.where)
+            return view.plain(self.value(view, "items" if several else "natural"), rows, self.where)
 
         if isinstance(value, Scalars):
-            encoded = keys.encode_column(view.backend.take(value.data, rows), self.unrounded)
-            return Keys(keys.with_missing(encoded, value.known[rows]), None, plain)
-        assert isinstance(value, Lists)
-        lengths = np.zeros_like(value.lengths)
-        lengths[rows] = value.lengths[rows]
-        items = view.backend.take(value.items, view.backend.spread(value.starts, lengths)[0])
-        return Keys(keys.encode_column(items, self.unrounded), arrays.offsets_of(lengths[rows]), plain)
+            return Keys(keys.with_missing(encode(view.backend.take(value.data, rows)), value.known[rows]), None, plain)
+        items = view.backend.take(value.items, arrays.spans(value.starts[rows], value.lengths[rows]))
+        return Keys(encode(items), arrays.offsets_of(value.lengths[rows]), plain)
+
+    def whole_keys(self, view: View, rows: Array) -> Arrow:
+        """One key for each record, even of a list or a feature list."""
+        value, encode = self._key_values(view, "nested")
+        if isinstance(value, Scalars):
+            return keys.with_missing(encode(view.backend.take(value.data, rows)), value.known[rows])
+
+        def joined(lists: Lists, at: Array) -> Arrow:
+            inner, indexes = lists.items, arrays.spans(lists.starts[at], lists.lengths[at])
+            is_nested = isinstance(inner, Lists)
+            items = (
+                keys.encode_column(joined(inner, indexes)) if is_nested else encode(view.backend.take(inner, indexes))
+            )
+            return keys.of_lists(items, arrays.offsets_of(lists.lengths[at]))
+
+        return keys.with_missing(joined(value, rows), value.lengths[rows] > 0)
+
+    def _key_values(self, view: View, want: str) -> tuple[Any, Callable[[Any], Arrow]]:
+        if self.bare_name and (column := view.column(self.bare_name)[0]).digits is not None:
+            digits = Column(["bytes"], arrays.strings_of(column.digits), column.typed, column.offsets, column.steps)
+            shape = replace(view.shapes[self.bare_name], kind="bytes", carried=None)
+            value = self.value(view.with_column(self.bare_name, digits, shape), want)
+            # An absent value has no digits, and is masked afterwards.
+            return value, lambda texts: keys.encode_digits(pc.replace_substring_regex(texts, "^$", "0"))
+        unrounded = self.unrounded or view.has_float64(self.names)
+        return self.value(view, want), partial(keys.encode_column, unrounded=unrounded)
+
+
+def _scaled(name: str, column: Column, scale: int) -> Column:
+    if column.kind != "int64":
+        return column
+    if (beyond := np.abs(column.values) > (2**63 - 1) // scale).any():
+        row = column.row_of(int(np.searchsorted(column.offsets, np.argmax(beyond), "right")) - 1)
+        raise RowError(row, f"int64 cannot count {name!r} in the other input's unit.\nDeclare a `unit` for it.")
+    return replace(column, values=column.values * scale)
 
 
 class _Record(dict[str, Any]):
@@ -124,8 +166,10 @@ class FunctionRule:
     where: str
     function: UserFunction
     args: tuple[str, ...] | None  # None: the key if there is one, otherwise the whole record as a dict
-    first_records: Schema
+    shapes: dict[str, Shape]  # of the features that a whole record is known to have
     declarations: dict[str, Declaration]
+    unrounded: bool = False
+    bare_name = None
     _answers: _Answers = field(default_factory=_Answers, compare=False)
 
     @property
@@ -153,29 +197,38 @@ class FunctionRule:
             ) from None
 
     def keys(self, view: View, rows: Array, several: bool = False, optional: bool = False) -> Keys:
-        results = self._call(rows, self._arguments(view, rows), _as_key, (str, bytes, float, _NONE), skip_none=optional)
+        results = self._call(
+            rows, self._arguments(view, rows), _as_key, (str, bytes, float, _NONE), skip_none=optional, copies=True
+        )
+        unrounded = self.unrounded or view.has_float64(self.names)
         if not any(isinstance(result, list) for result in results):
-            return Keys(_encode(results), None, lambda: results)
+            return Keys(_encode(results, unrounded), None, lambda: results)
         lists = [result if isinstance(result, list) else [] if result is None else [result] for result in results]
         offsets = arrays.offsets_of([len(items) for items in lists])
-        return Keys(_encode([item for items in lists for item in items]), offsets, lambda: results)
+        return Keys(_encode([item for items in lists for item in items], unrounded), offsets, lambda: results)
+
+    def whole_keys(self, view: View, rows: Array) -> Arrow:
+        found = self.keys(view, rows, several=True)
+        if found.offsets is None:
+            return found.values
+        return keys.with_missing(keys.of_lists(found.values, found.offsets), np.diff(found.offsets) > 0)
 
     def results(self, view: View, rows: Array) -> list[Any]:
-        return self._call(
-            rows, self._arguments(view, rows), lambda result: result, (int, float, str, bytes, list, _NONE)
-        )
+        return self._call(rows, self._arguments(view, rows), None, copies=True)
 
     def _arguments(self, view: View, rows: Array) -> list[list[Any]]:
         if self.args is not None:
             return [view.plain(view.feature(name), rows, f"feature {name!r}") for name in self.args]
         scanner = _native.Scanner([], profile=True)
         scanner.scan(view.batch.data, view.batch.starts)
-        seen = take_schema(scanner, 0, len(view.batch))
-        both = merge_schemas(self.first_records, seen)
-        names = [both.label(feature) for feature in seen.features]
-        whole = View.decode(
-            view.batch, view.file, {name: shape_of(name, self.first_records, self.declarations) for name in names}
-        )
+        seen, known = take_schema(scanner, 0, len(view.batch)), self.shapes | view.shapes
+        names = [
+            LIST_PREFIX + f.name if f.sequence and LIST_PREFIX + f.name in known else seen.label(f)
+            for f in seen.features
+        ]
+        shapes = {name: known.get(name) or shape_of(name, Schema(), self.declarations) for name in names}
+        shapes = {name: replace(shapes[name], candidates=(f,)) for name, f in zip(names, seen.features, strict=True)}
+        whole = View.decode(view.batch, view.file, shapes)
         columns = [whole.plain(whole.feature(name), rows, name, lenient=True) for name in names]
         return [
             [
@@ -188,10 +241,11 @@ class FunctionRule:
         self,
         rows: Array,
         columns: list[list[Any]],
-        convert: Callable[[Any], Any],
+        convert: Callable[[Any], Any] | None,
         usable: Collection[type] = (),
         skip_none: bool = False,
         remember: bool = False,
+        copies: bool = False,
     ) -> list[Any]:
         """Results of the `usable` types need no `convert`, so that only the user's function runs for each record."""
         function, results = self.function.load(), list[Any]()
@@ -207,19 +261,35 @@ class FunctionRule:
 
         failure = None
         try:
-            results.extend(map(function, *columns) if columns else starmap(function, [()] * len(rows)))
+            calls = map(function, *columns) if columns else starmap(function, [()] * len(rows))
+            results.extend(map(own_copy, calls) if copies else calls)
             if len(results) < len(rows):
                 raise StopIteration  # the function did, which only ended the loop
         except (Exception, SystemExit) as error:
             failure = fault(len(results), error)
-        for row, result in enumerate(() if set(map(type, results)).issubset(usable) else results):
+        for row, result in enumerate(() if set(map(type, results)).issubset(usable) or not convert else results):
             try:
-                results[row] = convert(result)
+                results[row] = convert and convert(result)
             except Exception as error:
                 raise fault(row, error) from None
         if failure:
             raise failure from None
         return results
+
+
+IMMUTABLE = frozenset({int, float, str, bytes, bool, _NONE})
+
+
+def own_copy(result: Any) -> Any:
+    """A function may fill the same array or list again for the next record."""
+    if type(result) in IMMUTABLE:
+        return result
+    if isinstance(result, list | tuple):
+        items = result if IMMUTABLE.issuperset(map(type, result)) else map(own_copy, result)
+        return tuple(items) if isinstance(result, tuple) else list(items)
+    if isinstance(result, np.ndarray | bytearray | set):
+        return result.copy()
+    return np.asarray(result).copy() if hasattr(result, "__array__") and not isinstance(result, np.generic) else result
 
 
 def _hashable(columns: list[list[Any]]) -> bool:
@@ -279,7 +349,7 @@ def _as_key(result: Any) -> Any:
     )
 
 
-def _encode(results: list[Any]) -> Arrow:
+def _encode(results: list[Any], unrounded: bool) -> Arrow:
     """Encodes each type's values together, then puts them back in order."""
     by_type: dict[Any, list[int]] = {}
     for row, result in enumerate(results):
@@ -290,14 +360,31 @@ def _encode(results: list[Any]) -> Arrow:
         if kind in (0, type(None)):
             parts.append(arrays.binary_of([keys.MISSING] * len(rows)))
         elif isinstance(kind, int):
-            parts.append(keys.combine([_encode(list(column)) for column in zip(*values, strict=True)]))
+            parts.append(keys.combine([_encode(list(column), unrounded) for column in zip(*values, strict=True)]))
         elif issubclass(kind, str | bytes):
             texts = (value.encode(errors="surrogatepass") if isinstance(value, str) else value for value in values)
             parts.append(keys.encode_column(arrays.binary_of(texts)))
         else:
-            parts.append(keys.encode_column(np.array(values)))
+            parts.append(keys.encode_column(np.array(values), unrounded))
     order = np.array([row for rows in by_type.values() for row in rows], np.int64)
     return arrays.take(arrays.concatenate(parts), np.argsort(order))
 
 
 Rule = ExpressionRule | FunctionRule
+
+
+def takes_whole_records(rule: Rule) -> bool:
+    return isinstance(rule, FunctionRule) and rule.args is None
+
+
+def combined_key(rules: Sequence[Rule], view: View, rows: Array, optional: bool = False) -> Arrow:
+    """Each rule must give one value at most."""
+    return keys.combine([rule.keys(view, rows, optional=optional).single(rows, rule.where) for rule in rules])
+
+
+def whole_key(rules: Sequence[Rule], view: View, rows: Array) -> Arrow:
+    """A list is one key. Beside other parts it is wrapped, so that `[1], [2, 3]` is not `[1, 2], [3]`."""
+    parts = [rule.whole_keys(view, rows) for rule in rules]
+    if len(parts) == 1:
+        return parts[0]
+    return keys.combine([keys.with_missing(keys.encode_column(part), ~keys.is_missing(part)) for part in parts])

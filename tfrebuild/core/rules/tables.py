@@ -52,6 +52,7 @@ class TableReader(ABC):
         self.delimiter = ""
         self.lines: Array | None = None  # of each row, in a CSV
         self.least_width = 0
+        self.schema: Any = None  # of a Parquet file
 
     @abstractmethod
     def positions(self, names: list[str] | None) -> list[int]: ...
@@ -87,7 +88,9 @@ class TableReader(ABC):
             import pyarrow.parquet as pq
 
             try:
-                return self.parquet_columns(pq.ParquetFile(pa.BufferReader(data)).read())
+                table = pq.ParquetFile(pa.BufferReader(data)).read()
+                self.schema = table.schema
+                return self.parquet_columns(table)
             except (pa.ArrowException, OSError) as error:
                 raise self.error(f"the Parquet table does not read ({error}).") from None
         not_text = self.error('the file is not UTF-8 text.\nUnpack it if it is compressed, or save it as "CSV UTF-8".')

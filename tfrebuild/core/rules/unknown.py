@@ -4,19 +4,9 @@ import keyword
 from collections.abc import Container
 from dataclasses import replace
 
-from tfrebuild.core.errors import listed
+from tfrebuild.core.errors import counted, listed
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.rule import ExpressionRule, Rule
-from tfrebuild.core.schema.stats import Schema
-
-
-def sometimes_missing(schema: Schema) -> set[str]:
-    """The features that are None in some record."""
-    return {
-        schema.label(feature)
-        for feature, stats in schema.features.items()
-        if stats.present < schema.records or stats.min_length == 0 or (stats.steps and stats.steps[0] == 0)
-    }
 
 
 def absent(shape: Shape) -> Shape:
@@ -30,7 +20,7 @@ def _written(name: str) -> str:
 
 def unknown_warning(rule: Rule, missing: Container[str], count: int | None = None) -> str:
     """`missing` has the features that some record lacks. `count` is None where records are not counted."""
-    dropped = f"{rule.where} drops {'records' if count is None else f'{count:,} record(s)'}"
+    dropped = f"{rule.where} drops {'records' if count is None else counted(count, 'record')}"
     names = [name for name in rule.names if name in missing]
     lacking = f"some have no {listed(map(repr, names))}"
     if not isinstance(rule, ExpressionRule):

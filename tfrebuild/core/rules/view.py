@@ -15,11 +15,11 @@ from tfrebuild.core.expressions.values import STRINGS, Lists, Scalars, Value
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.rules.probe import Shape
+from tfrebuild.core.schema.carrying import unpacked, unrounded
 from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.leaves import innermost, is_list
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.native import _native, arrays
-from tfrebuild.native.arrays import Array
+from tfrebuild.native.arrays import Array, Arrow
 
 _KINDS = {"int64": "int", "float": "float32", "bytes": "text", None: "null"}
 
@@ -37,18 +37,22 @@ def features_to_decode(shapes: dict[str, Shape]) -> list[FeatureId]:
     return list(dict.fromkeys(feature for shape in shapes.values() for feature in shape.candidates))
 
 
+def _in_full(column: Column, shape: Shape, leaf: Arrow | None) -> Column:
+    """Rules see float64 and decimals as they are stored, and not as the record rounds them."""
+    if leaf is None:
+        return column if column.is_float64 or not column.kind else unpacked(column, shape.carried)
+    return unrounded(column, leaf)
+
+
 class View:
     def __init__(self, batch: Batch, file: InputFile, shapes: dict[str, Shape], decoded: Iterable[Any]) -> None:
-        self.batch, self.file, self._shapes = batch, file, shapes
+        self.batch, self.file, self.shapes = batch, file, shapes
         self._columns = {
             feature: Column(*column) for feature, column in zip(features_to_decode(shapes), decoded, strict=True)
         }
-        for name in batch.exact.keys() & shapes.keys():
-            leaf = batch.exact[name]
-            values = arrays.to_numpy((innermost(leaf) if is_list(leaf.type) else leaf.drop_null()).cast("float64"))
-            for feature in shapes[name].candidates:
-                if (column := self._columns[feature]).kind == "float":
-                    self._columns[feature] = replace(column, values=np.where(np.isnan(column.values), np.nan, values))
+        for name, shape in shapes.items():
+            for feature in shape.candidates if shape.carried or name in batch.exact else ():
+                self._columns[feature] = _in_full(self._columns[feature], shape, batch.exact.get(name))
 
     @property
     def backend(self) -> ArrowBackend:
@@ -60,18 +64,27 @@ class View:
         return cls(batch, file, shapes, _native.Scanner(features_to_decode(shapes)).scan(batch.data, batch.starts)[0])
 
     def feature(self, name: str) -> Value:
-        if name in ORIGINS and name not in self._shapes:
+        if name in ORIGINS and name not in self.shapes:
             origin = origin_of(self.file, name)
             return Scalars(
                 "text", self.backend.full(origin or b"", "text"), self.backend.full(origin is not None, "bool")
             )
         column, shape = self.column(name)
+        if column.digits is not None and (too_long := np.abs(column.values) >= 2**53).any():
+            raise RowError(
+                column.row_of(int(np.searchsorted(column.offsets, np.argmax(too_long), "right")) - 1),
+                f"the decimal {name!r} has more digits here than an expression or a function keeps.\n"
+                f"Use it alone as a key, or declare `schema: {{features: {{{name}: {{as: int64}}}}}}` or `as: text`.",
+            )
+        return self.value_of(name, column, shape)
+
+    def value_of(self, name: str, column: Column, shape: Shape) -> Lists:
         stored = column.kind or shape.kind
-        kind = "float64" if column.is_float64 else expression_kind(stored, shape)
+        kind = "float64" if column.is_float64 or shape.carried else expression_kind(stored, shape)
         offsets = column.offsets.astype(np.int64)
         single = None if shape.is_list else name
         cells = Lists(
-            column.flat(stored or "int64"),
+            np.empty(0) if shape.carried and not column.kind else column.flat(stored or "int64"),
             kind,
             offsets[:-1],
             np.diff(offsets),
@@ -85,15 +98,18 @@ class View:
         steps = column.steps[1].astype(np.int64)
         return Lists(cells, kind, steps[:-1], np.diff(steps))
 
-    def with_column(self, name: str, column: Column, is_list: bool, as_bytes: bool) -> "View":
+    def has_float64(self, names: Iterable[str]) -> bool:
+        return any(self.column(name)[0].is_float64 for name in names)
+
+    def with_column(self, name: str, column: Column, shape: Shape) -> "View":
         """As later rules see the batch, once an edit has given the feature these values."""
         view, feature = copy.copy(self), FeatureId(f"\0{name}", column.steps is not None)  # apart from stored ones
-        view._shapes = self._shapes | {name: Shape((feature,), column.kind, is_list, as_bytes)}
+        view.shapes = self.shapes | {name: replace(shape, candidates=(feature,), kind=column.kind or shape.kind)}
         view._columns = self._columns | {feature: column}
         return view
 
     def column(self, name: str) -> tuple[Column, Shape]:
-        shape = self._shapes[name]
+        shape = self.shapes[name]
         columns = [self._columns[feature] for feature in shape.candidates]
         column = next(
             (column for column in columns if column.kinds or (column.steps and len(column.typed))), columns[0]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrebuild.core.config.model import Table
+from tfrebuild.core.config.tables import Table
 from tfrebuild.core.errors import nearest
 from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.rules.tables import NUMBER, TableReader, matching, table_bytes

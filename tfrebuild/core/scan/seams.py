@@ -7,7 +7,7 @@ from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.execution.elements import Element
 from tfrebuild.core.formats.files import END_OF_FILE
 from tfrebuild.core.inputs.source import Range, Unit
-from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.ledger.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ def accepted_ledger(scanned: Scanned, accepted: Accepted | None) -> Ledger | Non
     if accepted is None:
         return None if scanned.seam.is_cut else scanned.ledger
     ledger, record = accepted.replacement or scanned.ledger, accepted.first_record
-    if not record or not ledger.scan_stats:
+    if not record:
         return ledger
     failure = ledger.failure
     if failure and (place := failure.error.place):
         moved = type(failure.error)(failure.error.message, replace(place, record=place.record + record))
         failure = replace(failure, error=moved)
-    scan_stats = Blob.pickled(ledger.scan_stats.get().starting_at(record))
-    return replace(ledger, first_record=record, scan_stats=scan_stats, failure=failure)
+    stats = Blob.pickled(ledger.stats[0].get().starting_at(record)), *ledger.stats[1:]
+    return replace(ledger, first_record=record, stats=stats, failure=failure)
 
 
 def stitch(seams: Iterable[Seam], rescan: Callable[[Unit], Scanned]) -> Iterator[Accepted]:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.schema.column_types import NANOSECONDS, ColumnType, measures
+from tfrebuild.core.schema.fields import Carried
 from tfrebuild.core.schema.stored import Remedy
 from tfrebuild.native.arrays import Array, Arrow, known_of, strings_of, to_numpy
 
@@ -38,6 +39,7 @@ class ValueConverter:
     said: Declaration
     settled: ColumnType | None
     require: Require
+    carried: Carried = None
 
     def convert(self, array: Arrow, microseconds: Arrow | None = None) -> Any:
         """`microseconds` are the same values of an INT96 column, whose nanoseconds may have wrapped around."""
@@ -48,7 +50,11 @@ class ValueConverter:
             if accepted not in ("bytes", "text"):
                 self.require(known, _NULL_INSIDE, ("as", "bytes"), "to store it as an empty string")
             return strings_of(array.cast(pa.binary()))
-        if types.is_decimal(kind) and accepted == "text":
+        if self.carried:
+            self.require(known, _NULL_INSIDE, ("as", "float32"), "to store it as NaN")
+        if self.carried == "float64":
+            return to_numpy(array.cast(pa.float64())).view(np.int64)
+        if types.is_decimal(kind) and (accepted == "text" or self.carried):
             return strings_of(array.cast(pa.string()))
         is_real = types.is_floating(kind) or types.is_decimal(kind)
         if not (is_real or types.is_integer(kind) or types.is_boolean(kind) or types.is_temporal(kind)):

@@ -64,3 +64,11 @@ def settled(types: Iterable[ColumnType]) -> ColumnType:
 def measures(kind: Any) -> str:
     """Columns of time can share a unit only if they measure the same."""
     return "duration" if pa.types.is_duration(kind) else "time of day" if pa.types.is_time(kind) else "instant"
+
+
+def leaf_of(kind: Any) -> tuple[int, Any]:
+    """How many lists deep an Arrow type is, and what is inside."""
+    depth = 0
+    while pa.types.is_list(kind):
+        depth, kind = depth + 1, kind.value_type
+    return depth, kind

@@ -30,6 +30,7 @@ class Column:
     typed: Array
     offsets: Array
     steps: tuple[Array, Array] | None
+    digits: Arrow | None = None  # of decimals, whose `values` are the nearest float64
 
     @property
     def kind(self) -> str | None:
@@ -37,7 +38,7 @@ class Column:
 
     @property
     def is_float64(self) -> bool:
-        """Only rules see such values: records hold float32."""
+        """Records hold such values only as `carrying.py` describes."""
         return bool(getattr(self.values, "dtype", None) == np.float64)
 
     def flat(self, kind: str | None) -> Any:
@@ -93,7 +94,7 @@ def _scalars(field: Field, values: Arrow, column: Column) -> Arrow:
         return values
     if field.kind == "bytes":
         return values.take(to_arrow(column.offsets[:-1], column.typed))
-    numbers = np.zeros(len(column.typed), _DTYPES[field.kind or ""])
+    numbers = np.zeros(len(column.typed), to_numpy(values).dtype)
     numbers[cells] = to_numpy(values)
     return to_arrow(numbers, column.typed)
 
@@ -106,8 +107,8 @@ def _unexpected(field: Field) -> DataError:
 
 def _values(field: Field, values: Any) -> Arrow:
     if field.kind != "bytes":
-        return to_arrow(values)
-    if field.content == "text":
+        return to_arrow(values.view(np.float64) if field.carried else values)
+    if field.content == "text" or field.carried:
         return values.view(pa.string())
     if field.content in ("image", "audio"):
         return pa.StructArray.from_arrays([values, pa.nulls(len(values), pa.string())], ["bytes", "path"])

@@ -1,6 +1,6 @@
 """Decodes every feature of a batch, whatever its name, in columns of one kind each."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from tfrebuild.core.schema.columns import CELLS_AT_ONCE, Column
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.native import _native
-from tfrebuild.native.arrays import Array
+from tfrebuild.native.arrays import Array, Arrow
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Part:
     feature: FeatureId
     column: Column
     rows: Array
+    exact: Arrow | None = None  # the column of float64 or decimals that the values were rounded from
 
     @cached_property
     def offsets(self) -> Array:
@@ -39,22 +40,31 @@ class Part:
 
 
 def parts_of(
-    data: Array, starts: Array, features: Iterable[tuple[str, bool]], decoded: dict[FeatureId, Any]
+    data: Array,
+    starts: Array,
+    features: Iterable[tuple[str, bool]],
+    decoded: dict[FeatureId, Any],
+    exact: Mapping[str, Arrow] | None = None,
 ) -> Iterator[Part]:
     """Those of `features` that are not `decoded` yet cost another pass over the batch."""
     rows, others = np.arange(len(starts)), [FeatureId(*each) for each in features if each not in decoded]
-    yield from _of_one_kind(data, starts, rows, list(decoded), decoded.values())
+    yield from _of_one_kind(data, starts, rows, list(decoded), decoded.values(), exact or {})
     step = max(1, CELLS_AT_ONCE // max(1, len(starts)))
     for group in (others[first : first + step] for first in range(0, len(others), step)):
-        yield from _of_one_kind(data, starts, rows, group, _native.Scanner(group).scan(data, starts)[0])
+        yield from _of_one_kind(data, starts, rows, group, _native.Scanner(group).scan(data, starts)[0], exact or {})
 
 
 def _of_one_kind(
-    data: Array, starts: Array, rows: Array, features: Sequence[FeatureId], decoded: Iterable[Any]
+    data: Array,
+    starts: Array,
+    rows: Array,
+    features: Sequence[FeatureId],
+    decoded: Iterable[Any],
+    exact: Mapping[str, Arrow],
 ) -> Iterator[Part]:
     for feature, column in zip(features, (Column(*each) for each in decoded), strict=True):
         if len(column.kinds) <= 1:
-            yield Part(feature, column, rows)
+            yield Part(feature, column, rows, exact.get(feature.name))
             continue
         # Decoded together, a record's values would depend on its neighbours.
         kinds = _native.kinds_of(data, starts, *feature)

@@ -1,8 +1,8 @@
 """One settled type per feature: what loaders, specs and writers work from, and what a manifest stores."""
 
 import json
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId, TensorType
@@ -23,6 +23,8 @@ TENSOR_DTYPES = {
     23: "uint64",
 }
 
+Carried: TypeAlias = Literal["float64", "decimal"] | None  # see carrying.py
+
 
 @dataclass(frozen=True)
 class Field:
@@ -37,6 +39,7 @@ class Field:
     shape: tuple[int | None, ...] | None = None  # as the user gave it
     tensor: TensorType | None = None
     names: tuple[str, ...] | None = None  # of its classes, by number
+    carried: Carried = None  # never in a published dataset
 
     @property
     def id(self) -> FeatureId:
@@ -72,6 +75,10 @@ class Field:
             return [size or 0 for size in self.shape]
         return [self.fixed_length or 0] if self.is_list else []
 
+    def without_statistics(self) -> "Field":
+        """What decides how a record's values are decoded, and so does not change with most new files."""
+        return replace(self, always=False, gaps=False, length=(0, 2) if self.is_list else (1, 1))
+
     def declaration(self) -> Declaration:
         """What the user said and whether it is a list, so that a rebuild of the result need not guess."""
         content = self.content if self.declared else None
@@ -80,7 +87,7 @@ class Field:
         return Declaration.model_validate({"as": content, "shape": self.shape})
 
     def to_json(self) -> dict[str, Any]:
-        known = {name: value for name, value in vars(self).items() if name != "names" or value}
+        known = {name: value for name, value in vars(self).items() if value or name not in ("names", "carried")}
         return dict(json.loads(json.dumps(known)))  # tuples become lists
 
     @classmethod
@@ -95,6 +102,7 @@ class Field:
 class Fields:
     kind: str  # example, sequence_example or other
     fields: tuple[Field, ...] = ()
+    arrow_schema: Any = None  # if the output gets back types of the input that features do not have
 
     def by_label(self) -> dict[str, Field]:
         context = {field.name for field in self.fields if not field.sequence}

@@ -14,8 +14,9 @@ from tfrebuild.core import FORMAT_VERSION
 from tfrebuild.core.config.model import RAW_DTYPES, Columns, Declaration
 from tfrebuild.core.errors import DataError, RowError, listed
 from tfrebuild.core.schema.arrow_values import ValueConverter, whole_numbers
+from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.column_types import ColumnType, Sizes
-from tfrebuild.core.schema.fields import Field, Fields
+from tfrebuild.core.schema.fields import Carried, Field, Fields
 from tfrebuild.core.schema.leaves import depth_of, innermost, is_list, leaves, retyped, unnest
 from tfrebuild.core.schema.row_types import row_bytes
 from tfrebuild.core.schema.stored import Remedy, StoredColumn
@@ -59,7 +60,9 @@ class Conversion:
     files: Footers = field(default_factory=Footers)
     for_rules: bool = False  # the rows move as Arrow, so records get only the features that are `needed`
     scanned_columns: list[str] | None = None  # None is all
-    row_digests: bool = False  # records also get a digest of the whole row
+    row_digests: frozenset[str] | None = None  # records also get a digest of the row, without these features
+    carried: dict[str, Carried] = field(default_factory=dict)  # on their way to an output that holds them
+    unused: frozenset[str] = frozenset()  # a step drops them before anything reads them
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Encoded:
     data: Array
     starts: Array
     stored: dict[str, tuple[StoredColumn, Arrow]]  # if lossy: the columns that may differ from their features
-    exact: dict[str, Arrow]  # for rules: the columns that float32 would round
+    exact: dict[str, Arrow]  # for rules and checks: the columns that float32 would round
 
 
 def own_fields(schema: Any) -> dict[str, Field]:
@@ -95,12 +98,15 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
         labels.add(label)
         microseconds = coarse[label] if label in coarse and coarse[label].type != leaf.type else None
         column = _Column(label, own.get(label), conversion)
-        if conversion.for_rules and not column.said.content and _is_finer_than_float32(innermost(leaf).type):
-            column.said, exact[label] = column.said.model_copy(update={"content": "float32"}), leaf
+        is_fine = not column.said.content and not column.carried and carrier_of(innermost(leaf).type)
+        if is_fine and (conversion.for_rules or (conversion.lossy and depth_of(leaf.type) <= 2)):
+            exact[label] = leaf
+            column.said = column.said.model_copy(update={"content": "float32"}) if conversion.for_rules else column.said
         try:
             columns.append(column.native(leaf, microseconds))
         except RowError as refusal:
-            if conversion.needed is None or label in conversion.needed or conversion.columns.keeps(label):
+            wanted = conversion.needed is None or label in conversion.needed or conversion.columns.keeps(label)
+            if wanted and label not in conversion.unused:
                 refusals[label] = refusal
             # It is about to be dropped, so an empty stand-in does.
             rows = len(leaf)
@@ -112,22 +118,24 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
         first = refusals.pop(next(iter(refusals)))
         others = f"\nOther columns that need a decision: {listed(refusals, 50)}." if refusals else ""
         raise RowError(first.row, first.message + others)
-    if conversion.row_digests:
-        columns.append(_row_digests(batch))
+    if conversion.row_digests is not None:
+        columns.append(_row_digests(batch, conversion.row_digests))
     return Encoded(*_native.encode_columns(columns, batch.num_rows), stored, exact)
 
 
-def _is_finer_than_float32(kind: Any) -> bool:
-    return bool(kind == pa.float64() or pa.types.is_decimal(kind))
-
-
-def _row_digests(batch: Any) -> tuple[str, Any, Array, Array, None]:
+def _row_digests(batch: Any, without: frozenset[str]) -> tuple[str, Any, Array, Array, None]:
     """A null counts as a column that the file lacks, as it does in a record."""
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    for name in list(columns) if without else ():
+        if not without.isdisjoint(opened := dict(leaves(name, columns[name]))):
+            del columns[name]
+            columns |= {label: leaf for label, leaf in opened.items() if label not in without}
     parts = [
         pc.if_else(column.is_valid(), join(f"{name}\0".encode(), row_bytes(column)), binary_scalar(b""))
-        for name, column in sorted(zip(batch.schema.names, batch.columns, strict=True), key=lambda pair: pair[0])
+        for name, column in sorted(columns.items(), key=lambda pair: pair[0])
     ]
-    digests, rows = _native.digest_strings(strings_of(join(*parts))).view(np.int64), batch.num_rows
+    rows = batch.num_rows
+    digests = _native.digest_strings(strings_of(join(*parts))).view(np.int64) if parts else np.zeros(2 * rows, np.int64)
     return ROW_DIGEST, digests, np.ones(rows, bool), np.arange(0, 2 * rows + 1, 2, dtype=np.int32), None
 
 
@@ -165,6 +173,7 @@ class _Column:
     def __init__(self, label: str, own: Field | None, conversion: Conversion) -> None:
         self.label, self.own, self.lossy = label, own, conversion.lossy
         self.said, self.settled = conversion.declared.get(label, Declaration()), conversion.types.get(label)
+        self.carried = conversion.carried.get(label)
         self.levels: list[Array] = []  # the offsets walked through, to find a value's row
         self.problems: dict[str, Remedy] = {}  # passed over, if lossy
 
@@ -200,7 +209,7 @@ class _Column:
         if own and own.dtype:
             values = self._packed(array, own)
         else:
-            values = ValueConverter(self.said, self.settled, self._require).convert(array, microseconds)
+            values = ValueConverter(self.said, self.settled, self._require, self.carried).convert(array, microseconds)
         return own.name if own else self.label, values, typed, offsets, steps
 
     def _require_shape(self, array: Arrow, shape: Sizes) -> None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from decimal import Decimal
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.fields import Field
-from tfrebuild.native import arrays
+from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
 
@@ -24,20 +25,30 @@ class PlainDecoder(Decoder):
             yield from self.records_of(self.decode(data, starts[first : first + self.most_rows]))
 
     def records_of(self, decoded: Any) -> Iterator[dict[str, Any]]:
-        columns = map(_plain, decoded.columns, (field.inner_sizes for field in self._fields.values()))
+        columns = map(_plain, decoded.columns, self._fields.values())
         rows = zip(*columns, strict=True) if self._fields else [()] * decoded.num_rows
-        return (dict(zip(self._fields, row, strict=True)) for row in rows)
+        return map(dict, map(zip, repeat(list(self._fields)), rows))
 
 
-def _plain(column: Any, sizes: tuple[int | None, ...]) -> list[Any]:
+def _scalars(column: Any, field: Field) -> list[Any]:
+    """Arrow's own `to_pylist` makes an object of its own for each value first, which takes many times as long."""
+    if column.null_count or not len(column) or field.carried == "decimal":
+        values = column.to_pylist()
+        return [value and Decimal(value) for value in values] if field.carried == "decimal" else list(values)
+    if pa.types.is_primitive(column.type):
+        return list(arrays.to_numpy(column).tolist())
+    return _native.python_strings(arrays.strings_of(column), np.full(len(column), column.type == pa.string()))
+
+
+def _plain(column: Any, field: Field) -> list[Any]:
     """Lists of numbers become NumPy arrays, with as many dimensions as are rectangular."""
     if not pa.types.is_list(column.type):
-        return list(column.to_pylist())
-    inner = column.values
+        return _scalars(column, field)
+    inner, sizes = column.values, field.inner_sizes
     numeric = (
         pa.types.is_integer(inner.type) or pa.types.is_floating(inner.type) or inner.type == pa.bool_()
     ) and not inner.null_count
-    items = arrays.to_numpy(inner) if numeric else _plain(inner, sizes)
+    items = arrays.to_numpy(inner) if numeric else _plain(inner, field)
     depth, leaf = 0, inner.type
     while pa.types.is_list(leaf):
         depth, leaf = depth + 1, leaf.value_type
@@ -45,6 +56,8 @@ def _plain(column: Any, sizes: tuple[int | None, ...]) -> list[Any]:
     if 0 < depth < len(sizes) and pa.types.is_primitive(leaf) and not pa.types.is_null(leaf):
         empty = arrays.to_numpy(pa.nulls(0, leaf)).reshape(0, *(size or 0 for size in sizes[-depth:]))
     bounds = pairwise(arrays.to_numpy(column.offsets).tolist())
+    if numeric and not column.null_count:
+        return [items[start:end].copy() for start, end in bounds]
     return [
         _stacked(items[start:end] if end > start else empty[:0]) if known else None
         for known, (start, end) in zip(arrays.known_of(column), bounds, strict=True)

@@ -11,9 +11,10 @@ import numpy as np
 from tfrebuild.core.config.model import RAW_DTYPES, Config, Declaration, Described, StoredList
 from tfrebuild.core.errors import ConfigError, DataError, Place, listed, nearest
 from tfrebuild.core.schema.fields import TENSOR_DTYPES, Field, Fields
-from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema, file_numbers
+from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId, FeatureStats, Schema, file_numbers
 
 IMAGES = {"jpeg", "png", "webp", "gif"}
+WIDEN, ROUND_FLOAT64 = 1, 2  # as `ToFloat` in native/encode.h
 AUDIO = {"wav", "flac", "ogg", "mp3"}
 
 
@@ -21,7 +22,7 @@ AUDIO = {"wav", "flac", "ogg", "mp3"}
 class Edit:
     feature: FeatureId
     new_name: str | None  # None drops it
-    widen: bool
+    to_float: int = 0  # WIDEN, ROUND_FLOAT64, or neither
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Resolved:
     fields: Fields  # after the edits
     edits: tuple[Edit, ...] = ()
     replaced: tuple[FeatureId, ...] = ()  # by computed features, before the edits
+    weight_name: str | None = None  # of the weight that resampling gave, which comes after the edits
 
 
 def not_examples(place: Place, needed_for: str) -> DataError:
@@ -89,7 +91,13 @@ def require_no_conflict(schema: Schema, config: Config, paths: Sequence[str]) ->
         raise DataError("\n".join([*lines[:60], remedy]))
 
 
-def resolve(schema: Schema, config: Config, paths: Sequence[str], inherited: dict[str, Declaration]) -> Resolved:
+def resolve(
+    schema: Schema,
+    config: Config,
+    paths: Sequence[str],
+    inherited: dict[str, Declaration],
+    weight_name: str | None = None,
+) -> Resolved:
     """`inherited` holds what the input itself declares; the config wins over it."""
     columns = config.columns
     if columns.given("keep", "drop") or columns.rename:
@@ -110,16 +118,16 @@ def resolve(schema: Schema, config: Config, paths: Sequence[str], inherited: dic
         if new_name is None and feature in renames:
             raise ConfigError(f"columns: {label!r} is renamed but not kept.\n`keep` and `drop` take the old names.")
         if new_name != feature.name or len(stats.first) > 1:
-            edits.append(Edit(feature, new_name, len(stats.first) > 1))
+            edits.append(Edit(feature, new_name, WIDEN * (len(stats.first) > 1)))
         if new_name is not None:
             field = _observed(new_name, feature.sequence, stats, schema.records)
             fields.append(_declared(field, stats, declarations.get(feature, Declaration()), label))
-    if config.resample and config.resample.write_weight:
-        fields.append(Field(config.resample.write_weight, kind="float", always=True, length=(1, 1)))
+    if weight_name:
+        fields.append(Field(weight_name, kind="float", always=True, length=(1, 1)))
     for (name, _), count in Counter(field.id for field in fields).items():
         if count > 1:
             raise ConfigError(f"two features would be called {name!r}.\nDrop one, or choose another name.")
-    return Resolved(Fields(schema.kind, tuple(fields)), tuple(edits))
+    return Resolved(Fields(schema.kind, tuple(fields)), tuple(edits), (), weight_name)
 
 
 def with_inherited(given: dict[str, Declaration], inherited: dict[str, Declaration]) -> dict[str, Declaration]:
@@ -147,7 +155,10 @@ def with_columns(schema: Schema, config: Config) -> Schema:
 
 def _kept(schema: Schema, feature: FeatureId, config: Config) -> bool:
     columns = config.columns
-    named = any(schema.find(label) == feature for label in columns.keep or columns.drop or ())
+    names = columns.keep or columns.drop or ()
+    named = any(
+        label in names and schema.find(label) == feature for label in (feature.name, LIST_PREFIX + feature.name)
+    )
     return named if columns.keep else not named
 
 

@@ -1,1 +1,1 @@
-"""Deciding how often each record is written, and to which split."""
+"""The keyed exchange, and the seeds, by which steps decide about records without moving them."""

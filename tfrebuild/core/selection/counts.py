@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.scan.ledger import Ledger
+from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -71,12 +71,20 @@ def compacted(codes: Array, values: Arrow) -> tuple[Array, KeyCounts]:
     )
 
 
-def counted_by_split(ledger: Ledger, rows: Array, codes: Array, values: Arrow) -> tuple[Array, KeyCounts]:
+def counted_by_split(
+    ledger: Ledger, rows: Array, codes: Array, values: Arrow, splits: str = "split"
+) -> tuple[Array, KeyCounts]:
     """Like `compacted`, with each split's keys apart. `codes` has one entry for each of `rows`."""
     renumbered = np.empty(len(rows), np.int32)
     parts: list[KeyCounts] = []
-    for split, at in ledger.by_split(rows):
+    for split, at in ledger.by_split(rows, splits):
         own, part = compacted(codes[at], values)
         renumbered[at] = own + sum(map(len, parts))
         parts.append(KeyCounts(keys.in_split(split, part.keys), part.counts))
     return renumbered, KeyCounts.concatenate(parts)
+
+
+def counted_digests(digests: Array) -> tuple[Array, KeyCounts]:
+    """Codes and counts of keys that are rows of 64-bit numbers."""
+    codes, values = arrays.distinct(arrays.rows_as_binary(np.ascontiguousarray(digests).view(np.uint8)))
+    return codes, KeyCounts(values, np.bincount(codes, minlength=len(values)))

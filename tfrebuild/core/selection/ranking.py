@@ -7,7 +7,7 @@ their totals.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from tfrebuild.core import limits
 from tfrebuild.core.errors import DataError, RebuildError
 from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.execution.elements import Element, Failure, Stage, earliest
-from tfrebuild.core.scan.ledger import Ledger, LedgerId
+from tfrebuild.core.ledger.ledger import Ledger, LedgerId
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
@@ -27,14 +27,13 @@ class RankRequest:
     rows: Array  # of the ledger
     codes: Array  # each row's key
     counts: KeyCounts
-    priority: int = 0  # ledgers are ranked by this, then in input order
 
 
 @dataclass(frozen=True)
 class RankResult:
     rows: Array
     codes: Array
-    by_key: dict[str, Array]  # `total`, `before` and the decisions
+    by_key: dict[str, Array]  # for each of the request's counts: `total`, `before`, and what was settled or decided
 
     def ranks(self) -> Array:
         """Each record's rank among all records of its key."""
@@ -45,12 +44,20 @@ class RankResult:
         return _native.permute(self.ranks(), self.by_key["total"][self.codes], self.by_key["seed"][self.codes])
 
 
-class Ranking:
-    """A step that needs to know how many records of all share a key, and which of them each is."""
+@dataclass
+class Notes:
+    """What a decision has to say besides."""
 
-    stage: ClassVar[Stage]
+    warnings: list[str] = field(default_factory=list)
+    documents: dict[str, bytes] = field(default_factory=dict)  # to publish beside the shards, by path
+
+
+class Ranking:
+    """One round of a step that needs to know about all records that share a key."""
+
     decides: ClassVar[bool] = True  # something about each key, from the totals of all
     summed: ClassVar[tuple[str, ...]] = ()  # columns of the counts that add up; any other is the same for a key
+    too_many_keys: ClassVar[str] = "Use a coarser key."  # the remedy, where it decides
 
     def prepare(self, ledger: Ledger) -> Ledger:
         return ledger
@@ -58,36 +65,45 @@ class Ranking:
     def ask(self, ledger: Ledger) -> RankRequest | None:
         raise NotImplementedError
 
-    def decide(self, totals: KeyCounts, warnings: list[str]) -> dict[str, Array]:
+    def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
+        """What one partition can say alone: columns with a row for each of `counts`, which are in input order."""
+        return {}
+
+    def shortlist(self, totals: KeyCounts) -> Array | None:
+        """The only rows that `decide` needs, or None for all. The others get -1."""
+        return None
+
+    def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:
         """Columns with a row for each of `totals`, which are sorted by key."""
         raise NotImplementedError
 
-    def apply(self, ledger: Ledger, answer: RankResult) -> Ledger:
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Counted(Element):
+class Asked(Element):
     ledger: Ledger
     parts: dict[int, Blob]  # its counts, by partition
-    priority: int = 0
 
 
 @dataclass(frozen=True)
-class Counts(Element):
+class LedgerCounts(Element):
     """One ledger's counts of one partition's keys."""
 
     ledger: LedgerId
-    priority: int
     table: Blob
 
 
 @dataclass(frozen=True)
-class Totals(Element):
+class PartitionCounts(Element):
     partition: int
     table: Blob  # one row a key
     ledgers: list[tuple[LedgerId, int]]  # with how many keys each counted
-    codes: Blob | None  # for each of those, its row in `table` and the count of its key in earlier ledgers
+    results: (
+        Blob | None
+    )  # for each of those: its row in `table`, its key's count in earlier ledgers, and what was settled
+    shortlist: Blob | None = None  # rows of `table`
 
 
 @dataclass(frozen=True)
@@ -97,90 +113,110 @@ class Decisions(Element):
     partition: int
     table: Blob | None
     warnings: tuple[str, ...] = ()
+    documents: dict[str, Blob] = field(default_factory=dict)
     failure: Failure | None = None
 
 
-def count(ranking: Ranking, partitions: int, ledger: Ledger) -> Counted:
+def ask(ranking: Ranking, partitions: int, ledger: Ledger) -> Asked:
     parts: dict[int, Blob] = {}
-    priority = 0
 
     def asked(ledger: Ledger) -> Ledger:
-        nonlocal priority
         ledger = ranking.prepare(ledger)
-        if not (question := ranking.ask(ledger)):
+        if not (request := ranking.ask(ledger)):
             return ledger
-        order, pieces = question.counts.partitioned(partitions)
+        order, pieces = request.counts.partitioned(partitions)
         parts.update((partition, piece.to_blob()) for partition, piece in pieces)
-        priority = question.priority
-        everyone = len(question.rows) == ledger.rows and bool((question.rows == np.arange(ledger.rows)).all())
+        everyone = len(request.rows) == ledger.rows and bool((request.rows == np.arange(ledger.rows)).all())
         return ledger.changed(
-            asked=question.codes, asked_order=order, **({} if everyone else {"asked_rows": question.rows})
+            asked=request.codes, asked_order=order, **({} if everyone else {"asked_rows": request.rows})
         )
 
-    return Counted(ledger.after(ranking.stage, asked), parts, priority)
+    return Asked(ledger.after(asked), parts)
 
 
-def total(ranking: Ranking, partition: int, counts: Iterable[Counts]) -> Totals:
-    ordered = sorted(counts, key=lambda each: (each.priority, each.ledger))
+def total(ranking: Ranking, partition: int, counts: Iterable[LedgerCounts]) -> PartitionCounts:
+    ordered = sorted(counts, key=lambda each: each.ledger)
     parts = [KeyCounts.from_blob(each.table) for each in ordered]
-    totals, codes, before = KeyCounts.concatenate(parts).totals(ranking.summed)
     ledgers = [(each.ledger, len(part)) for each, part in zip(ordered, parts, strict=True)]
-    return Totals(partition, totals.to_blob(), ledgers, Blob.of({"codes": codes, "before": before}))
+    every = KeyCounts.concatenate(parts)
+    totals, codes, before = (every if ranking.decides else replace(every, columns={})).totals(ranking.summed)
+    results = Blob.of({"codes": codes, "before": before} | ranking.settle(every, codes, len(totals)))
+    shortlist = ranking.shortlist(totals)
+    table = totals.to_blob() if ranking.decides else Blob.of({"counts": totals.counts})
+    return PartitionCounts(partition, table, ledgers, results, None if shortlist is None else Blob.of(shortlist))
 
 
-def decide(ranking: Ranking, totals: Iterable[Totals]) -> Iterator[Decisions]:
-    partitions, parts, keys = [], [], 0
+def for_decision(totals: PartitionCounts) -> PartitionCounts:
+    """Without what only the partition needs."""
+    table = totals.table
+    if totals.shortlist:
+        table = KeyCounts.from_blob(table).take(totals.shortlist.get()).to_blob()
+    return PartitionCounts(totals.partition, table, [], None)
+
+
+def decide(ranking: Ranking, step: int, totals: Iterable[PartitionCounts]) -> Iterator[Decisions]:
+    partitions, parts, keys, notes = [], [], 0, Notes()
     for each in totals:
         partitions.append(each.partition)
         if keys <= limits.DISTINCT_KEYS:
             parts.append(KeyCounts.from_blob(each.table))
             keys += len(parts[-1])
-    warnings: list[str] = []
     try:
         if keys > limits.DISTINCT_KEYS:
-            raise DataError(
-                f"{ranking.stage.name.lower()}: the keys pass the limit of {limits.DISTINCT_KEYS:,} distinct values.\n"
-                "Use a coarser key; or `resample.weight` and `split.by`, which have no such limit."
-            )
+            raise too_many_keys(ranking)
         merged = KeyCounts.concatenate(parts)
         order = arrays.sort_order(merged.keys)
-        decisions = ranking.decide(merged.take(order), warnings)
+        decisions = ranking.decide(merged.take(order), notes)
     except RebuildError as error:
-        yield from (Decisions(each, None, (), Failure(error, (ranking.stage, np.inf))) for each in partitions)
+        failure = Failure(error, (Stage.STEPS, step, np.inf))
+        yield from (Decisions(each, None, failure=failure) for each in partitions)
         return
     back = np.empty_like(order)
     back[order] = np.arange(len(order))
+    documents = {path: Blob.pickled(text) for path, text in notes.documents.items()}
     for partition, rows in zip(partitions, np.split(back, np.cumsum([len(part) for part in parts])[:-1]), strict=True):
-        own = {name: column[rows] for name, column in decisions.items()}
-        yield Decisions(partition, Blob.of(own), tuple(warnings) if partition == min(partitions) else ())
+        decided = Decisions(partition, Blob.of({name: column[rows] for name, column in decisions.items()}))
+        yield (
+            replace(decided, warnings=tuple(notes.warnings), documents=documents)
+            if partition == min(partitions)
+            else decided
+        )
 
 
-def answer(totals: Totals, decided: Decisions | None) -> Iterator[tuple[LedgerId, Decisions]]:
+def too_many_keys(ranking: Ranking) -> DataError:
+    return DataError(f"the keys pass the limit of {limits.DISTINCT_KEYS:,} distinct values.\n{ranking.too_many_keys}")
+
+
+def answer(totals: PartitionCounts, decided: Decisions | None) -> Iterator[tuple[LedgerId, Decisions]]:
     if decided and not decided.table:
         yield from ((ledger, decided) for ledger, _ in totals.ledgers)
         return
-    assert totals.codes is not None
-    asked, start, warnings = totals.codes.get(), 0, decided.warnings if decided else ()
-    by_key = {"total": totals.table.get()["counts"]} | (decided.table.get() if decided and decided.table else {})
+    assert totals.results is not None
+    results, counts, start = totals.results.get(), totals.table.get()["counts"], 0
+    codes, by_key = results.pop("codes"), decided.table.get() if decided and decided.table else {}
+    for name, column in by_key.items() if totals.shortlist else ():
+        by_key[name] = np.full(len(counts), -1, column.dtype)
+        by_key[name][totals.shortlist.get() if totals.shortlist else ()] = column
+    by_key["total"], notes = counts, decided or Decisions(totals.partition, None)
     for ledger, keys in totals.ledgers:
         at = slice(start, start := start + keys)
-        own = {name: column[asked["codes"][at]] for name, column in by_key.items()} | {"before": asked["before"][at]}
-        yield ledger, Decisions(totals.partition, Blob.of(own), warnings)
-        warnings = ()
+        own = {name: column[codes[at]] for name, column in by_key.items()}
+        yield ledger, replace(notes, table=Blob.of(own | {name: column[at] for name, column in results.items()}))
+        notes = Decisions(totals.partition, None)  # the first ledger takes them to the plan
 
 
 def apply(ranking: Ranking, ledger: Ledger, answers: list[Decisions]) -> Ledger:
     if "asked" not in ledger:
         return ledger
+    parts = [each.table.get() for each in sorted(answers, key=lambda each: each.partition) if each.table]
     if failure := earliest(each.failure for each in answers):
         return replace(ledger, failure=failure)
-    parts = [each.table.get() for each in sorted(answers, key=lambda each: each.partition) if each.table]
     by_key, order = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, ledger["asked_order"]
     for column in by_key.values():
         column[order] = column.copy()
-    found = RankResult(
-        ledger["asked_rows"] if "asked_rows" in ledger else np.arange(ledger.rows), ledger["asked"], by_key
-    )
+    rows = ledger["asked_rows"] if "asked_rows" in ledger else np.arange(ledger.rows)
+    result = RankResult(rows, ledger["asked"], by_key)
     warnings = (*ledger.warnings, *(warning for each in answers for warning in each.warnings))
-    ledger = replace(ledger.changed("asked", "asked_order", "asked_rows"), warnings=warnings)
-    return ledger.after(ranking.stage, lambda ledger: ranking.apply(ledger, found))
+    documents = ledger.documents | {path: blob for each in answers for path, blob in each.documents.items()}
+    ledger = replace(ledger.changed("asked", "asked_order", "asked_rows"), warnings=warnings, documents=documents)
+    return ledger.after(lambda ledger: ranking.apply(ledger, result))

@@ -4,6 +4,8 @@ import hashlib
 
 import numpy as np
 
+from tfrebuild.core.expressions.keys import for_seeds
+from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import Array, Arrow, strings_of
 
@@ -14,9 +16,24 @@ def step_seed(seed: int, *names: str | int) -> int:
 
 
 def key_seeds(seed: int, step: str, keys: Arrow) -> Array:
-    return _native.hash_strings(strings_of(keys), step_seed(seed, step))
+    return _native.hash_strings(strings_of(for_seeds(keys)), step_seed(seed, step))
 
 
 def shuffled(values: Array, size: int, seed: int) -> Array:
     """Where each of `values` goes in the seed's permutation of [0, size)."""
     return _native.permute(values, [size], np.array([seed], np.uint64))
+
+
+def record_draws(seed: int, step: str, ledger: Ledger, rows: Array) -> Array:
+    """A number from 0 to 1 for each record, by its split in the input, its file's number there, and its own number."""
+    unit = ledger.unit
+    if not unit.ranges[0].stop:  # it came from no file, and is known by its place among the digests
+        seeds = np.full(len(rows), step_seed(seed, step, unit.number), np.uint64)
+    else:
+        numbers, files = np.unique(ledger["file"][rows], return_inverse=True)
+        splits = [unit.files[number].split for number in numbers.tolist()]
+        firsts = [unit.first_files[split] for split in splits]
+        seeds = np.array(
+            [step_seed(seed, step, *each) for each in zip(splits, numbers - firsts, strict=True)], np.uint64
+        )[files]
+    return _native.uniform(seeds ^ ledger.pieces()[rows], ledger["record"][rows] + ledger.first_record)

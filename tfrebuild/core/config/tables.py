@@ -1,0 +1,51 @@
+"""The sections that name a table. The readers of tables need them, so they lie below the steps."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from tfrebuild.core.config.base import Amount, Name, Names, Path, Rules, Section, check
+from tfrebuild.core.config.input import Input
+
+
+class Join(Section):
+    table: Path
+    key: Rules
+    key_column: Names | None = None
+    columns: (
+        Annotated[
+            Annotated[Annotated[Names, Field(min_length=1)], Tag("<names>")]
+            | Annotated[Annotated[dict[str, Name], Field(min_length=1)], Tag("<renamed>")],
+            Discriminator(lambda value: "<renamed>" if isinstance(value, dict) else "<names>"),
+        ]
+        | None
+    ) = None
+    missing: Literal["fail", "drop", "keep"] = "fail"
+    header: bool | None = None
+    decimal: Literal[".", ","] | None = None
+
+
+class Exclude(Section):
+    key: Rules
+    input: Input | None = None
+    table: Path | None = None
+    key_column: Names | None = None
+    header: bool | None = None
+    other_key: Rules | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        self.exactly_one("input", "table")
+        check(self.table or not self.given("key_column", "header"), "key_column and header go with `table`")
+        check(self.input or not self.other_key, "other_key goes with `input`; in a table it is `key_column`")
+        check(len(self.other_key or self.key) == len(self.key), "other_key needs as many parts as key")
+        return self
+
+
+class Table(Section):
+    table: Path
+    key_column: Names | None = None
+    weight_column: str | None = None
+    header: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    default: Amount | None = None

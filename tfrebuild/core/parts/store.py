@@ -1,0 +1,115 @@
+"""A folder of parts. A part is a TFRecord file whose last record lists the others, and so shows that it is whole."""
+
+import hashlib
+import pathlib
+import pickle
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Container, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import distributions
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.formats.batch import Batch, Damage
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.tfrecord import TFRecordReader
+from tfrebuild.native.arrays import Array
+from tfrebuild.storage.local import REQUESTS_AT_ONCE, Storage, is_url
+
+_SUFFIX = ".part"
+_OURS = re.compile(r"([0-9a-f]{32})\.part(\.[0-9a-f]{32})?")
+_LEAST_FREE = 64 << 20
+
+
+@dataclass(frozen=True)
+class PartContents:
+    sizes: Array
+    crcs: Array
+    notes: Any  # whatever its maker needs to know again
+
+
+@dataclass(frozen=True)
+class PartStore:
+    storage: Storage
+    folder: str
+
+    def file(self, name: str, contents: PartContents) -> InputFile:
+        return InputFile(f"{self.folder}/{name}{_SUFFIX}", int(contents.sizes.sum()), 0)
+
+    def find(self, name: str) -> PartContents | None:
+        """None unless the part is there, whole and undamaged."""
+        path, crcs, last = f"{self.folder}/{name}{_SUFFIX}", [], b""
+        if (info := self.storage.stat(path)) is None:
+            return None
+        for item in TFRecordReader(self.storage, InputFile(path, info.size, info.modified)):
+            if isinstance(item, Damage):
+                return None
+            crcs.append(item.crcs)
+            last = next(item.select(slice(-1, None)).payloads())
+        if not last.startswith(name.encode()):
+            return None
+        contents: PartContents = pickle.loads(last[len(name) :])
+        return contents if np.array_equal(np.concatenate(crcs)[:-1], contents.crcs) else None
+
+    def write(self, name: str, batches: Iterable[Batch], notes: Callable[[], Any] = lambda: None) -> PartContents:
+        """`notes` is called after the last batch."""
+        path, sizes, crcs = f"{self.folder}/{name}{_SUFFIX}", [np.empty(0, np.uint32)], [np.empty(0, np.uint32)]
+        # An object appears only once it is whole, and a file only once it has its name.
+        temporary = path if is_url(path) else f"{path}.{uuid.uuid4().hex}"
+        try:
+            with self.storage.create(temporary) as file:
+                for batch in batches:
+                    self._require_room(int(batch.sizes.sum()))
+                    file.write(batch.compacted().data.data)
+                    sizes.append(batch.sizes)
+                    crcs.append(batch.crcs)
+                contents = PartContents(np.concatenate(sizes), np.concatenate(crcs), notes())
+                file.write(Batch.of_payloads([name.encode() + pickle.dumps(contents, protocol=5)]).data.data)
+            if temporary != path:
+                self.storage.rename(temporary, path)
+        finally:
+            if temporary != path:
+                self.storage.remove(temporary)
+        return contents
+
+    def _require_room(self, size: int) -> None:
+        if not is_url(self.folder) and (free := shutil.disk_usage(self.folder).free) < size + _LEAST_FREE:
+            raise RebuildError(
+                f"the changed records need more disk space, and {self.folder} has {free:,} bytes free.\n"
+                "Free some, or set `cache` to a folder on another disk. The next run goes on from the finished parts."
+            )
+
+    def remove_all_but(self, kept: Container[str]) -> int:
+        """Returns how many parts went. It touches no file that is not named as a part."""
+        files = self.storage.walk(self.folder, lambda _: False) if self.storage.is_folder(self.folder) else ()
+        names = (_OURS.fullmatch(file.path.removeprefix(f"{self.folder}/")) for file in files)
+        unused = [f"{self.folder}/{name[0]}" for name in names if name and (name[2] or name[1] not in kept)]
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE if is_url(self.folder) else 1) as pool:
+            list(pool.map(self.storage.remove, unused))
+        return len(unused)
+
+
+def part_name(*ingredients: object) -> str:
+    """Arrays count by their bytes, and anything else by its `repr`."""
+    digest = hashlib.blake2b(digest_size=16)
+    for each in ingredients:
+        data = each.tobytes() if isinstance(each, np.ndarray) else repr(each).encode(errors="backslashreplace")
+        digest.update(len(data).to_bytes(8, "little") + data)
+    return digest.hexdigest()
+
+
+@cache
+def own_code_digest() -> str:
+    """Parts are not kept across releases, nor across versions of the libraries that decide their bytes."""
+    package = pathlib.Path(__file__).parents[2]
+    sources = sorted([*package.glob("core/**/*.py"), *package.glob("native/*.cc"), *package.glob("native/*.h")])
+    libraries = [
+        each.version for name in ("numpy", "pillow", "pyarrow", "tokenizers") for each in distributions(name=name)
+    ]
+    return part_name(*libraries, *(np.fromfile(path, np.uint8) for path in sources))

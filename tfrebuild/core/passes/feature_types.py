@@ -1,0 +1,312 @@
+"""What is known of the features at one point in the list of steps.
+
+A step reads its types from here when it is bound, and says here what it does to them. So a feature's type travels with
+it, and is not guessed again from the values that happen to be left.
+"""
+
+import copy
+import math
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from tfrebuild.core.config.base import Function
+from tfrebuild.core.config.model import RAW_DTYPES, Columns, Config, Declaration, Described, StoredList
+from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.expressions.functions import reduced_features
+from tfrebuild.core.expressions.syntax import ORIGINS, parse
+from tfrebuild.core.expressions.values import Lists
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.rules.functions import UserFunction
+from tfrebuild.core.rules.probe import Probe, Shape, shape_of
+from tfrebuild.core.rules.rule import ExpressionRule, FunctionRule, Rule, takes_whole_records
+from tfrebuild.core.rules.view import View
+from tfrebuild.core.schema.carrying import carrier_of
+from tfrebuild.core.schema.class_names import Names
+from tfrebuild.core.schema.fields import Carried, Field, Fields
+from tfrebuild.core.schema.resolve import resolve, with_inherited
+from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId, Schema
+from tfrebuild.storage.local import Storage
+
+RECORD_NUMBER = "_record"
+BULKY_BYTES = 128  # for each record; more than this of text or lists does not go into the ledger
+_PATH = re.compile(r"[^\W\d]\w*(/[^\W\d]\w*)+")
+_SCALAR_KINDS = {
+    "bool": "int64",
+    "int": "int64",
+    "float32": "float",
+    "float64": "float",
+    "text": "bytes",
+    "bytes": "bytes",
+}
+
+
+@dataclass(frozen=True)
+class FeatureType:
+    """What the records alone do not say of a feature. The default is that of new values."""
+
+    declaration: Declaration | None = None
+    names: Names = ()  # of its classes
+    value_type: Any = None  # the Arrow type of its values, such as int8
+    unit: str | None = None  # that its times are counted in
+    hub: Any = None  # Hugging Face's description of a value, such as a sound's sampling rate
+    carried: Carried = None
+    origin: str | None = None  # the input's feature that it still is, though perhaps with other items
+    untouched: bool = False  # it has that feature's items too
+
+    def as_list(self, is_list: bool, inner: tuple[int | None, ...] = ()) -> "FeatureType":
+        """The same values, in lists whose items have the `inner` shape, or each by itself."""
+        content = self.declaration.content if self.declaration else None
+        if content in (*RAW_DTYPES, "tensor"):  # its shape describes each value
+            return replace(self, untouched=False)
+        form, shape = Described if inner else StoredList, (None, *inner) if is_list else inner or None
+        said = (form if shape else Declaration).model_validate({"as": content, "shape": shape})
+        return replace(self, declaration=said, untouched=False)
+
+
+class Target(NamedTuple):
+    """A feature that a step gives new values."""
+
+    label: str
+    shape: Shape
+    content: str | None  # what the config declares
+    replaces: tuple[FeatureId, ...]  # whatever the label stood for before
+
+
+@dataclass
+class Types:
+    config: Config
+    paths: list[str]
+    schema: Schema  # what was seen of the features when the pass began
+    features: dict[str, FeatureType]
+    given: dict[str, Declaration]  # by the config, as far as that still holds
+    given_names: dict[str, Names]
+    functions: dict[Any, UserFunction]  # the launcher loads them, so that a worker needs no file
+    storage: Storage
+    carries: bool  # the output holds float64, so a step should not round it
+    exact: bool = False  # `schema` is of all records, and not of the first few
+    probe: Probe | None = None  # only at the launcher
+    seen: set[str] = field(default_factory=set)  # every name that a feature has had so far
+    dropped: set[str] = field(default_factory=set)  # by a step
+    replaced: set[FeatureId] = field(default_factory=set)  # in the stored records, which are left as they are
+    stored_float64: tuple[FeatureId, ...] = ()  # the features that those records carry
+    has_unseen: bool = True  # columns of the input that hold no value at all are still there
+    stored_size: int | None = None  # of those records' features, if they are not the input's
+    sizes: dict[str, int] = field(default_factory=dict)  # guesses of the bytes that new values take in a record
+    weight_name: str | None = None  # of a weight that waits in the ledger, and that the writer appends
+    # The rest is of the pass that is being bound.
+    pending: dict[str, Shape] = field(default_factory=dict)  # features that have new values
+    removed: set[FeatureId] = field(default_factory=set)
+    shapes: dict[str, Shape] = field(default_factory=dict)  # of the stored features that are read
+    reads: list[tuple[str, str]] = field(default_factory=list)  # where each of those is read, and its name
+    origins: set[str] = field(default_factory=set)  # such as `_split`
+    reads_whole_records: bool = False
+    reduced: list[tuple[str, str, str]] = field(default_factory=list)  # where, a function such as `sum`, and a feature
+
+    def copy(self) -> "Types":
+        containers: dict[str, Any] = {
+            name: copy.copy(own) for name, own in vars(self).items() if isinstance(own, dict | set | list)
+        }
+        containers["functions"] = self.functions
+        return replace(self, **containers)
+
+    def of(self, label: str) -> FeatureType:
+        return self.features.get(label) or FeatureType(origin=label, untouched=True)
+
+    def copy_of(self, label: str) -> FeatureType:
+        """The type of a feature that gets this one's values."""
+        own, said = self.of(label), self.declaration(label)
+        carried = own.carried or (
+            carrier_of(own.value_type or pa.null()) if self.carries and not said.content else None
+        )
+        declared = replace(own, value_type=None) if said.content or said.unit else own
+        return replace(declared, declaration=said, names=self.class_names().get(label, ()), carried=carried)
+
+    def labels(self) -> list[str]:
+        kept = (self.schema.label(each) for each in sorted(self.schema.features) if each not in self.removed)
+        return list(dict.fromkeys([*kept, *self.pending]))
+
+    def declaration(self, label: str) -> Declaration:
+        inherited = self.of(label).declaration
+        given = {label: self.given[label]} if label in self.given else {}
+        return with_inherited(given, {label: inherited} if inherited else {}).get(label, Declaration())
+
+    def inherited(self) -> dict[str, Declaration]:
+        return {label: own.declaration for label, own in self.features.items() if own.declaration}
+
+    def class_names(self) -> dict[str, Names]:
+        return {label: own.names for label, own in self.features.items() if own.names} | self.given_names
+
+    def shape(self, label: str) -> Shape:
+        if label in self.pending:
+            return self.pending[label]
+        shape = shape_of(label, self.schema, {label: self.declaration(label)})
+        # Where the first records would have been taken for scalars, a rule may still expect one value.
+        may_be_single = shape.may_be_single or (self.exact and not self.declaration(label).shape)
+        carried = self.of(label).carried
+        return replace(shape, kind="float" if carried else shape.kind, may_be_single=may_be_single, carried=carried)
+
+    def size(self, label: str) -> int:
+        """A guess of the feature's bytes in a record, which decides only whether new values go into parts."""
+        shape, feature = self.shape(label), self.schema.find(label)
+        if shape.kind in ("int64", "float") and not shape.is_list and not shape.candidates[0].sequence:
+            return 0
+        if label in self.pending or feature is None:
+            return self.sizes.get(label, BULKY_BYTES + 1)
+        return self.schema.features[feature].size // self.schema.records
+
+    def item_width(self, label: str) -> int:
+        """How many values make one item of a list."""
+        return math.prod(size or 1 for size in self.item_shape(label))
+
+    def item_shape(self, label: str) -> tuple[int | None, ...]:
+        said = self.declaration(label)
+        return () if said.content in (*RAW_DTYPES, "tensor") else (said.shape or ())[1:]
+
+    def time_unit(self, rule: Rule) -> str | None:
+        """If the rule is no more than a feature that holds times."""
+        return self.unit_of(rule.bare_name) if rule.bare_name else None
+
+    def unit_of(self, label: str) -> str | None:
+        """What a feature that was a column of times is counted in."""
+        return self.declaration(label).unit or self.of(label).unit
+
+    def read(self, where: str, names: Iterable[str]) -> None:
+        stored = [name for name in names if name not in self.pending]
+        if RECORD_NUMBER in stored and not self.schema.find(RECORD_NUMBER):
+            stored.remove(RECORD_NUMBER)
+            self.origins.add(RECORD_NUMBER)
+        if self.probe:
+            self.probe.look_for(stored, everywhere=self.config.types.on_conflict == "widen")
+            self.schema = self.probe.schema
+        for name in stored:
+            if name in self.dropped:
+                raise ConfigError(f"{where}: an earlier step dropped or renamed {name!r}.\nUse it before that step.")
+            self.shapes[name] = self.shape(name)
+            self.reads.append((where, name))
+
+    def matching(self, patterns: Sequence[str], where: str) -> list[str]:
+        """The features with these names or globs. Only all records can show that one matches nothing."""
+        known, found = self.labels(), dict[str, None]()
+        for pattern in patterns:
+            matched = [pattern] if pattern in known else [name for name in known if fnmatchcase(name, pattern)]
+            if not matched and self.exact and self.schema.records:
+                raise ConfigError(f"{where}: no feature matches {pattern!r}.\n{nearest(pattern, known, 'features')}")
+            found |= dict.fromkeys(matched)
+        return list(found)
+
+    def function(self, given: Function, where: str) -> UserFunction:
+        if callable(given.python):
+            return UserFunction.find(given.python, where, self.storage)
+        if given.python not in self.functions:
+            self.functions[given.python] = UserFunction.find(given.python, where, self.storage)
+        return self.functions[given.python]
+
+    def compiled(self, given: str | Function, where: str, numeric: bool = False, also: Collection[str] = ()) -> Rule:
+        """Without reading anything. `also` are further names that there will be."""
+        known = {*self.schema.labels(), *self.pending, *self.seen, *also}
+        if isinstance(given, str):
+            # With no records to look at, a key such as `image/class` is far likelier a name than a division.
+            if not self.schema.records and not numeric and _PATH.fullmatch(given):
+                known.add(given)
+            return ExpressionRule(parse(given, where, known))
+        function, args = self.function(given, where), given.args
+        if args is None:
+            args = function.parameters()
+            if len(args) == 1 and args[0] not in (*known, *ORIGINS, RECORD_NUMBER, *self.given, *self.inherited()):
+                args = None
+        shapes = {label: self.shape(label) for label in self.labels()} if args is None else {}
+        declarations = {label: self.declaration(label) for label in (*self.inherited(), *self.given)}
+        return FunctionRule(where, function, None if args is None else tuple(args), shapes, declarations)
+
+    def using(self, rule: Rule) -> Rule:
+        self.read(rule.where, rule.names)
+        self.origins |= rule.origins
+        if isinstance(rule, ExpressionRule):
+            self.reduced += [(rule.where, *each) for each in reduced_features(rule.expression.tree)]
+        self.reads_whole_records |= takes_whole_records(rule)
+        return rule
+
+    def rule(self, given: str | Function, where: str, numeric: bool = False, unrounded: bool = False) -> Rule:
+        return self.using(replace(self.compiled(given, where, numeric), unrounded=unrounded))
+
+    def rules(self, given: Iterable[str | Function] | None, where: str, unrounded: bool = False) -> list[Rule]:
+        return [self.rule(part, where, unrounded=unrounded) for part in given or ()]
+
+    def empty_view(self, names: Iterable[str] | None = None) -> View:
+        """Evaluating a rule on no records shows its type, and its type errors, without a pass over the data."""
+        known = {RECORD_NUMBER: Shape((FeatureId(RECORD_NUMBER, False),), "int64")} | self.shapes | self.pending
+        shapes = known if names is None else {name: known[name] for name in names}
+        return View.decode(Batch.of_payloads([]), InputFile("", 0, 0), shapes)
+
+    def result_shape(self, rule: ExpressionRule, name: str = "") -> Shape:
+        """Of the feature that the rule's values would make."""
+        value = rule.value(self.empty_view(rule.names), "nested")
+        sequence = isinstance(value, Lists) and isinstance(value.items, Lists)
+        is_list = isinstance(value, Lists) and not (value.items if sequence else value).single
+        feature = FeatureId(name.removeprefix(LIST_PREFIX) if sequence else name, sequence)
+        return Shape((feature,), _SCALAR_KINDS.get(value.kind), is_list, value.kind == "bytes")
+
+    def put(self, label: str, shape: Shape, own: FeatureType) -> Target:
+        """The feature has new values from here on."""
+        replaces = self.shape(label).candidates
+        self.removed.update(replaces, shape.candidates)
+        said = self.given.get(label, Declaration())
+        own = replace(own, value_type=None, hub=None, carried=None) if said.content else own
+        self.features[label] = (
+            own.as_list(True) if shape.is_list and not (own.declaration and own.declaration.shape) else own
+        )
+        said = self.declaration(label)
+        kind = "float" if said.content == "float32" and shape.kind == "int64" else shape.kind
+        as_bytes = shape.as_bytes or said.content not in (None, "text")
+        self.pending[label] = Shape(
+            shape.candidates, kind, shape.is_list or bool(said.shape), as_bytes, carried=own.carried
+        )
+        self.seen.add(label)
+        self.dropped.discard(label)
+        return Target(label, self.pending[label], said.content, replaces)
+
+    def drop(self, label: str) -> list[FeatureId]:
+        gone = list(self.shape(label).candidates)
+        self.removed.update(gone)
+        self.pending.pop(label, None)
+        self.given.pop(label, None)
+        self.given_names.pop(label, None)
+        self.features[label] = FeatureType()
+        self.dropped.add(label)
+        self.seen.add(label)
+        return gone
+
+    def config_now(self, columns: Columns | None = None) -> Config:
+        """With the declarations of the features that there are."""
+        declared = {name: said for name, said in self.given.items() if self.schema.find(name)}
+        types = self.config.types.model_copy(update={"features": declared})
+        return self.config.model_copy(update={"columns": columns or Columns(), "types": types})
+
+    def fields(self) -> Fields:
+        """Those that have new values in this pass are known only as far as their steps said."""
+        kept = {each: stats for each, stats in self.schema.features.items() if each not in self.removed}
+        types = replace(self, schema=replace(self.schema, features=kept))
+        settled = resolve(types.schema, types.config_now(), self.paths, self.inherited()).fields
+        fields = {
+            field.id: replace(field, carried=self.of(label).carried) for label, field in settled.by_label().items()
+        }
+        for shape in self.pending.values():
+            length = (0, 2) if shape.is_list else (1, 1)
+            fields[shape.candidates[0]] = Field(*shape.candidates[0], shape.kind, length=length, carried=shape.carried)
+        return replace(settled, fields=tuple(fields.values()))
+
+    def begin_pass(self) -> None:
+        self.shapes, self.reads, self.origins, self.reads_whole_records = {}, [], set(), False
+        self.reduced = []
+
+    def forget_features(self) -> None:
+        """After a function that may have done anything, until its results are seen."""
+        self.seen.update(self.labels())
+        self.dropped.clear()
+        self.schema, self.probe, self.pending, self.removed, self.features = Schema(), None, {}, set(), {}

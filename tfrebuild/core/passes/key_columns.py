@@ -1,0 +1,79 @@
+"""Ledger columns for the steps and commands that compare records by a key."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tfrebuild.core.config.base import Function
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.step import Select
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.rule import ExpressionRule, Rule, whole_key
+from tfrebuild.core.rules.view import View
+from tfrebuild.core.schema.column_types import NANOSECONDS
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array, Arrow
+
+
+def digest_columns(rules: Sequence[Rule], batch: WorkingBatch) -> dict[str, Any]:
+    found = whole_key(rules, batch.view, batch.rows)
+    return {"digest": keys.digests(found), "has_digest": ~keys.is_missing(found)}
+
+
+def order_keys(rule: Rule, view: View, rows: Array) -> Arrow:
+    """Keys to sort by. NaN has no place in an order, so it counts as no value."""
+    found = rule.keys(view, rows).single(rows, rule.where)
+    is_nan = pc.equal(found, keys.encode_column(np.array([np.nan]))[0])
+    return keys.with_missing(found, ~arrays.to_numpy(is_nan))
+
+
+class KeyDigests(Select):
+    """Only evaluates a key, for a dataset that is compared with another. Its spec is the key's parts."""
+
+    scales: Sequence[dict[str, int]] = ()  # for each part; see `time_scales`
+    each_item = False  # each item of a list is a key
+
+    def bind(self, types: Types) -> None:
+        self.rules = scaled(types.rules(self.spec, self.where, unrounded=True), self.scales)
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        if not self.each_item:
+            return digest_columns(self.rules, batch)
+        found = self.rules[0].keys(batch.view, batch.rows, several=True)
+        known = ~keys.is_missing(found.values)
+        offsets = arrays.offsets_of(known)[np.arange(len(known) + 1) if found.offsets is None else found.offsets]
+        digests = arrays.rows_as_binary(keys.digests(found.values)[known].view(np.uint8))
+        return {"digests": arrays.nest(digests, offsets)}
+
+
+def scaled(rules: list[Rule], scales: Sequence[dict[str, int]]) -> list[Rule]:
+    return [
+        replace(rule, scales=own) if own and isinstance(rule, ExpressionRule) else rule
+        for rule, own in zip_longest(rules, scales)
+    ]
+
+
+def time_scales(sides: Sequence[tuple[Types, Sequence[Rule]]]) -> list[list[dict[str, int]]]:
+    """For each side and each part of its key, what makes its times count in the finest unit of any side."""
+    scales = [[dict[str, int]() for _ in rules] for _, rules in sides]
+    for part in range(len(sides[0][1])):
+        names = [rules[part].names if isinstance(rules[part], ExpressionRule) else () for _, rules in sides]
+        for together in zip(*names, strict=False):
+            units = [
+                NANOSECONDS.get(types.unit_of(name) or "") for (types, _), name in zip(sides, together, strict=True)
+            ]
+            for own, name, unit in zip(scales, together, units, strict=True) if all(units) else ():
+                if unit and (scale := unit // min(filter(None, units))) > 1:
+                    own[part][name] = scale
+    return scales
+
+
+def records_per_key(key: Sequence[str | Function], where: str, types: Types) -> int:
+    """A guess: many, if the first records show only a few values of each feature that the key reads."""
+    names = [name for part in key for name in types.compiled(part, where).names]
+    return 50 if types.probe and all(map(types.probe.has_few_values, names)) else 1

@@ -1,0 +1,91 @@
+"""The types that a list of steps begins with, and those that a pass leaves once its results have been seen."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from tfrebuild.core.config.model import Config, Declaration
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.passes.feature_types import FeatureType, Types
+from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.schema.column_types import column_types
+from tfrebuild.core.schema.hub_features import hub_features
+from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
+
+_PLAIN_HUB = {"_type": None, "id": None, "decode": True, "mode": None, "sampling_rate": None, "mono": True}
+
+
+def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) -> Types:
+    declarations, names, conversion = source.declarations(), source.dataset.sidecars.names, source.conversion
+    value_types = {label: kind.value for label, kind in conversion.types.items() if source.arrow_schema is not None}
+    units = {label: kind.unit for label, kind in conversion.types.items() if kind.unit}
+    for column in source.arrow_schema or ():
+        value_types |= {label: kind.value for label, kind in column_types(column.name, column.type)}
+    hub = {label: own for schema in conversion.files.schemas for label, own in hub_features(schema) if _says_more(own)}
+    features = {
+        label: FeatureType(
+            declarations.get(label),
+            names.stored.get(label, ()),
+            None
+            if config.types.features.get(label, Declaration()).given("content", "unit")
+            else value_types.get(label),
+            units.get(label),
+            hub.get(label),
+            conversion.carried.get(label),
+            origin=label,
+            untouched=True,
+        )
+        for label in sorted({*declarations, *names.stored, *value_types, *units, *hub})
+    }
+    given = dict(config.types.features)
+    types = Types(config, source.paths, probe.schema, features, given, dict(names.given), {}, source.storage, carries)
+    return replace(types, probe=probe, stored_float64=float64_features(types))
+
+
+def float64_features(types: Types) -> tuple[FeatureId, ...]:
+    labels = (label for label, own in types.features.items() if own.carried == "float64")
+    return tuple(feature for label in labels for feature in types.shape(label).candidates)
+
+
+def _says_more(hub: dict[str, Any]) -> bool:
+    """Whether an image or a sound is described beyond being one."""
+    said = (value not in (None, _PLAIN_HUB.get(key)) for key, value in hub.items() if key != "_type")
+    return hub["_type"] in ("Image", "Audio", "Video") and any(said)
+
+
+def settle_computed(types: Types, written: Iterable[Schema]) -> None:
+    """Computed features were seen only in the records that were left, and are scaled up to stand beside the others."""
+    stored = types.schema
+    features, lists = {f: own for f, own in stored.features.items() if f not in types.removed}, stored.sequence_records
+    for computed in written:
+        lists = lists or computed.sequence_records
+        for feature, own in computed.features.items():
+            scaled = {name: getattr(own, name) * stored.records // computed.records for name in ("present", "size")}
+            features[feature] = replace(_as_before(types, feature, own), **scaled)
+    types.replaced |= types.removed
+    _settle(types, replace(stored, features=features, sequence_records=lists))
+
+
+def settle_rewritten(types: Types, written: Schema) -> None:
+    features = {feature: _as_before(types, feature, own) for feature, own in written.features.items()}
+    for feature, was in types.schema.features.items():
+        if feature not in types.removed and types.of(types.schema.label(feature)).untouched:
+            features.setdefault(feature, replace(was, present=0, size=0))  # only dropped records had it
+    types.replaced, types.stored_size = set(), sum(own.size for own in features.values())
+    _settle(types, replace(written, features=features, files=types.schema.files))
+    types.stored_float64 = float64_features(types)
+
+
+def _settle(types: Types, schema: Schema) -> None:
+    types.seen.update(types.schema.labels())
+    types.schema, types.pending, types.removed = schema, {}, set()
+    types.dropped -= set(schema.labels())
+
+
+def _as_before(types: Types, feature: FeatureId, own: FeatureStats) -> FeatureStats:
+    """A list stays a list, and bytes stay bytes, though the values that are left might pass for less."""
+    files, was, said = types.schema.files, types.schema.features.get(feature), types.of(types.schema.label(feature))
+    own = replace(own, files=files, files_by_kind=dict.fromkeys(own.first, files), files_with_lists=0)
+    if was and said.origin and was.max_length > 1 and own.length == (1, 1):
+        own = replace(own, length=(1, was.max_length))
+    return replace(own, contents=was.contents | own.contents) if was and said.untouched else own

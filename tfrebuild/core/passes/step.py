@@ -1,0 +1,201 @@
+"""What a step is. docs/architecture.md has a worked example of adding one.
+
+A step goes through these in turn:
+
+  prepare    once, at the launcher: it reads its tables, and checks what needs no records
+  bind       on a copy, wherever it runs: it compiles its rules for the types that reach it, and changes those types
+  apply, or columns and rounds    the work itself
+  conclude   at the plan: it adds its warnings, and its figures for the manifest
+"""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from tfrebuild.core.config.base import Function, Section
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.config.steps import StepConfig, sections_in
+from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.ledger.changes import with_copies_apart
+from tfrebuild.core.ledger.ledger import CountOf, Ledger
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.functions import UserFunction
+from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.rules.tables import table_bytes
+from tfrebuild.core.selection.ranking import Ranking
+from tfrebuild.core.selection.seeds import step_seed
+from tfrebuild.storage.local import Storage
+
+
+@dataclass(frozen=True)
+class Position:
+    config: StepConfig
+    number: int  # in the config's list; negative for a step that only tfrebuild adds
+    where: str  # for messages
+    seed: int  # the config's
+    earlier: int = 0  # how many steps of this name come before
+
+
+@dataclass(frozen=True)
+class OtherInput:
+    """A dataset whose ledgers join the first round of a step."""
+
+    source: Source
+    probe: Probe
+    steps: Any  # the bound Pass that gives its ledgers the same columns
+
+
+@dataclass
+class Setup:
+    """What the launcher knows when it comes to a step."""
+
+    config: Config
+    source: Source
+    probe: Probe
+    splits: list[str]  # that the records can be in
+    splits_known: bool  # False if the data can add others
+    earlier: list["Step"] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    other_inputs: dict[int, OtherInput] = field(default_factory=dict)  # by the step's id
+    compares_rows: list[frozenset[str]] = field(default_factory=list)  # for each step that does: the computed features
+
+
+@dataclass
+class Conclusion:
+    """What a step is told once all records are counted, and where it puts what it has to say."""
+
+    stats: EditStats
+    counts: Counter[CountOf]  # of all steps
+    records: Counter[str]  # to be written, by split
+    splits: list[str]  # those, and the splits that ended up empty
+    before: Types  # as the step's pass began
+    after: Types
+    warnings: list[str]
+    manifest: dict[str, Any]
+
+
+class Step:
+    spec_type: ClassVar[Any]  # what pydantic validates its value in a config against
+    reasons: tuple[str, ...] = ()  # for which it drops records, as the manifest lists them
+    counts: ClassVar[tuple[str, ...]] = ()  # what else its entry in the manifest has
+    needs_all_features = False  # so it cannot run in the scan, which knows only the first records
+    keeps_types = False  # it changes no feature's type, and adds none
+    needs_records = False  # with it, rows cannot move as Arrow from one columnar format to another
+    compares_records = False  # as wholes
+    carries_float64 = False  # even on the way to Examples
+    reads_every_feature = False
+    reshapes = False  # its records are not the ones that it got, one for one
+
+    def __init__(self, spec: Any, position: Position) -> None:
+        self.spec, self.position, self.where = spec, position, position.where
+        self.name, self.number = position.config.name, position.number
+        self.id = 0  # among all steps; an item of the config may make several
+
+    @classmethod
+    def from_spec(cls, spec: Any, position: Position) -> list["Step"]:
+        return [cls(spec, position)]
+
+    @property
+    def seed(self) -> int:
+        """A repeated step draws afresh."""
+        own = getattr(self.spec, "seed", None)
+        seed: int = self.position.seed if own is None else own
+        return step_seed(seed, "again", self.position.earlier) if self.position.earlier else seed
+
+    def digests(self, storage: Storage) -> dict[str, str | None]:
+        """Of the files that decide its result, apart from the input. None stands for code that cannot be seen."""
+        found: dict[str, str | None] = {}
+        for value in sections_in(self.spec):
+            if isinstance(value, Function):
+                found |= UserFunction.find(value.python, self.where, storage).digests
+            elif isinstance(value, Section) and (table := getattr(value, "table", None)):
+                found[table] = hashlib.sha256(table_bytes(table, storage)).hexdigest()
+        return found
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        pass
+
+    def bind(self, types: Types) -> None:
+        pass
+
+    def settle(self, types: Types, stats: EditStats) -> None:
+        """Says what only its results could show of the types."""
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        pass
+
+    def counted(self, conclusion: Conclusion, what: str, rule: str = "") -> int:
+        return conclusion.counts[CountOf(self.number, what, rule)]
+
+
+class RecordStep(Step):
+    """It looks at one record at a time. Such steps in a row share one pass."""
+
+    # None if it only drops records, or gives them a few bytes, which the ledger holds. Otherwise its pass writes parts:
+    # of the features that it `computed`, or of whole `records`.
+    writes: Literal["computed", "records"] | None = None
+    needs_settled_types = False  # it must know exactly what earlier steps gave, so it cannot follow them in a pass
+    ends_pass = False  # only its results show what features there are
+    most_records = 1 << 30  # in one part
+
+    def apply(self, batch: WorkingBatch) -> Iterable[WorkingBatch] | None:
+        """Changes `batch`, or returns the batches that take its place. A fault in a record is a RowError."""
+        raise NotImplementedError
+
+    def for_other_input(self, names: Container[str]) -> "RecordStep | None":
+        """The part of it that computes these features, if any, so that `exclude` can give another input its key."""
+        return None
+
+    def identity(self) -> object:
+        """What else decides its result once it is bound, beside its config, its files and its features' types."""
+        return None
+
+    def record_identities(self, records: Any, at: slice) -> Iterable[object]:
+        """Likewise for some rows of a `Rereading`, beside their bytes."""
+        return ()
+
+
+Round: TypeAlias = Ranking | Callable[[Ledger], Ledger]
+
+
+class Select(Step):
+    """It decides on ledgers, by columns that the pass before it evaluated. No record moves."""
+
+    each_copy = False  # it decides about each copy of a record, and not about all at once
+    ends_pass = False  # later steps must see what it did before they evaluate anything
+    divides = False  # it moves records to other splits
+    records_per_key = 1  # a guess, which decides among how many partitions its keys are spread
+    copies = False  # it is sure to, or meant to, write some records several times
+    tallies: str | None = None  # the column whose keys the manifest counts
+    key: Sequence[str | Function] = ()  # the rules of that column
+    splits: frozenset[str] = frozenset()  # that it resamples, and that are therefore shuffled
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        """Columns for the ledger, with a value for each of `batch.rows`."""
+        return {}
+
+    def rounds(self) -> list[Round]:
+        """Each gets the ledger with those columns. This is called at the launcher, on a step that is not bound."""
+        raise NotImplementedError
+
+    def entering(self, ledger: Ledger) -> Ledger:
+        """Before the first round, the step's own columns lose their prefix."""
+        ledger = replace(ledger, step=self.number)
+        ledger = with_copies_apart(ledger) if self.each_copy and not ledger.failure else ledger
+        return replace(
+            ledger, columns={name.removeprefix(f"{self.id}."): blob for name, blob in ledger.columns.items()}
+        )
+
+    def leaving(self, ledger: Ledger) -> Ledger:
+        return ledger.changed(*(name for name in ledger.columns if not _LASTING.fullmatch(name)))
+
+
+# The columns that outlast a step: the ledger's own, and those of later steps.
+_LASTING = re.compile(
+    r"file|record|piece|offset|size|crc|part|stored_offset|split|copies|written_weight|(computed|tally_|[0-9]+\.).*"
+)

@@ -1,0 +1,111 @@
+"""What a config means for an input, and every mistake in it that shows without a pass over the data."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tfrebuild.core.config.model import Config, Declaration
+from tfrebuild.core.config.steps import StepConfig, step_class
+from tfrebuild.core.errors import require_known_splits
+from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.inputs.conversions import for_probe, scanning_only
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.passes.program import Compiler, Program, steps_of
+from tfrebuild.core.passes.settling import types_of_input
+from tfrebuild.core.passes.step import OtherInput, Position, Setup, Step
+from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.schema.carrying import carrier_of
+from tfrebuild.core.schema.fields import Carried
+from tfrebuild.core.schema.resolve import with_inherited
+
+
+@dataclass(frozen=True)
+class Compiled:
+    source: Source
+    probe: Probe
+    program: Program
+    scan: Scan
+    other_inputs: dict[int, OtherInput]  # by the step's id
+
+
+def compile_config(config: Config, source: Source) -> Compiled:
+    """For a whole job, whose steps share passes."""
+    steps = steps_of(config)
+    source = with_arrow_types(config, source, steps, can_carry=True)
+    compiled = compile_steps(
+        config, source, Probe(for_probe(source)), [*through_features(config, source), *steps], True
+    )
+    if isinstance(shuffle := config.output and config.output.shuffle, list) and compiled.program.splits_known:
+        require_known_splits("output.shuffle", shuffle, compiled.program.splits)
+    return compiled
+
+
+def compile_steps(config: Config, source: Source, probe: Probe, steps: list[Step], is_whole_job: bool) -> Compiled:
+    """In a user's pipeline each step is compiled before the next is known, so it gets passes of its own."""
+    is_columnar = bool(config.output and format_named(config.output.format).columnar)
+    setup = Setup(config, source, probe, source.dataset.splits, splits_known=bool(config.input))
+    compiler = Compiler(setup, types_of_input(config, source, probe, is_columnar and is_whole_job), is_whole_job)
+    for step in steps:
+        compiler.add(step)
+    program = compiler.program()
+    reads = None if program.reads is None else list(program.reads)
+    if source.rows:
+        scanned = scanning_only(source, reads, next(iter(setup.compares_rows), None))
+    else:
+        scanned = source.needing(None if setup.compares_rows else reads, program.unused)
+    edits = config.columns.given("keep", "drop") or config.columns.rename or is_columnar
+    scan = Scan(
+        scanned.read_options,
+        program.scan.steps,
+        keeps_rejects=bool(config.output and config.output.rejects),
+        needs_features=bool(edits or program.needs_features),
+        # This also finds the range of integers, which class names must cover.
+        widening=config.types.on_conflict == "widen" or bool(source.dataset.sidecars.names),
+    )
+    return Compiled(source, probe, program, scan, setup.other_inputs)
+
+
+def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carry: bool) -> Source:
+    """From one columnar format to the same, columns keep their types. Where they cannot, a warning says why.
+
+    The rows move as Arrow, unless a step needs records. Then those carry the values, and the writer restores them.
+    """
+    by_format, output, choice = source.dataset.by_format(), config.output, config.columns
+    if output is None or list(by_format) != [output.format] or not format_named(output.format).columnar:
+        return source
+
+    def wanted(name: str, labels: list[str]) -> bool:
+        if output.rejects or any(step.name == "columns" for step in steps):
+            return True
+        return not {name, *labels}.isdisjoint(choice.keep) if choice.keep else name not in (choice.drop or ())
+
+    conversion, widen = source.conversion, config.types.on_conflict == "widen"
+    rows = format_named(output.format).rows(source.storage, source.dataset.files, conversion, wanted, widen)
+    if isinstance(rows, str) and conversion.files.schemas:
+        source.dataset.warnings.append(f"{rows}, so the columns get the types of features: int64, float32 and strings")
+    if rows is None or isinstance(rows, str):
+        return source
+    if not any(step.needs_records for step in steps) and sum(step.compares_records for step in steps) < 2:
+        return replace(source, rows=rows, arrow_schema=rows.schema)
+    declared, carried = with_inherited(config.types.features, source.declarations()), dict[str, Carried]()
+    for label, kinds in conversion.files.types.items() if can_carry else ():
+        carriers = {carrier_of(kind.value) for kind in kinds} - {None}
+        if len(carriers) == 1 and not declared.get(label, Declaration()).content:
+            carried[label] = carriers.pop()
+    return replace(source, arrow_schema=rows.schema, conversion=replace(conversion, carried=carried))
+
+
+def through_features(config: Config, source: Source) -> list[Step]:
+    """Where rows move as Arrow, a column with a declared type gets it by being derived from itself."""
+    declared = {
+        name: name
+        for name, said in config.types.features.items()
+        if source.rows and (said.content or said.shape or said.names) and name in source.conversion.types
+    }
+    return [hidden_step("derive", declared, config)] if declared else []
+
+
+def hidden_step(name: str, spec: Any, config: Config) -> Step:
+    """One that the config does not list."""
+    step: Step = step_class(name)(spec, Position(StepConfig(name, spec), -1, "schema.features", config.seed))
+    return step

@@ -1,0 +1,155 @@
+"""The output's features and columns, from the types that the last step leaves."""
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import DataError
+from tfrebuild.core.formats.format import Rows
+from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.passes.feature_types import FeatureType, Types
+from tfrebuild.core.passes.settling import float64_features
+from tfrebuild.core.plan.restored_schema import restored_schema
+from tfrebuild.core.plan.row_layout import RowLayout, fields_of, lay_out_rows, with_class_labels
+from tfrebuild.core.plan.settings import PlanSettings
+from tfrebuild.core.plan.tfds import Changes
+from tfrebuild.core.schema.class_names import Names, fitting_names, named_fields, with_names
+from tfrebuild.core.schema.column_types import column_types
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.resolve import ROUND_FLOAT64, Edit, Resolved, require_names, resolve
+from tfrebuild.core.schema.stats import FeatureId, Schema
+
+
+@dataclass(frozen=True)
+class OutputTypes:
+    schema: Schema  # what was seen of the features, before `columns`
+    resolved: Resolved  # for the writer
+    fields: Fields  # as the manifest describes them
+    arrow_schema: Any = None  # if the columns keep types that features do not have
+    rows: RowLayout | None = None  # if they move as Arrow
+    share: float = 1  # of the stored records' bytes that will be written
+
+
+def output_types(settings: PlanSettings, types: Types, input_schema: Schema, warnings: list[str]) -> OutputTypes:
+    config = settings.config
+    if settings.rows:
+        return _of_rows(settings, settings.rows, types, warnings)
+    unknown = [name for name in config.types.features if name not in types.seen]
+    require_names(types.schema, unknown * (not types.schema.foreign), "schema.features")
+    is_columnar = format_named(settings.output.format).columnar
+    schema = types.schema if is_columnar else _with_float64_rounded(types)
+    resolved = resolve(schema, types.config_now(config.columns), settings.paths, types.inherited(), types.weight_name)
+    if is_columnar and not resolved.fields.fields:
+        raise DataError(
+            "the records have no features, and Parquet needs at least one column.\nWrite TFRecords instead."
+        )
+    stored = types.stored_size or sum(own.size for own in input_schema.features.values())
+    grown = sum(own.size for own in schema.features.values()) / max(1, stored) if types.replaced else 1
+    schema, resolved = _named(schema, replace(resolved, replaced=tuple(sorted(types.replaced))), types, warnings)
+    share, own = grown * kept_share(schema, resolved), _types_by_label(schema, resolved, types)
+    if not is_columnar:
+        return OutputTypes(schema, rounding_float64(resolved, types), resolved.fields, share=share)
+    fields = _carrying(resolved.fields, own)
+    typed = restored_schema(fields, own, settings.arrow_schema, lambda label: _is_unseen(label, config, types))
+    resolved = replace(resolved, fields=replace(fields, arrow_schema=typed))
+    return OutputTypes(schema, resolved, fields if typed is None else _described(typed, fields), typed, share=share)
+
+
+def kept_share(schema: Schema, resolved: Resolved) -> float:
+    """Of the bytes, once columns are dropped."""
+    dropped = sum(schema.features[edit.feature].size for edit in resolved.edits if edit.new_name is None)
+    return 1 - dropped / sum(stats.size for stats in schema.features.values()) if dropped else 1
+
+
+def origins(schema: Schema, resolved: Resolved) -> dict[FeatureId, str]:
+    """The label that each feature of the output had before `columns`."""
+    names = {feature: feature.name for feature in schema.features} | {e.feature: e.new_name for e in resolved.edits}
+    return {feature._replace(name=name): schema.label(feature) for feature, name in names.items() if name is not None}
+
+
+def rounding_float64(resolved: Resolved, types: Types) -> Resolved:
+    """With the edits that make Examples of records that carry float64."""
+    edits = {edit.feature: edit for edit in resolved.edits}
+    for feature in float64_features(types):
+        edits[feature] = replace(edits.get(feature, Edit(feature, feature.name)), to_float=ROUND_FLOAT64)
+    return replace(resolved, edits=tuple(edits.values()))
+
+
+def _with_float64_rounded(types: Types) -> Schema:
+    features = dict(types.schema.features)
+    for feature in features.keys() & float64_features(types):
+        own = features[feature]
+        first, files = (
+            dict(zip(["float"], by_kind.values(), strict=False)) for by_kind in (own.first, own.files_by_kind)
+        )
+        features[feature] = replace(
+            own, first=cast(Any, first), files_by_kind=cast(Any, files), ints=None, inexact=None
+        )
+    return replace(types.schema, features=features)
+
+
+def _named(schema: Schema, resolved: Resolved, types: Types, warnings: list[str]) -> tuple[Schema, Resolved]:
+    if not (names := fitting_names(schema, types.class_names(), types.config, warnings)):
+        return schema, resolved
+    by_label = {schema.label(feature): own for label, own in names.items() if (feature := schema.find(label))}
+    fields = named_fields(resolved.fields, origins(schema, resolved), by_label)
+    return with_names(schema, names), replace(resolved, fields=fields)
+
+
+def _types_by_label(schema: Schema, resolved: Resolved, types: Types) -> dict[str, FeatureType]:
+    before = origins(schema, resolved)
+    fields = resolved.fields.by_label().items()
+    return {label: types.of(before[field.id]) if field.id in before else FeatureType() for label, field in fields}
+
+
+def _carrying(fields: Fields, types: dict[str, FeatureType]) -> Fields:
+    own = (replace(field, carried=types[label].carried) for label, field in fields.by_label().items())
+    return replace(fields, fields=tuple(own))
+
+
+def _is_unseen(label: str, config: Config, types: Types) -> bool:
+    """Whether this leaf of the input never held a value, and nothing dropped it."""
+    is_kept = types.has_unseen and config.columns.keeps(label) and label not in types.dropped
+    return is_kept and label not in types.seen
+
+
+def _described(schema: Any, named: Fields) -> Fields:
+    names, fields = {field.name: field.names for field in named.fields}, fields_of(schema)
+    return replace(fields, fields=tuple(replace(field, names=names.get(field.name)) for field in fields.fields))
+
+
+def _of_rows(settings: PlanSettings, rows: Rows, types: Types, warnings: list[str]) -> OutputTypes:
+    computed = {each: own for each, own in types.schema.features.items() if each in types.replaced}
+    only = replace(types, schema=replace(types.schema, features=computed))
+    schema, resolved = _named(
+        only.schema, resolve(only.schema, only.config_now(), settings.paths, types.inherited()), types, warnings
+    )
+    own = _types_by_label(schema, resolved, types)
+    fields = _carrying(resolved.fields, own)
+    typed = restored_schema(fields, own, None, lambda _: False)
+    known = {*settings.column_names, *types.seen}
+    layout = lay_out_rows(
+        rows, settings.config, replace(fields, arrow_schema=typed), types.replaced, known, types.weight_name
+    )
+    described = _fields_of_rows(layout, types.class_names())
+    layout = with_class_labels(layout, described)
+    return OutputTypes(
+        types.schema, Resolved(described, weight_name=types.weight_name), described, layout.schema, layout
+    )
+
+
+def _fields_of_rows(rows: RowLayout, names: dict[str, Names]) -> Fields:
+    """A struct's fields follow its new name."""
+    before = {}
+    for column, field in zip(rows.columns, rows.schema, strict=True):
+        for label, _ in column_types(field.name, field.type):
+            before[label] = column.name + label.removeprefix(field.name)
+    fields = fields_of(rows.schema)
+    return named_fields(fields, {f.id: before[f.name] for f in fields.fields if f.kind == "int64"}, names)
+
+
+def tfds_changes(settings: PlanSettings, types: Types, output: OutputTypes, copies: int) -> Changes:
+    assigned = {label for label, own in types.features.items() if own.origin != label and label not in types.dropped}
+    dropped = [*types.dropped, *(edit.feature.name for edit in output.resolved.edits if edit.new_name is None)]
+    images = {name: edit for specs in settings.config.specs("images") for name, edit in specs.items()}
+    return Changes(origins(output.schema, output.resolved), assigned, dropped, images, output.schema, copies)

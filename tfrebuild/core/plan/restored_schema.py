@@ -1,0 +1,103 @@
+"""The Arrow schema that gives features back the types, the structs and the descriptions that they came with."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+
+from tfrebuild.core.formats.hugging_face import class_label
+from tfrebuild.core.passes.feature_types import FeatureType
+from tfrebuild.core.schema.column_types import column_types
+from tfrebuild.core.schema.columns import Decoder
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.hub_features import hub_columns
+from tfrebuild.core.schema.leaves import depth_of, is_list, is_media
+from tfrebuild.core.schema.restoring import with_values
+from tfrebuild.core.schema.row_types import plain_type
+
+_HUB_DTYPES = {"halffloat": "float16", "date32[day]": "date32", "date64[ms]": "date64"}
+
+
+def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is_unseen: Callable[[str], bool]) -> Any:
+    """`read` is the input's schema, or None. Returns None if the features' own types say it all."""
+    builder, plain = _Builder(fields, types, is_unseen), Decoder(fields.by_label()).schema
+    columns = {each.name: kind for each in read or () if (kind := builder.column(each.name, each.type)) is not None}
+    covered = {label for name, kind in columns.items() for label, _ in column_types(name, kind)}
+    columns |= {label: kind for label, kind in builder.leaves.items() if label not in covered}
+    if columns == dict(zip(plain.names, plain.types, strict=True)) and not any(
+        own.hub or own.carried for own in types.values()
+    ):
+        return None
+    said, described = hub_columns(read) if read else {}, {}
+    for name, kind in columns.items():
+        is_same = (
+            name in said
+            and read.get_field_index(name) >= 0
+            and read.field(name).type == kind
+            and builder.is_as_read(name, kind)
+        )
+        if found := said[name] if is_same else builder.description(name, kind):
+            described[name] = found
+    return pa.schema(columns.items(), {b"huggingface": json.dumps({"info": {"features": described}})})
+
+
+class _Builder:
+    def __init__(self, fields: Fields, types: dict[str, FeatureType], is_unseen: Callable[[str], bool]) -> None:
+        self._fields, self._types, self._is_unseen = fields.by_label(), types, is_unseen
+        decoded = Decoder(self._fields).schema
+        self.leaves = {
+            label: with_values(field, decoded.field(label).type, types[label].value_type)
+            for label, field in self._fields.items()
+        }
+
+    def is_as_read(self, name: str, kind: Any) -> bool:
+        """Whether every leaf of the column has the values and the names that it had in the input."""
+        return all(self._is_untouched(label) for label, _ in column_types(name, kind))
+
+    def _is_untouched(self, label: str) -> bool:
+        if (own := self._types.get(label)) is None:
+            return self._is_unseen(label)
+        is_named_alike = (self._fields[label].names or ()) == own.names
+        return own.untouched and own.origin == label and own.value_type is not None and is_named_alike
+
+    def column(self, name: str, kind: Any, depth: int = 0) -> Any:
+        """The type for one of the input's columns, inside `depth` lists. None leaves its features each by itself."""
+        labels, plain = [label for label, _ in column_types(name, kind)], plain_type(kind)
+        if not any(label in self.leaves for label in labels):
+            return kind if all(map(self._is_unseen, labels)) and not pa.types.is_null(kind) else None
+        if self.is_as_read(name, kind):
+            return kind
+        if pa.types.is_struct(plain) and not is_media(plain):
+            children = [(each.name, self.column(f"{name}/{each.name}", each.type, depth)) for each in plain]
+            return pa.struct(kept) if (kept := [child for child in children if child[1] is not None]) else None
+        if is_list(plain) and not pa.types.is_map(plain) and labels != [name]:
+            inner = self.column(name, plain.value_type, depth + 1)
+            return None if inner is None else pa.list_(inner)
+        if name not in self.leaves:
+            return None
+        own = self.leaves[name]
+        if depth and depth_of(own) != depth + depth_of(plain):
+            return None
+        for _ in range(depth):
+            own = own.value_type
+        return own
+
+    def description(self, name: str, kind: Any, is_whole: bool = True) -> Any:
+        """In Hugging Face's notation. A column that its Arrow type describes as well gets none."""
+        labels = [label for label, _ in column_types(name, kind) if label in self._fields]
+        if is_whole and not any(
+            self._fields[each].names or self._fields[each].content in ("image", "audio") for each in labels
+        ):
+            return None
+        field = self._fields.get(name)
+        if is_list(kind):
+            inner = self.description(name, kind.value_type, False)
+            return {"feature": inner, "_type": "Sequence"} if "_type" in inner else [inner]
+        if is_media(kind) and field:
+            return self._types[name].hub or {"_type": (field.content or "image").title()}
+        if pa.types.is_struct(kind):
+            return {each.name: self.description(f"{name}/{each.name}", each.type, False) for each in kind}
+        if field and field.names:
+            return class_label(field.names, 0)
+        return {"dtype": _HUB_DTYPES.get(str(kind), str(kind)), "_type": "Value"}

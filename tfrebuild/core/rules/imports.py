@@ -1,0 +1,40 @@
+"""The user's own modules that a function's file imports, since a change in one of them changes the function."""
+
+import ast
+import hashlib
+import os
+from collections.abc import Iterator
+
+from tfrebuild.storage.local import Storage
+
+
+def imported_beside(path: str, source: str) -> dict[str, str]:
+    """The digest of each, by its path. They are looked for beside the file, and beside the package that it is in."""
+    roots = [folder := os.path.dirname(path)]
+    while os.path.isfile(f"{folder}/__init__.py") and folder != os.path.dirname(folder):
+        roots.append(folder := os.path.dirname(folder))
+    found: dict[str, str] = {}
+    pending = [(path, source.encode())]
+    while pending:
+        for each in _candidates(*pending.pop(), roots):
+            if each != path and each not in found and "-packages/" not in each and os.path.isfile(each):
+                code = Storage().read(each)
+                found[each] = hashlib.sha256(code).hexdigest()
+                pending.append((each, code))
+    return found
+
+
+def _candidates(path: str, code: bytes, roots: list[str]) -> Iterator[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(code)))
+    except (SyntaxError, ValueError):  # importing it says so, if it is ever imported
+        return
+    for node in nodes:
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        package, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
+        starts = [os.path.normpath(os.path.join(path, *[".."] * level))] if level else roots
+        for alias in node.names:
+            names = f"{package}.{alias.name}".strip(".").split(".")
+            for stem in (os.path.join(start, *names[: end + 1]) for start in starts for end in range(len(names))):
+                yield from (f"{stem}.py", f"{stem}/__init__.py")

@@ -1,0 +1,1 @@
+"""The steps of a config, one module each. `config/steps.py` has their table."""

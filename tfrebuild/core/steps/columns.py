@@ -1,0 +1,60 @@
+"""`columns` among the steps. As the last of all it is left to the writer, and never comes here."""
+
+from dataclasses import replace
+
+from tfrebuild.core.config import model
+from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.passes.feature_types import BULKY_BYTES, Types
+from tfrebuild.core.passes.step import RecordStep, Setup
+from tfrebuild.core.passes.working_batch import WorkingBatch
+
+
+class Columns(RecordStep):
+    spec_type = model.Columns
+    spec: model.Columns
+    needs_all_features = needs_records = True
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        self.writes = "computed" if sum(map(types.size, self.spec.rename)) > BULKY_BYTES else None
+
+    def bind(self, types: Types) -> None:
+        spec, labels = self.spec, types.labels()
+        for name in (*(spec.keep or spec.drop or ()), *spec.rename) if types.exact and types.schema.records else ():
+            if name not in labels and name not in types.seen - types.dropped:
+                raise ConfigError(
+                    f"{self.where}: no record has a feature {name!r}.\n{nearest(name, labels, 'features')}"
+                )
+        if lost := [name for name in spec.rename if not spec.keeps(name)]:
+            raise ConfigError(
+                f"{self.where}: {lost[0]!r} is renamed but not kept.\n`keep` and `drop` take the old names."
+            )
+        types.read(f"{self.where}.rename", spec.rename)
+        moved = {old: (types.shape(old), types.copy_of(old), types.size(old)) for old in spec.rename}
+        leaving = [
+            label for label in dict.fromkeys([*labels, *spec.rename]) if not spec.keeps(label) or label in spec.rename
+        ]
+        types.has_unseen &= not spec.keep
+        types.dropped.update(spec.drop or ())
+        self._removed, self._targets = [feature for label in leaving for feature in types.drop(label)], {}
+        for old, (shape, own, size) in moved.items():
+            new = spec.rename[old]
+            if new in types.labels():
+                raise ConfigError(
+                    f"{self.where}: two features would be called {new!r}.\nDrop one, or choose another name."
+                )
+            types.sizes[new] = size
+            self._targets[old] = types.put(
+                new, replace(shape, candidates=(shape.candidates[0]._replace(name=new),)), own
+            )
+
+    def identity(self) -> object:
+        return self._removed
+
+    def apply(self, batch: WorkingBatch) -> None:
+        columns = {old: batch.view.column(old)[0] for old in self._targets}
+        batch.remove(self._removed)
+        for old, target in self._targets.items():
+            batch.put(target, columns[old])
+
+
+STEP = Columns

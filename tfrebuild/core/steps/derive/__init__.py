@@ -1,0 +1,101 @@
+"""`derive`: new features, or new values for old ones. Each way to make one is a `Derivation`."""
+
+import copy
+from collections.abc import Container
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Any
+
+from pydantic import Discriminator, Tag
+
+from tfrebuild.core.config.base import Function, FunctionForm, Name, TextForm, form_of
+from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.passes.feature_types import BULKY_BYTES, Types
+from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.rule import takes_whole_records
+from tfrebuild.core.steps.derive.forms import Derivation, FromExpression, FromFunction
+from tfrebuild.core.steps.derive.mapped import FromMapping, Mapped
+
+
+def _form(value: Any) -> str:
+    return "<Mapped>" if isinstance(value, dict) and "python" not in value else form_of(value)
+
+
+_Derived = Annotated[TextForm | FunctionForm | Annotated[Mapped, Tag("<Mapped>")], Discriminator(_form)]
+_DERIVATIONS: dict[type, type[Derivation]] = {str: FromExpression, Function: FromFunction, Mapped: FromMapping}
+
+
+class Derive(RecordStep):
+    spec_type = dict[Name, _Derived]
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        self._derivations = [
+            _DERIVATIONS[type(spec)](name, spec, f"{self.where}.{name}") for name, spec in self.spec.items()
+        ]
+        for derivation in self._derivations:
+            derivation.prepare(types)
+        trial = copy.copy(self)
+        trial.bind(after := types.copy())
+        self._names = {each.name: each.rule.names for each in trial._derivations}
+        is_bulky = sum(map(after.size, self.spec)) > BULKY_BYTES
+        self.writes = max(
+            filter(None, ["computed" if is_bulky else None, *(each.writes for each in self._derivations)]), default=None
+        )
+        self.most_records = min((each.most_records for each in self._derivations), default=self.most_records)
+
+    def bind(self, types: Types) -> None:
+        derivations = {each.name: copy.copy(each) for each in self._derivations}
+        for name, each in derivations.items():
+            each.rule = types.compiled(each.source, each.where, also=derivations.keys() - {name})
+        self._derivations = [derivations[name] for name in self._in_order(derivations)]
+        for each in self._derivations:
+            types.using(each.rule)
+            each.target = each.bind(types)
+
+    def _in_order(self, derivations: dict[str, Derivation]) -> list[str]:
+        """Each after those that it reads. A feature's own name means its value before."""
+        reads = {
+            name: sorted(set(each.rule.names) & derivations.keys() - {name})
+            for name, each in sorted(derivations.items())
+        }
+        try:
+            order = list(TopologicalSorter(reads).static_order())
+        except CycleError as error:
+            cycle = " -> ".join(error.args[1])
+            raise ConfigError(
+                f"{self.where}: these read each other in a cycle: {cycle}.\nGive one of them a new name."
+            ) from None
+        # A function of the whole record may read anything, so it comes as late as those that read it allow.
+        late = {name for name in order if takes_whole_records(derivations[name].rule)}
+        for name in order:
+            late |= {name} if late & set(reads[name]) else set()
+        return sorted(order, key=late.__contains__)
+
+    def apply(self, batch: WorkingBatch) -> None:
+        for each in self._derivations:
+            each.apply(batch)
+
+    def settle(self, types: Types, stats: EditStats) -> None:
+        for each in self._derivations:
+            each.settle(types, stats)
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        for each in self._derivations if self.number >= 0 else ():
+            if (
+                conclusion.records.total()
+                and not conclusion.after.schema.find(each.name)
+                and each.name in conclusion.after.features.keys() - conclusion.after.dropped
+            ):
+                conclusion.warnings.append(f"{each.where} has no value in any record, so the feature is absent")
+            conclusion.warnings += each.warnings(conclusion.stats)
+
+    def for_other_input(self, names: Container[str]) -> "Derive | None":
+        step, chosen = copy.copy(self), {name for name in self.spec if name in names}
+        while read := {name for each in chosen for name in self._names[each] if name in self.spec} - chosen:
+            chosen |= read
+        step._derivations = [each for each in self._derivations if each.name in chosen]
+        return step if chosen else None
+
+
+STEP = Derive

@@ -1,0 +1,148 @@
+"""A feature from an expression, or from a function."""
+
+import ast
+from dataclasses import replace
+from typing import Any, Literal, cast
+
+import pyarrow as pa
+
+from tfrebuild.core.config.base import Function
+from tfrebuild.core.config.model import StoredList
+from tfrebuild.core.edits.columns import column_of_value, require_float32
+from tfrebuild.core.edits.results import ResultType, gives_lists, is_nested
+from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.passes.feature_types import RECORD_NUMBER, FeatureType, Target, Types
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.probe import Shape
+from tfrebuild.core.rules.rule import ExpressionRule, FunctionRule, Rule
+from tfrebuild.core.rules.view import View
+from tfrebuild.core.schema.carrying import carrier_of
+from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.fields import Carried
+from tfrebuild.core.schema.stats import FeatureId
+
+
+class Derivation:
+    """One feature of a `derive`. It goes through the same calls as a step."""
+
+    writes: Literal["computed", "records"] | None = None  # it is so costly that its results are always kept in parts
+    most_records = 1 << 30
+    rule: Rule  # this and `target` are set when it is bound
+    target: Target
+
+    def __init__(self, name: str, spec: Any, where: str) -> None:
+        self.name, self.spec, self.where = name, spec, where
+
+    @property
+    def source(self) -> str | Function:
+        """The rule whose values it starts from."""
+        return cast("str | Function", self.spec)
+
+    def prepare(self, types: Types) -> None:
+        pass
+
+    def bind(self, types: Types) -> Target:
+        raise NotImplementedError
+
+    def apply(self, batch: WorkingBatch) -> None:
+        raise NotImplementedError
+
+    def settle(self, types: Types, stats: EditStats) -> None:
+        pass
+
+    def warnings(self, stats: EditStats) -> list[str]:
+        return []
+
+
+class FromExpression(Derivation):
+    rule: ExpressionRule
+
+    def bind(self, types: Types) -> Target:
+        shape, chosen = types.result_shape(self.rule, self.name), _chosen_from(self.rule, types)
+        size = len(self.rule.expression.text) + sum(map(types.size, self.rule.names))
+        before, self._warnings = types.of(self.name), []
+        if self.rule.bare_name:
+            own = types.copy_of(self.rule.bare_name)
+        elif chosen:
+            own, inner = types.copy_of(chosen), types.item_shape(chosen)
+            is_list = shape.is_list or (shape.candidates[0].sequence and types.shape(chosen).is_list)
+            if types.shape(chosen).candidates[0].sequence:
+                own = replace(own, origin=None, untouched=False)
+            else:
+                own = replace(own.as_list(is_list), origin=None)
+                self._warnings = [
+                    f"{self.where} counts in the single values of {chosen!r}, not in the rows of its shape; "
+                    "`prune` and `window` choose whole rows"
+                ] * bool(inner)
+            own = replace(own, carried="float64", value_type=pa.float64()) if own.carried == "decimal" else own
+        elif shape.kind == "float" and carrier_of(before.value_type or pa.null()) and types.carries:
+            own = FeatureType(value_type=pa.float64(), carried="float64")
+        else:
+            own = FeatureType()
+        types.sizes[self.name] = size
+        return types.put(self.name, shape, own)
+
+    def apply(self, batch: WorkingBatch) -> None:
+        column = values_of_rule(self.rule, batch.view, keeps_float64=True)
+        if column.is_float64 and not self.target.shape.carried:
+            require_float32(column, batch.rows, self.where, self.name)
+        batch.put(self.target, column)
+
+    def warnings(self, stats: EditStats) -> list[str]:
+        return self._warnings
+
+
+def _chosen_from(rule: ExpressionRule, types: Types) -> str | None:
+    """The list or feature list that the expression only indexes or slices. Its items keep their type."""
+    node = rule.expression.tree
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    if not isinstance(node, ast.Name) or node.id not in rule.names or node.id == RECORD_NUMBER:
+        return None
+    shape = types.shape(node.id)
+    is_text = shape.kind == "bytes" and not shape.is_list and not shape.candidates[0].sequence
+    return None if is_text else node.id
+
+
+def values_of_rule(rule: ExpressionRule, view: View, keeps_float64: bool = False) -> Column:
+    if rule.bare_name:
+        return view.column(rule.bare_name)[0]
+    return column_of_value(rule.value(view, "nested"), view.backend, keeps_float64)
+
+
+class FromFunction(Derivation):
+    writes = "computed"
+    most_records = 1 << 14
+    rule: FunctionRule
+
+    def bind(self, types: Types) -> Target:
+        before, stored = types.of(self.name), types.schema.find(self.name)
+        self._reads_steps = any(types.shape(name).candidates[0].sequence for name in self.rule.names)
+        carried: Carried = "float64" if types.carries and carrier_of(before.value_type or pa.null()) else None
+        floats = types.declaration(self.name).content == "float32"
+        self._stored = ResultType(self.where, self.name, bool(stored and stored.sequence), None, floats, carried)
+        # What the input declares of the bytes holds for new ones, unless it comes from a file beside the data.
+        declaration = None if isinstance(before.declaration, StoredList) else before.declaration
+        own = FeatureType(declaration, value_type=carried and pa.float64(), hub=before.hub, carried=carried)
+        types.sizes.pop(self.name, None)
+        return types.put(self.name, Shape((FeatureId(self.name, self._stored.sequence),)), own)
+
+    def apply(self, batch: WorkingBatch) -> None:
+        results: list[Any] = [None] * len(batch.view.batch)
+        for row, result in zip(batch.rows.tolist(), self.rule.results(batch.view, batch.rows), strict=True):
+            results[row] = result
+        stored = self._stored
+        if self._reads_steps and not self.target.shape.is_list and any(map(is_nested, results)):
+            stored = replace(stored, sequence=True)
+        column, is_list = stored.column(results), gives_lists(results, stored.sequence)
+        batch.stats.note_kinds({FeatureId(self.name, stored.sequence): column}, batch.place)
+        batch.stats.lists.update([self.name] * is_list)
+        shape = self.target.shape
+        batch.put(self.target._replace(shape=replace(shape, is_list=shape.is_list or is_list)), column)
+
+    def settle(self, types: Types, stats: EditStats) -> None:
+        own = types.of(self.name)
+        if "float" not in stats.first_of_kind.get(self.name, ()):
+            own = replace(own, carried=None, value_type=None)
+        is_unsaid = self.name in stats.lists and not (own.declaration and own.declaration.shape)
+        types.features[self.name] = own.as_list(True) if is_unsaid else own

@@ -1,0 +1,115 @@
+"""`exclude`: drops the records whose key is in a table, or in another dataset."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from tfrebuild.core.config import tables
+from tfrebuild.core.config.base import as_list
+from tfrebuild.core.edits.keyed_table import KeyedTable
+from tfrebuild.core.edits.tables import read_keys
+from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.key_columns import KeyDigests, digest_columns, scaled, time_scales
+from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Round, Select, Setup, Step
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.rule import ExpressionRule, Rule, combined_key
+from tfrebuild.core.selection.counts import counted_digests
+from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.steps.exclude.other import OtherDataset, other_digests
+from tfrebuild.storage.local import Storage
+
+
+class ExcludeListed(RecordStep):
+    spec_type = Annotated[list[tables.Exclude], BeforeValidator(as_list), Field(min_length=1)]
+    spec: tables.Exclude
+    reasons = ("excluded",)
+    keeps_types = True
+
+    @classmethod
+    def from_spec(cls, spec: Any, position: Position) -> list[Step]:
+        """The order makes no difference, and with the tables first one pass does for all."""
+        listed: list[Step] = [ExcludeListed(each, position) for each in spec if each.table]
+        return listed + [ExcludeShared(each, position) for each in spec if each.input]
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        units = tuple(types.time_unit(types.compiled(part, f"{self.where}.key")) for part in self.spec.key)
+        self._table = KeyedTable.of(read_keys(self.spec, types.storage).for_keys(units=units))
+
+    def bind(self, types: Types) -> None:
+        self._key = types.rules(self.spec.key, f"{self.where}.key")
+
+    def apply(self, batch: WorkingBatch) -> None:
+        batch.drop(self._table.find(combined_key(self._key, batch.view, batch.rows), batch.stats) >= 0, "excluded")
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        if problem := self._table.matches_nothing(conclusion.stats):
+            conclusion.warnings.append(f"{self.where}: {problem}")
+        conclusion.warnings += self._table.spelling_warnings(conclusion.stats)
+
+
+class ExcludeShared(Select):
+    spec: tables.Exclude
+    reasons = ("excluded",)
+    keeps_types = True
+
+    def digests(self, storage: Storage) -> dict[str, str | None]:
+        return super().digests(storage) | other_digests(self.spec, storage)
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        other, where = OtherDataset(self, setup, types), f"{self.where}.key"
+        ours = types.copy()
+        rules = ours.rules(self.spec.key, where)
+        for own, theirs in zip(rules, other.rules, strict=True):
+            _require_comparable(where, (ours, own), (other.types, theirs))
+        self._scales, their_scales = time_scales([(ours, rules), (other.types, other.rules)])
+        digests = KeyDigests(other.key, replace(self.position, where=other.where))
+        digests.id, digests.scales = self.id, their_scales
+        setup.other_inputs[self.id], self._spared = other.scanned_with(digests), other.spared
+
+    def bind(self, types: Types) -> None:
+        self._key = scaled(types.rules(self.spec.key, f"{self.where}.key", unrounded=True), self._scales)
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        return digest_columns(self._key, batch)
+
+    def rounds(self) -> list[Round]:
+        return [_NotInOther(self._spared)]
+
+
+def _require_comparable(where: str, *sides: tuple[Types, Rule]) -> None:
+    kinds = [types.result_shape(rule).kind if isinstance(rule, ExpressionRule) else None for types, rule in sides]
+    if all(kinds) and (kinds[0] == "bytes") != (kinds[1] == "bytes"):
+        name = sides[0][1].bare_name or "KEY"
+        raise ConfigError(
+            f"{where}: {name!r} is text in one input and a number in the other, so nothing could match.\n"
+            f"Compare them as text: `key: str({name})`."
+        )
+
+
+@dataclass(frozen=True)
+class _NotInOther(Ranking):
+    """Only the other input's records are counted, so a key's total says whether it is there."""
+
+    decides = False
+    spared: frozenset[str]
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        is_other, rows = ledger.branch == OTHER_INPUT, ledger.rows_in()
+        rows = rows[ledger["has_digest"][rows]]
+        if not is_other and (spared := [n for n, file in ledger.unit.files.items() if file.path in self.spared]):
+            rows = rows[~np.isin(ledger["file"][rows], spared)]
+        if not len(rows):
+            return None
+        codes, counts = counted_digests(ledger["digest"][rows])
+        return RankRequest(rows, codes, replace(counts, counts=np.full(len(counts), int(is_other))))
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        found = result.rows[result.by_key["total"][result.codes] > 0]
+        return ledger if ledger.branch == OTHER_INPUT else ledger.without(found, "excluded")
+
+
+STEP = ExcludeListed

@@ -1,0 +1,91 @@
+"""The other dataset of an `exclude`, with its key made the way that the input's is."""
+
+import hashlib
+from dataclasses import replace
+
+from tfrebuild.core.config import model, tables
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import listed
+from tfrebuild.core.inputs.conversions import for_probe, scanning_only
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.record_pass import Pass
+from tfrebuild.core.passes.settling import types_of_input
+from tfrebuild.core.passes.step import OtherInput, RecordStep, Select, Setup, Step
+from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.schema.resolve import require_names
+from tfrebuild.storage.local import Storage, real
+
+
+def open_other(spec: tables.Exclude, storage: Storage) -> Source:
+    """Only its keys are read, so neither its splits nor its other columns matter."""
+    assert spec.input is not None
+    section = spec.input if isinstance(spec.input.splits, dict) else spec.input.model_copy(update={"splits": "merge"})
+    return Source.open(Config.model_construct(input=section, columns=model.Columns.model_construct(keep=[])), storage)
+
+
+def other_digests(spec: tables.Exclude, storage: Storage) -> dict[str, str | None]:
+    """Like the main input, it is known by its files' sizes and times."""
+    assert spec.input is not None
+    files = [(file.path, file.size, file.version or file.modified) for file in open_other(spec, storage).dataset.files]
+    return dict.fromkeys(spec.input.patterns, hashlib.sha256(repr(files).encode()).hexdigest())
+
+
+class OtherDataset:
+    def __init__(self, step: Step, setup: Setup, main: Types) -> None:
+        spec: tables.Exclude = step.spec
+        source = open_other(spec, main.storage)
+        # Its keys are read as the input's are: rounded only if the config declares that.
+        source = replace(source, conversion=replace(source.conversion, declared=setup.config.types.features))
+        self.source, self._probe = source, Probe(for_probe(source))
+        self._start = replace(types_of_input(setup.config, source, self._probe, True), functions=main.functions)
+        self.key, self.where = spec.other_key or spec.key, f"{step.where}.key, in {listed(source.paths, 1)}"
+        own_files = _held_out(setup.source, source)
+        self._steps = () if spec.other_key else self._same_steps(step, setup, main, bool(own_files))
+        self.types = self._start.copy()
+        Pass(self._steps).bound(self.types)
+        self.rules = self.types.rules(self.key, self.where)
+        require_names(self._probe.schema, self.types.shapes, self.where)
+        # Held-out splits that are named do not empty each other.
+        others = (
+            open_other(each, main.storage) for specs in setup.config.specs("exclude") for each in specs if each.input
+        )
+        self.spared = frozenset().union(*(_held_out(setup.source, each) for each in others)) if own_files else own_files
+
+    def _same_steps(self, step: Step, setup: Setup, main: Types, is_own: bool) -> tuple[RecordStep, ...]:
+        """Those that compute the key, as far as the other dataset has what they read."""
+        names = {name for part in self.key for name in main.compiled(part, self.where).names}
+        stored = {name for name in names if self._start.schema.find(name)}
+        # A new name that the other dataset has already is its own version of the key.
+        names -= set() if is_own else {name for name in stored if not setup.probe.schema.find(name)}
+        steps, computed = list[RecordStep](), names & {*main.pending, *main.seen}
+        for earlier in reversed(setup.earlier):
+            if isinstance(earlier, RecordStep) and (same := earlier.for_other_input(names)):
+                reads = Pass((same,)).bound(self._start.copy()).shapes
+                steps, names = [same, *steps], names | reads.keys()
+        after = self._start.copy()
+        if not all(map(self._probe.schema.find, Pass(tuple(steps)).bound(after).shapes)):
+            steps, after = [], self._start
+        if unsure := sorted(computed & stored - after.pending.keys()):
+            setup.warnings.append(
+                f"{step.where}: an earlier step may change {listed(map(repr, unsure))}, "
+                "and the other dataset's is compared as "
+                "it is stored; exclude before that step, or say how to compute its key with `other_key`"
+            )
+        elif (changed := sorted(computed & stored)) and not is_own:
+            setup.warnings.append(
+                f"{step.where}: earlier steps change {listed(map(repr, changed))}, "
+                "so they change the other dataset's too; "
+                "to compare with it as it is stored, name it as `other_key`"
+            )
+        return tuple(steps)
+
+    def scanned_with(self, select: Select) -> OtherInput:
+        steps = Pass(self._steps, (select,)).bound(self._start.copy())
+        names = None if steps.reads_whole_records else list(steps.shapes)
+        return OtherInput(scanning_only(self.source, names), self._probe, steps)
+
+
+def _held_out(main: Source, other: Source) -> frozenset[str]:
+    theirs = set(map(real, other.paths))
+    return frozenset(file.path for file in main.dataset.files if file.split != "train" and real(file.path) in theirs)

@@ -1,0 +1,96 @@
+"""`join`: adds the columns of a table to the records, by key."""
+
+import copy
+from collections.abc import Container
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from tfrebuild.core.config import tables
+from tfrebuild.core.config.base import as_list
+from tfrebuild.core.edits.columns import take_cells
+from tfrebuild.core.edits.keyed_table import KeyedTable
+from tfrebuild.core.edits.tables import read_joined
+from tfrebuild.core.errors import ConfigError, RowError
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.passes.feature_types import BULKY_BYTES, FeatureType, Types
+from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Setup, Step
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.probe import Shape
+from tfrebuild.core.rules.rule import combined_key
+from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.resolve import with_inherited
+from tfrebuild.core.schema.stats import FeatureId
+
+
+class Join(RecordStep):
+    spec_type = Annotated[list[tables.Join], BeforeValidator(as_list), Field(min_length=1)]
+    spec: tables.Join
+    reasons = ("join_missing",)
+
+    @classmethod
+    def from_spec(cls, spec: Any, position: Position) -> list[Step]:
+        names = [position.where] if len(spec) == 1 else [f"{position.where}.{number}" for number in range(len(spec))]
+        return [cls(each, replace(position, where=name)) for each, name in zip(spec, names, strict=True)]
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        declarations = with_inherited(types.given, types.inherited())
+        self._joined = read_joined(self.spec, types.storage, declarations, types.carries)
+        key = [types.compiled(part, f"{self.where}.key") for part in self.spec.key]
+        self._table = KeyedTable.of(self._joined.lookup.for_keys(units=tuple(map(types.time_unit, key))))
+        self._sizes = {name: _size(column) // self._table.rows for name, column in self._joined.columns.items()}
+        self.writes = "computed" if sum(self._sizes.values()) > BULKY_BYTES else None
+
+    def bind(self, types: Types) -> None:
+        joined, self._key, self._targets = self._joined, types.rules(self.spec.key, f"{self.where}.key"), []
+        for name, column in joined.columns.items():
+            value_type, hub = joined.value_types.get(name), joined.hub.get(name, {})
+            names = tuple(map(str, hub.get("names") or ())) if hub.get("_type") == "ClassLabel" else ()
+            own = FeatureType(names=names, value_type=value_type, carried="float64" if column.is_float64 else None)
+            shape = Shape((FeatureId(name, False),), column.kind, name in joined.lists)
+            self._targets.append(types.put(name, shape, own))
+        types.sizes |= self._sizes
+
+    def apply(self, batch: WorkingBatch) -> None:
+        wanted = combined_key(self._key, batch.view, batch.rows)
+        found = self._table.find(wanted, batch.stats)
+        if self.spec.missing == "fail" and (found < 0).any():
+            first = int(np.argmax(found < 0))
+            raise RowError(
+                batch.rows[first],
+                f"{self.spec.table} has no row for the key {keys.show(keys.plain(wanted[first].as_py()))!r:.80}; "
+                f"its keys look like {self._table.lookup.text(0)!r:.80}.\n"
+                "Check `key_column`, and whether leading zeros or a file suffix were lost, or accents are "
+                "in another Unicode form; or set `missing` to `drop` or `keep` beside `table`.",
+            )
+        cells = np.full(len(batch.view.batch), -1)
+        cells[batch.rows] = found
+        if self.spec.missing == "drop":
+            batch.drop(found < 0, "join_missing")
+        for target in self._targets:
+            batch.put(target, take_cells(self._joined.columns[target.label], cells))
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        if problem := self._table.matches_nothing(conclusion.stats):
+            raise ConfigError(f"{problem}.\nCheck `key_column`, and whether leading zeros or a file suffix were lost.")
+        conclusion.warnings += [*self._joined.warnings, *self._table.spelling_warnings(conclusion.stats)]
+        conclusion.manifest.setdefault("joins", []).append(self._table.matches(conclusion.stats))
+
+    def for_other_input(self, names: Container[str]) -> "Join | None":
+        if not any(name in names for name in self._joined.columns):
+            return None
+        step = copy.copy(self)
+        step.spec = self.spec.model_copy(update={"missing": "keep"})
+        return step
+
+
+def _size(column: Column) -> int:
+    """A single number counts as four bytes, so that a few of them stay in the ledger."""
+    values = column.values[1] if isinstance(column.values, tuple) else column.values
+    is_small = values is None or (not isinstance(column.values, tuple) and len(values) <= len(column.typed))
+    return len(column.typed) * 4 if is_small else int(values.nbytes)
+
+
+STEP = Join

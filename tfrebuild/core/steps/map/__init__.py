@@ -1,0 +1,106 @@
+"""`map`: a Python function from a record to any number of records, or from a batch of them to another."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core.config.base import Function
+from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
+from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.errors import DataError, listed
+from tfrebuild.core.passes.feature_types import FeatureType, Types
+from tfrebuild.core.passes.step import Conclusion, RecordStep
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.schema.carrying import carrier_of
+from tfrebuild.core.schema.column_types import ColumnType
+from tfrebuild.core.steps.map.by_batch import map_batches
+from tfrebuild.core.steps.map.by_record import map_records
+from tfrebuild.core.steps.map.call import MapCall
+
+
+class MapSpec(Function):
+    batched: bool | None = None
+
+
+class Map(RecordStep):
+    spec_type = MapSpec
+    spec: MapSpec
+    writes = "records"
+    needs_all_features = needs_settled_types = needs_records = reads_every_feature = ends_pass = reshapes = True
+
+    def bind(self, types: Types) -> None:
+        function = types.function(self.spec, self.where)
+        if types.exact:
+            fields = types.fields()
+            value_types = {label: types.copy_of(label).value_type for label in fields.by_label()}
+            self._call = MapCall(self.where, function, fields, value_types, dict(types.given), types.carries)
+
+    def identity(self) -> object:
+        return (
+            self._call.fields.kind,
+            [field.without_statistics() for field in self._call.fields.fields],
+            self._call.value_types,
+        )
+
+    def record_identities(self, records: Any, at: slice) -> Iterable[object]:
+        """These decide which records are in one call."""
+        return (records.ledger.splits, records.splits[at], records.copies[at]) if self.spec.batched else ()
+
+    def apply(self, batch: WorkingBatch) -> Iterator[WorkingBatch]:
+        yield (map_batches if self.spec.batched else map_records)(self._call, batch)
+
+    def settle(self, types: Types, stats: EditStats) -> None:
+        for label in sorted(
+            {*types.labels(), *stats.changed, *stats.lists, *(label for label, _ in stats.value_types)}
+        ):
+            own = types.of(label) if label in self._call.fields.by_label() else FeatureType()
+            if label in stats.changed:
+                own = self._changed(label, own, stats)
+            if kinds := {kind for name, kind in stats.value_types if name == label}:
+                own = self._as_returned(label, own, kinds)
+            is_unsaid = label in stats.lists and not (own.declaration and own.declaration.shape)
+            types.features[label] = replace(own.as_list(True), untouched=own.untouched) if is_unsaid else own
+
+    def _changed(self, label: str, own: FeatureType, stats: EditStats) -> FeatureType:
+        """New values keep the type of the old as far as they fit it. Class names and times no longer hold."""
+        kind, said, feature = own.value_type or pa.null(), own.declaration, stats.written.find(label)
+        carried = own.carried if "float" in stats.first_of_kind.get(label, ()) else None
+        low, high = (feature and stats.written.features[feature].ints) or (None, None)
+        if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+            bounds = (0, 1) if pa.types.is_boolean(kind) else (np.iinfo(str(kind)).min, np.iinfo(str(kind)).max)
+            fits = low is not None and high is not None and bounds[0] <= low and high <= bounds[1]
+        else:
+            fits = pa.types.is_binary(kind) and "bytes" in stats.first_of_kind.get(label, ())
+        shapes = {shape for name, shape in stats.item_shapes if name == label}
+        if isinstance(said, StoredList) and said.content not in (*RAW_DTYPES, "tensor"):
+            is_same = bool(said.shape and said.shape[1:]) and shapes == {(said.shape or ())[1:]}
+            said = said if is_same else Declaration.model_validate({"as": said.content})
+        value_type = pa.float64() if carried else kind if fits else None
+        return FeatureType(said, value_type=value_type, hub=own.hub, carried=carried)
+
+    def _as_returned(self, label: str, own: FeatureType, kinds: set[Any]) -> FeatureType:
+        carriers = {self._call.carrier(label, kind) for kind in kinds}
+        if len(carriers) > 1 or (len(kinds) > 1 and any(map(pa.types.is_temporal, kinds))):
+            raise DataError(
+                f"{self.where}: the new values of {label!r} differ in type: {listed(sorted(map(str, kinds)))}.\n"
+                "Return one type."
+            )
+        kind, carried = next(iter(kinds)), carriers.pop()
+        is_exact = len(kinds) == 1 and (carried or not carrier_of(kind))
+        return replace(
+            own, value_type=kind if is_exact else None, unit=ColumnType(kind).unit or own.unit, carried=carried
+        )
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        unsure = [label for label in sorted(conclusion.stats.lacking) if label not in conclusion.after.given_names]
+        if named := [repr(label) for label in unsure if conclusion.before.of(label).names]:
+            conclusion.warnings.append(
+                f"{self.where} gave another number of records, so nothing shows that {listed(named)} kept its classes, "
+                "and their names are left out; declare them under `schema.features`"
+            )
+
+
+STEP = Map

@@ -1,0 +1,86 @@
+"""A `map` whose function takes and returns a `pyarrow.RecordBatch`."""
+
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.edits.columns import all_columns
+from tfrebuild.core.errors import RowError, rows_of
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.schema.carrying import carrier_of
+from tfrebuild.core.schema.column_types import column_types
+from tfrebuild.core.schema.columns import Decoder
+from tfrebuild.core.schema.from_arrow import Conversion, encode
+from tfrebuild.core.schema.restoring import restored, with_values
+from tfrebuild.core.steps.map.call import MapCall
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array
+
+
+def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
+    """One call gets records of one split that have one number of copies, since its results inherit both."""
+    rows, before = batch.rows, batch.records()
+    sources = batch.sources[rows]
+    assert batch.split_numbers is not None and batch.copies is not None
+    kinds = batch.copies[sources] * len(batch.splits) + batch.split_numbers[sources]
+    order, groups = arrays.group_rows(np.unique(kinds, return_inverse=True)[1])
+    results, origins = [], []
+    for _, at in groups:
+        batch.check()
+        own, given = rows[order[at]], before.select(order[at])
+        results.append(result := _called(call, given, batch, own))
+        if len(result) == len(own):
+            batch.stats.changed |= call.changed_features(given, result)
+            origins.append(own)
+            continue
+        # Nothing says which record a result comes from, so all count as pieces of the first.
+        amounts = np.zeros(len(own), np.int64)
+        amounts[0] = abs(len(result) - len(own))
+        batch.count("made" if len(result) > len(own) else "map", own, amounts)
+        batch.stats.changed.update(call.fields.by_label())
+        batch.stats.lacking.update(call.fields.by_label())
+        origins.append(np.full(len(result), own[0]))
+    in_order = np.argsort(every := np.concatenate(origins), kind="stable")
+    return batch.rewritten(Batch.joined(results).select(in_order), every[in_order])
+
+
+def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> Batch:
+    fields = call.fields.by_label()
+    given = Decoder(fields).decode(records.data, records.starts)
+    columns = [
+        restored(given[label], with_values(field, given[label].type, call.value_types[label]))
+        for label, field in fields.items()
+    ]
+    try:
+        result = call.function.load()(pa.RecordBatch.from_arrays(columns, list(fields)) if columns else given)
+    except (Exception, SystemExit) as error:
+        raise call.raised(rows[0], error) from None
+    if isinstance(result, pa.Table):
+        result = pa.RecordBatch.from_arrays([each.combine_chunks() for each in result.columns], schema=result.schema)
+    if not isinstance(result, pa.RecordBatch):
+        problem = f"{call.where}: {call.function.name} returned {result!r:.80}."
+        raise RowError(rows[0], f"{problem}\nWith `batched: true`, return a pyarrow.RecordBatch.")
+    types = {label: kind for column in result.schema for label, kind in column_types(column.name, column.type)}
+    carried = {label: call.carrier(label, kind.value) for label, kind in types.items()}
+    rounded = {
+        label: Declaration.model_validate({"as": "float32"})
+        for label, kind in types.items()
+        if carrier_of(kind.value) and not carried[label]
+    }
+    shaped = {label: kind for label, kind in types.items() if kind.shape}
+    conversion = Conversion(rounded | call.declared, needed=None, types=shaped, carried=carried)
+    with rows_of(rows if len(rows) == result.num_rows else np.full(max(1, result.num_rows), rows[0])):
+        frames = encode(result.select(np.argsort(result.schema.names).tolist()), fields, conversion)
+    after, stats = Batch.of_frames(frames.data, frames.starts), batch.stats
+    for label, kind in types.items() if len(after) else ():
+        field = fields.get(label)
+        if not (field and field.dtype) and not pa.types.is_null(kind.value):
+            stats.value_types.add((label, kind.value))
+            stats.lists.update([label] * (len(kind.sizes) > bool(field and field.sequence)))
+        if field and field.inner_sizes[1:] and len(kind.sizes) == len(field.inner_sizes):
+            stats.item_shapes.add((label, cast(tuple[int, ...], field.inner_sizes[1:])))
+    stats.note_kinds(all_columns(after.select(slice(1))), lambda _: batch.place(rows[0]))
+    return after

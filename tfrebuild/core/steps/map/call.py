@@ -1,0 +1,45 @@
+"""What both kinds of `map` know about the function and the features."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.edits.columns import decoded
+from tfrebuild.core.errors import RowError
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.rules.functions import UserFunction, user_traceback
+from tfrebuild.core.schema.carrying import carrier_of
+from tfrebuild.core.schema.fields import Carried, Fields
+
+
+@dataclass(frozen=True)
+class MapCall:
+    where: str
+    function: UserFunction
+    fields: Fields  # of the records that it gets
+    value_types: dict[str, Any]  # of those, by label, where the input has Arrow types
+    declared: dict[str, Declaration]
+    carries: bool
+
+    def raised(self, row: int, error: BaseException) -> RowError:
+        return RowError(row, f"{self.where}: {self.function.name} raised an exception:\n{user_traceback(error)}")
+
+    def carrier(self, label: str, kind: Any) -> Carried:
+        """How a column of this type that the function returns is stored."""
+        field = self.fields.by_label().get(label)
+        if self.declared.get(label, Declaration()).content or (field and field.dtype):
+            return None
+        return carrier_of(kind) if self.carries or (field and field.carried) else None
+
+    def changed_features(self, before: Batch, after: Batch) -> set[str]:
+        """The labels of those whose values differ, in records that match one for one."""
+
+        def contents(batch: Batch) -> Iterator[list[bytes]]:
+            for column in decoded(batch, [field.id for field in self.fields.fields]):
+                values = column.values if isinstance(column.values, tuple) else [column.values]
+                steps = column.steps[1:] if column.steps else []
+                yield [part.tobytes() for part in (column.offsets, *steps, *values) if part is not None]
+
+        both = zip(self.fields.by_label(), contents(before), contents(after), strict=True)
+        return {label for label, old, new in both if old != new}

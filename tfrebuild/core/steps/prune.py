@@ -1,0 +1,95 @@
+"""`prune`: drops the same items from parallel lists."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from tfrebuild.core.config.base import Name, Names, Section, as_list
+from tfrebuild.core.edits.items import ParallelItems
+from tfrebuild.core.errors import RowError
+from tfrebuild.core.expressions.arrow_backend import ArrowBackend
+from tfrebuild.core.expressions.evaluate import evaluate
+from tfrebuild.core.expressions.values import Lists, Scalars, Value
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.step import Position, RecordStep, Step
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.rule import ExpressionRule
+from tfrebuild.core.rules.view import View
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array
+
+
+class PruneSpec(Section):
+    features: Annotated[Names, Field(min_length=1)]
+    keep: Name
+
+
+class Prune(RecordStep):
+    spec_type = Annotated[list[PruneSpec], BeforeValidator(as_list), Field(min_length=1)]
+    spec: PruneSpec
+    writes = "computed"
+    needs_all_features = needs_records = True
+
+    @classmethod
+    def from_spec(cls, spec: Any, position: Position) -> list[Step]:
+        return [cls(each, position) for each in spec]
+
+    def bind(self, types: Types) -> None:
+        names = types.matching(self.spec.features, f"{self.where}.features")
+        types.read(f"{self.where}.features", names)
+        keep = types.rule(self.spec.keep, f"{self.where}.keep")
+        assert isinstance(keep, ExpressionRule)
+        self._keep, self._widths, self._targets = keep, {name: types.item_width(name) for name in names}, []
+        for name in names:
+            shape, own = types.shape(name), types.copy_of(name)
+            if (said := types.given.get(name)) and said.shape and said.shape[0] and not shape.candidates[0].sequence:
+                types.given[name] = said.model_copy(update={"shape": (None, *said.shape[1:])})
+            own = own if shape.candidates[0].sequence else own.as_list(shape.is_list, types.item_shape(name))
+            self._targets.append(types.put(name, shape, replace(own, untouched=False)))
+
+    def identity(self) -> object:
+        return self._widths
+
+    def apply(self, batch: WorkingBatch) -> None:
+        if not self._targets:
+            return
+        columns = {name: batch.view.column(name)[0] for name in self._widths}
+        items = ParallelItems(self._keep.where, columns, self._widths, batch.rows, self._keep.names)
+        records, numbers = items.every_item()
+        kept = self._verdicts(batch.view, records, numbers)
+        counts, everyone = np.bincount(records[kept], minlength=len(items.counts)), np.arange(len(items.counts))
+        for target in self._targets:
+            batch.put(target, items.lists(target.label, everyone, counts, numbers[kept]))
+
+    def _verdicts(self, view: View, records: Array, numbers: Array) -> Array:
+        """Evaluates `keep` with one row for each item. Any other feature has its record's value there."""
+
+        def feature(name: str) -> Value:
+            value = view.feature(name)
+            if isinstance(value, Scalars):
+                return Scalars(value.kind, arrays.take(value.data, records), value.known[records])
+            starts = value.starts[records]
+            if name not in self._widths:
+                return _lists_at(value, records)
+            if isinstance(value.items, Lists):
+                return _lists_at(value.items, starts + numbers)
+            if (width := self._widths[name]) > 1:
+                return Lists(value.items, value.kind, starts + numbers * width, np.full(len(records), width))
+            return Lists(value.items, value.kind, starts + numbers, np.ones(len(records), np.int64), name)
+
+        try:
+            with np.errstate(all="ignore"):
+                truth = evaluate(self._keep.expression, ArrowBackend(len(records), feature), "truth")
+        except RowError as error:
+            raise RowError(records[error.row] if len(records) else 0, error.message) from None
+        return np.asarray(truth.data & truth.known)
+
+
+def _lists_at(lists: Lists, rows: Array) -> Lists:
+    known = None if lists.known is None else lists.known[rows]
+    return replace(lists, starts=lists.starts[rows], lengths=lists.lengths[rows], known=known)
+
+
+STEP = Prune

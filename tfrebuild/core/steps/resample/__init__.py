@@ -1,0 +1,184 @@
+"""`resample`: gives each record its number of copies."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.config.base import Function
+from tfrebuild.core.config.tables import Table
+from tfrebuild.core.edits.keyed_table import KeyedTable
+from tfrebuild.core.errors import ConfigError, counted, listed, require_known_splits
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.key_columns import records_per_key
+from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.lookup import Lookup
+from tfrebuild.core.rules.rule import FunctionRule, Keys, Rule, combined_key
+from tfrebuild.core.rules.weight_table import read_table
+from tfrebuild.core.schema.class_names import names_of_key
+from tfrebuild.core.selection.key_tally import start_tally, without_tally
+from tfrebuild.core.steps.resample.measure import Remainders, measures_of
+from tfrebuild.core.steps.resample.rounds import Balanced, RarestLabel, Resampling, weigh
+from tfrebuild.core.steps.resample.spec import Balance, ResampleSpec, Values
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Arrow
+from tfrebuild.storage.local import Storage
+
+
+class Resample(Select):
+    spec_type = ResampleSpec
+    spec: ResampleSpec
+    keeps_types = each_copy = True
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        spec = self.spec
+        if spec.repeat_factor and len(spec.key or ()) > 1:
+            raise ConfigError(f"{self.where}: repeat_factor takes one key, a list of labels.")
+        self.splits = self._splits_to_resample(setup)
+        # Whether a record in train will be resampled is not known yet if `split` shares the pass.
+        self._weighed = self.splits | {"train" for step in setup.earlier if isinstance(step, Select) and step.divides}
+        self.key, self.tallies = spec.key or [], "key" if spec.key else None
+        self.records_per_key = records_per_key(self.key, f"{self.where}.key", types)
+        lookup = self._lookup(types.storage)
+        units = tuple(types.time_unit(types.compiled(part, f"{self.where}.key")) for part in self.key)
+        self._table = lookup and KeyedTable.of(lookup.for_keys(names_of_key(self.key, types.class_names()), units))
+        self.copies = self._makes_copies()
+
+    def _splits_to_resample(self, setup: Setup) -> frozenset[str]:
+        if self.spec.splits:
+            require_known_splits(f"{self.where}.splits", self.spec.splits, setup.splits if setup.splits_known else None)
+            return frozenset(self.spec.splits)
+        if not setup.splits_known or "train" in setup.splits:
+            return frozenset({"train"})
+        if len(setup.splits) > 1:
+            raise _none_called_train(setup.splits)
+        return frozenset(setup.splits)
+
+    def _lookup(self, storage: Storage) -> Lookup | None:
+        """The weights by key, or the target shares."""
+        spec = self.spec
+        if isinstance(spec.weight, Table):
+            return read_table(spec.weight, storage, [str(part) for part in self.key])
+        if isinstance(spec.weight, Values):
+            return Lookup.of_mapping(spec.weight.values, f"{self.where}.weight.values")
+        if isinstance(spec.balance, Balance) and spec.balance.target:
+            return Lookup.of_mapping(spec.balance.target, f"{self.where}.balance.target")
+        return None
+
+    def _makes_copies(self) -> bool:
+        """Where only the records can tell, the plan finds out."""
+        spec = self.spec
+        if spec.write_weight or spec.max_copies == 1:
+            return False
+        if isinstance(spec.weight, Values | Table) and self._table:
+            return max(self._table.lookup.numbers.max(), spec.weight.default or 0) > 1
+        return spec.balance not in (None, "none") and spec.size in (None, "same", "oversample")
+
+    def bind(self, types: Types) -> None:
+        spec, where = self.spec, self.where
+        self._key = types.rules(spec.key, f"{where}.key")
+        self._weight: Rule | None = None
+        if isinstance(spec.weight, Function) and spec.weight.args is None and spec.key:
+            self._weight = FunctionRule(f"{where}.weight", types.function(spec.weight, f"{where}.weight"), None, {}, {})
+        elif isinstance(spec.weight, str | Function):
+            self._weight = types.rule(spec.weight, f"{where}.weight", numeric=True)
+        self._measure = types.rule(spec.measure, f"{where}.measure", numeric=True) if spec.measure else None
+        types.weight_name = spec.write_weight
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        view, weighed = batch.view, batch.in_splits(self._weighed)
+        rows, columns = batch.rows, dict[str, Any]()
+        # Other splits have their keys only counted, so a function need not fit their records.
+        parts = [] if self.spec.repeat_factor else [rule.keys(view, rows[weighed]) for rule in self._key]
+        if self.spec.repeat_factor:
+            columns["labels"] = _labels(self._key[0].keys(view, rows, several=True, optional=not weighed.any()))
+        elif parts:
+            own = keys.combine(
+                [part.single(rows[weighed], rule.where) for rule, part in zip(self._key, parts, strict=True)]
+            )
+            others = None if weighed.all() else combined_key(self._key, view, rows[~weighed], optional=True)
+            columns["key"] = keys.merged(weighed, own, others)
+        if self._weight:
+            weights, known = np.zeros(len(rows)), np.zeros(len(rows), bool)
+            if weighed.any() or not len(rows):
+                weights[weighed], known[weighed] = self._weight.weights(
+                    view, rows[weighed], partial(_plain, parts) if parts else None
+                )
+            columns |= {"weight": weights, "has_weight": known}
+        if self._measure:
+            columns["measure"], columns["has_measure"] = self._measure.weights(view, rows)
+        return columns
+
+    def rounds(self) -> list[Round]:
+        spec = self.spec
+        resampling = Resampling(spec, self.seed, self.splits, self._table.lookup if self._table else None, self.id)
+        rounds: list[Round] = [RarestLabel()] if spec.repeat_factor else []
+        rounds.append(Balanced(resampling) if spec.balance else partial(weigh, resampling))
+        return rounds + ([Remainders(False), Remainders(True)] if spec.measure and not spec.write_weight else [])
+
+    def leaving(self, ledger: Ledger) -> Ledger:
+        return super().leaving(ledger.after(self._accounted))
+
+    def _accounted(self, ledger: Ledger) -> Ledger:
+        rows = ledger.rows_in()
+        if self.spec.key:
+            codes, values = ledger.keys("key")
+            ledger = start_tally(without_tally(ledger, "key").changed(key=codes, key_values=values), "key", rows)
+            if self.spec.measure:
+                ledger = ledger.changed(
+                    tally_key_measure=arrays.scattered(measures_of(ledger, rows), rows, ledger.rows)
+                )
+        if "copies" not in ledger:
+            return ledger
+        copies = ledger.copies_of(rows)
+        unused = rows[copies == 0]
+        return (
+            ledger.counting("copies", copies.sum() - len(rows) + len(unused))
+            .counting("resample", len(unused))
+            .hiding(unused)
+        )
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        require_known_splits(f"{self.where}.splits", self.spec.splits or [], conclusion.splits)
+        if not self.splits <= set(conclusion.splits):
+            raise _none_called_train(conclusion.splits)
+        weight, table, stats = self.spec.weight, self._table, conclusion.stats
+        if not table or not isinstance(weight, Values | Table) or not (stats.matched_rows or stats.unmatched_records):
+            return
+        unmatched, known = stats.unmatched_rows(len(table.lookup)), [keys.plain(key) for key in stats.unmatched_keys]
+        if isinstance(weight, Table) and (problem := table.matches_nothing(stats)):
+            raise ConfigError(f"{problem}.\nCheck `key_column`, and whether leading zeros or a file suffix were lost.")
+        if isinstance(weight, Values) and unmatched.any():
+            matched = [table.lookup.text(row) for row in np.flatnonzero(~unmatched).tolist()]
+            raise table.lookup.unmatched_error(int(np.argmax(unmatched)), [*known, *matched])
+        conclusion.warnings += table.spelling_warnings(stats)
+        if stats.unmatched_records and weight.default is None:
+            have = "has no weight listed and gets" if stats.unmatched_records == 1 else "have no weight listed and get"
+            conclusion.warnings.append(
+                f"{counted(stats.unmatched_records, 'record')} {have} 1; set `default` to choose"
+            )
+        conclusion.manifest["weights"] = table.matches(stats)
+
+
+def _none_called_train(splits: Sequence[str]) -> ConfigError:
+    return ConfigError(f"resample: none of the splits is called train.\nChoose with `splits: [{listed(splits, 20)}]`.")
+
+
+def _plain(parts: list[Keys]) -> list[Any]:
+    if len(parts) == 1:
+        return parts[0].plain()
+    return [None if None in key else key for key in zip(*(part.plain() for part in parts), strict=True)]
+
+
+def _labels(found: Keys) -> Arrow:
+    if found.offsets is not None:
+        return arrays.nest(found.values, found.offsets)
+    known = ~keys.is_missing(found.values)
+    return arrays.nest(arrays.take(found.values, np.flatnonzero(known)), arrays.offsets_of(known))
+
+
+STEP = Resample

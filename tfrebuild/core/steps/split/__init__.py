@@ -1,0 +1,96 @@
+"""`split`: divides train into new splits or folds."""
+
+from functools import partial
+from typing import Any
+
+from tfrebuild.core.errors import ConfigError, RowError, listed
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.key_columns import records_per_key
+from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.rule import Rule, combined_key
+from tfrebuild.core.rules.view import View
+from tfrebuild.core.selection.key_tally import without_tally
+from tfrebuild.core.steps.split.dividing import parts_of
+from tfrebuild.core.steps.split.rounds import Grouped, Stratified, require_new_splits, split_by_hash, split_by_name
+from tfrebuild.core.steps.split.spec import SplitSpec
+from tfrebuild.native.arrays import Array, Arrow
+
+
+class Split(Select):
+    spec_type = SplitSpec
+    spec: SplitSpec
+    keeps_types = divides = True
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        if setup.splits_known and "train" not in setup.splits:
+            raise ConfigError(
+                f"`split` divides train, and the input has only {listed(setup.splits, 20)}.\n"
+                "Set `input.splits: merge` to take all of it as train."
+            )
+        if copier := next((step for step in setup.earlier if isinstance(step, Select) and step.copies), None):
+            raise self._after_copies(copier.where)
+        self._existing, made = list(setup.splits), parts_of(self.spec)[0]
+        require_new_splits(made, self._existing)
+        setup.splits = list(dict.fromkeys([*made, *(name for name in setup.splits if name != "train")]))
+        setup.splits_known &= not self.spec.by
+        self.tallies = "stratum" if self.spec.stratify else None
+        self.key = self.spec.stratify or []
+        parts = (("stratify", self.key), ("group", self.spec.group or []))
+        self.records_per_key = min(records_per_key(key, f"{self.where}.{name}", types) for name, key in parts)
+
+    def _after_copies(self, copier: str) -> ConfigError:
+        return ConfigError(
+            f"{self.where} comes after {copier}, which makes copies, so one record could land in two splits.\n"
+            "Split first, and resample afterwards."
+        )
+
+    def bind(self, types: Types) -> None:
+        spec = self.spec
+        given = {"by": [spec.by] if spec.by else None, "hash": spec.hash, "group": spec.group, "stratum": spec.stratify}
+        names = {"stratum": "stratify"}
+        self._keys = {
+            name: types.rules(own, f"{self.where}.{names.get(name, name)}") for name, own in given.items() if own
+        }
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        in_train, columns = batch.in_splits({"train"}), {}
+        for name, rules in self._keys.items():
+            held_out = batch.rows[~in_train]
+            others = _held_out_groups(rules, batch.view, held_out) if name == "group" and len(held_out) else None
+            own = combined_key(rules, batch.view, batch.rows[in_train]) if in_train.any() or not len(held_out) else None
+            columns[name] = keys.merged(in_train, own, others)
+        return columns
+
+    def rounds(self) -> list[Round]:
+        if self.spec.by:
+            return [partial(split_by_name, self._existing)]
+        if self.spec.hash:
+            return [partial(split_by_hash, self.spec, self.seed)]
+        return [(Grouped if self.spec.group else Stratified)(self.spec, self.seed)]
+
+    def entering(self, ledger: Ledger) -> Ledger:
+        """Counts by the splits before this one would not describe what is written."""
+        return super().entering(without_tally(without_tally(ledger, "key"), "stratum"))
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        if any(
+            step < self.number and what == "copies" and count > 0
+            for (step, what, _), count in conclusion.counts.items()
+        ):
+            raise self._after_copies("resample")
+        if self.spec.by and not conclusion.records["train"]:
+            conclusion.warnings.append(f"{self.where}.by leaves no record in train")
+
+
+def _held_out_groups(rules: list[Rule], view: View, rows: Array) -> Arrow | None:
+    """They serve only a warning, so a rule that does not fit these records is no error."""
+    try:
+        return combined_key(rules, view, rows, optional=True)
+    except RowError:
+        return None
+
+
+STEP = Split

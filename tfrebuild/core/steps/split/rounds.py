@@ -1,0 +1,181 @@
+"""Divides train: by strata, by groups, by a hash, or by each record's own word."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tfrebuild.core import limits
+from tfrebuild.core.errors import ConfigError, DataError, counted, too_many_splits
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.selection.counts import KeyCounts, compacted
+from tfrebuild.core.selection.key_tally import start_tally
+from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
+from tfrebuild.core.selection.seeds import key_seeds, step_seed
+from tfrebuild.core.steps.split.dividing import divide, parts_of
+from tfrebuild.core.steps.split.spec import SplitSpec
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array
+
+_TRAIN = frozenset({"train"})
+_UNEVEN = 0.1
+_HELD_OUT = b"\x7f"  # no key starts with this
+
+
+def _assigned(ledger: Ledger, rows: Array, parts: Array, names: list[str]) -> Ledger:
+    splits = tuple(dict.fromkeys([*ledger.splits, *names]))
+    numbers = ledger.split_numbers()
+    numbers[rows] = np.array([splits.index(name) for name in names], np.int16)[parts]
+    ledger = replace(ledger.changed(split=numbers), splits=splits)
+    return start_tally(ledger, "stratum", rows) if "stratum" in ledger else ledger
+
+
+def _required(ledger: Ledger, rows: Array, column: str) -> tuple[Array, KeyCounts]:
+    codes, values = ledger.keys(column)
+    if (missing := keys.is_missing(values)[codes[rows]]).any():
+        raise DataError(
+            f"split.{column} has no value here, so the record's split is unknown.\n"
+            "Filter such records out, as in `filter: NAME is not None`, or give a fallback, as in `NAME or 0`.",
+            ledger.place(rows[np.argmax(missing)]),
+        )
+    return compacted(codes[rows], values)
+
+
+@dataclass(frozen=True)
+class Stratified(Ranking):
+    """Each stratum's records are permuted, and each split takes an interval.
+
+    Without `stratify` there is one stratum.
+    """
+
+    spec: SplitSpec
+    seed: int
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        rows = ledger.rows_in(_TRAIN)
+        codes, values = ledger.keys("stratum")
+        return RankRequest(rows, *compacted(codes[rows], values)) if len(rows) else None
+
+    def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:
+        table = divide(totals.counts, parts_of(self.spec)[1], key_seeds(self.seed, "split-rounding", totals.keys))
+        return {"ends": np.cumsum(table, axis=1), "seed": key_seeds(self.seed, "split", totals.keys)}
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        ranks, parts = result.shuffled_ranks(), np.zeros(len(result.rows), np.int16)
+        for ends in result.by_key["ends"].T[:-1]:
+            parts += ranks >= ends[result.codes]
+        return _assigned(ledger, result.rows, parts, parts_of(self.spec)[0])
+
+
+@dataclass(frozen=True)
+class Grouped(Ranking):
+    """Whole groups are dealt out, as evenly as they allow."""
+
+    too_many_keys = "Use `split.hash` in place of `group`: it keeps a group together too, and has no such limit."
+    spec: SplitSpec
+    seed: int
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        """A split that was already there tells its groups too, with its name in place of a stratum."""
+        _required(ledger, ledger.rows_in(_TRAIN), "group")
+        (group_codes, groups), (stratum_codes, strata), rows = (
+            ledger.keys("group"),
+            ledger.keys("stratum"),
+            ledger.rows_in(),
+        )
+        if not len(rows := rows[~keys.is_missing(groups)[group_codes[rows]]]):
+            return None
+        splits = ledger.split_numbers()[rows]
+        in_train = np.array([name == "train" for name in ledger.splits])[splits]
+        stratum_codes = np.where(in_train, stratum_codes[rows], len(strata) + splits.astype(np.int64))
+        strata = arrays.concatenate([strata, arrays.binary_of(_HELD_OUT + name.encode() for name in ledger.splits)])
+        codes, pairs = arrays.distinct(
+            arrays.to_arrow(group_codes[rows].astype(np.int64) * len(strata) + stratum_codes)
+        )
+        group, stratum = np.divmod(arrays.to_numpy(pairs), len(strata))
+        columns = {"group": arrays.take(groups, group), "stratum": arrays.take(strata, stratum)}
+        return RankRequest(
+            rows,
+            codes,
+            KeyCounts(arrays.join(columns["group"], b"\0", columns["stratum"]), np.bincount(codes), columns),
+        )
+
+    def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:
+        held_out = arrays.to_numpy(pc.starts_with(totals.columns["stratum"], _HELD_OUT.decode()))
+        divided, parts = totals.take(np.flatnonzero(~held_out)), np.zeros(len(totals), np.int16)
+        others = totals.take(np.flatnonzero(held_out))
+        shared = arrays.to_numpy(pc.is_in(others.columns["group"], divided.columns["group"]))
+        for split, count in sorted(
+            Counter(arrays.take(others.columns["stratum"], np.flatnonzero(shared)).to_pylist()).items()
+        ):
+            notes.warnings.append(
+                f"split.group: train shares {counted(count, 'group')} with {split[1:].decode()}, which was already "
+                "there; to drop them from train, add `exclude: {key: GROUP, input: ITS_FILES}`"
+            )
+        if len(divided):
+            parts[~held_out] = self._dealt(divided, notes.warnings)
+        return {"part": parts}
+
+    def _dealt(self, totals: KeyCounts, warnings: list[str]) -> Array:
+        names, shares = parts_of(self.spec)
+        groups, strata = arrays.distinct(totals.columns["group"])[0], arrays.distinct(totals.columns["stratum"])[0]
+        offsets = arrays.offsets_of(np.bincount(groups))
+        if len(offsets) - 1 < len(names):
+            raise DataError(
+                f"split.group has {counted(len(offsets) - 1, 'group')}, {len(names) + 1 - len(offsets)} too few for "
+                f"{len(names)} splits.\nGroup by something finer, or ask for fewer splits."
+            )
+        parts = _native.deal_groups(offsets, strata, totals.counts, shares.tolist(), step_seed(self.seed, "groups"))[
+            groups
+        ]
+        reached = np.bincount(parts, totals.counts) / totals.counts.sum()
+        for name, got, asked in zip(names, reached, shares, strict=True):
+            if abs(got - asked) > _UNEVEN * asked:
+                warnings.append(f"groups stay whole, so {name} gets {got:.1%} of the records instead of {asked:.1%}")
+        return np.asarray(parts)
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        divided = np.isin(result.rows, ledger.rows_in(_TRAIN), assume_unique=True)
+        parts = result.by_key["part"][result.codes[divided]]
+        return _assigned(ledger, result.rows[divided], parts, parts_of(self.spec)[0])
+
+
+def split_by_hash(spec: SplitSpec, seed: int, ledger: Ledger) -> Ledger:
+    """`split.hash`: a value's split depends on nothing but the value and the seed."""
+    rows = ledger.rows_in(_TRAIN)
+    if not len(rows):
+        return ledger
+    (codes, values), (names, shares) = _required(ledger, rows, "hash"), parts_of(spec)
+    draws = _native.uniform(key_seeds(seed, "split-hash", values.keys), np.zeros(len(values), np.int64))
+    return _assigned(ledger, rows, np.searchsorted(np.round(np.cumsum(shares)[:-1], 9), draws, "right")[codes], names)
+
+
+def split_by_name(existing: list[str], ledger: Ledger) -> Ledger:
+    """`split.by`: each record names its own split, so no ranks are needed."""
+    rows = ledger.rows_in(_TRAIN)
+    if not len(rows):
+        return ledger
+    codes, named = _required(ledger, rows, "by")
+    if len(named) > limits.SPLITS:
+        raise too_many_splits()
+    names = [keys.show(keys.plain(key)) for key in named.keys.to_pylist()]
+    for code, name in enumerate(names):
+        if not re.fullmatch(r"\w{1,100}", name):
+            raise DataError(
+                f"split.by gives {name!r:.100}, but a split's name holds only letters, digits and _.\n"
+                "Map the value to a name, as in `'test' if year > 2020 else 'train'`.",
+                ledger.place(rows[np.argmax(codes == code)]),
+            )
+    require_new_splits(names, existing)
+    return _assigned(ledger, rows, codes, names)
+
+
+def require_new_splits(made: list[str], existing: list[str]) -> None:
+    if clashes := [name for name in made if name != "train" and name in existing]:
+        raise ConfigError(
+            f"`split` would make {clashes[0]!r}, which is already there and which stays as it is.\n"
+            "Choose another name, or set `input.splits: merge` to divide everything afresh."
+        )

@@ -1,0 +1,140 @@
+"""The compiled steps as transforms. A whole job and the public transforms both come through here."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import PCollection
+
+from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.execution.elements import Element, Failure, earliest, of_type
+from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.ledger.changes import with_copies_together
+from tfrebuild.core.ledger.ledger import Ledger, LedgerId
+from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.parts.cutting import Chunks, cut_into_chunks
+from tfrebuild.core.parts.rewriting import Part, PartMaker, with_parts
+from tfrebuild.core.parts.store import PartStore
+from tfrebuild.core.passes.ledger_pass import run_pass
+from tfrebuild.core.passes.program import Program
+from tfrebuild.core.passes.step import Step
+from tfrebuild.transforms.apply import Composite, JoinByKey, Spread, apply_task, flat_map
+from tfrebuild.transforms.context import context_of, with_context
+from tfrebuild.transforms.schema import MergeSchemas
+from tfrebuild.transforms.select import SelectRecords
+
+_TASKS = 32  # at the least, so that a small dataset and a slow function still use every core
+
+
+def apply_passes(ledgers: PCollection[Ledger], first: int = 0) -> PCollection[Ledger]:
+    """From the pass with this number on. The scan has evaluated the first already, and only its selects are left."""
+    context, labels = context_of(ledgers), Counter[str]()
+
+    def label(steps: Iterable[Step]) -> str:
+        name = "+".join(dict.fromkeys(step.name.title() for step in steps)) or "EvaluateKeys"
+        labels[name] += 1
+        return name if labels[name] == 1 else f"{name}{labels[name]}"
+
+    for number, each in enumerate(context.program.passes[first:], first):
+        if number:
+            ledgers |= label(each.steps) >> (WriteParts if each.writes else RereadRecords)(number)
+        for select in each.selects:
+            ledgers |= label([select]) >> SelectRecords(select)
+    return ledgers
+
+
+def stats_of(ledgers: PCollection[Ledger]) -> beam.pvalue.AsList:
+    """A side input: what is known of all records, from which a later pass learns its types."""
+    return beam.pvalue.AsList(flat_map(ledgers | MergeSchemas(), "Stats", _value, ScanStats))
+
+
+def _value(pair: tuple[int, ScanStats]) -> list[ScanStats]:
+    return [pair[1]]
+
+
+@dataclass(frozen=True)
+class _Reread:
+    program: Program
+    number: int
+
+    @property
+    def holds_gil(self) -> bool:
+        return self.program.passes[self.number].calls_files
+
+    def __call__(self, ledger: Ledger, progress: Progress, stats: list[ScanStats]) -> Ledger:
+        rank = *self.program.passes[self.number].rank, ledger.unit.number
+        return ledger.after(lambda _: run_pass(self.program.bound(self.number, stats[0]).steps, ledger, progress), rank)
+
+
+class RereadRecords(Composite):
+    """A pass whose results fit in the ledgers."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self._number = number
+
+    def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
+        context = context_of(ledgers)
+        return with_context(
+            apply_task(ledgers, "Read", _Reread(context.program, self._number), Ledger, stats_of(ledgers)), context
+        )
+
+
+def _together(ledger: Ledger, progress: Progress) -> list[tuple[LedgerId, Ledger]]:
+    return [(ledger.id, ledger.after(with_copies_together))]
+
+
+def _cut(
+    tasks: int, most_records: int, keyed: tuple[LedgerId, Ledger], progress: Progress
+) -> Iterator[tuple[LedgerId, Chunks]]:
+    """The keys only spread the tasks, and differ first in what a runner is likeliest to spread by."""
+    for number, chunks in enumerate(cut_into_chunks(keyed[1], tasks, most_records)):
+        yield (keyed[0][0] * tasks + number, keyed[0][1]), chunks
+
+
+def _collect(
+    maker: PartMaker, joined: tuple[LedgerId, Iterable[Element]], progress: Progress, stats: list[ScanStats]
+) -> list[Ledger]:
+    elements = list(joined[1])
+    (ledger,) = of_type(Ledger, elements)
+    if failure := earliest([ledger.failure, *of_type(Failure, elements)]):
+        return [replace(ledger, failure=failure)]
+    parts = of_type(Part, elements)
+    if sum(part.records for part in parts) < len(ledger.rows_in()):
+        return []  # some were abandoned, after a failure elsewhere
+    return [
+        with_parts(maker.program.bound(maker.number, stats[0]).steps, maker.store, ledger, parts) if parts else ledger
+    ]
+
+
+class WriteParts(Composite):
+    """A pass whose results go into parts. It works on each kept record once, however many copies that has."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self._number = number
+
+    def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
+        context, stats = context_of(ledgers), stats_of(ledgers)
+        maker = PartMaker.of(context.program, self._number, part_store(ledgers))
+        most_records = min(step.most_records for step in context.program.passes[self._number].steps)
+        cutting = partial(_cut, math.ceil(_TASKS / max(1, len(context.units))), most_records)
+        keyed = apply_task(ledgers, "Prepare", _together, tuple[LedgerId, Ledger])
+        chunks = apply_task(keyed, "Cut", cutting, tuple[LedgerId, Chunks]) | Spread(Chunks)
+        parts = apply_task(chunks, "Rewrite", maker, tuple[LedgerId, Element], stats)
+        joined = (keyed, parts) | JoinByKey(LedgerId)
+        return with_context(apply_task(joined, "Collect", partial(_collect, maker), Ledger, stats), context)
+
+
+def part_store(pcoll: PCollection[Any]) -> PartStore:
+    context, pipeline = context_of(pcoll), pcoll.pipeline
+    folder = context.parts_folder or (f"{pipeline.folder}/parts" if getattr(pipeline, "folder", None) else None)
+    if folder is None:
+        raise ConfigError(
+            "these steps write parts, and the workers share no folder for them.\nSet `cache`, or --temp_location."
+        )
+    return PartStore(context.source.storage, folder)

@@ -1,0 +1,65 @@
+"""A step that decides on ledgers: its rounds, one after another."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+import apache_beam as beam
+from apache_beam.pvalue import PCollection
+
+from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
+from tfrebuild.core.passes.step import OtherInput, Select
+from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.selection.ranking import Ranking
+from tfrebuild.transforms.apply import Composite, apply_task, flat_map
+from tfrebuild.transforms.context import BuildContext, context_of, with_context
+from tfrebuild.transforms.list_inputs import ListInputs
+from tfrebuild.transforms.rank import Change, RankByKey
+from tfrebuild.transforms.scan import ScanRecords
+
+
+def _unchanged(ledger: Ledger) -> Ledger:
+    return ledger
+
+
+def _alone(before: Change, change: Change, after: Change, ledger: Ledger, progress: Progress) -> Ledger:
+    return after(before(ledger).after(change))
+
+
+def _marked(ledger: Ledger) -> list[Ledger]:
+    return [replace(ledger, branch=OTHER_INPUT, stats=(), counts=Counter())]
+
+
+def _unmarked(ledger: Ledger) -> list[Ledger]:
+    """Of the other input, only a failure goes on."""
+    return [ledger] if ledger.branch != OTHER_INPUT or ledger.failure else []
+
+
+class SelectRecords(Composite):
+    def __init__(self, step: Select) -> None:
+        super().__init__()
+        self._step = step
+
+    def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
+        context, step = context_of(ledgers), self._step
+        other = context.compiled.other_inputs.get(step.id) if context.compiled else None
+        if other:
+            ledgers = (ledgers, _scanned(ledgers.pipeline, other, context)) | "Both" >> beam.Flatten()
+        partitions, rounds = context.partitions(step, other.probe.estimated_records() if other else 0), step.rounds()
+        for number, each in enumerate(rounds):
+            before: Change = step.entering if number == 0 else _unchanged
+            after: Change = step.leaving if number == len(rounds) - 1 else _unchanged
+            label = f"Round{number + 1}"
+            if isinstance(each, Ranking):
+                ledgers |= label >> RankByKey(each, step.number, partitions, before, after)
+            else:
+                ledgers = apply_task(ledgers, label, partial(_alone, before, each, after), Ledger)
+        return with_context(flat_map(ledgers, "Own", _unmarked, Ledger) if other else ledgers, context)
+
+
+def _scanned(pipeline: beam.Pipeline, other: OtherInput, context: BuildContext) -> PCollection[Ledger]:
+    units = other.source.units(context.tuning.bytes_per_unit(other.probe))
+    listed = pipeline | ListInputs(replace(context, source=other.source, probe=other.probe, units=units))
+    scanned = listed | ScanRecords(Scan(other.source.read_options, other.steps, needs_features=True))
+    return flat_map(scanned, "Mark", _marked, Ledger)

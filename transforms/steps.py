@@ -1,0 +1,161 @@
+"""A public transform for each step. Each appends its step to the config so far, and the compiler does the rest."""
+
+import atexit
+import shutil
+import tempfile
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import GoogleCloudOptions
+from apache_beam.pvalue import PCollection
+
+from tfrebuild.core.config.load import load_config
+from tfrebuild.core.config.model import Config
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.passes.program import steps_of
+from tfrebuild.core.passes.step import Step
+from tfrebuild.core.plan.compile import compile_steps
+from tfrebuild.transforms.apply import Composite, flat_map
+from tfrebuild.transforms.boundary import AnyRecords, to_ledgers, to_records
+from tfrebuild.transforms.context import context_of, with_context
+from tfrebuild.transforms.passes import apply_passes
+from tfrebuild.transforms.records import Records
+
+
+def with_steps(
+    ledgers: PCollection[Ledger], config: Config, source: Source, hidden: Sequence[Step] = ()
+) -> PCollection[Ledger]:
+    """Applies those of the config's steps that have not run yet, and then the `hidden` ones."""
+    context = context_of(ledgers)
+    compiled = compile_steps(config, source, context.probe, [*steps_of(config), *hidden], is_whole_job=False)
+    folder = context.parts_folder or config.cache
+    if compiled.program.writes_parts and not folder:
+        folder = _temporary_folder(ledgers.pipeline)
+    # A PCollection may feed several transforms, so each gives the ledgers a context of its own.
+    own = flat_map(ledgers, "Ledgers", _itself, Ledger)
+    with_context(own, replace(context, config=config, source=source, compiled=compiled, parts_folder=folder))
+    return apply_passes(own, len(context.program.passes) if context.compiled else 1)
+
+
+def _itself(ledger: Ledger) -> list[Ledger]:
+    return [ledger]
+
+
+def _temporary_folder(pipeline: beam.Pipeline) -> str:
+    if shared := pipeline.options.view_as(GoogleCloudOptions).temp_location:
+        return f"{shared.rstrip('/')}/tfrebuild-{uuid.uuid4().hex}"
+    folder = tempfile.mkdtemp(prefix="tfrebuild-parts-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+@beam.typehints.with_input_types(AnyRecords)
+class _Step(Composite):
+    name: ClassVar[str]  # in a config
+    needs_order: ClassVar[bool] = True
+
+    def __init__(self, value: Any, schema: dict[str, Any] | None) -> None:
+        super().__init__()
+        self._sections = {"steps": [{self.name: value}], "schema": schema}
+
+    def expand(self, pcoll: PCollection[AnyRecords]) -> PCollection[Records]:
+        own, ledgers = load_config(self._sections, needs=()), to_ledgers(pcoll, self.needs_order)
+        context = context_of(ledgers)
+        steps = (*context.config.steps, *own.steps)
+        config = context.config.model_copy(update={"steps": steps, "types": context.types_with(own.types)})
+        return to_records(with_steps(ledgers, config, context.source), len(context.config.steps))
+
+
+class _WithValue(_Step):
+    """It takes what the step takes in a config."""
+
+    def __init__(self, value: Any, /, *, schema: dict[str, Any] | None = None) -> None:
+        super().__init__(value, schema)
+
+
+class _WithKeys(_Step):
+    """It takes the step's keys in a config as arguments."""
+
+    def __init__(self, *, schema: dict[str, Any] | None = None, **keys: Any) -> None:
+        super().__init__(keys, schema)
+
+
+class _Seeded(_Step):
+    """It takes the step's keys in a config as arguments, and a seed."""
+
+    def __init__(self, *, seed: int = 0, schema: dict[str, Any] | None = None, **keys: Any) -> None:
+        super().__init__(keys | {"seed": seed}, schema)
+
+
+class Sample(_Step):
+    """Keeps a share of each split, such as 0.01, or a number of its records."""
+
+    name = "sample"
+
+    def __init__(self, size: float, *, seed: int = 0, schema: dict[str, Any] | None = None) -> None:
+        super().__init__({"size": size, "seed": seed}, schema)
+
+
+class Join(_WithKeys):
+    name = "join"
+
+
+class Derive(_WithValue):
+    name = "derive"
+
+
+class Prune(_WithKeys):
+    name = "prune"
+
+
+class FilterRecords(_Step):
+    """Keeps the records for which `filter` holds: an expression, or a function as in the config."""
+
+    name = "filter"
+    needs_order = False
+
+    def __init__(self, filter: Any, *, schema: dict[str, Any] | None = None) -> None:
+        super().__init__(filter, schema)
+
+
+class Exclude(_WithKeys):
+    name = "exclude"
+
+
+class Dedupe(_Step):
+    """Keeps one of equal records, or of those that share `key`. It takes the step's other keys as arguments too."""
+
+    name = "dedupe"
+
+    def __init__(self, key: Any = True, *, schema: dict[str, Any] | None = None, **keys: Any) -> None:
+        is_short = not keys and isinstance(key, bool | str)
+        super().__init__(key if is_short else keys | ({} if key is True else {"key": key}), schema)
+
+
+class Split(_Seeded):
+    name = "split"
+
+
+class Resample(_Seeded):
+    name = "resample"
+
+
+class EditImages(_WithValue):
+    name = "images"
+
+
+class MapRecords(_Step):
+    """Passes each record through a function; or with `batched`, each `pyarrow.RecordBatch`."""
+
+    name = "map"
+
+    def __init__(self, function: Any, *, batched: bool = False, schema: dict[str, Any] | None = None) -> None:
+        super().__init__({"python": function, "batched": batched or None}, schema)
+
+
+class Columns(_WithKeys):
+    name = "columns"
