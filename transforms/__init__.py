@@ -5,32 +5,42 @@ from tfrebuild.transforms.read import ReadTFRecords
 from tfrebuild.transforms.records import Records
 from tfrebuild.transforms.serialized import FromSerialized, ToSerialized
 from tfrebuild.transforms.steps import (
+    Aggregate,
     Columns,
     Dedupe,
     Derive,
     EditImages,
     Exclude,
+    Explode,
     FilterRecords,
+    Group,
     Join,
     MapRecords,
+    Pack,
     Prune,
     Resample,
     Sample,
     Split,
+    Vocabulary,
+    Window,
 )
 from tfrebuild.transforms.write_shards import WriteShards
 
 __all__ = [
+    "Aggregate",
     "Columns",
     "Dedupe",
     "Derive",
     "EditImages",
     "Exclude",
+    "Explode",
     "FilterRecords",
     "FromSerialized",
+    "Group",
     "InferSchema",
     "Join",
     "MapRecords",
+    "Pack",
     "Prune",
     "ReadTFRecords",
     "Records",
@@ -38,5 +48,7 @@ __all__ = [
     "Sample",
     "Split",
     "ToSerialized",
+    "Vocabulary",
+    "Window",
     "WriteShards",
 ]

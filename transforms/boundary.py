@@ -30,8 +30,8 @@ from tfrebuild.storage.local import Storage
 from tfrebuild.transforms.apply import Composite, apply_task, flat_map
 from tfrebuild.transforms.coders import declare
 from tfrebuild.transforms.context import BuildContext, context_of, has_context, nearest_contexts, with_context
-from tfrebuild.transforms.passes import stats_of
 from tfrebuild.transforms.records import Records
+from tfrebuild.transforms.schema import stats_of
 
 AnyRecords = bytes | tuple[str, bytes] | Records  # what the public transforms take
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
 from tfrebuild.core.errors import ConfigError
@@ -19,12 +18,14 @@ from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.parts.cutting import Chunks, cut_into_chunks
 from tfrebuild.core.parts.rewriting import Part, PartMaker, with_parts
 from tfrebuild.core.parts.store import PartStore
+from tfrebuild.core.passes.fold import Fold
 from tfrebuild.core.passes.ledger_pass import run_pass
 from tfrebuild.core.passes.program import Program
 from tfrebuild.core.passes.step import Step
-from tfrebuild.transforms.apply import Composite, JoinByKey, Spread, apply_task, flat_map
+from tfrebuild.transforms.apply import Composite, JoinByKey, Spread, apply_task
 from tfrebuild.transforms.context import context_of, with_context
-from tfrebuild.transforms.schema import MergeSchemas
+from tfrebuild.transforms.fold import FoldRecords
+from tfrebuild.transforms.schema import stats_of
 from tfrebuild.transforms.select import SelectRecords
 
 _TASKS = 32  # at the least, so that a small dataset and a slow function still use every core
@@ -43,17 +44,10 @@ def apply_passes(ledgers: PCollection[Ledger], first: int = 0) -> PCollection[Le
         if number:
             ledgers |= label(each.steps) >> (WriteParts if each.writes else RereadRecords)(number)
         for select in each.selects:
-            ledgers |= label([select]) >> SelectRecords(select)
+            ledgers |= (name := label([select])) >> SelectRecords(select)
+            if isinstance(select, Fold):
+                ledgers |= f"Fold{name}" >> FoldRecords(number, part_store(ledgers))
     return ledgers
-
-
-def stats_of(ledgers: PCollection[Ledger]) -> beam.pvalue.AsList:
-    """A side input: what is known of all records, from which a later pass learns its types."""
-    return beam.pvalue.AsList(flat_map(ledgers | MergeSchemas(), "Stats", _value, ScanStats))
-
-
-def _value(pair: tuple[int, ScanStats]) -> list[ScanStats]:
-    return [pair[1]]
 
 
 @dataclass(frozen=True)

@@ -57,3 +57,12 @@ class Summarise(Composite):
             int
         )
         return flat_map(joined, "Result", _failure_or_stats, Element)
+
+
+def stats_of(ledgers: PCollection[Ledger]) -> beam.pvalue.AsList:
+    """A side input: what is known of all records, from which a later pass learns its types."""
+    return beam.pvalue.AsList(flat_map(ledgers | MergeSchemas(), "Stats", _value, ScanStats))
+
+
+def _value(pair: tuple[int, ScanStats]) -> list[ScanStats]:
+    return [pair[1]]

@@ -159,3 +159,27 @@ class MapRecords(_Step):
 
 class Columns(_WithKeys):
     name = "columns"
+
+
+class Explode(_WithKeys):
+    name = "explode"
+
+
+class Window(_WithKeys):
+    name = "window"
+
+
+class Group(_WithKeys):
+    name = "group"
+
+
+class Pack(_Seeded):
+    name = "pack"
+
+
+class Aggregate(_WithKeys):
+    name = "aggregate"
+
+
+class Vocabulary(_WithValue):
+    name = "vocabulary"

@@ -2,6 +2,7 @@
 
 RECORD_BYTES = 2**31 - 1  # protobuf's limit; also in native/frames.h
 DISTINCT_KEYS = 10_000_000  # that one worker balances, stratifies or groups by
+EXCLUDED_TEXT_BYTES = 256 << 20  # of the other dataset, for `exclude` with `ngram`
 COPIES = 10_000_000  # of one record
 SPLITS = 1_000
 SHARDS = 99_999  # per split: five digits in a name

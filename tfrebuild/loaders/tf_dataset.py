@@ -141,7 +141,7 @@ def _is_padded(field: Field) -> bool:
 
 def _tensorflow_reads(file: InputFile) -> bool:
     reaches = not is_url(file.path) or file.path.partition("://")[0] in tf.io.gfile.get_registered_schemes()
-    return reaches and format_named(file.format).read_by_tensorflow
+    return reaches and not file.kind and format_named(file.format).read_by_tensorflow
 
 
 def _chunks(opened: Opened, batching: Batching, chunk: int) -> Any:

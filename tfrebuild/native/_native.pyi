@@ -105,6 +105,16 @@ def running_totals(codes: _Array, amounts: _Array | None, distinct: int, /) -> t
     """Per row, the sum of earlier amounts (1 each by default) with the same code; and per code, the total."""
 
 def deal_groups(offsets: _Array, strata: _Array, counts: _Array, shares: Sequence[float], seed: int, /) -> _Array: ...
+def open_ranking_lists(data: _Buffer, starts: _Array, /) -> tuple[_Frames, _Array]:
+    """Each ExampleListWithContext as a SequenceExample, and which records are one."""
+
+def band_keys(alphabet: _Array, texts: _Strings, n: int, bands: int, rows: int, /) -> _Array:
+    """MinHash over word n-grams: `bands` keys for each text, in a row."""
+
+class NgramSet:
+    too_short: int
+    def __init__(self, alphabet: _Array, texts: _Strings, n: int, /) -> None: ...
+    def occur_in(self, alphabet: _Array, texts: _Strings, /) -> _Array: ...
 
 class KeyIndex:
     def __init__(self, keys: _Strings, /) -> None: ...

@@ -12,8 +12,10 @@
 #include "groups.h"
 #include "key_index.h"
 #include "permute.h"
+#include "ranking_lists.h"
 #include "scanner.h"
 #include "system.h"
+#include "words.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -104,6 +106,11 @@ auto map_strings(const StringArrays& arrays, Map map) {
     for (size_t i = 0; i < strings.count; ++i) results.push(map(strings[i]));
     return results;
   });
+}
+
+Alphabet alphabet_of(const Array<uint32_t>& table) {
+  require(table.ndim() == 2 && table.shape(1) == 4, "an alphabet has four columns");
+  return {reinterpret_cast<const Alphabet::Character*>(table.data()), size_t(table.shape(0))};
 }
 
 constexpr const char* kKindNames[] = {nullptr, "bytes", "float", "int64"};
@@ -458,6 +465,34 @@ void bind_sampling(py::module_& m) {
   m.def("hash_strings", [](const StringArrays& values, uint64_t seed) {
     auto hashes = map_strings(values, [seed](Bytes value) { return hash_bytes(value, seed); });
     return to_numpy(hashes);
+  });
+  m.def("band_keys", [](const Array<uint32_t>& table, const StringArrays& values, size_t n, size_t bands, size_t rows) {
+    require(n > 0, "an n-gram has words");
+    const Alphabet alphabet = alphabet_of(table);
+    const Strings texts = strings_of(values);
+    auto keys = without_gil([&] { return band_keys(alphabet, texts, n, bands, rows); });
+    return to_numpy(keys);
+  });
+  py::class_<NgramSet>(m, "NgramSet")
+      .def(py::init([](const Array<uint32_t>& table, const StringArrays& values, size_t n) {
+        require(n > 0, "an n-gram has words");
+        const Alphabet alphabet = alphabet_of(table);
+        const Strings texts = strings_of(values);
+        return without_gil([&] { return NgramSet(alphabet, texts, n); });
+      }))
+      .def_readonly("too_short", &NgramSet::too_short)
+      .def("occur_in", [](const NgramSet& self, const Array<uint32_t>& table, const StringArrays& values) {
+        const Alphabet alphabet = alphabet_of(table);
+        const Strings texts = strings_of(values);
+        auto found = without_gil([&] { return self.occur_in(alphabet, texts); });
+        return to_numpy(found);
+      });
+  m.def("open_ranking_lists", [](const py::buffer& data, const Array<int64_t>& starts) {
+    const Borrowed borrowed(data);
+    const Frames frames = frames_of(borrowed, starts);
+    Buffer<bool> fits;
+    const py::tuple opened = to_python(without_gil([&] { return open_ranking_lists(frames, fits); }));
+    return py::make_tuple(opened, to_numpy(fits));
   });
   m.def("digest_strings", [](const StringArrays& values) {
     auto digests = map_strings(values, [](Bytes value) { return digest_bytes(value); });

@@ -22,6 +22,7 @@ class Input(Section):
         Discriminator(lambda value: "<named>" if isinstance(value, dict) else "<word>"),
     ] = "auto"
     only: Annotated[Names, Field(min_length=1)] | None = None  # the splits to read
+    kind: Literal["elwc"] | None = None
     on_damage: Literal["fail", "skip"] = "fail"
     config: Annotated[str, BeforeValidator(number_as_text), Field(min_length=1)] | None = None  # of a dataset card
 

@@ -26,6 +26,12 @@ STEPS = {
     "resample": "Balances or weighs the records, by dropping and copying.",
     "images": "Resizes or re-encodes images, by feature.",
     "map": "Passes each record through a Python function.",
+    "explode": "Makes one record for each item of parallel lists.",
+    "window": "Makes one record for each window of parallel lists.",
+    "group": "Makes one record of all those that share a key.",
+    "pack": "Lays the records' lists end to end, and cuts them into equal lengths.",
+    "aggregate": "Gives each record a count, sum, mean, deviation, extreme or rank of its key's records.",
+    "vocabulary": "Replaces values by ids, the commonest first.",
     "columns": "Keeps, drops or renames features.",
 }
 # These can be keys of the config itself, and then apply in this order.

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from tfrebuild.core.config.base import Amount, Name, Names, Path, Rules, Section, check
+from tfrebuild.core.config.base import Amount, Count, Name, Names, Path, Rules, Section, check
 from tfrebuild.core.config.input import Input
 
 
@@ -32,13 +32,15 @@ class Exclude(Section):
     key_column: Names | None = None
     header: bool | None = None
     other_key: Rules | None = None
+    ngram: Annotated[Count, Field(le=1000)] | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         self.exactly_one("input", "table")
         check(self.table or not self.given("key_column", "header"), "key_column and header go with `table`")
         check(self.input or not self.other_key, "other_key goes with `input`; in a table it is `key_column`")
-        check(len(self.other_key or self.key) == len(self.key), "other_key needs as many parts as key")
+        check(self.input or not self.ngram, "ngram goes with `input`, which reads tables too")
+        check(self.ngram or len(self.other_key or self.key) == len(self.key), "other_key needs as many parts as key")
         return self
 
 

@@ -15,6 +15,7 @@ from tfrebuild.core.schema.stats import FeatureId, Schema, merge_schemas
 from tfrebuild.native.arrays import Array, Arrow
 
 _KEYS_KEPT = 200
+MATCHES_KEPT = 24
 
 
 @dataclass
@@ -29,6 +30,7 @@ class EditStats:
     matched_rows: dict[str, int] = field(default_factory=dict)  # by table, a bit for each of its rows
     unmatched_records: int = 0
     unmatched_keys: tuple[bytes, ...] = ()  # the last in order, to show
+    matches: dict[tuple[int, bool], bytes] = field(default_factory=dict)  # texts, by a shared key and whether they went
     damage: list[Damage] = field(default_factory=list)  # that only this step could see
     warnings: set[str] = field(default_factory=set)
 
@@ -80,6 +82,10 @@ class EditStats:
             self.matched_rows[table] = self.matched_rows.get(table, 0) | bits
         self.unmatched_records += other.unmatched_records
         self._keep_keys(other.unmatched_keys)
+        for match, text in other.matches.items():
+            self.matches[match] = min(text, self.matches.get(match, text))
+        kept = sorted({key for key, _ in self.matches})[:MATCHES_KEPT]
+        self.matches = {match: text for match, text in self.matches.items() if match[0] in kept}
         self.damage += other.damage
         self.warnings |= other.warnings
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrebuild.core.expressions.times import parse_times
 from tfrebuild.core.expressions.values import HASH_SEEDS, Unfit, anywhere
 from tfrebuild.core.formats import image_files
 from tfrebuild.native import _native, arrays
@@ -99,6 +100,16 @@ def check_pattern(pattern: str) -> None:
 def matches(data: Arrow, pattern: str) -> tuple[Array, Array]:
     text, valid = as_text(data)
     return arrays.to_numpy(pc.match_substring_regex(text, pattern)), valid
+
+
+NO_TIME = -(2**62)
+
+
+def seconds(texts: Arrow) -> Array:
+    """Each distinct text is parsed once, since dates repeat."""
+    codes, distinct = arrays.distinct(texts)
+    whole, _, known = parse_times(distinct)
+    return np.asarray(np.where(known, whole, NO_TIME)[codes])
 
 
 def side(images: Arrow, axis: int) -> Array:

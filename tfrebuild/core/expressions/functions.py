@@ -13,6 +13,7 @@ from typing import Any
 from tfrebuild.core.expressions import arrow_forms, numbers, tensorflow_forms
 from tfrebuild.core.expressions.operations import Operations
 from tfrebuild.core.expressions.values import STRINGS, Data, Form, Scalars, Unfit, Value
+from tfrebuild.native import arrays
 
 NOT_LITERAL = object()
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
@@ -170,6 +171,21 @@ def _side(call: Call, image: Scalars, axis: int) -> Scalars:
     return Scalars("int", pixels, image.known & (pixels > 0))
 
 
+def _timestamp(call: Call, x: Scalars) -> Scalars:
+    """`time_units.py` adds a second argument for a column of times: the nanoseconds in its unit."""
+    do, unit, text = call.do, call.literal(1), call.literal(0)
+    if x.kind in STRINGS:
+        if isinstance(text, bytes) and arrow_forms.seconds(arrays.binary_of([text]))[0] == arrow_forms.NO_TIME:
+            raise Unfit("timestamp() takes a date such as 2031-03-10, or a time such as 2031-03-10T14:30:00Z")
+        seconds = call.form(x.data)
+        return Scalars("int", seconds, x.known & (seconds != arrow_forms.NO_TIME))
+    if not isinstance(unit, int) or unit < 1:
+        raise Unfit("timestamp() cannot know what these numbers count; declare a `unit` under schema.features")
+    x = numbers.to_int(do.ops, x, downwards=True)
+    name, factor = ("Mult", unit // 10**9) if unit >= 10**9 else ("FloorDiv", 10**9 // unit)
+    return do.binary(name, x, do.constant(factor), factor)
+
+
 def reduced_features(tree: ast.expr) -> list[tuple[str, str]]:
     """Each `sum`, `min` or `max` of just a feature, with that feature. Of a scalar, it is only the value itself."""
     found: list[tuple[str, str]] = []
@@ -215,6 +231,9 @@ FUNCTIONS = {
     ),
     "matches": Function(
         _of("string", _matches), 2, 2, method=True, arrow=arrow_forms.matches, tensorflow=tensorflow_forms.matches
+    ),
+    "timestamp": Function(
+        _of("value", _timestamp), most=2, arrow=arrow_forms.seconds, tensorflow=tensorflow_forms.seconds
     ),
     "width": Function(_of("string", partial(_side, axis=0)), arrow=arrow_forms.side, tensorflow=tensorflow_forms.side),
     "height": Function(_of("string", partial(_side, axis=1)), arrow=arrow_forms.side, tensorflow=tensorflow_forms.side),

@@ -59,8 +59,8 @@ def encode_digits(digits: Arrow) -> Arrow:
     whole = arrays.to_numpy(pc.if_else(arrays.to_arrow(fits), plain, "0").cast(pa.int64()))
     is_long = is_whole | arrays.to_numpy(pc.match_substring_regex(plain, r"[1-9](\.?[0-9]){15}"))
     floats = encode_column(rough, unrounded=True)
-    spelt = arrays.join(floats, bytes([_DIGITS]), plain.view(pa.binary()), _END)
-    return pc.if_else(arrays.to_arrow(fits), encode_column(whole), pc.if_else(arrays.to_arrow(is_long), spelt, floats))
+    long = arrays.join(floats, bytes([_DIGITS]), plain.view(pa.binary()), _END)
+    return pc.if_else(arrays.to_arrow(fits), encode_column(whole), pc.if_else(arrays.to_arrow(is_long), long, floats))
 
 
 def of_lists(items: Arrow, offsets: Array) -> Arrow:
@@ -153,8 +153,8 @@ def parts_of(key: bytes) -> list[tuple[int, Any]]:
             key = key[_NUMBER_BYTES:]
         else:
             tag, (text, _, key) = key[0], key[1:].partition(_END)
-            spelt = text.replace(_ESCAPED_ZERO, b"\0").decode(errors="backslashreplace")
-            parts.append((TEXT, spelt) if tag == TEXT else (parts.pop()[0], spelt))
+            value = text.replace(_ESCAPED_ZERO, b"\0").decode(errors="backslashreplace")
+            parts.append((TEXT, value) if tag == TEXT else (parts.pop()[0], value))
     return parts
 
 
@@ -169,6 +169,11 @@ def plain(key: bytes) -> Any:
     """The key as JSON can hold it: None if missing, a list if composite."""
     values = [value for _, value in parts_of(key)]
     return values if len(values) > 1 else values[0] if values else None
+
+
+def spelt(key: bytes) -> bytes:
+    """A key of one part as a line of text. Bytes stay as they are."""
+    return key[1:-2].replace(_ESCAPED_ZERO, b"\0") if key[0] == TEXT else str(plain(key)).encode()
 
 
 def show(key: Any) -> str:

@@ -101,6 +101,10 @@ def _through_python(tf: Any, form: Callable[[Data], Data], images: Data, dtype: 
     return tf.reshape(result, tf.shape(images))
 
 
+def seconds(tf: Any, texts: Data) -> Data:
+    return _through_python(tf, arrow_forms.seconds, texts, tf.int64)
+
+
 def side(tf: Any, images: Data, axis: int) -> Data:
     return _through_python(tf, lambda values: arrow_forms.side(values, axis), images, tf.int64)
 

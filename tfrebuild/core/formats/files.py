@@ -27,6 +27,7 @@ class InputFile:
     split: str = "train"
     source: str | None = None
     partition: Partition = ()
+    kind: str | None = None  # of its records, if they are converted as they are read
     inflated: "InputFile | None" = None  # a temporary copy of a compressed file, which is read in its place
 
     @property
@@ -36,7 +37,7 @@ class InputFile:
     @property
     def is_plain(self) -> bool:
         """Whether the stored bytes are the framed records themselves."""
-        return self.format == "tfrecord" and self.compression == "none" and not self.partition
+        return self.format == "tfrecord" and self.compression == "none" and not (self.partition or self.kind)
 
     @property
     def unpacked_size(self) -> int:

@@ -27,6 +27,8 @@ DROP_REASONS = {
     "filter_unknown": "filter unknown (a value is missing)",
     "excluded": "excluded, as in the other dataset or table",
     "duplicate": "duplicates",
+    "near_duplicate": "near-duplicates",
+    "no_items": "too few items",
     "key_missing": "no resample key",
     "resample": "left out by resampling",
     "map": "the function gave no record",

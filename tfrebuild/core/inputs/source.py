@@ -14,6 +14,7 @@ from tfrebuild.core.formats.files import Dataset, InputFile, Partition
 from tfrebuild.core.formats.files import Range as Range
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.partition_features import lacking
+from tfrebuild.core.formats.ranking_lists import RankingListReader
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.partitions import is_named
@@ -59,9 +60,10 @@ class ReadOptions:
     recover: bool = False
 
     def reader(self, file: InputFile, span: Range, reuse: bool = True) -> Reader:
-        return format_named(file.format).reader(
+        stored = format_named(file.format).reader(
             self.storage, file, span, self.conversion, recover=self.recover, reuse=reuse
         )
+        return RankingListReader(stored, file.path) if file.kind else stored
 
     def batches(self, file: InputFile, span: Range, reuse: bool = True) -> Iterator[Batch]:
         """The intact records. Damage is an error unless it is to be skipped."""
@@ -85,6 +87,8 @@ class Source:
     @classmethod
     def open(cls, config: Config, storage: Storage, *, strict: bool = True, lossy: bool = False) -> "Source":
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
+        if config.input and config.input.kind:
+            dataset.files = [replace(file, kind=config.input.kind) for file in dataset.files]
         conversion = Conversion(config.types.features, config.columns, lossy=lossy)
         if config.output:
             format_named(config.output.format).require_installed()

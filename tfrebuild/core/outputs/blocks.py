@@ -10,7 +10,9 @@ import numpy as np
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.execution.elements import Element, blobs_in
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.plan.layout import Layout
+from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
@@ -49,6 +51,22 @@ class Copies:
         return {name: arrays.take(column, rows) for name, column in self.columns.items()}
 
 
+def in_windows(blocks: Iterable[Block], progress: Progress, tuning: Tuning) -> Iterator[Copies]:
+    """The blocks of one group, about a bucket's worth at a time."""
+    held, size = list[Block](), 0
+    for block in (blocks := list(blocks) if tuning.frees_spill else blocks):
+        progress.check()
+        held.append(block)
+        size += block.placements.size * 8 + sum(blob.size for blob in (block.frames, block.columns) if blob)
+        if size >= tuning.bucket_bytes:
+            yield Copies.of(held)
+            held, size = [], 0
+    if held:
+        yield Copies.of(held)
+    if tuning.frees_spill:
+        remove_spill(blocks)
+
+
 def remove_spill(blocks: Iterable[Block]) -> None:
     """Of all the blocks of one bucket or group. Only where no bundle runs twice."""
     for path in {blob.path for block in blocks for blob in blobs_in(block) if blob.read_with and blob.path}:
@@ -62,17 +80,24 @@ def spill_damaged() -> RebuildError:
 class Packer:
     """Sorts copies into blocks: by bucket and keyed by shard, or in the first of two rounds by group of buckets."""
 
-    def __init__(self, layout: Layout, grouped: bool) -> None:
-        self._grouped = grouped
-        starts, self._shards = layout.buckets()
-        self._starts = starts[:: layout.buckets_per_group()] if grouped else starts
+    def __init__(self, starts: Array, keys: Array | None, purpose: str = "") -> None:
+        """`starts` are the first positions of the buckets; or without `keys`, of the groups.
+
+        `purpose` keeps the spill files of one routing apart from those of another.
+        """
+        self._starts, self._keys, self._purpose = starts, keys, purpose
+
+    @classmethod
+    def for_shards(cls, layout: Layout, grouped: bool) -> "Packer":
+        starts, shards = layout.buckets()
+        return cls(starts[:: layout.buckets_per_group()], None) if grouped else cls(starts, shards)
 
     def pack(self, copies: Copies) -> Iterator[tuple[int, Block]]:
         order, groups = arrays.group_rows(np.searchsorted(self._starts[1:], copies.placements["position"], "right"))
         placements = copies.placements.take(order)
         for destination, at in groups:
             own, frames, columns = placements[at], copies.shared, None
-            read_with = f"-{'group' if self._grouped else 'bucket'}{destination}"
+            read_with = f"-{self._purpose}{'group' if self._keys is None else 'bucket'}{destination}"
             if copies.sources is not None or copies.columns:
                 # Copies of one record lie side by side here, and share its bytes.
                 fresh = np.append(
@@ -88,5 +113,5 @@ class Packer:
                 if copies.sources.gather(own[fresh], data) != len(offsets) - 1:
                     raise spill_damaged()
                 own["offset"], frames = offsets[record], replace(Blob.of(data), read_with=read_with)
-            key, bucket = (destination, None) if self._grouped else (int(self._shards[destination]), destination)
+            key, bucket = (destination, None) if self._keys is None else (int(self._keys[destination]), destination)
             yield key, Block(bucket, Blob.of(own), frames, columns)

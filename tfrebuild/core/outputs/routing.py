@@ -14,7 +14,7 @@ from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.reading import ComputedFeatures, stored_batches, stored_rows
-from tfrebuild.core.outputs.blocks import Block, Copies, Packer, remove_spill, spill_damaged
+from tfrebuild.core.outputs.blocks import Block, Copies, Packer, in_windows, spill_damaged
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.selection.rejects import is_reject
@@ -59,7 +59,7 @@ class Router:
             windows, relayed = self._shared_windows(ledger, placer, columns), False
         else:
             windows = self._windows(ledger, placer, columns)
-        packer = Packer(routes.layout, relayed)
+        packer = Packer.for_shards(routes.layout, relayed)
         for rows, window in windows:
             for placements in placer.copies(rows):
                 progress.check((Stage.ROUTE, ledger.unit.number))
@@ -72,19 +72,9 @@ class Router:
 
     def repack(self, blocks: Iterable[Block], progress: Progress, routes: Routes) -> Iterator[tuple[int, Block]]:
         """The second round, for the blocks of one group of buckets."""
-        held: list[Block] = []
-        size, packer = 0, Packer(routes.layout, grouped=False)
-        for block in (blocks := list(blocks) if self.tuning.frees_spill else blocks):
-            progress.check()
-            held.append(block)
-            size += block.placements.size * 8 + sum(blob.size for blob in (block.frames, block.columns) if blob)
-            if size >= self.tuning.bucket_bytes:
-                yield from packer.pack(Copies.of(held))
-                held, size = [], 0
-        if held:
-            yield from packer.pack(Copies.of(held))
-        if self.tuning.frees_spill:
-            remove_spill(blocks)
+        packer = Packer.for_shards(routes.layout, grouped=False)
+        for copies in in_windows(blocks, progress, self.tuning):
+            yield from packer.pack(copies)
 
     def _stays_cached(self, placer: "_Placer", routes: Routes, relayed: bool) -> bool:
         """Whether the ledger's share of the page cache holds its chosen records, for writers to pick at random."""

@@ -4,6 +4,7 @@ A step reads its types from here when it is bound, and says here what it does to
 it, and is not guessed again from the values that happen to be left.
 """
 
+import ast
 import copy
 import math
 import re
@@ -18,7 +19,8 @@ from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import RAW_DTYPES, Columns, Config, Declaration, Described, StoredList
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.expressions.functions import reduced_features
-from tfrebuild.core.expressions.syntax import ORIGINS, parse
+from tfrebuild.core.expressions.syntax import ORIGINS, Expression, parse
+from tfrebuild.core.expressions.time_units import with_time_units
 from tfrebuild.core.expressions.values import Lists
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
@@ -214,7 +216,7 @@ class Types:
             # With no records to look at, a key such as `image/class` is far likelier a name than a division.
             if not self.schema.records and not numeric and _PATH.fullmatch(given):
                 known.add(given)
-            return ExpressionRule(parse(given, where, known))
+            return ExpressionRule(with_time_units(parse(given, where, known), self.unit_of))
         function, args = self.function(given, where), given.args
         if args is None:
             args = function.parameters()
@@ -270,6 +272,47 @@ class Types:
         self.seen.add(label)
         self.dropped.discard(label)
         return Target(label, self.pending[label], said.content, replaces)
+
+    def feature_rule(self, label: str, where: str) -> Rule:
+        """The rule that is just this feature, whatever its name."""
+        return self.using(ExpressionRule(Expression(where, label, ast.Name(label), (label,)), unrounded=True))
+
+    def is_always_there(self, label: str) -> bool:
+        feature = None if label in self.pending else self.schema.find(label)
+        seen = self.schema.features[feature] if feature else None
+        return seen is not None and seen.present - seen.kindless == self.schema.records
+
+    def holds_lists(self, label: str) -> bool:
+        """Whether a record, or a step of a feature list, may hold another number of values than one."""
+        said, feature = self.declaration(label), self.schema.find(label)
+        if said.shape and said.content not in (*RAW_DTYPES, "tensor"):
+            return True
+        if label in self.pending or feature is None:
+            return self.shape(label).is_list
+        return self.schema.features[feature].length not in (None, (1, 1))
+
+    def reshape(self, label: str, sequence: bool, sizes: tuple[int | None, ...]) -> Target:
+        """The feature keeps its values, as a feature list or not. A record or a step then has these sizes."""
+        shape, own, said = self.shape(label), self.copy_of(label), self.declaration(label)
+        if label.startswith(LIST_PREFIX) and not sequence:
+            raise ConfigError(
+                f"two features would be called {label.removeprefix(LIST_PREFIX)!r}.\nRename one in a `columns` step."
+            )
+        if said.content not in (*RAW_DTYPES, "tensor"):  # otherwise the shape describes each value, and still holds
+            form = Described if any(sizes) else StoredList if sizes else Declaration
+            own = replace(own, declaration=form.model_validate({"as": said.content, "shape": sizes or None}))
+            if label in self.given:
+                self.given[label] = self.given[label].model_copy(update={"shape": sizes or None})
+        is_alike = (shape.candidates[0].sequence, self.holds_lists(label)) == (sequence, bool(sizes))
+        own = replace(own, unit=self.unit_of(label), origin=own.origin if is_alike else None, untouched=False)
+        feature = shape.candidates[0]._replace(sequence=sequence)
+        return self.put(label, replace(shape, candidates=(feature,), is_list=bool(sizes)), own)
+
+    def add(self, label: str, kind: str, where: str) -> Target:
+        """A new feature with one value in each record."""
+        if label in self.labels():
+            raise ConfigError(f"{where}: two features would be called {label!r}.\nDrop one, or choose another name.")
+        return self.put(label, Shape((FeatureId(label, False),), kind), FeatureType())
 
     def drop(self, label: str) -> list[FeatureId]:
         gone = list(self.shape(label).candidates)

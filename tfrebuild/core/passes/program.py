@@ -14,15 +14,14 @@ import numpy as np
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.config.steps import step_class
 from tfrebuild.core.edits.columns import column_of
-from tfrebuild.core.errors import ConfigError, Place
+from tfrebuild.core.errors import Place
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.feature_types import RECORD_NUMBER, FeatureType, Types
+from tfrebuild.core.passes.feature_types import RECORD_NUMBER, Types
 from tfrebuild.core.passes.record_pass import Pass, PassRun
 from tfrebuild.core.passes.settling import settle_computed, settle_rewritten
 from tfrebuild.core.passes.step import Position, RecordStep, Round, Select, Setup, Step
-from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.schema.resolve import require_names
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.selection.serialized import written_weights
@@ -190,7 +189,7 @@ class Compiler:
             unsettled = step.needs_all_features and not all(each.keeps_types for each in last.steps)
             return not (last.writes or moved or unsettled or any(select.ends_pass for select in last.selects))
         assert isinstance(step, RecordStep)
-        if last.selects or any(each.ends_pass for each in last.steps):
+        if last.selects or any(each.ends_pass or each.reshapes for each in last.steps):
             return False
         if step.needs_settled_types and not all(each.keeps_types for each in last.steps):
             return False
@@ -239,9 +238,7 @@ class StoreWeight(Select):
     ends_pass = True
 
     def bind(self, types: Types) -> None:
-        if self.spec in types.labels():
-            raise ConfigError(f"two features would be called {self.spec!r}.\nDrop one, or choose another name.")
-        types.put(self.spec, Shape((FeatureId(self.spec, False),), "float"), FeatureType())
+        types.add(self.spec, "float", self.where)
         types.weight_name = None
 
     def rounds(self) -> list[Round]:

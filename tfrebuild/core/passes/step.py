@@ -90,6 +90,8 @@ class Step:
     carries_float64 = False  # even on the way to Examples
     reads_every_feature = False
     reshapes = False  # its records are not the ones that it got, one for one
+    cuts = False  # it is there to make several records of one
+    learns: str | None = None  # what it takes from all records, and would leak into a split that is made later
 
     def __init__(self, spec: Any, position: Position) -> None:
         self.spec, self.position, self.where = spec, position, position.where
@@ -169,7 +171,7 @@ class Select(Step):
     each_copy = False  # it decides about each copy of a record, and not about all at once
     ends_pass = False  # later steps must see what it did before they evaluate anything
     divides = False  # it moves records to other splits
-    records_per_key = 1  # a guess, which decides among how many partitions its keys are spread
+    records_per_key: float = 1  # a guess, which decides among how many partitions its keys are spread
     copies = False  # it is sure to, or meant to, write some records several times
     tallies: str | None = None  # the column whose keys the manifest counts
     key: Sequence[str | Function] = ()  # the rules of that column

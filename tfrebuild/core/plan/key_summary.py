@@ -11,7 +11,7 @@ from tfrebuild.core.inputs.manifest import KeyEntry
 from tfrebuild.core.schema.class_names import Names, key_name
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.core.selection.key_tally import KEYS_CHARTED, KeyTally, extremes
-from tfrebuild.core.steps.resample.measure import plain_measure
+from tfrebuild.core.selection.measures import plain_measure
 from tfrebuild.core.steps.resample.rounds import MANY_COPIES
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array

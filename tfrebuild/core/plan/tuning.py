@@ -16,6 +16,7 @@ class Tuning:
     partition_rows: int = 250_000  # that one worker groups by key at a time
     bucket_bytes: int = 64 << 20  # that a writer puts in order at a time
     bucket_records: int = 1 << 18
+    fold_bytes: int = 16 << 20  # of the records that `group` or `pack` folds at a time
     fan_out: int = 256  # buckets beyond which records are routed in two rounds
     in_place: bool = False  # writers read records straight from the input files
     cache_bytes: int = 0  # of spilled records that the page cache will hold

@@ -36,7 +36,8 @@ class Resolved:
 def not_examples(place: Place, needed_for: str) -> DataError:
     return DataError(
         f"this record is neither an Example nor a SequenceExample, so it has no features {needed_for}.\n"
-        "Such records can still be counted, verified, split, shuffled and resharded as TFRecords.",
+        "Such records can still be counted, verified, split, shuffled and resharded as TFRecords. "
+        "For ranking lists (ExampleListWithContext), set `input.kind: elwc`.",
         place,
     )
 

@@ -8,6 +8,7 @@ import numpy as np
 from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.selection.seeds import step_seed
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -86,5 +87,15 @@ def counted_by_split(
 
 def counted_digests(digests: Array) -> tuple[Array, KeyCounts]:
     """Codes and counts of keys that are rows of 64-bit numbers."""
-    codes, values = arrays.distinct(arrays.rows_as_binary(np.ascontiguousarray(digests).view(np.uint8)))
+    if digests.shape[1] == 1:  # numbers are grouped faster than byte strings
+        codes, numbers = arrays.distinct(arrays.to_arrow(digests[:, 0]))
+        values = arrays.rows_as_binary(arrays.to_numpy(numbers).view(np.uint8).reshape(-1, 8))
+    else:
+        codes, values = arrays.distinct(arrays.rows_as_binary(np.ascontiguousarray(digests).view(np.uint8)))
     return codes, KeyCounts(values, np.bincount(codes, minlength=len(values)))
+
+
+def within_splits(ledger: Ledger, rows: Array, digests: Array) -> Array:
+    """Digests that differ between splits, for the keys of these rows."""
+    salts = np.array([step_seed(0, "split", name) for name in ledger.splits], np.uint64)
+    return np.asarray(digests ^ salts[ledger.split_numbers()[rows], None])

@@ -211,9 +211,9 @@ def apply(ranking: Ranking, ledger: Ledger, answers: list[Decisions]) -> Ledger:
     parts = [each.table.get() for each in sorted(answers, key=lambda each: each.partition) if each.table]
     if failure := earliest(each.failure for each in answers):
         return replace(ledger, failure=failure)
-    by_key, order = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, ledger["asked_order"]
-    for column in by_key.values():
-        column[order] = column.copy()
+    back = np.empty_like(order := ledger["asked_order"])
+    back[order] = np.arange(len(order))
+    by_key = {name: arrays.take(arrays.concatenate([part[name] for part in parts]), back) for name in parts[0]}
     rows = ledger["asked_rows"] if "asked_rows" in ledger else np.arange(ledger.rows)
     result = RankResult(rows, ledger["asked"], by_key)
     warnings = (*ledger.warnings, *(warning for each in answers for warning in each.warnings))

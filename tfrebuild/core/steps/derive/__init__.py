@@ -16,18 +16,34 @@ from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import takes_whole_records
 from tfrebuild.core.steps.derive.forms import Derivation, FromExpression, FromFunction
 from tfrebuild.core.steps.derive.mapped import FromMapping, Mapped
+from tfrebuild.core.steps.derive.tokens import FromTokenizer, Tokenized
+from tfrebuild.storage.local import Storage
 
 
 def _form(value: Any) -> str:
+    if isinstance(value, dict) and "tokenize" in value:
+        return "<Tokenized>"
     return "<Mapped>" if isinstance(value, dict) and "python" not in value else form_of(value)
 
 
-_Derived = Annotated[TextForm | FunctionForm | Annotated[Mapped, Tag("<Mapped>")], Discriminator(_form)]
-_DERIVATIONS: dict[type, type[Derivation]] = {str: FromExpression, Function: FromFunction, Mapped: FromMapping}
+_Derived = Annotated[
+    TextForm | FunctionForm | Annotated[Mapped, Tag("<Mapped>")] | Annotated[Tokenized, Tag("<Tokenized>")],
+    Discriminator(_form),
+]
+_DERIVATIONS: dict[type, type[Derivation]] = {
+    str: FromExpression,
+    Function: FromFunction,
+    Mapped: FromMapping,
+    Tokenized: FromTokenizer,
+}
 
 
 class Derive(RecordStep):
     spec_type = dict[Name, _Derived]
+
+    def digests(self, storage: Storage) -> dict[str, str | None]:
+        own = (_DERIVATIONS[type(spec)].digests(spec, storage) for spec in self.spec.values())
+        return super().digests(storage) | {path: digest for each in own for path, digest in each.items()}
 
     def prepare(self, setup: Setup, types: Types) -> None:
         self._derivations = [

@@ -20,6 +20,7 @@ from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.fields import Carried
 from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.storage.local import Storage
 
 
 class Derivation:
@@ -37,6 +38,10 @@ class Derivation:
     def source(self) -> str | Function:
         """The rule whose values it starts from."""
         return cast("str | Function", self.spec)
+
+    @classmethod
+    def digests(cls, spec: Any, storage: Storage) -> dict[str, str | None]:
+        return {}
 
     def prepare(self, types: Types) -> None:
         pass

@@ -19,6 +19,7 @@ from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import ExpressionRule, Rule, combined_key
 from tfrebuild.core.selection.counts import counted_digests
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.steps.exclude.ngrams import ExcludeNgrams
 from tfrebuild.core.steps.exclude.other import OtherDataset, other_digests
 from tfrebuild.storage.local import Storage
 
@@ -33,7 +34,11 @@ class ExcludeListed(RecordStep):
     def from_spec(cls, spec: Any, position: Position) -> list[Step]:
         """The order makes no difference, and with the tables first one pass does for all."""
         listed: list[Step] = [ExcludeListed(each, position) for each in spec if each.table]
-        return listed + [ExcludeShared(each, position) for each in spec if each.input]
+        return (
+            listed
+            + [ExcludeNgrams(each, position) for each in spec if each.ngram]
+            + [ExcludeShared(each, position) for each in spec if each.input and not each.ngram]
+        )
 
     def prepare(self, setup: Setup, types: Types) -> None:
         units = tuple(types.time_unit(types.compiled(part, f"{self.where}.key")) for part in self.spec.key)

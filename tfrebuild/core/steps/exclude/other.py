@@ -1,18 +1,25 @@
 """The other dataset of an `exclude`, with its key made the way that the input's is."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from tfrebuild.core.config import model, tables
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import listed
+from tfrebuild.core.formats.files import Range
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.record_pass import Pass
+from tfrebuild.core.passes.record_pass import Pass, PassRun
 from tfrebuild.core.passes.settling import types_of_input
 from tfrebuild.core.passes.step import OtherInput, RecordStep, Select, Setup, Step
+from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.resolve import require_names
 from tfrebuild.storage.local import Storage, real
 
@@ -79,6 +86,18 @@ class OtherDataset:
                 "to compare with it as it is stored, name it as `other_key`"
             )
         return tuple(steps)
+
+    def batches(self) -> Iterator[WorkingBatch]:
+        """For a dataset that is small enough for the launcher to read. Each has what `rules` need."""
+        types = self._start.copy()
+        steps = Pass(self._steps).bound(types)
+        types.rules(self.key, self.where)
+        source = scanning_only(self.source, None if steps.reads_whole_records else list(types.shapes))
+        run = PassRun(steps, lambda: None)
+        for number, file in enumerate(source.dataset.files):
+            for batch in source.batches(Range(number), reuse=False):
+                view, place = View.decode(batch, file, types.shapes), partial(batch.place, file.path)
+                yield from run.through_steps(run.begin(view, np.arange(len(batch)), place, (file.split,)))
 
     def scanned_with(self, select: Select) -> OtherInput:
         steps = Pass(self._steps, (select,)).bound(self._start.copy())

@@ -8,9 +8,11 @@ import numpy as np
 
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.tables import Table
+from tfrebuild.core.edits.columns import column_of
 from tfrebuild.core.edits.keyed_table import KeyedTable
 from tfrebuild.core.errors import ConfigError, counted, listed, require_known_splits
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.key_columns import records_per_key
@@ -20,8 +22,10 @@ from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.rules.rule import FunctionRule, Keys, Rule, combined_key
 from tfrebuild.core.rules.weight_table import read_table
 from tfrebuild.core.schema.class_names import names_of_key
+from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.selection.key_tally import start_tally, without_tally
-from tfrebuild.core.steps.resample.measure import Remainders, measures_of
+from tfrebuild.core.selection.measures import measures_of
+from tfrebuild.core.steps.resample.measure import Remainders
 from tfrebuild.core.steps.resample.rounds import Balanced, RarestLabel, Resampling, weigh
 from tfrebuild.core.steps.resample.spec import Balance, ResampleSpec, Values
 from tfrebuild.native import arrays
@@ -47,6 +51,7 @@ class Resample(Select):
         units = tuple(types.time_unit(types.compiled(part, f"{self.where}.key")) for part in self.key)
         self._table = lookup and KeyedTable.of(lookup.for_keys(names_of_key(self.key, types.class_names()), units))
         self.copies = self._makes_copies()
+        self.keeps_types, self.ends_pass = not spec.write_inverse, self.ends_pass or bool(spec.write_inverse)
 
     def _splits_to_resample(self, setup: Setup) -> frozenset[str]:
         if self.spec.splits:
@@ -88,6 +93,8 @@ class Resample(Select):
             self._weight = types.rule(spec.weight, f"{where}.weight", numeric=True)
         self._measure = types.rule(spec.measure, f"{where}.measure", numeric=True) if spec.measure else None
         types.weight_name = spec.write_weight
+        if spec.write_inverse:
+            types.add(spec.write_inverse, "float", f"{where}.write_inverse")
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         view, weighed = batch.view, batch.in_splits(self._weighed)
@@ -121,7 +128,14 @@ class Resample(Select):
         return rounds + ([Remainders(False), Remainders(True)] if spec.measure and not spec.write_weight else [])
 
     def leaving(self, ledger: Ledger) -> Ledger:
-        return super().leaving(ledger.after(self._accounted))
+        return super().leaving(ledger.after(self._accounted).after(self._with_inverse))
+
+    def _with_inverse(self, ledger: Ledger) -> Ledger:
+        if not self.spec.write_inverse:
+            return ledger
+        ones = np.ones(len(rows := ledger.rows_in()), bool)
+        column = column_of(1 / (ledger["expected"][rows] if "expected" in ledger else ones), ones, ones)
+        return with_features(ledger, self.id, rows, {FeatureId(self.spec.write_inverse, False): column})
 
     def _accounted(self, ledger: Ledger) -> Ledger:
         rows = ledger.rows_in()

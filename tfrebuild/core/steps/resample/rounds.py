@@ -13,10 +13,11 @@ from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.selection.counts import KeyCounts, counted_by_split
+from tfrebuild.core.selection.measures import UNIT, measures_of
 from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
 from tfrebuild.core.selection.seeds import key_seeds, record_draws
 from tfrebuild.core.steps.resample.balance import targets
-from tfrebuild.core.steps.resample.measure import UNIT, measures_of, with_remainders
+from tfrebuild.core.steps.resample.measure import with_remainders
 from tfrebuild.core.steps.resample.spec import ResampleSpec, Values
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -50,6 +51,15 @@ def _with_copies(spec: ResampleSpec, ledger: Ledger, rows: Array, amounts: Array
     column = np.ones(ledger.rows, dtype)
     column[rows] = amounts
     return ledger.changed(**{name: column})
+
+
+def _expecting(spec: ResampleSpec, ledger: Ledger, rows: Array, copies: Array) -> Ledger:
+    """Notes the expected numbers of copies, for `write_inverse`."""
+    if not spec.write_inverse:
+        return ledger
+    column = np.ones(ledger.rows)
+    column[rows] = copies
+    return ledger.changed(expected=column)
 
 
 class RarestLabel(Ranking):
@@ -145,13 +155,15 @@ class Balanced(Ranking):
             notes.warnings += [f"in {split}, {_in_measure(warning, spec, unit)}" for warning in decided.warnings]
         each, left = np.divmod(np.where(amounts > 0, target, 1), np.maximum(amounts, 1))
         weight = np.where(amounts > 0, exact / np.maximum(amounts, 1), 1)
+        expected = np.where(amounts > 0, target / np.maximum(amounts, 1), 1)
         seeds = key_seeds(self.resampling.seed, "resample", totals.keys)
-        return {"each": each, "left": left * unit, "weight": weight, "seed": seeds}
+        return {"each": each, "left": left * unit, "weight": weight, "expected": expected, "seed": seeds}
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         spec, by_key, codes = self.resampling.spec, result.by_key, result.codes
         if spec.write_weight:
             return _with_copies(spec, ledger, result.rows, by_key["weight"][codes])
+        ledger = _expecting(spec, ledger, result.rows, by_key["expected"][codes])
         if spec.measure:
             return with_remainders(
                 _with_copies(spec, ledger, result.rows, by_key["each"][codes]), result, by_key["left"]
@@ -214,5 +226,6 @@ def weigh(resampling: Resampling, ledger: Ledger) -> Ledger:
         warning = f"resample.weight, a number of copies, repeats some records over {MANY_COPIES} times; see max_copies"
         ledger = replace(ledger, warnings=(*ledger.warnings, warning))
     if not spec.write_weight:
+        ledger = _expecting(spec, ledger, rows, bounded)
         bounded = np.floor(bounded) + (record_draws(resampling.seed, "weight", ledger, rows) < bounded % 1)
     return _with_copies(spec, ledger, rows, bounded)

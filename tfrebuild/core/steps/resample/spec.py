@@ -91,6 +91,7 @@ class ResampleSpec(Section):
     missing: Literal["fail", "drop", "keep"] = "fail"
     splits: Annotated[list[SplitName], BeforeValidator(as_list), Field(min_length=1)] | None = None
     write_weight: Name | None = None
+    write_inverse: Name | None = None
     seed: Seed | None = None
 
     @property
@@ -100,6 +101,7 @@ class ResampleSpec(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         self.exactly_one("balance", "weight")
+        check(not (self.write_weight and self.write_inverse), "write_weight resamples nothing, so it has no inverse")
         by_key = self.balance or isinstance(self.weight, Values | Table)
         check(self.key or not by_key, "`key` is needed: the feature or expression whose values are weighed")
         per_key = self.given("size", "min_count", "max_count", "measure")

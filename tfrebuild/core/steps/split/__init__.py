@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tfrebuild.core.errors import ConfigError, RowError, listed
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import Ledger
@@ -13,8 +15,16 @@ from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import Rule, combined_key
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.selection.key_tally import without_tally
+from tfrebuild.core.selection.offsets import Offsets
 from tfrebuild.core.steps.split.dividing import parts_of
-from tfrebuild.core.steps.split.rounds import Grouped, Stratified, require_new_splits, split_by_hash, split_by_name
+from tfrebuild.core.steps.split.rounds import (
+    Grouped,
+    Stratified,
+    require_new_splits,
+    split_by_hash,
+    split_by_name,
+    split_by_offsets,
+)
 from tfrebuild.core.steps.split.spec import SplitSpec
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -40,6 +50,15 @@ class Split(Select):
         self.key = self.spec.stratify or []
         parts = (("stratify", self.key), ("group", self.spec.group or []))
         self.records_per_key = min(records_per_key(key, f"{self.where}.{name}", types) for name, key in parts)
+        if self.spec.measure and not self.spec.group:
+            self.records_per_key = 1
+        self._reshapers = [step for step in setup.earlier if step.reshapes]
+        setup.warnings += [
+            f"{step.where} takes {step.learns} from records that {self.where} then holds out, which leaks them into "
+            f"training; put it after the split{', with `fit: train`' * (step.name == 'aggregate')}"
+            for step in setup.earlier
+            if step.learns
+        ]
 
     def _after_copies(self, copier: str) -> ConfigError:
         return ConfigError(
@@ -54,6 +73,7 @@ class Split(Select):
         self._keys = {
             name: types.rules(own, f"{self.where}.{names.get(name, name)}") for name, own in given.items() if own
         }
+        self._measure = types.rule(spec.measure, f"{self.where}.measure", numeric=True) if spec.measure else None
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         in_train, columns = batch.in_splits({"train"}), {}
@@ -62,6 +82,10 @@ class Split(Select):
             others = _held_out_groups(rules, batch.view, held_out) if name == "group" and len(held_out) else None
             own = combined_key(rules, batch.view, batch.rows[in_train]) if in_train.any() or not len(held_out) else None
             columns[name] = keys.merged(in_train, own, others)
+        if self._measure:
+            columns["measure"], columns["has_measure"] = np.zeros(len(in_train)), np.zeros(len(in_train), bool)
+            found = self._measure.weights(batch.view, batch.rows[in_train])
+            columns["measure"][in_train], columns["has_measure"][in_train] = found
         return columns
 
     def rounds(self) -> list[Round]:
@@ -69,6 +93,8 @@ class Split(Select):
             return [partial(split_by_name, self._existing)]
         if self.spec.hash:
             return [partial(split_by_hash, self.spec, self.seed)]
+        if self.spec.measure and not self.spec.group:
+            return [Stratified(self.spec, self.seed), Offsets(), partial(split_by_offsets, self.spec)]
         return [(Grouped if self.spec.group else Stratified)(self.spec, self.seed)]
 
     def entering(self, ledger: Ledger) -> Ledger:
@@ -81,6 +107,12 @@ class Split(Select):
             for (step, what, _), count in conclusion.counts.items()
         ):
             raise self._after_copies("resample")
+        for step in () if self.spec.given("group", "hash", "by") else self._reshapers:
+            if step.cuts or step.counted(conclusion, "made"):
+                conclusion.warnings.append(
+                    f"{self.where} comes after {step.where}, so the pieces of one record can land in different splits; "
+                    "split first, or name the record's id as `group` or `hash`"
+                )
         if self.spec.by and not conclusion.records["train"]:
             conclusion.warnings.append(f"{self.where}.by leaves no record in train")
 

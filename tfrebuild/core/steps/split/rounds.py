@@ -13,6 +13,8 @@ from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.selection.counts import KeyCounts, compacted
 from tfrebuild.core.selection.key_tally import start_tally
+from tfrebuild.core.selection.measures import measures_of
+from tfrebuild.core.selection.offsets import lined_up, rows_in_line
 from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
 from tfrebuild.core.selection.seeds import key_seeds, step_seed
 from tfrebuild.core.steps.split.dividing import divide, parts_of
@@ -65,9 +67,29 @@ class Stratified(Ranking):
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         ranks, parts = result.shuffled_ranks(), np.zeros(len(result.rows), np.int16)
+        if self.spec.measure:
+            ledger = ledger.with_columns({"amount": _measures(ledger, result.rows)}, result.rows)
+            return lined_up(ledger, result.rows, result.by_key["seed"][result.codes], ranks)
         for ends in result.by_key["ends"].T[:-1]:
             parts += ranks >= ends[result.codes]
         return _assigned(ledger, result.rows, parts, parts_of(self.spec)[0])
+
+
+def _measures(ledger: Ledger, rows: Array) -> Array:
+    if (missing := ~ledger["has_measure"][rows]).any():
+        raise DataError(
+            "split.measure has no value here.\nFilter such records out, or give a fallback, as in `NAME or 0`.",
+            ledger.place(rows[np.argmax(missing)]),
+        )
+    return np.asarray(np.maximum(measures_of(ledger, rows, "split"), 1))  # so that records of nothing are divided too
+
+
+def split_by_offsets(spec: SplitSpec, ledger: Ledger) -> Ledger:
+    """With `measure`, a record goes to the split in whose share of its stratum its middle lies."""
+    if not len(rows := rows_in_line(ledger)):
+        return ledger
+    (names, shares), middles = parts_of(spec), ledger["start"][rows] + ledger["amount"][rows] / 2
+    return _assigned(ledger, rows, np.searchsorted(np.cumsum(shares)[:-1], middles / ledger["line_total"][rows]), names)
 
 
 @dataclass(frozen=True)
@@ -97,10 +119,12 @@ class Grouped(Ranking):
         )
         group, stratum = np.divmod(arrays.to_numpy(pairs), len(strata))
         columns = {"group": arrays.take(groups, group), "stratum": arrays.take(strata, stratum)}
+        amounts = np.ones(len(rows), np.int64)
+        if self.spec.measure:
+            amounts[in_train] = _measures(ledger, rows[in_train])
+        sums = _native.running_totals(codes, amounts, len(pairs))[1]
         return RankRequest(
-            rows,
-            codes,
-            KeyCounts(arrays.join(columns["group"], b"\0", columns["stratum"]), np.bincount(codes), columns),
+            rows, codes, KeyCounts(arrays.join(columns["group"], b"\0", columns["stratum"]), sums, columns)
         )
 
     def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:
@@ -134,7 +158,8 @@ class Grouped(Ranking):
         reached = np.bincount(parts, totals.counts) / totals.counts.sum()
         for name, got, asked in zip(names, reached, shares, strict=True):
             if abs(got - asked) > _UNEVEN * asked:
-                warnings.append(f"groups stay whole, so {name} gets {got:.1%} of the records instead of {asked:.1%}")
+                what = "measure" if self.spec.measure else "records"
+                warnings.append(f"groups stay whole, so {name} gets {got:.1%} of the {what} instead of {asked:.1%}")
         return np.asarray(parts)
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:

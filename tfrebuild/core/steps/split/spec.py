@@ -17,6 +17,7 @@ class SplitSpec(Section):
     stratify: Rules | None = None
     group: Rules | None = None
     hash: Rules | None = None
+    measure: Rule | None = None
     seed: Seed | None = None
 
     @model_validator(mode="after")
@@ -32,4 +33,5 @@ class SplitSpec(Section):
             not (self.hash and self.given("by", "stratify", "group")),
             "`hash` decides alone, without by, stratify or group",
         )
+        check(not (self.measure and self.given("by", "hash")), "`by` and `hash` count nothing, so they take no measure")
         return self

@@ -1,22 +1,18 @@
-"""`dedupe`: of records with the same key one stays, a held-out one before one in train."""
+"""Finds the record that stays, among those that share a key."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Discriminator, Tag, model_validator
+from pydantic import model_validator
 
 from tfrebuild.core.config import base
-from tfrebuild.core.config.base import Rules, Section, check, switch
+from tfrebuild.core.config.base import Section
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.key_columns import digest_columns, order_keys
-from tfrebuild.core.passes.step import Position, Round, Select, Setup, Step
-from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.selection.counts import KeyCounts, counted_digests
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
-from tfrebuild.native import _native, arrays
+from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
 
@@ -28,68 +24,6 @@ class Extreme(Section):
     def _one(self) -> Self:
         self.exactly_one("max", "min")
         return self
-
-
-class DedupeSpec(Section):
-    key: Rules | None = None  # None compares whole records
-    keep: (
-        Annotated[
-            Annotated[Literal["first", "last"], Tag("<word>")] | Annotated[Extreme, Tag("<rule>")],
-            Discriminator(lambda value: "<rule>" if isinstance(value, dict | Section) else "<word>"),
-        ]
-        | None
-    ) = None
-
-
-def _short_form(value: Any) -> Any:
-    check(isinstance(value, bool | str), "should be true, one feature or expression, or a section with `key`")
-    return switch(value)
-
-
-class Dedupe(Select):
-    spec_type = Annotated[
-        Annotated[bool | str, BeforeValidator(_short_form), Tag("<short>")] | Annotated[DedupeSpec, Tag("<section>")],
-        Discriminator(lambda value: "<section>" if isinstance(value, dict | Section) else "<short>"),
-    ]
-    spec: DedupeSpec
-    keeps_types = True
-
-    @classmethod
-    def from_spec(cls, spec: Any, position: Position) -> list[Step]:
-        return [
-            cls(spec if isinstance(spec, DedupeSpec) else DedupeSpec(key=None if spec is True else [spec]), position)
-        ]
-
-    def __init__(self, spec: DedupeSpec, position: Position) -> None:
-        super().__init__(spec, position)
-        self.compares_records = spec.key is None
-
-    def prepare(self, setup: Setup, types: Types) -> None:
-        if self.compares_records:
-            setup.compares_rows.append(frozenset(types.pending))
-
-    def bind(self, types: Types) -> None:
-        self._key, keep = types.rules(self.spec.key, self.where, unrounded=True), self.spec.keep
-        types.reads_whole_records |= not self._key
-        self._order = None
-        if isinstance(keep, Extreme):
-            self._order = types.rule(keep.max or keep.min or "", f"{self.where}.keep", unrounded=True)
-
-    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        columns = self.key_columns(batch)
-        if self._order:
-            columns["order"] = order_keys(self._order, batch.view, batch.rows)
-        return columns
-
-    def key_columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        if self._key:
-            return digest_columns(self._key, batch)
-        records = batch.view.batch
-        digests = _native.Scanner([], digests=True).scan(records.data, records.starts[batch.rows])[2]
-        return {"digest": digests.view(np.uint64).reshape(-1, 2), "has_digest": np.ones(len(batch.rows), bool)}
-
-    def rounds(self) -> list[Round]:
-        return [BestOfEach(self.spec.keep)]
 
 
 @dataclass(frozen=True)
@@ -152,6 +86,3 @@ class BestOfEach(Ranking):
         kept, copies = np.intersect1d(result.rows, ledger.rows_in()), np.array(ledger["copies"])
         extra, copies[kept] = copies[kept].sum() - len(kept), 1
         return ledger.changed(copies=copies).counting(reason, extra)
-
-
-STEP = Dedupe

@@ -1,0 +1,132 @@
+"""Routes the records of `group` and `pack` into buckets, as the writers' are, and folds each bucket into a part."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.errors import DataError, RebuildError
+from tfrebuild.core.execution.elements import Element, Failure, Stage
+from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile, Range
+from tfrebuild.core.inputs.source import ReadOptions, Unit
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.ledger.reading import current_batches
+from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.outputs.blocks import Block, Copies, Packer, in_windows, remove_spill, spill_damaged
+from tfrebuild.core.parts.rewriting import pointing_into
+from tfrebuild.core.parts.store import PartStore, part_name
+from tfrebuild.core.passes.fold import Fold, Folded
+from tfrebuild.core.passes.program import Program
+from tfrebuild.core.plan.tuning import Tuning
+from tfrebuild.core.schema.stats import take_schema
+from tfrebuild.core.selection.key_tally import end_tallies
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array, Arrow
+
+
+@dataclass(frozen=True)
+class Folder:
+    program: Program
+    number: int  # of the pass that the step ends
+    store: PartStore
+    read_options: ReadOptions
+    tuning: Tuning
+    buckets_per_group: int  # 1 unless records are routed in two rounds
+
+    def _step(self, stats: list[ScanStats]) -> Fold:
+        step = self.program.bound(self.number, stats[0]).steps.selects[-1]
+        assert isinstance(step, Fold)
+        return step
+
+    def route(self, ledger: Ledger, progress: Progress, stats: list[ScanStats]) -> Iterator[tuple[int, Element]]:
+        """Blocks, and last the ledger without its records, which still has its counts to deliver."""
+        rank = Stage.STEPS, ledger.step, ledger.unit.number
+        try:
+            if ledger.has_records and not ledger.failure:
+                yield from self._blocks(self._step(stats), ledger, partial(progress.check, rank))
+        except RebuildError as error:
+            ledger = replace(ledger, failure=Failure(error, rank))
+        ledger = end_tallies(ledger, np.arange(ledger.rows)).hiding(np.arange(ledger.rows))
+        spent = [name for name in ledger.columns if name != "split" and not name.startswith("tally_")]
+        yield 0, replace(ledger.changed(*spent), parts=(), computed_parts=(), replaced=(), frames=None)
+
+    def _blocks(self, step: Fold, ledger: Ledger, check: Callable[[], None]) -> Iterator[tuple[int, Block]]:
+        rows, buckets, columns = step.placed(ledger, self.tuning.fold_bytes)
+        names = arrays.binary_of(split.encode() for split in ledger.splits)
+        columns["split"] = arrays.take(names, ledger.split_numbers()[rows])
+        placements, held, first = np.zeros(len(rows), _native.PLACEMENT), list[Batch](), 0
+        placements["position"], placements["row"] = buckets, np.arange(len(rows))
+        packer = self._packer(buckets, self.buckets_per_group)
+        for batch, at in current_batches(ledger, rows, set(step.features) <= set(ledger.replaced)) if len(rows) else ():
+            check()
+            own = placements[at]
+            own["source"], own["offset"], own["size"], own["crc"] = len(held), batch.starts, batch.sizes, batch.crcs
+            held.append(batch)
+            if at.stop == len(rows) or sum(len(each.data) for each in held) >= self.tuning.bucket_bytes:
+                sources = _native.Sources([each.data for each in held])
+                yield from packer.pack(Copies(placements[first : at.stop], sources, columns))
+                held, first = [], at.stop
+
+    def _packer(self, buckets: Array, buckets_per_group: int) -> Packer:
+        starts = np.arange(0, int(buckets.max(initial=0)) + 1, buckets_per_group)
+        return Packer(starts, starts if buckets_per_group == 1 else None, f"fold{self.number}-")
+
+    def repack(self, group: tuple[int, Iterable[Block]], progress: Progress) -> Iterator[tuple[int, Block]]:
+        """The second round."""
+        for copies in in_windows(group[1], progress, self.tuning):
+            yield from self._packer(copies.placements["position"], 1).pack(copies)
+
+    def fold(self, bucket: tuple[int, Iterable[Block]], progress: Progress, stats: list[ScanStats]) -> Ledger:
+        step, (number, blocks) = self._step(stats), (bucket[0], list(bucket[1]))
+        # The new records are in no file, so the step stands in for one.
+        unit = Unit(number, (Range(0),), {0: InputFile(f"the output of {step.where}", 0, 0)}, {"train": 0})
+        ledger = Ledger(unit, self.read_options, ("train",), branch=step.id + 1, step=step.number)
+        ledger = replace(ledger, rejects=() if self.keeps_rejects else None)
+        try:
+            records, columns = _gathered(step, Copies.of(blocks))
+            if self.tuning.frees_spill:
+                remove_spill(blocks)
+            return self._stored(step, ledger, step.fold(records, columns), columns["split"])
+        except (RebuildError, _native.LimitError) as error:
+            cause = error if isinstance(error, RebuildError) else DataError(f"{step.where}: {error}.\nMake it smaller.")
+            return replace(ledger, failure=Failure(cause, (Stage.STEPS, step.number, number)))
+
+    @property
+    def keeps_rejects(self) -> bool:
+        output = self.program.scan.before.config.output
+        return bool(output and output.rejects)
+
+    def _stored(self, step: Fold, ledger: Ledger, folded: Folded, splits: Arrow) -> Ledger:
+        records, scanner = folded.records, _native.Scanner([], profile=True, widening=True)
+        scanner.scan(records.data, records.starts)
+        # Named by its content, so that the parts that later steps make of it are found again by the next run.
+        name = part_name(keys.digests(arrays.to_binary((np.append(records.starts, len(records.data)), records.data))))
+        contents, (codes, names) = (
+            self.store.write(name, [records]),
+            arrays.distinct(arrays.take(splits, folded.sources)),
+        )
+        splits = tuple(each.decode() for each in names.to_pylist()) or ledger.splits
+        ledger = replace(ledger, rows=len(records), splits=splits, part_names={name: False}).counting(
+            "made", folded.made
+        )
+        ledger = ledger.changed(
+            file=np.zeros(len(records), np.uint32), record=folded.numbers, split=codes.astype(np.int16)
+        )
+        ledger = ledger.with_stats(ScanStats(steps={step.id: EditStats(take_schema(scanner, 0, len(records)))}))
+        return pointing_into(ledger, (self.store.file(name, contents),), [contents], None)
+
+
+def _gathered(step: Fold, copies: Copies) -> tuple[Batch, dict[str, Any]]:
+    order = step.order(copies.columns_at(copies.placements["row"]))
+    placements = copies.placements.take(order)
+    offsets = arrays.offsets_of(placements["size"])
+    data = np.empty(offsets[-1], np.uint8)
+    if not copies.sources or copies.sources.gather(placements, data) != len(placements):
+        raise spill_damaged()
+    return Batch.of_frames(data, offsets[:-1]), copies.columns_at(placements["row"])

@@ -1,0 +1,73 @@
+"""A step that makes new records of several. Its rounds decide where each record goes, and there it folds them."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core.config.base import as_list
+from tfrebuild.core.edits.columns import column_of
+from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.step import Select
+from tfrebuild.core.schema.carrying import packed
+from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array
+
+
+class Placed(NamedTuple):
+    rows: Array  # ascending; one that goes to several buckets comes once for each
+    buckets: Array  # their numbers rise with the order of the new records
+    columns: dict[str, Any]  # that travel with each
+
+
+class Folded(NamedTuple):
+    records: Batch
+    numbers: Array  # which seeds act on, so they must not depend on the buckets
+    sources: Array  # for each, one of the records that it was made of
+    made: int  # how many of them count as new
+
+
+class Fold(Select):
+    reshapes = ends_pass = each_copy = needs_all_features = needs_records = True
+    features: list[FeatureId]  # that it folds; set when it is bound
+
+    def leaving(self, ledger: Ledger) -> Ledger:
+        """The columns are still needed for routing."""
+        return ledger
+
+    def placed(self, ledger: Ledger, bucket_bytes: int) -> Placed:
+        raise NotImplementedError
+
+    def order(self, columns: dict[str, Any]) -> Array:
+        """In which `fold` wants a bucket's records."""
+        raise NotImplementedError
+
+    def fold(self, records: Batch, columns: dict[str, Any]) -> Folded:
+        raise NotImplementedError
+
+
+def stored_constant(types: Types, label: str, value: Any, where: str) -> Column:
+    """One cell with a value or a list from the config, as the feature stores it. Its type widens if need be."""
+    values, own, kind = as_list(value), types.of(label), types.shape(label).kind
+    allowed = {"bytes": (str,), "int64": (int, bool), "float": (int, float), None: (str, int, bool, float)}[kind]
+    fits = all(type(each) in allowed and (kind != "int64" or abs(each) < 2**63) for each in values)
+    if not fits or (len(values) != 1 and types.exact and not types.holds_lists(label)):
+        raise ConfigError(f"{where}: {value!r} does not fit {label!r}, which holds {kind} values.\nGive one that does.")
+    if own.carried == "decimal" or kind == "bytes":
+        data = arrays.binary_of(str(each).encode() for each in values)
+    else:
+        data = np.array(values, np.int64 if kind == "int64" else np.float64 if kind else object)
+    if kind == "int64" and own.value_type and not pa.types.is_temporal(own.value_type):
+        try:
+            is_kept = arrays.to_arrow(data).cast(own.value_type).cast(pa.int64()).to_pylist() == values
+        except pa.ArrowException:
+            is_kept = False
+        types.features[label] = own if is_kept else replace(own, value_type=None)
+    column = column_of(data if kind else None, np.array([len(values)]), np.ones(1, bool), None, bool(own.carried))
+    return packed(column, own.carried)

@@ -1,0 +1,154 @@
+"""`aggregate`: gives each record a figure of all the records that share its key."""
+
+import re
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field, ValidationInfo, field_validator
+
+from tfrebuild.core.config.base import Name, Rules, Section, SplitName, check
+from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.edits.columns import as_declared, column_of
+from tfrebuild.core.errors import counted, listed, require_known_splits
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.expressions.values import STRINGS
+from tfrebuild.core.ledger.changes import with_features
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.passes.feature_types import FeatureType, Types
+from tfrebuild.core.passes.key_columns import digest_columns, order_keys, records_per_key
+from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.probe import Shape
+from tfrebuild.core.rules.rule import ExpressionRule
+from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.steps.aggregate.rounds import has_result, result, rounds_for
+from tfrebuild.native import arrays
+
+_CALL = re.compile(r"\s*(count|sum|mean|std|min|max|rank)\s*\((.*)\)\s*", re.DOTALL)
+_DTYPES = {"bool": np.int64, "int": np.int64, "float32": np.float32, "float64": np.float64, "null": np.float64}
+
+
+def _call(text: str) -> tuple[str, str]:
+    """The function, and the expression inside it."""
+    found, form = _CALL.fullmatch(text), "count(), or sum, mean, std, min, max or rank of an expression"
+    check(found, f"should be {form}")
+    assert found is not None
+    function, inner = found[1], found[2].strip()
+    check(inner or function == "count", f"should be {form}")
+    check(not re.match(r"[^(\"'`]*\)", inner), "should be one call; combine several in a `derive` step afterwards")
+    return function, inner or "0"
+
+
+class AggregateSpec(Section):
+    per: Rules | None = None
+    fit: SplitName | None = None
+    features: Annotated[dict[Name, str], Field(min_length=1)]
+
+    @field_validator("features")
+    @classmethod
+    def _are_calls(cls, features: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        functions = {_call(text)[0] for text in features.values()}
+        check(
+            not (info.data.get("fit") and "rank" in functions), "a rank is a record's own, and does not go with `fit`"
+        )
+        return features
+
+
+class Aggregate(Select):
+    spec_type = AggregateSpec
+    spec: AggregateSpec
+    each_copy = ends_pass = needs_all_features = carries_float64 = True
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        self._calls = {name: _call(text) for name, text in self.spec.features.items()}
+        functions = {function for function, _ in self._calls.values()}
+        self.learns = "a mean or a deviation" if functions & {"mean", "std"} else None
+        self._declared = {name: types.given.get(name, Declaration()).content for name in self._calls}
+        if "rank" not in functions:
+            self.records_per_key = records_per_key(self.spec.per or (), f"{self.where}.per", types)
+        if self.spec.fit and setup.splits_known:
+            require_known_splits(f"{self.where}.fit", [self.spec.fit], setup.splits)
+
+    def bind(self, types: Types) -> None:
+        self._key = types.rules(self.spec.per, f"{self.where}.per", unrounded=True)
+        self._rules, self._kinds, results = list[ExpressionRule](), list[str](), {}
+        for name, (function, inner) in self._calls.items():
+            rule = types.rule(inner, f"{self.where}.features.{name}", unrounded=True)
+            assert isinstance(rule, ExpressionRule)
+            kind = rule.value(types.empty_view(rule.names), "scalar").kind
+            if kind in STRINGS and function in ("sum", "mean", "std"):
+                raise rule.expression.error(f"{function}() needs numbers, not strings.")
+            self._rules.append(rule)
+            self._kinds.append(kind)
+            results[name] = _result(types, function, rule, kind)
+        for name, (kind, own) in results.items():
+            types.sizes[name] = 0
+            types.put(name, Shape((FeatureId(name, False),), kind), own)
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        view, rows = batch.view, batch.rows
+        columns = digest_columns(self._key, batch) if self._key else {}
+        for number, (function, _) in enumerate(self._calls.values()):
+            rule, kind = self._rules[number], self._kinds[number]
+            if function == "rank":
+                values = order_keys(rule, view, rows)
+                known = ~keys.is_missing(values)
+            else:
+                value = rule.value(view, "scalar")
+                values, known = arrays.take(value.data, rows), value.known[rows]
+                values = values if kind in STRINGS else values.astype(_DTYPES[kind])
+            columns |= {f"known{number}": known} | ({} if function == "count" else {f"value{number}": values})
+        return columns
+
+    def rounds(self) -> list[Round]:
+        return [*rounds_for([function for function, _ in self._calls.values()], self.spec.fit), self._stored]
+
+    def _stored(self, ledger: Ledger) -> Ledger:
+        rows, features = ledger.rows_in(), {}
+        has_key = ledger["has_digest"][rows] if self.spec.per else np.ones(len(rows), bool)
+        is_fitted = has_key & (ledger["records"][rows] > 0) if "records" in ledger else has_key
+        for number, (name, (function, _)) in enumerate(self._calls.items()):
+            known, values = is_fitted.copy(), None
+            if known.any():
+                known &= has_result(ledger, function, number)[rows]
+                values = result(ledger, function, number, rows[known], f"{self.where}.features.{name}")
+            if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+                ledger = ledger.counting("not_finite", (~np.isfinite(values)).sum(), name)
+            column = column_of(values, known, known, None, keeps_float64=not self._declared[name])
+            features[FeatureId(name, False)] = as_declared(column, self._declared[name])
+        ledger = ledger.counting("keyless", (~has_key).sum()).counting("unfitted", (has_key & ~is_fitted).sum())
+        return with_features(ledger, self.id, rows, features)
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        where, names = self.where, listed(map(repr, self._calls), 20)
+        if self.spec.fit:
+            require_known_splits(f"{where}.fit", [self.spec.fit], conclusion.splits)
+        for what, cause in (("keyless", "`per` has no value"), ("unfitted", f"{self.spec.fit} lacks the key")):
+            if count := self.counted(conclusion, what):
+                conclusion.warnings.append(
+                    f"{where}: {cause} for {counted(count, 'record')}, so {names} is absent there; "
+                    "give a fallback in a `derive` step, as in `NAME or 0`"
+                )
+        for name in self._calls:
+            if count := self.counted(conclusion, "not_finite", name):
+                conclusion.warnings.append(
+                    f"{where}: {name!r} is NaN or infinite in {counted(count, 'record')}, as one of its values is; "
+                    "filter such values out first"
+                )
+
+
+def _result(types: Types, function: str, rule: ExpressionRule, kind: str) -> tuple[str, FeatureType]:
+    """The kind and the type of the new feature. An extreme of a feature has that feature's."""
+    is_extreme = function in ("min", "max")
+    if function in ("count", "rank") or (kind in ("bool", "int") and function == "sum"):
+        return "int64", FeatureType()
+    if not is_extreme or kind in ("float64", "null"):
+        return "float", FeatureType(value_type=pa.float64(), carried="float64")
+    own = replace(types.copy_of(rule.bare_name).as_list(False), origin=None) if rule.bare_name else FeatureType()
+    own = replace(own, unit=types.time_unit(rule), carried=None, value_type=None if own.carried else own.value_type)
+    return "bytes" if kind in STRINGS else "float" if kind == "float32" else "int64", own
+
+
+STEP = Aggregate

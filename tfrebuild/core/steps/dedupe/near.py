@@ -1,0 +1,77 @@
+"""Near-duplicates by MinHash. A text has a key for each band, and goes if a better record shares any of them."""
+
+import math
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tfrebuild.core.edits.stats import MATCHES_KEPT, EditStats
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.rules.words import alphabet
+from tfrebuild.core.selection.ranking import RankResult
+from tfrebuild.core.steps.dedupe.best import BestOfEach
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array, Arrow
+
+_MOST_BANDS, _MOST_ROWS = 32, 256
+_EXCERPT_BYTES = 200
+_PAIRS_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Bands:
+    """Two texts with the Jaccard index J share a key with probability 1 - (1 - J^rows)^count."""
+
+    count: int
+    rows: int
+    ngram: int
+
+    @classmethod
+    def for_threshold(cls, threshold: float, ngram: int) -> "Bands":
+        """The curve is steepest where `count` times J^rows is 1, so that point is put at the threshold."""
+        rows = min(_MOST_ROWS, round(math.log(_MOST_BANDS) / max(-math.log(threshold), 1e-9)))
+        return cls(min(_MOST_BANDS, round(threshold**-rows)), rows, ngram)
+
+    def columns(self, texts: Arrow, owners: Array, records: int) -> dict[str, Any]:
+        bands, has_text = np.zeros((records, self.count), np.uint64), np.zeros(records, bool)
+        offsets, data = arrays.strings_of(texts)
+        found = _native.band_keys(alphabet(), (offsets, data), self.ngram, self.count, self.rows)
+        bands[owners], has_text[owners] = found.reshape(-1, self.count), np.diff(offsets) > 0
+        excerpts = arrays.concatenate([pc.binary_slice(texts, 0, _EXCERPT_BYTES), arrays.binary_of([b""])])
+        return {"bands": bands, "has_text": has_text, "excerpt": arrays.scattered(excerpts, owners, records)[:records]}
+
+
+@dataclass(frozen=True)
+class BestOfBands(BestOfEach):
+    step: int  # its id
+
+    def keys(self, ledger: Ledger, rows: Array) -> tuple[Array, Array]:
+        bands = ledger["bands"][rows := rows[ledger["has_text"][rows]]]
+        return np.repeat(rows.astype(np.int32), bands.shape[1]), bands.reshape(-1, 1)
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        lost = self.losses(ledger, result)
+        ledger = ledger.with_stats(ScanStats(steps={self.step: self._pairs(ledger, result, lost)}))
+        return self.without(ledger, result, lost, "near_duplicate")
+
+    def _pairs(self, ledger: Ledger, result: RankResult, lost: Array) -> EditStats:
+        """Every ledger reports its smallest shared keys. The smallest of all then have both their texts reported."""
+        shared = np.flatnonzero(result.by_key["total"][result.codes] > 1)
+        found = self.keys(ledger, ledger.rows_in())[1][shared, 0]
+        stats, excerpts = EditStats(), ledger["excerpt"]
+        for key in np.unique(found)[:MATCHES_KEPT].tolist():
+            own = shared[found == key]
+            for is_lost in np.unique(lost[own]).tolist():
+                text = pc.min(arrays.take(excerpts, result.rows[own[lost[own] == is_lost]])).as_py()
+                stats.matches[key, is_lost] = text
+        return stats
+
+
+def shown_pairs(stats: EditStats) -> list[dict[str, str]]:
+    texts = {key: text.decode(errors="ignore") for key, text in sorted(stats.matches.items())}
+    pairs = {text: texts[key, False] for (key, is_lost), text in texts.items() if is_lost and (key, False) in texts}
+    return [{"dropped": dropped, "matched": matched} for dropped, matched in islice(pairs.items(), _PAIRS_SHOWN)]

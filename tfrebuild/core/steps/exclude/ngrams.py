@@ -1,0 +1,87 @@
+"""`exclude` with `ngram`: drops the records that share that many words in a row with a text of another dataset."""
+
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tfrebuild.core import limits
+from tfrebuild.core.config import tables
+from tfrebuild.core.errors import DataError, RowError, counted, listed
+from tfrebuild.core.expressions.evaluate import evaluate
+from tfrebuild.core.expressions.syntax import parse
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.step import RecordStep, Setup
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.words import alphabet, texts_of
+from tfrebuild.core.steps.exclude.other import OtherDataset, other_digests
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Arrow
+from tfrebuild.storage.local import Storage
+
+
+class _Index:
+    """The other dataset's texts travel with the job, and each process indexes them once."""
+
+    def __init__(self, texts: Arrow, n: int) -> None:
+        self.texts, self.n = texts, n
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Index, (self.texts, self.n)
+
+    @cached_property
+    def ngrams(self) -> _native.NgramSet:
+        return _native.NgramSet(alphabet(), arrays.strings_of(self.texts), self.n)
+
+
+class ExcludeNgrams(RecordStep):
+    spec: tables.Exclude
+    reasons = ("excluded",)
+    keeps_types = True
+
+    def digests(self, storage: Storage) -> dict[str, str | None]:
+        return super().digests(storage) | other_digests(self.spec, storage)
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        other, n = OtherDataset(self, setup, types), self.spec.ngram or 1
+        self._index, self._spared = _Index(self._texts(other), n), sorted(other.spared)
+        if short := self._index.ngrams.too_short:
+            setup.warnings.append(
+                f"{self.where}: {short:,} of the {counted(len(self._index.texts), 'text')} in "
+                f"{listed(other.source.paths, 1)} have fewer than {n} words, so they match nothing; "
+                "lower `ngram`, or exclude them by their whole text too"
+            )
+
+    def _texts(self, other: OtherDataset) -> Arrow:
+        parts, size = [arrays.binary_of([])], 0
+        for batch in other.batches():
+            try:
+                own = [texts_of(rule, batch.view, batch.rows, several=True)[0] for rule in other.rules]
+            except RowError as error:
+                raise error.located(batch.place) from None
+            parts += own
+            if (size := size + sum(part.nbytes for part in own)) > limits.EXCLUDED_TEXT_BYTES:
+                raise DataError(
+                    f"{self.where}: the other dataset passes the limit of {limits.EXCLUDED_TEXT_BYTES >> 20} MiB of "
+                    "text.\n`ngram` is made for evaluation sets. Between two corpora, use `dedupe` with `near`."
+                )
+        return arrays.concatenate(parts)
+
+    def bind(self, types: Types) -> None:
+        self._rules = types.rules(self.spec.key, f"{self.where}.key")
+        types.origins.update(["_file"] if self._spared else [])
+
+    def identity(self) -> object:
+        return self._spared
+
+    def apply(self, batch: WorkingBatch) -> None:
+        found = np.zeros(len(batch.rows), bool)
+        for rule in self._rules:
+            texts, owners = texts_of(rule, batch.view, batch.rows, several=True)
+            found[owners[self._index.ngrams.occur_in(alphabet(), arrays.strings_of(texts))]] = True
+        if self._spared:  # a held-out split of the input itself, which is what the others are compared with
+            files = evaluate(parse("_file", self.where, ()), batch.view.backend).data
+            found &= ~arrays.to_numpy(pc.is_in(files, arrays.binary_of(map(os.fsencode, self._spared))))[batch.rows]
+        batch.drop(found, "excluded")

@@ -1,0 +1,92 @@
+"""`explode`: one record for each item of parallel lists. `window` builds on it."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from tfrebuild.core.config.base import Name, Names, Section
+from tfrebuild.core.edits.columns import column_of, spliced
+from tfrebuild.core.edits.items import ParallelItems
+from tfrebuild.core.errors import counted
+from tfrebuild.core.passes.feature_types import Target, Types
+from tfrebuild.core.passes.step import Conclusion, RecordStep
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.schema.columns import Column
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array
+
+_BATCH_BYTES = 4 << 20
+
+
+class ExplodeSpec(Section):
+    features: Annotated[Names, Field(min_length=1)]
+    index: Name | None = None
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | Section) else {"features": value}
+
+
+class Pieces(NamedTuple):
+    """The new records, in order."""
+
+    records: Array  # that each comes from
+    numbers: Array  # of each within its record
+    starts: Array  # its first item there
+    counts: Array  # of its items
+
+
+class Explode(RecordStep):
+    spec_type: ClassVar[Any] = ExplodeSpec
+    writes = "records"
+    needs_all_features = needs_settled_types = needs_records = reshapes = cuts = True
+
+    def bind(self, types: Types) -> None:
+        names = types.matching(self.spec.features, f"{self.where}.features")
+        types.read(f"{self.where}.features", names)
+        self._widths = {name: types.item_width(name) for name in names}
+        self._targets = [self.reshaped(types, name) for name in names]
+        self._index = types.add(self.spec.index, "int64", f"{self.where}.index") if self.spec.index else None
+
+    def reshaped(self, types: Types, name: str) -> Target:
+        if not types.shape(name).candidates[0].sequence:
+            return types.reshape(name, False, types.item_shape(name))
+        return types.reshape(name, False, types.declaration(name).shape or (None,) * types.holds_lists(name))
+
+    def pieces(self, items: ParallelItems, batch: WorkingBatch) -> Pieces:
+        records, numbers = items.every_item()
+        return Pieces(records, numbers, numbers, np.ones(len(records), np.int64))
+
+    def column(self, items: ParallelItems, name: str, pieces: Pieces) -> Column:
+        return items.single(name, pieces.records, pieces.starts)
+
+    def identity(self) -> object:
+        return self._widths
+
+    def apply(self, batch: WorkingBatch) -> Iterator[WorkingBatch]:
+        columns = {name: batch.view.column(name)[0] for name in self._widths}
+        items = ParallelItems(self.where, columns, self._widths, batch.rows)
+        pieces = self.pieces(items, batch)
+        made = np.bincount(pieces.records, minlength=len(items.counts))
+        batch.drop(made[batch.rows] == 0, "no_items")
+        batch.count("made", batch.rows, made[batch.rows] - 1)
+        whole, at = batch.records(), np.searchsorted(batch.rows, pieces.records)
+        rest = spliced(whole, {feature for target in self._targets for feature in target.replaces}, None)
+        item_bytes = (whole.sizes.astype(np.int64) - rest.sizes) // items.counts[batch.rows] + 1
+        for share in arrays.slices(rest.sizes[at] + item_bytes[at] * pieces.counts, _BATCH_BYTES) if len(at) else ():
+            own = Pieces(*(column[share] for column in pieces))
+            result, ones = batch.rewritten(rest.select(at[share]), own.records), np.ones(len(own.records), bool)
+            for target in self._targets:
+                result.put(target, self.column(items, target.label, own))
+            if self._index:
+                result.put(self._index, column_of(own.numbers, ones, ones))
+            yield result
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        if dropped := self.counted(conclusion, "no_items"):
+            conclusion.warnings.append(f"{self.where}: {counted(dropped, 'record')} had too few items to give any")
+
+
+STEP = Explode

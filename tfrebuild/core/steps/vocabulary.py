@@ -1,0 +1,188 @@
+"""`vocabulary`: replaces values by ids, from 0 by falling count in train, or by the lines of a file."""
+
+import codecs
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Self
+from urllib.parse import quote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field, model_validator
+
+from tfrebuild.core.config.base import Count, Name, Path, Section, check
+from tfrebuild.core.edits.columns import column_of, take_records, value_offsets
+from tfrebuild.core.errors import ConfigError, DataError, require_known_splits
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.ledger.changes import with_features
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.passes.feature_types import FeatureType, Types
+from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.probe import Shape
+from tfrebuild.core.rules.tables import table_bytes
+from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId
+from tfrebuild.core.selection.counts import KeyCounts
+from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array, Arrow
+from tfrebuild.storage.local import Storage
+
+_UNKNOWN = -1
+
+
+class VocabularySpec(Section):
+    min_count: Count | None = None
+    size: Count | None = None
+    source: Path | None = Field(default=None, alias="from")
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        check(not (self.source and self.given("min_count", "size")), "a file leaves nothing for min_count or size")
+        return self
+
+
+class Vocabulary(Select):
+    """Feature number N has the ledger columns `fN.labels`, its values; `fN.cells`, their layout; and then `fN.ids`."""
+
+    spec_type = Annotated[dict[Name, VocabularySpec], Field(min_length=1)]
+    spec: dict[str, VocabularySpec]
+    ends_pass = needs_all_features = True
+
+    def digests(self, storage: Storage) -> dict[str, str | None]:
+        paths = (own.source for own in self.spec.values() if own.source)
+        return {path: hashlib.sha256(table_bytes(path, storage)).hexdigest() for path in paths}
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        self._files = {name: _read(own.source, types.storage) for name, own in self.spec.items() if own.source}
+        learnt = self.spec.keys() - self._files.keys()
+        self.learns = "a vocabulary" if learnt else None
+        if learnt and setup.splits_known:
+            require_known_splits(self.where, ["train"], setup.splits)
+        for step in (each for each in setup.earlier if isinstance(each, Vocabulary)):
+            for name in learnt & (step.spec.keys() - step._files.keys()):
+                raise ConfigError(f"{self.where}: {name!r} has a vocabulary already.\nGive this feature another name.")
+
+    def bind(self, types: Types) -> None:
+        types.read(self.where, self.spec)
+        for name in self.spec:
+            shape, sizes = types.shape(name), (None, *types.item_shape(name)) * types.holds_lists(name)
+            if given := types.given.get(name):
+                types.given[name] = given.model_copy(update={"content": None, "unit": None})
+            if shape.kind != "bytes":  # otherwise declared names can only be meant for the ids
+                types.given_names.pop(name, None)
+            own = FeatureType().as_list(bool(sizes), sizes[1:])
+            types.put(name, Shape(shape.candidates[:1], "int64", bool(sizes)), own)
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        columns = {}
+        for number, name in enumerate(self.spec):
+            column = take_records(batch.view.column(name)[0], batch.rows)
+            if column.digits is not None:
+                found = keys.encode_digits(column.digits)
+            else:
+                found = keys.encode_column(column.flat(column.kind), unrounded=True)
+            cells, present = np.where(column.typed, np.diff(column.offsets), -1), np.ones(len(batch.rows), bool)
+            present, steps = column.steps or (present, np.arange(len(cells) + 1))
+            columns[f"f{number}.labels"] = arrays.nest(found, value_offsets(column))
+            columns[f"f{number}.cells"] = arrays.nest(arrays.to_arrow(cells), steps, present)
+            columns[f"f{number}.in_steps"] = np.full(len(batch.rows), column.steps is not None)
+        return columns
+
+    def rounds(self) -> list[Round]:
+        rounds: list[Round] = [
+            partial(_looked_up, f"f{number}", *self._files[name]) if own.source else _Counted(f"f{number}", name, own)
+            for number, (name, own) in enumerate(self.spec.items())
+        ]
+        return [*rounds, self._stored]
+
+    def _stored(self, ledger: Ledger) -> Ledger:
+        rows, features = ledger.rows_in(), {}
+        for number, name in enumerate(self.spec):
+            codes, layout = _items(ledger, f"f{number}", rows)[1], arrays.take(ledger[f"f{number}.cells"], rows)
+            ids = ledger[f"f{number}.ids_values"][codes] if len(codes) else np.empty(0, np.int64)
+            cells, in_steps = arrays.to_numpy(layout.flatten()), bool(ledger[f"f{number}.in_steps"][0])
+            steps = (arrays.known_of(layout), arrays.to_numpy(layout.offsets)) if in_steps else None
+            feature = FeatureId(name.removeprefix(LIST_PREFIX), in_steps)
+            features[feature] = column_of(ids, np.maximum(cells, 0), cells >= 0, steps)
+            ledger = ledger.counting("known", (ids != _UNKNOWN).sum(), name)
+        return with_features(ledger, self.id, rows, features)
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        for name in self.spec:
+            if not self.counted(conclusion, "known", name):
+                conclusion.warnings.append(f"{self.where}: no value of {name!r} is in its vocabulary, so all are -1")
+
+
+def _items(ledger: Ledger, column: str, rows: Array) -> tuple[Array, Array]:
+    """The row and the code of each value."""
+    lists = arrays.take(ledger[f"{column}.labels"], rows)
+    return np.repeat(rows, arrays.lengths_of(lists)), arrays.to_numpy(lists.flatten())
+
+
+@dataclass(frozen=True)
+class _Counted(Ranking):
+    too_many_keys = "Set `min_count` or `size`, which leave the rarer values out before this limit applies."
+    column: str
+    name: str
+    spec: VocabularySpec
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        values, (rows, codes) = (
+            ledger[f"{self.column}.labels_values"],
+            _items(ledger, self.column, ledger.rows_in({"train"})),
+        )
+        counts = _native.running_totals(codes, ledger.copies_of(rows), len(values))[1]
+        return RankRequest(rows[:0], codes[:0], KeyCounts(values, counts)) if len(values) else None
+
+    def shortlist(self, totals: KeyCounts) -> Array:
+        """The vocabulary if there were no other partition, in its order."""
+        rows = np.flatnonzero(totals.counts >= (self.spec.min_count or 1))
+        rows = rows[arrays.sort_order(arrays.take(totals.keys, rows))]
+        return rows[np.argsort(-totals.counts[rows], kind="stable")][: self.spec.size]
+
+    def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:
+        rows, ids = self.shortlist(totals), np.full(len(totals), _UNKNOWN)
+        ids[rows], lines = np.arange(len(rows)), list(map(keys.spelt, arrays.take(totals.keys, rows).to_pylist()))
+        if broken := next((line for line in lines if b"\n" in line or b"\r" in line), None):
+            raise DataError(
+                f"vocabulary: {self.name!r} has the value {broken.decode(errors='replace')!r:.80}, and the file has "
+                "one value on each line.\nReplace the line breaks in a `derive` step before."
+            )
+        notes.documents[f"vocabularies/{quote(self.name, safe=' ')}.txt"] = b"".join(line + b"\n" for line in lines)
+        return {"id": ids}
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        return ledger.changed(**{f"{self.column}.ids_values": result.by_key["id"]})
+
+
+def _read(path: str, storage: Storage) -> tuple[Arrow, Array]:
+    """Keys, and their ids. A line that is a number stands for its text too, and for the nearest float32."""
+    lines = table_bytes(path, storage).removeprefix(codecs.BOM_UTF8).splitlines()
+    if not lines or b"\0" in b"".join(lines[:2]):
+        raise ConfigError(f"{path} is {'not UTF-8' if lines else 'empty'}.\nSave one value on each line, as UTF-8.")
+    ((line, times),) = Counter(lines).most_common(1)
+    if times > 1:
+        raise ConfigError(f"{path} has {line.decode(errors='replace')!r:.80} on {times} lines.\nKeep one of them.")
+    texts = arrays.binary_of(lines)
+    numbered = np.flatnonzero(arrays.to_numpy(pc.match_substring_regex(texts, r"^-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?$")))
+    numbers = arrays.take(texts, numbered)
+    floats = arrays.to_numpy(numbers.view(pa.string()).cast(pa.float64()))
+    fractions = floats % 1 != 0
+    found = [keys.encode_column(texts), keys.encode_digits(numbers), keys.encode_column(floats[fractions])]
+    return arrays.concatenate(found), np.concatenate([np.arange(len(lines)), numbered, numbered[fractions]])
+
+
+def _looked_up(column: str, known: Arrow, ids: Array, ledger: Ledger) -> Ledger:
+    rows = pc.index_in(ledger[f"{column}.labels_values"], known).fill_null(len(ids))
+    return ledger.changed(**{f"{column}.ids_values": np.append(ids, _UNKNOWN)[arrays.to_numpy(rows)]})
+
+
+STEP = Vocabulary

@@ -1,0 +1,49 @@
+"""`window`: one record for each window of parallel lists."""
+
+from typing import Literal
+
+import numpy as np
+
+from tfrebuild.core.config.base import Count
+from tfrebuild.core.edits.items import ParallelItems
+from tfrebuild.core.passes.feature_types import Target, Types
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.steps.explode import Explode, ExplodeSpec, Pieces
+from tfrebuild.native import _native, arrays
+
+
+class WindowSpec(ExplodeSpec):
+    size: Count
+    stride: Count | None = None
+    remainder: Literal["drop", "keep"] = "drop"
+
+
+class Window(Explode):
+    spec_type = WindowSpec
+    spec: WindowSpec
+    counts = ("items_dropped",)
+
+    def reshaped(self, types: Types, name: str) -> Target:
+        if types.shape(name).candidates[0].sequence:
+            return types.reshape(name, True, types.declaration(name).shape or (None,) * types.holds_lists(name))
+        return types.reshape(name, False, (None, *types.item_shape(name)))
+
+    def pieces(self, items: ParallelItems, batch: WorkingBatch) -> Pieces:
+        size, stride, lengths = self.spec.size, self.spec.stride or self.spec.size, items.counts
+        windows = np.maximum((lengths - size) // stride + 1, 0)
+        if self.spec.remainder == "keep":
+            windows += lengths > np.maximum(windows * stride, ((windows - 1) * stride + size) * (windows > 0))
+        records = np.repeat(np.arange(len(windows)), windows)
+        numbers = arrays.spans(np.zeros_like(windows), windows)
+        counts = np.minimum(size, lengths[records] - numbers * stride)
+        unseen = counts - max(0, size - stride) * (numbers > 0)  # by the window before
+        held = _native.running_totals(records, unseen, len(lengths))[1]
+        batch.count("items_dropped", batch.rows, (lengths - held)[batch.rows])
+        return Pieces(records, numbers, numbers * stride, counts)
+
+    def column(self, items: ParallelItems, name: str, pieces: Pieces) -> Column:
+        return items.lists(name, pieces.records, pieces.counts, arrays.spans(pieces.starts, pieces.counts))
+
+
+STEP = Window
