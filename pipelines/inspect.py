@@ -1,10 +1,15 @@
 """What is in a dataset."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.errors import DataError
+from tfrebuild.core.formats.files import Range
+from tfrebuild.core.formats.ranking_lists import are_ranking_lists
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.profile.histogram import Histogram
@@ -35,11 +40,19 @@ class Inspected:
     @property
     def warnings(self) -> list[str]:
         warnings = [*self.source.dataset.warnings, *unconverted(self.scan_stats.schema)]
+        if self._has_ranking_lists():
+            warnings.append("these look like ranking lists (ExampleListWithContext); `input.kind: elwc` opens them")
         for text, histogram in self.histograms.items():
             too_many = f"{text} has too many distinct values"
             warnings += [f"{too_many}, so they are rounded to 3 digits"] * histogram.rounded
             warnings += [f"{too_many}: only the commonest are counted, perhaps too low"] * histogram.pruned
         return warnings
+
+    def _has_ranking_lists(self) -> bool:
+        with suppress(DataError):
+            for file, _, _ in self.scan_stats.schema.first_foreign[:1]:
+                return any(map(are_ranking_lists, islice(self.source.batches(Range(file)), 1)))
+        return False
 
     def to_json(self) -> dict[str, Any]:
         schema, dataset = self.scan_stats.schema, self.source.dataset

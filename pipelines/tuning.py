@@ -1,5 +1,6 @@
 """Cuts the work to suit the machine and the runner. Nothing here changes what is written."""
 
+import math
 import resource
 from dataclasses import replace
 
@@ -36,8 +37,10 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Pro
     if program.writes_parts:
         # Parts are cut within units, and must be cut alike with other workers, and when files are added.
         tuning = Tuning(32 << 20 if source.unpacked_size() < _LARGE_INPUT_BYTES else 512 << 20, _CLUSTER_UNIT_RECORDS)
+    rows = tuning.unit_records if runtime.runner == "direct" else _CLUSTER_UNIT_RECORDS
+    tuning = replace(tuning, unit_records=math.ceil(rows / program.rows_per_record))
     if runtime.runner != "direct":
-        return replace(tuning, unit_records=_CLUSTER_UNIT_RECORDS)
+        return tuning
     files, cache = [file.to_read for file in source.dataset.files], available_memory()
     beyond_cache = sum(file.size for file in files) > cache / 3  # the output wants its share
     tuning = replace(tuning, beyond_cache=beyond_cache, frees_spill=True)

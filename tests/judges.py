@@ -133,7 +133,8 @@ def image(seed=0, size=(24, 16), kind="JPEG", **options):
 
 def assert_accounted(manifest):
     written = sum(split["records"] for split in manifest["splits"].values())
-    assert manifest["read"] + manifest["copies"] == written + sum(manifest["dropped"].values())
+    made = manifest["copies"] + manifest.get("made", 0) - manifest.get("merged", 0)
+    assert manifest["read"] + made == written + sum(manifest["dropped"].values())
 
 
 def comparable(payload):

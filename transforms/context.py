@@ -59,7 +59,7 @@ class BuildContext:
 
     def partitions(self, step: Select, other_records: int = 0) -> int:
         """Among which the step's keys are spread."""
-        return self.tuning.partitions((self.estimated_records + other_records) / step.records_per_key)
+        return self.tuning.partitions((self.estimated_records + other_records) * self.program.keys_per_record(step))
 
 
 def with_context(pcoll: Any, context: BuildContext) -> Any:

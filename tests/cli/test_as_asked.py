@@ -73,7 +73,7 @@ def test_inspect_leaves_a_datasets_report_alone(cli, monkeypatch):
     ("setting", "warning"),
     [
         ("resample.weight=1000000", "repeats some records"),
-        ("filter=age > 1 and label >= 0", "drops 1 record(s) for which it is unknown: some have no 'age'. To keep"),
+        ("filter=age > 1 and label >= 0", "drops 1 record for which it is unknown: some have no 'age'. To keep"),
     ],
 )
 def test_warnings(cli, setting, warning):

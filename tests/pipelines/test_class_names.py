@@ -89,7 +89,7 @@ def test_parquet_to_parquet_takes_names_and_loses_stale_ones(pets):
         ({"join": {"table": "labels.csv", "key": "id"}}, False),
         ({"map": lambda record: record | {"label": 0 if record["id"] == 7 else record["label"]}}, False),
         ({"map": lambda record: record | {"id": record["id"] + 1}}, True),
-        ({"derive": {"other": "label"}}, True),
+        ({"derive": {"other": "label + 0"}}, True),
     ],
 )
 def test_inherited_names_do_not_survive_other_values(named, edit, survive):

@@ -186,10 +186,10 @@ def test_a_retried_commit_names_the_same_cause(monkeypatch):
     labelled("in", {0: 10})
     attempt = committing._commit
 
-    def retried(destination, output, inputs, results, progress):
+    def retried(*given):
         labelled("in", {0: 11})
-        attempt(destination, output, inputs, results, progress)
-        return attempt(destination, output, inputs, results, progress)
+        attempt(*given)
+        return attempt(*given)
 
     monkeypatch.setattr(committing, "_commit", retried)
     with pytest.raises(tfrebuild.DataError, match="changed while"):
@@ -313,6 +313,6 @@ def test_if_changed(cli, monkeypatch):
         change()
         assert reason in cli("run", "c.yaml", "--if-changed").err
         with monkeypatch.context() as patch:
-            patch.setattr("tfrebuild.core.inputs.source.Reading.reader", None)
+            patch.setattr("tfrebuild.core.inputs.source.ReadOptions.reader", None)
             assert "up to date" in cli("run", "c.yaml", "--if-changed").out
     assert len(column("out", "id")) == 12

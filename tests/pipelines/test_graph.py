@@ -46,8 +46,8 @@ def applied(**steps):
 
 
 def test_the_top_level_reads_as_the_config_does():
-    ends = ["MergeSchemas", "MakePlan", "RouteRecords", "WriteShards", "Commit"]
-    steps = ["Exclude", "Dedupe", "Split", "Resample", "EditRecords", "KeepRejects"]
+    ends = ["MergeSchemas", "MakePlan", "RouteRecords", "WriteBlocks", "Commit"]
+    steps = ["Sample", "Derive+Filter", "Exclude", "Dedupe", "Split", "Resample", "Map", "KeepRejects"]
     assert applied(**EVERY_STEP)[0] == ["ListInputs", "ScanRecords", *steps, *ends]
     assert applied()[0] == ["ListInputs", "ScanRecords", *ends]
 

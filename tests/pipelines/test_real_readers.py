@@ -193,4 +193,4 @@ def test_a_label_that_the_map_skips(labels, named):
     write("in/a.record", [example({"image/object/class/label": labels})])
     Path("in/label_map.pbtxt").write_text("item { id: 1 name: '1' } item { id: 3 name: 'wasp' }")
     manifest = tfrebuild.rebuild({"input": "in", "output": "out"})
-    assert ("names" in manifest["schema"]["fields"][0], "skips" not in str(manifest["warnings"])) == (named, named)
+    assert ("names" in manifest["schema"]["fields"][0], "skips" not in str(manifest["warnings"])) == (True, named)

@@ -54,7 +54,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * int(count != 1)}"
 
 
-def listed(items: Iterable[Any], most: int = 5, show: Callable[[Any], str] = str) -> str:
+def listed(items: Iterable[Any], most: int = 50, show: Callable[[Any], str] = str) -> str:
     """`a, b, c and 4 more`."""
     shown = list(items)
     return ", ".join(map(show, shown[:most])) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
@@ -67,7 +67,7 @@ def nearest(word: str, known: Iterable[str], what: str = "names") -> str:
     close = close or difflib.get_close_matches(word, candidates, n=3)
     if close:
         return f"Did you mean {' or '.join(map(repr, close))}?"
-    return f"Known {what}: {listed(map(repr, candidates), 12)}." if candidates else f"There are no {what}."
+    return f"Known {what}: {listed(map(repr, candidates), 200)}." if candidates else f"There are no {what}."
 
 
 def too_many_splits() -> DataError:

@@ -150,7 +150,7 @@ def test_whole_record_dedupe_sees_the_edits():
         ({"derive": {"a": lambda id: 0.5 if id else 1}}, r"an integer for .*record 0.* and a float for .*record 1"),
         ({"derive": {"a": lambda id: {1}}}, r"record 0.*cannot hold"),
         ({"derive": {"id": "'x'"}, "filter": "id > 1"}, "filter"),
-        ({"prune": {"features": ["x", "y"], "keep": "x > 0"}}, r"record 1.*'y' has 1 items here, and 'x' has 2"),
+        ({"prune": {"features": ["x", "y"], "keep": "x > 0"}}, r"record 1.*'y' has 1 item here, and 'x' has 2"),
         ({"prune": {"features": "boxes/*", "keep": "id > 0"}}, "no feature matches"),
         ({"exclude": {"key": "id", "input": "other"}}, "text in one"),
         ({"exclude": {"key": "x", "input": "other"}}, "no record has a feature 'x'"),
@@ -318,14 +318,15 @@ def test_rejects_hold_what_was_dropped_as_it_was_read(cli, tune, output):
     dropped = {
         "join_missing": [0, 1],
         "filter/big": [2, 3],
-        "filter/low": [7, *range(90, 100)],
+        "filter/low": range(90, 100),
+        "filter_unknown/low": [7],
         "excluded": [10, 11, 12, 50],
     }
     dropped["duplicate"] = [n for n in range(40, 90) if n not in (40, 41, 42, 43, 47, 50, 51, 52)]
     for folder, numbers in dropped.items():
         assert read(next(Path("out/rejects", folder).glob("train*"))) == [records[n] for n in numbers]
     assert read(next(Path("out/rejects/filter/low").glob("test*"))) == held_out
-    assert tfrebuild.inspect("out/rejects/filter/low").records == manifest["filters"]["low"] == 12
+    assert tfrebuild.inspect("out/rejects/filter/low").records == manifest["filters"]["low"] - 1 == 11
     assert {key: count for key, count in manifest["dropped"].items() if count} == {
         "join_missing": 2,
         "filter": 13,

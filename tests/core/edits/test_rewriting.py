@@ -145,7 +145,11 @@ def test_results_that_disagree_name_both_records(records):
 
 @pytest.mark.parametrize(
     ("function", "message"),
-    [(lambda r: None, "use `filter`"), (lambda r: 1 / 0, "ZeroDivisionError"), (lambda r: {"x": 2**70}, "cannot hold")],
+    [
+        (lambda r: None, "empty list drops it"),
+        (lambda r: 1 / 0, "ZeroDivisionError"),
+        (lambda r: {"x": 2**70}, "cannot hold"),
+    ],
 )
 def test_a_function_that_fails_names_the_record(function, message):
     write("in", [example(id=0)])

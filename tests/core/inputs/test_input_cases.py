@@ -1,54 +1,51 @@
-"""Inputs rebuilt from public bug reports. They lie beside the corpus."""
+"""Layouts of files from public bug reports."""
 
+import gzip
+from pathlib import Path
+
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
-from judges import manifest_of
+from judges import example, frames, write
 
 import tfrebuild
 
-
-@pytest.fixture
-def cases(corpus):
-    if not (corpus.parent / "cases").is_dir():
-        pytest.skip("the folder `cases` is not beside the corpus")
-    return corpus.parent / "cases"
-
-
-@pytest.mark.parametrize(
-    ("case", "options", "expected"),
-    [
-        ("hub_card_ignored/input", [], {"train": 2, "validation_near": 2, "validation_far": 2}),
-        ("hub_card_ignored/input2", ["--set", "input.config=small"], {"train": 2}),
-        ("hub_card_ignored/input2", ["--set", "input.config=full"], {"train": 4}),
-        ("hub_card_ignored/input3", [], {"train": 4}),
-        ("split_words_missed/input", [], {"train": 2, "test": 2}),
-        ("split_words_missed/input3", [], {"train": 2, "validation": 2, "test": 2}),
-    ],
-)
-def test_splits_and_counts(cases, cli, case, options, expected):
-    cli("convert", cases / case, "--to", "out", *options)
-    assert {name: split["records"] for name, split in manifest_of("out")["splits"].items()} == expected
+CARD = """---
+configs:
+- {config_name: small, data_files: [{split: train, path: a.parquet}]}
+- {config_name: full, data_files: [{split: train, path: "*.parquet"}]}
+---
+"""
 
 
-@pytest.mark.parametrize(
-    ("case", "status", "cause"),
-    [
-        ("hub_card_ignored/input2", 2, "several configs: small, full"),
-        ("split_words_missed/input2", 2, "nearly say which split"),
-        ("delta_removed_files/input", 1, "is a Delta table"),
-    ],
-)
-def test_refusals(cases, cli, case, status, cause):
-    assert cause in cli("convert", cases / case, "--to", "out", status=status).err
+def test_a_card_with_several_configs(cli):
+    Path("in").mkdir()
+    Path("in/README.md").write_text(CARD)
+    for name in "ab":
+        pq.write_table(pa.table({"id": [1, 2]}), f"in/{name}.parquet")
+    assert "several configs: small, full" in cli("convert", "in", "--to", "out", status=2).err
+    for config, records in (("small", 2), ("full", 4)):
+        assert tfrebuild.inspect({"files": "in", "config": config}).records == records
 
 
-def test_partition_folders(cases, cli):
-    cli("convert", cases / "tfrecord_partition_folders/input", "--to", "out", "--format", "parquet")
-    assert set(pq.read_table("out/data")["day"].to_pylist()) == {"2031-03-01", "2031-03-02"}
+def test_names_that_nearly_say_a_split(cli):
+    for name in ("train", "testing_set2b", "mytest"):
+        write(f"in/{name}.tfrecord", [example(id=1)])
+    assert "nearly say which split" in cli("convert", "in", "--to", "out", status=2).err
 
 
-@pytest.mark.parametrize(("folder", "read"), [("input", 3), ("input2", 0)])
-def test_load_raises_at_an_empty_gzip_member(cases, folder, read):
+def test_a_delta_table(cli):
+    Path("in/_delta_log").mkdir(parents=True)
+    Path("in/_delta_log/00000000000000000000.json").write_text('{"remove": {"path": "a.parquet"}}')
+    pq.write_table(pa.table({"id": [1]}), "in/a.parquet")
+    assert "is a Delta table" in cli("convert", "in", "--to", "out", status=1).err
+
+
+@pytest.mark.parametrize("read", [3, 0])
+def test_load_raises_at_an_empty_gzip_member(read):
+    records = [example(id=n) for n in range(6)]
+    members = [frames(records[:read])] * bool(read) + [b"", frames(records[read:])]
+    Path("in.tfrecord.gz").write_bytes(b"".join(map(gzip.compress, members)))
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"read {read} of 6 records"):
-        list(tfrebuild.load(cases / "gzip_empty_member_load" / folder))
+        list(tfrebuild.load("in.tfrecord.gz"))

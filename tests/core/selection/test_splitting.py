@@ -83,7 +83,7 @@ def test_by_and_existing_splits():
     manifest = rebuild(split={"by": "'late' if id > 6 else 'train'"})
     assert {name: split["records"] for name, split in manifest["splits"].items()} == {"train": 7, "test": 3, "late": 3}
     for split in ({"by": "'test'"}, {"fractions": FRACTIONS}):
-        with pytest.raises(tfrebuild.ConfigError, match="already has"):
+        with pytest.raises(tfrebuild.ConfigError, match="already there"):
             rebuild(split=split)
     with pytest.raises(tfrebuild.DataError, match="only letters"):
         rebuild(split={"by": "'../up'"})

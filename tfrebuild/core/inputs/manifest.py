@@ -17,7 +17,7 @@ MANIFEST = "manifest.json"
 REMOTE_WORK = "_tfrebuild"
 COMMITTING = f"{REMOTE_WORK}/committing"
 
-REJECTS = "rejects"
+REJECTS, VOCABULARIES = "rejects", "vocabularies"  # folders beside `data`, and the fields that list them
 # Why a record may be dropped, in words for people. The manifest lists ALWAYS_LISTED, and those of the config's steps.
 DROP_REASONS = {
     "damaged": "damaged",
@@ -117,6 +117,8 @@ class Manifest(Identity):
     filters: NotRequired[dict[str, int]]
     joins: NotRequired[list[TableMatches]]
     rejects: NotRequired[list[ShardEntry]]  # empty in a plan
+    vocabularies: NotRequired[list[str]]
+    near_duplicates: NotRequired[list[dict[str, str]]]  # the starts of a few dropped texts, and of what they matched
     warnings: list[str]
     schema: dict[str, Any]
 

@@ -25,6 +25,7 @@ from tfrebuild.core.inputs.manifest import (
     COMMITTING,
     MANIFEST,
     REJECTS,
+    VOCABULARIES,
     Manifest,
     ShardEntry,
     SplitEntry,
@@ -69,11 +70,10 @@ def commit(
             flushes = [pool.submit(flush, shard.path) for shard in shards if staged and not destination.in_bucket]
             list(pool.map(lambda file: file.require_unchanged(storage), inputs))
             destination.require_replaceable()
-            theirs = storage.is_folder(f"{destination.path}/{REJECTS}") and not _rejects_folder(
-                storage, destination.path
-            )
-            if "rejects" in manifest and theirs and _published(destination):
-                raise RebuildError(f"{destination.path}/{REJECTS} is not tfrebuild's, and is in the way.\nMove it.")
+            for folder in {REJECTS, VOCABULARIES} & manifest.keys() if _published(destination) else ():
+                path = f"{destination.path}/{folder}"
+                if storage.is_folder(path) and folder not in _own_folders(storage, destination.path):
+                    raise RebuildError(f"{path} is not tfrebuild's, and is in the way.\nMove it.")
             if not staged:
                 raise _taken_over(destination)
             for name, content in _documents(storage, output, plan, manifest, shards).items():
@@ -178,10 +178,10 @@ def _publish_local(destination: Destination, new: str, shards: dict[str, Shard],
     flush(os.path.dirname(output))
 
 
-def _rejects_folder(storage: Storage, output: str) -> list[str]:
+def _own_folders(storage: Storage, output: str) -> list[str]:
     """If the dataset there has one of ours, which goes with it."""
     with suppress(DataError):
-        return [REJECTS] * ("rejects" in (read_manifest(storage, output) or ()))
+        return [name for name in (REJECTS, VOCABULARIES) if name in (read_manifest(storage, output) or ())]
     return []
 
 
@@ -194,7 +194,7 @@ def _carry_over(old: str, new: str) -> None:
         except OSError:
             shutil.copy2(source, target, follow_symlinks=False)
 
-    for name in set(os.listdir(old)) - {"data", MANIFEST, *_DOCUMENTS, *_rejects_folder(Storage(), old)}:
+    for name in set(os.listdir(old)) - {"data", MANIFEST, *_DOCUMENTS, *_own_folders(Storage(), old)}:
         source, target = f"{old}/{name}", f"{new}/{name}"
         Storage().remove(target)  # from an earlier attempt
         if os.path.isdir(source) and not os.path.islink(source):
@@ -225,7 +225,7 @@ def _publish_remote(
             return size_and_checksum(storage, f"{output}/{name}") == (shards[name].size, shards[name].crc32c)
         return False
 
-    folders = {"data", *(name.partition("/")[0] for name in shards), *_rejects_folder(storage, output)}
+    folders = {"data", *(name.partition("/")[0] for name in shards), *_own_folders(storage, output)}
     if destination.owner() == destination.run_id:
         storage.write(f"{output}/{COMMITTING}", destination.run_id.encode())
         if _published(destination) != text:

@@ -6,6 +6,7 @@ a trial, to find the mistakes that need no pass over the data.
 """
 
 import copy
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -66,6 +67,16 @@ class Program:
     def rewrites(self) -> bool:
         """Whether the records that are written come from parts."""
         return any(each.writes == "records" for each in self.passes) or any(step.reshapes for step in self.steps)
+
+    def keys_per_record(self, select: Select) -> float:
+        """A guess of how many keys the step exchanges for each record of the input."""
+        return math.prod(step.growth for step in self.steps[: select.id]) / select.records_per_key
+
+    @property
+    def rows_per_record(self) -> float:
+        """A guess of the most that a ledger holds for each record of the input."""
+        keys = (self.keys_per_record(step) for step in self.steps if isinstance(step, Select))
+        return max([math.prod(step.growth for step in self.steps), *keys])
 
     def tallying(self, column: str) -> Select | None:
         """The step whose `key` or `stratum` is counted: the last that has one, unless a split follows it."""

@@ -91,6 +91,7 @@ class Step:
     reads_every_feature = False
     reshapes = False  # its records are not the ones that it got, one for one
     cuts = False  # it is there to make several records of one
+    growth = 1  # a guess of how many records it makes of each, which decides only how the work is cut
     learns: str | None = None  # what it takes from all records, and would leak into a split that is made later
 
     def __init__(self, spec: Any, position: Position) -> None:

@@ -87,11 +87,10 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, warni
         elif not (declared and config.filters_records):
             problem = _uncovered(stats.ints or (), own)
         if problem is None and (skipped := _skipped(stats, own)):
-            gap = f"holds numbers that its label map skips ({listed(skipped)})"
-            if declared:  # The config may mean it: a map leaves out the background.
-                warnings.append(f"{label!r} {gap}; check that the records and the map count from the same number")
-            else:
-                problem = gap
+            warnings.append(
+                f"{label!r} holds numbers that its label map skips ({listed(skipped)}), so those classes are named by "
+                "their numbers; check that the records and the map count from the same number"
+            )
         if problem is None:
             kept[label] = own
         elif declared:

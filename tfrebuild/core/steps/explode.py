@@ -1,5 +1,6 @@
 """`explode`: one record for each item of parallel lists. `window` builds on it."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -11,7 +12,7 @@ from tfrebuild.core.edits.columns import column_of, spliced
 from tfrebuild.core.edits.items import ParallelItems
 from tfrebuild.core.errors import counted
 from tfrebuild.core.passes.feature_types import Target, Types
-from tfrebuild.core.passes.step import Conclusion, RecordStep
+from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.native import arrays
@@ -42,6 +43,16 @@ class Explode(RecordStep):
     spec_type: ClassVar[Any] = ExplodeSpec
     writes = "records"
     needs_all_features = needs_settled_types = needs_records = reshapes = cuts = True
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        features = (types.schema.find(name) for name in types.matching(self.spec.features, self.where))
+        seen = (types.schema.features[feature] for feature in features if feature)
+        items = max((max(own.steps or own.length or (1,)) for own in seen), default=1) / self.items_per_piece
+        self.growth = 4 ** int(math.log(max(1, items), 4))  # coarse, so that new files seldom change it
+
+    @property
+    def items_per_piece(self) -> int:
+        return 1
 
     def bind(self, types: Types) -> None:
         names = types.matching(self.spec.features, f"{self.where}.features")

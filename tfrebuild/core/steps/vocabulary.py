@@ -17,6 +17,7 @@ from tfrebuild.core.config.base import Count, Name, Path, Section, check
 from tfrebuild.core.edits.columns import column_of, take_records, value_offsets
 from tfrebuild.core.errors import ConfigError, DataError, require_known_splits
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.inputs.manifest import VOCABULARIES
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import FeatureType, Types
@@ -117,8 +118,14 @@ class Vocabulary(Select):
 
     def conclude(self, conclusion: Conclusion) -> None:
         for name in self.spec:
+            if name not in self._files:
+                conclusion.manifest.setdefault(VOCABULARIES, []).append(_path(name))
             if not self.counted(conclusion, "known", name):
                 conclusion.warnings.append(f"{self.where}: no value of {name!r} is in its vocabulary, so all are -1")
+
+
+def _path(name: str) -> str:
+    return f"{VOCABULARIES}/{quote(name, safe=' ')}.txt"
 
 
 def _items(ledger: Ledger, column: str, rows: Array) -> tuple[Array, Array]:
@@ -156,7 +163,7 @@ class _Counted(Ranking):
                 f"vocabulary: {self.name!r} has the value {broken.decode(errors='replace')!r:.80}, and the file has "
                 "one value on each line.\nReplace the line breaks in a `derive` step before."
             )
-        notes.documents[f"vocabularies/{quote(self.name, safe=' ')}.txt"] = b"".join(line + b"\n" for line in lines)
+        notes.documents[_path(self.name)] = b"".join(line + b"\n" for line in lines)
         return {"id": ids}
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:

@@ -24,13 +24,17 @@ class Window(Explode):
     spec: WindowSpec
     counts = ("items_dropped",)
 
+    @property
+    def items_per_piece(self) -> int:
+        return self.spec.stride or self.spec.size
+
     def reshaped(self, types: Types, name: str) -> Target:
         if types.shape(name).candidates[0].sequence:
             return types.reshape(name, True, types.declaration(name).shape or (None,) * types.holds_lists(name))
         return types.reshape(name, False, (None, *types.item_shape(name)))
 
     def pieces(self, items: ParallelItems, batch: WorkingBatch) -> Pieces:
-        size, stride, lengths = self.spec.size, self.spec.stride or self.spec.size, items.counts
+        size, stride, lengths = self.spec.size, self.items_per_piece, items.counts
         windows = np.maximum((lengths - size) // stride + 1, 0)
         if self.spec.remainder == "keep":
             windows += lengths > np.maximum(windows * stride, ((windows - 1) * stride + size) * (windows > 0))
