@@ -4,8 +4,11 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfrebuild.core.checks.difference import CHANGES, Difference, Side
+from tfrebuild.core.checks.difference import CHANGES, Difference
+from tfrebuild.core.checks.gate_rules import GateRules, load_rules
 from tfrebuild.core.checks.matching import compare_inputs, key_passes
+from tfrebuild.core.checks.side import Side
+from tfrebuild.core.config.load import ConfigSource
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.inputs.source import Source
@@ -20,7 +23,10 @@ from tfrebuild.pipelines.checking import Checked, about_features, described_case
 from tfrebuild.pipelines.runtime import Runtime, open_source
 
 
-def diff(old: Config, new: Config, runtime: Runtime, key: str | None = None) -> Difference:
+def diff(
+    old: Config, new: Config, runtime: Runtime, key: str | None = None, rules: ConfigSource | None = None
+) -> Difference:
+    gate_rules = GateRules() if rules is None else load_rules(rules, runtime.storage([rules]))
     if old.columns.rename:
         raise ConfigError("diff compares features by their stored names.\nLeave `columns.rename` out.")
     sources = [open_source(config, runtime, strict=False, lossy=True) for config in (old, new)]
@@ -49,15 +55,17 @@ def diff(old: Config, new: Config, runtime: Runtime, key: str | None = None) -> 
         warnings += [f"{each.name.lower()}: {note}" for note in notes]
         sides.append(_side(each, config, own))
     if not key:
-        return Difference(sides[0], sides[1], warnings=warnings)
+        return Difference(sides[0], sides[1], gate_rules, warnings)
     cases = described_cases(inputs, matches)
     records, examples = {n: matches.counts[n] for n in CHANGES}, {n: cases.get(n, []) for n in CHANGES}
-    return Difference(sides[0], sides[1], key, records, examples, warnings)
+    return Difference(sides[0], sides[1], gate_rules, warnings, key, records, examples)
 
 
 def _prepared(name: str, config: Config, source: Source, probe: Probe, steps: Pass | None) -> Checked:
-    request = about_features(ProfileRequest(distributions=True, contents=bool(steps)), config, probe)
-    return Checked(name, source, probe, Scan(source.read_options, steps, request=request))
+    request = about_features(
+        ProfileRequest(charted_splits=tuple(source.dataset.splits), contents=bool(steps)), config, probe
+    )
+    return Checked(name, source, probe, Scan(source.read_options, steps, values=True, request=request))
 
 
 def _side(checked: Checked, config: Config, scan_stats: ScanStats) -> Side:
@@ -65,4 +73,4 @@ def _side(checked: Checked, config: Config, scan_stats: ScanStats) -> Side:
     schema, asks_about = scan_stats.schema, checked.scan.request.asks_about
     compared = {f: stats for f, stats in schema.features.items() if asks_about(f) and not schema.foreign}
     name = posixpath.basename(config.input.patterns[0].rstrip("/"))
-    return Side(name, checked.source.dataset, replace(scan_stats, schema=replace(schema, features=compared)))
+    return Side(name, checked.source, replace(scan_stats, schema=replace(schema, features=compared)))

@@ -49,11 +49,12 @@ class Inspection:
 
 
 class Diff:
-    """What `diff` found. It is `ok` if the schemas agree and nothing drifted."""
+    """What `diff` found. It is `ok` if nothing is in `failed`."""
 
     def __init__(self, difference: Difference) -> None:
         self._difference = difference
-        self.ok: bool = difference.to_json()["ok"]
+        self.failed: list[dict[str, Any]] = difference.to_json()["failed"]
+        self.ok: bool = not self.failed
 
     def to_dict(self) -> dict[str, Any]:
         """What `diff --json` prints."""
@@ -120,12 +121,21 @@ def inspect(
 
 
 def diff(
-    old: Input, new: Input, *, key: str | None = None, workers: int | None = None, beam_options: Sequence[str] = ()
+    old: Input,
+    new: Input,
+    *,
+    key: str | None = None,
+    rules: ConfigSource | None = None,
+    workers: int | None = None,
+    beam_options: Sequence[str] = (),
 ) -> Diff:
-    """Compares features, counts and distributions; with `key`, a feature or expression, also the records."""
+    """Compares features, counts and distributions; with `key`, a feature or expression, also the records.
+
+    `rules` is the path of a file for `diff --rules`, or a dict of the same form.
+    """
     with _runtime(beam_options, workers) as runtime:
         configs = [load_config({"input": each}, needs=["input"]) for each in (old, new)]
-        difference = diff_datasets(configs[0], configs[1], runtime, key)
+        difference = diff_datasets(configs[0], configs[1], runtime, key, rules)
     _warn(difference.warnings)
     return Diff(difference)
 

@@ -42,6 +42,7 @@ def verify(
 @command("OLD NEW")
 @json_option
 @click.option("--key", metavar="FEATURE", help="Follow records by this feature or expression.")
+@click.option("--rules", type=click.Path(), metavar="FILE", help="Say how far counts and features may move, in YAML.")
 @page_options("diff.html")
 def diff(
     arguments: Sequence[str],
@@ -49,6 +50,7 @@ def diff(
     workers: int | None,
     as_json: bool,
     key: str | None,
+    rules: str | None,
     html: Path | None,
     no_samples: bool,
 ) -> int:
@@ -63,9 +65,9 @@ def diff(
         if len(inputs) != 2:
             raise ConfigError(f"name two inputs, OLD and NEW, not {len(inputs)}.\nPut a glob in quotes.")
         old, new = (config_of_inputs([each], overrides) for each in inputs)
-        difference = diff_datasets(old, new, runtime, key)
-    warn(difference.warnings)
+        difference = diff_datasets(old, new, runtime, key, rules)
     found = difference.to_json()
+    warn(difference.warnings)
     if as_json:
         print_json(found)
     else:

@@ -5,16 +5,18 @@ from typing import Any
 from tfrebuild.core.checks.difference import Difference
 from tfrebuild.core.errors import counted, shortened
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.report.differences import place_text, sections, verdict
+from tfrebuild.core.report.differences import MOST_FAILURES, failure_lines, place_text, sections, verdict
 from tfrebuild.core.report.phrases import damage_line
 from tfrebuild.display.console import say, short_path, table
 
 
 def show_difference(difference: Difference) -> None:
+    for line in failure_lines(difference, MOST_FAILURES):
+        say(line, "bold")
     for section in sections(difference).values():
         table(section.headings, section.rows, right=section.numeric)
     say()
-    say(verdict(difference.to_json()), "bold")
+    say(verdict(difference), "bold")
 
 
 def show_verdict(found: dict[str, Any]) -> None:

@@ -1,106 +1,152 @@
 """How two datasets differ, from what their scans found."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tfrebuild.core.checks.drift import Drift, drift_of
-from tfrebuild.core.formats.files import Dataset, split_order
-from tfrebuild.core.formats.registry import format_named
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.profile.distribution import Distribution
-from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
+from tfrebuild.core.checks.gate import FEWEST_RECORDS, Failed, Gate, Judged
+from tfrebuild.core.checks.gate_rules import FeatureRule, GateRules
+from tfrebuild.core.checks.meaning import changed_meaning
+from tfrebuild.core.checks.side import Side
+from tfrebuild.core.errors import listed
+from tfrebuild.core.schema.stats import FeatureId, Schema
 
 CHANGES = ("added", "removed", "changed", "moved")
-
-
-@dataclass(frozen=True)
-class Side:
-    name: str
-    dataset: Dataset
-    scan_stats: ScanStats  # of the features that are compared
-
-    @property
-    def features(self) -> dict[FeatureId, FeatureStats]:
-        return self.scan_stats.schema.features
-
-    def lacks(self, other: "Side") -> list[FeatureId]:
-        """A column of nulls reads as no feature at all, so there a feature that never has a kind is not missed."""
-        columnar = all(format_named(name).columnar for name in self.dataset.by_format())
-        absent = sorted(other.features.keys() - self.features.keys())
-        return [feature for feature in absent if other.features[feature].kinds or not columnar]
-
-    def records_in(self, split: str) -> int:
-        files = enumerate(self.dataset.files)
-        return sum(self.scan_stats.file_records[number] for number, file in files if file.split == split)
 
 
 @dataclass(frozen=True)
 class Difference:
     old: Side
     new: Side
+    rules: GateRules
+    notes: list[str] = field(default_factory=list)  # the warnings of the scans
     key: str | None = None
     records: dict[str, int] = field(default_factory=dict)  # by each of CHANGES, with a key
     examples: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # the first of each
-    warnings: list[str] = field(default_factory=list)
 
     @cached_property
-    def labels(self) -> dict[FeatureId, str]:
+    def gate(self) -> Gate:
+        return Gate(self.old, self.new)
+
+    @cached_property
+    def features(self) -> dict[str, FeatureId]:
+        """Of either side, by their labels."""
         both = Schema(self.old.features | self.new.features)
-        return {feature: both.label(feature) for feature in sorted(both.features)}
+        return {both.label(feature): feature for feature in sorted(both.features)}
 
     @cached_property
-    def retyped(self) -> dict[str, dict[str, list[str]]]:
-        old, new = self.old.features, self.new.features
-        return {
-            label: {"old": old[feature].kinds, "new": new[feature].kinds}
-            for feature, label in self.labels.items()
-            if feature in old and feature in new and old[feature].kinds != new[feature].kinds
-        }
+    def _rule_of(self) -> dict[str, FeatureRule]:
+        return self.rules.by_feature(list(self.features))
 
     @cached_property
-    def distributions(self) -> dict[str, list[Distribution]]:
-        """Of the features that both have, unless strings would be compared with numbers."""
-        sides, found = (self.old, self.new), {}
-        for feature, label in self.labels.items():
-            if all(feature in side.features for side in sides):
-                kinds = {kind for side in sides for kind in side.features[feature].kinds}
-                if "bytes" not in kinds or len(kinds) == 1:
-                    found[label] = [
-                        side.scan_stats.profile.distributions.get(feature, Distribution()) for side in sides
-                    ]
+    def ignored(self) -> set[str]:
+        return {label for label, rule in self._rule_of.items() if rule.ignores}
+
+    @cached_property
+    def _shared(self) -> dict[str, FeatureId]:
+        return {label: f for label, f in self.features.items() if f in self.old.features and f in self.new.features}
+
+    def _lacking(self, side: Side, other: Side) -> list[str]:
+        absent = set(side.lacks(other))
+        return [label for label, feature in self.features.items() if feature in absent]
+
+    @cached_property
+    def added(self) -> list[str]:
+        return self._lacking(self.old, self.new)
+
+    @cached_property
+    def removed(self) -> list[str]:
+        return self._lacking(self.new, self.old)
+
+    @cached_property
+    def retyped(self) -> dict[str, dict[str, Any]]:
+        found: dict[str, dict[str, Any]] = {}
+        for label, feature in self._shared.items():
+            kinds = {"old": self.old.features[feature].kinds, "new": self.new.features[feature].kinds}
+            if kinds["old"] != kinds["new"]:
+                found[label] = kinds
+            elif change := changed_meaning(self.old.meaning(feature), self.new.meaning(feature)):
+                found[label] = kinds | {"meaning": {"old": change[0], "new": change[1]}}
         return found
 
     @cached_property
-    def _measured(self) -> dict[str, Drift]:
-        records = [side.scan_stats.schema.records for side in (self.old, self.new)]
-        return {label: drift_of(label, pair, records) for label, pair in self.distributions.items()}
+    def judged(self) -> dict[str, Judged]:
+        """The features that both have, unless strings would be compared with numbers."""
+        chosen = {}
+        for label, feature in self._shared.items():
+            kinds = {*self.old.features[feature].kinds, *self.new.features[feature].kinds}
+            if label not in self.ignored and ("bytes" not in kinds or len(kinds) == 1) and self.gate.compared:
+                chosen[label] = feature
+        return {label: self.gate.judge(f, label, self._rule_of.get(label), len(chosen)) for label, f in chosen.items()}
 
-    @property
-    def drift(self) -> dict[str, Drift]:
-        """An id is in it only if it went missing."""
-        return {label: each for label, each in self._measured.items() if each.of != "presence" or each.drifted}
+    @cached_property
+    def drift(self) -> dict[str, Judged]:
+        """Ids and times are in it only if they fail."""
+        return {label: each for label, each in self.judged.items() if each.role == "values" or each.failed}
+
+    def _schema_changes(self) -> Iterator[Failed]:
+        old, new = (side.scan_stats.schema.kind == "other" for side in (self.old, self.new))
+        if old != new:
+            was, now = ("neither Examples nor SequenceExamples" if other else "Examples" for other in (old, new))
+            yield Failed(None, "kind", f"the records were {was}, and are {now}")
+            return
+        yield from (Failed(label, "added", "only the new dataset has it") for label in self.added)
+        yield from (Failed(label, "removed", "only the old dataset has it") for label in self.removed)
+        for label, change in self.retyped.items():
+            held = change.get("meaning") or {side: " and ".join(change[side]) or "no values" for side in change}
+            yield Failed(label, "retyped", f"it held {held['old']}, and holds {held['new']}")
+
+    @cached_property
+    def failed(self) -> list[Failed]:
+        found = [each for each in self._schema_changes() if each.feature not in self.ignored]
+        found += self.gate.failed_counts(self.rules.records) if self.rules.records else ()
+        for label, judged in self.judged.items():
+            # That a feature's values moved is no news once its type has changed.
+            found += judged.failed if label not in self.retyped or label in self._rule_of else ()
+        return found
+
+    @cached_property
+    def too_few(self) -> list[str]:
+        """The splits in which a drift could hide. Where the values are the very same, none can."""
+        moved = any(each.drift.cause or each.drift.distance for each in self.judged.values())
+        small = [split for split in self.gate.compared if self.gate.fewest(split) < FEWEST_RECORDS]
+        return [split or "all splits together" for split in small] if moved else []
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        found = [*self.notes, *(() if self.rules.records else self.gate.large_changes())]
+        found += [
+            f"{each.feature}, which the rules ignore: {each.cause}"
+            for each in self._schema_changes()
+            if each.feature in self.ignored
+        ]
+        if self.too_few:
+            found.append(
+                f"too few records to judge drift in {listed(self.too_few)}: with fewer than {FEWEST_RECORDS} on a "
+                "side, only a gross change shows"
+            )
+        return found
 
     def to_json(self) -> dict[str, Any]:
-        old, new, drift = self.old, self.new, self.drift
-        kinds = {"old": old.scan_stats.schema.kind, "new": new.scan_stats.schema.kind}
-        added = [self.labels[feature] for feature in old.lacks(new)]
-        removed = [self.labels[feature] for feature in new.lacks(old)]
-        alike = (kinds["old"] == "other") == (kinds["new"] == "other") and not (added or removed or self.retyped)
-        splits = sorted({*old.dataset.splits, *new.dataset.splits}, key=split_order)
+        old, new = self.old, self.new
         keyed = {"records": self.records, "examples": self.examples} if self.key else {}
         return {
-            "ok": alike and not any(each.drifted for each in drift.values()),
-            "kind": kinds,
-            "added": added,
-            "removed": removed,
+            "ok": not self.failed,
+            "failed": list(map(asdict, self.failed)),
+            "too_few": self.too_few,
+            "kind": {"old": old.scan_stats.schema.kind, "new": new.scan_stats.schema.kind},
+            "added": self.added,
+            "removed": self.removed,
             "retyped": self.retyped,
-            "splits": {split: {"old": old.records_in(split), "new": new.records_in(split)} for split in splits},
+            "splits": {split: {"old": old.records(split), "new": new.records(split)} for split in self.gate.splits},
             "drift": {
-                label: {"distance": each.distance, "drifted": each.drifted, "threshold": each.threshold, "of": each.of}
-                for label, each in drift.items()
+                label: {"distance": each.drift.distance, "drifted": bool(each.failed)}
+                | {"threshold": each.drift.threshold, "of": each.drift.of, "split": each.split}
+                for label, each in self.drift.items()
             },
-            "id_like": [label for label, each in self._measured.items() if each.of == "presence"],
+            "id_like": [label for label, each in self.judged.items() if each.role != "values"],
+            "ignored": sorted(self.ignored),
             **keyed,
             "warnings": self.warnings,
         }

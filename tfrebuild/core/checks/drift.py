@@ -1,106 +1,151 @@
 """How far a feature's distribution moved, and whether chance explains that. docs/checking.md states the rules."""
 
 import math
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from tfrebuild.core.profile.distribution import Bins, Distribution
+from tfrebuild.core.checks.identifiers import is_id_like, is_long, is_time_like
+from tfrebuild.core.checks.shares import Groups, greatest_move
+from tfrebuild.core.checks.value_groups import RARE, Pair, Table, presence, ranges, shown, single_values
+from tfrebuild.core.profile.distribution import Distribution
 from tfrebuild.native.arrays import Array
 
+Role: TypeAlias = Literal["values", "ids", "times"]
+
 LEAST_DRIFT = 0.05
-_SURPRISE = math.log(10_000)  # chance passes the threshold less than once in this many times
-_RARE = 10  # values
 _FEW_NUMBERS, _FEW_STRINGS = 32, 100
 _MOST_RANGES = 20
 _VALUES_PER_BIN = 50
-_LONGEST_ID = 200
-_NAMED_AS_ID = re.compile(r"(?i:(^|[^a-z])(id|uid|uuid|guid|key|filename))$|[a-z]I[dD]$")
-_NAMED_AS_CLASS = re.compile(r"label|class|target|categor|token", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Table:
-    """Several distributions in the same bins."""
-
-    of: str  # values, sizes (of strings too many to count), lengths (of lists) or presence
-    counts: Array  # a row for each distribution
-    bins: Bins  # of them all together
-    ordered: bool
+_OTHER_MAGNITUDE = 100  # times as large, or as small
 
 
 @dataclass(frozen=True)
 class Drift:
-    of: str
+    of: str  # values, sizes, lengths or presence
     distance: float
     threshold: float
+    rule: str | None = None  # the one that it breaks: distance, share or magnitude
+    cause: str = ""  # what moved most, whether or not that breaks a rule
 
     @property
     def drifted(self) -> bool:
-        return self.distance > self.threshold
+        return self.rule is not None
 
 
-def _table(of: str, each: list[Bins], ordered: bool = True) -> Table:
-    bins = sum(each, Bins())
-    return Table(of, np.array([own.counts_at(bins) for own in each]), bins, ordered)
+def surprise_for(comparisons: int) -> float:
+    """Minus the logarithm of each test's chance of a false alarm.
+
+    A comparison makes three tests, so chance fails a whole diff at most 6 times in 1,000.
+    """
+    return math.log(max(10_000, 500 * comparisons))
 
 
-def _is_long(own: Distribution) -> bool:
-    return own.spaces >= own.values or own.size > _LONGEST_ID * own.values
+def role_of(pair: Pair) -> Role:
+    if any(is_time_like(pair.name, own) for own in pair.both):
+        return "times"
+    # In a small sample any values may all differ, so the larger one decides.
+    larger = max(pair.both, key=lambda own: own.values)
+    return "ids" if larger.values and is_id_like(pair.name, larger) else "values"
 
 
-def is_id_like(name: str, own: Distribution) -> bool:
-    if _NAMED_AS_ID.search(name) and not _NAMED_AS_CLASS.search(name):
-        return own.distinct > min(max(100, own.values / 100), max(1, own.values / 2))
-    if own.strings.total:
-        return own.values >= 20 and own.distinct > own.values / 2 and not _is_long(own)
-    # Amounts and times can be all different too, but they do not fill their range.
-    numbers = own.numbers.numbers()
-    all_different = own.values >= 20 and own.values == own.records and own.distinct > 0.88 * own.values
-    return bool(all_different and (numbers[-1] - numbers[0] < 20 * own.values or numbers[-1] >= 2**62))
-
-
-def value_table(name: str, each: Sequence[Distribution]) -> Table | None:
-    """None for ids. No distribution may hold strings if another holds numbers."""
-    if any(is_id_like(name, own) for own in each if own.values):
-        return None
+def value_table(each: Sequence[Distribution]) -> Table:
+    """No distribution may hold strings if another holds numbers."""
     if not any(own.strings.total for own in each):
-        return _table("values", [own.numbers for own in each])
-    if any(own.distinct > own.values / 2 and _is_long(own) for own in each if own.values):
-        return _table("sizes", [own.sizes for own in each])
-    return _table("values", [own.strings for own in each], ordered=False)
+        return Table.from_bins("values", [own.numbers for own in each])
+    larger = max(each, key=lambda own: own.values)
+    if larger.distinct > larger.values / 2 and is_long(larger):
+        return Table.from_bins("sizes", [own.sizes for own in each])
+    return Table.from_bins("values", [own.strings for own in each], ordered=False)
 
 
-def drift_of(name: str, pair: Sequence[Distribution], records: Sequence[int]) -> Drift:
-    """Of the values; or of the lists' lengths, if only those drifted."""
-    holding = np.array([own.records for own in pair])
-    table = value_table(name, pair)
-    if table is None:
-        return _drift("presence", holding[:, None], holding, records)
-    counts = np.column_stack([_grouped(table), [own.nans for own in pair]])
-    values = _drift(table.of, counts, holding, records)
-    lengths = _drift("lengths", _grouped(_table("lengths", [own.lengths for own in pair])), holding, records)
-    return lengths if lengths.drifted and not values.drifted else values
+def drift_of(pair: Pair, role: Role, surprise: float, threshold: float | None = None) -> Drift:
+    """With `threshold`, only the distance counts, and chance is no excuse."""
+    groups = list(presence(pair))
+    if role == "values":
+        table = value_table(pair.both)
+        counts = np.column_stack([_grouped(table), [own.nans for own in pair.both]])
+        distances = [_distance(table.of, counts, pair, surprise)]
+        exact = Table.from_bins("values", [own.strings for own in pair.both], False) if table.of == "sizes" else table
+        groups += [*single_values(pair, exact), *(ranges(pair, table) if table.ordered else ())]
+        if pair.longest > 1:
+            lengths = Table.from_bins("lengths", [own.lengths for own in pair.both])
+            distances.append(_distance("lengths", _grouped(lengths), pair, surprise))
+            groups += [*single_values(pair, lengths), *ranges(pair, lengths)]
+    else:
+        distances = [_distance("presence", np.array([[own.records] for own in pair.both]), pair, surprise)]
+        groups += _odd_times(pair) if role == "times" else _repeated_id(pair)
+    if threshold is not None:
+        distances = [replace(each, threshold=threshold) for each in distances]
+    drift = next((each for each in distances if each.distance > each.threshold), distances[0])
+    if role != "values" and (cause := _other_magnitude(pair, role)):
+        return replace(drift, rule="magnitude", cause=cause)
+    move = greatest_move(groups)
+    if drift.distance > drift.threshold:
+        return replace(drift, rule="distance", cause=move.cause if move else f"its {drift.of} moved")
+    if move and move.surprise > surprise and threshold is None:
+        return replace(next((each for each in distances if each.of == move.of), drift), rule="share", cause=move.cause)
+    return replace(drift, cause=move.cause if move else "")
+
+
+def _other_magnitude(pair: Pair, role: Role) -> str | None:
+    if pair.old.numbers.total and pair.new.numbers.total:
+        old, new = (max(own.numbers.quantiles(np.array([0.1, 0.9])).tolist(), key=abs) for own in pair.both)
+        # A counter that has just begun grows a hundredfold in no time.
+        least, most = sorted(max(abs(each), 100 if role == "ids" else 1) for each in (old, new))
+        if most >= _OTHER_MAGNITUDE * least:
+            return f"its {role} were around {shown(old)}, and are around {shown(new)}"
+    elif role == "ids" and pair.old.strings.total and pair.new.strings.total:
+        old, new = (own.size / own.values for own in pair.both)
+        if abs(new - old) >= max(8, min(old, new)):
+            return f"its ids were about {old:,.0f} bytes long, and are about {new:,.0f}"
+    return None
+
+
+def _odd_times(pair: Pair) -> Iterator[Groups]:
+    """Shows a change of unit or format that only some of the records have."""
+    if not (bins := pair.old.numbers + pair.new.numbers).total:
+        others = [own.values - own.dates for own in pair.both]
+        yield pair.counted("values", others, "{} of its values were not ISO 8601 dates, and {} are not")
+        return
+    usual = abs(float(bins.quantiles(np.array([0.5]))[0]))
+    odd = []
+    for own in pair.both:
+        sizes = np.abs(own.numbers.numbers())
+        odd.append(
+            int(own.numbers.counts[(sizes > usual * _OTHER_MAGNITUDE) | (sizes < usual / _OTHER_MAGNITUDE)].sum())
+        )
+    yield pair.counted("values", odd, f"{{}} of its times had another magnitude than {shown(usual)}, and {{}} have")
+
+
+def _repeated_id(pair: Pair) -> Iterator[Groups]:
+    """Shows a placeholder that took the place of many ids."""
+    commonest = [int((own.strings if own.strings.total else own.numbers).counts.max(initial=0)) for own in pair.both]
+    least, most = sorted(count / max(1, own.values) for count, own in zip(commonest, pair.both, strict=True))
+    # Where ids repeat anyway, as users do, one of them may well be busy for a night.
+    are_unique = any(own.distinct > 0.8 * own.values > 0 for own in pair.both)
+    if most >= max(0.02 if are_unique else 0.1, 10 * least):
+        yield pair.counted("values", commonest, "the commonest id was at most {} of its values, and is {}")
 
 
 def _grouped(table: Table) -> Array:
     """Bins that are too many for their counts would drown a real change in noise."""
     pooled, total = table.bins.counts, table.bins.total
     if not table.ordered:
-        rare = (pooled < _RARE) & (len(pooled) > _FEW_STRINGS)
+        rare = (pooled < RARE) & (len(pooled) > _FEW_STRINGS)
         return np.column_stack([table.counts[:, ~rare], table.counts[:, rare].sum(axis=1)])
     if len(pooled) <= (_FEW_NUMBERS if table.bins.lost_bits else max(_FEW_NUMBERS, total // _VALUES_PER_BIN)):
         return table.counts
-    ranges = min(_MOST_RANGES, max(4, total // _VALUES_PER_BIN))
-    numbers = ((np.cumsum(pooled) - pooled / 2) * ranges / total).astype(int)
+    count = min(_MOST_RANGES, max(4, total // _VALUES_PER_BIN))
+    numbers = ((np.cumsum(pooled) - pooled / 2) * count / total).astype(int)
     return np.add.reduceat(table.counts, np.flatnonzero(np.diff(numbers, prepend=-1)), axis=1)
 
 
-def _drift(of: str, counts: Array, holding: Array, records: Sequence[int]) -> Drift:
+def _distance(of: str, counts: Array, pair: Pair, surprise: float) -> Drift:
     """Records without a value are one more bin. The values in a list share their record's weight."""
-    sizes = np.array(records)
+    sizes, holding = np.array(pair.records), np.array([own.records for own in pair.both])
     weights = counts * (holding / np.maximum(1, counts.sum(axis=1)))[:, None]
     weights = np.column_stack([weights, sizes - holding])
     weights = weights[:, weights.any(axis=0)]
@@ -109,7 +154,9 @@ def _drift(of: str, counts: Array, holding: Array, records: Sequence[int]) -> Dr
     distance = math.sqrt(max(0, float((shares * np.log2(ratios)).sum()) / 2))
     # For two samples of one distribution, the divergence is a multiple of a chi-squared variable. A rare bin adds up
     # to 2 ln 2 to its mean rather than 1. Laurent and Massart (2000) bound its tail.
-    freedom = weights.shape[1] - 1 + 0.4 * int((weights.sum(axis=0) < _RARE).sum())
-    bound = freedom + 2 * math.sqrt(freedom * _SURPRISE) + 2 * _SURPRISE
+    freedom = weights.shape[1] - 1 + 0.4 * int((weights.sum(axis=0) < RARE).sum())
+    bound = freedom + 2 * math.sqrt(freedom * surprise) + 2 * surprise
+    if pair.longest > 1 and of in ("values", "sizes"):
+        bound *= max(own.unevenness for own in pair.both)
     by_chance = math.sqrt(bound * float((1 / sizes).sum()) / (8 * math.log(2)))
     return Drift(of, round(distance, 8), round(min(1, max(LEAST_DRIFT, by_chance)), 8))

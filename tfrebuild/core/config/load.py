@@ -44,7 +44,7 @@ def load_config(
     for override in overrides:
         data = _overridden(data, override)
     steps = _steps(data, origin, folder)
-    with _explaining(origin):
+    with explaining(origin):
         sections = {key: value for key, value in data.items() if key not in TOP_LEVEL}
         config = Config.model_validate(sections | {"steps": steps}, context={"folder": folder})
     if steps and steps[-1].name == "columns" and not data.get("columns"):
@@ -67,7 +67,7 @@ def _steps(data: dict[str, Any], origin: str, folder: str) -> list[StepConfig]:
         given = [_listed_step(item, f"steps.{number}", origin) for number, item in enumerate(items)]
     steps = []
     for name, value, where in given:
-        with _explaining(origin, where):
+        with explaining(origin, where):
             spec = spec_adapter(name).validate_python(value, context={"folder": folder})
         if spec:  # `dedupe: false` and an empty `derive` do nothing
             steps.append(StepConfig(name, spec, listed=items is not None))
@@ -87,7 +87,7 @@ def _listed_step(item: Any, where: str, origin: str) -> tuple[str, Any, str]:
 
 
 @contextmanager
-def _explaining(origin: str, *where: str) -> Iterator[None]:
+def explaining(origin: str, *where: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:

@@ -3,7 +3,10 @@
 Adding is associative and commutative, so neither the order of the records nor the cuts between them change anything.
 """
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +17,9 @@ from tfrebuild.native.arrays import Array
 MOST_BINS = 2048
 _HASHES_KEPT = 1024
 _LONGEST_NAME = 60
+_LONGEST_TIME = 40
+_BINS = ("numbers", "strings", "sizes", "lengths")
+_SUMMED = (*_BINS, "records", "nans", "finite", "total", "size", "spaces", "dates")
 _ALL_BUT_SIGN = np.int64(2**63 - 1)
 
 
@@ -35,7 +41,7 @@ class Bins:
 
     @property
     def total(self) -> int:
-        return int(self.counts.sum())
+        return int(self.counts.sum()) if len(self.counts) else 0
 
     def numbers(self) -> Array:
         """Of `number_keys`: where each bin begins."""
@@ -43,6 +49,9 @@ class Bins:
         with np.errstate(invalid="ignore"):
             numbers = (keys ^ (keys >> 63) & _ALL_BUT_SIGN).view(np.float64)
             return np.where(np.isnan(numbers), -np.inf, numbers)  # the bin of -inf begins among the NaNs
+
+    def quantiles(self, shares: Array) -> Array:
+        return self.numbers()[np.searchsorted(np.cumsum(self.counts), shares * self.total)]
 
     def counts_at(self, other: "Bins") -> Array:
         """In the bins of `other`, to which these were added."""
@@ -56,6 +65,8 @@ class Bins:
         return self.with_keys(_native.number_keys(values), counts)
 
     def __add__(self, other: "Bins") -> "Bins":
+        if not len(self.keys) or not len(other.keys):
+            return self if len(self.keys) else other
         coarse, fine = (self, other) if self.lost_bits >= other.lost_bits else (other, self)
         return coarse.with_keys(fine.keys << fine.lost_bits, fine.counts)
 
@@ -65,17 +76,32 @@ class Distribution:
     records: int = 0  # that hold a value
     numbers: Bins = field(default_factory=Bins)
     nans: int = 0
+    finite: int = 0  # numbers
+    total: float = 0.0  # of those; alone of all the fields, its last digits depend on the order of the records
     strings: Bins = field(default_factory=Bins)  # by their hashes
     names: dict[int, bytes] = field(default_factory=dict)  # of those, until they lose bits
     sizes: Bins = field(default_factory=Bins)  # of the strings
     size: int = 0
     spaces: int = 0  # in the strings, which tell prose from ids
+    dates: int = 0  # strings that look like ISO 8601
     lengths: Bins = field(default_factory=Bins)  # values in a record that has any
+    longest: int = 0
     least_hashes: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # of integers and strings
+    least_counts: Array = field(default_factory=_nothing)  # how often each of those occurs, for integers
 
     @property
     def values(self) -> int:
         return self.numbers.total + self.nans + self.strings.total
+
+    @property
+    def mean(self) -> float | None:
+        return self.total / self.finite if self.finite else None
+
+    @property
+    def unevenness(self) -> float:
+        """How many times fewer records the values are worth, because long lists outweigh short ones (Kish, 1965)."""
+        lengths, counts = self.lengths.numbers(), self.lengths.counts
+        return float(self.records * (lengths**2 @ counts) / (lengths @ counts) ** 2) if self.records else 1.0
 
     @property
     def distinct(self) -> float:
@@ -92,52 +118,77 @@ class Distribution:
         self.records += holding
         if holding == part.offsets[-1]:
             self.lengths = self.lengths.with_numbers(np.ones(1), np.array([holding]))
+            self.longest = max(self.longest, 1)
         else:
+            self.longest = max(self.longest, int(lengths.max()))
             self.lengths = self.lengths.with_numbers(lengths[lengths > 0])
         if isinstance(values, tuple):
             self._observe_strings(values)
             return
         if values.dtype.kind == "i":
-            self._keep_least(mixed(values))
+            self._keep_least(mixed(values), 1)
         elif (nans := np.isnan(values)).any():
             self.nans, values = self.nans + int(nans.sum()), values[~nans]
         self.numbers = self.numbers.with_numbers(values)
+        with np.errstate(invalid="ignore"):
+            total = float(values.sum(dtype=np.float64))
+        if not math.isfinite(total):
+            values = values[np.isfinite(values)]
+            total = float(values.sum(dtype=np.float64))
+        self.finite, self.total = self.finite + len(values), self.total + total
 
     def _observe_strings(self, strings: arrays.Strings) -> None:
         offsets, data = strings
         hashes, known = _native.hash_strings(strings, 0).view(np.int64), len(self.strings.keys)
         self.strings = self.strings.with_keys(hashes)
-        self.sizes = self.sizes.with_numbers(np.diff(offsets))
+        sizes = np.diff(offsets)
+        self.sizes = self.sizes.with_numbers(sizes)
+        starts = offsets[:-1][(sizes >= len("2031-03-10")) & (sizes <= _LONGEST_TIME)]
+        starts = starts[data[starts + 4] == ord("-")]
+        self.dates += int(np.count_nonzero((data[starts + 7] == ord("-")) & (data[starts] - ord("1") < 2)))
         self.size, self.spaces = self.size + len(data), self.spaces + int(np.count_nonzero(data == ord(" ")))
         if self.strings.lost_bits:
             self.names = {}
-            self._keep_least(hashes.view(np.uint64))
+            self._keep_least(hashes.view(np.uint64), 0)
         elif len(self.strings.keys) > known:
             keys, rows = np.unique(hashes, return_index=True)
-            self._keep_least(keys.view(np.uint64))
+            self._keep_least(keys.view(np.uint64), 0)
             for key, row in zip(keys.tolist(), rows.tolist(), strict=True):
                 if key not in self.names:
                     self.names[key] = data[offsets[row] : offsets[row + 1]][:_LONGEST_NAME].tobytes()
 
-    def _keep_least(self, hashes: Array) -> None:
+    def _keep_least(self, hashes: Array, counts: Array | int) -> None:
+        """`counts` has one for each hash, if they are distinct; or it is what each occurrence counts for."""
         if len(self.least_hashes) == _HASHES_KEPT:
-            hashes = hashes[hashes < self.least_hashes[-1]]
-        hashes = np.sort(np.concatenate([self.least_hashes, hashes]))
-        self.least_hashes = np.concatenate([hashes[:1], hashes[1:][hashes[1:] != hashes[:-1]]])[:_HASHES_KEPT].copy()
+            wanted = hashes <= self.least_hashes[-1]
+            hashes, counts = hashes[wanted], counts if isinstance(counts, int) else counts[wanted]
+        if isinstance(counts, int):
+            hashes, occurrences = np.unique(hashes, return_counts=True)
+            counts = occurrences * counts
+        hashes, counts = hashes[:_HASHES_KEPT].copy(), counts[:_HASHES_KEPT].copy()
+        if len(self.least_hashes):
+            hashes, at = np.unique(np.concatenate([self.least_hashes, hashes]), return_inverse=True)
+            counts = np.bincount(at, np.concatenate([self.least_counts, counts])).astype(np.int64)
+        self.least_hashes, self.least_counts = hashes[:_HASHES_KEPT], counts[:_HASHES_KEPT]
 
     def __add__(self, other: "Distribution") -> "Distribution":
-        strings = self.strings + other.strings
-        both = Distribution(
-            self.records + other.records,
-            self.numbers + other.numbers,
-            self.nans + other.nans,
-            strings,
-            {} if strings.lost_bits else self.names | other.names,
-            self.sizes + other.sizes,
-            self.size + other.size,
-            self.spaces + other.spaces,
-            self.lengths + other.lengths,
-            self.least_hashes,
-        )
-        both._keep_least(other.least_hashes)
+        sums = {name: getattr(self, name) + getattr(other, name) for name in _SUMMED}
+        names = {} if sums["strings"].lost_bits else self.names | other.names
+        both = replace(self, **sums, names=names, longest=max(self.longest, other.longest))
+        both._keep_least(other.least_hashes, other.least_counts)
         return both
+
+    def __getstate__(self) -> tuple[dict[str, Any], list[int], list[int], bytes]:
+        """Pickling an array costs far more than its bytes do, so all of them travel as one string."""
+        state = dict(vars(self))
+        bins = [state.pop(name) for name in _BINS]
+        columns = [state.pop("least_hashes"), state.pop("least_counts"), *(a for b in bins for a in (b.keys, b.counts))]
+        ends = list(accumulate(map(len, columns)))
+        return state, [each.lost_bits for each in bins], ends, b"".join(each.tobytes() for each in columns)
+
+    def __setstate__(self, packed: tuple[dict[str, Any], list[int], list[int], bytes]) -> None:
+        state, lost_bits, ends, data = packed
+        numbers = np.frombuffer(data, np.int64)
+        hashes, counts, *columns = (numbers[start:end] for start, end in pairwise([0, *ends]))
+        vars(self).update(state, least_hashes=hashes.view(np.uint64), least_counts=counts)
+        vars(self).update(zip(_BINS, map(Bins, columns[::2], columns[1::2], lost_bits), strict=True))

@@ -34,11 +34,10 @@ class ProfileRequest:
     only: ExpressionRule | None = None  # the scan looks at no record that fails this
     counts: dict[str, ExpressionRule | None] = field(default_factory=dict)  # None: the text is a feature's name
     shapes: dict[str, Shape] = field(default_factory=dict)  # of the features that those expressions read
-    distributions: bool = False
     charted_splits: tuple[str, ...] = ()  # each of these gets distributions of its own
     contents: bool = False  # the ledger gets a hash of each record's values
     expected: dict[FeatureId, Expectation] | None = None
-    likely: tuple[FeatureId, ...] = ()  # for the four above, decoded in the scan's own pass
+    likely: tuple[FeatureId, ...] = ()  # for the three above, decoded in the scan's own pass
     ignored: frozenset[FeatureId] = frozenset()
     kept: frozenset[FeatureId] | None = None  # None is all others
 
@@ -50,7 +49,7 @@ class ProfileRequest:
 
     @property
     def of_every_feature(self) -> bool:
-        return self.distributions or bool(self.charted_splits) or self.contents or self.expected is not None
+        return bool(self.charted_splits) or self.contents or self.expected is not None
 
     def asks_about(self, feature: tuple[str, bool]) -> bool:
         return feature not in self.ignored if self.kept is None else feature in self.kept
@@ -69,7 +68,6 @@ class ProfileRequest:
 @dataclass
 class Profile:
     histograms: dict[str, Histogram] = field(default_factory=dict)
-    distributions: dict[FeatureId, Distribution] = field(default_factory=dict)
     by_split: dict[tuple[str, FeatureId], Distribution] = field(default_factory=dict)
     offenders: dict[tuple[FeatureId, str], Offenders] = field(default_factory=dict)  # by the check's name
 
@@ -84,10 +82,10 @@ class Profile:
         """Returns the hashes of the records' contents, if they are asked for."""
         contents = np.zeros(len(batch) * request.contents, np.uint64)
         for part in parts:
-            if request.distributions and part.offsets[-1]:
-                self.distributions.setdefault(part.feature, Distribution()).observe(part)
             if split in request.charted_splits and part.offsets[-1]:
-                self.by_split.setdefault((split, part.feature), Distribution()).observe(part)
+                if (split, part.feature) not in self.by_split:
+                    self.by_split[split, part.feature] = Distribution()
+                self.by_split[split, part.feature].observe(part)
             if request.contents and part.offsets[-1]:
                 contents[part.rows] += _content_hashes(part)
             if request.expected is not None:
@@ -99,8 +97,6 @@ class Profile:
     def add(self, other: "Profile") -> None:
         for text, histogram in other.histograms.items():
             self.histograms[text] = self.histograms.get(text, Histogram()) + histogram
-        for feature, distribution in other.distributions.items():
-            _add(self.distributions, feature, distribution)
         for pair, distribution in other.by_split.items():
             _add(self.by_split, pair, distribution)
         for key, offenders in other.offenders.items():

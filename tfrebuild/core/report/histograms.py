@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfrebuild.core.checks.drift import Table, is_id_like, value_table
+from tfrebuild.core.checks.drift import value_table
+from tfrebuild.core.checks.identifiers import is_id_like
+from tfrebuild.core.checks.value_groups import Table
 from tfrebuild.core.errors import shortened
 from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.ledger.stats import ScanStats
@@ -78,9 +80,9 @@ def split_charts(request: ProfileRequest, dataset: Dataset, scan_stats: ScanStat
 def feature_chart(
     name: str, each: Sequence[Distribution], records: Sequence[int], class_names: Sequence[str] = ()
 ) -> FeatureChart | None:
-    """None for ids, and for a feature without values."""
+    """None for a feature without values, or with too many strings to name."""
     mixed = any(own.strings.total for own in each) and any(own.numbers.total for own in each)
-    table = None if mixed else value_table(name, each)
+    table = None if mixed else value_table(each)
     if table is None or not table.bins.total:
         return None
     if not table.ordered and table.bins.lost_bits:

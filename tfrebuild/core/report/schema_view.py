@@ -61,7 +61,7 @@ def _values(stats: FeatureStats) -> dict[str, Any]:
     mean, common = stats.mean, stats.common
     exact = stats.common_is_exact and "float" not in stats.first
     if stats.stored and stats.stored.problems and "bytes" not in stats.first:  # the scan saw converted values
-        bounds, mean, common, exact = list(stats.stored.span or ()), None, {}, False
+        bounds, mean, common, exact = list(stats.stored.span or ()), stats.stored.mean, {}, False
     # Of values too many to count, those that were counted once or twice need not be the commonest.
     top = sorted((pair for pair in common.items() if exact or pair[1] > 2), key=lambda pair: (-pair[1], str(pair[0])))
     contents = sorted({"opaque" if name == "controls" else name for name in stats.contents} - {"empty"})

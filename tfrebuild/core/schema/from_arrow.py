@@ -19,7 +19,7 @@ from tfrebuild.core.schema.column_types import ColumnType, Sizes
 from tfrebuild.core.schema.fields import Carried, Field, Fields
 from tfrebuild.core.schema.leaves import depth_of, innermost, is_list, leaves, retyped, unnest
 from tfrebuild.core.schema.row_types import row_bytes
-from tfrebuild.core.schema.stored import Remedy, StoredColumn
+from tfrebuild.core.schema.stored import Remedy, StoredColumn, exact_sum
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import (
     Array,
@@ -159,14 +159,21 @@ def _stored(leaf: Arrow, problems: dict[str, Remedy]) -> StoredColumn:
     if depth_of(leaf.type) == 0 and values.null_count:
         values = values.drop_null()
     span, whole, kind = None, not values.null_count, values.type
+    total, finite = None if len(values) else 0, np.empty(0)
     if types.is_floating(kind) or types.is_decimal(kind):
         whole = bool(whole_numbers(values)[1].all())
-    if types.is_floating(kind) or types.is_decimal(kind) or types.is_integer(kind):
-        bounds = pc.min_max(values.cast(pa.float64()) if types.is_floating(kind) else values)
-        low, high = (bounds[name].as_py() for name in ("min", "max"))
-        span = None if low is None or low != low else (low or abs(low), high or abs(high))  # -0.0 ties with 0.0
+        known = values.drop_null() if values.null_count else values
+        numbers = to_numpy(known if kind == pa.float64() else known.cast(pa.float64()))
+        finite = numbers[np.isfinite(numbers)]
+        total = exact_sum(finite)
+    if types.is_floating(kind):
+        if len(numbers := numbers[~np.isnan(numbers)]):
+            span = float(numbers.min()) + 0.0, float(numbers.max()) + 0.0  # -0.0 ties with 0.0
+    elif types.is_decimal(kind) or types.is_integer(kind):
+        low, high = (bound.as_py() for bound in pc.min_max(values).values())
+        span = None if low is None else (low, high)
     name = {"double": "float64", "float": "float32"}.get(str(kind), str(kind))
-    return StoredColumn(frozenset([name] if len(values) else []), problems, span, whole)
+    return StoredColumn(frozenset([name] if len(values) else []), problems, span, whole, total, len(finite))
 
 
 class _Column:
