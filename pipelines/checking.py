@@ -50,16 +50,16 @@ def about_features(request: ProfileRequest, config: Config, probe: Probe) -> Pro
     return replace(request, likely=tuple(likely[:_DECODED_AT_ONCE]))
 
 
-def choose_tuning(source: Source, runtime: Runtime) -> Tuning:
-    return Tuning(unit_bytes(source, runtime))
+def choose_tuning(source: Source, runtime: Runtime, probe: Probe) -> Tuning:
+    return Tuning(unit_bytes(source, runtime, probe))
 
 
 def scan_and_match(
     inputs: Sequence[Checked], match: Callable[[Iterable[KeyedRows]], Matches] | None, runtime: Runtime
 ) -> tuple[list[ScanStats], Matches]:
     if not any(each.source.dataset.files for each in inputs) or (match is None and runtime.runner == "direct"):
-        return [scan_dataset(each.source, each.scan, runtime) for each in inputs], Matches()
-    tunings = [choose_tuning(each.source, runtime) for each in inputs]
+        return [scan_dataset(each.source, each.scan, runtime, each.probe) for each in inputs], Matches()
+    tunings = [choose_tuning(each.source, runtime, each.probe) for each in inputs]
     units = [each.source.units(own.bytes_per_unit(each.probe)) for each, own in zip(inputs, tunings, strict=True)]
 
     def graph(pipeline: Any) -> Any:

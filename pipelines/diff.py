@@ -65,7 +65,7 @@ def _prepared(name: str, config: Config, source: Source, probe: Probe, steps: Pa
     request = about_features(
         ProfileRequest(charted_splits=tuple(source.dataset.splits), contents=bool(steps)), config, probe
     )
-    return Checked(name, source, probe, Scan(source.read_options, steps, values=True, request=request))
+    return Checked(name, source, probe, Scan(source.read_options, steps, request=request))
 
 
 def _side(checked: Checked, config: Config, scan_stats: ScanStats) -> Side:
@@ -73,4 +73,6 @@ def _side(checked: Checked, config: Config, scan_stats: ScanStats) -> Side:
     schema, asks_about = scan_stats.schema, checked.scan.request.asks_about
     compared = {f: stats for f, stats in schema.features.items() if asks_about(f) and not schema.foreign}
     name = posixpath.basename(config.input.patterns[0].rstrip("/"))
-    return Side(name, checked.source, replace(scan_stats, schema=replace(schema, features=compared)))
+    return Side(
+        name, checked.source, replace(scan_stats, schema=replace(schema, features=compared)), checked.probe.schema
+    )

@@ -23,8 +23,8 @@ from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.pipelines.tuning import unit_bytes
 
 
-def scan_dataset(source: Source, scan: Scan, runtime: Runtime) -> ScanStats:
-    units = source.units(unit_bytes(source, runtime))
+def scan_dataset(source: Source, scan: Scan, runtime: Runtime, probe: Probe | None = None) -> ScanStats:
+    units = source.units(unit_bytes(source, runtime, probe))
     if not units or runtime.runner == "direct":
         pool = Pool(runtime.local_workers)
         ledgers: list[Ledger] = []
@@ -40,7 +40,7 @@ def scan_dataset(source: Source, scan: Scan, runtime: Runtime) -> ScanStats:
         from tfrebuild.transforms.scan import ScanRecords
         from tfrebuild.transforms.schema import Summarise
 
-        context = BuildContext(Config(), source, Probe(source), Tuning(), units)
+        context = BuildContext(Config(), source, probe or Probe(source), Tuning(), units)
         return pipeline | ListInputs(context) | ScanRecords(scan) | Summarise()
 
     scan_stats: ScanStats | None = execute(Job(graph, source, scan, units), runtime)

@@ -20,7 +20,7 @@ _CLUSTER_UNIT_RECORDS = 500_000  # a ledger then stays a small element
 _BYTES_PER_FEATURE = 32 << 10  # take as long to scan as a unit's statistics of one feature take to merge
 
 
-def unit_bytes(source: Source, runtime: Runtime) -> int:
+def unit_bytes(source: Source, runtime: Runtime, probe: Probe | None = None) -> int:
     size = source.unpacked_size()
     share = size // runtime.local_workers
     # Messages between units and partitions number their product, so units grow with the data.
@@ -28,8 +28,8 @@ def unit_bytes(source: Source, runtime: Runtime) -> int:
         usual = max(4 << 20, min(64 << 20, share // 8), min(128 << 20, share // 32))
     else:
         usual = max(32 << 20, size // 4096)
-    for_width = _BYTES_PER_FEATURE * features_at_start(source) if size > usual else 0
-    return min(1 << 30, max(usual, for_width))
+    features = 0 if size <= usual else len(probe.schema.features) if probe else features_at_start(source)
+    return min(1 << 30, max(usual, _BYTES_PER_FEATURE * features))
 
 
 def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Program) -> Tuning:

@@ -1,3 +1,4 @@
+import html
 import os
 import re
 import subprocess
@@ -33,6 +34,7 @@ def failed(old="old", new="new", **more):
     return [(each["feature"], each["rule"]) for each in found.failed]
 
 
+SITES = np.char.add("s", (np.arange(20_000) % 4000).astype(str))
 SECONDS = 1_900_000_000 + np.arange(20_000)
 
 
@@ -41,6 +43,7 @@ SECONDS = 1_900_000_000 + np.arange(20_000)
     [
         (labels(73), labels(0), "x: 1 was 0.36% of records, and is 0%"),
         (labels(800), labels(420), "x: 1 was 4.0% of records, and is 2.1%"),
+        (SITES, np.where(labels(200), "n/a", SITES), "x: 'n/a', with a few rarer values, was"),
         (SECONDS, SECONDS * 1000, "x: its times were around 1,900,0"),
         (np.linspace(-0.3, 0.3, 1000), np.linspace(9.9, 10.1, 10), "x: 0% of its values were above"),
     ],
@@ -49,9 +52,9 @@ def test_the_defaults_catch_it_and_lead_with_it(cli, old, new, first_line):
     table("old/a.parquet", x=old)
     table("new/a.parquet", x=new)
     assert cli("diff", "old", "new", "--html", "page.html", status=1).out.startswith(first_line)
-    assert first_line in Path("page.html").read_text().partition("<h2>")[0]
+    assert first_line in html.unescape(Path("page.html").read_text()).partition("<h2>")[0]
     cli("diff", "old", "new", "--html", "page.html", "--no-samples", status=1)
-    assert first_line not in Path("page.html").read_text()
+    assert first_line not in html.unescape(Path("page.html").read_text())
 
 
 def test_a_count_that_collapses_warns_and_fails_by_rule(cli):

@@ -66,7 +66,8 @@ class Gate:
         old, new = (side.distribution(feature, split) for side in (self.old, self.new))
         texts: list[str] = []
         if len(old.strings.keys) + len(new.strings.keys) > 1000:
-            common = [item for side in (self.old, self.new) for item in side.features[feature].common.items()]
+            probed = (side.probed.features.get(feature) for side in (self.old, self.new))
+            common = [item for stats in probed if stats for item in stats.common.items()]
             texts = [text for text, _ in sorted(common, key=lambda item: -item[1]) if isinstance(text, str)]
         records = self.old.records(split), self.new.records(split)
         return Pair(label, old, new, records, self.new.meaning(feature).names, texts)

@@ -10,7 +10,7 @@ from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.profile.distribution import Distribution
-from tfrebuild.core.schema.stats import FeatureId, FeatureStats
+from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Side:
     name: str
     source: Source
     scan_stats: ScanStats  # of the features that are compared
+    probed: Schema  # of the first records, which knows their commonest values
 
     @property
     def features(self) -> dict[FeatureId, FeatureStats]:

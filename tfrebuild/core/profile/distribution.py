@@ -4,9 +4,10 @@ Adding is associative and commutative, so neither the order of the records nor t
 """
 
 import math
+import pickle
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def mixed(keys: Array) -> Array:
     return _native.mix(keys.view(np.uint64))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bins:
     """Counts of 64-bit keys, which lose as few of their last bits as leaves MOST_BINS of them."""
 
@@ -39,12 +40,16 @@ class Bins:
     counts: Array = field(default_factory=_nothing)
     lost_bits: int = 0
 
-    @property
+    @cached_property
     def total(self) -> int:
-        return int(self.counts.sum()) if len(self.counts) else 0
+        return int(self.counts.sum())
 
     def numbers(self) -> Array:
         """Of `number_keys`: where each bin begins."""
+        return self._numbers
+
+    @cached_property
+    def _numbers(self) -> Array:
         keys = self.keys << self.lost_bits
         with np.errstate(invalid="ignore"):
             numbers = (keys ^ (keys >> 63) & _ALL_BUT_SIGN).view(np.float64)
@@ -71,20 +76,23 @@ class Bins:
         return coarse.with_keys(fine.keys << fine.lost_bits, fine.counts)
 
 
+_NO_BINS = Bins()
+
+
 @dataclass
 class Distribution:
     records: int = 0  # that hold a value
-    numbers: Bins = field(default_factory=Bins)
+    numbers: Bins = _NO_BINS
     nans: int = 0
     finite: int = 0  # numbers
     total: float = 0.0  # of those; alone of all the fields, its last digits depend on the order of the records
-    strings: Bins = field(default_factory=Bins)  # by their hashes
+    strings: Bins = _NO_BINS  # by their hashes
     names: dict[int, bytes] = field(default_factory=dict)  # of those, until they lose bits
-    sizes: Bins = field(default_factory=Bins)  # of the strings
+    sizes: Bins = _NO_BINS  # of the strings
     size: int = 0
     spaces: int = 0  # in the strings, which tell prose from ids
     dates: int = 0  # strings that look like ISO 8601
-    lengths: Bins = field(default_factory=Bins)  # values in a record that has any
+    lengths: Bins = _NO_BINS  # values in a record that has any
     longest: int = 0
     least_hashes: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # of integers and strings
     least_counts: Array = field(default_factory=_nothing)  # how often each of those occurs, for integers
@@ -114,6 +122,7 @@ class Distribution:
         values, lengths = part.column.values, part.lengths
         if not part.offsets[-1]:
             return
+        vars(self).pop("_packed", None)
         holding = int(np.count_nonzero(lengths))
         self.records += holding
         if holding == part.offsets[-1]:
@@ -178,17 +187,22 @@ class Distribution:
         both._keep_least(other.least_hashes, other.least_counts)
         return both
 
-    def __getstate__(self) -> tuple[dict[str, Any], list[int], list[int], bytes]:
-        """Pickling an array costs far more than its bytes do, so all of them travel as one string."""
+    def __getstate__(self) -> bytes:
+        return self._packed
+
+    @cached_property
+    def _packed(self) -> bytes:
+        """Pickling an array costs far more than its bytes do, and a pipeline pickles its result at every step."""
         state = dict(vars(self))
         bins = [state.pop(name) for name in _BINS]
         columns = [state.pop("least_hashes"), state.pop("least_counts"), *(a for b in bins for a in (b.keys, b.counts))]
         ends = list(accumulate(map(len, columns)))
-        return state, [each.lost_bits for each in bins], ends, b"".join(each.tobytes() for each in columns)
+        data = b"".join(each.tobytes() for each in columns)
+        return pickle.dumps((state, [each.lost_bits for each in bins], ends, data))
 
-    def __setstate__(self, packed: tuple[dict[str, Any], list[int], list[int], bytes]) -> None:
-        state, lost_bits, ends, data = packed
+    def __setstate__(self, packed: bytes) -> None:
+        state, lost_bits, ends, data = pickle.loads(packed)
         numbers = np.frombuffer(data, np.int64)
         hashes, counts, *columns = (numbers[start:end] for start, end in pairwise([0, *ends]))
-        vars(self).update(state, least_hashes=hashes.view(np.uint64), least_counts=counts)
+        vars(self).update(state, least_hashes=hashes.view(np.uint64), least_counts=counts, _packed=packed)
         vars(self).update(zip(_BINS, map(Bins, columns[::2], columns[1::2], lost_bits), strict=True))
