@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tfrebuild.core.errors import ConfigError, nearest
-from tfrebuild.core.rules.imports import imported_beside
+from tfrebuild.core.rules.imports import forget_outdated, imported_beside
 from tfrebuild.storage.local import Storage, is_url
 
 _loading = threading.RLock()
@@ -49,9 +49,9 @@ class UserFunction:
                 found = cls(name, path=location, source=importlib.util.decode_source(storage.read(location)))
             else:
                 found = cls._in_module(location, name)
-            found.load()
             if found.path and found.source and not is_url(found.path):
                 found = replace(found, imported=tuple(sorted(imported_beside(found.path, found.source).items())))
+            found.load()
         except ConfigError as error:
             raise ConfigError(f"{where}: {error}") from None
         except (Exception, SystemExit) as error:
@@ -86,6 +86,8 @@ class UserFunction:
         return function  # type: ignore[no-any-return]
 
     def _module(self) -> types.ModuleType:
+        with _loading:
+            forget_outdated(self.digests if self.module else dict(self.imported))
         if self.module:
             try:
                 return importlib.import_module(self.module)
@@ -93,7 +95,7 @@ class UserFunction:
                 if self.source is None:
                     raise
         path, source = self.path or "", self.source or ""
-        name = f"user_rules_{hashlib.sha256((path + source).encode()).hexdigest()[:16]}"
+        name = f"user_rules_{hashlib.sha256(repr((path, source, self.imported)).encode()).hexdigest()[:16]}"
         with _loading:
             if name not in sys.modules:
                 module = sys.modules[name] = types.ModuleType(name)

@@ -2,10 +2,14 @@
 
 import ast
 import hashlib
+import importlib
 import os
+import sys
 from collections.abc import Iterator
 
 from tfrebuild.storage.local import Storage
+
+_loaded: dict[str, str | None] = {}  # by this process: the digest of each file
 
 
 def imported_beside(path: str, source: str) -> dict[str, str]:
@@ -38,3 +42,22 @@ def _candidates(path: str, code: bytes, roots: list[str]) -> Iterator[str]:
             names = f"{package}.{alias.name}".strip(".").split(".")
             for stem in (os.path.join(start, *names[: end + 1]) for start in starts for end in range(len(names))):
                 yield from (f"{stem}.py", f"{stem}/__init__.py")
+
+
+def forget_outdated(digests: dict[str, str | None]) -> None:
+    """Makes this process import these files again if an earlier run in it saw other code under one of their names."""
+    folders = {os.path.basename(path): os.path.dirname(path) for path in digests if not path.endswith("__init__.py")}
+    outdated = [
+        path
+        for path, digest in _loaded.items()
+        if (path in digests or os.path.basename(path) in folders) and digests.get(path) != digest
+    ]
+    if outdated:
+        for name, module in list(sys.modules.items()):
+            if getattr(module, "__dict__", {}).get("__file__") in _loaded:
+                del sys.modules[name]
+        left = set(map(os.path.dirname, outdated)) - set(folders.values())
+        sys.path[:] = sorted(sys.path, key=left.__contains__)
+        importlib.invalidate_caches()
+        _loaded.clear()
+    _loaded.update(digests)
