@@ -1,4 +1,4 @@
-"""The steps in plain Python. A record is a dict, with its split under `_split`; a function takes and gives a list.
+"""The steps in plain Python. A record is a dict, with its split under `_split`. A step takes and gives a list.
 
 Expressions are Python's, so they are simply evaluated. Steps that draw at random appear only in forms that need no draw.
 """

@@ -1,18 +1,22 @@
 """The graph as a Beam user sees it, and runs that share a process."""
 
 import gc
+import re
 import sys
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import apache_beam as beam
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from conftest import ROOT
 from judges import column, data_files, labelled
 
 import tfrebuild
 from tfrebuild.core.config.load import load_config
+from tfrebuild.core.config.steps import STEPS
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.pipelines.launch import rebuild_job
 from tfrebuild.pipelines.runtime import Runtime, open_source
@@ -84,3 +88,13 @@ def test_overlapping_runs_change_nothing_of_the_process(workers):
         list(threads.map(lambda config: tfrebuild.rebuild(config, workers=workers), configs))
     assert seen == {before} == {state()}
     assert data_files("a") == data_files("b") and sorted(column("a", "id")) == list(range(0, 25, 2))
+
+
+def test_the_step_that_the_docs_add(monkeypatch):
+    module = types.ModuleType("tfrebuild.core.steps.cap")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setitem(STEPS, "cap", "Keeps each key's first records.")
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)[1], vars(module))
+    labelled("in", {0: 20, 1: 2})
+    tfrebuild.rebuild({"input": "in", "steps": [{"cap": {"key": "label", "most": 3}}], "output": "out"}, workers=1)
+    assert sorted(column("out", "label")) == [0, 0, 0, 1, 1]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
-from judges import column, data_files, example, read_corpus, read_split, sequence_example, write
+from judges import KINDLESS, column, data_files, example, read_corpus, read_split, sequence_example, write
 
 import tfrebuild
 from tfrebuild.core import limits
@@ -96,7 +96,9 @@ def test_aggregates_agree_with_duckdb_and_not_with_the_cut(tune):
     for row, judged in zip(
         found, duckdb.sql(f"select {windows} from 'in/a.parquet' order by id").fetchall(), strict=True
     ):
-        assert [row[f"a{n}"] for n in range(len(calls))] == pytest.approx(list(judged), rel=1e-9)
+        assert [row[f"a{n}"] for n in range(len(calls))] == [
+            pytest.approx(own, rel=1e-9) if isinstance(own, float) else own for own in judged
+        ]
     commonest = [row for row in found if row["k"] == 1]
     exact = float(sum(Fraction(row["x"]) for row in commonest if row["x"] is not None))
     assert commonest[0]["a1"] == pytest.approx(exact, rel=1e-15)
@@ -121,7 +123,7 @@ def test_a_sum_past_int64_is_refused():
 
 
 def test_a_vocabulary_is_written_replaced_and_applied_again():
-    write("in/train", [sequence_example({"site": site}, {"words": [["x", site], []]}) for site in "bbaacd"])
+    write("in/train", [sequence_example({"site": site}, {"words": [["x", site], KINDLESS]}) for site in "bbaacd"])
     write("in/test", [example(site=site) for site in "zzzzb"])
     run({"vocabulary": {"site": {"min_count": 2}, "words": {"size": 2}}})
     assert Path("out/vocabularies/site.txt").read_text() == "a\nb\n" and column("out", "site", "test") == [-1] * 4 + [1]

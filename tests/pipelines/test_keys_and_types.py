@@ -49,10 +49,10 @@ def test_neighbours_are_other_keys_in_every_step(values, cli):
     cli("verify", "splits", "--disjoint", "k")
 
 
-def test_diff_sees_float64_in_full():
+def test_diff_sees_float64_in_full(cli):
     table("a/a.parquet", id=[1, 2], x=NEIGHBOURS["fraction"][:2])
     table("b/a.parquet", id=[1, 2], x=NEIGHBOURS["fraction"][1:])
-    assert tfrebuild.diff("a", "b", key="id").to_json()["records"]["changed"] == 2
+    assert '"changed": 2' in json.dumps(cli("diff", "a", "b", "--key", "id", "--json").json)
 
 
 def test_one_instant_in_two_units():

@@ -30,7 +30,7 @@ def test_a_card_with_several_configs(cli):
 
 
 def test_names_that_nearly_say_a_split(cli):
-    for name in ("train", "testing_set2b", "mytest"):
+    for name in ("trainset", "testset"):
         write(f"in/{name}.tfrecord", [example(id=1)])
     assert "nearly say which split" in cli("convert", "in", "--to", "out", status=2).err
 

@@ -170,6 +170,8 @@ def _stored(leaf: Arrow, problems: dict[str, Remedy]) -> StoredColumn:
         if len(numbers := numbers[~np.isnan(numbers)]):
             span = float(numbers.min()) + 0.0, float(numbers.max()) + 0.0  # -0.0 ties with 0.0
     elif types.is_decimal(kind) or types.is_integer(kind):
+        if types.is_decimal(kind) and kind.bit_width < 128:  # Arrow finds no bounds of the narrow ones
+            values = values.cast(pa.decimal128(kind.precision, kind.scale))
         low, high = (bound.as_py() for bound in pc.min_max(values).values())
         span = None if low is None else (low, high)
     name = {"double": "float64", "float": "float32"}.get(str(kind), str(kind))
