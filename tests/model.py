@@ -1,6 +1,6 @@
 """The steps in plain Python. A record is a dict, with its split under `_split`. A step takes and gives a list.
 
-Expressions are Python's, so they are simply evaluated. Steps that draw at random appear only in forms that need no draw.
+Expressions are simply evaluated. A step that draws at random appears only in a form that does not.
 """
 
 import csv

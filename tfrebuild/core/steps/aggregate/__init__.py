@@ -80,6 +80,11 @@ class Aggregate(Select):
             kind = rule.value(types.empty_view(rule.names), "scalar").kind
             if kind in STRINGS and function in ("sum", "mean", "std"):
                 raise rule.expression.error(f"{function}() needs numbers, not strings.")
+            # Rules see a float64 column in full, though the records that the kind comes from would round it.
+            if kind == "float32" and (
+                function not in ("min", "max") or any(types.copy_of(n).carried for n in rule.names)
+            ):
+                kind = "float64"
             self._rules.append(rule)
             self._kinds.append(kind)
             results[name] = _result(types, function, rule, kind)
