@@ -185,3 +185,13 @@ def test_ranking_lists(corpus, cli):
     write("plain/a", [example(id=1)])
     with pytest.raises(tfrebuild.DataError, match=r"no ExampleListWithContext"):
         run(input={"files": "plain", "kind": "elwc"})
+
+
+def test_prune_against_a_long_list_of_the_record():
+    ok = [n * 3 for n in range(40)]
+    write(
+        "in/a",
+        [example(t=list(range(200)), ok=ok[shift:], s=list("abc"), words=list("cdefghijka")) for shift in (0, 5)],
+    )
+    run({"prune": [{"features": "t", "keep": "t in ok and t < max(ok)"}, {"features": "s", "keep": "s in words"}]})
+    assert column("out", "t") == [ok[:-1], ok[5:-1]] and column("out", "s") == [["a", "c"]] * 2

@@ -89,7 +89,7 @@ def test_random_steps(seed, tune):
             steps.append({name: spec})
             counts.append((name, len(records), len(records := after)))
     if seed % 2:
-        tune(unit_bytes=1500, partition_rows=30, fold_bytes=600, fan_out=4)
+        tune(unit_bytes=1500, partition_rows=30, fold_bytes=600, fan_out=4, relay_bytes=900)
     is_parquet = seed % 3 == 0
     output = {
         "path": "out",

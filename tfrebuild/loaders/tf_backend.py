@@ -62,6 +62,9 @@ class TensorFlowBackend:
         padded = tf.concat([data, tf.zeros([1], data.dtype)], axis=0)
         return tf.gather(padded, tf.clip_by_value(indexes, 0, tf.size(data, tf.int64)))
 
+    def first_with_list(self, starts: Data, lengths: Data) -> None:
+        return None
+
     def spread(self, starts: Data, lengths: Data) -> tuple[Data, Data]:
         indexes = tf.ragged.range(starts, starts + lengths)
         return indexes.flat_values, indexes.value_rowids()

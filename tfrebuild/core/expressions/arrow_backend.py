@@ -72,6 +72,10 @@ class ArrowBackend:
             return data
         return arrays.take(data if len(data) else arrays.binary_of([b""]), np.clip(indexes, 0, max(0, len(data) - 1)))
 
+    def first_with_list(self, starts: Data, lengths: Data) -> Data | None:
+        repeats = (np.diff(starts, prepend=-1) == 0) & (np.diff(lengths, prepend=0) == 0) & (lengths > 8)
+        return np.maximum.accumulate(np.where(repeats, 0, np.arange(self._rows))) if repeats.any() else None
+
     def spread(self, starts: Data, lengths: Data) -> tuple[Data, Data]:
         records = np.repeat(np.arange(self._rows), lengths)
         return np.arange(len(records)) + (starts - arrays.offsets_of(lengths)[:-1])[records], records

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -100,6 +101,15 @@ def check_pattern(pattern: str) -> None:
 def matches(data: Arrow, pattern: str) -> tuple[Array, Array]:
     text, valid = as_text(data)
     return arrays.to_numpy(pc.match_substring_regex(text, pattern)), valid
+
+
+def pairs_occur(wanted: tuple[Array, Any], among: tuple[Array, Any]) -> Array:
+    """Whether each pair of a number and a value is among the others."""
+    values = arrays.concatenate([wanted[1], among[1]])
+    is_numeric, count = isinstance(values, np.ndarray), len(wanted[0])
+    codes = arrays.distinct(arrays.to_arrow(values + 0) if is_numeric else values)[0]  # -0.0 + 0 is 0.0
+    pairs = np.concatenate([wanted[0], among[0]]) * len(codes) + codes
+    return np.isin(pairs[:count], pairs[count:]) & (wanted[1] == wanted[1] if is_numeric else True)
 
 
 NO_TIME = -(2**62)

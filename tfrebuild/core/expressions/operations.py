@@ -4,7 +4,9 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfrebuild.core.expressions import numbers
+import numpy as np
+
+from tfrebuild.core.expressions import arrow_forms, numbers
 from tfrebuild.core.expressions.values import NUMBERS, STRINGS, Backend, Data, Lists, Scalars, Unfit, Value
 
 _COMPARISONS = {
@@ -168,9 +170,12 @@ class Operations:
             if not isinstance(wanted, _Text) or not wanted.value:
                 raise Unfit("only a literal string that is not empty can be looked for in a string")
             return Scalars("bool", self.pieces(container, wanted.value, 1).lengths > 1, container.known)
-        container = self.flattened(container)
+        container, firsts = self._each_once(self.flattened(container))
         indexes, records = self.ops.spread(container.starts, container.lengths)
         items = Scalars(container.kind, self.ops.take(container.items, indexes), True)
+        if firsts is not None:
+            _, ours, theirs = self._alike(items, wanted)
+            return Scalars("bool", arrow_forms.pairs_occur((firsts, theirs), (records, ours)), known)
         equal = self.compare(
             "Eq", items, Scalars(wanted.kind, self.ops.take(wanted.data, records), True, wanted.literal)
         )
@@ -190,7 +195,18 @@ class Operations:
             return self.unknown()
         if not isinstance(value, Lists) or value.kind not in NUMBERS:
             raise Unfit(f"{how}() needs a list of numbers; it works within one record, and not across records")
-        lists = self.flattened(value)
+        lists, firsts = self._each_once(self.flattened(value))
+        once = self._reduced(how, lists)
+        return once if firsts is None else Scalars(once.kind, once.data[firsts], once.known[firsts])
+
+    def _each_once(self, lists: Lists) -> tuple[Lists, Data | None]:
+        """Records that share a list leave it to the first of them, so that the work grows with its length only once."""
+        firsts = self.ops.first_with_list(lists.starts, lists.lengths)
+        if firsts is None:
+            return lists, None
+        return replace(lists, lengths=lists.lengths * (firsts == np.arange(len(firsts)))), firsts
+
+    def _reduced(self, how: str, lists: Lists) -> Scalars:
         indexes, records = self.ops.spread(lists.starts, lists.lengths)
         items, known = self.ops.take(lists.items, indexes), lists.lengths > 0
         # Through float64, so that sums round alike in every back end, and NaN and overflow show.

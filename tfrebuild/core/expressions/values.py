@@ -64,6 +64,9 @@ class Backend(Protocol):
     def take(self, data: Data, indexes: Data) -> Data:
         """An index out of range gives any value."""
 
+    def first_with_list(self, starts: Data, lengths: Data) -> Data | None:
+        """For each record, the first of a run that has the very same list, as in `prune`. None if there is no run."""
+
     def spread(self, starts: Data, lengths: Data) -> tuple[Data, Data]:
         """The index of every item, and its record."""
 

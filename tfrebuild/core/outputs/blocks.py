@@ -11,7 +11,6 @@ from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.execution.elements import Element, blobs_in
 from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.plan.layout import Layout
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
@@ -80,24 +79,25 @@ def spill_damaged() -> RebuildError:
 class Packer:
     """Sorts copies into blocks: by bucket and keyed by shard, or in the first of two rounds by group of buckets."""
 
-    def __init__(self, starts: Array, keys: Array | None, purpose: str = "") -> None:
-        """`starts` are the first positions of the buckets; or without `keys`, of the groups.
+    def __init__(self, starts: Array, keys: Array, grouped: bool, purpose: str = "") -> None:
+        """`starts` are the first positions of the buckets or of the groups, and `keys` those of their blocks.
 
         `purpose` keeps the spill files of one routing apart from those of another.
         """
-        self._starts, self._keys, self._purpose = starts, keys, purpose
+        self._starts, self._keys, self._grouped, self._purpose = starts, keys, grouped, purpose
 
     @classmethod
-    def for_shards(cls, layout: Layout, grouped: bool) -> "Packer":
-        starts, shards = layout.buckets()
-        return cls(starts[:: layout.buckets_per_group()], None) if grouped else cls(starts, shards)
+    def for_groups(cls, starts: Array, tasks: int, ledger: int, purpose: str = "") -> "Packer":
+        """The second round needs no group whole, so each is shared among `tasks`, by the sending ledger."""
+        return cls(starts, np.arange(len(starts)) * tasks + ledger % tasks, True, purpose)
 
     def pack(self, copies: Copies) -> Iterator[tuple[int, Block]]:
         order, groups = arrays.group_rows(np.searchsorted(self._starts[1:], copies.placements["position"], "right"))
         placements = copies.placements.take(order)
         for destination, at in groups:
             own, frames, columns = placements[at], copies.shared, None
-            read_with = f"-{self._purpose}{'group' if self._keys is None else 'bucket'}{destination}"
+            key = int(self._keys[destination])
+            read_with = f"-{self._purpose}group{key}" if self._grouped else f"-{self._purpose}bucket{destination}"
             if copies.sources is not None or copies.columns:
                 # Copies of one record lie side by side here, and share its bytes.
                 fresh = np.append(
@@ -113,5 +113,4 @@ class Packer:
                 if copies.sources.gather(own[fresh], data) != len(offsets) - 1:
                     raise spill_damaged()
                 own["offset"], frames = offsets[record], replace(Blob.of(data), read_with=read_with)
-            key, bucket = (destination, None) if self._keys is None else (int(self._keys[destination]), destination)
-            yield key, Block(bucket, Blob.of(own), frames, columns)
+            yield key, Block(None if self._grouped else destination, Blob.of(own), frames, columns)

@@ -62,7 +62,7 @@ class Folder:
         columns["split"] = arrays.take(names, ledger.split_numbers()[rows])
         placements, held, first = np.zeros(len(rows), _native.PLACEMENT), list[Batch](), 0
         placements["position"], placements["row"] = buckets, np.arange(len(rows))
-        packer = self._packer(buckets, self.buckets_per_group)
+        packer = self._to_groups(buckets, ledger) if self.buckets_per_group > 1 else self._to_buckets(buckets)
         for batch, at in current_batches(ledger, rows, set(step.features) <= set(ledger.replaced)) if len(rows) else ():
             check()
             own = placements[at]
@@ -73,14 +73,19 @@ class Folder:
                 yield from packer.pack(Copies(placements[first : at.stop], sources, columns))
                 held, first = [], at.stop
 
-    def _packer(self, buckets: Array, buckets_per_group: int) -> Packer:
-        starts = np.arange(0, int(buckets.max(initial=0)) + 1, buckets_per_group)
-        return Packer(starts, starts if buckets_per_group == 1 else None, f"fold{self.number}-")
+    def _to_buckets(self, buckets: Array) -> Packer:
+        numbers = np.arange(int(buckets.max(initial=0)) + 1)
+        return Packer(numbers, numbers, False, f"fold{self.number}-")
+
+    def _to_groups(self, buckets: Array, ledger: Ledger) -> Packer:
+        starts = np.arange(0, int(buckets.max(initial=0)) + 1, self.buckets_per_group)
+        tasks = self.tuning.relay_tasks(self.buckets_per_group * self.tuning.fold_bytes)
+        return Packer.for_groups(starts, tasks, ledger.unit.number, f"fold{self.number}-")
 
     def repack(self, group: tuple[int, Iterable[Block]], progress: Progress) -> Iterator[tuple[int, Block]]:
         """The second round."""
         for copies in in_windows(group[1], progress, self.tuning):
-            yield from self._packer(copies.placements["position"], 1).pack(copies)
+            yield from self._to_buckets(copies.placements["position"]).pack(copies)
 
     def fold(self, bucket: tuple[int, Iterable[Block]], progress: Progress, stats: list[ScanStats]) -> Ledger:
         step, (number, blocks) = self._step(stats), (bucket[0], list(bucket[1]))

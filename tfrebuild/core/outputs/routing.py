@@ -15,6 +15,7 @@ from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.reading import ComputedFeatures, stored_batches, stored_rows
 from tfrebuild.core.outputs.blocks import Block, Copies, Packer, in_windows, spill_damaged
+from tfrebuild.core.plan.layout import Layout
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.selection.rejects import is_reject
@@ -59,7 +60,7 @@ class Router:
             windows, relayed = self._shared_windows(ledger, placer, columns), False
         else:
             windows = self._windows(ledger, placer, columns)
-        packer = Packer.for_shards(routes.layout, relayed)
+        packer = self._to_groups(routes.layout, ledger) if relayed else Packer(*routes.layout.buckets(), grouped=False)
         for rows, window in windows:
             for placements in placer.copies(rows):
                 progress.check((Stage.ROUTE, ledger.unit.number))
@@ -72,9 +73,14 @@ class Router:
 
     def repack(self, blocks: Iterable[Block], progress: Progress, routes: Routes) -> Iterator[tuple[int, Block]]:
         """The second round, for the blocks of one group of buckets."""
-        packer = Packer.for_shards(routes.layout, grouped=False)
+        packer = Packer(*routes.layout.buckets(), grouped=False)
         for copies in in_windows(blocks, progress, self.tuning):
             yield from packer.pack(copies)
+
+    def _to_groups(self, layout: Layout, ledger: Ledger) -> Packer:
+        starts = layout.buckets()[0][:: layout.buckets_per_group()]
+        tasks = self.tuning.relay_tasks(sum(split.size for split in layout.splits) / len(starts))
+        return Packer.for_groups(starts, tasks, ledger.unit.number)
 
     def _stays_cached(self, placer: "_Placer", routes: Routes, relayed: bool) -> bool:
         """Whether the ledger's share of the page cache holds its chosen records, for writers to pick at random."""

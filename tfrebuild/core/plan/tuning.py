@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD
 from tfrebuild.core.rules.probe import Probe
 
-_MOST_PARTITIONS = 1024
+# Every ledger writes to every partition. So past this many, partitions first grow to eight times their usual size.
+_MANY_PARTITIONS = 1024
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Tuning:
     bucket_bytes: int = 64 << 20  # that a writer puts in order at a time
     bucket_records: int = 1 << 18
     fold_bytes: int = 16 << 20  # of the records that `group` or `pack` folds at a time
+    relay_bytes: int = 1 << 30  # that one task of the second round sorts into buckets
     fan_out: int = 256  # buckets beyond which records are routed in two rounds
     in_place: bool = False  # writers read records straight from the input files
     cache_bytes: int = 0  # of spilled records that the page cache will hold
@@ -28,7 +30,11 @@ class Tuning:
         return min(self.unit_bytes, self.unit_records * record_bytes)
 
     def partitions(self, keys: float) -> int:
-        return min(_MOST_PARTITIONS, max(1, math.ceil(keys / self.partition_rows)))
+        usual = max(1, math.ceil(keys / self.partition_rows))
+        return max(min(usual, _MANY_PARTITIONS), math.ceil(usual / 8))
+
+    def relay_tasks(self, group_bytes: float) -> int:
+        return max(1, math.ceil(group_bytes / self.relay_bytes))
 
     def buckets_per_shard(self, records: int, size: int, shards: int, computed: int = 0) -> int:
         buckets = max(records / self.bucket_records, (computed + (0 if self.in_place else size)) / self.bucket_bytes)
