@@ -1,6 +1,6 @@
 """The C++ core. Every call takes a whole batch and runs without the GIL."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -80,6 +80,15 @@ def edit_records(
     """
 
 def is_utf8(values: _Strings, /) -> _Array: ...
+def dicts_of(columns: dict[str, Any], first: int, count: int, /) -> list[dict[str, Any]]:
+    """These rows. Each column is a list, or an array of int64 or float64."""
+
+class DictColumns:
+    def __init__(self, copy: Callable[[Any], Any], /) -> None: ...
+    def add(self, record: dict[str, Any], /) -> None: ...
+    def take(self) -> dict[Any, Any]:
+        """By name: an array if all values are int64, or all are floats, and otherwise a list."""
+
 def python_strings(values: _Strings, is_text: _Array, /) -> list[str | bytes]: ...
 def describe(value: bytes, /) -> tuple[str, tuple[int, int] | None, tuple[int, tuple[int, ...]] | None]:
     """What the bytes hold, an image's width and height, and a tensor's dtype number and shape."""

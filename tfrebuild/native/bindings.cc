@@ -1,4 +1,4 @@
-// The only file that knows Python. Every call checks its arguments, then works without the GIL.
+// With dicts.h, the only file that knows Python. Every call checks its arguments, then works without the GIL.
 // _native.pyi documents the functions.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "bins.h"
+#include "dicts.h"
 #include "encode.h"
 #include "gather.h"
 #include "groups.h"
@@ -395,6 +396,11 @@ void bind_contents(py::module_& m) {
     auto valid = map_strings(values, is_utf8);
     return to_numpy(valid);
   });
+  m.def("dicts_of", dicts_of);
+  py::class_<DictColumns>(m, "DictColumns")
+      .def(py::init<py::object>())
+      .def("add", &DictColumns::add)
+      .def("take", &DictColumns::take);
   m.def("python_strings", [](const StringArrays& values, const Array<bool>& is_text) {
     const Strings strings = strings_of(values);
     require(size_t(is_text.size()) == strings.count, "each string needs a flag");

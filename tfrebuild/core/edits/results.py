@@ -114,8 +114,10 @@ class ResultType:
     floats: bool = False  # integers are stored as floats
     carried: Carried = None  # floats stay what the feature's were
 
-    def column(self, results: list[Any]) -> Column:
-        """One result for each row of a batch; None is absent."""
+    def column(self, results: Any) -> Column:
+        """One result for each row of a batch, in a list or an array of numbers. None is absent."""
+        if isinstance(results, np.ndarray) and (self.sequence or (self.like and self.like.dtype)):
+            results = results.tolist()
         cells, by_record = results, None
         if self.sequence:
             steps = [[] if result is None else result if is_several(result) else [result] for result in results]
@@ -139,9 +141,12 @@ class ResultType:
             return replace(column, digits=arrays.binary_of(f"{Decimal(str(value)):f}".encode() for value in values))
         return column
 
-    def _of_one_type(self, cells: list[Any]) -> tuple[str, Any, Array, Array] | None:
+    def _of_one_type(self, cells: list[Any] | Array) -> tuple[str, Any, Array, Array] | None:
         """The usual results are all numbers, all text or all arrays, and those need no Python for each."""
-        types, lengths = set(map(type, cells)), np.ones(len(cells), np.int64)
+        lengths = np.ones(len(cells), np.int64)
+        if isinstance(cells, np.ndarray):
+            return "float" if cells.dtype.kind == "f" or self.floats else "int64", cells, lengths, lengths > 0
+        types = set(map(type, cells))
         if len(types) != 1 or (self.like and self.like.dtype):
             return None
         with suppress(OverflowError, UnicodeError, ValueError):

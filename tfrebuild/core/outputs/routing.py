@@ -23,7 +23,7 @@ from tfrebuild.core.selection.seeds import shuffled, step_seed
 from tfrebuild.core.selection.serialized import written_weights
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
-from tfrebuild.storage.local import drop_from_cache
+from tfrebuild.storage.local import drop_from_cache, is_url
 
 _MOST_BLOCKS = 1 << 17
 
@@ -57,7 +57,9 @@ class Router:
         elif self.tuning.in_place:
             windows = [(slice(0, len(placer.rows)), Copies(placer.records, None, columns))]
         elif self._stays_cached(placer, routes, relayed):
-            windows, relayed = self._shared_windows(ledger, placer, columns), False
+            blocks = len(ledger.parts) * len(routes.first_slots) * routes.layout.bucket_count
+            in_parts = 0 < blocks <= _MOST_BLOCKS // 8 and not is_url(ledger.parts[0].path)
+            windows, relayed = (_part_windows if in_parts else self._shared_windows)(ledger, placer, columns), False
         else:
             windows = self._windows(ledger, placer, columns)
         packer = self._to_groups(routes.layout, ledger) if relayed else Packer(*routes.layout.buckets(), grouped=False)
@@ -136,6 +138,13 @@ class Router:
                     placer.records["row"][window] = np.arange(len(indexes))
                 beside = {name: column[window] for name, column in columns.items()} | {"rows": rows}
                 yield window, Copies(placer.records, None, beside)
+
+
+def _part_windows(ledger: Ledger, placer: "_Placer", columns: dict[str, Any]) -> Iterator[tuple[slice, Copies]]:
+    """A local part serves as a spill file as it is."""
+    for number, at in arrays.runs(ledger["part"][placer.rows]):
+        part = ledger.parts[number]
+        yield at, Copies(placer.records, None, columns, Blob("|u1", part.size, path=part.path))
 
 
 def _columns(ledger: Ledger, rows: Array, routes: Routes) -> dict[str, Any]:

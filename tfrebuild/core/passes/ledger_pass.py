@@ -90,7 +90,8 @@ class Rereading:
 
     def begin(self, batch: Batch, at: slice) -> WorkingBatch:
         ledger, rows, steps = self.ledger, self._rows[at], self.run.steps
-        decoded, foreign, _ = _native.Scanner(features_to_decode(steps.shapes)).scan(batch.data, batch.starts)
+        starts = batch.starts if steps.shapes or steps.meets_foreign else batch.starts[:0]
+        decoded, foreign, _ = _native.Scanner(features_to_decode(steps.shapes)).scan(batch.data, starts)
         view = View(batch, InputFile("", 0, 0), steps.shapes, decoded)
         for name, column in self._origins.items():
             view = view.with_column(

@@ -91,7 +91,7 @@ class Program:
             before = self.settled(number - 1, stats)
             after = before.copy()
             after.schema = replace(before.schema, foreign=0, first_foreign=())  # the pass refuses or drops them
-            steps = self.passes[number].bound(after)
+            steps = replace(self.passes[number].bound(after), meets_foreign=bool(before.schema.foreign))
             after.schema = after.schema if steps.needs_features else before.schema
             if self.is_whole_job:
                 require_features(steps, before)

@@ -38,6 +38,7 @@ class Pass:
     reads_whole_records: bool = False
     replaced: tuple[FeatureId, ...] = ()  # the features that it gives new values, or drops
     stored_float64: tuple[FeatureId, ...] = ()  # the features that the stored records carry
+    meets_foreign: bool = True  # records that are no Examples
     types: str = ""  # whatever of the types can change its results
 
     @property
@@ -86,7 +87,7 @@ class Pass:
             types.reads_whole_records,
             replaced,
             types.stored_float64,
-            text,
+            types=text,
         )
 
 

@@ -284,6 +284,8 @@ def own_copy(result: Any) -> Any:
     """A function may fill the same array or list again for the next record."""
     if type(result) in IMMUTABLE:
         return result
+    if type(result) is np.ndarray:
+        return result.copy()
     if isinstance(result, list | tuple):
         items = result if IMMUTABLE.issuperset(map(type, result)) else map(own_copy, result)
         return tuple(items) if isinstance(result, tuple) else list(items)

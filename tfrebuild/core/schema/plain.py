@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
-from itertools import pairwise, repeat
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.fields import Field
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
+
+_DICTS_AT_ONCE = 32
 
 
 class PlainDecoder(Decoder):
@@ -25,9 +27,18 @@ class PlainDecoder(Decoder):
             yield from self.records_of(self.decode(data, starts[first : first + self.most_rows]))
 
     def records_of(self, decoded: Any) -> Iterator[dict[str, Any]]:
-        columns = map(_plain, decoded.columns, self._fields.values())
-        rows = zip(*columns, strict=True) if self._fields else [()] * decoded.num_rows
-        return map(dict, map(zip, repeat(list(self._fields)), rows))
+        columns = {name: _for_dicts(decoded[name], field) for name, field in self._fields.items()}
+        rows = decoded.num_rows
+        return chain.from_iterable(
+            _native.dicts_of(columns, first, min(_DICTS_AT_ONCE, rows - first))
+            for first in range(0, rows, _DICTS_AT_ONCE)
+        )
+
+
+def _for_dicts(column: Any, field: Field) -> Any:
+    if column.null_count or column.type not in (pa.int64(), pa.float32(), pa.float64()):
+        return _plain(column, field)
+    return arrays.to_numpy(column if column.type == pa.int64() else column.cast(pa.float64()))
 
 
 def _scalars(column: Any, field: Field) -> list[Any]:

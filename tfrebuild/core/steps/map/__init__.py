@@ -36,13 +36,22 @@ class Map(RecordStep):
         if types.exact:
             fields = types.fields()
             value_types = {label: types.copy_of(label).value_type for label in fields.by_label()}
-            self._call = MapCall(self.where, function, fields, value_types, dict(types.given), types.carries)
+            plain = frozenset(
+                label
+                for label, field in fields.by_label().items()
+                if field.kind != "bytes"
+                and not field.is_list
+                and types.of(label) == FeatureType(origin=label, untouched=True)
+                if not (types.config.output and types.config.output.tfds)
+            )
+            self._call = MapCall(self.where, function, fields, value_types, dict(types.given), types.carries, plain)
 
     def identity(self) -> object:
         return (
             self._call.fields.kind,
             [field.without_statistics() for field in self._call.fields.fields],
             self._call.value_types,
+            sorted(self._call.plain),
         )
 
     def record_identities(self, records: Any, at: slice) -> Iterable[object]:

@@ -31,9 +31,10 @@ def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
     for _, at in groups:
         batch.check()
         own, given = rows[order[at]], before.select(order[at])
-        results.append(result := _called(call, given, batch, own))
+        result, same = _called(call, given, batch, own)
+        results.append(result)
         if len(result) == len(own):
-            batch.stats.changed |= call.changed_features(given, result)
+            batch.stats.changed |= call.changed_features(given, result, same)
             origins.append(own)
             continue
         # Nothing says which record a result comes from, so all count as pieces of the first.
@@ -47,7 +48,8 @@ def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
     return batch.rewritten(Batch.joined(results).select(in_order), every[in_order])
 
 
-def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> Batch:
+def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> tuple[Batch, set[str]]:
+    """The function's records, and the features that it plainly left as they were."""
     fields = call.fields.by_label()
     given = Decoder(fields).decode(records.data, records.starts)
     columns = [
@@ -83,4 +85,7 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         if field and field.inner_sizes[1:] and len(kind.sizes) == len(field.inner_sizes):
             stats.item_shapes.add((label, cast(tuple[int, ...], field.inner_sizes[1:])))
     stats.note_kinds(all_columns(after.select(slice(1))), lambda _: batch.place(rows[0]))
-    return after
+    returned = dict(zip(result.schema.names, result.columns, strict=True))
+    return after, {
+        label for label, own in zip(fields, columns, strict=True) if label in returned and own.equals(returned[label])
+    }

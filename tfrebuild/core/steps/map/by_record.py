@@ -1,5 +1,6 @@
 """A `map` whose function takes one record, as a dict."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,14 +13,17 @@ from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import RowError, rows_of
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import IMMUTABLE, own_copy
+from tfrebuild.core.rules.rule import own_copy
 from tfrebuild.core.schema.carrying import packed
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.fields import Carried, Fields
 from tfrebuild.core.schema.plain import PlainDecoder
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.steps.map.call import MapCall
+from tfrebuild.native import _native
 from tfrebuild.native.arrays import Array
+
+_CHECK_SECONDS = 0.05
 
 
 def map_records(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
@@ -33,35 +37,35 @@ def map_records(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
     batch.stats.note_kinds(
         {feature: column for feature, (column, _) in columns.items()}, lambda row: batch.place(sources[row])
     )
-    after = encoded({feature: packed(*both) for feature, both in sorted(columns.items())}, len(results))
+    after = encoded({feature: packed(*both) for feature, both in sorted(columns.items())}, len(sources))
     batch.stats.changed |= call.changed_features(before.select(np.repeat(np.arange(len(rows)), counts)), after)
     return batch.rewritten(after, sources)
 
 
-def _results(call: MapCall, records: Batch, check: Callable[[], None]) -> tuple[list[dict[str, Any]], Array]:
-    """All results in a row, and how many each record gave."""
-    function, results, counts = call.function.load(), list[dict[str, Any]](), np.ones(len(records), np.int64)
+def _results(call: MapCall, records: Batch, check: Callable[[], None]) -> tuple[dict[Any, Any], Array]:
+    """The values of all results by name, and how many results each record gave."""
+    function, results, counts = call.function.load(), _native.DictColumns(own_copy), np.ones(len(records), np.int64)
+    next_check = 0.0
     for row, record in enumerate(PlainDecoder(call.fields.by_label()).records(records.data, records.starts)):
-        check()
+        if (now := time.monotonic()) > next_check:
+            check()
+            next_check = now + _CHECK_SECONDS
         try:
             result = function(record)
             if type(result) is dict:
-                results.append(_own(result))
+                results.add(result)
                 continue
-            several = result if isinstance(result, list | tuple | Iterator) else [result]
-            given = [_own(each) if isinstance(each, Mapping) else each for each in several]
+            counts[row] = 0
+            for each in result if isinstance(result, list | tuple | Iterator) else [result]:
+                if not isinstance(each, Mapping):
+                    raise _unusable(call, row, each)
+                results.add(dict(each))
+                counts[row] += 1
+        except RowError:
+            raise
         except (Exception, SystemExit) as error:
             raise call.raised(row, error) from None
-        for each in given:
-            if not isinstance(each, dict):
-                raise _unusable(call, row, each)
-        results += given
-        counts[row] = len(given)
-    return results, counts
-
-
-def _own(record: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value if type(value) in IMMUTABLE else own_copy(value) for name, value in record.items()}
+    return results.take(), counts
 
 
 def _unusable(call: MapCall, row: int, result: Any) -> RowError:
@@ -72,31 +76,24 @@ def _unusable(call: MapCall, row: int, result: Any) -> RowError:
     )
 
 
-def _columns(call: MapCall, results: list[dict[str, Any]], stats: EditStats) -> dict[FeatureId, tuple[Column, Carried]]:
+def _columns(call: MapCall, results: dict[Any, Any], stats: EditStats) -> dict[FeatureId, tuple[Column, Carried]]:
     known, columns = call.fields.by_label(), {}
-    for name, values in _by_name(results).items():
+    for name, own in results.items():
+        values = own[:1].tolist() if isinstance(own, np.ndarray) else own  # of plain numbers, one stands for all
         if not isinstance(name, str) or not name:
-            row = next(row for row, result in enumerate(results) if name in result)
-            raise _unusable(call, row, results[row])
+            row = next((row for row, value in enumerate(values) if value is not None), 0)
+            raise _unusable(call, row, {name: values[row]})
         field, said = known.get(name), call.declared.get(name, Declaration())
         sequence = field.sequence if field else not said.shape and _has_steps(values, call.fields)
         is_packed = bool(field and field.dtype)
         floats, carried = said.content == "float32" and not is_packed, field.carried if field else None
         stored = ResultType(call.where, field.name if field else name, sequence, field, floats, carried)
-        columns[FeatureId(stored.name, sequence)] = stored.column(values), carried
+        columns[FeatureId(stored.name, sequence)] = stored.column(own), carried
         if not is_packed and gives_lists(values, sequence):
             stats.lists.add(name)
         if field and field.inner_sizes[1:]:
             stats.item_shapes |= {(name, getattr(value, "shape", ())[1:]) for value in values if value is not None}
     return columns
-
-
-def _by_name(results: list[dict[str, Any]]) -> dict[Any, list[Any]]:
-    """Nearly always, all results have the same names in the same order, and then no Python runs for each."""
-    orders = set(map(tuple, results))
-    if len(orders) == 1:
-        return dict(zip(orders.pop(), map(list, zip(*map(dict.values, results), strict=True)), strict=True))
-    return {name: [result.get(name) for result in results] for name in set().union(*orders)}
 
 
 def _has_steps(values: list[Any], fields: Fields) -> bool:

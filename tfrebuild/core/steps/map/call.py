@@ -1,6 +1,6 @@
 """What both kinds of `map` know about the function and the features."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ class MapCall:
     value_types: dict[str, Any]  # of those, by label, where the input has Arrow types
     declared: dict[str, Declaration]
     carries: bool
+    plain: frozenset[str]  # the features of which nothing is known that a change could make untrue
 
     def raised(self, row: int, error: BaseException) -> RowError:
         return RowError(row, f"{self.where}: {self.function.name} raised an exception:\n{user_traceback(error)}")
@@ -32,14 +33,17 @@ class MapCall:
             return None
         return carrier_of(kind) if self.carries or (field and field.carried) else None
 
-    def changed_features(self, before: Batch, after: Batch) -> set[str]:
-        """The labels of those whose values differ, in records that match one for one."""
+    def changed_features(self, before: Batch, after: Batch, same: Container[str] = ()) -> set[str]:
+        """The labels of those whose values may differ, in records that match one for one."""
+        fields = {
+            label: f for label, f in self.fields.by_label().items() if label not in self.plain and label not in same
+        }
 
         def contents(batch: Batch) -> Iterator[list[bytes]]:
-            for column in decoded(batch, [field.id for field in self.fields.fields]):
+            for column in decoded(batch, [field.id for field in fields.values()]) if fields else ():
                 values = column.values if isinstance(column.values, tuple) else [column.values]
                 steps = column.steps[1:] if column.steps else []
                 yield [part.tobytes() for part in (column.offsets, *steps, *values) if part is not None]
 
-        both = zip(self.fields.by_label(), contents(before), contents(after), strict=True)
-        return {label for label, old, new in both if old != new}
+        both = zip(fields, contents(before), contents(after), strict=True)
+        return {label for label, old, new in both if old != new} | self.plain
