@@ -42,8 +42,8 @@ def require_split_name(split: str) -> None:
 
 
 class _Batched(beam.DoFn):
-    def __init__(self, split: str, warning: str | None, storage: Storage) -> None:
-        self._split, self._warning, self._storage = split, warning, storage
+    def __init__(self, split: str, warning: str | None, lost: tuple[str, ...], storage: Storage) -> None:
+        self._split, self._warning, self._lost, self._storage = split, warning, lost, storage
 
     def start_bundle(self) -> None:
         self._held: dict[str | None, list[bytes]] = defaultdict(list)
@@ -51,7 +51,8 @@ class _Batched(beam.DoFn):
 
     def process(self, element: Any) -> Iterator[Any]:
         if isinstance(element, Records):
-            yield from serialized.detached(element._ledger, element._finishing)
+            for ledger in serialized.detached(element._ledger, element._finishing):
+                yield replace(ledger, warnings=ledger.warnings + self._lost)
             return
         split, payload = element if isinstance(element, tuple) and len(element) == 2 else (None, element)
         if not isinstance(payload, bytes):
@@ -72,7 +73,7 @@ class _Batched(beam.DoFn):
             if split is None and self._warning:
                 logging.getLogger("tfrebuild").warning(self._warning)
                 ledger = replace(ledger, warnings=(self._warning,))
-            yield GlobalWindows.windowed_value(ledger)
+            yield GlobalWindows.windowed_value(replace(ledger, warnings=ledger.warnings + self._lost))
 
 
 def _mixing_warning(upstream: list[BuildContext]) -> str | None:
@@ -83,6 +84,17 @@ def _mixing_warning(upstream: list[BuildContext]) -> str | None:
         f"serialized records from the splits {listed(splits)} are mixed into train; keep the splits with "
         "ToSerialized(with_split=True), or say that you mean it with FromSerialized(split='train')"
     )
+
+
+def _left_behind(upstream: list[BuildContext]) -> tuple[str, ...]:
+    """Warnings for the manifest. Nothing shows that a user's own transform keeps what the numbers mean."""
+    lost = {}
+    for context in upstream:
+        if any(not own.source for spec in context.config.specs("vocabulary") for own in spec.values()):
+            lost["vocabularies"] = "apply Vocabulary after it"
+        if context.source.dataset.sidecars.names.after():
+            lost["class names"] = "declare them in WriteShards' `schema`"
+    return tuple(f"{what} do not pass through a transform of your own; {remedy}" for what, remedy in lost.items())
 
 
 def _profiled(ledger: Ledger, progress: Progress) -> Ledger:
@@ -97,7 +109,7 @@ def to_ledgers(pcoll: PCollection[AnyRecords], needs_order: bool, split: str | N
     warning = None if split else _mixing_warning(upstream)
     if warning and pcoll.element_type is bytes:
         warnings.warn(warning, stacklevel=2)
-    batching = _Batched(split or "train", warning, context.source.storage)
+    batching = _Batched(split or "train", warning, _left_behind(upstream), context.source.storage)
     ledgers = pcoll | "Batch" >> beam.ParDo(batching).with_output_types(declare(Ledger))
     alike = upstream if pcoll.element_type is Records else []
     splits = tuple(split for each in alike for split in each.known_splits) or (split or "train",)

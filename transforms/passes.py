@@ -87,7 +87,7 @@ def _cut(
 ) -> Iterator[tuple[LedgerId, Chunks]]:
     """The keys only spread the tasks, and differ first in what a runner is likeliest to spread by."""
     for number, chunks in enumerate(cut_into_chunks(keyed[1], tasks, most_records)):
-        yield (keyed[0][0] * tasks + number, keyed[0][1]), chunks
+        yield (keyed[0][0] % 2**40 * tasks + number, keyed[0][1]), chunks
 
 
 def _collect(

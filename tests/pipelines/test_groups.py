@@ -195,3 +195,11 @@ def test_prune_against_a_long_list_of_the_record():
     )
     run({"prune": [{"features": "t", "keep": "t in ok and t < max(ok)"}, {"features": "s", "keep": "s in words"}]})
     assert column("out", "t") == [ok[:-1], ok[5:-1]] and column("out", "s") == [["a", "c"]] * 2
+
+
+def test_edges_of_groups_and_deviations():
+    write("in/a", [example(u="x", a=a, ns=17 * 10**17 + 1000 * n + 1) for n, a in enumerate((1, [], 3))])
+    run({"aggregate": {"features": {"s": "std(ns)"}}}, {"group": {"by": "u", "first": "s", "fill": {"a": 0}}})
+    assert (column("out", "a"), column("out", "s")) == ([[1, 0, 3]], [pytest.approx(816.4966)])
+    manifest = run({"vocabulary": {"u": {}, "a": {}}}, columns={"rename": {"u": "a", "a": "u"}})
+    assert Path("out/vocabularies/a.txt").read_text() == "x\n" and len(manifest["vocabularies"]) == 2

@@ -63,6 +63,8 @@ def test_one_instant_in_two_units():
     for rule in (
         "t >= '2031-03-10'",
         "t >= u",
+        "t - u >= 0",
+        "max(t, u) == t",
         "t > timestamp('2031-03-09T05:00+01:00')",
         "timestamp(t) >= 1930867200",
     ):
@@ -158,3 +160,21 @@ def test_a_sum_of_one_value_and_an_empty_train_get_warnings():
     write("in/a", [example(price=1.5), example(price=2.5)])
     said = rebuilt({"derive": {"share": "price / sum(price)"}}, {"split": {"by": "'test'"}}, output="out")["warnings"]
     assert "works within one record" in json.dumps(said) and "no record in train" in json.dumps(said)
+
+
+def test_a_new_value_is_not_forced_into_an_old_type():
+    table("in/a.parquet", k=[1, 1], f=[1700000001.5, 0.1], n=pa.array([1, None], pa.int8()))
+    assert rebuilt({"map": lambda record: record | {"g": record["f"]}})["g"].to_pylist() == [1700000001.5, 0.1]
+    assert rebuilt({"group": {"by": "k", "fill": {"n": 300}}})["n"].to_pylist() == [[1, 300]]
+    assert rebuilt({"derive": {"g": "f"}}, columns={"keep": ["g"]}).to_pydict() == {"g": [1700000001.5, 0.1]}
+    weighed = {"resample": {"weight": 2, "write_weight": "w"}}
+    assert rebuilt(weighed, columns={"keep": ["k", "w"], "rename": {"w": "v"}})["v"].to_pylist() == [2, 2]
+
+
+def test_joined_decimals_and_times_are_numbers():
+    times = [datetime.datetime(2020, 1, 3, hour) for hour in (3, 5)]
+    table("in/a.parquet", id=[1, 2])
+    table("t.parquet", id=[1, 2], d=[Decimal("9.5"), Decimal("10.5")], t=times)
+    joined = {"join": {"table": "t.parquet", "key": "id"}}
+    for rule in ("d + d > 20", "t >= '2020-01-03T04:00:00'"):
+        assert rebuilt(joined, {"filter": rule}).to_pylist() == [{"id": 2, "d": Decimal("10.5"), "t": times[1]}]

@@ -194,3 +194,25 @@ def test_a_label_that_the_map_skips(labels, named):
     Path("in/label_map.pbtxt").write_text("item { id: 1 name: '1' } item { id: 3 name: 'wasp' }")
     manifest = tfrebuild.rebuild({"input": "in", "output": "out"})
     assert ("names" in manifest["schema"]["fields"][0], "skips" not in str(manifest["warnings"])) == (True, named)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"prune": {"features": "steps/k", "keep": "`steps/k` > 0"}},
+        {"explode": "steps/*"},
+        {"window": {"features": "steps/*", "size": 1}},
+        {"window": {"features": "nested/ragged_flat_values", "size": 2}},
+    ],
+)
+def test_tfds_reads_lists_that_were_cut(step):
+    kinds = tfds.features
+    steps = kinds.Dataset({"a": kinds.Tensor(shape=(2,), dtype=np.float32), "k": np.int64})
+    features = kinds.FeaturesDict({"steps": steps, "nested": kinds.Sequence(kinds.Sequence(np.int64))})
+    row = {"steps": [{"a": np.ones(2, np.float32), "k": k} for k in range(2)], "nested": [[4, 5], [1]]}
+    write("in/p-train.tfrecord-00000-of-00001", [features.serialize_example(row)])
+    features.save_config("in")
+    manifest = tfrebuild.rebuild({"input": "in", "steps": [step], "output": {"path": "out", "tfds": "cut"}})
+    read = list(tfds.builder_from_directory(os.path.abspath("out/data")).as_dataset(split="train"))
+    assert len(read) == manifest["splits"]["train"]["records"]
+    assert isinstance(read[0].get("steps"), tf.data.Dataset) == ("explode" not in step)

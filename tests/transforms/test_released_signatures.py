@@ -77,3 +77,14 @@ def test_the_manifest_of_a_pipeline_has_the_config_that_gives_its_records():
         )
     tfrebuild.rebuild(manifest_of("out")["config"] | {"output": "again"})
     assert data_files("out") == data_files("again") and manifest_of("out")["steps"] == manifest_of("again")["steps"]
+
+
+def test_steps_after_a_transform_of_the_users():
+    write("in/a", [example(site="a", xs=[n, n]) for n in range(5)])
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        ids = (
+            pipeline | transforms.ReadTFRecords("in") | transforms.Vocabulary({"site": {}}) | transforms.ToSerialized()
+        )
+        ids | beam.Map(bytes) | transforms.Explode(features="xs") | transforms.WriteShards("out")
+    assert manifest_of("out")["splits"]["train"]["records"] == 10
+    assert "vocabularies do not pass" in str(manifest_of("out")["warnings"])

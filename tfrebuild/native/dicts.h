@@ -91,7 +91,7 @@ class DictColumns {
   void push(Column& column, py::handle value) {
     PyObject* const raw = value.ptr();
     const size_t earlier = column.rows++;
-    if (PyFloat_CheckExact(raw) && column.floats.size() == earlier) return column.floats.push(PyFloat_AS_DOUBLE(raw));
+    if (PyFloat_CheckExact(raw) && column.floats.size() == earlier) return column.floats.push(PyFloat_AsDouble(raw));
     if (PyLong_CheckExact(raw) && column.ints.size() == earlier) {
       int overflow;
       const long long number = PyLong_AsLongLongAndOverflow(raw, &overflow);

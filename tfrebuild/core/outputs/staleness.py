@@ -42,6 +42,7 @@ def what_changed(storage: Storage, output: str, now: Identity) -> list[str]:
     sizes = {file.path: file.size for folder in folders if storage.is_folder(folder) for file in storage.walk(folder)}
     if lost := [shard["path"] for shard in shards if sizes.get(f"{output}/{shard['path']}") != shard["bytes"]]:
         changes.append(f"shards are missing or changed in size: {listed(lost, 3)}")
+    changes += [f"{path} is missing" for path in then.get("vocabularies", ()) if not storage.stat(f"{output}/{path}")]
     return changes
 
 

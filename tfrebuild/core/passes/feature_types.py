@@ -60,6 +60,7 @@ class FeatureType:
     carried: Carried = None
     origin: str | None = None  # the input's feature that it still is, though perhaps with other items
     untouched: bool = False  # it has that feature's items too
+    cut_by: tuple[int, ...] = ()  # the ids of the steps that changed its number of items
 
     def as_list(self, is_list: bool, inner: tuple[int | None, ...] = ()) -> "FeatureType":
         """The same values, in lists whose items have the `inner` shape, or each by itself."""
@@ -280,18 +281,19 @@ class Types:
     def is_always_there(self, label: str) -> bool:
         feature = None if label in self.pending else self.schema.find(label)
         seen = self.schema.features[feature] if feature else None
-        return seen is not None and seen.present - seen.kindless == self.schema.records
+        lacking = seen and seen.kindless + seen.empty * (not self.holds_lists(label))
+        return seen is not None and not lacking and seen.present == self.schema.records
 
     def holds_lists(self, label: str) -> bool:
-        """Whether a record, or a step of a feature list, may hold another number of values than one."""
+        """Whether a record, or a step of a feature list, holds a list and not one value."""
         said, feature = self.declaration(label), self.schema.find(label)
         if said.shape and said.content not in (*RAW_DTYPES, "tensor"):
             return True
         if label in self.pending or feature is None:
             return self.shape(label).is_list
-        return self.schema.features[feature].length not in (None, (1, 1))
+        return (self.schema.features[feature].length or (1, 1))[1] != 1
 
-    def reshape(self, label: str, sequence: bool, sizes: tuple[int | None, ...]) -> Target:
+    def reshape(self, label: str, sequence: bool, sizes: tuple[int | None, ...], step: int) -> Target:
         """The feature keeps its values, as a feature list or not. A record or a step then has these sizes."""
         shape, own, said = self.shape(label), self.copy_of(label), self.declaration(label)
         if label.startswith(LIST_PREFIX) and not sequence:
@@ -303,9 +305,9 @@ class Types:
             own = replace(own, declaration=form.model_validate({"as": said.content, "shape": sizes or None}))
             if label in self.given:
                 self.given[label] = self.given[label].model_copy(update={"shape": sizes or None})
-        is_alike = (shape.candidates[0].sequence, self.holds_lists(label)) == (sequence, bool(sizes))
+        is_alike = (shape.candidates[0].sequence, self.holds_lists(label)) == (sequence, sizes[:1] == (None,))
         own = replace(own, unit=self.unit_of(label), origin=own.origin if is_alike else None, untouched=False)
-        feature = shape.candidates[0]._replace(sequence=sequence)
+        own, feature = replace(own, cut_by=(*own.cut_by, step)), shape.candidates[0]._replace(sequence=sequence)
         return self.put(label, replace(shape, candidates=(feature,), is_list=bool(sizes)), own)
 
     def add(self, label: str, kind: str, where: str) -> Target:

@@ -1,10 +1,8 @@
 """A step that makes new records of several. Its rounds decide where each record goes, and there it folds them."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from tfrebuild.core.config.base import as_list
 from tfrebuild.core.edits.columns import column_of
@@ -53,7 +51,7 @@ class Fold(Select):
 
 
 def stored_constant(types: Types, label: str, value: Any, where: str) -> Column:
-    """One cell with a value or a list from the config, as the feature stores it. Its type widens if need be."""
+    """One cell with a value or a list from the config, as the feature stores it."""
     values, own, kind = as_list(value), types.of(label), types.shape(label).kind
     allowed = {"bytes": (str,), "int64": (int, bool), "float": (int, float), None: (str, int, bool, float)}[kind]
     fits = all(type(each) in allowed and (kind != "int64" or abs(each) < 2**63) for each in values)
@@ -63,11 +61,5 @@ def stored_constant(types: Types, label: str, value: Any, where: str) -> Column:
         data = arrays.binary_of(str(each).encode() for each in values)
     else:
         data = np.array(values, np.int64 if kind == "int64" else np.float64 if kind else object)
-    if kind == "int64" and own.value_type and not pa.types.is_temporal(own.value_type):
-        try:
-            is_kept = arrays.to_arrow(data).cast(own.value_type).cast(pa.int64()).to_pylist() == values
-        except pa.ArrowException:
-            is_kept = False
-        types.features[label] = own if is_kept else replace(own, value_type=None)
     column = column_of(data if kind else None, np.array([len(values)]), np.ones(1, bool), None, bool(own.carried))
     return packed(column, own.carried)

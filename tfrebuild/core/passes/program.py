@@ -208,6 +208,9 @@ class Compiler:
         return last.writes != "records" or (step.writes == "records" and not (self._trial.shapes or origins))
 
     def program(self) -> Program:
+        weight, columns = self._trial.weight_name, self._setup.config.columns
+        if weight in (*(columns.keep or columns.drop or ()), *columns.rename) and weight not in self._trial.labels():
+            self.add(StoreWeight(weight, self._setup.earlier[-1].position))
         types = self._first_types.copy()
         steps = self._passes[0].bound(types)
         before = replace(self._first_types, schema=types.schema, probe=None)

@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.passes.feature_types import FeatureType, Types
@@ -80,6 +83,17 @@ def _settle(types: Types, schema: Schema) -> None:
     types.seen.update(types.schema.labels())
     types.schema, types.pending, types.removed = schema, {}, set()
     types.dropped -= set(schema.labels())
+    for feature, seen in schema.features.items():
+        own = types.of(label := schema.label(feature))
+        if seen.ints and not own.carried and not _holds(own.value_type or pa.int64(), *seen.ints):
+            types.features[label] = replace(own, value_type=None)
+
+
+def _holds(kind: Any, low: int, high: int) -> bool:
+    """A narrow type gives way to int64 when a step gave the feature larger values."""
+    if pa.types.is_boolean(kind):
+        return low >= 0 and high <= 1
+    return not pa.types.is_integer(kind) or bool(np.iinfo(str(kind)).min <= low and high <= np.iinfo(str(kind)).max)
 
 
 def _as_before(types: Types, feature: FeatureId, own: FeatureStats) -> FeatureStats:

@@ -77,6 +77,8 @@ class Conclusion:
     after: Types
     warnings: list[str]
     manifest: dict[str, Any]
+    config: Config
+    documents: dict[str, bytes]  # that rounds left; those that stay are published, by their paths
 
 
 class Step:

@@ -11,7 +11,7 @@ from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import RebuildError, listed
 from tfrebuild.core.execution.elements import Element, earliest
 from tfrebuild.core.formats.batch import estimate_loss
-from tfrebuild.core.inputs.manifest import VOCABULARIES, Manifest, SplitEntry, identity
+from tfrebuild.core.inputs.manifest import Manifest, SplitEntry, identity
 from tfrebuild.core.ledger.ledger import LedgerId
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.passes.feature_types import Types
@@ -82,8 +82,11 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     books, names = Books.of(config, program, stats, tallies, records.total()), split_names(settings, records)
     types = program.last(stats)
     warnings = [*dataset.warnings, *program.warnings, *sorted({each for tally in tallies for each in tally.warnings})]
+    documents = {path: blob.get() for tally in tallies for path, blob in tally.documents.items()}
     said = _conclusions(
-        program, Conclusion(EditStats(), books.counts, records, names, types, types, warnings, {}), stats
+        program,
+        Conclusion(EditStats(), books.counts, records, names, types, types, warnings, {}, config, documents),
+        stats,
     )
     require_records(books.read, records, books.dropped)
     output = output_types(settings, types, stats.schema, warnings)
@@ -98,8 +101,6 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     )
     warnings += [f"the split {name} has no records, so it gets no shard" for name in names if not records[name]]
     warnings += too_many_for_the_hub(settings.output, splits)
-    documents = dict.fromkeys(said.get(VOCABULARIES, ()), b"")  # one that met no value at all stays empty
-    documents |= {path: blob.get() for tally in tallies for path, blob in tally.documents.items()}
     if settings.output.tfds:
         changes = tfds_changes(settings, types, output, books.total("copies"))
         files = tfds_files(settings.output, output.fields, changes, dataset.sidecars, splits, warnings)

@@ -43,6 +43,7 @@ class Changes:
     dropped: Collection[str]
     images: dict[str, ImageEdit]
     schema: Schema  # what was seen of the features once all steps were done
+    cut_by: dict[str, tuple[int, ...]]  # lists stay parallel only if the same steps cut them
     copies: int  # of the written records, those that only repeat another
 
     def seen(self, field: Field) -> FeatureStats | None:
@@ -179,6 +180,7 @@ class _Tree:
         self._left = {field.name: field for field in fields.fields}  # not yet in the tree
         self._by_origin = {changes.origins[f.id]: f for f in fields.fields if f.id in changes.origins}
         self._moved: dict[str, Node] = {}  # renamed out of their dict
+        self._apart: set[str] = set()  # no longer parallel to the others of their sequence
 
     def edited(self, inherited: Node | None) -> Node:
         tree = inherited and self._edit(inherited, (), ())
@@ -209,12 +211,17 @@ class _Tree:
                     kept[name] = edited
             return node | {"featuresDict": {"features": kept}} if kept else None
         if "sequence" in node:
+            inside = (leaf.key for leaf in leaves(node, path, lengths) if leaf.key not in self._changes.dropped)
+            cuts = {key: self._changes.cut_by.get(key, ()) for key in inside}
+            self._apart |= {key for key, own in cuts.items() if own != min(cuts.values())}
             inner = self._edit(node["sequence"]["feature"], path, (*lengths, sequence_length(node)))
             return inner and node | {"sequence": node["sequence"] | {"feature": inner}}
         return self._leaf(Leaf(path, lengths, node))
 
     def _leaf(self, leaf: Leaf) -> Node | None:
         field = self._by_origin.get(leaf.key)
+        if leaf.key in self._apart:
+            return None
         if field is None:
             return self._several(leaf)
         if leaf.key in self._changes.assigned or not self._fits(leaf, field):
@@ -240,7 +247,11 @@ class _Tree:
         """A leaf that is stored as several features, such as a translation or a ragged list, stays only as a whole."""
         parts = {name: field for name, field in self._by_origin.items() if name.startswith(f"{leaf.key}/")}
         touched = (*self._changes.assigned, *self._changes.dropped, *(n for n, f in parts.items() if n != f.name))
-        if not parts or any(name.startswith(f"{leaf.key}/") for name in touched):
+        if (
+            not parts
+            or not self._changes.cut_by.keys().isdisjoint(parts)
+            or any(name.startswith(f"{leaf.key}/") for name in touched)
+        ):
             return None
         for name in parts:
             del self._left[name]
@@ -270,6 +281,8 @@ class _Tree:
 
     def _beside(self, node: Node, field: Field, prefix: str, lengths: tuple[int | None, ...]) -> Node | None:
         other = next(leaves(node, (prefix[:-1],), lengths))
+        if self._changes.cut_by.get(other.key) != self._changes.cut_by.get(self._changes.origins.get(field.id, "")):
+            return None
         theirs = _counts(other, self._by_origin[other.key]) if other.key in self._by_origin else None
         steps = (theirs[1] if theirs else 0) * math.prod(size or 1 for size in lengths)
         if not steps or other.lengths != lengths or not field.length or field.length[1] % steps:

@@ -63,8 +63,8 @@ class Explode(RecordStep):
 
     def reshaped(self, types: Types, name: str) -> Target:
         if not types.shape(name).candidates[0].sequence:
-            return types.reshape(name, False, types.item_shape(name))
-        return types.reshape(name, False, types.declaration(name).shape or (None,) * types.holds_lists(name))
+            return types.reshape(name, False, types.item_shape(name), self.id)
+        return types.reshape(name, False, types.declaration(name).shape or (None,) * types.holds_lists(name), self.id)
 
     def pieces(self, items: ParallelItems, batch: WorkingBatch) -> Pieces:
         records, numbers = items.every_item()

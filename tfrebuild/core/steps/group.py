@@ -61,18 +61,22 @@ class Group(Fold):
                     f"{where}: {label!r} is a feature list, and records hold no lists of those.\n"
                     "Name it under `first`, or drop it in a `columns` step before."
                 )
-            types.reshape(label, in_steps, (types.declaration(label).shape if in_steps else None) or (None,))
+            types.reshape(label, in_steps, (types.declaration(label).shape if in_steps else None) or (None,), self.id)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         """A fault is only noted here, since a step before this one may still drop the record."""
         view, rows = batch.view, batch.rows
         columns, lacks = digest_columns(self._key, batch), np.zeros(len(rows), np.int64)
         for number, label in enumerate(self._unsure, 1):
-            lacks[~view.column(label)[0].typed[rows]] = number
+            lacks[~self._has_value(label, view.column(label)[0])[rows]] = number
         columns["lacks"] = arrays.take(arrays.binary_of(name.encode() for name in ("", *self._unsure)), lacks)
         if self._order:
             columns["order"] = arrays.join(*(order_keys(rule, view, rows) for rule in self._order))
         return columns
+
+    def _has_value(self, label: str, column: Column) -> Array:
+        """An empty list is a list, but no scalar."""
+        return column.typed if self._in_steps.get(label, True) else np.diff(column.offsets) > 0
 
     def rounds(self) -> list[Round]:
         return [_Sizes(self.spec.by, self.where), _Places(), _Followers()]
@@ -92,7 +96,9 @@ class Group(Fold):
         firsts = np.flatnonzero(np.diff(columns["number"], prepend=-1))
         bounds, ones, folded = np.append(firsts, len(records)).astype(np.int32), np.ones(len(firsts), bool), {}
         for (label, feature), column in zip(self._features.items(), decoded(records, self.features), strict=True):
-            column = _filled(column, self._fill[label]) if label in self._fill else column
+            column = (
+                _filled(column, self._has_value(label, column), self._fill[label]) if label in self._fill else column
+            )
             if label not in self._in_steps:
                 folded[feature] = take_records(column, firsts)
             elif self._in_steps[label]:
@@ -102,12 +108,12 @@ class Group(Fold):
         return Folded(encoded(dict(sorted(folded.items())), len(firsts)), columns["number"][firsts], firsts, 0)
 
 
-def _filled(column: Column, fill: Column) -> Column:
-    if column.typed.all() or column.steps:
+def _filled(column: Column, known: Array, fill: Column) -> Column:
+    if known.all() or column.steps:
         return column
     own = column.flat(fill.kind)
-    starts = np.where(column.typed, column.offsets[:-1], len(own))
-    lengths = np.where(column.typed, np.diff(column.offsets), fill.offsets[1])
+    starts = np.where(known, column.offsets[:-1], len(own))
+    lengths = np.where(known, np.diff(column.offsets), fill.offsets[1])
     values = arrays.take(arrays.concatenate([own, fill.flat(fill.kind)]), arrays.spans(starts, lengths))
     return column_of(values, lengths, np.ones(len(lengths), bool))
 

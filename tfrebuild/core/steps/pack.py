@@ -55,7 +55,7 @@ class Pack(Fold):
         for label in types.labels():
             if label != name:
                 types.drop(label)
-        types.reshape(name, False, (None,))
+        types.reshape(name, False, (None,), self.id)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         column = batch.view.column(self.spec.feature)[0]

@@ -47,7 +47,7 @@ class Prune(RecordStep):
             if (said := types.given.get(name)) and said.shape and said.shape[0] and not shape.candidates[0].sequence:
                 types.given[name] = said.model_copy(update={"shape": (None, *said.shape[1:])})
             own = own if shape.candidates[0].sequence else own.as_list(shape.is_list, types.item_shape(name))
-            self._targets.append(types.put(name, shape, replace(own, untouched=False)))
+            self._targets.append(types.put(name, shape, replace(own, untouched=False, cut_by=(*own.cut_by, self.id))))
 
     def identity(self) -> object:
         return self._widths

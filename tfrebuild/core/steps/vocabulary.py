@@ -67,9 +67,6 @@ class Vocabulary(Select):
         self.learns = "a vocabulary" if learnt else None
         if learnt and setup.splits_known:
             require_known_splits(self.where, ["train"], setup.splits)
-        for step in (each for each in setup.earlier if isinstance(each, Vocabulary)):
-            for name in learnt & (step.spec.keys() - step._files.keys()):
-                raise ConfigError(f"{self.where}: {name!r} has a vocabulary already.\nGive this feature another name.")
 
     def bind(self, types: Types) -> None:
         types.read(self.where, self.spec)
@@ -99,7 +96,9 @@ class Vocabulary(Select):
 
     def rounds(self) -> list[Round]:
         rounds: list[Round] = [
-            partial(_looked_up, f"f{number}", *self._files[name]) if own.source else _Counted(f"f{number}", name, own)
+            partial(_looked_up, f"f{number}", *self._files[name])
+            if own.source
+            else _Counted(self.id, f"f{number}", name, own)
             for number, (name, own) in enumerate(self.spec.items())
         ]
         return [*rounds, self._stored]
@@ -119,13 +118,20 @@ class Vocabulary(Select):
     def conclude(self, conclusion: Conclusion) -> None:
         for name in self.spec:
             if name not in self._files:
-                conclusion.manifest.setdefault(VOCABULARIES, []).append(_path(name))
+                self._publish(name, conclusion)
             if not self.counted(conclusion, "known", name):
                 conclusion.warnings.append(f"{self.where}: no value of {name!r} is in its vocabulary, so all are -1")
 
-
-def _path(name: str) -> str:
-    return f"{VOCABULARIES}/{quote(name, safe=' ')}.txt"
+    def _publish(self, name: str, conclusion: Conclusion) -> None:
+        """The file has the name that the feature has in the output. It is empty if no value was met at all."""
+        config, lines = conclusion.config, conclusion.documents.pop(f"{self.id}/{name}", b"")
+        later = (each.spec for each in config.steps[self.number :] if each.name == "columns")
+        for columns in (*(each for each in later if each is not config.columns), config.columns):
+            name = columns.rename.get(name, name)
+        if (path := f"{VOCABULARIES}/{quote(name, safe=' ')}.txt") in conclusion.documents:
+            raise ConfigError(f"{self.where}: two vocabularies would be {path}.\nGive one feature another name.")
+        conclusion.documents[path] = lines
+        conclusion.manifest.setdefault(VOCABULARIES, []).append(path)
 
 
 def _items(ledger: Ledger, column: str, rows: Array) -> tuple[Array, Array]:
@@ -137,6 +143,7 @@ def _items(ledger: Ledger, column: str, rows: Array) -> tuple[Array, Array]:
 @dataclass(frozen=True)
 class _Counted(Ranking):
     too_many_keys = "Set `min_count` or `size`, which leave the rarer values out before this limit applies."
+    step: int  # its id
     column: str
     name: str
     spec: VocabularySpec
@@ -163,7 +170,7 @@ class _Counted(Ranking):
                 f"vocabulary: {self.name!r} has the value {broken.decode(errors='replace')!r:.80}, and the file has "
                 "one value on each line.\nReplace the line breaks in a `derive` step before."
             )
-        notes.documents[_path(self.name)] = b"".join(line + b"\n" for line in lines)
+        notes.documents[f"{self.step}/{self.name}"] = b"".join(line + b"\n" for line in lines)
         return {"id": ids}
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:

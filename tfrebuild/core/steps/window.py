@@ -30,8 +30,10 @@ class Window(Explode):
 
     def reshaped(self, types: Types, name: str) -> Target:
         if types.shape(name).candidates[0].sequence:
-            return types.reshape(name, True, types.declaration(name).shape or (None,) * types.holds_lists(name))
-        return types.reshape(name, False, (None, *types.item_shape(name)))
+            return types.reshape(
+                name, True, types.declaration(name).shape or (None,) * types.holds_lists(name), self.id
+            )
+        return types.reshape(name, False, (None, *types.item_shape(name)), self.id)
 
     def pieces(self, items: ParallelItems, batch: WorkingBatch) -> Pieces:
         size, stride, lengths = self.spec.size, self.items_per_piece, items.counts

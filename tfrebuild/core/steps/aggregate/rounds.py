@@ -6,6 +6,7 @@ values as whole numbers, in 90 bits below the largest. A third adds the squared 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,7 +34,9 @@ def rounds_for(functions: list[str], fit: str | None) -> list[Round]:
         (_sums, numbers("sum", "mean", "std")),
         (_squares, numbers("std")),
     ]
-    return [*(_PerKey(terms, own, fit) for terms, own in stages if own), *(_Ranks(n) for n, _ in numbers("rank"))]
+    rounds: list[Round] = [_PerKey(terms, own, fit) for terms, own in stages if own]
+    rounds[1:1] = [partial(_from_least, number) for number, _ in numbers("std")]
+    return [*rounds, *(_Ranks(n) for n, _ in numbers("rank"))]
 
 
 def _keys(ledger: Ledger, by_split: bool) -> tuple[Array, Array]:
@@ -94,6 +97,14 @@ def _extremes(ledger: Ledger, function: str, number: int, rows: Array, known: Ar
     low, high = (-np.inf, np.inf) if values.dtype.kind == "f" else (-(2**63), 2**63 - 1)
     values = values + 0  # so that -0.0 is 0.0
     return terms | {f"min{number}": np.where(known, values, high), f"max{number}": np.where(known, values, low)}
+
+
+def _from_least(number: int, ledger: Ledger) -> Ledger:
+    """Large integers, such as nanoseconds, would lose their differences as floats. A deviation needs only those."""
+    if f"min{number}" not in ledger or (least := ledger[f"min{number}"]).dtype.kind != "i":
+        return ledger
+    names = (f"{name}{number}" for name in ("value", "min", "max"))
+    return ledger.changed(**{name: (ledger[name] - least).view(np.uint64).astype(np.float64) for name in names})
 
 
 def _sums(ledger: Ledger, function: str, number: int, rows: Array, known: Array) -> _Terms:

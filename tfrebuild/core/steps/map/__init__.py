@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.base import Function
@@ -75,14 +74,10 @@ class Map(RecordStep):
 
     def _changed(self, label: str, own: FeatureType, stats: EditStats) -> FeatureType:
         """New values keep the type of the old as far as they fit it. Class names and times no longer hold."""
-        kind, said, feature = own.value_type or pa.null(), own.declaration, stats.written.find(label)
-        carried = own.carried if "float" in stats.first_of_kind.get(label, ()) else None
-        low, high = (feature and stats.written.features[feature].ints) or (None, None)
-        if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
-            bounds = (0, 1) if pa.types.is_boolean(kind) else (np.iinfo(str(kind)).min, np.iinfo(str(kind)).max)
-            fits = low is not None and high is not None and bounds[0] <= low and high <= bounds[1]
-        else:
-            fits = pa.types.is_binary(kind) and "bytes" in stats.first_of_kind.get(label, ())
+        kind, said, kinds = own.value_type or pa.null(), own.declaration, stats.first_of_kind.get(label, {})
+        carried = own.carried if "float" in kinds else None
+        is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+        fits = "int64" in kinds if is_whole else pa.types.is_binary(kind) and "bytes" in kinds
         shapes = {shape for name, shape in stats.item_shapes if name == label}
         if isinstance(said, StoredList) and said.content not in (*RAW_DTYPES, "tensor"):
             is_same = bool(said.shape and said.shape[1:]) and shapes == {(said.shape or ())[1:]}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.edits.columns import encoded
@@ -87,8 +88,11 @@ def _columns(call: MapCall, results: dict[Any, Any], stats: EditStats) -> dict[F
         sequence = field.sequence if field else not said.shape and _has_steps(values, call.fields)
         is_packed = bool(field and field.dtype)
         floats, carried = said.content == "float32" and not is_packed, field.carried if field else None
+        carried = carried if field or not call.has_float64 else call.carrier(name, pa.float64())
         stored = ResultType(call.where, field.name if field else name, sequence, field, floats, carried)
-        columns[FeatureId(stored.name, sequence)] = stored.column(own), carried
+        columns[FeatureId(stored.name, sequence)] = (column := stored.column(own)), carried
+        if not field and carried and column.kind == "float":
+            stats.value_types.add((name, pa.float64()))
         if not is_packed and gives_lists(values, sequence):
             stats.lists.add(name)
         if field and field.inner_sizes[1:]:

@@ -23,6 +23,11 @@ class MapCall:
     carries: bool
     plain: frozenset[str]  # the features of which nothing is known that a change could make untrue
 
+    @property
+    def has_float64(self) -> bool:
+        """Then a float under a new name may well be one of those, and is not rounded."""
+        return any(field.carried for field in self.fields.fields)
+
     def raised(self, row: int, error: BaseException) -> RowError:
         return RowError(row, f"{self.where}: {self.function.name} raised an exception:\n{user_traceback(error)}")
 
