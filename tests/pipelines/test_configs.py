@@ -35,7 +35,8 @@ def run(cli):
 
 
 def test_every_config_has_a_test():
-    assert all(f"test_{path.stem}" in globals() for path in (ROOT / "configs").glob("*.yaml"))
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert all(f"def test_{path.stem}(" in tests for path in (ROOT / "configs").glob("*.yaml"))
 
 
 def test_demo(cli):

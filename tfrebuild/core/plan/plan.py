@@ -11,7 +11,7 @@ from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import RebuildError, listed
 from tfrebuild.core.execution.elements import Element, earliest
 from tfrebuild.core.formats.batch import estimate_loss
-from tfrebuild.core.inputs.manifest import Manifest, SplitEntry, identity
+from tfrebuild.core.inputs.manifest import VOCABULARIES, Manifest, SplitEntry, identity
 from tfrebuild.core.ledger.ledger import LedgerId
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.passes.feature_types import Types
@@ -27,7 +27,7 @@ from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.sharding import lay_out, lay_out_rejects, shard_names, split_names, too_many_for_the_hub
 from tfrebuild.core.plan.tally import Tally
 from tfrebuild.core.plan.tfds import tfds_files
-from tfrebuild.core.schema.class_names import names_of_key
+from tfrebuild.core.schema.class_names import label_map_of, names_of_key
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.core.schema.stats import Schema
@@ -101,6 +101,9 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     )
     warnings += [f"the split {name} has no records, so it gets no shard" for name in names if not records[name]]
     warnings += too_many_for_the_hub(settings.output, splits)
+    if text := label_map_of(output.fields):
+        documents[path := f"{VOCABULARIES}/label_map.pbtxt"] = text
+        said.setdefault(VOCABULARIES, []).append(path)
     if settings.output.tfds:
         changes = tfds_changes(settings, types, output, books.total("copies"))
         files = tfds_files(settings.output, output.fields, changes, dataset.sidecars, splits, warnings)

@@ -137,3 +137,15 @@ def named_fields(fields: Fields, origins: dict[FeatureId, str], names: dict[str,
     """`origins` has the label that each field had before `columns.rename`."""
     named = (replace(each, names=distinct(names.get(origins.get(each.id, ""), ())) or None) for each in fields.fields)
     return replace(fields, fields=tuple(named))
+
+
+def label_map_of(fields: Fields) -> bytes:
+    """For the Object Detection API, whose classes count from 1. It is empty unless the records have its layout."""
+    labels = fields.by_label().get("image/object/class/label")
+    if not (labels and labels.names):
+        return b""
+    from google.protobuf.text_encoding import CEscape  # slow to load, and seldom needed
+
+    names = enumerate(labels.names)
+    quoted = ((number, CEscape(name.encode(errors="replace"), as_utf8=True)) for number, name in names if number)
+    return "".join(f'item {{\n  id: {number}\n  name: "{name}"\n}}\n' for number, name in quoted).encode()
