@@ -58,6 +58,13 @@ def corpus():
     return CORPUS
 
 
+@pytest.fixture(scope="session")
+def raw():
+    if not (folder := CORPUS.parent / "raw").is_dir():
+        pytest.skip("the real raw files are absent; they are in `raw`, beside the folder that TFREBUILD_CORPUS names")
+    return folder
+
+
 @dataclass
 class Ran:
     status: int

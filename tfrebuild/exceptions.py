@@ -8,8 +8,11 @@ class Place:
     path: str
     record: int
     offset: int | None = None
+    unit: str = "offset"  # in a raw file the offset is a `line`, an `item` or a `sample`; or the `file` is the record
 
     def __str__(self) -> str:
+        if self.unit != "offset":
+            return self.path if self.unit == "file" else f"{self.path}, {self.unit} {self.offset}"
         return f"{self.path}, record {self.record}" + ("" if self.offset is None else f" (offset {self.offset})")
 
 

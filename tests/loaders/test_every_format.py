@@ -14,7 +14,7 @@ def splits():
     write("in/test", [example(id=n, tokens=[n]) for n in range(10, 13)])
 
 
-@pytest.mark.parametrize("stored", CODECS)
+@pytest.mark.parametrize("stored", [name for name in CODECS if name != "webdataset"])  # a tar has other names
 def test_a_list_of_splits_is_read_in_its_order(splits, stored):
     tfrebuild.rebuild({"input": "in", "output": {"path": "out", "format": stored, "shuffle": False, "shards": 2}})
     expected, split = [10, 11, 12, *range(10)], ["test", "train"]

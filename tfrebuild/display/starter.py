@@ -80,6 +80,8 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
     if config.input.config is not None:
         lines.append(f"  config: {_yaml(config.input.config)}")
     lines += [f"  only: {_yaml(config.input.only)}"] if config.input.only else []
+    for option in config.input.given("format", "header", "delimiter", "decimal", "quoted"):
+        lines.append(f"  {option}: {json.dumps(getattr(config.input, option), ensure_ascii=False)}")
     lines += ["  on_damage: skip"] * config.skips_damage
     if not schema.foreign:
         lines += _types(schema, inspected.source) + _steps(schema, inspected.source, key)
@@ -89,7 +91,7 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
         "",
         "output:",
         f"  path: {output}",
-        "  format: tfrecord  # or parquet, for Hugging Face",
+        "  format: tfrecord  # or parquet, jsonl, webdataset, array_record",
         "  shard_size: 256MB  # or shards: 16",
     ]
     return "\n".join(map(printable, [*lines, "", "seed: 0"]))
@@ -117,7 +119,7 @@ def _types(schema: Schema, source: Source) -> list[str]:
         elif needed:
             said[name] = said.get(name, {}) | needed
             notes[name] = f"  # {'; '.join(stored.problems)}: {_effect(needed)}"
-        elif "float64" in stored.types and name not in said:
+        elif "float64" in stored.types and name not in said and name not in source.conversion.rounded:
             said[name], notes[name] = {"as": "float32"}, "  # is float64; float32 holds every value so far"
     if said:
         lines.append("  features:")

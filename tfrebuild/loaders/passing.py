@@ -25,7 +25,7 @@ def passing_rows(opened: Opened) -> Iterator[tuple[int, Batch, Array]]:
                 try:
                     passes, known = opened.rules.filter.verdicts(view, rows)
                 except RowError as error:
-                    raise DataError(error.message, batch.place(file.path, error.row)) from None
+                    raise DataError(error.message, batch.place(file, error.row)) from None
                 rows = rows[passes & known]
                 if not known.all() and not warned:
                     missing, warned = opened.typed.fields.sometimes_missing(), True

@@ -137,5 +137,22 @@ class Sources:
     def gather(self, placements: _Array, to: _Buffer, /) -> int:
         """Copies the frames to the front of `to`. Returns fewer than asked if one is not what the scan saw."""
 
+_Dialect: TypeAlias = tuple[str, bool, bool, bool, int, int]  # as in csv.h
+# The fields of `BlockSurvey` in core/formats/raw/cells.py.
+_Survey: TypeAlias = tuple[
+    int, _Array, list[tuple[int, bytes]], int, bool, list[tuple[int, bytes, int, int, int, bytes]], _Array
+]
+
+def whole_csv_rows(data: _Buffer, dialect: _Dialect, /) -> int: ...
+def survey_csv(data: _Buffer, dialect: _Dialect, spellings: Sequence[int], /) -> _Survey:
+    """Without `spellings` it tallies the cells. With one for each column, it spells the sound rows again."""
+
+def survey_json(data: _Buffer, most_depth: int, most_fields: int, spellings: dict[bytes, int] | None, /) -> _Survey:
+    """The same for JSON lines, with spellings by path. Too many fields are a `LimitError`."""
+
+def items_as_lines(data: bytearray, /) -> tuple[int, bool]:
+    """Puts the items of a JSON array on a line each. Returns the bytes of whole items, and whether the array ends."""
+
+def json_strings(values: _Strings, /) -> _Strings: ...
 def keep_freed_memory() -> None: ...
 def exchange_paths(a: bytes, b: bytes, /) -> bool: ...

@@ -7,10 +7,12 @@
 #include <system_error>
 
 #include "bins.h"
+#include "csv.h"
 #include "dicts.h"
 #include "encode.h"
 #include "gather.h"
 #include "groups.h"
+#include "json.h"
 #include "key_index.h"
 #include "permute.h"
 #include "ranking_lists.h"
@@ -588,6 +590,65 @@ void bind_moving(py::module_& m) {
   m.def("exchange_paths", exchange_paths, py::call_guard<py::gil_scoped_release>());
 }
 
+py::tuple to_python(BlockSurvey survey) {
+  py::list faults, tallies;
+  for (const Fault& fault : survey.faults) faults.append(py::make_tuple(fault.line, py::bytes(fault.cause)));
+  for (size_t i = 0; i < survey.columns.size(); ++i) {
+    const auto& [path, own] = survey.columns[i];
+    for (const Tally& each : own) {
+      tallies.append(py::make_tuple(i, py::bytes(path), each.traits, each.count, each.line, py::bytes(each.example)));
+    }
+  }
+  return py::make_tuple(survey.lines, to_numpy(survey.row_lines), faults, survey.blank_rows, survey.is_tidy, tallies,
+                        to_numpy_as<uint8_t>(survey.tidied));
+}
+
+using DialectFields = std::tuple<char, bool, bool, bool, size_t, size_t>;
+
+Dialect dialect_of(const DialectFields& fields) {
+  return std::apply([](auto... each) { return Dialect{each...}; }, fields);
+}
+
+Bytes block_of(const Borrowed& data) {
+  require(data.bytes().size() < INT32_MAX, "a block is too large");
+  return data.bytes();
+}
+
+void bind_text(py::module_& m) {
+  m.def("whole_csv_rows", [](const py::buffer& buffer, const DialectFields& dialect) {
+    const Borrowed data(buffer);
+    return without_gil([&] { return whole_csv_rows(data.bytes(), dialect_of(dialect)); });
+  });
+  m.def("survey_csv", [](const py::buffer& buffer, const DialectFields& dialect, const std::vector<int>& numbers) {
+    const Borrowed data(buffer);
+    std::vector<Spelling> spellings;
+    for (const int number : numbers) spellings.push_back(Spelling(number));
+    return to_python(without_gil([&] { return survey_csv(block_of(data), dialect_of(dialect), spellings); }));
+  });
+  m.def("survey_json", [](const py::buffer& buffer, size_t depth, size_t fields,
+                          const std::optional<std::map<std::string, int>>& numbers) {
+    const Borrowed data(buffer);
+    std::map<std::string, Spelling> spellings;
+    if (numbers) {
+      for (const auto& [path, number] : *numbers) spellings[path] = Spelling(number);
+    }
+    return to_python(
+        without_gil([&] { return survey_json(block_of(data), {depth, fields}, numbers ? &spellings : nullptr); }));
+  });
+  m.def("items_as_lines", [](const py::buffer& buffer) {
+    const Borrowed data(buffer, true);
+    return without_gil([&] { return items_as_lines(data.data(), data.bytes().size()); });
+  });
+  m.def("json_strings", [](const StringArrays& arrays) {
+    const Strings strings = strings_of(arrays);
+    StringBuffer quoted;
+    without_gil([&] {
+      for (size_t i = 0; i < strings.count; ++i) put_json_string(quoted.data, strings[i]), quoted.close();
+    });
+    return to_python(quoted);
+  });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, m) {
@@ -605,4 +666,5 @@ PYBIND11_MODULE(_native, m) {
   bind_contents(m);
   bind_sampling(m);
   bind_moving(m);
+  bind_text(m);
 }

@@ -114,14 +114,11 @@ def test_a_table_with_a_log_is_refused_by_name(cli, log, data, kind):
 @pytest.mark.parametrize(
     ("name", "text"), [("a.csv", "id,x\n7,8\n"), ("a.tsv", "id\tx\n7\t8\n"), ("a.jsonl.gz", '{"id": 7, "x": 8}\n')]
 )
-def test_the_advice_for_a_text_table_works(cli, name, text):
+def test_a_text_table_is_read(name, text):
     Path("d").mkdir()
     Path("d", name).write_bytes((gzip.compress if name.endswith(".gz") else bytes)(text.encode()))
     for source in ("d", f"d/{name}"):
-        code = cli("convert", source, "--to", "out", status=1).err.partition("In Python:")[2]
-        exec("\n".join(line.strip() for line in code.splitlines()))
-        assert list(tfrebuild.records("data.parquet")) == [{"id": 7, "x": 8}]
-        os.remove("data.parquet")
+        assert list(tfrebuild.records(source)) == [{"id": 7, "x": 8}]
 
 
 def by_day():

@@ -3,10 +3,13 @@
 The row `name` stands for the `FORMAT` of the module `tfrebuild.core.formats.name_format`.
 """
 
-# Each format's codecs, the default first.
+# The codecs of each format that can be written, the default first.
 CODECS: dict[str, tuple[str, ...]] = {
     "tfrecord": ("none", "gzip", "zlib"),
     "parquet": ("zstd", "snappy", "none"),
     "array_record": ("zstd", "snappy", "none"),
+    "jsonl": ("none", "gzip", "zstd"),
+    "webdataset": ("none", "gzip"),
 }
+FORMATS = (*CODECS, "csv", "media")  # with those that are only read
 DEFAULT_FORMAT = "tfrecord"

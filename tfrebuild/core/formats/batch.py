@@ -7,11 +7,22 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfrebuild.core.errors import DamageError, Place
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import Array, Arrow, binary_of, concatenate, offsets_of, strings_of, take, to_binary
 
 HEADER_BYTES = 12
 FRAME_OVERHEAD = 16
+_REMEDIES = {
+    "not UTF-8": "Save the file as UTF-8",
+    "more cells": "Name every column in the header and put quotes around a value that holds the delimiter",
+    "fewer cells": "Fill in the row or remove it",
+    "closing quote": "Double each quote inside quotes (if the file quotes nothing, set `input.quoted: false`)",
+    "never closed": "Close or remove the quote",
+    "does not decode": "Replace the image",
+    "is not there": "Restore the file",
+    "line ends inside": "Put each object on one line, or all of them into one array",
+}
 
 
 @dataclass(frozen=True)
@@ -20,7 +31,7 @@ class Batch:
     starts: Array  # of the frames in `data`
     sizes: Array  # of the frames
     crcs: Array
-    offsets: Array  # in the file's uncompressed stream; row numbers in Parquet
+    offsets: Array  # in the file's uncompressed stream; row numbers in Parquet; in a raw file, see `Contents`
     first_record: int = 0
     stored: Mapping[str, Any] = field(default_factory=dict)  # see `Encoded`
     exact: Mapping[str, Any] = field(default_factory=dict)
@@ -83,8 +94,8 @@ class Batch:
         for start, size in zip(self.starts.tolist(), self.sizes.tolist(), strict=True):
             yield bytes(view[start + HEADER_BYTES : start + size - 4])
 
-    def place(self, path: str, row: int) -> Place:
-        return Place(path, self.first_record + row, int(self.offsets[row]))
+    def place(self, file: InputFile, row: int) -> Place:
+        return file.place(self.first_record + row, int(self.offsets[row]))
 
 
 @dataclass(frozen=True)
@@ -99,6 +110,7 @@ class Damage:
     lost_bytes: int | None = None  # uncompressed, where that is known or can be estimated
     likely_lost: int | None = None  # records, judged by the sizes of the file's others
     open_ended: bool = False  # the file is cut short, so any number more may be lost
+    unit: str = "offset"  # see `Place`
 
     @property
     def estimate(self) -> int | None:
@@ -108,13 +120,20 @@ class Damage:
         return None if self.likely_lost is None else max(self.lost, self.likely_lost)
 
     def error(self) -> DamageError:
-        remedy = "Restore the file, or set `input.on_damage: skip` to keep every intact record."
-        return DamageError(f"{self.cause}.\n{remedy}", Place(self.path, self.record, self.offset))
+        mend = remedy_for(self.cause) if self.unit != "offset" and self.exact else "Restore the file"
+        remedy = f"{mend}, or set `input.on_damage: skip` to keep every intact record."
+        return DamageError(f"{self.cause}.\n{remedy}", Place(self.path, self.record, self.offset, self.unit))
 
     def to_json(self) -> dict[str, Any]:
         known = {name: getattr(self, name) for name in ("path", "record", "offset", "end", "cause")}
+        known |= {} if self.unit == "offset" else {"unit": self.unit}
         estimates = {"estimated_records": self.estimate, "estimated_bytes": self.lost_bytes}
         return known | {"records_lost": self.lost if self.exact else None} | estimates
+
+
+def remedy_for(cause: str) -> str:
+    """For one bad row of a raw file."""
+    return next((remedy for words, remedy in _REMEDIES.items() if words in cause), "Mend it")
 
 
 def estimate_loss(spans: Sequence[Damage]) -> dict[str, Any]:

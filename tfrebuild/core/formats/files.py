@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 
 from tfrebuild.core.config.formats import DEFAULT_FORMAT
 from tfrebuild.core.config.model import Declaration
-from tfrebuild.core.errors import ConfigError, DataError
+from tfrebuild.core.errors import ConfigError, DataError, Place
+from tfrebuild.core.formats.contents import Contents
 from tfrebuild.core.schema.class_names import ClassNames
 from tfrebuild.storage.local import Storage
 
@@ -29,6 +30,15 @@ class InputFile:
     partition: Partition = ()
     kind: str | None = None  # of its records, if they are converted as they are read
     inflated: "InputFile | None" = None  # a temporary copy of a compressed file, which is read in its place
+    contents: Contents | None = field(default=None, compare=False, repr=False)  # of a raw file, once it is surveyed
+
+    @property
+    def surveyed(self) -> Contents:
+        assert self.contents is not None
+        return self.contents
+
+    def place(self, record: int, offset: int) -> Place:
+        return self.contents.place(self.path, record, offset) if self.contents else Place(self.path, record, offset)
 
     @property
     def to_read(self) -> "InputFile":
@@ -42,10 +52,14 @@ class InputFile:
     @property
     def unpacked_size(self) -> int:
         """A guess, good enough to share out work."""
+        if self.contents:
+            return self.contents.record_bytes
         file = self.to_read
         return file.size * (1 if (file.format, file.compression) == ("tfrecord", "none") else 4)
 
     def require_unchanged(self, storage: Storage) -> None:
+        if self.contents and self.contents.is_folder:
+            return  # its files are checked as they are read
         now = storage.stat(self.path)
         if now is None or (now.size, now.version or now.modified) != (self.size, self.version or self.modified):
             raise changed(self.path)
@@ -89,6 +103,7 @@ class Dataset:
     manifests: dict[str, Any] = field(default_factory=dict)  # of the rebuilt datasets, by folder
     sidecars: Sidecars = field(default_factory=Sidecars)
     missing_shards: list[str] = field(default_factory=list)  # a line for each series in a folder that has gaps
+    named: dict[str, list[str]] = field(default_factory=dict)  # the raw files that each pattern gave
     splits_unclear: bool = False  # and so all is train, which only commands that look may assume
     unchosen_config: ConfigError | None = None  # of a dataset card, so all its files are taken; likewise
 

@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
+from tfrebuild.core.config.input import Input
 from tfrebuild.core.formats.batch import Reader
 from tfrebuild.core.formats.files import InputFile, Range
+from tfrebuild.core.formats.hugging_face import card_features
+from tfrebuild.core.formats.streams import open_stream
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.native.arrays import Array, Arrow
@@ -25,6 +29,13 @@ class Encoder(Protocol):
     def close(self) -> None: ...
 
 
+class TableWriter(Protocol):
+    """Writes one shard from Arrow tables."""
+
+    def write_table(self, table: Any, row_group_size: int) -> None: ...
+    def close(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Recognised:
     """What a file's first bytes say."""
@@ -36,42 +47,60 @@ class Recognised:
 
 
 class Rows(ABC):
-    """A columnar dataset's rows, which reach an output of the same format as Arrow, without becoming records."""
+    """A columnar dataset's rows, which reach a columnar output as Arrow, without becoming records."""
 
     schema: Any  # one for all files
     row_size: int  # in bytes; an estimate that depends on the data alone
+    int96_unit: str | None  # in which Parquet's oldest timestamps are read
 
     @abstractmethod
-    def read(self, storage: Storage, file: InputFile, span: Range, wanted: Array) -> Iterator[tuple[int, Arrow]]:
-        """Struct arrays of plain types, each after its first row's number. It may skip rows that are not `wanted`."""
+    def read(self, storage: Storage, file: InputFile, span: Range, wanted: Array) -> Iterator[tuple[Array, Arrow]]:
+        """Struct arrays of plain types, each after its rows' offsets. It may skip rows that are not `wanted`."""
 
     @abstractmethod
     def stored(self, name: str, column: Arrow) -> Arrow:
         """A field of what `read` gives, with the schema's type again."""
 
-    @abstractmethod
-    def writer(self, file: Any, schema: Any, codec: str) -> Any:
-        """It has `write_table` and `close`."""
-
 
 class Format(ABC):
     name: str  # in configs and manifests
     title: str  # in messages
-    name_pattern: str  # a regular expression, found in the names that its files usually have
-    columnar: bool  # it needs features, at least one column, and compresses
+    # Regular expressions. A format is known either by its first bytes, and then its files usually have `name_pattern`
+    # in their names, or only by its `suffixes`.
+    name_pattern = ""
+    suffixes = ""
+    columnar: bool  # its files hold columns, which it reads and writes as Arrow
     read_by_tensorflow: bool
     indexed = False  # its files know where each record is, so it has a `picker`
 
     def require_installed(self) -> None:  # noqa: B027
         """Raises if it needs a package that is not there."""
 
-    @abstractmethod
     def recognise(self, head: bytes) -> Recognised | None:
         """None unless `head` is the intact start of such a file."""
+        return None
 
-    @abstractmethod
     def describe(self, file: InputFile) -> str:
         """How the file is stored, in a word."""
+        return self.title
+
+    def owns(self, name: str) -> bool:
+        """Whether a file of this name describes the format's files, whatever its suffix says."""
+        return False
+
+    def gathered(
+        self, files: list[InputFile], root: str, split_of: Callable[[str], str | None]
+    ) -> list[tuple[InputFile, str | None]] | None:
+        """If its files are single records: what is read in their place, each with its split if a folder names one."""
+        return None
+
+    def unpacked(self, storage: Storage, file: InputFile) -> Iterator[tuple[Any, int] | None]:
+        """The pieces of a compressed file, each with the stored bytes read so far. None stands for damage."""
+        with closing(open_stream(storage, file)) as stream:
+            while count := stream.fill(piece := bytearray(1 << 20)):
+                yield memoryview(piece)[:count], stream.stored_bytes_read
+            if stream.fault:
+                yield None
 
     @abstractmethod
     def cut(self, file: InputFile, number: int, pieces: int) -> list[Range] | None:
@@ -87,25 +116,36 @@ class Format(ABC):
         """Opens a local file to read records in any order."""
         raise NotImplementedError
 
-    def conversion(self, storage: Storage, files: Sequence[InputFile], allowed: Conversion) -> Conversion:
-        """`allowed`, with what must be settled before any of these files is read."""
-        return allowed
+    def settle(
+        self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
+    ) -> tuple[list[InputFile], Conversion]:
+        """The files and `allowed`, with what must be settled before any of them is read."""
+        return list(files), allowed
 
-    def rows(
-        self,
-        storage: Storage,
-        files: Sequence[InputFile],
-        conversion: Conversion,
-        wanted: Callable[[str, list[str]], bool],
-        widen: bool,
-    ) -> Rows | str | None:
-        """Of the columns that are `wanted`, by their name and their features'. A text says why there are none."""
+    def tables(
+        self, storage: Storage, file: InputFile, span: Range, rows: Rows, wanted: Array
+    ) -> Iterator[tuple[Array, Any]]:
+        """If it is columnar: record batches, each after its rows' offsets. It may skip rows that are not `wanted`."""
+        raise NotImplementedError
+
+    def first_rows(self, storage: Storage, file: InputFile, names: list[str]) -> Any:
+        """A record batch, if it says more of the rows' size and their categories than `settle` did."""
         return None
 
-    @abstractmethod
+    # A format that can be written has a row in `CODECS`, and the methods below.
+
     def suffix(self, codec: str) -> str:
         """Of the shards that are written."""
+        raise NotImplementedError
 
-    @abstractmethod
     def encoder(self, file: Any, fields: Fields, codec: str) -> Encoder:
         """Writes to `file`, and leaves it open."""
+        raise NotImplementedError
+
+    def table_writer(self, file: Any, schema: Any, codec: str) -> TableWriter:
+        """Likewise, if it is columnar."""
+        raise NotImplementedError
+
+    def card_features(self, fields: Fields, schema: Any) -> list[dict[str, Any]] | None:
+        """If it is columnar: what a card must tell `datasets`. `schema` is that of columns that keep their types."""
+        return card_features(fields) if schema is None else None

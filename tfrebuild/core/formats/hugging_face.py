@@ -35,6 +35,11 @@ def _in_lists(feature: Any, depth: int) -> Any:
     return feature
 
 
+def card_features(fields: Fields) -> list[dict[str, Any]]:
+    named = fields.by_label()
+    return [card_feature(*column, named[column[0]].names) for column in columns_of(fields)]
+
+
 def card_feature(label: str, depth: int, dtype: str, names: tuple[str, ...] | None = None) -> dict[str, Any]:
     leaf: Any = {"class_label": {"names": {str(number): name for number, name in enumerate(names)}}} if names else dtype
     feature = leaf

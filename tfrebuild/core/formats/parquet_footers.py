@@ -3,60 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
-from tfrebuild.core.config.model import Declaration, StoredList
+from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import listed
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.layouts import Layout, layout_of, with_layouts
 from tfrebuild.core.formats.parquet_reader import int96_columns, opened
-from tfrebuild.core.schema.column_types import ColumnType, column_types, settled
-from tfrebuild.core.schema.from_arrow import Conversion, Footers, own_fields
-from tfrebuild.core.schema.hub_features import hub_features
+from tfrebuild.core.schema.column_types import ColumnType, settled
+from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.core.schema.leaves import innermost, leaves
 from tfrebuild.native.arrays import known_of
 from tfrebuild.storage.local import Storage, is_url
 
 _REMOTE_READS_AT_ONCE = 16
 _UNREADABLE = pa.ArrowException, OSError, ValueError  # reading the records reports the damage
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """What files with one schema declare."""
-
-    types: list[tuple[str, ColumnType]]
-    said: dict[str, Declaration]
-    own: frozenset[str]  # the columns that we wrote
-    media: list[str]
-    schema: Any
-
-
-def _layout(schema: Any) -> _Layout:
-    types = [leaf for column in schema for leaf in column_types(column.name, column.type)]
-    own = own_fields(schema)
-    said = {label: field.declaration() for label, field in own.items()}
-    shapes = {}
-    for label, feature in () if own else hub_features(schema):
-        if feature["_type"] in ("Image", "Audio"):
-            said[label] = Declaration.model_validate({"as": feature["_type"].lower()})
-        elif feature["_type"] in ("Array3D", "Array4D", "Array5D"):
-            shapes[label] = tuple(feature.get("shape") or ())
-    types = [
-        (label, replace(kind, sizes=shapes[label]) if len(shapes.get(label, ())) == len(kind.sizes) > 0 else kind)
-        for label, kind in types
-    ]
-    labels = {label for label, _ in types}
-    media = [label for label, kind in types if f"{label}/path" in labels]
-    return _Layout(types, said, frozenset(own), media, schema)
-
-
-def _class_names(schema: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
-    for label, feature in hub_features(schema):
-        if feature["_type"] == "ClassLabel" and isinstance(names := feature.get("names"), list) and names:
-            yield label, tuple(map(str, names))
 
 
 def _values_in(group: Any, column: int) -> int | None:
@@ -70,7 +33,7 @@ def _groups(parquet: Any) -> list[Any]:
     return [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
 
 
-def _lacks_bytes(parquet: Any, layout: _Layout, label: str) -> bool:
+def _lacks_bytes(parquet: Any, layout: Layout, label: str) -> bool:
     """Whether some image or sound has a path and no bytes. Only where the counts leave it open is a column read."""
     labels = [name for name, _ in layout.types]
     at, path_at = labels.index(label), labels.index(f"{label}/path")
@@ -91,17 +54,17 @@ def _lacks_bytes(parquet: Any, layout: _Layout, label: str) -> bool:
 class _Footers:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._layouts: dict[bytes, _Layout] = {}
+        self._layouts: dict[bytes, Layout] = {}
         self.without_bytes: set[str] = set()
         self.int96: set[str] = set()
         self.sizes: list[tuple[int, int]] = []  # rows, and their bytes
 
-    def layout(self, file: InputFile) -> _Layout | None:
+    def layout(self, file: InputFile) -> Layout | None:
         try:
             with opened(self._storage, file) as parquet:
                 schema = parquet.schema_arrow
                 key = schema.serialize().to_pybytes()
-                layout = self._layouts.get(key) or self._layouts.setdefault(key, _layout(schema))
+                layout = self._layouts.get(key) or self._layouts.setdefault(key, layout_of(schema))
                 self.int96.update(int96_columns(parquet))
                 self.sizes.extend((group.num_rows, group.total_byte_size) for group in _groups(parquet))
                 unchecked = [label for label in layout.media if label not in self.without_bytes]
@@ -110,7 +73,7 @@ class _Footers:
         except _UNREADABLE:
             return None
 
-    def with_values(self, file: InputFile, layout: _Layout, labels: set[str]) -> list[tuple[str, ColumnType]]:
+    def with_values(self, file: InputFile, layout: Layout, labels: set[str]) -> list[tuple[str, ColumnType]]:
         try:
             with opened(self._storage, file) as parquet:
                 groups = _groups(parquet)
@@ -148,29 +111,7 @@ def settle_columns(storage: Storage, files: Sequence[InputFile], allowed: Conver
         for doubt in _doubts(label, seen[label], types, allowed, label in footers.without_bytes)
     ]
     row_size = sum(size for _, size in footers.sizes) // max(1, sum(rows for rows, _ in footers.sizes))
-    said = Footers([layout.schema for layout in layouts], dict(seen), frozenset(footers.int96), row_size)
-    names = frozenset(pair for layout in layouts for pair in _class_names(layout.schema))
-    return replace(
-        allowed,
-        class_names=names,
-        files=said,
-        types=types,
-        inherited=_declarations(layouts, types),
-        warnings=tuple(warnings),
-    )
-
-
-def _declarations(layouts: list[_Layout], types: dict[str, ColumnType]) -> dict[str, Declaration]:
-    said: dict[str, Declaration] = {}
-    for label, declaration in (item for layout in layouts for item in layout.said.items()):
-        said[label] = max(said.get(label, declaration), declaration, key=lambda it: (bool(it.content), bool(it.shape)))
-    foreign = {label for layout in layouts for label, _ in layout.types if label not in layout.own}
-    for label, kind in types.items():
-        known = said.get(label, Declaration())
-        if label in foreign and kind.sizes and not known.shape and not pa.types.is_null(kind.value):
-            form = Declaration if kind.shape else StoredList
-            said[label] = form.model_validate({"as": known.content, "shape": kind.shape or (None,)})
-    return said
+    return with_layouts(allowed, layouts, seen, row_size, warnings, footers.int96)
 
 
 def _doubts(

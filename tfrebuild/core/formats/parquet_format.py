@@ -1,13 +1,15 @@
 """Parquet files. `pyarrow.parquet` is slow to import, so the reader and the writer are imported when needed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tfrebuild.core.config.input import Input
 from tfrebuild.core.formats.batch import Reader
 from tfrebuild.core.formats.files import InputFile, Range, even_ranges
-from tfrebuild.core.formats.format import Encoder, Format, Recognised, Rows
+from tfrebuild.core.formats.format import Encoder, Format, Recognised, Rows, TableWriter
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage
 
 
@@ -34,22 +36,30 @@ class Parquet(Format):
 
         return ParquetReader(storage, file, span.start, span.stop, conversion)
 
-    def conversion(self, storage: Storage, files: Sequence[InputFile], allowed: Conversion) -> Conversion:
+    def settle(
+        self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
+    ) -> tuple[list[InputFile], Conversion]:
         from tfrebuild.core.formats.parquet_footers import settle_columns
 
-        return settle_columns(storage, files, allowed)
+        return list(files), allowed if allowed.sample_bytes else settle_columns(storage, files, allowed)
 
-    def rows(
-        self,
-        storage: Storage,
-        files: Sequence[InputFile],
-        conversion: Conversion,
-        wanted: Callable[[str, list[str]], bool],
-        widen: bool,
-    ) -> Rows | str | None:
-        from tfrebuild.core.formats.parquet_rows import parquet_rows
+    def tables(
+        self, storage: Storage, file: InputFile, span: Range, rows: Rows, wanted: Array
+    ) -> Iterator[tuple[Array, Any]]:
+        from tfrebuild.core.formats.parquet_reader import read_tables
 
-        return parquet_rows(storage, files, conversion, wanted, widen)
+        return read_tables(storage, file, span, rows, wanted)
+
+    def first_rows(self, storage: Storage, file: InputFile, names: list[str]) -> Any:
+        from tfrebuild.core.formats.parquet_reader import first_rows
+
+        return first_rows(storage, file, names)
+
+    def table_writer(self, file: Any, schema: Any, codec: str) -> TableWriter:
+        from tfrebuild.core.formats.parquet_writer import typed_writer
+
+        writer: TableWriter = typed_writer(file, schema, codec)
+        return writer
 
     def suffix(self, codec: str) -> str:
         return ".parquet"

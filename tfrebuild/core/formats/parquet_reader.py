@@ -9,16 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfrebuild.core.errors import DataError, Place, RowError
+from tfrebuild.core.errors import DamageError, DataError, Place, RowError
 from tfrebuild.core.formats.batch import Batch, Damage
-from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.files import InputFile, Range
+from tfrebuild.core.formats.format import Rows
+from tfrebuild.core.formats.partition_features import with_partition
 from tfrebuild.core.formats.tfrecord import BATCH_BYTES
 from tfrebuild.core.schema.columns import most_rows
 from tfrebuild.core.schema.from_arrow import Conversion, encode, own_fields
-from tfrebuild.native.arrays import binary_scalar, to_arrow
+from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage, is_url
 
 _MOST_ROWS = 16_384
+_READ_BYTES = 16 << 20
+_FIRST_ROWS = 256
 
 
 @contextmanager
@@ -58,14 +62,6 @@ def groups_in(parquet: Any, file: InputFile, offsets: range) -> list[tuple[int, 
             groups.append((group, row, metadata))
         row += metadata.num_rows
     return groups
-
-
-def with_partition(rows: Any, file: InputFile) -> Any:
-    for name, value in file.partition:
-        if name not in rows.schema.names:
-            one = binary_scalar(value.encode()) if isinstance(value, str) else to_arrow(np.array([value]))[0]
-            rows = rows.append_column(name, pa.repeat(one, rows.num_rows))
-    return rows
 
 
 class ParquetReader:
@@ -134,6 +130,34 @@ class ParquetReader:
             )
             self.records += rows.num_rows
             row += rows.num_rows
+
+
+def read_tables(
+    storage: Storage, file: InputFile, span: Range, rows: Rows, wanted: Array
+) -> Iterator[tuple[Array, Any]]:
+    row = 0
+    try:
+        with opened(storage, file, rows.int96_unit) as parquet:
+            for group, row, metadata in groups_in(parquet, file, range(span.start, span.stop)):
+                if not np.ptp(np.searchsorted(wanted, [row, row + metadata.num_rows])):
+                    continue
+                at_once = max(1, _READ_BYTES // max(rows.row_size, metadata.total_byte_size // metadata.num_rows))
+                for batch in parquet.iter_batches(at_once, [group], rows.schema.names, use_threads=False):
+                    yield np.arange(row, row + batch.num_rows), batch
+                    row += batch.num_rows
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if not is_damage(error):
+            raise
+        remedy = "Restore the file, or set `input.on_damage: skip` to keep every intact record."
+        raise DamageError(f"{cause_of(error)}.\n{remedy}", Place(file.path, row)) from None
+
+
+def first_rows(storage: Storage, file: InputFile, names: list[str]) -> Any:
+    try:
+        with opened(storage, file) as parquet:
+            return next(parquet.iter_batches(_FIRST_ROWS, columns=names, use_threads=False))
+    except (pa.ArrowException, OSError, ValueError, StopIteration):
+        return None  # the scan reports damage
 
 
 def cause_of(error: Exception) -> str:

@@ -1,13 +1,15 @@
-"""Gives TFRecords the features that are stored in their folders' names."""
+"""Gives records and rows the features that are stored in their folders' names."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.formats.batch import HEADER_BYTES, Batch, Damage, Reader
-from tfrebuild.core.formats.files import Partition
+from tfrebuild.core.formats.files import InputFile, Partition
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
@@ -28,6 +30,18 @@ def serialized_features(partition: Partition) -> bytes:
         for name, value in partition
     ]
     return next(Batch.of_frames(*_native.encode_columns(columns, 1)).payloads())
+
+
+def with_partition(rows: Any, file: InputFile) -> Any:
+    for name, value in file.partition:
+        if name not in rows.schema.names:
+            one = (
+                arrays.binary_scalar(value.encode())
+                if isinstance(value, str)
+                else arrays.to_arrow(np.array([value]))[0]
+            )
+            rows = rows.append_column(name, pa.repeat(one, rows.num_rows))
+    return rows
 
 
 def lacking(batch: Batch, name: str) -> Array:

@@ -3,16 +3,16 @@
 from zlib_ng import zlib_ng
 
 from tfrebuild.core.formats.format import Recognised
+from tfrebuild.core.formats.streams import WINDOW_BITS
 from tfrebuild.native import _native
 
 HEAD_BYTES = 1024
-WINDOW_BITS = {"gzip": 31, "zlib": 15}
 
 _FOREIGN = [
     (0, b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
     (0, b"PK\x03\x04", "a zip archive; unpack it first"),
-    (257, b"ustar", "a tar archive; unpack it first"),
-    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd; decompress it first"),
+    (257, b"ustar", "a tar archive; to read its members as records, set `input.format: webdataset`"),
+    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd; decompress it, or name its `input.format`"),
     (0, b"\xfd7zXZ\0", "compressed with xz; decompress it first"),
     (4, b"1AY&SY", "compressed with bzip2; decompress it first"),
     (0, b"\x89PNG", "a PNG image"),
@@ -25,7 +25,7 @@ def _starts_with_frame(head: bytes) -> bool:
     return _native.mask_crc(_native.crc32c(head[:8])).to_bytes(4, "little") == head[8:12]
 
 
-def _foreign(head: bytes) -> str | None:
+def what_else(head: bytes) -> str | None:
     for offset, magic, description in _FOREIGN:
         if head.startswith(magic, offset):
             return description
@@ -64,5 +64,5 @@ def unreadable(head: bytes) -> Recognised:
             return Recognised("tfrecord", compression, False)
         # A plain file with a damaged header may begin like zlib, but not with four zeros after that.
         if inflated and len(head) >= 2 and (compression == "gzip" or head[4:8] != bytes(4)):
-            return Recognised("tfrecord", compression, False, _foreign(inflated[0]))
-    return Recognised("tfrecord", "none", False, _foreign(head))
+            return Recognised("tfrecord", compression, False, what_else(inflated[0]))
+    return Recognised("tfrecord", "none", False, what_else(head))

@@ -3,12 +3,14 @@
 from contextlib import closing, suppress
 from typing import Any
 
+import pyarrow as pa
 from zlib_ng import zlib_ng
 
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.formats.sniff import WINDOW_BITS
 from tfrebuild.storage.local import Storage
 
+WINDOW_BITS = {"gzip": 31, "zlib": 15}
+DEFLATE_LEVEL = 4  # the fastest whose files stay within a tenth of zlib's default
 _INPUT_BYTES = 128 << 10
 _OUTPUT_BYTES = 1 << 20
 
@@ -111,6 +113,31 @@ class _Inflated(Stream):
         self.fault = fault
 
 
+class _Zstd(Stream):
+    """It only goes forwards."""
+
+    def __init__(self, storage: Storage, file: InputFile) -> None:
+        super().__init__(storage, file)
+        self._unpacked = pa.CompressedInputStream(pa.PythonFile(self._file, "r"), "zstd")
+
+    def seek(self, position: int) -> None:
+        scratch = memoryview(bytearray(min(position - self.position, _OUTPUT_BYTES)))
+        while self.position < position and self.fill(scratch[: position - self.position]):
+            pass
+
+    def _read(self, view: memoryview) -> int:
+        if self.fault:
+            return 0
+        try:  # Arrow discards all that a failing call produced, so each asks for little
+            count = int(self._unpacked.readinto(view[: 16 << 10]))
+        except OSError as error:
+            if error.errno is not None:
+                raise
+            self.fault, count = f"the zstd stream is corrupt or truncated ({error})", 0
+        self.stored_bytes_read = self._file.tell()
+        return count
+
+
 def _salvage(inflater: Any, data: bytes) -> tuple[bytes, int]:
     """What inflates before the error, and from how many bytes. zlib discards all that a failing call produced."""
     pieces = []
@@ -126,5 +153,11 @@ def likely_size(storage: Storage, file: InputFile, intact: int) -> int:
         return intact * file.size // max(1, stream.stored_size_of(intact)) if intact else file.size
 
 
+def compression_of(head: bytes) -> str:
+    """Of a file that is text or a tar inside, and so cannot begin like these by chance."""
+    is_zstd = head.startswith(b"\x28\xb5\x2f\xfd") or head[1:4] == b"\x2a\x4d\x18"  # or a frame that zstd skips
+    return "gzip" if head.startswith(b"\x1f\x8b") else "zstd" if is_zstd else "none"
+
+
 def open_stream(storage: Storage, file: InputFile) -> Stream:
-    return Stream(storage, file) if file.compression == "none" else _Inflated(storage, file)
+    return {"none": Stream, "zstd": _Zstd}.get(file.compression, _Inflated)(storage, file)

@@ -1,14 +1,16 @@
 """TFRecord files: plain, or compressed as a whole with gzip or zlib."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from zlib_ng import zlib_ng
 
-from tfrebuild.core.formats.batch import Reader
+from tfrebuild.core.formats.batch import Damage, Reader
 from tfrebuild.core.formats.files import InputFile, Range, even_ranges
 from tfrebuild.core.formats.format import Encoder, Format, Recognised
 from tfrebuild.core.formats.partition_features import PartitionReader
-from tfrebuild.core.formats.sniff import WINDOW_BITS, tfrecord_compression
+from tfrebuild.core.formats.sniff import tfrecord_compression
+from tfrebuild.core.formats.streams import DEFLATE_LEVEL, WINDOW_BITS
 from tfrebuild.core.formats.tfrecord import TFRecordReader
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
@@ -16,8 +18,6 @@ from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage
 
 _SUFFIXES = {"none": ".tfrecord", "gzip": ".tfrecord.gz", "zlib": ".tfrecord.zz"}
-# The fastest level whose files stay within a tenth of zlib's default.
-_DEFLATE_LEVEL = 4
 
 
 class TFRecordEncoder:
@@ -27,7 +27,7 @@ class TFRecordEncoder:
     def __init__(self, file: Any, codec: str) -> None:
         self._file = file
         # One stream for the whole file, because TensorFlow stops after the first; zlib writes no time stamp.
-        self._deflater = None if codec == "none" else zlib_ng.compressobj(_DEFLATE_LEVEL, wbits=WINDOW_BITS[codec])
+        self._deflater = None if codec == "none" else zlib_ng.compressobj(DEFLATE_LEVEL, wbits=WINDOW_BITS[codec])
 
     def write(self, data: Array, starts: Array) -> None:
         self._file.write(self._deflater.compress(data.data) if self._deflater else data.data)
@@ -61,6 +61,10 @@ class TFRecord(Format):
             storage, file.to_read, span.start, span.stop, guess=span.guess, recover=recover, reuse=reuse
         )
         return PartitionReader(stored, file.partition) if file.partition else stored
+
+    def unpacked(self, storage: Storage, file: InputFile) -> Iterator[tuple[Any, int] | None]:
+        reader = TFRecordReader(storage, file)
+        return (None if isinstance(item, Damage) else (item.data.data, reader.stored_bytes_read) for item in reader)
 
     def suffix(self, codec: str) -> str:
         return _SUFFIXES[codec]

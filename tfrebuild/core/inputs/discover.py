@@ -7,12 +7,14 @@ from dataclasses import replace
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import ConfigError, DamageError, DataError, listed, nearest
 from tfrebuild.core.formats.files import Dataset, InputFile, split_order
+from tfrebuild.core.formats.format import Recognised
 from tfrebuild.core.formats.registry import all_formats, format_named, recognise
 from tfrebuild.core.inputs.card import CARD, CardConfig, choose_a_config, chosen_config, read_card
-from tfrebuild.core.inputs.left_out import TO_READ, LeftOut, heads_of, holding_records, how_to_convert
+from tfrebuild.core.inputs.left_out import BY_NAME, TO_READ, LeftOut, heads_of, holding_records
 from tfrebuild.core.inputs.manifest import COMMITTING, is_tfds_file, read_manifest, shards_of
 from tfrebuild.core.inputs.partitions import with_partitions
 from tfrebuild.core.inputs.patterns import Match, expand_all, is_hidden, natural_order
+from tfrebuild.core.inputs.raw_files import RawFinder, gathered
 from tfrebuild.core.inputs.series import gaps
 from tfrebuild.core.inputs.split_names import name_splits, tfds_splits
 from tfrebuild.core.inputs.versioned_tables import refuse_table, table_holding, table_problem
@@ -22,9 +24,10 @@ _SIDECAR = re.compile(
     r"readme|licen[cs]e|.*\.(jsonl?|pbtxt|idx|index|tfindex|txt|pb|spec|md|html|ya?ml|csv|tsv|crc|py|ipynb|log)",
     re.IGNORECASE,
 )
-_SHARD = re.compile("|".join(["-[0-9]+-of-[0-9]+", *(each.name_pattern for each in all_formats())]), re.IGNORECASE)
-_BY_NAME = "a sidecar, by its name"
+_BY_CONTENT = [each for each in all_formats() if each.name_pattern]
+_SHARD = re.compile("|".join(["-[0-9]+-of-[0-9]+", *(each.name_pattern for each in _BY_CONTENT)]), re.IGNORECASE)
 _TITLES = [each.title for each in all_formats()]
+_NAME_FORMAT = "\nIf a file's name does not say what it is, set `input.format`."
 _ANY_FORMAT = f"{', '.join(_TITLES[:-1])} or {_TITLES[-1]}"
 
 
@@ -62,6 +65,7 @@ class _Finder:
         self.owners: dict[str, str] = {}  # the split or source of each file, by its real path
         self.left_out = LeftOut(self.dataset, storage)
         self.config_names: list[str] = []  # in the cards
+        self.raw = RawFinder(section, storage, self.left_out, self._holds_records)
 
     def add(self, files: list[InputFile], owner: str) -> None:
         for file, (target, _) in zip(files, real_paths(file.path for file in files), strict=True):
@@ -80,14 +84,17 @@ class _Finder:
         for number, (pattern, match) in enumerate(zip(patterns, matches, strict=True)):
             if (shards := self._rebuilt(match)) is not None:
                 files = self._listed(match, shards)
+                self.raw.take_listed(files)
                 in_manifests |= shards
             elif config := self._card_config(match):
                 files = list(chosen := self._by_card(match, config))
                 in_cards |= {file.path: split for file, split in chosen.items() if split}
                 if config.folder != "." and config.patterns is None:
                     roots[number] += f"/{posixpath.normpath(config.folder)}"
-            else:
+            elif not (files := self.raw.choose(match, match.files, pattern)):
                 files = self._without_sidecars(match, pattern)
+            elif match.form != "glob":
+                self._note_gaps(files)
             own = [target for target, _ in real_paths(file.path for file in files)]
             if self.strict or shards is None:
                 targets[number] = own
@@ -108,14 +115,20 @@ class _Finder:
         found = [
             replace(file, partition=()) if file.path in in_manifests else file for file in with_partitions(found, root)
         ]
-        return self._with_splits(found, root, in_manifests | in_cards) if splits == "auto" else found
+        for number, own in targets.items():
+            if all(candidates[target].path in self.raw.formats for target in own) and in_manifests.keys().isdisjoint(
+                own
+            ):
+                self.dataset.named[patterns[number]] = [candidates[target].path for target in own]
+        found, by_folder = gathered(found, root, patterns)
+        return self._with_splits(found, root, by_folder | in_manifests | in_cards) if splits == "auto" else found
 
     def _nothing_in(self, patterns: list[str], matches: list[Match]) -> DataError:
         own = {path for match in matches for path in (*(file.path for file in match.files), *match.hidden_folders)}
         ignored = {path: why for path, why in self.dataset.ignored.items() if path in own}
         others = listed((f"{posixpath.basename(path)} ({why})" for path, why in ignored.items()), 3)
         passed_over = holding_records([file for path, file in self.left_out.files.items() if path in own], self.storage)
-        advice = f"\n{listed(passed_over, 3)} can be read: {TO_READ}." if passed_over else how_to_convert(list(ignored))
+        advice = f"\n{listed(passed_over, 3)} can be read: {TO_READ}." if passed_over else _NAME_FORMAT
         return DataError(
             f"no {_ANY_FORMAT} file is in {', '.join(patterns)}.\n"
             f"{'It holds' if len(patterns) == 1 else 'They hold'} only: {others or 'empty folders'}.{advice}"
@@ -187,14 +200,16 @@ class _Finder:
         files = [*match.files, *(file for folder in entered for file in self.storage.walk(folder))]
         self.left_out.add_hidden(match.hidden_folders.difference(entered))
         chosen = {}
+        listed_files = [file for file in files if config.splits_of(file.path) is not None]
+        raw = set(self.raw.choose(match, listed_files, match.root))
         for file in sorted(files, key=lambda file: file.path):
             splits = config.splits_of(file.path)
             if file.path == config.card:
                 self.left_out.add([file], "the dataset card, which says what to read")
             elif splits is None:
                 self.left_out.add([file], f"not in the dataset card's config {config.name!r}")
-            elif _SIDECAR.fullmatch(posixpath.basename(file.path)):
-                self.left_out.add([file], _BY_NAME)
+            elif file not in raw and (raw or _SIDECAR.fullmatch(posixpath.basename(file.path))):
+                self.left_out.add([] if raw else [file], BY_NAME)
             elif len(splits) > 1:
                 raise ConfigError(
                     f"{config.card} puts {file.path} in both {splits[0]!r} and {splits[1]!r}.\n"
@@ -206,7 +221,6 @@ class _Finder:
             raise DataError(
                 f"{config.card} lists no {_ANY_FORMAT} file that is here, in its config {config.name!r}.\n"
                 f"Fetch its files, or choose others with a glob, such as {match.root}/*."
-                + how_to_convert([file.path for file in files])
             )
         if absent := [split for split in config.patterns or () if split not in chosen.values()]:
             self.dataset.warnings.append(f"{config.card} lists splits of which no shard is here: {listed(absent)}")
@@ -224,27 +238,39 @@ class _Finder:
         kept = []
         for file in sorted(match.files, key=lambda file: file.path):
             if not asked_for and _is_sidecar(posixpath.basename(file.path)):
-                self.left_out.add([file], _BY_NAME)
+                self.left_out.add([file], BY_NAME)
             else:
                 kept.append(file)
         if match.form != "glob":
-            self.dataset.warnings += gaps(file.path for file in kept)
-            self.dataset.missing_shards += gaps((file.path for file in kept), unless_elsewhere=True)
+            self._note_gaps(kept)
         return kept
 
+    def _note_gaps(self, files: list[FileInfo]) -> None:
+        self.dataset.warnings += gaps(file.path for file in files)
+        self.dataset.missing_shards += gaps((file.path for file in files), unless_elsewhere=True)
+
+    def _holds_records(self, files: list[FileInfo]) -> bool:
+        """Whether one of these is, or is meant to be, in a format that is known by its content."""
+        files = [file for file in files if not _is_sidecar(posixpath.basename(file.path))]
+        return any(_SHARD.search(posixpath.basename(file.path)) for file in files) or any(
+            holding_records(files[at : at + 64], self.storage) for at in range(0, len(files), 64)
+        )
+
     def _readable(self, candidates: list[FileInfo], outright: set[str]) -> list[InputFile]:
-        pairs = list(zip(candidates, map(recognise, heads_of(candidates, self.storage)), strict=True))
-        families = {_family(file.path) for file, kind in pairs if kind.reads and file.size > 0}
+        raw = {name: Recognised(name) for name in set(self.raw.formats.values())}
+        heads = iter(heads_of([file for file in candidates if file.path not in self.raw.formats], self.storage))
+        pairs = [(file, raw.get(self.raw.formats.get(file.path, "")) or recognise(next(heads))) for file in candidates]
+        families = {
+            _family(file.path) for file, kind in pairs if kind.reads and file.size > 0 and kind.format not in raw
+        }
         any_gzip = any(kind.compression == "gzip" and kind.reads for _, kind in pairs)
         files, skipped, dead = [], [], []
         for file, kind in pairs:
-            named_as_shard = _SHARD.search(posixpath.basename(file.path))
+            named_as_shard = kind.format in raw or _SHARD.search(posixpath.basename(file.path))
             sibling = _family(file.path) in families or (kind.compression == "gzip" and not kind.problem and any_gzip)
             expected = file.path in outright or named_as_shard or sibling
             if file.size < 0 and expected:
                 raise DamageError(f"{file.path} is a dead link, or no regular file.\nRestore it, or remove it.")
-            if expected and not kind.reads and not self.skips_damage and (advice := how_to_convert([file.path])):
-                raise DamageError(f"{file.path} is not a {_ANY_FORMAT} file, but text.{advice}")
             if expected or (kind.reads and file.size > 0):
                 found = InputFile(file.path, file.size, file.modified, kind.format, kind.compression, kind.problem)
                 files.append(replace(found, version=file.version) if file.version else found)

@@ -16,12 +16,12 @@ from tfrebuild.core.inputs.card import CARD, read_card
 from tfrebuild.core.inputs.manifest import MANIFEST, is_ours
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, FileInfo, Storage, is_url, is_within, real
 
+BY_NAME = "a sidecar, by its name"
 TO_READ = "name one as an input to read it"
 
 # These hold only copies of the data, or none of it.
 _TOOL_FOLDER = re.compile(r"\.git|\.dvc|\.cache|\.venv|_delta_log|_tfrebuild|\..*\.tfrebuild")
 _FILES_LOOKED_AT = 1_000  # in one hidden folder
-_TEXT_TABLE = re.compile(r".*\.(csv|tsv|jsonl|ndjson)(\.gz)?", re.IGNORECASE)
 
 
 class LeftOut:
@@ -30,12 +30,18 @@ class LeftOut:
     def __init__(self, dataset: Dataset, storage: Storage) -> None:
         self._dataset, self._storage = dataset, storage
         self._hidden_folders: set[str] = set()
+        self._unread: dict[str, str] = {}  # path: reason
         self.files: dict[str, FileInfo] = {}  # not looked into yet
         self.described_folders: set[str] = set()  # whose manifest or card was heeded
 
     def add(self, files: Iterable[FileInfo], reason: str) -> None:
         for file in sorted(files, key=lambda file: file.path):
             self._dataset.ignored[file.path], self.files[file.path] = reason, file
+
+    def add_unread(self, files: list[FileInfo], reason: str) -> None:
+        """For files that may well be data."""
+        self._unread |= dict.fromkeys((file.path for file in files), reason)
+        self.add(files, reason)
 
     def add_hidden(self, folders: frozenset[str]) -> None:
         self._hidden_folders |= folders
@@ -51,6 +57,9 @@ class LeftOut:
         by_reason = defaultdict(list)
         for path in holding_records(unread, self._storage):
             by_reason[ignored[path]].append(path)
+        for reason in dict.fromkeys(self._unread.values()):
+            if paths := [file.path for file in unread if self._unread.get(file.path) == reason]:
+                warnings.append(f"left out, as {reason}: {listed(paths, 3)}")
         for reason, paths in by_reason.items():
             warnings.append(f"left out, though they hold records ({reason}): {listed(paths, 3)}; {TO_READ}")
         for folder in sorted(self._hidden_folders):
@@ -58,8 +67,8 @@ class LeftOut:
                 ignored.pop(folder, None)
             elif _may_hold_records(folder, self._storage):
                 warnings.append(f"left out, though it may hold records (a hidden folder): {folder}; {TO_READ}")
-        if lines := [file.path for file in unread if _text_table_kind(file.path) in ("jsonl", "ndjson")]:
-            warnings.append(f"left out, as JSON lines are read only once they are Parquet: {listed(lines, 3)}")
+        if raw := [file.path for file in unread if _is_raw_data(file.path) and ignored[file.path] == BY_NAME]:
+            warnings.append(f"left out, as other files hold the records: {listed(raw, 3)}; {TO_READ}")
         others = [path for path in ignored if posixpath.dirname(path) not in self.described_folders]
         if folders := _unheeded_descriptions(others, self._storage):
             warnings.append(f"a manifest or card is heeded only if its folder is the input: {listed(folders, 3)}")
@@ -109,23 +118,6 @@ def _unheeded_descriptions(ignored: Sequence[str], storage: Storage) -> list[str
     return sorted(folders)
 
 
-def _text_table_kind(path: str) -> str | None:
-    """`csv`, `tsv`, `jsonl` or `ndjson`, by the file's name."""
-    name = _TEXT_TABLE.fullmatch(path)
-    return name[1].lower() if name else None
-
-
-def how_to_convert(paths: Sequence[str]) -> str:
-    """Advice for the text tables among these files, as further lines of a message."""
-    tables = [path for path in paths if _text_table_kind(path)]
-    if not tables:
-        return ""
-    read = {
-        "csv": "csv.read_csv({!r})",
-        "tsv": "csv.read_csv({!r}, parse_options=csv.ParseOptions(delimiter='\\t'))",
-    }.get(_text_table_kind(tables[0]) or "", "json.read_json({!r})")
-    return (
-        f"\nMake Parquet of {listed(map(posixpath.basename, tables), 3)} first. In Python:\n"
-        f"  from pyarrow import {read.partition('.')[0]}, parquet\n"
-        f"  parquet.write_table({read.format(tables[0])}, 'data.parquet')"
-    )
+def _is_raw_data(path: str) -> bool:
+    """A CSV or a `.json` beside other records usually describes them."""
+    return re.search(r"\.(jsonl|ndjson|tar|tgz)(\.gz|\.zstd?)?$", path, re.IGNORECASE) is not None

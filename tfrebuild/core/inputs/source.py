@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from tfrebuild.core.config.model import Config, Declaration
-from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.errors import ConfigError, DataError, nearest
 from tfrebuild.core.formats.batch import Batch, Damage, Reader
 from tfrebuild.core.formats.files import Dataset, InputFile, Partition
 from tfrebuild.core.formats.files import Range as Range
@@ -89,12 +89,17 @@ class Source:
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
         if config.input and config.input.kind:
             dataset.files = [replace(file, kind=config.input.kind) for file in dataset.files]
-        conversion = Conversion(config.types.features, config.columns, lossy=lossy)
-        if config.output:
-            format_named(config.output.format).require_installed()
+        formats = list(map(format_named, [*dataset.by_format(), *([config.output.format] if config.output else [])]))
+        for each in formats:
+            each.require_installed()
+        keeps_float64 = bool(config.output) and all(each.columnar for each in formats)
+        conversion = Conversion(config.types.features, config.columns, lossy=lossy, keeps_float64=keeps_float64)
         for name, files in dataset.by_format().items():
-            format_named(name).require_installed()
-            conversion = format_named(name).conversion(storage, files, conversion)
+            assert config.input is not None
+            files, conversion = format_named(name).settle(storage, files, conversion, config.input)
+            settled = iter(files)
+            dataset.files = [next(settled) if file.format == name else file for file in dataset.files]
+        _require_records(dataset)
         dataset.warnings += conversion.warnings
         dataset.sidecars = read_sidecars(config, dataset, conversion.class_names, storage)
         source = cls(storage, dataset, conversion, config.skips_damage)
@@ -172,7 +177,7 @@ class Source:
         return self.read_options.batches(self.dataset.files[span.file], span, reuse)
 
     def unit(self, number: int, ranges: Sequence[Range]) -> Unit:
-        files = {span.file: self.dataset.files[span.file] for span in ranges}
+        files = {span.file: _for_range(self.dataset.files[span.file], span) for span in ranges}
         return Unit(number, tuple(ranges), files, self.first_files)
 
     def units(self, unit_bytes: int) -> list[Unit]:
@@ -193,3 +198,18 @@ class Source:
             groups[-1].append(Range(number))
             room -= weight
         return [self.unit(number, ranges) for number, ranges in enumerate(groups)]
+
+
+def _for_range(file: InputFile, span: Range) -> InputFile:
+    return replace(file, contents=file.contents.within(span.start, span.stop)) if file.contents else file
+
+
+def _require_records(dataset: Dataset) -> None:
+    """A raw input without a row was most likely cut short, or misread. Damage is left for the scan to name."""
+    surveyed = ((file.path, file.contents) for file in dataset.files if file.contents)
+    empty = {path for path, own in surveyed if not (own.rows or own.has_damage or own.fault)}
+    for pattern, paths in dataset.named.items():
+        if empty.issuperset(paths):
+            raise DataError(
+                f"the input {pattern} gives no record.\nCheck that it was written completely, or leave it out."
+            )

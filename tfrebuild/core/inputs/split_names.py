@@ -117,6 +117,11 @@ def split_words(name: str) -> frozenset[str]:
     return frozenset(_LETTERS.findall(name.lower())).intersection(_SPLIT_OF)
 
 
+def split_of_folder(name: str) -> str | None:
+    """Strictly, since a folder beside it may be a class, such as `freight_train`."""
+    return _SPLIT_OF.get(re.sub(r"^split=|[-_ ]?([0-9]+|set|data|images)$", "", name.lower()))
+
+
 def _splits(words: Iterable[str]) -> set[str]:
     return {_SPLIT_OF[word] for word in words}
 

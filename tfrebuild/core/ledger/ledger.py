@@ -201,6 +201,7 @@ class Ledger(Element):
         return np.zeros(self.rows, np.int32), arrays.binary_of([keys.MISSING])
 
     def place(self, row: int) -> Place:
-        path, record = self.unit.files[self["file"][row]].path, self.first_record + int(self["record"][row])
+        file, record = self.unit.files[self["file"][row]], self.first_record + int(self["record"][row])
         column = "stored_offset" if self.parts else "offset"
-        return Place(path, record, int(self[column][row]) if column in self and self.unit.ranges[0].stop else None)
+        has_offset = column in self and self.unit.ranges[0].stop
+        return file.place(record, int(self[column][row])) if has_offset else Place(file.path, record)

@@ -53,6 +53,8 @@ def _in_file(
     (_, offsets, sizes, crcs), done, end = places, share.start, share.stop
     if file.to_read.is_plain:  # then an offset is where a frame starts, and nothing before it need be read
         span = Range(span.file, int(offsets[done]), int(offsets[end - 1]) + 1)
+    elif file.contents:
+        span = Range(span.file, *file.contents.holding(int(offsets[done]), int(offsets[end - 1])))
     with suppress(DamageError):
         for batch in options.batches(file, span, reuse):
             at = slice(done, done + int(np.searchsorted(offsets[done:end], batch.offsets[-1], "right")))
@@ -67,16 +69,16 @@ def _in_file(
 
 
 def stored_rows(ledger: Ledger, rows: Array, stored: Rows) -> Iterator[tuple[Arrow, slice, Array]]:
-    """Like `stored_batches`, where rows move as Arrow. A record's offset is then its row's number in its file."""
+    """Like `stored_batches`, where rows move as Arrow."""
     numbers, storage = ledger["offset"][rows], ledger.read_options.storage
     spans = {span.file: span for span in ledger.unit.ranges}
     for number, share in arrays.runs(ledger["file"][rows]):
         file, own, done = ledger.unit.files[number], numbers[share], share.start
         file.require_unchanged(storage)
-        for row, array in stored.read(storage, file, spans[number], own):
-            at = slice(done, done := share.start + int(np.searchsorted(own, row + len(array))))
+        for offsets, array in stored.read(storage, file, spans[number], own):
+            at = slice(done, done := share.start + int(np.searchsorted(own, offsets[-1], "right")))
             if at.stop > at.start:
-                yield array, at, numbers[at] - row
+                yield array, at, np.searchsorted(offsets, numbers[at])
             if done == share.stop:
                 break
         if done != share.stop:

@@ -125,7 +125,8 @@ def _documents(
     from tfrebuild.core.report.sampled import staged_source
 
     fields, name = plan.fields, posixpath.basename(output.path)
-    card = dataset_card(manifest, fields, name, format_named(output.format).columnar)
+    typed = plan.routes.rows.schema if plan.routes.rows else plan.routes.resolved.fields.arrow_schema
+    card = dataset_card(manifest, fields, name, format_named(output.format), typed)
     paths = [shard.path for shard in shards]
     written = staged_source(storage, manifest, output.format, paths) if output.samples else None
     page = rebuild_page(name, manifest, plan, written)

@@ -8,7 +8,8 @@ from typing import Any
 
 import yaml
 
-from tfrebuild.core.formats.hugging_face import card_feature, columns_of
+from tfrebuild.core.formats.format import Format
+from tfrebuild.core.formats.hugging_face import columns_of
 from tfrebuild.core.inputs.manifest import Manifest, shards_of
 from tfrebuild.core.plan.key_summary import show_entry
 from tfrebuild.core.schema.fields import Fields
@@ -32,11 +33,10 @@ def _fingerprint(manifest: Manifest) -> str:
     return f"Shards {hashlib.sha256(shards.encode()).hexdigest()[:32]}"
 
 
-def dataset_card(manifest: Manifest, fields: Fields, name: str, is_parquet: bool) -> str:
+def dataset_card(manifest: Manifest, fields: Fields, name: str, written: Format, schema: Any) -> str:
     splits = {split: entry for split, entry in manifest["splits"].items() if entry["shards"]}
-    labelled = fields.by_label()
     front: dict[str, Any] = {"tags": ["tfrebuild"]}
-    if is_parquet:
+    if written.columnar:
         default_names = "name" not in manifest["config"]["output"]
         files = [
             {
@@ -47,17 +47,17 @@ def dataset_card(manifest: Manifest, fields: Fields, name: str, is_parquet: bool
         ]
         front["configs"] = [{"config_name": "default", "description": _fingerprint(manifest), "data_files": files}]
         front["dataset_info"] = {
-            "features": [card_feature(*column, labelled[column[0]].names) for column in columns_of(fields)],
+            "features": written.card_features(fields, schema),
             "splits": [
                 {"name": split, "num_bytes": entry["record_bytes"], "num_examples": entry["records"]}
                 for split, entry in splits.items()
             ],
         }
-        if "arrow" in manifest["schema"]:  # the shards say it themselves
+        if front["dataset_info"]["features"] is None:  # the shards say it themselves
             del front["dataset_info"]["features"]
     usage = (
         'datasets.load_dataset("path/to/this/folder")'
-        if is_parquet
+        if written.columnar
         else f'tfrebuild.load("path/to/this/folder", split="{next(iter(splits))}")'
     )
     lines = ["---", yaml.safe_dump(front, sort_keys=False).rstrip(), "---", "", f"# {_cell(name)}", ""]

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfrebuild.core.config.model import Output
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.plan.row_layout import OutputColumn, RowLayout
 from tfrebuild.core.schema.leaves import leaves
 from tfrebuild.core.schema.restoring import OutputDecoder
@@ -16,8 +18,8 @@ _MOST_ROWS = 1 << 18
 
 
 class RowWriter:
-    def __init__(self, file: Any, layout: RowLayout, codec: str) -> None:
-        self._layout, self._writer = layout, layout.rows.writer(file, layout.schema, codec)
+    def __init__(self, file: Any, layout: RowLayout, output: Output) -> None:
+        self._layout, self._writer = layout, format_named(output.format).table_writer(file, layout.schema, output.codec)
         self._decoder = OutputDecoder(layout.computed)
         self._group_rows = min(_MOST_ROWS, max(1, _GROUP_BYTES // layout.rows.row_size))
         self._held: list[dict[str, Any]] = []

@@ -7,6 +7,7 @@ from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.config.steps import StepConfig, step_class
 from tfrebuild.core.errors import require_known_splits
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.formats.rows import rows_of_files
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.passes.program import Compiler, Program, steps_of
@@ -66,12 +67,12 @@ def compile_steps(config: Config, source: Source, probe: Probe, steps: list[Step
 
 
 def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carry: bool) -> Source:
-    """From one columnar format to the same, columns keep their types. Where they cannot, a warning says why.
+    """From columnar files to columnar files, columns keep their types. Where they cannot, a warning says why.
 
     The rows move as Arrow, unless a step needs records. Then those carry the values, and the writer restores them.
     """
     by_format, output, choice = source.dataset.by_format(), config.output, config.columns
-    if output is None or list(by_format) != [output.format] or not format_named(output.format).columnar:
+    if output is None or not by_format or not source.conversion.keeps_float64:
         return source
 
     def wanted(name: str, labels: list[str]) -> bool:
@@ -80,10 +81,10 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
         return not {name, *labels}.isdisjoint(choice.keep) if choice.keep else name not in (choice.drop or ())
 
     conversion, widen = source.conversion, config.types.on_conflict == "widen"
-    rows = format_named(output.format).rows(source.storage, source.dataset.files, conversion, wanted, widen)
+    rows = rows_of_files(source.storage, source.dataset.files, conversion, wanted, widen)
     if isinstance(rows, str) and conversion.files.schemas:
         source.dataset.warnings.append(f"{rows}, so the columns get the types of features: int64, float32 and strings")
-    if rows is None or isinstance(rows, str):
+    if isinstance(rows, str):
         return source
     if not any(step.needs_records for step in steps) and sum(step.compares_records for step in steps) < 2:
         return replace(source, rows=rows, arrow_schema=rows.schema)

@@ -41,7 +41,8 @@ def output_types(settings: PlanSettings, types: Types, input_schema: Schema, war
     resolved = resolve(schema, types.config_now(config.columns), settings.paths, types.inherited(), types.weight_name)
     if is_columnar and not resolved.fields.fields:
         raise DataError(
-            "the records have no features, and Parquet needs at least one column.\nWrite TFRecords instead."
+            f"the records have no features, and {format_named(settings.output.format).title} needs at least one column."
+            "\nWrite TFRecords instead."
         )
     stored = types.stored_size or sum(own.size for own in input_schema.features.values())
     grown = sum(own.size for own in schema.features.values()) / max(1, stored) if types.replaced else 1

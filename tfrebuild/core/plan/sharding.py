@@ -95,7 +95,11 @@ def shard_names(settings: PlanSettings, layout: Layout) -> list[str]:
             raise ConfigError(
                 f"output.name gives {count} shards the name {name!r}.\nUse both {{split}} and {{shard:05d}} in it."
             )
-    suffix = format_named(output.format if settings.rows else DEFAULT_FORMAT).suffix("none")
+    suffix = (
+        format_named(output.format).suffix(output.codec)
+        if settings.rows
+        else format_named(DEFAULT_FORMAT).suffix("none")
+    )
     rejects = [
         reject_path(split.name, shard, split.shards, settings.dataset.splits) + suffix
         for split in layout.splits

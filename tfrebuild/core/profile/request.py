@@ -61,7 +61,7 @@ class ProfileRequest:
         try:
             passes, known = self.only.verdicts(View.decode(batch, file, self.shapes), rows)
         except RowError as error:
-            raise error.located(lambda row: batch.place(file.path, row)) from None
+            raise error.located(lambda row: batch.place(file, row)) from None
         return np.flatnonzero(passes & known)
 
 

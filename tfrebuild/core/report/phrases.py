@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrebuild.core.config.steps import resolved_steps
-from tfrebuild.core.errors import counted, listed, shortened
+from tfrebuild.core.errors import Place, counted, listed, shortened
 from tfrebuild.core.inputs.manifest import Manifest
 from tfrebuild.core.schema.class_names import name_of
 from tfrebuild.core.schema.fields import TENSOR_DTYPES
@@ -193,6 +193,9 @@ def damage_line(span: dict[str, Any]) -> str:
     lost, likely = span["records_lost"], span.get("estimated_records")
     if lost == 1 and span["cause"].startswith("the image in"):  # the record's bytes are whole, so no offsets
         return printable(f"{span['path']}, record {span['record']}: {span['cause']}")
+    if "unit" in span:
+        place = Place(span["path"], span["record"], span["offset"], span["unit"])
+        return printable(f"{place}: {span['cause']}" + "; the rest of the file is lost" * (lost is None))
     unknown = "the number of records lost is unknown" + (f", about {likely:,} by their size" if likely else "")
     return printable(
         f"{span['path']}, record {span['record']}, offsets {span['offset']} to "

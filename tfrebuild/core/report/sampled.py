@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import Batch
@@ -33,7 +34,10 @@ def staged_source(storage: Storage, manifest: Manifest, file_format: str, paths:
         InputFile(path, shard["bytes"], 0, file_format, compression, split=split)
         for (split, shard), path in zip(shards_of(manifest), paths, strict=False)  # then come the rejects
     ]
-    return Source(storage, Dataset(files), Conversion(lossy=True))
+    most = _BYTES // min(len(split["shards"]) for split in manifest["splits"].values() if split["shards"])
+    conversion, section = Conversion(lossy=True, sample_bytes=most), Input.model_construct()
+    files, conversion = format_named(file_format).settle(storage, files, conversion, section)
+    return Source(storage, Dataset(files), conversion)
 
 
 def sample_splits(source: Source, manifest: Manifest, request: ProfileRequest) -> ScanStats:

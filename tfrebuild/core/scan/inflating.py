@@ -5,9 +5,8 @@ import shutil
 from dataclasses import dataclass, replace
 
 from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.formats.batch import Damage
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.formats.tfrecord import TFRecordReader
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.storage.local import Storage
 
 
@@ -25,17 +24,17 @@ class Inflater:
         return [(number, replace(files[number], inflated=copy)) for number, copy in copies if copy]
 
     def _copy(self, file: InputFile, path: str, progress: Progress) -> InputFile | None:
-        reader, read, written = TFRecordReader(self.storage, file), 0, 0
+        read, written = 0, 0
         with self.storage.create(path) as target:
-            for item in reader:
+            for item in format_named(file.format).unpacked(self.storage, file):
                 progress.check()
-                if isinstance(item, Damage) or shutil.disk_usage(self.folder).free < self.least_free:
+                if item is None or shutil.disk_usage(self.folder).free < self.least_free:
                     os.remove(path)
                     progress.count("bytes_surveyed", -read)
                     progress.count("bytes_inflated", -written)
                     return None
-                written += target.write(item.data.data)
-                progress.count("bytes_surveyed", reader.stored_bytes_read - read)
-                progress.count("bytes_inflated", len(item.data))
-                read = reader.stored_bytes_read
-        return InputFile(path, written, os.stat(path).st_mtime_ns)
+                written += target.write(item[0])
+                progress.count("bytes_surveyed", item[1] - read)
+                progress.count("bytes_inflated", len(item[0]))
+                read = item[1]
+        return InputFile(path, written, os.stat(path).st_mtime_ns, file.format)

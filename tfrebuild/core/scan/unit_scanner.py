@@ -130,7 +130,7 @@ class UnitScanner:
         files = whole.files if isinstance(whole, JoinedFiles) else ()
 
         def place(row: int) -> Place:
-            return whole.place(file.path, row if chosen is None else int(chosen[row]))
+            return whole.place(file, row if chosen is None else int(chosen[row]))
 
         try:
             decoded, foreign, _ = self._scanner.scan(batch.data, batch.starts, batch.first_record, files)

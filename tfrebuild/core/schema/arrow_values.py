@@ -40,6 +40,7 @@ class ValueConverter:
     settled: ColumnType | None
     require: Require
     carried: Carried = None
+    rounds: bool = False
 
     def convert(self, array: Arrow, microseconds: Arrow | None = None) -> Any:
         """`microseconds` are the same values of an INT96 column, whose nanoseconds may have wrapped around."""
@@ -82,7 +83,7 @@ class ValueConverter:
     def _reals(self, array: Arrow, known: Array) -> Array:
         is_decimal = pa.types.is_decimal(array.type)
         numbers = to_numpy(array.cast(pa.float64()) if is_decimal else array)
-        if self.said.content == "float32" or numbers.dtype != np.float64:
+        if self.rounds or self.said.content == "float32" or numbers.dtype != np.float64:
             return numbers
         with np.errstate(over="ignore", invalid="ignore"):
             exact = ~known if is_decimal else (numbers.astype(np.float32) == numbers) | np.isnan(numbers) | ~known

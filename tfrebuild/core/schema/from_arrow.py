@@ -63,6 +63,9 @@ class Conversion:
     row_digests: frozenset[str] | None = None  # records also get a digest of the row, without these features
     carried: dict[str, Carried] = field(default_factory=dict)  # on their way to an output that holds them
     unused: frozenset[str] = frozenset()  # a step drops them before anything reads them
+    keeps_float64: bool = False  # the output holds it
+    rounded: frozenset[str] = frozenset()  # floats that were written as digits, and so may round to float32
+    sample_bytes: int | None = None  # only so much of each file will be read
 
 
 @dataclass(frozen=True)
@@ -182,7 +185,7 @@ class _Column:
     def __init__(self, label: str, own: Field | None, conversion: Conversion) -> None:
         self.label, self.own, self.lossy = label, own, conversion.lossy
         self.said, self.settled = conversion.declared.get(label, Declaration()), conversion.types.get(label)
-        self.carried = conversion.carried.get(label)
+        self.carried, self.rounds = conversion.carried.get(label), label in conversion.rounded
         self.levels: list[Array] = []  # the offsets walked through, to find a value's row
         self.problems: dict[str, Remedy] = {}  # passed over, if lossy
 
@@ -218,7 +221,8 @@ class _Column:
         if own and own.dtype:
             values = self._packed(array, own)
         else:
-            values = ValueConverter(self.said, self.settled, self._require, self.carried).convert(array, microseconds)
+            converter = ValueConverter(self.said, self.settled, self._require, self.carried, self.rounds)
+            values = converter.convert(array, microseconds)
         return own.name if own else self.label, values, typed, offsets, steps
 
     def _require_shape(self, array: Arrow, shape: Sizes) -> None:

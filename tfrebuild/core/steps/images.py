@@ -42,6 +42,7 @@ class Images(RecordStep):
         def on_damage(row: int, cause: str) -> None:
             place = batch.place(rows[row])
             damage = Damage(place.path, place.record, place.offset or 0, None, cause, 1, True, int(records.sizes[row]))
+            damage = replace(damage, unit=place.unit)
             if not self._skips_damage:
                 raise damage.error()
             if not undecoded[row]:

@@ -1,56 +1,38 @@
-"""From Parquet to Parquet, rows move as Arrow and keep their types."""
+"""From columnar files to columnar files, rows move as Arrow and keep their types."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.errors import DamageError, DataError, Place, listed
+from tfrebuild.core.errors import DataError, Place, listed
 from tfrebuild.core.formats.files import InputFile, Range
 from tfrebuild.core.formats.format import Rows
-from tfrebuild.core.formats.parquet_reader import cause_of, groups_in, is_damage, opened, with_partition
-from tfrebuild.core.formats.parquet_writer import typed_writer
+from tfrebuild.core.formats.partition_features import with_partition
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.schema.column_types import column_types
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.core.schema.row_types import as_type, plain_type, unified
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
-_READ_BYTES = 16 << 20
-_FIRST_ROWS = 256
-
 
 @dataclass(frozen=True)
-class ParquetRows(Rows):
+class _Rows(Rows):
     schema: Any
     row_size: int = 1
     int96_unit: str | None = None
     categories: dict[str, Arrow] = field(default_factory=dict)  # of dictionary columns, in their stored order
 
-    def read(self, storage: Storage, file: InputFile, span: Range, wanted: Array) -> Iterator[tuple[int, Arrow]]:
+    def read(self, storage: Storage, file: InputFile, span: Range, wanted: Array) -> Iterator[tuple[Array, Arrow]]:
         fields = [pa.field(each.name, plain_type(each.type)) for each in self.schema]
-        row = 0
-        try:
-            with opened(storage, file, self.int96_unit) as parquet:
-                for group, row, metadata in groups_in(parquet, file, range(span.start, span.stop)):
-                    if not np.ptp(np.searchsorted(wanted, [row, row + metadata.num_rows])):
-                        continue
-                    at_once = max(1, _READ_BYTES // max(self.row_size, metadata.total_byte_size // metadata.num_rows))
-                    for batch in parquet.iter_batches(at_once, [group], self.schema.names, use_threads=False):
-                        columns = [
-                            self._column(with_partition(batch, file), each, Place(file.path, row)) for each in fields
-                        ]
-                        yield row, pa.StructArray.from_arrays(columns, fields=fields)
-                        row += batch.num_rows
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            if not is_damage(error):
-                raise
-            remedy = "Restore the file, or set `input.on_damage: skip` to keep every intact record."
-            raise DamageError(f"{cause_of(error)}.\n{remedy}", Place(file.path, row)) from None
+        for offsets, batch in format_named(file.format).tables(storage, file, span, self, wanted):
+            batch, place = with_partition(batch, file), Place(file.path, int(offsets[0]))
+            columns = [self._column(batch, each, place) for each in fields]
+            yield offsets, pa.StructArray.from_arrays(columns, fields=fields)
 
     @staticmethod
     def _column(batch: Any, wanted: Any, place: Place) -> Arrow:
@@ -76,9 +58,6 @@ class ParquetRows(Rows):
                 f"Declare `schema: {{features: {{{name}: {{as: text}}}}}}`."
             ) from None
 
-    def writer(self, file: Any, schema: Any, codec: str) -> Any:
-        return typed_writer(file, schema, codec)
-
 
 def _number_kinds(conversion: Conversion, label: str) -> set[str]:
     kinds = (each.value for each in conversion.files.types[label])
@@ -89,13 +68,14 @@ def _number_kinds(conversion: Conversion, label: str) -> set[str]:
     }
 
 
-def parquet_rows(
+def rows_of_files(
     storage: Storage,
     files: Sequence[InputFile],
     conversion: Conversion,
     wanted: Callable[[str, list[str]], bool],
     widen: bool,
 ) -> Rows | str:
+    """Of the columns that are `wanted`, by their name and their features'. A text says why there are none."""
     said = conversion.files
     by_name: dict[str, list[Any]] = defaultdict(list)
     for each in (each for schema in said.schemas for each in schema):
@@ -140,16 +120,14 @@ def parquet_rows(
         return "none of the input's columns is kept"
     schema = pa.schema(fields, said.schemas[0].metadata)
     size, categories = _first_rows(storage, files, schema)
-    return ParquetRows(schema, max(size, said.row_size), int96_unit, categories)
+    return _Rows(schema, max(size, said.row_size), int96_unit, categories)
 
 
 def _first_rows(storage: Storage, files: Sequence[InputFile], schema: Any) -> tuple[int, dict[str, Arrow]]:
     """A row's size, which the footers understate for repeated values; and the categories of dictionary columns."""
-    try:
-        with opened(storage, max(files, key=lambda file: file.size)) as parquet:
-            batch = next(parquet.iter_batches(_FIRST_ROWS, columns=schema.names, use_threads=False))
-    except (pa.ArrowException, OSError, ValueError, StopIteration):
-        return 1, {}  # the scan reports damage
+    largest = max(files, key=lambda file: file.size)
+    if (batch := format_named(largest.format).first_rows(storage, largest, schema.names)) is None:
+        return 1, {}
     categories = {
         name: column.dictionary
         for name, column in zip(batch.schema.names, batch.columns, strict=True)

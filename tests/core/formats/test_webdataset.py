@@ -1,0 +1,122 @@
+"""Tars in and out, judged by tarfile, `webdataset` and `datasets`."""
+
+import gzip
+import io
+import json
+import tarfile
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from judges import example, write
+from PIL import Image
+
+import tfrebuild
+from tfrebuild.core import limits
+from tfrebuild.core.formats import webdataset_format
+
+
+def image(shade, kind="JPEG"):
+    Image.new("L", (8, 8), shade).save(data := io.BytesIO(), kind)
+    return data.getvalue()
+
+
+def packed(members):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as tar:
+        for name, content in members:
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return data.getvalue()
+
+
+def members_of(path):
+    with tarfile.open(path) as tar:
+        return [(member.name, tar.extractfile(member).read()) for member in tar if member.isfile()]
+
+
+def converted(source, to="webdataset", **config):
+    output = {"path": "out", "format": to, "shuffle": False}
+    manifest = tfrebuild.rebuild({"input": source, "output": output, **config}, overwrite=True)
+    return next(Path("out/data").iterdir()), manifest
+
+
+MEMBERS = [
+    (f"a/{'long' * 30 * (n == 2)}{n}.{extension}", content)
+    for n in range(6)
+    for extension, content in {
+        "jpg": image(n),
+        "cls": b"%d" % n,
+        "txt": "é".encode() * n,
+        "json": b'{"w":%d,"tags":["x"],"score":0.1}' % n,
+        "seg.npy": b"plain",
+    }.items()
+]
+
+
+@pytest.mark.parametrize("through", [None, "parquet", "function"])
+def test_features_go_back_to_their_members(monkeypatch, tune, through):
+    monkeypatch.setattr(webdataset_format, "_BLOCK_BYTES", 8000)
+    tune(unit_bytes=8000)
+    Path("a.tar").write_bytes(packed(MEMBERS[:10]) + packed(MEMBERS[10:]))
+    first = next(iter(tfrebuild.records("a.tar")))
+    assert (first["__key__"], first["cls"], first["json/tags"], first["seg.npy"]) == ("a/0", 0, ["x"], b"plain")
+    source = converted("a.tar", through)[0].rename("a.parquet") if through == "parquet" else "a.tar"
+    shard, _ = converted(source, **{"map": lambda record: record} if through == "function" else {})
+    assert sorted(members_of(shard)) == sorted(MEMBERS)
+
+
+def test_other_readers_open_the_output(tmp_path):
+    import datasets
+    import webdataset
+
+    write("in", [example(photo=image(n), label=n, name=f"n{n}") for n in range(3)])
+    shard, _ = converted("in", resample={"key": "label", "weight": {"values": {0: 3}, "default": 1}})
+    samples = list(webdataset.WebDataset(str(shard), shardshuffle=False))
+    assert [(each["photo.jpg"], json.loads(each["json"])["label"]) for each in samples] == [
+        (image(n), n) for n in (0, 0, 0, 1, 2)
+    ]
+    loaded = datasets.load_dataset("out", split="train", cache_dir=tmp_path / "cache")
+    assert (len(loaded), loaded[4]["json"], loaded[4]["photo.jpg"].size) == (5, {"label": 2, "name": "n2"}, (8, 8))
+
+
+def test_names_are_safe_whatever_the_keys_hold():
+    keys = ["../up", "/etc/x", "a/../../b", "a.b", "", "x\0y", "C:\\z", "__meta__", b"\xff", "same", "same", "same~1"]
+    write("in", [example({"__key__": key, "../n": n, "a/../b": image(n, "PNG")}) for n, key in enumerate(keys)])
+    shard, _ = converted("in")
+    for name, _ in members_of(shard):
+        assert "/" not in name and "\\" not in name and not name.startswith((".", "_"))
+    assert [record["json/../n"] for record in tfrebuild.records(shard)] == list(range(len(keys)))
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_truncated_tar_is_never_taken_for_whole(compress):
+    whole = packed(MEMBERS[:10])
+    for size in (100, 512, 700, 1024, 1536, 5120, 6656, len(whole.rstrip(b"\0")) + 507):
+        Path("a.tar").write_bytes(compress(whole[:size]))
+        with pytest.raises(tfrebuild.DataError, match="truncated"):
+            list(tfrebuild.records("a.tar"))
+    with pytest.warns(match="the rest of the file is lost"):
+        assert [each["cls"] for each in tfrebuild.records({"files": "a.tar", "on_damage": "skip"})] == [0]
+
+
+def test_a_bad_member_costs_its_sample_alone():
+    members = [("a.cls", b"1"), ("b.cls", b"cat"), ("c.json", b"{"), ("d.txt", b"\xff"), ("e.cls", b"2")]
+    Path("a.tar").write_bytes(packed([*members, ("f.cls", b"1"), ("f.cls", b"2"), ("README", b"")]))
+    with pytest.raises(tfrebuild.DataError, match=r"a\.tar, sample 2: the member 'b\.cls'"):
+        converted("a.tar")
+    shard, manifest = converted({"files": "a.tar", "on_damage": "skip"}, "parquet")
+    assert pq.read_table(shard).to_pydict() == {"__key__": ["a", "e"], "cls": [1, 2]}
+    assert manifest["dropped"]["damaged"] == 4 and "README" in str(manifest["warnings"])
+
+
+def test_a_member_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MEMBER_BYTES", 100)
+    Path("a.tar").write_bytes(packed(MEMBERS))
+    with pytest.raises(tfrebuild.DataError, match=r"'a/0\.jpg'.*limit of 100 bytes"):
+        tfrebuild.inspect("a.tar")
+
+
+def test_real_files(raw):
+    for path in (raw / "webdataset").iterdir():
+        assert sorted(members_of(converted(path)[0])) == sorted(members_of(path))

@@ -1,0 +1,47 @@
+"""What a first pass found in a file that has no index and no schema of its own."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tfrebuild.core.errors import Place
+from tfrebuild.native.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """The file is cut into blocks of whole rows, each of which can be read by itself."""
+
+    is_folder: ClassVar[bool] = False
+    starts: Array  # of the blocks in the uncompressed file, and then where the last one ends
+    firsts: Array  # the offset at which each block's rows begin to count, and then the next one
+    unit: str  # what an offset counts, from 1: a line, an item or a sample
+    rows: int  # that are sound
+    fault: str | None = None  # why the file ends early
+    has_damage: bool = False
+    schema: Any = None  # of all the format's files
+
+    @property
+    def size(self) -> int:
+        return int(self.starts[-1] - self.starts[0])
+
+    @property
+    def record_bytes(self) -> int:
+        """A guess, for which every record repeats the names of its features."""
+        return self.size + self.rows * (16 + sum(len(name) + 8 for name in self.schema.names))
+
+    def blocks(self, start: int, stop: int) -> range:
+        return range(*np.searchsorted(self.starts[:-1], [start, stop]).tolist())
+
+    def holding(self, first: int, last: int) -> tuple[int, int]:
+        """The start and the stop of the blocks that have the rows between these offsets."""
+        low, high = np.searchsorted(self.firsts[:-1], [first, last], "right").tolist()
+        return int(self.starts[low - 1]), int(self.starts[high - 1]) + 1
+
+    def within(self, start: int, stop: int) -> "Contents":
+        """As much as it takes to read the blocks that start in this range."""
+        return self
+
+    def place(self, path: str, record: int, offset: int) -> Place:
+        return Place(path, record, offset, self.unit)

@@ -1,0 +1,152 @@
+"""CSV and TSV files."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core import limits
+from tfrebuild.core.config.input import Input
+from tfrebuild.core.errors import DataError, counted, listed
+from tfrebuild.core.formats.contents import Contents
+from tfrebuild.core.formats.files import InputFile, changed
+from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
+from tfrebuild.core.formats.raw.cells import BlockSurvey, Cells, Spelling, Survey
+from tfrebuild.core.formats.raw.column_rules import ColumnRules, Typed
+from tfrebuild.core.formats.raw.csv_layout import CsvLayout, layout_of_input
+from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
+from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.native import _native
+from tfrebuild.storage.local import Storage
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CsvContents(Contents):
+    layout: CsvLayout
+    tidy: list[bool]  # for each block
+    columns: dict[str, tuple[int, Typed]] = field(default_factory=dict)  # with their positions
+
+
+def survey_csv(storage: Storage, file: InputFile, layout: CsvLayout, threads: int = 1) -> tuple[CsvContents, Survey]:
+    survey, dialect = Survey(file.path, "line", [layout.start], [layout.line]), layout.dialect
+    if dialect.width > limits.COLUMNS:
+        raise DataError(f"{file.path} passes the limit of {limits.COLUMNS:,} columns.\nCheck its line ends.")
+    survey_text(
+        storage,
+        file,
+        survey,
+        lambda data, ended: len(data) if ended else _native.whole_csv_rows(data, dialect),
+        lambda data: BlockSurvey(*_native.survey_csv(data, dialect, [])),
+        by_path=False,
+        threads=threads,
+        most_bytes=None,
+    )
+    return CsvContents(**survey.contents(), layout=layout, tidy=survey.tidy), survey
+
+
+class Csv(RawFormat):
+    name = "csv"
+    title = "CSV"
+    suffixes = rf"\.[ct]sv{COMPRESSED}"
+
+    def settle(
+        self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
+    ) -> tuple[list[InputFile], Conversion]:
+        def survey(file: InputFile, threads: int) -> tuple[CsvContents, Survey]:
+            return survey_csv(storage, file, layout_of_input(file.path, head_of(storage, file), section), threads)
+
+        rules, surveyed = ColumnRules(allowed, section.decimal), each_file(storage, files, survey)
+        cells: dict[str, Cells] = defaultdict(Cells)
+        positions = [_positions(contents.layout, found) for _, (contents, found) in surveyed]
+        for (_, (_, found)), own in zip(surveyed, positions, strict=True):
+            for name, at in own.items():
+                cells[name].add(found.columns[at])
+        _warn_of_layouts([pair for _, pair in surveyed], positions, rules.warnings)
+        delimiter = max(contents.layout.dialect.delimiter for _, (contents, _) in surveyed)
+        if delimiter != ",":
+            rules.note_decimal_mark(cells.values())
+        types = {name: rules.of_text(name, own, delimiter) for name, own in cells.items()}
+        schema = pa.schema([(name, typed.type) for name, typed in types.items()])
+        settled = [
+            replace(
+                file, contents=replace(contents, schema=schema, columns={n: (at, types[n]) for n, at in own.items()})
+            )
+            for (file, (contents, _)), own in zip(surveyed, positions, strict=True)
+        ]
+        return settled, rules.conversion(schema, settled)
+
+    def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
+        contents = file.surveyed
+        assert isinstance(contents, CsvContents)
+        dialect, columns = contents.layout.dialect, {n: contents.columns[n] for n in names if n in contents.columns}
+        spellings, is_respelt = [Spelling.AS_IT_IS] * dialect.width, False
+        for at, (kind, spelling) in columns.values():
+            if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+                spellings[at], is_respelt = spelling, is_respelt or spelling != Spelling.AS_IT_IS
+        for number, stored in stored_blocks(storage, file, numbers):
+            first, end = contents.firsts[number : number + 2].tolist()
+            data, offsets, faults = pa.py_buffer(stored), np.arange(first, end), []
+            if is_respelt or not contents.tidy[number]:
+                found = BlockSurvey(*_native.survey_csv(stored, dialect, spellings))
+                data, offsets = pa.py_buffer(found.tidied), found.row_lines.astype(np.int64) + first
+                faults = found.faults_from(first)
+            try:
+                rows = _parsed(data, len(offsets), contents.layout, columns)
+            except pa.ArrowInvalid:
+                raise changed(file.path) from None
+            yield Block(rows, offsets, faults)
+
+
+def _positions(layout: CsvLayout, survey: Survey) -> dict[str, int]:
+    """A column that has values and no name is called as pandas calls it."""
+    names = (name or (f"Unnamed: {at}" if survey.columns[at].counts else "") for at, name in enumerate(layout.names))
+    positions: dict[str, int] = {}
+    for at, name in enumerate(names):
+        positions[name if name not in positions else f"{name}.{at}"] = at
+        positions.pop("", None)
+    return positions
+
+
+def _warn_of_layouts(files: list[tuple[CsvContents, Survey]], names: list[dict[str, int]], warnings: list[str]) -> None:
+    warnings += [warning for contents, _ in files for warning in contents.layout.warnings][:3]
+    if blank := [survey for _, survey in files if survey.blank_rows]:
+        count = counted(sum(survey.blank_rows for survey in blank), "row")
+        warnings.append(f"left out {count} of nothing but separators, in {listed((each.path for each in blank), 3)}")
+    for (_, survey), own in zip(files, names, strict=True):
+        if own and names[0] and (odd := own.keys() ^ names[0].keys()):
+            warnings.append(
+                f"{survey.path} and {files[0][1].path} have different columns, so some records lack "
+                + listed(sorted(odd), show=repr)
+            )
+            return
+
+
+def _parsed(data: Any, rows: int, layout: CsvLayout, columns: dict[str, tuple[int, Typed]]) -> Any:
+    from pyarrow import csv
+
+    if not rows or not columns:
+        return no_columns(rows)
+    types = {str(at): typed.type for at, typed in columns.values()}
+    table = csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(
+            use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(layout.dialect.width)))
+        ),
+        csv.ParseOptions(delimiter=layout.dialect.delimiter, newlines_in_values=True),
+        csv.ConvertOptions(
+            check_utf8=False,
+            column_types=types,
+            null_values=[""],
+            strings_can_be_null=True,
+            include_columns=list(types),
+        ),
+    )
+    if table.num_rows != rows:
+        raise pa.ArrowInvalid
+    return pa.RecordBatch.from_arrays([each.combine_chunks() for each in table.columns], list(columns))
+
+
+FORMAT = Csv()

@@ -1,0 +1,187 @@
+"""JSON lines, and files that are one JSON array of objects."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core import limits
+from tfrebuild.core.config.input import Input
+from tfrebuild.core.errors import DataError
+from tfrebuild.core.formats.contents import Contents
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.format import TableWriter
+from tfrebuild.core.formats.hugging_face import card_feature, card_features
+from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
+from tfrebuild.core.formats.raw.cells import BlockSurvey, Survey
+from tfrebuild.core.formats.raw.column_rules import ColumnRules
+from tfrebuild.core.formats.raw.json_fields import JsonFields, too_many_fields
+from tfrebuild.core.formats.raw.json_text import card_type, json_objects
+from tfrebuild.core.formats.raw.text import BOM, each_file, head_of, survey_text
+from tfrebuild.core.formats.raw.writing import SUFFIXES, StreamWriter
+from tfrebuild.core.schema.column_types import leaf_of
+from tfrebuild.core.schema.columns import most_rows
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Arrow
+from tfrebuild.storage.local import Storage
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class JsonContents(Contents):
+    tidy: list[bool]  # for each block
+    spellings: dict[bytes, int] = field(default_factory=dict)
+
+
+def look_at_lines(path: str, data: Any, spellings: dict[bytes, int] | None = None) -> BlockSurvey:
+    try:
+        return BlockSurvey(*_native.survey_json(data, limits.JSON_DEPTH, limits.COLUMNS, spellings))
+    except _native.LimitError:
+        raise too_many_fields(path) from None
+
+
+def parsed_lines(path: str, data: Any, rows: int, schema: Any) -> Any:
+    """Of lines that are sound, and spelt as the schema needs."""
+    from pyarrow import json
+
+    if not rows or not len(schema):
+        return no_columns(rows)
+    try:
+        table = json.read_json(
+            pa.BufferReader(pa.py_buffer(data)),
+            json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            json.ParseOptions(pa.schema(map(_readable, schema)), unexpected_field_behavior="ignore"),
+        )
+    except pa.ArrowInvalid as error:
+        raise DataError(f"{path} does not read ({error}).\nRun again when nothing is writing to it.") from None
+    columns = [as_type(column.combine_chunks(), each.type) for column, each in zip(table.columns, schema, strict=True)]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _readable(own: Any) -> Any:
+    """Arrow's reader miscounts the items of lists that have no type, so they are read as booleans."""
+    if pa.types.is_struct(own.type):
+        return own.with_type(pa.struct(map(_readable, own.type)))
+    if pa.types.is_list(own.type):
+        return own.with_type(pa.list_(_readable(own.type.value_field)))
+    return own.with_type(pa.bool_()) if pa.types.is_null(own.type) else own
+
+
+def as_type(array: Arrow, kind: Any) -> Arrow:
+    """Undoes `_readable`."""
+    if array.type == kind or pa.types.is_null(kind):
+        return array if array.type == kind else pa.nulls(len(array))
+    if pa.types.is_list(kind):
+        return arrays.nest(
+            as_type(array.values, kind.value_type), arrays.to_numpy(array.offsets), arrays.known_of(array)
+        )
+    children = [as_type(child, each.type) for child, each in zip(array.flatten(), kind, strict=True)]
+    return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
+
+
+def survey_json(storage: Storage, file: InputFile, threads: int, most_bytes: int | None = None) -> Survey:
+    head = head_of(storage, file)
+    start = len(BOM) * head.startswith(BOM)
+    if head[start:].lstrip().startswith(b"["):
+        survey = Survey(file.path, "item", [head.index(b"[") + 1], [1], fault=_UNCLOSED)
+    else:
+        survey = Survey(file.path, "line", [start], [1])
+
+    def whole_items(data: bytearray, ended: bool) -> int:
+        used, closes = _native.items_as_lines(data) if survey.fault == _UNCLOSED else (0, True)
+        if closes:
+            is_all = survey.fault in (None, _UNCLOSED) and not data[used:].strip()
+            survey.fault = None if is_all else "more follows the JSON array; in JSON lines, each line is an object"
+            del data[used:]
+        return used
+
+    def whole_lines(data: bytearray, ended: bool) -> int:
+        return len(data) if ended else data.rfind(b"\n") + 1
+
+    whole = whole_items if survey.unit == "item" else whole_lines
+    survey_text(
+        storage,
+        file,
+        survey,
+        whole,
+        lambda data: look_at_lines(file.path, data),
+        by_path=True,
+        threads=threads,
+        most_bytes=most_bytes,
+    )
+    return survey
+
+
+_UNCLOSED = "the JSON array is never closed, so the file is cut short or has a stray quote"
+
+
+class _LinesWriter(StreamWriter):
+    def spelt(self, columns: dict[str, Arrow], rows: int) -> Arrow:
+        return arrays.join(json_objects(columns, rows), b"\n")
+
+
+class JsonLines(RawFormat):
+    name = "jsonl"
+    title = "JSON lines"
+    suffixes = rf"\.(jsonl?|ndjson){COMPRESSED}"
+
+    def settle(
+        self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
+    ) -> tuple[list[InputFile], Conversion]:
+        surveyed = each_file(
+            storage, files, lambda file, threads: survey_json(storage, file, threads, allowed.sample_bytes)
+        )
+        rules = ColumnRules(allowed)
+        fields = JsonFields((survey for _, survey in surveyed), rules)
+        settled = [replace(file, contents=json_contents(survey, fields)) for file, survey in surveyed]
+        return settled, rules.conversion(fields.schema, settled)
+
+    def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
+        contents = file.surveyed
+        assert isinstance(contents, JsonContents)
+        schema, at_once = pa.schema(map(contents.schema.field, names)), most_rows(len(names))
+        for number, stored in stored_blocks(storage, file, numbers):
+            first, end = contents.firsts[number : number + 2].tolist()
+            if contents.unit == "item":
+                _native.items_as_lines(stored)
+            data, offsets, faults = np.frombuffer(stored, np.uint8), np.arange(first, end), []
+            if contents.spellings or not contents.tidy[number]:
+                found = look_at_lines(file.path, stored, contents.spellings)
+                data, offsets, faults = found.tidied, found.row_lines.astype(np.int64) + first, found.faults_from(first)
+            # Every field takes memory in every row, so wide objects are read a few at a time.
+            cuts: Any = np.flatnonzero(data == ord("\n"))[at_once - 1 :: at_once] + 1 if len(offsets) > at_once else []
+            for at, piece in enumerate(np.split(data, cuts)):
+                own = offsets[at * at_once : (at + 1) * at_once]
+                before = [fault for fault in faults if at == len(cuts) or fault[0] < own[-1]]
+                faults = faults[len(before) :]
+                yield Block(parsed_lines(file.path, piece, len(own), schema), own, before)
+
+    def suffix(self, codec: str) -> str:
+        return f".jsonl{SUFFIXES[codec]}"
+
+    def table_writer(self, file: Any, schema: Any, codec: str) -> TableWriter:
+        return _LinesWriter(file, codec)
+
+    def card_features(self, fields: Fields, schema: Any) -> list[dict[str, Any]]:
+        """Without them `datasets` would guess from the first lines, and fail on a key that comes later."""
+        names = {label: own.names for label, own in fields.by_label().items() if own.names}
+        return (
+            card_features(fields)
+            if schema is None
+            else [
+                card_feature(each.name, leaf_of(each.type)[0], "int64", names[each.name])
+                if each.name in names
+                else {"name": each.name} | card_type(each.type)
+                for each in schema
+            ]
+        )
+
+
+def json_contents(survey: Survey, fields: JsonFields) -> JsonContents:
+    return JsonContents(**survey.contents(), schema=fields.schema, tidy=survey.tidy, spellings=fields.spellings)
+
+
+FORMAT = JsonLines()

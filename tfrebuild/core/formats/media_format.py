@@ -1,0 +1,194 @@
+"""Folders of images or sounds. All the files of a split are one input, so that a manifest lists few."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core import limits
+from tfrebuild.core.config.input import Input
+from tfrebuild.core.errors import DataError, Place, counted, listed
+from tfrebuild.core.formats.contents import Contents
+from tfrebuild.core.formats.files import InputFile, changed
+from tfrebuild.core.formats.raw.base import Block, RawFormat, no_columns
+from tfrebuild.core.formats.raw.column_rules import ColumnRules
+from tfrebuild.core.formats.raw.media_folders import METADATA, Folder, by_split
+from tfrebuild.core.formats.raw.media_kinds import KINDS, MEDIA, as_media, described, kind_of
+from tfrebuild.core.formats.raw.media_tables import with_metadata
+from tfrebuild.core.formats.raw.whole_files import read_files
+from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.native import arrays
+from tfrebuild.storage.local import Storage
+
+_BLOCK_BYTES, _BLOCK_FILES = 4 << 20, 256
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Listed(Contents):
+    """A folder that is not settled yet."""
+
+    is_folder: ClassVar[bool] = True
+    folder: Folder
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Files(Contents):
+    """It is cut as if its files lay end to end. An offset counts the records from 0."""
+
+    is_folder: ClassVar[bool] = True
+    root: str
+    paths: Any  # below the root, as bytes
+    sizes: Any  # -1 for a file that a table names, and that is not there
+    features: Any  # a record batch
+    first: int = 0  # the offset of the first of these
+
+    def within(self, start: int, stop: int) -> "_Files":
+        blocks = self.blocks(start, stop)
+        rows = np.arange(*self.firsts[[blocks.start, blocks.stop]]) - self.first
+        paths, sizes, features = (arrays.take(each, rows) for each in (self.paths, self.sizes, self.features))
+        return replace(self, paths=paths, sizes=sizes, features=features, first=int(self.firsts[blocks.start]))
+
+    def path(self, offset: int) -> str:
+        return f"{self.root}/{self.paths[offset - self.first].as_py().decode(errors='surrogateescape')}"
+
+    def place(self, path: str, record: int, offset: int) -> Place:
+        return Place(self.path(offset), record, offset, self.unit)
+
+
+class Media(RawFormat):
+    name = "media"
+    title = "media"
+    suffixes = rf"\.({'|'.join(KINDS)})"
+
+    def owns(self, name: str) -> bool:
+        return METADATA.fullmatch(name) is not None
+
+    def gathered(
+        self, files: list[InputFile], root: str, split_of: Callable[[str], str | None]
+    ) -> list[tuple[InputFile, str | None]]:
+        entries = []
+        for path, (folder, split) in by_split(files, root, split_of).items():
+            size, modified = sum(f.size for f in folder.files), max((f.modified for f in folder.files), default=0)
+            contents = _Listed(np.zeros(1), np.zeros(1), "file", len(folder.files), folder=folder)
+            entries.append(
+                (
+                    InputFile(path, size, modified, self.name, version=folder.digest(), contents=contents),
+                    split or "train",
+                )
+            )
+        return list(entries)
+
+    def settle(
+        self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
+    ) -> tuple[list[InputFile], Conversion]:
+        folders, rules = [f.contents.folder for f in files if isinstance(f.contents, _Listed)], ColumnRules(allowed)
+        members = [file for folder in folders for file in folder.files]
+        if large := next((file for file in members if file.size > limits.MEMBER_BYTES), None):
+            raise DataError(
+                f"{large.path} passes the limit of {limits.MEMBER_BYTES:,} bytes.\nCut it into smaller files."
+            )
+        names: list[str] = []
+        if any(folder.tables for folder in folders):
+            listings, rules.allowed = with_metadata(storage, folders, allowed, section, rules.warnings)
+        else:
+            names = _class_names(folders, rules.warnings)
+            listings = [(folder.files, _labels(folder, names)) for folder in folders]
+        kinds = sorted({_kind(file.path) for file in members})
+        own = listings[0][1].schema
+        if taken := {*kinds, "path"} & set(own.names):
+            raise DataError(
+                f"the metadata of {files[0].path} has a column {min(taken)!r}, as the files do.\nRename it."
+            )
+        columns = [*((kind, MEDIA) for kind in kinds), ("path", pa.string()), *zip(own.names, own.types, strict=True)]
+        schema = described(columns, dict(zip(kinds, kinds, strict=True)), {"label": names} if names else {})
+        settled = [
+            replace(file, contents=_contents(folder, *listing, schema))
+            for file, folder, listing in zip(files, folders, listings, strict=True)
+        ]
+        return settled, rules.conversion(schema, settled)
+
+    def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
+        contents = file.surveyed
+        assert isinstance(contents, _Files)
+        for number in numbers:
+            offsets = np.arange(*contents.firsts[number : number + 2])
+            is_there = contents.sizes[offsets - contents.first] >= 0
+            faults = [
+                (offset, "the metadata names this file, which is not there") for offset in offsets[~is_there].tolist()
+            ]
+            offsets = offsets[is_there]
+            columns = [_column(storage, contents, name, offsets) for name in names]
+            yield Block(
+                pa.RecordBatch.from_arrays(columns, names) if names else no_columns(len(offsets)), offsets, faults
+            )
+
+
+def _kind(path: str) -> str:
+    return kind_of(path) or "image"
+
+
+def _column(storage: Storage, contents: _Files, name: str, offsets: Any) -> Any:
+    rows = offsets - contents.first
+    if name in contents.features.schema.names:
+        return arrays.take(contents.features.column(name), rows)
+    if name == "path":
+        return arrays.take(contents.paths, rows).view(pa.string())
+    paths = list(map(contents.path, offsets.tolist()))
+    is_own = np.array([_kind(path) == name for path in paths], bool)
+    paths = [path for path, own in zip(paths, is_own, strict=True) if own]
+    values = read_files(storage, paths)
+    for path, value, size in zip(paths, values, contents.sizes[rows[is_own]].tolist(), strict=True):
+        if value is None or len(value) != size:
+            raise changed(path)
+    read = arrays.binary_of(value or b"" for value in values)
+    return as_media(read if is_own.all() else read.take(arrays.to_arrow(np.cumsum(is_own) - 1, is_own)))
+
+
+def _class_names(folders: list[Folder], warnings: list[str]) -> list[str]:
+    classes = [(file.path, folder.classes_of(file)) for folder in folders for file in folder.files]
+    names = sorted({own[0] for _, own in classes if own})
+    if names and (loose := [path for path, own in classes if not own]):
+        warnings.append(
+            f"no class folder holds {counted(len(loose), 'file')}, so `label` is absent: {listed(loose, 3)}"
+        )
+    if nested := [path for path, own in classes if len(own) > 1]:
+        warnings.append(
+            f"the outermost folder gives the label of {counted(len(nested), 'nested file')}: {listed(nested, 3)}"
+        )
+    return names
+
+
+def _labels(folder: Folder, names: list[str]) -> Any:
+    if not names:
+        return no_columns(len(folder.files))
+    numbers = {name: number for number, name in enumerate(names)}
+    labels = np.array([numbers[own[0]] if (own := folder.classes_of(file)) else -1 for file in folder.files], np.int64)
+    return pa.RecordBatch.from_arrays([arrays.to_arrow(labels, labels >= 0)], ["label"])
+
+
+def _contents(folder: Folder, files: list[InputFile], features: Any, schema: Any) -> _Files:
+    sizes = np.array([file.size for file in files], np.int64)
+    try:
+        paths = arrays.binary_of(folder.below(file.path).encode() for file in files)
+    except UnicodeEncodeError as error:
+        raise DataError(f"the name {error.object!r} in {folder.root} is not UTF-8 text.\nRename that file.") from None
+    weights = np.maximum(sizes, _BLOCK_BYTES // _BLOCK_FILES)  # opening a file costs as much as reading some of it
+    firsts = np.array([*(at.start for at in arrays.slices(weights, _BLOCK_BYTES)), len(files)])
+    return _Files(
+        arrays.offsets_of(np.maximum(sizes, 1))[firsts],
+        firsts,
+        "file",
+        int((sizes >= 0).sum()),
+        None,
+        bool((sizes < 0).any()),
+        schema,
+        root=folder.root,
+        paths=paths,
+        sizes=sizes,
+        features=features,
+    )
+
+
+FORMAT = Media()

@@ -1,0 +1,140 @@
+"""A raw format surveys its files once, and then reads any block of them as Arrow. The rest follows from that."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core.errors import DataError, RowError
+from tfrebuild.core.formats.batch import Batch, Damage, Reader, remedy_for
+from tfrebuild.core.formats.files import END_OF_FILE, InputFile, Range, changed
+from tfrebuild.core.formats.format import Encoder, Format, Rows
+from tfrebuild.core.formats.partition_features import with_partition
+from tfrebuild.core.formats.raw.writing import TableEncoder
+from tfrebuild.core.formats.streams import open_stream
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.from_arrow import Conversion, encode
+from tfrebuild.core.schema.restoring import OutputDecoder
+from tfrebuild.native.arrays import Array
+from tfrebuild.storage.local import Storage
+
+COMPRESSED = r"(\.gz|\.zstd?)?"
+
+
+class Block(NamedTuple):
+    rows: Any  # a record batch of the sound ones
+    offsets: Array  # of each
+    faults: Sequence[tuple[int, str]] = ()  # the offset and the cause of each of the others
+
+
+def no_columns(rows: int) -> Any:
+    return pa.RecordBatch.from_arrays([pa.nulls(rows)], [""]).select([])
+
+
+class RawFormat(Format):
+    columnar = True
+    read_by_tensorflow = False
+
+    @abstractmethod
+    def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
+        """These columns of these blocks."""
+
+    def cut(self, file: InputFile, number: int, pieces: int) -> list[Range] | None:
+        starts = file.surveyed.starts[:-1]
+        if file.to_read.compression != "none" or len(starts) < 2:
+            return None
+        chosen = starts[np.unique(np.arange(pieces) * len(starts) // pieces)].tolist()
+        return [Range(number, start, stop) for start, stop in pairwise([0, *chosen[1:], END_OF_FILE])]
+
+    def reader(
+        self, storage: Storage, file: InputFile, span: Range, conversion: Conversion, *, recover: bool, reuse: bool
+    ) -> Reader:
+        return _RawReader(self, storage, file, span, conversion)
+
+    def tables(
+        self, storage: Storage, file: InputFile, span: Range, rows: Rows, wanted: Array
+    ) -> Iterator[tuple[Array, Any]]:
+        contents = file.surveyed
+        is_wanted = np.diff(np.searchsorted(wanted, contents.firsts)) > 0
+        numbers = [number for number in contents.blocks(span.start, span.stop) if is_wanted[number]]
+        names = [name for name in contents.schema.names if name in rows.schema.names]
+        for block in self.blocks(storage, file, numbers, names):
+            if len(block.offsets):  # the scan has reported the faults
+                yield block.offsets, block.rows
+
+    def whole(self, storage: Storage, file: InputFile, schema: Any) -> tuple[Any, Array]:
+        """These columns of a table as one record batch, with its rows' offsets. Any damage is an error."""
+        contents, batches, offsets = file.surveyed, [], [np.empty(0, np.int64)]
+        for block in self.blocks(storage, file, range(len(contents.starts) - 1), schema.names):
+            for offset, cause in block.faults:
+                raise DataError(f"{cause}.\n{remedy_for(cause)}.", file.place(0, offset))
+            present = dict(zip(block.rows.schema.names, block.rows.columns, strict=True))
+            batches.append([present.get(each.name, pa.nulls(len(block.offsets), each.type)) for each in schema])
+            offsets.append(block.offsets)
+        if contents.fault:
+            raise DataError(f"{contents.fault}.\nRestore the file.", file.place(0, int(contents.firsts[-1])))
+        columns = [
+            pa.concat_arrays([pa.nulls(0, each.type), *(batch[at] for batch in batches)])
+            for at, each in enumerate(schema)
+        ]
+        return pa.RecordBatch.from_arrays(columns, schema=schema), np.concatenate(offsets)
+
+    def encoder(self, file: Any, fields: Fields, codec: str) -> Encoder:
+        decoder = OutputDecoder(fields)
+        return TableEncoder(decoder, self.table_writer(file, decoder.schema, codec))
+
+
+def stored_blocks(storage: Storage, file: InputFile, numbers: Sequence[int]) -> Iterator[tuple[int, bytearray]]:
+    with closing(open_stream(storage, file.to_read)) as stream:
+        for number in numbers:
+            start, end = file.surveyed.starts[number : number + 2].tolist()
+            stream.seek(start)
+            if stream.fill(data := bytearray(end - start)) < len(data):
+                raise changed(file.path)
+            yield number, data
+
+
+class _RawReader:
+    """See `Reader`."""
+
+    def __init__(self, own: RawFormat, storage: Storage, file: InputFile, span: Range, conversion: Conversion) -> None:
+        self._format, self._storage, self._file, self._conversion = own, storage, file, conversion
+        self.start: int | None = span.start
+        self.end = span.stop
+        self.records = self.stored_bytes_read = 0
+
+    def __iter__(self) -> Iterator[Batch | Damage]:
+        file, contents, scanned = self._file, self._file.surveyed, self._conversion.scanned_columns
+        if file.modified:  # a staged shard has no time
+            file.require_unchanged(self._storage)
+        numbers = contents.blocks(self.start or 0, self.end)
+        names = [name for name in contents.schema.names if scanned is None or name in scanned]
+        for block in self._format.blocks(self._storage, file, numbers, names):
+            done = 0
+            for offset, cause in block.faults:
+                yield from self._batch(block, done, done := int(np.searchsorted(block.offsets, offset)))
+                place = file.place(self.records, offset)
+                yield Damage(place.path, self.records, offset, offset + 1, cause, 1, True, unit=place.unit)
+                self.records += 1
+            yield from self._batch(block, done, len(block.offsets))
+            self.stored_bytes_read += file.to_read.size // (len(contents.starts) - 1)
+        if contents.fault and self.end == END_OF_FILE:
+            offset, cause = int(contents.firsts[-1]), contents.fault
+            yield Damage(file.path, self.records, offset, None, cause, 1, False, open_ended=True, unit=contents.unit)
+
+    def _batch(self, block: Block, first: int, end: int) -> Iterator[Batch]:
+        if first == end:
+            return
+        offsets = block.offsets[first:end]
+        try:
+            encoded = encode(with_partition(block.rows.slice(first, end - first), self._file), {}, self._conversion)
+        except RowError as error:
+            raise error.located(lambda row: self._file.place(self.records + row, int(offsets[row]))) from None
+        batch = Batch.of_frames(encoded.data, encoded.starts, self.records)
+        self.records += len(offsets)
+        yield replace(batch, offsets=offsets, stored=encoded.stored, exact=encoded.exact)

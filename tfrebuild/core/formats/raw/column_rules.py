@@ -1,0 +1,170 @@
+"""A column's type, from all its values. docs/raw-files.md lists these rules for users."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core.config.model import RAW_DTYPES, Declaration
+from tfrebuild.core.errors import DataError, counted
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.layouts import layout_of, with_layouts
+from tfrebuild.core.formats.raw.cells import NUMBER, Cells, Example, Spelling, Trait
+from tfrebuild.core.schema.from_arrow import Conversion
+
+_FORMATTED_NUMBER = re.compile(
+    r"[-+(]?([$€£¥₹] ?-?[0-9][0-9., ]*|[0-9][0-9., ]*[%$€£¥₹]|[0-9]{1,3}([, .][0-9]{3})+[.,][0-9]+|"
+    r"[0-9]{1,3}([, ][0-9]{3})+)\)?"
+)
+
+
+class Typed(NamedTuple):
+    type: Any
+    spelling: Spelling = Spelling.AS_IT_IS
+
+
+TEXT = Typed(pa.string(), Spelling.TEXT)
+
+
+@dataclass
+class ColumnRules:
+    """Settles columns one by one, and gathers what there is to say about them."""
+
+    allowed: Conversion
+    decimal: str | None = None
+    is_table: bool = False  # of a step, which refuses more, since a table is small enough to mend
+    warnings: list[str] = field(default_factory=list)
+    _as_text: set[str] = field(default_factory=set)  # they need that declaration
+    _rounded: set[str] = field(default_factory=set)
+
+    def declared(self, name: str) -> str | None:
+        return self.allowed.declared.get(name, Declaration()).content
+
+    def conversion(self, schema: Any, files: Sequence[InputFile]) -> Conversion:
+        """`allowed`, once every column of this schema is settled."""
+        allowed, text = self.allowed, Declaration.model_validate({"as": "text"})
+        declared = dict.fromkeys(sorted(self._as_text), text) | allowed.declared
+        allowed = replace(allowed, declared=declared, rounded=allowed.rounded | self._rounded)
+        layout, rows = layout_of(schema), sum(file.surveyed.rows for file in files)
+        row_size = sum(file.surveyed.size for file in files) // max(1, rows) + 4 * len(layout.types)
+        return with_layouts(allowed, [layout], {label: {kind} for label, kind in layout.types}, row_size, self.warnings)
+
+    def warn(self, name: str, problem: str) -> None:
+        if self.allowed.columns.keeps(name):
+            self.warnings.append(f"the column {name!r} {problem}")
+
+    def refuse(self, name: str, problem: str, example: Example | None, remedy: str = "Fix or empty the cell") -> Typed:
+        """A command that only looks, or a column that is dropped, gets the text instead."""
+        assert example is not None
+        if self.allowed.columns.keeps(name) and (not self.allowed.lossy or self.declared(name)):
+            key = name if re.fullmatch(r"[\w/]+", name) else json.dumps(name, ensure_ascii=False)
+            raise DataError(
+                f"{example.where}: the column {name!r} {problem}, and this row has {example.text!r:.60}.\n"
+                f"{remedy}, or declare `schema: {{features: {{{key}: {{as: text}}}}}}`."
+            )
+        self.warn(name, f"{problem}, and has {example}; it is shown as text, and a rebuild needs `as: text`")
+        self._as_text.update([name] * self.allowed.columns.keeps(name))
+        return TEXT
+
+    def _text(self, name: str, why: str) -> Typed:
+        self.warn(name, f"{why}; declare `as: text` to accept that")
+        return TEXT
+
+    def note_decimal_mark(self, columns: Iterable[Cells]) -> None:
+        """A number that can only have a decimal comma settles `1,234` in the other columns too."""
+        numeric = [cells for cells in columns if not cells.count(Trait.WORD | Trait.PADDED)]
+        if not any(cells.count(Trait.POINT) for cells in numeric):
+            self.decimal = self.decimal or ("," if any(c.count(Trait.COMMA, Trait.GROUPED) for c in numeric) else None)
+
+    def of_text(self, name: str, cells: Cells, delimiter: str) -> Typed:
+        """For a CSV, in which any value may be text."""
+        said, numbers, words = self.declared(name), cells.count(NUMBER), Trait.WORD | Trait.TRUTH
+        if said in RAW_DTYPES and said not in ("int64", "float32") and cells.counts:
+            return self.refuse(name, f"is declared as {said}", cells.first(-1), "Declare int64 or float32")
+        if said not in (None, "int64", "float32"):
+            return TEXT
+        if not cells.counts:
+            return Typed(pa.null())
+        if cells.count(Trait.TRUTH) and not numbers and not cells.count(Trait.WORD | Trait.INFINITE):
+            if said:
+                return self._numbers(name, cells, is_real=said == "float32")
+            self.warn(name, "is text, so a filter takes even 'false' as true; declare `as: int64` to get 1 and 0")
+        if said and (word := cells.first(words)):
+            return self.refuse(name, f"is declared as {said}", word)
+        if not said and (text := self._unless_numbers(name, cells, numbers, words)):
+            return text
+        return self._unless_one_mark(name, cells, delimiter) or self.of_numbers(name, cells)
+
+    def _unless_numbers(self, name: str, cells: Cells, numbers: int, words: Trait) -> Typed | None:
+        word, padded = cells.first(words), cells.first(Trait.PADDED)
+        if word and not padded:
+            is_nearly = not cells.count(words, Trait.NEARLY)
+            is_mistake = is_nearly or (cells.first(words, Trait.NEARLY) or word).text == name
+            if numbers and is_mistake and self.is_table:
+                return self.refuse(name, "holds numbers", word)
+            if numbers and (is_nearly or numbers >= cells.count(words)):
+                return self._text(name, f"is mostly numbers, but is text, because of {word}")
+            if is_nearly and _FORMATTED_NUMBER.fullmatch(word.text.strip()):
+                return self._text(name, f"is text, because {word} is no plain number")
+        if padded and not word and (cells.count(Trait.REAL, Trait.PADDED) or cells.count(Trait.PADDED) * 20 < numbers):
+            return self._text(name, f"is mostly numbers, but is text, because of the zeros in {padded}")
+        if word or padded or not numbers:
+            return TEXT
+        if (code := cells.first(Trait.CODE)) and not cells.count(Trait.REAL, Trait.CODE):
+            self.warn(name, f"is text, because {code} looks like a code; declare `as: text`, or `as: float32`")
+            return TEXT
+        return None
+
+    def _unless_one_mark(self, name: str, cells: Cells, delimiter: str) -> Typed | None:
+        mark = self.decimal or ("," if cells.count(Trait.COMMA) else ".")
+        own, other = (Trait.COMMA, Trait.POINT) if mark == "," else (Trait.POINT, Trait.COMMA)
+        if example := cells.first(other):
+            return self.refuse(name, f"has the decimal mark {mark!r}", example, "Use one mark throughout")
+        may_be_grouped = cells.count(own) and not cells.count(own, Trait.GROUPED)
+        if not self.decimal and (mark == "," or delimiter == ";") and may_be_grouped:
+            remedy = f'Remove that, set `decimal: "{mark}"` beside `{"table" if self.is_table else "files"}`'
+            return self.refuse(name, "may hold a thousands separator", cells.first(own), remedy)
+        if mark == delimiter and not self.is_table and not self.declared(name) and (example := cells.first(own)):
+            self.warn(name, f"is read with a decimal comma, as in {example}; declare `as: text`, or `as: float32`")
+        return None
+
+    def of_numbers(self, name: str, cells: Cells, keeps_nan: bool = False) -> Typed:
+        """With `keeps_nan`, what is missing among floats is the float NaN."""
+        said, is_real = self.declared(name), bool(cells.count(Trait.REAL | Trait.INFINITE))
+        if said == "int64" and (example := cells.first(Trait.FRACTION | Trait.HUGE)):
+            return self.refuse(name, "is declared as int64", example, "Fix it, declare `as: float32`")
+        if (example := cells.first(Trait.HUGE)) and (not said or cells.count(Trait.HUGE, Trait.INTEGER)):
+            return self._text(name, f"is text, because no 64-bit number holds {example}")
+        are_ids = cells.count(Trait.MOVED) and not cells.count(Trait.FRACTION)
+        if said == "int64" or (not said and (are_ids or not is_real)):
+            return self._numbers(name, cells, is_real=False)
+        rounds = not self.allowed.keeps_float64
+        if example := cells.first(Trait.OVERFLOWS):
+            if said:
+                self.warn(name, f"is declared as float32, which makes infinity of {example}")
+            elif rounds:
+                return self.refuse(name, "holds floats, which end at 3.4e38", example)
+        if not said and (example := cells.first(Trait.LONG)):
+            return self.refuse(name, "holds floats, which cannot keep every digit", example)
+        if not said and rounds and not self.allowed.lossy and (example := cells.first(Trait.MOVED)):
+            value = float(example.text.replace(",", "."))
+            change = f"makes {float(np.float32(value))} of {value} ({example.where})"
+            self.warn(name, f"is stored as float32, which {change}; declare `as: float32` to accept that")
+        self._rounded.add(name)
+        return Typed(pa.float64()) if keeps_nan else self._numbers(name, cells, is_real=True)
+
+    def warn_of_missing(self, name: str, cells: Cells) -> None:
+        if example := cells.first(Trait.MISSING):
+            self.warn(name, f"has no value in {counted(cells.count(Trait.MISSING), 'cell')}, such as {example}")
+
+    def _numbers(self, name: str, cells: Cells, is_real: bool) -> Typed:
+        self.warn_of_missing(name, cells)
+        if is_real:
+            is_untidy = cells.count(Trait.UNTIDY | Trait.COMMA)
+            return Typed(pa.float64(), Spelling.REAL if is_untidy else Spelling.AS_IT_IS)
+        is_untidy = cells.count(Trait.UNTIDY | Trait.REAL | Trait.MISSING)
+        return Typed(pa.int64(), Spelling.WHOLE if is_untidy else Spelling.AS_IT_IS)

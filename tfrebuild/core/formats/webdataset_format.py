@@ -1,0 +1,187 @@
+"""WebDataset: tars in which the members that share a key are one record."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core import limits
+from tfrebuild.core.config.input import Input
+from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.errors import DataError, listed
+from tfrebuild.core.formats.contents import Contents
+from tfrebuild.core.formats.files import InputFile, changed
+from tfrebuild.core.formats.format import TableWriter
+from tfrebuild.core.formats.jsonl_format import look_at_lines, parsed_lines
+from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
+from tfrebuild.core.formats.raw.cells import BlockSurvey, Survey
+from tfrebuild.core.formats.raw.column_rules import ColumnRules
+from tfrebuild.core.formats.raw.json_fields import JsonFields
+from tfrebuild.core.formats.raw.media_kinds import MEDIA, as_media, described, kind_of
+from tfrebuild.core.formats.raw.tar_members import CutShort, Forwards, Sample, samples_in
+from tfrebuild.core.formats.raw.tar_writer import KEY, TarWriter
+from tfrebuild.core.formats.raw.text import each_file
+from tfrebuild.core.formats.raw.writing import SUFFIXES
+from tfrebuild.core.formats.streams import open_stream
+from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Arrow
+from tfrebuild.storage.local import Storage, is_url
+
+_BLOCK_BYTES = 4 << 20
+_PARSED = {"cls": pa.int64(), "txt": pa.string(), "json": None}
+_CLASS = re.compile(rb"\s*-?[0-9]{1,18}\s*")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _TarContents(Contents):
+    spellings: dict[bytes, int]
+
+    @property
+    def record_bytes(self) -> int:
+        return self.size
+
+
+@dataclass
+class _Found:
+    survey: Survey
+    extensions: dict[str, None] = field(default_factory=dict)
+    unnamed: list[str] = field(default_factory=list)
+    keys: int = 0  # that come again after another
+
+
+def _json_lines(samples: list[Sample]) -> bytes:
+    """A line for each, so that one parser reads them all. It is blank for a sample that is already at fault."""
+    members = (b"" if each.fault else b'{"json":%s}' % (each.members.get("json") or b"null") for each in samples)
+    return b"".join(member.replace(b"\n", b"\r") + b"\n" for member in members)
+
+
+def _checked(path: str, samples: list[Sample], spellings: dict[bytes, int] | None = None) -> BlockSurvey:
+    """Gives each sample its fault, if it has one."""
+    for sample in samples:
+        number, text = sample.members.get("cls"), sample.members.get("txt")
+        if number is not None and not _CLASS.fullmatch(number):
+            sample.fault = f"the member '{sample.key}.cls' is no whole number"
+        if text is not None and not _native.is_utf8(arrays.strings_of(arrays.binary_of([text])))[0]:
+            sample.fault = f"the member '{sample.key}.txt' is not UTF-8 text"
+    found = look_at_lines(path, _json_lines(samples), spellings)
+    for at, cause in found.faults_from(0):
+        samples[at].fault = f"the member '{samples[at].key}.json' does not read: {cause.replace('line', 'member')}"
+    return found._replace(
+        faults=[(at, each.fault.encode(errors="replace")) for at, each in enumerate(samples) if each.fault]
+    )
+
+
+def _survey(storage: Storage, file: InputFile, most_bytes: int | None) -> _Found:
+    found, held, seen = _Found(Survey(file.path, "sample", [0], [1])), list[Sample](), set[int]()
+
+    def end_block() -> None:
+        if held:
+            found.survey.add(held[-1].end - found.survey.starts[-1], _checked(file.path, held), by_path=True)
+            found.extensions |= {extension: None for each in held if not each.fault for extension in each.members}
+            held.clear()
+
+    with closing(open_stream(storage, file)) as stream:
+        buffered = io.BufferedReader(Forwards(stream), 4 << 20 if is_url(file.path) else 16 << 10)
+        try:
+            for sample in samples_in(file.path, buffered, _PARSED.__contains__, found.unnamed):
+                held.append(sample)
+                found.keys += hash(sample.key) in seen
+                seen.add(hash(sample.key))
+                if sample.end - found.survey.starts[-1] >= _BLOCK_BYTES:
+                    end_block()
+                if most_bytes is not None and sample.end >= most_bytes:
+                    break
+        except CutShort as error:
+            found.survey.fault = str(error)
+        found.survey.fault = stream.fault or found.survey.fault
+    end_block()
+    return found
+
+
+class WebDataset(RawFormat):
+    name = "webdataset"
+    title = "WebDataset"
+    suffixes = rf"\.tar{COMPRESSED}|\.tgz"
+
+    def settle(
+        self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
+    ) -> tuple[list[InputFile], Conversion]:
+        surveyed = each_file(storage, files, lambda file, _: _survey(storage, file, allowed.sample_bytes))
+        rules = ColumnRules(allowed)
+        json = JsonFields((found.survey for _, found in surveyed), rules)
+        extensions = sorted({extension for _, found in surveyed for extension in found.extensions} - {"json"})
+        if len(extensions) > limits.EXTENSIONS:
+            raise DataError(
+                f"{files[0].path}: the members pass the limit of {limits.EXTENSIONS:,} different extensions, such as "
+                f"{listed(extensions, 3)}.\nA key ends at the first dot of a name, so rename members that have more."
+            )
+        kinds = {name: kind_of(name) for name in extensions}
+        columns = [(KEY, pa.string()), *((n, _PARSED.get(n, MEDIA if kinds[n] else pa.binary())) for n in extensions)]
+        columns += [(each.name, each.type) for each in json.schema if not pa.types.is_null(each.type)]
+        schema = described(columns, kinds, {})
+        for file, found in surveyed:
+            if found.unnamed:
+                rules.warnings.append(
+                    f"{file.path}: left out, as their names are not KEY.EXTENSION: {listed(found.unnamed, 3)}"
+                )
+            if found.keys:
+                rules.warnings.append(
+                    f"{file.path}: some keys come again after others, and only members in a row make one record; "
+                    "if they belong together, pack the tar with --sort=name"
+                )
+        settled = [
+            replace(file, contents=_TarContents(**found.survey.contents(), schema=schema, spellings=json.spellings))
+            for file, found in surveyed
+        ]
+        conversion, as_bytes = rules.conversion(schema, settled), Declaration.model_validate({"as": "bytes"})
+        opaque = {name: as_bytes for name, kind in columns if kind == pa.binary()}
+        return settled, replace(conversion, inherited=opaque | conversion.inherited)
+
+    def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
+        contents = file.surveyed
+        assert isinstance(contents, _TarContents)
+        wanted = {*names, *_PARSED}.__contains__
+        for number, data in stored_blocks(storage, file, numbers):
+            first, end = contents.firsts[number : number + 2].tolist()
+            try:
+                samples = list(samples_in(file.path, io.BufferedReader(io.BytesIO(data + bytes(1024))), wanted, []))
+            except CutShort:
+                raise changed(file.path) from None
+            if len(samples) != end - first:
+                raise changed(file.path)
+            found = _checked(file.path, samples, contents.spellings)
+            sound = [sample for sample in samples if not sample.fault]
+            columns = [_column(file.path, contents.schema.field(name), sound, found) for name in names] if sound else []
+            rows = pa.RecordBatch.from_arrays(columns, names) if columns else no_columns(len(sound))
+            yield Block(rows, found.row_lines.astype(np.int64) + first, found.faults_from(first))
+
+    def suffix(self, codec: str) -> str:
+        return f".tar{SUFFIXES[codec]}"
+
+    def table_writer(self, file: Any, schema: Any, codec: str) -> TableWriter:
+        return TarWriter(file, schema, codec)
+
+    def card_features(self, fields: Fields, schema: Any) -> None:
+        """`datasets` names the columns after the members."""
+
+
+def _column(path: str, own: Any, samples: list[Sample], json: BlockSurvey) -> Arrow:
+    if own.name == "json":
+        return parsed_lines(path, json.tidied, len(samples), pa.schema([own])).column(0)
+    values = [each.key.encode() if own.name == KEY else each.members.get(own.name) for each in samples]
+    known = np.array([value is not None for value in values])
+    if own.name == "cls":
+        return arrays.to_arrow(np.array([int(value or 0) for value in values], np.int64), known)
+    filled = arrays.binary_of(value or b"" for value in values)
+    column = pa.Array.from_buffers(pa.binary(), len(values), [arrays.validity(known), *filled.buffers()[1:]])
+    return as_media(column) if own.type == MEDIA else column.view(own.type)
+
+
+FORMAT = WebDataset()

@@ -1,0 +1,113 @@
+"""Which files of an input are raw data, and of what format. Such files are known by their names."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from tfrebuild.core.config.input import Input
+from tfrebuild.core.errors import ConfigError, listed
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.registry import all_formats, format_by_suffix, format_named
+from tfrebuild.core.inputs.left_out import BY_NAME, LeftOut, holding_records
+from tfrebuild.core.inputs.patterns import Match, is_hidden
+from tfrebuild.core.inputs.split_names import split_of_folder
+from tfrebuild.storage.local import FileInfo, Storage
+
+# What other tools write beside data, and what people write about it.
+_DESCRIPTION = re.compile(
+    r"(readme|licen[cs]e|copying|changelog|notice)(\.(md|txt|rst))?|thumbs\.db|desktop\.ini|.*\.(md|crc|idx|ya?ml|py)|"
+    r"(manifest|dataset_infos?|dataset_dict|dataset-metadata|datapackage|croissant|features|state|sizes|config|"
+    r".*[._]stats|.*\.schema)\.json",
+    re.IGNORECASE,
+)
+
+
+class RawFinder:
+    def __init__(
+        self, section: Input, storage: Storage, left_out: LeftOut, holds_records: Callable[[list[FileInfo]], bool]
+    ) -> None:
+        self._storage, self._left_out, self._holds_records = storage, left_out, holds_records
+        self._given, self._is_alone = section.format, len(section.patterns) == 1
+        self.formats: dict[str, str] = {}  # of the files that were chosen, by path
+
+    def take_listed(self, shards: list[FileInfo]) -> None:
+        named = [file for file in shards if format_by_suffix(file.path)]
+        others = set(holding_records(named, self._storage))
+        self.formats |= {f.path: own.name for f in named if f.path not in others and (own := format_by_suffix(f.path))}
+
+    def choose(self, match: Match, files: list[FileInfo], pattern: str) -> list[FileInfo]:
+        """Nothing, if these are to be read as files that are known by their content."""
+        given = self._given and format_named(self._given)
+        if given and not given.suffixes:
+            return []
+        is_named = match.form == "file" or (match.form == "glob" and _describes(pattern))
+        by_format: dict[str | None, list[FileInfo]] = defaultdict(list)
+        for file in files:
+            if is_named or not _describes(file.path):
+                own = format_by_suffix(file.path)
+                by_format[own.name if own else None].append(file)
+        unknown = by_format.pop(None, [])
+        if not (given and given.name in by_format) and self._holds_records(unknown):
+            return []
+        if not (name := self._format_of(by_format, pattern)):
+            return []
+        everything = [*unknown, *(file for own in by_format.values() for file in own)]
+        owned = [file for file in everything if format_named(name).owns(posixpath.basename(file.path))]
+        chosen = by_format[name] + owned if name in by_format else everything
+        if holding_records(chosen[:1], self._storage):  # a name says less than the content
+            return []
+        self.formats |= dict.fromkeys((file.path for file in chosen), name)
+        self._leave_out(match, files, everything, format_named(name).title)
+        return chosen
+
+    def _format_of(self, by_format: dict[str | None, list[FileInfo]], pattern: str) -> str | None:
+        owners = [each for each in all_formats() if each.name in by_format]
+        kinds = {
+            each.name: [
+                f.path for f in by_format[each.name] if not any(o.owns(posixpath.basename(f.path)) for o in owners)
+            ]
+            for each in owners
+        }
+        kinds = {name: paths for name, paths in kinds.items() if paths}
+        # Among several inputs, `input.format` is for those whose names leave it open.
+        if self._given and (self._is_alone or len(kinds) != 1):
+            return self._given
+        if len(kinds) > 1:
+            found = "; ".join(
+                f"{name}: {listed(map(posixpath.basename, sorted(own)), 2)}" for name, own in kinds.items()
+            )
+            raise ConfigError(
+                f"{pattern} holds several kinds of files ({found}).\n"
+                f"Name the files, or choose a kind with `input.format`, as in --set input.format={next(iter(kinds))}. "
+                "To read a table with the files that it names, give the table, and `derive` a feature with `file`."
+            )
+        return next(iter(kinds), None)
+
+    def _leave_out(self, match: Match, files: list[FileInfo], candidates: list[FileInfo], title: str) -> None:
+        self._left_out.add_hidden(match.hidden_folders)
+        others = [file for file in candidates if file.path not in self.formats]
+        self._left_out.add([file for file in files if file.path not in self.formats], BY_NAME)
+        self._left_out.add_unread(others, f"not {title}")
+
+
+def _describes(path: str) -> bool:
+    name = posixpath.basename(path)
+    # Cameras write `_DSC0001.JPG`, so an underscore hides no image or sound.
+    is_photo = name[0] == "_" and re.search(r"\.(jpe?g|png|webp|tiff?|wav|flac|mp3)$", name, re.IGNORECASE)
+    return (is_hidden(name) and not is_photo) or _DESCRIPTION.fullmatch(name) is not None
+
+
+def gathered(files: list[InputFile], root: str, patterns: list[str]) -> tuple[list[InputFile], dict[str, str]]:
+    """With a few entries in place of the files that are one record each; and the splits of those entries, by path."""
+    splits: dict[str, str] = {}
+    for name in dict.fromkeys(file.format for file in files):
+        own = [file for file in files if file.format == name]
+        if (entries := format_named(name).gathered(own, root, split_of_folder)) is None:
+            continue
+        if len(entries) == 1 and patterns != [root]:  # another split or source may have files of the same folder
+            entries = [(replace(entries[0][0], path=patterns[0]), entries[0][1])]
+        files = [*(file for file in files if file.format != name), *(entry for entry, _ in entries)]
+        splits |= {entry.path: split for entry, split in entries if split}
+    return files, splits

@@ -1,0 +1,171 @@
+#include "csv.h"
+
+#include "content.h"
+
+namespace tfrebuild {
+namespace {
+
+struct Cell {
+  Bytes text;  // a quoted one still has its quotes doubled
+  bool is_quoted;
+  Bytes tail;  // after the closing quote
+};
+
+bool is_line_end(char c) { return c == '\n' || c == '\r'; }
+
+int32_t line_ends(Bytes text) {
+  int32_t count = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    count += text[i] == '\n' || (text[i] == '\r' && (i + 1 == text.size() || text[i + 1] != '\n'));
+  }
+  return count;
+}
+
+// Splits rows into cells. A row whose quotes make no sense is taken to end with its first line, so that a stray quote
+// costs that line alone.
+class Rows {
+ public:
+  Rows(Bytes data, const Dialect& dialect) : dialect_(dialect), at_(data.data()), end_(at_ + data.size()) {
+    stops_[uint8_t(dialect.delimiter)] = stops_[uint8_t('\n')] = stops_[uint8_t('\r')] = true;
+  }
+
+  std::vector<Cell> cells;  // up to one more than the width, which is filled if any later one is
+  size_t count = 0;         // of all cells
+  Bytes row;
+  const char* fault = nullptr;
+  bool has_quotes = false;
+  bool met_end = false;  // so more data could change the row
+
+  bool next() {
+    if (at_ == end_) return false;
+    const char* start = at_;
+    cells.clear();
+    count = 0, fault = nullptr, has_quotes = false;
+    for (;; ++at_) {
+      const Cell cell = next_cell();
+      if (++count <= dialect_.width + 1) {
+        cells.push_back(cell);
+      } else if (!trimmed(cell.text).empty()) {
+        cells.back() = cell;
+      }
+      if (fault || at_ == end_ || *at_ != dialect_.delimiter) break;
+    }
+    met_end = at_ == end_;
+    if (fault) at_ = std::find_if(start, end_, is_line_end);
+    if (at_ < end_ && *at_++ == '\r') {
+      met_end |= at_ == end_;
+      at_ += at_ < end_ && *at_ == '\n';
+    }
+    row = Bytes(start, size_t(at_ - start));
+    return true;
+  }
+
+ private:
+  Bytes until_stop() {
+    const char *first = at_, *at = at_;
+    while (at < end_ && !stops_[uint8_t(*at)]) ++at;
+    at_ = at;
+    return {first, size_t(at - first)};
+  }
+
+  Cell next_cell() {
+    while (dialect_.trims && at_ < end_ && *at_ == ' ' && dialect_.delimiter != ' ') ++at_;
+    if (!dialect_.quoted || at_ == end_ || *at_ != '"') {
+      return {dialect_.trims ? trimmed(until_stop()) : until_stop(), false, {}};
+    }
+    has_quotes = true;
+    const char* first = ++at_;
+    for (;; at_ += 2) {
+      const void* quote = std::memchr(at_, '"', size_t(end_ - at_));
+      at_ = quote ? static_cast<const char*>(quote) : end_;
+      if (!quote) return fault = "a quote is never closed", Cell{};
+      if (at_ + 1 == end_ || at_[1] != '"') break;
+    }
+    const Bytes text(first, size_t(at_++ - first));
+    Bytes tail = until_stop();
+    if (dialect_.trims && trimmed(tail).empty()) tail = {};
+    if (!tail.empty() && !dialect_.lenient) fault = "text follows a closing quote";
+    return {dialect_.lenient && tail.empty() ? trimmed(text) : text, true, tail};
+  }
+
+  const Dialect& dialect_;
+  const char *at_, *end_;
+  bool stops_[256] = {};
+};
+
+void put_doubling_quotes(Buffer<char>& to, Bytes text) {
+  for (size_t quote; (quote = text.find('"')) != Bytes::npos; text.remove_prefix(quote + 1)) {
+    append(to, text.substr(0, quote + 1));
+    to.push('"');
+  }
+  append(to, text);
+}
+
+void put_row(Buffer<char>& to, const std::vector<Cell>& cells, char delimiter, const std::vector<Spelling>& spellings) {
+  for (size_t i = 0; i < spellings.size(); ++i) {
+    const Cell cell = i < cells.size() ? cells[i] : Cell{};
+    to.push('"');
+    if (spellings[i] == Spelling::kWhole || spellings[i] == Spelling::kReal) {
+      put_number(to, cell.text, spellings[i]);
+    } else {
+      cell.is_quoted ? append(to, cell.text) : put_doubling_quotes(to, cell.text);
+      put_doubling_quotes(to, cell.tail);
+    }
+    to.push('"');
+    to.push(i + 1 == spellings.size() ? '\n' : delimiter);
+  }
+}
+
+bool is_blank(const Cell& cell) { return !cell.is_quoted && trimmed(cell.text).empty(); }
+
+std::string fault_of(const Rows& rows, const Dialect& dialect, bool is_text) {
+  if (rows.fault) return rows.fault;
+  if (!is_text && !is_utf8(rows.row)) return "this row is not UTF-8 text";
+  const bool is_long = rows.count > dialect.width && !trimmed(rows.cells.back().text).empty();
+  if (!is_long && (dialect.lenient || rows.count >= dialect.least)) return "";
+  return std::string("this row has ") + (is_long ? "more" : "fewer") + " cells than there are columns: " +
+         std::to_string(rows.count) + " instead of " + std::to_string(dialect.width);
+}
+
+}  // namespace
+
+size_t whole_csv_rows(Bytes data, const Dialect& dialect) {
+  if (!dialect.quoted || data.find('"') == Bytes::npos) {
+    if (!data.empty() && data.back() == '\r') data.remove_suffix(1);
+    return data.find_last_of("\r\n") + 1;
+  }
+  size_t used = 0;
+  for (Rows rows(data, dialect); rows.next() && !rows.met_end;) used += rows.row.size();
+  return used;
+}
+
+BlockSurvey survey_csv(Bytes data, const Dialect& dialect, const std::vector<Spelling>& spellings) {
+  BlockSurvey survey;
+  survey.columns.resize(spellings.empty() ? dialect.width : 0);
+  // Arrow would drop a byte order mark at the start of a block, and it trims nothing.
+  survey.is_tidy = !dialect.trims && dialect.quoted && data.substr(0, 3) != "\xef\xbb\xbf";
+  const bool is_text = is_utf8(data);
+  for (Rows rows(data, dialect); rows.next();) {
+    const int32_t line = survey.lines;
+    survey.lines += rows.has_quotes ? line_ends(rows.row) + !is_line_end(rows.row.back()) : 1;
+    const auto is_empty = [&](const Cell& cell) { return dialect.lenient ? cell.text.empty() : is_blank(cell); };
+    if (!rows.fault && std::all_of(rows.cells.begin(), rows.cells.end(), is_empty)) {
+      survey.blank_rows += rows.count > 1;
+    } else if (std::string fault = fault_of(rows, dialect, is_text); !fault.empty()) {
+      survey.faults.push_back({line, std::move(fault)});
+    } else {
+      survey.row_lines.push(line);
+      survey.is_tidy &= rows.count == dialect.width;
+      if (!spellings.empty()) put_row(survey.tidied, rows.cells, dialect.delimiter, spellings);
+      for (size_t i = 0; i < std::min(rows.count, survey.columns.size()); ++i) {
+        const Cell& cell = rows.cells[i];
+        const uint32_t traits = cell.tail.empty() ? traits_of(cell.text) : uint32_t(kWord);
+        if (traits) tally(survey.columns[i].second, traits, line, cell.text);
+      }
+    }
+  }
+  survey.is_tidy &= size_t(survey.lines) == survey.row_lines.size();
+  return survey;
+}
+
+}  // namespace tfrebuild

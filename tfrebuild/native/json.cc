@@ -1,0 +1,263 @@
+#include "json.h"
+
+#include <deque>
+#include <stdexcept>
+#include <unordered_map>
+
+#include "content.h"
+
+namespace tfrebuild {
+namespace {
+
+bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
+bool is_digit(char c) { return unsigned(c - '0') < 10; }
+bool is_special(char c) { return c == '"' || c == '\\' || uint8_t(c) < 32; }
+
+// The first quote, backslash or control character. Eight bytes are tested at a time.
+const char* find_special(const char* at, const char* end) {
+  constexpr uint64_t ones = 0x0101010101010101;
+  const auto below = [](uint64_t word, uint64_t limit) { return (word - ones * limit) & ~word & (ones * 128); };
+  for (; end - at >= 8; at += 8) {
+    const uint64_t word = load<uint64_t>(at);
+    if (below(word, 32) | below(word ^ (ones * '"'), 1) | below(word ^ (ones * '\\'), 1)) break;
+  }
+  return std::find_if(at, end, is_special);
+}
+
+struct Field {
+  std::string path;
+  Spelling spelling = Spelling::kAsItIs;
+  std::unordered_map<Bytes, Field*> children;
+  Field* items = nullptr;
+  size_t last_object = 0;  // that had this key
+  std::vector<Tally> tallies;
+};
+
+struct Value {
+  Field* field;
+  uint32_t traits;
+  Bytes text;
+};
+
+class LineParser {
+ public:
+  LineParser(JsonLimits limits, const std::map<std::string, Spelling>* spellings)
+      : fields(1), limits_(limits), spellings_(spellings) {}
+
+  std::deque<Field> fields;
+  std::vector<Value> values;  // of the last line, each before those inside it
+  std::string fault;
+
+  bool parse(Bytes line) {
+    at_ = line.data(), end_ = at_ + line.size();
+    values.clear();
+    if (peek() != '{') return fail("this is no JSON object");
+    return value(fields[0], 0) && (peek(), at_ == end_ || fail("more follows the JSON object"));
+  }
+
+ private:
+  bool fail(std::string cause) { return fault = std::move(cause), false; }
+
+  bool unexpected(const char* wanted) {
+    return fail(at_ == end_ ? "the line ends inside its JSON object" : std::string("this is not JSON: ") + wanted);
+  }
+
+  char peek() {
+    while (at_ < end_ && is_space(*at_)) ++at_;
+    return at_ < end_ ? *at_ : 0;
+  }
+
+  bool take(char c) { return peek() == c && ++at_; }
+
+  bool take(Bytes word) { return Bytes(at_, size_t(end_ - at_)).substr(0, word.size()) == word && (at_ += word.size()); }
+
+  Field* new_field(std::string path) {
+    if (fields.size() > limits_.fields) throw std::length_error("too many fields");
+    Field& field = fields.emplace_back();
+    field.path = std::move(path);
+    if (spellings_ && spellings_->count(field.path)) field.spelling = spellings_->at(field.path);
+    return &field;
+  }
+
+  bool code_unit(unsigned& unit) {
+    unit = 0;
+    for (int i = 0; i < 4; ++i, ++at_) {
+      if (at_ == end_ || !(is_digit(*at_) || unsigned((*at_ | 32) - 'a') < 6)) return unexpected("a bad \\u escape");
+      unit = unit * 16 + unsigned(is_digit(*at_) ? *at_ - '0' : (*at_ | 32) - 'a' + 10);
+    }
+    return true;
+  }
+
+  // After the opening quote.
+  bool string() {
+    while ((at_ = find_special(at_, end_)) < end_ && *at_ == '\\' && ++at_ < end_) {
+      unsigned unit;
+      if (*at_ != 'u') {
+        if (Bytes("\"\\/bfnrt").find(*at_) == Bytes::npos) return unexpected("a bad escape");
+        ++at_;
+      } else if (++at_, !code_unit(unit)) {
+        return false;
+      } else if (unit >> 11 == 0x1b && !(unit < 0xdc00 && take("\\u") && code_unit(unit) && unit >> 10 == 0x37)) {
+        return fail("a string holds half of a surrogate pair, which UTF-8 cannot store");
+      }
+    }
+    return (at_ < end_ && *at_ == '"' && ++at_) || unexpected("a control character is inside a string");
+  }
+
+  bool number() {
+    const auto digits = [&](ptrdiff_t most = PTRDIFF_MAX) {
+      const char* first = at_;
+      while (at_ < end_ && is_digit(*at_)) ++at_;
+      return at_ > first && at_ - first <= most;
+    };
+    take("-");
+    if (take("Infinity")) return true;
+    if (!(take("0") || digits()) || (take(".") && !digits())) return false;
+    return !(take("e") || take("E")) || (void(take("-") || take("+")), digits(3));
+  }
+
+  bool object(Field& field, size_t depth) {
+    const size_t serial = ++objects_;
+    if (take('}')) return true;
+    do {
+      if (!take('"')) return unexpected("a key in double quotes is expected");
+      const char* first = at_;
+      if (!string()) return false;
+      const Bytes key(first, size_t(at_ - 1 - first));
+      Field*& child = field.children[key];
+      if (!child) child = new_field((field.path + kKeyMark).append(key));
+      if (std::exchange(child->last_object, serial) == serial) {
+        return fail("the key \"" + std::string(key.substr(0, 60)) + "\" is listed twice");
+      }
+      if (!take(':')) return unexpected("a colon is expected");
+      if (!value(*child, depth)) return false;
+    } while (take(','));
+    return take('}') || unexpected("a comma or } is expected");
+  }
+
+  bool array(Field& field, size_t depth) {
+    if (take(']')) return true;
+    if (!field.items) field.items = new_field(field.path + kItemMark);
+    do {
+      if (!value(*field.items, depth)) return false;
+    } while (take(','));
+    return take(']') || unexpected("a comma or ] is expected");
+  }
+
+  bool value(Field& field, size_t depth) {
+    const char opening = peek(), *first = at_;
+    const size_t slot = values.size();
+    uint32_t traits = 0;
+    values.emplace_back();
+    if (opening == '{' || opening == '[') {
+      if (depth == limits_.depth) return fail("its nesting passes the limit of " + std::to_string(depth) + " levels");
+      ++at_, traits = opening == '{' ? kObject : kArray;
+      if (!(opening == '{' ? object(field, depth + 1) : array(field, depth + 1))) return false;
+    } else if (opening == '"') {
+      ++at_, traits = kWord;
+      if (!string()) return false;
+    } else if (is_digit(opening) || opening == '-' || opening == 'I') {
+      if (!number()) return unexpected("a bad number");
+      traits = traits_of({first, size_t(at_ - first)}) & ~(kCode | kGrouped);
+    } else if (take("true") || take("false")) {
+      traits = kTruth;
+    } else if (take("NaN")) {
+      traits = kMissing;
+    } else if (!take("null")) {
+      return unexpected("a value is expected");
+    }
+    values[slot] = {&field, traits, {first, size_t(at_ - first)}};
+    return true;
+  }
+
+  const JsonLimits limits_;
+  const std::map<std::string, Spelling>* spellings_;
+  const char *at_ = nullptr, *end_ = nullptr;
+  size_t objects_ = 0;
+};
+
+void put_line(Buffer<char>& to, Bytes line, const std::vector<Value>& values) {
+  const char* done = line.data();
+  for (const auto& [field, traits, text] : values) {
+    if (field->spelling == Spelling::kAsItIs || !traits || traits == kWord || text.data() < done) continue;
+    to.append(done, size_t(text.data() - done));
+    if (field->spelling == Spelling::kText && traits != kMissing) {
+      put_json_string(to, text);
+    } else if (!put_number(to, text, field->spelling)) {
+      append(to, "null");
+    }
+    done = text.data() + text.size();
+  }
+  to.append(done, size_t(line.data() + line.size() - done));
+  to.push('\n');
+}
+
+}  // namespace
+
+BlockSurvey survey_json(Bytes data, JsonLimits limits, const std::map<std::string, Spelling>* spellings) {
+  BlockSurvey survey;
+  LineParser parser(limits, spellings);
+  while (!data.empty()) {
+    const Bytes line = data.substr(0, data.find('\n'));
+    const int32_t number = survey.lines++;
+    data.remove_prefix(std::min(data.size(), line.size() + 1));
+    if (std::all_of(line.begin(), line.end(), is_space)) continue;
+    if (!is_utf8(line)) {
+      survey.faults.push_back({number, "this line is not UTF-8 text"});
+    } else if (!parser.parse(line)) {
+      survey.faults.push_back({number, parser.fault});
+    } else if (survey.row_lines.push(number); spellings) {
+      put_line(survey.tidied, line, parser.values);
+    } else {
+      for (const auto& [field, traits, text] : parser.values) tally(field->tallies, traits, number, text);
+    }
+  }
+  for (Field& field : parser.fields) {
+    if (!field.tallies.empty()) survey.columns.emplace_back(std::move(field.path), std::move(field.tallies));
+  }
+  survey.is_tidy = size_t(survey.lines) == survey.row_lines.size();
+  return survey;
+}
+
+std::pair<size_t, bool> items_as_lines(char* data, size_t size) {
+  size_t used = 0, depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < size; ++i) {
+    char& c = data[i];
+    if (c == '\n') {
+      c = in_string ? '\r' : ' ';  // inside a string it must stay a fault
+    } else if (in_string) {
+      i += c == '\\';
+      in_string = c != '"';
+    } else if (depth == 0 && (c == ',' || c == ']')) {
+      used = i + 1;
+      if (std::exchange(c, '\n') == ']') return {used, true};
+    } else {
+      in_string = c == '"';
+      depth += c == '{' || c == '[';
+      depth -= depth && (c == '}' || c == ']');
+    }
+  }
+  return {used, false};
+}
+
+void put_json_string(Buffer<char>& to, Bytes text) {
+  to.push('"');
+  for (const char *at = text.data(), *end = at + text.size(); at < end;) {
+    const char* special = find_special(at, end);
+    to.append(at, size_t(special - at));
+    if (special == end) break;
+    const size_t known = Bytes("\"\\\n\r\t").find(*special);
+    if (known == Bytes::npos) {
+      append(to, *special < 16 ? "\\u000" : "\\u001");
+      to.push("0123456789abcdef"[*special & 15]);
+    } else {
+      to.push('\\');
+      to.push("\"\\nrt"[known]);
+    }
+    at = special + 1;
+  }
+  to.push('"');
+}
+
+}  // namespace tfrebuild

@@ -1,0 +1,28 @@
+// Checks JSON lines one by one, and tallies what each field holds. Arrow's reader stops at the first fault, turns large
+// integers into floats and dates into times, and recurses without a limit, so it gets sound lines and settled types.
+#pragma once
+
+#include <map>
+
+#include "cells.h"
+
+namespace tfrebuild {
+
+// A field's path has this before each key, which is spelt as in the file, and the other for the items of an array.
+constexpr char kKeyMark = '\1', kItemMark = '\2';
+
+struct JsonLimits {
+  size_t depth, fields;
+};
+
+// Without `spellings` it tallies the fields. With them, by path, it writes the sound lines to `tidied` instead.
+BlockSurvey survey_json(Bytes data, JsonLimits limits, const std::map<std::string, Spelling>* spellings);
+
+// Puts the items of an array on a line each, without changing the size. `data` starts between two items. Returns how
+// many bytes are whole items, and whether the array ends there.
+std::pair<size_t, bool> items_as_lines(char* data, size_t size);
+
+// Appends `text` as a JSON string.
+void put_json_string(Buffer<char>& to, Bytes text);
+
+}  // namespace tfrebuild
