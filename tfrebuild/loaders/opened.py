@@ -62,7 +62,8 @@ def settle_types(config: Config, source: Source, runtime: Runtime) -> Typed:
         f"{root}/{shard['path']}": shard["records"] for root, m in manifests.items() for _, shard in shards_of(m)
     }
     edits = config.types.features or config.columns.drop or config.columns.rename
-    if len(manifests) == 1 and listed_records.keys() == set(source.paths) and not edits and not source.recover:
+    is_described = listed_records.keys() == set(source.paths) and source.keeps_types
+    if len(manifests) == 1 and is_described and not edits and not source.recover:
         recorded = next(iter(manifests.values()))["schema"]
         fields = Fields.from_json(recorded)
         if fields.kind != "other" and "arrow" not in recorded:  # which has only types, with no scan behind them

@@ -190,7 +190,8 @@ def test_the_census_table_gives_the_published_records(raw, corpus):
 
 def test_real_files(raw):
     for path in (raw / "csv-spectrum/csvs").iterdir():
-        rows = json.loads((raw / "csv-spectrum/json" / f"{path.stem}.json").read_text())
+        text = (raw / "csv-spectrum/json" / f"{path.stem}.json").read_text()
+        rows = json.loads(text if b"\r" in path.read_bytes() else text.replace("\\r", ""))  # Git may have dropped them
         records, _ = read(path.read_bytes())
         assert [{key: str(record.get(key, "")) for key in rows[0]} for record in records] == rows, path.name
     converted(raw / "ranking-csv")

@@ -111,7 +111,7 @@ def test_examples_become_lines_that_datasets_opens(tmp_path):
     converted("in", output={"shards": 2})
     loaded = datasets.load_dataset("out", split="train", cache_dir=tmp_path / "cache")
     assert (list(loaded["tokens"]), list(loaded["text"])) == ([[1, 2], [3]], [None, "é"])
-    assert list(tfrebuild.records("out")) == list(tfrebuild.records("in"))
+    assert tfrebuild.read_arrow("out").read_all().equals(tfrebuild.read_arrow("in").read_all())
     Path("t.jsonl").write_text("\n".join(json.dumps(row | {"none": None}) for row in ROWS))
     converted("t.jsonl", output={"shards": 3})
     loaded = datasets.load_dataset("out", split="train", cache_dir=tmp_path / "cache")

@@ -48,7 +48,7 @@ def test_a_class_may_be_called_train_and_named_splits_share_their_classes():
 
 
 @pytest.mark.parametrize("to", ["tfrecord", "webdataset"])
-def test_class_folders_with_corrupt_images_become_balanced_and_resized(monkeypatch, tune, to):
+def test_class_folders_with_corrupt_images_become_balanced_and_resized(cli, monkeypatch, tune, to):
     monkeypatch.setattr(media_format, "_BLOCK_FILES", 4)
     tune(unit_bytes=8)
     make(*(f"d/cat/{n}.jpg" for n in range(12)), *(f"d/dog/{n}.png" for n in range(5)))
@@ -57,12 +57,12 @@ def test_class_folders_with_corrupt_images_become_balanced_and_resized(monkeypat
     steps = {"images": {"image": {"resize": [8, 8]}}, "resample": {"key": "label", "balance": "equal", "size": 16}}
     with pytest.raises(tfrebuild.DataError, match=r"d/cat/3\.jpg: "):
         converted("d", to, **steps)
-    for source, more in (({"files": "d", "on_damage": "skip"}, {}), ("d", {"filter": "decodes(image)"})):
-        assert len(converted(source, to, **steps, **more)["inputs"]) == 1
-        records = list(tfrebuild.records("out"))
-        assert Counter(each.get("label", each.get("json/label")) for each in records) == {0: 8, 1: 8}
-        images = [value for each in records for name, value in each.items() if name.startswith("image") and value]
-        assert [Image.open(io.BytesIO(each)).size for each in images] == [(8, 8)] * 16
+    assert len(converted("d", to, filter="decodes(image)", **steps)["inputs"]) == 1
+    records = list(tfrebuild.records("out"))
+    assert Counter(each["label" if to == "tfrecord" else "json/label"] for each in records) == {0: 8, 1: 8}
+    images = [value for each in records for name, value in each.items() if name.startswith("image") and value]
+    assert [Image.open(io.BytesIO(each)).size for each in images] == [(8, 8)] * 16
+    cli("verify", "out")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """From a file or a dict, and `--set` overrides, to a validated config."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -8,6 +9,7 @@ from typing import Any, TypeAlias
 from pydantic import ValidationError
 
 from tfrebuild.core import limits
+from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.config.model import Config, Output
 from tfrebuild.core.config.steps import STEPS, TOP_LEVEL, StepConfig, spec_adapter
@@ -71,7 +73,22 @@ def _steps(data: dict[str, Any], origin: str, folder: str) -> list[StepConfig]:
             spec = spec_adapter(name).validate_python(value, context={"folder": folder})
         if spec:  # `dedupe: false` and an empty `derive` do nothing
             steps.append(StepConfig(name, spec, listed=items is not None))
-    return steps
+    return steps if items is not None else _filter_before_files(steps)
+
+
+def _filter_before_files(steps: list[StepConfig]) -> list[StepConfig]:
+    """A filter that cannot see what `derive` makes goes first, so that no file is read for a record that it drops."""
+    at = next((at for at, step in enumerate(steps) if step.name == "derive"), len(steps))
+    if [step.name for step in steps[at : at + 2]] != ["derive", "filter"]:
+        return steps
+    derive, rules = steps[at], list(steps[at + 1].values())
+    reads_files = any(getattr(spec, "file", None) for spec in derive.spec.values())
+    derived = re.compile("|".join(rf"(?<!\w){re.escape(name)}(?!\w)" for name in derive.spec))
+    if not reads_files or any(
+        isinstance(rule, Function) or (isinstance(rule, str) and derived.search(rule)) for rule in rules
+    ):
+        return steps
+    return [*steps[:at], steps[at + 1], derive, *steps[at + 2 :]]
 
 
 def _listed_step(item: Any, where: str, origin: str) -> tuple[str, Any, str]:

@@ -13,6 +13,7 @@ from tfrebuild.core.formats.batch import Damage
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.stats import FeatureId, Schema, merge_schemas
 from tfrebuild.native.arrays import Array, Arrow
+from tfrebuild.storage.local import FileInfo
 
 _KEYS_KEPT = 200
 MATCHES_KEPT = 24
@@ -33,6 +34,7 @@ class EditStats:
     matches: dict[tuple[int, bool], bytes] = field(default_factory=dict)  # texts, by a shared key and whether they went
     damage: list[Damage] = field(default_factory=list)  # that only this step could see
     warnings: set[str] = field(default_factory=set)
+    files_read: dict[str, FileInfo | None] = field(default_factory=dict)  # for one part alone, so it is never merged
 
     def note_matches(self, rows: Array, table: str = "") -> None:
         if len(rows):

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tfrebuild.core.expressions.times import parse_times
 from tfrebuild.core.expressions.values import HASH_SEEDS, Unfit, anywhere
-from tfrebuild.core.formats import image_files
+from tfrebuild.core.formats import audio_files, image_files
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -125,6 +125,11 @@ def seconds(texts: Arrow) -> Array:
 def side(images: Arrow, axis: int) -> Array:
     """Widths or heights, and 0 for a value that is no image."""
     return np.array([image_files.stored_size(image.as_py())[axis] for image in images], np.int64)
+
+
+def duration(sounds: Arrow) -> Array:
+    """Seconds, and -1 for a value that is no sound."""
+    return np.array([audio_files.duration(sound.as_py()) for sound in sounds], np.float64)
 
 
 def decodes(images: Arrow) -> Array:

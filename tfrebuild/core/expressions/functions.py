@@ -186,6 +186,11 @@ def _timestamp(call: Call, x: Scalars) -> Scalars:
     return do.binary(name, x, do.constant(factor), factor)
 
 
+def _duration(call: Call, sound: Scalars) -> Scalars:
+    seconds = call.form(sound.data)
+    return Scalars("float64", seconds, sound.known & (seconds >= 0))
+
+
 def reduced_features(tree: ast.expr) -> list[tuple[str, str]]:
     """Each `sum`, `min` or `max` of just a feature, with that feature. Of a scalar, it is only the value itself."""
     found: list[tuple[str, str]] = []
@@ -237,6 +242,7 @@ FUNCTIONS = {
     ),
     "width": Function(_of("string", partial(_side, axis=0)), arrow=arrow_forms.side, tensorflow=tensorflow_forms.side),
     "height": Function(_of("string", partial(_side, axis=1)), arrow=arrow_forms.side, tensorflow=tensorflow_forms.side),
+    "duration": Function(_of("string", _duration), arrow=arrow_forms.duration, tensorflow=tensorflow_forms.duration),
     "decodes": Function(
         _of("string", lambda call, image: Scalars("bool", call.form(image.data), image.known)),
         arrow=arrow_forms.decodes,

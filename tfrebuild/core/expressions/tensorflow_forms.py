@@ -109,5 +109,9 @@ def side(tf: Any, images: Data, axis: int) -> Data:
     return _through_python(tf, lambda values: arrow_forms.side(values, axis), images, tf.int64)
 
 
+def duration(tf: Any, sounds: Data) -> Data:
+    return _through_python(tf, arrow_forms.duration, sounds, tf.float64)
+
+
 def decodes(tf: Any, images: Data) -> Data:
     return _through_python(tf, arrow_forms.decodes, images, tf.bool)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfrebuild.core.formats.batch import Batch, Damage, Reader, not_an_example
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.native import _native, arrays
 
 
@@ -13,8 +14,8 @@ def are_ranking_lists(batch: Batch) -> bool:
 
 
 class RankingListReader:
-    def __init__(self, stored: Reader, path: str) -> None:
-        self._stored, self._path = stored, path
+    def __init__(self, stored: Reader, file: InputFile) -> None:
+        self._stored, self._file = stored, file
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stored, name)
@@ -30,5 +31,5 @@ class RankingListReader:
                 if is_list:
                     yield replace(opened.select(at), first_record=item.first_record + at.start).compacted()
                 for row in () if is_list else range(at.start, at.stop):
-                    damage = not_an_example(item.place(self._path, row), int(item.sizes[row]))
+                    damage = not_an_example(item.place(self._file, row), int(item.sizes[row]))
                     yield replace(damage, cause="`input.kind` is elwc, but this is no ExampleListWithContext")

@@ -20,7 +20,7 @@ BY_NAME = "a sidecar, by its name"
 TO_READ = "name one as an input to read it"
 
 # These hold only copies of the data, or none of it.
-_TOOL_FOLDER = re.compile(r"\.git|\.dvc|\.cache|\.venv|_delta_log|_tfrebuild|\..*\.tfrebuild")
+TOOL_FOLDER = re.compile(r"\.git|\.dvc|\.cache|\.venv|_delta_log|_tfrebuild|\..*\.tfrebuild")
 _FILES_LOOKED_AT = 1_000  # in one hidden folder
 
 
@@ -97,7 +97,7 @@ def holding_records(files: Sequence[FileInfo], storage: Storage) -> list[str]:
 
 
 def _may_hold_records(folder: str, storage: Storage) -> bool:
-    if _TOOL_FOLDER.fullmatch(posixpath.basename(folder)):
+    if TOOL_FOLDER.fullmatch(posixpath.basename(folder)):
         return False
     try:
         files = list(islice(storage.walk(folder), _FILES_LOOKED_AT + 1))

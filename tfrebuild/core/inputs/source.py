@@ -63,7 +63,7 @@ class ReadOptions:
         stored = format_named(file.format).reader(
             self.storage, file, span, self.conversion, recover=self.recover, reuse=reuse
         )
-        return RankingListReader(stored, file.path) if file.kind else stored
+        return RankingListReader(stored, file) if file.kind else stored
 
     def batches(self, file: InputFile, span: Range, reuse: bool = True) -> Iterator[Batch]:
         """The intact records. Damage is an error unless it is to be skipped."""
@@ -157,13 +157,16 @@ class Source:
             raise ConfigError(f"the input has no split {split!r}. {nearest(split, self.dataset.splits, 'splits')}")
         return replace(self, dataset=replace(self.dataset, files=files))
 
+    @property
+    def keeps_types(self) -> bool:
+        return all(format_named(name).keeps_types for name in self.dataset.by_format())
+
     def declarations(self) -> dict[str, Declaration]:
         """What the input says about itself, in a sidecar, a manifest or its files' metadata."""
         said = dict(self.dataset.sidecars.declarations)
         for manifest in (each for each in self.dataset.manifests.values() if "arrow" not in each["schema"]):
-            said |= {
-                label: field.declaration() for label, field in Fields.from_json(manifest["schema"]).by_label().items()
-            }
+            fields = Fields.from_json(manifest["schema"]).by_label().items()
+            said |= {label: field.declaration() for label, field in fields if self.keeps_types or not field.dtype}
         return said | self.conversion.inherited
 
     @property

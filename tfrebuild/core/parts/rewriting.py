@@ -16,6 +16,7 @@ from tfrebuild.core.execution.elements import Element, Failure
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.raw.whole_files import for_each_path
 from tfrebuild.core.ledger.changes import repeated
 from tfrebuild.core.ledger.ledger import PART_COLUMNS, Ledger, LedgerId
 from tfrebuild.core.ledger.reading import ComputedFeatures, current_batches
@@ -100,7 +101,7 @@ class PartMaker:
         for _, at in arrays.runs(ledger["chunk"]):
             check()
             name = self._name(steps, ledger, rereading, at)
-            if contents := self.store.find(name):
+            if (contents := self.store.find(name)) and self._is_current(contents.notes):
                 yield Part(name, True, Blob.of(rows[at]), Blob.pickled(contents))
             else:
                 missing.append((name, at))
@@ -108,6 +109,11 @@ class PartMaker:
         whole_chunks = _regrouped(rereading.batches(chosen), [at.stop - at.start for _, at in missing])
         for (name, at), batch in zip(missing, whole_chunks, strict=True):
             yield Part(name, False, Blob.of(rows[at]), Blob.pickled(self._make(name, ledger, rereading, batch, at)))
+
+    def _is_current(self, notes: PartNotes) -> bool:
+        """Whether the files that its records named are as they were."""
+        then = {path: file for stats in notes.stats for path, file in stats.files_read.items()}
+        return for_each_path(self.store.storage.stat, list(then)) == list(then.values())
 
     def _name(self, steps: Pass, ledger: Ledger, rereading: Rereading, at: slice) -> str:
         file = ledger.parts[ledger["part"][at.start]] if ledger.parts else ledger.unit.files[ledger["file"][at.start]]

@@ -136,7 +136,9 @@ def steps_of(config: Config) -> list[Step]:
 
 
 def fingerprints(config: Config, storage: Storage) -> dict[str, str | None]:
-    return {path: digest for step in steps_of(config) for path, digest in step.digests(storage).items()}
+    written = [path for path in (config.output and config.output.path, config.cache) if isinstance(path, str)]
+    found = (step.digests(storage) | step.listings(storage, written) for step in steps_of(config))
+    return {path: digest for own in found for path, digest in own.items()}
 
 
 class Compiler:

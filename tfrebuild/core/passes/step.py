@@ -122,6 +122,13 @@ class Step:
                 found[table] = hashlib.sha256(table_bytes(table, storage)).hexdigest()
         return found
 
+    def listings(self, storage: Storage, written: Sequence[str]) -> dict[str, str | None]:
+        """Likewise of the folders in which records name files, without what is `written` there.
+
+        A part does not depend on these, but on its `EditStats.files_read`.
+        """
+        return {}
+
     def prepare(self, setup: Setup, types: Types) -> None:
         pass
 

@@ -72,7 +72,7 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
     The rows move as Arrow, unless a step needs records. Then those carry the values, and the writer restores them.
     """
     by_format, output, choice = source.dataset.by_format(), config.output, config.columns
-    if output is None or not by_format or not source.conversion.keeps_float64:
+    if output is None or not by_format or not all(format_named(name).columnar for name in (*by_format, output.format)):
         return source
 
     def wanted(name: str, labels: list[str]) -> bool:

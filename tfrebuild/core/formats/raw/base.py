@@ -38,7 +38,7 @@ def no_columns(rows: int) -> Any:
 
 class RawFormat(Format):
     columnar = True
-    read_by_tensorflow = False
+    read_by_tensorflow = keeps_types = False
 
     @abstractmethod
     def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:

@@ -1,7 +1,7 @@
 """`derive`: new features, or new values for old ones. Each way to make one is a `Derivation`."""
 
 import copy
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any
 
@@ -14,6 +14,7 @@ from tfrebuild.core.passes.feature_types import BULKY_BYTES, Types
 from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import takes_whole_records
+from tfrebuild.core.steps.derive.file import FromFile, NamedFile
 from tfrebuild.core.steps.derive.forms import Derivation, FromExpression, FromFunction
 from tfrebuild.core.steps.derive.mapped import FromMapping, Mapped
 from tfrebuild.core.steps.derive.tokens import FromTokenizer, Tokenized
@@ -21,13 +22,19 @@ from tfrebuild.storage.local import Storage
 
 
 def _form(value: Any) -> str:
+    if isinstance(value, dict) and "file" in value:
+        return "<NamedFile>"
     if isinstance(value, dict) and "tokenize" in value:
         return "<Tokenized>"
     return "<Mapped>" if isinstance(value, dict) and "python" not in value else form_of(value)
 
 
 _Derived = Annotated[
-    TextForm | FunctionForm | Annotated[Mapped, Tag("<Mapped>")] | Annotated[Tokenized, Tag("<Tokenized>")],
+    TextForm
+    | FunctionForm
+    | Annotated[Mapped, Tag("<Mapped>")]
+    | Annotated[Tokenized, Tag("<Tokenized>")]
+    | Annotated[NamedFile, Tag("<NamedFile>")],
     Discriminator(_form),
 ]
 _DERIVATIONS: dict[type, type[Derivation]] = {
@@ -35,6 +42,7 @@ _DERIVATIONS: dict[type, type[Derivation]] = {
     Function: FromFunction,
     Mapped: FromMapping,
     Tokenized: FromTokenizer,
+    NamedFile: FromFile,
 }
 
 
@@ -44,6 +52,10 @@ class Derive(RecordStep):
     def digests(self, storage: Storage) -> dict[str, str | None]:
         own = (_DERIVATIONS[type(spec)].digests(spec, storage) for spec in self.spec.values())
         return super().digests(storage) | {path: digest for each in own for path, digest in each.items()}
+
+    def listings(self, storage: Storage, written: Sequence[str]) -> dict[str, str | None]:
+        specs = (spec for spec in self.spec.values() if isinstance(spec, NamedFile))
+        return {path: digest for spec in specs for path, digest in FromFile.listings(spec, storage, written).items()}
 
     def prepare(self, setup: Setup, types: Types) -> None:
         self._derivations = [

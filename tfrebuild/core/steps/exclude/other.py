@@ -10,8 +10,9 @@ import numpy as np
 from tfrebuild.core.config import model, tables
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import listed
-from tfrebuild.core.formats.files import Range
+from tfrebuild.core.formats.files import Dataset, Range
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
+from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.record_pass import Pass, PassRun
@@ -24,30 +25,33 @@ from tfrebuild.core.schema.resolve import require_names
 from tfrebuild.storage.local import Storage, real
 
 
-def open_other(spec: tables.Exclude, storage: Storage) -> Source:
-    """Only its keys are read, so neither its splits nor its other columns matter."""
+def _section(spec: tables.Exclude) -> model.Input:
+    """Only its keys are read, so its splits do not matter."""
     assert spec.input is not None
-    section = spec.input if isinstance(spec.input.splits, dict) else spec.input.model_copy(update={"splits": "merge"})
-    return Source.open(Config.model_construct(input=section, columns=model.Columns.model_construct(keep=[])), storage)
+    return spec.input if isinstance(spec.input.splits, dict) else spec.input.model_copy(update={"splits": "merge"})
+
+
+def open_other(spec: tables.Exclude, storage: Storage, types: model.SchemaSection) -> Source:
+    """Its keys are read as the input's are: rounded, or kept as text, only if the config declares that."""
+    no_columns = model.Columns.model_construct(keep=[])
+    return Source.open(Config.model_construct(input=_section(spec), columns=no_columns, types=types), storage)
 
 
 def other_digests(spec: tables.Exclude, storage: Storage) -> dict[str, str | None]:
     """Like the main input, it is known by its files' sizes and times."""
     assert spec.input is not None
-    files = [(file.path, file.size, file.version or file.modified) for file in open_other(spec, storage).dataset.files]
+    files = [(file.path, file.size, file.version or file.modified) for file in discover(_section(spec), storage).files]
     return dict.fromkeys(spec.input.patterns, hashlib.sha256(repr(files).encode()).hexdigest())
 
 
 class OtherDataset:
     def __init__(self, step: Step, setup: Setup, main: Types) -> None:
         spec: tables.Exclude = step.spec
-        source = open_other(spec, main.storage)
-        # Its keys are read as the input's are: rounded only if the config declares that.
-        source = replace(source, conversion=replace(source.conversion, declared=setup.config.types.features))
+        source = open_other(spec, main.storage, setup.config.types)
         self.source, self._probe = source, Probe(for_probe(source))
         self._start = replace(types_of_input(setup.config, source, self._probe, True), functions=main.functions)
         self.key, self.where = spec.other_key or spec.key, f"{step.where}.key, in {listed(source.paths, 1)}"
-        own_files = _held_out(setup.source, source)
+        own_files = _held_out(setup.source, source.dataset)
         self._steps = () if spec.other_key else self._same_steps(step, setup, main, bool(own_files))
         self.types = self._start.copy()
         Pass(self._steps).bound(self.types)
@@ -55,7 +59,10 @@ class OtherDataset:
         require_names(self._probe.schema, self.types.shapes, self.where)
         # Held-out splits that are named do not empty each other.
         others = (
-            open_other(each, main.storage) for specs in setup.config.specs("exclude") for each in specs if each.input
+            discover(_section(each), main.storage)
+            for specs in setup.config.specs("exclude")
+            for each in specs
+            if each.input
         )
         self.spared = frozenset().union(*(_held_out(setup.source, each) for each in others)) if own_files else own_files
 
@@ -96,7 +103,7 @@ class OtherDataset:
         run = PassRun(steps, lambda: None)
         for number, file in enumerate(source.dataset.files):
             for batch in source.batches(Range(number), reuse=False):
-                view, place = View.decode(batch, file, types.shapes), partial(batch.place, file.path)
+                view, place = View.decode(batch, file, types.shapes), partial(batch.place, file)
                 yield from run.through_steps(run.begin(view, np.arange(len(batch)), place, (file.split,)))
 
     def scanned_with(self, select: Select) -> OtherInput:
@@ -105,6 +112,6 @@ class OtherDataset:
         return OtherInput(scanning_only(self.source, names), self._probe, steps)
 
 
-def _held_out(main: Source, other: Source) -> frozenset[str]:
-    theirs = set(map(real, other.paths))
+def _held_out(main: Source, other: Dataset) -> frozenset[str]:
+    theirs = {real(file.path) for file in other.files}
     return frozenset(file.path for file in main.dataset.files if file.split != "train" and real(file.path) in theirs)

@@ -1,0 +1,137 @@
+"""A feature that holds the bytes of the file that each record names."""
+
+import hashlib
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+from pydantic import Field
+
+from tfrebuild.core import limits
+from tfrebuild.core.config.base import Path, Section, TextForm
+from tfrebuild.core.edits.columns import column_of, records_of_values
+from tfrebuild.core.errors import ConfigError, RowError
+from tfrebuild.core.formats.batch import Damage
+from tfrebuild.core.formats.raw.whole_files import for_each_path, normalised, read_files
+from tfrebuild.core.inputs.left_out import TOOL_FOLDER
+from tfrebuild.core.passes.feature_types import FeatureType, Target, Types
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.rule import ExpressionRule
+from tfrebuild.core.steps.derive.forms import Derivation, values_of_rule
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array
+from tfrebuild.storage.local import FileInfo, Storage, is_url, is_within
+
+_PART_BYTES, _PART_FILES = 32 << 20, 256
+_FILES_SAMPLED = 200
+
+
+class NamedFile(Section):
+    file: TextForm
+    folder: Path = Field(default=".", validate_default=True)
+
+
+def _files_in(folder: str, storage: Storage, written: Sequence[str] = ()) -> Iterator[FileInfo]:
+    def enter(path: str) -> bool:
+        return path not in written and not TOOL_FOLDER.fullmatch(posixpath.basename(path))
+
+    return (file for file in storage.walk(folder, enter) if not any(is_within(file.path, own) for own in written))
+
+
+class FromFile(Derivation):
+    spec: NamedFile
+    rule: ExpressionRule
+    writes = "computed"
+
+    @property
+    def source(self) -> str:
+        return self.spec.file
+
+    @classmethod
+    def listings(cls, spec: NamedFile, storage: Storage, written: Sequence[str]) -> dict[str, str | None]:
+        """Only the records say which files are used, so a change to any file in the folder counts."""
+        total = 0
+        try:
+            for file in _files_in(spec.folder, storage, written):
+                listed = ascii((file.path, file.size, file.version or file.modified)).encode()
+                total += int.from_bytes(hashlib.sha256(listed).digest())  # a sum needs no order, and so no memory
+        except OSError:
+            return {spec.folder: None}
+        return {spec.folder: f"{total % 2**256:064x}"}
+
+    def prepare(self, types: Types) -> None:
+        if not types.storage.is_folder(self.spec.folder):
+            raise ConfigError(
+                f"{self.where}: there is no folder {self.spec.folder}.\n"
+                "Check the path; in a config it is relative to the config file."
+            )
+        # A part's files are in memory together, so large ones get shorter parts.
+        sizes = [file.size for file in islice(_files_in(self.spec.folder, types.storage), _FILES_SAMPLED)]
+        self.most_records = min(_PART_FILES, max(1, _PART_BYTES >> (sum(sizes) // max(1, len(sizes))).bit_length()))
+
+    def bind(self, types: Types) -> Target:
+        self._storage, self._skips_damage = types.storage, types.config.skips_damage
+        shape = types.result_shape(self.rule, self.name)
+        if shape.kind not in (None, "bytes"):
+            raise ConfigError(self._no_text())
+        types.sizes.pop(self.name, None)
+        return types.put(self.name, replace(shape, kind="bytes", as_bytes=True), FeatureType().as_list(shape.is_list))
+
+    def _no_text(self) -> str:
+        return (
+            f"{self.where}: `file` gives numbers.\nMake a name of them, as in `file: str({self.spec.file}) + '.jpg'`."
+        )
+
+    def apply(self, batch: WorkingBatch) -> None:
+        names = values_of_rule(self.rule, batch.view)
+        if names.kind not in (None, "bytes"):
+            raise ConfigError(self._no_text())
+        rows = records_of_values(names)
+        kept = np.flatnonzero(np.isin(rows, batch.rows))
+        texts = arrays.take(names.flat("bytes"), kept).to_pylist()
+        paths = [self._path(text, row) for text, row in zip(texts, rows[kept].tolist(), strict=True)]
+        found = for_each_path(self._storage.stat, paths)
+        batch.stats.files_read |= dict(zip(paths, found, strict=True))
+        self._require_room(found, rows[kept])
+        # What is no regular file, such as a pipe, is never opened.
+        read = iter(read_files(self._storage, [file.path for file in found if file]))
+        contents, missing = [b""] * len(rows), dict[int, str]()
+        for at, path, file in zip(kept.tolist(), paths, found, strict=True):
+            if (content := next(read) if file else None) is None:
+                missing.setdefault(int(rows[at]), path)
+            contents[at] = content or b""
+        self._drop(batch, missing)
+        batch.put(self.target, column_of(arrays.binary_of(contents), np.diff(names.offsets), names.typed, names.steps))
+
+    def _path(self, text: bytes, row: int) -> str:
+        name, folder = text.decode(errors="surrogateescape"), self.spec.folder
+        path = normalised(name if is_url(name) else posixpath.join(folder, name))
+        if "\0" in name or not is_within(path, folder):
+            raise RowError(
+                row,
+                f"{self.where}: the path {name!r:.200} leaves {folder}.\nMend it, or choose a `folder` that holds it.",
+            )
+        return path
+
+    def _require_room(self, found: list[FileInfo | None], rows: Array) -> None:
+        total = 0
+        for file, row in zip(found, rows.tolist(), strict=True):
+            if file and (total := total + file.size) > limits.MEMBER_BYTES:
+                others = "" if total == file.size else ", with the files of the records just before it,"
+                raise RowError(
+                    row,
+                    f"{self.where}: {file.path}{others} passes the limit of {limits.MEMBER_BYTES:,} bytes.\n"
+                    "Cut it into smaller files, or filter its record out.",
+                )
+
+    def _drop(self, batch: WorkingBatch, missing: dict[int, str]) -> None:
+        for row, path in missing.items():
+            place, cause = batch.place(row), f"the file {path} for {self.name!r} is not there"
+            offset = place.offset or 0
+            damage = Damage(place.path, place.record, offset, offset + 1, cause, 1, True, unit=place.unit)
+            if not self._skips_damage:
+                raise damage.error()
+            batch.stats.damage.append(damage)
+        batch.drop(np.isin(batch.rows, list(missing)), "damaged")
