@@ -1,5 +1,6 @@
 """join, derive, prune, named filters, exclude and rejects, judged by protobuf."""
 
+import gzip
 import json
 from collections import Counter
 from pathlib import Path
@@ -207,7 +208,8 @@ def test_tables_as_people_save_them(name, content, options):
         ("name,t\nISIC_01,1\n", {"missing": "drop"}, r"matches no record.*'ISIC_01'.*'ISIC_01\.jpg'"),
         ("name,t\nISIC_01,1\n", {}, r"record 0.*'ISIC_01\.jpg'.*'ISIC_01'"),
         ("name,t\nISIC_01.jpg,1\nISIC_01.jpg,2\n", {}, r"listed twice \(lines 2 and 3\)"),
-        ("name,t\nISIC_01.jpg,1\nb,N/A\n", {}, r"line 3.*'N/A'"),
+        ("name,t\nISIC_01.jpg,1\nb,12%\n", {}, r"line 3.*'12%'"),
+        ("ISIC_01.jpg,cat\nb,dog\n", {"missing": "keep"}, "taken for a header, but a record has its key"),
         ("name,t\nISIC_01.jpg,1\n,2\n,3\n", {}, r"rows have no key \(lines 3 and 4\)"),
         ('name,t\nISIC_01.jpg,"5 in\nb,x\n', {}, "line 2: a quote is never closed"),
         ("Unnamed: 0,image,t\n0,ISIC_01.jpg,1\n", {}, "data frame's index"),
@@ -232,11 +234,54 @@ def test_float32_changes_no_id_and_no_large_number_in_silence(table):
     Path("t.csv").write_text("id,user,time\n0,,1700000030.5\n1,20000001.0,0.1\n")
     Path("t.jsonl").write_text("\n".join(map(json.dumps, pa.table(columns).to_pylist())))
     pq.write_table(pa.table(columns), "t.parquet")
-    with pytest.raises(tfrebuild.ConfigError, match=r"(line 3|row 2): the column 'user' holds whole numbers"):
-        run(join={"table": table, "key": "id"})
-    (warning,) = run(join={"table": table, "key": "id"}, schema={"features": {"user": {"as": "int64"}}})["warnings"]
+    declared = {"user": {"as": "int64"}} if table == "t.parquet" else {}  # digits say by themselves that they are whole
+    if declared:
+        with pytest.raises(tfrebuild.ConfigError, match="row 2: the column 'user' holds whole numbers"):
+            run(join={"table": table, "key": "id"})
+    (warning,) = run(join={"table": table, "key": "id"}, schema={"features": declared})["warnings"]
     assert "makes 1700000000.0 of 1700000030.5" in warning
     assert_written([example(id=0, time=1.7e9), example(id=1, user=20000001, time=0.1)])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "key", "message"),
+    [
+        ("t.csv", ",image_id\n0,7\n1,8\n", "id", "data frame's index"),
+        ("t.csv", "n,image_id\n0,7\n1,8\n", "id", "only counts the rows"),
+        ("t.txt", "Hello, world\nGood day, sir\n", "s", "a whole line"),
+        ("t.csv", 'id\n"1,000"\n', "id", "line 2.*thousands separator"),
+        ("t.csv", "id\n1.23457E+11\n", "id", "rounded by a spreadsheet"),
+    ],
+)
+def test_keys_to_exclude_that_would_be_misread(name, content, key, message):
+    write("in", [example(id=1, s="Hello, world")])
+    Path(name).write_text(content)
+    with pytest.raises(tfrebuild.ConfigError, match=message):
+        run(exclude={"table": name, "key": key})
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.jsonl", '{"k": "a"}'),
+        ("t.json", '{\n"k": "a"\n}'),
+        ("t.json", '["a"]'),
+        ("t.txt", "a\nk\nz\n"),
+        ("t.csv.gz", "k\na\n"),
+    ],
+)
+def test_short_lists_to_exclude(name, content):
+    write("in", [example(k="a"), example(k="b")])
+    Path(name).write_bytes((gzip.compress if name.endswith(".gz") else bytes)(content.encode()))
+    run(exclude={"table": name, "key": "k"})
+    assert_written([example(k="b")])
+
+
+def test_a_joined_column_gets_the_type_that_it_would_have_in_an_input():
+    write("in", [example(id=0), example(id=1)])
+    Path("t.csv").write_text("id,lot,size,n\n0,5120E207,1.5,3\n1,7310E112,about 1.5,N/A\n")
+    assert len(run(join={"table": "t.csv", "key": "id"})["warnings"]) == 3
+    assert_written([example(id=0, lot="5120E207", size="1.5", n=3), example(id=1, lot="7310E112", size="about 1.5")])
 
 
 def test_a_derived_float_is_not_rounded_on_its_way_to_int64():

@@ -6,13 +6,13 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.errors import ConfigError, counted, nearest
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.times import parse_times
 from tfrebuild.core.schema.class_names import Names, key_name
@@ -27,6 +27,13 @@ _NUMBER = r"(?i)^[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]{1,3})?|nan|inf
 _BOOLEANS = {b"true": True, b"yes": True, b"1": True, b"false": False, b"no": False, b"0": False}
 
 
+class Doubt(NamedTuple):
+    """Keys that the table would have if it were read another way. A record that has one shows that it was misread."""
+
+    keys: "Lookup"
+    problem: str
+
+
 @dataclass
 class Lookup:
     where: str
@@ -36,6 +43,8 @@ class Lookup:
     numbers_are_weights: bool = True  # otherwise they only tell rows apart
     names: tuple[Names, ...] = ()  # of the classes in each part of the key, which may stand for their numbers
     units: tuple[str | None, ...] = ()  # for each part that is a time, what the records count it in
+    doubts: tuple[Doubt, ...] = ()
+    thousands_marks: str = ""  # that may separate thousands in a key that is a number
     _indexes: dict[tuple[tuple[int, ...], str], tuple[_native.KeyIndex, Array]] = field(default_factory=dict)
 
     @classmethod
@@ -76,6 +85,10 @@ class Lookup:
                     if precision != "digits":  # numbers that differ may round alike, which matters only if one is met
                         self._checked(np.where(np.isin(first_rows, found), first_rows, np.arange(len(self))))
                     rows = np.maximum(rows, found)
+        if self.doubts and (rows < 0).any():
+            unmatched = wanted.filter(arrays.to_arrow(rows < 0))
+            for doubt in (each for each in self.doubts if (each.keys.find(unmatched) >= 0).any()):
+                raise ConfigError(f"{self.where}: {doubt.problem}")
         return rows
 
     def unmatched_error(self, row: int, known: list[object]) -> ConfigError:
@@ -110,6 +123,8 @@ class Lookup:
                     columns = list(map(self._numbered, columns, self.names, tags))
                 if len(self.units) == len(tags):
                     columns = list(map(_counted_in, columns, self.units))
+                for column in (each for each, tag in zip(columns, tags, strict=True) if tag == keys.NUMBER):
+                    self._require_plain(column)
                 encoded = arrays.strings_of(arrays.join(*map(partial(_read_as, precision), columns, tags)))
                 index = _native.KeyIndex(encoded)
                 first_rows = index.find(encoded) if set(tags) != {keys.TEXT} else np.empty(0, np.int32)
@@ -117,6 +132,22 @@ class Lookup:
                     self._checked(first_rows)
                 self._indexes[tags, precision] = index, first_rows
             return self._indexes[tags, precision]
+
+    def _require_plain(self, texts: Arrow) -> None:
+        """`1,000` would match the key 1, and a spreadsheet's `1.23457E+11` has lost the digits of an id."""
+        if not self.thousands_marks:
+            return
+        grouped = rf"[1-9][0-9]{{0,2}}([{self.thousands_marks}][0-9]{{3}})+"
+        unclear = arrays.to_numpy(
+            pc.match_substring_regex(texts, rf"^[-+]?({grouped}|[1-9][.,][0-9]{{1,5}}E\+1[1-8])$")
+        )
+        if unclear.any():
+            row = int(np.argmax(unclear))
+            raise ConfigError(
+                f"{self.where}{'' if self.lines is None else f', line {self.lines[row]}'}: the key {self.text(row)!r} "
+                "may have a thousands separator, or have been rounded by a spreadsheet.\n"
+                "Write it in plain digits; if it is a fraction, use a decimal point, or set `decimal` beside `table`."
+            )
 
     def _numbered(self, texts: Arrow, names: Names, tag: int) -> Arrow:
         """Where a name is also a class's number, it is the number."""
@@ -140,7 +171,7 @@ class Lookup:
             rows = []
         if len(self.columns) > 1 or not rows or any(not isinstance(row, list) or len(row) != count for row in rows):
             raise ConfigError(
-                f"{self.where}: the records' key has {count} part(s), and these keys do not.\n"
+                f"{self.where}: the records' key has {counted(count, 'part')}, and these keys do not.\n"
                 "Write a composite key as `[a, 1]: 2`, or in a table list its columns under `key_column`."
             )
         return [arrays.binary_of(str(part).encode() for part in column) for column in zip(*rows, strict=True)]

@@ -1,29 +1,57 @@
-"""Tables as people save them. What could mean two things is an error that says how to settle it."""
+"""A table for `join`, `exclude` or weights, read whole by the formats that read inputs."""
 
-import csv
 import io
+import json
 import re
-from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterator
-from itertools import chain, islice
-from operator import itemgetter
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.config.model import Columns, Declaration
+from tfrebuild.core.errors import ConfigError, DataError, nearest
+from tfrebuild.core.formats import csv_format, jsonl_format
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.raw.column_rules import TEXT, ColumnRules
+from tfrebuild.core.formats.raw.csv_layout import Top
+from tfrebuild.core.formats.raw.json_fields import JsonFields
+from tfrebuild.core.formats.raw.text import head_of, not_text
+from tfrebuild.core.formats.streams import compression_of
+from tfrebuild.core.rules.lookup import Doubt, Lookup
+from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
-_DELIMITERS = "\t;|,"  # the comma last, since it may be a decimal mark
-NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?$"
-_TOP_ROWS = 200
-_ROWS_AT_ONCE = 500  # few enough that Python's collector never looks at them
-_CELLS_HELD = 100_000  # of a column, as Python strings
+_JSON_START = rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*[\[{])'
+_SHAPES = 'Write a list of objects, one object on each line, {"key": value}, or a list of [key, value].'
+_AS_TEXT = Declaration.model_validate({"as": "text"})
+
+
+class Header(NamedTuple):
+    first_row: int  # of the data, among the first rows
+    names: list[str] | None
+    width: int = 0  # where there are no names
+    is_guess: bool = False
+
+
+class Choice(NamedTuple):
+    keys: list[int]  # the positions of columns
+    values: dict[str, int]  # by the feature that each becomes
+
+
+class Use(Protocol):
+    """What a step makes of a table."""
+
+    key_names: list[str]
+    value_name: str  # for JSON that has no names
+
+    def header(self, table: "Table", top: list[list[str]]) -> Header: ...
+    def choose(self, table: "Table", names: list[str] | None) -> Choice: ...
 
 
 def table_bytes(path: str, storage: Storage) -> bytes:
@@ -33,39 +61,45 @@ def table_bytes(path: str, storage: Storage) -> bytes:
         raise ConfigError(f"cannot read the table {path}: {error.strerror or error}.") from None
 
 
-def matching(texts: Arrow, pattern: str) -> Array:
-    return arrays.to_numpy(pc.match_substring_regex(texts, pattern))
+class _InMemory(Storage):
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def open(self, path: str) -> Any:
+        return io.BytesIO(self._data)
 
 
-def _encoded(cells: list[str]) -> Arrow:
-    """All at once, which a table's lack of NUL characters allows."""
-    data = np.frombuffer("\0".join([*cells, ""]).encode(), np.uint8)
-    ends = np.flatnonzero(data == 0)
-    return arrays.to_binary((np.append(0, ends - np.arange(len(ends))), data[data != 0]))
+@contextmanager
+def _as_config_errors() -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise ConfigError(str(error)) from None
 
 
-class TableReader(ABC):
-    """Gives the wanted columns of a CSV, JSON or Parquet file. Its subclasses know which those are."""
+class Table:
+    """Keys are text, to be read as whatever the records' keys are. Values have types, as the columns of an input do."""
 
-    def __init__(self, path: str, decimal: str | None) -> None:
-        self.path, self.decimal = path, decimal
-        self.delimiter = ""
-        self.lines: Array | None = None  # of each row, in a CSV
-        self.least_width = 0
+    keys: list[Arrow]
+    values: dict[str, Arrow]
+    names: dict[str, str]  # of the values' columns
+
+    def __init__(
+        self, path: str, storage: Storage, use: Use, decimal: str | None, declared: dict[str, Declaration]
+    ) -> None:
+        self.path, self.decimal, self.delimiter, self._use = path, decimal, "", use
+        self.lines: Array | None = None  # of each row, where the file has lines
         self.schema: Any = None  # of a Parquet file
-
-    @abstractmethod
-    def positions(self, names: list[str] | None) -> list[int]: ...
-
-    @abstractmethod
-    def header(self, top: list[list[str]]) -> tuple[int, list[str] | None]:
-        """The first row of data, and the columns' names if there is a header."""
-
-    @abstractmethod
-    def parquet_columns(self, table: Any) -> list[Arrow]: ...
-
-    @abstractmethod
-    def json_columns(self, text: str) -> list[Arrow]: ...
+        self.doubts: list[Doubt] = []
+        self._rules, data = ColumnRules(Conversion(declared), decimal, is_table=True), table_bytes(path, storage)
+        try:
+            if (codec := compression_of(data)) != "none":
+                data = pa.input_stream(pa.py_buffer(data), codec).read()
+            with _as_config_errors():
+                self._read(data)
+        except (pa.ArrowException, OSError) as error:
+            raise self.error(f"the table does not read ({error}).\nRestore it.") from None
+        self.warnings = [f"{path}: {warning}" for warning in self._rules.warnings]
 
     def error(self, problem: str, line: int | None = None) -> ConfigError:
         return ConfigError(f"{self.path}{f', line {line}' if line else ''}: {problem}")
@@ -74,104 +108,125 @@ class TableReader(ABC):
         row = int(np.argmax(bad))
         return self.error(f"row {row + 1}: {problem}") if self.lines is None else self.error(problem, self.lines[row])
 
-    def refuse(self, texts: Arrow, bad: Array, what: str, problem: str) -> None:
-        if bad.any():
-            raise self.row_error(f"{what} {texts[int(np.argmax(bad))].as_py().decode()!r:.60} {problem}", bad)
+    def position(self, name: str, names: Sequence[str] | None) -> int:
+        """Case counts only where it tells columns apart."""
+        found = [at for at, other in enumerate(names or ()) if other == name] or [
+            at for at, other in enumerate(names or ()) if other.casefold() == name.casefold()
+        ]
+        if len(found) != 1:
+            raise self.error(f"{len(found)} columns are called {name!r}. {nearest(name, names or (), 'columns')}")
+        return found[0]
 
     def require_no_row_numbers(self, name: str) -> None:
         """For a column that is the key only because it is the first."""
-        if re.fullmatch(r"Unnamed: 0|__index_level_0__", name):
+        if re.fullmatch(r"|Unnamed: 0|__index_level_0__", name):
             raise self.error(f"the first column, {name!r}, is a data frame's index.\nName the key with `key_column`.")
 
-    def cells(self, data: bytes) -> list[Arrow]:
+    def lookup(self, numbers: Array, are_weights: bool) -> Lookup:
+        # Where a comma can be the decimal mark, a point can separate thousands.
+        marks = {",": ".", ".": ","}.get(self.decimal or "", ",." if self.delimiter == ";" else ",")
+        doubts, keys = tuple(self.doubts), [texts_of(column) for column in self.keys]
+        return Lookup(self.path, keys, numbers, self.lines, are_weights, doubts=doubts, thousands_marks=marks)
+
+    def _read(self, data: bytes) -> None:
         if data.startswith(b"PAR1"):
             import pyarrow.parquet as pq
 
-            try:
-                table = pq.ParquetFile(pa.BufferReader(data)).read()
-                self.schema = table.schema
-                return self.parquet_columns(table)
-            except (pa.ArrowException, OSError) as error:
-                raise self.error(f"the Parquet table does not read ({error}).") from None
-        not_text = self.error('the file is not UTF-8 text.\nUnpack it if it is compressed, or save it as "CSV UTF-8".')
+            table = pq.ParquetFile(pa.BufferReader(data)).read()
+            self.schema = table.schema
+            self._take(
+                self._use.choose(self, table.column_names), table.column_names, lambda at: table[at].combine_chunks()
+            )
+        elif re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", self.path, re.IGNORECASE) or re.match(_JSON_START, data):
+            self._read_json(data if self._is_objects(data) else self._as_objects(data))
+        else:
+            self._read_csv(data)
+
+    def _take(self, choice: Choice, names: list[str], column: Callable[[int], Arrow]) -> None:
+        self.keys, self.values = list(map(column, choice.keys)), {f: column(at) for f, at in choice.values.items()}
+        self.names = {feature: names[at] for feature, at in choice.values.items()}
+
+    def _read_csv(self, data: bytes) -> None:
+        storage, file = _InMemory(data), InputFile(self.path, len(data), 0)
         if b"\0" in data:
-            raise not_text
-        try:
-            if self.path.lower().endswith(".json") or re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*[\[{])', data):
-                return self.json_columns(data.decode("utf-8-sig"))
-            return self.csv_columns(data)
+            raise not_text(self.path)
+        top = Top(self.path, head_of(storage, file))
+        self.delimiter, header = top.delimiter, self._use.header(self, top.rows)
+        choice, names = self._use.choose(self, header.names), list(header.names or ())
+        while names and not names[-1]:
+            names.pop()
+        names += [""] * (max(header.width, max([*choice.keys, *choice.values.values()]) + 1) - len(names))
+        contents, survey = csv_format.survey_csv(storage, file, top.layout(header.first_row, names, True, True))
+        columns = {f"{at}": (at, TEXT) for at in choice.keys}
+        for feature, at in () if survey.has_damage else choice.values.items():
+            columns[f"{at}"] = (
+                at,
+                TEXT if at in choice.keys else self._rules.of_text(feature, survey.columns[at], top.delimiter),
+            )
+        schema = pa.schema([(name, typed.type) for name, (_, typed) in columns.items()])
+        file = replace(file, contents=replace(contents, columns=columns))
+        rows, self.lines = csv_format.FORMAT.whole(storage, file, schema)
+        self._take(choice, names, lambda at: rows.column(f"{at}"))
+        if header.is_guess:
+            keys = [arrays.binary_of([names[at].encode()]) for at in choice.keys]
+            problem = "the first row was taken for a header, but a record has its key.\nSet `header: false`, or `true`."
+            self.doubts.append(Doubt(Lookup(self.path, keys, np.zeros(1)), problem))
+        if header.names is None and not choice.values and len(choice.keys) == 1 < len(names):
+            lines = arrays.binary_of(line.strip() for line in data.splitlines() if top.delimiter.encode() in line)
+            problem = (
+                f"a record's key is a whole line of it, but a key ends at the first {top.delimiter!r}.\n"
+                "Put each line in double quotes, or save the keys as JSON lines."
+            )
+            self.doubts.append(Doubt(Lookup(self.path, [lines], np.zeros(len(lines))), problem))
+
+    def _is_objects(self, data: bytes) -> bool:
+        """As opposed to one object whose keys are the table's, or a list of something else."""
+        if re.match(rb"(\xef\xbb\xbf)?\s*\[", data):
+            return re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", data) is not None
+        is_lines = re.search(r"\.(jsonl|ndjson)(\.\w+)?$", self.path, re.IGNORECASE) is not None
+        return is_lines or re.match(rb"[^\n]*\}\s*\n\s*\{", data.lstrip()) is not None
+
+    def _as_objects(self, data: bytes) -> bytes:
+        try:  # objects become tuples of pairs, so that a repeated key shows
+            found = json.loads(data.decode("utf-8-sig"), object_pairs_hook=tuple)
         except UnicodeDecodeError:
-            raise not_text from None
+            raise not_text(self.path) from None
+        except (ValueError, RecursionError) as error:
+            raise self.error(f"this is not JSON ({error}).\n{_SHAPES}") from None
+        key, value = (self._use.key_names or ["key"])[0], self._use.value_name
+        if isinstance(found, tuple) and dict(found).keys() >= set(self._use.key_names) > set():
+            return data.replace(b"\n", b" ")  # it is one row
+        if not isinstance(found, tuple | list):
+            raise self.error(f"the JSON has another shape.\n{_SHAPES}")
+        rows = []
+        for row in found:
+            if isinstance(row, tuple | list) and len(row) != 2:
+                raise self.error(f"the JSON has another shape.\n{_SHAPES}")
+            own, rest = row if isinstance(row, tuple | list) else (row, ())
+            rows.append({key: own} | (dict(rest) if isinstance(rest, tuple) else {value: rest}))
+        return json.dumps(rows).encode()
 
-    def csv_columns(self, data: bytes) -> list[Arrow]:
-        def rows_of(delimiter: str) -> Iterator[list[str]]:
-            # The added line is an empty row, unless a quote that is never closed takes it in.
-            lines = chain(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig"), ["\n"])
-            return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    def _read_json(self, data: bytes) -> None:
+        storage, file = _InMemory(data), InputFile(self.path, len(data), 0)
+        survey, nothing = jsonl_format.survey_json(storage, file, 1), Columns.model_construct(keep=[])
+        names = JsonFields([survey], ColumnRules(Conversion(columns=nothing))).schema.names
+        if survey.has_damage or survey.fault:
+            choice = Choice([], {})  # reading names the fault
+        else:
+            choice = self._use.choose(self, names := names or self._use.key_names or ["key"])
+        said = {names[at]: self._rules.allowed.declared.get(f, Declaration()) for f, at in choice.values.items()}
+        said |= {names[at]: _AS_TEXT for at in choice.keys}
+        self._rules.allowed = Conversion(said, Columns.model_construct(keep=list(said)))
+        fields = JsonFields([survey], self._rules)
+        schema = pa.schema([each for each in fields.schema if each.name in said])
+        file = replace(file, contents=jsonl_format.json_contents(survey, fields))
+        rows, offsets = jsonl_format.FORMAT.whole(storage, file, schema)
+        self.lines = offsets if survey.unit == "line" else None
+        self._take(choice, names, lambda at: rows.column(names[at]) if len(offsets) else pa.nulls(0))
 
-        def fit(delimiter: str) -> int:
-            widths = Counter(len(row) for row in islice(rows_of(delimiter), _TOP_ROWS) if len(row) > 1)
-            return max(widths.values(), default=0)
 
-        try:
-            self.delimiter = max(_DELIMITERS, key=fit)
-            rows = rows_of(self.delimiter)
-            top = [[cell.strip() for cell in row] for row in islice(rows, _TOP_ROWS)]
-            start, names = self.header(top)
-            positions = self.positions(names)
-            width = max(positions) + 1 if names is None else max(i for i, name in enumerate(names) if name) + 1
-            return self.body(
-                chain(top[start:], rows), start, positions, max(width, max(positions) + 1, self.least_width)
-            )
-        except csv.Error as error:
-            raise self.error(f"this is not a table ({error}).\nCheck for a quote that is never closed.") from None
-
-    def body(self, rows: Iterator[list[str]], line: int, positions: list[int], width: int) -> list[Arrow]:
-        held: list[list[str]] = [[] for _ in positions]
-        done: list[list[Arrow]] = [[] for _ in positions]
-        lines, last = [np.empty(0, np.int32)], list[str]()
-
-        def convert() -> None:
-            for cells, parts in zip(held, done, strict=True):
-                parts.append(_encoded(cells))
-                cells.clear()
-
-        while chunk := list(islice(rows, _ROWS_AT_ONCE)):
-            numbers = np.arange(line + 1, line + 1 + len(chunk), dtype=np.int32)
-            line, last = line + len(chunk), chunk[-1]
-            if set(map(len, chunk)) != {width} or not all(map(str.strip, map(itemgetter(positions[0]), chunk))):
-                filled = [at for at, row in enumerate(chunk) if "".join(row).strip()]
-                numbers, chunk = numbers[filled], [self.fitted(chunk[at], width, numbers[at]) for at in filled]
-            lines.append(numbers)
-            for cells, position in zip(held, positions, strict=True):
-                cells += map(str.strip, map(itemgetter(position), chunk))
-            if len(held[0]) >= _CELLS_HELD:
-                convert()
-        if last:
-            raise self.error("a quote is never closed, so it takes in all later rows.\nClose or remove it.", line)
-        convert()
-        self.lines = np.concatenate(lines)
-        return [arrays.concatenate(parts) for parts in done]
-
-    def fitted(self, row: list[str], width: int, line: int) -> list[str]:
-        if "".join(row[width:]).strip():
-            raise self.error(
-                f"this row has more than {width} cells.\n"
-                "Give every column a name in a header, and put quotes around a value that holds the separator.",
-                line,
-            )
-        return (row + [""] * width)[:width]
-
-    def decimals(self, texts: Arrow, what: str) -> Array:
-        """Of cells that all match NUMBER."""
-        has = {",": matching(texts, ","), ".": matching(texts, r"\.")}
-        mark = self.decimal or ("," if has[","].any() else ".")
-        problem = f"does not use the decimal mark {mark!r} that others do.\nUse one throughout."
-        self.refuse(texts, has["." if mark == "," else ","], what, problem)
-        if not self.decimal and (mark == "," or self.delimiter == ";"):
-            thousands = matching(texts, r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
-            if (thousands == has[mark]).all():
-                problem = f'may hold a thousands separator.\nRemove that, or set `decimal: "{mark}"` beside `table`.'
-                self.refuse(texts, thousands, what, problem)
-        plain = pc.ascii_ltrim(pc.replace_substring(texts, b",", b".").view(pa.string()), "+")
-        return arrays.to_numpy(plain.cast(pa.float64()))
+def texts_of(column: Arrow) -> Arrow:
+    """As bytes, which are empty where there is no value."""
+    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    texts = (column if "binary" in str(column.type) else column.cast(pa.string())).cast(pa.binary())
+    return pc.coalesce(texts, arrays.binary_scalar(b""))
