@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import tensorflow as tf
@@ -112,6 +113,13 @@ def inspected(source: Path, out: Path, stdout: str) -> None:
     kinds = {name: [cell.WhichOneof("kind").removesuffix("_list")] for row, _ in rows for name, cell in row.items()}
     require({name: found["kinds"] for name, found in report["features"].items()} == kinds, "the kinds differ")
     require(report.get("records") in (None, len(kept(source))), "the number of records differs")
+
+
+def has_every_row(source: Path, out: Path, stdout: str) -> None:
+    """The ids of a raw workload count its rows."""
+    lines = sum(sum(1 for _ in path.open("rb")) - (path.suffix == ".csv") for path in source.iterdir())
+    ids = pc.utf8_slice_codeunits(pa.array(column(out, "id", "string"), "string"), 3).cast("int64").to_numpy()
+    require(np.array_equal(np.sort(ids), np.arange(lines)), "the ids differ")
 
 
 def converted(source: Path, out: Path, stdout: str, name: str = "id") -> None:

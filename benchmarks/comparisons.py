@@ -38,6 +38,7 @@ class Comparisons:
         others = (self.gzip, self.one_gzip, self.parquet, self.python_weight, self.many_files, self.growth, self.cold)
         others += (self.keys, self.workers, self.dask, self.edits, self.resize, self.diff, self.convert_loop)
         others += (self.xrays, self.load, self.load_batched, self.torch, self.start)
+        others += (self.csv, self.jsonl, self.csv_growth)
         return named | {make.__name__.replace("_", "-"): make for make in others}
 
     def rebuild(self, workload: str) -> list[Contestant]:
@@ -114,6 +115,16 @@ class Comparisons:
         command = [sys.executable, HERE / "duckdb_peer.py", ours.source, self.out]
         return [ours, Contestant("DuckDB", ours.source, command, partial(checks.balanced, exact=False))]
 
+    def csv(self) -> list[Contestant]:
+        return [self._duckdb_copy("csv"), self._from_raw("csv", "parquet"), self._from_raw("csv", "tfrecord")]
+
+    def jsonl(self) -> list[Contestant]:
+        return [self._duckdb_copy("jsonl"), self._from_raw("jsonl", "tfrecord")]
+
+    def csv_growth(self) -> list[Contestant]:
+        larger = replace(self._from_raw("csv-ten-times", "parquet"), name="ten times", slow=True)
+        return [self._from_raw("csv", "parquet"), larger]
+
     def diff(self) -> list[Contestant]:
         old, new = self.data.folder("tabular"), self.data.folder("tabular-later")
         command = [BIN / "tfrebuild", "diff", old, new, "--json"]
@@ -186,6 +197,16 @@ class Comparisons:
         source = self.data.folder(workload)
         command = [BIN / "tfrebuild", "convert", source, "--to", self.out, "--format", "parquet"]
         return Contestant("tfrebuild", source, command, check)
+
+    def _from_raw(self, workload: str, to: str) -> Contestant:
+        source = self.data.folder(workload)
+        command = [BIN / "tfrebuild", "convert", source, "--to", self.out, "--format", to]
+        return Contestant(f"to {to}", source, command, checks.has_every_row)
+
+    def _duckdb_copy(self, workload: str) -> Contestant:
+        source = self.data.folder(workload)
+        command = [sys.executable, HERE / "duckdb_copy.py", source, self.out]
+        return Contestant("DuckDB", source, command, checks.has_every_row)
 
     def _tfdata(self, workload: str) -> Contestant:
         return self._peer("tf.data", "tfdata_rebuild", workload, partial(checks.balanced, exact=False))

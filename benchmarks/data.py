@@ -50,6 +50,9 @@ class Data:
         elif name == "tabular-later":  # a hundredth of the records went, a few changed, and all are shuffled
             steps = ["filter=score < 0.99", "derive.i0=i0 + 1 if score < 0.001 else i0", "output.shuffle=true"]
             self._converted(folder, *steps, "output.shards=16")
+        elif raw := re.fullmatch(r"(csv|jsonl)(-ten-times)?", name):
+            scale = self.scale * 10 if raw[2] else self.scale
+            subprocess.run([sys.executable, HERE / "raw_workloads.py", raw[1], folder, str(scale)], check=True)
         elif name == "table":
             rows = (f"row{4 * row:09d},{row % 3}\n" for row in range(round(1_000_000 * self.scale)))
             (folder / "weights.csv").write_text("id,weight\n" + "".join(rows))

@@ -1,0 +1,53 @@
+"""Seeded raw files: `tabular` without its list as one CSV, and `text` as JSON lines.
+
+usage: raw_workloads.py csv|jsonl FOLDER SCALE
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+_ROWS_AT_ONCE = 100_000
+
+
+def zipf(rng: np.random.Generator, values: int, count: int) -> np.ndarray:
+    shares = np.cumsum(1 / np.arange(1, values + 1))
+    return np.searchsorted(shares, rng.random(count) * shares[-1])
+
+
+def _named(prefix: str, numbers: np.ndarray, digits: int = 0) -> pa.Array:
+    return pc.binary_join_element_wise(prefix, pc.ascii_lpad(pa.array(numbers).cast("string"), digits, "0"), "")
+
+
+def write_csv(folder: Path, scale: float) -> None:
+    rng, total = np.random.default_rng(0), round(4_000_000 * scale)
+    with (folder / "tabular.csv").open("wb") as file:
+        for first in range(0, total, _ROWS_AT_ONCE):
+            count = min(_ROWS_AT_ONCE, total - first)
+            columns = {"id": _named("row", np.arange(first, first + count), 9), "label": zipf(rng, 100, count)}
+            columns |= {name: rng.random(count, np.float32) for name in ("score", *(f"f{n}" for n in range(8)))}
+            columns |= {f"i{n}": rng.integers(0, 10**6, count) for n in range(8)}
+            columns |= {f"c{n}": _named("cat", rng.integers(0, 1000, count)) for n in range(3)}
+            csv.write_csv(pa.table(columns), file, csv.WriteOptions(include_header=not first, quoting_style="none"))
+
+
+def write_jsonl(folder: Path, scale: float) -> None:
+    """About 2.7 kB a document."""
+    rng = np.random.default_rng(0)
+    letters = [rng.integers(97, 123, size, np.uint8) for size in rng.integers(2, 10, 50_000)]
+    words = pa.array([each.tobytes().decode() for each in letters])
+    for part, numbers in enumerate(np.array_split(np.arange(round(200_000 * scale)), 8)):
+        offsets = np.append(0, np.cumsum(rng.integers(200, 600, len(numbers))))
+        texts = pc.binary_join(pa.ListArray.from_arrays(offsets, words.take(zipf(rng, len(words), offsets[-1]))), " ")
+        with (folder / f"part-{part}.jsonl").open("w") as file:
+            for number, text in zip(numbers.tolist(), texts.to_pylist(), strict=True):
+                file.write(json.dumps({"id": f"doc{number}", "copy": 0, "text": text}) + "\n")
+
+
+if __name__ == "__main__":
+    {"csv": write_csv, "jsonl": write_jsonl}[sys.argv[1]](Path(sys.argv[2]), float(sys.argv[3]))
