@@ -79,11 +79,6 @@ def _copied_by_row(source: Path, out: Path, copies: Callable[[np.ndarray], np.nd
     require(np.array_equal(written[rows], expected) and written.sum() == expected.sum(), "copies differ from weights")
 
 
-def weighed(source: Path, out: Path, stdout: str) -> None:
-    """The table gives the ids of every fourth row 0, 1 and 2 copies in turn."""
-    _copied_by_row(source, out, lambda rows: np.where(rows % 4 == 0, rows // 4 % 3, 1))
-
-
 def by_last_digit(source: Path, out: Path, stdout: str) -> None:
     _copied_by_row(source, out, lambda rows: 1 - (rows % 10 == 0) + (rows % 10 == 7))
 
@@ -122,25 +117,11 @@ def has_every_row(source: Path, out: Path, stdout: str) -> None:
     require(np.array_equal(np.sort(ids), np.arange(lines)), "the ids differ")
 
 
-def converted(source: Path, out: Path, stdout: str, name: str = "id") -> None:
-    files = [pq.ParquetFile(path) for path in data_files(out)]
-    require(set(files[0].schema_arrow.names) == set(next(parsed(data_files(source)[0]))), "the columns differ")
-    chunks = [file.read([name])[name] for file in files]
-    flat = [pc.list_flatten(chunk) if hasattr(chunk.type, "value_type") else chunk for chunk in chunks]
-    values = np.concatenate([chunk.cast("binary").to_numpy() for chunk in flat])
-    require(np.array_equal(values, input_column(source, name, "string")), f"{name} differs")
-
-
 @functools.cache
 def expected_batches(source: Path) -> tuple[int, float]:
     rows = (row for path in data_files(source) for row in parsed(path))
     sums = [sum(row["sequence"].float_list.value) for row in rows if row["filter_on_this"].float_list.value[0] < 0.5]
     return len(sums) // 20 * 20, sum(sums[: len(sums) // 20 * 20])
-
-
-def loaded(source: Path, out: Path, stdout: str) -> None:
-    report, (records, total) = json.loads(stdout), expected_batches(source)
-    require(report["records"] == records and np.isclose(report["sum"], total, rtol=1e-9), "the batches differ")
 
 
 @functools.cache
@@ -166,3 +147,50 @@ def compared(old: Path, source: Path, out: Path, stdout: str) -> None:
     require(found["ok"] and 0 < found["drift"]["score"]["distance"] < 0.05, found["drift"])
     records = {"added": 0, "removed": removed, "changed": changed, "moved": 0}
     require(found.get("records", records) == records, found.get("records"))
+
+
+def has_one_more(source: Path, out: Path, stdout: str) -> None:
+    before, after = (np.sort(column(folder, "i0", "int64")) for folder in (source, out))
+    require(np.array_equal(before + 1, after), "i0 is not one more")
+
+
+def _lists(folder: Path, name: str, dtype: str) -> tuple[np.ndarray, np.ndarray]:
+    """The values of a list in every record, and each record's number of them."""
+    if (files := data_files(folder))[0].suffix == ".parquet":
+        lists = pq.read_table(files[0], columns=[name])[name]
+        return pc.list_flatten(lists).to_numpy(), pc.list_value_length(lists).to_numpy()
+    spec = {name: tf.io.RaggedFeature(tf.as_dtype(dtype))}
+    batches = [
+        tf.io.parse_example(raw, spec)[name]
+        for path in files
+        for raw in read(path).batch(256 if has_large_records(path) else 8192)
+    ]
+    return np.concatenate([each.values for each in batches]), np.concatenate([each.row_lengths() for each in batches])
+
+
+def grouped(source: Path, out: Path, stdout: str, by: tuple[str, ...] = ("c0", "c1")) -> None:
+    scores, lengths = _lists(out, "score", "float32")
+    keys = (
+        pa.table({name: input_column(source, name, "string") for name in by})
+        .group_by(by)
+        .aggregate([([], "count_all")])
+    )
+    require(np.array_equal(np.sort(lengths), np.sort(keys["count_all"])), "the groups differ in size")
+    falls = np.setdiff1d(np.flatnonzero(np.diff(scores) < 0) + 1, np.cumsum(lengths))
+    # The peer's `list` keeps the order of its input only within a thread's share of it.
+    require(len(falls) <= len(lengths) * (data_files(out)[0].suffix == ".parquet"), "the scores are not in order")
+
+
+def without_copies(source: Path, out: Path, stdout: str) -> None:
+    documents = sum(1 for path in source.iterdir() for _ in path.open("rb"))
+    if data_files(out)[0].suffix == ".jsonl":
+        copies = np.array([json.loads(line)["copy"] for path in data_files(out) for line in path.open()])
+    else:
+        copies = column(out, "copy", "int64")
+    require(0 <= len(copies) - 0.9 * documents <= 0.001 * documents, f"{len(copies):,} of {documents:,} are left")
+
+
+def packed(tokens: list[int], source: Path, out: Path, stdout: str) -> None:
+    """`tokens` has the peer's count, with a separator for each text."""
+    lengths = _lists(out, "t", "int64")[1]
+    require(set(lengths) == {512} and len(lengths) == tokens[0] // 512, "tokens are missing")

@@ -9,9 +9,12 @@ from pathlib import Path
 
 import checks
 from data import BIN, HERE, Data
+from step_peers import TOKENIZER
 
 Check = Callable[[Path, Path, str], None]
 EQUAL_LABELS = {"key": "label", "balance": "equal"}
+_GROUP, _NEAR = {"group": {"by": ["c0", "c1"], "order": "score"}}, {"dedupe": {"near": "text"}}
+_STEPS = HERE / "step_peers.py"
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,36 @@ class Comparisons:
         self.data, self.out = data, out
 
     def by_name(self) -> dict[str, Callable[[], list[Contestant]]]:
-        by_workload = {"rebuild": self.rebuild, "inspect": self.inspect, "convert": self.convert}
+        by_workload = {"rebuild": self.rebuild, "inspect": self.inspect}
         named = {
             f"{job}-{name}": partial(make, name) for job, make in by_workload.items() for name in ("tabular", "images")
         }
         named["rebuild-images-x4"] = partial(self.copies_of, "images", 4)
-        named["dask-x3"] = partial(self.dask, 3)
-        others = (self.gzip, self.one_gzip, self.parquet, self.python_weight, self.many_files, self.growth, self.cold)
-        others += (self.keys, self.workers, self.dask, self.edits, self.resize, self.diff, self.convert_loop)
-        others += (self.xrays, self.load, self.load_batched, self.torch, self.start)
+        others = (
+            self.gzip,
+            self.one_gzip,
+            self.parquet,
+            self.python_weight,
+            self.many_files,
+            self.growth,
+        )
+        others += (
+            self.dask,
+            self.edits,
+            self.resize,
+            self.diff,
+        )
+        others += (self.load_batched, self.torch, self.start)
         others += (self.csv, self.jsonl, self.csv_growth)
+        others += (
+            self.map,
+            self.map_batched,
+            self.group,
+            self.group_growth,
+            self.near,
+            self.near_growth,
+            self.tokenize,
+        )
         return named | {make.__name__.replace("_", "-"): make for make in others}
 
     def rebuild(self, workload: str) -> list[Contestant]:
@@ -76,28 +99,6 @@ class Comparisons:
             return [ours, self._copy(workload)]
         return [ours, replace(self._peer("protobuf loop", "protobuf_names", workload, checks.inspected), slow=True)]
 
-    def convert(self, workload: str) -> list[Contestant]:
-        tfx = self._peer("tfx-bsl", "tfxbsl_parquet", workload, checks.converted, self.data.tfx_python())
-        return [self._convert(workload, checks.converted), replace(tfx, slow=workload == "tabular")]
-
-    def convert_loop(self) -> list[Contestant]:
-        """On a tenth of the records, which favours the loop, since it would take over ten minutes on all."""
-        loop = self._peer("protobuf loop", "protobuf_parquet", "tabular-tenth", checks.converted)
-        return [self._convert("tabular-tenth", checks.converted), replace(loop, slow=True)]
-
-    def xrays(self) -> list[Contestant]:
-        return [self._convert("xrays", partial(checks.converted, name="report")), self._copy("xrays")]
-
-    def keys(self) -> list[Contestant]:
-        many = self._rebuild("100,000 keys", "tabular", resample={"key": "i0 % 100000", "balance": "equal"})
-        weight = {"table": str(self.data.folder("table") / "weights.csv"), "default": 1}
-        table = self._rebuild("a million ids", "tabular", resample={"key": "id", "weight": weight})
-        return [
-            self._rebuild("100 keys", "tabular"),
-            replace(many, check=partial(checks.balanced, key="i0", modulo=100_000)),
-            replace(table, check=checks.weighed),
-        ]
-
     def edits(self) -> list[Contestant]:
         join = {"table": str(self.data.folder("table") / "weights.csv"), "key": "id", "missing": "keep"}
         steps = json.dumps(join), json.dumps({"band": "i0 // 1000", "large": "f0 > 0.5"})
@@ -134,22 +135,10 @@ class Comparisons:
             Contestant("diff --key", new, [*command, "--key", "id"], partial(checks.compared, old)),
         ]
 
-    def workers(self) -> list[Contestant]:
-        """The demo's rebuild stands for the start-up, to be subtracted."""
-        counts = [self._rebuild(f"--workers {count}", "tabular", "--workers", count) for count in "21"]
-        return [*counts, self._demo()]
-
-    def cold(self) -> list[Contestant]:
-        return [replace(each, cold=True) for each in (self._rebuild("tfrebuild", "tabular"), self._copy("tabular"))]
-
     def growth(self) -> list[Contestant]:
         usual = [self._rebuild("tabular", "tabular"), self._rebuild("a tenth", "tabular-tenth")]
         ours, copy = self.copies_of("tabular", 10)
         return [*usual, replace(ours, name="ten times", slow=True), replace(copy, slow=True)]
-
-    def load(self) -> list[Contestant]:
-        jobs = {"tfrebuild": "tfrebuild_load", "record by record": "tfdata_load"}
-        return [self._peer(name, job, "sequences", checks.loaded) for name, job in jobs.items()]
 
     def load_batched(self) -> list[Contestant]:
         jobs = {"tfrebuild": "tfrebuild_batches", "parse_example": "tfdata_batches"}
@@ -174,6 +163,61 @@ class Comparisons:
         quick = [Contestant(name, demo, line, partial(checks.says, text)) for name, (line, text) in commands.items()]
         return [*quick, self._demo()]
 
+    def map(self) -> list[Contestant]:
+        ours = self._steps(
+            "tfrebuild", "tabular-quarter", checks.has_one_more, {"map": {"python": f"{_STEPS}:add_one"}}
+        )
+        theirs = self._step_peer("datasets", "datasets_map", "tabular-quarter-parquet", checks.has_one_more)
+        return [ours, replace(theirs, slow=True)]
+
+    def map_batched(self) -> list[Contestant]:
+        step = {"map": {"python": f"{_STEPS}:add_one_to_batch", "batched": True}}
+        return [
+            self._rebuild("plain", "tabular-quarter"),
+            self._steps("batched", "tabular-quarter", checks.has_one_more, step),
+        ]
+
+    def group(self) -> list[Contestant]:
+        theirs = self._step_peer("DuckDB", "duckdb_group", "tabular-parquet", checks.grouped)
+        return [theirs, self._steps("tfrebuild", "tabular", checks.grouped, _GROUP)]
+
+    def group_growth(self) -> list[Contestant]:
+        few = {"group": {"by": "c0", "order": "score"}}
+        return [
+            self._steps(f"{keys}, {workload}", workload, partial(checks.grouped, by=by), step)
+            for keys, step, by in (("many", _GROUP, ("c0", "c1")), ("few", few, ("c0",)))
+            for workload in ("tabular-tenth", "tabular")
+        ]
+
+    def near(self) -> list[Contestant]:
+        """datatrove gets a tenth of the documents."""
+        theirs = self._step_peer("datatrove, a tenth", "datatrove", "jsonl-tenth", checks.without_copies)
+        theirs = replace(theirs, command=[self.data.datatrove_python(), *theirs.command[1:]], slow=True)
+        return [self._steps("tfrebuild", "jsonl", checks.without_copies, _NEAR), theirs]
+
+    def near_growth(self) -> list[Contestant]:
+        return [self._steps(name, name, checks.without_copies, _NEAR) for name in ("jsonl-tenth", "jsonl")]
+
+    def tokenize(self) -> list[Contestant]:
+        counts: list[int] = []
+        theirs = self._step_peer("encode_batch", "encode_batch", "jsonl", lambda *given: counts.append(int(given[2])))
+        steps = (
+            {"derive": {"t": {"tokenize": "text", "with": TOKENIZER}}},
+            {"pack": {"feature": "t", "length": 512, "separator": 50256}},
+        )
+        return [theirs, self._steps("tfrebuild", "jsonl", partial(checks.packed, counts), *steps)]
+
+    def _steps(self, name: str, workload: str, check: Check, *steps: dict[str, object]) -> Contestant:
+        source, config = self.data.folder(workload), self.data.root / f"{workload} {name} {next(iter(steps[0]))}.yaml"
+        config.write_text(
+            json.dumps({"input": str(source), "steps": steps, "output": {"path": str(self.out), "shards": 16}})
+        )
+        return Contestant(name, source, [BIN / "tfrebuild", "run", config], check)
+
+    def _step_peer(self, name: str, job: str, workload: str, check: Check) -> Contestant:
+        source = self.data.folder(workload)
+        return Contestant(name, source, [sys.executable, _STEPS, job, source, self.out], check)
+
     def _balanced_like(self, workload: str, times: int = 1) -> Check:
         """For an input that holds the workload's records, so many times."""
         return lambda _, out, stdout: checks.balanced(self.data.folder(workload), out, stdout, times=times)
@@ -192,11 +236,6 @@ class Comparisons:
             json.dumps({"input": str(source), "filter": "score < 0.9", "resample": resample, "output": output})
         )
         return Contestant(name, source, [BIN / "tfrebuild", "run", config, *options], checks.balanced)
-
-    def _convert(self, workload: str, check: Check) -> Contestant:
-        source = self.data.folder(workload)
-        command = [BIN / "tfrebuild", "convert", source, "--to", self.out, "--format", "parquet"]
-        return Contestant("tfrebuild", source, command, check)
 
     def _from_raw(self, workload: str, to: str) -> Contestant:
         source = self.data.folder(workload)

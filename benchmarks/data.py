@@ -1,4 +1,4 @@
-"""Makes each input, and the environment for tfx-bsl, the first time that it is needed."""
+"""Makes each input, and the environment for datatrove, the first time that it is needed."""
 
 import gzip
 import re
@@ -43,6 +43,12 @@ class Data:
             for copy in range(int(repeated[2])):
                 for path in self.folder(repeated[1]).iterdir():
                     shutil.copy(path, folder / f"{copy}{path.name}")
+        elif name == "tabular-quarter":
+            for path in sorted(self.folder("tabular").iterdir())[:4]:
+                (folder / f"part{path.name[3:8]}.tfrecord").hardlink_to(path)
+        elif name == "tabular-quarter-parquet":
+            for path in sorted(self.folder("tabular-parquet").iterdir())[:4]:
+                (folder / f"part{path.name[6:11]}.parquet").hardlink_to(path)
         elif name == "tabular-many":
             self._converted(folder, f"output.shards={round(20_000 * self.scale)}")
         elif name == "tabular-parquet":
@@ -50,8 +56,8 @@ class Data:
         elif name == "tabular-later":  # a hundredth of the records went, a few changed, and all are shuffled
             steps = ["filter=score < 0.99", "derive.i0=i0 + 1 if score < 0.001 else i0", "output.shuffle=true"]
             self._converted(folder, *steps, "output.shards=16")
-        elif raw := re.fullmatch(r"(csv|jsonl)(-ten-times)?", name):
-            scale = self.scale * 10 if raw[2] else self.scale
+        elif raw := re.fullmatch(r"(csv|jsonl)(-ten-times|-tenth)?", name):
+            scale = self.scale * {None: 1, "-ten-times": 10, "-tenth": 0.1}[raw[2]]
             subprocess.run([sys.executable, HERE / "raw_workloads.py", raw[1], folder, str(scale)], check=True)
         elif name == "table":
             rows = (f"row{4 * row:09d},{row % 3}\n" for row in range(round(1_000_000 * self.scale)))
@@ -70,13 +76,13 @@ class Data:
             path.rename(folder / path.name)
         shutil.rmtree(folder / "all")
 
-    def tfx_python(self) -> Path:
-        """tfx-bsl pins its own TensorFlow and pyarrow."""
-        environment = self.root / "tfx"
+    def datatrove_python(self) -> Path:
+        """datatrove needs an environment of its own."""
+        environment = self.root / "datatrove"
         python, finished = environment / "bin/python", environment / "finished"
         if not finished.exists():
             subprocess.run([BIN / "uv", "venv", "-q", "--clear", "--python", sys.executable, environment], check=True)
-            packages = ["tensorflow-data-validation==1.16.1", "dill", "setuptools<80"]
+            packages = ["datatrove", "spacy", "xxhash<4", "orjson", "regex", "tokenizers"]
             install = [BIN / "uv", "pip", "install", "-q", "--compile-bytecode", "--python", python, *packages]
             subprocess.run(install, check=True)
             finished.touch()

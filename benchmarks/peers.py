@@ -9,7 +9,6 @@ import os
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -76,70 +75,6 @@ def protobuf_names(files: list[Path], out: Path) -> None:
     print(json.dumps({"features": {name: {"kinds": [kind.removesuffix("_list")]} for name, kind in found}}))
 
 
-def write_parquet(tables: Iterator[Any], path: Path) -> None:
-    import pyarrow.parquet as pq
-
-    first = next(tables)
-    with pq.ParquetWriter(path, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table.select(first.column_names))
-
-
-def protobuf_parquet(files: list[Path], out: Path) -> None:
-    import pyarrow as pa
-
-    def tables(path: Path) -> Iterator[Any]:
-        rows = (
-            {name: list(getattr(cell, cell.WhichOneof("kind") or "int64_list").value) for name, cell in row.items()}
-            for row in parsed(path)
-        )
-        schema = None
-        while batch := list(islice(rows, 2048)):
-            table = pa.Table.from_pylist(batch, schema)
-            schema = table.schema
-            yield table
-
-    for path in files:
-        write_parquet(tables(path), out / f"{path.stem}.parquet")
-
-
-def tfxbsl_parquet(files: list[Path], out: Path) -> None:
-    import pyarrow as pa
-    from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
-
-    def convert(path: Path) -> None:
-        decoder = ExamplesToRecordBatchDecoder()
-        batches = read(path).batch(512 if has_large_records(path) else 32768)
-        tables = (pa.Table.from_batches([decoder.DecodeBatch(raw.numpy().tolist())]) for raw in batches)
-        write_parquet(tables, out / f"{path.stem}.parquet")
-
-    with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(convert, files))
-
-
-def drain(dataset: Any) -> None:
-    """Pulls every batch without a Python loop, which would cost both sides the same and hide the difference."""
-
-    def add(totals: Any, batch: Any) -> Any:
-        sequences = batch["sequence"]
-        return totals[0] + tf.shape(sequences)[0], totals[1] + tf.reduce_sum(tf.cast(sequences, tf.float64))
-
-    records, total = dataset.reduce((0, tf.constant(0, tf.float64)), add)
-    print(json.dumps({"records": int(records), "sum": float(total)}))
-
-
-def tfdata_load(files: list[Path], out: Path) -> None:
-    """Parses, filters and pads record by record."""
-    spec = {
-        "filter_on_this": tf.io.FixedLenFeature([], tf.float32),
-        "sequence": tf.io.FixedLenSequenceFeature([], tf.float32, allow_missing=True),
-    }
-    records = tf.data.TFRecordDataset(list(map(str, files)), buffer_size=8 << 20)
-    rows = records.map(lambda raw: tf.io.parse_single_example(raw, spec))
-    drain(rows.filter(lambda row: row["filter_on_this"] < 0.5).padded_batch(20, drop_remainder=True).prefetch(8))
-
-
 def tfdata_resize(files: list[Path], out: Path) -> None:
     """Decodes, resizes and encodes in parallel. Python only puts the new image into its record."""
 
@@ -155,12 +90,6 @@ def tfdata_resize(files: list[Path], out: Path) -> None:
                 example = tf.train.Example.FromString(raw)
                 example.features.feature["image"].bytes_list.value[0] = image
                 writer.write(example.SerializeToString())
-
-
-def tfrebuild_load(files: list[Path], out: Path) -> None:
-    import tfrebuild
-
-    drain(tfrebuild.load(files, filter="filter_on_this < 0.5", batch_size=20, drop_remainder=True))
 
 
 def drain_tabular(dataset: Any) -> None:

@@ -37,16 +37,20 @@ def write_csv(folder: Path, scale: float) -> None:
 
 
 def write_jsonl(folder: Path, scale: float) -> None:
-    """About 2.7 kB a document."""
+    """About 2.7 kB a document. Every tenth is a `copy` of an earlier one, with one word in 200 changed."""
     rng = np.random.default_rng(0)
     letters = [rng.integers(97, 123, size, np.uint8) for size in rng.integers(2, 10, 50_000)]
-    words = pa.array([each.tobytes().decode() for each in letters])
+    words = np.array([each.tobytes().decode() for each in letters], object)
+    shares = np.cumsum(1 / np.arange(1, len(words) + 1))
     for part, numbers in enumerate(np.array_split(np.arange(round(200_000 * scale)), 8)):
-        offsets = np.append(0, np.cumsum(rng.integers(200, 600, len(numbers))))
-        texts = pc.binary_join(pa.ListArray.from_arrays(offsets, words.take(zipf(rng, len(words), offsets[-1]))), " ")
         with (folder / f"part-{part}.jsonl").open("w") as file:
-            for number, text in zip(numbers.tolist(), texts.to_pylist(), strict=True):
-                file.write(json.dumps({"id": f"doc{number}", "copy": 0, "text": text}) + "\n")
+            for number in numbers.tolist():
+                is_copy = number % 10 == 9
+                own = np.random.default_rng(10 * rng.integers(number // 10 + 1) if is_copy else number)
+                chosen = np.searchsorted(shares, own.random(own.integers(200, 600)) * shares[-1])
+                chosen[rng.integers(0, len(chosen), is_copy * (len(chosen) // 200))] = rng.integers(len(words))
+                row = {"id": f"doc{number}", "copy": int(is_copy), "text": " ".join(words[chosen])}
+                file.write(json.dumps(row) + "\n")
 
 
 if __name__ == "__main__":

@@ -16,16 +16,18 @@ from typing import Any
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true")
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 from data import BIN, HERE
 from measure import measure
+from pyarrow import csv
 
 
 def example(**features: Any) -> bytes:
     record = tf.train.Example()
     for name, value in features.items():
         cell = record.features.feature[name]
-        (cell.float_list if isinstance(value, float) else cell.int64_list).value.append(value)
+        (cell.float_list if isinstance(value, float) else cell.int64_list).value.extend(np.ravel(value).tolist())
     return record.SerializeToString()
 
 
@@ -67,6 +69,29 @@ def one_gzip(folder: Path, records: int) -> None:
             file.write(piece)
 
 
+def lists(folder: Path, items: int, records: int = 100) -> None:
+    write(
+        folder / "a.tfrecord",
+        (example(id=row, t=range(row, row + items), ok=range(0, items, 2)) for row in range(records)),
+    )
+
+
+def wide_table(folder: Path, columns: int) -> None:
+    write(folder / "a.tfrecord", (example(id=row) for row in range(2000)))
+    rows = (",".join(map(str, [row] * (columns + 1))) for row in range(2000))
+    header = ",".join(["id", *(f"c{column}" for column in range(columns))])
+    (folder.parent / f"wide{columns}.csv").write_text("\n".join([header, *rows]))
+
+
+def long_table(folder: Path, rows: int) -> None:
+    write(folder / "a.tfrecord", (example(id=row * 7) for row in range(200_000)))
+    csv.write_csv(pa.table({"id": np.arange(rows), "x": np.arange(rows) / 8}), folder.parent / f"long{rows}.csv")
+
+
+def steps(*each: dict[str, Any]) -> Callable[[int], dict[str, Any]]:
+    return lambda _: {"steps": list(each)}
+
+
 @dataclass(frozen=True)
 class Dimension:
     largest: int
@@ -88,6 +113,27 @@ DIMENSIONS = {
     "small files": Dimension(20_000, lambda folder, n: floats(folder, n, 2, n), lambda _: {"filter": "f1 > 0"}),
     "shards": Dimension(2_000, lambda folder, _: keyed(folder), lambda n: {"output": {"shards": n}}),
     "copies": Dimension(30, lambda folder, _: keyed(folder), lambda n: {"resample": {"weight": n}}),
+    "items to prune": Dimension(
+        20_000, lambda folder, n: lists(folder, n, 4), steps({"prune": {"features": "t", "keep": "t in ok"}})
+    ),
+    "joined columns": Dimension(
+        2_000, wide_table, lambda n: {"join": {"table": f"wide{n}.csv", "key": "id"}, "dedupe": True}
+    ),
+    "joined rows": Dimension(20_000_000, long_table, lambda n: {"join": {"table": f"long{n}.csv", "key": "id"}}),
+    "features to map": Dimension(
+        2_000, lambda folder, n: floats(folder, 100, n, 1), steps({"map": {"python": "copy:copy"}})
+    ),
+    "items to explode": Dimension(30_000, lists, steps({"columns": {"drop": "ok"}}, {"explode": "t"})),
+    "items in windows": Dimension(
+        30_000, lists, steps({"columns": {"drop": "ok"}}, {"window": {"features": "t", "size": 16, "stride": 4}})
+    ),
+    "items to pack": Dimension(100_000, lists, steps({"pack": {"feature": "t", "length": 512}})),
+    "values in a vocabulary": Dimension(
+        100_000, lambda folder, n: lists(folder, n, 10), steps({"vocabulary": {"t": {}}})
+    ),
+    "keys to aggregate": Dimension(
+        330_000, keyed, steps({"aggregate": {"per": "key", "features": {"s": "std(key)", "n": "rank(key)"}}})
+    ),
 }
 
 

@@ -52,19 +52,6 @@ def images(rng: np.random.Generator, first: int, count: int) -> Iterator[Any]:
         yield example
 
 
-def xrays(rng: np.random.Generator, first: int, count: int) -> Iterator[Any]:
-    """A real JPEG of about 45 kB, one of 500, and a report."""
-    pictures = []
-    for _ in range(500):
-        Image.fromarray(rng.integers(0, 256, (280, 280), np.uint8)).save(encoded := io.BytesIO(), "JPEG")
-        pictures.append(encoded.getvalue())
-    for row in range(first, first + count):
-        example = tf.train.Example()
-        example.features.feature["image"].bytes_list.value.append(pictures[row % len(pictures)])
-        example.features.feature["report"].bytes_list.value.append(b"Study %d: the lungs are clear." % row)
-        yield example
-
-
 def photos(rng: np.random.Generator, first: int, count: int) -> Iterator[Any]:
     """A real colour JPEG of 1024 by 768, one of 20."""
     pictures = []
@@ -77,15 +64,6 @@ def photos(rng: np.random.Generator, first: int, count: int) -> Iterator[Any]:
     for row in range(first, first + count):
         example = _labelled(b"img%09d.jpg" % row, 0, 0)
         example.features.feature["image"].bytes_list.value.append(pictures[row % len(pictures)])
-        yield example
-
-
-def sequences(rng: np.random.Generator, first: int, count: int) -> Iterator[Any]:
-    """A float to filter on, and a list of 50 to 69 floats."""
-    for _ in range(count):
-        example = tf.train.Example()
-        example.features.feature["filter_on_this"].float_list.value.append(rng.random())
-        example.features.feature["sequence"].float_list.value.extend(rng.random(rng.integers(50, 70)).tolist())
         yield example
 
 
@@ -102,8 +80,6 @@ WORKLOADS = {
     "tabular": (tabular, SHARDS, 4_000_000),
     "images": (images, SHARDS, 40_000),
     "photos": (photos, 4, 4_000),
-    "xrays": (xrays, 1, 90_000),
-    "sequences": (sequences, 10, 1_000_000),
 }
 
 

@@ -31,9 +31,12 @@ def _marked(ledger: Ledger) -> list[Ledger]:
     return [replace(ledger, branch=OTHER_INPUT, stats=(), counts=Counter())]
 
 
-def _unmarked(ledger: Ledger) -> list[Ledger]:
-    """Of the other input, only a failure goes on."""
-    return [ledger] if ledger.branch != OTHER_INPUT or ledger.failure else []
+def _unmarked(step: int, ledger: Ledger) -> list[Ledger]:
+    """Of the other input, only its counts or a failure go on, under an id that no other ledger has."""
+    if ledger.branch != OTHER_INPUT:
+        return [ledger]
+    spent = replace(ledger, rows=0, columns={}, branch=OTHER_INPUT - 1 - step)
+    return [spent] if ledger.failure or ledger.counts else []
 
 
 class SelectRecords(Composite):
@@ -55,7 +58,9 @@ class SelectRecords(Composite):
                 ledgers |= label >> RankByKey(each, step.number, partitions, before, after)
             else:
                 ledgers = apply_task(ledgers, label, partial(_alone, before, each, after), Ledger)
-        return with_context(flat_map(ledgers, "Own", _unmarked, Ledger) if other else ledgers, context)
+        return with_context(
+            flat_map(ledgers, "Own", partial(_unmarked, step.id), Ledger) if other else ledgers, context
+        )
 
 
 def _scanned(pipeline: beam.Pipeline, other: OtherInput, context: BuildContext) -> PCollection[Ledger]:

@@ -17,6 +17,7 @@ from tfrebuild.core.errors import counted
 from tfrebuild.core.formats.raw.csv_layout import NUMBER
 from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.rules.tables import Choice, Header, Table
+from tfrebuild.core.schema.carrying import carrier_of, with_digits
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.hub_features import hub_features
 from tfrebuild.core.schema.restoring import restored
@@ -25,7 +26,7 @@ from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
 
-class _Rows:
+class TableUse:
     def __init__(self, spec: Join | Exclude) -> None:
         self.spec = spec
         given = [part.strip("`") for part in spec.key if isinstance(part, str)]
@@ -119,6 +120,14 @@ def _feature(
         raise table.error(
             f"the column {name!r} has the type {column.type}, which no feature holds.\nLeave it out with `columns`."
         )
+    if keeps_float64 and types.is_decimal(kind):
+        return with_digits(column_of(np.zeros(len(values)), lengths, known), values.cast(pa.string())), lists
+    if keeps_float64 and types.is_temporal(kind):
+        values = values.view(pa.int64() if kind.bit_width == 64 else pa.int32())
+        kind = values.type
+    if types.is_decimal(kind) or types.is_temporal(kind):
+        way = "float" if types.is_decimal(kind) else "timestamp"
+        warnings.append(f"{table.path}: the column {name!r} ({kind}) becomes text; a rule can use `{way}({name})`")
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
         data: Any = arrays.to_numpy(values.cast(pa.int64()) if types.is_integer(kind) else values)
         data = (
@@ -197,7 +206,7 @@ def _as_arrow(column: Column) -> Arrow:
 
 
 def read_joined(spec: Join, storage: Storage, declarations: dict[str, Declaration], keeps_float64: bool) -> JoinedTable:
-    table = Table(spec.table, storage, _Rows(spec), spec.decimal, declarations)
+    table = Table(spec.table, storage, TableUse(spec), spec.decimal, declarations)
     if not len(table.keys[0]):
         raise table.error("the table has no rows.")
     columns, lists, warnings, value_types, hub = {}, set(), table.warnings, {}, {}
@@ -209,7 +218,7 @@ def read_joined(spec: Join, storage: Storage, declarations: dict[str, Declaratio
             is_fine = keeps_float64 and table.schema is not None and not said
             columns[feature], is_list = _feature(table, feature, column, said, warnings, is_fine)
             values = column.flatten() if is_list else column.drop_null()
-            if is_fine and (columns[feature].is_float64 or _gives_back(columns[feature], values)):
+            if is_fine and (carrier_of(values.type) or _gives_back(columns[feature], values)):
                 value_types[feature] = values.type
             hub[feature] = described.get(table.names[feature], {})
             lists |= {feature} if is_list else set()
@@ -219,7 +228,7 @@ def read_joined(spec: Join, storage: Storage, declarations: dict[str, Declaratio
 
 
 def read_keys(spec: Exclude, storage: Storage) -> Lookup:
-    table = Table(spec.table or "", storage, _Rows(spec), None, {})
+    table = Table(spec.table or "", storage, TableUse(spec), None, {})
     try:
         return _lookup(table)
     except pa.ArrowException as error:

@@ -156,6 +156,7 @@ class Compiler:
         trial = self._trial
         if trial.weight_name and not isinstance(step, StoreWeight) and step.name not in ("images", "map"):
             self.add(StoreWeight(trial.weight_name, self._setup.earlier[-1].position))
+        step = step.suited_to(self._setup, trial)
         step.id = len(self._setup.earlier)
         step.prepare(self._setup, trial)
         trial.begin_pass()

@@ -8,7 +8,6 @@ A step goes through these in turn:
   conclude   at the plan: it adds its warnings, and its figures for the manifest
 """
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -26,7 +25,7 @@ from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.functions import UserFunction
 from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.rules.tables import table_bytes
+from tfrebuild.core.rules.tables import file_digest
 from tfrebuild.core.selection.ranking import Ranking
 from tfrebuild.core.selection.seeds import step_seed
 from tfrebuild.storage.local import Storage
@@ -119,7 +118,7 @@ class Step:
             if isinstance(value, Function):
                 found |= UserFunction.find(value.python, self.where, storage).digests
             elif isinstance(value, Section) and (table := getattr(value, "table", None)):
-                found[table] = hashlib.sha256(table_bytes(table, storage)).hexdigest()
+                found[table] = file_digest(table, storage)
         return found
 
     def listings(self, storage: Storage, written: Sequence[str]) -> dict[str, str | None]:
@@ -128,6 +127,10 @@ class Step:
         A part does not depend on these, but on its `EditStats.files_read`.
         """
         return {}
+
+    def suited_to(self, setup: Setup, types: Types) -> "Step":
+        """Itself, or a step that gives the same result in a way that suits these files better."""
+        return self
 
     def prepare(self, setup: Setup, types: Types) -> None:
         pass

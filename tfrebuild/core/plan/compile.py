@@ -75,8 +75,11 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
     if output is None or not by_format or not all(format_named(name).columnar for name in (*by_format, output.format)):
         return source
 
+    stored = {*source.conversion.types, *(name for schema in source.conversion.files.schemas for name in schema.names)}
+    keeps_no_column = bool(choice.keep) and stored.isdisjoint(choice.keep or ())  # only computed ones; rows need one
+
     def wanted(name: str, labels: list[str]) -> bool:
-        if output.rejects or any(step.name == "columns" for step in steps):
+        if output.rejects or keeps_no_column or any(step.name == "columns" for step in steps):
             return True
         return not {name, *labels}.isdisjoint(choice.keep) if choice.keep else name not in (choice.drop or ())
 

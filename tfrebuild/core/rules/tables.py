@@ -1,10 +1,11 @@
 """A table for `join`, `exclude` or weights, read whole by the formats that read inputs."""
 
+import hashlib
 import io
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
@@ -61,6 +62,17 @@ def table_bytes(path: str, storage: Storage) -> bytes:
         raise ConfigError(f"cannot read the table {path}: {error.strerror or error}.") from None
 
 
+def file_digest(path: str, storage: Storage) -> str:
+    try:
+        with closing(storage.open(path)) as file:
+            digest, buffer = hashlib.sha256(), bytearray(1 << 20)
+            while count := file.readinto(buffer):
+                digest.update(buffer[:count])
+    except OSError as error:
+        raise ConfigError(f"cannot read the table {path}: {error.strerror or error}.") from None
+    return digest.hexdigest()
+
+
 class _InMemory(Storage):
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -83,15 +95,27 @@ class Table:
     keys: list[Arrow]
     values: dict[str, Arrow]
     names: dict[str, str]  # of the values' columns
+    choice: Choice
+    header: Header | None = None  # of a CSV
 
     def __init__(
-        self, path: str, storage: Storage, use: Use, decimal: str | None, declared: dict[str, Declaration]
+        self,
+        path: str,
+        storage: Storage,
+        use: Use,
+        decimal: str | None,
+        declared: dict[str, Declaration],
+        start: bytes | None = None,
     ) -> None:
+        """With `start`, those bytes stand for the file."""
         self.path, self.decimal, self.delimiter, self._use = path, decimal, "", use
         self.lines: Array | None = None  # of each row, where the file has lines
         self.schema: Any = None  # of a Parquet file
         self.doubts: list[Doubt] = []
-        self._rules, data = ColumnRules(Conversion(declared), decimal, is_table=True), table_bytes(path, storage)
+        self._rules, data = (
+            ColumnRules(Conversion(declared), decimal, is_table=True),
+            start or table_bytes(path, storage),
+        )
         try:
             if (codec := compression_of(data)) != "none":
                 data = pa.input_stream(pa.py_buffer(data), codec).read()
@@ -144,6 +168,7 @@ class Table:
 
     def _take(self, choice: Choice, names: list[str], column: Callable[[int], Arrow]) -> None:
         self.keys, self.values = list(map(column, choice.keys)), {f: column(at) for f, at in choice.values.items()}
+        self.choice, self.all_names = choice, names
         self.names = {feature: names[at] for feature, at in choice.values.items()}
 
     def _read_csv(self, data: bytes) -> None:
@@ -152,6 +177,7 @@ class Table:
             raise not_text(self.path)
         top = Top(self.path, head_of(storage, file))
         self.delimiter, header = top.delimiter, self._use.header(self, top.rows)
+        self.header = header
         choice, names = self._use.choose(self, header.names), list(header.names or ())
         while names and not names[-1]:
             names.pop()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic import BeforeValidator, Field
 
 from tfrebuild.core.config import tables
@@ -16,13 +17,17 @@ from tfrebuild.core.edits.tables import read_joined
 from tfrebuild.core.errors import ConfigError, RowError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.passes.feature_types import BULKY_BYTES, FeatureType, Types
+from tfrebuild.core.passes.large_table import LargeTable
 from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.rule import combined_key
+from tfrebuild.core.schema.carrying import carrier_of
+from tfrebuild.core.schema.column_types import ColumnType
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.resolve import with_inherited
 from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.steps.table_exchange import JoinByExchange
 
 
 class Join(RecordStep):
@@ -34,6 +39,10 @@ class Join(RecordStep):
     def from_spec(cls, spec: Any, position: Position) -> list[Step]:
         names = [position.where] if len(spec) == 1 else [f"{position.where}.{number}" for number in range(len(spec))]
         return [cls(each, replace(position, where=name)) for each, name in zip(spec, names, strict=True)]
+
+    def suited_to(self, setup: Setup, types: Types) -> Step:
+        table = LargeTable.open(self.spec, setup, types, self.where)
+        return JoinByExchange(self.spec, self.position, table) if table else self
 
     def prepare(self, setup: Setup, types: Types) -> None:
         declarations = with_inherited(types.given, types.inherited())
@@ -48,7 +57,8 @@ class Join(RecordStep):
         for name, column in joined.columns.items():
             value_type, hub = joined.value_types.get(name), joined.hub.get(name, {})
             names = tuple(map(str, hub.get("names") or ())) if hub.get("_type") == "ClassLabel" else ()
-            own = FeatureType(names=names, value_type=value_type, carried="float64" if column.is_float64 else None)
+            carried = carrier_of(value_type or pa.null())
+            own = FeatureType(None, names, value_type, value_type and ColumnType(value_type).unit, carried=carried)
             shape = Shape((FeatureId(name, False),), column.kind, name in joined.lists)
             self._targets.append(types.put(name, shape, own))
         types.sizes |= self._sizes

@@ -1,7 +1,6 @@
 """`vocabulary`: replaces values by ids, from 0 by falling count in train, or by the lines of a file."""
 
 import codecs
-import hashlib
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +23,7 @@ from tfrebuild.core.passes.feature_types import FeatureType, Types
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.tables import table_bytes
+from tfrebuild.core.rules.tables import file_digest, table_bytes
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
@@ -59,7 +58,7 @@ class Vocabulary(Select):
 
     def digests(self, storage: Storage) -> dict[str, str | None]:
         paths = (own.source for own in self.spec.values() if own.source)
-        return {path: hashlib.sha256(table_bytes(path, storage)).hexdigest() for path in paths}
+        return {path: file_digest(path, storage) for path in paths}
 
     def prepare(self, setup: Setup, types: Types) -> None:
         self._files = {name: _read(own.source, types.storage) for name, own in self.spec.items() if own.source}

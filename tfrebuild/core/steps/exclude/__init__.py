@@ -14,6 +14,7 @@ from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.key_columns import KeyDigests, digest_columns, scaled, time_scales
+from tfrebuild.core.passes.large_table import LargeTable
 from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Round, Select, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import ExpressionRule, Rule, combined_key
@@ -21,6 +22,7 @@ from tfrebuild.core.selection.counts import counted_digests
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.steps.exclude.ngrams import ExcludeNgrams
 from tfrebuild.core.steps.exclude.other import OtherDataset, other_digests
+from tfrebuild.core.steps.table_exchange import ExcludeByExchange
 from tfrebuild.storage.local import Storage
 
 
@@ -39,6 +41,10 @@ class ExcludeListed(RecordStep):
             + [ExcludeNgrams(each, position) for each in spec if each.ngram]
             + [ExcludeShared(each, position) for each in spec if each.input and not each.ngram]
         )
+
+    def suited_to(self, setup: Setup, types: Types) -> Step:
+        table = LargeTable.open(self.spec, setup, types, self.where)
+        return ExcludeByExchange(self.spec, self.position, table) if table else self
 
     def prepare(self, setup: Setup, types: Types) -> None:
         units = tuple(types.time_unit(types.compiled(part, f"{self.where}.key")) for part in self.spec.key)

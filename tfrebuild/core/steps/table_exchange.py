@@ -1,0 +1,172 @@
+"""`join` and `exclude` for a large table. Its rows and the records' keys go to the partition that owns the key."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrebuild.core.edits.columns import column_of_value, decoded, encoded
+from tfrebuild.core.errors import ConfigError, DataError
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.inputs.conversions import scanning_only
+from tfrebuild.core.ledger.changes import with_features
+from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
+from tfrebuild.core.passes.feature_types import FeatureType, Types
+from tfrebuild.core.passes.key_columns import digest_columns
+from tfrebuild.core.passes.large_table import LargeTable
+from tfrebuild.core.passes.record_pass import Pass
+from tfrebuild.core.passes.step import Conclusion, OtherInput, Position, Round, Select, Setup
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.probe import Shape
+from tfrebuild.core.rules.rule import ExpressionRule
+from tfrebuild.core.schema.carrying import carrier_of, packed
+from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.selection.counts import KeyCounts, counted_digests
+from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array, Arrow
+
+
+class _TableRows(Select):
+    """Evaluates the table's own keys, and for each row a record of the features that it gives."""
+
+    def __init__(self, table: LargeTable, position: Position, carried: Container[str]) -> None:
+        super().__init__(None, position)
+        self._table, self._carried = table, carried
+
+    def bind(self, types: Types) -> None:
+        table = vars(self).pop("_table")  # it stays at the launcher
+        self._key = [table.rule(types, column, self.where) for column in table.keys]
+        self._values = {name: table.rule(types, column, self.where) for name, column in sorted(table.values.items())}
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        features = {}
+        for name, rule in self._values.items():
+            assert isinstance(rule, ExpressionRule)
+            column = column_of_value(rule.value(batch.view, "scalar"), batch.view.backend, name in self._carried)
+            features[FeatureId(name, False)] = packed(column, "float64" if name in self._carried else None)
+        return digest_columns(self._key, batch) | {
+            "row": encoded(features, len(batch.view.batch)).select(batch.rows).frames()
+        }
+
+
+class ExcludeByExchange(Select):
+    reasons: tuple[str, ...] = ("excluded",)
+    keeps_types = True
+
+    def __init__(self, spec: Any, position: Position, table: LargeTable) -> None:
+        super().__init__(spec, position)
+        self._table = table
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        table: LargeTable = vars(self).pop("_table")  # it stays at the launcher
+        self._features = {name: _type_of(table, column, types.carries) for name, column in sorted(table.values.items())}
+        rows = _TableRows(table, self.position, {name for name, (_, own) in self._features.items() if own.carried})
+        rows.id = self.id
+        steps = Pass((), (rows,)).bound(table.types.copy())
+        setup.other_inputs[self.id] = OtherInput(scanning_only(table.source, list(steps.shapes)), table.probe, steps)
+        setup.warnings += table.source.dataset.warnings
+
+    def bind(self, types: Types) -> None:
+        self._key = types.rules(self.spec.key, f"{self.where}.key")
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        return digest_columns(self._key, batch)
+
+    def rounds(self) -> list[Round]:
+        return [_Meeting(self.met)]
+
+    def met(self, ledger: Ledger, rows: Array, found: Array, features: Arrow) -> Ledger:
+        """`found` says for each of `rows` whether the table has its key, and `features` has that row's record."""
+        return ledger.without(rows[found], "excluded")
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        if self.counted(conclusion, "rows") == self.counted(conclusion, "unmatched_rows"):
+            conclusion.warnings.append(f"{self.where}: {self.spec.table} matches no record")
+
+
+class JoinByExchange(ExcludeByExchange):
+    reasons = ("join_missing",)
+    keeps_types = False
+    ends_pass = carries_float64 = True
+
+    def bind(self, types: Types) -> None:
+        super().bind(types)
+        for name, (kind, own) in self._features.items():
+            types.put(name, Shape((FeatureId(name, False),), kind), own)
+
+    def met(self, ledger: Ledger, rows: Array, found: Array, features: Arrow) -> Ledger:
+        if self.spec.missing == "fail" and not found.all():
+            raise DataError(
+                f"{self.spec.table} has no row for this record's key.\nCheck `key_column`, and whether leading "
+                "zeros or a file suffix were lost; or set `missing` to `drop` or `keep` beside `table`.",
+                ledger.place(rows[np.argmin(found)]),
+            )
+        ledger = ledger.counting("unmatched_records", (~found).sum())
+        if self.spec.missing == "drop":
+            ledger, rows, features = (
+                ledger.without(rows[~found], "join_missing"),
+                rows[found],
+                features.filter(arrays.to_arrow(found)),
+            )
+        ids = [FeatureId(name, False) for name in self._features]
+        columns = dict(zip(ids, decoded(Batch.of_binary(features), ids), strict=True))
+        return with_features(ledger, self.id, rows, columns) if len(rows) else ledger
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        matches = {what: self.counted(conclusion, what) for what in ("rows", "unmatched_rows", "unmatched_records")}
+        if matches["rows"] == matches["unmatched_rows"]:
+            raise ConfigError(f"{self.spec.table} matches no record.\nCheck `key_column`.")
+        conclusion.manifest.setdefault("joins", []).append(matches)
+
+
+def _type_of(table: LargeTable, column: str, carries: bool) -> tuple[str | None, FeatureType]:
+    """Only Parquet declares its types."""
+    is_typed = table.source.dataset.files[0].format == "parquet"
+    kind = table.source.conversion.types[column].value if is_typed and carries else None
+    names = table.types.of(column).names
+    return table.types.shape(column).kind, FeatureType(None, names, kind, carried=carrier_of(kind or pa.null()))
+
+
+@dataclass(frozen=True)
+class _Meeting(Ranking):
+    """A key's total counts only the records, so it says whether a row matches any."""
+
+    decides = False
+    met: Callable[[Ledger, Array, Array, Arrow], Ledger]
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        rows = ledger.rows_in()
+        if ledger.branch == OTHER_INPUT:
+            rows = rows[ledger["has_digest"][rows]]
+            digests = arrays.rows_as_binary(ledger["digest"][rows].view(np.uint8))
+            counts = KeyCounts(digests, np.zeros(len(rows), np.int64), {"row": arrays.take(ledger["row"], rows)})
+            return RankRequest(rows, np.arange(len(rows)), counts) if len(rows) else None
+        codes, counts = counted_digests(ledger["digest"][rows])
+        nothing = pa.repeat(Batch.of_payloads([b""]).frames()[0], len(counts))
+        return RankRequest(rows, codes, replace(counts, columns={"row": nothing}))
+
+    def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
+        in_table, every, sources = np.flatnonzero(counts.counts == 0), np.arange(len(counts)), np.full(distinct, -1)
+        sources[codes[in_table[::-1]]] = in_table[::-1]
+        sources, own = sources[codes], counts.columns["row"]
+        rows = arrays.take(own, np.where(sources < 0, every, sources))
+        differs = arrays.to_numpy(pc.not_equal(rows, own))
+        return {"found": sources >= 0, "is_first": sources == every, "differs": differs, "row": rows}
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        by_key = result.by_key
+        if ledger.branch != OTHER_INPUT:
+            return self.met(
+                ledger, result.rows, by_key["found"][result.codes], arrays.take(by_key["row"], result.codes)
+            )
+        if by_key["differs"].any():
+            raise ConfigError(
+                f"{ledger.place(result.rows[np.argmax(by_key['differs'])])}: this row's key is listed before, with "
+                "different values.\nKeep one of them, or check `key_column`."
+            )
+        unmatched = by_key["is_first"] & (by_key["total"] == 0)
+        return ledger.counting("rows", by_key["is_first"].sum()).counting("unmatched_rows", unmatched.sum())
