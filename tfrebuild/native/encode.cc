@@ -28,10 +28,8 @@ Values cell_of(const ColumnView& column, size_t cell, Buffer<char>& body) {
     return {column.kind, count, {reinterpret_cast<const char*>(column.floats + first), size_t{4} * count}};
   }
   body.truncate(0);
-  for (int32_t i = first; i < last; ++i) {
-    if (column.kind == Kind::kInt64) put_varint(body, uint64_t(column.ints[i]));
-    if (column.kind == Kind::kBytes) put_field(body, 1, column.strings[size_t(i)]);
-  }
+  if (column.kind == Kind::kInt64) put_varints(body, column.ints + first, count);
+  for (int32_t i = first; column.kind == Kind::kBytes && i < last; ++i) put_field(body, 1, column.strings[size_t(i)]);
   return {column.kind, count, view(body)};
 }
 

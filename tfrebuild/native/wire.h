@@ -90,6 +90,26 @@ inline void put_varint(Buffer<char>& to, uint64_t value) {
   *at = char(value);
 }
 
+// Packed, as in an Int64List. A value's length is as good as random, so no branch depends on it.
+inline void put_varints(Buffer<char>& to, const int64_t* values, size_t count) {
+  char* at = to.extend(10 * count);
+  for (size_t i = 0; i < count; ++i) {
+    uint64_t value = uint64_t(values[i]);
+    if (value >> 56) {
+      for (; value >= 0x80; value >>= 7) *at++ = char(value | 0x80);
+      *at++ = char(value);
+      continue;
+    }
+    const size_t size = varint_size(value);
+    value = (value & 0x000000000fffffffu) | (value & 0x00fffffff0000000u) << 4;
+    value = (value & 0x00003fff00003fffu) | (value & 0x0fffc0000fffc000u) << 2;
+    value = (value & 0x007f007f007f007fu) | (value & 0x3f803f803f803f80u) << 1;
+    store(at, value | 0x0080808080808080u >> 8 * (8 - size));
+    at += size;
+  }
+  to.truncate(size_t(at - to.data()));
+}
+
 inline void put_header(Buffer<char>& to, uint32_t field, size_t size) {
   to.push(char(tag_of(field)));
   put_varint(to, size);

@@ -97,7 +97,7 @@ class Folder:
             records, columns = _gathered(step, Copies.of(blocks))
             if self.tuning.frees_spill:
                 remove_spill(blocks)
-            return self._stored(step, ledger, step.fold(records, columns), columns["split"])
+            return self._stored(step, ledger, step.fold(records, columns), columns["split"], stats)
         except (RebuildError, _native.LimitError) as error:
             cause = error if isinstance(error, RebuildError) else DataError(f"{step.where}: {error}.\nMake it smaller.")
             return replace(ledger, failure=Failure(cause, (Stage.STEPS, step.number, number)))
@@ -107,8 +107,9 @@ class Folder:
         output = self.program.scan.before.config.output
         return bool(output and output.rejects)
 
-    def _stored(self, step: Fold, ledger: Ledger, folded: Folded, splits: Arrow) -> Ledger:
-        records, scanner = folded.records, _native.Scanner([], profile=True, widening=True)
+    def _stored(self, step: Fold, ledger: Ledger, folded: Folded, splits: Arrow, stats: list[ScanStats]) -> Ledger:
+        ranges = self.program.bound(self.number, stats[0]).steps.needs_ranges
+        records, scanner = folded.records, _native.Scanner([], profile=True, widening=ranges)
         scanner.scan(records.data, records.starts)
         # Named by its content, so that the parts that later steps make of it are found again by the next run.
         name = part_name(keys.digests(arrays.to_binary((np.append(records.starts, len(records.data)), records.data))))

@@ -145,6 +145,14 @@ class Types:
     def class_names(self) -> dict[str, Names]:
         return {label: own.names for label, own in self.features.items() if own.names} | self.given_names
 
+    @property
+    def needs_ranges(self) -> bool:
+        """Whether anything depends on the range of new integers, which takes time to find."""
+        config, typed = self.config, any(own.value_type or own.names for own in self.features.values())
+        return bool(
+            typed or self.given_names or config.types.on_conflict == "widen" or not config.output or config.output.tfds
+        )
+
     def shape(self, label: str) -> Shape:
         if label in self.pending:
             return self.pending[label]

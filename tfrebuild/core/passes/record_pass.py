@@ -38,6 +38,7 @@ class Pass:
     reads_whole_records: bool = False
     replaced: tuple[FeatureId, ...] = ()  # the features that it gives new values, or drops
     stored_float64: tuple[FeatureId, ...] = ()  # the features that the stored records carry
+    needs_ranges: bool = True
     meets_foreign: bool = True  # records that are no Examples
     types: str = ""  # whatever of the types can change its results
 
@@ -87,7 +88,8 @@ class Pass:
             types.reads_whole_records,
             replaced,
             types.stored_float64,
-            types=text,
+            types.needs_ranges,
+            types=text + repr(types.needs_ranges),
         )
 
 
@@ -101,7 +103,7 @@ class PassRun:
     def afresh(self) -> Self:
         """Forgets the batches so far."""
         self._stats = [EditStats() for _ in self.steps.all_steps]
-        self._scanner, self._written = _native.Scanner([], profile=True, widening=True), 0
+        self._scanner, self._written = _native.Scanner([], profile=True, widening=self.steps.needs_ranges), 0
         return self
 
     def begin(
