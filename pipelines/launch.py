@@ -9,6 +9,7 @@ from typing import Any, cast
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, counted
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.manifest import MANIFEST, Manifest, identity, read_manifest
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.outputs.destination import Destination, locked, require_apart
@@ -90,12 +91,14 @@ def rebuild(
     assert config.output is not None
     if clean_cache and not config.cache:
         raise ConfigError("--clean-cache goes with a config that has `cache`.")
-    source, output = open_source(config, runtime), config.output.path
+    source, output = open_source(config, runtime, surveys=not if_changed), config.output.path
     if if_changed:
         now = identity(config, source.dataset, fingerprints(config, source.storage))
         if not (changes := what_changed(source.storage, output, now)):
             return Outcome(read_manifest(source.storage, output), up_to_date=True)
         runtime.on_notice(f"{'Would rebuild' if runtime.dry_run else 'Rebuilding'}, because {'; '.join(changes)}.")
+        if any(format_named(name).suffixes for name in source.dataset.by_format()):
+            source = Source.open(config, source.storage)
     if runtime.dry_run:
         return Outcome(_planned(config, source, runtime), planned=True)
     destination = Destination(source.storage, output, overwrite or if_changed, clean_cache)

@@ -87,7 +87,9 @@ def _texts(value: Any) -> list[str]:
     return [value] if isinstance(value, str) else [text for item in inner for text in _texts(item)]
 
 
-def open_source(config: Config, runtime: Runtime, *, strict: bool = True, lossy: bool = False) -> Source:
+def open_source(
+    config: Config, runtime: Runtime, *, strict: bool = True, lossy: bool = False, surveys: bool = True
+) -> Source:
     paths = _texts([config.resolved(), config.cache])
     locations = [runtime.given.get(name) or "" for name in ("temp_location", "staging_location")]
     schemes = {path.partition("://")[0] for path in (*paths, *locations) if is_url(path)}
@@ -96,4 +98,4 @@ def open_source(config: Config, runtime: Runtime, *, strict: bool = True, lossy:
         preflight(config, runtime.given)
     if ignored := ignored_options(runtime.beam_options, runtime.runner, schemes):
         runtime.on_notice(f"warning: {', '.join(ignored)}: no effect on the {runtime.runner} runner with these paths")
-    return Source.open(config, runtime.storage(paths), strict=strict, lossy=lossy)
+    return Source.open(config, runtime.storage(paths), strict=strict, lossy=lossy, surveys=surveys)

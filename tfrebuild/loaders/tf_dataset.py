@@ -150,7 +150,7 @@ def _chunks(opened: Opened, batching: Batching, chunk: int) -> Any:
     by_tensorflow = all(map(_tensorflow_reads, files))
     columns = (
         [file.path.encode(errors="surrogateescape") for file in files],
-        [_COMPRESSIONS[file.compression] for file in files],
+        [_COMPRESSIONS[file.compression] if by_tensorflow else "" for file in files],
         tf.constant([opened.typed.records[file.path] for file in files], tf.int64),
         list(range(len(files))),
         [serialized_features(opened.source.unstored_partition(file) * by_tensorflow) for file in files],

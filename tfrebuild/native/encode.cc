@@ -33,6 +33,35 @@ Values cell_of(const ColumnView& column, size_t cell, Buffer<char>& body) {
   return {column.kind, count, view(body)};
 }
 
+// Most cells hold one small value. Then every length takes one byte, and the entry can be written in one go.
+bool put_short_entry(Buffer<char>& to, const ColumnView& column, size_t cell) {
+  const int32_t first = column.offsets[cell];
+  if (column.offsets[cell + 1] - first != 1 || column.kind == Kind::kNone) return false;
+  const size_t name = column.name.size();
+  const size_t size = column.kind == Kind::kInt64   ? varint_size(uint64_t(column.ints[first]))
+                      : column.kind == Kind::kFloat ? 4
+                                                    : column.strings[size_t(first)].size();
+  if (name + size + 8 > 127) return false;
+  char* at = to.extend(name + size + 10);
+  const auto header = [&at](uint32_t field, size_t length) { *at++ = char(tag_of(field)), *at++ = char(length); };
+  header(1, name + size + 8);
+  header(1, name);
+  at = std::copy_n(column.name.data(), name, at);
+  header(2, size + 4);
+  header(uint32_t(column.kind), size + 2);
+  header(1, size);
+  if (column.kind == Kind::kInt64) {
+    uint64_t value = uint64_t(column.ints[first]);
+    for (; value >= 0x80; value >>= 7) *at++ = char(value | 0x80);
+    *at = char(value);
+  } else if (column.kind == Kind::kFloat) {
+    store(at, column.floats[first]);
+  } else {
+    std::copy_n(column.strings[size_t(first)].data(), size, at);
+  }
+  return true;
+}
+
 Values as_floats(const Values& values, ToFloat how, Buffer<char>& body) {
   if (how == ToFloat::kNo || values.kind != Kind::kInt64) return values;
   body.truncate(0);
@@ -70,7 +99,8 @@ FrameBuffer encode_columns(const std::vector<ColumnView>& columns, size_t rows) 
     draft.clear();
     for (const ColumnView& column : columns) {
       if (!column.present) {
-        if (column.typed[row]) put_entry(draft.features, column.name, cell_of(column, row, draft.body));
+        if (!column.typed[row] || put_short_entry(draft.features, column, row)) continue;
+        put_entry(draft.features, column.name, cell_of(column, row, draft.body));
       } else if (column.present[row]) {
         draft.steps.truncate(0);
         for (int32_t cell = column.step_offsets[row]; cell < column.step_offsets[row + 1]; ++cell) {

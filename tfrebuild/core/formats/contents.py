@@ -1,7 +1,8 @@
 """What a first pass found in a file that has no index and no schema of its own."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class Contents:
     fault: str | None = None  # why the file ends early
     has_damage: bool = False
     schema: Any = None  # of all the format's files
+    tidy: Sequence[bool] = ()  # for each block of text, whether Arrow reads it as it is
 
     @property
     def size(self) -> int:
@@ -39,9 +41,12 @@ class Contents:
         low, high = np.searchsorted(self.firsts[:-1], [first, last], "right").tolist()
         return int(self.starts[low - 1]), int(self.starts[high - 1]) + 1
 
-    def within(self, start: int, stop: int) -> "Contents":
+    def within(self, start: int, stop: int) -> Self:
         """As much as it takes to read the blocks that start in this range."""
-        return self
+        first, end = (blocks := self.blocks(start, stop)).start, blocks.stop
+        return replace(
+            self, starts=self.starts[first : end + 1], firsts=self.firsts[first : end + 1], tidy=self.tidy[first:end]
+        )
 
     def place(self, path: str, record: int, offset: int) -> Place:
         return Place(path, record, offset, self.unit)

@@ -26,7 +26,6 @@ from tfrebuild.storage.local import Storage
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CsvContents(Contents):
     layout: CsvLayout
-    tidy: list[bool]  # for each block
     columns: dict[str, tuple[int, Typed]] = field(default_factory=dict)  # with their positions
 
 
@@ -44,7 +43,7 @@ def survey_csv(storage: Storage, file: InputFile, layout: CsvLayout, threads: in
         threads=threads,
         most_bytes=None,
     )
-    return CsvContents(**survey.contents(), layout=layout, tidy=survey.tidy), survey
+    return CsvContents(**survey.contents(), layout=layout), survey
 
 
 class Csv(RawFormat):

@@ -32,7 +32,6 @@ from tfrebuild.storage.local import Storage
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class JsonContents(Contents):
-    tidy: list[bool]  # for each block
     spellings: dict[bytes, int] = field(default_factory=dict)
 
 
@@ -181,7 +180,7 @@ class JsonLines(RawFormat):
 
 
 def json_contents(survey: Survey, fields: JsonFields) -> JsonContents:
-    return JsonContents(**survey.contents(), schema=fields.schema, tidy=survey.tidy, spellings=fields.spellings)
+    return JsonContents(**survey.contents(), schema=fields.schema, spellings=fields.spellings)
 
 
 FORMAT = JsonLines()

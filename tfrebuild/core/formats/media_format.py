@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -42,13 +42,16 @@ class _Files(Contents):
     paths: Any  # below the root, as bytes
     sizes: Any  # -1 for a file that a table names, and that is not there
     features: Any  # a record batch
-    first: int = 0  # the offset of the first of these
 
-    def within(self, start: int, stop: int) -> "_Files":
-        blocks = self.blocks(start, stop)
-        rows = np.arange(*self.firsts[[blocks.start, blocks.stop]]) - self.first
+    @property
+    def first(self) -> int:
+        return int(self.firsts[0])
+
+    def within(self, start: int, stop: int) -> Self:
+        own = super().within(start, stop)
+        rows = np.arange(own.first, own.firsts[-1]) - self.first
         paths, sizes, features = (arrays.take(each, rows) for each in (self.paths, self.sizes, self.features))
-        return replace(self, paths=paths, sizes=sizes, features=features, first=int(self.firsts[blocks.start]))
+        return replace(own, paths=paths, sizes=sizes, features=features)
 
     def path(self, offset: int) -> str:
         return f"{self.root}/{self.paths[offset - self.first].as_py().decode(errors='surrogateescape')}"

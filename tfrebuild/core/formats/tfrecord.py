@@ -64,7 +64,8 @@ class TFRecordReader:
     def __iter__(self) -> Iterator[Batch | Damage]:
         if self._file.problem:
             if self.end == 0:
-                yield self._damage(f"this is not a TFRecord file, but {self._file.problem}", None, 0, False)
+                advice = "; if it is CSV or JSON lines, set `input.format`" * (self._file.problem == "text")
+                yield self._damage(f"this is not a TFRecord file, but {self._file.problem}{advice}", None, 0, False)
             return
         with self._streams:
             self._stream = self._open()

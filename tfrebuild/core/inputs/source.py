@@ -85,7 +85,10 @@ class Source:
     arrow_schema: Any = None  # of all files, if the output is to have their types
 
     @classmethod
-    def open(cls, config: Config, storage: Storage, *, strict: bool = True, lossy: bool = False) -> "Source":
+    def open(
+        cls, config: Config, storage: Storage, *, strict: bool = True, lossy: bool = False, surveys: bool = True
+    ) -> "Source":
+        """Without `surveys` no raw file is read, and the result only says what the input is."""
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
         if config.input and config.input.kind:
             dataset.files = [replace(file, kind=config.input.kind) for file in dataset.files]
@@ -96,6 +99,8 @@ class Source:
         conversion = Conversion(config.types.features, config.columns, lossy=lossy, keeps_float64=keeps_float64)
         for name, files in dataset.by_format().items():
             assert config.input is not None
+            if not surveys and format_named(name).suffixes:
+                continue
             files, conversion = format_named(name).settle(storage, files, conversion, config.input)
             settled = iter(files)
             dataset.files = [next(settled) if file.format == name else file for file in dataset.files]

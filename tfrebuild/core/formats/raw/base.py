@@ -122,7 +122,10 @@ class _RawReader:
                 yield Damage(place.path, self.records, offset, offset + 1, cause, 1, True, unit=place.unit)
                 self.records += 1
             yield from self._batch(block, done, len(block.offsets))
-            self.stored_bytes_read += file.to_read.size // (len(contents.starts) - 1)
+            if len(block.offsets):
+                done = contents.starts[np.searchsorted(contents.firsts, block.offsets[-1], "right")]
+                packing = 1 if file.to_read.compression == "none" else file.size / max(1, contents.size)
+                self.stored_bytes_read = int((done - contents.starts[numbers.start]) * packing)
         if contents.fault and self.end == END_OF_FILE:
             offset, cause = int(contents.firsts[-1]), contents.fault
             yield Damage(file.path, self.records, offset, None, cause, 1, False, open_ended=True, unit=contents.unit)

@@ -108,7 +108,7 @@ class Survey:
 
     def contents(self) -> dict[str, Any]:
         """The fields that all `Contents` have."""
-        known = {name: getattr(self, name) for name in ("unit", "rows", "fault", "has_damage")}
+        known = {name: getattr(self, name) for name in ("unit", "rows", "fault", "has_damage", "tidy")}
         return known | {"starts": np.array(self.starts), "firsts": np.array(self.firsts)}
 
     def add(self, size: int, block: BlockSurvey, by_path: bool) -> None:

@@ -113,6 +113,11 @@ def layout_of_input(path: str, head: bytes, section: Input) -> CsvLayout:
             f"{path}, line {top.line(at)}: {names.count(twice[0])} columns are called {twice[0]!r}.\n"
             "Rename one. If this line is no header, set `input.header` to `false`, or to a list of names."
         )
+    if not section.delimiter and filled[:2] == [at - 1, at] and re.fullmatch(rb"[\w\"]+\s*", top.text(at - 1)):
+        raise DataError(
+            f"{path}, line {top.line(at - 1)}: this may be a title, or the header of a single column.\n"
+            f"Set `input.delimiter` to {top.delimiter!r} for a title, or else to a character that is in no row."
+        )
     titles = [top.rows[each] for each in filled if each < at and not top.text(each).startswith(b"sep=")]
     warnings = [f"{path}: line {top.line(at)} is the header, which leaves out {counted(len(titles), 'line')} above"]
     return top.layout(at + 1, names, _is_padded(top, at), False, *warnings * bool(titles))

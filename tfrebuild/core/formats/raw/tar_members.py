@@ -72,21 +72,18 @@ class _Header(tarfile.TarInfo):
 
 def _members(file: Any) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
     """It goes on behind an end marker, since tars may have been joined."""
-    try:
-        with tarfile.open(fileobj=file, mode="r:", tarinfo=_Header, encoding="utf-8") as tar:
-            while True:
-                if member := tar.next():
+    while True:
+        try:
+            with tarfile.open(fileobj=file, mode="r:", tarinfo=_Header, encoding="utf-8") as tar:
+                while member := tar.next():
                     tar.members.clear()  # type: ignore[attr-defined]
                     yield tar, member
-                    continue
-                while (ahead := file.peek(tarfile.BLOCKSIZE)[: tarfile.BLOCKSIZE]) and not ahead.strip(b"\0"):
-                    file.read(len(ahead))
-                if not ahead:
-                    return
-                break
-    except tarfile.TarError as error:
-        raise CutShort(f"the tar is truncated or corrupt ({error})") from None
-    yield from _members(file)
+        except tarfile.TarError as error:
+            raise CutShort(f"the tar is truncated or corrupt ({error})") from None
+        while (ahead := file.peek(tarfile.BLOCKSIZE)[: tarfile.BLOCKSIZE]) and not ahead.strip(b"\0"):
+            file.read(len(ahead))
+        if not ahead:
+            return
 
 
 def samples_in(path: str, file: Any, wanted: Callable[[str], bool], unnamed: list[str]) -> Iterator[Sample]:
