@@ -72,7 +72,9 @@ class RecordIndex:
                 parts.append(part)
         self._placements = np.concatenate(parts)
         if self._unpacked and (info := Storage().stat(self._unpacked.path)):
-            self._files.append(InputFile(info.path, info.size, info.modified))
+            whole = InputFile(info.path, info.size, info.modified)
+            # What was unpacked is never mapped, since it may be a folder.
+            self._files = [file if own else whole for file, own in zip(self._files, in_place, strict=True)] + [whole]
         self._process: int | None = None
         self._open: Any = None
 
