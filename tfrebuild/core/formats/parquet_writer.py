@@ -78,6 +78,10 @@ def typed_writer(file: Any, schema: Any, codec: str) -> Any:
         schema,
         compression={leaf.path: "none" if leaf.path.endswith(".bytes") else codec for leaf in leaves},
         use_dictionary=[path for path, is_text in strings.items() if is_text],
+        # Packed integers leave the codec far less to do, and end up smaller too.
+        column_encoding={
+            leaf.path: "DELTA_BINARY_PACKED" for leaf in leaves if leaf.physical_type in ("INT32", "INT64")
+        },
         write_statistics=[leaf.path for leaf in leaves if strings.get(leaf.path, True)],
         write_page_checksum=True,
         write_batch_size=1024 if all(strings.values()) else 32,  # a page is cut only between batches

@@ -186,6 +186,7 @@ def after_events(ledger: Ledger, steps: Pass, events: Iterable[Event], rows: Arr
         if what == "damaged":  # the damage counts once, and the copies that it would have had never came to be
             ledger, total = ledger.counting("copies", len(chosen) - total), len(chosen)
         ledger = ledger.counting(what, total, rule)
-        if what in DROP_REASONS and (known := [each.sources for each in own if each.amounts is None]):
+        known = [each.sources for each in own if each.amounts is None]
+        if what in DROP_REASONS and known and ledger.rejects is not None:
             ledger = ledger.rejecting(np.unique(rows[np.concatenate(known)]), what, rule)
     return ledger

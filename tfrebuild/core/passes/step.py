@@ -25,7 +25,7 @@ from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.functions import UserFunction
 from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.rules.tables import file_digest
+from tfrebuild.core.rules.side_files import file_digest
 from tfrebuild.core.selection.ranking import Ranking
 from tfrebuild.core.selection.seeds import step_seed
 from tfrebuild.storage.local import Storage

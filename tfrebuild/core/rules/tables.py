@@ -1,11 +1,10 @@
 """A table for `join`, `exclude` or weights, read whole by the formats that read inputs."""
 
-import hashlib
 import io
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
@@ -23,6 +22,7 @@ from tfrebuild.core.formats.raw.json_fields import JsonFields
 from tfrebuild.core.formats.raw.text import head_of, not_text
 from tfrebuild.core.formats.streams import compression_of
 from tfrebuild.core.rules.lookup import Doubt, Lookup
+from tfrebuild.core.rules.side_files import table_bytes
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -53,24 +53,6 @@ class Use(Protocol):
 
     def header(self, table: "Table", top: list[list[str]]) -> Header: ...
     def choose(self, table: "Table", names: list[str] | None) -> Choice: ...
-
-
-def table_bytes(path: str, storage: Storage) -> bytes:
-    try:
-        return storage.read(path)
-    except OSError as error:
-        raise ConfigError(f"cannot read the table {path}: {error.strerror or error}.") from None
-
-
-def file_digest(path: str, storage: Storage) -> str:
-    try:
-        with closing(storage.open(path)) as file:
-            digest, buffer = hashlib.sha256(), bytearray(1 << 20)
-            while count := file.readinto(buffer):
-                digest.update(buffer[:count])
-    except OSError as error:
-        raise ConfigError(f"cannot read the table {path}: {error.strerror or error}.") from None
-    return digest.hexdigest()
 
 
 class _InMemory(Storage):

@@ -23,7 +23,7 @@ from tfrebuild.core.passes.feature_types import FeatureType, Types
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.tables import file_digest, table_bytes
+from tfrebuild.core.rules.side_files import file_digest, table_bytes
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult

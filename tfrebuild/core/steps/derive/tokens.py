@@ -20,7 +20,7 @@ from tfrebuild.core.errors import ConfigError, DataError, RowError
 from tfrebuild.core.passes.feature_types import FeatureType, Target, Types
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.tables import table_bytes
+from tfrebuild.core.rules.side_files import table_bytes
 from tfrebuild.core.rules.words import texts_of
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.steps.derive.forms import Derivation
