@@ -11,7 +11,10 @@ steps:
       image/object/bbox/ymax: ymax / height(image)
       image/object/class/label: {of: class, values: {cat: 1, dog: 2}}
   - columns: {drop: [image, xmin, xmax, ymin, ymax], rename: {class: image/object/class/text}}
-  - group: {by: filename, first: [image/width, image/height]}  # without the pixels, which each box would repeat
+  - group:  # without the pixels, which each box would repeat
+      by: filename
+      first: [image/width, image/height]
+      fill: {image/object/*: []}  # for the row of an image that has no box
   - derive: {image/encoded: {file: filename, folder: data/photos}}
   - split: {fractions: {train: 0.8, validation: 0.2}}
 columns: {rename: {filename: image/filename}}

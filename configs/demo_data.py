@@ -1,4 +1,9 @@
-"""Writes the demo's sample: 5,000 made-up bird sightings, of very unequal species. usage: demo_data.py FOLDER"""
+"""Writes the demo's sample: 5,000 made-up bird sightings, of very unequal species.
+
+They go into FOLDER as TFRecords, and without their pictures into FOLDER.csv.
+
+usage: demo_data.py FOLDER
+"""
 
 import io
 import sys
@@ -7,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from PIL import Image, ImageDraw
+from pyarrow import csv
 
 from tfrebuild.core.schema.from_arrow import Conversion, encode
 
@@ -37,6 +43,7 @@ def picture(colour: str, rng: np.random.Generator) -> bytes:
 def write_sample(folder: Path) -> None:
     rng = np.random.default_rng(0)
     folder.mkdir(parents=True, exist_ok=True)
+    tables = []
     for shard in range(SHARDS):
         species = rng.choice(list(SPECIES), RECORDS_PER_SHARD, p=[share for share, _ in SPECIES.values()]).tolist()
         columns = {
@@ -47,6 +54,8 @@ def write_sample(folder: Path) -> None:
         }
         frames = encode(pa.record_batch(columns), {}, Conversion()).data
         (folder / f"birds-{shard:05d}-of-{SHARDS:05d}.tfrecord").write_bytes(frames.tobytes())
+        tables.append(pa.table(columns).drop_columns("image"))
+    csv.write_csv(pa.concat_tables(tables), folder.with_suffix(".csv"))
 
 
 if __name__ == "__main__":

@@ -40,6 +40,8 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
     read += [path for other in compiled.other_inputs.values() for path in other.source.paths]
     require_apart(config, source, read, program.splits)
     calls_user = any(isinstance(value, Function) for value in config.step_values())
+    sources = (function.source for function in program.scan.after.functions.values())
+    user_needs_beam = any(source is None or "apache_beam" in source for source in sources)
     compressed = worth_inflating(source, probe, runtime, read_twice=destination is not None or len(program.passes) > 1)
     parts_folder = config.cache or (destination.parts_folder if destination else None)
 
@@ -54,7 +56,7 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
             context = BuildContext(config, source, probe, tuning, units, compiled, parts_folder)
             return rebuild_graph(pipeline, context, destination)
 
-        return Job(graph, source, compiled.scan, units, destination, calls_user, compressed, over)
+        return Job(graph, source, compiled.scan, units, destination, calls_user, compressed, over, user_needs_beam)
 
     return over(source)
 

@@ -79,7 +79,7 @@ def _run_here(job: Job, runtime: Runtime, spill: str) -> Any:
         return ready
 
     def run() -> None:
-        lean = type(job.source.storage) is Storage and not job.calls_user
+        lean = type(job.source.storage) is Storage and not job.user_needs_beam
         with runtime.starting(lean), quietly(), ThreadPoolExecutor(1) as beside:
             begun = beside.submit(begin)
             from tfrebuild.pipelines.runners.local import local_pipeline

@@ -23,4 +23,5 @@ class Job:
     calls_user: bool = False
     worth_inflating: dict[int, InputFile] = field(default_factory=dict)  # by number, for a local run
     over: Callable[[Source], "Job"] | None = None  # the same job, once those files have their copies
+    user_needs_beam: bool = False  # a function may use the parts of Beam that a quick start leaves out
     id: str = field(default_factory=lambda: uuid.uuid4().hex)

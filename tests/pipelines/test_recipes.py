@@ -55,7 +55,7 @@ def test_boxes(run):
     Path("data/photos").mkdir()
     rows = [(f"{n % 10}.jpg", ("cat", "dog")[n % 3 == 0], n, 2, n + 10, 22) for n in range(25)]
     Path("data/boxes.csv").write_text(
-        "filename,class,xmin,ymin,xmax,ymax\n" + "".join(f"{','.join(map(str, r))}\n" for r in rows)
+        "filename,class,xmin,ymin,xmax,ymax\n0.jpg,,,,,\n" + "".join(f"{','.join(map(str, r))}\n" for r in rows)
     )
     for n in range(10):
         Path(f"data/photos/{n}.jpg").write_bytes(image(n, (40 + n, 44)))

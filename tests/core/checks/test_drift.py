@@ -140,7 +140,7 @@ AMOUNTS = np.random.default_rng(7).integers(0, 40_000, (2, 4000))
         ("x", DAY, replaced(DAY, 0.02, 0), "share", "another magnitude"),
         ("x", ISO, replaced(ISO, 0.02, "03/10/2031"), "share", "not ISO 8601"),
         ("x", np.arange(5000), np.arange(5000) + 10**9, "magnitude", "its ids were around"),
-        ("user_id", np.arange(5000), replaced(np.arange(4000), 0.3, -1), "share", "commonest id"),
+        ("user_id", np.arange(5000), replaced(np.arange(4000), 0.3, -1), "share", "commonest value"),
         ("x", AMOUNTS[0], AMOUNTS[1] + 20_000, "distance", "or more"),
         ("x", NOISE[0], replaced(NOISE[1], 0.003, np.float32(-1)), "share", "near -1 was 0% of records, and is 0.30%"),
         ("x", NOISE[0], replaced(NOISE[1], 0.003, NOISE[1] * 1000), "share", "were above"),

@@ -76,7 +76,8 @@ def drift_of(pair: Pair, role: Role, surprise: float, threshold: float | None = 
             groups += [*single_values(pair, lengths), *ranges(pair, lengths)]
     else:
         distances = [_distance("presence", np.array([[own.records] for own in pair.both]), pair, surprise)]
-        groups += _odd_times(pair) if role == "times" else _repeated_id(pair)
+        groups += _odd_times(pair) if role == "times" else ()
+        groups += _repeated_id(pair) if role == "ids" or _all_differ(pair.old) else ()
     if threshold is not None:
         distances = [replace(each, threshold=threshold) for each in distances]
     drift = next((each for each in distances if each.distance > each.threshold), distances[0])
@@ -120,14 +121,22 @@ def _odd_times(pair: Pair) -> Iterator[Groups]:
     yield pair.counted("values", odd, f"{{}} of its times had another magnitude than {shown(usual)}, and {{}} have")
 
 
+def _all_differ(own: Distribution) -> bool:
+    return bool(own.distinct > 0.8 * own.values > 0)
+
+
 def _repeated_id(pair: Pair) -> Iterator[Groups]:
     """Shows a placeholder that took the place of many ids."""
     commonest = [int((own.strings if own.strings.total else own.numbers).counts.max(initial=0)) for own in pair.both]
     least, most = sorted(count / max(1, own.values) for count, own in zip(commonest, pair.both, strict=True))
     # Where ids repeat anyway, as users do, one of them may well be busy for a night.
-    are_unique = any(own.distinct > 0.8 * own.values > 0 for own in pair.both)
+    are_unique = any(map(_all_differ, pair.both))
     if most >= max(0.02 if are_unique else 0.1, 10 * least):
-        yield pair.counted("values", commonest, "the commonest id was at most {} of its values, and is {}")
+        yield pair.counted("values", commonest, "the commonest value was at most {} of its values, and is {}")
+    # More values repeat more by nature, so only a dataset that is not much larger is held to this.
+    if _all_differ(pair.old) and pair.new.distinct < 0.4 * pair.new.values and pair.new.values <= 2 * pair.old.values:
+        repeats = [max(0, round(own.values - own.distinct)) for own in pair.both]
+        yield pair.counted("values", repeats, "{} of its values repeated another, and {} do")
 
 
 def _grouped(table: Table) -> Array:

@@ -110,7 +110,7 @@ class Gate:
         for before, split in self._figures():
             old, new = self.old.distribution(feature, before), self.new.distribution(feature, split)
             if rule.presence:
-                was, now = old.records / self.old.records(before), new.records / self.new.records(split)
+                was, now = _present(old) / self.old.records(before), _present(new) / self.new.records(split)
                 if limit := rule.presence.broken_by(was, now):
                     cause = f"it was in {percent(was)} of records, and is in {percent(now)}; {limit}"
                     yield Failed(label, "presence", self._within(split) + cause, split)
@@ -134,6 +134,11 @@ class Gate:
         for _, old, new, change in self._counts():
             if abs(new - old) >= max(1, _LARGE_CHANGE * old):
                 yield f"{change}. To fail on that, give --rules with `records: {{change: 0.2}}`"
+
+
+def _present(own: Distribution) -> int:
+    """A lone NaN is how a table says that it has no value."""
+    return int(own.records - own.nans * (own.longest <= 1))
 
 
 def _broken_mean(bounds: Bounds, old: Distribution, new: Distribution) -> str | None:

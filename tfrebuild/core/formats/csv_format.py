@@ -1,5 +1,6 @@
 """CSV and TSV files."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,8 @@ from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.native import _native
 from tfrebuild.storage.local import Storage
+
+_LONE_QUOTE = re.compile(rb'^"\t|\t"\t|\t"\r?$', re.MULTILINE)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,7 +58,13 @@ class Csv(RawFormat):
         self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
     ) -> tuple[list[InputFile], Conversion]:
         def survey(file: InputFile, threads: int) -> tuple[CsvContents, Survey]:
-            return survey_csv(storage, file, layout_of_input(file.path, head_of(storage, file), section), threads)
+            layout = layout_of_input(file.path, head := head_of(storage, file), section)
+            if section.quoted is None and layout.dialect.delimiter == "\t" and _LONE_QUOTE.search(head):
+                raise DataError(
+                    f'{file.path} has a cell that is just `"`. As a quote it would take in the rows below.\n'
+                    "Set `input.quoted: false` if quotes are characters like any other, and otherwise `true`."
+                )
+            return survey_csv(storage, file, layout, threads)
 
         rules, surveyed = ColumnRules(allowed, section.decimal), each_file(storage, files, survey)
         cells: dict[str, Cells] = defaultdict(Cells)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tfrebuild.core import limits
 from tfrebuild.core.config.input import Input
+from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import DataError, Place, counted, listed
 from tfrebuild.core.formats.contents import Contents
 from tfrebuild.core.formats.files import InputFile, changed
@@ -94,9 +95,14 @@ class Media(RawFormat):
             )
         names: list[str] = []
         if any(folder.tables for folder in folders):
+            if labelled := [each.root for each in folders if not each.tables and any(map(each.classes_of, each.files))]:
+                raise DataError(
+                    f"{labelled[0]} has class folders, but other inputs have a metadata file, which would leave its "
+                    "files without labels.\nGive every folder a metadata file, or rebuild them one by one."
+                )
             listings, rules.allowed = with_metadata(storage, folders, allowed, section, rules.warnings)
         else:
-            names = _class_names(folders, rules.warnings)
+            names = _class_names(folders, allowed.declared.get("label", Declaration()).names, rules.warnings)
             listings = [(folder.files, _labels(folder, names)) for folder in folders]
         kinds = sorted({_kind(file.path) for file in members})
         own = listings[0][1].schema
@@ -149,9 +155,17 @@ def _column(storage: Storage, contents: _Files, name: str, offsets: Any) -> Any:
     return as_media(read if is_own.all() else read.take(arrays.to_arrow(np.cumsum(is_own) - 1, is_own)))
 
 
-def _class_names(folders: list[Folder], warnings: list[str]) -> list[str]:
+def _class_names(folders: list[Folder], declared: Any, warnings: list[str]) -> list[str]:
+    """Declared names that hold every folder's decide the numbers too."""
     classes = [(file.path, folder.classes_of(file)) for folder in folders for file in folder.files]
     names = sorted({own[0] for _, own in classes if own})
+    if isinstance(declared, list | tuple) and set(names) <= set(declared):
+        names = list(declared) if names else names
+    if moved := [(name, at) for at, name in enumerate(names) if name.isdecimal() and int(name) != at]:
+        warnings.append(
+            f"the class folder {moved[0][0]!r} has the `label` {moved[0][1]}, and a number in a rule, a weight or a "
+            "table means the label; for the folder's own number, derive `int(path.split('/')[-2])`"
+        )
     if names and (loose := [path for path, own in classes if not own]):
         warnings.append(
             f"no class folder holds {counted(len(loose), 'file')}, so `label` is absent: {listed(loose, 3)}"

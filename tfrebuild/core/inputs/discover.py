@@ -52,7 +52,8 @@ def _only(splits: list[str], dataset: Dataset) -> Dataset:
     for split in splits:
         if split not in dataset.splits:
             raise ConfigError(f"the input has no split {split!r}. {nearest(split, dataset.splits, 'splits')}")
-    return replace(dataset, files=[file for file in dataset.files if file.split in splits])
+    unread = [file for file in dataset.files if file.split not in splits and file.contents and file.contents.is_folder]
+    return replace(dataset, files=[file for file in dataset.files if file.split in splits], unread_folders=unread)
 
 
 class _Finder:

@@ -101,6 +101,7 @@ class Source:
             assert config.input is not None
             if not surveys and format_named(name).suffixes:
                 continue
+            files = [*files, *(folder for folder in dataset.unread_folders if folder.format == name)]
             files, conversion = format_named(name).settle(storage, files, conversion, config.input)
             settled = iter(files)
             dataset.files = [next(settled) if file.format == name else file for file in dataset.files]

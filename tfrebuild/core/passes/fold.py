@@ -55,7 +55,7 @@ def stored_constant(types: Types, label: str, value: Any, where: str) -> Column:
     values, own, kind = as_list(value), types.of(label), types.shape(label).kind
     allowed = {"bytes": (str,), "int64": (int, bool), "float": (int, float), None: (str, int, bool, float)}[kind]
     fits = all(type(each) in allowed and (kind != "int64" or abs(each) < 2**63) for each in values)
-    if not fits or (len(values) != 1 and types.exact and not types.holds_lists(label)):
+    if not fits or (len(values) > 1 and types.exact and not types.holds_lists(label)):
         raise ConfigError(f"{where}: {value!r} does not fit {label!r}, which holds {kind} values.\nGive one that does.")
     if own.carried == "decimal" or kind == "bytes":
         data = arrays.binary_of(str(each).encode() for each in values)

@@ -1,6 +1,6 @@
 """Ledger columns for the steps and commands that compare records by a key."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
@@ -36,10 +36,11 @@ class KeyDigests(Select):
     """Only evaluates a key, for a dataset that is compared with another. Its spec is the key's parts."""
 
     scales: Sequence[dict[str, int]] = ()  # for each part; see `time_scales`
+    rounded: Container[int] = ()  # the parts that count as float32
     each_item = False  # each item of a list is a key
 
     def bind(self, types: Types) -> None:
-        self.rules = scaled(types.rules(self.spec, self.where, unrounded=True), self.scales)
+        self.rules = scaled(types.rules(self.spec, self.where, unrounded=True), self.scales, self.rounded)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         if not self.each_item:
@@ -51,10 +52,10 @@ class KeyDigests(Select):
         return {"digests": arrays.nest(digests, offsets)}
 
 
-def scaled(rules: list[Rule], scales: Sequence[dict[str, int]]) -> list[Rule]:
+def scaled(rules: list[Rule], scales: Sequence[dict[str, int]], rounded: Container[int]) -> list[Rule]:
     return [
-        replace(rule, scales=own) if own and isinstance(rule, ExpressionRule) else rule
-        for rule, own in zip_longest(rules, scales)
+        replace(rule, scales=own or {}, as_float32=part in rounded) if isinstance(rule, ExpressionRule) else rule
+        for part, (rule, own) in enumerate(zip_longest(rules, scales))
     ]
 
 

@@ -38,7 +38,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
             origin=label,
             untouched=True,
         )
-        for label in sorted({*declarations, *names.stored, *value_types, *units, *hub})
+        for label in sorted({*declarations, *names.stored, *value_types, *units, *hub, *conversion.carried})
     }
     given = dict(config.types.features)
     types = Types(config, source.paths, probe.schema, features, given, dict(names.given), {}, source.storage, carries)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pyarrow as pa
+
 from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.config.steps import StepConfig, step_class
 from tfrebuild.core.errors import require_known_splits
@@ -72,8 +74,10 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
     The rows move as Arrow, unless a step needs records. Then those carry the values, and the writer restores them.
     """
     by_format, output, choice = source.dataset.by_format(), config.output, config.columns
-    if output is None or not by_format or not all(format_named(name).columnar for name in (*by_format, output.format)):
+    if output is None or not by_format or not all(format_named(name).columnar for name in by_format):
         return source
+    if not format_named(output.format).columnar:
+        return _rounding_last(source) if can_carry and any(step.needs_records for step in steps) else source
 
     stored = {*source.conversion.types, *(name for schema in source.conversion.files.schemas for name in schema.names)}
     keeps_no_column = bool(choice.keep) and stored.isdisjoint(choice.keep or ())  # only computed ones; rows need one
@@ -97,6 +101,14 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
         if len(carriers) == 1 and not declared.get(label, Declaration()).content:
             carried[label] = carriers.pop()
     return replace(source, arrow_schema=rows.schema, conversion=replace(conversion, carried=carried))
+
+
+def _rounding_last(source: Source) -> Source:
+    """Floats that were written as digits round only in the writer, so that the output's format changes no decision."""
+    conversion = source.conversion
+    floats = (label for label in conversion.rounded if conversion.types[label].value == pa.float64())
+    carried: dict[str, Carried] = {label: "float64" for label in floats if label not in conversion.declared}
+    return replace(source, conversion=replace(conversion, carried=carried))
 
 
 def through_features(config: Config, source: Source) -> list[Step]:

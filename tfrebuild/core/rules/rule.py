@@ -57,6 +57,7 @@ class Keys:
 class ExpressionRule:
     expression: Expression
     unrounded: bool = False  # its keys keep float64's precision, even if it reads no float64
+    as_float32: bool = False  # its keys are rounded, to meet those of a dataset that has no float64
     scales: dict[str, int] = field(default_factory=dict)  # times are multiplied by these, to count in another's unit
 
     @property
@@ -127,6 +128,8 @@ class ExpressionRule:
             value = self.value(view.with_column(self.bare_name, digits, shape), want)
             # An absent value has no digits, and is masked afterwards.
             return value, lambda texts: keys.encode_digits(pc.replace_substring_regex(texts, "^$", "0"))
+        if self.as_float32:
+            return self.value(view, want), lambda data: keys.encode_column(data.astype(np.float32))
         unrounded = self.unrounded or view.has_float64(self.names)
         return self.value(view, want), partial(keys.encode_column, unrounded=unrounded)
 

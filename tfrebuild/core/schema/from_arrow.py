@@ -102,7 +102,8 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
         microseconds = coarse[label] if label in coarse and coarse[label].type != leaf.type else None
         column = _Column(label, own.get(label), conversion)
         is_fine = not column.said.content and not column.carried and carrier_of(innermost(leaf).type)
-        if is_fine and (conversion.for_rules or (conversion.lossy and depth_of(leaf.type) <= 2)):
+        is_read = column.rounds and (conversion.needed is None or label in conversion.needed)
+        if is_fine and (conversion.for_rules or ((conversion.lossy or is_read) and depth_of(leaf.type) <= 2)):
             exact[label] = leaf
             column.said = column.said.model_copy(update={"content": "float32"}) if conversion.for_rules else column.said
         try:

@@ -148,7 +148,7 @@ class _Sizes(Ranking):
             name = ledger["lacks"][row := int(rows[np.argmax(lacking)])].as_py().decode()
             raise DataError(
                 f"{self.where}: this record lacks {name!r}, so its group's lists would not line up.\n"
-                f"Give a value, as in `fill: {{{name}: 0}}`; or name it under `first`; or drop it.",
+                f"Give a value, as in `fill: {{{name}: VALUE}}`, or `[]` for none; or name it under `first`.",
                 ledger.place(row),
             )
 

@@ -11,6 +11,7 @@ from tfrebuild.core.config.base import as_list
 from tfrebuild.core.edits.keyed_table import KeyedTable
 from tfrebuild.core.edits.tables import read_keys
 from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.key_columns import KeyDigests, digest_columns, scaled, time_scales
@@ -18,6 +19,7 @@ from tfrebuild.core.passes.large_table import LargeTable
 from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Round, Select, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import ExpressionRule, Rule, combined_key
+from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.selection.counts import counted_digests
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.steps.exclude.ngrams import ExcludeNgrams
@@ -77,12 +79,17 @@ class ExcludeShared(Select):
         for own, theirs in zip(rules, other.rules, strict=True):
             _require_comparable(where, (ours, own), (other.types, theirs))
         self._scales, their_scales = time_scales([(ours, rules), (other.types, other.rules)])
+        self._rounded = [
+            part
+            for part, (own, theirs) in enumerate(zip(rules, other.rules, strict=True))
+            if {_precision(setup.source, ours, own), _precision(other.source, other.types, theirs)} == {32, 64}
+        ]
         digests = KeyDigests(other.key, replace(self.position, where=other.where))
-        digests.id, digests.scales = self.id, their_scales
+        digests.id, digests.scales, digests.rounded = self.id, their_scales, self._rounded
         setup.other_inputs[self.id], self._spared = other.scanned_with(digests), other.spared
 
     def bind(self, types: Types) -> None:
-        self._key = scaled(types.rules(self.spec.key, f"{self.where}.key", unrounded=True), self._scales)
+        self._key = scaled(types.rules(self.spec.key, f"{self.where}.key", unrounded=True), self._scales, self._rounded)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         return digest_columns(self._key, batch)
@@ -91,7 +98,21 @@ class ExcludeShared(Select):
         return [_NotInOther(self._spared)]
 
 
+def _precision(source: Source, types: Types, rule: Rule) -> int | None:
+    """In bits, if the key is a stored float."""
+    if not rule.bare_name or rule.bare_name in types.pending or types.shape(rule.bare_name).kind != "float":
+        return None
+    column = source.conversion.types.get(rule.bare_name)
+    return 64 if column and carrier_of(column.value) and not types.declaration(rule.bare_name).content else 32
+
+
 def _require_comparable(where: str, *sides: tuple[Types, Rule]) -> None:
+    for number, names in enumerate(zip(*(types.of(rule.bare_name or "").names for types, rule in sides), strict=False)):
+        if names[0] != names[1]:
+            raise ConfigError(
+                f"{where}: the class {number} is {names[0]!r} in one input and {names[1]!r} in the other.\n"
+                "Give both the same numbers, by declaring the classes' `names`."
+            )
     kinds = [types.result_shape(rule).kind if isinstance(rule, ExpressionRule) else None for types, rule in sides]
     if all(kinds) and (kinds[0] == "bytes") != (kinds[1] == "bytes"):
         name = sides[0][1].bare_name or "KEY"

@@ -52,6 +52,14 @@ class Split(Select):
         self.records_per_key = min(records_per_key(key, f"{self.where}.{name}", types) for name, key in parts)
         if self.spec.measure and not self.spec.group:
             self.records_per_key = 1
+        guessed = {name for part in self.spec.hash or () for name in types.compiled(part, self.where).names}
+        if any(file.format == "csv" for file in setup.source.dataset.files):
+            setup.warnings += [
+                f"{self.where}.hash reads {name!r}, whose type comes from its values, so one odd id in a new file "
+                f"would move records between splits; declare `schema: {{features: {{{name}: {{as: text}}}}}}`"
+                for name in sorted(guessed - types.given.keys())
+                if name in setup.source.conversion.types and types.shape(name).kind != "bytes"
+            ]
         self._reshapers = [step for step in setup.earlier if step.reshapes]
         setup.warnings += [
             f"{step.where} takes {step.learns} from records that {self.where} then holds out, which leaks them into "
