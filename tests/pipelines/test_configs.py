@@ -1,6 +1,8 @@
 """Runs every config in configs/ on generated data."""
 
+import doctest
 import io
+import re
 import runpy
 import shutil
 from collections import Counter
@@ -45,6 +47,19 @@ def test_demo(cli):
     assert "hoopoe" in cli("run", "configs/demo.yaml").out
     train, validation = counts("demo/rebuilt", "species"), counts("demo/rebuilt", "species", "validation")
     assert train["sparrow"] - train["kingfisher"] <= 1 and validation["sparrow"] > 10 * validation["kingfisher"]
+
+
+def test_sightings(cli):
+    """With the output that the README shows."""
+    shutil.copytree(ROOT / "configs", "configs")
+    runpy.run_path("configs/demo_data.py")["write_sample"](Path("demo/birds"))
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL))
+    assert blocks["yaml"] == Path("configs/sightings.yaml").read_text()
+    shown = [line.split() for line in blocks["console"].splitlines()[1:] if line != "..."]
+    printed = [line.split() for line in cli("run", "configs/sightings.yaml").out.splitlines()]
+    assert [line for line in printed if line in shown][: len(shown)] == shown
+    session = doctest.DocTestParser().get_doctest(blocks["pycon"], {}, "README", None, None)
+    assert doctest.DocTestRunner().run(session)[:2] == (0, 3)
 
 
 def test_whales(run):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 # Beam imports these if they are installed, and does without them otherwise. They are most of its start-up.
 _OPTIONAL_FOR_BEAM = (
     *("apache_beam.io.gcp", "apitools", "google.api_core", "google.auth", "google.cloud"),
-    *("azure", "boto3", "botocore", "bson", "hdfs", "pymongo"),
+    *("azure", "boto3", "botocore", "bson", "hdfs", "pandas", "pymongo"),
 )
 
 
