@@ -15,7 +15,7 @@ test: .venv/.torch
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 quick: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(patsubst %,tests/pipelines/test_%.py,graph rebuild compatibility) tests/transforms tests/core/formats/test_framing.py
+	$(BIN)/pytest -n 2 --dist loadfile $(patsubst %,tests/pipelines/test_%.py,graph rebuild compatibility groups) tests/transforms tests/core/formats/test_framing.py
 
 # The lowest version of everything that pyproject.toml names, but for PyTorch.
 test-oldest: .venv/.created

@@ -23,9 +23,9 @@ from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.selection.counts import counted_digests
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.steps.exclude.ngrams import ExcludeNgrams
-from tfrebuild.core.steps.exclude.other import OtherDataset, other_digests
+from tfrebuild.core.steps.exclude.other import AgainstOther, OtherDataset
 from tfrebuild.core.steps.table_exchange import ExcludeByExchange
-from tfrebuild.storage.local import Storage
+from tfrebuild.storage.local import Storage as Storage
 
 
 class ExcludeListed(RecordStep):
@@ -64,14 +64,7 @@ class ExcludeListed(RecordStep):
         conclusion.warnings += self._table.spelling_warnings(conclusion.stats)
 
 
-class ExcludeShared(Select):
-    spec: tables.Exclude
-    reasons = ("excluded",)
-    keeps_types = True
-
-    def digests(self, storage: Storage) -> dict[str, str | None]:
-        return super().digests(storage) | other_digests(self.spec, storage)
-
+class ExcludeShared(AgainstOther, Select):
     def prepare(self, setup: Setup, types: Types) -> None:
         other, where = OtherDataset(self, setup, types), f"{self.where}.key"
         ours = types.copy()

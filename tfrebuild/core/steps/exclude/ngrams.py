@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfrebuild.core import limits
-from tfrebuild.core.config import tables
 from tfrebuild.core.errors import DataError, RowError, counted, listed
 from tfrebuild.core.expressions.evaluate import evaluate
 from tfrebuild.core.expressions.syntax import parse
@@ -16,10 +15,9 @@ from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import RecordStep, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.words import alphabet, texts_of
-from tfrebuild.core.steps.exclude.other import OtherDataset, other_digests
+from tfrebuild.core.steps.exclude.other import AgainstOther, OtherDataset
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow
-from tfrebuild.storage.local import Storage
 
 
 class _Index:
@@ -36,14 +34,7 @@ class _Index:
         return _native.NgramSet(alphabet(), arrays.strings_of(self.texts), self.n)
 
 
-class ExcludeNgrams(RecordStep):
-    spec: tables.Exclude
-    reasons = ("excluded",)
-    keeps_types = True
-
-    def digests(self, storage: Storage) -> dict[str, str | None]:
-        return super().digests(storage) | other_digests(self.spec, storage)
-
+class ExcludeNgrams(AgainstOther, RecordStep):
     def prepare(self, setup: Setup, types: Types) -> None:
         other, n = OtherDataset(self, setup, types), self.spec.ngram or 1
         self._index, self._spared = _Index(self._texts(other), n), sorted(other.spared)

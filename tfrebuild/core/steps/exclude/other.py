@@ -37,11 +37,19 @@ def open_other(spec: tables.Exclude, storage: Storage, types: model.SchemaSectio
     return Source.open(Config.model_construct(input=_section(spec), columns=no_columns, types=types), storage)
 
 
-def other_digests(spec: tables.Exclude, storage: Storage) -> dict[str, str | None]:
-    """Like the main input, it is known by its files' sizes and times."""
-    assert spec.input is not None
-    files = [(file.path, file.size, file.version or file.modified) for file in discover(_section(spec), storage).files]
-    return dict.fromkeys(spec.input.patterns, hashlib.sha256(repr(files).encode()).hexdigest())
+class AgainstOther(Step):
+    """What the steps that compare with another dataset have in common."""
+
+    spec: tables.Exclude
+    reasons = ("excluded",)
+    keeps_types = True
+
+    def digests(self, storage: Storage) -> dict[str, str | None]:
+        """Like the main input, the other is known by its files' sizes and times."""
+        assert self.spec.input is not None
+        files = [(f.path, f.size, f.version or f.modified) for f in open_other(self.spec, storage).dataset.files]
+        digest = hashlib.sha256(repr(files).encode()).hexdigest()
+        return super().digests(storage) | dict.fromkeys(self.spec.input.patterns, digest)
 
 
 class OtherDataset:
