@@ -47,7 +47,7 @@ class AgainstOther(Step):
     def digests(self, storage: Storage) -> dict[str, str | None]:
         """Like the main input, the other is known by its files' sizes and times."""
         assert self.spec.input is not None
-        files = [(f.path, f.size, f.version or f.modified) for f in open_other(self.spec, storage).dataset.files]
+        files = [(f.path, f.size, f.version or f.modified) for f in discover(_section(self.spec), storage).files]
         digest = hashlib.sha256(repr(files).encode()).hexdigest()
         return super().digests(storage) | dict.fromkeys(self.spec.input.patterns, digest)
 
