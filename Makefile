@@ -4,7 +4,7 @@ BIN := .venv/bin
 TORCH ?= torch==2.13.0
 NATIVE := $(wildcard tfrebuild/native/*.cc tfrebuild/native/*.h) tfrebuild/native/extension.py
 
-.PHONY: demo test quick test-oldest lint bench stress fuzz wheel image
+.PHONY: demo test quick test-clusters test-oldest lint bench stress fuzz wheel image
 
 demo: .venv/.built
 	$(BIN)/python configs/demo_data.py demo/birds
@@ -16,6 +16,23 @@ test: .venv/.torch
 
 quick: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile $(patsubst %,tests/pipelines/test_%.py,graph rebuild compatibility groups) tests/transforms tests/core/formats/test_framing.py
+
+# Real engines, and MinIO as the object store. The engines listen on every interface, so the tests get a network of
+# their own, which has only loopback. ENGINES chooses among flink, spark and dask.
+ENGINES ?= flink spark dask
+CLUSTERS := build/clusters
+test-clusters: .venv/.dev $(CLUSTERS)/minio/bin/minio $(patsubst %,$(CLUSTERS)/%/job-server.jar,$(filter-out dask,$(ENGINES)))
+	unshare --map-root-user --net sh -c 'PATH="$$PATH:/usr/sbin" ip link set lo up && exec "$$@"' sh \
+	  $(BIN)/pytest tests/clusters -m clusters -k '$(patsubst %,not % and,$(filter-out $(ENGINES),flink spark dask)) test' $(ARGS)
+
+$(CLUSTERS)/%/job-server.jar: tests/clusters/pom.xml
+	@command -v mvn >/dev/null || { echo "The job servers need Java 17 and Maven (Debian: sudo apt install maven)."; exit 1; }
+	rm -rf $(@D)
+	mvn --batch-mode --quiet --file $< --activate-profiles $* dependency:copy-dependencies jar:jar
+
+$(CLUSTERS)/minio/bin/minio:
+	@command -v micromamba >/dev/null || { echo "MinIO comes from conda-forge. Install micromamba, and try again."; exit 1; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(CLUSTERS)/minio --override-channels --channel conda-forge minio-server
 
 # The lowest version of everything that pyproject.toml names, but for PyTorch.
 test-oldest: .venv/.created

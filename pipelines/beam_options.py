@@ -38,8 +38,14 @@ _OF_STORAGE = {
 }
 _OF_ONE_RUNNER = {
     "dataflow": ("GoogleCloudOptions", "WorkerOptions"),
-    "flink": ("FlinkRunnerOptions",),
-    "spark": ("SparkRunnerOptions",),
+    "flink": (
+        "FlinkRunnerOptions",
+        "--flink_",
+        "--number_of_execution_retries",
+        "--execution_",
+        "--use_data_stream_for_batch",
+    ),
+    "spark": ("SparkRunnerOptions", "--storage_level"),
     "prism": ("PrismRunnerOptions",),
     "kafkastreams": ("KafkaStreamsRunnerOptions",),
 }
@@ -90,6 +96,7 @@ def _parser(arguments: Sequence[str]) -> tuple[_Parser, dict[str, str]]:
     with quietly():
         from apache_beam.options.pipeline_options import PipelineOptions
 
+        import tfrebuild.pipelines.runners.engine_options
         import tfrebuild.storage.options  # noqa: F401
 
         if any("dask" in argument.lower() for argument in arguments):

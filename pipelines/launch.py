@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import Config
@@ -70,6 +71,25 @@ def _tell_of_parts(parts: Counter[str], runtime: Runtime) -> None:
         runtime.on_notice(f"Removed {counted(parts['removed'], 'unused part')} from the cache.")
 
 
+@contextmanager
+def _no_quiet_exit() -> Iterator[None]:
+    """A function of the user's may run in this process. If it ends the process, the status must not say success."""
+    real_exit, process = os._exit, os.getpid()
+
+    def exit_as_failed(status: int) -> NoReturn:
+        if status == 0 and os.getpid() == process and os._exit is exit_as_failed:
+            os.write(2, b"error: os._exit(0) ended the run before its end.\nTake that call out of your function.\n")
+            status = 1
+        real_exit(status)
+
+    os._exit = exit_as_failed
+    try:
+        yield
+    finally:
+        os._exit = real_exit
+
+
+@_no_quiet_exit()
 def plan(config: Config, runtime: Runtime) -> Manifest | None:
     return _planned(config, open_source(config, runtime), runtime)
 
@@ -87,6 +107,7 @@ def _planned(config: Config, source: Source, runtime: Runtime) -> Manifest | Non
     }
 
 
+@_no_quiet_exit()
 def rebuild(
     config: Config, runtime: Runtime, overwrite: bool = False, if_changed: bool = False, clean_cache: bool = False
 ) -> Outcome:

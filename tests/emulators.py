@@ -10,6 +10,7 @@ import threading
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qs
 
 from processes import wait_for
 
@@ -95,6 +96,9 @@ class Proxy(Server):
         self.seen, self.refused, self.dropped = {}, [], 0
         self.log = []  # each request's method and path, and the size of its answer
         self.before = lambda request: None
+        self.fails = lambda request: False  # after the store has done what was asked
+        self.listable = ""  # on S3, what a listing's prefix must begin with; None allows no listing
+        self._completed = set()
         self._one_at_a_time = threading.Lock()
 
     def refusal(self, request):
@@ -107,14 +111,21 @@ class Proxy(Server):
         if signature and f"Credential={ACCESS_KEY}/" not in signature:
             return 403, b"<Error><Code>InvalidAccessKeyId</Code><Message>No such key.</Message></Error>"
         unpaid = bucket == "paid" and request.headers.get("x-amz-request-payer") != "requester"
-        if unpaid or (not signature and (bucket != "public" or request.command not in ("GET", "HEAD"))):
+        query = parse_qs(request.path.partition("?")[2])
+        unlisted = "list-type" in query and not self._may_list(query.get("prefix", [""])[0])
+        if unpaid or unlisted or (not signature and (bucket != "public" or request.command not in ("GET", "HEAD"))):
             return 403, b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
         return None
+
+    def _may_list(self, prefix):
+        return self.listable is not None and prefix.startswith(self.listable)
 
     def answer(self, request, body):
         self.before(request)
         with self._one_at_a_time:
             status, data, *rest = self._answer(request, body)
+            if self.fails(request):
+                status, data, rest = 503, b"", []
             self.log.append((request.command, request.path, len(data)))
         request.reply(status, data, *rest)
 
@@ -125,6 +136,10 @@ class Proxy(Server):
             return 503, b""
         if refusal := self.refusal(request):
             return refusal
+        if request.command == "POST" and (upload := re.search("uploadId=([^&]+)", request.path)):
+            if upload[1] in self._completed:  # moto would complete it again
+                return 404, b"<Error><Code>NoSuchUpload</Code><Message>No such upload.</Message></Error>"
+            self._completed.add(upload[1])
         sent = {k: v for k, v in request.headers.items() if k != "Expect"}
         if self.scheme == "s3":  # moto has a rule of its own for strangers
             sent.setdefault("Authorization", f"AWS4-HMAC-SHA256 Credential={ACCESS_KEY}/20260101/us-east-1/s3/")
@@ -132,6 +147,8 @@ class Proxy(Server):
             connection.request(request.command, request.path, body, sent)
             response = connection.getresponse()
             data = response.read()
+        if response.status == 404 and self.listable != "":  # S3 hides what is missing from whoever may not list it
+            return 403, b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
         if response.status == 206 and not data:
             return 416, b"The requested range cannot be satisfied."
         headers = {

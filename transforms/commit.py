@@ -1,10 +1,12 @@
 """The end of a rebuild."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
+import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
 from tfrebuild.core.config.model import Output
@@ -12,12 +14,72 @@ from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.execution.elements import Element, Failure, Stage, earliest, of_type
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.outputs.commit import Committed, commit, remove_parts, require_libraries
+from tfrebuild.core.outputs.commit import (
+    Committed,
+    begin_in_bucket,
+    commit,
+    move_into_place,
+    remove_parts,
+    require_libraries,
+    require_unchanged,
+)
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.writing import Shard
 from tfrebuild.core.plan.plan import Plan
-from tfrebuild.transforms.apply import Composite, JoinByKey, apply_task, flat_map, to_one_key
+from tfrebuild.transforms.apply import Composite, JoinByKey, Spread, TaskPipeline, apply_task, flat_map, to_one_key
 from tfrebuild.transforms.context import context_of
+
+_INPUTS_A_TASK, _SHARDS_A_TASK = 1024, 64
+_Group: TypeAlias = tuple[int, Iterable[Element]]
+
+
+@dataclass(frozen=True)
+class _Check(Element):
+    inputs: list[InputFile]
+
+
+@dataclass(frozen=True)
+class _Move(Element):
+    paths: dict[str, str]  # where each shard is staged, by its name
+
+
+def _deal_checks(inputs: list[InputFile], results: _Group, progress: Progress) -> Iterator[tuple[int, Element]]:
+    elements = list(results[1])
+    yield from ((0, element) for element in elements)
+    if not of_type(Failure, elements):
+        for number, first in enumerate(range(0, len(inputs), _INPUTS_A_TASK)):
+            yield number, _Check(inputs[first : first + _INPUTS_A_TASK])
+
+
+def _deal_moves(
+    destination: Destination, output: Output, results: _Group, progress: Progress
+) -> Iterator[tuple[int, Element]]:
+    elements = list(results[1])
+    yield from ((0, element) for element in elements)
+    if of_type(Failure, elements):
+        return
+    try:
+        (plan,) = of_type(Plan, elements)
+        moves = list(begin_in_bucket(destination, output, plan, of_type(Shard, elements)).items())
+    except RebuildError as error:
+        yield 0, Failure(error, (Stage.COMMIT, 0))
+        return
+    for number, first in enumerate(range(0, len(moves), _SHARDS_A_TASK)):
+        yield number, _Move(dict(moves[first : first + _SHARDS_A_TASK]))
+
+
+def _do(destination: Destination, share: Element, progress: Progress) -> list[tuple[int, Element]]:
+    """The plan and the shards pass through, on their way to the next step."""
+    try:
+        if isinstance(share, _Check):
+            require_unchanged(destination.storage, share.inputs)
+        elif isinstance(share, _Move):
+            move_into_place(destination, share.paths)
+        else:
+            return [(0, share)]
+    except RebuildError as error:
+        return [(0, Failure(error, (Stage.COMMIT, 0)))]
+    return []
 
 
 def _commit(
@@ -25,7 +87,7 @@ def _commit(
     output: Output,
     inputs: list[InputFile],
     cache: str | None,
-    results: tuple[int, Iterable[Element]],
+    results: _Group,
     progress: Progress,
 ) -> Committed | Failure:
     elements = list(results[1])
@@ -42,7 +104,10 @@ def _commit(
 
 
 class Commit(Composite):
-    """From the shards and the plan: the published dataset's manifest, or the Failure that comes first."""
+    """From the shards and the plan: the published dataset's manifest, or the Failure that comes first.
+
+    On a cluster that writes to a bucket, all workers share the checking of many inputs and the moving of the shards.
+    """
 
     def __init__(self, destination: Destination) -> None:
         super().__init__()
@@ -53,13 +118,27 @@ class Commit(Composite):
     ) -> PCollection[Committed | Failure]:
         require_libraries()
         shards, plan = inputs
-        context = context_of(shards)
-        assert context.config.output is not None
+        context, destination = context_of(shards), self._destination
+        output, files = context.config.output, context.source.dataset.files
+        assert output is not None
         results = (
             flat_map(shards, "Shards", to_one_key, tuple[int, Element]),
             flat_map(plan, "Plan", to_one_key, tuple[int, Element]),
+        ) | JoinByKey(int)
+        if not (isinstance(shards.pipeline, TaskPipeline) and shards.pipeline.one_machine):
+            rounds = (
+                {"CheckInputs": partial(_deal_checks, files)}
+                if destination.in_bucket or len(files) > _INPUTS_A_TASK
+                else {}
+            )
+            files = [] if rounds else files
+            rounds |= {"MoveShards": partial(_deal_moves, destination, output)} if destination.in_bucket else {}
+            for name, deal in rounds.items():
+                shares = apply_task(results, f"Deal{name}", deal, tuple[int, Element]) | f"Spread{name}" >> Spread(
+                    Element
+                )
+                done = apply_task(shares, name, partial(_do, destination), tuple[int, Element])
+                results = done | f"After{name}" >> beam.GroupByKey()
+        return apply_task(
+            results, "Publish", partial(_commit, destination, output, files, context.config.cache), Element
         )
-        task = partial(
-            _commit, self._destination, context.config.output, context.source.dataset.files, context.config.cache
-        )
-        return apply_task(results | JoinByKey(int), "Publish", task, Element)

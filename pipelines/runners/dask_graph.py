@@ -13,14 +13,17 @@ from apache_beam.runners.dask.overrides import dask_overrides
 
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.execution.tasks import run_task
+from tfrebuild.pipelines.runners.parking import Parking, fetching
 from tfrebuild.transforms.apply import RunTask
 
 _MOST_PIECES = 32  # that a partition is cut into at a time; each is a task for the scheduler
 
 
-def _run_partition(elements: Any, do_fn: RunTask, topic: str, *sides: list[Any]) -> list[Any]:
+def _run_partition(elements: Any, do_fn: RunTask, topic: str, parking: Parking | None, *sides: list[Any]) -> list[Any]:
     progress = Progress(do_fn.alarm)
-    results = [result for each in elements for result in run_task(do_fn.task, each, sides, progress, do_fn.spill)]
+    given = map(fetching, elements) if parking else elements
+    made = (result for each in given for result in run_task(do_fn.task, each, sides, progress, do_fn.spill))
+    results = list(parking.parked(made) if parking else made)
     if progress.counters:
         distributed.get_worker().log_event(topic, list(progress.counters.items()))
     return results
@@ -61,11 +64,11 @@ def _group_by_key(bag: Any, partitions: int) -> Any:
     return dask.bag.from_delayed([dask.delayed(_grouped)(*own) for own in held])
 
 
-def as_bag(pipeline: Any, partitions: int, topic: str) -> Any:
+def as_bag(pipeline: Any, partitions: int, topic: str, parking: Parking | None) -> Any:
     """Tasks publish their counters under `topic`."""
     pipeline.replace_all([each for each in dask_overrides() if "GroupByKey" not in type(each).__name__])
     stock = DaskRunner.to_dask_bag_visitor({"partition_size": 1})
-    bags = stock.bags
+    bags, parked = stock.bags, dask.delayed(parking, traverse=False)
 
     class Visitor(beam.pipeline.PipelineVisitor):
         def visit_transform(self, node: Any) -> None:
@@ -76,7 +79,7 @@ def as_bag(pipeline: Any, partitions: int, topic: str) -> Any:
                     dask.delayed(_chained)(*bags[side.pvalue.producer].to_delayed(False)) for side in node.side_inputs
                 ]
                 once = dask.delayed(do_fn, traverse=False)  # or a task's tables would be sent with each partition
-                bags[node] = bags[node.inputs[0].producer].map_partitions(_run_partition, once, topic, *sides)
+                bags[node] = bags[node.inputs[0].producer].map_partitions(_run_partition, once, topic, parked, *sides)
             else:
                 stock.visit_transform(node)
 

@@ -4,11 +4,11 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from apache_beam.options.pipeline_options import AwsOptions, GoogleCloudOptions, S3Options, SetupOptions, WorkerOptions
+from apache_beam.options.pipeline_options import AwsOptions, GoogleCloudOptions, S3Options, WorkerOptions
 
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.pipelines.runners.job import Job
-from tfrebuild.pipelines.runners.worker_package import build_package, is_our_wheel
+from tfrebuild.pipelines.runners.worker_package import send_package
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.options import secrets_in
 
@@ -21,17 +21,13 @@ class LostContact(RebuildError):
 
 def adapt_options(options: Any, job: Job, runtime: Runtime, folder: str) -> None:
     """Adds what the job needs, with its package in `folder`, and takes out what it must not show."""
-    given, cloud, setup = runtime.given, options.view_as(GoogleCloudOptions), options.view_as(SetupOptions)
+    given, cloud = runtime.given, options.view_as(GoogleCloudOptions)
     cloud.job_name = cloud.job_name or f"tfrebuild-{job.id[:12]}"
     options.view_as(WorkerOptions).max_num_workers = given.get("max_num_workers") or runtime.workers
     for name in secrets_in(given):  # Dataflow shows every option to whoever may see the job
         setattr(options.view_as(S3Options if name.startswith("s3_") else AwsOptions), name, None)
-    if given.get("sdk_container_image"):
-        return  # the image has tfrebuild
-    packages = given.get("extra_packages") or []
-    wheel = next(filter(is_our_wheel, packages), None)
-    ours = build_package(folder, "s3" in runtime.schemes, given.get("machine_type") or "", wheel)
-    setup.extra_packages = [*(path for path in packages if not is_our_wheel(path)), ours]
+    if not given.get("sdk_container_image"):  # An image has tfrebuild.
+        send_package(options, runtime, folder)
 
 
 def follow(result: Any, job: Job, runtime: Runtime) -> bool:

@@ -18,7 +18,7 @@ from tfrebuild.pipelines.beam_options import quietly
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runners.pool import Pool
 from tfrebuild.pipelines.runtime import Runtime
-from tfrebuild.storage.local import Storage
+from tfrebuild.storage.local import Storage, absolute
 
 _PREFIX = "tfrebuild-spill-"
 
@@ -42,7 +42,7 @@ def execute(job: Job, runtime: Runtime) -> Any:
         with quietly():
             from tfrebuild.pipelines.runners.submitted import submit
         shared = runtime.given.get("staging_location") or runtime.given.get("temp_location")
-        remote = f"{shared.rstrip('/')}/tfrebuild-{job.id}" if shared else spill or (staging and f"{staging}.job")
+        remote = f"{absolute(shared, '.')}/tfrebuild-{job.id}" if shared else spill or (staging and f"{staging}.job")
         with nullcontext(remote) if remote else _temporary_folder() as folder:
             result = submit(job, runtime, folder)
     if isinstance(result, Failure):

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeAlias
 
-import psutil
-
 from tfrebuild.core.errors import RebuildError, from_system
 from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.execution.progress import Alarm, Progress
@@ -32,7 +30,9 @@ def _start_process(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def follow_parent() -> None:
-        psutil.Process(parent).wait()
+        # A dead parent's children get another at once, while its own id lasts until someone has waited for it.
+        while os.getppid() == parent:
+            time.sleep(_PROGRESS_SECONDS)
         os._exit(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()

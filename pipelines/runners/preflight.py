@@ -1,6 +1,7 @@
 """What to check before a job is submitted to Dataflow."""
 
 import importlib.util
+import re
 from typing import Any
 
 from tfrebuild.core.config.input import Input
@@ -23,8 +24,9 @@ def preflight(config: Config, given: dict[str, Any]) -> None:
     """Refuses now what would otherwise fail once the workers have started."""
     problems = [f"--{name} is missing" for name in ("project", "region", "temp_location") if not given.get(name)]
     for name in ("temp_location", "staging_location"):
-        if not str(given.get(name) or "gs://").startswith("gs://"):
-            problems.append(f"--{name} must be a gs:// path")
+        # Beam takes a bare bucket for no path, and would make a bucket of its own.
+        if given.get(name) and not re.match(r"gs://[a-z0-9][-_a-z0-9.]+[a-z0-9]/", given[name]):
+            problems.append(f"--{name} must be a folder in a bucket, such as gs://BUCKET/tmp")
     problems += [
         f"{path} is a local path, which the workers cannot reach; use gs://"
         for path in _paths(config)

@@ -1,13 +1,13 @@
-"""A runner with workers of its own, such as Dataflow. Once it is submitted, the job needs nothing from here."""
+"""A runner with workers of its own, such as Dataflow or Flink. The job takes along all that it needs."""
 
 import functools
 import pickle
 import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 import apache_beam as beam
-import cloudpickle
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from tfrebuild.core.errors import ConfigError, RebuildError
@@ -16,11 +16,14 @@ from tfrebuild.core.execution.progress import Alarm
 from tfrebuild.core.execution.spill import Overflow
 from tfrebuild.core.execution.tasks import Task
 from tfrebuild.core.outputs.commit import require_libraries
-from tfrebuild.pipelines.runners import dataflow
+from tfrebuild.pipelines.runners import dataflow, portable
 from tfrebuild.pipelines.runners.job import Job
+from tfrebuild.pipelines.runners.shipping import pack, unpack
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.local import Storage
 from tfrebuild.transforms.apply import RunTask, TaskPipeline
+
+_BEHIND_A_JOB_SERVER = ("flink", "spark", "portable")
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,12 @@ class _File:
 @functools.lru_cache(maxsize=2)
 def _tasks_in(file: _File) -> list[Task]:
     require_libraries()
-    tasks: list[Task] = pickle.loads(file.storage.read(file.path))
+    try:
+        tasks: list[Task] = unpack(file.storage.read(file.path))
+    except FileNotFoundError:
+        raise RebuildError(
+            f"a worker cannot see {file.path}.\nGive --temp_location a bucket or a disk that all workers share."
+        ) from None
     return tasks
 
 
@@ -54,7 +62,9 @@ class _StoreResult(beam.DoFn):
         self._file = file
 
     def process(self, result: Any) -> None:
-        self._file.storage.write(self._file.path, pickle.dumps(result))
+        if not self._file.storage.stat(self._file.path):  # A retry after a failure would only find its work gone.
+            self._file.storage.write(f"{self._file.path}.new", pickle.dumps(result))
+            self._file.storage.rename(f"{self._file.path}.new", self._file.path)
         if isinstance(result, Failure):
             raise result.error
 
@@ -71,22 +81,29 @@ def submit(job: Job, runtime: Runtime, folder: str) -> Any:
             _StoredTask(stored, len(tasks) - 1), Overflow(storage, f"{work}/bulk"), Alarm(storage, f"{work}/alarm")
         )
 
-    with tempfile.TemporaryDirectory() as packages:
+    def has_failed() -> bool:
+        return bool(storage.stat(outcome.path)) and isinstance(pickle.loads(storage.read(outcome.path)), Failure)
+
+    with tempfile.TemporaryDirectory() as packages, ExitStack() as stack:
         options = PipelineOptions(list(runtime.beam_options))
         if runtime.runner == "dataflow":
             dataflow.adapt_options(options, job, runtime, packages)
+        elif runtime.runner in _BEHIND_A_JOB_SERVER:
+            portable.adapt_options(options, runtime, packages)
+            stack.enter_context(portable.session(options, runtime))
         try:
             pipeline = TaskPipeline(None, options, do_fn, work)
         except ValueError as error:
             raise ConfigError(str(error)) from None
         job.graph(pipeline) | "Result" >> beam.ParDo(_StoreResult(outcome)).with_output_types(None)
-        storage.write(stored.path, cloudpickle.dumps(tasks))
+        storage.write(stored.path, pack(tasks))
         problem = None
         try:
-            running = pipeline.run()
-            if runtime.runner != "dataflow":
-                running.wait_until_finish()
-            elif not dataflow.follow(running, job, runtime):
+            if runtime.runner in _BEHIND_A_JOB_SERVER:
+                portable.run(pipeline, runtime, has_failed)
+            elif runtime.runner != "dataflow":
+                pipeline.run().wait_until_finish()
+            elif not dataflow.follow(pipeline.run(), job, runtime):
                 return None
         except dataflow.LostContact:
             raise

@@ -1,4 +1,4 @@
-"""The running tfrebuild as a package for Dataflow's workers: a wheel if one fits them, and otherwise its source.
+"""The running tfrebuild as a package for Beam's container: a wheel if one fits it, and otherwise its source.
 
 Beam's boot program installs it with `pip install --no-build-isolation`, in an image that has setuptools and a compiler.
 """
@@ -16,11 +16,15 @@ import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+from apache_beam.options.pipeline_options import SetupOptions
 
 from tfrebuild import core
 from tfrebuild.core import VERSION
 from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.native import _native
+from tfrebuild.pipelines.runtime import Runtime
 
 _SOURCES = (".py", ".pyi", ".cc", ".h", ".jinja", ".css")
 # These decide the bytes of the output, or what the job's pickle means.
@@ -64,6 +68,14 @@ def pins(extras: str = "gcp,aws") -> list[str]:
 
 def is_our_wheel(path: str) -> bool:
     return re.fullmatch(r"tfrebuild-.*\.whl", os.path.basename(path)) is not None
+
+
+def send_package(options: Any, runtime: Runtime, folder: str) -> None:
+    """Builds it in `folder`, and adds it to Beam's options."""
+    packages = runtime.given.get("extra_packages") or []
+    wheel = next(filter(is_our_wheel, packages), None)
+    ours = build_package(folder, "s3" in runtime.schemes, runtime.given.get("machine_type") or "", wheel)
+    options.view_as(SetupOptions).extra_packages = [*(path for path in packages if not is_our_wheel(path)), ours]
 
 
 def build_package(folder: str, with_aws: bool, machine_type: str, wheel: str | None) -> str:

@@ -1,22 +1,30 @@
 """Dask as a real cluster is: workers with folders of their own, and a launcher that may be a notebook."""
 
+import importlib
+import json
 import os
 import random
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import dask.bag
 import pytest
 from distributed import Client, LocalCluster
 from judges import data_files, example, manifest_of, write
+from processes import finish, start
+from stores import empty_stores, emulators  # noqa: F401
 
 import tfrebuild
 from tfrebuild.core.config.load import load_config
 from tfrebuild.pipelines import launch
+from tfrebuild.pipelines.runners import dask as dask_runner
 from tfrebuild.pipelines.runners import dask_graph
 from tfrebuild.pipelines.runners.dask import count_partitions
 from tfrebuild.pipelines.runtime import Runtime
+from tfrebuild.transforms import commit
 
 STEPS = {"filter": "id % 7 != 0", "resample": {"key": "label", "balance": "equal"}}
 
@@ -119,3 +127,73 @@ def test_grouping_keeps_every_value_and_spreads_the_keys(partitions):
     groups = sorted((key, sorted(values)) for part in parts for key, values in part)
     assert groups == [(key, [value for own, value in pairs if own == key]) for key in range(150)]
     assert max(map(len, parts)) <= -(-150 // partitions)
+
+
+def test_one_files_map_runs_on_every_worker(remote, tune):
+    tune(unit_bytes=1 << 30)
+    waiting = Path("waiting").absolute()
+    waiting.mkdir()
+    launcher = os.getpid()
+
+    def meet(record):
+        """Returns only once another worker has come here too."""
+        if os.getpid() != launcher:
+            (waiting / str(os.getpid())).touch()
+            deadline = time.monotonic() + 60
+            while len(os.listdir(waiting)) < 2:
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+        return record
+
+    tfrebuild.rebuild({"input": "in/part0", "map": {"python": meet}, "output": "out"}, beam_options=remote)
+    assert len(os.listdir(waiting)) == 2
+
+
+def test_workers_are_sent_the_users_own_modules(remote, monkeypatch):
+    Path("mine").mkdir()
+    Path("mine/__init__.py").touch()
+    Path("mine/rules.py").write_text("from .limits import MOST\ndef keep(id): return id < MOST")
+    monkeypatch.syspath_prepend(Path.cwd())
+    for most in (5, 700):
+        Path("mine/limits.py").write_text(f"MOST = {most}")
+        config = {"input": "in", "filter": {"python": importlib.import_module("mine.rules").keep}, "output": "out"}
+        assert tfrebuild.rebuild(config, overwrite=True, beam_options=remote)["splits"]["train"]["records"] == most
+        for name in ("mine", "mine.rules", "mine.limits"):
+            sys.modules.pop(name)
+
+
+def test_records_wait_in_the_bucket_and_workers_share_the_commit(cli, remote, empty_stores, monkeypatch):
+    store, output = empty_stores["s3"], {"path": "out", "shards": 3}
+    Path("c.yaml").write_text(json.dumps({"input": "in", **STEPS, "output": output}))
+    cli("run", "c.yaml")
+    run = ["run", "c.yaml", "--set", f"output.path={store.url}/out", *store.options]
+    cli(*run, "--set", "output.rejects=true")
+    monkeypatch.setattr(dask_runner, "_HELD_BYTES", 0)
+    cli(*run, "--overwrite", *remote)
+    assert store.files("out/data") == data_files("out")
+    assert {name.split("/")[0] for name in store.files("out")} == set(os.listdir("out"))
+    fetched = [size for method, path, size in store.proxy.log if method == "GET" and re.search(r"\.job/\w{32}$", path)]
+    assert sum(fetched) > sum(map(len, data_files("out").values())) / 2
+
+
+def test_no_task_of_the_commit_grows_with_the_dataset(monkeypatch):
+    shards = {f"data/{n}": f"staged/{n}" for n in range(1000)}
+    monkeypatch.setattr(commit, "begin_in_bucket", lambda *_: shards)
+    plan = object.__new__(commit.Plan)
+    moves = [(key, each.paths) for key, each in commit._deal_moves(None, None, (0, [plan]), None) if each is not plan]
+    assert len(dict(moves)) == 16 and dict(pair for _, paths in moves for pair in paths.items()) == shards
+    checks = [each.inputs for _, each in commit._deal_checks(list(range(5000)), (0, []), None)]
+    assert len(checks) == 5 and [file for files in checks for file in files] == list(range(5000))
+
+
+@pytest.mark.stress
+def test_a_worker_that_is_slow_to_end_does_not_fail_the_run():
+    write("in", [example(id=1)])
+    Path("rules.py").write_text(
+        "import multiprocessing.util, time\n"
+        "if multiprocessing.current_process().name.startswith('Dask'):\n"
+        "    multiprocessing.util.Finalize(None, time.sleep, [600], exitpriority=1)\n"
+        "def keep(id): return True"
+    )
+    Path("c.yaml").write_text("{input: in, filter: {python: 'rules.py:keep'}, output: out}")
+    assert "Traceback" not in finish(start("run", "c.yaml", "--runner=DaskRunner", "--workers=1"))

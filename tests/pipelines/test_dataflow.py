@@ -32,8 +32,10 @@ def test_dataflow_mistakes_are_found_before_submitting(cli, monkeypatch):
     error = cli("run", "config.yaml", "--runner", "DataflowRunner", "--project", "p", status=2).err
     assert all(part in error for part in ("--region is missing", "--temp_location is missing", "in is a local path"))
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "absent.json")
-    options = ["--runner=DataflowRunner", "--project=p", "--region=r", "--temp_location=gs://b/t"]
+    options = ["--runner=DataflowRunner", "--project=example", "--region=r", "--temp_location=gs://bucket/t"]
     assert "credentials" in cli("convert", "gs://b/in", "--to", "gs://b/out", *options, status=2).err
+    bare = [*options, "--temp_location=gs://bucket"]
+    assert "must be a folder in a bucket" in cli("convert", "gs://b/in", "--to", "gs://b/out", *bare, status=2).err
     monkeypatch.setattr("tfrebuild.pipelines.runners.preflight._is_installed", lambda _: False)
     assert "`gcp` extra" in cli("convert", "gs://b/in", "--to", "gs://b/out", *options, status=2).err
 
@@ -68,7 +70,7 @@ class Workers:
 
     def __post_init__(self):
         self.python, self.fake = self.folder / "bin/python", FakeDataflow(self.work)
-        self.options = ["--runner=DataflowRunner", "--project=p", "--region=us-central1", "--no_auth"]
+        self.options = ["--runner=DataflowRunner", "--project=example", "--region=us-central1", "--no_auth"]
         self.options += [
             f"--temp_location={self.store.url}/tmp",
             f"--dataflow_endpoint=http://localhost:{self.fake.port}",
@@ -139,7 +141,7 @@ def test_a_staged_wheel_gives_the_local_bytes(cli, store, tune, tmp_path, time_z
         assert "other sources" in cli(*run, retagged_wheel("manylinux_2_5_x86_64", bytes.upper), status=2).err
         run.append(retagged_wheel("manylinux_2_17_x86_64"))
         ran = cli(*run)
-        assert "console.cloud.google.com/dataflow/jobs/us-central1/j1?project=p" in ran.err
+        assert "console.cloud.google.com/dataflow/jobs/us-central1/j1?project=example" in ran.err
         assert "(1,200 records)" in ran.err and "Wrote" in ran.out
         assert store.files("out/data") == data_files("out")
         assert (workers.folder / "pipeline.pb").stat().st_size < 1 << 20
@@ -229,7 +231,12 @@ def test_the_flex_template_launcher(store):
     assert {
         parameter["name"] for parameter in json.loads((ROOT / "deploy/metadata.json").read_text())["parameters"]
     } == given.keys()
-    given |= {"runner": "DataflowRunner", "project": "p", "region": "us-central1", "temp_location": f"{store.url}/tmp"}
+    given |= {
+        "runner": "DataflowRunner",
+        "project": "example",
+        "region": "us-central1",
+        "temp_location": f"{store.url}/tmp",
+    }
     given |= {
         "template_location": f"{store.url}/made/job.json",
         "sdk_container_image": "example/tfrebuild",
@@ -242,3 +249,16 @@ def test_the_flex_template_launcher(store):
     assert not fake.error
     assert json.loads(store.files("made")["job.json"])["name"] == "flex"
     assert not store.files("out")
+
+
+@on_gs
+def test_beams_own_validation_accepts_the_job(cli, store, monkeypatch):
+    """An endpoint at `localhost` turns that off. A template is written without any request to the endpoint."""
+    monkeypatch.setattr("apache_beam.internal.gcp.auth.get_service_credentials", lambda _: None)  # It looks for 20 s.
+    options = ["--runner=DataflowRunner", "--region=us-central1", "--no_auth", "--sdk_container_image=example/image"]
+    options += [f"--temp_location={store.url}/tmp", f"--template_location={store.url}/made/job.json"]
+    run = ["run", "config.yaml", *store.paths, *options, "--dataflow_endpoint=https://127.0.0.1"]
+    assert "Invalid Project ID" in cli(*run, "--project=p", status=2).err
+    cli(*run, "--project=example")
+    given = json.loads(store.files("made")["job.json"])["environment"]["sdkPipelineOptions"]["options"]
+    assert given["temp_location"].startswith(f"{store.url}/tmp")

@@ -40,7 +40,7 @@ def mount(cli, monkeypatch):
 RUN = ["run", "config.yaml", "--set", "output.path=bucket/sets/out"]
 
 
-@pytest.mark.parametrize("limit, kind", [(0, None), (3, "fuse.gcsfuse")])
+@pytest.mark.parametrize("limit, kind", [(0, None), (3, "fuse.gcsfuse"), (3, "fuse.rclone")])
 def test_it_is_committed_file_by_file(cli, mount, monkeypatch, limit, kind):
     mount(limit, kind)
     cli(*RUN, "--set", "output.shards=5")
@@ -59,3 +59,26 @@ def test_a_mount_that_renames_nothing_is_refused_at_once(cli, mount):
     mount(None)
     assert "write to its gs:// or s3:// path" in cli(*RUN, status=2).err
     assert not os.listdir("bucket")
+
+
+def test_an_output_in_a_lower_layer_of_overlayfs_is_replaced(cli, monkeypatch):
+    write_job()
+    cli("run", "config.yaml", "--set", "output.path=expected")
+    cli("run", "config.yaml", "--set", "output.shards=5", "--set", "output.rejects=true")
+    Path("out/notes").write_text("mine")
+    dying = [True]
+
+    def rename(source, target, real=os.rename):
+        if os.path.abspath(source) == os.path.abspath("out"):
+            raise OSError(errno.EXDEV, "Invalid cross-device link", source)
+        if str(target).endswith("/out/data") and dying and dying.pop():
+            raise OSError(errno.EIO, "Input/output error", source)
+        real(source, target)
+
+    monkeypatch.setattr(os, "rename", rename)
+    monkeypatch.setattr(_native, "exchange_paths", lambda *_: False)
+    cli("run", "config.yaml", "--overwrite", status=1)
+    assert "half written" in cli("inspect", "out", status=1).err
+    cli("run", "config.yaml", "--overwrite")
+    assert data_files("out") == data_files("expected") and Path("out/notes").read_text() == "mine"
+    assert {*os.listdir("out")} == {*os.listdir("expected"), "notes"}

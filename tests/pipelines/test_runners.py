@@ -3,11 +3,14 @@
 import json
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 from distributed import LocalCluster
+from emulators import free_port
 from judges import data_files, example, image, manifest_of, write
+from processes import finish, start, wait_for
 
 CONFIG = """
 input: in
@@ -139,3 +142,44 @@ def test_dask_plans_inspects_and_explains_failures(cli, expected, dask):
     error = cli("run", "config.yaml", *dask, status=1).err
     assert "part1, record 377" in error and "ValueError: no good" in error
     assert not os.path.exists("out")
+
+
+def test_worker_processes_end_with_a_parent_that_nobody_has_waited_for():
+    write("in", [example(id=1)])
+    Path("rules.py").write_text(
+        "import multiprocessing, time\n"
+        "def keep(id):\n"
+        "    if multiprocessing.parent_process():\n"
+        "        open('working', 'w')\n"
+        "        time.sleep(600)\n"
+        "    return True"
+    )
+    Path("c.yaml").write_text("{input: in, filter: {python: 'rules.py:keep'}, output: out}")
+    process = start("run", "c.yaml", "--direct_running_mode=multi_processing", "--workers=1")
+    wait_for(Path("working").exists)
+    process.kill()
+    finish(process, status=-signal.SIGKILL, timeout=60)  # It reads the pipes to their end before it waits.
+
+
+def test_a_function_cannot_end_the_run_as_a_success():
+    write("in", [example(id=1)])
+    Path("edits.py").write_text("import os\ndef leave(record): os._exit(0)")
+    Path("c.yaml").write_text("{input: in, map: {python: 'edits.py:leave'}, output: out}")
+    assert "os._exit(0)" in finish(start("run", "c.yaml"), status=1)
+
+
+def test_a_job_server_that_cannot_be_had(cli, monkeypatch):
+    write("in", [example(id=1)])
+    Path("server.jar").touch()
+    Path("java").write_text("#!/bin/sh\necho 'Unsupported class file major version'; sleep 0.1; exit 1")
+    Path("java").chmod(0o755)
+    flink = ["inspect", "in", "--runner=FlinkRunner", "--flink_job_server_jar=server.jar"]
+    assert "needs Java" in cli(*flink, "--job_server_java_launcher=absent", status=2).err
+    flink.append("--job_server_java_launcher=./java")
+    assert "there is no file absent.jar" in cli(*flink, "--flink_job_server_jar=absent.jar", status=2).err
+    assert "Unsupported class file" in cli(*flink, status=1).err
+    portable = ["inspect", "in", "--runner=PortableRunner"]
+    assert "--job_endpoint" in cli(*portable, status=2).err
+    endpoint = [f"--job_endpoint=127.0.0.1:{free_port()}", "--job_server_timeout=1"]
+    portable += ["--environment_type=EXTERNAL", f"--environment_config=127.0.0.1:{free_port()}"]
+    assert "no job server answers" in cli(*portable, *endpoint, status=1).err

@@ -83,12 +83,15 @@ class Connection:
         blob = self._client.bucket(bucket, self._payer).get_blob(key, **_LOOK)
         return _info(blob) if blob else None
 
-    def listing(self, prefix: str, by_folder: bool = False) -> Iterator[FileInfo | str]:
+    def page(self, prefix: str, by_folder: bool, token: str | None) -> tuple[list[FileInfo | str], str | None]:
         name, key = bucket_and_key(prefix)
-        bucket = self._client.bucket(name, self._payer)
-        for page in self._client.list_blobs(bucket, prefix=key, delimiter="/" if by_folder else None, **_LOOK).pages:
-            yield from map(_info, page)
-            yield from (f"gs://{name}/{folder}" for folder in page.prefixes)
+        bucket, delimiter = self._client.bucket(name, self._payer), "/" if by_folder else None
+        listing = self._client.list_blobs(bucket, prefix=key, delimiter=delimiter, page_token=token, **_LOOK)
+        page = next(listing.pages)
+        return [*map(_info, page), *(f"gs://{name}/{folder}" for folder in page.prefixes)], listing.next_page_token
+
+    def uploads(self, prefix: str) -> list[tuple[str, Callable[[], object]]]:
+        return []  # A resumable upload expires by itself.
 
     def read(self, path: str, start: int, stop: int) -> bytes:
         # Raw, so that an object with a Content-Encoding has the size that is listed.

@@ -91,6 +91,10 @@ class Storage:
                     elif enter(entry.path) and (target := real(entry.path)) not in ancestors:
                         pending.append((entry.path, ancestors | {target}))
 
+    def unfinished(self, folder: str) -> list[str]:
+        """The paths below `folder` of uploads that were begun and never ended. `remove` drops them with the folder."""
+        return []
+
     def open(self, path: str) -> Any:
         """A seekable binary file with `readinto`."""
         return open(path, "rb", buffering=0)

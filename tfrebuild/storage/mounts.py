@@ -11,7 +11,7 @@ from tfrebuild.exceptions import ConfigError
 from tfrebuild.storage.local import is_within, real
 
 # These rename a folder file by file, if at all, and perhaps only a small one.
-_BUCKET_TYPES = ("gcsfuse", "s3fs", "goofys", "geesefs", "blobfuse", "mountpoint-s3")
+_BUCKET_TYPES = ("gcsfuse", "s3fs", "goofys", "geesefs", "blobfuse", "mountpoint-s3", "rclone")
 # gcsfuse says EMFILE of a folder that holds more files than its --rename-dir-limit.
 _CANNOT_RENAME = (errno.EMFILE, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV, errno.EPERM)
 

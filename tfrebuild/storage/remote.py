@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache, partial
-from itertools import count, islice
+from itertools import count
 from typing import IO, Any, TypeVar, cast
 
 from apache_beam.io.filesystems import FileSystems
@@ -113,8 +113,23 @@ class BeamStorage(Storage):
             raise ConfigError(f"{path}: there is no bucket {bucket_and_key(path)[0]!r}.\n{advice}.") from None
 
     def _listing(self, prefix: str, most: int | None = None, by_folder: bool = False) -> list[FileInfo | str]:
+        """Each page is retried by itself, so that a long listing gets through a store that refuses now and then."""
+        found: list[FileInfo | str] = []
+        token = None
         with self._needing_bucket(prefix):
-            return self._retried(prefix, lambda: list(islice(self._store(prefix).listing(prefix, by_folder), most)))
+            while True:
+                page, token = self._retried(prefix, partial(self._store(prefix).page, prefix, by_folder, token))
+                found += page
+                if not token or (most and len(found) >= most):
+                    return found[:most]
+
+    def _uploads(self, folder: str) -> list[tuple[str, Callable[[], object]]]:
+        with suppress(OSError):  # Tidying needs a right that a run does not.
+            return self._retried(folder, partial(self._store(folder).uploads, f"{folder}/"))
+        return []
+
+    def unfinished(self, folder: str) -> list[str]:
+        return [path for path, _ in self._uploads(folder)] if is_url(folder) else []
 
     def stat(self, path: str) -> FileInfo | None:
         if not is_url(path):
@@ -223,6 +238,9 @@ class BeamStorage(Storage):
         else:
             with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
                 list(pool.map(self._delete, [file.path for file in self.walk(path)]))
+            for _, drop in self._uploads(path):
+                with suppress(OSError):
+                    self._retried(path, drop)
 
     def _delete(self, path: str) -> None:
         with suppress(FileNotFoundError):

@@ -1,9 +1,10 @@
 """Amazon S3, and the stores that speak its protocol, through boto3 with Beam's options."""
 
 import re
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
+from functools import partial
 from typing import Any
 
 import boto3
@@ -38,6 +39,15 @@ def _object(path: str) -> dict[str, str]:
     return dict(zip(("Bucket", "Key"), bucket_and_key(path), strict=True))
 
 
+def _code(error: Any) -> str | None:
+    code: str | None = error.response.get("Error", {}).get("Code")
+    return code
+
+
+def _lowered(metadata: dict[str, str]) -> dict[str, str]:
+    return {name.lower(): value for name, value in metadata.items()}
+
+
 class Connection:
     """See `Store`. Beam's own `S3IO` retries for many minutes, even where there are no credentials."""
 
@@ -61,6 +71,7 @@ class Connection:
             return made
 
         self._looking, self._client = client(LOOK_SECONDS), client(TRANSFER_SECONDS)
+        self._buckets: set[str] = set()  # that are known to exist
         self.advice_if_unreachable = f"Check the network, and --s3_endpoint_url: it is {self._client.meta.endpoint_url}"
         self.advice_if_refused = (
             "Check the AWS credentials and the bucket's policy"
@@ -71,22 +82,49 @@ class Connection:
     def status_of(self, error: Exception) -> int | None:
         if not isinstance(error, exceptions.ClientError):
             return 0 if isinstance(error, _BROKEN) else None
-        if error.response.get("Error", {}).get("Code") == "RequestTimeout":  # which comes as a 400
+        if _code(error) == "RequestTimeout":  # which comes as a 400
             return 408
         return int(error.response["ResponseMetadata"]["HTTPStatusCode"])
 
     def stat(self, path: str) -> FileInfo | None:
-        # The answer to a HEAD request has no room for why it failed. A name sorts before all that it begins.
         bucket, key = bucket_and_key(path)
-        found = self._looking.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1).get("Contents", [])
+        try:
+            head = self._looking.head_object(Bucket=bucket, Key=key)
+        except exceptions.ClientError as error:
+            if (status := self.status_of(error)) not in (400, 403, 404):
+                raise
+        else:
+            self._buckets.add(bucket)
+            return _info(bucket, head | {"Key": key, "Size": head["ContentLength"]})
+        if status == 404 and bucket in self._buckets:
+            return None
+        # The answer to a HEAD request has no room for why it failed. A name sorts before all that it begins.
+        try:
+            found = self._looking.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1).get("Contents", [])
+        except exceptions.ClientError as error:
+            if _code(error) != "AccessDenied":
+                raise
+            return None  # To someone who may not list, S3 says 403 of a key that is not there.
+        self._buckets.add(bucket)
         return next((_info(bucket, item) for item in found if item["Key"] == key), None)
 
-    def listing(self, prefix: str, by_folder: bool = False) -> Iterator[FileInfo | str]:
+    def page(self, prefix: str, by_folder: bool, token: str | None) -> tuple[list[FileInfo | str], str | None]:
         bucket, key = bucket_and_key(prefix)
-        folders = {"Delimiter": "/"} if by_folder else {}
-        for page in self._looking.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key, **folders):
-            yield from (_info(bucket, item) for item in page.get("Contents", ()))
-            yield from (f"s3://{bucket}/{folder['Prefix']}" for folder in page.get("CommonPrefixes", ()))
+        more = ({"Delimiter": "/"} if by_folder else {}) | ({"ContinuationToken": token} if token else {})
+        page = self._looking.list_objects_v2(Bucket=bucket, Prefix=key, **more)
+        files = [_info(bucket, item) for item in page.get("Contents", ())]
+        folders = [f"s3://{bucket}/{folder['Prefix']}" for folder in page.get("CommonPrefixes", ())]
+        return [*files, *folders], page.get("NextContinuationToken")
+
+    def uploads(self, prefix: str) -> list[tuple[str, Callable[[], object]]]:
+        bucket, key = bucket_and_key(prefix)
+        pages = self._looking.get_paginator("list_multipart_uploads").paginate(Bucket=bucket, Prefix=key)
+        abort = partial(self._client.abort_multipart_upload, Bucket=bucket)
+        return [
+            (f"s3://{bucket}/{each['Key']}", partial(abort, Key=each["Key"], UploadId=each["UploadId"]))
+            for page in pages
+            for each in page.get("Uploads", ())
+        ]
 
     def read(self, path: str, start: int, stop: int) -> bytes:
         return bytes(self._client.get_object(**_object(path), Range=f"bytes={start}-{stop - 1}")["Body"].read())
@@ -97,9 +135,17 @@ class Connection:
     @contextmanager
     def upload(self, path: str, retried: Retried) -> Iterator[Callable[[bytes], object]]:
         client, parts = self._client, list[dict[str, Any]]()
-        upload = _object(path) | {
-            "UploadId": retried(lambda: client.create_multipart_upload(**_object(path)))["UploadId"]
-        }
+        mark = {"tfrebuild-upload": uuid.uuid4().hex}
+        begun = retried(lambda: client.create_multipart_upload(**_object(path), Metadata=mark))
+        upload = _object(path) | {"UploadId": begun["UploadId"]}
+
+        def complete() -> None:
+            try:
+                client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts})
+            except exceptions.ClientError as error:
+                # An earlier try may have worked, with only its answer lost.
+                if _code(error) != "NoSuchUpload" or _lowered(client.head_object(**_object(path))["Metadata"]) != mark:
+                    raise
 
         def send(data: bytes) -> None:
             number = len(parts) + 1
@@ -108,7 +154,7 @@ class Connection:
 
         try:
             yield send
-            retried(lambda: client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}))
+            retried(complete)
         except BaseException:
             with suppress(Exception):  # the first error is the one to report
                 client.abort_multipart_upload(**upload)
@@ -125,8 +171,10 @@ def is_public(pattern: str, given: dict[str, Any]) -> bool:
     """False only if the store refuses a stranger. Any other trouble is for whoever reads there to explain."""
     store = Connection(of_storage(given), anonymous=True)
     try:
-        for file in islice(store.listing(re.split(r"[*?\[@]", pattern)[0] + "/" * (pattern.count("/") < 3)), 1):
-            assert isinstance(file, FileInfo)
+        if not (file := store.stat(pattern) if bucket_and_key(pattern)[1] else None):
+            prefix = re.split(r"[*?\[@]", pattern)[0] + "/" * (pattern.count("/") < 3)
+            file = next((each for each in store.page(prefix, False, None)[0] if isinstance(each, FileInfo)), None)
+        if file:
             store.read(file.path, 0, 1)
     except Exception as error:
         return store.status_of(error) not in (401, 403)

@@ -1,6 +1,6 @@
 """What is asked of an object store. Each call is one attempt: `remote.py` retries."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, Protocol, TypeAlias
@@ -25,8 +25,11 @@ class Store(Protocol):
 
     def stat(self, path: str) -> FileInfo | None: ...
 
-    def listing(self, prefix: str, by_folder: bool = False) -> Iterator[FileInfo | str]:
-        """Page by page. With `by_folder`, a folder comes as its prefix, in place of all that is in it."""
+    def page(self, prefix: str, by_folder: bool, token: str | None) -> tuple[list[FileInfo | str], str | None]:
+        """Of a listing, with the token of the next. With `by_folder`, a folder's prefix stands for its contents."""
+
+    def uploads(self, prefix: str) -> list[tuple[str, Callable[[], object]]]:
+        """The path of each unfinished upload that the store would keep for ever, and a function that drops it."""
 
     def read(self, path: str, start: int, stop: int) -> bytes: ...
 

@@ -163,7 +163,8 @@ def _distance(of: str, counts: Array, pair: Pair, surprise: float) -> Drift:
     distance = math.sqrt(max(0, float((shares * np.log2(ratios)).sum()) / 2))
     # For two samples of one distribution, the divergence is a multiple of a chi-squared variable. A rare bin adds up
     # to 2 ln 2 to its mean rather than 1. Laurent and Massart (2000) bound its tail.
-    freedom = weights.shape[1] - 1 + 0.4 * int((weights.sum(axis=0) < RARE).sum())
+    is_rare = weights.sum(axis=0) * sizes.min() / sizes.sum() < RARE / 2  # in the smaller sample
+    freedom = weights.shape[1] - 1 + 0.4 * int(is_rare.sum())
     bound = freedom + 2 * math.sqrt(freedom * surprise) + 2 * surprise
     if pair.longest > 1 and of in ("values", "sizes"):
         bound *= max(own.unevenness for own in pair.both)

@@ -1,7 +1,9 @@
 """Bulk data in an element: carried inside it, or left in a spill file that the element points to."""
 
+import errno
 import os
 import pickle
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +22,7 @@ class Blob:
     path: str = ""
     offset: int = 0
     read_with: str = ""  # names the blobs that are read together and once; they share spill files, to be removed then
-    storage: Storage | None = None  # set if `path` is a file of its own, perhaps in a bucket
+    storage: Storage | None = None  # set if `path` may be in a bucket
 
     @classmethod
     def of(cls, value: Any) -> "Blob":
@@ -65,7 +67,12 @@ class Blob:
         if self.data is not None:
             return self.data
         if self.storage:
-            return np.frombuffer(self.storage.read(self.path), np.uint8)
+            with closing(self.storage.open(self.path)) as file:
+                file.seek(self.offset)
+                data = np.empty(self.size, np.uint8)
+                if file.readinto(data.data) != self.size:
+                    raise OSError(errno.EIO, "a temporary file is cut short", self.path)
+            return data
         return _native.MappedFile(os.fsencode(self.path), self.offset, self.size, read_ahead=True)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 A runner may run the commit again, or twice at once. Every attempt ends in the same dataset, or names the same cause.
 """
 
+import errno
 import fcntl
 import importlib
 import json
@@ -25,6 +26,7 @@ from tfrebuild.core.inputs.manifest import (
     COMMITTING,
     MANIFEST,
     REJECTS,
+    REMOTE_WORK,
     VOCABULARIES,
     Manifest,
     ShardEntry,
@@ -38,7 +40,7 @@ from tfrebuild.core.outputs.writing import Shard
 from tfrebuild.core.parts.store import PartStore
 from tfrebuild.core.plan.plan import Plan
 from tfrebuild.native import _native
-from tfrebuild.storage.local import REQUESTS_AT_ONCE, Storage, flush, real
+from tfrebuild.storage.local import REQUESTS_AT_ONCE, Storage, flush, is_url, real
 
 _DOCUMENTS = ("schema.pbtxt", "README.md", "report.html")
 
@@ -52,40 +54,77 @@ class Committed(Element):
 def commit(
     destination: Destination, output: Output, inputs: list[InputFile], plan: Plan, shards: list[Shard]
 ) -> Committed:
+    """Does whatever `begin_in_bucket` and `move_into_place` have not done already."""
+    named, manifest, text = _described(plan, shards)
+    with _one_attempt_at_a_time(destination):
+        if not _prepare(destination, output, inputs, plan, named, manifest, text):
+            destination.discard()
+        elif destination.in_bucket:
+            _publish_remote(destination, named, [*_DOCUMENTS, *plan.documents], text)
+        else:
+            _publish_local(destination, named, [*_DOCUMENTS, *plan.documents])
+    return Committed(manifest)
+
+
+def begin_in_bucket(destination: Destination, output: Output, plan: Plan, shards: list[Shard]) -> dict[str, str]:
+    """Once the inputs are checked. Returns where the shards are staged by their names, for other workers to move."""
+    named, manifest, text = _described(plan, shards)
+    if _prepare(destination, output, [], plan, named, manifest, text) and _withdraw_manifest(destination, text):
+        return {name: shard.path for name, shard in named.items()}
+    return {}
+
+
+def _described(plan: Plan, shards: list[Shard]) -> tuple[dict[str, Shard], Manifest, bytes]:
+    """The shards by their names, and the manifest with its text."""
     shards = sorted(shards, key=lambda shard: shard.number)
     if [shard.number for shard in shards] != list(range(len(plan.shard_names))):
         raise RebuildError("not every shard was written.\nRun again.")
-    storage, new = destination.storage, f"{destination.staging}/new"
-    named, manifest = dict(zip(plan.shard_names, shards, strict=True)), _with_shards(plan, shards)
-    documents = [*_DOCUMENTS, *plan.documents]
-    text = json.dumps(manifest, indent=1).encode() + b"\n"
-    threads = REQUESTS_AT_ONCE if destination.in_bucket else 16
-    with _one_attempt_at_a_time(destination), ThreadPoolExecutor(threads) as pool:
-        if storage.stat(f"{new}/{MANIFEST}") is None:
-            staged = storage.stat(shards[0].path) is not None
-            if _published(destination) == text and not (staged and destination.overwrite):
-                destination.discard()
-                return Committed(manifest)  # an earlier attempt got all the way
-            # The disk takes the shards while the report is made.
-            flushes = [pool.submit(flush, shard.path) for shard in shards if staged and not destination.in_bucket]
-            list(pool.map(lambda file: file.require_unchanged(storage), inputs))
-            destination.require_replaceable()
-            for folder in {REJECTS, VOCABULARIES} & manifest.keys() if _published(destination) else ():
-                path = f"{destination.path}/{folder}"
-                if storage.is_folder(path) and folder not in _own_folders(storage, destination.path):
-                    raise RebuildError(f"{path} is not tfrebuild's, and is in the way.\nMove it.")
-            if not staged:
-                raise _taken_over(destination)
-            for name, content in _documents(storage, output, plan, manifest, shards).items():
-                storage.write(f"{new}/{name}", content)
-            for each in flushes:
-                each.result()
-            storage.write(f"{new}/{MANIFEST}", text)
-        if destination.in_bucket:
-            _publish_remote(destination, new, named, documents, text, pool)
-        else:
-            _publish_local(destination, new, named, documents)
-    return Committed(manifest)
+    manifest = _with_shards(plan, shards)
+    return dict(zip(plan.shard_names, shards, strict=True)), manifest, json.dumps(manifest, indent=1).encode() + b"\n"
+
+
+def require_unchanged(storage: Storage, inputs: list[InputFile]) -> None:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE if any(is_url(file.path) for file in inputs) else 4) as pool:
+        list(pool.map(lambda file: file.require_unchanged(storage), inputs))
+
+
+def _prepare(
+    destination: Destination,
+    output: Output,
+    inputs: list[InputFile],
+    plan: Plan,
+    named: dict[str, Shard],
+    manifest: Manifest,
+    text: bytes,
+) -> bool:
+    """Stages the documents and the manifest. False means that an earlier attempt got all the way."""
+    storage, new, shards = destination.storage, _new(destination), list(named.values())
+    if storage.stat(f"{new}/{MANIFEST}"):
+        return True
+    staged = storage.stat(shards[0].path) is not None
+    if _published(destination) == text and not (staged and destination.overwrite):
+        return False
+    with ThreadPoolExecutor(16) as pool:
+        # The disk takes the shards while the report is made.
+        flushes = [pool.submit(flush, shard.path) for shard in shards if staged and not destination.in_bucket]
+        require_unchanged(storage, inputs)
+        destination.require_replaceable()
+        for folder in {REJECTS, VOCABULARIES} & manifest.keys() if _published(destination) else ():
+            path = f"{destination.path}/{folder}"
+            if storage.is_folder(path) and folder not in _own_folders(storage, destination.path):
+                raise RebuildError(f"{path} is not tfrebuild's, and is in the way.\nMove it.")
+        if not staged:
+            raise _taken_over(destination)
+        for name, content in _documents(storage, output, plan, manifest, shards).items():
+            storage.write(f"{new}/{name}", content)
+        for each in flushes:
+            each.result()
+    storage.write(f"{new}/{MANIFEST}", text)
+    return True
+
+
+def _new(destination: Destination) -> str:
+    return f"{destination.staging}/new"
 
 
 def require_libraries() -> None:
@@ -154,8 +193,8 @@ def _taken_over(destination: Destination) -> RebuildError:
     )
 
 
-def _publish_local(destination: Destination, new: str, shards: dict[str, Shard], documents: list[str]) -> None:
-    storage, output = Storage(), real(destination.path)
+def _publish_local(destination: Destination, shards: dict[str, Shard], documents: list[str]) -> None:
+    storage, output, new = Storage(), real(destination.path), _new(destination)
     # After an exchange `new` is the old dataset, which must not be exchanged back.
     marker = f"{destination.staging}/inode"
     if not storage.stat(marker):
@@ -174,16 +213,45 @@ def _publish_local(destination: Destination, new: str, shards: dict[str, Shard],
             _carry_over(output, new)
             if not _native.exchange_paths(os.fsencode(new), os.fsencode(output)):
                 os.stat(new)  # raises if the run was interrupted, before the old dataset is touched
-                os.rename(output, set_aside_path(output))
-                os.rename(new, output)
+                try:
+                    os.rename(output, set_aside_path(output))
+                except OSError as error:
+                    if error.errno != errno.EXDEV:
+                        raise
+                    _replace_contents(output, new)
+                else:
+                    os.rename(new, output)
     flush(os.path.dirname(output))
 
 
-def _own_folders(storage: Storage, output: str) -> list[str]:
-    """If the dataset there has one of ours, which goes with it."""
+def _replace_contents(output: str, new: str) -> None:
+    """overlayfs cannot move a folder of a lower layer. As in a bucket, a mark says that the dataset is half written."""
+    storage = Storage()
+    _mark_half_written(storage, output, new)
+    storage.remove(f"{output}/{MANIFEST}")
+    for name in ("data", *_own_folders(storage, output), *_DOCUMENTS, MANIFEST):
+        storage.remove(f"{output}/{name}")
+        if os.path.lexists(f"{new}/{name}"):
+            os.rename(f"{new}/{name}", f"{output}/{name}")
+    storage.remove(f"{output}/{REMOTE_WORK}")
+    flush(output)
+
+
+def _own_folders(storage: Storage, output: str) -> set[str]:
+    """Those beside `data` that belong to the dataset there, and go with it."""
+    names: set[str] = set()
     with suppress(DataError):
-        return [name for name in (REJECTS, VOCABULARIES) if name in (read_manifest(storage, output) or ())]
-    return []
+        names.update(read_manifest(storage, output) or ())
+    with suppress(FileNotFoundError):
+        if storage.stat(f"{output}/{COMMITTING}"):
+            names.update(storage.read(f"{output}/{COMMITTING}").decode().split())
+    return names & {REJECTS, VOCABULARIES}
+
+
+def _mark_half_written(storage: Storage, output: str, new: str) -> None:
+    """The mark names our folders, since no manifest will until the commit ends."""
+    names = ["data", *sorted(_own_folders(storage, output) | _own_folders(storage, new))]
+    storage.write(f"{output}/{COMMITTING}", " ".join(names).encode())
 
 
 def _carry_over(old: str, new: str) -> None:
@@ -195,7 +263,7 @@ def _carry_over(old: str, new: str) -> None:
         except OSError:
             shutil.copy2(source, target, follow_symlinks=False)
 
-    for name in set(os.listdir(old)) - {"data", MANIFEST, *_DOCUMENTS, *_own_folders(Storage(), old)}:
+    for name in set(os.listdir(old)) - {"data", MANIFEST, REMOTE_WORK, *_DOCUMENTS, *_own_folders(Storage(), old)}:
         source, target = f"{old}/{name}", f"{new}/{name}"
         Storage().remove(target)  # from an earlier attempt
         if os.path.isdir(source) and not os.path.islink(source):
@@ -206,38 +274,49 @@ def _carry_over(old: str, new: str) -> None:
     shutil.copymode(old, new)
 
 
-def _publish_remote(
-    destination: Destination,
-    new: str,
-    shards: dict[str, Shard],
-    documents: list[str],
-    text: bytes,
-    pool: ThreadPoolExecutor,
-) -> None:
+def _withdraw_manifest(destination: Destination, text: bytes) -> bool:
+    """False if this run does not own the output."""
+    if destination.owner() != destination.run_id:
+        return False
     storage, output = destination.storage, destination.path
-    moves = {name: shard.path for name, shard in shards.items()} | {name: f"{new}/{name}" for name in documents}
+    _mark_half_written(storage, output, _new(destination))
+    if _published(destination) != text:
+        storage.remove(f"{output}/{MANIFEST}")
+    return True
+
+
+def move_into_place(destination: Destination, paths: dict[str, str]) -> None:
+    """`paths` says where each file is staged, by its name in the output. A run that lost the output moves nothing."""
 
     def move(name: str) -> None:
         with suppress(FileNotFoundError):  # another attempt moved it
-            storage.rename(moves[name], f"{output}/{name}")
+            destination.storage.rename(paths[name], f"{destination.path}/{name}")
+
+    if destination.owner() == destination.run_id:
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            list(pool.map(move, paths))
+
+
+def _publish_remote(destination: Destination, shards: dict[str, Shard], documents: list[str], text: bytes) -> None:
+    storage, output = destination.storage, destination.path
+    moves = {name: shard.path for name, shard in shards.items()}
+    moves |= {name: f"{_new(destination)}/{name}" for name in documents}
 
     def is_in_place(name: str) -> bool:
         with suppress(FileNotFoundError):
             return size_and_checksum(storage, f"{output}/{name}") == (shards[name].size, shards[name].crc32c)
         return False
 
-    folders = {"data", *(name.partition("/")[0] for name in shards), *_own_folders(storage, output)}
-    if destination.owner() == destination.run_id:
-        storage.write(f"{output}/{COMMITTING}", destination.run_id.encode())
-        if _published(destination) != text:
-            storage.remove(f"{output}/{MANIFEST}")
-        list(pool.map(move, moves))
+    folders = {"data", *(name.partition("/")[0] for name in shards)}
+    if _withdraw_manifest(destination, text):
+        left = {file.path for file in destination.files_in(destination.staging)}
+        folders |= _own_folders(storage, output)
+        move_into_place(destination, {name: path for name, path in moves.items() if path in left})
     # With no owner, another attempt has finished, and this one may have just removed its manifest.
-    owner = destination.owner()
-    if owner != destination.run_id and (
-        owner or not (_published(destination) == text or all(pool.map(is_in_place, shards)))
-    ):
-        raise _taken_over(destination)
+    if (owner := destination.owner()) != destination.run_id:
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            if owner or not (_published(destination) == text or all(pool.map(is_in_place, shards))):
+                raise _taken_over(destination)
     stored = {
         file.path.removeprefix(f"{output}/"): file.size
         for folder in folders
@@ -245,7 +324,8 @@ def _publish_remote(
     }
     if any(stored.get(name) != shard.size for name, shard in shards.items()):
         raise RebuildError(f"shards went missing below {destination.staging} before the commit.\nRun again.")
-    list(pool.map(storage.remove, [f"{output}/{name}" for name in stored.keys() - moves.keys()]))
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        list(pool.map(storage.remove, [f"{output}/{name}" for name in stored.keys() - moves.keys()]))
     storage.write(f"{output}/{MANIFEST}", text)
     storage.remove(f"{output}/{COMMITTING}")
     destination.discard()

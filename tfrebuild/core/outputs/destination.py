@@ -72,6 +72,7 @@ class Destination:
             taken = bool(storage.stat(output)) or (not storage.stat(f"{output}/{COMMITTING}") and any(strangers))
         else:
             taken = os.path.lexists(real(output)) and (not os.path.isdir(output) or bool(os.listdir(output)))
+            taken = taken and not storage.stat(f"{output}/{COMMITTING}")
         if taken:
             raise ConfigError(
                 f"{output} already exists, and has no manifest of tfrebuild's, so not even --overwrite replaces it.\n"
@@ -87,7 +88,8 @@ class Destination:
         """Buckets have no locks. The run that starts last owns the output, and any other stops at its commit."""
         folder = self.work_folder
         self.storage.write(f"{folder}/owner", self.run_id.encode())
-        for stale in {file.path[len(folder) + 1 :].split("/")[0] for file in self.storage.walk(folder)}:
+        paths = [*(file.path for file in self.storage.walk(folder)), *self.storage.unfinished(folder)]
+        for stale in {path[len(folder) + 1 :].split("/")[0] for path in paths}:
             if stale not in ("owner", "committing", _PARTS, self.run_id, f"{self.run_id}.job"):
                 self.storage.remove(f"{folder}/{stale}")
 

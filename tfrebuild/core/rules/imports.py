@@ -12,11 +12,17 @@ from tfrebuild.storage.local import Storage
 _loaded: dict[str, str | None] = {}  # by this process: the digest of each file
 
 
-def imported_beside(path: str, source: str) -> dict[str, str]:
-    """The digest of each, by its path. They are looked for beside the file, and beside the package that it is in."""
+def import_roots(path: str) -> list[str]:
+    """The file's folder, and each one above it up to the one that holds its package."""
     roots = [folder := os.path.dirname(path)]
     while os.path.isfile(f"{folder}/__init__.py") and folder != os.path.dirname(folder):
         roots.append(folder := os.path.dirname(folder))
+    return roots
+
+
+def imported_beside(path: str, source: str) -> dict[str, str]:
+    """The digest of each, by its path. They are looked for beside the file, and beside the package that it is in."""
+    roots = import_roots(path)
     found: dict[str, str] = {}
     pending = [(path, source.encode())]
     while pending:

@@ -1,0 +1,63 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!--
+  Assembles Beam's job server, with an embedded Flink or Spark, from Beam's runner artifacts.
+  `mvn -P flink dependency:copy-dependencies jar:jar` writes build/clusters/flink/job-server.jar, and beside it the libraries that it names.
+-->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>tfrebuild</groupId>
+  <artifactId>job-server</artifactId>
+  <version>1</version>
+  <properties>
+    <beam.version>2.77.0</beam.version>
+    <spark.version>3.5.0</spark.version>
+    <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+  </properties>
+  <dependencies>
+    <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-api</artifactId><version>2.0.16</version></dependency>
+    <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>2.0.16</version></dependency>
+  </dependencies>
+  <build>
+    <directory>../../build/clusters/${engine}</directory>
+    <finalName>job-server</finalName>
+    <plugins>
+      <plugin>
+        <artifactId>maven-jar-plugin</artifactId>
+        <version>3.4.2</version>
+        <configuration>
+          <archive>
+            <manifest>
+              <mainClass>${driver}</mainClass>
+              <addClasspath>true</addClasspath>
+              <classpathPrefix>dependency/</classpathPrefix>
+            </manifest>
+          </archive>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
+  <profiles>
+    <profile>
+      <id>flink</id>
+      <properties>
+        <engine>flink</engine>
+        <driver>org.apache.beam.runners.flink.FlinkJobServerDriver</driver>
+      </properties>
+      <dependencies>
+        <dependency><groupId>org.apache.beam</groupId><artifactId>beam-runners-flink-1.20</artifactId><version>${beam.version}</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>spark</id>
+      <properties>
+        <engine>spark</engine>
+        <driver>org.apache.beam.runners.spark.SparkJobServerDriver</driver>
+      </properties>
+      <dependencies>
+        <dependency><groupId>org.apache.beam</groupId><artifactId>beam-runners-spark-3</artifactId><version>${beam.version}</version></dependency>
+        <dependency><groupId>org.apache.spark</groupId><artifactId>spark-core_2.12</artifactId><version>${spark.version}</version></dependency>
+        <dependency><groupId>org.apache.spark</groupId><artifactId>spark-streaming_2.12</artifactId><version>${spark.version}</version></dependency>
+      </dependencies>
+    </profile>
+  </profiles>
+</project>
