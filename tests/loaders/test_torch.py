@@ -54,7 +54,7 @@ def plain(batch):
     return {name: (v.dtype, v.shape, v.tolist()) if torch.is_tensor(v) else v for name, v in batch.items()}
 
 
-@pytest.mark.parametrize("stored", CODECS)
+@pytest.mark.parametrize("stored", sorted(set(CODECS) - {"webdataset"}))  # a tar gives its features other names
 def test_records_by_number_in_every_format(shards, stored):
     data = RecordDataset(stored_as(stored), filter="id != 1")
     assert len(data) == COUNT - 1

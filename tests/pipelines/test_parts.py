@@ -124,10 +124,11 @@ def test_a_config_that_changes_no_bulk_writes_no_part():
     assert not list(Path().glob("cache/*"))
 
 
-def test_no_element_or_side_input_holds_the_records():
+def test_no_element_or_side_input_holds_the_records(tune):
     """As on a cluster, where bulk travels inside elements. Only the blocks on their way to a writer are large."""
     for number in range(2):
         write(f"in/{number}", [example(id=n, text=f"{n:05d}" * 2000) for n in range(400)])
+    tune(cache_bytes=0, frees_spill=False)
     steps = [{"derive": {"t": "text + text"}}, {"dedupe": "id"}, {"map": lambda record: [record, record]}]
     config, runtime = load_config({"input": "in", "steps": steps, "output": "out"}), Runtime()
     source = open_source(config, runtime)

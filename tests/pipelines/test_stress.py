@@ -20,9 +20,10 @@ def removed_afterwards(tmp_path):
     shutil.rmtree(tmp_path)
 
 
-def test_fifty_kills():
+@pytest.mark.parametrize("steps", ["", "map: {python: 'copy:copy'}\n"])
+def test_fifty_kills(steps):
     write("in", [example(id=n, blob=os.urandom(2000)) for n in range(40_000)])
-    Path("c.yaml").write_text("input: in\noutput: {path: out, shards: 8}")
+    Path("c.yaml").write_text(steps + "input: in\noutput: {path: out, shards: 8}")
     finish(start("run", "c.yaml", "--set", "seed=1", "--set", "output.path=old"))
     process = start("run", "c.yaml")
     wait_for(lambda: list(Path().glob(".out.*/*/spill/*")))

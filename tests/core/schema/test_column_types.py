@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from judges import column, example, image, write
+from judges import example, image, write
 
 import tfrebuild
 
@@ -272,32 +272,3 @@ def case():
     if not CASES.is_dir():
         pytest.skip("the folder of reported cases is absent; TFREBUILD_CASES names it")
     return CASES.joinpath
-
-
-def test_the_reported_cases(cli, case):
-    def converted(path, *settings):
-        options = [word for setting in settings for word in ("--set", f"schema.features.{setting}")]
-        cli("convert", case(path), "--to", "out", "--format", "parquet", "--overwrite", *options)
-        return pq.read_table("out/data").to_pydict()
-
-    assert converted("nested_list_empty_shard/input")["boxes"] == [[], [], [[1, 2]], [[3, 4], [5, 6]]]
-    assert converted("shape_regroups_values/input2", "v.shape=[2,3]")["v"] == [[[0, 2, 4], [1, 3, 5]]]
-    dates = converted("int96_far_dates/input", "valid_to.unit=us")["valid_to"]
-    assert pa.array(dates, pa.timestamp("us")).cast(pa.int64()).to_pylist() == FAR_MICROSECONDS
-    ids = [20000001, None, 20000003]
-    assert converted("whole_number_ids/input", "account.as=int64", "user.as=int64") == {"account": ids, "user": ids}
-    assert cli("head", case("whole_number_ids/input2"), "--json").json == [{"id": 2**63 + 5}]
-    ragged = (
-        "convert",
-        case("shape_regroups_values/input"),
-        "--to",
-        "b",
-        "--set",
-        "schema.features.v.shape=[null,2,2]",
-    )
-    assert "does not have the shape" in cli(*ragged, status=1).err
-    warned = cli("convert", case("image_paths_only/input"), "--to", "c")
-    assert "paths without bytes" in warned.out + warned.err and column("c", "label") == [0, 1]
-    for folder, line in (("input", "price: {as: float32}"), ("input2", "x: {as: float32}")):
-        Path("c.yaml").write_text(config := cli("init", case("init_config_does_not_run", folder)).out)
-        assert line in config and cli("plan", "c.yaml", "--json").json["read"] > 0

@@ -63,7 +63,8 @@ def forget_outdated(digests: dict[str, str | None]) -> None:
             if getattr(module, "__dict__", {}).get("__file__") in _loaded:
                 del sys.modules[name]
         left = set(map(os.path.dirname, outdated)) - set(folders.values())
-        sys.path[:] = sorted(sys.path, key=left.__contains__)
+        added = sorted(set(folders.values()) - set(sys.path)) * bool(left)  # or the folders that are left would win
+        sys.path[:] = sorted([*sys.path, *added], key=left.__contains__)
         importlib.invalidate_caches()
         _loaded.clear()
     _loaded.update(digests)
