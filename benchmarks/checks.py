@@ -184,7 +184,7 @@ def grouped(source: Path, out: Path, stdout: str, by: tuple[str, ...] = ("c0", "
 def without_copies(source: Path, out: Path, stdout: str) -> None:
     documents = sum(1 for path in source.iterdir() for _ in path.open("rb"))
     if data_files(out)[0].suffix == ".jsonl":
-        copies = np.array([json.loads(line)["copy"] for path in data_files(out) for line in path.open()])
+        copies = np.array([json.loads(line)["metadata"]["copy"] for path in data_files(out) for line in path.open()])
     else:
         copies = column(out, "copy", "int64")
     require(0 <= len(copies) - 0.9 * documents <= 0.001 * documents, f"{len(copies):,} of {documents:,} are left")

@@ -94,18 +94,23 @@ class Packer:
     def pack(self, copies: Copies) -> Iterator[tuple[int, Block]]:
         order, groups = arrays.group_rows(np.searchsorted(self._starts[1:], copies.placements["position"], "right"))
         placements = copies.placements.take(order)
+        if copies.sources is not None or copies.columns:
+            # Copies of one record lie side by side here, and share its bytes.
+            is_new = np.zeros(len(placements), bool)
+            is_new[[at.start for _, at in groups]] = True
+            for name in ("offset", "source", "row"):
+                is_new[1:] |= np.diff(placements[name]) != 0
+            # One pass over each column serves all the blocks, while that column is in the processor's cache.
+            taken, done = copies.columns_at(placements["row"][is_new]), 0
         for destination, at in groups:
             own, frames, columns = placements[at], copies.shared, None
             key = int(self._keys[destination])
             read_with = f"-{self._purpose}group{key}" if self._grouped else f"-{self._purpose}bucket{destination}"
             if copies.sources is not None or copies.columns:
-                # Copies of one record lie side by side here, and share its bytes.
-                fresh = np.append(
-                    True, (np.diff(own["offset"]) != 0) | (np.diff(own["source"]) != 0) | (np.diff(own["row"]) != 0)
-                )
-                record = np.cumsum(fresh) - 1
+                record = np.cumsum(fresh := is_new[at]) - 1
             if copies.columns:
-                columns = replace(Blob.of(copies.columns_at(own["row"][fresh])), read_with=read_with)
+                rows = slice(done, done := done + int(record[-1]) + 1)
+                columns = replace(Blob.of({name: column[rows] for name, column in taken.items()}), read_with=read_with)
                 own["row"] = record
             if copies.sources is not None:
                 offsets = arrays.offsets_of(own["size"][fresh])
