@@ -72,7 +72,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (const bool sequence : {false, true}) {
     for (const Entry& entry : ours.section(sequence)) {
       columns.push_back({std::string(entry.name), sequence});
-      edits.push_back({std::string(entry.name), sequence, std::string(entry.name) + "+", false});
+      edits.push_back({std::string(entry.name), sequence, std::string(entry.name) + "+", ToFloat::kNo});
     }
   }
   FrameBuffer framed;
