@@ -16,6 +16,7 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.outputs.destination import Destination, locked, require_apart
 from tfrebuild.core.outputs.staleness import what_changed
 from tfrebuild.core.passes.program import fingerprints
+from tfrebuild.core.passes.step import Select
 from tfrebuild.core.plan.compile import compile_config
 from tfrebuild.core.report.idle_workers import too_few_shards
 from tfrebuild.pipelines.runners.execute import execute
@@ -40,6 +41,11 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
     read = [*(file.path for file in source.dataset.files), *fingerprints(config, source.storage)]
     read += [path for other in compiled.other_inputs.values() for path in other.source.paths]
     require_apart(config, source, read, program.splits)
+    for step in program.steps:
+        if isinstance(step, Select) and (
+            text := step.notice(probe.estimated_records() * program.keys_per_record(step))
+        ):
+            runtime.on_notice(text)
     calls_user = any(isinstance(value, Function) for value in config.step_values())
     sources = (function.source for function in program.scan.after.functions.values())
     user_needs_beam = any(source is None or "apache_beam" in source for source in sources)

@@ -203,3 +203,14 @@ def test_edges_of_groups_and_deviations():
     assert (column("out", "a"), column("out", "s")) == ([[1, 0, 3]], [pytest.approx(816.4966)])
     manifest = run({"vocabulary": {"u": {}, "a": {}}}, columns={"rename": {"u": "a", "a": "u"}})
     assert Path("out/vocabularies/a.txt").read_text() == "x\n" and len(manifest["vocabularies"]) == 2
+
+
+def test_too_many_groups_to_split_are_foretold(monkeypatch, capsys):
+    write("in/a", [example(user=row // 2) for row in range(4000)])
+    split = {"split": {"fractions": {"train": 0.5, "test": 0.5}, "group": "user"}}
+    run(split)
+    assert "split.hash" not in capsys.readouterr().err
+    monkeypatch.setattr(limits, "DISTINCT_KEYS", 1999)
+    with pytest.raises(tfrebuild.DataError, match=r"split\.hash"):
+        run(split)
+    assert "split.hash" in capsys.readouterr().err

@@ -198,6 +198,10 @@ class Select(Step):
         """Each gets the ledger with those columns. This is called at the launcher, on a step that is not bound."""
         raise NotImplementedError
 
+    def notice(self, keys: float) -> str | None:
+        """What the user should hear before the scan starts, if the step may get this many keys."""
+        return None
+
     def entering(self, ledger: Ledger) -> Ledger:
         """Before the first round, the step's own columns lose their prefix."""
         ledger = replace(ledger, step=self.number)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tfrebuild.core import limits
 from tfrebuild.core.errors import ConfigError, RowError, listed
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import Ledger
@@ -104,6 +105,14 @@ class Split(Select):
         if self.spec.measure and not self.spec.group:
             return [Stratified(self.spec, self.seed), Offsets(), partial(split_by_offsets, self.spec)]
         return [(Grouped if self.spec.group else Stratified)(self.spec, self.seed)]
+
+    def notice(self, keys: float) -> str | None:
+        if not self.spec.group or keys <= limits.DISTINCT_KEYS:
+            return None
+        return (
+            f"warning: {self.where}.group takes at most {limits.DISTINCT_KEYS:,} groups, and this input may have more. "
+            f"If so, the run stops once it has counted them. {Grouped.too_many_keys}"
+        )
 
     def entering(self, ledger: Ledger) -> Ledger:
         """Counts by the splits before this one would not describe what is written."""
