@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from judges import data_files, example, write
 
@@ -72,3 +73,20 @@ def test_a_key_with_two_rows(monkeypatch):
     Path("t.csv").write_text("id,x\n1,5\n2,6\n2,7\n")
     with pytest.raises(tfrebuild.ConfigError, match=r"line 4.*listed before"):
         tfrebuild.rebuild({"input": "in", "join": {"table": "t.csv", "key": "id"}, "output": "out"})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("t.csv", "k,v\n a ,one\n,two\nj\xa0,three\xa0\nb, \n", ["two", None, "three\xa0", "one", None]),
+        ("t.jsonl", '{"k": "a", "v": "one"}\n{"k": null, "v": "two"}\n', [None, None, None, "one", None]),
+    ],
+)
+@pytest.mark.parametrize("large_bytes", [1, 1 << 20])
+def test_empty_keys_and_odd_spaces(monkeypatch, name, text, expected, large_bytes):
+    monkeypatch.setattr(large_table, "LARGE_BYTES", large_bytes)
+    write("in", [example(k=key) for key in ("", "j", "j\xa0", "a", "b")])
+    Path(name).write_text(text)
+    output = {"path": "out", "format": "parquet", "shuffle": False}
+    tfrebuild.rebuild({"input": "in", "join": {"table": name, "key": "k", "missing": "keep"}, "output": output})
+    assert pq.read_table("out/data")["v"].to_pylist() == expected

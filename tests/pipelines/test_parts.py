@@ -152,3 +152,22 @@ class Measured(RunTask):
                 value = result[1] if isinstance(result, tuple) else result
                 file.write(f"{type(value).__name__} {len(pickle.dumps(value))}\n")
                 yield result
+
+
+@pytest.mark.parametrize(
+    ("path", "lines"),
+    [
+        ("by_name.py", "from importlib import import_module\nm = import_module('by_name')"),
+        ("by_value.py", "import importlib\nm = importlib.import_module('by_' + 'value')"),
+        ("lib/in_lib.py", "import os, sys\nsys.path.insert(0, os.path.abspath('lib'))\nimport in_lib as m"),
+    ],
+)
+def test_a_module_that_is_imported_in_a_roundabout_way_counts_too(path, lines):
+    write("in", [example(id=1)])
+    Path("lib").mkdir()
+    Path("f.py").write_text(f"{lines}\ndef f(id): return m.K")
+    for value in (1, 22):
+        Path(path).write_text(f"K = {value}")
+        config = {"input": "in", "derive": {"y": {"python": "f.py:f"}}, "cache": "parts", "output": "out"}
+        tfrebuild.rebuild(config, if_changed=True)
+        assert column("out", "y") == [value]

@@ -228,3 +228,25 @@ def test_the_public_transforms_give_the_same_files():
     with beam.Pipeline(FnApiRunner()) as p:
         p | ReadTFRecords("in", schema=schema) | FilterRecords("n > 4") | WriteShards("hand", format="parquet")
     assert data_files("hand") == data_files("out") and written().schema.types[:2] == [pa.int8(), pa.timestamp("ms")]
+
+
+def sizes(indexes, categories):
+    return pa.table({"size": pa.DictionaryArray.from_arrays(pa.array(indexes, pa.int8()), categories, ordered=True)})
+
+
+@pytest.mark.parametrize("steps", [[], [{"map": {"python": "copy:copy"}}]])
+def test_ordered_categories_keep_their_order(steps):
+    save(sizes([1, 0] * 500, ["M", "XL"]), "a")
+    save(sizes([3, 2, 1, 0], ["S", "M", "L", "XL"]), "b")
+    run(steps=steps)
+    assert {tuple(chunk.dictionary.to_pylist()) for chunk in written()["size"].chunks} == {("S", "M", "L", "XL")}
+    save(sizes([0, 1], ["L", "S"]), "c")
+    assert "different orders" in run(steps=steps)["warnings"][0]
+    assert written()["size"].type == pa.string()
+
+
+def test_views_with_nulls():
+    save(table := pa.table({"s": pa.array(["a", None, "b"], pa.string_view())}))
+    run()
+    assert Counter(written()["s"].to_pylist()) == Counter(table["s"].to_pylist())
+    assert [record["s"] for record in tfrebuild.records("in")] == ["a", None, "b"]

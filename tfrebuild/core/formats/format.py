@@ -52,6 +52,7 @@ class Rows(ABC):
     schema: Any  # one for all files
     row_size: int  # in bytes; an estimate that depends on the data alone
     int96_unit: str | None  # in which Parquet's oldest timestamps are read
+    categories: dict[str, Arrow]  # of dictionary columns, in their stored order
 
     @abstractmethod
     def read(self, storage: Storage, file: InputFile, span: Range, wanted: Array) -> Iterator[tuple[Array, Arrow]]:

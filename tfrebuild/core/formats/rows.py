@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tfrebuild.core.errors import DataError, Place, listed
 from tfrebuild.core.formats.files import InputFile, Range
@@ -15,7 +16,7 @@ from tfrebuild.core.formats.partition_features import with_partition
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.schema.column_types import column_types
 from tfrebuild.core.schema.from_arrow import Conversion
-from tfrebuild.core.schema.row_types import as_type, plain_type, unified
+from tfrebuild.core.schema.row_types import as_type, plain_type, unified, with_categories
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
@@ -25,7 +26,7 @@ class _Rows(Rows):
     schema: Any
     row_size: int = 1
     int96_unit: str | None = None
-    categories: dict[str, Arrow] = field(default_factory=dict)  # of dictionary columns, in their stored order
+    categories: dict[str, Arrow] = field(default_factory=dict)
 
     def read(self, storage: Storage, file: InputFile, span: Range, wanted: Array) -> Iterator[tuple[Array, Arrow]]:
         fields = [pa.field(each.name, plain_type(each.type)) for each in self.schema]
@@ -45,13 +46,9 @@ class _Rows(Rows):
             raise DataError(f"{problem}.\nRewrite the files with one type, or drop the column.", place) from None
 
     def stored(self, name: str, column: Arrow) -> Arrow:
-        kind, first = self.schema.field(name).type, self.categories.get(name)
+        kind = self.schema.field(name).type
         try:
-            if first is None:
-                return as_type(column, kind)
-            values = pc.unique(pa.concat_arrays([first, column.drop_null()]))
-            indexes = pc.index_in(column, values).cast(kind.index_type)
-            return pa.DictionaryArray.from_arrays(indexes, values, ordered=kind.ordered)
+            return with_categories(column, kind, self.categories.get(name))
         except pa.ArrowInvalid as error:
             raise DataError(
                 f"column {name!r} has more values in all files together than {kind} holds ({error}).\n"
@@ -120,6 +117,11 @@ def rows_of_files(
         return "none of the input's columns is kept"
     schema = pa.schema(fields, said.schemas[0].metadata)
     size, categories = _first_rows(storage, files, schema)
+    for each in (each for each in schema if pa.types.is_dictionary(each.type) and each.type.ordered):
+        try:
+            categories[each.name] = _ordered_categories(storage, files, each)
+        except CycleError:
+            return f"the categories of {each.name!r} have different orders in different files"
     return _Rows(schema, max(size, said.row_size), int96_unit, categories)
 
 
@@ -135,3 +137,17 @@ def _first_rows(storage: Storage, files: Sequence[InputFile], schema: Any) -> tu
     }
     size = sum(as_type(column, plain_type(column.type)).nbytes for column in batch.columns)
     return max(1, size // max(1, batch.num_rows)), categories
+
+
+def _ordered_categories(storage: Storage, files: Sequence[InputFile], column: Any) -> Arrow:
+    """Those of all files, in an order that agrees with each."""
+    order = TopologicalSorter[Any]()
+    for file in files:
+        batch = format_named(file.format).first_rows(storage, file, [column.name])
+        if batch and batch.num_columns and pa.types.is_dictionary(batch.column(0).type):
+            categories = batch.column(0).dictionary.to_pylist()
+            for category in categories[:1]:
+                order.add(category)
+            for lower, higher in pairwise(categories):
+                order.add(higher, lower)
+    return pa.array(list(order.static_order()), column.type.value_type)

@@ -83,6 +83,7 @@ class Source:
     with_partitions: "Source | None" = None  # the same with every feature of its folders, if this one lacks some
     rows: Rows | None = None  # if they move as Arrow
     arrow_schema: Any = None  # of all files, if the output is to have their types
+    categories: dict[str, Any] | None = None  # then: of its dictionary columns
 
     @classmethod
     def open(

@@ -92,13 +92,14 @@ class LargeTable:
         )
         return cls(source, probe, own, keys, values, header is not None) if is_plain else None
 
-    def rule(self, types: Types, column: str, where: str) -> Rule:
-        """In a CSV, the spaces around a cell do not count."""
+    def rule(self, types: Types, column: str, where: str, is_key: bool) -> Rule:
+        """In a CSV, the spaces around a cell do not count. An empty cell is no value, but it is the key ''."""
         rule = types.feature_rule(column, where)
         if not self.is_csv or types.shape(column).kind != "bytes":
             return rule
-        stripped = ast.Call(ast.Name("strip"), [ast.Name(column)], [])
-        return ExpressionRule(Expression(where, column, stripped, (column,)))
+        stripped = ast.Call(ast.Name("strip"), [ast.Name(column), ast.Constant(" \t")], [])
+        cell = ast.BoolOp(ast.Or(), [stripped, ast.Constant("" if is_key else None)])
+        return ExpressionRule(Expression(where, column, cell, (column,)))
 
 
 def _start(path: str, size: int, storage: Storage) -> bytes | None:

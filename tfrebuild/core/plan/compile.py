@@ -100,7 +100,8 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
         carriers = {carrier_of(kind.value) for kind in kinds} - {None}
         if len(carriers) == 1 and not declared.get(label, Declaration()).content:
             carried[label] = carriers.pop()
-    return replace(source, arrow_schema=rows.schema, conversion=replace(conversion, carried=carried))
+    conversion = replace(conversion, carried=carried)
+    return replace(source, arrow_schema=rows.schema, categories=rows.categories, conversion=conversion)
 
 
 def _rounding_last(source: Source) -> Source:

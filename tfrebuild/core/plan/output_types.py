@@ -52,7 +52,7 @@ def output_types(settings: PlanSettings, types: Types, input_schema: Schema, war
         return OutputTypes(schema, rounding_float64(resolved, types), resolved.fields, share=share)
     fields = _carrying(resolved.fields, own)
     typed = restored_schema(fields, own, settings.arrow_schema, lambda label: _is_unseen(label, config, types))
-    resolved = replace(resolved, fields=replace(fields, arrow_schema=typed))
+    resolved = replace(resolved, fields=replace(fields, arrow_schema=typed, categories=settings.categories))
     return OutputTypes(schema, resolved, fields if typed is None else _described(typed, fields), typed, share=share)
 
 

@@ -23,13 +23,15 @@ class PlanSettings:
     rows: Rows | None = None  # if they move as Arrow
     arrow_schema: Any = None  # the input's, if its columns keep their types
     column_names: frozenset[str] = frozenset()  # then: of the input's columns, and of their features
+    categories: dict[str, Any] | None = None  # and of its dictionary columns
 
     @classmethod
     def of(cls, config: Config, source: Source, tuning: Tuning, program: Program, units: int) -> "PlanSettings":
         schemas = [*source.conversion.files.schemas, source.rows.schema] if source.rows else []
         names = frozenset([*source.conversion.types, *(name for schema in schemas for name in schema.names)])
         digests = fingerprints(config, source.storage)
-        return cls(config, source.dataset, tuning, program, digests, units, source.rows, source.arrow_schema, names)
+        columns = source.rows, source.arrow_schema, names, source.categories
+        return cls(config, source.dataset, tuning, program, digests, units, *columns)
 
     @property
     def output(self) -> Output:

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tfrebuild.core.errors import ConfigError, nearest
-from tfrebuild.core.rules.imports import forget_outdated, imported_beside
+from tfrebuild.core.rules.imports import forget_outdated, imported_beside, noting_roots
 from tfrebuild.storage.local import Storage, is_url
 
 _loading = threading.RLock()
@@ -49,14 +49,19 @@ class UserFunction:
                 found = cls(name, path=location, source=importlib.util.decode_source(storage.read(location)))
             else:
                 found = cls._in_module(location, name)
-            if found.path and found.source and not is_url(found.path):
-                found = replace(found, imported=tuple(sorted(imported_beside(found.path, found.source).items())))
+            found._with_imported().load()
+            found = found._with_imported()  # loading it has shown the folders that it adds to `sys.path`
             found.load()
         except ConfigError as error:
             raise ConfigError(f"{where}: {error}") from None
         except (Exception, SystemExit) as error:
             raise ConfigError(f"{where}: cannot load {location}:\n{user_traceback(error)}") from None
         return found
+
+    def _with_imported(self) -> "UserFunction":
+        if not self.path or not self.source or is_url(self.path):
+            return self
+        return replace(self, imported=tuple(sorted(imported_beside(self.path, self.source).items())))
 
     @classmethod
     def _in_module(cls, module: str, name: str) -> "UserFunction":
@@ -104,7 +109,8 @@ class UserFunction:
                 if not is_url(path) and os.path.dirname(path) not in sys.path:
                     sys.path.append(os.path.dirname(path))  # for the modules beside it
                 try:
-                    exec(compile(source, path, "exec"), vars(module))
+                    with noting_roots(path):
+                        exec(compile(source, path, "exec"), vars(module))
                 except BaseException:
                     del sys.modules[name]
                     raise

@@ -1,23 +1,35 @@
 """The user's own modules that a function's file imports, since a change in one of them changes the function."""
 
 import ast
+import glob
 import hashlib
 import importlib
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tfrebuild.storage.local import Storage
 
 _loaded: dict[str, str | None] = {}  # by this process: the digest of each file
+_added_roots: dict[str, list[str]] = {}  # the folders that each function's file has put on `sys.path`
+
+
+@contextmanager
+def noting_roots(path: str) -> Iterator[None]:
+    """Around the loading of a file, which may add folders of its own modules to `sys.path`."""
+    before = set(sys.path)
+    yield
+    added = (os.path.abspath(folder) for folder in sys.path if folder not in before)
+    _added_roots[path] = list(dict.fromkeys([*_added_roots.get(path, ()), *added]))
 
 
 def import_roots(path: str) -> list[str]:
-    """The file's folder, and each one above it up to the one that holds its package."""
+    """The file's folder, each one above it up to the one that holds its package, and those that it adds itself."""
     roots = [folder := os.path.dirname(path)]
     while os.path.isfile(f"{folder}/__init__.py") and folder != os.path.dirname(folder):
         roots.append(folder := os.path.dirname(folder))
-    return roots
+    return roots + _added_roots.get(path, [])
 
 
 def imported_beside(path: str, source: str) -> dict[str, str]:
@@ -40,6 +52,12 @@ def _candidates(path: str, code: bytes, roots: list[str]) -> Iterator[str]:
     except (SyntaxError, ValueError):  # importing it says so, if it is ever imported
         return
     for node in nodes:
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+            match node.args:
+                case [ast.Constant(str(name)), *_]:
+                    node = ast.Import([ast.alias(name)])
+                case _:  # the name is computed, so it can be any module here
+                    yield from sorted(glob.glob(f"{glob.escape(os.path.dirname(path))}/*.py"))
         if not isinstance(node, ast.Import | ast.ImportFrom):
             continue
         package, level = getattr(node, "module", None) or "", getattr(node, "level", 0)

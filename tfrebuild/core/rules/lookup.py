@@ -45,6 +45,7 @@ class Lookup:
     units: tuple[str | None, ...] = ()  # for each part that is a time, what the records count it in
     doubts: tuple[Doubt, ...] = ()
     thousands_marks: str = ""  # that may separate thousands in a key that is a number
+    keyless: Array | None = None  # the rows whose key is null, which match no record
     _indexes: dict[tuple[tuple[int, ...], str], tuple[_native.KeyIndex, Array]] = field(default_factory=dict)
 
     @classmethod
@@ -85,6 +86,8 @@ class Lookup:
                     if precision != "digits":  # numbers that differ may round alike, which matters only if one is met
                         self._checked(np.where(np.isin(first_rows, found), first_rows, np.arange(len(self))))
                     rows = np.maximum(rows, found)
+        if self.keyless is not None:
+            rows[np.isin(rows, self.keyless)] = -1
         if self.doubts and (rows < 0).any():
             unmatched = wanted.filter(arrays.to_arrow(rows < 0))
             for doubt in (each for each in self.doubts if (each.keys.find(unmatched) >= 0).any()):

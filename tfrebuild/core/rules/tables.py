@@ -132,7 +132,10 @@ class Table:
         # Where a comma can be the decimal mark, a point can separate thousands.
         marks = {",": ".", ".": ","}.get(self.decimal or "", ",." if self.delimiter == ";" else ",")
         doubts, keys = tuple(self.doubts), [texts_of(column) for column in self.keys]
-        return Lookup(self.path, keys, numbers, self.lines, are_weights, doubts=doubts, thousands_marks=marks)
+        lookup = Lookup(self.path, keys, numbers, self.lines, are_weights, doubts=doubts, thousands_marks=marks)
+        if self.header is None and any(column.null_count for column in self.keys):  # a CSV has only empty text
+            lookup.keyless = np.flatnonzero(~np.logical_and.reduce(list(map(arrays.known_of, self.keys))))
+        return lookup
 
     def _read(self, data: bytes) -> None:
         if data.startswith(b"PAR1"):

@@ -103,6 +103,7 @@ class Fields:
     kind: str  # example, sequence_example or other
     fields: tuple[Field, ...] = ()
     arrow_schema: Any = None  # if the output gets back types of the input that features do not have
+    categories: dict[str, Any] | None = None  # of its dictionary columns, as the input has them
 
     def by_label(self) -> dict[str, Field]:
         context = {field.name for field in self.fields if not field.sequence}

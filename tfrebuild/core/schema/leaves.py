@@ -65,6 +65,8 @@ def leaves(name: str, array: Arrow, in_list: bool = False) -> Iterator[tuple[str
         values, lengths, known = unnest(array)
         for label, leaf in leaves(name, values, in_list=True):
             yield label, nest(leaf, offsets_of(lengths), known)
+    elif array.type in (pa.string_view(), pa.binary_view()):  # few of Arrow's functions take views
+        yield name, array.cast(pa.large_string() if array.type == pa.string_view() else pa.large_binary())
     else:
         yield name, array
 

@@ -12,7 +12,7 @@ from tfrebuild.core.schema.column_types import column_types, leaf_of
 from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.fields import Field, Fields
 from tfrebuild.core.schema.leaves import is_list, is_media, unnest
-from tfrebuild.core.schema.row_types import as_type, plain_type
+from tfrebuild.core.schema.row_types import as_type, plain_type, with_categories
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -80,7 +80,7 @@ class OutputDecoder(Decoder):
     def __init__(self, fields: Fields) -> None:
         self._typed = None
         super().__init__(fields.by_label())
-        self._typed = fields.arrow_schema
+        self._typed, self._categories = fields.arrow_schema, fields.categories or {}
         self.schema = self.schema if self._typed is None else self._typed
 
     def decode(self, data: Array, starts: Array) -> Any:
@@ -90,6 +90,8 @@ class OutputDecoder(Decoder):
         decoded = dict(zip(rows.schema.names, rows.columns, strict=True))
         try:
             columns = [assembled(column.name, column.type, decoded, len(starts)) for column in self._typed]
+            for at, column in enumerate(self._typed):
+                columns[at] = with_categories(columns[at], column.type, self._categories.get(column.name))
         except pa.ArrowException as error:
             raise DataError(
                 f"a changed value does not fit its column's type ({error}).\nDeclare the feature's `as`."

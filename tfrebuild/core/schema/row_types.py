@@ -51,6 +51,16 @@ def as_type(array: Arrow, kind: Any) -> Arrow:
     return array.cast(kind)
 
 
+def with_categories(array: Arrow, kind: Any, categories: Arrow | None) -> Arrow:
+    """`as_type`, where a dictionary begins with the input's categories, since their order may be that of the values."""
+    if categories is None or not pa.types.is_dictionary(kind):
+        return as_type(array, kind)
+    array = as_type(array, categories.type)
+    values = pc.unique(pa.concat_arrays([categories, array.drop_null()]))
+    indexes = pc.index_in(array, values).cast(kind.index_type)
+    return pa.DictionaryArray.from_arrays(indexes, values, ordered=kind.ordered)
+
+
 def unified(fields: Sequence[Any]) -> Any | None:
     """The narrowest field that holds every value of these, if there is one."""
     same = all(field.type == fields[0].type for field in fields)

@@ -39,8 +39,10 @@ class _TableRows(Select):
 
     def bind(self, types: Types) -> None:
         table = vars(self).pop("_table")  # it stays at the launcher
-        self._key = [table.rule(types, column, self.where) for column in table.keys]
-        self._values = {name: table.rule(types, column, self.where) for name, column in sorted(table.values.items())}
+        self._key = [table.rule(types, column, self.where, is_key=True) for column in table.keys]
+        self._values = {
+            name: table.rule(types, column, self.where, is_key=False) for name, column in sorted(table.values.items())
+        }
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         features = {}
