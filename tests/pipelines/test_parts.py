@@ -171,3 +171,15 @@ def test_a_module_that_is_imported_in_a_roundabout_way_counts_too(path, lines):
         config = {"input": "in", "derive": {"y": {"python": "f.py:f"}}, "cache": "parts", "output": "out"}
         tfrebuild.rebuild(config, if_changed=True)
         assert column("out", "y") == [value]
+
+
+def test_each_function_gets_the_helper_beside_it():
+    write("in", [example(id=1)])
+    for number in (1, 2, 3, 1):
+        Path(folder := f"job{number}").mkdir(exist_ok=True)
+        Path(folder, "beside.py").write_text(f"K = {number}")
+        Path(folder, "f.py").write_text("from beside import K\ndef f(id): return K")
+        tfrebuild.rebuild(
+            {"input": "in", "derive": {"y": {"python": f"{folder}/f.py:f"}}, "output": "out"}, overwrite=True
+        )
+        assert column("out", "y") == [number]

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from tfrebuild.storage.local import Storage
 
 _loaded: dict[str, str | None] = {}  # by this process: the digest of each file
+_folders: set[str] = set()  # of all the files that this process ever loaded
 _added_roots: dict[str, list[str]] = {}  # the folders that each function's file has put on `sys.path`
 
 
@@ -71,18 +72,16 @@ def _candidates(path: str, code: bytes, roots: list[str]) -> Iterator[str]:
 def forget_outdated(digests: dict[str, str | None]) -> None:
     """Makes this process import these files again if an earlier run in it saw other code under one of their names."""
     folders = {os.path.basename(path): os.path.dirname(path) for path in digests if not path.endswith("__init__.py")}
-    outdated = [
-        path
-        for path, digest in _loaded.items()
-        if (path in digests or os.path.basename(path) in folders) and digests.get(path) != digest
-    ]
-    if outdated:
+    same_names = [path for path in _loaded if path in digests or os.path.basename(path) in folders]
+    if any(digests.get(path) != _loaded[path] for path in same_names):
         for name, module in list(sys.modules.items()):
             if getattr(module, "__dict__", {}).get("__file__") in _loaded:
                 del sys.modules[name]
-        left = set(map(os.path.dirname, outdated)) - set(folders.values())
-        added = sorted(set(folders.values()) - set(sys.path)) * bool(left)  # or the folders that are left would win
-        sys.path[:] = sorted([*sys.path, *added], key=left.__contains__)
         importlib.invalidate_caches()
         _loaded.clear()
     _loaded.update(digests)
+    _folders.update(folders.values())
+    # The folder of an earlier function is still on the path, and would win if it has a module of the same name.
+    others = _folders.intersection(sys.path).difference(folders.values())
+    if rivals := {other for other in others for name in folders if os.path.isfile(f"{other}/{name}")}:
+        sys.path[:] = sorted([*sys.path, *sorted(set(folders.values()) - set(sys.path))], key=rivals.__contains__)
