@@ -15,7 +15,7 @@ test: .venv/.torch
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 quick: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(patsubst %,tests/pipelines/test_%.py,graph rebuild compatibility groups) tests/transforms tests/core/formats/test_framing.py
+	$(BIN)/pytest -n 2 --dist loadfile $(patsubst %,tests/pipelines/test_%.py,graph rebuild compatibility groups) tests/transforms tests/pipelines/formats/test_framing.py
 
 # Real engines, and MinIO as the object store. The engines listen on every interface, so the tests get a network of
 # their own, which has only loopback. ENGINES chooses among flink, spark and dask.
