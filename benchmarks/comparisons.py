@@ -15,6 +15,10 @@ Check = Callable[[Path, Path, str], None]
 EQUAL_LABELS = {"key": "label", "balance": "equal"}
 _GROUP, _NEAR = {"group": {"by": ["c0", "c1"], "order": "score"}}, {"dedupe": {"near": "text"}}
 _STEPS = HERE / "step_peers.py"
+_OTHERS = """
+    gzip one-gzip parquet python-weight many-files growth dask edits resize diff load-batched torch start
+    csv jsonl csv-growth map map-batched group group-growth near near-growth tokenize
+"""
 
 
 @dataclass(frozen=True)
@@ -37,32 +41,7 @@ class Comparisons:
             f"{job}-{name}": partial(make, name) for job, make in by_workload.items() for name in ("tabular", "images")
         }
         named["rebuild-images-x4"] = partial(self.copies_of, "images", 4)
-        others = (
-            self.gzip,
-            self.one_gzip,
-            self.parquet,
-            self.python_weight,
-            self.many_files,
-            self.growth,
-        )
-        others += (
-            self.dask,
-            self.edits,
-            self.resize,
-            self.diff,
-        )
-        others += (self.load_batched, self.torch, self.start)
-        others += (self.csv, self.jsonl, self.csv_growth)
-        others += (
-            self.map,
-            self.map_batched,
-            self.group,
-            self.group_growth,
-            self.near,
-            self.near_growth,
-            self.tokenize,
-        )
-        return named | {make.__name__.replace("_", "-"): make for make in others}
+        return named | {name: getattr(self, name.replace("-", "_")) for name in _OTHERS.split()}
 
     def rebuild(self, workload: str) -> list[Contestant]:
         return [self._rebuild("tfrebuild", workload), self._tfdata(workload), self._copy(workload)]
