@@ -15,8 +15,10 @@ Check = Callable[[Path, Path, str], None]
 EQUAL_LABELS = {"key": "label", "balance": "equal"}
 _GROUP, _NEAR = {"group": {"by": ["c0", "c1"], "order": "score"}}, {"dedupe": {"near": "text"}}
 _STEPS = HERE / "step_peers.py"
+# The engines listen on every interface, so they get a network of their own.
+_ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", '/usr/sbin/ip link set lo up && exec "$@"', "sh"]
 _OTHERS = """
-    gzip one-gzip parquet python-weight many-files growth dask edits resize diff load-batched torch start
+    gzip one-gzip parquet python-weight many-files growth dask engines edits resize diff load-batched torch start
     csv jsonl csv-growth map map-batched group group-growth near near-growth tokenize
 """
 
@@ -66,6 +68,15 @@ class Comparisons:
         workload, options = "tabular" + f"-x{times}" * (times > 1), ("--runner", "DaskRunner", "--workers", "2")
         both = self._rebuild("local", workload), self._rebuild("two Dask workers", workload, *options)
         return [replace(each, check=self._balanced_like("tabular", times)) for each in both]
+
+    def engines(self) -> list[Contestant]:
+        """Flink and Spark take part once `make test-clusters` has built their job servers."""
+        options = {"local": [], "Dask": ["--runner=DaskRunner"]}
+        for name in ("Spark", "Flink"):
+            if (jar := HERE.parent / "build/clusters" / name.lower() / "job-server.jar").exists():
+                options[name] = [f"--runner={name}Runner", f"--{name.lower()}_job_server_jar={jar}"]
+        runs = (self._rebuild(name, "tabular-tenth", "--workers=2", *own) for name, own in options.items())
+        return [replace(each, command=[*_ONLY_LOOPBACK, *each.command]) for each in runs]
 
     def copies_of(self, workload: str, times: int) -> list[Contestant]:
         ours = self._rebuild("tfrebuild", f"{workload}-x{times}")
