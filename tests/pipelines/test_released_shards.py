@@ -8,11 +8,19 @@ from distributed import LocalCluster
 from released_digests import configs, digest
 
 RELEASED = json.loads((Path(__file__).parent.parent / "released_digests.json").read_text())
+# The release wrote a derived list as a scalar column if every list was left with one item. It stays a list now.
+CORRECTED = {
+    "gdmix-grouped/pruned/parquet": "5bb45e5b8853a61966331158",
+    "gdmix-sparse/pruned/parquet": "ba08b7a41d49201e82d3cad3",
+    "ml4ir-classification/pruned/parquet": "acea73597ccb7a97f5bbdd8b",
+    "ml4ir-ranking/pruned/parquet": "0b7f93ce0bf952aa6cdea8f8",
+    "penguin/pruned/parquet": "7f0809b11c14047fcced315e",
+}
 
 
 def differing(corpus, every, **options):
-    chosen = list(configs(corpus))[::every]
-    return {name: found for name, config in chosen if (found := digest(config, **options)) != RELEASED[name]}
+    chosen, expected = list(configs(corpus))[::every], RELEASED | CORRECTED
+    return {name: found for name, config in chosen if (found := digest(config, **options)) != expected[name]}
 
 
 @pytest.mark.parametrize("every", [7, pytest.param(1, marks=pytest.mark.stress)])

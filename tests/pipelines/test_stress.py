@@ -5,6 +5,7 @@ import random
 import resource
 import shutil
 import time
+from glob import glob
 from pathlib import Path
 
 import pytest
@@ -20,13 +21,18 @@ def removed_afterwards(tmp_path):
     shutil.rmtree(tmp_path)
 
 
+def has_spilled():
+    """`Path.glob` would fail on a folder that the running job removes meanwhile."""
+    return bool(glob(".out.*/*/spill/*"))
+
+
 @pytest.mark.parametrize("steps", ["", "map: {python: 'copy:copy'}\n"])
 def test_fifty_kills(steps):
     write("in", [example(id=n, blob=os.urandom(2000)) for n in range(40_000)])
     Path("c.yaml").write_text(steps + "input: in\noutput: {path: out, shards: 8}")
     finish(start("run", "c.yaml", "--set", "seed=1", "--set", "output.path=old"))
     process = start("run", "c.yaml")
-    wait_for(lambda: list(Path().glob(".out.*/*/spill/*")))
+    wait_for(has_spilled)
     began = time.monotonic()
     finish(process)
     working, old, new = time.monotonic() - began, data_files("old"), data_files("out")
@@ -37,7 +43,7 @@ def test_fifty_kills(steps):
             shutil.copytree("old", "out")
         process = start("run", "c.yaml", "--overwrite")
         # The clock starts when work does, so that kills are not spent on imports.
-        wait_for(lambda process=process: list(Path().glob(".out.*/*/spill/*")) or process.poll() is not None)
+        wait_for(lambda process=process: has_spilled() or process.poll() is not None)
         time.sleep(rng.uniform(0, 1.1 * working))
         process.kill()
         process.communicate()
