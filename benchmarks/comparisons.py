@@ -186,7 +186,8 @@ class Comparisons:
         return [self._steps("tfrebuild", "jsonl", checks.without_copies, _NEAR), theirs]
 
     def near_growth(self) -> list[Contestant]:
-        return [self._steps(name, name, checks.without_copies, _NEAR) for name in ("jsonl-tenth", "jsonl")]
+        usual, larger = (self._steps(name, name, checks.without_copies, _NEAR) for name in ("jsonl", "jsonl-ten-times"))
+        return [usual, replace(larger, slow=True)]
 
     def tokenize(self) -> list[Contestant]:
         counts: list[int] = []
