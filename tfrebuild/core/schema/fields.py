@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
@@ -106,6 +107,11 @@ class Fields:
     categories: dict[str, Any] | None = None  # of its dictionary columns, as the input has them
 
     def by_label(self) -> dict[str, Field]:
+        """Every caller gets the same dict, and must not change it."""
+        return self._by_label
+
+    @cached_property
+    def _by_label(self) -> dict[str, Field]:
         context = {field.name for field in self.fields if not field.sequence}
         return {LIST_PREFIX * (field.sequence and field.name in context) + field.name: field for field in self.fields}
 

@@ -64,7 +64,7 @@ class Map(RecordStep):
         for label in sorted(
             {*types.labels(), *stats.changed, *stats.lists, *(label for label, _ in stats.value_types)}
         ):
-            own = types.of(label) if label in self._call.by_label else FeatureType()
+            own = types.of(label) if label in self._call.fields.by_label() else FeatureType()
             if label in stats.changed:
                 own = self._changed(label, own, stats)
             if kinds := {kind for name, kind in stats.value_types if name == label}:

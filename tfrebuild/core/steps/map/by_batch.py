@@ -41,8 +41,8 @@ def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
         amounts = np.zeros(len(own), np.int64)
         amounts[0] = abs(len(result) - len(own))
         batch.count("made" if len(result) > len(own) else "map", own, amounts)
-        batch.stats.changed.update(call.by_label)
-        batch.stats.lacking.update(call.by_label)
+        batch.stats.changed.update(call.fields.by_label())
+        batch.stats.lacking.update(call.fields.by_label())
         origins.append(np.full(len(result), own[0]))
     in_order = np.argsort(every := np.concatenate(origins), kind="stable")
     return batch.rewritten(Batch.joined(results).select(in_order), every[in_order])
@@ -50,7 +50,7 @@ def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
 
 def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> tuple[Batch, set[str]]:
     """The function's records, and the features that it plainly left as they were."""
-    fields = call.by_label
+    fields = call.fields.by_label()
     given = Decoder(fields).decode(records.data, records.starts)
     columns = [
         restored(given[label], with_values(field, given[label].type, call.value_types[label]))

@@ -47,7 +47,7 @@ def _results(call: MapCall, records: Batch, check: Callable[[], None]) -> tuple[
     """The values of all results by name, and how many results each record gave."""
     function, results, counts = call.function.load(), _native.DictColumns(own_copy), np.ones(len(records), np.int64)
     next_check = 0.0
-    for row, record in enumerate(PlainDecoder(call.by_label).records(records.data, records.starts)):
+    for row, record in enumerate(PlainDecoder(call.fields.by_label()).records(records.data, records.starts)):
         if (now := time.monotonic()) > next_check:
             check()
             next_check = now + _CHECK_SECONDS
@@ -78,7 +78,7 @@ def _unusable(call: MapCall, row: int, result: Any) -> RowError:
 
 
 def _columns(call: MapCall, results: dict[Any, Any], stats: EditStats) -> dict[FeatureId, tuple[Column, Carried]]:
-    known, columns = call.by_label, {}
+    known, columns = call.fields.by_label(), {}
     for name, own in results.items():
         values = own[:1].tolist() if isinstance(own, np.ndarray) else own  # of plain numbers, one stands for all
         if not isinstance(name, str) or not name:

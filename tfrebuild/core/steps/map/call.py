@@ -11,7 +11,7 @@ from tfrebuild.core.errors import RowError
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.rules.functions import UserFunction, user_traceback
 from tfrebuild.core.schema.carrying import carrier_of
-from tfrebuild.core.schema.fields import Carried, Field, Fields
+from tfrebuild.core.schema.fields import Carried, Fields
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,6 @@ class MapCall:
     plain: frozenset[str]  # the features of which nothing is known that a change could make untrue
 
     @cached_property
-    def by_label(self) -> dict[str, Field]:
-        return self.fields.by_label()
-
-    @cached_property
     def has_float64(self) -> bool:
         """Then a float under a new name may well be one of those, and is not rounded."""
         return any(field.carried for field in self.fields.fields)
@@ -38,14 +34,16 @@ class MapCall:
 
     def carrier(self, label: str, kind: Any) -> Carried:
         """How a column of this type that the function returns is stored."""
-        field = self.by_label.get(label)
+        field = self.fields.by_label().get(label)
         if self.declared.get(label, Declaration()).content or (field and field.dtype):
             return None
         return carrier_of(kind) if self.carries or (field and field.carried) else None
 
     def changed_features(self, before: Batch, after: Batch, same: Container[str] = ()) -> set[str]:
         """The labels of those whose values may differ, in records that match one for one."""
-        fields = {label: f for label, f in self.by_label.items() if label not in self.plain and label not in same}
+        fields = {
+            label: f for label, f in self.fields.by_label().items() if label not in self.plain and label not in same
+        }
 
         def contents(batch: Batch) -> Iterator[list[bytes]]:
             for column in decoded(batch, [field.id for field in fields.values()]) if fields else ():
