@@ -16,7 +16,8 @@ EQUAL_LABELS = {"key": "label", "balance": "equal"}
 _GROUP, _NEAR = {"group": {"by": ["c0", "c1"], "order": "score"}}, {"dedupe": {"near": "text"}}
 _STEPS = HERE / "step_peers.py"
 # The engines listen on every interface, so they get a network of their own.
-_ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", '/usr/sbin/ip link set lo up && exec "$@"', "sh"]
+_LOOPBACK_UP = 'PATH="$PATH:/usr/sbin" ip link set lo up && exec "$@"'
+_ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", _LOOPBACK_UP, "sh"]
 _OTHERS = """
     gzip one-gzip parquet python-weight many-files growth dask engines edits resize diff load-batched torch start
     csv jsonl csv-growth map map-batched group group-growth near near-growth tokenize
