@@ -9,6 +9,7 @@ from tfrebuild.display.console import bar, say, short_path, table, warn
 
 _KEYS_SHOWN = 20
 _IGNORED_SHOWN = 5
+_EXCERPT = 60
 
 
 def show_summary(manifest: Manifest, planned: bool) -> None:
@@ -51,6 +52,9 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
             f"{short_path(spec['table'])}: {join['unmatched_rows']:,} of {counted(join['rows'], 'row')} matched no "
             f"record; {counted(join['unmatched_records'], 'record')} matched no row."
         )
+    if pairs := manifest.get("near_duplicates"):
+        cells = [(shortened(pair["dropped"], _EXCERPT), shortened(pair["matched"], _EXCERPT)) for pair in pairs]
+        table(("a near-duplicate", "what it matched"), cells)
     if rejects := manifest.get("rejects"):
         say()
         say(f"Rejected: {counted(sum(shard['records'] for shard in rejects), 'record')}, in {destination}/rejects")

@@ -39,6 +39,10 @@ class TensorFlowBackend:
     def require_single(self, lists: Lists) -> None:
         """Nothing to check: every record was seen before the graph was built."""
 
+    def refuse(self, faulty: Data, problem: str, remedy: str, shown: Data | None = None) -> None:
+        value = [] if shown is None else [tf.boolean_mask(shown, faulty)[:1]]
+        tf.Assert(~tf.reduce_any(faulty), [problem, *value, remedy])
+
     def full(self, value: Any, kind: str) -> Data:
         return tf.fill([self._rows], self.array([value], kind)[0])
 

@@ -121,7 +121,6 @@ def band_keys(alphabet: _Array, texts: _Strings, n: int, bands: int, rows: int, 
     """MinHash over word n-grams: `bands` keys for each text, in a row."""
 
 class NgramSet:
-    too_short: int
     def __init__(self, alphabet: _Array, texts: _Strings, n: int, /) -> None: ...
     def occur_in(self, alphabet: _Array, texts: _Strings, /) -> _Array: ...
 

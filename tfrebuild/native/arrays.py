@@ -105,6 +105,13 @@ def scattered(values: Arrow | Array, rows: Array, length: int) -> Any:
     return take(values, indexes)
 
 
+def marked(rows: Array, length: int) -> Array:
+    """True at these rows."""
+    marks = np.zeros(length, bool)
+    marks[rows] = True
+    return marks
+
+
 def lengths_of(lists: Arrow) -> Array:
     return np.diff(to_numpy(lists.offsets))
 

@@ -488,7 +488,6 @@ void bind_sampling(py::module_& m) {
         const Strings texts = strings_of(values);
         return without_gil([&] { return NgramSet(alphabet, texts, n); });
       }))
-      .def_readonly("too_short", &NgramSet::too_short)
       .def("occur_in", [](const NgramSet& self, const Array<uint32_t>& table, const StringArrays& values) {
         const Alphabet alphabet = alphabet_of(table);
         const Strings texts = strings_of(values);

@@ -118,7 +118,10 @@ NgramSet::NgramSet(const Alphabet& alphabet, const Strings& texts, size_t n) : n
   std::vector<size_t> starts{0};
   for (size_t row = 0; row < texts.count; ++row) {
     alphabet.split(texts[row], words_);
-    too_short += words_.size() - starts.back() < n;
+    if (words_.size() - starts.back() < n) {
+      uint64_t hash = 0;
+      for (size_t i = starts.back(); i < words_.size(); ++i) starts_[hash = mix(hash + words_[i])] |= i + 1 == words_.size();
+    }
     starts.push_back(words_.size());
   }
   size_t size = 16;
@@ -139,14 +142,26 @@ size_t NgramSet::slot_of(uint64_t hash, const uint64_t* words) const {
   }
 }
 
+bool NgramSet::has_short_text(const Buffer<uint64_t>& words) const {
+  for (size_t first = 0; first < words.size() && !starts_.empty(); ++first) {
+    uint64_t hash = 0;
+    for (size_t i = first; i < words.size(); ++i) {
+      const auto start = starts_.find(hash = mix(hash + words[i]));
+      if (start == starts_.end()) break;
+      if (start->second) return true;
+    }
+  }
+  return false;
+}
+
 Buffer<bool> NgramSet::occur_in(const Alphabet& alphabet, const Strings& texts) const {
   Buffer<bool> found;
   Buffer<uint64_t> words;
   for (size_t row = 0; row < texts.count; ++row) {
     words.truncate(0);
     alphabet.split(texts[row], words);
-    found.push(each_ngram(words.data(), words.size(), n_,
-                          [&](uint64_t hash, const uint64_t* first) { return slots_[slot_of(hash, first)].end != 0; }));
+    const auto is_listed = [&](uint64_t hash, const uint64_t* first) { return slots_[slot_of(hash, first)].end != 0; };
+    found.push(each_ngram(words.data(), words.size(), n_, is_listed) || has_short_text(words));
   }
   return found;
 }

@@ -2,6 +2,7 @@
 // never change.
 #pragma once
 
+#include <unordered_map>
 #include <vector>
 
 #include "hash.h"
@@ -26,15 +27,13 @@ struct Alphabet {
 // their n-grams. A text shorter than `n` words shares its keys only with its equals.
 Buffer<uint64_t> band_keys(const Alphabet& alphabet, const Strings& texts, size_t n, size_t bands, size_t rows);
 
-// Every run of `n` words in some texts.
+// Every run of `n` words in some texts, and all the words of each shorter one.
 class NgramSet {
  public:
   NgramSet(const Alphabet& alphabet, const Strings& texts, size_t n);
 
   // For each text, whether it has one of them.
   Buffer<bool> occur_in(const Alphabet& alphabet, const Strings& texts) const;
-
-  size_t too_short = 0;  // texts that have fewer than `n` words
 
  private:
   struct Slot {
@@ -44,7 +43,10 @@ class NgramSet {
   // Where the n-gram is, or else where it would go.
   size_t slot_of(uint64_t hash, const uint64_t* words) const;
 
+  bool has_short_text(const Buffer<uint64_t>& words) const;
+
   size_t n_;
+  std::unordered_map<uint64_t, bool> starts_;  // a hash of each start of a short text, and whether it is all of one
   Buffer<uint64_t> words_;
   std::vector<Slot> slots_;
 };

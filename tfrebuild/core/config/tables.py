@@ -21,6 +21,7 @@ class Join(Section):
         | None
     ) = None
     missing: Literal["fail", "drop", "keep"] = "fail"
+    exact: bool | None = None
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
 
@@ -33,11 +34,15 @@ class Exclude(Section):
     header: bool | None = None
     other_key: Rules | None = None
     ngram: Annotated[Count, Field(le=1000)] | None = None
+    exact: bool | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         self.exactly_one("input", "table")
-        check(self.table or not self.given("key_column", "header"), "key_column and header go with `table`")
+        check(
+            self.table or not self.given("key_column", "header", "exact"),
+            "key_column, header and exact go with `table`",
+        )
         check(self.input or not self.other_key, "other_key goes with `input`; in a table it is `key_column`")
         check(self.input or not self.ngram, "ngram goes with `input`, which reads tables too")
         check(self.ngram or len(self.other_key or self.key) == len(self.key), "other_key needs as many parts as key")
@@ -51,3 +56,4 @@ class Table(Section):
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
     default: Amount | None = None
+    exact: bool | None = None

@@ -1,4 +1,4 @@
-"""Finds each record's row in a table, for `join` and `exclude`."""
+"""Finds each record's row in a table, or in a mapping, and says what found no match."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.inputs.manifest import TableMatches
 from tfrebuild.core.rules.lookup import Lookup
+from tfrebuild.core.rules.near_misses import near_miss
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -16,30 +17,50 @@ from tfrebuild.native.arrays import Array, Arrow
 class KeyedTable:
     lookup: Lookup
     rows: int  # distinct ones
+    exact: bool  # keys that differ only by case or spaces are meant to differ
+    name: str = ""  # among the tables of its step
 
     @classmethod
-    def of(cls, lookup: Lookup) -> "KeyedTable":
-        return cls(lookup, lookup.distinct_rows())
+    def of(cls, lookup: Lookup, exact: bool | None, name: str = "") -> "KeyedTable":
+        return cls(lookup, lookup.distinct_rows(), bool(exact), name)
 
-    def find(self, wanted: Arrow, stats: EditStats) -> Array:
-        """Each key's row, or -1."""
+    @property
+    def _nearly(self) -> str:
+        """The name under which the rows are noted that a record missed only by case or spaces."""
+        return f"{self.name}\0nearly"
+
+    def find(self, wanted: Arrow, stats: EditStats, records: Array | None = None) -> Array:
+        """Each key's row, or -1. `records` says how many have each key, where that is not one."""
         found = self.lookup.find(wanted)
-        stats.note_matches(found[found >= 0])
-        if len(unmatched := np.flatnonzero(found < 0)):
-            stats.note_unmatched(arrays.take(wanted, unmatched), len(unmatched))
+        stats.note_matches(found[found >= 0], self.name)
+        if len(at := np.flatnonzero(found < 0)):
+            unmatched = arrays.take(wanted, at).unique()
+            stats.note_unmatched(unmatched, len(at) if records is None else int(records[at].sum()))
+            if not self.exact:
+                missed = self.lookup.near_misses(unmatched)
+                stats.note_matches(missed[missed >= 0], self._nearly)
         return found
 
+    def unmatched_rows(self, stats: EditStats) -> Array:
+        return stats.unmatched_rows(len(self.lookup), self.name)
+
     def matches(self, stats: EditStats) -> TableMatches:
-        matched = stats.matched_rows.get("", 0).bit_count()
+        matched = stats.matched_rows.get(self.name, 0).bit_count()
         return {"rows": self.rows, "unmatched_rows": self.rows - matched, "unmatched_records": stats.unmatched_records}
 
     def matches_nothing(self, stats: EditStats) -> str | None:
-        if stats.matched_rows or not stats.unmatched_keys or not self.rows:
+        if self.name in stats.matched_rows or not stats.unmatched_keys or not self.rows:
             return None
         own, example = self.lookup.text(len(self.lookup) - 1), keys.show(keys.plain(stats.unmatched_keys[-1]))
         return (
             f"{self.lookup.where} matches no record: its keys look like {own!r:.80}, the records' like {example!r:.80}"
         )
 
-    def spelling_warnings(self, stats: EditStats) -> list[str]:
-        return self.lookup.spelling_warnings(stats.unmatched_rows(len(self.lookup))) if stats.unmatched_records else []
+    def require_no_near_miss(self, stats: EditStats) -> None:
+        lookup = self.lookup
+        slips = self.unmatched_rows(stats) & ~stats.unmatched_rows(len(lookup), self._nearly)
+        if slips.any():
+            row = int(np.argmax(slips))
+            where = lookup.where if lookup.lines is None else f"{lookup.where}, line {lookup.lines[row]}"
+            met = (key for key in stats.unmatched_keys if lookup.near_misses(arrays.binary_of([key]))[0] == row)
+            raise near_miss(where, lookup.text(row), next((keys.show(keys.plain(key)) for key in met), None))

@@ -45,6 +45,12 @@ class ArrowBackend:
             problem = f"feature {lists.may_be_single!r} has several values here, where one is needed."
             raise RowError(row, f"{problem}\nIndex it, or use len, min, max, sum or `in`.")
 
+    def refuse(self, faulty: Data, problem: str, remedy: str, shown: Data | None = None) -> None:
+        if faulty.any():
+            row = int(np.argmax(faulty))
+            value = "" if shown is None else f" {shown[row].as_py().decode(errors='replace')!r:.80}"
+            raise RowError(row, f"{problem}{value}.\n{remedy}")
+
     def full(self, value: Any, kind: str) -> Data:
         if kind in STRINGS:
             return pa.repeat(arrays.binary_scalar(value), self._rows)

@@ -1,8 +1,9 @@
 """The Arrow forms of the rows in functions.py. Numbers are NumPy arrays, and strings Arrow binary ones."""
 
+import unicodedata
 from collections.abc import Callable
-from functools import cache, lru_cache
-from typing import Any
+from functools import cache, lru_cache, partial
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,21 @@ def _text_or_ascii(data: Arrow, of_text: Callable[[Arrow], Arrow], of_others: Ca
     if valid.all():
         return result
     return pc.if_else(arrays.to_arrow(valid), result, of_others(data.view(pa.string())).view(pa.binary()))
+
+
+def normalized(data: Arrow, form: Literal["NFC", "NFKC"]) -> Arrow:
+    """In this Unicode form, where it is UTF-8. Arrow's own function does not compose in every version that we take."""
+    is_wide = ~arrays.to_numpy(pc.string_is_ascii(data.view(pa.string())))
+    if is_wide.any():
+        is_wide &= _native.is_utf8(arrays.strings_of(data))
+    if not is_wide.any():
+        return data
+    wide = arrays.take(data, np.flatnonzero(is_wide))
+    before = _native.python_strings(arrays.strings_of(wide), np.ones(len(wide), bool))
+    after = list(map(partial(unicodedata.normalize, form), before))
+    if after == before:
+        return data
+    return pc.replace_with_mask(data, arrays.to_arrow(is_wide), arrays.binary_of(map(str.encode, after)))
 
 
 def log(numbers: Array) -> Array:
@@ -115,10 +131,10 @@ def pairs_occur(wanted: tuple[Array, Any], among: tuple[Array, Any]) -> Array:
 NO_TIME = -(2**62)
 
 
-def seconds(texts: Arrow) -> Array:
+def seconds(texts: Arrow, pattern: str) -> Array:
     """Each distinct text is parsed once, since dates repeat."""
     codes, distinct = arrays.distinct(texts)
-    whole, _, known = parse_times(distinct)
+    whole, _, known = parse_times(distinct, pattern)
     return np.asarray(np.where(known, whole, NO_TIME)[codes])
 
 

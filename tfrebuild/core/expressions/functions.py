@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
-from tfrebuild.core.expressions import arrow_forms, numbers, tensorflow_forms
+from tfrebuild.core.expressions import arrow_forms, numbers, tensorflow_forms, times
 from tfrebuild.core.expressions.operations import Operations
 from tfrebuild.core.expressions.values import STRINGS, Data, Form, Scalars, Unfit, Value
 from tfrebuild.native import arrays
@@ -27,6 +27,7 @@ class Function:
     most: int = 1
     method: bool = False  # may be written `text.name(...)`
     spreads: bool = False  # a tuple stands for several arguments
+    reads_text: bool = False  # it takes `default=`, for the text that it cannot read
     arrow: Form | None = None
     tensorflow: Form | None = None
 
@@ -37,6 +38,7 @@ class Call:
     do: Operations
     arguments: list[Value]
     literals: list[Any]  # each argument's value, or NOT_LITERAL
+    default: Scalars | None = None
 
     def first(self) -> Scalars:
         return self.do.scalar(self.arguments[0])
@@ -64,6 +66,19 @@ def _of(wanted: str, apply: Callable[[Call, Scalars], Value]) -> Callable[[Call]
         return apply(call, value)
 
     return checked
+
+
+def _read(call: Call, text: Scalars, result: Scalars, remedy: str = "Clean it up, as with `replace`") -> Scalars:
+    """What a function made of its argument. Text that it could not read is an error, unless it is blank."""
+    if text.kind not in STRINGS:
+        return result
+    unread = text.known & ~result.known
+    if call.default is not None:
+        return call.do.choice(call.do.certain(unread), call.default, result)
+    remedy += f"; or say what such text gives, as in `{call.name}(NAME, default=None)`."
+    is_blank = call.do.ops.matches(text.data, r"^\s*$")
+    call.do.refuse(unread & ~is_blank, f"{call.name}() cannot read", remedy, text.data)
+    return result
 
 
 def _reduction(call: Call) -> Scalars:
@@ -173,17 +188,26 @@ def _side(call: Call, image: Scalars, axis: int) -> Scalars:
 
 def _timestamp(call: Call, x: Scalars) -> Scalars:
     """`time_units.py` adds a second argument for a column of times: the nanoseconds in its unit."""
-    do, unit, text = call.do, call.literal(1), call.literal(0)
     if x.kind in STRINGS:
-        if isinstance(text, bytes) and arrow_forms.seconds(arrays.binary_of([text]))[0] == arrow_forms.NO_TIME:
-            raise Unfit("timestamp() takes a date such as 2031-03-10, or a time such as 2031-03-10T14:30:00Z")
-        seconds = call.form(x.data)
-        return Scalars("int", seconds, x.known & (seconds != arrow_forms.NO_TIME))
+        return _timestamp_of_text(call, x)
+    do, unit = call.do, call.literal(1)
     if not isinstance(unit, int) or unit < 1:
         raise Unfit("timestamp() cannot know what these numbers count; declare a `unit` under schema.features")
     x = numbers.to_int(do.ops, x, downwards=True)
     name, factor = ("Mult", unit // 10**9) if unit >= 10**9 else ("FloorDiv", 10**9 // unit)
     return do.binary(name, x, do.constant(factor), factor)
+
+
+def _timestamp_of_text(call: Call, text: Scalars) -> Scalars:
+    pattern = times.ISO_8601
+    if call.literal(1) is not None:
+        pattern = times.pattern_of(_text(call.literal(1), "timestamp() takes its format as literal text"))
+    literal = call.literal(0)
+    if isinstance(literal, bytes) and not times.parse_times(arrays.binary_of([literal]), pattern)[2][0]:
+        raise Unfit("timestamp() takes a date such as 2031-03-10, a time such as 2031-03-10T14:30:00Z, or a format")
+    seconds = call.form(text.data, pattern)
+    result = Scalars("int", seconds, text.known & (seconds != arrow_forms.NO_TIME))
+    return _read(call, text, result, 'Give its format, as in `timestamp(NAME, "%m/%d/%Y")`')
 
 
 def _duration(call: Call, sound: Scalars) -> Scalars:
@@ -207,8 +231,10 @@ FUNCTIONS = {
     "max": Function(_reduction, most=99),
     "sum": Function(_reduction),
     "abs": Function(_of("number", _abs)),
-    "int": Function(_of("value", lambda call, x: numbers.to_int(call.do.ops, x, downwards=False))),
-    "float": Function(_of("value", lambda call, x: numbers.to_float(call.do.ops, x))),
+    "int": Function(
+        _of("value", lambda call, x: _read(call, x, numbers.to_int(call.do.ops, x, downwards=False))), reads_text=True
+    ),
+    "float": Function(_of("value", lambda call, x: _read(call, x, numbers.to_float(call.do.ops, x))), reads_text=True),
     "floor": Function(_of("number", lambda call, x: numbers.to_int(call.do.ops, x, downwards=True))),
     "round": Function(_of("number", _round), most=2, arrow=arrow_forms.rint, tensorflow=lambda tf, x: tf.math.rint(x)),
     "log": Function(
@@ -238,7 +264,11 @@ FUNCTIONS = {
         _of("string", _matches), 2, 2, method=True, arrow=arrow_forms.matches, tensorflow=tensorflow_forms.matches
     ),
     "timestamp": Function(
-        _of("value", _timestamp), most=2, arrow=arrow_forms.seconds, tensorflow=tensorflow_forms.seconds
+        _of("value", _timestamp),
+        most=2,
+        reads_text=True,
+        arrow=arrow_forms.seconds,
+        tensorflow=tensorflow_forms.seconds,
     ),
     "width": Function(_of("string", partial(_side, axis=0)), arrow=arrow_forms.side, tensorflow=tensorflow_forms.side),
     "height": Function(_of("string", partial(_side, axis=1)), arrow=arrow_forms.side, tensorflow=tensorflow_forms.side),

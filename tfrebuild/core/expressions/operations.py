@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfrebuild.core.expressions import arrow_forms, numbers
+from tfrebuild.core.expressions.times import READ_THE_TIME, SORTED_AS_TEXT, UNSORTABLE_TIME
 from tfrebuild.core.expressions.values import NUMBERS, STRINGS, Backend, Data, Lists, Scalars, Unfit, Value
 
 _COMPARISONS = {
@@ -39,6 +40,10 @@ def _known(value: Value) -> Data:
 class Operations:
     def __init__(self, ops: Backend) -> None:
         self.ops = ops
+
+    def refuse(self, faulty: Data, problem: str, remedy: str, shown: Data | None = None) -> None:
+        """Stops if the expression needs this value for one of these records."""
+        raise NotImplementedError
 
     def certain(self, data: Data, kind: str = "bool") -> Scalars:
         return Scalars(kind, data, self.ops.full(True, "bool"))
@@ -98,8 +103,7 @@ class Operations:
             return Scalars("bool", self.ops.string_length(value.data, "bytes") > 0, value.known)
         return Scalars("bool", value.data if value.kind in ("bool", "null") else value.data != 0, value.known)
 
-    @staticmethod
-    def negation(a: Scalars) -> Scalars:
+    def negation(self, a: Scalars) -> Scalars:
         return Scalars("bool", ~a.data, a.known)
 
     @staticmethod
@@ -140,6 +144,10 @@ class Operations:
         if "null" in (a.kind, b.kind):
             return self.unknown("bool")
         kind, x, y = self._alike(a, b)
+        if kind in STRINGS and name not in ("Eq", "NotEq"):
+            for side in (a, b):
+                misleads = side.known & self.ops.matches(side.data, UNSORTABLE_TIME)
+                self.refuse(misleads, SORTED_AS_TEXT, READ_THE_TIME, side.data)
         if kind in STRINGS:
             x, y = (y, x) if name in ("Gt", "LtE") else (x, y)
             holds = self.ops.compare_strings("eq" if name in ("Eq", "NotEq") else "lt", x, y)

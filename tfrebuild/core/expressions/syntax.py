@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from keyword import iskeyword
 
 from tfrebuild.core import limits
 from tfrebuild.core.errors import ConfigError, nearest
@@ -31,6 +32,16 @@ class Expression:
     def origins(self) -> set[str]:
         return {node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name)}.intersection(ORIGINS)
 
+    def compared_with(self, name: str) -> set[str]:
+        """The text literals that this name is compared with."""
+        texts = set()
+        for node in ast.walk(self.tree):
+            sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
+            if any(isinstance(side, ast.Name) and side.id == name for side in sides):
+                literals = (each.value for each in ast.walk(node) if isinstance(each, ast.Constant))
+                texts |= {literal for literal in literals if isinstance(literal, str)}
+        return texts
+
     def error(self, problem: str) -> ConfigError:
         return _error(self.where, self.text, problem)
 
@@ -46,18 +57,8 @@ def parse(text: str, where: str, features: Collection[str] = ()) -> Expression:
     if len(text) > limits.EXPRESSION_LENGTH:
         raise _error(where, text, f"the expression passes the limit of {limits.EXPRESSION_LENGTH:,} characters.")
     too_deep = _error(where, text, f"the expression passes the limit of {limits.EXPRESSION_DEPTH} levels of nesting.")
-    odd_names: dict[str, str] = {}
-    stem = "name" + "_" * (1 + max(map(len, re.findall("_+", text)), default=0))
-
-    def stand_in(match: re.Match[str]) -> str:
-        if match[1] is None:
-            return match[0]
-        odd_names[key := f"{stem}{len(odd_names)}"] = match[1]
-        return f" {key} "
-
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(f"({_QUOTED.sub(stand_in, text)}\n)", mode="eval").body
+        tree = syntax_tree(text)
     except (RecursionError, MemoryError):
         raise too_deep from None
     except (SyntaxError, ValueError) as error:
@@ -80,14 +81,38 @@ def parse(text: str, where: str, features: Collection[str] = ()) -> Expression:
         children = list(ast.iter_child_nodes(node))
         if isinstance(node, ast.Call):
             children = [*([node.func.value] if isinstance(node.func, ast.Attribute) else []), *node.args]
+            children += [keyword.value for keyword in node.keywords]
         elif isinstance(node, ast.Name):
-            node.id = odd_names.get(node.id, node.id)
             names[node.id] = None
         pending += [(child, depth + 1) for child in reversed(children)]
     read = tuple(name for name in names if name not in ORIGINS)
     if unknown := [name for name in read if name not in features]:
         _require_backticks(text, where, [odd for odd in features if any(name in odd for name in unknown)])
     return Expression(where, text, tree, read)
+
+
+def syntax_tree(text: str) -> ast.expr:
+    """Of any Python expression, which may have names in backticks."""
+    odd_names: dict[str, str] = {}
+    stem = "name" + "_" * (1 + max(map(len, re.findall("_+", text)), default=0))
+
+    def stand_in(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0]
+        odd_names[key := f"{stem}{len(odd_names)}"] = match[1]
+        return f" {key} "
+
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(f"({_QUOTED.sub(stand_in, text)}\n)", mode="eval").body
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = odd_names.get(node.id, node.id)
+    return tree
+
+
+def written_name(name: str) -> str:
+    """A feature's name as an expression needs it."""
+    return name if name.isidentifier() and not iskeyword(name) else f"`{name}`"
 
 
 def _require_backticks(text: str, where: str, features: Iterable[str]) -> None:
@@ -101,13 +126,18 @@ def _require_backticks(text: str, where: str, features: Iterable[str]) -> None:
 
 def _refusal(node: ast.AST) -> str | None:
     if isinstance(node, ast.Call):
-        if node.keywords:
-            return "arguments cannot be passed by name."
         if isinstance(node.func, ast.Attribute):
             name, known, what = node.func.attr, [name for name, row in FUNCTIONS.items() if row.method], "method"
         else:
             name, known, what = getattr(node.func, "id", "?"), list(FUNCTIONS), "function"
-        return None if name in known else f"there is no {what} {name!r}. {nearest(name, known, what + 's')}"
+        if name not in known:
+            return f"there is no {what} {name!r}. {nearest(name, known, what + 's')}"
+        named = [keyword.arg for keyword in node.keywords]
+        if named and not (named == ["default"] and FUNCTIONS[name].reads_text):
+            return "arguments cannot be passed by name."
+        return None
+    if isinstance(node, ast.Constant) and node.value is ...:
+        return "`...` stands for a value that the manifest leaves out, with its column. Use the config itself."
     if isinstance(node, ast.Attribute):
         return "a name with a dot goes in backticks."
     if isinstance(node, ast.BitAnd | ast.BitOr | ast.Invert):

@@ -101,8 +101,8 @@ def _through_python(tf: Any, form: Callable[[Data], Data], images: Data, dtype: 
     return tf.reshape(result, tf.shape(images))
 
 
-def seconds(tf: Any, texts: Data) -> Data:
-    return _through_python(tf, arrow_forms.seconds, texts, tf.int64)
+def seconds(tf: Any, texts: Data, pattern: str) -> Data:
+    return _through_python(tf, lambda values: arrow_forms.seconds(values, pattern), texts, tf.int64)
 
 
 def side(tf: Any, images: Data, axis: int) -> Data:

@@ -52,6 +52,9 @@ class Backend(Protocol):
     def feature(self, name: str) -> Value: ...
     def require_single(self, lists: Lists) -> None: ...
 
+    def refuse(self, faulty: Data, problem: str, remedy: str, shown: Data | None = None) -> None:
+        """Stops at the first faulty record. The message shows its string in `shown`, after the problem."""
+
     def full(self, value: Any, kind: str) -> Data:
         """One copy of `value` for each record."""
 

@@ -15,14 +15,15 @@ from tfrebuild.core.errors import DataError, counted, listed
 from tfrebuild.core.formats.contents import Contents
 from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
-from tfrebuild.core.formats.raw.cells import BlockSurvey, Cells, Spelling, Survey
-from tfrebuild.core.formats.raw.column_rules import ColumnRules, Typed
+from tfrebuild.core.formats.raw.cells import NUMBER, BlockSurvey, Cells, Spelling, Survey, Trait
+from tfrebuild.core.formats.raw.column_rules import TEXT, ColumnRules, Typed
 from tfrebuild.core.formats.raw.csv_layout import CsvLayout, layout_of_input
 from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.native import _native
 from tfrebuild.storage.local import Storage
 
+_FEW_NUMBERS = 0.1  # so many ids in a column of text, such as hexadecimal ones, are numbers by chance
 _LONE_QUOTE = re.compile(rb'^"\t|\t"\t|\t"\r?$', re.MULTILINE)
 
 
@@ -84,7 +85,15 @@ class Csv(RawFormat):
             )
             for (file, (contents, _)), own in zip(surveyed, positions, strict=True)
         ]
-        return settled, rules.conversion(schema, settled)
+        conversion = rules.conversion(schema, settled)
+        mixed = {}
+        for name in (name for name, typed in types.items() if typed == TEXT and name not in allowed.declared):
+            columns = zip(surveyed, positions, strict=True)
+            by_file = [found.columns[own[name]] for (_, (_, found)), own in columns if name in own]
+            share = _share_of_numbers(cells[name])
+            if share > _FEW_NUMBERS or 1 in map(_share_of_numbers, by_file):
+                mixed[name] = share > 0.5
+        return settled, replace(conversion, numbers_among_text=mixed)
 
     def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
         contents = file.surveyed
@@ -116,6 +125,10 @@ def _positions(layout: CsvLayout, survey: Survey) -> dict[str, int]:
         positions[name if name not in positions else f"{name}.{at}"] = at
         positions.pop("", None)
     return positions
+
+
+def _share_of_numbers(cells: Cells) -> float:
+    return cells.count(NUMBER, Trait.PADDED | Trait.CODE | Trait.HUGE) / max(1, cells.count(-1))
 
 
 def _warn_of_layouts(files: list[tuple[CsvContents, Survey]], names: list[dict[str, int]], warnings: list[str]) -> None:

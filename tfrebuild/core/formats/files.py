@@ -7,11 +7,12 @@ from tfrebuild.core.config.formats import DEFAULT_FORMAT
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import ConfigError, DataError, Place
 from tfrebuild.core.formats.contents import Contents
-from tfrebuild.core.schema.class_names import ClassNames
+from tfrebuild.core.schema.class_names import ClassNames, Renumbering
 from tfrebuild.storage.local import Storage
 
 Partition: TypeAlias = tuple[tuple[str, str | int], ...]  # features that are stored in the names of folders
 
+HELD_OUT = ("validation", "eval", "test")  # the splits that are so by their names
 END_OF_FILE = 2**62
 _SPLIT_ORDER = {"train": 0, "validation": 1, "eval": 2, "test": 3}
 
@@ -29,6 +30,7 @@ class InputFile:
     source: str | None = None
     partition: Partition = ()
     kind: str | None = None  # of its records, if they are converted as they are read
+    renumbered: tuple[Renumbering, ...] = ()  # its class numbers, where other files name them differently
     inflated: "InputFile | None" = None  # a temporary copy of a compressed file, which is read in its place
     contents: Contents | None = field(default=None, compare=False, repr=False)  # of a raw file, once it is surveyed
 
@@ -47,7 +49,11 @@ class InputFile:
     @property
     def is_plain(self) -> bool:
         """Whether the stored bytes are the framed records themselves."""
-        return self.format == "tfrecord" and self.compression == "none" and not (self.partition or self.kind)
+        return (
+            self.format == "tfrecord"
+            and self.compression == "none"
+            and not (self.partition or self.kind or self.renumbered)
+        )
 
     @property
     def unpacked_size(self) -> int:
@@ -105,6 +111,7 @@ class Dataset:
     sidecars: Sidecars = field(default_factory=Sidecars)
     missing_shards: list[str] = field(default_factory=list)  # a line for each series in a folder that has gaps
     named: dict[str, list[str]] = field(default_factory=dict)  # the raw files that each pattern gave
+    holds_copies: bool = False  # of one record, as a manifest says
     splits_unclear: bool = False  # and so all is train, which only commands that look may assume
     unchosen_config: ConfigError | None = None  # of a dataset card, so all its files are taken; likewise
 

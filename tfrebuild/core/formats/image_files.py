@@ -74,11 +74,25 @@ def stored_size(data: bytes) -> Size:
     return 0, 0
 
 
+def _decode(data: bytes) -> None:
+    image = opened(data)
+    with decoding():
+        image.draft(None, (1, 1))  # JPEG still reads every byte, but computes few pixels.
+        image.load()
+
+
 def decodes(data: bytes) -> bool:
     with suppress(Undecodable, Refused):
-        image = opened(data)
-        with decoding():
-            image.draft(None, (1, 1))  # JPEG still reads every byte, but computes few pixels.
-            image.load()
+        _decode(data)
         return True
     return False
+
+
+def why_undecodable(data: bytes) -> str | None:
+    """None also for an image that is sound, but too large."""
+    try:
+        with suppress(Refused):
+            _decode(data)
+    except Undecodable as error:
+        return str(error)
+    return None

@@ -21,6 +21,7 @@ class Layout:
     own: frozenset[str]  # the columns that we wrote
     media: list[str]
     schema: Any
+    class_names: dict[str, tuple[str, ...]]
 
 
 def layout_of(schema: Any) -> Layout:
@@ -39,7 +40,7 @@ def layout_of(schema: Any) -> Layout:
     ]
     labels = {label for label, _ in types}
     media = [label for label, kind in types if f"{label}/path" in labels]
-    return Layout(types, said, frozenset(own), media, schema)
+    return Layout(types, said, frozenset(own), media, schema, dict(_class_names(schema)))
 
 
 def _class_names(schema: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -63,7 +64,7 @@ def _declarations(layouts: list[Layout], types: dict[str, ColumnType]) -> dict[s
 
 def with_layouts(
     allowed: Conversion,
-    layouts: list[Layout],
+    by_path: Mapping[str, Layout],
     seen: Mapping[str, set[ColumnType]],
     row_size: int,
     warnings: Iterable[str],
@@ -71,12 +72,15 @@ def with_layouts(
 ) -> Conversion:
     """Adds one format's files to those of others. `seen` has each feature's types in the files that hold values."""
     before = allowed.files
+    layouts = list({id(layout): layout for layout in by_path.values()}.values())
+    names = before.class_names | {path: layout.class_names for path, layout in by_path.items() if layout.class_names}
     seen = before.types | {label: kinds | before.types.get(label, set()) for label, kinds in seen.items()}
     types, schemas = {label: settled(kinds) for label, kinds in seen.items()}, [each.schema for each in layouts]
     return replace(
         allowed,
-        class_names=allowed.class_names.union(*map(_class_names, schemas)),
-        files=Footers([*before.schemas, *schemas], seen, before.int96.union(int96), max(before.row_size, row_size)),
+        files=Footers(
+            [*before.schemas, *schemas], seen, before.int96.union(int96), max(before.row_size, row_size), names
+        ),
         types=types,
         inherited=allowed.inherited | _declarations(layouts, types),
         warnings=(*allowed.warnings, *warnings),

@@ -111,7 +111,7 @@ def settle_columns(storage: Storage, files: Sequence[InputFile], allowed: Conver
         for doubt in _doubts(label, seen[label], types, allowed, label in footers.without_bytes)
     ]
     row_size = sum(size for _, size in footers.sizes) // max(1, sum(rows for rows, _ in footers.sizes))
-    return with_layouts(allowed, layouts, seen, row_size, warnings, footers.int96)
+    return with_layouts(allowed, {file.path: layout for file, layout in read}, seen, row_size, warnings, footers.int96)
 
 
 def _doubts(

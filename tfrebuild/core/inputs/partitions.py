@@ -4,12 +4,8 @@ import re
 from dataclasses import replace
 from urllib.parse import unquote
 
-from tfrebuild.core.config.base import Function
-from tfrebuild.core.config.model import Config
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.patterns import below
-
-_QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
 
 
 def key_and_value(folder: str) -> tuple[str, str] | None:
@@ -27,15 +23,6 @@ def with_partitions(files: list[InputFile], root: str) -> list[InputFile]:
     ]
 
 
-def is_named(feature: str, config: Config) -> bool:
-    """Whether the config speaks of this feature."""
-    columns = config.columns
-    if feature in (*(columns.keep or ()), *(columns.drop or ()), *columns.rename, *config.types.features):
-        return True
-    word = re.compile(rf"(?<![\w/]){re.escape(feature)}(?![\w/(])")
-    for rule in config.step_values():
-        if isinstance(rule, Function) and feature in (rule.args or ()):
-            return True
-        if isinstance(rule, str) and word.search(_QUOTED.sub("", rule)):
-            return True
-    return False
+def names_split(key: str) -> bool:
+    """Whether folders with this key say which split their records are in, and nothing about the records."""
+    return key.lower() == "split"

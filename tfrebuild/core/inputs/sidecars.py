@@ -5,14 +5,16 @@ import json
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.files import Dataset, Sidecars
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.inputs.classes import settle_classes
 from tfrebuild.core.inputs.name_files import names_in
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Node, leaves, read_tree
 from tfrebuild.core.schema.class_names import ClassNames, Names
@@ -27,22 +29,24 @@ _FOLDERS_LOOKED_IN = 16
 
 
 def read_sidecars(
-    config: Config, dataset: Dataset, in_files: Iterable[tuple[str, Names]], storage: Storage
+    config: Config, dataset: Dataset, in_files: Mapping[str, Mapping[str, Names]], storage: Storage
 ) -> Sidecars:
-    """`in_files` are the names that the shards themselves give. What cannot be used becomes a warning."""
+    """`in_files` are the names that the shards themselves give, by path. What cannot be used becomes a warning.
+
+    Where the files number the same classes differently, they are told how to renumber them.
+    """
     reader = _Reader(dataset, storage)
-    own = list(in_files)
-    for manifest in dataset.manifests.values():
-        own += [(label, f.names) for label, f in Fields.from_json(manifest["schema"]).by_label().items() if f.names]
     trees = reader.trees()
-    beside = [pair for folder, tree in trees.items() for pair in reader.tfds_names(folder, tree)] + reader.label_maps()
-    stored, disputed = _agreed([*own, *beside])
-    dataset.warnings += [
-        f"the inputs name the classes of {label!r} differently, so no names are used" for label in disputed
-    ]
-    said = [(leaf.key, leaf.declaration()) for tree in trees.values() for leaf in leaves(tree)]
-    declarations = {key: it for key, it in _agreed(said)[0].items() if it}
     given = {label: reader.given(label, said.names) for label, said in config.types.features.items() if said.names}
+    by_folder = reader.label_maps()
+    for folder, described in trees.items():
+        by_folder[folder] = by_folder.get(folder, {}) | dict(reader.tfds_names(folder, described))
+    for folder, manifest in dataset.manifests.items():
+        fields = Fields.from_json(manifest["schema"]).by_label().items()
+        by_folder[f"{folder}/data"] = {label: field.names for label, field in fields if field.names}
+    stored = settle_classes(config, dataset, in_files, by_folder, given)
+    said = [(leaf.key, leaf.declaration()) for tree in trees.values() for leaf in leaves(tree)]
+    declarations = {key: it for key, it in _agreed(said).items() if it}
     folder, tree = next(iter(trees.items()), ("", None))
     if any(other != tree for other in trees.values()):
         tree = None
@@ -53,12 +57,11 @@ def read_sidecars(
     return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests)
 
 
-def _agreed(pairs: Iterable[tuple[str, _T]]) -> tuple[dict[str, _T], list[str]]:
+def _agreed(pairs: Iterable[tuple[str, _T]]) -> dict[str, _T]:
     seen = defaultdict(set)
     for label, value in pairs:
         seen[label].add(value)
-    agreed = {label: next(iter(values)) for label, values in seen.items() if len(values) == 1}
-    return agreed, sorted(seen.keys() - agreed.keys())
+    return {label: next(iter(values)) for label, values in seen.items() if len(values) == 1}
 
 
 class _Reader:
@@ -110,7 +113,8 @@ class _Reader:
             (key, names) for key, path in files.items() if self._storage.stat(path) and (names := self._names(path))
         ]
 
-    def label_maps(self) -> list[tuple[str, Names]]:
+    def label_maps(self) -> dict[str, dict[str, Names]]:
+        """By folder. Where several in one folder disagree, nothing says which is meant."""
         listed = [
             path
             for path in self._dataset.ignored
@@ -118,7 +122,10 @@ class _Reader:
             and any(is_within(folder, posixpath.dirname(path)) for folder in self._folders)
         ]
         paths = sorted({*listed, *self._beside("label_map.pbtxt")})
-        return [(_MAPPED_FEATURE, names) for path in paths if (names := self._names(path))]
+        found = [(posixpath.dirname(path), names) for path in paths if (names := self._names(path))]
+        agreed = _agreed(found)
+        self._dataset.warnings += map(warnings.label_maps_disagree, sorted(dict(found).keys() - agreed.keys()))
+        return {folder: {_MAPPED_FEATURE: names} for folder, names in agreed.items()}
 
     def _names(self, path: str) -> Names:
         try:

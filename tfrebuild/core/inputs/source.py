@@ -1,12 +1,12 @@
 """A dataset that is ready to be read: its files cut into units of work, and a reader for any of them."""
 
-import json
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
+from tfrebuild.core.config.mentions import mentioned
 from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.errors import ConfigError, DataError, nearest
 from tfrebuild.core.formats.batch import Batch, Damage, Reader
@@ -16,8 +16,10 @@ from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.partition_features import lacking
 from tfrebuild.core.formats.ranking_lists import RankingListReader
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.formats.renumbering import RenumberingReader
+from tfrebuild.core.inputs.copies import holds_copies
 from tfrebuild.core.inputs.discover import discover
-from tfrebuild.core.inputs.partitions import is_named
+from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.inputs.sidecars import read_sidecars
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion, Footers
@@ -63,7 +65,8 @@ class ReadOptions:
         stored = format_named(file.format).reader(
             self.storage, file, span, self.conversion, recover=self.recover, reuse=reuse
         )
-        return RankingListReader(stored, file) if file.kind else stored
+        stored = RankingListReader(stored, file) if file.kind else stored
+        return RenumberingReader(stored, file) if file.renumbered else stored
 
     def batches(self, file: InputFile, span: Range, reuse: bool = True) -> Iterator[Batch]:
         """The intact records. Damage is an error unless it is to be skipped."""
@@ -108,30 +111,23 @@ class Source:
             dataset.files = [next(settled) if file.format == name else file for file in dataset.files]
         _require_records(dataset)
         dataset.warnings += conversion.warnings
-        dataset.sidecars = read_sidecars(config, dataset, conversion.class_names, storage)
+        dataset.sidecars = read_sidecars(config, dataset, conversion.files.class_names, storage)
+        dataset.holds_copies = holds_copies(dataset, storage)
         source = cls(storage, dataset, conversion, config.skips_damage)
-        return source if lossy else source._with_named_partitions(config)
+        return source if lossy else source._without_split_feature(config)
 
-    def _with_named_partitions(self, config: Config) -> "Source":
-        """Records that can be copied byte for byte gain only those features of their folders that the config names."""
+    def _without_split_feature(self, config: Config) -> "Source":
+        """Folders such as `split=train` say nothing new, so records that can be copied byte for byte stay so."""
         if config.output and format_named(config.output.format).columnar:
             return self
         copied = [file for file in self.dataset.files if file.partition and not format_named(file.format).columnar]
-        unnamed = {name for file in copied for name, _ in file.partition if not is_named(name, config)}
-        if not unnamed:
+        needless = {name for file in copied for name, _ in file.partition if names_split(name)}
+        needless -= mentioned(needless, config)
+        if not needless:
             return self
-        kept = {file.path: tuple(pair for pair in file.partition if pair[0] not in unnamed) for file in copied}
+        kept = {file.path: tuple(pair for pair in file.partition if pair[0] not in needless) for file in copied}
         files = [replace(file, partition=kept.get(file.path, file.partition)) for file in self.dataset.files]
-        warnings = [
-            f"{name!r} is only in the names of folders, and the records stay as they are; "
-            f"to give them that feature, name it: `schema: {{features: {{{json.dumps(name)}: {{}}}}}}`"
-            for name in sorted(unnamed)
-            if name.lower() != "split"
-            and config.columns.keeps(name)
-            and any(name in dict(self.unstored_partition(file)) for file in copied)
-        ]
-        dataset = replace(self.dataset, files=files, warnings=self.dataset.warnings + warnings)
-        return replace(self, dataset=dataset, with_partitions=self)
+        return replace(self, dataset=replace(self.dataset, files=files), with_partitions=self)
 
     def unstored_partition(self, file: InputFile) -> Partition:
         """The features of its folders that the file's first record lacks."""

@@ -9,6 +9,8 @@ Its columns have one row for each record, in order. Only one named `NAME_values`
   copies                  absent means 1
   computed                a small record of the features that steps gave it
   computed_part, ...      where a bulky one is, in `computed_parts`
+  original                a digest of the record as it was read, where the input holds copies
+  learnt_2                the key by which the step with that id learnt its figures, for a later split to check
   3.key, ...              what the step with that id will decide by
   tally_key, ...          see `selection/key_tally.py`
 """

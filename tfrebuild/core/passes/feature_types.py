@@ -109,6 +109,7 @@ class Types:
     reads: list[tuple[str, str]] = field(default_factory=list)  # where each of those is read, and its name
     origins: set[str] = field(default_factory=set)  # such as `_split`
     reads_whole_records: bool = False
+    splits_named: set[str] = field(default_factory=set)  # the texts that `_split` is compared with
     reduced: list[tuple[str, str, str]] = field(default_factory=list)  # where, a function such as `sum`, and a feature
 
     def copy(self) -> "Types":
@@ -240,14 +241,17 @@ class Types:
         self.origins |= rule.origins
         if isinstance(rule, ExpressionRule):
             self.reduced += [(rule.where, *each) for each in reduced_features(rule.expression.tree)]
+            self.splits_named |= rule.expression.compared_with("_split")
         self.reads_whole_records |= takes_whole_records(rule)
         return rule
 
     def rule(self, given: str | Function, where: str, numeric: bool = False, unrounded: bool = False) -> Rule:
         return self.using(replace(self.compiled(given, where, numeric), unrounded=unrounded))
 
-    def rules(self, given: Iterable[str | Function] | None, where: str, unrounded: bool = False) -> list[Rule]:
-        return [self.rule(part, where, unrounded=unrounded) for part in given or ()]
+    def rules(
+        self, given: Iterable[str | Function] | None, where: str, unrounded: bool = False, composed: bool = False
+    ) -> list[Rule]:
+        return [replace(self.rule(part, where, unrounded=unrounded), composed=composed) for part in given or ()]
 
     def empty_view(self, names: Iterable[str] | None = None) -> View:
         """Evaluating a rule on no records shows its type, and its type errors, without a pass over the data."""
@@ -357,6 +361,7 @@ class Types:
     def begin_pass(self) -> None:
         self.shapes, self.reads, self.origins, self.reads_whole_records = {}, [], set(), False
         self.reduced = []
+        self.splits_named = set()
 
     def forget_features(self) -> None:
         """After a function that may have done anything, until its results are seen."""

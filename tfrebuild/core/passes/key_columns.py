@@ -9,14 +9,17 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfrebuild.core.config.base import Function
-from tfrebuild.core.expressions import keys
+from tfrebuild.core.errors import DataError, RowError
+from tfrebuild.core.expressions import keys, times
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import Select
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import ExpressionRule, Rule, whole_key
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.column_types import NANOSECONDS
-from tfrebuild.native import arrays
+from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 
@@ -25,11 +28,42 @@ def digest_columns(rules: Sequence[Rule], batch: WorkingBatch) -> dict[str, Any]
     return {"digest": keys.digests(found), "has_digest": ~keys.is_missing(found)}
 
 
+def record_digests(records: Batch, rows: Array) -> Array:
+    """Of whole records, whatever the order of their features."""
+    digests = _native.Scanner([], digests=True).scan(records.data, records.starts[rows])[2]
+    return np.asarray(digests.view(np.uint64).reshape(-1, 2))
+
+
 def order_keys(rule: Rule, view: View, rows: Array) -> Arrow:
     """Keys to sort by. NaN has no place in an order, so it counts as no value."""
     found = rule.keys(view, rows).single(rows, rule.where)
+    is_text = arrays.to_numpy(pc.starts_with(found, chr(keys.TEXT)))
+    if is_text.any():
+        texts = pc.binary_slice(arrays.take(found, np.flatnonzero(is_text)), 1, -2)
+        ordered = keys.encode_column(sortable_texts(texts, rows[is_text], rule.where))
+        found = pc.replace_with_mask(found, arrays.to_arrow(is_text), ordered)
     is_nan = pc.equal(found, keys.encode_column(np.array([np.nan]))[0])
     return keys.with_missing(found, ~arrays.to_numpy(is_nan))
+
+
+def sortable_texts(texts: Arrow, rows: Array, where: str) -> Arrow:
+    """Times in ISO 8601 sort by their instants. Those that would sort by their letters are an error."""
+    misleads = arrays.to_numpy(pc.match_substring_regex(texts, times.UNSORTABLE_TIME))
+    if misleads.any():
+        first = int(np.argmax(misleads))
+        shown = texts[first].as_py().decode(errors="replace")
+        raise RowError(rows[first], f"{where}: {times.SORTED_AS_TEXT} {shown!r:.80}.\n{times.READ_THE_TIME}")
+    return times.in_time_order(texts)
+
+
+def require_order(ledger: Ledger, competing: Array, where: str) -> None:
+    """`competing` are the rows that share their key with another record, so that their order decides something."""
+    if "has_order" in ledger and len(unordered := competing[~ledger["has_order"][competing]]):
+        raise DataError(
+            f"{where} has no value in this record, or NaN, so its place among the records of its key is unknown.\n"
+            "Filter such records out, or give a fallback, as in `NAME or 0`.",
+            ledger.place(unordered[0]),
+        )
 
 
 class KeyDigests(Select):
@@ -37,10 +71,12 @@ class KeyDigests(Select):
 
     scales: Sequence[dict[str, int]] = ()  # for each part; see `time_scales`
     rounded: Container[int] = ()  # the parts that count as float32
+    composed = False  # its text is compared in NFC
     each_item = False  # each item of a list is a key
 
     def bind(self, types: Types) -> None:
-        self.rules = scaled(types.rules(self.spec, self.where, unrounded=True), self.scales, self.rounded)
+        rules = types.rules(self.spec, self.where, unrounded=True, composed=self.composed)
+        self.rules = scaled(rules, self.scales, self.rounded)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         if not self.each_item:

@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.config.steps import step_class
 from tfrebuild.core.edits.columns import column_of
-from tfrebuild.core.errors import Place
+from tfrebuild.core.errors import ConfigError, Place, listed
+from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.stats import ScanStats
@@ -135,6 +137,14 @@ def steps_of(config: Config) -> list[Step]:
     return steps
 
 
+def with_needed_steps(steps: list[Step], source: Source, is_whole_job: bool) -> list[Step]:
+    """In a user's pipeline the steps before the last are in the graph already, so none can be put among them."""
+    complete: list[Step] = []
+    for step in steps:
+        complete = [*step.preceded_by(complete, source, may_insert=is_whole_job), step]
+    return complete
+
+
 def fingerprints(config: Config, storage: Storage) -> dict[str, str | None]:
     written = [path for path in (config.output and config.output.path, config.cache) if isinstance(path, str)]
     found = (step.digests(storage) | step.listings(storage, written) for step in steps_of(config))
@@ -150,18 +160,20 @@ class Compiler:
         self._reads: set[str] | None = set()
         self._unused: set[str] = set()
         self._needs_features = False
-        self._read_split: str | None = None  # the first step that did
+        self._split_readers: list[tuple[str, set[str]]] = []  # where each is, and the names that it looks for
 
     def add(self, step: Step) -> None:
         trial = self._trial
-        if trial.weight_name and not isinstance(step, StoreWeight) and step.name not in ("images", "map"):
+        if trial.weight_name and step.reads_weight:
             self.add(StoreWeight(trial.weight_name, self._setup.earlier[-1].position))
         step = step.suited_to(self._setup, trial)
         step.id = len(self._setup.earlier)
+        splits = list(self._setup.splits) if self._setup.splits_known else None
         step.prepare(self._setup, trial)
         trial.begin_pass()
         _try_out(step, trial)
         self._note_reads(step)
+        self._note_split_readers(step, splits)
         if not self._fits(step, self._passes[-1]):
             self._passes.append(Pass())
         last = self._passes[-1]
@@ -182,14 +194,21 @@ class Compiler:
             self._unused = trial.dropped - self._reads
         if (trial.reads_whole_records and not step.compares_records) or step.reads_every_feature:
             self._reads = None
-        if isinstance(step, Select) and step.divides and self._read_split:
-            self._setup.warnings.append(
-                f"{self._read_split} reads `_split` before `split`, so it sees the input's splits, not the new ones; "
-                "to see those, put it after `split` in `steps`"
-            )
-            self._read_split = None
-        elif "_split" in trial.origins and not (isinstance(step, Select) and step.divides):
-            self._read_split = self._read_split or step.where
+
+    def _note_split_readers(self, step: Step, splits: list[str] | None) -> None:
+        """`splits` are those that reach the step, if they are known."""
+        if not (isinstance(step, Select) and step.divides):
+            if "_split" in self._trial.origins:
+                self._split_readers.append((step.where, self._trial.splits_named))
+            return
+        for where, named in self._split_readers:
+            if splits is not None and named and (len(splits) == 1 or not named.issubset(splits)):
+                raise ConfigError(
+                    f"{where} reads `_split` before {step.where}, where the records are only in {listed(splits)}.\n"
+                    "List the steps under `steps`, and put it after the split."
+                )
+            self._setup.warnings.append(warnings.split_read_early(where))
+        self._split_readers = []
 
     def _fits(self, step: Step, last: Pass) -> bool:
         origins, is_scan = self._trial.origins, len(self._passes) == 1
@@ -253,6 +272,7 @@ class StoreWeight(Select):
     """Makes a feature of the weight that `resample.write_weight` left in the ledger, for a later step to read."""
 
     ends_pass = True
+    reads_weight = False
 
     def bind(self, types: Types) -> None:
         types.add(self.spec, "float", self.where)

@@ -5,7 +5,8 @@ A step goes through these in turn:
   prepare    once, at the launcher: it reads its tables, and checks what needs no records
   bind       on a copy, wherever it runs: it compiles its rules for the types that reach it, and changes those types
   apply, or columns and rounds    the work itself
-  conclude   at the plan: it adds its warnings, and its figures for the manifest
+  trace      at the plan: it says which features it gave new values, and of which it made them
+  conclude   then: it refuses a result that is wrong, and adds its warnings and its figures for the manifest
 """
 
 import re
@@ -22,6 +23,7 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.ledger.changes import with_copies_apart
 from tfrebuild.core.ledger.ledger import CountOf, Ledger
 from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.functions import UserFunction
 from tfrebuild.core.rules.probe import Probe
@@ -78,6 +80,8 @@ class Conclusion:
     manifest: dict[str, Any]
     config: Config
     documents: dict[str, bytes]  # that rounds left; those that stay are published, by their paths
+    lineage: Lineage
+    filled_splits: set[str]  # that had records, and that no step was meant to empty
 
 
 class Step:
@@ -91,9 +95,8 @@ class Step:
     carries_float64 = False  # even on the way to Examples
     reads_every_feature = False
     reshapes = False  # its records are not the ones that it got, one for one
-    cuts = False  # it is there to make several records of one
     growth = 1  # a guess of how many records it makes of each, which decides only how the work is cut
-    learns: str | None = None  # what it takes from all records, and would leak into a split that is made later
+    reads_weight = True  # a weight that `resample` wrote before must be a feature by then
 
     def __init__(self, spec: Any, position: Position) -> None:
         self.spec, self.position, self.where = spec, position, position.where
@@ -128,6 +131,10 @@ class Step:
         """
         return {}
 
+    def preceded_by(self, earlier: list["Step"], source: Source, may_insert: bool) -> list["Step"]:
+        """The steps before it, with any that it needs there. Without `may_insert`, those can only come last."""
+        return earlier
+
     def suited_to(self, setup: Setup, types: Types) -> "Step":
         """Itself, or a step that gives the same result in a way that suits these files better."""
         return self
@@ -140,6 +147,9 @@ class Step:
 
     def settle(self, types: Types, stats: EditStats) -> None:
         """Says what only its results could show of the types."""
+
+    def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        pass
 
     def conclude(self, conclusion: Conclusion) -> None:
         pass
@@ -186,8 +196,10 @@ class Select(Step):
     divides = False  # it moves records to other splits
     records_per_key: float = 1  # a guess, which decides among how many partitions its keys are spread
     copies = False  # it is sure to, or meant to, write some records several times
+    sets_counts = False  # it meets numbers that the config asks for, and a record that is lost later spoils them
     tallies: str | None = None  # the column whose keys the manifest counts
-    key: Sequence[str | Function] = ()  # the rules of that column
+    key: Sequence[str | Function] = ()  # the rules of that column, or of the key that it works by
+    learns: str | None = None  # how to mean it, if what it takes from all records would leak across a later split
     splits: frozenset[str] = frozenset()  # that it resamples, and that are therefore shuffled
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
@@ -216,5 +228,5 @@ class Select(Step):
 
 # The columns that outlast a step: the ledger's own, and those of later steps.
 _LASTING = re.compile(
-    r"file|record|piece|offset|size|crc|part|stored_offset|split|copies|written_weight|(computed|tally_|[0-9]+\.).*"
+    r"file|record|piece|offset|size|crc|part|stored_offset|split|copies|written_weight|original|(computed|tally_|learnt_|[0-9]+\.).*"
 )

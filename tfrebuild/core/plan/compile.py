@@ -12,9 +12,10 @@ from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.formats.rows import rows_of_files
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.passes.program import Compiler, Program, steps_of
+from tfrebuild.core.passes.program import Compiler, Program, steps_of, with_needed_steps
 from tfrebuild.core.passes.settling import types_of_input
 from tfrebuild.core.passes.step import OtherInput, Position, Setup, Step
+from tfrebuild.core.plan.complete_records import RequireEveryFeature
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.schema.carrying import carrier_of
@@ -33,7 +34,7 @@ class Compiled:
 
 def compile_config(config: Config, source: Source) -> Compiled:
     """For a whole job, whose steps share passes."""
-    steps = steps_of(config)
+    steps = with_needed_steps(steps_of(config), source, is_whole_job=True)
     source = with_arrow_types(config, source, steps, can_carry=True)
     compiled = compile_steps(
         config, source, Probe(for_probe(source)), [*through_features(config, source), *steps], True
@@ -48,8 +49,10 @@ def compile_steps(config: Config, source: Source, probe: Probe, steps: list[Step
     is_columnar = bool(config.output and format_named(config.output.format).columnar)
     setup = Setup(config, source, probe, source.dataset.splits, splits_known=bool(config.input))
     compiler = Compiler(setup, types_of_input(config, source, probe, is_columnar and is_whole_job), is_whole_job)
-    for step in steps:
+    for step in steps if is_whole_job else with_needed_steps(steps, source, is_whole_job):
         compiler.add(step)
+    if config.output and config.output.tfds and not format_named(config.output.format).read_by_tensorflow:
+        compiler.add(RequireEveryFeature.after(config))
     program = compiler.program()
     reads = None if program.reads is None else list(program.reads)
     if source.rows:
@@ -93,7 +96,11 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
         source.dataset.warnings.append(f"{rows}, so the columns get the types of features: int64, float32 and strings")
     if isinstance(rows, str):
         return source
-    if not any(step.needs_records for step in steps) and sum(step.compares_records for step in steps) < 2:
+    is_renumbered = any(file.renumbered for file in source.dataset.files)
+    if (
+        not (is_renumbered or any(step.needs_records for step in steps))
+        and sum(step.compares_records for step in steps) < 2
+    ):
         return replace(source, rows=rows, arrow_schema=rows.schema)
     declared, carried = with_inherited(config.types.features, source.declarations()), dict[str, Carried]()
     for label, kinds in conversion.files.types.items() if can_carry else ():

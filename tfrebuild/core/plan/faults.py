@@ -3,9 +3,10 @@
 from collections import Counter
 from dataclasses import replace
 
-from tfrebuild.core.errors import DamageError, DataError
+from tfrebuild.core.errors import ConfigError, DamageError, DataError
 from tfrebuild.core.execution.elements import Failure, Stage
 from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.program import require_features
 from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.schema.resolve import require_no_conflict
@@ -46,3 +47,29 @@ def require_records(read: int, records: Counter[str], dropped: Counter[str]) -> 
             f"dropped {reasons}.\n"
             "See which values there are with `tfrebuild inspect INPUT --count FEATURE`."
         )
+
+
+def require_splits_kept(filled: set[str], records: Counter[str], dropped: Counter[str]) -> None:
+    """`filled` are the splits that had records."""
+    for split in sorted(filled - {name for name, count in records.items() if count}):
+        reasons = ", ".join(f"{count:,} by {reason}" for reason, count in dropped.items() if count)
+        raise DataError(
+            f"the steps leave no record in {split}{f' (of all splits, dropped {reasons})' if reasons else ''}.\n"
+            f'Loosen the step that empties it; or, to do without it, begin with `filter: _split != "{split}"` '
+            "once the split is there."
+        )
+
+
+def require_lists_reduced(reduced: list[tuple[str, str, str]], before: Types, after: Types) -> None:
+    """Whoever writes `price / sum(price)` means all records. Only all records can show that a feature is no list."""
+    for where, function, name in reduced:
+        types = before if before.schema.find(name) else after
+        feature = types.schema.find(name)
+        if feature is None or feature.sequence or types.declaration(name).shape:
+            continue
+        if types.schema.features[feature].length == (1, 1):
+            raise ConfigError(
+                f"{where}: `{function}({name})` works within one record, and each has only one {name!r}.\n"
+                f"For all records, use `aggregate: {{features: {{NEW: {function}({name})}}}}`. If it is a list, "
+                f"declare `schema: {{features: {{{name}: {{shape: [null]}}}}}}`."
+            )

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrebuild.core.errors import counted, listed, shortened
+from tfrebuild.core import warnings
+from tfrebuild.core.errors import listed, shortened
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.files import split_order
 from tfrebuild.core.inputs.manifest import KeyEntry
@@ -12,7 +13,6 @@ from tfrebuild.core.schema.class_names import Names, key_name
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.core.selection.key_tally import KEYS_CHARTED, KeyTally, extremes
 from tfrebuild.core.selection.measures import plain_measure
-from tfrebuild.core.steps.resample.rounds import MANY_COPIES
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -86,40 +86,27 @@ def summarise_keys(tallies: list[KeyTally], names: tuple[Names, ...] = ()) -> di
 
 def key_warnings(summaries: dict[str, KeySummary], by_key: bool, strata: bool) -> list[str]:
     """`by_key` if records were balanced by these keys, and `strata` if they were only stratified."""
-    warnings = []
+    found = []
     for split, summary in summaries.items():
         before, after, unique = summary.table.counts, summary.table.columns["after"], summary.table.columns["unique"]
         ids = not by_key and summary.looks_like_ids
-        if (repeated := after > MANY_COPIES * before).any():
-            most = (after / before).max()
-            which = _some(summary, repeated, after / before)
-            warnings.append(
-                f"in {split}, records of {which} are repeated over {MANY_COPIES} times (up to {most:,.0f}); "
-                "see max_copies"
+        if (repeated := after > warnings.MANY_COPIES * before).any():
+            found.append(
+                warnings.keys_repeated(split, _some(summary, repeated, after / before), (after / before).max())
             )
         if (thinned := unique < _MOSTLY_DROPPED * before).any() and not ids:
             share = 1 - (unique / before).min()
-            warnings.append(
-                f"in {split}, most records of {_some(summary, thinned, before - unique)} are dropped (up to "
-                f"{share:.0%})"
-            )
+            found.append(warnings.keys_thinned(split, _some(summary, thinned, before - unique), share))
         if (by_key or strata) and summary.distinct > _MANY_KEYS and _looks_continuous(summary):
-            warnings.append(
-                f"in {split}, the key looks continuous or unique: "
-                f"{summary.distinct:,} values in {summary.records:,} records; "
-                "bin it, as in `floor(age / 10)`"
-            )
+            found.append(warnings.key_looks_continuous(split, summary.distinct, summary.records))
     whole = {split: summary for split, summary in summaries.items() if summary.is_complete}
     seen = {split: set(summary.table.keys.to_pylist()) - {keys.MISSING} for split, summary in whole.items()}
     everywhere = set().union(*seen.values())
     if by_key or strata or len(everywhere) <= _MANY_KEYS:
         for split, own in seen.items():
             if absent := sorted(everywhere - own):
-                shown = listed(absent, 10, whole[split].quoted)
-                warnings.append(
-                    f"{counted(len(absent), 'key')} {'is' if len(absent) == 1 else 'are'} absent from {split}: {shown}"
-                )
-    return warnings
+                found.append(warnings.keys_absent(split, len(absent), listed(absent, 10, whole[split].quoted)))
+    return found
 
 
 def _some(summary: KeySummary, chosen: Array, badness: Array) -> str:

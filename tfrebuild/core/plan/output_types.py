@@ -149,9 +149,9 @@ def _fields_of_rows(rows: RowLayout, names: dict[str, Names]) -> Fields:
     return named_fields(fields, {f.id: before[f.name] for f in fields.fields if f.kind == "int64"}, names)
 
 
-def tfds_changes(settings: PlanSettings, types: Types, output: OutputTypes, copies: int) -> Changes:
+def tfds_changes(settings: PlanSettings, types: Types, output: OutputTypes) -> Changes:
     assigned = {label for label, own in types.features.items() if own.origin != label and label not in types.dropped}
     dropped = [*types.dropped, *(edit.feature.name for edit in output.resolved.edits if edit.new_name is None)]
     cut_by = {label: own.cut_by for label, own in types.features.items() if own.cut_by}
     images = {name: edit for specs in settings.config.specs("images") for name, edit in specs.items()}
-    return Changes(origins(output.schema, output.resolved), assigned, dropped, images, output.schema, cut_by, copies)
+    return Changes(origins(output.schema, output.resolved), assigned, dropped, images, output.schema, cut_by)

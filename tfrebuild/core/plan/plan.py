@@ -1,24 +1,23 @@
 """The plan: a pure function of the config and of merged totals. It is the manifest without its shards."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, cast
 
-from tfrebuild.core import FORMAT_VERSION, VERSION
+from tfrebuild.core import FORMAT_VERSION, VERSION, warnings
 from tfrebuild.core.edits.stats import EditStats
-from tfrebuild.core.errors import RebuildError, listed
+from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.execution.elements import Element, earliest
 from tfrebuild.core.formats.batch import estimate_loss
 from tfrebuild.core.inputs.manifest import VOCABULARIES, Manifest, SplitEntry, identity
 from tfrebuild.core.ledger.ledger import LedgerId
 from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.program import Program
 from tfrebuild.core.passes.step import Conclusion
 from tfrebuild.core.plan.books import Books
-from tfrebuild.core.plan.faults import require_no_fault, require_records
+from tfrebuild.core.plan.discretion import Discretion, traced
+from tfrebuild.core.plan.faults import require_lists_reduced, require_no_fault, require_records, require_splits_kept
 from tfrebuild.core.plan.key_summary import KeySummary, key_warnings, summarise_keys
 from tfrebuild.core.plan.layout import Layout, SplitLayout
 from tfrebuild.core.plan.output_types import output_types, tfds_changes
@@ -54,12 +53,13 @@ class Routes(Element):
 
 @dataclass(frozen=True)
 class Plan(Element):
-    manifest: Manifest
+    manifest: Manifest  # for the terminal; the output gets what `discretion` leaves of it
+    discretion: Discretion
     routes: Routes
     shard_names: list[str]
     schema: Schema  # of the input, as the steps leave it
     fields: Fields  # of the output
-    keys: dict[str, KeySummary]
+    keys: dict[str, KeySummary]  # this and the next are for the report
     strata: dict[str, KeySummary]
     documents: dict[str, bytes]  # to publish beside the shards, by path
     parts: Counter[str]  # how many were `made` and `reused`
@@ -81,32 +81,34 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     rejected = {name: records.pop(name) for name in sorted(records) if is_reject(name)}
     books, names = Books.of(config, program, stats, tallies, records.total()), split_names(settings, records)
     types = program.last(stats)
-    warnings = [*dataset.warnings, *program.warnings, *sorted({each for tally in tallies for each in tally.warnings})]
+    notes = [*dataset.warnings, *program.warnings, *sorted({each for tally in tallies for each in tally.warnings})]
     documents = {path: blob.get() for tally in tallies for path, blob in tally.documents.items()}
-    said = _conclusions(
-        program,
-        Conclusion(EditStats(), books.counts, records, names, types, types, warnings, {}, config, documents),
-        stats,
+    lineage = traced(settings, stats)
+    filled = {file.split for number, file in enumerate(dataset.files) if stats.file_records[number]}
+    conclusion = Conclusion(
+        EditStats(), books.counts, records, names, types, types, notes, {}, config, documents, lineage, filled
     )
+    said = _conclusions(program, conclusion, stats)
     require_records(books.read, records, books.dropped)
-    output = output_types(settings, types, stats.schema, warnings)
+    require_splits_kept(filled, records, books.dropped)
+    output = output_types(settings, types, stats.schema, notes)
     if output.rows:
         sizes = Counter({name: count * output.rows.rows.row_size for name, count in {**records, **rejected}.items()})
-    elif rejected and (rounded := [repr(each.name) for each in program.scan.steps.stored_float64]):
-        warnings.append(f"the rejects are Examples, so they hold {listed(dict.fromkeys(rounded))} as float32")
+    elif rejected and (rounded := [each.name for each in program.scan.steps.stored_float64]):
+        notes.append(warnings.rejects_rounded(rounded))
 
     splits = [lay_out(settings, name, records[name], sizes[name], output.share, computed[name]) for name in names]
     layout = Layout(
         (*splits, *(lay_out_rejects(settings, name, count, sizes[name]) for name, count in rejected.items()))
     )
-    warnings += [f"the split {name} has no records, so it gets no shard" for name in names if not records[name]]
-    warnings += too_many_for_the_hub(settings.output, splits)
+    notes += [warnings.empty_split(name) for name in names if not records[name]]
+    notes += too_many_for_the_hub(settings.output, splits)
     if text := label_map_of(output.fields):
         documents[path := f"{VOCABULARIES}/label_map.pbtxt"] = text
         said.setdefault(VOCABULARIES, []).append(path)
     if settings.output.tfds:
-        changes = tfds_changes(settings, types, output, books.total("copies"))
-        files = tfds_files(settings.output, output.fields, changes, dataset.sidecars, splits, warnings)
+        changes = tfds_changes(settings, types, output)
+        files = tfds_files(settings.output, output.fields, changes, dataset.sidecars, splits, notes)
         documents |= {f"data/{name}": text.encode(errors="backslashreplace") for name, text in files.items()}
     keyed, strata = (_summaries(program, column, stats, key_tallies) for column in TALLIED)
     balanced = any(getattr(step.spec, "balance", None) for step in [program.tallying("key")] if step)
@@ -119,6 +121,7 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         "tfrebuild": VERSION,
         "read": books.read,
         "copies": books.total("copies"),
+        "input_holds_copies": dataset.holds_copies,
         "made": books.total("made"),
         "merged": books.total("merged"),
         "dropped": dict(books.dropped),
@@ -131,7 +134,7 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         "ignored": [{"path": path, "reason": why} for path, why in islice(dataset.ignored.items(), _IGNORED_LISTED)],
         "ignored_omitted": max(0, len(dataset.ignored) - _IGNORED_LISTED),
         "weights": None,
-        "warnings": list(dict.fromkeys(warnings + key_warnings(summaries, balanced, summaries is strata))),
+        "warnings": list(dict.fromkeys(notes + key_warnings(summaries, balanced, summaries is strata))),
         "schema": output.fields.to_json()
         | (
             {}
@@ -143,14 +146,17 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         "inputs": rebuilt["inputs"],
     }
     manifest.update(cast(Any, said | ({"rejects": []} if settings.output.rejects else {})))
+    discretion = Discretion.of(settings, stats, lineage, manifest["config"])
+    strata = strata or (summaries if program.tallying("stratum") else {})
     return Plan(
         manifest,
+        discretion,
         Routes(layout, first_slots, output.resolved, output.rows),
         shard_names(settings, layout),
         output.schema,
         output.fields,
-        summaries,
-        strata or (summaries if program.tallying("stratum") else {}),
+        {} if discretion.hides_keys else summaries,
+        {} if discretion.hides_strata else strata,
         documents,
         sum((tally.parts for tally in tallies), Counter()),
         frozenset(name for tally in tallies for name in tally.part_names),
@@ -161,24 +167,11 @@ def _conclusions(program: Program, shared: Conclusion, stats: ScanStats) -> dict
     """Lets each step have its say. Returns what they add to the manifest."""
     for number in range(len(program.passes)):
         bound, after = program.bound(number, stats), program.settled(number, stats)
-        shared.warnings.extend(_reduced_scalars(bound.after.reduced, bound.before, after))
+        require_lists_reduced(bound.after.reduced, bound.before, after)
         for step in bound.steps.all_steps:
             shared.warnings.extend(sorted(stats.of_step(step.id).warnings))
             step.conclude(replace(shared, stats=stats.of_step(step.id), before=bound.before, after=after))
     return shared.manifest
-
-
-def _reduced_scalars(reduced: list[tuple[str, str, str]], before: Types, after: Types) -> Iterator[str]:
-    """Whoever writes `price / sum(price)` means all records. Only all records can show that a feature is no list."""
-    for where, function, name in reduced:
-        types = before if before.schema.find(name) else after
-        feature = types.schema.find(name)
-        is_list = not feature or feature.sequence or types.schema.features[feature].max_length > 1
-        if not (is_list or types.declaration(name).shape):
-            yield (
-                f"{where}: `{function}({name})` works within one record, and each has only one {name!r}; "
-                "the `aggregate` step works across records"
-            )
 
 
 def _summaries(program: Program, column: str, stats: ScanStats, tallies: list[KeyTally]) -> dict[str, KeySummary]:

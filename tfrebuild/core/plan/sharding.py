@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from tfrebuild.core import limits
+from tfrebuild.core import limits, warnings
 from tfrebuild.core.config.formats import DEFAULT_FORMAT
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import ConfigError, listed, require_known_splits, too_many_splits
@@ -49,14 +49,10 @@ def lay_out(settings: PlanSettings, name: str, records: int, size: int, share: f
 
 
 def too_many_for_the_hub(output: Output, splits: list[SplitLayout]) -> list[str]:
-    """Only a warning, since the shards are fine anywhere else."""
     shards = sum(split.shards for split in splits)
     if shards <= _HUB_FILES_IN_A_FOLDER or not format_named(output.format).columnar:
         return []
-    return [
-        f"data/ gets {shards:,} files, and the Hugging Face Hub takes {_HUB_FILES_IN_A_FOLDER:,} in a folder; "
-        "to upload it, lower `shards` or raise `shard_size`"
-    ]
+    return [warnings.too_many_for_the_hub(shards, _HUB_FILES_IN_A_FOLDER)]
 
 
 def lay_out_rejects(settings: PlanSettings, name: str, records: int, size: int) -> SplitLayout:

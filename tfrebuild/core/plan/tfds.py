@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.core.config.model import Output
-from tfrebuild.core.errors import DataError, listed
+from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.files import Sidecars
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Leaf, Node, children, leaves, sequence_length
 from tfrebuild.core.plan.layout import SplitLayout
@@ -44,7 +45,6 @@ class Changes:
     images: dict[str, ImageEdit]
     schema: Schema  # what was seen of the features once all steps were done
     cut_by: dict[str, tuple[int, ...]]  # lists stay parallel only if the same steps cut them
-    copies: int  # of the written records, those that only repeat another
 
     def seen(self, field: Field) -> FeatureStats | None:
         feature = self.schema.find(self.origins[field.id]) if field.id in self.origins else None
@@ -52,7 +52,7 @@ class Changes:
 
 
 def tfds_files(
-    output: Output, fields: Fields, changes: Changes, sidecars: Sidecars, splits: list[SplitLayout], warnings: list[str]
+    output: Output, fields: Fields, changes: Changes, sidecars: Sidecars, splits: list[SplitLayout], notes: list[str]
 ) -> dict[str, str]:
     """By their names in `data/`."""
     if lists := [repr(label) for label, field in fields.by_label().items() if field.sequence]:
@@ -62,15 +62,13 @@ def tfds_files(
         )
     if fields.kind == "other" or not fields.fields:
         raise DataError("output.tfds: TFDS reads only Examples that have features.\nRemove `tfds`.")
-    if output.format == "array_record":
-        _require_every_feature(fields, changes, sum(split.records for split in splits) - changes.copies, warnings)
     tree = _Tree(fields, changes).edited(sidecars.tfds_features)
     by_name = fields.by_label()
     for leaf in leaves(tree):
         if "image" in leaf.node and leaf.key in by_name and (seen := changes.seen(by_name[leaf.key])):
             edit = changes.images.get(changes.origins[by_name[leaf.key].id])
             if problem := fit_image(leaf, seen, edit, by_pillow=output.format == "array_record"):
-                warnings.append(f"output.tfds: TFDS gives {leaf.key!r} as encoded bytes, because {problem}")
+                notes.append(warnings.tfds_image_as_bytes(leaf.key, problem))
                 leaf.node.clear()
                 leaf.node.update(_bytes())
     info = {"version": "1.0.0"} | {key: sidecars.tfds_info[key] for key in _CARRIED if key in sidecars.tfds_info}
@@ -82,24 +80,10 @@ def tfds_files(
     ]
     whole = info | {"name": output.tfds, "fileFormat": output.format, "splits": described}
     files = {name: json.dumps(content, indent=1) + "\n" for name, content in ((FEATURES, tree), (INFO, whole))}
-    return files | _label_files(tree, by_name, warnings)
+    return files | _label_files(tree, by_name, notes)
 
 
-def _require_every_feature(fields: Fields, changes: Changes, written: int, warnings: list[str]) -> None:
-    """The parser of `as_data_source` has no default for a feature that a record lacks."""
-    for field in fields.fields:
-        if field.always and not field.gaps:
-            continue
-        problem = f"output.tfds: some records lack {field.name!r}, and TFDS cannot read such a record from ArrayRecord"
-        seen = changes.seen(field)
-        if not seen or written > seen.present - seen.kindless:
-            raise DataError(
-                f"{problem}.\nWrite `format: tfrecord`, give the feature a default with `derive`, or drop it."
-            )
-        warnings.append(f"{problem}; the output reads only if none of them was kept")
-
-
-def _label_files(tree: Node, by_name: dict[str, Field], warnings: list[str]) -> dict[str, str]:
+def _label_files(tree: Node, by_name: dict[str, Field], notes: list[str]) -> dict[str, str]:
     """TFDS wants each name on a line, without space around it, and none twice."""
     files: dict[str, tuple[str, str]] = {}
     for leaf in leaves(tree):
@@ -108,7 +92,7 @@ def _label_files(tree: Node, by_name: dict[str, Field], warnings: list[str]) -> 
         names = (by_name[leaf.key].names if leaf.key in by_name else None) or ()
         lines = distinct(tuple(" ".join(name.splitlines()).strip() or str(n) for n, name in enumerate(names)))
         if changed := [f"{name!r} as {line!r}" for name, line in zip(names, lines, strict=True) if name != line]:
-            warnings.append(f"output.tfds: TFDS knows classes of {leaf.key!r} by other names: {listed(changed)}")
+            notes.append(warnings.tfds_names_differ(leaf.key, changed))
         text = "".join(f"{line}\n" for line in lines)
         other, theirs = files.setdefault(leaf.labels_file, (leaf.key, text))
         if theirs != text:

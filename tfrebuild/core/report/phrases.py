@@ -2,7 +2,6 @@
 
 import json
 import posixpath
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -215,16 +214,18 @@ def step_lines(manifest: Manifest) -> list[tuple[str, str, int, int]]:
     """Each step's name, its value in brief, and its records in and out."""
     lines = []
     for entry, (_, spec) in zip(manifest.get("steps", ()), resolved_steps(manifest["config"]), strict=False):
-        text = (
-            spec
-            if isinstance(spec, str)
-            else re.sub(r'"(?:[^"]*/)?([^"/]*)"', _brief, json.dumps(spec, ensure_ascii=False))
-        )
+        text = _in_brief(spec)
         lost = f" ({counted(entry['items_dropped'], 'item')} left over)" if entry.get("items_dropped") else ""
         lines.append((entry["step"], printable(shortened(text, 70)) + lost, entry["records_in"], entry["records_out"]))
     return lines
 
 
-def _brief(quoted: re.Match[str]) -> str:
-    """Without its quotes, and if it is an absolute path, without its folders."""
-    return quoted[1] if quoted[0].startswith('"/') else quoted[0][1:-1]
+def _in_brief(value: Any) -> str:
+    """As in YAML, but text has no quotes of its own, and an absolute path no folders."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_in_brief(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_in_brief, value))}]"
+    if isinstance(value, str):
+        return posixpath.basename(value) if value.startswith("/") else value
+    return json.dumps(value)

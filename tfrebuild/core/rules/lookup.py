@@ -2,7 +2,6 @@
 
 import json
 import threading
-import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -14,14 +13,15 @@ import pyarrow.compute as pc
 
 from tfrebuild.core.errors import ConfigError, counted, nearest
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.expressions.arrow_forms import normalized
 from tfrebuild.core.expressions.times import parse_times
+from tfrebuild.core.rules.near_misses import loosened
 from tfrebuild.core.schema.class_names import Names, key_name
 from tfrebuild.core.schema.column_types import NANOSECONDS
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 _building = threading.Lock()
-_KEYS_EXAMINED = 10_000
 _INTEGER = r"^[-+]?[0-9]{1,18}$"
 _NUMBER = r"(?i)^[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]{1,3})?|nan|inf|infinity)$"
 _BOOLEANS = {b"true": True, b"yes": True, b"1": True, b"false": False, b"no": False, b"0": False}
@@ -45,6 +45,7 @@ class Lookup:
     units: tuple[str | None, ...] = ()  # for each part that is a time, what the records count it in
     doubts: tuple[Doubt, ...] = ()
     thousands_marks: str = ""  # that may separate thousands in a key that is a number
+    composed: bool = False  # its text is compared in NFC
     keyless: Array | None = None  # the rows whose key is null, which match no record
     _indexes: dict[tuple[tuple[int, ...], str], tuple[_native.KeyIndex, Array]] = field(default_factory=dict)
 
@@ -69,7 +70,8 @@ class Lookup:
     def distinct_rows(self) -> int:
         """Also refuses a key that is listed twice with different numbers."""
         texts = arrays.strings_of(keys.combine([keys.encode_column(column) for column in self.columns]))
-        return int((self._checked(_native.KeyIndex(texts).find(texts)) == np.arange(len(self))).sum())
+        is_first = self._checked(_native.KeyIndex(texts).find(texts)) == np.arange(len(self))
+        return int((is_first if self.keyless is None else np.delete(is_first, self.keyless)).sum())
 
     def find(self, wanted: Arrow) -> Array:
         """Each key's row, or -1."""
@@ -98,18 +100,13 @@ class Lookup:
         hint = nearest(self.text(row), (key_name(key, self.names) or keys.show(key) for key in known), "keys")
         return ConfigError(f"{self.where}: the key {self.text(row)!r} matches no record.\n{hint}")
 
-    def spelling_warnings(self, unmatched: Array) -> list[str]:
-        """Keys match by their bytes, so text that only looks the same would go unnoticed."""
-        unusual = np.zeros(len(self), bool)
-        for column in self.columns:
-            unusual |= ~arrays.to_numpy(pc.string_is_ascii(column.view(pa.string())))
-        for row in np.flatnonzero(unmatched & unusual)[:_KEYS_EXAMINED]:
-            if (text := self.text(row)) != (usual := unicodedata.normalize("NFKC", text)):
-                return [
-                    f"{self.where}: the key {text!a} matches no record, and is another Unicode form of {usual!a}; "
-                    "keys must be spelt as in the records"
-                ]
-        return []
+    def near_misses(self, unmatched: Arrow) -> Array:
+        """For each of these keys, the row that it misses only by case or spaces, or -1."""
+        example = pc.max(unmatched).as_py() if len(unmatched) else keys.MISSING
+        tags = tuple(tag for tag, _ in keys.parts_of(example))
+        if keys.TEXT not in tags:
+            return np.full(len(unmatched), -1)
+        return self._index(tags, "loose")[0].find(arrays.strings_of(loosened(unmatched)))
 
     @cached_property
     def _precisions(self) -> tuple[str, ...]:
@@ -128,7 +125,11 @@ class Lookup:
                     columns = list(map(_counted_in, columns, self.units))
                 for column in (each for each, tag in zip(columns, tags, strict=True) if tag == keys.NUMBER):
                     self._require_plain(column)
-                encoded = arrays.strings_of(arrays.join(*map(partial(_read_as, precision), columns, tags)))
+                if self.composed:
+                    columns = [normalized(column, "NFC") for column in columns]
+                is_loose = precision == "loose"
+                joined = arrays.join(*map(partial(_read_as, "digits" if is_loose else precision), columns, tags))
+                encoded = arrays.strings_of(loosened(joined) if is_loose else joined)
                 index = _native.KeyIndex(encoded)
                 first_rows = index.find(encoded) if set(tags) != {keys.TEXT} else np.empty(0, np.int32)
                 if precision == "digits" and len(first_rows):  # `7` and `007` are one number

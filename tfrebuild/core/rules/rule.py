@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.expressions.evaluate import evaluate
+from tfrebuild.core.expressions.arrow_forms import normalized
+from tfrebuild.core.expressions.evaluate import absence_problem, evaluate, holds_by_absence
 from tfrebuild.core.expressions.syntax import ORIGINS, Expression
 from tfrebuild.core.expressions.values import NUMBERS, Lists, Scalars
 from tfrebuild.core.rules.functions import UserFunction, user_traceback
@@ -57,6 +58,7 @@ class Keys:
 class ExpressionRule:
     expression: Expression
     unrounded: bool = False  # its keys keep float64's precision, even if it reads no float64
+    composed: bool = False  # its keys of text are in NFC, so that every Unicode form of a text is one key
     as_float32: bool = False  # its keys are rounded, to meet those of a dataset that has no float64
     scales: dict[str, int] = field(default_factory=dict)  # times are multiplied by these, to count in another's unit
 
@@ -77,28 +79,47 @@ class ExpressionRule:
         """The feature that it is, if it is no more than that."""
         return self.names[0] if self.names and isinstance(self.expression.tree, ast.Name) else None
 
-    def value(self, view: View, want: str) -> Any:
+    def value(self, view: View, want: str, rows: Array | None = None) -> Any:
+        """For every record. Only in `rows`, or with None in all, is a value that it cannot use an error."""
+        needed = None if rows is None or len(rows) == len(view.batch) else arrays.marked(rows, len(view.batch))
         for name, scale in self.scales.items():
             view = view.with_column(name, _scaled(name, view.column(name)[0], scale), view.shapes[name])
         with np.errstate(all="ignore"):
-            return evaluate(self.expression, view.backend, want)
+            return evaluate(self.expression, view.backend, want, needed)
 
     def verdicts(self, view: View, rows: Array) -> tuple[Array, Array]:
         """Whether each row passes, and whether that is known."""
-        truth = self.value(view, "truth")
-        return truth.data[rows], truth.known[rows]
+        passes, known, undecided = self.open_verdicts(view, rows)
+        if undecided.any():
+            raise self.undecided(view, int(rows[np.argmax(undecided)]))
+        return passes, known
+
+    def open_verdicts(self, view: View, rows: Array) -> tuple[Array, Array, Array]:
+        """With the rows that SQL would drop and Python would keep, as with `flag != "spam"` and no flag."""
+        truth = self.value(view, "truth", rows)
+        known = truth.known[rows]
+        undecided = ~known
+        if undecided.any():
+            with np.errstate(all="ignore"):
+                undecided &= holds_by_absence(self.expression, view.backend)[rows]
+        return truth.data[rows], known, undecided
+
+    def undecided(self, view: View, row: int) -> RowError:
+        lacking = [name for name in self.names if view.lacks(name)[row]]
+        problem, remedy = absence_problem(lacking)
+        return RowError(row, f"{self.where}: {problem}.\n{remedy}")
 
     def weights(self, view: View, rows: Array, key: Callable[[], list[Any]] | None = None) -> tuple[Array, Array]:
-        value = self.value(view, "scalar")
+        value = self.value(view, "scalar", rows)
         if value.kind not in (*NUMBERS, "null"):
             raise self.expression.error("a weight must be a number, not a string.")
         return value.data[rows].astype(np.float64), value.known[rows]
 
     def keys(self, view: View, rows: Array, several: bool = False, optional: bool = False) -> Keys:
-        value, encode = self._key_values(view, "items" if several else "natural")
+        value, encode = self._key_values(view, "items" if several else "natural", rows)
 
         def plain() -> list[Any]:
-            return view.plain(self.value(view, "items" if several else "natural"), rows, self.where)
+            return view.plain(self.value(view, "items" if several else "natural", rows), rows, self.where)
 
         if isinstance(value, Scalars):
             return Keys(keys.with_missing(encode(view.backend.take(value.data, rows)), value.known[rows]), None, plain)
@@ -107,7 +128,7 @@ class ExpressionRule:
 
     def whole_keys(self, view: View, rows: Array) -> Arrow:
         """One key for each record, even of a list or a feature list."""
-        value, encode = self._key_values(view, "nested")
+        value, encode = self._key_values(view, "nested", rows)
         if isinstance(value, Scalars):
             return keys.with_missing(encode(view.backend.take(value.data, rows)), value.known[rows])
 
@@ -121,17 +142,20 @@ class ExpressionRule:
 
         return keys.with_missing(joined(value, rows), value.lengths[rows] > 0)
 
-    def _key_values(self, view: View, want: str) -> tuple[Any, Callable[[Any], Arrow]]:
+    def _key_values(self, view: View, want: str, rows: Array) -> tuple[Any, Callable[[Any], Arrow]]:
         if self.bare_name and (column := view.column(self.bare_name)[0]).digits is not None:
             digits = Column(["bytes"], arrays.strings_of(column.digits), column.typed, column.offsets, column.steps)
             shape = replace(view.shapes[self.bare_name], kind="bytes", carried=None)
-            value = self.value(view.with_column(self.bare_name, digits, shape), want)
+            value = self.value(view.with_column(self.bare_name, digits, shape), want, rows)
             # An absent value has no digits, and is masked afterwards.
             return value, lambda texts: keys.encode_digits(pc.replace_substring_regex(texts, "^$", "0"))
+        value = self.value(view, want, rows)
         if self.as_float32:
-            return self.value(view, want), lambda data: keys.encode_column(data.astype(np.float32))
+            return value, lambda data: keys.encode_column(data.astype(np.float32))
+        if self.composed and value.kind == "text":
+            return value, lambda data: keys.encode_column(normalized(data, "NFC"))
         unrounded = self.unrounded or view.has_float64(self.names)
-        return self.value(view, want), partial(keys.encode_column, unrounded=unrounded)
+        return value, partial(keys.encode_column, unrounded=unrounded)
 
 
 def _scaled(name: str, column: Column, scale: int) -> Column:
@@ -172,6 +196,7 @@ class FunctionRule:
     shapes: dict[str, Shape]  # of the features that a whole record is known to have
     declarations: dict[str, Declaration]
     unrounded: bool = False
+    composed: bool = False
     bare_name = None
     _answers: _Answers = field(default_factory=_Answers, compare=False)
 
@@ -186,6 +211,9 @@ class FunctionRule:
     def verdicts(self, view: View, rows: Array) -> tuple[Array, Array]:
         results = self._call(rows, self._arguments(view, rows), _as_verdict, (bool, _NONE))
         return np.array(results, bool), _given(results)
+
+    def open_verdicts(self, view: View, rows: Array) -> tuple[Array, Array, Array]:
+        return *self.verdicts(view, rows), np.zeros(len(rows), bool)
 
     def weights(self, view: View, rows: Array, key: Callable[[], list[Any]] | None = None) -> tuple[Array, Array]:
         by_key = key is not None and self.args is None
@@ -205,10 +233,11 @@ class FunctionRule:
         )
         unrounded = self.unrounded or view.has_float64(self.names)
         if not any(isinstance(result, list) for result in results):
-            return Keys(_encode(results, unrounded), None, lambda: results)
+            return Keys(_encode(results, unrounded, self.composed), None, lambda: results)
         lists = [result if isinstance(result, list) else [] if result is None else [result] for result in results]
         offsets = arrays.offsets_of([len(items) for items in lists])
-        return Keys(_encode([item for items in lists for item in items], unrounded), offsets, lambda: results)
+        every = [item for items in lists for item in items]
+        return Keys(_encode(every, unrounded, self.composed), offsets, lambda: results)
 
     def whole_keys(self, view: View, rows: Array) -> Arrow:
         found = self.keys(view, rows, several=True)
@@ -354,7 +383,7 @@ def _as_key(result: Any) -> Any:
     )
 
 
-def _encode(results: list[Any], unrounded: bool) -> Arrow:
+def _encode(results: list[Any], unrounded: bool, composed: bool) -> Arrow:
     """Encodes each type's values together, then puts them back in order."""
     by_type: dict[Any, list[int]] = {}
     for row, result in enumerate(results):
@@ -365,10 +394,12 @@ def _encode(results: list[Any], unrounded: bool) -> Arrow:
         if kind in (0, type(None)):
             parts.append(arrays.binary_of([keys.MISSING] * len(rows)))
         elif isinstance(kind, int):
-            parts.append(keys.combine([_encode(list(column), unrounded) for column in zip(*values, strict=True)]))
+            columns = map(list, zip(*values, strict=True))
+            parts.append(keys.combine([_encode(column, unrounded, composed) for column in columns]))
         elif issubclass(kind, str | bytes):
             texts = (value.encode(errors="surrogatepass") if isinstance(value, str) else value for value in values)
-            parts.append(keys.encode_column(arrays.binary_of(texts)))
+            column = arrays.binary_of(texts)
+            parts.append(keys.encode_column(normalized(column, "NFC") if composed else column))
         else:
             parts.append(keys.encode_column(np.array(values), unrounded))
     order = np.array([row for rows in by_type.values() for row in rows], np.int64)

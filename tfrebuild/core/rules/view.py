@@ -98,6 +98,11 @@ class View:
         steps = column.steps[1].astype(np.int64)
         return Lists(cells, kind, steps[:-1], np.diff(steps))
 
+    def lacks(self, name: str) -> Array:
+        """For each record, whether it has no value of this feature."""
+        column = self.column(name)[0]
+        return np.asarray(np.diff(column.steps[1] if column.steps else column.offsets) == 0)
+
     def has_float64(self, names: Iterable[str]) -> bool:
         return any(self.column(name)[0].is_float64 for name in names)
 

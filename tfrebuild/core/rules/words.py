@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.expressions.arrow_forms import normalized
 from tfrebuild.core.expressions.values import STRINGS, Scalars
 from tfrebuild.core.rules.rule import ExpressionRule, Rule
 from tfrebuild.core.rules.view import View
@@ -44,7 +45,7 @@ def texts_of(rule: Rule, view: View, rows: Array, several: bool = False) -> tupl
     """The rule's texts, and for each its index in `rows`. With `several`, each item of a list is a text."""
     if not isinstance(rule, ExpressionRule):
         raise ConfigError(f"{rule.where} takes a feature or an expression.\nCall the function in a `derive` before.")
-    value = rule.value(view, "items" if several else "scalar")
+    value = rule.value(view, "items" if several else "scalar", rows)
     if value.kind == "null":
         return arrays.binary_of([]), rows[:0]
     if value.kind not in STRINGS:
@@ -54,3 +55,9 @@ def texts_of(rule: Rule, view: View, rows: Array, several: bool = False) -> tupl
         return value.data if len(owners) == len(value.data) else arrays.take(value.data, rows[owners]), owners
     lengths = value.lengths[rows]
     return arrays.take(value.items, arrays.spans(value.starts[rows], lengths)), np.repeat(np.arange(len(rows)), lengths)
+
+
+def wording_of(rule: Rule, view: View, rows: Array, several: bool = False) -> tuple[Arrow, Array]:
+    """Like `texts_of`, for texts that are compared by their words, whatever their Unicode form."""
+    texts, owners = texts_of(rule, view, rows, several)
+    return normalized(texts, "NFC"), owners

@@ -2,17 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from tfrebuild.core import warnings
+from tfrebuild.core.config.mentions import mentioned_by
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.errors import DataError, listed
+from tfrebuild.core.errors import DataError
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
 
 Names: TypeAlias = tuple[str, ...]  # by class number; empty if there are none
 UNLABELLED = -1  # Hugging Face and TFDS both allow it
+NO_CLASS = -2  # in place of a new number, for an old one that has no name
 
 _ONE_FEATURE = re.compile(r"\s*`?(.*?)`?(?:\[-?[0-9]+\])?\s*", re.DOTALL)
 
@@ -34,6 +37,33 @@ class ClassNames:
     def after(self, assigned: Container[str] = ()) -> dict[str, Names]:
         """Once these features got other values."""
         return {label: names for label, names in self.stored.items() if label not in assigned} | self.given
+
+
+class Renumbering(NamedTuple):
+    label: str
+    numbers: tuple[int, ...]  # the new number of each old one
+
+
+def united(each: Iterable[Names]) -> Names:
+    """The first names, and then those that only later ones have."""
+    first, *later = each
+    names = dict.fromkeys(_told_apart(first))
+    for own in later:
+        names |= dict.fromkeys(name for name in _told_apart(own) if not isinstance(name[0], Unnamed))
+    return tuple(name for name, _ in names)
+
+
+def new_numbers(own: Names, every: Names) -> tuple[int, ...]:
+    numbers = {name: number for number, name in enumerate(_told_apart(every))}
+    return tuple(numbers.get(name, NO_CLASS) for name in _told_apart(own))
+
+
+def _told_apart(names: Names) -> Iterator[tuple[str, int]]:
+    """Each with how many earlier classes have that name too."""
+    seen: Counter[str] = Counter()
+    for name in names:
+        yield name, seen[name]
+        seen[name] += 1
 
 
 def names_of_key(rules: Sequence[Any] | None, names: dict[str, Names]) -> tuple[Names, ...]:
@@ -67,37 +97,42 @@ def with_names(schema: Schema, names: dict[str, Names]) -> Schema:
     return replace(schema, features=schema.features | named)
 
 
-def fitting_names(schema: Schema, names: dict[str, Names], config: Config, warnings: list[str]) -> dict[str, Names]:
-    """Names that do not fit the values are an error if the config gave them, and are otherwise left out."""
+def fitting_names(schema: Schema, names: dict[str, Names], config: Config, notes: list[str]) -> dict[str, Names]:
+    """A number without a name is an error, since the records and the names may not count from the same number."""
     kept = {}
+    dropping = (step for step in config.steps if step.name in ("filter", "exclude"))
+    # The statistics are of all records, so they prove nothing about those that a rule on the feature lets through.
+    filtered = mentioned_by(names, dropping)
     for label, own in names.items():
         said = config.types.features.get(label)
         declared, feature = bool(said and said.names), schema.find(label)
         if config.columns.keeps(label) and (repeated := [name for name, n in Counter(own).items() if n > 1]):
-            warnings.append(
-                f"several classes of {label!r} have the same name, so an output adds its number to each later one: "
-                + listed(repeated, show=repr)
-            )
+            notes.append(warnings.repeated_class_names(label, repeated))
         if feature is None or not config.columns.keeps(label) or not (stats := schema.features[feature]).kinds:
             continue
-        problem = None
         if stats.kinds != ["int64"]:
             problem = f"holds {' and '.join(stats.kinds)} values, and only whole numbers have class names"
-        # The range is of all records, so it proves nothing against names for those that a rule lets through.
-        elif not (declared and config.filters_records):
-            problem = _uncovered(stats.ints or (), own)
-        if problem is None and (skipped := _skipped(stats, own)):
-            warnings.append(
-                f"{label!r} holds numbers that its label map skips ({listed(skipped)}), so those classes are named by "
-                "their numbers; check that the records and the map count from the same number"
-            )
-        if problem is None:
+            if declared:
+                raise _refusal(label, problem)
+            notes.append(warnings.class_names_left_out(label, problem))
+            continue
+        if (skipped := _skipped(stats, own)) and label not in filtered:
+            raise _miscounted(label, f"holds the value {skipped[0]}, which its label map skips")
+        uncovered = None if declared and config.filters_records else _uncovered(stats.ints or (), own)
+        if uncovered is None:
             kept[label] = own
-        elif declared:
-            raise _refusal(label, problem)
+        elif label in filtered:
+            notes.append(warnings.class_names_left_out(label, uncovered))
         else:
-            warnings.append(f"{label!r} {problem}, so the input's names for it are left out")
+            raise _refusal(label, uncovered) if declared else _miscounted(label, uncovered)
     return kept
+
+
+def _miscounted(label: str, problem: str) -> DataError:
+    return DataError(
+        f"{label!r} {problem}, so the records and the names may not count from the same number.\n"
+        f"List a name for each number from 0, in `schema: {{features: {{{label}: {{names: [...]}}}}}}`."
+    )
 
 
 def _skipped(stats: FeatureStats, names: Names) -> list[int]:

@@ -43,6 +43,7 @@ class Footers:
     types: dict[str, set[ColumnType]] = field(default_factory=dict)  # in the files that hold values
     int96: frozenset[str] = frozenset()
     row_size: int = 0
+    class_names: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)  # by path, and then by label
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,6 @@ class Conversion:
     types: dict[str, ColumnType] = field(default_factory=dict)  # settled from all files
     inherited: dict[str, Declaration] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
-    class_names: frozenset[tuple[str, tuple[str, ...]]] = frozenset()  # as each file gives them
     files: Footers = field(default_factory=Footers)
     for_rules: bool = False  # the rows move as Arrow, so records get only the features that are `needed`
     scanned_columns: list[str] | None = None  # None is all
@@ -65,6 +65,8 @@ class Conversion:
     unused: frozenset[str] = frozenset()  # a step drops them before anything reads them
     keeps_float64: bool = False  # the output holds it
     rounded: frozenset[str] = frozenset()  # floats that were written as digits, and so may round to float32
+    # CSV columns that are text, though they hold numbers too that may once have been all. True if those are most.
+    numbers_among_text: dict[str, bool] = field(default_factory=dict)
     sample_bytes: int | None = None  # only so much of each file will be read
 
 

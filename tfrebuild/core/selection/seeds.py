@@ -24,16 +24,19 @@ def shuffled(values: Array, size: int, seed: int) -> Array:
     return _native.permute(values, [size], np.array([seed], np.uint64))
 
 
-def record_draws(seed: int, step: str, ledger: Ledger, rows: Array) -> Array:
-    """A number from 0 to 1 for each record, by its split in the input, its file's number there, and its own number."""
+def file_seeds(seed: int, step: str, ledger: Ledger, rows: Array) -> Array:
+    """For each record, by its split in the input and its file's number there."""
     unit = ledger.unit
     if not unit.ranges[0].stop:  # it came from no file, and is known by its place among the digests
-        seeds = np.full(len(rows), step_seed(seed, step, unit.number), np.uint64)
-    else:
-        numbers, files = np.unique(ledger["file"][rows], return_inverse=True)
-        splits = [unit.files[number].split for number in numbers.tolist()]
-        firsts = [unit.first_files[split] for split in splits]
-        seeds = np.array(
-            [step_seed(seed, step, *each) for each in zip(splits, numbers - firsts, strict=True)], np.uint64
-        )[files]
-    return _native.uniform(seeds ^ ledger.pieces()[rows], ledger["record"][rows] + ledger.first_record)
+        return np.full(len(rows), step_seed(seed, step, unit.number), np.uint64)
+    numbers, files = np.unique(ledger["file"][rows], return_inverse=True)
+    splits = [unit.files[number].split for number in numbers.tolist()]
+    firsts = [unit.first_files[split] for split in splits]
+    seeds = [step_seed(seed, step, *each) for each in zip(splits, numbers - firsts, strict=True)]
+    return np.asarray(np.array(seeds, np.uint64)[files])
+
+
+def record_draws(seed: int, step: str, ledger: Ledger, rows: Array) -> Array:
+    """A number from 0 to 1 for each record, by its file and its own number."""
+    seeds = file_seeds(seed, step, ledger, rows) ^ ledger.pieces()[rows]
+    return _native.uniform(seeds, ledger["record"][rows] + ledger.first_record)

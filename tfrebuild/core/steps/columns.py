@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from tfrebuild.core.config import model
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.passes.feature_types import BULKY_BYTES, Types
+from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import RecordStep, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 
@@ -46,6 +48,9 @@ class Columns(RecordStep):
             self._targets[old] = types.put(
                 new, replace(shape, candidates=(shape.candidates[0]._replace(name=new),)), own
             )
+
+    def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        lineage.copy({new: old for old, new in self.spec.rename.items()})
 
     def identity(self) -> object:
         return self._removed

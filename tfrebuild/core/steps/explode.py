@@ -7,10 +7,10 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Name, Names, Section
 from tfrebuild.core.edits.columns import column_of, spliced
 from tfrebuild.core.edits.items import ParallelItems
-from tfrebuild.core.errors import counted
 from tfrebuild.core.passes.feature_types import Target, Types
 from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
@@ -42,7 +42,7 @@ class Pieces(NamedTuple):
 class Explode(RecordStep):
     spec_type: ClassVar[Any] = ExplodeSpec
     writes = "records"
-    needs_all_features = needs_settled_types = needs_records = reshapes = cuts = True
+    needs_all_features = needs_settled_types = needs_records = reshapes = True
 
     def prepare(self, setup: Setup, types: Types) -> None:
         features = (types.schema.find(name) for name in types.matching(self.spec.features, self.where))
@@ -97,7 +97,7 @@ class Explode(RecordStep):
 
     def conclude(self, conclusion: Conclusion) -> None:
         if dropped := self.counted(conclusion, "no_items"):
-            conclusion.warnings.append(f"{self.where}: {counted(dropped, 'record')} had too few items to give any")
+            conclusion.warnings.append(warnings.too_few_items(self.where, dropped))
 
 
 STEP = Explode

@@ -1,15 +1,18 @@
 """`filter`: keeps the records for which a rule holds."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import Discriminator, Field, Tag
 
 from tfrebuild.core.config import base
 from tfrebuild.core.config.base import FunctionForm, Section, TextForm, form_of
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import Conclusion, RecordStep
 from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.rule import ExpressionRule, Rule
 from tfrebuild.core.rules.unknown import unknown_warning
 from tfrebuild.core.rules.view import View
 from tfrebuild.native.arrays import Array
@@ -36,15 +39,20 @@ class Filter(RecordStep):
         }
 
     def apply(self, batch: WorkingBatch) -> None:
-        for name, rule in self._rules.items():
-            passes, known = rule.verdicts(batch.view, batch.rows)
+        rules = list(self._rules.values())
+        for number, (name, rule) in enumerate(self._rules.items()):
+            passes, known, undecided = rule.open_verdicts(batch.view, batch.rows)
+            if undecided.any():
+                _require_dropped(rule, batch.rows[undecided], rules[number + 1 :], batch.view)
             if not known.all():
-                batch.stats.lacking.update(each for each in rule.names if _lacks(batch.view, each, batch.rows[~known]))
+                unknown = batch.rows[~known]
+                batch.stats.lacking.update(each for each in rule.names if batch.view.lacks(each)[unknown].any())
             batch.drop(~known, "filter_unknown", name)
             batch.drop(~passes[known], "filter", name)
 
     def conclude(self, conclusion: Conclusion) -> None:
         for name, rule in self._rules.items():
+            conclusion.filled_splits.difference_update(_unwanted_splits(rule, conclusion.splits))
             if unknown := self.counted(conclusion, "filter_unknown", name):
                 conclusion.warnings.append(unknown_warning(rule, conclusion.stats.lacking, unknown))
             if name:
@@ -52,9 +60,23 @@ class Filter(RecordStep):
                 filters[name] = filters.get(name, 0) + unknown + self.counted(conclusion, "filter", name)
 
 
-def _lacks(view: View, name: str, rows: Array) -> bool:
-    column = view.column(name)[0]
-    return bool((np.diff(column.steps[1] if column.steps else column.offsets)[rows] == 0).any())
+def _require_dropped(rule: Rule, undecided: Array, later: list[Rule], view: View) -> None:
+    """That a rule leaves it open whether these records stay does not matter if a later one drops them."""
+    for other in later:
+        passes, known, also_open = other.open_verdicts(view, undecided)
+        undecided = undecided[(passes & known) | also_open]
+    if len(undecided):
+        assert isinstance(rule, ExpressionRule)
+        raise rule.undecided(view, int(undecided[0]))
+
+
+def _unwanted_splits(rule: Rule, splits: list[str]) -> Iterator[str]:
+    """Those that the rule drops by their names alone."""
+    if isinstance(rule, ExpressionRule) and rule.origins == {"_split"} and not rule.names:
+        for split in splits:
+            view = View.decode(Batch.of_payloads([b""]), InputFile("", 0, 0, split=split), {})
+            if not rule.value(view, "truth").data[0]:
+                yield split
 
 
 STEP = Filter

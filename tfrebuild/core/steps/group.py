@@ -16,13 +16,14 @@ from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.reading import ComputedFeatures, current_batches
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.fold import Fold, Folded, Placed, stored_constant
-from tfrebuild.core.passes.key_columns import digest_columns, order_keys
-from tfrebuild.core.passes.step import Round
+from tfrebuild.core.passes.key_columns import digest_columns, order_keys, require_order
+from tfrebuild.core.passes.step import Round, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.selection.counts import KeyCounts, counted_digests, within_splits
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.selection.relatives import count_parted
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
@@ -38,6 +39,9 @@ class Group(Fold):
     spec_type = GroupSpec
     spec: GroupSpec
     reads_every_feature = True
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        self.key = self.spec.by
 
     def bind(self, types: Types) -> None:
         spec, where = self.spec, self.where
@@ -71,7 +75,9 @@ class Group(Fold):
             lacks[~self._has_value(label, view.column(label)[0])[rows]] = number
         columns["lacks"] = arrays.take(arrays.binary_of(name.encode() for name in ("", *self._unsure)), lacks)
         if self._order:
-            columns["order"] = arrays.join(*(order_keys(rule, view, rows) for rule in self._order))
+            parts = [order_keys(rule, view, rows) for rule in self._order]
+            columns["order"] = arrays.join(*parts)
+            columns["has_order"] = ~keys.is_missing(keys.combine(parts))
         return columns
 
     def _has_value(self, label: str, column: Column) -> Array:
@@ -159,7 +165,9 @@ class _Sizes(Ranking):
         sizes, ranks = result.by_key["bytes"][result.codes], result.ranks()
         if (too_large := sizes > limits.RECORD_BYTES).any():
             raise self._too_large(ledger, result.rows[too_large][:1], int(sizes[too_large][0]))
-        ledger = ledger.changed("lacks", "has_digest").counting("merged", (ranks > 0).sum())
+        require_order(ledger, result.rows[result.by_key["total"][result.codes] > 1], f"{self.where}.order")
+        ledger = ledger.counting("parted", count_parted(ledger, result.rows, result.codes))
+        ledger = ledger.changed("lacks", "has_digest", "has_order").counting("merged", (ranks > 0).sum())
         return ledger.with_columns({"bytes": sizes, "rank": ranks}, result.rows)
 
     def _too_large(self, ledger: Ledger, row: Array, size: int) -> DataError:

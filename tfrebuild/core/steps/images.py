@@ -7,12 +7,17 @@ import numpy as np
 
 from tfrebuild.core.config.base import Name
 from tfrebuild.core.config.images import ImageEdit
+from tfrebuild.core.edits.columns import records_of_values, take_records
 from tfrebuild.core.edits.image_features import with_images_edited
-from tfrebuild.core.errors import rows_of
+from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.errors import Place, rows_of
 from tfrebuild.core.formats.batch import Damage
+from tfrebuild.core.formats.image_files import why_undecodable
+from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.inputs.tfds_features import with_described_pixels
 from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup
+from tfrebuild.core.passes.lineage import Lineage
+from tfrebuild.core.passes.step import RecordStep, Select, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
 
 
@@ -20,6 +25,19 @@ class Images(RecordStep):
     spec_type = dict[Name, ImageEdit]
     writes = "records"
     needs_all_features = needs_records = keeps_types = True
+
+    reads_weight = False
+
+    def preceded_by(self, earlier: list[Step], source: Source, may_insert: bool) -> list[Step]:
+        """The check can go back only as far as the images are the same that this step gets."""
+        at = None
+        for number, step in reversed(list(enumerate(earlier))) if may_insert and source.recover else ():
+            if not step.keeps_types or step.needs_records:
+                break
+            at = number if isinstance(step, Select) and step.sets_counts else at
+        if at is None:
+            return earlier
+        return [*earlier[:at], DropUndecodable(list(self.spec), earlier[at].position), *earlier[at:]]
 
     def prepare(self, setup: Setup, types: Types) -> None:
         self.spec = with_described_pixels(self.spec, setup.source.dataset.sidecars.tfds_features)
@@ -40,26 +58,52 @@ class Images(RecordStep):
         specs = {name: spec for name, spec in self.spec.items() if name in self._fields.by_label()}
 
         def on_damage(row: int, cause: str) -> None:
-            place = batch.place(rows[row])
-            damage = Damage(place.path, place.record, place.offset or 0, None, cause, 1, True, int(records.sizes[row]))
-            damage = replace(damage, unit=place.unit)
+            damage = _damage(batch.place(rows[row]), cause, int(records.sizes[row]))
             if not self._skips_damage:
                 raise damage.error()
             if not undecoded[row]:
                 undecoded[row] = True
-                batch.stats.damage.append(replace(damage, end=damage.offset + int(records.sizes[row])))
+                batch.stats.damage.append(damage)
 
         with rows_of(rows):
             edited = with_images_edited(records, specs, self._fields, on_damage, batch.check, batch.stats.warnings.add)
         batch.drop(undecoded, "damaged")
         yield batch.rewritten(edited.select(~undecoded), batch.rows)
 
-    def conclude(self, conclusion: Conclusion) -> None:
-        if self.counted(conclusion, "damaged"):
-            conclusion.warnings.append(
-                "images are decoded after records are chosen, so those that fail leave their split or key short; "
-                "to drop them first, filter by `decodes(IMAGE)`"
-            )
+    def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        for name in self.spec:
+            lineage.make([name], [name], is_code=True)
+
+
+class DropUndecodable(RecordStep):
+    """Skips the images that `images` would, before a step counts them in."""
+
+    spec: list[str]
+    needs_all_features = keeps_types = True
+
+    def bind(self, types: Types) -> None:
+        self._names = [name for name in self.spec if name in types.labels()]
+        types.read(self.where, self._names)
+
+    def apply(self, batch: WorkingBatch) -> None:
+        for name in self._names:
+            column = take_records(batch.view.column(name)[0], batch.rows)
+            if column.kind != "bytes":
+                continue
+            is_damaged = np.zeros(len(batch.rows), bool)
+            for at, image in zip(records_of_values(column).tolist(), column.flat("bytes"), strict=True):
+                batch.check()
+                if not is_damaged[at] and (cause := why_undecodable(image.as_py())):
+                    is_damaged[at] = True
+                    row = batch.rows[at]
+                    cause = f"the image in {name!r} does not decode: {cause}"
+                    batch.stats.damage.append(_damage(batch.place(row), cause, int(batch.view.batch.sizes[row])))
+            batch.drop(is_damaged, "damaged")
+
+
+def _damage(place: Place, cause: str, size: int) -> Damage:
+    offset = place.offset or 0
+    return replace(Damage(place.path, place.record, offset, offset + size, cause, 1, True, size), unit=place.unit)
 
 
 STEP = Images

@@ -13,11 +13,13 @@ from tfrebuild.core.config import tables
 from tfrebuild.core.config.base import as_list
 from tfrebuild.core.edits.columns import take_cells
 from tfrebuild.core.edits.keyed_table import KeyedTable
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.edits.tables import read_joined
 from tfrebuild.core.errors import ConfigError, RowError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.passes.feature_types import BULKY_BYTES, FeatureType, Types
 from tfrebuild.core.passes.large_table import LargeTable
+from tfrebuild.core.passes.lineage import Lineage, names_read
 from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
@@ -48,7 +50,9 @@ class Join(RecordStep):
         declarations = with_inherited(types.given, types.inherited())
         self._joined = read_joined(self.spec, types.storage, declarations, types.carries)
         key = [types.compiled(part, f"{self.where}.key") for part in self.spec.key]
-        self._table = KeyedTable.of(self._joined.lookup.for_keys(units=tuple(map(types.time_unit, key))))
+        self._table = KeyedTable.of(
+            self._joined.lookup.for_keys(units=tuple(map(types.time_unit, key))), self.spec.exact
+        )
         self._sizes = {name: _size(column) // self._table.rows for name, column in self._joined.columns.items()}
         self.writes = "computed" if sum(self._sizes.values()) > BULKY_BYTES else None
 
@@ -82,10 +86,14 @@ class Join(RecordStep):
         for target in self._targets:
             batch.put(target, take_cells(self._joined.columns[target.label], cells))
 
+    def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        lineage.make(self._joined.columns, names_read(self._key))
+
     def conclude(self, conclusion: Conclusion) -> None:
+        self._table.require_no_near_miss(conclusion.stats)
         if problem := self._table.matches_nothing(conclusion.stats):
             raise ConfigError(f"{problem}.\nCheck `key_column`, and whether leading zeros or a file suffix were lost.")
-        conclusion.warnings += [*self._joined.warnings, *self._table.spelling_warnings(conclusion.stats)]
+        conclusion.warnings += self._joined.warnings
         conclusion.manifest.setdefault("joins", []).append(self._table.matches(conclusion.stats))
 
     def for_other_input(self, names: Container[str]) -> "Join | None":

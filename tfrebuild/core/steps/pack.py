@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Count, Name, Section, Seed, not_a_switch, switch
 from tfrebuild.core.edits.columns import column_of, decoded, encoded, values_of
-from tfrebuild.core.errors import ConfigError, counted
+from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import Types
@@ -19,6 +20,7 @@ from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.selection.counts import KeyCounts, compacted
 from tfrebuild.core.selection.offsets import Offsets, lined_up, rows_in_line
 from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
+from tfrebuild.core.selection.relatives import count_parted
 from tfrebuild.core.selection.seeds import key_seeds
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
@@ -69,6 +71,7 @@ class Pack(Fold):
         rows = rows_in_line(ledger)
         starts, ends = self._kept(ledger, rows)
         dropped = ledger["amount"][rows].sum() - (ends - starts).sum()
+        ledger = ledger.counting("parted", count_parted(ledger, rows, rows))
         return ledger.counting("merged", len(rows)).counting("items_dropped", dropped)
 
     def _kept(self, ledger: Ledger, rows: Array) -> tuple[Array, Array]:
@@ -104,7 +107,7 @@ class Pack(Fold):
 
     def conclude(self, conclusion: Conclusion) -> None:
         if dropped := self.counted(conclusion, "no_items"):
-            conclusion.warnings.append(f"{self.where}: {counted(dropped, 'record')} had no {self.spec.feature!r}")
+            conclusion.warnings.append(warnings.nothing_to_pack(self.where, dropped, self.spec.feature))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tfrebuild.core.config.base import Name, Names, Section, as_list
 from tfrebuild.core.edits.items import ParallelItems
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions.arrow_backend import ArrowBackend
-from tfrebuild.core.expressions.evaluate import evaluate
+from tfrebuild.core.expressions.evaluate import evaluate, refuse_undecided
 from tfrebuild.core.expressions.values import Lists, Scalars, Value
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import Position, RecordStep, Step
@@ -79,9 +79,12 @@ class Prune(RecordStep):
                 return Lists(value.items, value.kind, starts + numbers * width, np.full(len(records), width))
             return Lists(value.items, value.kind, starts + numbers, np.ones(len(records), np.int64), name)
 
+        backend = ArrowBackend(len(records), feature)
         try:
             with np.errstate(all="ignore"):
-                truth = evaluate(self._keep.expression, ArrowBackend(len(records), feature), "truth")
+                truth = evaluate(self._keep.expression, backend, "truth")
+                if not truth.known.all():
+                    refuse_undecided(self._keep.expression, backend, truth)
         except RowError as error:
             raise RowError(records[error.row] if len(records) else 0, error.message) from None
         return np.asarray(truth.data & truth.known)

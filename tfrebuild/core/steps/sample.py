@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Discriminator, Tag
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Section, Seed, check
-from tfrebuild.core.errors import counted
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.step import Round, Select
 from tfrebuild.core.selection.counts import KeyCounts, compacted
@@ -59,9 +59,7 @@ class _Sampling(Ranking):
         wanted = np.floor(totals.counts * self.size + 0.5) if isinstance(self.size, float) else self.size
         for split, records in zip(totals.keys.to_pylist(), totals.counts.tolist(), strict=True):
             if isinstance(self.size, int) and records < self.size:
-                notes.warnings.append(
-                    f"sample: {split.decode()} has only {counted(records, 'record')}, so all are kept"
-                )
+                notes.warnings.append(warnings.small_sample(split.decode(), records))
         target = np.minimum(totals.counts, wanted).astype(np.int64)
         return {"target": target, "seed": key_seeds(self.seed, "sample", totals.keys)}
 

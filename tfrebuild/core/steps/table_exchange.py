@@ -8,20 +8,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrebuild.core import warnings
 from tfrebuild.core.edits.columns import column_of_value, decoded, encoded
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError, DataError
+from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.inputs.conversions import scanning_only
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
 from tfrebuild.core.passes.feature_types import FeatureType, Types
-from tfrebuild.core.passes.key_columns import digest_columns
 from tfrebuild.core.passes.large_table import LargeTable
+from tfrebuild.core.passes.lineage import Lineage, names_read
 from tfrebuild.core.passes.record_pass import Pass
 from tfrebuild.core.passes.step import Conclusion, OtherInput, Position, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.near_misses import loosened, near_miss
 from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.rule import ExpressionRule
+from tfrebuild.core.rules.rule import ExpressionRule, Rule, whole_key
 from tfrebuild.core.schema.carrying import carrier_of, packed
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.selection.counts import KeyCounts, counted_digests
@@ -30,12 +34,27 @@ from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 
+@dataclass(frozen=True)
+class _Comparing:
+    """How the keys of the table and of the records become digests."""
+
+    composed: bool  # text counts in NFC
+    loosely: bool  # also without case and spaces, to find the keys that miss only by those
+
+    def columns(self, rules: list[Rule], batch: WorkingBatch) -> dict[str, Any]:
+        found = whole_key([replace(rule, composed=self.composed) for rule in rules], batch.view, batch.rows)
+        columns = {"digest": keys.digests(found), "has_digest": ~keys.is_missing(found)}
+        return columns | ({"loose": keys.digests(loosened(found))[:, 0].copy()} if self.loosely else {})
+
+
 class _TableRows(Select):
     """Evaluates the table's own keys, and for each row a record of the features that it gives."""
 
-    def __init__(self, table: LargeTable, position: Position, carried: Container[str]) -> None:
+    def __init__(self, table: LargeTable, position: Position, carried: Container[str], compare: "_Comparing") -> None:
         super().__init__(None, position)
-        self._table, self._carried = table, carried
+        self._table = table
+        self._carried = carried
+        self._compare = compare
 
     def bind(self, types: Types) -> None:
         table = vars(self).pop("_table")  # it stays at the launcher
@@ -50,14 +69,14 @@ class _TableRows(Select):
             assert isinstance(rule, ExpressionRule)
             column = column_of_value(rule.value(batch.view, "scalar"), batch.view.backend, name in self._carried)
             features[FeatureId(name, False)] = packed(column, "float64" if name in self._carried else None)
-        return digest_columns(self._key, batch) | {
+        return self._compare.columns(self._key, batch) | {
             "row": encoded(features, len(batch.view.batch)).select(batch.rows).frames()
         }
 
 
 class ExcludeByExchange(Select):
     reasons: tuple[str, ...] = ("excluded",)
-    keeps_types = True
+    keeps_types = composed = True
 
     def __init__(self, spec: Any, position: Position, table: LargeTable) -> None:
         super().__init__(spec, position)
@@ -66,7 +85,10 @@ class ExcludeByExchange(Select):
     def prepare(self, setup: Setup, types: Types) -> None:
         table: LargeTable = vars(self).pop("_table")  # it stays at the launcher
         self._features = {name: _type_of(table, column, types.carries) for name, column in sorted(table.values.items())}
-        rows = _TableRows(table, self.position, {name for name, (_, own) in self._features.items() if own.carried})
+        has_text = any(table.types.shape(column).kind == "bytes" for column in table.keys)
+        self._compare = _Comparing(self.composed, loosely=has_text and not self.spec.exact)
+        carried = {name for name, (_, own) in self._features.items() if own.carried}
+        rows = _TableRows(table, self.position, carried, self._compare)
         rows.id = self.id
         steps = Pass((), (rows,)).bound(table.types.copy())
         setup.other_inputs[self.id] = OtherInput(scanning_only(table.source, list(steps.shapes)), table.probe, steps)
@@ -76,10 +98,10 @@ class ExcludeByExchange(Select):
         self._key = types.rules(self.spec.key, f"{self.where}.key")
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        return digest_columns(self._key, batch)
+        return self._compare.columns(self._key, batch)
 
     def rounds(self) -> list[Round]:
-        return [_Meeting(self.met)]
+        return [_Meeting(self.met), *([_NearMisses()] if self._compare.loosely else [])]
 
     def met(self, ledger: Ledger, rows: Array, found: Array, features: Arrow) -> Ledger:
         """`found` says for each of `rows` whether the table has its key, and `features` has that row's record."""
@@ -87,12 +109,12 @@ class ExcludeByExchange(Select):
 
     def conclude(self, conclusion: Conclusion) -> None:
         if self.counted(conclusion, "rows") == self.counted(conclusion, "unmatched_rows"):
-            conclusion.warnings.append(f"{self.where}: {self.spec.table} matches no record")
+            conclusion.warnings.append(warnings.nothing_excluded(self.where, f"{self.spec.table} matches no record"))
 
 
 class JoinByExchange(ExcludeByExchange):
     reasons = ("join_missing",)
-    keeps_types = False
+    keeps_types = composed = False
     ends_pass = carries_float64 = True
 
     def bind(self, types: Types) -> None:
@@ -117,6 +139,9 @@ class JoinByExchange(ExcludeByExchange):
         ids = [FeatureId(name, False) for name in self._features]
         columns = dict(zip(ids, decoded(Batch.of_binary(features), ids), strict=True))
         return with_features(ledger, self.id, rows, columns) if len(rows) else ledger
+
+    def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        lineage.make(self._features, names_read(self._key))
 
     def conclude(self, conclusion: Conclusion) -> None:
         matches = {what: self.counted(conclusion, what) for what in ("rows", "unmatched_rows", "unmatched_records")}
@@ -162,13 +187,36 @@ class _Meeting(Ranking):
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         by_key = result.by_key
         if ledger.branch != OTHER_INPUT:
-            return self.met(
-                ledger, result.rows, by_key["found"][result.codes], arrays.take(by_key["row"], result.codes)
-            )
+            found = by_key["found"][result.codes]
+            ledger = ledger.changed(unmatched=arrays.marked(result.rows[~found], ledger.rows))
+            return self.met(ledger, result.rows, found, arrays.take(by_key["row"], result.codes))
         if by_key["differs"].any():
             raise ConfigError(
                 f"{ledger.place(result.rows[np.argmax(by_key['differs'])])}: this row's key is listed before, with "
                 "different values.\nKeep one of them, or check `key_column`."
             )
         unmatched = by_key["is_first"] & (by_key["total"] == 0)
+        ledger = ledger.changed(unmatched=arrays.marked(result.rows[unmatched], ledger.rows))
         return ledger.counting("rows", by_key["is_first"].sum()).counting("unmatched_rows", unmatched.sum())
+
+
+class _NearMisses(Ranking):
+    """The rows and the records that found no match meet again, by their keys without case and spaces."""
+
+    decides = False
+
+    def prepare(self, ledger: Ledger) -> Ledger:
+        return ledger if "unmatched" in ledger else ledger.changed(unmatched=np.zeros(ledger.rows, bool))
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        rows = np.flatnonzero(ledger["unmatched"])
+        if not len(rows):
+            return None
+        codes, counts = counted_digests(ledger["loose"][rows, None])
+        return RankRequest(rows, codes, replace(counts, counts=counts.counts * (ledger.branch != OTHER_INPUT)))
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        missed = result.rows[result.by_key["total"][result.codes] > 0]
+        if ledger.branch == OTHER_INPUT and len(missed):
+            raise near_miss(str(ledger.place(missed[0])))
+        return ledger

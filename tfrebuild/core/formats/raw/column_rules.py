@@ -51,7 +51,8 @@ class ColumnRules:
         allowed = replace(allowed, declared=declared, rounded=allowed.rounded | self._rounded)
         layout, rows = layout_of(schema), sum(file.surveyed.rows for file in files)
         row_size = sum(file.surveyed.size for file in files) // max(1, rows) + 4 * len(layout.types)
-        return with_layouts(allowed, [layout], {label: {kind} for label, kind in layout.types}, row_size, self.warnings)
+        by_path = {file.path: layout for file in files}
+        return with_layouts(allowed, by_path, {label: {kind} for label, kind in layout.types}, row_size, self.warnings)
 
     def warn(self, name: str, problem: str) -> None:
         if self.allowed.columns.keeps(name):

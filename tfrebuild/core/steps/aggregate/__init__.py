@@ -6,18 +6,23 @@ from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import Field, ValidationInfo, field_validator
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Name, Rules, Section, SplitName, check
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.edits.columns import as_declared, column_of
-from tfrebuild.core.errors import counted, listed, require_known_splits
+from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.errors import ConfigError, require_known_splits
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.values import STRINGS
+from tfrebuild.core.formats.files import HELD_OUT
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import FeatureType, Types
-from tfrebuild.core.passes.key_columns import digest_columns, order_keys, records_per_key
+from tfrebuild.core.passes.key_columns import digest_columns, order_keys, records_per_key, sortable_texts
+from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
@@ -25,8 +30,10 @@ from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.steps.aggregate.rounds import has_result, result, rounds_for
 from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array, Arrow
 
 _CALL = re.compile(r"\s*(count|sum|mean|std|min|max|rank)\s*\((.*)\)\s*", re.DOTALL)
+_SAY_NO_VALUE = {"count", "rank"}  # so they cannot bring a held-out record's values into train
 _DTYPES = {"bool": np.int64, "int": np.int64, "float32": np.float32, "float64": np.float64, "null": np.float64}
 
 
@@ -50,9 +57,8 @@ class AggregateSpec(Section):
     @classmethod
     def _are_calls(cls, features: dict[str, str], info: ValidationInfo) -> dict[str, str]:
         functions = {_call(text)[0] for text in features.values()}
-        check(
-            not (info.data.get("fit") and "rank" in functions), "a rank is a record's own, and does not go with `fit`"
-        )
+        is_fitted = info.data.get("fit") not in (None, "all")
+        check(not (is_fitted and "rank" in functions), "a rank is a record's own, and does not go with `fit`")
         return features
 
 
@@ -64,12 +70,16 @@ class Aggregate(Select):
     def prepare(self, setup: Setup, types: Types) -> None:
         self._calls = {name: _call(text) for name, text in self.spec.features.items()}
         functions = {function for function, _ in self._calls.values()}
-        self.learns = "a mean or a deviation" if functions & {"mean", "std"} else None
+        self._fits_all = self.spec.fit == "all" and "all" not in setup.splits
+        self._fit = None if self._fits_all else self.spec.fit
+        self.key = self.spec.per or []
+        if not (functions <= _SAY_NO_VALUE or self._fits_all):
+            self.learns = "give it `fit: all`"
         self._declared = {name: types.given.get(name, Declaration()).content for name in self._calls}
         if "rank" not in functions:
             self.records_per_key = records_per_key(self.spec.per or (), f"{self.where}.per", types)
-        if self.spec.fit and setup.splits_known:
-            require_known_splits(f"{self.where}.fit", [self.spec.fit], setup.splits)
+        if self._fit and setup.splits_known:
+            require_known_splits(f"{self.where}.fit", [self._fit], setup.splits)
 
     def bind(self, types: Types) -> None:
         self._key = types.rules(self.spec.per, f"{self.where}.per", unrounded=True)
@@ -101,14 +111,19 @@ class Aggregate(Select):
                 values = order_keys(rule, view, rows)
                 known = ~keys.is_missing(values)
             else:
-                value = rule.value(view, "scalar")
+                value = rule.value(view, "scalar", rows)
                 values, known = arrays.take(value.data, rows), value.known[rows]
-                values = values if kind in STRINGS else values.astype(_DTYPES[kind])
+                if kind not in STRINGS:
+                    values = values.astype(_DTYPES[kind])
+                    known = known & (values == values)  # NaN is no value
+                elif function != "count":
+                    values = _with_sort_prefix(values, known, rows, rule.where)
             columns |= {f"known{number}": known} | ({} if function == "count" else {f"value{number}": values})
         return columns
 
     def rounds(self) -> list[Round]:
-        return [*rounds_for([function for function, _ in self._calls.values()], self.spec.fit), self._stored]
+        functions = [function for function, _ in self._calls.values()]
+        return [*rounds_for(functions, self._fit, by_split=not self.spec.fit), self._stored]
 
     def _stored(self, ledger: Ledger) -> Ledger:
         rows, features = ledger.rows_in(), {}
@@ -119,29 +134,45 @@ class Aggregate(Select):
             if known.any():
                 known &= has_result(ledger, function, number)[rows]
                 values = result(ledger, function, number, rows[known], f"{self.where}.features.{name}")
-            if isinstance(values, np.ndarray) and values.dtype.kind == "f":
-                ledger = ledger.counting("not_finite", (~np.isfinite(values)).sum(), name)
+                values = values if isinstance(values, np.ndarray) else _without_sort_prefix(values)
             column = column_of(values, known, known, None, keeps_float64=not self._declared[name])
             features[FeatureId(name, False)] = as_declared(column, self._declared[name])
         ledger = ledger.counting("keyless", (~has_key).sum()).counting("unfitted", (has_key & ~is_fitted).sum())
+        if self.learns and self.spec.per:
+            ledger = ledger.changed(**{f"learnt_{self.id}": ledger["digest"][:, 0] * ledger["has_digest"]})
         return with_features(ledger, self.id, rows, features)
 
+    def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        for (name, (function, _)), rule in zip(self._calls.items(), self._rules, strict=True):
+            lineage.make([name], rule.names, is_learnt=function not in _SAY_NO_VALUE)
+
     def conclude(self, conclusion: Conclusion) -> None:
-        where, names = self.where, listed(map(repr, self._calls), 20)
-        if self.spec.fit:
-            require_known_splits(f"{where}.fit", [self.spec.fit], conclusion.splits)
-        for what, cause in (("keyless", "`per` has no value"), ("unfitted", f"{self.spec.fit} lacks the key")):
+        where, fit = self.where, self._fit
+        if fit:
+            require_known_splits(f"{where}.fit", [fit], conclusion.splits)
+        written = conclusion.lineage.written_from_learnt(self.id)
+        if fit in HELD_OUT and conclusion.records["train"] and written:
+            raise ConfigError(
+                f"{where}.fit: {written[0]!r} would bring what is learnt from {fit} into training.\n"
+                "Set `fit: train`, or `fit: all` to learn from every record."
+            )
+        for what, cause in (("keyless", "`per` has no value"), ("unfitted", f"{fit} lacks the key")):
             if count := self.counted(conclusion, what):
-                conclusion.warnings.append(
-                    f"{where}: {cause} for {counted(count, 'record')}, so {names} is absent there; "
-                    "give a fallback in a `derive` step, as in `NAME or 0`"
-                )
-        for name in self._calls:
-            if count := self.counted(conclusion, "not_finite", name):
-                conclusion.warnings.append(
-                    f"{where}: {name!r} is NaN or infinite in {counted(count, 'record')}, as one of its values is; "
-                    "filter such values out first"
-                )
+                conclusion.warnings.append(warnings.no_figure(where, cause, count, self._calls))
+
+
+def _with_sort_prefix(texts: Arrow, known: Array, rows: Array, where: str) -> Arrow:
+    """A time comes after its spelling in UTC, by which it sorts. Any other text is as it was, but for its end."""
+    texts = pc.if_else(arrays.to_arrow(known), texts, arrays.binary_scalar(b""))
+    ordered = sortable_texts(texts, rows, where)
+    own = pc.if_else(pc.equal(ordered, texts), arrays.binary_scalar(b""), texts)
+    return arrays.join(ordered, b"\0", own)
+
+
+def _without_sort_prefix(texts: Arrow) -> Arrow:
+    halves = pc.split_pattern(texts, b"\0", max_splits=1, reverse=True)
+    ordered, own = (pc.list_element(halves, half) for half in (0, 1))
+    return pc.if_else(pc.equal(own, arrays.binary_scalar(b"")), ordered, own)
 
 
 def _result(types: Types, function: str, rule: ExpressionRule, kind: str) -> tuple[str, FeatureType]:

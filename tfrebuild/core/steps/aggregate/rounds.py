@@ -25,7 +25,9 @@ _DIGIT_BITS, _DIGITS = 30, 3
 _Terms: TypeAlias = dict[str, Any]  # by the column to make; the name's start says how they are combined
 
 
-def rounds_for(functions: list[str], fit: str | None) -> list[Round]:
+def rounds_for(functions: list[str], fit: str | None, by_split: bool) -> list[Round]:
+    """Without `fit` or `by_split`, the figures are of all records."""
+
     def numbers(*wanted: str) -> tuple[tuple[int, str], ...]:
         return tuple(each for each in enumerate(functions) if each[1] in wanted)
 
@@ -34,7 +36,7 @@ def rounds_for(functions: list[str], fit: str | None) -> list[Round]:
         (_sums, numbers("sum", "mean", "std")),
         (_squares, numbers("std")),
     ]
-    rounds: list[Round] = [_PerKey(terms, own, fit) for terms, own in stages if own]
+    rounds: list[Round] = [_PerKey(terms, own, fit, by_split) for terms, own in stages if own]
     rounds[1:1] = [partial(_from_least, number) for number, _ in numbers("std")]
     return [*rounds, *(_Ranks(n) for n, _ in numbers("rank"))]
 
@@ -54,9 +56,10 @@ class _PerKey(Ranking):
     terms: Callable[[Ledger, str, int, Array, Array], _Terms]
     features: tuple[tuple[int, str], ...]
     fit: str | None
+    by_split: bool
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
-        rows, digests = _keys(ledger, by_split=not self.fit)
+        rows, digests = _keys(ledger, self.by_split)
         if not len(rows):
             return None
         counts_here = np.isin(rows, ledger.rows_in({self.fit} if self.fit else None), assume_unique=True)
@@ -149,7 +152,7 @@ def _mean(ledger: Ledger, number: int, rows: Array, divided: bool = True) -> Arr
     else:
         mean = np.ldexp(_from_digits(ledger, f"sum{number}", rows) / counts, _exponents(ledger, number, rows))
     # Rounding must not take the mean of equal values away from them.
-    return np.where(np.isfinite(low) & np.isfinite(high), np.clip(mean, low, high) if divided else mean, low + high)
+    return np.asarray(np.clip(mean, low, high) if divided else mean)
 
 
 def has_result(ledger: Ledger, function: str, number: int) -> Array:
@@ -158,14 +161,23 @@ def has_result(ledger: Ledger, function: str, number: int) -> Array:
     return np.asarray(ledger[f"known{number}"] if function == "rank" else ledger[f"count{number}"] > 0)
 
 
+def _require_finite(ledger: Ledger, number: int, rows: Array, where: str) -> None:
+    if (infinite := np.isinf(_bounds(ledger, number, rows)).any(axis=0)).any():
+        raise DataError(
+            f"{where}: a value that goes into this record's figure is infinite, which makes the figure useless.\n"
+            "Filter such records out, or pass them over, as in `mean(x if abs(x) < 1e30 else None)`.",
+            ledger.place(rows[np.argmax(infinite)]),
+        )
+
+
 @np.errstate(all="ignore")
 def result(ledger: Ledger, function: str, number: int, rows: Array, where: str) -> Any:
     if function in ("count", "min", "max", "rank"):
         return arrays.take(ledger[f"{function}{number}"], rows)
+    _require_finite(ledger, number, rows, where)
     if function == "std":
         spread = np.sqrt(_from_digits(ledger, f"squares{number}", rows) / ledger[f"count{number}"][rows])
-        spread = np.ldexp(spread, _exponents(ledger, number, rows, of_range=True))
-        return np.where(np.isfinite(_mean(ledger, number, rows)), spread, np.nan)
+        return np.ldexp(spread, _exponents(ledger, number, rows, of_range=True))
     if function == "mean" or f"high{number}" not in ledger:
         return _mean(ledger, number, rows, divided=function == "mean")
     low = ledger[f"low{number}"][rows]

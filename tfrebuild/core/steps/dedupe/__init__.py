@@ -5,25 +5,18 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from tfrebuild.core.config import base as base
 from tfrebuild.core.config.base import Count, Name, Positive, Rules, Section, check, switch
-from tfrebuild.core.expressions import keys as keys
-from tfrebuild.core.ledger.ledger import Ledger as Ledger
+from tfrebuild.core.edits.columns import spliced
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.key_columns import digest_columns, order_keys
+from tfrebuild.core.passes.key_columns import digest_columns, order_keys, record_digests
 from tfrebuild.core.passes.step import Conclusion, Position, Round, Select, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.words import texts_of
-from tfrebuild.core.selection.counts import KeyCounts as KeyCounts
-from tfrebuild.core.selection.counts import counted_digests as counted_digests
-from tfrebuild.core.selection.ranking import Ranking as Ranking
-from tfrebuild.core.selection.ranking import RankRequest as RankRequest
-from tfrebuild.core.selection.ranking import RankResult as RankResult
+from tfrebuild.core.rules.words import wording_of
+from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.steps.dedupe.best import BestOfEach, Extreme
 from tfrebuild.core.steps.dedupe.near import Bands, BestOfBands, shown_pairs
-from tfrebuild.native import _native
-from tfrebuild.native import arrays as arrays
-from tfrebuild.native.arrays import Array as Array
 
 
 class DedupeSpec(Section):
@@ -70,7 +63,10 @@ class Dedupe(Select):
 
     def prepare(self, setup: Setup, types: Types) -> None:
         if self.compares_records:
-            setup.compares_rows.append(frozenset(types.pending))
+            # A record in `split=train/` is a duplicate of the same one in `split=test/`.
+            folders = {name for file in setup.source.dataset.files for name, _ in file.partition if names_split(name)}
+            self._not_compared = [FeatureId(name, False) for name in sorted(folders)]
+            setup.compares_rows.append(frozenset({*types.pending, *folders}))
 
     def bind(self, types: Types) -> None:
         self._key, keep = types.rules(self.spec.key, self.where, unrounded=True), self.spec.keep
@@ -83,14 +79,16 @@ class Dedupe(Select):
         columns = self.key_columns(batch)
         if self._order:
             columns["order"] = order_keys(self._order, batch.view, batch.rows)
+            columns["has_order"] = ~keys.is_missing(columns["order"])
         return columns
 
     def key_columns(self, batch: WorkingBatch) -> dict[str, Any]:
         if self._key:
             return digest_columns(self._key, batch)
         records = batch.view.batch
-        digests = _native.Scanner([], digests=True).scan(records.data, records.starts[batch.rows])[2]
-        return {"digest": digests.view(np.uint64).reshape(-1, 2), "has_digest": np.ones(len(batch.rows), bool)}
+        if self._not_compared:
+            records = spliced(records, self._not_compared, None)
+        return {"digest": record_digests(records, batch.rows), "has_digest": np.ones(len(batch.rows), bool)}
 
     def rounds(self) -> list[Round]:
         return [BestOfEach(self.spec.keep)]
@@ -108,7 +106,7 @@ class NearDedupe(Dedupe):
         self._text = types.rule(self.spec.near or "", f"{self.where}.near")
 
     def key_columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        return self._bands.columns(*texts_of(self._text, batch.view, batch.rows), len(batch.rows))
+        return self._bands.columns(*wording_of(self._text, batch.view, batch.rows), len(batch.rows))
 
     def rounds(self) -> list[Round]:
         return [BestOfBands(self.spec.keep, self.id)]

@@ -10,6 +10,7 @@ from tfrebuild.core.config import base
 from tfrebuild.core.config.base import Section
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.passes.key_columns import require_order
 from tfrebuild.core.selection.counts import KeyCounts, counted_digests
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.native import arrays
@@ -72,6 +73,7 @@ class BestOfEach(Ranking):
 
     def losses(self, ledger: Ledger, result: RankResult) -> Array:
         """For each of the result's rows, whether a better record has its key."""
+        require_order(ledger, result.rows[result.by_key["total"][result.codes] > 1], "dedupe.keep")
         best = result.rows[self._best(self._merits(ledger), result.rows, result.codes, len(result.by_key["wins"]))]
         return np.asarray(~result.by_key["wins"][result.codes] | (best[result.codes] != result.rows))
 

@@ -7,10 +7,12 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, Tag
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function, FunctionForm, Name, TextForm, form_of
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.passes.feature_types import BULKY_BYTES, Types
+from tfrebuild.core.passes.lineage import Lineage, names_read
 from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import takes_whole_records
@@ -108,6 +110,13 @@ class Derive(RecordStep):
         for each in self._derivations:
             each.settle(types, stats)
 
+    def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        for each in self._derivations:
+            if isinstance(each, FromExpression) and each.rule.bare_name:
+                lineage.copy({each.name: each.rule.bare_name})
+            else:
+                lineage.make([each.name], names_read([each.rule]))
+
     def conclude(self, conclusion: Conclusion) -> None:
         for each in self._derivations if self.number >= 0 else ():
             if (
@@ -115,8 +124,8 @@ class Derive(RecordStep):
                 and not conclusion.after.schema.find(each.name)
                 and each.name in conclusion.after.features.keys() - conclusion.after.dropped
             ):
-                conclusion.warnings.append(f"{each.where} has no value in any record, so the feature is absent")
-            conclusion.warnings += each.warnings(conclusion.stats)
+                conclusion.warnings.append(warnings.derived_nothing(each.where))
+            each.conclude(conclusion)
 
     def for_other_input(self, names: Container[str]) -> "Derive | None":
         step, chosen = copy.copy(self), {name for name in self.spec if name in names}

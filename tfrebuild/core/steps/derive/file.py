@@ -85,7 +85,7 @@ class FromFile(Derivation):
         )
 
     def apply(self, batch: WorkingBatch) -> None:
-        names = values_of_rule(self.rule, batch.view)
+        names = values_of_rule(self.rule, batch)
         if names.kind not in (None, "bytes"):
             raise ConfigError(self._no_text())
         rows = records_of_values(names)

@@ -6,16 +6,17 @@ from typing import Any, Literal, cast
 
 import pyarrow as pa
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import StoredList
 from tfrebuild.core.edits.columns import column_of_value, require_float32
 from tfrebuild.core.edits.results import ResultType, gives_lists, is_nested
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.passes.feature_types import RECORD_NUMBER, FeatureType, Target, Types
+from tfrebuild.core.passes.step import Conclusion
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.rule import ExpressionRule, FunctionRule, Rule
-from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.fields import Carried
@@ -55,8 +56,8 @@ class Derivation:
     def settle(self, types: Types, stats: EditStats) -> None:
         pass
 
-    def warnings(self, stats: EditStats) -> list[str]:
-        return []
+    def conclude(self, conclusion: Conclusion) -> None:
+        pass
 
 
 class FromExpression(Derivation):
@@ -75,10 +76,7 @@ class FromExpression(Derivation):
                 own = replace(own, origin=None, untouched=False)
             else:
                 own = replace(own.as_list(is_list), origin=None)
-                self._warnings = [
-                    f"{self.where} counts in the single values of {chosen!r}, not in the rows of its shape; "
-                    "`prune` and `window` choose whole rows"
-                ] * bool(inner)
+                self._warnings = [warnings.indexes_single_values(self.where, chosen)] if inner else []
             own = replace(own, carried="float64", value_type=pa.float64()) if own.carried == "decimal" else own
         elif shape.kind == "float" and carrier_of(before.value_type or pa.null()) and types.carries:
             own = FeatureType(value_type=pa.float64(), carried="float64")
@@ -88,13 +86,13 @@ class FromExpression(Derivation):
         return types.put(self.name, shape, own)
 
     def apply(self, batch: WorkingBatch) -> None:
-        column = values_of_rule(self.rule, batch.view, keeps_float64=True)
+        column = values_of_rule(self.rule, batch, keeps_float64=True)
         if column.is_float64 and not self.target.shape.carried:
             require_float32(column, batch.rows, self.where, self.name)
         batch.put(self.target, column)
 
-    def warnings(self, stats: EditStats) -> list[str]:
-        return self._warnings
+    def conclude(self, conclusion: Conclusion) -> None:
+        conclusion.warnings += self._warnings
 
 
 def _chosen_from(rule: ExpressionRule, types: Types) -> str | None:
@@ -109,10 +107,10 @@ def _chosen_from(rule: ExpressionRule, types: Types) -> str | None:
     return None if is_text else node.id
 
 
-def values_of_rule(rule: ExpressionRule, view: View, keeps_float64: bool = False) -> Column:
+def values_of_rule(rule: ExpressionRule, batch: WorkingBatch, keeps_float64: bool = False) -> Column:
     if rule.bare_name:
-        return view.column(rule.bare_name)[0]
-    return column_of_value(rule.value(view, "nested"), view.backend, keeps_float64)
+        return batch.view.column(rule.bare_name)[0]
+    return column_of_value(rule.value(batch.view, "nested", batch.rows), batch.view.backend, keeps_float64)
 
 
 class FromFunction(Derivation):

@@ -6,14 +6,16 @@ from typing import Annotated
 import numpy as np
 from pydantic import BeforeValidator, Field
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config import base
 from tfrebuild.core.config.base import Function, Section, text_keys
 from tfrebuild.core.edits.columns import column_of, records_of_values, take_cells, values_of
+from tfrebuild.core.edits.keyed_table import KeyedTable
 from tfrebuild.core.edits.results import ResultType, gives_lists
-from tfrebuild.core.edits.stats import EditStats
-from tfrebuild.core.errors import ConfigError, RowError, listed, rows_of
+from tfrebuild.core.errors import ConfigError, RowError, rows_of
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.passes.feature_types import FeatureType, Target, Types
+from tfrebuild.core.passes.step import Conclusion
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.rules.probe import Shape
@@ -31,6 +33,7 @@ class Mapped(Section):
     of: base.Rule
     values: Annotated[dict[str, _Value], BeforeValidator(text_keys), Field(min_length=1)]
     default: _Value | None = None
+    exact: bool | None = None
 
 
 class FromMapping(Derivation):
@@ -57,7 +60,8 @@ class FromMapping(Derivation):
     def bind(self, types: Types) -> Target:
         # Names that the config gives to this feature are those of its new values.
         names = types.class_names() | {self.name: types.of(self.name).names}
-        self._lookup = self._lookup.for_keys(names_of_key([self.spec.of], names), (types.time_unit(self.rule),))
+        lookup = self._lookup.for_keys(names_of_key([self.spec.of], names), (types.time_unit(self.rule),))
+        self._table = KeyedTable.of(lookup, self.spec.exact, self.name)
         shape = Shape((FeatureId(self.name, False),))
         if isinstance(self.rule, ExpressionRule):
             shape = types.result_shape(self.rule, self.name)
@@ -69,7 +73,7 @@ class FromMapping(Derivation):
     def apply(self, batch: WorkingBatch) -> None:
         target = self.target
         if isinstance(self.rule, ExpressionRule):
-            column = values_of_rule(self.rule, batch.view, batch.view.has_float64(self.rule.names))
+            column = values_of_rule(self.rule, batch, batch.view.has_float64(self.rule.names))
         else:
             results = self.rule.results(batch.view, batch.rows)
             cells = np.full(len(batch.view.batch), -1)
@@ -89,9 +93,10 @@ class FromMapping(Derivation):
             if column.digits is None
             else keys.encode_digits(column.digits)
         )
-        found, records = self._lookup.find(wanted), records_of_values(column)
+        records = records_of_values(column)
         is_kept = np.isin(records, batch.rows)
-        batch.stats.note_matches(found[(found >= 0) & is_kept], self.name)
+        found = np.full(len(records), -1)
+        found[is_kept] = self._table.find(arrays.take(wanted, np.flatnonzero(is_kept)), batch.stats)
         if self.spec.default is None and (missed := (found < 0) & is_kept).any():
             value = keys.show(keys.plain(wanted[int(np.argmax(missed))].as_py()))
             problem = f"{self.where}: `values` does not list {value!r:.80}.\nAdd it, or give a `default`."
@@ -99,12 +104,10 @@ class FromMapping(Derivation):
         results = arrays.take(self._results, np.where(found < 0, len(self._results) - 1, found))
         return column_of(results, lengths, column.typed, column.steps)
 
-    def warnings(self, stats: EditStats) -> list[str]:
+    def conclude(self, conclusion: Conclusion) -> None:
         """Without a default, a misspelt value is an error anyway."""
-        unused = [
-            repr(self._lookup.text(int(row)))
-            for row in np.flatnonzero(stats.unmatched_rows(len(self._lookup), self.name))
-        ]
-        return [f"{self._lookup.where} lists what no record has: {listed(unused, 20)}"] * bool(
-            unused and self.spec.default is not None
-        )
+        self._table.require_no_near_miss(conclusion.stats)
+        lookup = self._table.lookup
+        unused = np.flatnonzero(self._table.unmatched_rows(conclusion.stats)).tolist()
+        if unused and self.spec.default is not None:
+            conclusion.warnings.append(warnings.unused_keys(lookup.where, map(lookup.text, unused)))

@@ -13,11 +13,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field, ValidationInfo
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Name, Section
 from tfrebuild.core.edits.columns import column_of
-from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError, DataError, RowError
 from tfrebuild.core.passes.feature_types import FeatureType, Target, Types
+from tfrebuild.core.passes.step import Conclusion
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.side_files import table_bytes
@@ -127,7 +128,5 @@ class FromTokenizer(Derivation):
             return np.concatenate(list(map(np.from_dlpack, map(attrgetter("ids_dlpack"), encodings)))), counts
         return np.fromiter(chain.from_iterable(map(attrgetter("ids"), encodings)), np.int64, counts.sum()), counts
 
-    def warnings(self, stats: EditStats) -> list[str]:
-        return [
-            f"{self.where}: the tokenizer's own {key} is switched off, so texts keep their ids" for key in self._ignored
-        ]
+    def conclude(self, conclusion: Conclusion) -> None:
+        conclusion.warnings += [warnings.tokenizer_setting_off(self.where, key) for key in self._ignored]

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config import tables
 from tfrebuild.core.config.base import as_list
 from tfrebuild.core.edits.keyed_table import KeyedTable
@@ -23,9 +24,8 @@ from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.selection.counts import counted_digests
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.steps.exclude.ngrams import ExcludeNgrams
-from tfrebuild.core.steps.exclude.other import AgainstOther, OtherDataset
+from tfrebuild.core.steps.exclude.other import AgainstOther
 from tfrebuild.core.steps.table_exchange import ExcludeByExchange
-from tfrebuild.storage.local import Storage as Storage
 
 
 class ExcludeListed(RecordStep):
@@ -50,23 +50,24 @@ class ExcludeListed(RecordStep):
 
     def prepare(self, setup: Setup, types: Types) -> None:
         units = tuple(types.time_unit(types.compiled(part, f"{self.where}.key")) for part in self.spec.key)
-        self._table = KeyedTable.of(read_keys(self.spec, types.storage).for_keys(units=units))
+        lookup = replace(read_keys(self.spec, types.storage), composed=True)
+        self._table = KeyedTable.of(lookup.for_keys(units=units), self.spec.exact)
 
     def bind(self, types: Types) -> None:
-        self._key = types.rules(self.spec.key, f"{self.where}.key")
+        self._key = types.rules(self.spec.key, f"{self.where}.key", composed=True)
 
     def apply(self, batch: WorkingBatch) -> None:
         batch.drop(self._table.find(combined_key(self._key, batch.view, batch.rows), batch.stats) >= 0, "excluded")
 
     def conclude(self, conclusion: Conclusion) -> None:
+        self._table.require_no_near_miss(conclusion.stats)
         if problem := self._table.matches_nothing(conclusion.stats):
-            conclusion.warnings.append(f"{self.where}: {problem}")
-        conclusion.warnings += self._table.spelling_warnings(conclusion.stats)
+            conclusion.warnings.append(warnings.nothing_excluded(self.where, problem))
 
 
 class ExcludeShared(AgainstOther, Select):
     def prepare(self, setup: Setup, types: Types) -> None:
-        other, where = OtherDataset(self, setup, types), f"{self.where}.key"
+        other, where = self.other_dataset(setup, types), f"{self.where}.key"
         ours = types.copy()
         rules = ours.rules(self.spec.key, where)
         for own, theirs in zip(rules, other.rules, strict=True):
@@ -79,10 +80,12 @@ class ExcludeShared(AgainstOther, Select):
         ]
         digests = KeyDigests(other.key, replace(self.position, where=other.where))
         digests.id, digests.scales, digests.rounded = self.id, their_scales, self._rounded
+        digests.composed = True
         setup.other_inputs[self.id], self._spared = other.scanned_with(digests), other.spared
 
     def bind(self, types: Types) -> None:
-        self._key = scaled(types.rules(self.spec.key, f"{self.where}.key", unrounded=True), self._scales, self._rounded)
+        rules = types.rules(self.spec.key, f"{self.where}.key", unrounded=True, composed=True)
+        self._key = scaled(rules, self._scales, self._rounded)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         return digest_columns(self._key, batch)

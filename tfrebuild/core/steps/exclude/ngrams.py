@@ -1,5 +1,6 @@
-"""`exclude` with `ngram`: drops the records that share that many words in a row with a text of another dataset."""
+"""`exclude` with `ngram`: drops the records that have that many words in a row, or all, of another dataset's text."""
 
+import hashlib
 import os
 from functools import cached_property
 from typing import Any
@@ -8,13 +9,14 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfrebuild.core import limits
-from tfrebuild.core.errors import DataError, RowError, counted, listed
+from tfrebuild.core.errors import DataError, RowError
+from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.evaluate import evaluate
 from tfrebuild.core.expressions.syntax import parse
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import RecordStep, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.words import alphabet, texts_of
+from tfrebuild.core.rules.words import alphabet, wording_of
 from tfrebuild.core.steps.exclude.other import AgainstOther, OtherDataset
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow
@@ -30,26 +32,25 @@ class _Index:
         return _Index, (self.texts, self.n)
 
     @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(keys.digests(self.texts).tobytes()).hexdigest()
+
+    @cached_property
     def ngrams(self) -> _native.NgramSet:
         return _native.NgramSet(alphabet(), arrays.strings_of(self.texts), self.n)
 
 
 class ExcludeNgrams(AgainstOther, RecordStep):
     def prepare(self, setup: Setup, types: Types) -> None:
-        other, n = OtherDataset(self, setup, types), self.spec.ngram or 1
-        self._index, self._spared = _Index(self._texts(other), n), sorted(other.spared)
-        if short := self._index.ngrams.too_short:
-            setup.warnings.append(
-                f"{self.where}: {short:,} of the {counted(len(self._index.texts), 'text')} in "
-                f"{listed(other.source.paths, 1)} have fewer than {n} words, so they match nothing; "
-                "lower `ngram`, or exclude them by their whole text too"
-            )
+        other = self.other_dataset(setup, types)
+        self._index = _Index(self._texts(other), self.spec.ngram or 1)
+        self._spared = sorted(other.spared)
 
     def _texts(self, other: OtherDataset) -> Arrow:
         parts, size = [arrays.binary_of([])], 0
         for batch in other.batches():
             try:
-                own = [texts_of(rule, batch.view, batch.rows, several=True)[0] for rule in other.rules]
+                own = [wording_of(rule, batch.view, batch.rows, several=True)[0] for rule in other.rules]
             except RowError as error:
                 raise error.located(batch.place) from None
             parts += own
@@ -65,12 +66,12 @@ class ExcludeNgrams(AgainstOther, RecordStep):
         types.origins.update(["_file"] if self._spared else [])
 
     def identity(self) -> object:
-        return self._spared
+        return self._spared, self._index.digest
 
     def apply(self, batch: WorkingBatch) -> None:
         found = np.zeros(len(batch.rows), bool)
         for rule in self._rules:
-            texts, owners = texts_of(rule, batch.view, batch.rows, several=True)
+            texts, owners = wording_of(rule, batch.view, batch.rows, several=True)
             found[owners[self._index.ngrams.occur_in(alphabet(), arrays.strings_of(texts))]] = True
         if self._spared:  # a held-out split of the input itself, which is what the others are compared with
             files = evaluate(parse("_file", self.where, ()), batch.view.backend).data

@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config import model, tables
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.errors import listed
+from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.formats.files import Dataset, Range
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
 from tfrebuild.core.inputs.discover import discover
@@ -17,7 +18,7 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.record_pass import Pass, PassRun
 from tfrebuild.core.passes.settling import types_of_input
-from tfrebuild.core.passes.step import OtherInput, RecordStep, Select, Setup, Step
+from tfrebuild.core.passes.step import Conclusion, OtherInput, RecordStep, Select, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.view import View
@@ -51,6 +52,30 @@ class AgainstOther(Step):
         digest = hashlib.sha256(repr(files).encode()).hexdigest()
         return super().digests(storage) | dict.fromkeys(self.spec.input.patterns, digest)
 
+    def other_dataset(self, setup: Setup, types: Types) -> "OtherDataset":
+        other = OtherDataset(self, setup, types)
+        self._shared_names = other.shared_names
+        self._repeated = {step.id for step in other.steps}
+        # N-grams are looked for in each item, however the lists were cut.
+        for name in () if self.spec.ngram else other.shared_names:
+            shapes = (side.shape(name) for side in (types, other.types))
+            if types.of(name).cut_by and any(shape.is_list or shape.candidates[0].sequence for shape in shapes):
+                raise self._changed(name)
+        return other
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        """Only its results show what a `map` changed."""
+        for name in self._shared_names:
+            if not conclusion.lineage.makers(name, self.id) <= self._repeated:
+                raise self._changed(name)
+
+    def _changed(self, name: str) -> ConfigError:
+        return ConfigError(
+            f"{self.where}: an earlier step changes {name!r} in a way that cannot be repeated on the other dataset, so "
+            "their records would not be found.\nExclude before that step, or say how to compute the other dataset's "
+            "key with `other_key`."
+        )
+
 
 class OtherDataset:
     def __init__(self, step: Step, setup: Setup, main: Types) -> None:
@@ -60,9 +85,13 @@ class OtherDataset:
         self._start = replace(types_of_input(setup.config, source, self._probe, True), functions=main.functions)
         self.key, self.where = spec.other_key or spec.key, f"{step.where}.key, in {listed(source.paths, 1)}"
         own_files = _held_out(setup.source, source.dataset)
-        self._steps = () if spec.other_key else self._same_steps(step, setup, main, bool(own_files))
+        self.shared_names = [] if spec.other_key else self._shared_names(setup, main, bool(own_files))
+        self.steps = self._same_steps(setup)
         self.types = self._start.copy()
-        Pass(self._steps).bound(self.types)
+        Pass(self.steps).bound(self.types)
+        changed = [name for name in self.shared_names if name in self.types.pending and self._start.schema.find(name)]
+        if changed and not own_files:
+            setup.warnings.append(warnings.other_key_changed(step.where, changed))
         self.rules = self.types.rules(self.key, self.where)
         require_names(self._probe.schema, self.types.shapes, self.where)
         # Held-out splits that are named do not empty each other.
@@ -74,38 +103,27 @@ class OtherDataset:
         )
         self.spared = frozenset().union(*(_held_out(setup.source, each) for each in others)) if own_files else own_files
 
-    def _same_steps(self, step: Step, setup: Setup, main: Types, is_own: bool) -> tuple[RecordStep, ...]:
-        """Those that compute the key, as far as the other dataset has what they read."""
+    def _shared_names(self, setup: Setup, main: Types, is_own: bool) -> list[str]:
+        """The key's features that must be made alike in both. A new name that the other has is its own version."""
         names = {name for part in self.key for name in main.compiled(part, self.where).names}
         stored = {name for name in names if self._start.schema.find(name)}
-        # A new name that the other dataset has already is its own version of the key.
-        names -= set() if is_own else {name for name in stored if not setup.probe.schema.find(name)}
-        steps, computed = list[RecordStep](), names & {*main.pending, *main.seen}
+        return sorted(name for name in names if is_own or name not in stored or setup.probe.schema.find(name))
+
+    def _same_steps(self, setup: Setup) -> tuple[RecordStep, ...]:
+        """Those that compute the key, if the other dataset has what they read."""
+        names = set(self.shared_names)
+        steps: list[RecordStep] = []
         for earlier in reversed(setup.earlier):
             if isinstance(earlier, RecordStep) and (same := earlier.for_other_input(names)):
-                reads = Pass((same,)).bound(self._start.copy()).shapes
-                steps, names = [same, *steps], names | reads.keys()
-        after = self._start.copy()
-        if not all(map(self._probe.schema.find, Pass(tuple(steps)).bound(after).shapes)):
-            steps, after = [], self._start
-        if unsure := sorted(computed & stored - after.pending.keys()):
-            setup.warnings.append(
-                f"{step.where}: an earlier step may change {listed(map(repr, unsure))}, "
-                "and the other dataset's is compared as "
-                "it is stored; exclude before that step, or say how to compute its key with `other_key`"
-            )
-        elif (changed := sorted(computed & stored)) and not is_own:
-            setup.warnings.append(
-                f"{step.where}: earlier steps change {listed(map(repr, changed))}, "
-                "so they change the other dataset's too; "
-                "to compare with it as it is stored, name it as `other_key`"
-            )
-        return tuple(steps)
+                names.update(Pass((same,)).bound(self._start.copy()).shapes)
+                steps.insert(0, same)
+        read = Pass(tuple(steps)).bound(self._start.copy()).shapes
+        return tuple(steps) if all(map(self._probe.schema.find, read)) else ()
 
     def batches(self) -> Iterator[WorkingBatch]:
         """For a dataset that is small enough for the launcher to read. Each has what `rules` need."""
         types = self._start.copy()
-        steps = Pass(self._steps).bound(types)
+        steps = Pass(self.steps).bound(types)
         types.rules(self.key, self.where)
         source = scanning_only(self.source, None if steps.reads_whole_records else list(types.shapes))
         run = PassRun(steps, lambda: None)
@@ -115,7 +133,7 @@ class OtherDataset:
                 yield from run.through_steps(run.begin(view, np.arange(len(batch)), place, (file.split,)))
 
     def scanned_with(self, select: Select) -> OtherInput:
-        steps = Pass(self._steps, (select,)).bound(self._start.copy())
+        steps = Pass(self.steps, (select,)).bound(self._start.copy())
         names = None if steps.reads_whole_records else list(steps.shapes)
         return OtherInput(scanning_only(self.source, names), self._probe, steps)
 

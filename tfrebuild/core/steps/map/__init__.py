@@ -6,11 +6,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function
+from tfrebuild.core.config.mentions import mentioned
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.passes.feature_types import FeatureType, Types
+from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import Conclusion, RecordStep
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.schema.carrying import carrier_of
@@ -30,18 +33,24 @@ class Map(RecordStep):
     writes = "records"
     needs_all_features = needs_settled_types = needs_records = reads_every_feature = ends_pass = reshapes = True
 
+    reads_weight = False
+
     def bind(self, types: Types) -> None:
         function = types.function(self.spec, self.where)
         if types.exact:
             fields = types.fields()
             value_types = {label: types.copy_of(label).value_type for label in fields.by_label()}
+            # Whether a feature changes is found out only where it matters: a learnt figure could end up in any.
+            is_watched = bool(types.config.output and types.config.output.tfds)
+            is_watched |= any(types.of(label).origin is None for label in fields.by_label())
+            read_elsewhere = mentioned(fields.by_label(), types.config)
             plain = frozenset(
                 label
                 for label, field in fields.by_label().items()
                 if field.kind != "bytes"
                 and not field.is_list
                 and types.of(label) == FeatureType(origin=label, untouched=True)
-                if not (types.config.output and types.config.output.tfds)
+                if not is_watched and label not in read_elsewhere
             )
             self._call = MapCall(self.where, function, fields, value_types, dict(types.given), types.carries, plain)
 
@@ -98,13 +107,14 @@ class Map(RecordStep):
             own, value_type=kind if is_exact else None, unit=ColumnType(kind).unit or own.unit, carried=carried
         )
 
+    def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        new = {stats.written.label(feature) for feature in stats.written.features} - self._call.fields.by_label().keys()
+        lineage.make(sorted(new | stats.changed - self._call.plain), None)
+
     def conclude(self, conclusion: Conclusion) -> None:
         unsure = [label for label in sorted(conclusion.stats.lacking) if label not in conclusion.after.given_names]
-        if named := [repr(label) for label in unsure if conclusion.before.of(label).names]:
-            conclusion.warnings.append(
-                f"{self.where} gave another number of records, so nothing shows that {listed(named)} kept its classes, "
-                "and their names are left out; declare them under `schema.features`"
-            )
+        if named := [label for label in unsure if conclusion.before.of(label).names]:
+            conclusion.warnings.append(warnings.class_names_unsure(self.where, named))
 
 
 STEP = Map

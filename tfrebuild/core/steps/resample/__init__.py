@@ -6,20 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from tfrebuild.core import limits, warnings
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.tables import Table
 from tfrebuild.core.edits.columns import column_of
 from tfrebuild.core.edits.keyed_table import KeyedTable
-from tfrebuild.core.errors import ConfigError, counted, listed, require_known_splits
+from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.errors import ConfigError, DataError, counted, listed, require_known_splits
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.key_columns import records_per_key
+from tfrebuild.core.passes.lineage import Lineage, names_read
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.lookup import Lookup
-from tfrebuild.core.rules.rule import FunctionRule, Keys, Rule, combined_key
+from tfrebuild.core.rules.rule import FunctionRule, Keys, Rule, combined_key, takes_whole_records
 from tfrebuild.core.rules.weight_table import read_table
 from tfrebuild.core.schema.class_names import names_of_key
 from tfrebuild.core.schema.stats import FeatureId
@@ -29,14 +32,14 @@ from tfrebuild.core.steps.resample.measure import Remainders
 from tfrebuild.core.steps.resample.rounds import Balanced, RarestLabel, Resampling, weigh
 from tfrebuild.core.steps.resample.spec import Balance, ResampleSpec, Values
 from tfrebuild.native import arrays
-from tfrebuild.native.arrays import Arrow
+from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
 
 class Resample(Select):
     spec_type = ResampleSpec
     spec: ResampleSpec
-    keeps_types = each_copy = True
+    keeps_types = each_copy = sets_counts = True
 
     def prepare(self, setup: Setup, types: Types) -> None:
         spec = self.spec
@@ -49,7 +52,9 @@ class Resample(Select):
         self.records_per_key = records_per_key(self.key, f"{self.where}.key", types)
         lookup = self._lookup(types.storage)
         units = tuple(types.time_unit(types.compiled(part, f"{self.where}.key")) for part in self.key)
-        self._table = lookup and KeyedTable.of(lookup.for_keys(names_of_key(self.key, types.class_names()), units))
+        names = names_of_key(self.key, types.class_names())
+        exact = spec.weight.exact if isinstance(spec.weight, Table) else True  # a key in the config must match anyway
+        self._table = KeyedTable.of(lookup.for_keys(names, units), exact) if lookup else None
         self.copies = self._makes_copies()
         self.keeps_types, self.ends_pass = not spec.write_inverse, self.ends_pass or bool(spec.write_inverse)
 
@@ -122,7 +127,7 @@ class Resample(Select):
 
     def rounds(self) -> list[Round]:
         spec = self.spec
-        resampling = Resampling(spec, self.seed, self.splits, self._table.lookup if self._table else None, self.id)
+        resampling = Resampling(spec, self.seed, self.splits, self._table, self.id)
         rounds: list[Round] = [RarestLabel()] if spec.repeat_factor else []
         rounds.append(Balanced(resampling) if spec.balance else partial(weigh, resampling))
         return rounds + ([Remainders(False), Remainders(True)] if spec.measure and not spec.write_weight else [])
@@ -149,6 +154,8 @@ class Resample(Select):
         if "copies" not in ledger:
             return ledger
         copies = ledger.copies_of(rows)
+        if "piece" in ledger:
+            _require_few_copies(ledger, rows, copies)
         unused = rows[copies == 0]
         return (
             ledger.counting("copies", copies.sum() - len(rows) + len(unused))
@@ -156,26 +163,48 @@ class Resample(Select):
             .hiding(unused)
         )
 
+    def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        rules = [*self._key, *filter(None, [self._measure])]
+        if self._weight and not (self._key and takes_whole_records(self._weight)):  # which then gets the key
+            rules.append(self._weight)
+        lineage.make(filter(None, [self.spec.write_weight, self.spec.write_inverse]), names_read(rules))
+
     def conclude(self, conclusion: Conclusion) -> None:
+        later = (count for key, count in conclusion.counts.items() if key.what == "damaged" and key.step > self.number)
+        if self.spec.balance and (damaged := sum(later)):
+            raise DataError(
+                f"a step after {self.where} skips {counted(damaged, 'damaged record')}, which undoes the balance.\n"
+                "List the steps under `steps`, and put the one that reads files or images before the resampling."
+            )
         require_known_splits(f"{self.where}.splits", self.spec.splits or [], conclusion.splits)
         if not self.splits <= set(conclusion.splits):
             raise _none_called_train(conclusion.splits)
         weight, table, stats = self.spec.weight, self._table, conclusion.stats
         if not table or not isinstance(weight, Values | Table) or not (stats.matched_rows or stats.unmatched_records):
             return
-        unmatched, known = stats.unmatched_rows(len(table.lookup)), [keys.plain(key) for key in stats.unmatched_keys]
+        table.require_no_near_miss(stats)
+        unmatched, known = table.unmatched_rows(stats), [keys.plain(key) for key in stats.unmatched_keys]
         if isinstance(weight, Table) and (problem := table.matches_nothing(stats)):
             raise ConfigError(f"{problem}.\nCheck `key_column`, and whether leading zeros or a file suffix were lost.")
         if isinstance(weight, Values) and unmatched.any():
             matched = [table.lookup.text(row) for row in np.flatnonzero(~unmatched).tolist()]
             raise table.lookup.unmatched_error(int(np.argmax(unmatched)), [*known, *matched])
-        conclusion.warnings += table.spelling_warnings(stats)
         if stats.unmatched_records and weight.default is None:
-            have = "has no weight listed and gets" if stats.unmatched_records == 1 else "have no weight listed and get"
-            conclusion.warnings.append(
-                f"{counted(stats.unmatched_records, 'record')} {have} 1; set `default` to choose"
-            )
+            conclusion.warnings.append(warnings.unlisted_weights(stats.unmatched_records))
         conclusion.manifest["weights"] = table.matches(stats)
+
+
+def _require_few_copies(ledger: Ledger, rows: Array, copies: Array) -> None:
+    """The copies that an earlier step made are rows of their own by now, which point to the same bytes."""
+    places = [ledger[name][rows] for name in ("file", "part", "offset") if name in ledger]
+    firsts = np.flatnonzero(np.append(True, np.any([np.diff(column) != 0 for column in places], axis=0)))
+    totals = np.add.reduceat(copies, firsts)
+    if totals.max() > limits.COPIES:
+        raise DataError(
+            f"the `resample` steps together give this record {totals.max():,} copies, past the limit of "
+            f"{limits.COPIES:,}.\nLower the weights, or set `max_copies`.",
+            ledger.place(rows[firsts[np.argmax(totals)]]),
+        )
 
 
 def _none_called_train(splits: Sequence[str]) -> ConfigError:

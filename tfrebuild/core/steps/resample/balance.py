@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core import limits
-from tfrebuild.core.errors import ConfigError, DataError, counted
+from tfrebuild.core import limits, warnings
+from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.steps.resample.spec import Balance, ResampleSpec
 from tfrebuild.native.arrays import Array
 
@@ -65,18 +65,12 @@ def targets(
     most = np.minimum(counts * float(spec.max_copies or math.inf), 2.0**62)
     final = np.where(bounded > most, most.astype(np.int64), bounded)
     _require_few_copies(final / counts)
-    warnings = []
+    notes = []
     if short := int((bounded - final).sum()):
-        held = int((bounded > final).sum())
-        warnings.append(
-            f"max_copies: {spec.max_copies} leaves {counted(held, 'key')} {short:,} records short of their target"
-        )
+        notes.append(warnings.short_of_target(spec.max_copies, int((bounded > final).sum()), short))
     if isinstance(size, int) and (difference := int(final.sum()) + unkeyed - size):
-        warnings.append(
-            f"the bounds apply last, so there are {abs(difference):,} {'more' if difference > 0 else 'fewer'} "
-            f"records than size: {size}"
-        )
-    return Targets(np.minimum(np.clip(quotas, spec.min_count or 0, spec.max_count), most), final, warnings)
+        notes.append(warnings.bounds_change_size(size, difference))
+    return Targets(np.minimum(np.clip(quotas, spec.min_count or 0, spec.max_count), most), final, notes)
 
 
 def _require_few_copies(copies: Array) -> None:

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfrebuild.core import limits
+from tfrebuild.core import limits, warnings
 from tfrebuild.core.config.tables import Table
+from tfrebuild.core.edits.keyed_table import KeyedTable
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.rules.lookup import Lookup
-from tfrebuild.core.selection.counts import KeyCounts, counted_by_split
+from tfrebuild.core.selection.counts import KeyCounts, compacted, counted_by_split
 from tfrebuild.core.selection.measures import UNIT, measures_of
 from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
 from tfrebuild.core.selection.seeds import key_seeds, record_draws
@@ -22,15 +22,13 @@ from tfrebuild.core.steps.resample.spec import ResampleSpec, Values
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
-MANY_COPIES = 20  # of one record, which earns a warning
-
 
 @dataclass(frozen=True)
 class Resampling:
     spec: ResampleSpec
     seed: int
     splits: frozenset[str]
-    lookup: Lookup | None  # the weights by key, or the target shares
+    table: KeyedTable | None  # the weights by key, or the target shares
     step: int  # its id
 
 
@@ -147,7 +145,7 @@ class Balanced(Ranking):
             counts = amounts[rows]
             frequencies = totals.columns["label_records"][rows] / records if spec.repeat_factor else None
             try:
-                shares = _shares(self.resampling.lookup, arrays.take(values, keyed), split)
+                shares = _shares(self.resampling.table, arrays.take(values, keyed), split)
                 decided = targets(counts, spec, shares, frequencies, records - int(counts.sum()))
             except DataError as error:
                 raise DataError(f"resample, in {split}: {_in_measure(str(error), spec, unit)}") from None
@@ -185,9 +183,10 @@ def _in_measure(message: str, spec: ResampleSpec, unit: int) -> str:
     return message.replace(" records", " of the measure" if unit == UNIT else f" parts in {UNIT:,} of the measure")
 
 
-def _shares(lookup: Lookup | None, values: Arrow, split: str) -> Array | None:
-    if lookup is None:
+def _shares(table: KeyedTable | None, values: Arrow, split: str) -> Array | None:
+    if table is None:
         return None
+    lookup = table.lookup
     rows = lookup.find(values)
     for row in np.setdiff1d(np.arange(len(lookup)), rows).tolist():
         error = lookup.unmatched_error(row, [keys.plain(key) for key in values[:20_000].to_pylist()])
@@ -197,18 +196,18 @@ def _shares(lookup: Lookup | None, values: Arrow, split: str) -> Array | None:
 
 def weigh(resampling: Resampling, ledger: Ledger) -> Ledger:
     """`resample.weight`: each record is rounded by its own seeded draw, so no ranks are needed."""
-    spec, lookup, rows = resampling.spec, resampling.lookup, ledger.rows_in(resampling.splits)
+    spec, table, rows = resampling.spec, resampling.table, ledger.rows_in(resampling.splits)
     if not len(rows):
         return ledger
     codes, values = ledger.keys("key")
     has_key = ~keys.is_missing(values)[codes[rows]] if spec.key else np.ones(len(rows), bool)
     ledger, rows = _handle_missing(spec, ledger, rows[~has_key], "key"), rows[has_key]
-    if isinstance(spec.weight, Values | Table) and lookup:
-        by_key, stats = lookup.find(values), EditStats()
-        found, met = by_key[codes[rows]], np.bincount(codes[rows], minlength=len(values)) > 0
-        stats.note_matches(by_key[met & (by_key >= 0)])
-        stats.note_unmatched(arrays.take(values, np.flatnonzero(met & (by_key < 0))), int((found < 0).sum()))
-        weights = np.where(found >= 0, lookup.numbers[found], 1 if spec.weight.default is None else spec.weight.default)
+    if isinstance(spec.weight, Values | Table) and table:
+        stats = EditStats()
+        own, met = compacted(codes[rows], values)
+        found = table.find(met.keys, stats, met.counts)[own]
+        default = 1 if spec.weight.default is None else spec.weight.default
+        weights = np.where(found >= 0, table.lookup.numbers[found], default)
         ledger = ledger.with_stats(ScanStats(steps={resampling.step: stats}))
     else:
         known = ledger["has_weight"][rows]
@@ -222,9 +221,10 @@ def weigh(resampling: Resampling, ledger: Ledger) -> Ledger:
             f"A weight is a number of copies, from 0 to the limit of {limits.COPIES:,}.",
             ledger.place(rows[np.argmax(bad)]),
         )
-    if not spec.key and not spec.write_weight and (bounded > MANY_COPIES).any():  # with a key, the plan names the keys
-        warning = f"resample.weight, a number of copies, repeats some records over {MANY_COPIES} times; see max_copies"
-        ledger = replace(ledger, warnings=(*ledger.warnings, warning))
+    if (
+        not spec.key and not spec.write_weight and (bounded > warnings.MANY_COPIES).any()
+    ):  # with a key, the plan names the keys
+        ledger = replace(ledger, warnings=(*ledger.warnings, warnings.large_weights()))
     if not spec.write_weight:
         ledger = _expecting(spec, ledger, rows, bounded)
         bounded = np.floor(bounded) + (record_draws(resampling.seed, "weight", ledger, rows) < bounded % 1)

@@ -4,20 +4,25 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from tfrebuild.core import limits
-from tfrebuild.core.errors import ConfigError, RowError, listed
+from tfrebuild.core import limits, warnings
+from tfrebuild.core.errors import ConfigError, DataError, RowError, listed
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.fold import Fold
 from tfrebuild.core.passes.key_columns import records_per_key
-from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
+from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import Rule, combined_key
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.selection.key_tally import without_tally
 from tfrebuild.core.selection.offsets import Offsets
 from tfrebuild.core.steps.split.dividing import parts_of
+from tfrebuild.core.steps.split.leaks import CountParted, FindCopies, GroupRelatives, MarkCopies
 from tfrebuild.core.steps.split.rounds import (
     Grouped,
     Stratified,
@@ -33,7 +38,18 @@ from tfrebuild.native.arrays import Array, Arrow
 class Split(Select):
     spec_type = SplitSpec
     spec: SplitSpec
-    keeps_types = divides = True
+    keeps_types = divides = sets_counts = True
+
+    @property
+    def _keeps_relatives(self) -> bool:
+        return not (self.spec.given("group", "hash", "by") or self.spec.independent)
+
+    def preceded_by(self, earlier: list[Step], source: Source, may_insert: bool) -> list[Step]:
+        is_marked = any(isinstance(step, MarkCopies) for step in earlier)
+        if not (self._keeps_relatives and source.dataset.holds_copies) or is_marked:
+            return earlier
+        marking = MarkCopies(None, self.position)
+        return [marking, *earlier] if may_insert else [*earlier, marking]
 
     def prepare(self, setup: Setup, types: Types) -> None:
         if setup.splits_known and "train" not in setup.splits:
@@ -53,21 +69,30 @@ class Split(Select):
         self.records_per_key = min(records_per_key(key, f"{self.where}.{name}", types) for name, key in parts)
         if self.spec.measure and not self.spec.group:
             self.records_per_key = 1
-        guessed = {name for part in self.spec.hash or () for name in types.compiled(part, self.where).names}
-        if any(file.format == "csv" for file in setup.source.dataset.files):
-            setup.warnings += [
-                f"{self.where}.hash reads {name!r}, whose type comes from its values, so one odd id in a new file "
-                f"would move records between splits; declare `schema: {{features: {{{name}: {{as: text}}}}}}`"
-                for name in sorted(guessed - types.given.keys())
-                if name in setup.source.conversion.types and types.shape(name).kind != "bytes"
-            ]
-        self._reshapers = [step for step in setup.earlier if step.reshapes]
-        setup.warnings += [
-            f"{step.where} takes {step.learns} from records that {self.where} then holds out, which leaks them into "
-            f"training; put it after the split{', with `fit: train`' * (step.name == 'aggregate')}"
-            for step in setup.earlier
-            if step.learns
-        ]
+        self._numbers_as_text = self._mostly_numbers(setup, types)
+        self._earlier = list(setup.earlier)
+        # A fold makes new records, of which the ledger does not say what they were.
+        last_fold = max((step.id for step in setup.earlier if isinstance(step, Fold)), default=-1)
+        self._since_fold = setup.earlier[last_fold + 1 :]
+        if self._keeps_relatives and any(step.reshapes or isinstance(step, MarkCopies) for step in self._since_fold):
+            self.records_per_key = 1
+
+    def _mostly_numbers(self, setup: Setup, types: Types) -> set[str]:
+        """The parts of `hash` that are text only because of some ids, and whose other ids go on counting as numbers."""
+        found, mixed = set(), setup.source.conversion.numbers_among_text
+        hashes = [part for part in [self.spec.by] if isinstance(part, str) and "hash(" in part]
+        for rule in (types.compiled(part, self.where) for part in [*(self.spec.hash or ()), *hashes]):
+            for name in rule.names:
+                is_mostly_numbers = mixed.get(types.of(name).origin or "")
+                if is_mostly_numbers and rule.bare_name:
+                    found.add(name)
+                elif is_mostly_numbers is not None and (rule.bare_name or hashes):
+                    raise DataError(
+                        f"{self.where} hashes {name!r}, which holds numbers and text. A number hashes differently as "
+                        "text, so records may have moved between splits since it held only one of the two.\n"
+                        f"Declare `schema: {{features: {{{name}: {{as: text}}}}}}`, which holds whatever is added."
+                    )
+        return found
 
     def _after_copies(self, copier: str) -> ConfigError:
         return ConfigError(
@@ -82,6 +107,7 @@ class Split(Select):
         self._keys = {
             name: types.rules(own, f"{self.where}.{names.get(name, name)}") for name, own in given.items() if own
         }
+        self._spelt = [rule.bare_name in self._numbers_as_text for rule in self._keys.get("hash", ())]
         self._measure = types.rule(spec.measure, f"{self.where}.measure", numeric=True) if spec.measure else None
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
@@ -90,6 +116,11 @@ class Split(Select):
             held_out = batch.rows[~in_train]
             others = _held_out_groups(rules, batch.view, held_out) if name == "group" and len(held_out) else None
             own = combined_key(rules, batch.view, batch.rows[in_train]) if in_train.any() or not len(held_out) else None
+            if name == "hash" and own is not None and any(self._spelt):
+                parts = (combined_key([rule], batch.view, batch.rows[in_train]) for rule in rules)
+                own = keys.combine(
+                    [_as_numbers(part) if it else part for part, it in zip(parts, self._spelt, strict=True)]
+                )
             columns[name] = keys.merged(in_train, own, others)
         if self._measure:
             columns["measure"], columns["has_measure"] = np.zeros(len(in_train)), np.zeros(len(in_train), bool)
@@ -98,21 +129,29 @@ class Split(Select):
         return columns
 
     def rounds(self) -> list[Round]:
-        if self.spec.by:
+        learning = (step for step in self._since_fold if isinstance(step, Select) and step.learns and step.key)
+        return [*self._dividing(), *(CountParted(step.id) for step in learning)]
+
+    def _dividing(self) -> list[Round]:
+        spec = self.spec
+        if spec.by:
             return [partial(split_by_name, self._existing)]
-        if self.spec.hash:
-            return [partial(split_by_hash, self.spec, self.seed)]
-        if self.spec.measure and not self.spec.group:
-            return [Stratified(self.spec, self.seed), Offsets(), partial(split_by_offsets, self.spec)]
-        return [(Grouped if self.spec.group else Stratified)(self.spec, self.seed)]
+        if spec.hash:
+            return [partial(split_by_hash, spec, self.seed)]
+        if spec.group:
+            return [Grouped(spec, self.seed)]
+        one_by_one: list[Round] = [Stratified(spec, self.seed)]
+        if spec.measure:
+            one_by_one += [Offsets(), partial(split_by_offsets, spec)]
+        makers = tuple(step.number for step in self._since_fold if step.reshapes)
+        copies: list[Round] = [FindCopies() for step in self._since_fold if isinstance(step, MarkCopies)]
+        if not (self._keeps_relatives and (makers or copies)):
+            return one_by_one
+        return [*copies, GroupRelatives(makers), *one_by_one, Grouped(spec, self.seed)]
 
     def notice(self, keys: float) -> str | None:
-        if not self.spec.group or keys <= limits.DISTINCT_KEYS:
-            return None
-        return (
-            f"warning: {self.where}.group takes at most {limits.DISTINCT_KEYS:,} groups, and this input may have more. "
-            f"If so, the run stops once it has counted them. {Grouped.too_many_keys}"
-        )
+        is_at_risk = self.spec.group and keys > limits.DISTINCT_KEYS
+        return f"warning: {warnings.many_groups(self.where)} {Grouped.too_many_keys}" if is_at_risk else None
 
     def entering(self, ledger: Ledger) -> Ledger:
         """Counts by the splits before this one would not describe what is written."""
@@ -124,18 +163,65 @@ class Split(Select):
             for (step, what, _), count in conclusion.counts.items()
         ):
             raise self._after_copies("resample")
-        for step in () if self.spec.given("group", "hash", "by") else self._reshapers:
-            if step.cuts or step.counted(conclusion, "made"):
-                conclusion.warnings.append(
-                    f"{self.where} comes after {step.where}, so the pieces of one record can land in different splits; "
-                    "split first, or name the record's id as `group` or `hash`"
+        if self._keeps_relatives:
+            self._require_relatives_unfolded(conclusion)
+        filled = {rule for step, what, rule in conclusion.counts if (step, what) == (self.number, "assigned")}
+        for step in self._earlier if len(filled) > 1 else ():
+            if isinstance(step, Select) and step.learns:
+                self._require_nothing_learnt(step, conclusion)
+        if filled:
+            conclusion.filled_splits.discard("train")
+            conclusion.filled_splits.update(filled)
+        if self.spec.by and "train" not in filled:
+            conclusion.warnings.append(warnings.no_train(self.where))
+
+    def _require_relatives_unfolded(self, conclusion: Conclusion) -> None:
+        has_relatives = False
+        for step in self._earlier:
+            if not isinstance(step, Fold):
+                has_relatives |= isinstance(step, MarkCopies) or (
+                    step.reshapes and step.counted(conclusion, "made") > 0
                 )
-        if self.spec.by and not conclusion.records["train"]:
-            conclusion.warnings.append(f"{self.where}.by leaves no record in train")
+            elif has_relatives and step.counted(conclusion, "parted"):
+                raise ConfigError(
+                    f"{step.where} puts the pieces or copies of one record into several new ones, which {self.where} "
+                    "could put into different splits.\nSplit first; or, if that does no harm, set `independent: true`."
+                )
+
+    def _require_nothing_learnt(self, step: Select, conclusion: Conclusion) -> None:
+        written = conclusion.lineage.written_from_learnt(step.id)
+        if written and not self._keeps_together(step, conclusion):
+            raise ConfigError(
+                f"{step.where} learns from records that {self.where} then holds out, and {written[0]!r} would bring "
+                f"that into training.\nPut it after the split; or, if that is meant, {step.learns}."
+            )
+
+    def _keeps_together(self, step: Select, conclusion: Conclusion) -> bool:
+        """Whether the records that share a key of that step are all in one split."""
+        if not step.key:
+            return False
+        if step in self._since_fold:
+            return not self.counted(conclusion, "parted", str(step.id))
+        # Across a fold only the config can show it: the fold or the split goes by a part of that key.
+        fold = next(later for later in self._earlier[step.id :] if isinstance(later, Fold))
+        lineage = conclusion.lineage
+        return any(
+            all(part in step.key and lineage.of(str(part), step.id) is lineage.of(str(part), later.id) for part in key)
+            for later, key in ((fold, fold.key), (self, self.spec.group or self.spec.hash))
+            if key
+        )
+
+
+def _as_numbers(text_keys: Arrow) -> Arrow:
+    """A text that spells a number gets that number's key."""
+    texts = pc.binary_slice(text_keys, 1, -2)
+    is_number = pc.match_substring_regex(texts, r"^ *[-+]?(0|[1-9][0-9]{0,18})(\.[0-9]{1,30})? *$")
+    digits = pc.ascii_trim(texts.filter(is_number).view(pa.string()), " ")
+    return pc.replace_with_mask(text_keys, is_number, keys.encode_digits(digits)) if len(digits) else text_keys
 
 
 def _held_out_groups(rules: list[Rule], view: View, rows: Array) -> Arrow | None:
-    """They serve only a warning, so a rule that does not fit these records is no error."""
+    """They serve only a check, so a rule that does not fit these records is no error."""
     try:
         return combined_key(rules, view, rows, optional=True)
     except RowError:

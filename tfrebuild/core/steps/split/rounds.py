@@ -1,14 +1,13 @@
 """Divides train: by strata, by groups, by a hash, or by each record's own word."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow.compute as pc
 
-from tfrebuild.core import limits
-from tfrebuild.core.errors import ConfigError, DataError, counted, too_many_splits
+from tfrebuild.core import limits, warnings
+from tfrebuild.core.errors import ConfigError, DataError, counted, listed, too_many_splits
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.selection.counts import KeyCounts, compacted
@@ -23,7 +22,7 @@ from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
 _TRAIN = frozenset({"train"})
-_UNEVEN = 0.1
+_UNEVEN, _FAR_OFF = 0.1, 0.5  # of a split's share
 _HELD_OUT = b"\x7f"  # no key starts with this
 
 
@@ -31,7 +30,9 @@ def _assigned(ledger: Ledger, rows: Array, parts: Array, names: list[str]) -> Le
     splits = tuple(dict.fromkeys([*ledger.splits, *names]))
     numbers = ledger.split_numbers()
     numbers[rows] = np.array([splits.index(name) for name in names], np.int16)[parts]
-    ledger = replace(ledger.changed(split=numbers), splits=splits)
+    ledger = replace(ledger.changed(split=numbers, divided=arrays.marked(rows, ledger.rows)), splits=splits)
+    for name, count in zip(names, np.bincount(parts, minlength=len(names)).tolist(), strict=True):
+        ledger = ledger.counting("assigned", count, name) if count else ledger
     return start_tally(ledger, "stratum", rows) if "stratum" in ledger else ledger
 
 
@@ -59,7 +60,7 @@ class Stratified(Ranking):
     def ask(self, ledger: Ledger) -> RankRequest | None:
         rows = ledger.rows_in(_TRAIN)
         codes, values = ledger.keys("stratum")
-        return RankRequest(rows, *compacted(codes[rows], values)) if len(rows) else None
+        return RankRequest(rows, *compacted(codes[rows], values)) if len(rows) and "group" not in ledger else None
 
     def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:
         table = divide(totals.counts, parts_of(self.spec)[1], key_seeds(self.seed, "split-rounding", totals.keys))
@@ -94,14 +95,16 @@ def split_by_offsets(spec: SplitSpec, ledger: Ledger) -> Ledger:
 
 @dataclass(frozen=True)
 class Grouped(Ranking):
-    """Whole groups are dealt out, as evenly as they allow."""
+    """Whole groups are dealt out, as evenly as they allow. Without `split.group`, a group is a record's relatives."""
 
-    too_many_keys = "Use `split.hash` in place of `group`: it keeps a group together too, and has no such limit."
+    too_many_keys = "Name the group's key as `split.hash`: that keeps a group together too, and has no such limit."
     spec: SplitSpec
     seed: int
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
         """A split that was already there tells its groups too, with its name in place of a stratum."""
+        if "group" not in ledger:
+            return None
         _required(ledger, ledger.rows_in(_TRAIN), "group")
         (group_codes, groups), (stratum_codes, strata), rows = (
             ledger.keys("group"),
@@ -132,21 +135,18 @@ class Grouped(Ranking):
         divided, parts = totals.take(np.flatnonzero(~held_out)), np.zeros(len(totals), np.int16)
         others = totals.take(np.flatnonzero(held_out))
         shared = arrays.to_numpy(pc.is_in(others.columns["group"], divided.columns["group"]))
-        for split, count in sorted(
-            Counter(arrays.take(others.columns["stratum"], np.flatnonzero(shared)).to_pylist()).items()
-        ):
-            notes.warnings.append(
-                f"split.group: train shares {counted(count, 'group')} with {split[1:].decode()}, which was already "
-                "there; to drop them from train, add `exclude: {key: GROUP, input: ITS_FILES}`"
-            )
+        if shared.any():
+            raise _shared_groups(others.take(np.flatnonzero(shared)))
         if len(divided):
-            parts[~held_out] = self._dealt(divided, notes.warnings)
+            parts[~held_out] = self._dealt(divided, notes)
         return {"part": parts}
 
-    def _dealt(self, totals: KeyCounts, warnings: list[str]) -> Array:
+    def _dealt(self, totals: KeyCounts, notes: Notes) -> Array:
         names, shares = parts_of(self.spec)
         groups, strata = arrays.distinct(totals.columns["group"])[0], arrays.distinct(totals.columns["stratum"])[0]
         offsets = arrays.offsets_of(np.bincount(groups))
+        if len(offsets) - 1 < len(names) and not self.spec.group:
+            raise _relatives_too_many(f"only {counted(len(offsets) - 1, 'record')} cannot fill {len(names)} splits")
         if len(offsets) - 1 < len(names):
             raise DataError(
                 f"split.group has {counted(len(offsets) - 1, 'group')}, {len(names) + 1 - len(offsets)} too few for "
@@ -157,15 +157,37 @@ class Grouped(Ranking):
         ]
         reached = np.bincount(parts, totals.counts) / totals.counts.sum()
         for name, got, asked in zip(names, reached, shares, strict=True):
+            if abs(got - asked) > _FAR_OFF * asked and not self.spec.group:
+                raise _relatives_too_many(f"{name} would get {got:.1%} instead of {asked:.1%}")
             if abs(got - asked) > _UNEVEN * asked:
-                what = "measure" if self.spec.measure else "records"
-                warnings.append(f"groups stay whole, so {name} gets {got:.1%} of the {what} instead of {asked:.1%}")
+                notes.warnings.append(warnings.uneven_split(name, got, asked, bool(self.spec.measure)))
         return np.asarray(parts)
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         divided = np.isin(result.rows, ledger.rows_in(_TRAIN), assume_unique=True)
         parts = result.by_key["part"][result.codes[divided]]
         return _assigned(ledger, result.rows[divided], parts, parts_of(self.spec)[0])
+
+
+def _relatives_too_many(consequence: str) -> DataError:
+    return DataError(
+        f"split: the pieces and copies of one record stay together, so {consequence}.\n"
+        "Say what must stay together with `group`, `hash` or `by`; or, if nothing must, set `independent: true`."
+    )
+
+
+def _shared_groups(shared: KeyCounts) -> DataError:
+    """`shared` has the groups of the other splits that train has too."""
+    splits = shared.columns["stratum"]
+    split = splits[0].as_py()
+    groups = shared.columns["group"].filter(pc.equal(splits, splits[0]))
+    shown = [keys.show(keys.plain(key)) for key in groups[:3].to_pylist()]
+    return DataError(
+        f"split.group: train shares {counted(len(groups), 'group')} with {split[1:].decode()}, which is already "
+        f"there: {listed(shown, show=repr)}{' and more' if len(groups) > 3 else ''}.\n"
+        "To drop them from train, first `exclude: {key: GROUP, input: ITS_FILES}`; to divide all records afresh, set "
+        "`input.splits: merge`. If an earlier `split` made it, give that the same `group`."
+    )
 
 
 def split_by_hash(spec: SplitSpec, seed: int, ledger: Ledger) -> Ledger:

@@ -6,7 +6,18 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tfrebuild.core import limits
-from tfrebuild.core.config.base import Count, Positive, Rule, Rules, Section, Seed, SplitName, check, not_a_switch
+from tfrebuild.core.config.base import (
+    Count,
+    Positive,
+    Rule,
+    Rules,
+    Section,
+    Seed,
+    SplitName,
+    check,
+    not_a_switch,
+    switch,
+)
 
 
 class SplitSpec(Section):
@@ -18,6 +29,7 @@ class SplitSpec(Section):
     group: Rules | None = None
     hash: Rules | None = None
     measure: Rule | None = None
+    independent: Annotated[bool, BeforeValidator(switch)] | None = None
     seed: Seed | None = None
 
     @model_validator(mode="after")
@@ -34,4 +46,5 @@ class SplitSpec(Section):
             "`hash` decides alone, without by, stratify or group",
         )
         check(not (self.measure and self.given("by", "hash")), "`by` and `hash` count nothing, so they take no measure")
+        check(not (self.independent and self.given("by", "hash", "group")), "`independent` goes without a key")
         return self

@@ -1,43 +1,43 @@
 """`vocabulary`: replaces values by ids, from 0 by falling count in train, or by the lines of a file."""
 
-import codecs
-from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
 from tfrebuild.core.config.base import Count, Name, Path, Section, check
 from tfrebuild.core.edits.columns import column_of, take_records, value_offsets
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError, DataError, require_known_splits
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.inputs.manifest import VOCABULARIES
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.passes.feature_types import FeatureType, Types
+from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.side_files import file_digest, table_bytes
+from tfrebuild.core.rules.side_files import file_digest
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
+from tfrebuild.core.steps.vocabulary.file import UNKNOWN, VocabularyFile, file_of
 from tfrebuild.native import _native, arrays
-from tfrebuild.native.arrays import Array, Arrow
+from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage
-
-_UNKNOWN = -1
 
 
 class VocabularySpec(Section):
     min_count: Count | None = None
     size: Count | None = None
     source: Path | None = Field(default=None, alias="from")
+    fit: Literal["train", "all"] | None = None
+    exact: bool | None = None
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
@@ -45,7 +45,8 @@ class VocabularySpec(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        check(not (self.source and self.given("min_count", "size")), "a file leaves nothing for min_count or size")
+        check(not (self.source and self.given("min_count", "size", "fit")), "a file leaves nothing to learn or limit")
+        check(self.source or not self.exact, "`exact` goes with `from`")
         return self
 
 
@@ -61,9 +62,13 @@ class Vocabulary(Select):
         return {path: file_digest(path, storage) for path in paths}
 
     def prepare(self, setup: Setup, types: Types) -> None:
-        self._files = {name: _read(own.source, types.storage) for name, own in self.spec.items() if own.source}
-        learnt = self.spec.keys() - self._files.keys()
-        self.learns = "a vocabulary" if learnt else None
+        self._files = {
+            name: VocabularyFile.read(own.source, types.storage, bool(own.exact))
+            for name, own in self.spec.items()
+            if own.source
+        }
+        learnt = [name for name, own in self.spec.items() if not own.source and own.fit != "all"]
+        self.learns = f"write `{learnt[0]}: {{fit: all}}`" if learnt else None
         if learnt and setup.splits_known:
             require_known_splits(self.where, ["train"], setup.splits)
 
@@ -95,12 +100,16 @@ class Vocabulary(Select):
 
     def rounds(self) -> list[Round]:
         rounds: list[Round] = [
-            partial(_looked_up, f"f{number}", *self._files[name])
-            if own.source
-            else _Counted(self.id, f"f{number}", name, own)
+            partial(self._looked_up, f"f{number}", name) if own.source else _Counted(self.id, f"f{number}", name, own)
             for number, (name, own) in enumerate(self.spec.items())
         ]
         return [*rounds, self._stored]
+
+    def _looked_up(self, column: str, name: str, ledger: Ledger) -> Ledger:
+        values, stats = ledger[f"{column}.labels_values"], EditStats()
+        is_met = arrays.marked(_items(ledger, column, ledger.rows_in())[1], len(values))
+        ids = self._files[name].ids_of(values, is_met, stats, name)
+        return ledger.changed(**{f"{column}.ids_values": ids}).with_stats(ScanStats(steps={self.id: stats}))
 
     def _stored(self, ledger: Ledger) -> Ledger:
         rows, features = ledger.rows_in(), {}
@@ -111,22 +120,33 @@ class Vocabulary(Select):
             steps = (arrays.known_of(layout), arrays.to_numpy(layout.offsets)) if in_steps else None
             feature = FeatureId(name.removeprefix(LIST_PREFIX), in_steps)
             features[feature] = column_of(ids, np.maximum(cells, 0), cells >= 0, steps)
-            ledger = ledger.counting("known", (ids != _UNKNOWN).sum(), name)
+            ledger = ledger.counting("values", len(ids), name).counting("known", (ids != UNKNOWN).sum(), name)
         return with_features(ledger, self.id, rows, features)
 
+    def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        for name, own in self.spec.items():
+            lineage.make([name], [name], is_learnt=not own.source and own.fit != "all", is_code=True)
+
     def conclude(self, conclusion: Conclusion) -> None:
-        for name in self.spec:
-            if name not in self._files:
+        for name, own in self.spec.items():
+            if own.source:
+                self._files[name].require_no_near_miss(conclusion.stats, name)
+            else:
                 self._publish(name, conclusion)
-            if not self.counted(conclusion, "known", name):
-                conclusion.warnings.append(f"{self.where}: no value of {name!r} is in its vocabulary, so all are -1")
+            if self.counted(conclusion, "values", name) and not self.counted(conclusion, "known", name):
+                remedy = "Check that each line is a value, and nothing else" if own.source else "Lower `min_count`"
+                raise DataError(
+                    f"{self.where}: no value of {name!r} is in {own.source or 'what was learnt'}, so every id would be "
+                    f"-1.\n{remedy}."
+                )
 
     def _publish(self, name: str, conclusion: Conclusion) -> None:
         """The file has the name that the feature has in the output. It is empty if no value was met at all."""
-        config, lines = conclusion.config, conclusion.documents.pop(f"{self.id}/{name}", b"")
-        later = (each.spec for each in config.steps[self.number :] if each.name == "columns")
-        for columns in (*(each for each in later if each is not config.columns), config.columns):
-            name = columns.rename.get(name, name)
+        lines = conclusion.documents.pop(f"{self.id}/{name}", b"")
+        label = conclusion.lineage.last_label(name, self.id)
+        if label is None:
+            return
+        name = conclusion.config.columns.rename.get(label, label)
         if (path := f"{VOCABULARIES}/{quote(name, safe=' ')}.txt") in conclusion.documents:
             raise ConfigError(f"{self.where}: two vocabularies would be {path}.\nGive one feature another name.")
         conclusion.documents[path] = lines
@@ -150,7 +170,7 @@ class _Counted(Ranking):
     def ask(self, ledger: Ledger) -> RankRequest | None:
         values, (rows, codes) = (
             ledger[f"{self.column}.labels_values"],
-            _items(ledger, self.column, ledger.rows_in({"train"})),
+            _items(ledger, self.column, ledger.rows_in(None if self.spec.fit == "all" else {"train"})),
         )
         counts = _native.running_totals(codes, ledger.copies_of(rows), len(values))[1]
         return RankRequest(rows[:0], codes[:0], KeyCounts(values, counts)) if len(values) else None
@@ -162,40 +182,18 @@ class _Counted(Ranking):
         return rows[np.argsort(-totals.counts[rows], kind="stable")][: self.spec.size]
 
     def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:
-        rows, ids = self.shortlist(totals), np.full(len(totals), _UNKNOWN)
+        rows, ids = self.shortlist(totals), np.full(len(totals), UNKNOWN)
         ids[rows], lines = np.arange(len(rows)), list(map(keys.spelt, arrays.take(totals.keys, rows).to_pylist()))
         if broken := next((line for line in lines if b"\n" in line or b"\r" in line), None):
             raise DataError(
                 f"vocabulary: {self.name!r} has the value {broken.decode(errors='replace')!r:.80}, and the file has "
                 "one value on each line.\nReplace the line breaks in a `derive` step before."
             )
-        notes.documents[f"{self.step}/{self.name}"] = b"".join(line + b"\n" for line in lines)
+        notes.documents[f"{self.step}/{self.name}"] = file_of(lines)
         return {"id": ids}
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         return ledger.changed(**{f"{self.column}.ids_values": result.by_key["id"]})
-
-
-def _read(path: str, storage: Storage) -> tuple[Arrow, Array]:
-    """Keys, and their ids. A line that is a number stands for its text too, and for the nearest float32."""
-    lines = table_bytes(path, storage).removeprefix(codecs.BOM_UTF8).splitlines()
-    if not lines or b"\0" in b"".join(lines[:2]):
-        raise ConfigError(f"{path} is {'not UTF-8' if lines else 'empty'}.\nSave one value on each line, as UTF-8.")
-    ((line, times),) = Counter(lines).most_common(1)
-    if times > 1:
-        raise ConfigError(f"{path} has {line.decode(errors='replace')!r:.80} on {times} lines.\nKeep one of them.")
-    texts = arrays.binary_of(lines)
-    numbered = np.flatnonzero(arrays.to_numpy(pc.match_substring_regex(texts, r"^-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?$")))
-    numbers = arrays.take(texts, numbered)
-    floats = arrays.to_numpy(numbers.view(pa.string()).cast(pa.float64()))
-    fractions = floats % 1 != 0
-    found = [keys.encode_column(texts), keys.encode_digits(numbers), keys.encode_column(floats[fractions])]
-    return arrays.concatenate(found), np.concatenate([np.arange(len(lines)), numbered, numbered[fractions]])
-
-
-def _looked_up(column: str, known: Arrow, ids: Array, ledger: Ledger) -> Ledger:
-    rows = pc.index_in(ledger[f"{column}.labels_values"], known).fill_null(len(ids))
-    return ledger.changed(**{f"{column}.ids_values": np.append(ids, _UNKNOWN)[arrays.to_numpy(rows)]})
 
 
 STEP = Vocabulary

@@ -1,0 +1,108 @@
+"""What `split` needs beside its own rounds, so that nothing of a held-out record is left in train."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.ledger.ledger import CountOf, Ledger
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.key_columns import record_digests
+from tfrebuild.core.passes.step import Round, Select, Setup
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.selection.counts import KeyCounts, counted_digests
+from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.selection.relatives import originals, varies
+from tfrebuild.core.selection.seeds import step_seed
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array
+
+
+class MarkCopies(Select):
+    """Notes what each record was as it was read, which is all that tells the copies in an input."""
+
+    keeps_types = compares_records = True
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        setup.compares_rows.append(frozenset(types.pending))
+
+    def bind(self, types: Types) -> None:
+        types.reads_whole_records = True
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        return {"original": record_digests(batch.view.batch, batch.rows)}
+
+    def rounds(self) -> list[Round]:
+        return [_unchanged]
+
+
+def _unchanged(ledger: Ledger) -> Ledger:
+    return ledger
+
+
+class FindCopies(Ranking):
+    """Leaves the column `is_copied`. Unlike pieces, the copies of a record may be in any ledger."""
+
+    decides = False
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        rows = ledger.rows_in({"train"})
+        return RankRequest(rows, *counted_digests(ledger["original"][rows])) if len(rows) else None
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        copied = result.rows[result.by_key["total"][result.codes] > 1]
+        return ledger.changed(is_copied=arrays.marked(copied, ledger.rows))
+
+
+@dataclass(frozen=True)
+class GroupRelatives(Ranking):
+    """If any record in train has a relative, all get the column `group`. Otherwise they are divided one by one."""
+
+    decides = False
+    makers: tuple[int, ...]  # the numbers of the steps that may have made pieces
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        rows = ledger.rows_in({"train"})
+        if not len(rows):
+            return None
+        # The results of a batched `map` that gives fewer records look like pieces too, but none was made.
+        made = sum(ledger.counts[CountOf(number, "made")] for number in self.makers)
+        related = len(rows) - len(counted_digests(originals(ledger, rows))[1]) if made else 0
+        related += int(ledger["is_copied"].sum()) if "is_copied" in ledger else 0
+        counts = KeyCounts(arrays.binary_of([b"related"]), np.array([related]))
+        return RankRequest(rows, np.zeros(len(rows), np.int32), counts)
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        if not result.by_key["total"][0]:
+            return ledger
+        groups = arrays.rows_as_binary(originals(ledger, result.rows).astype(">u8").view(np.uint8))
+        in_train = arrays.marked(result.rows, ledger.rows)
+        return ledger.with_columns({"group": keys.merged(in_train, keys.encode_column(groups), None)})
+
+
+@dataclass(frozen=True)
+class CountParted(Ranking):
+    """Counts the records whose key, in a step that learnt by it, the split has put into several splits."""
+
+    decides = False
+    step: int  # its id
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        if "divided" not in ledger:
+            return None
+        learnt = ledger[f"learnt_{self.step}"]
+        rows = np.flatnonzero(ledger["divided"] & (learnt != 0))
+        if not len(rows):
+            return None
+        splits = np.array([step_seed(0, name) for name in ledger.splits], np.uint64)[ledger.split_numbers()[rows]]
+        codes, counts = counted_digests(learnt[rows, None])
+        columns = {"split": splits[arrays.first_rows(codes, len(counts))], "parted": varies(splits, codes, len(counts))}
+        return RankRequest(rows, codes, replace(counts, columns=columns))
+
+    def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
+        within_a_ledger = arrays.marked(codes[counts.columns["parted"]], distinct)
+        return {"parted": (within_a_ledger | varies(counts.columns["split"], codes, distinct))[codes]}
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        return ledger.counting("parted", result.by_key["parted"][result.codes].sum(), str(self.step))
