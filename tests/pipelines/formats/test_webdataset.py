@@ -14,6 +14,7 @@ from PIL import Image
 import tfrebuild
 from tfrebuild.core import limits
 from tfrebuild.core.formats import webdataset_format
+from tfrebuild.core.formats.raw import tar_members
 
 
 def image(shade, kind="JPEG"):
@@ -98,6 +99,28 @@ def test_a_truncated_tar_is_never_taken_for_whole(compress):
             list(tfrebuild.records("a.tar"))
     with pytest.warns(match="the rest of the file is lost"):
         assert [each["cls"] for each in tfrebuild.records({"files": "a.tar", "on_damage": "skip"})] == [0]
+
+
+@pytest.mark.parametrize("members_at_once", [1000, 4, 1])
+@pytest.mark.parametrize("fault", ["cut between members", "flipped header", "flipped long name", "endless long name"])
+def test_damage_that_tarfile_takes_for_the_end(cli, monkeypatch, fault, members_at_once):
+    monkeypatch.setattr(tar_members, "_MEMBERS_AT_ONCE", members_at_once, raising=False)
+    data = bytearray(packed([(f"{'long' * 30 * (n == 4)}{n}.cls", b"%d" % n) for n in range(10)]))
+    Path("a.tar").write_bytes(data)
+    assert [record["cls"] for record in tfrebuild.records("a.tar")] == list(range(10))
+    fifth = 4 * 1024
+    if fault == "cut between members":
+        del data[fifth:]
+    elif fault == "endless long name":
+        header = tarfile.TarInfo("name")
+        header.type = tarfile.GNUTYPE_LONGNAME
+        header.size = 1 << 50
+        data[fifth : fifth + 512] = header.tobuf(tarfile.GNU_FORMAT)
+    else:
+        data[fifth + (0 if fault == "flipped header" else 512)] ^= 2
+    Path("a.tar").write_bytes(data)
+    found = cli("verify", "a.tar", "--json", status=1).json
+    assert (found["records"], len(found["damage"])) == (3, 1)
 
 
 def test_a_bad_member_costs_its_sample_alone():

@@ -5,14 +5,17 @@ import re
 import tarfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any, cast
 
 from tfrebuild.core import limits
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.streams import Stream
 
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)  # as the `webdataset` package splits it
-_ZEROS = bytes(tarfile.BLOCKSIZE)
+_BLOCK_BYTES = 512
+_END_MARKER = bytes(_BLOCK_BYTES)
+_MEMBERS_AT_ONCE = 1000  # A TarFile remembers every member that it has read, so a new one takes over.
+_IMPOSSIBLE_SIZE = "a header in the tar is corrupt (its size is impossible)"
 
 
 class CutShort(Exception):
@@ -52,35 +55,75 @@ class Forwards(io.RawIOBase):
         return self._stream.position
 
 
-class _Header(tarfile.TarInfo):
-    """`tarfile` takes a damaged header for the end of the archive, and reads a long name of any size."""
+class _Rest:
+    """What is left of a file, as a file of its own for `tarfile`.
 
-    @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_Header":
-        if len(buf) < tarfile.BLOCKSIZE:
+    `tarfile` takes a missing or damaged header for the end of the archive, and reads a long name of any size.
+    What it asks of the file shows both.
+    """
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self.start = file.tell()
+        self.reads_headers = True
+        self._file = file
+        self._last_header = b""
+
+    def read(self, size: int) -> bytes:
+        if not self.reads_headers:
+            return self._file.read(size)
+        if not 0 <= size <= limits.ROW_BYTES:
+            raise CutShort(_IMPOSSIBLE_SIZE)
+        self._last_header = self._file.read(size)
+        return self._last_header
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._file.tell() - self.start
+
+    def seek(self, position: int) -> int:
+        return self._file.seek(self.start + position) - self.start
+
+    def require_end_marker(self) -> None:
+        if len(self._last_header) < _BLOCK_BYTES:
             raise CutShort("the tar is truncated: it has no end marker")
-        try:
-            header = super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError as error:
-            if buf == _ZEROS:
-                raise
-            raise CutShort(f"this is no tar, or a header in it is corrupt ({error})") from None
-        if header.size < 0 or (not header.isreg() and header.size > limits.ROW_BYTES):
-            raise CutShort("a header in the tar is corrupt (its size is impossible)")
-        return header
+        if self._last_header != _END_MARKER:
+            raise CutShort("a header in the tar is corrupt")
 
 
-def _members(file: Any) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
-    """It goes on behind an end marker, since tars may have been joined."""
+def _stored_bytes(member: tarfile.TarInfo) -> int:
+    """How many follow its headers, with the padding."""
+    if member.isdir() or member.issym() or member.islnk() or member.isdev():
+        return 0
+    stretches: Any = member.sparse
+    size: int = member.size if stretches is None else sum(length for _, length in stretches)
+    return size + -size % _BLOCK_BYTES
+
+
+def _members(file: io.BufferedReader) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo, range]]:
+    """Each with its place in the file. It goes on behind an end marker, since tars may have been joined."""
     while True:
+        rest = _Rest(file)
         try:
-            with tarfile.open(fileobj=file, mode="r:", tarinfo=_Header, encoding="utf-8") as tar:
-                while member := tar.next():
-                    tar.members.clear()  # type: ignore[attr-defined]
-                    yield tar, member
+            with tarfile.open(fileobj=cast(IO[bytes], rest), mode="r:", encoding="utf-8") as tar:
+                for _ in range(_MEMBERS_AT_ONCE):
+                    rest.reads_headers = True
+                    member = tar.next()
+                    if member is None:
+                        break
+                    if member.size < 0 or (not member.isreg() and member.size > limits.ROW_BYTES):
+                        raise CutShort(_IMPOSSIBLE_SIZE)
+                    end = member.offset_data + _stored_bytes(member)
+                    rest.reads_headers = False
+                    yield tar, member, range(rest.start + member.offset, rest.start + end)
         except tarfile.TarError as error:
-            raise CutShort(f"the tar is truncated or corrupt ({error})") from None
-        while (ahead := file.peek(tarfile.BLOCKSIZE)[: tarfile.BLOCKSIZE]) and not ahead.strip(b"\0"):
+            raise CutShort(f"this is no tar, or it is truncated or corrupt ({error})") from None
+        if member is not None:
+            rest.seek(end)
+            continue
+        rest.require_end_marker()
+        while (ahead := file.peek(_BLOCK_BYTES)[:_BLOCK_BYTES]) and not ahead.strip(b"\0"):
             file.read(len(ahead))
         if not ahead:
             return
@@ -89,7 +132,7 @@ def _members(file: Any) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
 def samples_in(path: str, file: Any, wanted: Callable[[str], bool], unnamed: list[str]) -> Iterator[Sample]:
     """Members in a row that share a key are a sample. Those whose names have no key or no extension go to `unnamed`."""
     sample = None
-    for tar, member in _members(file):
+    for tar, member, place in _members(file):
         name = _NAME.fullmatch(member.name.removeprefix("./"))
         if member.isdir() or not name:
             unnamed += [] if member.isdir() else [member.name]
@@ -97,8 +140,10 @@ def samples_in(path: str, file: Any, wanted: Callable[[str], bool], unnamed: lis
         if sample is None or sample.key != name[1]:
             if sample:
                 yield sample
-            sample = Sample(name[1], member.offset)
-        sample.end, sample.size, extension = tar.offset, sample.size + member.size, name[2].lower()
+            sample = Sample(name[1], place.start)
+        sample.end = place.stop
+        sample.size += member.size
+        extension = name[2].lower()
         if sample.size > limits.MEMBER_BYTES:
             raise DataError(
                 f"{path}: the member {member.name!r} takes its sample past the limit "
