@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import (
     AfterValidator,
@@ -82,6 +82,11 @@ ByKey = Annotated[dict[str, Amount], BeforeValidator(text_keys), Field(min_lengt
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
+    packages: ClassVar[tuple[str, ...]] = ()  # the optional ones that a worker needs for it
+
+    def read_by_workers(self) -> list[str]:
+        """The paths that workers open themselves, and that are no input."""
+        return []
 
     @classmethod
     def long_form(cls, value: Any) -> Any:

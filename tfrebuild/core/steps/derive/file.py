@@ -32,6 +32,9 @@ class NamedFile(Section):
     file: TextForm
     folder: Path = Field(default=".", validate_default=True)
 
+    def read_by_workers(self) -> list[str]:
+        return [self.folder]
+
 
 def _files_in(folder: str, storage: Storage, written: Sequence[str] = ()) -> Iterator[FileInfo]:
     def enter(path: str) -> bool:

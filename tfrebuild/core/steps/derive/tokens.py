@@ -40,6 +40,7 @@ def _located(name: Any, info: ValidationInfo) -> Any:
 
 
 class Tokenized(Section):
+    packages = ("tokenizers",)
     tokenize: Name
     tokenizer: Annotated[Name, BeforeValidator(_located)] = Field(alias="with")
     special_tokens: bool | None = None  # whether the tokenizer adds its own, such as [CLS]; it does by default
