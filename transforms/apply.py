@@ -58,6 +58,7 @@ class TaskPipeline(beam.Pipeline):
         """Every worker can reach `folder`, which goes when the job ends."""
         super().__init__(runner, options)
         self.do_fn, self.folder, self.spill, self.one_machine = do_fn, folder, spill, one_machine
+        self.scanned: list[str] = []  # the files that workers will open, as far as the graph is built
 
 
 def apply_task(pcoll: Any, label: str, task: Task, output_type: Any, *sides: Any) -> Any:

@@ -8,7 +8,7 @@ from apache_beam.pvalue import PBegin, PCollection
 
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.inputs.source import Unit
-from tfrebuild.transforms.apply import Composite, Spread, apply_task
+from tfrebuild.transforms.apply import Composite, Spread, TaskPipeline, apply_task
 from tfrebuild.transforms.context import BuildContext, with_context
 
 
@@ -24,6 +24,8 @@ class ListInputs(Composite):
         self._context = context
 
     def expand(self, begin: PBegin) -> PCollection[Unit]:
+        if isinstance(begin.pipeline, TaskPipeline):
+            begin.pipeline.scanned += self._context.source.paths
         once = begin | beam.Create([0], reshuffle=False)
         numbered = apply_task(once, "List", partial(_numbered, self._context.units), tuple[int, Unit])
         return with_context(numbered | Spread(Unit), self._context)

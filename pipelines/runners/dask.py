@@ -108,9 +108,11 @@ def run_on_dask(job: Job, runtime: Runtime, folder: str | None) -> Any:
                 with suppress(TimeoutError):
                     future.exception(_PROGRESS_SECONDS)
                 runtime.on_progress(counters.copy())
-            (result,) = future.result()
+            results = future.result()
         except RebuildError:
             raise
         except Exception as error:
             raise RebuildError(f"the job failed on dask:\n{type(error).__name__}: {str(error)[-1500:]}") from None
-    return result
+    if not results:
+        raise RebuildError("the job ended on dask, and left no result.\nSee the workers' logs.")
+    return results[0]

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.execution.elements import Failure
 from tfrebuild.core.execution.spill import Spill
 from tfrebuild.core.scan.inflating import Inflater
@@ -89,6 +90,8 @@ def _run_here(job: Job, runtime: Runtime, spill: str) -> Any:
 
     size = job.source.dataset.size
     pool.attend(run, lambda now: runtime.on_progress({"bytes_to_scan": size + now.get("bytes_inflated", 0), **now}))
+    if pool.result is None:
+        raise RebuildError("the job ended, and left no result.\nRun it again.")
     return pool.result
 
 

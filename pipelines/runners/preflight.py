@@ -2,19 +2,37 @@
 
 import importlib.util
 import re
+from collections.abc import Iterable
 from typing import Any
 
+from tfrebuild.core.config.base import Section
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.storage.local import is_url
 
+_PACKAGE_OF_FUNCTION = {"duration": "soundfile"}  # in expressions
+
+
+def packages_for(config: Config) -> set[str]:
+    """The optional packages that its steps need."""
+    packages = set()
+    for value in config.step_values():
+        if isinstance(value, Section):
+            packages.update(value.packages)
+        elif isinstance(value, str):
+            called = re.findall(r"\b(\w+)\s*\(", value)
+            packages.update(_PACKAGE_OF_FUNCTION[name] for name in called if name in _PACKAGE_OF_FUNCTION)
+    return packages
+
 
 def _paths(config: Config) -> list[str]:
     """That workers read or write."""
     inputs = [config.input, *(value for value in config.step_values() if isinstance(value, Input))]
+    sections = [value for value in config.step_values() if isinstance(value, Section)]
     return [
         *(path for each in inputs if each for path in each.patterns),
+        *(path for section in sections for path in section.read_by_workers()),
         *([config.output.path] if config.output else ()),
         *([config.cache] if config.cache else ()),
     ]
@@ -27,10 +45,11 @@ def preflight(config: Config, given: dict[str, Any]) -> None:
         # Beam takes a bare bucket for no path, and would make a bucket of its own.
         if given.get(name) and not re.match(r"gs://[a-z0-9][-_a-z0-9.]+[a-z0-9]/", given[name]):
             problems.append(f"--{name} must be a folder in a bucket, such as gs://BUCKET/tmp")
+    problems += _out_of_reach(_paths(config))
     problems += [
-        f"{path} is a local path, which the workers cannot reach; use gs://"
-        for path in _paths(config)
-        if not is_url(path)
+        f"the workers get this machine's version of {package}, and it has none; run `pip install {package}`"
+        for package in sorted(packages_for(config))
+        if not given.get("sdk_container_image") and not _is_installed(package)
     ]
     if not _is_installed("google.cloud.storage") or not _is_installed("google.cloud.dataflow"):
         problems.append("the Google Cloud libraries are missing; install tfrebuild with its `gcp` extra")
@@ -42,7 +61,19 @@ def preflight(config: Config, given: dict[str, Any]) -> None:
             google.auth.default()
         except GoogleAuthError:
             problems.append("there are no Google Cloud credentials; run `gcloud auth application-default login`")
-    problems = problems or _without_aws_credentials(config, given)
+    _refuse(problems or _without_aws_credentials(config, given))
+
+
+def require_within_reach(scanned: Iterable[str]) -> None:
+    """Of the files that the graph scans. Only the compiled steps know that a table is large enough to be one."""
+    _refuse(_out_of_reach(scanned)[:3])
+
+
+def _out_of_reach(paths: Iterable[str]) -> list[str]:
+    return [f"{path} is a local path, which the workers cannot reach; use gs://" for path in paths if not is_url(path)]
+
+
+def _refuse(problems: list[str]) -> None:
     if problems:
         raise ConfigError("this job cannot run on Dataflow:\n" + "\n".join(f"  {problem}" for problem in problems))
 

@@ -18,6 +18,7 @@ from tfrebuild.core.execution.tasks import Task
 from tfrebuild.core.outputs.commit import require_libraries
 from tfrebuild.pipelines.runners import dataflow, portable
 from tfrebuild.pipelines.runners.job import Job
+from tfrebuild.pipelines.runners.preflight import require_within_reach
 from tfrebuild.pipelines.runners.shipping import pack, unpack
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.local import Storage
@@ -96,6 +97,8 @@ def submit(job: Job, runtime: Runtime, folder: str) -> Any:
         except ValueError as error:
             raise ConfigError(str(error)) from None
         job.graph(pipeline) | "Result" >> beam.ParDo(_StoreResult(outcome)).with_output_types(None)
+        if runtime.runner == "dataflow":
+            require_within_reach(pipeline.scanned)
         storage.write(stored.path, pack(tasks))
         problem = None
         try:
@@ -114,8 +117,10 @@ def submit(job: Job, runtime: Runtime, folder: str) -> Any:
     if storage.stat(outcome.path) is None:
         if problem:
             raise RebuildError(f"the job failed on {runtime.runner}:\n{problem}")
-        runtime.on_notice(f"warning: the runner says that the job is done, but its result is not at {outcome.path}")
-        return None
+        raise RebuildError(
+            f"the job ended on {runtime.runner}, and left no result at {outcome.path}.\n"
+            "See the workers' logs, and check that --temp_location is a bucket or a disk that all of them share."
+        )
     result = pickle.loads(storage.read(outcome.path))
     storage.remove(outcome.path)
     return result

@@ -29,6 +29,7 @@ from tfrebuild.pipelines.runtime import Runtime
 _SOURCES = (".py", ".pyi", ".cc", ".h", ".jinja", ".css")
 # These decide the bytes of the output, or what the job's pickle means.
 _PINNED = ("array-record", "cloudpickle", "numpy", "pillow", "pyarrow", "pydantic", "zlib-ng")
+_OPTIONAL = ("soundfile", "tokenizers")  # A job gets those that its steps need, and an image gets them all.
 _WORKERS_GLIBC = 31  # 2.31 is Debian 11's, the oldest that Beam's recent images were built on
 _ARM_MACHINES = ("t2a-", "c4a-", "n4a-")
 _PYTHON = f"cp{sys.version_info.major}{sys.version_info.minor}"
@@ -57,10 +58,10 @@ setup(
 """
 
 
-def pins(extras: str = "gcp,aws") -> list[str]:
+def pins(extras: str = "gcp,aws", optional: Iterable[str] = _OPTIONAL) -> list[str]:
     """What workers must have in this machine's versions."""
     found = [f"apache-beam[{extras}]=={importlib.metadata.version('apache-beam')}"]
-    for name in _PINNED:
+    for name in (*_PINNED, *sorted(optional)):
         with suppress(importlib.metadata.PackageNotFoundError):
             found.append(f"{name}=={importlib.metadata.version(name)}")
     return found
@@ -74,15 +75,16 @@ def send_package(options: Any, runtime: Runtime, folder: str) -> None:
     """Builds it in `folder`, and adds it to Beam's options."""
     packages = runtime.given.get("extra_packages") or []
     wheel = next(filter(is_our_wheel, packages), None)
-    ours = build_package(folder, "s3" in runtime.schemes, runtime.given.get("machine_type") or "", wheel)
+    pinned = pins("gcp,aws" if "s3" in runtime.schemes else "gcp", runtime.packages)
+    ours = build_package(folder, pinned, runtime.given.get("machine_type") or "", wheel)
     options.view_as(SetupOptions).extra_packages = [*(path for path in packages if not is_our_wheel(path)), ours]
 
 
-def build_package(folder: str, with_aws: bool, machine_type: str, wheel: str | None) -> str:
+def build_package(folder: str, pinned: list[str], machine_type: str, wheel: str | None) -> str:
     """`wheel` is one that the user named. Otherwise the installed one serves, if it fits."""
     sources = _files_in(Path(core.__file__).parent.parent)
     requirements = [line for line in importlib.metadata.requires("tfrebuild") or () if "extra ==" not in line]
-    requirements += pins("gcp" + ",aws" * with_aws)
+    requirements += pinned
     processor = "aarch64" if machine_type.startswith(_ARM_MACHINES) else "x86_64"
     if wheel:
         tag, binaries = _from_wheel(wheel, processor, sources)

@@ -197,6 +197,94 @@ def test_what_stays_at_the_launcher(cli, store, empty_stores, tmp_path):
     assert ran.returncode == 0, ran.stderr
 
 
+RETRYING_WORKER = """
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability.api import beam_runner_api_pb2
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.transforms import environments
+from tfrebuild.core.execution import progress
+
+progress._GRACE_SECONDS = progress._LOOK_SECONDS_IN_BUCKET = -1  # as if the second try came much later
+pipeline = beam_runner_api_pb2.Pipeline.FromString(open("pipeline.pb", "rb").read())
+for environment in pipeline.components.environments.values():
+    environment.CopyFrom(environments.EmbeddedPythonEnvironment.default().to_runner_api(None))
+FnApiRunner(bundle_repeat=1).run_via_runner_api(pipeline, PipelineOptions([]))
+"""
+
+
+def small_job(store, workers, **steps):
+    """The arguments that run it."""
+    store.put("rows.csv", b"id,text\n1,a\n2,a\n")
+    Path("job.yaml").write_text(json.dumps({"input": f"{store.url}/rows.csv", "output": f"{store.url}/out", **steps}))
+    return ["run", "job.yaml", *workers.options]
+
+
+@on_gs
+def test_a_failed_bundle_that_is_tried_again_reports_its_error(cli, store, tmp_path):
+    workers = Workers(store, tmp_path)
+
+    def work(job):
+        workers.download(job["environment"]["sdkPipelineOptions"]["options"]["pipelineUrl"], "pipeline.pb")
+        ran = subprocess.run([sys.executable, "-c", RETRYING_WORKER], capture_output=True)
+        return "a worker failed" if ran.returncode else None
+
+    workers.fake.work = work
+    Path("mine.py").write_text("def broken(record):\n    raise ValueError('my own mistake')")
+    with workers.fake:
+        assert "my own mistake" in cli(*small_job(store, workers, map={"python": "mine.py:broken"}), status=1).err
+
+
+@on_gs
+def test_a_job_that_is_done_without_a_result_has_failed(cli, store, tmp_path):
+    workers = Workers(store, tmp_path)
+    workers.fake.work = lambda job: None
+    with workers.fake:
+        assert "left no result" in cli(*small_job(store, workers), status=1).err
+
+
+@on_gs
+@pytest.mark.parametrize(
+    ("steps", "path"),
+    [
+        ({"join": {"table": "large.csv", "key": "id"}}, "large.csv"),
+        ({"exclude": {"table": "large.csv", "key": "id", "key_column": "id"}}, "large.csv"),
+        ({"derive": {"image": {"file": "text", "folder": "images"}}}, "images"),
+    ],
+)
+def test_what_workers_cannot_reach_is_refused(cli, store, tmp_path, monkeypatch, steps, path):
+    monkeypatch.setattr("tfrebuild.core.passes.large_table.LARGE_BYTES", 1)
+    Path("large.csv").write_text("id,weight\n1,5\n2,6\n")
+    Path("images").mkdir()
+    jobs = []
+    workers = Workers(store, tmp_path)
+    workers.fake.work = jobs.append
+    with workers.fake:
+        assert f"{path} is a local path" in cli(*small_job(store, workers, **steps), status=2).err
+    assert not jobs
+
+
+@on_gs
+@pytest.mark.parametrize(
+    ("steps", "package"),
+    [
+        ({"derive": {"ids": {"tokenize": "text", "with": "tokenizer.json"}}}, "tokenizers"),
+        ({"filter": "duration(text) < 10"}, "soundfile"),
+    ],
+)
+def test_workers_get_the_packages_that_the_steps_need(cli, store, tmp_path, steps, package):
+    model = {"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "a"}
+    Path("tokenizer.json").write_text(json.dumps({"version": "1.0", "model": model}))
+    workers = Workers(store, tmp_path)
+    workers.fake.work = lambda job: None
+    with workers.fake:
+        cli(*small_job(store, workers, **steps), "--no-wait")
+    (sdist,) = (content for name, content in store.files("tmp").items() if name.endswith(".tar.gz"))
+    Path("sdist").write_bytes(sdist)
+    with tarfile.open("sdist") as archive:
+        setup = archive.extractfile(f"tfrebuild-{VERSION}/setup.py").read().decode()
+    assert re.findall(r"(?:tokenizers|soundfile)==[^']+", setup) == [f"{package}=={version(package)}"]
+
+
 def test_a_users_pipeline_keeps_keys_out_of_its_graph(empty_stores):
     import pickle
 

@@ -67,7 +67,17 @@ class Progress:
             self.alarm.ring(rank)
 
     def check(self, rank: Rank | None = None) -> None:
-        """Work without a rank goes on after a failure, because it may be what carries the failure to the end."""
-        failed = rank and (self._failed or (self.alarm and self.alarm.heard()))
-        if self.stopped or (rank and failed and (rank > failed[0] or time.time() > failed[1] + _GRACE_SECONDS)):
+        """Work without a rank goes on after a failure, because it may be what carries the failure to the end.
+
+        So does the work that failed: if a runner tries it again, only its second result counts.
+        """
+        if self.stopped:
+            raise Cancelled
+        if rank is None:
+            return
+        failed = self._failed or (self.alarm and self.alarm.heard())
+        if not failed:
+            return
+        failed_rank, failed_time = failed
+        if rank > failed_rank or (rank < failed_rank and time.time() > failed_time + _GRACE_SECONDS):
             raise Cancelled
