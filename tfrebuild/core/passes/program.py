@@ -46,9 +46,7 @@ class Program:
     needs_features: bool
     reads: frozenset[str] | None  # the input's features that any step reads; None is all
     unused: frozenset[str]  # those that a step drops before anything reads them
-    is_whole_job: (
-        bool  # and not part of a user's pipeline, where a feature that no record has is None instead of an error
-    )
+    is_whole_job: bool  # and not part of a user's pipeline
     weight_name: str | None
     _bound: dict[int, BoundPass] = field(default_factory=dict)  # by the pass's number
 
@@ -93,8 +91,7 @@ class Program:
             after.schema = replace(before.schema, foreign=0, first_foreign=())  # the pass refuses or drops them
             steps = replace(self.passes[number].bound(after), meets_foreign=bool(before.schema.foreign))
             after.schema = after.schema if steps.needs_features else before.schema
-            if self.is_whole_job:
-                require_features(steps, before)
+            require_features(steps, before)
             self._bound[number] = BoundPass(steps, before, after)
         return self._bound[number]
 
