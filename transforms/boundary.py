@@ -1,24 +1,25 @@
 """Between a user's PCollections, of `Records` or of serialized records, and the ledgers that steps work on."""
 
-import logging
 import re
-import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
+from apache_beam.typehints.typehints import is_consistent_with
 
 from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD, Batch
+from tfrebuild.core.formats.files import split_order
 from tfrebuild.core.formats.tfrecord import BATCH_BYTES
 from tfrebuild.core.inputs.manifest import DROP_REASONS
-from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.ledger.ledger import DROPPED, Ledger
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.passes.program import Program
 from tfrebuild.core.plan.output_types import rounding_float64
@@ -42,14 +43,16 @@ def require_split_name(split: str) -> None:
 
 
 class _Batched(beam.DoFn):
-    def __init__(self, split: str, warning: str | None, lost: tuple[str, ...], storage: Storage) -> None:
-        self._split, self._warning, self._lost, self._storage = split, warning, lost, storage
+    def __init__(self, lost: tuple[str, ...], storage: Storage) -> None:
+        self._lost = lost
+        self._storage = storage
 
     def start_bundle(self) -> None:
-        self._held: dict[str | None, list[bytes]] = defaultdict(list)
+        self._held: dict[str, list[bytes]] = defaultdict(list)
         self._size = 0
 
-    def process(self, element: Any) -> Iterator[Any]:
+    def process(self, element: Any, origins: list[str]) -> Iterator[Any]:
+        """Plain bytes came from the splits `origins`."""
         if isinstance(element, Records):
             for ledger in serialized.detached(element._ledger, element._finishing):
                 yield replace(ledger, warnings=ledger.warnings + self._lost)
@@ -57,7 +60,7 @@ class _Batched(beam.DoFn):
         split, payload = element if isinstance(element, tuple) and len(element) == 2 else (None, element)
         if not isinstance(payload, bytes):
             raise TypeError(f"expected serialized records or Records, not {type(payload).__name__}")
-        self._held[split].append(payload)
+        self._held[_only_split(origins) if split is None else split].append(payload)
         self._size += len(payload) + FRAME_OVERHEAD
         if self._size >= BATCH_BYTES:
             yield from self.finish_bundle()
@@ -66,24 +69,36 @@ class _Batched(beam.DoFn):
         held = self._held
         self.start_bundle()
         for split, payloads in held.items():
-            require_split_name(name := self._split if split is None else split)
+            require_split_name(split)
             ledger = serialized.ledger_of(
-                Batch.of_payloads(payloads), replace(serialized.NO_FILE, split=name), self._storage
+                Batch.of_payloads(payloads), replace(serialized.NO_FILE, split=split), self._storage
             )
-            if split is None and self._warning:
-                logging.getLogger("tfrebuild").warning(self._warning)
-                ledger = replace(ledger, warnings=(self._warning,))
             yield GlobalWindows.windowed_value(replace(ledger, warnings=ledger.warnings + self._lost))
 
 
-def _mixing_warning(upstream: list[BuildContext]) -> str | None:
-    splits = dict.fromkeys(split for each in upstream for split in each.known_splits)
-    if len(splits) < 2:
-        return None
-    return (
-        f"serialized records from the splits {listed(splits)} are mixed into train; keep the splits with "
-        "ToSerialized(with_split=True), or say that you mean it with FromSerialized(split='train')"
-    )
+def _only_split(origins: Collection[str]) -> str:
+    """The split of plain bytes that came from these."""
+    if len(origins) > 1:
+        raise ConfigError(
+            f"serialized records from the splits {listed(sorted(origins, key=split_order))} would be mixed into one.\n"
+            "Keep the splits with ToSerialized(with_split=True), or mix them with FromSerialized(split='train')."
+        )
+    return next(iter(origins), "train")
+
+
+def _splits_in(ledger: Ledger) -> list[str]:
+    return [ledger.splits[number] for number in np.unique(ledger.split_numbers()).tolist() if number != DROPPED]
+
+
+def _origins(pcoll: PCollection[AnyRecords], upstream: list[BuildContext]) -> list[str] | beam.pvalue.AsList:
+    """The splits that plain bytes in it may have come from. Only the records show those of `split.by`, or of pairs."""
+    sources = [each.ledgers for each in upstream if each.ledgers is not None]
+    if not sources or not is_consistent_with(bytes, pcoll.element_type or Any):
+        return []
+    if pcoll.element_type is bytes:  # What is sure to be refused is refused before the pipeline runs.
+        _only_split({split for each in upstream for split in each.known_splits})
+    names = [flat_map(ledgers, f"Splits{number}", _splits_in, str) for number, ledgers in enumerate(sources)]
+    return beam.pvalue.AsList(names | "AllSplits" >> beam.Flatten() | "EachSplit" >> beam.Distinct())
 
 
 def _left_behind(upstream: list[BuildContext]) -> tuple[str, ...]:
@@ -106,13 +121,11 @@ def to_ledgers(pcoll: PCollection[AnyRecords], needs_order: bool, split: str | N
     if has_context(pcoll) and (context_of(pcoll).placed or not needs_order):
         return context_of(pcoll).ledgers
     upstream, context = nearest_contexts(pcoll), BuildContext.of_serialized(pcoll.pipeline)
-    warning = None if split else _mixing_warning(upstream)
-    if warning and pcoll.element_type is bytes:
-        warnings.warn(warning, stacklevel=2)
-    batching = _Batched(split or "train", warning, _left_behind(upstream), context.source.storage)
-    ledgers = pcoll | "Batch" >> beam.ParDo(batching).with_output_types(declare(Ledger))
+    origins = [split] if split else _origins(pcoll, upstream)
+    batching = _Batched(_left_behind(upstream), context.source.storage)
+    ledgers = pcoll | "Batch" >> beam.ParDo(batching, origins).with_output_types(declare(Ledger))
     alike = upstream if pcoll.element_type is Records else []
-    splits = tuple(split for each in alike for split in each.known_splits) or (split or "train",)
+    splits = tuple(split for each in alike for split in each.known_splits)
     cache = next((each.config.cache for each in upstream if each.config.cache), None)
     types = context_of(pcoll).config.types if has_context(pcoll) else context.config.types
     config = context.config.model_copy(update={"cache": cache, "types": types})

@@ -44,8 +44,7 @@ class BuildContext:
     @property
     def known_splits(self) -> list[str]:
         made = self.program.splits if self.compiled else self.source.dataset.splits
-        by_rule = ["those of split.by"] * any(spec.by for spec in self.config.specs("split"))
-        return list(dict.fromkeys([*self.named_splits, *made, *by_rule]))
+        return list(dict.fromkeys([*self.named_splits, *made]))
 
     def types_with(self, own: SchemaSection) -> SchemaSection:
         """A step's `schema` adds to the reader's."""

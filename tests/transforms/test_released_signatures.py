@@ -1,60 +1,30 @@
-"""Calls that worked in an earlier release, and one public transform for each step."""
+"""The arguments that the docs show, and one public transform for each step."""
 
 import inspect
+import re
 
 import apache_beam as beam
 import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from conftest import ROOT
 from judges import data_files, example, manifest_of, write
 
 import tfrebuild
 from tfrebuild import transforms
 from tfrebuild.core.config.steps import STEPS
 
-RELEASED = {
-    "diff": (["old", "new"], ["key", "workers", "beam_options"]),
-    "inspect": (["input"], ["count", "sample", "split", "filter", "beam_options"]),
-    "load": (
-        ["input"],
-        [
-            "split",
-            "features",
-            "filter",
-            "schema",
-            "batch_size",
-            "drop_remainder",
-            "ragged",
-            "lengths",
-            "shuffle",
-            "seed",
-        ],
-    ),
-    "plan": (["config"], ["workers", "beam_options"]),
-    "read_arrow": (["input"], ["split", "features", "filter", "schema", "beam_options"]),
-    "rebuild": (["config"], ["overwrite", "if_changed", "workers", "beam_options"]),
-    "records": (["input"], ["split", "features", "filter", "schema", "beam_options"]),
-    "Dedupe": (["key"], ["schema"]),
-    "FilterRecords": (["filter"], ["schema"]),
-    "FromSerialized": (["split"], []),
-    "InferSchema": (["label"], []),
-    "ReadTFRecords": (["input"], ["split", "schema"]),
-    "Resample": ([], ["seed", "schema"]),
-    "Split": ([], ["seed", "schema"]),
-    "ToSerialized": ([], ["with_split"]),
-    "WriteShards": (["path"], ["overwrite", "seed", "schema", "columns"]),
-}
+DOCS = (ROOT / "docs/python.md").read_text() + (ROOT / "docs/beam.md").read_text()
+ROWS = re.findall(r"^\| (`.*?) \|", DOCS, re.MULTILINE)
+CALLS = [call for row in ROWS for call in re.findall(r"`(\w+)\((.*?)\)`", row)]
 
 
-@pytest.mark.parametrize("name", RELEASED)
-def test_released_arguments_still_bind(name):
-    positional, keywords = RELEASED[name]
-    signature = inspect.signature(getattr(transforms if name[0].isupper() else tfrebuild, name))
-    signature.bind(*positional, **dict.fromkeys(keywords))
-    signature.bind(**dict.fromkeys([*positional, *keywords]))
-
-
-def test_to_serialized_takes_a_label():
-    assert transforms.ToSerialized("Mine").label == "Mine"
+@pytest.mark.parametrize(("name", "arguments"), CALLS)
+def test_the_arguments_in_the_docs_bind(name, arguments):
+    shown = [each for each in arguments.split(", ") if re.match(r"\w", each)]
+    positional = [each for each in shown if "=" not in each]
+    keywords = [each.partition("=")[0] for each in shown if "=" in each]
+    function = getattr(transforms if name[0].isupper() else tfrebuild, name)
+    inspect.signature(function).bind(*positional, **dict.fromkeys(keywords))
 
 
 def test_every_step_has_a_transform():

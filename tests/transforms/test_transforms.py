@@ -2,6 +2,7 @@ import random
 import re
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import apache_beam as beam
 import pytest
@@ -24,14 +25,21 @@ from judges import (
 
 import tfrebuild
 from tfrebuild.transforms import (
+    Aggregate,
+    Columns,
     Dedupe,
+    Derive,
+    Exclude,
+    Explode,
     FilterRecords,
     FromSerialized,
+    Group,
     InferSchema,
     ReadTFRecords,
     Resample,
     Split,
     ToSerialized,
+    Vocabulary,
     WriteShards,
 )
 
@@ -102,7 +110,7 @@ def test_failures_fail_the_pipeline():
     with pytest.raises(tfrebuild.DataError, match="record 0"), pipeline() as p:
         p | ReadTFRecords("in")
     with pytest.raises(tfrebuild.DataError, match="no value"), pipeline() as p:
-        p | beam.Create([example(x=1)]) | Resample(key="label", balance="equal")
+        p | beam.Create([example(x=1), example(label=1)]) | Resample(key="label", balance="equal")
     with pytest.raises(beam.typehints.TypeCheckError):
         pipeline() | beam.Create([1]) | FilterRecords("x")
 
@@ -201,15 +209,61 @@ def test_many_buckets_take_two_rounds(tune, shuffled_bytes, monkeypatch, from_fi
     assert sum(length for kind, length in shuffled_bytes if kind == "Block") > 2 * sum(map(len, records))
 
 
-def test_mixing_splits_is_never_silent():
+def test_splits_are_mixed_only_when_asked():
     labelled("in/train", {0: 5})
     labelled("in/test", {0: 3})
-    with pytest.warns(match="train, test are mixed"), pipeline() as p:
-        p | ReadTFRecords("in") | ToSerialized() | beam.Map(lambda record: record) | WriteShards("mixed")
-    assert "with_split=True" in manifest_of("mixed")["warnings"][0]
+    with pytest.raises(tfrebuild.ConfigError, match="train, test would be mixed"):
+        pipeline() | ReadTFRecords("in") | ToSerialized() | beam.Map(lambda record: record) | WriteShards("mixed")
     with pipeline() as p:
         p | ReadTFRecords("in") | ToSerialized() | FromSerialized("train") | WriteShards("meant")
     assert (manifest_of("meant")["warnings"], len(read_split("meant"))) == ([], 8)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda p: p | ReadTFRecords("in") | ToSerialized() | beam.Map(lambda record: record).with_output_types(Any),
+        lambda p: p | ReadTFRecords("in") | "Pairs" >> ToSerialized(with_split=True) | Dedupe("id") | ToSerialized(),
+        lambda p: p | beam.Create([("train", example(id=1)), ("test", example(id=2))]) | Dedupe() | ToSerialized(),
+        lambda p: p | ReadTFRecords("in", split="train") | Split(by="part") | ToSerialized(),
+    ],
+)
+def test_mixing_that_only_the_records_show(start):
+    write("in/train", [example(id=1, part="train"), example(id=2, part="test")])
+    write("in/test", [example(id=3, part="test")])
+    with pytest.raises(tfrebuild.ConfigError, match="train, test would be mixed"), pipeline() as p:
+        start(p) | WriteShards("out")
+    assert not Path("out").exists()
+
+
+def test_plain_bytes_of_one_split_stay_in_it():
+    labelled("in/train", {0: 5})
+    labelled("in/test", {0: 3})
+    with pipeline() as p:
+        p | ReadTFRecords("in", split="test") | ToSerialized() | WriteShards("out")
+    assert {name: split["records"] for name, split in manifest_of("out")["splits"].items()} == {"test": 3}
+
+
+@pytest.mark.parametrize("from_files", [True, False])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda: Dedupe(key="idd"),
+        lambda: FilterRecords("idd > 1"),
+        lambda: Derive({"twice": "idd * 2"}),
+        lambda: Split(fractions=FRACTIONS, group="idd"),
+        lambda: Aggregate(per="idd", features={"n": "count()"}),
+        lambda: Group(by="idd"),
+        lambda: Vocabulary({"idd": {}}),
+        lambda: Explode(features="idd"),
+        lambda: Columns(drop=["idd"]),
+        lambda: Exclude(key="idd", other_key="id", input="in"),
+    ],
+)
+def test_a_feature_that_no_record_has_is_an_error(step, from_files):
+    records = write("in", [example(id=n // 2) for n in range(10)])
+    with pytest.raises(tfrebuild.ConfigError, match=r"(?s)'idd'.*Did you mean 'id'"), pipeline() as p:
+        p | (ReadTFRecords("in") if from_files else beam.Create(records)) | step() | ToSerialized()
 
 
 def test_steps_in_an_order_that_no_config_has():
