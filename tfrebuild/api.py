@@ -16,6 +16,7 @@ from tfrebuild.core.report import differences
 from tfrebuild.core.report.schema_view import SchemaView
 from tfrebuild.display.progress import progress_bars
 from tfrebuild.loaders.arrow import batch_reader, plain_records
+from tfrebuild.loaders.filling import Fill
 from tfrebuild.loaders.opened import Opened, open_dataset
 from tfrebuild.loaders.opened import Splits as Splits
 from tfrebuild.pipelines import launch
@@ -208,14 +209,18 @@ def load(
     lengths: bool = False,
     shuffle: bool | int = False,
     seed: int | None = None,
+    fill: Fill = None,
 ) -> Any:
-    """A `tf.data.Dataset` of dicts. Lists are padded unless `ragged`."""
+    """A `tf.data.Dataset` of dicts. Lists are padded unless `ragged`.
+
+    What a record lacks is NaN for floats, -1 for a class and an error for other integers, unless `fill` gives a value.
+    """
     try:
         from tfrebuild.loaders.tf_dataset import Batching, tf_dataset
     except ModuleNotFoundError as error:
         if error.name != "tensorflow":
             raise
         raise ImportError("tfrebuild.load needs TensorFlow. Install it, or use tfrebuild.records.") from None
-    batching = Batching(batch_size, drop_remainder, ragged, lengths, shuffle, seed)
+    batching = Batching(batch_size, drop_remainder, ragged, lengths, shuffle, seed, fill)
     with opening(input, split, features, filter, schema, ()) as opened:
         return tf_dataset(opened, batching)

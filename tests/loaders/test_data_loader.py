@@ -45,3 +45,20 @@ def test_the_length_of_a_loader_is_its_number_of_batches(batch_size, drop_last, 
     stream = RecordStream("in")
     loader = torch.utils.data.DataLoader(stream, batch_size, num_workers=2, drop_last=drop_last)
     assert (len(loader), sum(1 for _ in loader), len(stream)) == (batches, batches, 10)
+
+
+class Evens(RecordStream):
+    def __iter__(self):
+        return (record for record in super().__iter__() if record["id"] % 2 == 0)
+
+
+def test_a_length_that_cannot_be_known_is_refused():
+    write("in", [example(id=n) for n in range(10)])
+    chained = torch.utils.data.ChainDataset([RecordStream("in"), RecordStream("in", filter="id < 7")])
+    alone = torch.utils.data.DataLoader(chained, 4)
+    assert len(alone) == len(list(alone)) == 5
+    with pytest.raises(TypeError, match="cannot be counted"):
+        len(torch.utils.data.DataLoader(chained, 4, num_workers=2))
+    with pytest.raises(TypeError, match="a __len__ of its own"):
+        len(torch.utils.data.DataLoader(Evens("in"), 4))
+    assert [record["id"] for record in list(Evens("in"))] == [0, 2, 4, 6, 8]

@@ -77,12 +77,12 @@ def test_ragged_lengths_and_missing_scalars():
         {"id": [0, 1, 2], "some": [[5], [], []], "tokens": [[1, 2], [3], []]}
     ]
     padded = {
-        "some": [5, 0, 0],
+        "some": [5, -7, -7],
         "some_length": [1, 0, 0],
         "tokens": [[1, 2], [3, 0], [0, 0]],
         "tokens_length": [2, 1, 0],
     }
-    assert batches("a", batch_size=3, lengths=True, features=["some", "tokens"]) == [padded]
+    assert batches("a", batch_size=3, lengths=True, features=["some", "tokens"], fill=-7) == [padded]
     first = next(tfrebuild.records("a"))
     assert (first["id"], first["tokens"].dtype, list(tfrebuild.records("a"))[2]) == (
         0,

@@ -51,7 +51,7 @@ def ids(batches):
 
 
 def plain(batch):
-    return {name: (v.dtype, v.shape, v.tolist()) if torch.is_tensor(v) else v for name, v in batch.items()}
+    return {name: (v.dtype, v.shape, str(v.tolist())) if torch.is_tensor(v) else v for name, v in batch.items()}
 
 
 @pytest.mark.parametrize("stored", sorted(set(CODECS) - {"webdataset"}))  # a tar gives its features other names
@@ -119,10 +119,10 @@ def test_columns_and_single_records_collate_alike(judges):
             judges.sequence_example({}, {"steps": []}),
         ],
     )
-    data = RecordDataset("in", schema={"features": {"box": {"shape": [None, 2]}, "raw": {"as": "int16"}}})
+    data = RecordDataset("in", schema={"features": {"box": {"shape": [None, 2]}, "raw": {"as": "int16"}}}, fill=-7)
     batch = next(iter(DataLoader(data, 3, collate_fn=partial(collate, lengths=True))))
     assert batch["steps"].tolist() == [[[1, 2], [3, 0]], [[4, 0], [0, 0]], [[0, 0], [0, 0]]]
-    assert (batch["steps_length"].tolist(), batch["n"].tolist()) == ([2, 1, 0], [1, 0, 0])
+    assert (batch["steps_length"].tolist(), batch["n"].tolist()) == ([2, 1, 0], [1, -7, -7])
     assert (batch["x"].dtype, batch["raw"].dtype, batch["box"].shape) == (torch.float32, torch.int16, (3, 2, 2))
     assert batch["words"] == [None, ["a", "b"], None]
     for size in (1, 2, 3):

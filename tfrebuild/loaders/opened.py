@@ -19,6 +19,7 @@ from tfrebuild.core.report.phrases import damage_line
 from tfrebuild.core.rules.probe import Probe, Shape
 from tfrebuild.core.rules.rule import Rule
 from tfrebuild.core.scan.scan import Scan
+from tfrebuild.core.schema.class_names import named_fields
 from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.fields import Field, Fields
 from tfrebuild.core.schema.resolve import require_examples, require_names, resolve
@@ -74,9 +75,18 @@ def settle_types(config: Config, source: Source, runtime: Runtime) -> Typed:
     require_examples(scan_stats.schema, source.paths, "to parse")
     require_names(scan_stats.schema, config.columns.keep or (), "features or filter")
     fields = resolve(scan_stats.schema, config, source.paths, source.declarations()).fields
+    fields = _with_class_names(fields, config, source)
     return Typed(
         fields, {path: scan_stats.file_records[number] for number, path in enumerate(source.paths)}, scan_stats.schema
     )
+
+
+def _with_class_names(fields: Fields, config: Config, source: Source) -> Fields:
+    """They tell a class, for which -1 means none, from other integers."""
+    renames = config.columns.rename
+    names = {renames.get(label, label): each for label, each in source.dataset.sidecars.names.after().items()}
+    classes = {each.id: label for label, each in fields.by_label().items() if each.kind == "int64"}
+    return named_fields(fields, classes, names)
 
 
 def open_dataset(

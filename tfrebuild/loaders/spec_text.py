@@ -3,7 +3,7 @@
 from tfrebuild.core.schema.fields import Field, Fields
 
 _DTYPES = {"bytes": "tf.string", "float": "tf.float32", "int64": "tf.int64", None: "tf.string"}
-_DEFAULTS = {"bytes": 'b""', "float": "0.0", "int64": "0"}
+_DEFAULTS = {"bytes": 'b""', "float": 'float("nan")', "int64": "-1"}
 
 _DECODE_RAW = '''
 def _numbers(buffers, dtype):
@@ -31,6 +31,8 @@ def _feature(field: Field) -> str:
     if field.fixed_length and field.always:
         return f"tf.io.FixedLenFeature({field.cell_shape()}, {dtype}),"
     if field.fixed_length and not field.is_list:
+        if field.kind == "int64" and not field.names:
+            return f"tf.io.FixedLenFeature([], {dtype}),  # absent from some records, which need a default_value"
         default = _DEFAULTS[str(field.kind)]
         return f"tf.io.FixedLenFeature([], {dtype}, default_value={default}),  # absent from some records"
     if field.shape and len(field.shape) > 1 and not field.dtype and not field.sequence:

@@ -21,6 +21,7 @@ from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.unknown import absent, unknown_warning
 from tfrebuild.core.rules.view import View, expression_kind, origin_of
 from tfrebuild.core.schema.fields import Field
+from tfrebuild.loaders.filling import Fill, fixed_shape, given_for, no_fill, number_for, require_usable, text_for
 from tfrebuild.loaders.opened import Opened
 from tfrebuild.loaders.tf_backend import TensorFlowBackend
 from tfrebuild.loaders.tf_parsing import Parser, shaped
@@ -43,6 +44,7 @@ class Batching:
     lengths: bool
     shuffle: bool | int
     seed: int | None
+    fill: Fill
 
     def __post_init__(self) -> None:
         if self.size is not None and (not isinstance(self.size, Integral) or self.size < 1):
@@ -53,6 +55,7 @@ class Batching:
 
 def tf_dataset(opened: Opened, batching: Batching) -> Any:
     _require_readable(opened, batching)
+    require_usable(batching.fill, list(opened.wanted))
     parser = Parser(opened)
     files = opened.source.dataset.files
     records = sum(opened.typed.records[file.path] for file in files)
@@ -228,13 +231,35 @@ def _padded(value: Any, field: Field | None) -> Any:
     return value.to_tensor(shape=[None] * (value.shape.rank - len(sizes)) + list(sizes))
 
 
+def _filled(name: str, field: Field, value: Any, shape: tuple[int, ...], fill: Fill) -> Any:
+    """A Tensor of a feature that has one shape, and that some records lack."""
+    present = value.row_lengths() > 0
+    stand_in: Any
+    if value.dtype == tf.string:
+        stand_in = text_for(name, fill)
+    else:
+        stand_in = number_for(name, given_for(name, fill), np.dtype(value.dtype.as_numpy_dtype), bool(field.names))
+    # A buffer that some records lack has an axis for how many there are, as a list of buffers has.
+    cell = [1, *shape] if field.dtype else list(shape)
+    values = tf.reshape(value.flat_values, [-1, *cell])
+    if stand_in is None:
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(present), [no_fill(name)])]):
+            return tf.identity(values)
+    # Row 0 is for the records that lack it, and the others count from 1.
+    choices = tf.concat([tf.constant(stand_in, value.dtype, [1, *cell]), values], axis=0)
+    numbers = tf.cast(present, tf.int64)
+    return tf.gather(choices, tf.cumsum(numbers) * numbers)
+
+
 def _columns(name: str, field: Field, value: Any, batching: Batching, rows: int | None) -> dict[str, Any]:
     columns = {name: value}
     if isinstance(value, tf.RaggedTensor):
         if batching.lengths:
             columns[f"{name}_length"] = value.row_lengths()
-        if not batching.ragged and not field.is_list and not field.sequence and not field.dtype:
-            columns[name] = value.to_tensor(shape=[None, 1])[:, 0]  # a scalar that some records lack
+        shape = fixed_shape(field)
+        # Without batches, a list that a record lacks is simply empty.
+        if not batching.ragged and shape is not None and (batching.size or not (shape or field.dtype)):
+            columns[name] = _filled(name, field, value, shape, batching.fill)
         elif not batching.ragged and batching.size:
             columns[name] = _padded(value, field)
     return {

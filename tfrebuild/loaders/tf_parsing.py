@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.schema.fields import Field
 from tfrebuild.core.schema.stats import FeatureId, file_numbers
+from tfrebuild.loaders.filling import fixed_shape
 from tfrebuild.loaders.opened import Opened
 
 _DTYPES = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64, None: tf.string}
@@ -42,7 +43,7 @@ class Parser:
                 parsed[field.id] = self._widened(serialized, files, field)
             elif dense and field.always and field.fixed_length and not field.sequence:
                 specs[0][field.name] = tf.io.FixedLenFeature(field.cell_shape(), _DTYPES[field.kind])
-            elif padded and field.is_list and not (field.sequence or field.dtype or field.shape or field.gaps):
+            elif padded and _is_plain_list(field):
                 specs[0][field.name] = tf.io.FixedLenSequenceFeature([], _DTYPES[field.kind], allow_missing=True)
             else:
                 specs[field.sequence][field.name] = tf.io.RaggedFeature(_DTYPES[field.kind], row_splits_dtype=tf.int64)
@@ -63,6 +64,12 @@ class Parser:
             for mask, dtype in ((holds_integers, tf.int64), (~holds_integers, tf.float32))
         ]
         return tf.concat([tf.cast(half[field.name], tf.float32) for half in halves], axis=1)
+
+
+def _is_plain_list(field: Field) -> bool:
+    """Whether it only needs padding. One of a fixed length is filled where a record lacks it."""
+    is_special = field.sequence or field.dtype or field.shape or field.gaps
+    return field.is_list and not is_special and fixed_shape(field) is None
 
 
 def shaped(field: Field, value: Any) -> Any:

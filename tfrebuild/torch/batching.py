@@ -13,10 +13,11 @@ import torch
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.schema.column_types import leaf_of
 from tfrebuild.core.schema.fields import Field
 from tfrebuild.core.schema.plain import PlainDecoder
+from tfrebuild.loaders.filling import Fill, fixed_shape, given_for, no_fill, number_for, require_usable
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -27,13 +28,18 @@ class Layout:
 
     dtype: Any  # NumPy's; None unless it holds numbers
     sizes: tuple[int, ...]  # the least on each axis behind the batch's
+    is_fixed: bool  # every record that has a value has exactly those sizes
+    is_class: bool
+    fill: Any  # what the dataset was told to put in place of a value that a record lacks
 
     @classmethod
-    def of(cls, field: Field, kind: Any) -> "Layout":
+    def of(cls, field: Field, kind: Any, fill: Any) -> "Layout":
         depth, leaf = leaf_of(kind)
         numeric = pa.types.is_primitive(leaf) and not pa.types.is_null(leaf)
-        fixed = [0] * depth + [size or 0 for size in field.inner_sizes]
-        return cls(arrays.to_numpy(pa.nulls(0, leaf)).dtype if numeric else None, tuple(fixed[len(fixed) - depth :]))
+        dtype = arrays.to_numpy(pa.nulls(0, leaf)).dtype if numeric else None
+        shape = fixed_shape(field)
+        sizes = [0] * depth + [size or 0 for size in shape or field.inner_sizes]
+        return cls(dtype, tuple(sizes[len(sizes) - depth :]), shape is not None, bool(field.names), fill)
 
 
 class Record(dict[str, Any]):
@@ -43,13 +49,18 @@ class Record(dict[str, Any]):
 
 
 class RecordDecoder(PlainDecoder):
-    def __init__(self, fields: dict[str, Field]) -> None:
+    def __init__(self, fields: dict[str, Field], fill: Fill) -> None:
+        require_usable(fill, list(fields))
         self._lock = threading.Lock()
+        self._fill = fill
         super().__init__(fields)
-        self.layouts = {name: Layout.of(field, self.schema.field(name).type) for name, field in fields.items()}
+        self.layouts = {
+            name: Layout.of(field, self.schema.field(name).type, given_for(name, fill))
+            for name, field in fields.items()
+        }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RecordDecoder, (self._fields,)
+        return RecordDecoder, (self._fields, self._fill)
 
     def decode(self, data: Array, starts: Array) -> Any:
         with self._lock:
@@ -108,17 +119,24 @@ class Records(Sequence[Record]):
         return [self._first[0], *records[1:]] if "_first" in vars(self) else records
 
 
-def collate(records: Sequence[Mapping[str, Any]], *, lengths: bool = False) -> dict[str, Any]:
-    """Numbers become tensors, padded with 0, and text and bytes stay lists.
+def collate(records: Sequence[Mapping[str, Any]], *, lengths: bool = False, fill: Fill = None) -> dict[str, Any]:
+    """Numbers become tensors, and text and bytes stay lists. Lists of numbers are padded with 0.
 
+    What a record lacks is NaN for floats, -1 for a class and an error for other integers, unless `fill` gives a value.
     With `lengths`, each list of numbers gets `NAME_length` beside it.
     """
     if isinstance(records, Records) and records.is_untouched:
-        columns = map(_of_column, records.columns.columns, records.layouts.values())
-        padded = dict(zip(records.layouts, columns, strict=True))
+        require_usable(fill, list(records.layouts))
+        padded = {
+            name: _of_column(name, column, layout, fill)
+            for (name, layout), column in zip(records.layouts.items(), records.columns.columns, strict=True)
+        }
     else:
+        require_usable(fill, list(records[0]))
         layouts = getattr(records[0], "layouts", {})
-        padded = {name: _of_values([record[name] for record in records], layouts.get(name)) for name in records[0]}
+        padded = {
+            name: _of_values(name, [record[name] for record in records], layouts.get(name), fill) for name in records[0]
+        }
     batch = {name: values for name, (values, _) in padded.items()}
     for name, (_, counts) in padded.items() if lengths else ():
         if counts is not None:
@@ -128,9 +146,35 @@ def collate(records: Sequence[Mapping[str, Any]], *, lengths: bool = False) -> d
     return batch
 
 
-def _of_column(column: Arrow, layout: Layout) -> tuple[Any, Array | None]:
+def _fill_in(name: str, tensor: torch.Tensor, absent: Array, layout: Layout | None, fill: Fill) -> None:
+    """Writes into the rows of the records that have no value. `collate`'s own `fill` wins over the dataset's."""
+    if not absent.any():
+        return
+    given = given_for(name, fill)
+    if given is None and layout:
+        given = layout.fill
+    # NumPy lacks some of PyTorch's floats.
+    dtype = np.dtype(float) if tensor.is_floating_point() else tensor.numpy().dtype
+    stand_in = number_for(name, given, dtype, bool(layout and layout.is_class))
+    if stand_in is None:
+        raise DataError(no_fill(name))
+    # PyTorch cannot assign by a mask to all of its integer types.
+    if tensor.is_floating_point():
+        tensor[torch.from_numpy(absent)] = stand_in
+    else:
+        tensor.numpy()[absent] = stand_in
+
+
+def _of_column(name: str, column: Arrow, layout: Layout, fill: Fill) -> tuple[Any, Array | None]:
     if layout.dtype is None:
         return column.to_pylist(), None
+    tensor, counts = _padded_column(column, layout)
+    if layout.is_fixed and column.null_count:
+        _fill_in(name, tensor, ~arrays.known_of(column), layout, fill)
+    return tensor, counts
+
+
+def _padded_column(column: Arrow, layout: Layout) -> tuple[torch.Tensor, Array | None]:
     shape, counts = [len(column)], []
     for least in layout.sizes:
         counts.append(np.diff(arrays.to_numpy(column.offsets)))
@@ -151,7 +195,7 @@ def _of_column(column: Arrow, layout: Layout) -> tuple[Any, Array | None]:
     return torch.from_numpy(padded), counts[0]
 
 
-def _of_values(values: list[Any], layout: Layout | None) -> tuple[Any, Array | None]:
+def _of_values(name: str, values: list[Any], layout: Layout | None, fill: Fill) -> tuple[Any, Array | None]:
     """`layout` says only what the values do not, since a transform may have replaced them."""
     if set(map(type, values)) in ({int}, {float}):
         return torch.tensor(values, dtype=_dtype(values[:1], layout)), None
@@ -161,7 +205,9 @@ def _of_values(values: list[Any], layout: Layout | None) -> tuple[Any, Array | N
     if any(isinstance(leaf, str | bytes) for leaf in leaves):
         return values, None
     if not all(isinstance(leaf, int | float | np.number | np.bool_ | np.ndarray | torch.Tensor) for leaf in leaves):
-        return collate(values) if isinstance(values[0], Mapping) else default_collate(values), None
+        if isinstance(values[0], Mapping):
+            return collate(values, fill=given_for(name, fill)), None
+        return default_collate(values), None
     shape = _shape(values)
     if layout and layout.dtype is not None and not any(shape[1:]) and (len(shape) > 1 or not leaves):
         shape = [len(values), *map(max, layout.sizes, [*shape[1:], *[0] * len(layout.sizes)])]
@@ -169,7 +215,9 @@ def _of_values(values: list[Any], layout: Layout | None) -> tuple[Any, Array | N
     if len(shape) == 1 and len(leaves) == len(values):
         return torch.tensor(values, dtype=padded.dtype), None
     # NumPy assigns slices several times faster.
-    _fill(padded if any(isinstance(leaf, torch.Tensor) for leaf in leaves) else padded.numpy(), values)
+    _copy_into(padded if any(isinstance(leaf, torch.Tensor) for leaf in leaves) else padded.numpy(), values)
+    if len(shape) == 1 or (layout and layout.is_fixed and tuple(shape[1:]) == layout.sizes):
+        _fill_in(name, padded, np.array([value is None for value in values]), layout, fill)
     return padded, np.array([0 if value is None else len(value) for value in values]) if len(shape) > 1 else None
 
 
@@ -198,10 +246,10 @@ def _shape(value: Any) -> list[int]:
     return [len(value), *(max(shape[axis] for shape in shapes if axis < len(shape)) for axis in range(rank))]
 
 
-def _fill(target: Any, value: Any, at: tuple[int, ...] = ()) -> None:
+def _copy_into(target: Any, value: Any, at: tuple[int, ...] = ()) -> None:
     if isinstance(value, list | tuple):
         for number, item in enumerate(value):
-            _fill(target, item, (*at, number))
+            _copy_into(target, item, (*at, number))
     elif value is not None and 0 not in (shape := _shape(value)):
         target[(*at, *map(slice, shape))] = value if isinstance(target, np.ndarray) else torch.as_tensor(value)
 

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_in
 
 from tfrebuild.api import Input, opening
 from tfrebuild.core.errors import ConfigError
+from tfrebuild.loaders.filling import Fill
 from tfrebuild.loaders.opened import Splits
 from tfrebuild.loaders.random_access import RecordIndex, require_random_access
 from tfrebuild.loaders.shares import Shares
@@ -32,11 +33,11 @@ def _callable(transform: Transform | None) -> Transform | None:
     return transform
 
 
-def _asking_loader(dataset: Any) -> Any:
+def _asking_loader() -> Any:
     """The DataLoader whose `len` is being taken, if any. PyTorch has no other way to tell a dataset of its loader."""
     frame = inspect.currentframe()
-    while (frame := frame and frame.f_back) and frame.f_code.co_name == "__len__":
-        if isinstance(caller := frame.f_locals.get("self"), DataLoader) and caller.dataset is dataset:
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_name == "__len__" and isinstance(caller := frame.f_locals.get("self"), DataLoader):
             return caller
     return None
 
@@ -53,11 +54,13 @@ class RecordDataset(Dataset):
         filter: Any = None,
         schema: Mapping[str, Any] | None = None,
         transform: Transform | None = None,
+        fill: Fill = None,
         beam_options: Sequence[str] = (),
     ) -> None:
         self.transform = _callable(transform)
         with opening(input, split, features, filter, schema, beam_options, require_random_access) as opened:
-            self._index, self._decoder = RecordIndex(opened), RecordDecoder(opened.wanted)
+            self._decoder = RecordDecoder(opened.wanted, fill)
+            self._index = RecordIndex(opened)
 
     def __init_subclass__(cls, **options: Any) -> None:
         """DataLoader prefers `__getitems__`, and would pass over a `__getitem__` that was written after it."""
@@ -97,6 +100,7 @@ class RecordStream(IterableDataset):
         filter: Any = None,
         schema: Mapping[str, Any] | None = None,
         transform: Transform | None = None,
+        fill: Fill = None,
         shuffle: bool | int = False,
         seed: int | None = None,
         rank: int | None = None,
@@ -118,7 +122,8 @@ class RecordStream(IterableDataset):
         self._shuffles, self._buffer = bool(shuffle), 0 if shuffle is True else _whole(shuffle, "shuffle")
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # so that persistent workers see it change
         with opening(input, split, features, filter, schema, beam_options) as opened:
-            self._shares, self._decoder = Shares(opened), RecordDecoder(opened.wanted)
+            self._decoder = RecordDecoder(opened.wanted, fill)
+            self._shares = Shares(opened)
 
     def set_epoch(self, epoch: int) -> None:
         """Call it on every rank before an epoch, for another shuffle."""
@@ -128,16 +133,28 @@ class RecordStream(IterableDataset):
         """Of this rank's share. A DataLoader that asks is told what its batches have room for.
 
         It divides the answer by its batch size, as if only one batch could be short, but each worker ends with one.
+        Where the length cannot be known it raises TypeError, which is how Python says that there is none.
         """
-        loader = _asking_loader(self)
+        if type(self).__iter__ is not RecordStream.__iter__ and type(self).__len__ is RecordStream.__len__:
+            raise TypeError(f"{type(self).__name__} has an __iter__ of its own, so it needs a __len__ of its own.")
+        loader = _asking_loader()
         if loader is None or not loader.batch_size or loader.num_workers < 2:
-            return self._shares.records // self.world_size
+            return self._share
+        if loader.dataset is not self:
+            raise TypeError(
+                "the batches of a wrapped RecordStream cannot be counted, as each worker ends with a short one.\n"
+                "Give the DataLoader the stream itself, which takes several inputs or splits, a filter and a transform."
+            )
         shares = np.diff(self._edges(loader.num_workers)) / loader.batch_size
         return int((np.floor if loader.drop_last else np.ceil)(shares).sum() * loader.batch_size)
 
+    @property
+    def _share(self) -> int:
+        return self._shares.records // self.world_size
+
     def _edges(self, workers: int) -> list[int]:
         """Every rank cuts its share alike, so all get the same number of batches, short ones included."""
-        share = len(self)
+        share = self._share
         return [share * self.rank + share * edge // workers for edge in range(workers + 1)]
 
     def __iter__(self) -> Iterator[Any]:
