@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfrebuild.core.checks.matching import key_passes, shared_between_splits
-from tfrebuild.core.checks.problems import Problem, conflicting, leaks, missing_shards, offender, problem
+from tfrebuild.core.checks.problems import Problem, conflicting, leaks, missing_shards, offender, problem, without_key
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, DamageError, Place
 from tfrebuild.core.formats.batch import not_an_example
@@ -31,11 +31,13 @@ def verify(
     disjoint: Sequence[str] = (),
 ) -> dict[str, Any]:
     assert config.input is not None
-    expected, warnings = None, list[str]()
+    expected = None
+    unchecked: list[Problem] = []
+    warnings: list[str] = []
     if schema_path is not None:
         from tfrebuild.core.checks.expectations import read_expectations  # protobuf is slow to import
 
-        expected, warnings = read_expectations(runtime.storage([schema_path]), schema_path, environment)
+        expected, unchecked, warnings = read_expectations(runtime.storage([schema_path]), schema_path, environment)
     try:
         source = replace(open_source(config, runtime, strict=False, lossy=True), recover=True)
     except DamageError as error:
@@ -50,6 +52,7 @@ def verify(
         scan_stats, problems = scan_stats or found, problems + leaked
     scan_stats = scan_stats or scan_dataset(source, Scan(source.read_options, request=request), runtime)
     problems = [*missing_shards(source.dataset), *_of_features(config, source, scan_stats, request), *problems]
+    problems += [each for each in unchecked if each["feature"] is None or config.columns.keeps(each["feature"])]
     damage = [span.to_json() for span in scan_stats.damage_in_order()] + _foreign(scan_stats.schema, source)
     damage += _against_manifests(source, scan_stats, config.input.only, runtime.local_workers)
     return {
@@ -74,6 +77,9 @@ def _of_features(config: Config, source: Source, scan_stats: ScanStats, request:
     if request.expected is not None:
         from tfrebuild.core.checks.expectations import breaches
 
+        if foreign := scan_stats.schema.foreign:
+            first = [offender(source.paths, (file, record), "") for file, record, _ in scan_stats.schema.first_foreign]
+            yield problem("unchecked", None, foreign, "what is no Example cannot be held against a schema", first=first)
         expected = {feature: asked for feature, asked in request.expected.items() if request.asks_about(feature)}
         for label, rule, cause, offenders in breaches(expected, scan_stats):
             first = [offender(source.paths, *each) for each in offenders.first]
@@ -95,13 +101,15 @@ def _leaks(
     checked = Checked("", source, probe, Scan(source.read_options, rules, request=request))
     (scan_stats,), matches = scan_and_match([checked], shared_between_splits, runtime)
     checked.require_key(scan_stats, "--disjoint")
-    if lacking := scan_stats.schema.records - matches.counts["keyed"]:
+    unchecked = list(without_key(key, matches, source.dataset, scan_stats.file_records))
+    lacking = scan_stats.schema.records - matches.counts["keyed"]
+    if lacking and not unchecked:
         warnings.append(
             f"{lacking:,} records have no value of {key}, and so share none"
             if lacking > 1
             else f"1 record has no value of {key}, and so shares none"
         )
-    return scan_stats, list(leaks(key, matches, described_cases([checked], matches).get("values", [])))
+    return scan_stats, [*leaks(key, matches, described_cases([checked], matches).get("values", [])), *unchecked]
 
 
 def _of_file(path: str, cause: str) -> dict[str, Any]:

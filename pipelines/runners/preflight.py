@@ -16,7 +16,7 @@ _PACKAGE_OF_FUNCTION = {"duration": "soundfile"}  # in expressions
 
 def packages_for(config: Config) -> set[str]:
     """The optional packages that its steps need."""
-    packages = set()
+    packages: set[str] = set()
     for value in config.step_values():
         if isinstance(value, Section):
             packages.update(value.packages)

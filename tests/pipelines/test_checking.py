@@ -134,6 +134,21 @@ def test_values_in_two_splits(cli, finely):
     assert cli("verify", "in", "--disjoint", "patient", "--json", status=1).json == found
 
 
+@pytest.mark.parametrize("patient", [str, int])
+@pytest.mark.parametrize(("file", "records"), [("test-0", 2), ("train-1", 40)])
+def test_a_split_or_file_without_the_key_does_not_pass(cli, file, records, patient):
+    write("in/train-0", [example(patient=patient(1)), example(other=1)])
+    write("in/validation-0", [example(patient=patient(2))])
+    cli("verify", "in", "--disjoint", "patient")
+    write(f"in/{file}", [example(Patient=patient(2))] * records)
+    (problem,) = cli("verify", "in", "--disjoint", "patient", "--json", status=1).json["problems"]
+    assert (problem["check"], problem["records"]) == ("unchecked", records)
+    assert problem["first"][0]["path"].endswith(file)
+    (problem,) = cli("verify", "in", "--disjoint", "patient or Patient", "--json", status=1).json["problems"]
+    assert problem["check"] == "disjoint"
+    cli("verify", "in", "--disjoint", "str(patient) or _split")
+
+
 def test_missing_shards_and_conflicts(cli):
     def checks(*inputs):
         return [(p["check"], p["feature"]) for p in cli("verify", *inputs, "--json", status=1).json["problems"]]

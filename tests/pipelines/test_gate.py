@@ -1,6 +1,7 @@
 import html
 import os
 import re
+import shutil
 import subprocess
 import sys
 from fractions import Fraction
@@ -44,7 +45,7 @@ SECONDS = 1_900_000_000 + np.arange(20_000)
         (labels(73), labels(0), "x: 1 was 0.36% of records, and is 0%"),
         (labels(800), labels(420), "x: 1 was 4.0% of records, and is 2.1%"),
         (SITES, np.where(labels(200), "n/a", SITES), "x: 'n/a', with a few rarer values, was"),
-        (SECONDS, SECONDS * 1000, "x: its times were around 1,900,0"),
+        (SECONDS, SECONDS * 1000, "x: its ids were around 1,900,0"),
         (np.linspace(-0.3, 0.3, 1000), np.linspace(9.9, 10.1, 10), "x: 0% of its values were above"),
     ],
 )
@@ -84,7 +85,48 @@ def test_a_drift_in_test_is_not_drowned_by_train():
     assert found["split"] == "test" and found["cause"].startswith("in test, ")
     assert failed("old/train.parquet", "new/test.parquet") == [("label", "distance")]
     os.remove("new/test.parquet")
-    assert not failed() and failed(rules={"records": {"change": 0.5}}) == [(None, "records")]
+    assert failed() == failed(rules={"records": {"change": 0.5}}) == [(None, "records")]
+
+
+@pytest.mark.parametrize(("left", "cause"), [(0, "so it is gone"), (2, "too few to judge")])
+def test_a_split_that_is_gone_or_too_small_to_judge_fails(cli, left, cause):
+    for name in ("old", "new"):
+        table(f"{name}/train.parquet", x=labels(100, 200))
+    table("old/test.parquet", x=labels(100, 200))
+    if left:
+        table("new/test.parquet", x=labels(1, left))
+    (found,) = cli("diff", "old", "new", "--json", status=1).json["failed"]
+    assert (found["rule"], found["split"]) == ("records", "test") and cause in found["cause"]
+    assert failed(rules={"records": {"splits": {"train": {"min": 1}}}}) == [(None, "records")]
+    Path("gate.yaml").write_text(re.search("`(records: .*)`", found["cause"])[1])
+    cli("diff", "old", "new", "--rules", "gate.yaml")
+
+
+def test_what_cannot_be_compared_fails(cli):
+    write("opaque", [b"\xff\xff"] * 40)
+    assert cli("diff", "opaque", "opaque", "--json", status=1).json["failed"][0]["rule"] == "unchecked"
+    Path("gate.yaml").write_text("records: {min: 1}")
+    cli("diff", "opaque", "opaque", "--rules", "gate.yaml")
+    write("mixed", [example(x=1), example(x="a")] * 20)
+    assert failed("mixed", "mixed") == [("x", "unchecked")]
+
+
+def test_a_dataset_that_lacks_a_shard_fails(cli):
+    for number in range(3):
+        write(f"old/x-0000{number}-of-00003", [example(x=1)] * 40)
+    shutil.copytree("old", "new")
+    os.remove("new/x-00001-of-00003")
+    assert [each["rule"] for each in cli("diff", "old", "new", "--json", status=1).json["failed"]] == ["missing_shards"]
+    cli("convert", "old", "--to", "rebuilt", "--set", "output.shards=3")
+    next(Path("rebuilt/data").iterdir()).unlink()
+    assert "shards that are gone" in cli("diff", "old", "rebuilt", status=1).err
+
+
+def test_a_columns_type_says_whether_it_holds_times():
+    for name, start in (("old", 1_500_000_000), ("new", 2_000_000_000)):
+        values = start + np.random.default_rng(0).integers(0, 10**8, 200)
+        table(f"{name}/a.parquet", x=pa.array(values, pa.timestamp("ms")), time=pa.array(values, pa.duration("ns")))
+    assert failed() == [("time", "distance")]
 
 
 def test_rules_replace_the_defaults():

@@ -125,19 +125,26 @@ DAY = np.arange(1_900_000_000, 1_900_086_400, 10)
 ISO = DAY.astype("datetime64[s]").astype(str)
 NOISE = np.random.default_rng(5).lognormal(3, 1, (2, 20_000)).astype(np.float32)
 WORDS = np.char.add("w", np.random.default_rng(6).integers(0, 50_000, (2, 200_000)).astype(str))
+SIZES = np.random.default_rng(8).normal(1.5e9, 5e7, (2, 200)).astype(np.int64)
 AMOUNTS = np.random.default_rng(7).integers(0, 40_000, (2, 4000))
 
 
 @pytest.mark.parametrize(
     ("name", "old", "new", "rule", "cause"),
     [
-        ("x", DAY, DAY + 86_400, None, ""),
-        ("x", DAY * 10**9, (DAY + 86_400) * 10**9, None, ""),
+        ("createdAt", DAY, DAY + 86_400, None, ""),
+        ("file_bytes", SIZES[0], SIZES[1] + 5 * 10**8, "distance", "or more"),
+        ("update_size", SIZES[0], SIZES[1] + 5 * 10**8, "distance", "or more"),
+        ("bytes_per_day", SIZES[0], SIZES[1] + 5 * 10**8, "distance", "or more"),
+        ("query_time_ns", SIZES[0], SIZES[1] + 5 * 10**8, "distance", "or more"),
+        ("uptime", SIZES[0], SIZES[1] + 5 * 10**8, "distance", "or more"),
+        ("last_login", SIZES[0], SIZES[1] + 5 * 10**8, None, ""),
+        ("event_time_ns", DAY * 10**9, (DAY + 86_400) * 10**9, None, ""),
         ("x", ISO.astype("U10"), (DAY + 10**6).astype("datetime64[s]").astype("U19").astype("U10"), None, ""),
         ("date", np.full(99, 20310310), np.full(99, 20310311), None, ""),
-        ("x", DAY[:3], DAY[:3] * 1000, "magnitude", "are around 1,900,000,0"),
-        ("x", DAY, replaced(DAY, 0.02, DAY * 1000), "share", "another magnitude"),
-        ("x", DAY, replaced(DAY, 0.02, 0), "share", "another magnitude"),
+        ("ts", DAY[:3], DAY[:3] * 1000, "magnitude", "are around 1,900,000,0"),
+        ("ts", DAY, replaced(DAY, 0.02, DAY * 1000), "share", "another magnitude"),
+        ("ts", DAY, replaced(DAY, 0.02, 0), "share", "another magnitude"),
         ("x", ISO, replaced(ISO, 0.02, "03/10/2031"), "share", "not ISO 8601"),
         ("x", np.arange(5000), np.arange(5000) + 10**9, "magnitude", "its ids were around"),
         ("user_id", np.arange(5000), replaced(np.arange(4000), 0.3, -1), "share", "commonest value"),

@@ -124,13 +124,37 @@ def test_a_rebuilt_dataset_fits_its_own_schema(cli, file_format):
     assert (problem["feature"], problem["rule"], problem["records"]) == ("frames", "length", 3)
 
 
-def test_environments_and_what_is_not_checked(cli):
+@pytest.mark.parametrize(
+    ("of_feature", "of_schema", "rule"),
+    [
+        ("unique_constraints { min: 9 }", "", "unique_constraints"),
+        ("image_domain { max_image_byte_size: 1 }", "", "image_domain"),
+        ("", "dataset_constraints { min_examples_count: 9 }", "min_examples_count"),
+        ("unique_constraints { min: 9 } deprecated: true", "", None),
+        ("natural_language_domain {} drift_comparator { infinity_norm { threshold: 0.1 } }", "", None),
+    ],
+)
+def test_a_constraint_that_is_not_checked_does_not_pass(cli, of_feature, of_schema, rule):
+    write("data", [example(x="a")])
+    Path("s").write_text(f'feature {{ name: "x" type: BYTES {of_feature} }} {of_schema}')
+    found = cli("verify", "data", "--schema", "s", "--json", status=1 if rule else 0).json
+    assert [(each["check"], each["rule"]) for each in found["problems"]] == ([("unchecked", rule)] if rule else [])
+
+
+def test_records_that_are_no_examples_do_not_pass_a_schema(cli):
+    write("data", [b"\xff\xff"] * 3)
+    Path("s").write_text('feature { name: "x" type: BYTES }')
+    (problem,) = cli("verify", "data", "--schema", "s", "--json", status=1).json["problems"]
+    assert (problem["check"], problem["records"]) == ("unchecked", 3)
+
+
+def test_environments(cli):
     write("data", [example(x=1)])
     Path("s").write_text(
-        'default_environment: ["TRAINING", "SERVING"] feature { name: "x" type: INT unique_constraints { min: 9 } }'
+        'default_environment: ["TRAINING", "SERVING"] feature { name: "x" type: INT }'
         f'feature {{ name: "label" type: INT {ALWAYS} not_in_environment: "SERVING" }}'
     )
-    assert "not checked: unique_constraints of x" in cli("verify", "data", "--schema", "s", status=1).err
+    cli("verify", "data", "--schema", "s", status=1)
     cli("verify", "data", "--schema", "s", "--environment", "TRAINING", status=1)
     cli("verify", "data", "--schema", "s", "--environment", "SERVING")
     assert "SERVING" in cli("verify", "data", "--schema", "s", "--environment", "serving", status=2).err

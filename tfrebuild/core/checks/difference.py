@@ -9,7 +9,7 @@ from tfrebuild.core.checks.gate import FEWEST_RECORDS, Failed, Gate, Judged
 from tfrebuild.core.checks.gate_rules import FeatureRule, GateRules
 from tfrebuild.core.checks.meaning import changed_meaning
 from tfrebuild.core.checks.side import Side
-from tfrebuild.core.errors import listed
+from tfrebuild.core.errors import counted, listed
 from tfrebuild.core.schema.stats import FeatureId, Schema
 
 CHANGES = ("added", "removed", "changed", "moved")
@@ -97,14 +97,30 @@ class Difference:
             held = change.get("meaning") or {side: " and ".join(change[side]) or "no values" for side in change}
             yield Failed(label, "retyped", f"it held {held['old']}, and holds {held['new']}")
 
+    def _unchecked(self) -> Iterator[Failed]:
+        """What could not be compared, and so must not pass."""
+        for gap in self.new.source.dataset.missing_shards:
+            yield Failed(None, "missing_shards", f"in the new dataset, {gap}")
+        foreign = self.new.scan_stats.schema.foreign
+        if foreign and self.old.scan_stats.schema.foreign and not self.rules.records:
+            cause = (
+                f"no feature was compared, because the new dataset has {counted(foreign, 'record')} of another kind "
+                "than Examples. To judge by counts alone, give --rules with `records: {change: 0.2}`"
+            )
+            yield Failed(None, "unchecked", cause)
+        for label, feature in self._shared.items():
+            kinds = self.new.features[feature].kinds
+            if "bytes" in kinds and len(kinds) > 1 and label not in self.retyped:
+                cause = f"it holds {' and '.join(kinds)}, which cannot be compared. Mend it, or `ignore` it in --rules"
+                yield Failed(label, "unchecked", cause)
+
     @cached_property
     def failed(self) -> list[Failed]:
-        found = [each for each in self._schema_changes() if each.feature not in self.ignored]
-        found += self.gate.failed_counts(self.rules.records) if self.rules.records else ()
+        found = [each for each in (*self._schema_changes(), *self._unchecked()) if each.feature not in self.ignored]
         for label, judged in self.judged.items():
             # That a feature's values moved is no news once its type has changed.
             found += judged.failed if label not in self.retyped or label in self._rule_of else ()
-        return found
+        return [*found, *self.gate.failed_counts(self.rules.records)]
 
     @cached_property
     def too_few(self) -> list[str]:

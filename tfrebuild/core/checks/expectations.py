@@ -1,11 +1,12 @@
 """Reads a TensorFlow Metadata schema, and words what a scan found against it."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 
+from tfrebuild.core.checks.problems import Problem, problem
 from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.profile.conformance import Expectation, Offenders
@@ -16,35 +17,59 @@ _MOST_BYTES = 64 << 20
 _KINDS = {schema_pb2.BYTES: "bytes", schema_pb2.FLOAT: "float", schema_pb2.INT: "int64"}
 _SEQUENCE = "##SEQUENCE##"
 _UNUSED = ("PLANNED", "ALPHA", "DEPRECATED", "DEBUG_ONLY", "DISABLED", "VALIDATION_DERIVED")
+# These hold one dataset against another, so a single one cannot break them.
+_COMPARATORS = ("drift_comparator", "skew_comparator")
+# When one of these is empty, it says what the feature is and asks for nothing.
 _UNCHECKED = (
-    *("unique_constraints", "drift_comparator", "skew_comparator", "group_presence"),
-    *("natural_language_domain", "time_domain", "time_of_day_domain", "struct_domain"),
+    *("unique_constraints", "group_presence", "struct_domain", "natural_language_domain"),
+    *("time_domain", "time_of_day_domain", "image_domain", "audio_domain", "video_domain"),
 )
-_EMPTY_IS_LABEL = ("image_domain", "audio_domain", "video_domain")
 
 
-def read_expectations(
-    storage: Storage, path: str, environment: str | None = None
-) -> tuple[dict[FeatureId, Expectation], list[str]]:
-    """And warnings of what the schema asks for that is not checked."""
+class Asked(NamedTuple):
+    """What a schema asks for."""
+
+    expected: dict[FeatureId, Expectation]
+    unchecked: list[Problem]  # for what tfrebuild cannot check
+    warnings: list[str]
+
+
+def read_expectations(storage: Storage, path: str, environment: str | None = None) -> Asked:
     schema = _parsed(storage, path)
     known = {*schema.default_environment}.union(*({*f.in_environment, *f.not_in_environment} for f in schema.feature))
     if environment is not None and environment not in known:
         raise ConfigError(f"--environment: {path} knows {listed(sorted(known)) or 'none'}, not {environment!r}.")
     features = [(feature, False) for feature in schema.feature if feature.name != _SEQUENCE]
     features += [(inner, True) for f in schema.feature if f.name == _SEQUENCE for inner in f.struct_domain.feature]
-    expected, unchecked = {}, dict[str, list[str]]()
+    expected = {}
+    unchecked = [_unchecked(None, name) for name in _of_the_whole(schema)]
+    compared = []
     for feature, sequence in features:
-        if _is_in(environment, feature, schema):
-            expected[FeatureId(feature.name, sequence)] = _expectation(feature, sequence, schema, path)
-        for field, value in feature.ListFields():
-            if field.name in _UNCHECKED or (field.name in _EMPTY_IS_LABEL and value.ListFields()):
-                unchecked.setdefault(field.name, []).append(feature.name)
-    warnings = [f"not checked: {name} of {listed(names, 3)}" for name, names in unchecked.items()]
-    whole = ("sparse_feature", "weighted_feature", "dataset_constraints")
-    return expected, warnings + [
-        f"not checked: {field.name}" for field, _ in schema.ListFields() if field.name in whole
-    ]
+        if not _is_in(environment, feature, schema):
+            continue
+        expectation = _expectation(feature, sequence, schema, path)
+        expected[FeatureId(feature.name, sequence)] = expectation
+        for field, value in () if expectation.ignored else feature.ListFields():
+            if field.name in _COMPARATORS:
+                compared.append(feature.name)
+            elif field.name in _UNCHECKED and value.ListFields():
+                unchecked.append(_unchecked(feature.name, field.name))
+    if any(field.name.endswith("_comparator") for field, _ in schema.dataset_constraints.ListFields()):
+        compared.append("the number of records")
+    warning = f"the comparators of {listed(dict.fromkeys(compared), 3)} need two datasets; `tfrebuild diff` takes two"
+    return Asked(expected, unchecked, [warning] if compared else [])
+
+
+def _of_the_whole(schema: Any) -> list[str]:
+    """The constraints that belong to no single feature."""
+    names = [name for name in ("sparse_feature", "weighted_feature") if getattr(schema, name)]
+    counts = ("min_examples_count", "max_examples_count")
+    return names + [name for name in counts if schema.dataset_constraints.HasField(name)]
+
+
+def _unchecked(feature: str | None, constraint: str) -> Problem:
+    cause = f"tfrebuild cannot check `{constraint}`. Take it out of the schema to check the rest"
+    return problem("unchecked", feature, None, cause, rule=constraint)
 
 
 def _parsed(storage: Storage, path: str) -> Any:

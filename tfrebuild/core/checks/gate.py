@@ -1,6 +1,6 @@
 """Holds each feature's values, and each split's count, to the user's rules or to the defaults."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrebuild.core.checks.drift import Drift, Role, drift_of, role_of, surprise_for
 from tfrebuild.core.checks.gate_rules import Bounds, FeatureRule, RecordsRule
-from tfrebuild.core.checks.meaning import content_groups
+from tfrebuild.core.checks.meaning import Meaning, content_groups
 from tfrebuild.core.checks.shares import greatest_move, percent
 from tfrebuild.core.checks.side import Side
 from tfrebuild.core.checks.value_groups import Pair, shown
@@ -76,9 +76,7 @@ class Gate:
         """The more `features` there are, the more surprising a move must be."""
         meanings, whole = (self.old.meaning(feature), self.new.meaning(feature)), self.pair(feature, label, None)
         surprise, threshold = surprise_for(features * len(self.compared)), rule.distance if rule else None
-        role: Role = "values"
-        if threshold is None:
-            role = "times" if any(each.is_instant for each in meanings) else role_of(whole)
+        role: Role = _role(whole, meanings) if threshold is None else "values"
         drifts = {
             split: drift_of(self.pair(feature, label, split), role, surprise, threshold) for split in self.compared
         }
@@ -124,16 +122,38 @@ class Gate:
             old, new = self.old.records(None if lone else split), self.new.records(split)
             yield split, old, new, f"{'the dataset' if lone else split} had {counted(old, 'record')}, and has {new:,}"
 
-    def failed_counts(self, rule: RecordsRule) -> Iterator[Failed]:
-        require_known_splits("rules: records.splits", rule.splits or (), self.splits)
+    def failed_counts(self, rule: RecordsRule | None) -> Iterator[Failed]:
+        """A rule that says how far a count may fall replaces the defaults for it."""
+        if rule:
+            require_known_splits("rules: records.splits", rule.splits or (), self.splits)
         for split, old, new, change in self._counts():
-            if limit := rule.of_split(split).broken_by(old, new):
+            bounds = rule.of_split(split) if rule else None
+            if bounds and (limit := bounds.broken_by(old, new)):
                 yield Failed(None, "records", f"{change}; {limit}", split)
+            elif not (bounds and bounds.limits_a_fall) and (loss := _loss(old, new)):
+                remedy = f"To allow that, give --rules with `records: {{splits: {{{split}: {{min: {min(new, 1)}}}}}}}`"
+                yield Failed(None, "records", f"{change}, {loss}. {remedy}", split)
 
     def large_changes(self) -> Iterator[str]:
         for _, old, new, change in self._counts():
-            if abs(new - old) >= max(1, _LARGE_CHANGE * old):
+            if abs(new - old) >= max(1, _LARGE_CHANGE * old) and not _loss(old, new):
                 yield f"{change}. To fail on that, give --rules with `records: {{change: 0.2}}`"
+
+
+def _loss(old: int, new: int) -> str | None:
+    """Why a count that fell so leaves the new records unchecked, if it does."""
+    if old and not new:
+        return "so it is gone"
+    if new < FEWEST_RECORDS <= old:
+        return f"which is too few to judge (the least is {FEWEST_RECORDS})"
+    return None
+
+
+def _role(pair: Pair, meanings: Sequence[Meaning]) -> Role:
+    """A column's type knows better than its name and its values."""
+    if any(each.is_instant for each in meanings):
+        return "times"
+    return "values" if any(each.is_duration for each in meanings) else role_of(pair)
 
 
 def _present(own: Distribution) -> int:

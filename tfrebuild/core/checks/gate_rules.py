@@ -28,6 +28,10 @@ class Bounds(Section):
         check(self.min is None or self.max is None or self.min <= self.max, "min is above max")
         return self
 
+    @property
+    def limits_a_fall(self) -> bool:
+        return self.min is not None or self.change is not None
+
     def broken_by(self, old: float | None, new: float | None, slack: float = 0) -> str | None:
         """None stands for a figure that a dataset does not have. `slack` allows for rounding."""
         if new is None:

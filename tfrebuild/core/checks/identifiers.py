@@ -9,8 +9,19 @@ from tfrebuild.core.profile.distribution import Distribution
 _LONGEST_ID = 200
 _NAMED_AS_ID = re.compile(r"(?i:(^|[^a-z])(id|uid|uuid|guid|key|filename))$|[a-z]I[dD]$")
 _NAMED_AS_CLASS = re.compile(r"label|class|target|categor|token", re.IGNORECASE)
-_NAMED_AS_TIME = re.compile(r"(?i:time|date|day|epoch|created|updated|(^|[^a-z])(ts|dt|at)($|[^a-z]))|[a-z]At$")
-_NAMED_AS_DATE = re.compile(r"(?i:(^|[^a-z])(date|day|dt))$|[a-z](Date|Day)$")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_DAY_WORD = re.compile(r"(?!(up|vali|invali|candi|man|consoli)date$).*date|day|dt")
+_TIME_WORD = re.compile(
+    r"(?!(run|up|down|life|air|play|wall|cpu|over)time$).*time|.*stamp|timestamps|times|dates|ts|at|epoch|unix|utc"
+    r"|when|since|until|deadline|expiry|expires|expiration|login|signup|seen|dob"
+    r"|(created|updated|modified|published|posted|added|edited|deleted|started|ended|finished|received|sent)(at|on)?"
+)
+# With one of these, a name such as `bytes_per_day` or `elapsed_time` is that of an amount.
+_AMOUNT_WORD = re.compile(
+    r"bytes|bits|size|count|num|total|sum|avg|mean|per|amount|revenue|price|cost|volume|views"
+    r"|duration|elapsed|spent|taken|latency|delta|diff|cpu|wall|wait|response|run|load|processing|execution"
+)
+_PER_SECOND = {1: r"s|secs?|seconds", 1e3: r"ms|msec|millis.*", 1e6: r"us|usec|micros.*", 1e9: r"ns|nsec|nanos.*"}
 _YEAR = 365.25 * 86_400
 
 
@@ -34,15 +45,23 @@ def is_id_like(name: str, own: Distribution) -> bool:
 
 
 def is_time_like(name: str, own: Distribution) -> bool:
-    """Whether the values are ISO 8601 text, dates such as 20310310, or a count of some unit since 1970."""
+    """Whether the values are ISO 8601 text, or numbers whose name and range both say that they are times.
+
+    The range alone shows nothing: sizes of some gigabytes lie where seconds since 1970 do.
+    """
     if not own.numbers.total:
         return own.dates > own.values / 2
-    low, high = own.numbers.quantiles(np.array([0.1, 0.9]))
-    if high < 10_000:
+    words = [word.lower() for word in _WORD.findall(name)]
+    if any(map(_AMOUNT_WORD.fullmatch, words)):
         return False
-    if _NAMED_AS_DATE.search(name) and (10_000 < low <= high < 50_000 or 19_700_000 < low <= high < 21_000_000):
+    low, high = own.numbers.quantiles(np.array([0.1, 0.9]))
+    names_a_day = any(map(_DAY_WORD.fullmatch, words))
+    if names_a_day and (10_000 < low <= high < 50_000 or 19_700_000 < low <= high < 21_000_000):
         return True
-    first, last = (1990, 2100) if _NAMED_AS_TIME.search(name) else (2010, 2040)
+    if not names_a_day and not any(map(_TIME_WORD.fullmatch, words)):
+        return False
+    named_units = [unit for unit, spelt in _PER_SECOND.items() if any(re.fullmatch(spelt, word) for word in words)]
     return any(
-        (first - 1970) * _YEAR <= low / unit <= high / unit < (last - 1970) * _YEAR for unit in (1, 1e3, 1e6, 1e9)
+        (1990 - 1970) * _YEAR <= low / unit <= high / unit < (2100 - 1970) * _YEAR
+        for unit in named_units or _PER_SECOND
     )

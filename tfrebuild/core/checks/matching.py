@@ -43,13 +43,14 @@ class Matches(Element):
 
     counts: Counter[str] = field(default_factory=Counter)
     first: dict[str, tuple[Case, ...]] = field(default_factory=dict)
+    keyed_files: frozenset[int] = frozenset()  # the numbers of those in which some record has a key
 
     def __add__(self, other: "Matches") -> "Matches":
         first = {
             name: tuple(sorted(self.first.get(name, ()) + other.first.get(name, ()))[:FIRST_KEPT])
             for name in self.first | other.first
         }
-        return Matches(self.counts + other.counts, first)
+        return Matches(self.counts + other.counts, first, self.keyed_files | other.keyed_files)
 
 
 def key_passes(
@@ -163,7 +164,8 @@ def shared_between_splits(parts: Iterable[KeyedRows]) -> Matches:
     shared = elsewhere >= 0
     records = np.unique(np.stack([rows.columns["file"], rows.columns["record"]])[:, shared[rows.keys]], axis=1).T
     counts = Counter(keyed=int(rows.columns["first"].sum()), records=len(records))
-    return Matches(counts) + rows.matches("values", rows.starts[shared], elsewhere[shared])
+    keyed_files = frozenset(np.unique(rows.columns["file"]).tolist())
+    return Matches(counts, keyed_files=keyed_files) + rows.matches("values", rows.starts[shared], elsewhere[shared])
 
 
 def keys_at(source: Source, steps: Pass, places: Iterable[tuple[int, int]]) -> dict[tuple[int, int], list[bytes]]:

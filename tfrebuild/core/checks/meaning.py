@@ -29,6 +29,10 @@ class Meaning:
         return bool(self.column and self.column.unit and measures(self.column.value) == "instant")
 
     @property
+    def is_duration(self) -> bool:
+        return bool(self.column and self.column.unit and measures(self.column.value) == "duration")
+
+    @property
     def contents(self) -> Counter[str]:
         found: Counter[str] = Counter()
         for name, count in self.stats.contents.items():

@@ -21,6 +21,8 @@ _VERBS = {
     "retyped": "retyped",
     "kind": "another kind of",
     "records": "the count of",
+    "missing_shards": "missing shards of",
+    "unchecked": "could not compare",
 }
 
 
