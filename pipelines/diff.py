@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tfrebuild.core import warnings
 from tfrebuild.core.checks.difference import CHANGES, Difference
 from tfrebuild.core.checks.gate_rules import GateRules, load_rules
 from tfrebuild.core.checks.matching import compare_inputs, key_passes
@@ -38,27 +39,28 @@ def diff(
     for name in old.columns.keep or old.columns.drop or ():
         if not any(own.schema.find(name) for own in scan_stats):
             raise ConfigError(f"columns: no record has a feature {name!r}.\n{nearest(name, sorted(known), 'features')}")
-    sides, warnings = [], []
+    sides = []
+    said = []
     for number, (each, config, own) in enumerate(zip(inputs, (old, new), scan_stats, strict=True)):
         notes = [*each.source.dataset.warnings]
-        notes += [f"skipped {damage_line(span.to_json())}" for span in own.damage_in_order()[:10]]
+        notes += [warnings.damage_skipped(damage_line(span.to_json())) for span in own.damage_in_order()[:10]]
         if own.schema.foreign:
-            notes.append(f"{own.schema.foreign:,} records are no Examples, so only records are counted")
+            notes.append(warnings.only_counted(own.schema.foreign))
         if key:
             require_examples(own.schema, each.source.paths, "to match by")
             each.require_key(own, f"--key, in the {each.name.lower()} dataset")
             keyed, distinct = matches.counts[f"keyed{number}"], matches.counts[f"keys{number}"]
             if lacking := own.schema.records - keyed:
-                notes.append(f"{lacking:,} records have no key, and are matched with none")
+                notes.append(warnings.unmatched_without_key(lacking))
             if keyed > distinct:
-                notes.append(f"{keyed:,} records have only {distinct:,} keys; those that share one count once")
-        warnings += [f"{each.name.lower()}: {note}" for note in notes]
+                notes.append(warnings.keys_repeat(keyed, distinct))
+        said += [f"{each.name.lower()}: {note}" for note in notes]
         sides.append(_side(each, config, own))
     if not key:
-        return Difference(sides[0], sides[1], gate_rules, warnings)
+        return Difference(sides[0], sides[1], gate_rules, said)
     cases = described_cases(inputs, matches)
     records, examples = {n: matches.counts[n] for n in CHANGES}, {n: cases.get(n, []) for n in CHANGES}
-    return Difference(sides[0], sides[1], gate_rules, warnings, key, records, examples)
+    return Difference(sides[0], sides[1], gate_rules, said, key, records, examples)
 
 
 def _prepared(name: str, config: Config, source: Source, probe: Probe, steps: Pass | None) -> Checked:

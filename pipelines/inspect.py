@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.files import Range
@@ -39,14 +40,15 @@ class Inspected:
 
     @property
     def warnings(self) -> list[str]:
-        warnings = [*self.source.dataset.warnings, *unconverted(self.scan_stats.schema)]
+        found = [*self.source.dataset.warnings, *unconverted(self.scan_stats.schema)]
         if self._has_ranking_lists():
-            warnings.append("these look like ranking lists (ExampleListWithContext); `input.kind: elwc` opens them")
+            found.append(warnings.ranking_lists())
         for text, histogram in self.histograms.items():
-            too_many = f"{text} has too many distinct values"
-            warnings += [f"{too_many}, so they are rounded to 3 digits"] * histogram.rounded
-            warnings += [f"{too_many}: only the commonest are counted, perhaps too low"] * histogram.pruned
-        return warnings
+            if histogram.rounded:
+                found.append(warnings.counts_rounded(text))
+            if histogram.pruned:
+                found.append(warnings.counts_pruned(text))
+        return found
 
     def _has_ranking_lists(self) -> bool:
         with suppress(DataError):

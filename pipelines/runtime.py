@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.inputs.source import Source
@@ -99,5 +100,5 @@ def open_source(
     if runtime.runner == "dataflow":
         preflight(config, runtime.given)
     if ignored := ignored_options(runtime.beam_options, runtime.runner, schemes):
-        runtime.on_notice(f"warning: {', '.join(ignored)}: no effect on the {runtime.runner} runner with these paths")
+        runtime.on_notice(f"warning: {warnings.no_effect(ignored, runtime.runner)}")
     return Source.open(config, runtime.storage(paths), strict=strict, lossy=lossy, surveys=surveys)

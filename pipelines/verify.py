@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
+from tfrebuild.core import warnings
 from tfrebuild.core.checks.matching import key_passes, shared_between_splits
 from tfrebuild.core.checks.problems import Problem, conflicting, leaks, missing_shards, offender, problem, without_key
 from tfrebuild.core.config.model import Config
@@ -33,11 +34,11 @@ def verify(
     assert config.input is not None
     expected = None
     unchecked: list[Problem] = []
-    warnings: list[str] = []
+    notes: list[str] = []
     if schema_path is not None:
         from tfrebuild.core.checks.expectations import read_expectations  # protobuf is slow to import
 
-        expected, unchecked, warnings = read_expectations(runtime.storage([schema_path]), schema_path, environment)
+        expected, unchecked, notes = read_expectations(runtime.storage([schema_path]), schema_path, environment)
     try:
         source = replace(open_source(config, runtime, strict=False, lossy=True), recover=True)
     except DamageError as error:
@@ -48,7 +49,7 @@ def verify(
         request = about_features(request, config, Probe(source))
     scan_stats, problems = None, list[Problem]()
     for key in dict.fromkeys(disjoint):
-        found, leaked = _leaks(key, config, source, ProfileRequest() if scan_stats else request, runtime, warnings)
+        found, leaked = _leaks(key, config, source, ProfileRequest() if scan_stats else request, runtime, notes)
         scan_stats, problems = scan_stats or found, problems + leaked
     scan_stats = scan_stats or scan_dataset(source, Scan(source.read_options, request=request), runtime)
     problems = [*missing_shards(source.dataset), *_of_features(config, source, scan_stats, request), *problems]
@@ -61,7 +62,7 @@ def verify(
         "files": len(source.dataset.files),
         "damage": damage,
         "problems": problems,
-        "warnings": source.dataset.warnings + warnings,
+        "warnings": source.dataset.warnings + notes,
     }
 
 
@@ -87,7 +88,7 @@ def _of_features(config: Config, source: Source, scan_stats: ScanStats, request:
 
 
 def _leaks(
-    key: str, config: Config, source: Source, request: ProfileRequest, runtime: Runtime, warnings: list[str]
+    key: str, config: Config, source: Source, request: ProfileRequest, runtime: Runtime, notes: list[str]
 ) -> tuple[ScanStats, list[Problem]]:
     """And what else the scan found."""
     if len(splits := source.dataset.splits) == 1:
@@ -104,11 +105,7 @@ def _leaks(
     unchecked = list(without_key(key, matches, source.dataset, scan_stats.file_records))
     lacking = scan_stats.schema.records - matches.counts["keyed"]
     if lacking and not unchecked:
-        warnings.append(
-            f"{lacking:,} records have no value of {key}, and so share none"
-            if lacking > 1
-            else f"1 record has no value of {key}, and so shares none"
-        )
+        notes.append(warnings.keyless_records(lacking, key))
     return scan_stats, [*leaks(key, matches, described_cases([checked], matches).get("values", [])), *unchecked]
 
 

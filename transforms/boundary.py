@@ -13,6 +13,7 @@ from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.typehints import is_consistent_with
 
+from tfrebuild.core import warnings
 from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD, Batch
@@ -109,7 +110,7 @@ def _left_behind(upstream: list[BuildContext]) -> tuple[str, ...]:
             lost["vocabularies"] = "apply Vocabulary after it"
         if context.source.dataset.sidecars.names.after():
             lost["class names"] = "declare them in WriteShards' `schema`"
-    return tuple(f"{what} do not pass through a transform of your own; {remedy}" for what, remedy in lost.items())
+    return tuple(warnings.left_behind(what, remedy) for what, remedy in lost.items())
 
 
 def _profiled(ledger: Ledger, progress: Progress) -> Ledger:

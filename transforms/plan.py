@@ -53,6 +53,8 @@ class _Planning:
         try:
             scan_stats = merge_stats(of_type(ScanStats, elements))
             plan = make_plan(self.settings, scan_stats, tallies, of_type(KeyTally, elements))
+            if progress.alarm:
+                progress.alarm.require_silent()
             if self.destination:
                 self._make_way(self.destination, plan, progress)
         except RebuildError as error:

@@ -21,6 +21,7 @@ from apache_beam.options.pipeline_options import (
 from apache_beam.runners.portability.flink_runner import FlinkJarJobServer, FlinkRunner
 from apache_beam.runners.portability.spark_runner import SparkJarJobServer
 
+from tfrebuild.core import warnings
 from tfrebuild.core.errors import ConfigError, RebuildError
 from tfrebuild.pipelines.machine import available_memory
 from tfrebuild.pipelines.runners.engine_options import TfrebuildEngineOptions
@@ -153,7 +154,7 @@ def session(options: Any, runtime: Runtime) -> Iterator[None]:
 def run(pipeline: Any, runtime: Runtime, has_failed: Callable[[], bool]) -> None:
     """Waits for the job. Once it `has_failed` by its own account, the engine's retries would only fail again."""
     if not runtime.wait:
-        runtime.on_notice("warning: --no-wait has no effect on this runner")
+        runtime.on_notice(f"warning: {warnings.no_effect(['--no-wait'], runtime.runner)}")
     for attempt in range(1, _SUBMISSIONS + 1):
         if (problem := _run_once(pipeline, runtime, has_failed)) is None:
             return

@@ -59,10 +59,13 @@ class _StoredTask:
 class _StoreResult(beam.DoFn):
     """A failure also fails the job. The launcher reads it from the file, as the error that it was."""
 
-    def __init__(self, file: _File) -> None:
+    def __init__(self, file: _File, alarm: Alarm | None) -> None:
         self._file = file
+        self._alarm = alarm
 
     def process(self, result: Any) -> None:
+        if self._alarm and not isinstance(result, Failure):
+            self._alarm.require_silent()
         if not self._file.storage.stat(self._file.path):  # A retry after a failure would only find its work gone.
             self._file.storage.write(f"{self._file.path}.new", pickle.dumps(result))
             self._file.storage.rename(f"{self._file.path}.new", self._file.path)
@@ -76,11 +79,11 @@ def submit(job: Job, runtime: Runtime, folder: str) -> Any:
     work = f"{folder}/work"
     stored, outcome = _File(storage, f"{folder}/tasks"), _File(storage, f"{folder}/result")
 
+    alarm = Alarm(storage, f"{work}/alarm")
+
     def do_fn(task: Task) -> RunTask:
         tasks.append(task)
-        return RunTask(
-            _StoredTask(stored, len(tasks) - 1), Overflow(storage, f"{work}/bulk"), Alarm(storage, f"{work}/alarm")
-        )
+        return RunTask(_StoredTask(stored, len(tasks) - 1), Overflow(storage, f"{work}/bulk"), alarm)
 
     def has_failed() -> bool:
         return bool(storage.stat(outcome.path)) and isinstance(pickle.loads(storage.read(outcome.path)), Failure)
@@ -96,7 +99,9 @@ def submit(job: Job, runtime: Runtime, folder: str) -> Any:
             pipeline = TaskPipeline(None, options, do_fn, work)
         except ValueError as error:
             raise ConfigError(str(error)) from None
-        job.graph(pipeline) | "Result" >> beam.ParDo(_StoreResult(outcome)).with_output_types(None)
+        # A rebuild has looked at the alarm before it wrote anything.
+        storing = _StoreResult(outcome, None if job.destination else alarm)
+        job.graph(pipeline) | "Result" >> beam.ParDo(storing).with_output_types(None)
         if runtime.runner == "dataflow":
             require_within_reach(pipeline.scanned)
         storage.write(stored.path, pack(tasks))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfrebuild.cli.startup import starting_quickly
+from tfrebuild.core import warnings
 from tfrebuild.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ def config_of_inputs(
         config = config.model_copy(update={"input": config.input.model_copy(update={"only": list(splits)})})
     unused = [*dict.fromkeys(step.name for step in config.steps), *["output"] * bool(config.output)]
     if unused and output is None:
-        print(f"warning: this command shows the input as it is, without {' or '.join(unused)}", file=sys.stderr)
+        print(f"warning: {warnings.steps_unused(unused)}", file=sys.stderr)
     return config
 
 

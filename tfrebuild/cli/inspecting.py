@@ -18,6 +18,7 @@ from tfrebuild.cli.common import (
     running,
     split_option,
 )
+from tfrebuild.core import warnings
 
 
 @command("INPUT...")
@@ -132,12 +133,7 @@ def spec(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
     if widened := [
         f.name for f in typed.fields.fields if typed.schema.features and len(typed.schema.features[f.id].first) > 1
     ]:
-        warn(
-            [
-                f"this spec fits {', '.join(widened)} once widened: "
-                "tfrebuild convert INPUT --to PATH --set schema.on_conflict=widen"
-            ]
-        )
+        warn([warnings.spec_needs_widening(widened)])
     click.echo(spec_module(typed.fields, renames), nl=False)
 
 

@@ -249,3 +249,109 @@ def tfds_image_as_bytes(feature: str, problem: str) -> str:
 def tfds_names_differ(feature: str, changes: Sequence[str]) -> str:
     """The numbers are the same, and the manifest has the names as they were."""
     return f"output.tfds: TFDS knows classes of {feature!r} by other names: {listed(changes)}"
+
+
+def damage_skipped(place: str) -> str:
+    """`input.on_damage: skip` asks for it, and the loss is counted."""
+    return f"skipped {place}"
+
+
+def left_behind(what: str, remedy: str) -> str:
+    """The records are as the user's transform gave them, and nothing is claimed of what their numbers mean."""
+    return f"{what} do not pass through a transform of your own; {remedy}"
+
+
+# Running. None of these changes what is written.
+
+
+def idle_workers(split: str, shards: int, size: str, workers: int | None, enough: int) -> str:
+    """It is only slow."""
+    others = f"the rest of the {workers:,} workers wait" if workers else "the rest of the cluster waits"
+    return (
+        f"{split} has only {counted(shards, 'shard')} of {size}, and one worker writes each while {others}; "
+        f"use at least {enough:,} shards, or leave `output.shards` and `output.shard_size` out"
+    )
+
+
+def no_effect(options: Iterable[str], runner: str) -> str:
+    """The job runs as it would without them."""
+    return f"{', '.join(options)}: no effect on the {runner} runner with these paths"
+
+
+# Looking at a dataset
+
+
+def steps_unused(keys: Iterable[str]) -> str:
+    """What is shown is true of the input."""
+    return f"this command shows the input as it is, without {' or '.join(keys)}"
+
+
+def ranking_lists() -> str:
+    """They are counted rightly, as records that are no Examples."""
+    return "these look like ranking lists (ExampleListWithContext); `input.kind: elwc` opens them"
+
+
+def counts_rounded(counted_by: str) -> str:
+    """The counts are exact for the rounded values."""
+    return f"{counted_by} has too many distinct values, so they are rounded to 3 digits"
+
+
+def counts_pruned(counted_by: str) -> str:
+    """They are shown as least counts, and nothing is decided by them."""
+    return f"{counted_by} has too many distinct values: only the commonest are counted, perhaps too low"
+
+
+def spec_needs_widening(features: Iterable[str]) -> str:
+    """No spec fits both kinds, and TensorFlow refuses the records that this one does not fit."""
+    return (
+        f"this spec fits {', '.join(features)} once widened: "
+        "tfrebuild convert INPUT --to PATH --set schema.on_conflict=widen"
+    )
+
+
+# Gates
+
+
+def count_changed(change: str) -> str:
+    """Datasets grow and shrink, and both sides were large enough to judge."""
+    return f"{change}. To fail on that, give --rules with `records: {{change: 0.2}}`"
+
+
+def ignored_change(feature: str, cause: str) -> str:
+    """The rules ask for it."""
+    return f"{feature}, which the rules ignore: {cause}"
+
+
+def too_few_to_judge(splits: Sequence[str], fewest: int) -> str:
+    """The old side is as small, or a rule allows the size. A new side that alone is too small fails."""
+    return (
+        f"too few records to judge drift in {listed(splits)}: with fewer than {fewest} on a side, "
+        "only a gross change shows"
+    )
+
+
+def only_counted(records: int) -> str:
+    """The gate fails unless a rule under `records` says that counts are enough."""
+    return f"{records:,} records are no Examples, so only records are counted"
+
+
+def unmatched_without_key(records: int) -> str:
+    """No gate depends on the matches."""
+    return f"{records:,} records have no key, and are matched with none"
+
+
+def keys_repeat(records: int, distinct: int) -> str:
+    """Likewise."""
+    return f"{records:,} records have only {distinct:,} keys; those that share one count once"
+
+
+def keyless_records(records: int, key: str) -> str:
+    """They share no value. A whole split or file without the key fails."""
+    if records == 1:
+        return f"1 record has no value of {key}, and so shares none"
+    return f"{records:,} records have no value of {key}, and so share none"
+
+
+def comparators_unused(features: Iterable[str]) -> str:
+    """They say nothing of one dataset."""
+    return f"the comparators of {listed(dict.fromkeys(features), 3)} need two datasets; `tfrebuild diff` takes two"

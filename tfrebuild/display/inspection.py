@@ -6,6 +6,7 @@ from dataclasses import astuple
 
 import numpy as np
 
+from tfrebuild.core import warnings
 from tfrebuild.core.errors import counted, shortened
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.registry import format_named
@@ -58,7 +59,7 @@ def show_inspection(inspected: Inspected) -> None:
     _section("Ignored", [f"{short_path(path)}: {reason}" for path, reason in dataset.ignored.items()])
     for text, histogram in inspected.histograms.items():
         _histogram(text, histogram, schema.records, _class_names(inspected, text))
-    warn(f"skipped {damage_line(span.to_json())}" for span in scan_stats.damage_in_order()[:_LINES])
+    warn(warnings.damage_skipped(damage_line(span.to_json())) for span in scan_stats.damage_in_order()[:_LINES])
     warn(inspected.warnings)
 
 

@@ -1,5 +1,6 @@
 """The closing summary of a rebuild, which is also how a plan is shown."""
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.steps import resolved_specs
 from tfrebuild.core.errors import counted, shortened
 from tfrebuild.core.inputs.manifest import DROP_REASONS, Manifest, SplitEntry
@@ -63,9 +64,9 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
         say(f"Left out ({len(ignored) + manifest['ignored_omitted']:,}; the manifest lists them):")
         for entry in ignored[:_IGNORED_SHOWN]:
             say(f"  {short_path(entry['path'])}: {entry['reason']}")
-    warn(f"skipped {damage_line(span)}" for span in manifest["damage"][:20])
+    warn(warnings.damage_skipped(damage_line(span)) for span in manifest["damage"][:20])
     if (more := len(manifest["damage"]) + manifest["damage_omitted"] - 20) > 0:
-        warn([f"skipped {more:,} more damaged places; `tfrebuild verify` lists them all"])
+        warn([warnings.damage_skipped(f"{more:,} more damaged places; `tfrebuild verify` lists them all")])
     warn(manifest["warnings"])
 
 

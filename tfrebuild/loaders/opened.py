@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.config.model import Columns, Config
@@ -71,7 +72,9 @@ def settle_types(config: Config, source: Source, runtime: Runtime) -> Typed:
             kept = {_find(fields, name, "features") for name in config.columns.keep or ()} or set(fields.fields)
             return Typed(replace(fields, fields=tuple(each for each in fields.fields if each in kept)), listed_records)
     scan_stats = scan_dataset(source, Scan(source.read_options, widening=config.types.on_conflict == "widen"), runtime)
-    source.dataset.warnings += [f"skipped {damage_line(span.to_json())}" for span in scan_stats.damage_in_order()[:10]]
+    source.dataset.warnings += [
+        warnings.damage_skipped(damage_line(span.to_json())) for span in scan_stats.damage_in_order()[:10]
+    ]
     require_examples(scan_stats.schema, source.paths, "to parse")
     require_names(scan_stats.schema, config.columns.keep or (), "features or filter")
     fields = resolve(scan_stats.schema, config, source.paths, source.declarations()).fields

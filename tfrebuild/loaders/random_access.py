@@ -55,7 +55,9 @@ class RecordIndex:
 
     def __init__(self, opened: Opened) -> None:
         self._files = list(opened.source.dataset.files)
-        self._picks = all(format_named(file.format).indexed and not file.partition for file in self._files)
+        self._picks = all(
+            format_named(file.format).indexed and not (file.partition or file.renumbered) for file in self._files
+        )
         in_place = [self._picks or file.is_plain for file in self._files]
         self._unpacked = None if all(in_place) else _Unpacked()
         parts = [np.empty(0, _native.PLACEMENT)]

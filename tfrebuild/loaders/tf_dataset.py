@@ -2,23 +2,24 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfrebuild.core.errors import ConfigError, DataError
-from tfrebuild.core.expressions.evaluate import evaluate
+from tfrebuild.core.errors import ConfigError, DataError, RowError
+from tfrebuild.core.expressions.evaluate import evaluate, refuse_undecided
 from tfrebuild.core.expressions.syntax import ORIGINS
 from tfrebuild.core.expressions.values import Lists, Scalars, Value
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.partition_features import serialized_features
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Range
+from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.rule import ExpressionRule
-from tfrebuild.core.rules.unknown import absent, unknown_warning
+from tfrebuild.core.rules.unknown import unknown_warning
 from tfrebuild.core.rules.view import View, expression_kind, origin_of
 from tfrebuild.core.schema.fields import Field
 from tfrebuild.loaders.filling import Fill, fixed_shape, given_for, no_fill, number_for, require_usable, text_for
@@ -130,12 +131,20 @@ def _warn_of_unknown(opened: Opened) -> None:
     assert rule is not None
     for number, file in enumerate(opened.source.dataset.files):
         for batch in opened.source.batches(Range(number)):
-            trials = [shapes] + [shapes | {name: absent(shapes[name])} for name in missing & shapes.keys()]
-            if not all(
-                rule.verdicts(View.decode(batch, file, each), np.arange(len(batch)))[1].all() for each in trials
-            ):
+            trials = [shapes] + [shapes | {name: _absent(shapes[name])} for name in missing & shapes.keys()]
+            rows = np.arange(len(batch))
+            try:
+                verdicts = [rule.open_verdicts(View.decode(batch, file, each), rows) for each in trials]
+            except RowError:
+                return  # the graph stops at that record too
+            if any((~known & ~undecided).any() for _, known, undecided in verdicts):
                 warnings.warn(unknown_warning(rule, missing), stacklevel=4)
             return
+
+
+def _absent(shape: Shape) -> Shape:
+    """The same feature, looked for under a name that records do not have."""
+    return replace(shape, candidates=tuple(feature._replace(name="\0absent") for feature in shape.candidates))
 
 
 def _is_padded(field: Field) -> bool:
@@ -144,7 +153,7 @@ def _is_padded(field: Field) -> bool:
 
 def _tensorflow_reads(file: InputFile) -> bool:
     reaches = not is_url(file.path) or file.path.partition("://")[0] in tf.io.gfile.get_registered_schemes()
-    return reaches and not file.kind and format_named(file.format).read_by_tensorflow
+    return reaches and not (file.kind or file.renumbered) and format_named(file.format).read_by_tensorflow
 
 
 def _chunks(opened: Opened, batching: Batching, chunk: int) -> Any:
@@ -218,7 +227,9 @@ def _passing(opened: Opened, parser: Parser, serialized: Any, files: Any) -> tup
         )
         return Lists(lists, kind, value.row_starts(), value.row_lengths()) if field.sequence else lists
 
-    truth = evaluate(rule.expression, TensorFlowBackend(tf.size(serialized), feature), "truth")
+    backend = TensorFlowBackend(tf.size(serialized), feature)
+    truth = evaluate(rule.expression, backend, "truth")
+    refuse_undecided(rule.expression, backend, truth)
     keep = tf.ensure_shape(truth.data & truth.known, [None])
     return tf.boolean_mask(serialized, keep), tf.boolean_mask(files, keep)
 

@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
+from tfrebuild.core import warnings
 from tfrebuild.core.checks.gate import FEWEST_RECORDS, Failed, Gate, Judged
 from tfrebuild.core.checks.gate_rules import FeatureRule, GateRules
 from tfrebuild.core.checks.meaning import changed_meaning
 from tfrebuild.core.checks.side import Side
-from tfrebuild.core.errors import counted, listed
+from tfrebuild.core.errors import counted
 from tfrebuild.core.schema.stats import FeatureId, Schema
 
 CHANGES = ("added", "removed", "changed", "moved")
@@ -133,15 +134,12 @@ class Difference:
     def warnings(self) -> list[str]:
         found = [*self.notes, *(() if self.rules.records else self.gate.large_changes())]
         found += [
-            f"{each.feature}, which the rules ignore: {each.cause}"
+            warnings.ignored_change(each.feature, each.cause)
             for each in self._schema_changes()
             if each.feature in self.ignored
         ]
         if self.too_few:
-            found.append(
-                f"too few records to judge drift in {listed(self.too_few)}: with fewer than {FEWEST_RECORDS} on a "
-                "side, only a gross change shows"
-            )
+            found.append(warnings.too_few_to_judge(self.too_few, FEWEST_RECORDS))
         return found
 
     def to_json(self) -> dict[str, Any]:

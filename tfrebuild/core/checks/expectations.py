@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 
+from tfrebuild.core import warnings
 from tfrebuild.core.checks.problems import Problem, problem
 from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.ledger.stats import ScanStats
@@ -56,8 +57,7 @@ def read_expectations(storage: Storage, path: str, environment: str | None = Non
                 unchecked.append(_unchecked(feature.name, field.name))
     if any(field.name.endswith("_comparator") for field, _ in schema.dataset_constraints.ListFields()):
         compared.append("the number of records")
-    warning = f"the comparators of {listed(dict.fromkeys(compared), 3)} need two datasets; `tfrebuild diff` takes two"
-    return Asked(expected, unchecked, [warning] if compared else [])
+    return Asked(expected, unchecked, [warnings.comparators_unused(compared)] if compared else [])
 
 
 def _of_the_whole(schema: Any) -> list[str]:

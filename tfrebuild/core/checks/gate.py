@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tfrebuild.core import warnings
 from tfrebuild.core.checks.drift import Drift, Role, drift_of, role_of, surprise_for
 from tfrebuild.core.checks.gate_rules import Bounds, FeatureRule, RecordsRule
 from tfrebuild.core.checks.meaning import Meaning, content_groups
@@ -137,7 +138,7 @@ class Gate:
     def large_changes(self) -> Iterator[str]:
         for _, old, new, change in self._counts():
             if abs(new - old) >= max(1, _LARGE_CHANGE * old) and not _loss(old, new):
-                yield f"{change}. To fail on that, give --rules with `records: {{change: 0.2}}`"
+                yield warnings.count_changed(change)
 
 
 def _loss(old: int, new: int) -> str | None:

@@ -23,7 +23,7 @@ class Cancelled(Exception):
 
 @dataclass(frozen=True)
 class Alarm:
-    """A file by which a failing task tells those in other processes. It only saves time, so its errors are ignored."""
+    """A file by which a failing task tells those in other processes. It only saves time, so it may go unheard."""
 
     storage: Storage
     path: str
@@ -32,6 +32,11 @@ class Alarm:
         if (heard := self.heard()) is None or rank < heard[0]:
             with suppress(OSError, RebuildError):
                 self.storage.write(self.path, json.dumps([rank, time.time()]).encode())
+
+    def require_silent(self) -> None:
+        """For a result without a failure. If a failed task passed when it was tried again, others' work is lost."""
+        if self.storage.stat(self.path):
+            raise RebuildError("a task failed once and then passed, and others had stopped by then.\nRun again.")
 
     def heard(self) -> tuple[Rank, float] | None:
         """The failure's rank and time."""

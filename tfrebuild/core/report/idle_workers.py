@@ -2,6 +2,7 @@
 
 import math
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.inputs.manifest import Manifest
 from tfrebuild.core.report.phrases import byte_size
@@ -16,12 +17,10 @@ def too_few_shards(plan: Manifest, output: Output, workers: int | None) -> list[
         return []
     total = sum(split["record_bytes"] for split in plan["splits"].values())
     fair = max(_QUICKLY_WRITTEN, 1.5 * total / workers) if workers else _LARGE_FOR_ANY_CLUSTER
-    others = f"the rest of the {workers:,} workers wait" if workers else "the rest of the cluster waits"
     return [
-        f"{name} has only {shards:,} shard{'s' * (shards > 1)} of {byte_size(size // shards)}, "
-        f"and one worker writes each while {others}; "
-        f"use at least {min(workers or size, math.ceil(size / _QUICKLY_WRITTEN)):,} shards, "
-        "or leave `output.shards` and `output.shard_size` out"
+        warnings.idle_workers(
+            name, shards, byte_size(size // shards), workers, min(workers or size, math.ceil(size / _QUICKLY_WRITTEN))
+        )
         for name, split in plan["splits"].items()
         if (shards := split["shard_count"]) and (size := split["record_bytes"]) / shards > fair
     ]
