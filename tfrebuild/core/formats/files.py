@@ -8,7 +8,7 @@ from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import ConfigError, DataError, Place
 from tfrebuild.core.formats.contents import Contents
 from tfrebuild.core.schema.class_names import ClassNames
-from tfrebuild.storage.local import Storage
+from tfrebuild.storage.local import FileInfo, Storage
 
 Partition: TypeAlias = tuple[tuple[str, str | int], ...]  # features that are stored in the names of folders
 
@@ -25,12 +25,17 @@ class InputFile:
     compression: str = "none"
     problem: str | None = None  # what it is, if it is plainly no file of records
     version: str = ""  # of an object in a store, which tells it from another better than its time
+    status: str = ""  # as in `FileInfo`
     split: str = "train"
     source: str | None = None
     partition: Partition = ()
     kind: str | None = None  # of its records, if they are converted as they are read
     inflated: "InputFile | None" = None  # a temporary copy of a compressed file, which is read in its place
     contents: Contents | None = field(default=None, compare=False, repr=False)  # of a raw file, once it is surveyed
+
+    @property
+    def stamp(self) -> tuple[int, str | int, str]:
+        return FileInfo(self.path, self.size, self.modified, self.version, self.status).stamp
 
     @property
     def surveyed(self) -> Contents:

@@ -274,7 +274,7 @@ class _Finder:
                 raise DamageError(f"{file.path} is a dead link, or no regular file.\nRestore it, or remove it.")
             if expected or (kind.reads and file.size > 0):
                 found = InputFile(file.path, file.size, file.modified, kind.format, kind.compression, kind.problem)
-                files.append(replace(found, version=file.version) if file.version else found)
+                files.append(replace(found, version=file.version, status=file.status))
             elif file.size < 0:
                 self.dataset.ignored[file.path] = "a dead link, or no regular file"
                 dead.append(file.path)

@@ -30,7 +30,7 @@ class Folder:
         return self.below(file.path).split("/")[self.depth : -1]
 
     def digest(self) -> str:
-        listing = [(self.below(f.path), f.size, f.version or f.modified) for f in (*self.files, *self.tables)]
+        listing = [(self.below(f.path), f.stamp) for f in (*self.files, *self.tables)]
         return hashlib.sha256(ascii(listing).encode()).hexdigest()
 
 

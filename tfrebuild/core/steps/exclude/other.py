@@ -45,9 +45,9 @@ class AgainstOther(Step):
     keeps_types = True
 
     def digests(self, storage: Storage) -> dict[str, str | None]:
-        """Like the main input, the other is known by its files' sizes and times."""
+        """Like the main input, the other is known by its files' stamps."""
         assert self.spec.input is not None
-        files = [(f.path, f.size, f.version or f.modified) for f in discover(_section(self.spec), storage).files]
+        files = [(f.path, f.stamp) for f in discover(_section(self.spec), storage).files]
         digest = hashlib.sha256(repr(files).encode()).hexdigest()
         return super().digests(storage) | dict.fromkeys(self.spec.input.patterns, digest)
 
