@@ -7,8 +7,10 @@ from functools import partial
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
+from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.passes.step import OtherInput, Select
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.selection.ranking import Ranking
@@ -28,15 +30,18 @@ def _alone(before: Change, change: Change, after: Change, ledger: Ledger, progre
 
 
 def _marked(ledger: Ledger) -> list[Ledger]:
-    return [replace(ledger, branch=OTHER_INPUT, stats=(), counts=Counter())]
+    """What functions used on the other input decides the result too, so that alone stays of its statistics."""
+    used = {step: EditStats(used=stats.used) for step, stats in ledger.merged_stats().steps.items() if stats.used}
+    marked = replace(ledger, branch=OTHER_INPUT, stats=(), counts=Counter())
+    return [marked.with_stats(ScanStats(steps=used)) if used else marked]
 
 
 def _unmarked(step: int, ledger: Ledger) -> list[Ledger]:
-    """Of the other input, only its counts or a failure go on, under an id that no other ledger has."""
+    """Of the other input, only its counts, statistics or a failure go on, under an id that no other ledger has."""
     if ledger.branch != OTHER_INPUT:
         return [ledger]
     spent = replace(ledger, rows=0, columns={}, branch=OTHER_INPUT - 1 - step)
-    return [spent] if ledger.failure or ledger.counts else []
+    return [spent] if ledger.failure or ledger.counts or ledger.stats else []
 
 
 class SelectRecords(Composite):

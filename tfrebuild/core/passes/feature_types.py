@@ -213,10 +213,10 @@ class Types:
 
     def function(self, given: Function, where: str) -> UserFunction:
         if callable(given.python):
-            return UserFunction.find(given.python, where, self.storage)
-        if given.python not in self.functions:
-            self.functions[given.python] = UserFunction.find(given.python, where, self.storage)
-        return self.functions[given.python]
+            return UserFunction.find(given, where, self.storage, self.config.written)
+        if (key := (given.python, *(given.depends or ()))) not in self.functions:
+            self.functions[key] = UserFunction.find(given, where, self.storage, self.config.written)
+        return self.functions[key]
 
     def compiled(self, given: str | Function, where: str, numeric: bool = False, also: Collection[str] = ()) -> Rule:
         """Without reading anything. `also` are further names that there will be."""

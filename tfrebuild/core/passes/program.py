@@ -130,14 +130,13 @@ def steps_of(config: Config) -> list[Step]:
     for number, each in enumerate(config.steps):
         if each.spec is not config.columns:
             where = each.name if names.count(each.name) == 1 else f"steps.{number}.{each.name}"
-            position = Position(each, number, where, config.seed, names[:number].count(each.name))
+            position = Position(each, number, where, config.seed, names[:number].count(each.name), config.written)
             steps += step_class(each.name).from_spec(each.spec, position)
     return steps
 
 
 def fingerprints(config: Config, storage: Storage) -> dict[str, str | None]:
-    written = [path for path in (config.output and config.output.path, config.cache) if isinstance(path, str)]
-    found = (step.digests(storage) | step.listings(storage, written) for step in steps_of(config))
+    found = (step.digests(storage) | step.listings(storage, config.written) for step in steps_of(config))
     return {path: digest for own in found for path, digest in own.items()}
 
 

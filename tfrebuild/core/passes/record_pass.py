@@ -20,7 +20,9 @@ from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import RecordStep, Select, Step
 from tfrebuild.core.passes.working_batch import Event, WorkingBatch
+from tfrebuild.core.rules.functions import UserFunction
 from tfrebuild.core.rules.probe import Shape
+from tfrebuild.core.rules.uses import merged_uses
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.stats import FeatureId, take_schema
 from tfrebuild.native import _native
@@ -41,6 +43,7 @@ class Pass:
     needs_ranges: bool = True
     meets_foreign: bool = True  # records that are no Examples
     types: str = ""  # whatever of the types can change its results
+    functions: tuple[UserFunction, ...] = ()
 
     @property
     def all_steps(self) -> tuple[Step, ...]:
@@ -90,6 +93,12 @@ class Pass:
             types.stored_float64,
             types.needs_ranges,
             types=text + repr(types.needs_ranges),
+            functions=tuple(
+                types.function(value, step.where)
+                for step in self.all_steps
+                for value in sections_in(step.spec)
+                if isinstance(value, Function)
+            ),
         )
 
 
@@ -153,6 +162,8 @@ class PassRun:
         """For each step. To be asked once."""
         if self._written:
             self._stats[0].written = take_schema(self._scanner, 0, self._written)
+        if self.steps.functions:
+            self._stats[0].used = merged_uses(function.uses() for function in self.steps.functions)
         return self._stats
 
 

@@ -38,6 +38,7 @@ class Position:
     where: str  # for messages
     seed: int  # the config's
     earlier: int = 0  # how many steps of this name come before
+    written: tuple[str, ...] = ()  # the folders that the run fills
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ class Step:
         found: dict[str, str | None] = {}
         for value in sections_in(self.spec):
             if isinstance(value, Function):
-                found |= UserFunction.find(value.python, self.where, storage).digests
+                found |= UserFunction.find(value, self.where, storage, self.position.written).digests
             elif isinstance(value, Section) and (table := getattr(value, "table", None)):
                 found[table] = file_digest(table, storage)
         return found

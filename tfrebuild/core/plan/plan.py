@@ -27,6 +27,7 @@ from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.sharding import lay_out, lay_out_rejects, shard_names, split_names, too_many_for_the_hub
 from tfrebuild.core.plan.tally import Tally
 from tfrebuild.core.plan.tfds import tfds_files
+from tfrebuild.core.rules.uses import condensed, merged_uses
 from tfrebuild.core.schema.class_names import label_map_of, names_of_key
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import Resolved
@@ -143,6 +144,8 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         "inputs": rebuilt["inputs"],
     }
     manifest.update(cast(Any, said | ({"rejects": []} if settings.output.rejects else {})))
+    if used := merged_uses([settings.used, *(each.used for each in stats.steps.values())]):
+        manifest["used"] = condensed(used, config.written)
     return Plan(
         manifest,
         Routes(layout, first_slots, output.resolved, output.rows),

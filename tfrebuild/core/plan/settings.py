@@ -1,6 +1,6 @@
 """The settings that a plan is made from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tfrebuild.core.config.model import Config, Output
@@ -10,6 +10,7 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.passes.program import Program, fingerprints
 from tfrebuild.core.passes.step import Select
 from tfrebuild.core.plan.tuning import Tuning
+from tfrebuild.core.rules.uses import Uses, merged_uses
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class PlanSettings:
     arrow_schema: Any = None  # the input's, if its columns keep their types
     column_names: frozenset[str] = frozenset()  # then: of the input's columns, and of their features
     categories: dict[str, Any] | None = None  # and of its dictionary columns
+    used: Uses = field(default_factory=dict)  # by functions at the launcher, as on the other dataset of `exclude`
 
     @classmethod
     def of(cls, config: Config, source: Source, tuning: Tuning, program: Program, units: int) -> "PlanSettings":
@@ -31,7 +33,8 @@ class PlanSettings:
         names = frozenset([*source.conversion.types, *(name for schema in schemas for name in schema.names)])
         digests = fingerprints(config, source.storage)
         columns = source.rows, source.arrow_schema, names, source.categories
-        return cls(config, source.dataset, tuning, program, digests, units, *columns)
+        used = merged_uses(function.uses() for function in program.scan.after.functions.values())
+        return cls(config, source.dataset, tuning, program, digests, units, *columns, used)
 
     @property
     def output(self) -> Output:

@@ -265,7 +265,8 @@ class FunctionRule:
         failure = None
         try:
             calls = map(function, *columns) if columns else starmap(function, [()] * len(rows))
-            results.extend(map(own_copy, calls) if copies else calls)
+            with self.function.watched():
+                results.extend(map(own_copy, calls) if copies else calls)
             if len(results) < len(rows):
                 raise StopIteration  # the function did, which only ended the loop
         except (Exception, SystemExit) as error:
