@@ -19,6 +19,19 @@ class FileInfo:
     size: int
     modified: int  # nanoseconds since 1970
     version: str = ""  # of an object: its generation or ETag
+    status: str = ""  # of a local file: what shows a change that kept its size and time
+
+    @classmethod
+    def of(cls, path: str, found: os.stat_result) -> "FileInfo":
+        # Setting a file's time, or moving it into place, leaves the two times apart. Mounted buckets always give
+        # the same for both, and their inodes differ from one mount to the next.
+        status = "" if found.st_ctime_ns == found.st_mtime_ns else f"{found.st_ino}-{found.st_ctime_ns}"
+        return cls(path, found.st_size, found.st_mtime_ns, status=status)
+
+    @property
+    def stamp(self) -> tuple[int, str | int, str]:
+        """It differs whenever the content does."""
+        return self.size, self.version or self.modified, self.status
 
 
 def is_url(path: str) -> bool:
@@ -74,7 +87,7 @@ class Storage:
             found = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return FileInfo(path, found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
+        return FileInfo.of(path, found) if stat.S_ISREG(found.st_mode) else None
 
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)

@@ -112,6 +112,7 @@ class Section(BaseModel):
 class Function(Section):
     python: Any
     args: Names | None = None
+    depends: Paths | None = None  # files and folders that it uses where Python cannot see it
 
     @classmethod
     def long_form(cls, value: Any) -> Any:

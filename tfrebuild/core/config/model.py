@@ -186,6 +186,11 @@ class Config(Section):
     def filters_records(self) -> bool:
         return bool(self.specs("filter") or self.specs("exclude"))
 
+    @property
+    def written(self) -> tuple[str, ...]:
+        """The folders that a run fills."""
+        return tuple(path for path in (self.output and self.output.path, self.cache) if isinstance(path, str))
+
     def specs(self, name: str) -> list[Any]:
         """The values of the steps that have this name."""
         return [step.spec for step in self.steps if step.name == name]
@@ -201,6 +206,6 @@ class Config(Section):
             if self.steps[-1].spec is self.columns:
                 del data["columns"]
         else:
-            given = {"dedupe": False} | {step.name: step.resolved() for step in self.steps}
+            given = {step.name: step.resolved() for step in self.steps}
             steps = {name: given[name] for name in TOP_LEVEL if name in given}
         return {key: data[key] for key in ("input", "schema") if key in data} | steps | data

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from tfrebuild.core.edits.results import kinds_differ
 from tfrebuild.core.errors import DataError, Place
 from tfrebuild.core.formats.batch import Damage
+from tfrebuild.core.rules.uses import Uses, add_uses
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.stats import FeatureId, Schema, merge_schemas
 from tfrebuild.native.arrays import Array, Arrow
@@ -35,6 +36,7 @@ class EditStats:
     damage: list[Damage] = field(default_factory=list)  # that only this step could see
     warnings: set[str] = field(default_factory=set)
     files_read: dict[str, FileInfo | None] = field(default_factory=dict)  # for one part alone, so it is never merged
+    used: Uses = field(default_factory=dict)  # by the functions of its pass
 
     def note_matches(self, rows: Array, table: str = "") -> None:
         if len(rows):
@@ -90,6 +92,7 @@ class EditStats:
         self.matches = {match: text for match, text in self.matches.items() if match[0] in kept}
         self.damage += other.damage
         self.warnings |= other.warnings
+        add_uses(self.used, other.used)
 
 
 def _in_order(place: Place) -> tuple[str, int]:

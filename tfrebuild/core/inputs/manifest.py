@@ -71,6 +71,7 @@ class InputEntry(TypedDict):
     bytes: int
     modified: int
     version: NotRequired[str]  # of an object: its generation or ETag
+    status: NotRequired[str]  # of a local file: its inode, and when that changed
     records: NotRequired[int]
 
 
@@ -119,6 +120,8 @@ class Manifest(Identity):
     rejects: NotRequired[list[ShardEntry]]  # empty in a plan
     vocabularies: NotRequired[list[str]]
     near_duplicates: NotRequired[list[dict[str, str]]]  # the starts of a few dropped texts, and of what they matched
+    used: NotRequired[dict[str, str]]  # by the functions: see `rules/uses.py`
+    documents: NotRequired[dict[str, str]]  # digests, which show whether the owner has edited one
     warnings: list[str]
     schema: dict[str, Any]
 
@@ -186,4 +189,6 @@ def _input_entry(file: InputFile) -> InputEntry:
     entry: InputEntry = {"path": file.path, "split": file.split, "bytes": file.size, "modified": file.modified}
     if file.version:
         entry["version"] = file.version
+    if file.status:
+        entry["status"] = file.status
     return entry

@@ -2,18 +2,17 @@
 
 import json
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tfrebuild.core import VERSION
 from tfrebuild.core.errors import DataError, listed
-from tfrebuild.core.inputs.manifest import MANIFEST, Identity, InputEntry, read_manifest, shards_of
+from tfrebuild.core.inputs.manifest import Identity, InputEntry, read_manifest, shards_of
+from tfrebuild.core.rules.uses import outdated
 from tfrebuild.storage.local import Storage
 
-_DAYLIGHT_SAVING = (1800 * 10**9, 3600 * 10**9)
 
-
-def what_changed(storage: Storage, output: str, now: Identity) -> list[str]:
+def what_changed(storage: Storage, output: str, now: Identity, written: Sequence[str]) -> list[str]:
     """Nothing changed if the list is empty."""
     try:
         then = read_manifest(storage, output)
@@ -28,13 +27,13 @@ def what_changed(storage: Storage, output: str, now: Identity) -> list[str]:
     if keys := _differences(then["config"], now["config"]):
         changes.append(f"the config changed: {listed(keys)}")
     changes += _changed_sources(then["sources"], now["sources"])
+    if used := list(outdated(then.get("used", {}), written)):
+        changes.append(f"files that a function used changed: {listed(used, 3)}")
     before, after = ({entry["path"]: entry for entry in side["inputs"]} for side in (then, now))
-    manifest = storage.stat(f"{output}/{MANIFEST}")
-    written = manifest.modified if manifest else 0
     inputs = {
         "added": [path for path in after if path not in before],
         "removed": [path for path in before if path not in after],
-        "changed": [path for path in after if path in before and not _is_same(before[path], after[path], written)],
+        "changed": [path for path in after if path in before and not _is_same(before[path], after[path])],
     }
     changes += [f"inputs were {verb}: {listed(paths, 3)}" for verb, paths in inputs.items() if paths]
     shards = [*(shard for _, shard in shards_of(then)), *then.get("rejects", ())]
@@ -62,15 +61,9 @@ def _changed_sources(then: Mapping[str, str | None], now: Mapping[str, str | Non
     yield from (f"{name} is no longer used" for name in gone)
 
 
-def _is_same(then: InputEntry, now: InputEntry, manifest_written: int) -> bool:
-    if (then["bytes"], then["split"]) != (now["bytes"], now["split"]):
-        return False
-    if "version" in then:
-        return then["version"] == now.get("version")
-    # The first release kept only an object's time, which daylight saving shifted. An object that was really
-    # replaced an hour later is newer than the manifest.
-    gap = abs(now["modified"] - then["modified"])
-    return not gap or ("version" in now and gap in _DAYLIGHT_SAVING and now["modified"] <= manifest_written)
+def _is_same(then: InputEntry, now: InputEntry) -> bool:
+    fields = ("bytes", "split", "status", "version" if "version" in now else "modified")
+    return all(then.get(name) == now.get(name) for name in fields)
 
 
 def _differences(a: Any, b: Any, path: str = "") -> list[str]:

@@ -3,8 +3,8 @@
 import posixpath
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from tfrebuild.core.passes.ledger_pass import Rereading
 from tfrebuild.core.passes.program import Program
 from tfrebuild.core.passes.record_pass import Pass, PassRun, after_events, by_id
 from tfrebuild.core.passes.working_batch import Event
+from tfrebuild.core.rules.uses import digest_of
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import ROUND_FLOAT64, Edit, Resolved
 from tfrebuild.core.schema.stats import FeatureId
@@ -65,6 +66,7 @@ class PartMaker:
     number: int  # of its pass
     store: PartStore
     recipe: str  # a digest of the steps, with their code and their tables
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
     def of(cls, program: Program, number: int, store: PartStore) -> "PartMaker":
@@ -111,7 +113,11 @@ class PartMaker:
             yield Part(name, False, Blob.of(rows[at]), Blob.pickled(self._make(name, ledger, rereading, batch, at)))
 
     def _is_current(self, notes: PartNotes) -> bool:
-        """Whether the files that its records named are as they were."""
+        """Whether the files that its functions used, and those that its records named, are as they were."""
+        written = self.program.scan.before.config.written
+        uses = (use for stats in notes.stats for use in stats.used.items())
+        if any(_digest_in_run(self.run, use, written) != digest for use, digest in uses):
+            return False
         then = {path: file for stats in notes.stats for path, file in stats.files_read.items()}
         return for_each_path(self.store.storage.stat, list(then)) == list(then.values())
 
@@ -144,6 +150,12 @@ class PartMaker:
                 events.extend(event._replace(sources=event.sources + at.start) for event in first.events)
 
         return self.store.write(name, batches(), lambda: PartNotes(np.concatenate(sources), events, run.stats()))
+
+
+@lru_cache(maxsize=1 << 16)
+def _digest_in_run(run: str, use: str, written: tuple[str, ...]) -> str:
+    """All parts name much the same files, so each process looks at them once in a run."""
+    return digest_of(use, written)
 
 
 def _regrouped(batches: Iterator[tuple[Batch, slice]], lengths: list[int]) -> Iterator[Batch]:

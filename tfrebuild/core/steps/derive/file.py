@@ -1,8 +1,7 @@
 """A feature that holds the bytes of the file that each record names."""
 
-import hashlib
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -15,10 +14,10 @@ from tfrebuild.core.edits.columns import column_of, records_of_values
 from tfrebuild.core.errors import ConfigError, RowError
 from tfrebuild.core.formats.batch import Damage
 from tfrebuild.core.formats.raw.whole_files import for_each_path, normalised, read_files
-from tfrebuild.core.inputs.left_out import TOOL_FOLDER
 from tfrebuild.core.passes.feature_types import FeatureType, Target, Types
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import ExpressionRule
+from tfrebuild.core.rules.uses import files_below, tree_digest
 from tfrebuild.core.steps.derive.forms import Derivation, values_of_rule
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
@@ -33,13 +32,6 @@ class NamedFile(Section):
     folder: Path = Field(default=".", validate_default=True)
 
 
-def _files_in(folder: str, storage: Storage, written: Sequence[str] = ()) -> Iterator[FileInfo]:
-    def enter(path: str) -> bool:
-        return path not in written and not TOOL_FOLDER.fullmatch(posixpath.basename(path))
-
-    return (file for file in storage.walk(folder, enter) if not any(is_within(file.path, own) for own in written))
-
-
 class FromFile(Derivation):
     spec: NamedFile
     rule: ExpressionRule
@@ -52,14 +44,10 @@ class FromFile(Derivation):
     @classmethod
     def listings(cls, spec: NamedFile, storage: Storage, written: Sequence[str]) -> dict[str, str | None]:
         """Only the records say which files are used, so a change to any file in the folder counts."""
-        total = 0
         try:
-            for file in _files_in(spec.folder, storage, written):
-                listed = ascii((file.path, file.size, file.version or file.modified)).encode()
-                total += int.from_bytes(hashlib.sha256(listed).digest())  # a sum needs no order, and so no memory
+            return {spec.folder: tree_digest(spec.folder, storage, written)}
         except OSError:
             return {spec.folder: None}
-        return {spec.folder: f"{total % 2**256:064x}"}
 
     def prepare(self, types: Types) -> None:
         if not types.storage.is_folder(self.spec.folder):
@@ -68,7 +56,7 @@ class FromFile(Derivation):
                 "Check the path; in a config it is relative to the config file."
             )
         # A part's files are in memory together, so large ones get shorter parts.
-        sizes = [file.size for file in islice(_files_in(self.spec.folder, types.storage), _FILES_SAMPLED)]
+        sizes = [file.size for file in islice(files_below(self.spec.folder, types.storage), _FILES_SAMPLED)]
         self.most_records = min(_PART_FILES, max(1, _PART_BYTES >> (sum(sizes) // max(1, len(sizes))).bit_length()))
 
     def bind(self, types: Types) -> Target:

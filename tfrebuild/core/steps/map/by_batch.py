@@ -57,7 +57,9 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         for label, field in fields.items()
     ]
     try:
-        result = call.function.load()(pa.RecordBatch.from_arrays(columns, list(fields)) if columns else given)
+        function = call.function.load()
+        with call.function.watched():
+            result = function(pa.RecordBatch.from_arrays(columns, list(fields)) if columns else given)
     except (Exception, SystemExit) as error:
         raise call.raised(rows[0], error) from None
     if isinstance(result, pa.Table):

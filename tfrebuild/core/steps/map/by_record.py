@@ -15,6 +15,7 @@ from tfrebuild.core.errors import RowError, rows_of
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import own_copy
+from tfrebuild.core.rules.watching import watching
 from tfrebuild.core.schema.carrying import packed
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.fields import Carried, Fields
@@ -29,8 +30,9 @@ _CHECK_SECONDS = 0.05
 
 def map_records(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
     rows, before = batch.rows, batch.records()
-    with rows_of(rows):
-        results, counts = _results(call, before, batch.check)
+    function = call.function.load()
+    with rows_of(rows), call.function.watched():
+        results, counts = _results(call, function, before, batch.check)
     batch.count("made", rows[counts > 1], counts[counts > 1] - 1)
     batch.drop(counts == 0, "map")
     with rows_of(sources := np.repeat(rows, counts)):
@@ -43,13 +45,17 @@ def map_records(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
     return batch.rewritten(after, sources)
 
 
-def _results(call: MapCall, records: Batch, check: Callable[[], None]) -> tuple[dict[Any, Any], Array]:
+def _results(
+    call: MapCall, function: Callable[..., Any], records: Batch, check: Callable[[], None]
+) -> tuple[dict[Any, Any], Array]:
     """The values of all results by name, and how many results each record gave."""
-    function, results, counts = call.function.load(), _native.DictColumns(own_copy), np.ones(len(records), np.int64)
+    results = _native.DictColumns(own_copy)
+    counts = np.ones(len(records), np.int64)
     next_check = 0.0
     for row, record in enumerate(PlainDecoder(call.fields.by_label()).records(records.data, records.starts)):
         if (now := time.monotonic()) > next_check:
-            check()
+            with watching(None):
+                check()
             next_check = now + _CHECK_SECONDS
         try:
             result = function(record)
