@@ -1,6 +1,7 @@
 """What comes before and after the rebuild's pipeline: checks, the lock, and cleaning up. It needs no Beam."""
 
 import os
+import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -9,12 +10,13 @@ from typing import Any, NoReturn, cast
 
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.errors import ConfigError, counted
+from tfrebuild.core.errors import ConfigError, RebuildError, counted
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.manifest import MANIFEST, Manifest, identity, read_manifest
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.outputs.destination import Destination, locked, require_apart
 from tfrebuild.core.outputs.staleness import what_changed
+from tfrebuild.core.parts.leases import Leases
 from tfrebuild.core.passes.program import fingerprints
 from tfrebuild.core.passes.step import Select
 from tfrebuild.core.plan.compile import compile_config
@@ -75,6 +77,25 @@ def _tell_of_parts(parts: Counter[str], runtime: Runtime) -> None:
         )
     if parts["removed"]:
         runtime.on_notice(f"Removed {counted(parts['removed'], 'unused part')} from the cache.")
+    if parts["shared"]:
+        runtime.on_notice("The cache was not cleaned, because another run is using it. Its `.leases` folder has which.")
+
+
+def _execute(job: Job, cache: str | None, runtime: Runtime) -> Any:
+    """Holds the cache meanwhile, so that no other run cleans it."""
+    if not cache:
+        return execute(job, runtime)
+    leases = Leases(job.source.storage, cache)
+    run = job.destination.run_id if job.destination else uuid.uuid4().hex
+    with leases.using(run, outlives_process=runtime.runner not in ("direct", "dask")):
+        try:
+            result = execute(job, runtime)
+        except RebuildError:  # unlike an interruption, it shows that the job has ended or never began
+            leases.release(run)
+            raise
+    if result is not None:
+        leases.release(run)
+    return result
 
 
 @contextmanager
@@ -101,7 +122,7 @@ def plan(config: Config, runtime: Runtime) -> Manifest | None:
 
 
 def _planned(config: Config, source: Source, runtime: Runtime) -> Manifest | None:
-    planned = execute(rebuild_job(config, source, runtime, None), runtime)
+    planned = _execute(rebuild_job(config, source, runtime, None), config.cache, runtime)
     if planned is None:
         return None
     _tell_of_parts(planned.parts, runtime)
@@ -123,7 +144,7 @@ def rebuild(
     source, output = open_source(config, runtime, surveys=not if_changed), config.output.path
     if if_changed:
         now = identity(config, source.dataset, fingerprints(config, source.storage))
-        if not (changes := what_changed(source.storage, output, now)):
+        if not (changes := what_changed(source.storage, output, now, config.written)):
             return Outcome(read_manifest(source.storage, output), up_to_date=True)
         runtime.on_notice(f"{'Would rebuild' if runtime.dry_run else 'Rebuilding'}, because {'; '.join(changes)}.")
         if any(format_named(name).suffixes for name in source.dataset.by_format()):
@@ -133,7 +154,7 @@ def rebuild(
     destination = Destination(source.storage, output, overwrite or if_changed, clean_cache)
     job, folder = rebuild_job(config, source, runtime, destination), _current_folder_within(output)
     try:
-        return Outcome(_run(job, destination, runtime))
+        return Outcome(_run(job, destination, config.cache, runtime))
     finally:
         if folder and _current_folder_within(output) != folder:
             with suppress(OSError):
@@ -147,7 +168,7 @@ def _current_folder_within(output: str) -> str | None:
     return None
 
 
-def _run(job: Job, destination: Destination, runtime: Runtime) -> Manifest | None:
+def _run(job: Job, destination: Destination, cache: str | None, runtime: Runtime) -> Manifest | None:
     storage, output, manifest = destination.storage, destination.path, f"{destination.path}/{MANIFEST}"
     before = storage.stat(manifest)
     try:
@@ -158,7 +179,7 @@ def _run(job: Job, destination: Destination, runtime: Runtime) -> Manifest | Non
                 destination.require_writable()
             before = storage.stat(manifest)
             try:
-                committed = execute(job, runtime)
+                committed = _execute(job, cache, runtime)
             except BaseException:
                 if runtime.runner == "direct":  # any other job may still be running
                     with suppress(OSError):

@@ -1,6 +1,5 @@
 """The end of a rebuild."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +18,7 @@ from tfrebuild.core.outputs.commit import (
     begin_in_bucket,
     commit,
     move_into_place,
+    release_cache,
     remove_parts,
     require_libraries,
     require_unchanged,
@@ -96,10 +96,11 @@ def _commit(
         try:
             (plan,) = of_type(Plan, elements)
             committed = commit(destination, output, inputs, plan, of_type(Shard, elements))
-            return replace(committed, parts=plan.parts + Counter(removed=remove_parts(destination, cache, plan)))
+            return replace(committed, parts=plan.parts + remove_parts(destination, cache, plan))
         except RebuildError as error:
             failure = Failure(error, (Stage.COMMIT, 0))
     destination.discard()
+    release_cache(destination, cache)
     return failure
 
 

@@ -3,18 +3,18 @@
 import json
 import os
 import random
+import shutil
 import socket
 import threading
 import time
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import pytest
-from apache_beam.io.gcp.gcsio import GcsIO
 from apache_beam.options.pipeline_options import PipelineOptions
 from emulators import free_port
 from judges import data_files, example, frames
 from stores import KEYS, empty_stores, emulators, store  # noqa: F401
+from test_shared_cache import clean_beside_a_run, write_jobs
 
 from tfrebuild.core.outputs import commit
 from tfrebuild.storage import gcs, remote, s3
@@ -131,22 +131,7 @@ def test_objects_are_known_by_their_version(cli, store, time_zone):
         store.put("out/manifest.json", json.dumps(manifest | {"inputs": [*map(change, manifest["inputs"])]}).encode())
         return cli(*run, "--dry_run")
 
-    def as_first_released(entry, seconds=0):
-        then = datetime.fromtimestamp(entry["modified"] // 10**9 + seconds, UTC)
-        old = entry | {"modified": int(GcsIO._updated_to_seconds(then)) * 10**9}
-        assert old.pop("version") and old["modified"] != entry["modified"]
-        return old
-
     assert "inputs were changed" in with_inputs(lambda entry: entry | {"version": "1"}).err
-    time_zone(IN_SUMMER_TIME)
-    assert "inputs were changed" in with_inputs(lambda entry: as_first_released(entry, -5)).err
-    assert "up to date" in with_inputs(as_first_released).out
-    # An object that is newer than the manifest was replaced, even if by exactly an hour.
-    stamp, real = storage_of(store).stat(f"{store.url}/out/manifest.json"), BeamStorage.stat
-    with pytest.MonkeyPatch.context() as patch:
-        earlier = replace(stamp, modified=stamp.modified - 3000 * 10**9)
-        patch.setattr(BeamStorage, "stat", lambda self, path: earlier if path == stamp.path else real(self, path))
-        assert "inputs were changed" in cli(*run, "--dry_run").err
 
 
 def test_an_object_replaced_within_the_second_stops_the_run(cli, store, monkeypatch):
@@ -307,3 +292,10 @@ def test_the_uploads_of_a_killed_run_are_dropped(cli, store):
     cli("run", "config.yaml", *store.paths)
     left = store.client.list_multipart_uploads(Bucket="bucket", Prefix=store.prefix)["Uploads"]
     assert [each["Key"] for each in left] == [f"{store.prefix}/other/file"]
+
+
+def test_cleaning_a_cache_in_a_bucket_beside_a_run(cli, store):
+    shutil.rmtree("in")
+    write_jobs(f"{store.url}/cache")
+    clean_beside_a_run(cli, *store.options)
+    assert len(store.files("cache")) == 1

@@ -8,6 +8,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distributions
@@ -19,12 +20,13 @@ from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.formats.batch import Batch, Damage
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.tfrecord import TFRecordReader
+from tfrebuild.core.parts.leases import Leases
 from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, Storage, is_url
 
 _SUFFIX = ".part"
 _OURS = re.compile(r"([0-9a-f]{32})\.part(\.[0-9a-f]{32})?")
-_LEAST_FREE = 64 << 20
+_REMOVED_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -79,20 +81,29 @@ class PartStore:
         return contents
 
     def _require_room(self, size: int) -> None:
-        if not is_url(self.folder) and (free := shutil.disk_usage(self.folder).free) < size + _LEAST_FREE:
+        if not is_url(self.folder) and (free := shutil.disk_usage(self.folder).free) < size:
             raise RebuildError(
-                f"the changed records need more disk space, and {self.folder} has {free:,} bytes free.\n"
+                f"the next changed records need {size:,} bytes of disk space, and {self.folder} has {free:,} free.\n"
                 "Free some, or set `cache` to a folder on another disk. The next run goes on from the finished parts."
             )
 
-    def remove_all_but(self, kept: Container[str]) -> int:
-        """Returns how many parts went. It touches no file that is not named as a part."""
-        files = self.storage.walk(self.folder, lambda _: False) if self.storage.is_folder(self.folder) else ()
-        names = (_OURS.fullmatch(file.path.removeprefix(f"{self.folder}/")) for file in files)
-        unused = [f"{self.folder}/{name[0]}" for name in names if name and (name[2] or name[1] not in kept)]
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE if is_url(self.folder) else 1) as pool:
-            list(pool.map(self.storage.remove, unused))
+    def remove_all_but(self, kept: Container[str]) -> int | None:
+        """Returns how many parts went, or None if a run is using them. It touches no file that is not named as one."""
+        with Leases(self.storage, self.folder).cleaning() as renew:
+            if renew is None:
+                return None
+            files = self.storage.walk(self.folder, lambda _: False)
+            names = (_OURS.fullmatch(file.path.removeprefix(f"{self.folder}/")) for file in files)
+            unused = [f"{self.folder}/{name[0]}" for name in names if name and (name[2] or name[1] not in kept)]
+            with ThreadPoolExecutor(REQUESTS_AT_ONCE if is_url(self.folder) else 1) as pool:
+                for first in range(0, len(unused), _REMOVED_AT_ONCE):
+                    renew()
+                    list(pool.map(self._remove, unused[first : first + _REMOVED_AT_ONCE]))
         return len(unused)
+
+    def _remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):  # two runs may clean at once
+            self.storage.remove(path)
 
 
 def part_name(*ingredients: object) -> str:
