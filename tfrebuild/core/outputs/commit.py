@@ -22,6 +22,7 @@ from tfrebuild.core.errors import DataError, RebuildError
 from tfrebuild.core.execution.elements import Element
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.inputs.card import CARD
 from tfrebuild.core.inputs.manifest import (
     COMMITTING,
     MANIFEST,
@@ -34,21 +35,27 @@ from tfrebuild.core.inputs.manifest import (
     read_manifest,
 )
 from tfrebuild.core.outputs.destination import Destination, set_aside_path
-from tfrebuild.core.outputs.hugging_face import dataset_card
+from tfrebuild.core.outputs.edited_card import card_text, updated_card
+from tfrebuild.core.outputs.hugging_face import card_blocks, card_front
 from tfrebuild.core.outputs.record_writer import size_and_checksum
+from tfrebuild.core.outputs.replacing import SCHEMA, card_in, document_digests, earlier_blocks, schema_document
 from tfrebuild.core.outputs.writing import Shard
+from tfrebuild.core.parts.leases import Leases
 from tfrebuild.core.parts.store import PartStore
 from tfrebuild.core.plan.plan import Plan
 from tfrebuild.native import _native
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, Storage, flush, is_url, real
 
-_DOCUMENTS = ("schema.pbtxt", "README.md", "report.html")
+_REPORT = "report.html"
+_DOCUMENTS = (SCHEMA, CARD, _REPORT)
 
 
 @dataclass(frozen=True)
 class Committed(Element):
     manifest: Manifest
-    parts: Counter[str] = field(default_factory=Counter)  # how many were `made`, `reused` and `removed`
+    parts: Counter[str] = field(
+        default_factory=Counter
+    )  # how many were `made`, `reused` and `removed`; see `remove_parts`
 
 
 def commit(
@@ -159,18 +166,31 @@ def _documents(
     storage: Storage, output: Output, plan: Plan, manifest: Manifest, shards: list[Shard]
 ) -> dict[str, bytes]:
     # Slow to import, so they are kept out of the start-up, during which the disk stands idle.
-    from tfrebuild.core.outputs.tfmd import schema_text
     from tfrebuild.core.report.page import rebuild_page
     from tfrebuild.core.report.sampled import staged_source
 
-    fields, name = plan.fields, posixpath.basename(output.path)
-    typed = plan.routes.rows.schema if plan.routes.rows else plan.routes.resolved.fields.arrow_schema
-    card = dataset_card(manifest, fields, name, format_named(output.format), typed)
     paths = [shard.path for shard in shards]
     written = staged_source(storage, manifest, output.format, paths) if output.samples else None
-    page = rebuild_page(name, manifest, plan, written)
-    texts = (text.encode(errors="backslashreplace") for text in (schema_text(fields), card, page))
-    return dict(zip(_DOCUMENTS, texts, strict=True)) | plan.documents
+    page = rebuild_page(posixpath.basename(output.path), manifest, plan, written)
+    return {
+        SCHEMA: schema_document(plan.fields),
+        CARD: _card(storage, output, plan, manifest),
+        _REPORT: page.encode(errors="backslashreplace"),
+        **plan.documents,
+    }
+
+
+def _card(storage: Storage, output: Output, plan: Plan, manifest: Manifest) -> bytes:
+    typed = plan.routes.rows.schema if plan.routes.rows else plan.routes.resolved.fields.arrow_schema
+    front = card_front(manifest, plan.fields, format_named(output.format), typed)
+    blocks = card_blocks(manifest)
+    old = card_in(storage, output.path)
+    earlier = earlier_blocks(storage, output.path)
+    if old is None:
+        return card_text(front, blocks).encode()
+    # Without a manifest that reads, only those of our blocks are known that are still the same.
+    text = updated_card(f"{output.path}/{CARD}", old, earlier or [blocks], front, blocks)
+    return text.encode(errors="surrogateescape")
 
 
 def _with_shards(plan: Plan, shards: list[Shard]) -> Manifest:
@@ -182,6 +202,7 @@ def _with_shards(plan: Plan, shards: list[Shard]) -> Manifest:
     for name, split in plan.manifest["splits"].items():
         splits[name] = {**split, "shards": entries[first : (first := first + split["shard_count"])]}
     manifest: Manifest = {**plan.manifest, "splits": splits}
+    manifest["documents"] = document_digests({SCHEMA: schema_document(plan.fields), **plan.documents})
     if "rejects" in manifest:
         manifest["rejects"] = entries[first:]
     return manifest
@@ -244,14 +265,16 @@ def _own_folders(storage: Storage, output: str) -> set[str]:
         names.update(read_manifest(storage, output) or ())
     with suppress(FileNotFoundError):
         if storage.stat(f"{output}/{COMMITTING}"):
-            names.update(storage.read(f"{output}/{COMMITTING}").decode().split())
+            names.update(storage.read(f"{output}/{COMMITTING}").decode().partition("\n")[0].split())
     return names & {REJECTS, VOCABULARIES}
 
 
 def _mark_half_written(storage: Storage, output: str, new: str) -> None:
-    """The mark names our folders, since no manifest will until the commit ends."""
+    """The mark names our folders and our parts of the card, since no manifest will until the commit ends."""
     names = ["data", *sorted(_own_folders(storage, output) | _own_folders(storage, new))]
-    storage.write(f"{output}/{COMMITTING}", " ".join(names).encode())
+    blocks = earlier_blocks(storage, output)
+    blocks += [each for each in earlier_blocks(storage, new) if each not in blocks]
+    storage.write(f"{output}/{COMMITTING}", f"{' '.join(names)}\n{json.dumps(blocks)}".encode())
 
 
 def _carry_over(old: str, new: str) -> None:
@@ -331,13 +354,19 @@ def _publish_remote(destination: Destination, shards: dict[str, Shard], document
     destination.discard()
 
 
-def remove_parts(destination: Destination, cache: str | None, plan: Plan) -> int:
-    """Once the dataset is published. Returns how many went from the cache."""
+def release_cache(destination: Destination, cache: str | None) -> None:
+    """Once a run needs its parts no more. The launcher of a submitted job may be gone by then."""
+    if cache:
+        Leases(destination.storage, cache).release(destination.run_id)
+
+
+def remove_parts(destination: Destination, cache: str | None, plan: Plan) -> Counter[str]:
+    """Once the dataset is published. Counts those `removed` from the cache, unless it is `shared` with another run."""
     destination.storage.remove(destination.parts_folder)
     if destination.in_bucket:
         destination.tidy()
-    return (
-        PartStore(destination.storage, cache).remove_all_but(plan.part_names)
-        if cache and destination.cleans_cache
-        else 0
-    )
+    release_cache(destination, cache)
+    if not (cache and destination.cleans_cache):
+        return Counter()
+    removed = PartStore(destination.storage, cache).remove_all_but(plan.part_names)
+    return Counter(shared=1) if removed is None else Counter(removed=removed)

@@ -12,6 +12,7 @@ from tfrebuild.core.errors import ConfigError, RebuildError
 from tfrebuild.core.inputs.manifest import COMMITTING, REMOTE_WORK, is_ours
 from tfrebuild.core.inputs.patterns import would_read
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.outputs.replacing import require_nothing_lost
 from tfrebuild.core.plan.sharding import shard_name
 from tfrebuild.storage.local import FileInfo, Storage, is_url, is_within, real, real_paths
 from tfrebuild.storage.mounts import is_mounted_bucket
@@ -66,6 +67,7 @@ class Destination:
                 raise ConfigError(
                     f"{output} already exists, and holds a rebuilt dataset.\nPass --overwrite to replace it."
                 )
+            require_nothing_lost(storage, output)
             return
         if self.in_bucket:
             strangers = (file for file in self.files_in(output) if not is_within(file.path, self.work_folder))

@@ -3,14 +3,15 @@
 import glob
 import hashlib
 import json
+import posixpath
 import re
 from typing import Any
 
-import yaml
-
 from tfrebuild.core.formats.format import Format
 from tfrebuild.core.formats.hugging_face import columns_of
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.manifest import Manifest, shards_of
+from tfrebuild.core.outputs.edited_card import DATASETS_USAGE, TITLE, Blocks
 from tfrebuild.core.plan.key_summary import show_entry
 from tfrebuild.core.schema.fields import Fields
 
@@ -22,9 +23,9 @@ def _cell(value: object) -> str:
     return re.sub(r"[^\w .,=/+-]|_(?!\w)|(?<!\w)_", lambda match: f"&#{ord(match[0])};", str(value)[:200])
 
 
-def _table(header: list[str], rows: list[list[Any]]) -> list[str]:
+def _table(header: list[str], rows: list[list[Any]]) -> str:
     cells = [[f"{cell:,}" if isinstance(cell, int) else _cell(cell) for cell in row] for row in rows]
-    return [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *cells)] + [""]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *cells))
 
 
 def _fingerprint(manifest: Manifest) -> str:
@@ -33,7 +34,7 @@ def _fingerprint(manifest: Manifest) -> str:
     return f"Shards {hashlib.sha256(shards.encode()).hexdigest()[:32]}"
 
 
-def dataset_card(manifest: Manifest, fields: Fields, name: str, written: Format, schema: Any) -> str:
+def card_front(manifest: Manifest, fields: Fields, written: Format, schema: Any) -> dict[str, Any]:
     splits = {split: entry for split, entry in manifest["splits"].items() if entry["shards"]}
     front: dict[str, Any] = {"tags": ["tfrebuild"]}
     if written.columnar:
@@ -55,36 +56,44 @@ def dataset_card(manifest: Manifest, fields: Fields, name: str, written: Format,
         }
         if front["dataset_info"]["features"] is None:  # the shards say it themselves
             del front["dataset_info"]["features"]
+    return front
+
+
+def card_blocks(manifest: Manifest) -> Blocks:
+    """They depend on the manifest alone, so that a later run can tell them from what the card's owner added."""
+    output = manifest["config"]["output"]
+    splits = {split: entry for split, entry in manifest["splits"].items() if entry["shards"]}
+    fields = Fields.from_json(manifest["schema"])
     usage = (
-        'datasets.load_dataset("path/to/this/folder")'
-        if written.columnar
-        else f'tfrebuild.load("path/to/this/folder", split="{next(iter(splits))}")'
+        DATASETS_USAGE
+        if format_named(output["format"]).columnar
+        else f'```python\ntfrebuild.load("path/to/this/folder", split="{next(iter(splits))}")\n```'
     )
-    lines = ["---", yaml.safe_dump(front, sort_keys=False).rstrip(), "---", "", f"# {_cell(name)}", ""]
-    lines += [
-        f"Rebuilt with tfrebuild from {manifest['read']:,} records. `manifest.json` says how, "
+    blocks = {
+        TITLE: f"# {_cell(posixpath.basename(output['path']))}",
+        "summary": f"Rebuilt with tfrebuild from {manifest['read']:,} records. `manifest.json` says how, "
         "and `report.html` shows it.",
-        "",
-    ]
-    lines += ["```python", usage, "```", "", "## Splits", ""]
-    lines += _table(
-        ["Split", "Records", "Shards"],
-        [[split, entry["records"], len(entry["shards"])] for split, entry in splits.items()],
-    )
+        "usage": usage,
+        "splits heading": "## Splits",
+        "splits": _table(
+            ["Split", "Records", "Shards"],
+            [[split, entry["records"], len(entry["shards"])] for split, entry in splits.items()],
+        ),
+    }
     if fields.fields:
-        lines += ["## Features", ""]
         types = manifest["schema"].get("arrow") or {
             label: "list of " * depth + dtype for label, depth, dtype in columns_of(fields)
         }
-        lines += _table(["Name", "Type"], list(map(list, types.items())))
+        blocks["features heading"] = "## Features"
+        blocks["features"] = _table(["Name", "Type"], list(map(list, types.items())))
     for split, entry in splits.items():
         if entry["keys"]:
             common = sorted(entry["keys"], key=lambda key: -key["before"])[:_CLASSES_LISTED]
-            lines += [f"## Classes in {_cell(split)}", ""]
-            lines += _table(
+            blocks[f"classes heading {split}"] = f"## Classes in {_cell(split)}"
+            blocks[f"classes {split}"] = _table(
                 ["Key", "Before", "After", "Unique"],
                 [[show_entry(k), k["before"], k["after"], k["unique"]] for k in common],
             )
             if more := len(entry["keys"]) + entry["keys_omitted"] - len(common):
-                lines += [f"{more:,} rarer keys are not listed.", ""]
-    return "\n".join(lines)
+                blocks[f"rarer classes {split}"] = f"{more:,} rarer keys are not listed."
+    return blocks
