@@ -144,7 +144,8 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         "inputs": rebuilt["inputs"],
     }
     manifest.update(cast(Any, said | ({"rejects": []} if settings.output.rejects else {})))
-    if used := merged_uses([settings.used, *(each.used for each in stats.steps.values())]):
+    if config.calls_functions:
+        used = merged_uses([settings.used, *(each.used for each in stats.steps.values())])
         manifest["used"] = condensed(used, config.written)
     return Plan(
         manifest,
