@@ -8,7 +8,6 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
-from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, RebuildError, counted
 from tfrebuild.core.formats.registry import format_named
@@ -48,7 +47,7 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
             text := step.notice(probe.estimated_records() * program.keys_per_record(step))
         ):
             runtime.on_notice(text)
-    calls_user = any(isinstance(value, Function) for value in config.step_values())
+    calls_user = config.calls_functions
     sources = (function.source for function in program.scan.after.functions.values())
     user_needs_beam = any(source is None or "apache_beam" in source for source in sources)
     compressed = worth_inflating(source, probe, runtime, read_twice=destination is not None or len(program.passes) > 1)
@@ -144,7 +143,7 @@ def rebuild(
     source, output = open_source(config, runtime, surveys=not if_changed), config.output.path
     if if_changed:
         now = identity(config, source.dataset, fingerprints(config, source.storage))
-        if not (changes := what_changed(source.storage, output, now, config.written)):
+        if not (changes := what_changed(source.storage, output, now, config)):
             return Outcome(read_manifest(source.storage, output), up_to_date=True)
         runtime.on_notice(f"{'Would rebuild' if runtime.dry_run else 'Rebuilding'}, because {'; '.join(changes)}.")
         if any(format_named(name).suffixes for name in source.dataset.by_format()):

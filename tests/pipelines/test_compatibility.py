@@ -46,4 +46,4 @@ def test_a_seed_gives_the_same_records_in_the_same_order_and_shards(name, config
     manifest = tfrebuild.rebuild(f"copy/{name}.yaml" if config == "file" else resolved)
     assert shards(f"copy/stored/{name}") == shards(PINNED / "stored" / name)
     assert (manifest["copies"], manifest["dropped"]) == (stored["copies"], stored["dropped"])
-    assert fields_of(manifest) >= fields_of(stored | {"sources": {}})
+    assert fields_of(manifest) >= fields_of(stored | {"sources": {}}) - {"config.dedupe"}

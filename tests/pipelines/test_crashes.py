@@ -134,7 +134,7 @@ def test_overwriting_keeps_what_the_user_put_beside_the_dataset():
     labelled("in", {0: 10})
     tfrebuild.rebuild({"input": "in", "output": "out"})
     os.makedirs("out/.git/refs")
-    for name in ("out/.git/HEAD", "out/notes.txt", "out/data/stale"):
+    for name in ("out/.git/HEAD", "out/notes.txt", "out/data/.DS_Store"):
         Path(name).write_text("mine")
     os.symlink("nowhere", "out/link")
     os.chmod("out", 0o700)

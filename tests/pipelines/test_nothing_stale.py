@@ -209,7 +209,7 @@ def k():
     return 1
 """)
     rebuilt()
-    assert "used" not in manifest_of("out")
+    assert manifest_of("out")["used"] == {}
 
 
 @pytest.mark.parametrize("making", ["os.path.exists('k.txt') or open('k.txt', 'w').write('1')", "open('k.txt', 'a')"])

@@ -18,6 +18,7 @@ from pydantic import (
 from tfrebuild.core import limits
 from tfrebuild.core.config.base import (
     Count,
+    Function,
     Name,
     Names,
     Path,
@@ -27,7 +28,6 @@ from tfrebuild.core.config.base import (
     number_as_text,
     switch,
 )
-from tfrebuild.core.config.base import Function as Function
 from tfrebuild.core.config.formats import CODECS, DEFAULT_FORMAT
 from tfrebuild.core.config.input import Input as Input
 from tfrebuild.core.config.steps import TOP_LEVEL, StepConfig
@@ -185,6 +185,10 @@ class Config(Section):
     @property
     def filters_records(self) -> bool:
         return bool(self.specs("filter") or self.specs("exclude"))
+
+    @property
+    def calls_functions(self) -> bool:
+        return any(isinstance(value, Function) for value in self.step_values())
 
     @property
     def written(self) -> tuple[str, ...]:

@@ -2,17 +2,18 @@
 
 import json
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfrebuild.core import VERSION
+from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.inputs.manifest import Identity, InputEntry, read_manifest, shards_of
 from tfrebuild.core.rules.uses import outdated
 from tfrebuild.storage.local import Storage
 
 
-def what_changed(storage: Storage, output: str, now: Identity, written: Sequence[str]) -> list[str]:
+def what_changed(storage: Storage, output: str, now: Identity, config: Config) -> list[str]:
     """Nothing changed if the list is empty."""
     try:
         then = read_manifest(storage, output)
@@ -27,7 +28,9 @@ def what_changed(storage: Storage, output: str, now: Identity, written: Sequence
     if keys := _differences(then["config"], now["config"]):
         changes.append(f"the config changed: {listed(keys)}")
     changes += _changed_sources(then["sources"], now["sources"])
-    if used := list(outdated(then.get("used", {}), written)):
+    if config.calls_functions and "used" not in then:
+        changes.append("the manifest does not say what the functions used")
+    if used := list(outdated(then.get("used", {}), config.written)):
         changes.append(f"files that a function used changed: {listed(used, 3)}")
     before, after = ({entry["path"]: entry for entry in side["inputs"]} for side in (then, now))
     inputs = {

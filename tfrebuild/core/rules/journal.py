@@ -56,6 +56,12 @@ class Journal:
                     self._uses[path] = digest_of(path, self.written)
                     self._writable[path] = _stamp(path)
 
+    def knows(self, path: str, reads_only: bool) -> bool:
+        """Whether opening this file can add nothing. It is quick, since a function may open one for each record."""
+        if reads_only:
+            return is_covered(path, self._uses)
+        return path in self._writable or self._writes[os.path.abspath(path)] > 1
+
     def used(self, use: str) -> None:
         with self._lock:
             if is_covered(use, self._uses):

@@ -11,7 +11,7 @@ import posixpath
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePosixPath
+from itertools import pairwise
 from typing import TypeAlias
 
 from tfrebuild.core.inputs.left_out import TOOL_FOLDER
@@ -114,8 +114,11 @@ def merged_uses(each: Iterable[Mapping[str, str]]) -> Uses:
 
 
 def _folders_above(use: str) -> list[str]:
-    """From the outermost."""
-    return [str(folder) for folder in reversed(PurePosixPath(path_of(use)).parents)]
+    """Those that hold it, from the outermost. A path that has `..` may leave the folders before that."""
+    names = path_of(use).rstrip("/").split("/")
+    first = max((at + 1 for at, name in enumerate(names) if name == ".."), default=0)
+    folders = ["/".join(names[:end]) or "/" for end in range(max(first, 1), len(names))]
+    return folders if first or names[0] in ("", ".") else [".", *folders]
 
 
 def is_covered(use: str, uses: Mapping[str, str]) -> bool:
@@ -127,8 +130,8 @@ def condensed(uses: Mapping[str, str], written: Sequence[str]) -> Uses:
 
     The result does not depend on which shares of the uses were condensed before.
     """
-    entries = {entry for use in uses for entry in (*_folders_above(use)[1:], path_of(use))}
-    counts = Counter(str(PurePosixPath(entry).parent) for entry in entries)
+    entries = {pair for use in uses for pair in pairwise([*_folders_above(use), path_of(use)])}
+    counts = Counter(folder for folder, _ in entries)
     crowded = {folder for folder, count in counts.items() if count > MOST_IN_A_FOLDER}
     crowded.update(path_of(use) for use in uses if use.endswith(_TREE))
     result: Uses = {}

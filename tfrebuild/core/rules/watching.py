@@ -113,20 +113,28 @@ def _is_by_rmtree() -> bool:
 
 
 def _on_open(journal: Journal, given: Any, mode: str | None, flags: int) -> None:
+    if isinstance(given, int):
+        return
+    name = os.fsdecode(given)
     access = flags & os.O_ACCMODE
-    if isinstance(given, str) and given.endswith(".pyc") and "/__pycache__/" in given:
+    replaces = flags & (os.O_TRUNC | os.O_EXCL)
+    if name.endswith(".pyc") and "/__pycache__/" in name:
         # Python trusts bytecode whose source has the same size and time. Without it, it compiles the source.
-        if access == os.O_RDONLY and not (is_standard(given) or is_installed(given)) and _is_by_importlib():
-            raise OSError(errno.ESTALE, "bytecode may be older than its source", given)
-    elif (path := _path(given)) and not _is_by_rmtree():
-        if flags & (os.O_TRUNC | os.O_EXCL):
-            journal.wrote(path)
-            return
-        if access != os.O_RDONLY:
-            journal.may_write(path)
-        is_code = is_installed(path) and (path.endswith(".py") or _is_by_importlib() or _is_in_installed_import())
-        if access != os.O_WRONLY and not is_code:
-            journal.used(path)
+        if access == os.O_RDONLY and not (is_standard(name) or is_installed(name)) and _is_by_importlib():
+            raise OSError(errno.ESTALE, "bytecode may be older than its source", name)
+        return
+    if access != os.O_RDWR and not replaces and journal.knows(name, reads_only=access == os.O_RDONLY):
+        return
+    if (path := _path(name)) is None or _is_by_rmtree():
+        return
+    if replaces:
+        journal.wrote(path)
+        return
+    if access != os.O_RDONLY:
+        journal.may_write(path)
+    is_code = is_installed(path) and (path.endswith(".py") or _is_by_importlib() or _is_in_installed_import())
+    if access != os.O_WRONLY and not is_code:
+        journal.used(path)
 
 
 def _on_listing(journal: Journal, given: Any) -> None:
