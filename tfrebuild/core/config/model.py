@@ -29,7 +29,7 @@ from tfrebuild.core.config.base import (
     switch,
 )
 from tfrebuild.core.config.formats import CODECS, DEFAULT_FORMAT
-from tfrebuild.core.config.input import Input as Input
+from tfrebuild.core.config.input import Input
 from tfrebuild.core.config.steps import TOP_LEVEL, StepConfig
 
 RAW_DTYPES = (

@@ -103,6 +103,8 @@ class Manifest(Identity):
     tfrebuild: str
     read: int
     copies: int
+    input_holds_copies: NotRequired[bool]
+    config_digest: NotRequired[str]  # of the whole config, where `config` leaves something out
     made: int  # this and `merged` and `steps` are absent from manifests of the first two releases
     merged: int
     dropped: dict[str, int]
@@ -119,7 +121,7 @@ class Manifest(Identity):
     joins: NotRequired[list[TableMatches]]
     rejects: NotRequired[list[ShardEntry]]  # empty in a plan
     vocabularies: NotRequired[list[str]]
-    near_duplicates: NotRequired[list[dict[str, str]]]  # the starts of a few dropped texts, and of what they matched
+    near_duplicates: NotRequired[list[dict[str, str]]]  # the starts of a few texts; for the terminal, never stored
     used: NotRequired[dict[str, str]]  # by the functions: see `rules/uses.py`
     documents: NotRequired[dict[str, str]]  # digests, which show whether the owner has edited one
     warnings: list[str]

@@ -70,7 +70,7 @@ def commit(
             _publish_remote(destination, named, [*_DOCUMENTS, *plan.documents], text)
         else:
             _publish_local(destination, named, [*_DOCUMENTS, *plan.documents])
-    return Committed(manifest)
+    return Committed(_with_shards(plan, list(named.values())))
 
 
 def begin_in_bucket(destination: Destination, output: Output, plan: Plan, shards: list[Shard]) -> dict[str, str]:
@@ -82,11 +82,11 @@ def begin_in_bucket(destination: Destination, output: Output, plan: Plan, shards
 
 
 def _described(plan: Plan, shards: list[Shard]) -> tuple[dict[str, Shard], Manifest, bytes]:
-    """The shards by their names, and the manifest with its text."""
+    """The shards by their names, and the manifest as it is stored, with its text."""
     shards = sorted(shards, key=lambda shard: shard.number)
     if [shard.number for shard in shards] != list(range(len(plan.shard_names))):
         raise RebuildError("not every shard was written.\nRun again.")
-    manifest = _with_shards(plan, shards)
+    manifest = plan.discretion.stored(_with_shards(plan, shards))
     return dict(zip(plan.shard_names, shards, strict=True)), manifest, json.dumps(manifest, indent=1).encode() + b"\n"
 
 

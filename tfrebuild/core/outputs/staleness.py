@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfrebuild.core import VERSION
+from tfrebuild.core.config.hidden import config_digest
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.inputs.manifest import Identity, InputEntry, read_manifest, shards_of
@@ -25,7 +26,10 @@ def what_changed(storage: Storage, output: str, now: Identity, config: Config) -
     changes = []
     if then["tfrebuild"] != VERSION:
         changes.append(f"the version changed from {then['tfrebuild']} to {VERSION}")
-    if keys := _differences(then["config"], now["config"]):
+    keys = _differences(then["config"], now["config"])
+    # A config that has left something out differs from itself, which only its digest can tell.
+    is_same = "config_digest" in then and then["config_digest"] == config_digest(now["config"])
+    if keys and not is_same:
         changes.append(f"the config changed: {listed(keys)}")
     changes += _changed_sources(then["sources"], now["sources"])
     if config.calls_functions and "used" not in then:

@@ -5,6 +5,7 @@ workers, to the merged statistics of all records, so that nothing about it is a 
 a trial, to find the mistakes that need no pass over the data.
 """
 
+from tfrebuild.core.rules.uses import text_digest
 import copy
 import math
 from dataclasses import dataclass, field, replace
@@ -143,8 +144,13 @@ def with_needed_steps(steps: list[Step], source: Source, is_whole_job: bool) -> 
 
 
 def fingerprints(config: Config, storage: Storage) -> dict[str, str | None]:
-    found = (step.digests(storage) | step.listings(storage, config.written) for step in steps_of(config))
-    return {path: digest for own in found for path, digest in own.items()}
+    found: dict[str, str | None] = {}
+    for step in steps_of(config):
+        for path, digest in (step.digests(storage) | step.listings(storage, config.written)).items():
+            # Two steps may read different files under one pattern.
+            earlier = found.get(path, digest)
+            found[path] = digest if earlier == digest else earlier and digest and text_digest((earlier, digest))
+    return found
 
 
 class Compiler:

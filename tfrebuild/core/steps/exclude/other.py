@@ -9,6 +9,7 @@ import numpy as np
 
 from tfrebuild.core import warnings
 from tfrebuild.core.config import model, tables
+from tfrebuild.core.config.input import Input
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.formats.files import Dataset, Range
@@ -26,7 +27,7 @@ from tfrebuild.core.schema.resolve import require_names
 from tfrebuild.storage.local import Storage, real
 
 
-def _section(spec: tables.Exclude) -> model.Input:
+def _section(spec: tables.Exclude) -> Input:
     """Only its keys are read, so its splits do not matter."""
     assert spec.input is not None
     return spec.input if isinstance(spec.input.splits, dict) else spec.input.model_copy(update={"splits": "merge"})
