@@ -31,7 +31,14 @@ from tfrebuild.core.selection import serialized
 from tfrebuild.storage.local import Storage
 from tfrebuild.transforms.apply import Composite, apply_task, flat_map
 from tfrebuild.transforms.coders import declare
-from tfrebuild.transforms.context import BuildContext, context_of, has_context, nearest_contexts, with_context
+from tfrebuild.transforms.context import (
+    BuildContext,
+    context_of,
+    has_context,
+    has_foreign_source,
+    nearest_contexts,
+    with_context,
+)
 from tfrebuild.transforms.records import Records
 from tfrebuild.transforms.schema import stats_of
 
@@ -82,13 +89,15 @@ def _only_split(origins: Collection[str]) -> str:
     if len(origins) > 1:
         raise ConfigError(
             f"serialized records from the splits {listed(sorted(origins, key=split_order))} would be mixed into one.\n"
-            "Keep the splits with ToSerialized(with_split=True), or mix them with FromSerialized(split='train')."
+            "Keep the splits with ToSerialized(with_split=True), or say which one these are in: "
+            "FromSerialized(split=...)."
         )
     return next(iter(origins), "train")
 
 
-def _splits_in(ledger: Ledger) -> list[str]:
-    return [ledger.splits[number] for number in np.unique(ledger.split_numbers()).tolist() if number != DROPPED]
+def _splits_in(also: list[str], ledger: Ledger) -> list[str]:
+    numbers = np.unique(ledger.split_numbers()).tolist()
+    return [*also, *(ledger.splits[number] for number in numbers if number != DROPPED)]
 
 
 def _origins(pcoll: PCollection[AnyRecords], upstream: list[BuildContext]) -> list[str] | beam.pvalue.AsList:
@@ -96,9 +105,11 @@ def _origins(pcoll: PCollection[AnyRecords], upstream: list[BuildContext]) -> li
     sources = [each.ledgers for each in upstream if each.ledgers is not None]
     if not sources or not is_consistent_with(bytes, pcoll.element_type or Any):
         return []
+    foreign = ["train"] if has_foreign_source(pcoll) else []  # records that come from no split are in train
     if pcoll.element_type is bytes:  # What is sure to be refused is refused before the pipeline runs.
-        _only_split({split for each in upstream for split in each.known_splits})
-    names = [flat_map(ledgers, f"Splits{number}", _splits_in, str) for number, ledgers in enumerate(sources)]
+        _only_split({*foreign, *(split for each in upstream for split in each.known_splits)})
+    splits_in = partial(_splits_in, foreign)
+    names = [flat_map(ledgers, f"Splits{number}", splits_in, str) for number, ledgers in enumerate(sources)]
     return beam.pvalue.AsList(names | "AllSplits" >> beam.Flatten() | "EachSplit" >> beam.Distinct())
 
 

@@ -1,5 +1,6 @@
 """What is known of a PCollection of records while the graph is built. None of it goes to the workers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,14 +76,21 @@ def has_context(pcoll: Any) -> bool:
     return hasattr(pcoll, "tfrebuild_context")
 
 
-def nearest_contexts(pcoll: Any) -> list[BuildContext]:
-    """Of this PCollection, or of the nearest ones of ours that it was made from."""
-    found, seen, pending = [], set(), [pcoll]
+def _nearest_sources(pcoll: Any) -> Iterator[Any]:
+    """This PCollection if it is ours, or else the nearest ones of ours that it was made from, and any other's start."""
+    seen, pending = set(), [pcoll]
     while pending:
         if id(current := pending.pop()) not in seen:
             seen.add(id(current))
-            if has_context(current):
-                found.append(context_of(current))
-            elif getattr(current, "producer", None):
+            if has_context(current) or not getattr(current, "producer", None):
+                yield current
+            else:
                 pending += current.producer.inputs
-    return found
+
+
+def nearest_contexts(pcoll: Any) -> list[BuildContext]:
+    return [context_of(each) for each in _nearest_sources(pcoll) if has_context(each)]
+
+
+def has_foreign_source(pcoll: Any) -> bool:
+    return not all(map(has_context, _nearest_sources(pcoll)))

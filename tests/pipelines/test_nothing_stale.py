@@ -9,6 +9,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import jobs
 import pytest
 from judges import column, example, manifest_of, write
 from processes import finish, start
@@ -331,3 +332,12 @@ def test_a_resolved_config_has_only_its_own_steps():
     config = tfrebuild.rebuild({"input": "in", "output": "out"})["config"]
     assert "dedupe" not in config
     assert tfrebuild.rebuild(config | {"dedupe": False}, overwrite=True)["config"] == config
+
+
+def test_an_environment_variable_that_a_function_reads(monkeypatch):
+    Path("salted.py").write_text("import os\ndef tag(record):\n    return record | {'tag': os.environ['TAG']}\n")
+    jobs.write_rows("rows.jsonl", [{"id": 1}])
+    for tag in ("first", "second"):
+        monkeypatch.setenv("TAG", tag)
+        written = jobs.run("rows.jsonl", {"map": {"python": "salted.py:tag"}}, cache="parts")
+        assert written["train"] == [{"id": 1, "tag": tag}]

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrebuild.core.expressions import tensorflow_forms, times
 from tfrebuild.core.expressions.tensorflow_forms import is_utf8
 from tfrebuild.core.expressions.values import Data, Form, Lists, Value
 
@@ -91,6 +92,10 @@ class TensorFlowBackend:
         x, y = (tf.cast(tf.io.decode_raw(side, tf.uint8, fixed_length=width), tf.int32) for side in (a, b))
         first = tf.gather(x - y, tf.argmax(tf.cast(x != y, tf.int32), axis=1), batch_dims=1)
         return tf.where(first == 0, a_length < b_length, first < 0)
+
+    def in_time_order(self, data: Data) -> Data:
+        has_times = tf.reduce_any(self.matches(data, times.STARTS_AS_ISO + "(?s:.*)"))
+        return tf.cond(has_times, lambda: tensorflow_forms.in_time_order(tf, data), lambda: data)
 
     def string_length(self, data: Data, kind: str) -> Data:
         lengths = tf.strings.length(data)

@@ -2,7 +2,7 @@
 
 import operator
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -42,10 +42,23 @@ class Layout:
         return cls(dtype, tuple(sizes[len(sizes) - depth :]), shape is not None, bool(field.names), fill)
 
 
-class Record(dict[str, Any]):
-    """A dict, of a type for which PyTorch's default collation is ours."""
+class Described(dict[str, Any]):
+    """A dict that tells `collate` what its features are like."""
 
     layouts: Mapping[str, Layout]
+
+
+class Record(Described):
+    """For this type, PyTorch's default collation is ours."""
+
+
+def transformed(transform: Callable[[Any], Any], record: Record) -> Any:
+    """A new dict has lost what says how to fill in a value that it lacks."""
+    result = transform(record)
+    if type(result) is dict:
+        result = Described(result)
+        result.layouts = record.layouts
+    return result
 
 
 class RecordDecoder(PlainDecoder):

@@ -3,6 +3,7 @@
 import inspect
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from tfrebuild.loaders.filling import Fill
 from tfrebuild.loaders.opened import Splits
 from tfrebuild.loaders.random_access import RecordIndex, require_random_access
 from tfrebuild.loaders.shares import Shares
-from tfrebuild.torch.batching import RecordDecoder, Records
+from tfrebuild.torch.batching import RecordDecoder, Records, transformed
 
 Transform = Callable[[dict[str, Any]], Any]
 _DECODED_AT_ONCE = 256
@@ -85,7 +86,7 @@ class RecordDataset(Dataset):
         if (outside := (wanted >= len(self._index)) | (wanted < -len(self._index))).any():
             raise IndexError(f"there is no record {wanted[outside][0]} among {len(self._index):,}")
         records = Records(self._decoder, *self._index.frames(wanted))
-        return list(map(self.transform, records)) if self.transform else records
+        return [transformed(self.transform, record) for record in records] if self.transform else records
 
 
 class RecordStream(IterableDataset):
@@ -168,4 +169,4 @@ class RecordStream(IterableDataset):
         for data, starts in frames:
             for first in range(0, len(starts), _DECODED_AT_ONCE):
                 records = self._decoder.records(data, starts[first : first + _DECODED_AT_ONCE])
-                yield from map(self.transform, records) if self.transform else records
+                yield from map(partial(transformed, self.transform), records) if self.transform else records

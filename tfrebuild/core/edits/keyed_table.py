@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.inputs.manifest import TableMatches
 from tfrebuild.core.rules.lookup import Lookup
@@ -39,7 +41,20 @@ class KeyedTable:
             if not self.exact:
                 missed = self.lookup.near_misses(unmatched)
                 stats.note_matches(missed[missed >= 0], self._nearly)
+                self._require_unpadded(unmatched.filter(arrays.to_arrow(missed >= 0)))
         return found
+
+    def _require_unpadded(self, missed: Arrow) -> None:
+        """Spaces around a key are a slip even if other records have it without them."""
+        trimmed = pc.replace_substring_regex(missed, r"^(\x04) +| +(\x00\x00)$", r"\1\2")
+        rows = self.lookup.find(trimmed) if trimmed != missed else np.empty(0)
+        if (rows >= 0).any():
+            first = int(np.argmax(rows >= 0))
+            raise ConfigError(
+                f"{self.lookup.where} has {self.lookup.text(rows[first])!r:.80}, and a record "
+                f"{keys.plain(missed[first].as_py())!r:.80}, with spaces around it.\n"
+                "Take them off with `strip()`; or, if the two really differ, add `exact: true`."
+            )
 
     def unmatched_rows(self, stats: EditStats) -> Array:
         return stats.unmatched_rows(len(self.lookup), self.name)

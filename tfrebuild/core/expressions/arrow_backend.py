@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.errors import RowError
+from tfrebuild.core.expressions import times
 from tfrebuild.core.expressions.arrow_forms import as_text
 from tfrebuild.core.expressions.values import STRINGS, Data, Form, Lists, Value
 from tfrebuild.native import _native, arrays
@@ -95,6 +96,9 @@ class ArrowBackend:
 
     def compare_strings(self, how: str, a: Data, b: Data) -> Data:
         return arrays.to_numpy(pc.equal(a, b) if how == "eq" else pc.less(a, b))
+
+    def in_time_order(self, data: Data) -> Data:
+        return times.in_time_order(data)
 
     def string_length(self, data: Data, kind: str) -> Data:
         lengths = np.diff(arrays.strings_of(data)[0]).astype(np.int64)

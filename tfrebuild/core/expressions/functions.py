@@ -27,7 +27,7 @@ class Function:
     most: int = 1
     method: bool = False  # may be written `text.name(...)`
     spreads: bool = False  # a tuple stands for several arguments
-    reads_text: bool = False  # it takes `default=`, for the text that it cannot read
+    reads_text: bool = False  # it takes `default=`, for where it gives nothing
     arrow: Form | None = None
     tensorflow: Form | None = None
 
@@ -60,7 +60,7 @@ def _of(wanted: str, apply: Callable[[Call, Scalars], Value]) -> Callable[[Call]
     def checked(call: Call) -> Value:
         value = call.first()
         if value.kind == "null":
-            return value
+            return call.default or value
         if wanted not in ("value", "string" if value.kind in STRINGS else "number"):
             raise Unfit(f"{call.name}() needs a {wanted}, not {'a string' if wanted == 'number' else value.kind}")
         return apply(call, value)
@@ -70,11 +70,11 @@ def _of(wanted: str, apply: Callable[[Call, Scalars], Value]) -> Callable[[Call]
 
 def _read(call: Call, text: Scalars, result: Scalars, remedy: str = "Clean it up, as with `replace`") -> Scalars:
     """What a function made of its argument. Text that it could not read is an error, unless it is blank."""
+    if call.default is not None:
+        return call.do.choice(call.do.certain(result.known), result, call.default)
     if text.kind not in STRINGS:
         return result
     unread = text.known & ~result.known
-    if call.default is not None:
-        return call.do.choice(call.do.certain(unread), call.default, result)
     remedy += f"; or say what such text gives, as in `{call.name}(NAME, default=None)`."
     is_blank = call.do.ops.matches(text.data, r"^\s*$")
     call.do.refuse(unread & ~is_blank, f"{call.name}() cannot read", remedy, text.data)
@@ -188,6 +188,8 @@ def _side(call: Call, image: Scalars, axis: int) -> Scalars:
 
 def _timestamp(call: Call, x: Scalars) -> Scalars:
     """`time_units.py` adds a second argument for a column of times: the nanoseconds in its unit."""
+    if x.kind == "int" and isinstance(call.literal(1), bytes):  # such as 20310310
+        x = _str(replace(call, name="str"), x)
     if x.kind in STRINGS:
         return _timestamp_of_text(call, x)
     do, unit = call.do, call.literal(1)
@@ -195,7 +197,7 @@ def _timestamp(call: Call, x: Scalars) -> Scalars:
         raise Unfit("timestamp() cannot know what these numbers count; declare a `unit` under schema.features")
     x = numbers.to_int(do.ops, x, downwards=True)
     name, factor = ("Mult", unit // 10**9) if unit >= 10**9 else ("FloorDiv", 10**9 // unit)
-    return do.binary(name, x, do.constant(factor), factor)
+    return _read(call, x, do.binary(name, x, do.constant(factor), factor))
 
 
 def _timestamp_of_text(call: Call, text: Scalars) -> Scalars:

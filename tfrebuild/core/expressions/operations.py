@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.expressions import arrow_forms, numbers
-from tfrebuild.core.expressions.times import READ_THE_TIME, SORTED_AS_TEXT, UNSORTABLE_TIME
+from tfrebuild.core.expressions import arrow_forms, numbers, times
 from tfrebuild.core.expressions.values import NUMBERS, STRINGS, Backend, Data, Lists, Scalars, Unfit, Value
 
 _COMPARISONS = {
@@ -145,9 +144,7 @@ class Operations:
             return self.unknown("bool")
         kind, x, y = self._alike(a, b)
         if kind in STRINGS and name not in ("Eq", "NotEq"):
-            for side in (a, b):
-                misleads = side.known & self.ops.matches(side.data, UNSORTABLE_TIME)
-                self.refuse(misleads, SORTED_AS_TEXT, READ_THE_TIME, side.data)
+            x, y = self._in_order(a, b), self._in_order(b, a)
         if kind in STRINGS:
             x, y = (y, x) if name in ("Gt", "LtE") else (x, y)
             holds = self.ops.compare_strings("eq" if name in ("Eq", "NotEq") else "lt", x, y)
@@ -156,6 +153,16 @@ class Operations:
             wide = kind.replace("bool", "int")
             holds = _COMPARISONS[name](self.ops.cast(x, wide), self.ops.cast(y, wide))
         return Scalars("bool", holds, a.known & b.known)
+
+    def _in_order(self, text: Scalars, other: Scalars) -> Data:
+        """The strings as they are to be ordered against the others: times by their instants."""
+        matches = self.ops.matches
+        misleads = text.known & matches(text.data, times.UNSORTABLE_TIME)
+        self.refuse(misleads, times.SORTED_AS_TEXT, times.READ_THE_TIME, text.data)
+        meets_time = text.known & other.known & matches(other.data, times.STARTS_AS_ISO + "(?s:.*)")
+        is_word = ~matches(text.data, times.STARTS_WITH_DIGIT + "(?s:.*)")
+        self.refuse(meets_time & is_word, times.AMONG_TIMES, times.READ_OR_PASS_OVER, text.data)
+        return self.ops.in_time_order(text.data)
 
     def among(self, value: Scalars, literals: list[Any]) -> Scalars:
         choices = self.constant_list(literals)

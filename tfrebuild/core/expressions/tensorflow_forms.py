@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from tfrebuild.core.expressions import arrow_forms
+import numpy as np
+
+from tfrebuild.core.expressions import arrow_forms, times
 from tfrebuild.core.expressions.values import HASH_SEEDS, Data, Unfit, anywhere
 from tfrebuild.native import arrays
 
@@ -103,6 +105,12 @@ def _through_python(tf: Any, form: Callable[[Data], Data], images: Data, dtype: 
 
 def seconds(tf: Any, texts: Data, pattern: str) -> Data:
     return _through_python(tf, lambda values: arrow_forms.seconds(values, pattern), texts, tf.int64)
+
+
+def in_time_order(tf: Any, texts: Data) -> Data:
+    return _through_python(
+        tf, lambda values: np.array(times.in_time_order(values).to_pylist(), object), texts, tf.string
+    )
 
 
 def side(tf: Any, images: Data, axis: int) -> Data:

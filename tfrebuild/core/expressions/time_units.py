@@ -19,12 +19,20 @@ def with_time_units(expression: Expression, unit_of: Callable[[str], str | None]
     return replace(expression, tree=_Rewriter(expression, units).visit(copy.deepcopy(expression.tree)))
 
 
+def unit_of_times(expression: Expression, unit_of: Callable[[str], str | None]) -> str | None:
+    """What the values count, if they are times. The expression is as it was written."""
+    units = {name: NANOSECONDS[unit] for name in expression.names if (unit := unit_of(name))}
+    rewriter = _Rewriter(expression, units)
+    size = rewriter.units.get(rewriter.visit(copy.deepcopy(expression.tree)))
+    return next((unit for unit, nanoseconds in NANOSECONDS.items() if nanoseconds == size), None)
+
+
 class _Rewriter(ast.NodeTransformer):
     """Times that meet in a comparison, a difference or a choice are counted in the finest of their units."""
 
     def __init__(self, expression: Expression, units: dict[str, int]) -> None:
         self._expression, self._by_name = expression, units
-        self._units: dict[ast.AST, int] = {}  # in nanoseconds, of the nodes whose values are times
+        self.units: dict[ast.AST, int] = {}  # in nanoseconds, of the nodes whose values are times
 
     def visit(self, node: ast.AST) -> Any:
         self.generic_visit(node)
@@ -33,9 +41,9 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Name(name):
                 unit = self._by_name.get(name)
             case ast.Subscript(inner):
-                unit = self._units.get(inner)
-            case ast.Call(ast.Name("timestamp"), [inner]):
-                node.args += [ast.Constant(self._units[inner])] if inner in self._units else []
+                unit = self.units.get(inner)
+            case ast.Call(ast.Name("timestamp"), [inner, *time_format]):
+                node.args += [ast.Constant(self.units[inner])] if inner in self.units and not time_format else []
                 unit = NANOSECONDS["s"]
             case ast.Call(ast.Name("min" | "max")):
                 unit, node.args = self._alike(node.args)
@@ -47,11 +55,11 @@ class _Rewriter(ast.NodeTransformer):
                 unit, (node.left, node.right) = self._alike([node.left, node.right])
             case ast.Compare():
                 _, (node.left, *node.comparators) = self._alike([node.left, *node.comparators])
-        self._units.update({node: unit} if unit else {})
+        self.units.update({node: unit} if unit else {})
         return node
 
     def _alike(self, nodes: list[ast.expr]) -> tuple[int | None, list[ast.expr]]:
-        finest = min((self._units[node] for node in nodes if node in self._units), default=None)
+        finest = min((self.units[node] for node in nodes if node in self.units), default=None)
         return finest, [self._counted_in(finest, node) for node in nodes] if finest else nodes
 
     def _counted_in(self, unit: int, node: ast.expr) -> ast.expr:
@@ -64,5 +72,5 @@ class _Rewriter(ast.NodeTransformer):
                 return ast.Constant(whole + 0.5 if rest else max(-(2**63) + 1, min(whole, 2**63 - 1)))
             case ast.List(items) | ast.Tuple(items):
                 return ast.List([self._counted_in(unit, item) for item in items])
-        own = self._units.get(node, unit)
+        own = self.units.get(node, unit)
         return ast.BinOp(node, ast.Mult(), ast.Constant(own // unit)) if own > unit else node

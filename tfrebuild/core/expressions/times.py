@@ -13,9 +13,9 @@ from tfrebuild.native.arrays import Array, Arrow
 _FRACTION = r"(?P<fraction>[0-9]{1,9})[0-9]*"
 _ZONE = r"(?:Z|UTC|(?P<sign>[-+])(?P<zone_hour>[0-9]{2}):?(?P<zone_minute>[0-9]{2})?)"
 ISO_8601 = (
-    r"^(?P<year>[0-9]{4})-(?P<month>[0-9]{2})-(?P<day>[0-9]{2})"
+    r"^ *(?P<year>[0-9]{4})-(?P<month>[0-9]{2})-(?P<day>[0-9]{2})"
     r"(?:[T ](?P<hour>[0-9]{2})(?::(?P<minute>[0-9]{2})"
-    rf"(?::(?P<second>[0-9]{{2}})(?:[.,]{_FRACTION})?)?)? ?{_ZONE}?)?$"
+    rf"(?::(?P<second>[0-9]{{2}})(?:[.,]{_FRACTION})?)?)? ?{_ZONE}?)? *$"
 )
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
@@ -47,12 +47,17 @@ _UNSORTABLE = (
     r"\d{1,2}[/-]\d{1,2}[/-](\d\d){1,2}",
     r"\d{1,2}\. ?\d{1,2}\. ?\d{4}|\d{1,2}/\d{4}",
     r"\d{4}[/-](\d[/-]\d{1,2}|\d\d[/-]\d)",
-    r"(\d{4}[/.-]\d\d[/.-]\d\d[ T]+)?(\d:\d\d|\d\d:\d\d[0-9:.]* ?[ap]m)",
+    r"(\d{4}[/.-]\d\d[/.-]\d\d[ T]+)?(\d:\d\d[0-9:.]*|\d\d?:\d\d[0-9:.]* ?[ap]m)$",
     rf"({_WEEKDAY},? +)?(\d{{1,2}}(st|nd|rd|th)?[ ./-]*)?({_MONTH})[ .,/-]+\d{{1,4}}(st|nd|rd|th)?",
     rf"\d{{4}}[ /-]({_MONTH})",
+    r"\d{4}[^ -~]{1,3} ?(\d[^ -~]{1,3}|\d\d[^ -~]{1,3} ?\d[^ -~]{1,3}).*",  # as in Chinese, Japanese and Korean
 )
 # Dates and times of day whose order as text is not their order in time.
 UNSORTABLE_TIME = rf"(?is)^ *({'|'.join(_UNSORTABLE)})([ ,:T].*)?$"
+STARTS_AS_ISO = r"^ *\d{4}-\d\d-\d\d"
+STARTS_WITH_DIGIT = r"^ *\d"
+AMONG_TIMES = "times would be ordered against the text"
+READ_OR_PASS_OVER = "Read them with `timestamp(NAME, default=None)`, which makes such text no value."
 SORTED_AS_TEXT = "as text, times are not in their order when they are written like"
 READ_THE_TIME = 'Read them with their format, as in `timestamp(NAME, "%m/%d/%Y %H:%M")`.'
 
@@ -110,11 +115,12 @@ def parse_times(texts: Arrow, pattern: str = ISO_8601) -> tuple[Array, Array, Ar
 
 def in_time_order(texts: Arrow) -> Arrow:
     """The texts, with each time in ISO 8601 spelt in UTC and in full, so that times sort by their instants."""
+    if not pc.any(pc.match_substring_regex(texts, STARTS_AS_ISO)).as_py():
+        return texts
     codes, distinct = arrays.distinct(texts)
     seconds, nanoseconds, is_time = parse_times(distinct)
-    if not is_time.any():
-        return texts
     whole = arrays.to_arrow(seconds * is_time).cast(pa.timestamp("s")).cast(pa.string())
     fraction = pc.ascii_lpad(arrays.to_arrow(nanoseconds).cast(pa.string()), 9, "0")
+    whole = pc.replace_substring(whole, " ", "T")
     spelt = arrays.join(whole.view(pa.binary()), b".", fraction.view(pa.binary()))
     return arrays.take(pc.if_else(arrays.to_arrow(is_time), spelt, distinct), codes)

@@ -9,7 +9,7 @@ import numpy as np
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.batch import Batch, Damage, Reader
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.schema.class_names import NO_CLASS, UNLABELLED, Renumbering
+from tfrebuild.core.schema.class_names import NO_CLASS, Renumbering
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.stats import meanings
 from tfrebuild.native import _native
@@ -38,11 +38,11 @@ class RenumberingReader:
         if not found:
             return batch
         feature, column = found[0]
-        old, numbers = column.values, np.array([*renumbering.numbers, UNLABELLED])
-        has_name = (old >= UNLABELLED) & (old < len(renumbering.numbers))
-        new = np.where(has_name, numbers[old * has_name], NO_CLASS)
-        if (new == NO_CLASS).any():
-            first = int(np.argmax(new == NO_CLASS))
+        old = column.values
+        numbers = np.array([*renumbering.numbers, NO_CLASS]).take(old, mode="clip")
+        new = np.where(old < 0, old, numbers)
+        if (unnamed := (old >= 0) & (numbers == NO_CLASS)).any():
+            first = int(np.argmax(unnamed))
             row = column.row_of(int(np.searchsorted(column.offsets, first, "right")) - 1)
             raise DataError(
                 f"the inputs number the classes of {renumbering.label!r} differently, so they are matched by name, and "

@@ -10,22 +10,17 @@ from functools import cache
 from tfrebuild.core import warnings
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.formats.files import Dataset, InputFile
-from tfrebuild.core.schema.class_names import NO_CLASS, Names, Renumbering, Unnamed, distinct, new_numbers, united
+from tfrebuild.core.schema.class_names import NO_CLASS, Names, Renumbering, distinct, new_numbers, united
 from tfrebuild.storage.local import is_within
 
 
-def settle_classes(
-    config: Config,
-    dataset: Dataset,
-    by_path: Mapping[str, Mapping[str, Names]],
-    by_folder: Mapping[str, Mapping[str, Names]],
-    given: Mapping[str, Names],
-) -> dict[str, Names]:
-    """The names by label. Each file whose own numbers differ from theirs is told so, in `dataset`."""
+def names_by_file(
+    dataset: Dataset, by_path: Mapping[str, Mapping[str, Names]], by_folder: Mapping[str, Mapping[str, Names]]
+) -> dict[str, dict[Names, list[InputFile]]]:
+    """For each label, the files that have each list of names. The nearest description wins."""
 
     @cache
     def names_in(folder: str) -> dict[str, Names]:
-        """The nearest description wins."""
         above = sorted((other for other in by_folder if is_within(folder, other)), key=len)
         return {label: names for other in above for label, names in by_folder[other].items()}
 
@@ -33,19 +28,32 @@ def settle_classes(
     for file in dataset.files if by_path or by_folder else ():
         for label, names in {**names_in(posixpath.dirname(file.path)), **by_path.get(file.path, {})}.items():
             claims[label][names].append(file)
+    return claims
+
+
+def settle_classes(
+    config: Config,
+    dataset: Dataset,
+    claims: dict[str, dict[Names, list[InputFile]]],
+    given: Mapping[str, Names],
+    leading: Mapping[str, Names],
+) -> dict[str, Names]:
+    """The names by label. Each file whose own numbers differ from theirs is told so, in `dataset`.
+
+    `given` are the config's names, and `leading` those of a dataset that this one is compared with.
+    """
     settled: dict[str, Names] = {}
     changes: dict[str, list[Renumbering]] = defaultdict(list)
     for label, files in claims.items():
         ranked = sorted(files, key=lambda names: _place_in_config(files[names][0], config))
-        if len(set(map(distinct, ranked))) == 1:  # an output has told repeated names apart, which changes no number
-            settled[label] = ranked[0]
+        lists = [leading[label], *ranked] if label in leading else _by_priority(ranked, given.get(label), label, config)
+        if len(set(map(distinct, lists))) == 1:  # an output has told repeated names apart, which changes no number
+            settled[label] = lists[0]
             continue
-        if label in given and not _maps_to(given[label], ranked, label, config):
-            continue
-        settled[label] = given.get(label) or united(ranked)
+        settled[label] = united(lists)
         for names in ranked:
             numbers = new_numbers(names, settled[label])
-            if any(new not in (old, NO_CLASS) for old, new in enumerate(numbers)):
+            if _moves(numbers):
                 dataset.warnings.append(warnings.classes_renumbered(label, files[names][0].path))
                 for file in files[names]:
                     changes[file.path].append(Renumbering(label, numbers))
@@ -54,14 +62,23 @@ def settle_classes(
     return settled
 
 
+def _moves(numbers: tuple[int, ...]) -> bool:
+    return any(new not in (old, NO_CLASS) for old, new in enumerate(numbers))
+
+
 def _place_in_config(file: InputFile, config: Config) -> int:
     patterns = config.input.patterns if config.input else []
     matches = (is_within(file.path, pattern) or fnmatchcase(file.path, pattern) for pattern in patterns)
     return next((number for number, is_match in enumerate(matches) if is_match), len(patterns))
 
 
-def _maps_to(declared: Names, each: list[Names], label: str, config: Config) -> bool:
-    """Declared names decide the numbers if they hold every file's, and are not meant for values that a step makes."""
-    is_derived = any(label in spec for spec in config.specs("derive"))
-    named = {name for names in each for name in names if not isinstance(name, Unnamed)}
-    return not is_derived and named <= set(declared)
+def _by_priority(stored: list[Names], declared: Names | None, label: str, config: Config) -> list[Names]:
+    """The lists that decide the numbers. Declared names are of what the steps leave, so those may not set it."""
+    is_set = config.specs("map") or config.specs("join") or any(label in spec for spec in config.specs("derive"))
+    if not declared or is_set:
+        return stored
+    every = [declared, *stored]
+    if not any(_moves(new_numbers(one, other)) for one in stored for other in every):
+        return stored[:1]  # no name has two numbers, so the declared ones only say what the numbers are called
+    is_related = any(number != NO_CLASS for names in stored for number in new_numbers(names, declared))
+    return every if is_related else stored

@@ -9,11 +9,12 @@ from dataclasses import replace
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.raw.media_folders import Folder
 from tfrebuild.core.formats.registry import all_formats, format_by_suffix, format_named
 from tfrebuild.core.inputs.left_out import BY_NAME, LeftOut, holding_records
 from tfrebuild.core.inputs.patterns import Match, is_hidden
 from tfrebuild.core.inputs.split_names import split_of_folder
-from tfrebuild.storage.local import FileInfo, Storage
+from tfrebuild.storage.local import FileInfo, Storage, is_within
 
 # What other tools write beside data, and what people write about it.
 _DESCRIPTION = re.compile(
@@ -106,8 +107,25 @@ def gathered(files: list[InputFile], root: str, patterns: list[str]) -> tuple[li
         own = [file for file in files if file.format == name]
         if (entries := format_named(name).gathered(own, root, split_of_folder)) is None:
             continue
+        _require_no_parent_as_class(entries, patterns)
         if len(entries) == 1 and patterns != [root]:  # another split or source may have files of the same folder
             entries = [(replace(entries[0][0], path=patterns[0]), entries[0][1])]
         files = [*(file for file in files if file.format != name), *(entry for entry, _ in entries)]
         splits |= {entry.path: split for entry, split in entries if split}
     return files, splits
+
+
+def _require_no_parent_as_class(entries: list[tuple[InputFile, str | None]], patterns: list[str]) -> None:
+    """The classes are the folders right below what all patterns share, and would then be whole datasets."""
+    for entry, _ in entries:
+        folder: Folder | None = getattr(entry.contents, "folder", None)
+        for file in folder.files if folder and len(patterns) > 1 and not folder.tables else ():
+            assert folder is not None
+            classes = folder.classes_of(file)
+            if len(classes) > 1 and any(
+                is_within(posixpath.dirname(posixpath.dirname(file.path)), each) for each in patterns
+            ):
+                raise ConfigError(
+                    f"the inputs have class folders of their own, such as {posixpath.dirname(file.path)}, and together "
+                    f"they would make {classes[0]!r} a class.\nName each under `input.sources`."
+                )

@@ -14,7 +14,8 @@ from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.files import Dataset, Sidecars
 from tfrebuild.core.formats.registry import format_named
-from tfrebuild.core.inputs.classes import settle_classes
+from tfrebuild.core.inputs.classes import names_by_file, settle_classes
+from tfrebuild.core.inputs.earlier_runs import manifests_of
 from tfrebuild.core.inputs.name_files import names_in
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Node, leaves, read_tree
 from tfrebuild.core.schema.class_names import ClassNames, Names
@@ -29,11 +30,15 @@ _FOLDERS_LOOKED_IN = 16
 
 
 def read_sidecars(
-    config: Config, dataset: Dataset, in_files: Mapping[str, Mapping[str, Names]], storage: Storage
+    config: Config,
+    dataset: Dataset,
+    in_files: Mapping[str, Mapping[str, Names]],
+    leading: Mapping[str, Names],
+    storage: Storage,
 ) -> Sidecars:
     """`in_files` are the names that the shards themselves give, by path. What cannot be used becomes a warning.
 
-    Where the files number the same classes differently, they are told how to renumber them.
+    Where the files number the same classes differently, they are told how to renumber them, first by `leading`.
     """
     reader = _Reader(dataset, storage)
     trees = reader.trees()
@@ -41,10 +46,12 @@ def read_sidecars(
     by_folder = reader.label_maps()
     for folder, described in trees.items():
         by_folder[folder] = by_folder.get(folder, {}) | dict(reader.tfds_names(folder, described))
-    for folder, manifest in dataset.manifests.items():
+    manifests = manifests_of(dataset, storage)
+    dataset.holds_copies = any(each.get("copies") or each.get("input_holds_copies") for each in manifests.values())
+    for folder, manifest in manifests.items():
         fields = Fields.from_json(manifest["schema"]).by_label().items()
         by_folder[f"{folder}/data"] = {label: field.names for label, field in fields if field.names}
-    stored = settle_classes(config, dataset, in_files, by_folder, given)
+    stored = settle_classes(config, dataset, names_by_file(dataset, in_files, by_folder), given, leading)
     said = [(leaf.key, leaf.declaration()) for tree in trees.values() for leaf in leaves(tree)]
     declarations = {key: it for key, it in _agreed(said).items() if it}
     folder, tree = next(iter(trees.items()), ("", None))

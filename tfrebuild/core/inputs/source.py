@@ -1,7 +1,7 @@
 """A dataset that is ready to be read: its files cut into units of work, and a reader for any of them."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -17,10 +17,10 @@ from tfrebuild.core.formats.partition_features import lacking
 from tfrebuild.core.formats.ranking_lists import RankingListReader
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.formats.renumbering import RenumberingReader
-from tfrebuild.core.inputs.copies import holds_copies
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.inputs.sidecars import read_sidecars
+from tfrebuild.core.schema.class_names import Names
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion, Footers
 from tfrebuild.storage.local import Storage
@@ -90,9 +90,19 @@ class Source:
 
     @classmethod
     def open(
-        cls, config: Config, storage: Storage, *, strict: bool = True, lossy: bool = False, surveys: bool = True
+        cls,
+        config: Config,
+        storage: Storage,
+        *,
+        strict: bool = True,
+        lossy: bool = False,
+        surveys: bool = True,
+        classes: Mapping[str, Names] | None = None,
     ) -> "Source":
-        """Without `surveys` no raw file is read, and the result only says what the input is."""
+        """Without `surveys` no raw file is read, and the result only says what the input is.
+
+        `classes` are another dataset's names, by which this one's classes are to be numbered too.
+        """
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
         if config.input and config.input.kind:
             dataset.files = [replace(file, kind=config.input.kind) for file in dataset.files]
@@ -111,8 +121,7 @@ class Source:
             dataset.files = [next(settled) if file.format == name else file for file in dataset.files]
         _require_records(dataset)
         dataset.warnings += conversion.warnings
-        dataset.sidecars = read_sidecars(config, dataset, conversion.files.class_names, storage)
-        dataset.holds_copies = holds_copies(dataset, storage)
+        dataset.sidecars = read_sidecars(config, dataset, conversion.files.class_names, classes or {}, storage)
         source = cls(storage, dataset, conversion, config.skips_damage)
         return source if lossy else source._without_split_feature(config)
 

@@ -110,12 +110,20 @@ def _places(body: str, earlier: Sequence[Blocks]) -> dict[str, range]:
     for blocks in earlier:
         end = 0
         for name, text in blocks.items():
-            found = (range(*match.span()) for match in re.finditer(f"^{re.escape(text)}$", body, re.MULTILINE))
+            found = (range(*match.span()) for match in re.finditer(_pattern(text), body, re.MULTILINE))
             free = [place for place in found if not any(place.start in taken for taken in places.values())]
             if free and name not in places:
                 places[name] = next((place for place in free if place.start >= end), free[0])
                 end = places[name].stop
     return places
+
+
+def _pattern(block: str) -> str:
+    """It finds the block after a formatter has wrapped its lines or aligned its table, or words were put behind it."""
+    pattern = re.escape(block)
+    if block.startswith("|"):
+        return "^" + pattern.replace(r"\-\-\-", ":?-+:?").replace(r"\ ", " *") + "$"
+    return "^" + pattern.replace(r"\ ", r"\s+") + ("" if block.endswith(".") else "$")
 
 
 def _require_no_edited_table(path: str, body: str, earlier: Sequence[Blocks], places: dict[str, range]) -> None:

@@ -16,8 +16,11 @@ from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import Select
 from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.lookup import Lookup
+from tfrebuild.core.rules.near_misses import loosened
 from tfrebuild.core.rules.rule import ExpressionRule, Rule, whole_key
 from tfrebuild.core.rules.view import View
+from tfrebuild.core.schema.class_names import names_of_key
 from tfrebuild.core.schema.column_types import NANOSECONDS
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -47,12 +50,23 @@ def order_keys(rule: Rule, view: View, rows: Array) -> Arrow:
 
 
 def sortable_texts(texts: Arrow, rows: Array, where: str) -> Arrow:
-    """Times in ISO 8601 sort by their instants. Those that would sort by their letters are an error."""
-    misleads = arrays.to_numpy(pc.match_substring_regex(texts, times.UNSORTABLE_TIME))
-    if misleads.any():
-        first = int(np.argmax(misleads))
-        shown = texts[first].as_py().decode(errors="replace")
-        raise RowError(rows[first], f"{where}: {times.SORTED_AS_TEXT} {shown!r:.80}.\n{times.READ_THE_TIME}")
+    """Times in ISO 8601 sort by their instants. Other times, and numbers, would sort by their letters."""
+
+    def matching(pattern: str) -> Array:
+        return arrays.to_numpy(pc.match_substring_regex(texts, pattern))
+
+    def refuse(faulty: Array, problem: str, remedy: str) -> None:
+        if faulty.any():
+            shown = texts[int(np.argmax(faulty))].as_py().decode(errors="replace")
+            raise RowError(rows[np.argmax(faulty)], f"{where}: {problem} {shown!r:.80}.\n{remedy}")
+
+    refuse(matching(times.UNSORTABLE_TIME), times.SORTED_AS_TEXT, times.READ_THE_TIME)
+    if 2 * matching(times.STARTS_AS_ISO).sum() >= len(texts):
+        refuse(~matching(times.STARTS_WITH_DIGIT), times.AMONG_TIMES, times.READ_OR_PASS_OVER)
+    if len(texts) and matching(r"^(0|[1-9][0-9]*)(\.[0-9]+)?$").all():
+        digits = arrays.to_numpy(pc.find_substring_regex(texts, r"\.|$"))
+        remedy = "Sort by `float(NAME)`; or, to sort them as text, by `'#' + NAME`."
+        refuse(digits != digits[0], "as text, 10 comes before 9, and these are numbers such as", remedy)
     return times.in_time_order(texts)
 
 
@@ -61,7 +75,8 @@ def require_order(ledger: Ledger, competing: Array, where: str) -> None:
     if "has_order" in ledger and len(unordered := competing[~ledger["has_order"][competing]]):
         raise DataError(
             f"{where} has no value in this record, or NaN, so its place among the records of its key is unknown.\n"
-            "Filter such records out, or give a fallback, as in `NAME or 0`.",
+            'Filter such records out, or give a fallback: `NAME or 0`, `NAME or "1970-01-01"`, or for NaN '
+            "`NAME if NAME == NAME else 0`.",
             ledger.place(unordered[0]),
         )
 
@@ -72,7 +87,7 @@ class KeyDigests(Select):
     scales: Sequence[dict[str, int]] = ()  # for each part; see `time_scales`
     rounded: Container[int] = ()  # the parts that count as float32
     composed = False  # its text is compared in NFC
-    each_item = False  # each item of a list is a key
+    each_item = False  # each item of a list is a key, whatever its spaces and its Unicode form
 
     def bind(self, types: Types) -> None:
         rules = types.rules(self.spec, self.where, unrounded=True, composed=self.composed)
@@ -84,7 +99,7 @@ class KeyDigests(Select):
         found = self.rules[0].keys(batch.view, batch.rows, several=True)
         known = ~keys.is_missing(found.values)
         offsets = arrays.offsets_of(known)[np.arange(len(known) + 1) if found.offsets is None else found.offsets]
-        digests = arrays.rows_as_binary(keys.digests(found.values)[known].view(np.uint8))
+        digests = arrays.rows_as_binary(keys.digests(loosened(found.values, folds_case=False))[known].view(np.uint8))
         return {"digests": arrays.nest(digests, offsets)}
 
 
@@ -108,6 +123,12 @@ def time_scales(sides: Sequence[tuple[Types, Sequence[Rule]]]) -> list[list[dict
                 if unit and (scale := unit // min(filter(None, units))) > 1:
                     own[part][name] = scale
     return scales
+
+
+def for_key(lookup: Lookup, key: Sequence[str | Function], where: str, types: Types) -> Lookup:
+    """The lookup as this key needs it: with the names of its classes, and the units of its times."""
+    units = tuple(types.time_unit(types.compiled(part, where)) for part in key)
+    return lookup.for_keys(names_of_key(key, types.class_names()), units)
 
 
 def records_per_key(key: Sequence[str | Function], where: str, types: Types) -> int:

@@ -21,6 +21,7 @@ from tfrebuild.core.passes.step import Setup
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.rule import ExpressionRule, Rule
 from tfrebuild.core.rules.tables import Table
+from tfrebuild.core.schema.class_names import names_of_key
 from tfrebuild.storage.local import Storage
 
 LARGE_BYTES, LARGE_ROWS = 32 << 20, 2_000_000  # of a text file, and of Parquet
@@ -45,7 +46,9 @@ class LargeTable:
         with suppress(RebuildError):
             rules = ours.rules(spec.key, where)
             kinds = [ours.result_shape(r).kind if isinstance(r, ExpressionRule) else None for r in rules]
-            if set(kinds) <= {"int64", "bytes"} and not any(map(ours.time_unit, rules)):
+            if set(kinds) <= {"int64", "bytes"} and not any(
+                [*map(ours.time_unit, rules), *names_of_key(spec.key, ours.class_names())]
+            ):
                 return cls._opened(spec, setup, types, found.size, kinds)
         return None
 

@@ -5,7 +5,6 @@ workers, to the merged statistics of all records, so that nothing about it is a 
 a trial, to find the mistakes that need no pass over the data.
 """
 
-from tfrebuild.core.rules.uses import text_digest
 import copy
 import math
 from dataclasses import dataclass, field, replace
@@ -26,6 +25,7 @@ from tfrebuild.core.passes.feature_types import RECORD_NUMBER, Types
 from tfrebuild.core.passes.record_pass import Pass, PassRun
 from tfrebuild.core.passes.settling import settle_computed, settle_rewritten
 from tfrebuild.core.passes.step import Position, RecordStep, Round, Select, Setup, Step
+from tfrebuild.core.rules.uses import text_digest
 from tfrebuild.core.schema.resolve import require_names
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.selection.serialized import written_weights

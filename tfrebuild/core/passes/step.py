@@ -197,7 +197,7 @@ class Select(Step):
     divides = False  # it moves records to other splits
     records_per_key: float = 1  # a guess, which decides among how many partitions its keys are spread
     copies = False  # it is sure to, or meant to, write some records several times
-    sets_counts = False  # it meets numbers that the config asks for, and a record that is lost later spoils them
+    needs_intact_records = False  # one that is skipped as damaged later would spoil what it decided
     tallies: str | None = None  # the column whose keys the manifest counts
     key: Sequence[str | Function] = ()  # the rules of that column, or of the key that it works by
     learns: str | None = None  # how to mean it, if what it takes from all records would leak across a later split

@@ -17,14 +17,15 @@ _QUOTES_SOMETHING = re.compile(r"""(?<!\w)b?['"]""")
 
 def traced(settings: PlanSettings, stats: ScanStats) -> Lineage:
     program, columns = settings.program, settings.config.columns
-    lineage = Lineage([*stats.schema.labels(), *sorted(settings.column_names)])
+    # Where rows move as Arrow, only the columns that rules read are seen as features.
+    unseen = sorted(settings.column_names) if settings.rows else []
+    lineage = Lineage([*stats.schema.labels(), *unseen])
     for number in range(len(program.passes)):
         for step in program.bound(number, stats).steps.all_steps:
             lineage.begin_step()
             step.trace(lineage, stats.of_step(step.id))
     types = program.last(stats)
-    # Where rows move as Arrow, only the columns that rules read are seen as features.
-    labels = {*types.labels(), *settings.column_names, *filter(None, [types.weight_name])}
+    labels = {*types.labels(), *unseen, *filter(None, [types.weight_name])}
     written = {label for label in labels if _keeps(columns, label, by_struct=bool(settings.rows))}
     lineage.end(written)
     return lineage

@@ -29,6 +29,7 @@ from tfrebuild.core.rules.imports import (
 from tfrebuild.core.rules.journal import Journal
 from tfrebuild.core.rules.packages import is_standard, package_of
 from tfrebuild.core.rules.uses import Uses, code_in, digest_of, merged_uses, text_digest, tree_digest
+from tfrebuild.core.rules.variables import variable_digests
 from tfrebuild.core.rules.watching import watching
 from tfrebuild.storage.local import Storage, is_url
 
@@ -95,6 +96,7 @@ class UserFunction:
     elsewhere: tuple[tuple[str, str], ...] = ()  # the other modules that are not installed
     packages: tuple[tuple[str, str], ...] = ()
     depends: tuple[tuple[str, str], ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()  # of the environment, by `$NAME`
     written: tuple[str, ...] = ()  # the folders that the run fills
     finding: str = field(default="", compare=False, repr=False)  # tells a process that a new run has begun
 
@@ -136,6 +138,7 @@ class UserFunction:
             imported=tuple(sorted(beside.items())),
             elsewhere=tuple((path, digest_of(path, ())) for path in sorted(modules - beside.keys())),
             packages=tuple((path, digest_of(code_in(path), ())) for path in sorted(packages)),
+            variables=tuple(variable_digests([self.source, *map(Storage().read, beside)]).items()),
             finding=uuid.uuid4().hex,
         )
 
@@ -153,7 +156,7 @@ class UserFunction:
     def digests(self) -> dict[str, str | None]:
         """Of all that is known before it runs. None stands for code that cannot be seen."""
         packages = {code_in(path): digest for path, digest in self.packages}
-        return {**self._travelling, **dict(self.elsewhere), **packages, **dict(self.depends)}
+        return {**self._travelling, **dict(self.elsewhere), **packages, **dict(self.depends), **dict(self.variables)}
 
     @property
     def _travelling(self) -> dict[str, str | None]:

@@ -16,7 +16,7 @@ from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.arrow_forms import normalized
 from tfrebuild.core.expressions.times import parse_times
 from tfrebuild.core.rules.near_misses import loosened
-from tfrebuild.core.schema.class_names import Names, key_name
+from tfrebuild.core.schema.class_names import Names, key_name, new_numbers, united
 from tfrebuild.core.schema.column_types import NANOSECONDS
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -42,6 +42,7 @@ class Lookup:
     lines: Array | None = None  # in the file, for messages
     numbers_are_weights: bool = True  # otherwise they only tell rows apart
     names: tuple[Names, ...] = ()  # of the classes in each part of the key, which may stand for their numbers
+    own_names: tuple[Names, ...] = ()  # by which the table itself numbers those classes
     units: tuple[str | None, ...] = ()  # for each part that is a time, what the records count it in
     doubts: tuple[Doubt, ...] = ()
     thousands_marks: str = ""  # that may separate thousands in a key that is a number
@@ -59,7 +60,14 @@ class Lookup:
         return vars(self) | {"_indexes": {}}
 
     def for_keys(self, names: tuple[Names, ...] = (), units: tuple[str | None, ...] = ()) -> "Lookup":
-        return replace(self, names=names, units=units, _indexes={})
+        columns = list(self.columns)
+        for part, (own, theirs) in enumerate(zip(self.own_names, names, strict=False)):
+            if own and theirs:
+                new = {
+                    b"%d" % old: b"%d" % number for old, number in enumerate(new_numbers(own, united([theirs, own])))
+                }
+                columns[part] = arrays.binary_of(new.get(text, text) for text in columns[part].to_pylist())
+        return replace(self, columns=columns, names=names, units=units, own_names=(), _indexes={})
 
     def __len__(self) -> int:
         return len(self.numbers)

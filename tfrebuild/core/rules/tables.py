@@ -16,6 +16,7 @@ from tfrebuild.core.config.model import Columns, Declaration
 from tfrebuild.core.errors import ConfigError, DataError, nearest
 from tfrebuild.core.formats import csv_format, jsonl_format
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.layouts import layout_of
 from tfrebuild.core.formats.raw.column_rules import TEXT, ColumnRules
 from tfrebuild.core.formats.raw.csv_layout import Top
 from tfrebuild.core.formats.raw.json_fields import JsonFields
@@ -133,6 +134,9 @@ class Table:
         marks = {",": ".", ".": ","}.get(self.decimal or "", ",." if self.delimiter == ";" else ",")
         doubts, keys = tuple(self.doubts), [texts_of(column) for column in self.keys]
         lookup = Lookup(self.path, keys, numbers, self.lines, are_weights, doubts=doubts, thousands_marks=marks)
+        if self.schema is not None:
+            classes = layout_of(self.schema).class_names
+            lookup.own_names = tuple(classes.get(self.all_names[at], ()) for at in self.choice.keys)
         if self.header is None and any(column.null_count for column in self.keys):  # a CSV has only empty text
             lookup.keyless = np.flatnonzero(~np.logical_and.reduce(list(map(arrays.known_of, self.keys))))
         return lookup

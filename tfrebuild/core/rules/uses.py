@@ -21,6 +21,7 @@ from tfrebuild.storage.local import FileInfo, Storage, is_url, is_within
 Uses: TypeAlias = dict[str, str]  # the digest of each
 
 MOST_IN_A_FOLDER = 256
+WRITE_AHEAD_LOG = "-wal"  # after an SQLite database's path. It has the latest changes, and any reader may make it.
 _NAMES = "/"
 _TREE = "/**"
 _PACKAGE = "package "
@@ -70,6 +71,8 @@ def _file_digest(path: str) -> str:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         return "no regular file"
+    if path.endswith(WRITE_AHEAD_LOG) and not status.st_size:
+        return "absent"
     if status.st_size > _MOST_HASHED_BYTES:
         return text_digest(FileInfo.of(path, status).stamp)
     with open(path, "rb") as file:

@@ -14,7 +14,7 @@ from typing import Any
 
 from tfrebuild.core.rules.journal import Journal
 from tfrebuild.core.rules.packages import is_installed, is_standard, package_of
-from tfrebuild.core.rules.uses import code_in, names_in
+from tfrebuild.core.rules.uses import WRITE_AHEAD_LOG, code_in, names_in
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/")
 _RUNNERS = ("tfrebuild", "apache_beam", "distributed", "loky")  # whose threads work beside a function
@@ -159,8 +159,9 @@ def _on_database(journal: Journal, given: Any) -> None:
     name = os.fsdecode(given)
     name = name.removeprefix("file:").partition("?")[0] if name.startswith("file:") else name
     if name not in ("", ":memory:") and (path := _path(name)):
-        journal.may_write(path)
-        journal.used(path)
+        for file in (path, path + WRITE_AHEAD_LOG):
+            journal.may_write(file)
+            journal.used(file)
 
 
 def _on_library(journal: Journal, given: Any) -> None:

@@ -46,19 +46,23 @@ class Renumbering(NamedTuple):
 
 def united(each: Iterable[Names]) -> Names:
     """The first names, and then those that only later ones have."""
-    first, *later = each
-    names = dict.fromkeys(_told_apart(first))
+    names, *later = each
     for own in later:
-        names |= dict.fromkeys(name for name in _told_apart(own) if not isinstance(name[0], Unnamed))
-    return tuple(name for name, _ in names)
+        new = (name for name, number in zip(own, new_numbers(own, names), strict=True) if number == NO_CLASS)
+        names = (*names, *(name for name in new if not isinstance(name, Unnamed)))
+    return names
 
 
 def new_numbers(own: Names, every: Names) -> tuple[int, ...]:
-    numbers = {name: number for number, name in enumerate(_told_apart(every))}
-    return tuple(numbers.get(name, NO_CLASS) for name in _told_apart(own))
+    """Case and the spaces around a name count only where they tell classes apart."""
+    folded = [[name.strip().casefold() for name in names] for names in (own, every)]
+    is_exact = any(len(set(loose)) < len(set(names)) for loose, names in zip(folded, (own, every), strict=True))
+    ours, theirs = (own, every) if is_exact else folded
+    numbers = {name: number for number, name in enumerate(_told_apart(theirs))}
+    return tuple(numbers.get(name, NO_CLASS) for name in _told_apart(ours))
 
 
-def _told_apart(names: Names) -> Iterator[tuple[str, int]]:
+def _told_apart(names: Sequence[str]) -> Iterator[tuple[str, int]]:
     """Each with how many earlier classes have that name too."""
     seen: Counter[str] = Counter()
     for name in names:
@@ -121,7 +125,7 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, notes
         uncovered = None if declared and config.filters_records else _uncovered(stats.ints or (), own)
         if uncovered is None:
             kept[label] = own
-        elif label in filtered:
+        elif label in filtered or not (declared or max(stats.ints or ()) >= len(own)):  # -100 is a mark, and no class
             notes.append(warnings.class_names_left_out(label, uncovered))
         else:
             raise _refusal(label, uncovered) if declared else _miscounted(label, uncovered)

@@ -1,6 +1,8 @@
 """`filter`: keeps the records for which a rule holds."""
 
+import ast
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Discriminator, Field, Tag
@@ -71,12 +73,17 @@ def _require_dropped(rule: Rule, undecided: Array, later: list[Rule], view: View
 
 
 def _unwanted_splits(rule: Rule, splits: list[str]) -> Iterator[str]:
-    """Those that the rule drops by their names alone."""
-    if isinstance(rule, ExpressionRule) and rule.origins == {"_split"} and not rule.names:
-        for split in splits:
-            view = View.decode(Batch.of_payloads([b""]), InputFile("", 0, 0, split=split), {})
-            if not rule.value(view, "truth").data[0]:
-                yield split
+    """Those that the rule, or one of its conditions, drops by their names alone."""
+    if not isinstance(rule, ExpressionRule):
+        return
+    tree = rule.expression.tree
+    for node in tree.values if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And) else [tree]:
+        if {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} == {"_split"}:
+            condition = ExpressionRule(replace(rule.expression, tree=node, names=()))
+            for split in splits:
+                view = View.decode(Batch.of_payloads([b""]), InputFile("", 0, 0, split=split), {})
+                if not condition.value(view, "truth").data[0]:
+                    yield split
 
 
 STEP = Filter

@@ -34,7 +34,7 @@ class Images(RecordStep):
         for number, step in reversed(list(enumerate(earlier))) if may_insert and source.recover else ():
             if not step.keeps_types or step.needs_records:
                 break
-            at = number if isinstance(step, Select) and step.sets_counts else at
+            at = number if isinstance(step, Select) and step.needs_intact_records else at
         if at is None:
             return earlier
         return [*earlier[:at], DropUndecodable(list(self.spec), earlier[at].position), *earlier[at:]]

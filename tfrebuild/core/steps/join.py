@@ -18,6 +18,7 @@ from tfrebuild.core.edits.tables import read_joined
 from tfrebuild.core.errors import ConfigError, RowError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.passes.feature_types import BULKY_BYTES, FeatureType, Types
+from tfrebuild.core.passes.key_columns import for_key
 from tfrebuild.core.passes.large_table import LargeTable
 from tfrebuild.core.passes.lineage import Lineage, names_read
 from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Setup, Step
@@ -49,10 +50,8 @@ class Join(RecordStep):
     def prepare(self, setup: Setup, types: Types) -> None:
         declarations = with_inherited(types.given, types.inherited())
         self._joined = read_joined(self.spec, types.storage, declarations, types.carries)
-        key = [types.compiled(part, f"{self.where}.key") for part in self.spec.key]
-        self._table = KeyedTable.of(
-            self._joined.lookup.for_keys(units=tuple(map(types.time_unit, key))), self.spec.exact
-        )
+        lookup = for_key(self._joined.lookup, self.spec.key, f"{self.where}.key", types)
+        self._table = KeyedTable.of(lookup, self.spec.exact)
         self._sizes = {name: _size(column) // self._table.rows for name, column in self._joined.columns.items()}
         self.writes = "computed" if sum(self._sizes.values()) > BULKY_BYTES else None
 
@@ -76,8 +75,8 @@ class Join(RecordStep):
                 batch.rows[first],
                 f"{self.spec.table} has no row for the key {keys.show(keys.plain(wanted[first].as_py()))!r:.80}; "
                 f"its keys look like {self._table.lookup.text(0)!r:.80}.\n"
-                "Check `key_column`, and whether leading zeros or a file suffix were lost, or accents are "
-                "in another Unicode form; or set `missing` to `drop` or `keep` beside `table`.",
+                "Check `key_column`, and whether leading zeros or a file suffix were lost, or case, spaces or "
+                "accents differ; or set `missing` to `drop` or `keep` beside `table`.",
             )
         cells = np.full(len(batch.view.batch), -1)
         cells[batch.rows] = found

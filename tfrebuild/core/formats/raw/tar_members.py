@@ -13,6 +13,7 @@ from tfrebuild.core.formats.streams import Stream
 
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)  # as the `webdataset` package splits it
 _BLOCK_BYTES = 512
+_RECORD_BYTES = 10_240
 _END_MARKER = bytes(_BLOCK_BYTES)
 _MEMBERS_AT_ONCE = 1000  # A TarFile remembers every member that it has read, so a new one takes over.
 _IMPOSSIBLE_SIZE = "a header in the tar is corrupt (its size is impossible)"
@@ -101,8 +102,16 @@ def _stored_bytes(member: tarfile.TarInfo) -> int:
     return size + -size % _BLOCK_BYTES
 
 
+def _is_padding(zeros: int, size: int, is_last: bool) -> bool:
+    """An archive of this size ends in two empty blocks, and those that fill its last record. More were wiped."""
+    larger = [1 << bits for bits in range(14, 21) if is_last]  # as `tar --blocking-factor` may have chosen
+    filled = (record for record in (_RECORD_BYTES, *larger) if size % record == 0)
+    return zeros < 2 * _BLOCK_BYTES + max(filled, default=_RECORD_BYTES if is_last else 1)
+
+
 def _members(file: io.BufferedReader) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo, range]]:
     """Each with its place in the file. It goes on behind an end marker, since tars may have been joined."""
+    archive_start = 0
     while True:
         rest = _Rest(file)
         try:
@@ -123,10 +132,14 @@ def _members(file: io.BufferedReader) -> Iterator[tuple[tarfile.TarFile, tarfile
             rest.seek(end)
             continue
         rest.require_end_marker()
+        marker = file.tell() - _BLOCK_BYTES
         while (ahead := file.peek(_BLOCK_BYTES)[:_BLOCK_BYTES]) and not ahead.strip(b"\0"):
             file.read(len(ahead))
+        if not _is_padding(file.tell() - marker, file.tell() - archive_start, is_last=not ahead):
+            raise CutShort(f"the tar has {file.tell() - marker:,} zero bytes where members should be")
         if not ahead:
             return
+        archive_start = file.tell()
 
 
 def samples_in(path: str, file: Any, wanted: Callable[[str], bool], unnamed: list[str]) -> Iterator[Sample]:

@@ -163,8 +163,8 @@ class Aggregate(Select):
 
 def _with_sort_prefix(texts: Arrow, known: Array, rows: Array, where: str) -> Arrow:
     """A time comes after its spelling in UTC, by which it sorts. Any other text is as it was, but for its end."""
-    texts = pc.if_else(arrays.to_arrow(known), texts, arrays.binary_scalar(b""))
-    ordered = sortable_texts(texts, rows, where)
+    is_known = arrays.to_arrow(known)
+    ordered = pc.replace_with_mask(texts, is_known, sortable_texts(texts.filter(is_known), rows[known], where))
     own = pc.if_else(pc.equal(ordered, texts), arrays.binary_scalar(b""), texts)
     return arrays.join(ordered, b"\0", own)
 

@@ -50,7 +50,7 @@ class Dedupe(Select):
         Discriminator(lambda value: "<section>" if isinstance(value, dict | Section) else "<short>"),
     ]
     spec: DedupeSpec
-    keeps_types = True
+    keeps_types = needs_intact_records = True
 
     @classmethod
     def from_spec(cls, spec: Any, position: Position) -> list[Step]:

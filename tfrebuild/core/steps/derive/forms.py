@@ -12,6 +12,8 @@ from tfrebuild.core.config.model import StoredList
 from tfrebuild.core.edits.columns import column_of_value, require_float32
 from tfrebuild.core.edits.results import ResultType, gives_lists, is_nested
 from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.expressions.syntax import parse
+from tfrebuild.core.expressions.time_units import unit_of_times
 from tfrebuild.core.passes.feature_types import RECORD_NUMBER, FeatureType, Target, Types
 from tfrebuild.core.passes.step import Conclusion
 from tfrebuild.core.passes.working_batch import WorkingBatch
@@ -81,7 +83,8 @@ class FromExpression(Derivation):
         elif shape.kind == "float" and carrier_of(before.value_type or pa.null()) and types.carries:
             own = FeatureType(value_type=pa.float64(), carried="float64")
         else:
-            own = FeatureType()
+            written = parse(self.spec, self.where, self.rule.names)
+            own = FeatureType(unit=unit_of_times(written, types.unit_of) if shape.kind == "int64" else None)
         types.sizes[self.name] = size
         return types.put(self.name, shape, own)
 

@@ -15,7 +15,7 @@ from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
 from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.key_columns import KeyDigests, digest_columns, scaled, time_scales
+from tfrebuild.core.passes.key_columns import KeyDigests, digest_columns, for_key, scaled, time_scales
 from tfrebuild.core.passes.large_table import LargeTable
 from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Round, Select, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
@@ -49,9 +49,8 @@ class ExcludeListed(RecordStep):
         return ExcludeByExchange(self.spec, self.position, table) if table else self
 
     def prepare(self, setup: Setup, types: Types) -> None:
-        units = tuple(types.time_unit(types.compiled(part, f"{self.where}.key")) for part in self.spec.key)
         lookup = replace(read_keys(self.spec, types.storage), composed=True)
-        self._table = KeyedTable.of(lookup.for_keys(units=units), self.spec.exact)
+        self._table = KeyedTable.of(for_key(lookup, self.spec.key, f"{self.where}.key", types), self.spec.exact)
 
     def bind(self, types: Types) -> None:
         self._key = types.rules(self.spec.key, f"{self.where}.key", composed=True)
@@ -107,7 +106,7 @@ def _require_comparable(where: str, *sides: tuple[Types, Rule]) -> None:
         if names[0] != names[1]:
             raise ConfigError(
                 f"{where}: the class {number} is {names[0]!r} in one input and {names[1]!r} in the other.\n"
-                "Give both the same numbers, by declaring the classes' `names`."
+                "Give the feature one name in both, so that its classes are matched by name."
             )
     kinds = [types.result_shape(rule).kind if isinstance(rule, ExpressionRule) else None for types, rule in sides]
     if all(kinds) and (kinds[0] == "bytes") != (kinds[1] == "bytes"):

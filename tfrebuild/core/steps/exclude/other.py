@@ -33,10 +33,11 @@ def _section(spec: tables.Exclude) -> Input:
     return spec.input if isinstance(spec.input.splits, dict) else spec.input.model_copy(update={"splits": "merge"})
 
 
-def open_other(spec: tables.Exclude, storage: Storage, types: model.SchemaSection) -> Source:
+def open_other(spec: tables.Exclude, main: Source, types: model.SchemaSection) -> Source:
     """Its keys are read as the input's are: rounded, or kept as text, only if the config declares that."""
     no_columns = model.Columns.model_construct(keep=[])
-    return Source.open(Config.model_construct(input=_section(spec), columns=no_columns, types=types), storage)
+    config = Config.model_construct(input=_section(spec), columns=no_columns, types=types)
+    return Source.open(config, main.storage, classes=main.dataset.sidecars.names.stored)
 
 
 class AgainstOther(Step):
@@ -81,7 +82,7 @@ class AgainstOther(Step):
 class OtherDataset:
     def __init__(self, step: Step, setup: Setup, main: Types) -> None:
         spec: tables.Exclude = step.spec
-        source = open_other(spec, main.storage, setup.config.types)
+        source = open_other(spec, setup.source, setup.config.types)
         self.source, self._probe = source, Probe(for_probe(source))
         self._start = replace(types_of_input(setup.config, source, self._probe, True), functions=main.functions)
         self.key, self.where = spec.other_key or spec.key, f"{step.where}.key, in {listed(source.paths, 1)}"

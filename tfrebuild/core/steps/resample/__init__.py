@@ -17,14 +17,13 @@ from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.key_columns import records_per_key
+from tfrebuild.core.passes.key_columns import for_key, records_per_key
 from tfrebuild.core.passes.lineage import Lineage, names_read
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.rules.rule import FunctionRule, Keys, Rule, combined_key, takes_whole_records
 from tfrebuild.core.rules.weight_table import read_table
-from tfrebuild.core.schema.class_names import names_of_key
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.selection.key_tally import start_tally, without_tally
 from tfrebuild.core.selection.measures import measures_of
@@ -39,7 +38,7 @@ from tfrebuild.storage.local import Storage
 class Resample(Select):
     spec_type = ResampleSpec
     spec: ResampleSpec
-    keeps_types = each_copy = sets_counts = True
+    keeps_types = each_copy = needs_intact_records = True
 
     def prepare(self, setup: Setup, types: Types) -> None:
         spec = self.spec
@@ -51,10 +50,8 @@ class Resample(Select):
         self.key, self.tallies = spec.key or [], "key" if spec.key else None
         self.records_per_key = records_per_key(self.key, f"{self.where}.key", types)
         lookup = self._lookup(types.storage)
-        units = tuple(types.time_unit(types.compiled(part, f"{self.where}.key")) for part in self.key)
-        names = names_of_key(self.key, types.class_names())
         exact = spec.weight.exact if isinstance(spec.weight, Table) else True  # a key in the config must match anyway
-        self._table = KeyedTable.of(lookup.for_keys(names, units), exact) if lookup else None
+        self._table = KeyedTable.of(for_key(lookup, self.key, f"{self.where}.key", types), exact) if lookup else None
         self.copies = self._makes_copies()
         self.keeps_types, self.ends_pass = not spec.write_inverse, self.ends_pass or bool(spec.write_inverse)
 

@@ -38,7 +38,7 @@ from tfrebuild.native.arrays import Array, Arrow
 class Split(Select):
     spec_type = SplitSpec
     spec: SplitSpec
-    keeps_types = divides = sets_counts = True
+    keeps_types = divides = needs_intact_records = True
 
     @property
     def _keeps_relatives(self) -> bool:
