@@ -14,7 +14,7 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.typehints import is_consistent_with
 
 from tfrebuild.core import warnings
-from tfrebuild.core.errors import ConfigError, listed
+from tfrebuild.core.errors import ConfigError, listed, require_known_splits
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD, Batch
 from tfrebuild.core.formats.files import split_order
@@ -111,6 +111,13 @@ def _origins(pcoll: PCollection[AnyRecords], upstream: list[BuildContext]) -> li
     splits_in = partial(_splits_in, foreign)
     names = [flat_map(ledgers, f"Splits{number}", splits_in, str) for number, ledgers in enumerate(sources)]
     return beam.pvalue.AsList(names | "AllSplits" >> beam.Flatten() | "EachSplit" >> beam.Distinct())
+
+
+def require_splits(ledgers: PCollection[Ledger], where: str, named: list[str]) -> None:
+    """For records that come from no file, of which only the running pipeline shows the splits."""
+    names = flat_map(ledgers, "Splits", partial(_splits_in, context_of(ledgers).known_splits), str)
+    check = partial(require_known_splits, where, named)
+    _ = names | "AllSplits" >> beam.combiners.ToSet() | "RequireSplits" >> beam.Map(lambda found: check(sorted(found)))
 
 
 def _left_behind(upstream: list[BuildContext]) -> tuple[str, ...]:

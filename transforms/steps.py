@@ -20,7 +20,7 @@ from tfrebuild.core.passes.program import steps_of
 from tfrebuild.core.passes.step import Step
 from tfrebuild.core.plan.compile import compile_steps
 from tfrebuild.transforms.apply import Composite, flat_map
-from tfrebuild.transforms.boundary import AnyRecords, to_ledgers, to_records
+from tfrebuild.transforms.boundary import AnyRecords, require_splits, to_ledgers, to_records
 from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.passes import apply_passes
 from tfrebuild.transforms.records import Records
@@ -65,6 +65,8 @@ class _Step(Composite):
     def expand(self, pcoll: PCollection[AnyRecords]) -> PCollection[Records]:
         own, ledgers = load_config(self._sections, needs=()), to_ledgers(pcoll, self.needs_order)
         context = context_of(ledgers)
+        if not context.config.input and (named := getattr(own.steps[0].spec, "splits", None)):
+            require_splits(ledgers, f"{self.name}.splits", named)
         steps = (*context.config.steps, *own.steps)
         config = context.config.model_copy(update={"steps": steps, "types": context.types_with(own.types)})
         return to_records(with_steps(ledgers, config, context.source), len(context.config.steps))

@@ -3,6 +3,7 @@
 import random
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -115,3 +116,36 @@ def test_if_changed_sees_a_literal_that_the_manifest_leaves_out(cli):
     for salt, is_up_to_date in (("qzx-a", False), ("qzx-a", True), ("qzx-b", False)):
         Path("config.yaml").write_text(yaml.safe_dump(config | {"derive": {"user": f'hash("{salt}" + mail)'}}))
         assert ("is up to date" in cli("run", "config.yaml", "--if-changed").out) == is_up_to_date
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [
+            LAST_STEPS[2],
+            {"vocabulary": {"note": {}}},
+            {"derive": {"x": "label.split('s')"}},
+            {"pack": {"feature": "x", "length": 4}},
+        ],
+        [{"columns": {"rename": {"mail": "q"}}}, {"derive": {"q": 'hash(q + "qzx")'}}, {"columns": {"keep": ["q"]}}],
+        [{"exclude": {"key": 'hash(mail + "qzx")', "other_key": 'hash(note + "qzx")', "input": "in.jsonl"}}],
+        [{"dedupe": {"key": ["id", "mail", '"qzx"']}}],
+        [{"derive": {"k": {"of": "label", "values": {"class0": "qzx0"}, "default": "qzx1"}}}],
+        [{"group": {"by": "id", "fill": {"mail": "qzx"}}}],
+        [{"derive": {"file": {"file": 'mail[:4] + ".txt"', "folder": "files"}}}],
+    ],
+)
+def test_other_ways_out(steps):
+    Path("files").mkdir()
+    Path("files/qzx0.txt").write_text("text")
+    input = {"files": write_rows("in.jsonl", ROWS), "on_damage": "skip"}
+    columns = {"keep": ["id"]} if len(steps) == 1 else {}
+    tfrebuild.rebuild({"input": input, "steps": steps, "columns": columns, "output": "out"})
+    assert marked_files("out") == []
+
+
+def test_an_index_that_pandas_stored_as_a_range_labels_no_other_rows():
+    pd.DataFrame({"x": range(60)}, index=pd.RangeIndex(98765400, 98765460, name="case")).to_parquet("in.parquet")
+    tfrebuild.rebuild({"input": "in.parquet", "output": {"path": "out", "format": "parquet"}})
+    assert list(pd.read_parquet(next(Path("out/data").iterdir())).index) == list(range(60))
+    assert marked_files("out") == []

@@ -233,3 +233,18 @@ def test_the_recipe_for_ci():
         assert subprocess.run(["sh", "-c", script], capture_output=True).returncode == status
         assert Path("diff.html").exists() and Path("tonight").exists() == bool(status)
     assert pq.read_table("accepted/a.parquet")["day"][0].as_py() == 2
+
+
+def test_a_placeholder_among_times_that_repeat():
+    days = np.datetime64("2031-01-01") + np.arange(20_000) % 300
+    table("old/a.parquet", x=days.astype(str))
+    table("new/a.parquet", x=np.where(labels(10_000), "1970-01-01", days.astype(str)))
+    assert failed() == [("x", "share")]
+    table("new/a.parquet", x=(days + 1).astype(str))
+    assert failed() == []
+
+
+def test_disjoint_sees_through_spaces_and_unicode_forms(cli):
+    table("in/train.parquet", who=["caf\u00e9", "ann"])
+    table("in/test.parquet", who=["cafe\u0301", "ann "])
+    assert cli("verify", "in", "--disjoint", "who", "--json", status=1).json["problems"][0]["values"] == 2

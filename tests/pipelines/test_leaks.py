@@ -210,3 +210,85 @@ def test_cached_parts_notice_that_the_other_texts_are_derived_anew():
             cache="parts",
         )
         assert values(rows_by_split()["train"], "text") == values(kept, "text")
+
+
+COPIES = {"resample": {"weight": "2"}}
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        [[{"explode": "x"}]],
+        [[COPIES, {"aggregate": {"features": {"place": "rank(id)"}}}]],
+        [[COPIES], [{"derive": {"number": "_record"}}]],
+        [[{"map": thrice}], []],
+    ],
+)
+def test_relatives_that_an_earlier_run_left_unequal_need_a_word(jobs):
+    input = write_rows("series.jsonl", SERIES)
+    for number, steps in enumerate(jobs):
+        tfrebuild.rebuild({"input": input, "steps": steps, "output": (input := f"run{number}")})
+    with pytest.raises(ConfigError, match="an earlier run made several of the input's records out of one"):
+        run(input, {"split": QUARTER})
+    assert_apart(run(input, {"split": QUARTER | {"group": "id"}}))
+
+
+def test_pieces_that_were_grouped_again_are_no_relatives():
+    grouping = {"group": {"by": "id"}}
+    for name, steps, later in (("a", [grouping], []), ("b", [], [grouping])):
+        tfrebuild.rebuild({"input": write_rows("s.jsonl", SERIES), "steps": [{"explode": "x"}, *steps], "output": name})
+        assert len(run(name, *later, {"split": QUARTER})["test"]) == 10
+
+
+def test_a_hashed_group_is_not_shared_with_a_split_that_is_there(tune):
+    write_rows("in/train.jsonl", TOWNS)
+    write_rows("in/validation.jsonl", [{"id": 0, "town": "t3"}, {"id": 1}])
+    with pytest.raises(DataError, match=r"split.hash: train shares the group 't3'"):
+        run("in", {"split": QUARTER | {"hash": "town"}})
+    assert len(run("in", {"split": QUARTER | {"hash": "id"}})) == 3  # each file numbers its own rows
+
+
+@pytest.mark.parametrize(
+    "step",
+    [{"aggregate": {"per": "id > m", "features": {"n": "count()"}}}, {"prune": {"features": "x", "keep": "x < 9 * m"}}],
+)
+def test_a_figure_does_not_reach_train_through_a_key_or_a_choice_of_items(step):
+    steps = [{"aggregate": {"features": {"m": "mean(id)"}}}, step, {"columns": {"drop": ["m"]}}, {"split": QUARTER}]
+    with pytest.raises(ConfigError, match="learns from records that"):
+        run(SERIES, *steps)
+
+
+@pytest.mark.parametrize(("key", "words"), [("user", 2000), ("hash(user)", 1)])
+def test_ids_that_began_as_numbers_do_not_move_unnoticed(key, words):
+    Path("a.csv").write_text("\n".join(["user", *map(str, range(100)), *(f"u{n}" for n in range(words))]))
+    with pytest.raises(DataError, match="holds numbers and text"):
+        run("a.csv", {"split": QUARTER | {"hash": key}})
+
+
+def test_codes_of_one_width_hash_as_text():
+    Path("a.csv").write_text("\n".join(["code", *(f"{n:04}" for n in range(1089, 989, -1))]))
+    split = {"split": QUARTER | {"hash": "code"}}
+    assert run("a.csv", split) == run("a.csv", split, schema={"features": {"code": {"as": "text"}}})
+
+
+def test_the_remedy_for_ids_that_are_floats_on_one_side_works():
+    rows, other = [{"id": id} for id in ("1", "2", "abc")], write_rows("other.jsonl", [{"id": 1.0}, {"id": None}])
+    for key in ("id", "str(id)"):
+        with pytest.raises(ConfigError, match=r"str\(int\(id\)\)"):
+            run(rows, {"exclude": {"key": key, "input": other}})
+    assert run(rows, {"exclude": {"key": "str(id)", "other_key": "str(int(id))", "input": other}})["train"] == rows[1:]
+
+
+def test_exclude_by_some_splits_of_the_other_dataset():
+    write_rows("other/train.jsonl", TOWNS[:10])
+    write_rows("other/test.jsonl", TOWNS[10:30])
+    for split, left in (("train", 54), ("test", 44)):
+        assert (
+            len(run(TOWNS, {"exclude": {"key": "id", "input": {"files": "other", "only": [split]}}})["train"]) == left
+        )
+
+
+def test_a_text_without_words_is_excluded_as_it_is():
+    other = write_rows("other.jsonl", [{"text": "😀😀"}, {"text": " "}])
+    rows = [{"text": text} for text in ("😀😀", "😀", " ", "a 😀😀")]
+    assert run(rows, {"exclude": {"key": "text", "input": other, "ngram": 3}})["train"] == rows[1:]

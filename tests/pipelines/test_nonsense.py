@@ -55,7 +55,7 @@ def test_text_that_cannot_be_read(function, good, value):
     with pytest.raises(DataError, match=rf"line 4: derive.y: {function}\(\) cannot read '03/14/2031'"):
         derived(texts, f"{function}(x)")
     assert derived(texts, f"{function}(x, default=None)") == [value, None, None, None]
-    assert derived(texts, f"{function}(x, default=-1)") == [value, -1, None, -1]
+    assert derived(texts, f"{function}(x, default=-1)") == [value, -1, -1, -1]
     assert derived(texts, f'0 if "/" in x else {function}(x)') == [value, None, None, 0]
     rows = [{"x": text} for text in (good, "n/a")]
     assert len(run(rows, {"filter": f'x != "n/a" and {function}(x) > 0'})["train"]) == 1
@@ -289,3 +289,49 @@ def test_the_summary_shows_an_expression_as_it_was_written(cli):
         '{stem: name.replace(".jpg", "")}'
         in cli("convert", "a.jsonl", "--to", "out", "--set", 'derive.stem=name.replace(".jpg", "")').out
     )
+
+
+def test_exclude_and_tables_match_classes_by_name():
+    labelled("in.parquet", ["cat", "dog", "eel"])
+    features = datasets.Features(label=datasets.ClassLabel(names=["Eel", "cat"]))
+    datasets.Dataset.from_dict({"label": [0]}, features).to_parquet("other.parquet")
+    for how in ("input", "table"):
+        left = run("in.parquet", {"exclude": {"key": "label", how: "other.parquet"}})["train"]
+        assert values(left, "truth") == ["cat", "dog", "none"]
+
+
+def test_folders_of_class_folders_do_not_become_classes():
+    for path in ("a/cat/1.png", "a/dog/2.png", "b/cat/3.png", "b/dog/4.png"):
+        Path(path).parent.mkdir(parents=True)
+        Image.new("L", (1, 1)).save(path)
+    with pytest.raises(ConfigError, match="class folders of their own"):
+        tfrebuild.rebuild({"input": ["a", "b"], "output": "out"})
+
+
+def test_times_as_text_are_compared_by_their_instants():
+    texts = ["2031-01-01 09:00", "2031-01-01T09:00:00+02:00", "2031-01-01T07:59:59.5Z"]
+    assert derived(texts, 'int(x > "2031-01-01T08:00:00")') == [1, 0, 0]
+    with pytest.raises(DataError, match="'never'"):
+        derived([*texts, "never"], 'x > "2031-01-01"')
+
+
+def test_numbers_are_not_sorted_as_text():
+    with pytest.raises(DataError, match="10 comes before 9"):
+        run([{"id": 1, "v": "9"}, {"id": 1, "v": "10"}], {"dedupe": {"key": "id", "keep": {"max": "v"}}})
+
+
+def test_a_derived_time_is_still_a_time():
+    steps = [{"derive": {"t": "timestamp(x)"}}, {"filter": 't >= "2031-01-02"'}]
+    assert values(run([{"x": "2031-01-01"}, {"x": "2031-01-03"}], *steps)["train"], "x") == ["2031-01-03"]
+
+
+def test_spaces_around_one_records_key_are_a_slip_even_if_others_match():
+    table = write_rows("table.jsonl", [{"k": "a"}])
+    with pytest.raises(ConfigError, match="with spaces around it"):
+        run([{"k": "a"}, {"k": "a "}, {"k": "b"}], {"exclude": {"key": "k", "table": table}})
+
+
+def test_a_condition_on_the_split_alone_may_empty_it():
+    write_rows("in/train.jsonl", FLAGS)
+    write_rows("in/test.jsonl", FLAGS)
+    assert len(run("in", {"filter": '_split != "test" and id > 1'})["train"]) == 2

@@ -54,6 +54,14 @@ def test_the_owners_words_stay_and_the_rest_describes_the_new_data():
         assert CARD.read_text() == edited(fresh_card(records))
 
 
+def test_a_formatter_may_wrap_the_cards_lines():
+    run(3)
+    front, _, body = CARD.read_text().rpartition("\n---\n")
+    CARD.write_text(f"{front}\n---\n" + body.replace("| --- ", "| :----- ").replace(" with ", "\nwith "))
+    run(5)
+    assert CARD.read_text().split() == fresh_card(5).split()
+
+
 def test_the_owners_keys_stay_among_ours():
     run(3)
     front = front_of(CARD.read_text())

@@ -289,3 +289,9 @@ def test_nothing_left_writes_nothing():
     with pipeline() as p:
         p | ReadTFRecords("in") | FilterRecords("label == 1") | WriteShards("out")
     assert [path.name for path in Path().iterdir()] == ["in"]
+
+
+def test_a_split_that_no_record_is_in_is_an_error():
+    pairs = [("test", example(label=n % 2)) for n in range(4)]
+    with pytest.raises(tfrebuild.ConfigError, match="there is no split 'tset'. Did you mean 'test'"), pipeline() as p:
+        p | beam.Create(pairs) | Resample(key="label", balance="equal", splits=["tset"]) | ToSerialized()

@@ -102,7 +102,9 @@ def test_a_truncated_tar_is_never_taken_for_whole(compress):
 
 
 @pytest.mark.parametrize("members_at_once", [1000, 4, 1])
-@pytest.mark.parametrize("fault", ["cut between members", "flipped header", "flipped long name", "endless long name"])
+@pytest.mark.parametrize(
+    "fault", ["cut between members", "zeros", "flipped header", "flipped long name", "endless long name"]
+)
 def test_damage_that_tarfile_takes_for_the_end(cli, monkeypatch, fault, members_at_once):
     monkeypatch.setattr(tar_members, "_MEMBERS_AT_ONCE", members_at_once, raising=False)
     data = bytearray(packed([(f"{'long' * 30 * (n == 4)}{n}.cls", b"%d" % n) for n in range(10)]))
@@ -111,6 +113,8 @@ def test_damage_that_tarfile_takes_for_the_end(cli, monkeypatch, fault, members_
     fifth = 4 * 1024
     if fault == "cut between members":
         del data[fifth:]
+    elif fault == "zeros":
+        data[fifth : fifth + 2048] = bytes(2048)
     elif fault == "endless long name":
         header = tarfile.TarInfo("name")
         header.type = tarfile.GNUTYPE_LONGNAME

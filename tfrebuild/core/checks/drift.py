@@ -77,7 +77,7 @@ def drift_of(pair: Pair, role: Role, surprise: float, threshold: float | None = 
     else:
         distances = [_distance("presence", np.array([[own.records] for own in pair.both]), pair, surprise)]
         groups += _odd_times(pair) if role == "times" else ()
-        groups += _repeated_id(pair) if role == "ids" or _all_differ(pair.old) else ()
+        groups += _repeated_id(pair) if role in ("ids", "times") or _all_differ(pair.old) else ()
     if threshold is not None:
         distances = [replace(each, threshold=threshold) for each in distances]
     drift = next((each for each in distances if each.distance > each.threshold), distances[0])

@@ -24,6 +24,7 @@ from tfrebuild.native import _native
 from tfrebuild.storage.local import Storage
 
 _FEW_NUMBERS = 0.1  # so many ids in a column of text, such as hexadecimal ones, are numbers by chance
+_NO_PLAIN_NUMBER = Trait.PADDED | Trait.CODE | Trait.HUGE
 _LONE_QUOTE = re.compile(rb'^"\t|\t"\t|\t"\r?$', re.MULTILINE)
 
 
@@ -90,8 +91,11 @@ class Csv(RawFormat):
         for name in (name for name, typed in types.items() if typed == TEXT and name not in allowed.declared):
             columns = zip(surveyed, positions, strict=True)
             by_file = [found.columns[own[name]] for (_, (_, found)), own in columns if name in own]
-            share = _share_of_numbers(cells[name])
-            if share > _FEW_NUMBERS or 1 in map(_share_of_numbers, by_file):
+            share, every = _share_of_numbers(cells[name]), cells[name]
+            if every.count(Trait.PADDED) * 20 >= every.count(-1) == every.count(NUMBER):
+                continue  # codes of one width, such as postcodes
+            began_as_numbers = every.first(NUMBER, _NO_PLAIN_NUMBER) is every.first(-1)
+            if share > _FEW_NUMBERS or began_as_numbers or 1 in map(_share_of_numbers, by_file):
                 mixed[name] = share > 0.5
         return settled, replace(conversion, numbers_among_text=mixed)
 
@@ -128,7 +132,7 @@ def _positions(layout: CsvLayout, survey: Survey) -> dict[str, int]:
 
 
 def _share_of_numbers(cells: Cells) -> float:
-    return cells.count(NUMBER, Trait.PADDED | Trait.CODE | Trait.HUGE) / max(1, cells.count(-1))
+    return cells.count(NUMBER, _NO_PLAIN_NUMBER) / max(1, cells.count(-1))
 
 
 def _warn_of_layouts(files: list[tuple[CsvContents, Survey]], names: list[dict[str, int]], warnings: list[str]) -> None:

@@ -117,6 +117,7 @@ class Dataset:
     missing_shards: list[str] = field(default_factory=list)  # a line for each series in a folder that has gaps
     named: dict[str, list[str]] = field(default_factory=dict)  # the raw files that each pattern gave
     holds_copies: bool = False  # of one record, as a manifest says
+    holds_pieces: bool = False  # likewise
     splits_unclear: bool = False  # and so all is train, which only commands that look may assume
     unchosen_config: ConfigError | None = None  # of a dataset card, so all its files are taken; likewise
 

@@ -151,7 +151,8 @@ class WebDataset(RawFormat):
         for number, data in stored_blocks(storage, file, numbers):
             first, end = contents.firsts[number : number + 2].tolist()
             try:
-                samples = list(samples_in(file.path, io.BufferedReader(io.BytesIO(data + bytes(1024))), wanted, []))
+                stretch = io.BufferedReader(io.BytesIO(data + bytes(1024)))
+                samples = list(samples_in(file.path, stretch, wanted, [], is_whole=False))
             except CutShort:
                 raise changed(file.path) from None
             if len(samples) != end - first:

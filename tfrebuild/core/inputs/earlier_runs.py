@@ -1,6 +1,7 @@
 """The manifests that say what an input's records are, also where a glob names only their shards."""
 
 import posixpath
+import re
 from contextlib import suppress
 
 from tfrebuild.core.errors import DataError
@@ -21,3 +22,20 @@ def manifests_of(dataset: Dataset, storage: Storage) -> dict[str, Manifest]:
             if manifest := read_manifest(storage, root):
                 manifests[root] = manifest
     return manifests
+
+
+def holds_copies(manifest: Manifest) -> bool:
+    return bool(manifest.get("copies") or manifest.get("input_holds_copies"))
+
+
+def holds_pieces(manifest: Manifest) -> bool:
+    """Whether it has records that were made of one, and that are not equal, so that nothing shows which they are."""
+    has_pieces, has_copies = manifest.get("input_holds_pieces", False), manifest.get("input_holds_copies", False)
+    names = [entry["step"] for entry in manifest.get("steps", ())]
+    # Copies that are read back are records of their own, which a number or a function may tell apart.
+    parting = {"map", "aggregate", *["derive"] * bool(re.search(r"\b_(record|file)\b", str(manifest["config"])))}
+    for name in names:
+        has_copies |= name == "resample" and bool(manifest.get("copies"))
+        has_pieces |= name in ("explode", "window", "map") and bool(manifest.get("made"))
+        has_pieces = (has_pieces or (has_copies and name in parting)) and name != "group"
+    return has_pieces

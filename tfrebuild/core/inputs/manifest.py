@@ -104,6 +104,7 @@ class Manifest(Identity):
     read: int
     copies: int
     input_holds_copies: NotRequired[bool]
+    input_holds_pieces: NotRequired[bool]
     config_digest: NotRequired[str]  # of the whole config, where `config` leaves something out
     made: int  # this and `merged` and `steps` are absent from manifests of the first two releases
     merged: int

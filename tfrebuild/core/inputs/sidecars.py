@@ -15,7 +15,7 @@ from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.files import Dataset, Sidecars
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.classes import names_by_file, settle_classes
-from tfrebuild.core.inputs.earlier_runs import manifests_of
+from tfrebuild.core.inputs.earlier_runs import holds_copies, holds_pieces, manifests_of
 from tfrebuild.core.inputs.name_files import names_in
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Node, leaves, read_tree
 from tfrebuild.core.schema.class_names import ClassNames, Names
@@ -47,7 +47,8 @@ def read_sidecars(
     for folder, described in trees.items():
         by_folder[folder] = by_folder.get(folder, {}) | dict(reader.tfds_names(folder, described))
     manifests = manifests_of(dataset, storage)
-    dataset.holds_copies = any(each.get("copies") or each.get("input_holds_copies") for each in manifests.values())
+    dataset.holds_copies = any(map(holds_copies, manifests.values()))
+    dataset.holds_pieces = any(map(holds_pieces, manifests.values()))
     for folder, manifest in manifests.items():
         fields = Fields.from_json(manifest["schema"]).by_label().items()
         by_folder[f"{folder}/data"] = {label: field.names for label, field in fields if field.names}

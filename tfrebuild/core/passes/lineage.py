@@ -91,6 +91,12 @@ class Lineage:
             names = [*self._stored, *(self._now if step is None else self._before[step])]
         return [values for name in dict.fromkeys(names) if (values := self.of(name, step))]
 
+    def learnt_among(self, names: Iterable[str] | None) -> list[str]:
+        """The features that now depend on something learnt."""
+        names = self._now if names is None else names
+        ancestors = {name: values.with_ancestors() for name in names if (values := self.of(name))}
+        return [name for name, own in ancestors.items() if any(each.is_learnt for each in own)]
+
     def loses_values(self) -> bool:
         """Whether any feature is dropped or overwritten."""
         return not self._shown.issuperset([*self._stored.values(), *self._made])

@@ -13,6 +13,7 @@ from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.shown_config import without_dropped_values
 
 _QUOTES_SOMETHING = re.compile(r"""(?<!\w)b?['"]""")
+_NAMED_FILE = re.compile(r"^the file .*(?= for .* is not there$)", re.DOTALL)  # its path was made of a record's values
 
 
 def traced(settings: PlanSettings, stats: ScanStats) -> Lineage:
@@ -71,6 +72,9 @@ class Discretion:
             stored["config_digest"] = self.digest
         if self.hides_quotations:
             stored["warnings"] = [text for text in manifest["warnings"] if not _QUOTES_SOMETHING.search(text)]
+            stored["damage"] = [
+                span | {"cause": _NAMED_FILE.sub("the file", span["cause"])} for span in manifest["damage"]
+            ]
         if self.hides_keys:
             stored["splits"] = {
                 name: {**split, "keys": [], "keys_omitted": split["keys_omitted"] + len(split["keys"])}

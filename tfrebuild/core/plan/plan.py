@@ -123,6 +123,7 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         "read": books.read,
         "copies": books.total("copies"),
         "input_holds_copies": dataset.holds_copies,
+        "input_holds_pieces": dataset.holds_pieces,
         "made": books.total("made"),
         "merged": books.total("merged"),
         "dropped": dict(books.dropped),

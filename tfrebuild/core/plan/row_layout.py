@@ -100,7 +100,7 @@ def _metadata(read: Any, columns: list[OutputColumn], fields: list[Any], compute
     described = hub_columns(read)
     own, names = own_fields(read), [field.name for field in fields]
     if all(column.source == "column" for column in columns) and names == read.names and {*described, *own} <= {*names}:
-        return metadata
+        return _without_range_index(metadata)
     features, ours, new = dict[str, Any](), [], computed.by_label()
     typed = computed.arrow_schema
     computed_hub, new = (metadata_features(computed), new) if typed is None else (hub_columns(typed), _packed(new))
@@ -114,6 +114,15 @@ def _metadata(read: Any, columns: list[OutputColumn], fields: list[Any], compute
         kind = "sequence_example" if any(field["sequence"] for field in ours) else "example"
         kept[METADATA_KEY] = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, "fields": ours}).encode()
     return kept
+
+
+def _without_range_index(metadata: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """pandas stores such an index as its two ends, and would give its labels to other rows once those have moved."""
+    said = json.loads(metadata.get(b"pandas", b"{}"))
+    ranges = [each for each in said.get("index_columns", ()) if isinstance(each, dict)]
+    if all((each.get("name"), each.get("start"), each.get("step")) == (None, 0, 1) for each in ranges):
+        return metadata
+    return metadata | {b"pandas": json.dumps(said | {"index_columns": []}).encode()}
 
 
 def _packed(fields: dict[str, Field]) -> dict[str, Field]:

@@ -47,7 +47,9 @@ class _Masking:
         if isinstance(value, str):
             return self._expression(value, is_dropped)
         if isinstance(value, list):
-            return [self.spec(item, subject, is_dropped) for item in value]
+            # A part of a key that is only a literal is a salt for the other parts.
+            is_salted = any(isinstance(item, str) and self._reads_secret(item) for item in value)
+            return [self.spec(item, subject, is_dropped or (is_salted and _is_literal(item))) for item in value]
         if not isinstance(value, dict):
             return value
         subject = value.get("of", value.get("key", subject))
@@ -56,8 +58,15 @@ class _Masking:
             if key in ("values", "target") and subject and isinstance(item, dict):
                 is_secret = any(map(_tells, item)) and any(map(self._reads_secret, as_list(subject)))
                 shown[key] = HIDDEN if is_secret or (is_dropped and any(map(_tells, item.values()))) else item
+            elif key == "default" and is_dropped:
+                shown[key] = HIDDEN if item is not None and _tells(item) else item
+            elif key == "fill" and isinstance(item, dict):
+                shown[key] = {
+                    name: HIDDEN if self._is_secret([name]) and _tells(own) else own for name, own in item.items()
+                }
             else:
-                shown[key] = self.spec(item, subject, is_dropped or self._makes_dropped(key))
+                mirrors_secret = key == "other_key" and any(map(self._reads_secret, as_list(subject)))
+                shown[key] = self.spec(item, subject, is_dropped or mirrors_secret or self._makes_dropped(key))
         return shown
 
     def _makes_dropped(self, name: str) -> bool:
@@ -96,6 +105,10 @@ def _tree(text: str) -> ast.expr | None:
         return syntax_tree(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def _is_literal(value: Any) -> bool:
+    return isinstance(value, str) and isinstance(_tree(value), ast.Constant)
 
 
 def _names(tree: ast.expr) -> list[str]:

@@ -8,11 +8,13 @@ from pydantic import BeforeValidator, Field
 
 from tfrebuild.core.config.base import Name, Names, Section, as_list
 from tfrebuild.core.edits.items import ParallelItems
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions.arrow_backend import ArrowBackend
 from tfrebuild.core.expressions.evaluate import evaluate, refuse_undecided
 from tfrebuild.core.expressions.values import Lists, Scalars, Value
 from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import Position, RecordStep, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import ExpressionRule
@@ -51,6 +53,11 @@ class Prune(RecordStep):
 
     def identity(self) -> object:
         return self._widths
+
+    def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        if learnt := lineage.learnt_among(self._keep.names):
+            for name in self._widths:
+                lineage.make([name], [name, *learnt], is_code=True)
 
     def apply(self, batch: WorkingBatch) -> None:
         if not self._targets:

@@ -109,7 +109,7 @@ def _is_padding(zeros: int, size: int, is_last: bool) -> bool:
     return zeros < 2 * _BLOCK_BYTES + max(filled, default=_RECORD_BYTES if is_last else 1)
 
 
-def _members(file: io.BufferedReader) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo, range]]:
+def _members(file: io.BufferedReader, is_whole: bool) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo, range]]:
     """Each with its place in the file. It goes on behind an end marker, since tars may have been joined."""
     archive_start = 0
     while True:
@@ -135,17 +135,19 @@ def _members(file: io.BufferedReader) -> Iterator[tuple[tarfile.TarFile, tarfile
         marker = file.tell() - _BLOCK_BYTES
         while (ahead := file.peek(_BLOCK_BYTES)[:_BLOCK_BYTES]) and not ahead.strip(b"\0"):
             file.read(len(ahead))
-        if not _is_padding(file.tell() - marker, file.tell() - archive_start, is_last=not ahead):
+        if is_whole and not _is_padding(file.tell() - marker, file.tell() - archive_start, is_last=not ahead):
             raise CutShort(f"the tar has {file.tell() - marker:,} zero bytes where members should be")
         if not ahead:
             return
         archive_start = file.tell()
 
 
-def samples_in(path: str, file: Any, wanted: Callable[[str], bool], unnamed: list[str]) -> Iterator[Sample]:
+def samples_in(
+    path: str, file: Any, wanted: Callable[[str], bool], unnamed: list[str], is_whole: bool = True
+) -> Iterator[Sample]:
     """Members in a row that share a key are a sample. Those whose names have no key or no extension go to `unnamed`."""
     sample = None
-    for tar, member, place in _members(file):
+    for tar, member, place in _members(file, is_whole):
         name = _NAME.fullmatch(member.name.removeprefix("./"))
         if member.isdir() or not name:
             unnamed += [] if member.isdir() else [member.name]

@@ -22,7 +22,7 @@ from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import FeatureType, Types
 from tfrebuild.core.passes.key_columns import digest_columns, order_keys, records_per_key, sortable_texts
-from tfrebuild.core.passes.lineage import Lineage
+from tfrebuild.core.passes.lineage import Lineage, names_read
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
@@ -143,8 +143,9 @@ class Aggregate(Select):
         return with_features(ledger, self.id, rows, features)
 
     def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        learnt_keys = lineage.learnt_among(names_read(self._key))
         for (name, (function, _)), rule in zip(self._calls.items(), self._rules, strict=True):
-            lineage.make([name], rule.names, is_learnt=function not in _SAY_NO_VALUE)
+            lineage.make([name], [*rule.names, *learnt_keys], is_learnt=function not in _SAY_NO_VALUE)
 
     def conclude(self, conclusion: Conclusion) -> None:
         where, fit = self.where, self._fit

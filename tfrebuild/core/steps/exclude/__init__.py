@@ -1,5 +1,6 @@
 """`exclude`: drops the records whose key is in a table, or in another dataset."""
 
+import ast
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -26,6 +27,10 @@ from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.steps.exclude.ngrams import ExcludeNgrams
 from tfrebuild.core.steps.exclude.other import AgainstOther
 from tfrebuild.core.steps.table_exchange import ExcludeByExchange
+
+_AS_WHOLE_NUMBERS = (
+    "Give both `key` and `other_key`, with `str(int({0}))` for the floats and `str({0})` for the others."
+)
 
 
 class ExcludeListed(RecordStep):
@@ -111,10 +116,27 @@ def _require_comparable(where: str, *sides: tuple[Types, Rule]) -> None:
     kinds = [types.result_shape(rule).kind if isinstance(rule, ExpressionRule) else None for types, rule in sides]
     if all(kinds) and (kinds[0] == "bytes") != (kinds[1] == "bytes"):
         name = sides[0][1].bare_name or "KEY"
+        remedy = _AS_WHOLE_NUMBERS.format(name) if "float" in kinds else f"Compare them as text: `key: str({name})`."
         raise ConfigError(
-            f"{where}: {name!r} is text in one input and a number in the other, so nothing could match.\n"
-            f"Compare them as text: `key: str({name})`."
+            f"{where}: {name!r} is text in one input and a number in the other, so nothing could match.\n{remedy}"
         )
+    spelt = [_spelt_feature(rule) for _, rule in sides]
+    if (
+        all(spelt)
+        and [types.shape(name).kind for (types, _), name in zip(sides, spelt, strict=True)].count("float") == 1
+    ):
+        raise ConfigError(
+            f"{where}: {spelt[0]!r} holds floats in one input only, and as text '1.0' does not match '1'.\n"
+            + _AS_WHOLE_NUMBERS.format(spelt[0])
+        )
+
+
+def _spelt_feature(rule: Rule) -> str:
+    """NAME, if the rule is `str(NAME)`."""
+    match rule.expression.tree if isinstance(rule, ExpressionRule) else None:
+        case ast.Call(ast.Name("str"), [ast.Name(name)]):
+            return name
+    return ""
 
 
 @dataclass(frozen=True)

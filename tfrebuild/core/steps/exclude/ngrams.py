@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tfrebuild.core import limits
 from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.expressions.arrow_forms import as_text
 from tfrebuild.core.expressions.evaluate import evaluate
 from tfrebuild.core.expressions.syntax import parse
 from tfrebuild.core.passes.feature_types import Types
@@ -19,7 +20,7 @@ from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.words import alphabet, wording_of
 from tfrebuild.core.steps.exclude.other import AgainstOther, OtherDataset
 from tfrebuild.native import _native, arrays
-from tfrebuild.native.arrays import Arrow
+from tfrebuild.native.arrays import Array, Arrow
 
 
 class _Index:
@@ -38,6 +39,15 @@ class _Index:
     @cached_property
     def ngrams(self) -> _native.NgramSet:
         return _native.NgramSet(alphabet(), arrays.strings_of(self.texts), self.n)
+
+    @cached_property
+    def wordless(self) -> Arrow:
+        """Texts such as `???` have no n-gram, and match as they are."""
+        return self.texts.filter(pc.match_substring_regex(as_text(self.texts)[0], r"^\s*[^\pL\pN\s][^\pL\pN]*$"))
+
+    def occur_in(self, texts: Arrow) -> Array:
+        found = self.ngrams.occur_in(alphabet(), arrays.strings_of(texts))
+        return found | arrays.to_numpy(pc.is_in(texts, self.wordless)) if len(self.wordless) else found
 
 
 class ExcludeNgrams(AgainstOther, RecordStep):
@@ -72,7 +82,7 @@ class ExcludeNgrams(AgainstOther, RecordStep):
         found = np.zeros(len(batch.rows), bool)
         for rule in self._rules:
             texts, owners = wording_of(rule, batch.view, batch.rows, several=True)
-            found[owners[self._index.ngrams.occur_in(alphabet(), arrays.strings_of(texts))]] = True
+            found[owners[self._index.occur_in(texts)]] = True
         if self._spared:  # a held-out split of the input itself, which is what the others are compared with
             files = evaluate(parse("_file", self.where, ()), batch.view.backend).data
             found &= ~arrays.to_numpy(pc.is_in(files, arrays.binary_of(map(os.fsencode, self._spared))))[batch.rows]

@@ -28,9 +28,10 @@ from tfrebuild.storage.local import Storage, real
 
 
 def _section(spec: tables.Exclude) -> Input:
-    """Only its keys are read, so its splits do not matter."""
+    """Only its keys are read, so its splits matter only if it names some."""
     assert spec.input is not None
-    return spec.input if isinstance(spec.input.splits, dict) else spec.input.model_copy(update={"splits": "merge"})
+    names_splits = isinstance(spec.input.splits, dict) or spec.input.only
+    return spec.input if names_splits else spec.input.model_copy(update={"splits": "merge"})
 
 
 def open_other(spec: tables.Exclude, main: Source, types: model.SchemaSection) -> Source:
@@ -95,7 +96,10 @@ class OtherDataset:
         if changed and not own_files:
             setup.warnings.append(warnings.other_key_changed(step.where, changed))
         self.rules = self.types.rules(self.key, self.where)
-        require_names(self._probe.schema, self.types.shapes, self.where)
+        try:
+            require_names(self._probe.schema, self.types.shapes, self.where)
+        except ConfigError as error:
+            raise ConfigError(f"{error} If the other dataset calls it otherwise, give `other_key`.") from None
         # Held-out splits that are named do not empty each other.
         others = (
             discover(_section(each), main.storage)

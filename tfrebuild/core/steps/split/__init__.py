@@ -1,5 +1,6 @@
 """`split`: divides train into new splits or folds."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,13 +18,14 @@ from tfrebuild.core.passes.fold import Fold
 from tfrebuild.core.passes.key_columns import records_per_key
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import Rule, combined_key
+from tfrebuild.core.rules.rule import combined_key
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.selection.key_tally import without_tally
 from tfrebuild.core.selection.offsets import Offsets
 from tfrebuild.core.steps.split.dividing import parts_of
-from tfrebuild.core.steps.split.leaks import CountParted, FindCopies, GroupRelatives, MarkCopies
+from tfrebuild.core.steps.split.leaks import CountParted, FindCopies, FindSharedGroups, GroupRelatives, MarkCopies
 from tfrebuild.core.steps.split.rounds import (
+    RELATIVES_REMEDY,
     Grouped,
     Stratified,
     require_new_splits,
@@ -59,6 +61,12 @@ class Split(Select):
             )
         if copier := next((step for step in setup.earlier if isinstance(step, Select) and step.copies), None):
             raise self._after_copies(copier.where)
+        is_regrouped = any(isinstance(step, Fold) and step.key for step in setup.earlier)
+        if self._keeps_relatives and setup.source.dataset.holds_pieces and not is_regrouped:
+            raise ConfigError(
+                f"{self.where}: an earlier run made several of the input's records out of one, as its manifest says, "
+                f"and they could land in different splits.\n{RELATIVES_REMEDY}"
+            )
         self._existing, made = list(setup.splits), parts_of(self.spec)[0]
         require_new_splits(made, self._existing)
         setup.splits = list(dict.fromkeys([*made, *(name for name in setup.splits if name != "train")]))
@@ -80,13 +88,14 @@ class Split(Select):
     def _mostly_numbers(self, setup: Setup, types: Types) -> set[str]:
         """The parts of `hash` that are text only because of some ids, and whose other ids go on counting as numbers."""
         found, mixed = set(), setup.source.conversion.numbers_among_text
-        hashes = [part for part in [self.spec.by] if isinstance(part, str) and "hash(" in part]
-        for rule in (types.compiled(part, self.where) for part in [*(self.spec.hash or ()), *hashes]):
+        for part in filter(None, [*(self.spec.hash or ()), self.spec.by]):
+            rule, calls_hash = types.compiled(part, self.where), isinstance(part, str) and "hash(" in part
+            is_key = bool(rule.bare_name and self.spec.hash)
             for name in rule.names:
                 is_mostly_numbers = mixed.get(types.of(name).origin or "")
-                if is_mostly_numbers and rule.bare_name:
+                if is_mostly_numbers and is_key:
                     found.add(name)
-                elif is_mostly_numbers is not None and (rule.bare_name or hashes):
+                elif is_mostly_numbers is not None and (is_key or calls_hash):
                     raise DataError(
                         f"{self.where} hashes {name!r}, which holds numbers and text. A number hashes differently as "
                         "text, so records may have moved between splits since it held only one of the two.\n"
@@ -112,21 +121,25 @@ class Split(Select):
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         in_train, columns = batch.in_splits({"train"}), {}
-        for name, rules in self._keys.items():
-            held_out = batch.rows[~in_train]
-            others = _held_out_groups(rules, batch.view, held_out) if name == "group" and len(held_out) else None
-            own = combined_key(rules, batch.view, batch.rows[in_train]) if in_train.any() or not len(held_out) else None
-            if name == "hash" and own is not None and any(self._spelt):
-                parts = (combined_key([rule], batch.view, batch.rows[in_train]) for rule in rules)
-                own = keys.combine(
-                    [_as_numbers(part) if it else part for part, it in zip(parts, self._spelt, strict=True)]
-                )
+        for name in self._keys:
+            own, others, held_out = None, None, batch.rows[~in_train]
+            if in_train.any() or not len(held_out):
+                own = self._key(name, batch.view, batch.rows[in_train], optional=False)
+            if name in ("group", "hash") and len(held_out):
+                with suppress(RowError):  # these serve only a check, so the rule need not fit their records
+                    others = self._key(name, batch.view, held_out, optional=True)
             columns[name] = keys.merged(in_train, own, others)
         if self._measure:
             columns["measure"], columns["has_measure"] = np.zeros(len(in_train)), np.zeros(len(in_train), bool)
             found = self._measure.weights(batch.view, batch.rows[in_train])
             columns["measure"][in_train], columns["has_measure"][in_train] = found
         return columns
+
+    def _key(self, name: str, view: View, rows: Array, optional: bool) -> Arrow:
+        if name != "hash" or not any(self._spelt):
+            return combined_key(self._keys[name], view, rows, optional=optional)
+        parts = (combined_key([rule], view, rows, optional=optional) for rule in self._keys[name])
+        return keys.combine([_as_numbers(part) if it else part for part, it in zip(parts, self._spelt, strict=True)])
 
     def rounds(self) -> list[Round]:
         learning = (step for step in self._since_fold if isinstance(step, Select) and step.learns and step.key)
@@ -137,7 +150,8 @@ class Split(Select):
         if spec.by:
             return [partial(split_by_name, self._existing)]
         if spec.hash:
-            return [partial(split_by_hash, spec, self.seed)]
+            checks: list[Round] = [FindSharedGroups()] if len(self._existing) > 1 else []
+            return [*checks, partial(split_by_hash, spec, self.seed)]
         if spec.group:
             return [Grouped(spec, self.seed)]
         one_by_one: list[Round] = [Stratified(spec, self.seed)]
@@ -218,14 +232,6 @@ def _as_numbers(text_keys: Arrow) -> Arrow:
     is_number = pc.match_substring_regex(texts, r"^ *[-+]?(0|[1-9][0-9]{0,18})(\.[0-9]{1,30})? *$")
     digits = pc.ascii_trim(texts.filter(is_number).view(pa.string()), " ")
     return pc.replace_with_mask(text_keys, is_number, keys.encode_digits(digits)) if len(digits) else text_keys
-
-
-def _held_out_groups(rules: list[Rule], view: View, rows: Array) -> Arrow | None:
-    """They serve only a check, so a rule that does not fit these records is no error."""
-    try:
-        return combined_key(rules, view, rows, optional=True)
-    except RowError:
-        return None
 
 
 STEP = Split

@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from tfrebuild.core.errors import DataError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import CountOf, Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.key_columns import record_digests
 from tfrebuild.core.passes.step import Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.selection.counts import KeyCounts, counted_digests
+from tfrebuild.core.selection.counts import KeyCounts, compacted, counted_digests
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.selection.relatives import originals, varies
 from tfrebuild.core.selection.seeds import step_seed
+from tfrebuild.core.steps.split.rounds import SHARED_GROUPS_REMEDY
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -106,3 +108,36 @@ class CountParted(Ranking):
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         return ledger.counting("parted", result.by_key["parted"][result.codes].sum(), str(self.step))
+
+
+class FindSharedGroups(Ranking):
+    """Stops `split.hash` if a group of train is in another split too.
+
+    A key that train has once is no sign of a group: files often number their own rows.
+    """
+
+    decides = False
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        (codes, values), rows = ledger.keys("hash"), ledger.rows_in()
+        if not len(rows := rows[~keys.is_missing(values)[codes[rows]]]):
+            return None
+        codes, counts = compacted(codes[rows], values)
+        in_train = np.isin(rows, ledger.rows_in({"train"}), assume_unique=True)
+        columns = {"held_out": arrays.marked(codes[~in_train], len(counts))}
+        return RankRequest(
+            rows, codes, KeyCounts(counts.keys, np.bincount(codes[in_train], minlength=len(counts)), columns)
+        )
+
+    def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
+        return {"held_out": arrays.marked(codes[counts.columns["held_out"]], distinct)[codes]}
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        if len(shared := result.rows[(result.by_key["held_out"] & (result.by_key["total"] > 1))[result.codes]]):
+            codes, values = ledger.keys("hash")
+            group = keys.show(keys.plain(values[codes[shared[0]]].as_py()))
+            raise DataError(
+                f"split.hash: train shares the group {group!r} with another split.\n{SHARED_GROUPS_REMEDY}",
+                ledger.place(shared[0]),
+            )
+        return ledger
