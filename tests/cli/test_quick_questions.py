@@ -73,7 +73,7 @@ def test_json_has_what_the_table_shows(cli, tune):
 
 
 def test_plan(cli):
-    Path("c.yaml").write_text("{input: in, filter: age < 30, output: out}")
+    Path("c.yaml").write_text("{input: in, filter: age < 55, output: out}")
     assert tfrebuild.plan("c.yaml") == cli("plan", "c.yaml", "--json").json and not Path("out").exists()
 
 

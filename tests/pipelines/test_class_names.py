@@ -105,10 +105,9 @@ def test_a_label_map_beside_the_data_names_the_boxes():
     prune = {"features": "image/object/*", "keep": f"`{BOX_LABEL}` > 1"}
     manifest = tfrebuild.rebuild({"input": "in/train.record", "prune": prune, "output": "out"})
     assert names_in(manifest) == {BOX_LABEL: ["0", "cat", "2", "dog"]}
-    for text, warning in (("item { id: 1 name: 'cat' }", "holds the value 3"), ("item {", "is not a label map")):
-        Path("in/label_map.pbtxt").write_text(text)
-        manifest = tfrebuild.rebuild({"input": "in", "output": "out"}, overwrite=True)
-        assert (names_in(manifest), warning in str(manifest["warnings"])) == ({}, True)
+    Path("in/label_map.pbtxt").write_text("item {")
+    manifest = tfrebuild.rebuild({"input": "in", "output": "out"}, overwrite=True)
+    assert (names_in(manifest), "is not a label map" in str(manifest["warnings"])) == ({}, True)
 
 
 def test_names_from_a_text_file_as_windows_saves_it(pets):
@@ -125,11 +124,11 @@ def test_names_from_a_text_file_as_windows_saves_it(pets):
         tfrebuild.rebuild(config | {"filter": "id < 9", "output": {"path": "b", "format": "parquet"}})
 
 
-def test_inputs_that_disagree_lose_their_names(named):
+def test_inputs_that_disagree_get_the_first_ones_names(named):
     for path, names in (("a", NAMES), ("b", NAMES[::-1])):
         schema = {"features": {"label": {"names": names}}}
         tfrebuild.rebuild({"input": "in", "schema": schema, "output": {"path": path, "format": "parquet"}})
     for source, path in (("named", "out"), ("a", "rows")):
         manifest = tfrebuild.rebuild({"input": [source, "b"], "output": {"path": path, "format": "parquet"}})
-        assert (names_in(manifest), "differently" in str(manifest["warnings"])) == ({}, True)
-        assert not hasattr(load_dataset(path)["train"].features["label"], "names")
+        assert (names_in(manifest), "differently" in str(manifest["warnings"])) == ({"label": NAMES}, True)
+        assert load_dataset(path)["train"].features["label"].names == NAMES

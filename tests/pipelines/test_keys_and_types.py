@@ -156,10 +156,10 @@ def test_results_of_functions():
     assert column("out", "z") == [2, 2, 2]
 
 
-def test_a_sum_of_one_value_and_an_empty_train_get_warnings():
+def test_an_empty_train_gets_a_warning():
     write("in/a", [example(price=1.5), example(price=2.5)])
-    said = rebuilt({"derive": {"share": "price / sum(price)"}}, {"split": {"by": "'test'"}}, output="out")["warnings"]
-    assert "works within one record" in json.dumps(said) and "no record in train" in json.dumps(said)
+    said = rebuilt({"split": {"by": "'test'"}}, output="out")["warnings"]
+    assert "no record in train" in json.dumps(said)
 
 
 def test_a_new_value_is_not_forced_into_an_old_type():

@@ -41,7 +41,7 @@ def random_step(rng, number, record, earlier):
     }
     if "joined" not in record:
         with_scalars["join"] = {"table": "many.csv", "key": a, "key_column": "key", "missing": "drop"}
-    if not {"split", "resample"} & earlier:
+    if not {"split", "resample", "aggregate", "vocabulary"} & earlier:  # what those learn may not precede a split
         with_scalars["split"] = {"by": f"'test' if {a} % 4 == 3 else 'train'"}
     with_lists = {
         "prune": {"features": items, "keep": f"{items} % 4 != 2"},

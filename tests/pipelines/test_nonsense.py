@@ -335,3 +335,9 @@ def test_a_condition_on_the_split_alone_may_empty_it():
     write_rows("in/train.jsonl", FLAGS)
     write_rows("in/test.jsonl", FLAGS)
     assert len(run("in", {"filter": '_split != "test" and id > 1'})["train"]) == 2
+
+
+def test_a_box_without_a_class_among_records_that_fit_their_label_map():
+    write("in/a", [example({"image/object/class/label": [0, 2], "image/object/class/text": ["", "dog"]})])
+    Path("in/label_map.pbtxt").write_text('item { id: 1 name: "cat" }\nitem { id: 2 name: "dog" }')
+    assert tfrebuild.rebuild({"input": "in", "output": "out"})["schema"]["fields"][0]["names"] == ["0", "cat", "dog"]

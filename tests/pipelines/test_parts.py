@@ -57,9 +57,8 @@ def calls():
 def test_a_killed_run_is_resumed(job, cli, monkeypatch):
     cli("run", "c.yaml", "--set", "output=whole")
     assert calls() == 800
-    with monkeypatch.context() as patch:
-        patch.setenv("PAUSE", "0.005")
-        process = start("run", "c.yaml")
+    monkeypatch.setenv("PAUSE", "0.005")
+    process = start("run", "c.yaml")
     wait_for(lambda: os.path.getsize("calls") >= 600)
     for each in [*psutil.Process(process.pid).children(recursive=True), process]:
         each.kill()

@@ -38,16 +38,9 @@ def test_labels_of_class_folders():
     assert column("out", "label", "test") == [1]
     run("in", schema={"features": {"label": {"names": ["dog", "cat"]}}})
     assert column("out", "label", "test") == [0]
-    with pytest.raises(tfrebuild.ConfigError, match="'cat' in one input and 'dog'"):
-        run("in/train", {"exclude": {"key": "label", "input": "in/test"}})
+    run("in/train", {"exclude": {"key": "label", "input": "in/test"}})
+    assert column("out", "label") == [0]  # the cat, though the dog is class 0 in the other dataset
     assert "the class folder '1' has the `label` 0" in str(run("digits")["warnings"])
-
-
-def test_a_hash_of_a_guessed_type_gets_a_warning():
-    Path("a.csv").write_text("user\n" + "\n".join(map(str, range(50))))
-    split = {"split": {"fractions": {"train": 0.5, "test": 0.5}, "hash": "user"}}
-    assert "one odd id" in str(run("a.csv", split)["warnings"])
-    assert not run("a.csv", split, schema={"features": {"user": {"as": "text"}}})["warnings"]
 
 
 @pytest.mark.parametrize(

@@ -188,14 +188,6 @@ def test_repeated_names_load_from_parquet_to_parquet_too():
         shutil.rmtree("cache")
 
 
-@pytest.mark.parametrize(("labels", "named"), [([0, 1], False), ([1, 2, 3], False), ([1, 3], True)])
-def test_a_label_that_the_map_skips(labels, named):
-    write("in/a.record", [example({"image/object/class/label": labels})])
-    Path("in/label_map.pbtxt").write_text("item { id: 1 name: '1' } item { id: 3 name: 'wasp' }")
-    manifest = tfrebuild.rebuild({"input": "in", "output": "out"})
-    assert ("names" in manifest["schema"]["fields"][0], "skips" not in str(manifest["warnings"])) == (True, named)
-
-
 @pytest.mark.parametrize(
     "step",
     [

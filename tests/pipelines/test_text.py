@@ -93,7 +93,7 @@ def test_ngrams_match_exactly(texts):
     known = set().union(*(ngrams(text, 13) for text in held))
     matching = [text.title() for text in own if ngrams(text, 13) & known]
     assert [value(each, "text") for each in read(next(Path("out/rejects/excluded").iterdir()))] == matching
-    assert 300 < len(matching) < 700 and "1 of the 301 texts" in str(manifest["warnings"])
+    assert 300 < len(matching) < 700 and manifest["warnings"] == []
 
 
 def small_tokenizer(**settings):

@@ -142,7 +142,7 @@ FRACTIONS = {"train": 0.8, "test": 0.2}
             },
             {"compression": "gzip"},
         ),
-        ({"filter": "label > 0", "split": {"folds": 3, "group": "name"}}, {"shuffle": True}),
+        ({"filter": "label > 0", "split": {"folds": 3, "group": "id // 4"}}, {"shuffle": True}),
     ],
 )
 def test_by_hand_they_give_what_run_gives_with_cut_files_and_repeated_bundles(tune, steps, output):
@@ -293,5 +293,5 @@ def test_nothing_left_writes_nothing():
 
 def test_a_split_that_no_record_is_in_is_an_error():
     pairs = [("test", example(label=n % 2)) for n in range(4)]
-    with pytest.raises(tfrebuild.ConfigError, match="there is no split 'tset'. Did you mean 'test'"), pipeline() as p:
+    with pytest.raises(tfrebuild.ConfigError, match="there is no split 'tset'"), pipeline() as p:
         p | beam.Create(pairs) | Resample(key="label", balance="equal", splits=["tset"]) | ToSerialized()

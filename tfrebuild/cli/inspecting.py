@@ -122,7 +122,8 @@ def spec(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
         renames = config.columns.rename
         if notation == "python":  # records are parsed by their own names, and renamed afterwards
             config = config.model_copy(update={"columns": config.columns.model_copy(update={"rename": {}})})
-        source = open_source(config, runtime, strict=False)
+        # A spec parses the files as they are.
+        source = open_source(config, runtime, strict=False).without_partitions(config, lambda _: True)
         typed = settle_types(config, source, runtime)
     warn(source.dataset.warnings)
     if notation == "pbtxt":

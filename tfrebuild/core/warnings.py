@@ -217,6 +217,11 @@ def class_names_left_out(label: str, problem: str) -> str:
     return f"{label!r} {problem}, so the input's names for it are left out"
 
 
+def unnamed_classes(label: str, numbers: Sequence[int]) -> str:
+    """The other classes have their right names, and no name is claimed for these."""
+    return f"{label!r} holds numbers that its label map skips ({listed(numbers)}), so those classes are named by number"
+
+
 def class_names_unsure(where: str, labels: Sequence[str]) -> str:
     """Likewise."""
     return (

@@ -332,15 +332,16 @@ def test_a_column_of_formatted_numbers_stays_text_with_a_warning(price):
     "step",
     [
         {"join": {"table": "t.csv", "key": "name", "missing": "keep"}},
-        {"exclude": {"table": "t.csv", "key": "name"}},
         {"resample": {"key": "name", "weight": {"table": "t.csv", "default": 1}}},
     ],
 )
-def test_a_key_in_another_unicode_form_is_warned_of(step):
+def test_a_key_in_another_unicode_form_is_refused(step):
     Path("t.csv").write_text("name,t\na,1\nJose\u0301,1\n")
-    for stored, warned in (("Jos\xe9", True), ("Jose\u0301", False)):
-        write("in", [example(name=name) for name in ("a", stored, "b")])
-        assert ("another Unicode form" in str(run(**step)["warnings"])) == warned
+    write("in", [example(name=name) for name in ("a", "Jose\u0301", "b")])
+    assert run(**step)["splits"]["train"]["records"] == 3
+    write("in", [example(name=name) for name in ("a", "Jos\xe9", "b")])
+    with pytest.raises(tfrebuild.ConfigError, match="Unicode form"):
+        run(**step)
 
 
 @pytest.mark.parametrize("output", [{}, {"format": "parquet", "shards": 2}])
@@ -348,7 +349,7 @@ def test_rejects_hold_what_was_dropped_as_it_was_read(cli, tune, output):
     records = write(
         "in/train", [example(id=n, text=f"t{n % 40}", score=None if n == 7 else n / 100) for n in range(100)]
     )
-    held_out = write("in/test", [example(id=95, text="x", score=0.95)])
+    held_out = write("in/test", [example(id=95, text="x", score=0.95), example(id=96, text="y", score=0.5)])[:1]
     write("eval", [example(text="t10"), example(text="never")])
     Path("t.csv").write_text("id,extra\n" + "".join(f"{n},{n}\n" for n in range(2, 100)))
     Path("bad.txt").write_text("11\n12\n")
@@ -380,7 +381,7 @@ def test_rejects_hold_what_was_dropped_as_it_was_read(cli, tune, output):
         "duplicate": 42,
     }
     ran = cli("verify", "out")
-    assert "ok: 39 " in ran.out and not ran.err
+    assert "ok: 40 " in ran.out and not ran.err
     before = {path: path.read_bytes() for path in Path("out/rejects").rglob("*.tfrecord")}
     tune(unit_bytes=900, in_place=False)
     assert run(**config) == manifest and {path: path.read_bytes() for path in before} == before

@@ -224,7 +224,7 @@ def test_facts_are_the_photos():
     ("rule", "kept"),
     [
         ("decodes(image)", [0, 1, 2]),
-        ("not decodes(image)", [3, 4]),
+        ("image is not None and not decodes(image)", [3, 4]),
         ("width(image) == 24 and height(image) == 16", [0, 2, 3]),
         ("width(image) is None", [4, 5]),
     ],

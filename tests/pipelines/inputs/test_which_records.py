@@ -131,15 +131,12 @@ def by_day():
 DAYS = ["mon"] * 40 + ["tue/wed", "own"]
 
 
-def test_tfrecord_output_gains_only_what_the_config_names(cli, tune):
+def test_tfrecord_output_gains_the_features_of_folders_unless_they_are_dropped(cli, tune):
     records = by_day()
     tune(unit_bytes=300)
-    said = cli("convert", "d", "--to", "copy", "--set", "filter=_file != 'hour'").err
-    assert read_split("copy") == records and "'hour' is only in the names of folders" in said
-    said = cli(
-        "convert", "d", "--to", "out", "--set", re.search('`schema: (.*"day".*)`', said).expand(r"schema=\1")
-    ).err
-    assert "'day'" not in said
+    cli("convert", "d", "--to", "copy", "--set", "columns.drop=[day, hour]")
+    assert read_split("copy")[:41] == records[:41]  # the last one stores a day of its own
+    cli("convert", "d", "--to", "out", "--set", "columns.drop=[hour]")
     assert list(map(comparable, read_split("out"))) == [comparable(example(id=n, day=d)) for n, d in enumerate(DAYS)]
     parsed = tf.io.parse_example(read_split("out"), {"day": tf.io.FixedLenFeature([], tf.string)})
     assert [day.decode() for day in parsed["day"].numpy()] == DAYS

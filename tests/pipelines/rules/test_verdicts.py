@@ -39,7 +39,7 @@ def test_loaders_warn_of_records_dropped_as_unknown(loader):
     write("in/b", [example(id=1, t=[1])])
     with pytest.warns(UserWarning, match="some have no 'a/b'.*begin it with: `a/b` is None or"):
         assert len(list(loader("in", filter="`a/b` > 1 and id >= 0"))) == 1
-    assert len(list(loader("in", filter="`a/b` is None or `a/b` > 1 and id >= 0"))) == 2
+    assert len(list(loader("in", filter="`a/b` is None or `a/b` > 1 and id >= 0", features=["id"]))) == 2
     with pytest.warns(UserWarning, match="index out of range.* 't'"):
         assert len(list(loader("in/b", filter="t[1] > 1"))) == 0
     assert len(list(loader("in/b", filter="(t[1] > 1) is None or (t[1] > 1)"))) == 1

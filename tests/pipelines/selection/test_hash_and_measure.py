@@ -44,8 +44,8 @@ def test_groups_that_are_also_in_a_held_out_split_are_counted_and_can_be_exclude
     write("in/train", [example(patient=n // 2) for n in range(100)])
     write("in/eval", [example(patient=n) for n in (47, 48, 49, 49, 60)] + [example(other=1)])
     split = {"fractions": {"train": 0.8, "test": 0.2}, "group": "patient"}
-    (warning,) = run(split=split)["warnings"]
-    assert "3 group" in warning and "eval" in warning and "exclude" in warning
+    with pytest.raises(tfrebuild.DataError, match=r"shares 3 groups with eval.*\n.*exclude"):
+        run(split=split)
     manifest = run(split=split, exclude={"key": "patient", "input": "in/eval"})
     assert (manifest["warnings"], manifest["dropped"]["excluded"], manifest["splits"]["eval"]["records"]) == ([], 6, 6)
 

@@ -1,7 +1,7 @@
 """A dataset that is ready to be read: its files cut into units of work, and a reader for any of them."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -123,20 +123,21 @@ class Source:
         dataset.warnings += conversion.warnings
         dataset.sidecars = read_sidecars(config, dataset, conversion.files.class_names, classes or {}, storage)
         source = cls(storage, dataset, conversion, config.skips_damage)
-        return source if lossy else source._without_split_feature(config)
+        if lossy or (config.output and format_named(config.output.format).columnar):
+            return source
+        # Folders such as `split=train` say nothing new, so records that can be copied byte for byte stay so.
+        return source.without_partitions(config, names_split)
 
-    def _without_split_feature(self, config: Config) -> "Source":
-        """Folders such as `split=train` say nothing new, so records that can be copied byte for byte stay so."""
-        if config.output and format_named(config.output.format).columnar:
-            return self
+    def without_partitions(self, config: Config, is_needless: Callable[[str], bool]) -> "Source":
+        """Stored records do not gain these features of their folders, unless the config names them."""
         copied = [file for file in self.dataset.files if file.partition and not format_named(file.format).columnar]
-        needless = {name for file in copied for name, _ in file.partition if names_split(name)}
+        needless = {name for file in copied for name, _ in file.partition if is_needless(name)}
         needless -= mentioned(needless, config)
         if not needless:
             return self
         kept = {file.path: tuple(pair for pair in file.partition if pair[0] not in needless) for file in copied}
         files = [replace(file, partition=kept.get(file.path, file.partition)) for file in self.dataset.files]
-        return replace(self, dataset=replace(self.dataset, files=files), with_partitions=self)
+        return replace(self, dataset=replace(self.dataset, files=files), with_partitions=self.with_partitions or self)
 
     def unstored_partition(self, file: InputFile) -> Partition:
         """The features of its folders that the file's first record lacks."""

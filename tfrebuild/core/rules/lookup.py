@@ -114,7 +114,8 @@ class Lookup:
         tags = tuple(tag for tag, _ in keys.parts_of(example))
         if keys.TEXT not in tags:
             return np.full(len(unmatched), -1)
-        return self._index(tags, "loose")[0].find(arrays.strings_of(loosened(unmatched)))
+        rows = self._index(tags, "loose")[0].find(arrays.strings_of(loosened(unmatched)))
+        return rows if self.keyless is None else np.where(np.isin(rows, self.keyless), -1, rows)
 
     @cached_property
     def _precisions(self) -> tuple[str, ...]:

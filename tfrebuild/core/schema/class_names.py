@@ -121,7 +121,9 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, notes
             notes.append(warnings.class_names_left_out(label, problem))
             continue
         if (skipped := _skipped(stats, own)) and label not in filtered:
-            raise _miscounted(label, f"holds the value {skipped[0]}, which its label map skips")
+            if not _has_nameless_boxes(schema, label):
+                raise _miscounted(label, f"holds the value {skipped[0]}, which its label map skips")
+            notes.append(warnings.unnamed_classes(label, skipped))
         uncovered = None if declared and config.filters_records else _uncovered(stats.ints or (), own)
         if uncovered is None:
             kept[label] = own
@@ -130,6 +132,12 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, notes
         else:
             raise _refusal(label, uncovered) if declared else _miscounted(label, uncovered)
     return kept
+
+
+def _has_nameless_boxes(schema: Schema, label: str) -> bool:
+    """Whether the records themselves give some box an empty name, which explains a number that the map skips."""
+    text = schema.find(label.removesuffix("label") + "text")
+    return text is not None and (schema.features[text].value_size or (1, 1))[0] == 0
 
 
 def _miscounted(label: str, problem: str) -> DataError:
