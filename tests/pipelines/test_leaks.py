@@ -240,12 +240,12 @@ def test_pieces_that_were_grouped_again_are_no_relatives():
         assert len(run(name, *later, {"split": QUARTER})["test"]) == 10
 
 
-def test_a_hashed_group_is_not_shared_with_a_split_that_is_there(tune):
+def test_hashed_keys_that_a_split_which_is_there_shares_are_counted():
     write_rows("in/train.jsonl", TOWNS)
     write_rows("in/validation.jsonl", [{"id": 0, "town": "t3"}, {"id": 1}])
-    with pytest.raises(DataError, match=r"split.hash: train shares the group 't3'"):
-        run("in", {"split": QUARTER | {"hash": "town"}})
-    assert len(run("in", {"split": QUARTER | {"hash": "id"}})) == 3  # each file numbers its own rows
+    for key, is_shared in (("town", True), ("id", False)):  # each file numbers its own rows
+        manifest = tfrebuild.rebuild({"input": "in", "split": QUARTER | {"hash": key}, "output": key})
+        assert ("already there, in 9 records" in str(manifest["warnings"])) == is_shared
 
 
 @pytest.mark.parametrize(

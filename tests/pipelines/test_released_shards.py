@@ -16,6 +16,16 @@ CORRECTED = {
     "ml4ir-ranking/pruned/parquet": "0b7f93ce0bf952aa6cdea8f8",
     "penguin/pruned/parquet": "7f0809b11c14047fcced315e",
 }
+# These leaked groups into a held-out split, or left a split without records.
+CORRECTED |= {
+    f"{job}/{output}": "DataError"
+    for job in (
+        *(f"{name}/grouped" for name in ("adult", "ml4ir-classification", "ml4ir-ranking", "penguin", "taxi-shards")),
+        *(f"{name}/deduped folds" for name in ("bridge-tfds", "ranking-elwc-text")),
+        *("detection/balanced", "detection/derived"),
+    )
+    for output in ("tfrecord", "parquet")
+}
 
 
 def differing(corpus, every, **options):

@@ -91,6 +91,14 @@ def many_groups(where: str) -> str:
     )
 
 
+def hashed_keys_shared(where: str, records: int) -> str:
+    """`hash` divides train alone. The other split may be meant to have the same users, as one of a later week is."""
+    return (
+        f"{where}.hash: train shares keys with a split that was already there, in {counted(records, 'record')}; "
+        "to keep them apart, first `exclude` that split by the key"
+    )
+
+
 def no_train(where: str) -> str:
     """Each record is in the split that it names."""
     return f"{where}.by leaves no record in train"

@@ -23,7 +23,7 @@ from tfrebuild.core.rules.view import View
 from tfrebuild.core.selection.key_tally import without_tally
 from tfrebuild.core.selection.offsets import Offsets
 from tfrebuild.core.steps.split.dividing import parts_of
-from tfrebuild.core.steps.split.leaks import CountParted, FindCopies, FindSharedGroups, GroupRelatives, MarkCopies
+from tfrebuild.core.steps.split.leaks import CountParted, CountSharedKeys, FindCopies, GroupRelatives, MarkCopies
 from tfrebuild.core.steps.split.rounds import (
     RELATIVES_REMEDY,
     Grouped,
@@ -150,7 +150,7 @@ class Split(Select):
         if spec.by:
             return [partial(split_by_name, self._existing)]
         if spec.hash:
-            checks: list[Round] = [FindSharedGroups()] if len(self._existing) > 1 else []
+            checks: list[Round] = [CountSharedKeys()] if len(self._existing) > 1 else []
             return [*checks, partial(split_by_hash, spec, self.seed)]
         if spec.group:
             return [Grouped(spec, self.seed)]
@@ -186,6 +186,8 @@ class Split(Select):
         if filled:
             conclusion.filled_splits.discard("train")
             conclusion.filled_splits.update(filled)
+        if shared := self.counted(conclusion, "shared"):
+            conclusion.warnings.append(warnings.hashed_keys_shared(self.where, shared))
         if self.spec.by and "train" not in filled:
             conclusion.warnings.append(warnings.no_train(self.where))
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.errors import DataError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import CountOf, Ledger
 from tfrebuild.core.passes.feature_types import Types
@@ -16,7 +15,6 @@ from tfrebuild.core.selection.counts import KeyCounts, compacted, counted_digest
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.selection.relatives import originals, varies
 from tfrebuild.core.selection.seeds import step_seed
-from tfrebuild.core.steps.split.rounds import SHARED_GROUPS_REMEDY
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -110,8 +108,8 @@ class CountParted(Ranking):
         return ledger.counting("parted", result.by_key["parted"][result.codes].sum(), str(self.step))
 
 
-class FindSharedGroups(Ranking):
-    """Stops `split.hash` if a group of train is in another split too.
+class CountSharedKeys(Ranking):
+    """Counts the records whose key in `split.hash` is both in train and in a split that was already there.
 
     A key that train has once is no sign of a group: files often number their own rows.
     """
@@ -133,11 +131,5 @@ class FindSharedGroups(Ranking):
         return {"held_out": arrays.marked(codes[counts.columns["held_out"]], distinct)[codes]}
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        if len(shared := result.rows[(result.by_key["held_out"] & (result.by_key["total"] > 1))[result.codes]]):
-            codes, values = ledger.keys("hash")
-            group = keys.show(keys.plain(values[codes[shared[0]]].as_py()))
-            raise DataError(
-                f"split.hash: train shares the group {group!r} with another split.\n{SHARED_GROUPS_REMEDY}",
-                ledger.place(shared[0]),
-            )
-        return ledger
+        is_shared = result.by_key["held_out"] & (result.by_key["total"] > 1)
+        return ledger.counting("shared", is_shared[result.codes].sum())

@@ -27,10 +27,6 @@ _HELD_OUT = b"\x7f"  # no key starts with this
 RELATIVES_REMEDY = (
     "Say what must stay together with `group`, `hash` or `by`; or, if nothing must, set `independent: true`."
 )
-SHARED_GROUPS_REMEDY = (
-    "To drop such groups from train, first `exclude: {key: GROUP, input: ITS_FILES}`; to divide all records afresh, "
-    "set `input.splits: merge`. If an earlier `split` made it, give that the same key."
-)
 
 
 def _assigned(ledger: Ledger, rows: Array, parts: Array, names: list[str]) -> Ledger:
@@ -188,7 +184,9 @@ def _shared_groups(shared: KeyCounts) -> DataError:
     shown = [keys.show(keys.plain(key)) for key in groups[:3].to_pylist()]
     return DataError(
         f"split.group: train shares {counted(len(groups), 'group')} with {split[1:].decode()}, which is already "
-        f"there: {listed(shown, show=repr)}{' and more' if len(groups) > 3 else ''}.\n{SHARED_GROUPS_REMEDY}"
+        f"there: {listed(shown, show=repr)}{' and more' if len(groups) > 3 else ''}.\n"
+        "To drop them from train, first `exclude: {key: GROUP, input: ITS_FILES}`; to divide all records afresh, set "
+        "`input.splits: merge`. If an earlier `split` made it, give that the same `group`."
     )
 
 
