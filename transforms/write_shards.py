@@ -71,7 +71,7 @@ class WriteShards(Composite):
         destination = Destination(context.source.storage, own.output.path, self._overwrite)
         destination.require_replaceable()
         source = with_arrow_types(config, context.source, steps_of(config), can_carry=False)
-        hidden = through_features(config, source)
+        hidden = through_features(config, source, context.probe)
         if config.skips_damage and (own.columns != Columns() or format_named(own.output.format).columnar):
             hidden.append(RequireExamples(None, Position(StepConfig("filter", None), -1, "input", 0)))
         result = write_dataset(with_steps(ledgers, config, source, hidden), destination)

@@ -12,6 +12,7 @@ from tfrebuild.core.config.load import load_config
 from tfrebuild.core.config.model import Columns, Config
 from tfrebuild.core.errors import ConfigError, listed, nearest
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.manifest import shards_of
 from tfrebuild.core.inputs.source import Range, Source
 from tfrebuild.core.passes.feature_types import RECORD_NUMBER
@@ -77,7 +78,9 @@ def settle_types(config: Config, source: Source, runtime: Runtime) -> Typed:
     ]
     require_examples(scan_stats.schema, source.paths, "to parse")
     require_names(scan_stats.schema, config.columns.keep or (), "features or filter")
-    fields = resolve(scan_stats.schema, config, source.paths, source.declarations()).fields
+    fields = resolve(scan_stats.schema, config, source.paths, source.declarations(), texts=source.texts()).fields
+    carried = {config.columns.rename.get(label, label): how for label, how in source.conversion.carried.items()}
+    fields = replace(fields, fields=tuple(replace(each, carried=carried.get(each.name)) for each in fields.fields))
     fields = _with_class_names(fields, config, source)
     return Typed(
         fields, {path: scan_stats.file_records[number] for number, path in enumerate(source.paths)}, scan_stats.schema
@@ -88,7 +91,7 @@ def _with_class_names(fields: Fields, config: Config, source: Source) -> Fields:
     """They tell a class, for which -1 means none, from other integers."""
     renames = config.columns.rename
     names = {renames.get(label, label): each for label, each in source.dataset.sidecars.names.after().items()}
-    classes = {each.id: label for label, each in fields.by_label().items() if each.kind == "int64"}
+    classes = {each.id: label for label, each in fields.by_label().items() if each.kind == "int64" and not each.carried}
     return named_fields(fields, classes, names)
 
 
@@ -106,8 +109,12 @@ def open_dataset(
     names = [features] if isinstance(features, str) else None if features is None else list(features)
     if names is not None:
         config = config.model_copy(update={"columns": Columns(keep=names or None)})
-    source = open_source(config, runtime)
+    source = open_source(config, runtime, keeps_values=True)
     source = source.with_partitions or source
+    if all(format_named(name).columnar for name in source.dataset.by_format()):
+        source = replace(source, conversion=source.conversion.carrying(source.conversion.files.types))
+    declared = config.types.model_copy(update={"features": source.conversion.declared})
+    config = config.model_copy(update={"types": declared})
     numbers = _file_numbers(source, split)
     files = [source.dataset.files[number] for number in numbers]
     if require:
@@ -132,7 +139,9 @@ def open_dataset(
     for name, shape in rules.shapes.items():
         found = _find(typed.fields, name, "filter")
         is_list = shape.is_list or bool(found.length and found.length[1] > 1)
-        rules.shapes[name] = replace(shape, candidates=(found.id,), kind=found.kind, is_list=is_list)
+        rules.shapes[name] = replace(
+            shape, candidates=(found.id,), kind="float" if found.carried else found.kind, is_list=is_list
+        )
     wanted = (
         typed.fields.by_label() if names is None else {name: _find(typed.fields, name, "features") for name in names}
     )

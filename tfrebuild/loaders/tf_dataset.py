@@ -220,7 +220,8 @@ def _passing(opened: Opened, parser: Parser, serialized: Any, files: Any) -> tup
             known = tf.gather([origin is not None for origin in origins], files)
             return Scalars("text", tf.gather([origin or b"" for origin in origins], files), known)
         field = opened.field(name)
-        kind, value = expression_kind(field.kind, shapes[name]), parsed[field.id]
+        kind = "float64" if field.carried else expression_kind(field.kind, shapes[name])
+        value = parsed[field.id]
         cells = value.values if field.sequence else value
         lists = Lists(
             cells.values, kind, cells.row_starts(), cells.row_lengths(), None if shapes[name].is_list else name

@@ -1,14 +1,15 @@
 """Parses a batch of serialized records with TensorFlow's ops, given their fields."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfrebuild.core.errors import DataError
-from tfrebuild.core.schema.fields import Field
+from tfrebuild.core.schema.fields import Carried, Field
 from tfrebuild.core.schema.stats import FeatureId, file_numbers
 from tfrebuild.loaders.filling import fixed_shape
 from tfrebuild.loaders.opened import Opened
@@ -33,7 +34,7 @@ class Parser:
                 self._integer_files[field.id] = [number in integers for number in opened.file_numbers]
 
     def parse(
-        self, serialized: Any, files: Any, fields: Iterable[Field], dense: bool, padded: bool = False
+        self, serialized: Any, files: Any, fields: Collection[Field], dense: bool, padded: bool = False
     ) -> dict[FeatureId, Any]:
         """RaggedTensors. With `dense`, fields of one shape are Tensors, and with `padded`, plain lists are too."""
         specs: tuple[dict[str, Any], dict[str, Any]] = {}, {}
@@ -51,9 +52,11 @@ class Parser:
             sections = tf.io.parse_sequence_example(serialized, *specs)[:2]
         else:
             sections = (tf.io.parse_example(serialized, specs[0]) if specs[0] else {},)
-        return parsed | {
-            FeatureId(name, bool(i)): value for i, section in enumerate(sections) for name, value in section.items()
-        }
+        for is_list, section in enumerate(sections):
+            parsed |= {FeatureId(name, bool(is_list)): value for name, value in section.items()}
+        for field in (each for each in fields if each.carried):
+            parsed[field.id] = tf.ragged.map_flat_values(partial(_as_float64, field.carried), parsed[field.id])
+        return parsed
 
     def _widened(self, serialized: Any, files: Any, field: Field) -> Any:
         holds_integers = tf.gather(self._integer_files[field.id], files)
@@ -66,9 +69,13 @@ class Parser:
         return tf.concat([tf.cast(half[field.name], tf.float32) for half in halves], axis=1)
 
 
+def _as_float64(carried: Carried, values: Any) -> Any:
+    return tf.strings.to_number(values, tf.float64) if carried == "decimal" else tf.bitcast(values, tf.float64)
+
+
 def _is_plain_list(field: Field) -> bool:
     """Whether it only needs padding. One of a fixed length is filled where a record lacks it."""
-    is_special = field.sequence or field.dtype or field.shape or field.gaps
+    is_special = field.sequence or field.dtype or field.shape or field.gaps or field.carried
     return field.is_list and not is_special and fixed_shape(field) is None
 
 

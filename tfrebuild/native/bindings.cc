@@ -634,6 +634,12 @@ void bind_text(py::module_& m) {
     return to_python(
         without_gil([&] { return survey_json(block_of(data), {depth, fields}, numbers ? &spellings : nullptr); }));
   });
+  m.def("edit_json", [](const py::buffer& buffer, size_t depth, size_t fields,
+                        const std::map<std::string, std::string>& keys, bool compacts) {
+    const Borrowed data(buffer);
+    Buffer<char> edited = without_gil([&] { return edit_json(block_of(data), {depth, fields}, keys, compacts); });
+    return py::bytes(edited.data(), edited.size());
+  });
   m.def("items_as_lines", [](const py::buffer& buffer) {
     const Borrowed data(buffer, true);
     return without_gil([&] { return items_as_lines(data.data(), data.bytes().size()); });

@@ -32,8 +32,8 @@ enum Trait : uint32_t {
   kUntidy = 1 << 19,
 };
 
-// How a column's cells are spelt again before Arrow reads them.
-enum class Spelling : uint8_t { kAsItIs, kText, kWhole, kReal };
+// How a column's cells are spelt again before Arrow reads them. kJson makes a string of a value's own JSON.
+enum class Spelling : uint8_t { kAsItIs, kText, kWhole, kReal, kJson };
 
 // The cells of one column that have the same traits.
 struct Tally {

@@ -37,6 +37,7 @@ struct Value {
   Field* field;
   uint32_t traits;
   Bytes text;
+  Bytes key;  // with its quotes; empty for an item
 };
 
 class LineParser {
@@ -130,7 +131,7 @@ class LineParser {
         return fail("the key \"" + std::string(key.substr(0, 60)) + "\" is listed twice");
       }
       if (!take(':')) return unexpected("a colon is expected");
-      if (!value(*child, depth)) return false;
+      if (!value(*child, depth, {first - 1, key.size() + 2})) return false;
     } while (take(','));
     return take('}') || unexpected("a comma or } is expected");
   }
@@ -144,7 +145,7 @@ class LineParser {
     return take(']') || unexpected("a comma or ] is expected");
   }
 
-  bool value(Field& field, size_t depth) {
+  bool value(Field& field, size_t depth, Bytes key = {}) {
     const char opening = peek(), *first = at_;
     const size_t slot = values.size();
     uint32_t traits = 0;
@@ -166,7 +167,7 @@ class LineParser {
     } else if (!take("null")) {
       return unexpected("a value is expected");
     }
-    values[slot] = {&field, traits, {first, size_t(at_ - first)}};
+    values[slot] = {&field, traits, {first, size_t(at_ - first)}, key};
     return true;
   }
 
@@ -178,10 +179,11 @@ class LineParser {
 
 void put_line(Buffer<char>& to, Bytes line, const std::vector<Value>& values) {
   const char* done = line.data();
-  for (const auto& [field, traits, text] : values) {
-    if (field->spelling == Spelling::kAsItIs || !traits || traits == kWord || text.data() < done) continue;
+  for (const auto& [field, traits, text, key] : values) {
+    const bool is_json = field->spelling == Spelling::kJson;
+    if (field->spelling == Spelling::kAsItIs || !traits || (traits == kWord && !is_json) || text.data() < done) continue;
     to.append(done, size_t(text.data() - done));
-    if (field->spelling == Spelling::kText && traits != kMissing) {
+    if ((is_json || field->spelling == Spelling::kText) && traits != kMissing) {
       put_json_string(to, text);
     } else if (!put_number(to, text, field->spelling)) {
       append(to, "null");
@@ -192,7 +194,64 @@ void put_line(Buffer<char>& to, Bytes line, const std::vector<Value>& values) {
   to.push('\n');
 }
 
+void put_edited(Buffer<char>& to, const std::vector<Value>& values, const std::map<std::string, std::string>& keys) {
+  const Bytes object = values[0].text;
+  const char* done = object.data();
+  for (const auto& [field, traits, text, key] : values) {
+    if (key.empty() || key.data() < done) continue;
+    const auto edit = keys.find(field->path);
+    if (edit == keys.end()) continue;
+    to.append(done, size_t(key.data() - done));
+    if (!edit->second.empty()) {
+      append(to, edit->second);
+      done = key.data() + key.size();
+      continue;
+    }
+    // A dropped field takes the comma after it along, or if it is the last, the one before it.
+    const auto after_spaces = [](const char* at) {
+      while (is_space(*at)) ++at;
+      return at;
+    };
+    done = after_spaces(text.data() + text.size());
+    if (*done == ',') {
+      done = after_spaces(done + 1);
+      continue;
+    }
+    while (is_space(to[to.size() - 1])) to.truncate(to.size() - 1);
+    if (to[to.size() - 1] == ',') to.truncate(to.size() - 1);
+  }
+  to.append(done, size_t(object.data() + object.size() - done));
+}
+
+// From `first` on, which is outside of a string.
+void remove_spaces(Buffer<char>& text, size_t first) {
+  size_t kept = first;
+  bool in_string = false;
+  for (size_t i = first; i < text.size(); ++i) {
+    const char c = text[i];
+    if (in_string || !is_space(c)) text[kept++] = c;
+    if (c == '\\') text[kept++] = text[++i];
+    in_string ^= c == '"';
+  }
+  text.truncate(kept);
+}
+
 }  // namespace
+
+Buffer<char> edit_json(Bytes data, JsonLimits limits, const std::map<std::string, std::string>& keys, bool compacts) {
+  Buffer<char> edited;
+  LineParser parser(limits, nullptr);
+  while (!data.empty()) {
+    const Bytes line = data.substr(0, data.find('\n'));
+    data.remove_prefix(std::min(data.size(), line.size() + 1));
+    if (!is_utf8(line) || !parser.parse(line)) continue;
+    const size_t first = edited.size();
+    put_edited(edited, parser.values, keys);
+    if (compacts) remove_spaces(edited, first);
+    edited.push('\n');
+  }
+  return edited;
+}
 
 BlockSurvey survey_json(Bytes data, JsonLimits limits, const std::map<std::string, Spelling>* spellings) {
   BlockSurvey survey;
@@ -209,7 +268,7 @@ BlockSurvey survey_json(Bytes data, JsonLimits limits, const std::map<std::strin
     } else if (survey.row_lines.push(number); spellings) {
       put_line(survey.tidied, line, parser.values);
     } else {
-      for (const auto& [field, traits, text] : parser.values) tally(field->tallies, traits, number, text);
+      for (const auto& [field, traits, text, key] : parser.values) tally(field->tallies, traits, number, text);
     }
   }
   for (Field& field : parser.fields) {

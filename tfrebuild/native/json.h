@@ -18,6 +18,10 @@ struct JsonLimits {
 // Without `spellings` it tallies the fields. With them, by path, it writes the sound lines to `tidied` instead.
 BlockSurvey survey_json(Bytes data, JsonLimits limits, const std::map<std::string, Spelling>* spellings);
 
+// The sound lines, trimmed, with the keys at these paths spelt anew, quotes and all. An empty key drops its field.
+// With `compacts` they also lose the spaces between their values.
+Buffer<char> edit_json(Bytes data, JsonLimits limits, const std::map<std::string, std::string>& keys, bool compacts);
+
 // Puts the items of an array on a line each, without changing the size. `data` starts between two items. Returns how
 // many bytes are whole items, and whether the array ends there.
 std::pair<size_t, bool> items_as_lines(char* data, size_t size);

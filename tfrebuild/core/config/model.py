@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -104,6 +104,18 @@ class Columns(Section):
     def _one_list(self) -> Self:
         check(len(self.given("keep", "drop")) < 2, "give keep or drop, not both")
         return self
+
+    def opened(self, labels: Collection[str]) -> Self:
+        """With the labels of a nested value's features in place of its name."""
+
+        def leaves(name: str) -> list[str]:
+            inside = [] if name in labels else [label for label in labels if label.startswith(f"{name}/")]
+            return inside or [name]
+
+        lists = {key: getattr(self, key) for key in ("keep", "drop")}
+        return self.model_copy(
+            update={key: [leaf for name in names for leaf in leaves(name)] for key, names in lists.items() if names}
+        )
 
     def keeps(self, name: str) -> bool:
         return name not in (self.drop or ()) if self.keep is None else name in self.keep

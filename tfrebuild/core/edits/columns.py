@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.errors import RowError
+from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.expressions.values import Backend, Lists, Scalars, Value
 from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.schema.carrying import rounding_problem, unpacked
 from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.resolve import Resolved
+from tfrebuild.core.schema.resolve import ROUND_FLOAT64, Resolved
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
@@ -128,6 +129,13 @@ def finished(batch: Batch, resolved: Resolved, weights: Array | None) -> Batch:
     """With the edits that come last: `columns`, the settled kinds, and the weight that resampling gave."""
     if not (resolved.edits or resolved.weight_name):
         return batch
+    for edit in resolved.edits:
+        if edit.to_float == ROUND_FLOAT64 and edit.new_name is not None:
+            column = unpacked(decoded(batch, [edit.feature])[0], "float64")
+            try:
+                require_float32(column, None, "the steps", edit.feature.name)
+            except RowError as error:
+                raise DataError(error.message) from None
     added, ones = None, np.ones(len(batch), bool)
     if resolved.weight_name:
         weight = encoded({FeatureId(resolved.weight_name, False): column_of(weights, ones, ones)}, len(batch))
@@ -146,13 +154,15 @@ def records_of_values(column: Column) -> Array:
     return np.repeat(np.arange(len(counts)), counts)
 
 
-def require_float32(column: Column, rows: Array | None, where: str, name: str) -> None:
-    """Rounding is what a float feature does, but becoming infinite is a loss."""
-    with np.errstate(over="ignore"):
-        overflows = np.isinf(column.values.astype(np.float32)) & np.isfinite(column.values)
-    if overflows.any():
-        records = records_of_values(column)
-        overflows &= rows is None or np.isin(records, rows)
-    if overflows.any():
-        problem = f"{where} gave {column.values[overflows][0]} for {name!r}, and float32 ends at 3.4e38."
-        raise RowError(records[overflows][0], f"{problem}\nScale it down, or take its logarithm.")
+def require_float32(column: Column, rows: Array | None, where: str, name: str, may_round: bool = False) -> None:
+    """A float feature rounds. But a value may not become infinite, nor move by 1 or more unless it `may_round`."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        moves = np.abs(column.values.astype(np.float32) - column.values)
+    is_lost = np.isinf(moves) if may_round else moves >= 1
+    if not is_lost.any():
+        return
+    records = records_of_values(column)
+    is_lost &= rows is None or np.isin(records, rows)
+    if is_lost.any():
+        first = int(np.argmax(is_lost))
+        raise RowError(records[first], f"{where} gave {rounding_problem(name, float(column.values[first]))}")

@@ -19,6 +19,7 @@ from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
 _KINDS = {"b": "int64", "i": "int64", "u": "int64", "f": "float"}
+_MOST_DIGITS = 76
 _WORDS = {"bytes": "text or bytes", "int64": "an integer", "float": "a float"}
 
 
@@ -55,6 +56,20 @@ def gives_lists(results: list[Any], sequence: bool) -> bool:
     if IMMUTABLE.issuperset(map(type, results)):
         return False
     return any(map(is_nested if sequence else is_several, results))
+
+
+def gives_text(results: list[Any]) -> bool:
+    """By the first value. A feature that holds other bytes too is no text for that reason."""
+    first = next((result for result in results if result is not None), None)
+    return gives_text(first) if isinstance(first, list) else isinstance(first, str)
+
+
+def decimal_types(results: list[Any]) -> set[Any]:
+    """The type that holds these, if they are all decimals, and otherwise float64."""
+    numbers = [number for result in results if result is not None for number in _flat(result)[1]]
+    if not all(isinstance(number, Decimal) and number.is_finite() for number in numbers):
+        return {pa.float64()}
+    return {pa.decimal256(_MOST_DIGITS, max(0, -int(number.as_tuple().exponent))) for number in numbers}
 
 
 def _flat(value: Any) -> tuple[str | None, Any]:
@@ -113,6 +128,7 @@ class ResultType:
     like: Field | None = None  # the feature that it replaces, whose kind an empty list takes
     floats: bool = False  # integers are stored as floats
     carried: Carried = None  # floats stay what the feature's were
+    may_round: bool = False  # the floats that they come from are float32
 
     def column(self, results: Any) -> Column:
         """One result for each row of a batch, in a list or an array of numbers. None is absent."""
@@ -135,10 +151,10 @@ class ResultType:
             data = kind and np.asarray(values, float if kind == "float" else np.int64)
         column = column_of(data, lengths, typed, by_record, keeps_float64=True)
         if kind == "float" and not self.carried:
-            require_float32(column, None, self.where, self.name)
+            require_float32(column, None, self.where, self.name, self.floats or self.may_round)
             return replace(column, values=column.values.astype(np.float32))
         if kind == "float" and self.carried == "decimal":
-            return replace(column, digits=arrays.binary_of(f"{Decimal(str(value)):f}".encode() for value in values))
+            return replace(column, digits=arrays.binary_of(str(Decimal(str(value))).encode() for value in values))
         return column
 
     def _of_one_type(self, cells: list[Any] | Array) -> tuple[str, Any, Array, Array] | None:
@@ -191,5 +207,6 @@ class ResultType:
         if cell is None:
             return None, []
         kind, items = _flat(_packed(cell, self.like) if self.like and self.like.dtype else cell)
-        kind = kind or ("float" if self.carried else self.like.kind if self.like else None)
+        if kind is None and self.like:
+            kind = "float" if self.like.carried else self.like.kind
         return "float" if self.floats and kind == "int64" else kind, items

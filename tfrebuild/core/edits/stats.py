@@ -24,6 +24,7 @@ MATCHES_KEPT = 24
 class EditStats:
     written: Schema = field(default_factory=Schema)  # of the features or the records that the step's pass stored
     lists: set[str] = field(default_factory=set)  # the features for which a function gave a list
+    texts: set[str] = field(default_factory=set)  # and those for which it gave `str`
     changed: set[str] = field(default_factory=set)  # by a function, in at least one record
     value_types: set[tuple[str, Any]] = field(default_factory=set)  # the Arrow types of a function's columns
     item_shapes: set[tuple[str, tuple[int, ...]]] = field(default_factory=set)  # of a function's arrays
@@ -75,6 +76,7 @@ class EditStats:
     def add(self, other: "EditStats") -> None:
         self.written = merge_schemas(self.written, other.written)
         self.lists |= other.lists
+        self.texts |= other.texts
         self.changed |= other.changed
         self.value_types |= other.value_types
         self.item_shapes |= other.item_shapes

@@ -62,6 +62,10 @@ class Rows(ABC):
     def stored(self, name: str, column: Arrow) -> Arrow:
         """A field of what `read` gives, with the schema's type again."""
 
+    def unedited(self) -> "Rows":
+        """The same, where `stored` changes nothing."""
+        return self
+
 
 class Format(ABC):
     name: str  # in configs and manifests
@@ -129,6 +133,10 @@ class Format(ABC):
     ) -> Iterator[tuple[Array, Any]]:
         """If it is columnar: record batches, each after its rows' offsets. It may skip rows that are not `wanted`."""
         raise NotImplementedError
+
+    def as_stored(self, files: Sequence[InputFile], rows: Rows, names: dict[str, str | None]) -> Rows | None:
+        """Rows that keep their bytes, if its files have any, for its own writer. Features get these names, or go."""
+        return None
 
     def first_rows(self, storage: Storage, file: InputFile, names: list[str]) -> Any:
         """A record batch, if it says more of the rows' size and their categories than `settle` did."""

@@ -1,5 +1,6 @@
 """JSON lines, and files that are one JSON array of objects."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,14 +12,14 @@ from tfrebuild.core import limits
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.contents import Contents
-from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.formats.format import TableWriter
+from tfrebuild.core.formats.files import InputFile, Range, changed
+from tfrebuild.core.formats.format import Rows, TableWriter
 from tfrebuild.core.formats.hugging_face import card_feature, card_features
-from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
+from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks, wanted_blocks
 from tfrebuild.core.formats.raw.cells import BlockSurvey, Survey
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
 from tfrebuild.core.formats.raw.json_fields import JsonFields, too_many_fields
-from tfrebuild.core.formats.raw.json_text import card_type, json_objects
+from tfrebuild.core.formats.raw.json_text import card_type, json_objects, lines_in, with_members
 from tfrebuild.core.formats.raw.text import BOM, each_file, head_of, survey_text
 from tfrebuild.core.formats.raw.writing import SUFFIXES, StreamWriter
 from tfrebuild.core.schema.column_types import leaf_of
@@ -26,13 +27,17 @@ from tfrebuild.core.schema.columns import most_rows
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.native import _native, arrays
-from tfrebuild.native.arrays import Arrow
+from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
+
+LINE = "(line)"  # the column of rows that are moved as they are stored
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class JsonContents(Contents):
-    spellings: dict[bytes, int] = field(default_factory=dict)
+    spellings: dict[bytes, int] = field(default_factory=dict)  # these three are as in `JsonFields`
+    conversions: dict[bytes, int] = field(default_factory=dict)
+    paths: dict[str, set[bytes]] = field(default_factory=dict)
 
 
 def look_at_lines(path: str, data: Any, spellings: dict[bytes, int] | None = None) -> BlockSurvey:
@@ -44,15 +49,15 @@ def look_at_lines(path: str, data: Any, spellings: dict[bytes, int] | None = Non
 
 def parsed_lines(path: str, data: Any, rows: int, schema: Any) -> Any:
     """Of lines that are sound, and spelt as the schema needs."""
-    from pyarrow import json
+    from pyarrow import json as arrow_json
 
     if not rows or not len(schema):
         return no_columns(rows)
     try:
-        table = json.read_json(
+        table = arrow_json.read_json(
             pa.BufferReader(pa.py_buffer(data)),
-            json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            json.ParseOptions(pa.schema(map(_readable, schema)), unexpected_field_behavior="ignore"),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            arrow_json.ParseOptions(pa.schema(map(_readable, schema)), unexpected_field_behavior="ignore"),
         )
     except pa.ArrowInvalid as error:
         raise DataError(f"{path} does not read ({error}).\nRun again when nothing is writing to it.") from None
@@ -66,6 +71,8 @@ def _readable(own: Any) -> Any:
         return own.with_type(pa.struct(map(_readable, own.type)))
     if pa.types.is_list(own.type):
         return own.with_type(pa.list_(_readable(own.type.value_field)))
+    if own.type == pa.json_():
+        return own.with_type(pa.string())
     return own.with_type(pa.bool_()) if pa.types.is_null(own.type) else own
 
 
@@ -73,6 +80,8 @@ def as_type(array: Arrow, kind: Any) -> Arrow:
     """Undoes `_readable`."""
     if array.type == kind or pa.types.is_null(kind):
         return array if array.type == kind else pa.nulls(len(array))
+    if kind == pa.json_():
+        return pa.ExtensionArray.from_storage(kind, array)
     if pa.types.is_list(kind):
         return arrays.nest(
             as_type(array.values, kind.value_type), arrays.to_numpy(array.offsets), arrays.known_of(array)
@@ -119,7 +128,51 @@ _UNCLOSED = "the JSON array is never closed, so the file is cut short or has a s
 
 class _LinesWriter(StreamWriter):
     def spelt(self, columns: dict[str, Arrow], rows: int) -> Arrow:
-        return arrays.join(json_objects(columns, rows), b"\n")
+        if LINE not in columns:
+            return arrays.join(json_objects(columns, rows), b"\n")
+        return arrays.join(with_members(columns.pop(LINE), columns), b"\n")
+
+
+@dataclass(frozen=True)
+class _Lines(Rows):
+    """Between JSON files a row is its line, so that what no step changes keeps its bytes."""
+
+    schema: Any
+    row_size: int
+    keys: dict[bytes, bytes] = field(default_factory=dict)  # as `edit_json` takes them
+
+    def read(self, storage: Storage, file: InputFile, span: Range, wanted: Array) -> Iterator[tuple[Array, Arrow]]:
+        contents = file.surveyed
+        assert isinstance(contents, JsonContents)
+        folders = {name: value for name, value in file.partition if name not in contents.schema.names}
+        is_array = contents.unit == "item"
+        for number, stored in stored_blocks(storage, file, wanted_blocks(contents, span, wanted)):
+            first, end = contents.firsts[number : number + 2].tolist()
+            data: Any = stored
+            offsets = np.arange(first, end)
+            if is_array:
+                _native.items_as_lines(stored)
+            if contents.conversions or not contents.tidy[number]:
+                found = look_at_lines(file.path, stored, contents.conversions)
+                data, offsets = found.tidied, found.row_lines.astype(np.int64) + first
+            if is_array:
+                data = _native.edit_json(data, limits.JSON_DEPTH, limits.COLUMNS, {}, True)
+            lines = lines_in(data)
+            if len(lines) != len(offsets):
+                raise changed(file.path)
+            added = {name: pa.repeat(value, len(lines)) for name, value in folders.items()}
+            if len(lines):
+                yield offsets, pa.StructArray.from_arrays([with_members(lines, added)], [LINE])
+
+    def stored(self, name: str, column: Arrow) -> Arrow:
+        if not self.keys:
+            return column
+        offsets, data = arrays.strings_of(arrays.join(column, b"\n"))
+        lines = data[offsets[0] : offsets[-1]]
+        return lines_in(_native.edit_json(lines, limits.JSON_DEPTH, limits.COLUMNS, self.keys, False))
+
+    def unedited(self) -> Rows:
+        return replace(self, keys={})
 
 
 class JsonLines(RawFormat):
@@ -158,6 +211,16 @@ class JsonLines(RawFormat):
                 faults = faults[len(before) :]
                 yield Block(parsed_lines(file.path, piece, len(own), schema), own, before)
 
+    def as_stored(self, files: Sequence[InputFile], rows: Rows, names: dict[str, str | None]) -> Rows:
+        contents = files[0].surveyed
+        assert isinstance(contents, JsonContents)
+        keys = {}
+        for label, name in names.items():
+            # A folder's feature is in no file, and has the path of a key that we spell.
+            for path in contents.paths.get(label) or [b"\x01" + _key(label)[1:-1]]:
+                keys[path] = b"" if name is None else _key(name)
+        return _Lines(pa.schema([(LINE, pa.binary())]), rows.row_size, keys)
+
     def suffix(self, codec: str) -> str:
         return f".jsonl{SUFFIXES[codec]}"
 
@@ -179,8 +242,18 @@ class JsonLines(RawFormat):
         )
 
 
+def _key(name: str) -> bytes:
+    return json.dumps(name, ensure_ascii=False).encode()
+
+
 def json_contents(survey: Survey, fields: JsonFields) -> JsonContents:
-    return JsonContents(**survey.contents(), schema=fields.schema, spellings=fields.spellings)
+    return JsonContents(
+        **survey.contents(),
+        schema=fields.schema,
+        spellings=fields.spellings,
+        conversions=fields.conversions,
+        paths=dict(fields.paths),
+    )
 
 
 FORMAT = JsonLines()

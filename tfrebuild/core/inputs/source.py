@@ -23,6 +23,7 @@ from tfrebuild.core.inputs.sidecars import read_sidecars
 from tfrebuild.core.schema.class_names import Names
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion, Footers
+from tfrebuild.core.schema.leaves import is_string
 from tfrebuild.storage.local import Storage
 
 _FILES_PER_UNIT = 512
@@ -98,10 +99,12 @@ class Source:
         lossy: bool = False,
         surveys: bool = True,
         classes: Mapping[str, Names] | None = None,
+        keeps_values: bool = False,
     ) -> "Source":
         """Without `surveys` no raw file is read, and the result only says what the input is.
 
-        `classes` are another dataset's names, by which this one's classes are to be numbered too.
+        `classes` are another dataset's names, by which this one's classes are to be numbered too. With
+        `keeps_values`, the records go to something that holds more than Examples do.
         """
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
         if config.input and config.input.kind:
@@ -109,8 +112,8 @@ class Source:
         formats = list(map(format_named, [*dataset.by_format(), *([config.output.format] if config.output else [])]))
         for each in formats:
             each.require_installed()
-        keeps_float64 = bool(config.output) and all(each.columnar for each in formats)
-        conversion = Conversion(config.types.features, config.columns, lossy=lossy, keeps_float64=keeps_float64)
+        keeps_values = (keeps_values or bool(config.output)) and all(each.columnar for each in formats)
+        conversion = Conversion(config.types.features, config.columns, lossy=lossy, keeps_values=keeps_values)
         for name, files in dataset.by_format().items():
             assert config.input is not None
             if not surveys and format_named(name).suffixes:
@@ -119,6 +122,7 @@ class Source:
             files, conversion = format_named(name).settle(storage, files, conversion, config.input)
             settled = iter(files)
             dataset.files = [next(settled) if file.format == name else file for file in dataset.files]
+        conversion = replace(conversion.without_needless_float64(), columns=config.columns.opened(conversion.types))
         _require_records(dataset)
         dataset.warnings += conversion.warnings
         dataset.sidecars = read_sidecars(config, dataset, conversion.files.class_names, classes or {}, storage)
@@ -181,6 +185,14 @@ class Source:
             fields = Fields.from_json(manifest["schema"]).by_label().items()
             said |= {label: field.declaration() for label, field in fields if self.keeps_types or not field.dtype}
         return said | self.conversion.inherited
+
+    def texts(self) -> set[str]:
+        """The features that the input says are text, whatever characters they hold."""
+        said = {label for label, kind in self.conversion.types.items() if is_string(kind.value)}
+        for manifest in self.dataset.manifests.values():
+            fields = Fields.from_json(manifest["schema"]).by_label()
+            said |= {label for label, field in fields.items() if field.content == "text"}
+        return said
 
     @property
     def read_options(self) -> ReadOptions:

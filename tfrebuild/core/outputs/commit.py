@@ -181,7 +181,7 @@ def _documents(
 
 
 def _card(storage: Storage, output: Output, plan: Plan, manifest: Manifest) -> bytes:
-    typed = plan.routes.rows.schema if plan.routes.rows else plan.routes.resolved.fields.arrow_schema
+    typed = plan.arrow_schema
     front = card_front(manifest, plan.fields, format_named(output.format), typed)
     blocks = card_blocks(manifest)
     old = card_in(storage, output.path)

@@ -10,6 +10,7 @@ from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.plan.row_layout import OutputColumn, RowLayout
 from tfrebuild.core.schema.leaves import leaves
 from tfrebuild.core.schema.restoring import OutputDecoder
+from tfrebuild.core.schema.row_types import as_type
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
 
@@ -63,5 +64,5 @@ class RowWriter:
         name = column.parent or column.name
         whole = self._layout.rows.stored(name, moved["rows"].field(name))
         if column.source == "column":
-            return whole
+            return as_type(whole, kind)
         return dict(leaves(name, whole)).get(column.name, pa.nulls(len(whole), kind)).cast(kind)

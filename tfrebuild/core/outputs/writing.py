@@ -136,7 +136,9 @@ class Writer:
     def _shard_writer(self, file: Checksummed, routes: Routes, rejects: bool) -> RecordWriter | RowWriter:
         """Rejects are written as they were read."""
         if routes.rows:
-            return RowWriter(file, RowLayout.as_read(routes.rows.rows) if rejects else routes.rows, self.output)
+            return RowWriter(
+                file, RowLayout.as_read(routes.rows.rows.unedited()) if rejects else routes.rows, self.output
+            )
         output = Output.model_validate({"path": self.output.path}) if rejects else self.output
         resolved = Resolved(Fields("other")) if rejects else routes.resolved
         return RecordWriter(format_named(output.format).encoder(file, resolved.fields, output.codec), resolved)

@@ -60,6 +60,8 @@ class FeatureType:
     carried: Carried = None
     origin: str | None = None  # the input's feature that it still is, though perhaps with other items
     untouched: bool = False  # it has that feature's items too
+    is_fine: bool = False  # its values are float64 or decimals, though records that do not carry them round them
+    is_text: bool = False  # whatever characters it holds
     cut_by: tuple[int, ...] = ()  # the ids of the steps that changed its number of items
 
     def as_list(self, is_list: bool, inner: tuple[int | None, ...] = ()) -> "FeatureType":
@@ -142,6 +144,19 @@ class Types:
 
     def inherited(self) -> dict[str, Declaration]:
         return {label: own.declaration for label, own in self.features.items() if own.declaration}
+
+    def texts(self) -> set[str]:
+        return {label for label, own in self.features.items() if own.is_text}
+
+    def new_floats(self, label: str, sources: Iterable[str]) -> FeatureType:
+        """They are float64, unless the floats that they come from are all float32."""
+        said = self.given.get(label, Declaration()).content
+        floats = [self.of(name) for name in sources if self.shape(name).kind == "float"]
+        is_fine = any(each.carried or each.is_fine for each in floats)
+        # On their way to Examples they are carried only if they come from float64, since that takes longer.
+        if said == "float64" or (not said and (is_fine or (self.carries and not floats))):
+            return FeatureType(value_type=pa.float64(), carried="float64")
+        return FeatureType()
 
     def class_names(self) -> dict[str, Names]:
         return {label: own.names for label, own in self.features.items() if own.names} | self.given_names
@@ -272,6 +287,10 @@ class Types:
         replaces = self.shape(label).candidates
         self.removed.update(replaces, shape.candidates)
         said = self.given.get(label, Declaration())
+        if said.content == "float64" and shape.kind in ("int64", "float"):  # otherwise it describes a raw buffer
+            self.given[label] = said = said.model_copy(update={"content": None})
+            own = replace(own, declaration=None, value_type=pa.float64(), carried="float64", names=(), unit=None)
+            shape = replace(shape, kind="float")
         own = replace(own, value_type=None, hub=None, carried=None) if said.content else own
         self.features[label] = (
             own.as_list(True) if shape.is_list and not (own.declaration and own.declaration.shape) else own
@@ -343,13 +362,18 @@ class Types:
         """With the declarations of the features that there are."""
         declared = {name: said for name, said in self.given.items() if self.schema.find(name)}
         types = self.config.types.model_copy(update={"features": declared})
-        return self.config.model_copy(update={"columns": columns or Columns(), "types": types})
+        return self.config.model_copy(update={"columns": (columns or Columns()).opened(self.labels()), "types": types})
 
     def fields(self) -> Fields:
         """Those that have new values in this pass are known only as far as their steps said."""
         kept = {each: stats for each, stats in self.schema.features.items() if each not in self.removed}
         types = replace(self, schema=replace(self.schema, features=kept))
-        settled = resolve(types.schema, types.config_now(), self.paths, self.inherited()).fields
+        # A shape may describe what a later step makes of the values.
+        shaped = (label for label, said in self.given.items() if said.shape and not said.content)
+        types.given = self.given | {
+            label: Described.model_validate({"shape": self.given[label].shape}) for label in shaped
+        }
+        settled = resolve(types.schema, types.config_now(), self.paths, self.inherited(), texts=self.texts()).fields
         fields = {
             field.id: replace(field, carried=self.of(label).carried) for label, field in settled.by_label().items()
         }

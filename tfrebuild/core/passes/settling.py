@@ -11,6 +11,7 @@ from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.passes.feature_types import FeatureType, Types
 from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.column_types import column_types
 from tfrebuild.core.schema.hub_features import hub_features
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
@@ -25,6 +26,13 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     for column in source.arrow_schema or ():
         value_types |= {label: kind.value for label, kind in column_types(column.name, column.type)}
     hub = {label: own for schema in conversion.files.schemas for label, own in hub_features(schema) if _says_more(own)}
+    undeclared = {
+        label: kind.value
+        for label, kind in conversion.types.items()
+        if not conversion.declared.get(label, Declaration()).content
+    }
+    fine = {label for label, kind in undeclared.items() if carrier_of(kind)}
+    texts = source.texts()
     features = {
         label: FeatureType(
             declarations.get(label),
@@ -37,10 +45,16 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
             conversion.carried.get(label),
             origin=label,
             untouched=True,
+            is_fine=label in fine,
+            is_text=label in texts,
         )
-        for label in sorted({*declarations, *names.stored, *value_types, *units, *hub, *conversion.carried})
+        for label in sorted(
+            {*declarations, *names.stored, *value_types, *units, *hub, *conversion.carried, *fine, *texts}
+        )
     }
-    given = dict(config.types.features)
+    given = config.types.features | {
+        label: conversion.declared[label] for label in config.types.features if label in fine
+    }
     types = Types(config, source.paths, probe.schema, features, given, dict(names.given), {}, source.storage, carries)
     return replace(types, probe=probe, stored_float64=float64_features(types))
 
@@ -72,8 +86,9 @@ def settle_computed(types: Types, written: Iterable[Schema]) -> None:
 def settle_rewritten(types: Types, written: Schema) -> None:
     features = {feature: _as_before(types, feature, own) for feature, own in written.features.items()}
     for feature, was in types.schema.features.items():
-        if feature not in types.removed and types.of(types.schema.label(feature)).untouched:
-            features.setdefault(feature, replace(was, present=0, size=0))  # only dropped records had it
+        known = types.of(types.schema.label(feature))
+        if feature not in types.removed and (known.untouched or known.value_type is not None):
+            features.setdefault(feature, replace(was, present=0, size=0))  # only dropped records had a value
     types.replaced, types.stored_size = set(), sum(own.size for own in features.values())
     _settle(types, replace(written, features=features, files=types.schema.files))
     types.stored_float64 = float64_features(types)

@@ -77,6 +77,8 @@ class WorkingBatch:
         """Gives a feature new values, one for each record in `view`."""
         label, shape, content, replaces = target
         column = as_declared(column, content)
+        if shape.carried == "float64" and shape.kind == "float" and column.kind == "int64":
+            column = replace(column, kinds=["float"], values=column.values.astype(np.float64))
         shape = shape if column.kind in ("float", None) else replace(shape, carried=None)
         if not shape.carried and column.is_float64:
             column = column_of(column.values, np.diff(column.offsets), column.typed, column.steps)

@@ -3,11 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import pyarrow as pa
-
-from tfrebuild.core.config.model import Config, Declaration
+from tfrebuild.core.config.model import Config
 from tfrebuild.core.config.steps import StepConfig, step_class
-from tfrebuild.core.errors import require_known_splits
+from tfrebuild.core.errors import DataError, require_known_splits
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.formats.rows import rows_of_files
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
@@ -16,11 +14,9 @@ from tfrebuild.core.passes.program import Compiler, Program, steps_of, with_need
 from tfrebuild.core.passes.settling import types_of_input
 from tfrebuild.core.passes.step import OtherInput, Position, Setup, Step
 from tfrebuild.core.plan.complete_records import RequireEveryFeature
-from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.rules.probe import Probe, shape_of
 from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.schema.carrying import carrier_of
-from tfrebuild.core.schema.fields import Carried
-from tfrebuild.core.schema.resolve import with_inherited
+from tfrebuild.core.schema.leaves import is_string
 
 
 @dataclass(frozen=True)
@@ -36,9 +32,8 @@ def compile_config(config: Config, source: Source) -> Compiled:
     """For a whole job, whose steps share passes."""
     steps = with_needed_steps(steps_of(config), source, is_whole_job=True)
     source = with_arrow_types(config, source, steps, can_carry=True)
-    compiled = compile_steps(
-        config, source, Probe(for_probe(source)), [*through_features(config, source), *steps], True
-    )
+    probe = Probe(for_probe(source))
+    compiled = compile_steps(config, source, probe, [*through_features(config, source, probe), *steps], True)
     if isinstance(shuffle := config.output and config.output.shuffle, list) and compiled.program.splits_known:
         require_known_splits("output.shuffle", shuffle, compiled.program.splits)
     return compiled
@@ -54,6 +49,8 @@ def compile_steps(config: Config, source: Source, probe: Probe, steps: list[Step
     if config.output and config.output.tfds and not format_named(config.output.format).read_by_tensorflow:
         compiler.add(RequireEveryFeature.after(config))
     program = compiler.program()
+    if config.output and not is_columnar:
+        _require_rounding_harmless(source, program, config)
     reads = None if program.reads is None else list(program.reads)
     if source.rows:
         scanned = scanning_only(source, reads, next(iter(setup.compares_rows), None))
@@ -80,7 +77,7 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
     if output is None or not by_format or not all(format_named(name).columnar for name in by_format):
         return source
     if not format_named(output.format).columnar:
-        return _rounding_last(source) if can_carry and any(step.needs_records for step in steps) else source
+        return _rounding_last(source, steps) if can_carry else source
 
     stored = {*source.conversion.types, *(name for schema in source.conversion.files.schemas for name in schema.names)}
     keeps_no_column = bool(choice.keep) and stored.isdisjoint(choice.keep or ())  # only computed ones; rows need one
@@ -102,30 +99,40 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
         and sum(step.compares_records for step in steps) < 2
     ):
         return replace(source, rows=rows, arrow_schema=rows.schema)
-    declared, carried = with_inherited(config.types.features, source.declarations()), dict[str, Carried]()
-    for label, kinds in conversion.files.types.items() if can_carry else ():
-        carriers = {carrier_of(kind.value) for kind in kinds} - {None}
-        if len(carriers) == 1 and not declared.get(label, Declaration()).content:
-            carried[label] = carriers.pop()
-    conversion = replace(conversion, carried=carried)
+    conversion = conversion.carrying(conversion.files.types if can_carry else ())
     return replace(source, arrow_schema=rows.schema, categories=rows.categories, conversion=conversion)
 
 
-def _rounding_last(source: Source) -> Source:
+def _rounding_last(source: Source, steps: list[Step]) -> Source:
     """Floats that were written as digits round only in the writer, so that the output's format changes no decision."""
     conversion = source.conversion
-    floats = (label for label in conversion.rounded if conversion.types[label].value == pa.float64())
-    carried: dict[str, Carried] = {label: "float64" for label in floats if label not in conversion.declared}
-    return replace(source, conversion=replace(conversion, carried=carried))
+    if not any(step.needs_records for step in steps):
+        return replace(source, conversion=conversion.carrying(conversion.moved))
+    return replace(source, conversion=conversion.carrying(conversion.rounded))
 
 
-def through_features(config: Config, source: Source) -> list[Step]:
-    """Where rows move as Arrow, a column with a declared type gets it by being derived from itself."""
-    declared = {
-        name: name
-        for name, said in config.types.features.items()
-        if source.rows and (said.content or said.shape or said.names) and name in source.conversion.types
-    }
+def _require_rounding_harmless(source: Source, program: Program, config: Config) -> None:
+    """The writer would refuse these too, but only at the end, and without the line."""
+    for label, problem in source.conversion.moved.items():
+        if program.reads is not None and label not in program.reads | program.unused and config.columns.keeps(label):
+            raise DataError(problem)
+
+
+def through_features(config: Config, source: Source, probe: Probe) -> list[Step]:
+    """Where rows move as Arrow, a column with a declared type gets it by being derived from itself.
+
+    So do numbers that are declared as float64, wherever they come from.
+    """
+    declared = {}
+    for name, said in source.conversion.declared.items():
+        kind = source.conversion.types.get(name)
+        is_text_already = kind is not None and is_string(kind.value) and said.content == "text"
+        is_new = said.shape or said.names or (said.content and not is_text_already)
+        is_widened = (
+            said.content == "float64" and probe.schema.find(name) and shape_of(name, probe.schema, {}).kind != "bytes"
+        )
+        if is_widened or (source.rows and kind and is_new):
+            declared[name] = name
     return [hidden_step("derive", declared, config)] if declared else []
 
 

@@ -27,6 +27,7 @@ def traced(settings: PlanSettings, stats: ScanStats) -> Lineage:
             step.trace(lineage, stats.of_step(step.id))
     types = program.last(stats)
     labels = {*types.labels(), *unseen, *filter(None, [types.weight_name])}
+    columns = columns.opened(labels)
     written = {label for label in labels if _keeps(columns, label, by_struct=bool(settings.rows))}
     lineage.end(written)
     return lineage

@@ -10,7 +10,7 @@ from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.passes.feature_types import FeatureType, Types
 from tfrebuild.core.passes.settling import float64_features
 from tfrebuild.core.plan.restored_schema import restored_schema
-from tfrebuild.core.plan.row_layout import RowLayout, fields_of, lay_out_rows, with_class_labels
+from tfrebuild.core.plan.row_layout import RowLayout, fields_of, lay_out_rows, with_class_labels, with_stored_rows
 from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.tfds import Changes
 from tfrebuild.core.schema.class_names import Names, fitting_names, named_fields, with_names
@@ -38,7 +38,9 @@ def output_types(settings: PlanSettings, types: Types, input_schema: Schema, war
     require_names(types.schema, unknown * (not types.schema.foreign), "schema.features")
     is_columnar = format_named(settings.output.format).columnar
     schema = types.schema if is_columnar else _with_float64_rounded(types)
-    resolved = resolve(schema, types.config_now(config.columns), settings.paths, types.inherited(), types.weight_name)
+    resolved = resolve(
+        schema, types.config_now(config.columns), settings.paths, types.inherited(), types.weight_name, types.texts()
+    )
     if is_columnar and not resolved.fields.fields:
         raise DataError(
             f"the records have no features, and {format_named(settings.output.format).title} needs at least one column."
@@ -110,7 +112,9 @@ def _carrying(fields: Fields, types: dict[str, FeatureType]) -> Fields:
 
 def _is_unseen(label: str, config: Config, types: Types) -> bool:
     """Whether this leaf of the input never held a value, and nothing dropped it."""
-    is_kept = types.has_unseen and config.columns.keeps(label) and label not in types.dropped
+    is_kept = (
+        types.has_unseen and config.columns.opened([label, *types.seen]).keeps(label) and label not in types.dropped
+    )
     return is_kept and label not in types.seen
 
 
@@ -122,9 +126,8 @@ def _described(schema: Any, named: Fields) -> Fields:
 def _of_rows(settings: PlanSettings, rows: Rows, types: Types, warnings: list[str]) -> OutputTypes:
     computed = {each: own for each, own in types.schema.features.items() if each in types.replaced}
     only = replace(types, schema=replace(types.schema, features=computed))
-    schema, resolved = _named(
-        only.schema, resolve(only.schema, only.config_now(), settings.paths, types.inherited()), types, warnings
-    )
+    resolved = resolve(only.schema, only.config_now(), settings.paths, types.inherited(), texts=types.texts())
+    schema, resolved = _named(only.schema, resolved, types, warnings)
     own = _types_by_label(schema, resolved, types)
     fields = _carrying(resolved.fields, own)
     typed = restored_schema(fields, own, None, lambda _: False)
@@ -134,9 +137,16 @@ def _of_rows(settings: PlanSettings, rows: Rows, types: Types, warnings: list[st
     )
     described = _fields_of_rows(layout, types.class_names())
     layout = with_class_labels(layout, described)
-    return OutputTypes(
-        types.schema, Resolved(described, weight_name=types.weight_name), described, layout.schema, layout
-    )
+    resolved = Resolved(described, weight_name=types.weight_name)
+    return OutputTypes(types.schema, resolved, described, layout.schema, _as_stored(settings, layout))
+
+
+def _as_stored(settings: PlanSettings, layout: RowLayout) -> RowLayout:
+    if list(settings.dataset.by_format()) != [settings.output.format]:
+        return layout
+    folders = {name for file in settings.dataset.files for name, _ in file.partition}
+    columns = [*settings.stored_names, *folders, *(settings.config.columns.drop or ())]
+    return with_stored_rows(layout, settings.dataset.files, columns)
 
 
 def _fields_of_rows(rows: RowLayout, names: dict[str, Names]) -> Fields:
@@ -154,4 +164,5 @@ def tfds_changes(settings: PlanSettings, types: Types, output: OutputTypes) -> C
     dropped = [*types.dropped, *(edit.feature.name for edit in output.resolved.edits if edit.new_name is None)]
     cut_by = {label: own.cut_by for label, own in types.features.items() if own.cut_by}
     images = {name: edit for specs in settings.config.specs("images") for name, edit in specs.items()}
-    return Changes(origins(output.schema, output.resolved), assigned, dropped, images, output.schema, cut_by)
+    computed = assigned - cut_by.keys()
+    return Changes(origins(output.schema, output.resolved), assigned, computed, dropped, images, output.schema, cut_by)

@@ -60,6 +60,7 @@ class Plan(Element):
     shard_names: list[str]
     schema: Schema  # of the input, as the steps leave it
     fields: Fields  # of the output
+    arrow_schema: Any  # of its columns, if they keep types that features do not have
     keys: dict[str, KeySummary]  # this and the next are for the report
     strata: dict[str, KeySummary]
     documents: dict[str, bytes]  # to publish beside the shards, by path
@@ -160,6 +161,7 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         shard_names(settings, layout),
         output.schema,
         output.fields,
+        output.arrow_schema,
         {} if discretion.hides_keys else summaries,
         {} if discretion.hides_strata else strata,
         documents,

@@ -65,7 +65,7 @@ class _Builder:
         """The type for one of the input's columns, inside `depth` lists. None leaves its features each by itself."""
         labels, plain = [label for label, _ in column_types(name, kind)], plain_type(kind)
         if not any(label in self.leaves for label in labels):
-            return kind if all(map(self._is_unseen, labels)) and not pa.types.is_null(kind) else None
+            return kind if all(map(self._is_unseen, labels)) else None
         if self.is_as_read(name, kind):
             return kind
         if pa.types.is_struct(plain) and not is_media(plain):

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,12 +11,15 @@ import pyarrow as pa
 from tfrebuild.core import FORMAT_VERSION
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.hugging_face import class_label, metadata_features
-from tfrebuild.core.schema.column_types import ColumnType, column_types, leaf_of
+from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.schema.column_types import ColumnType, column_types, leaf_of, without_leaves
 from tfrebuild.core.schema.fields import Field, Fields
 from tfrebuild.core.schema.from_arrow import METADATA_KEY, own_fields
 from tfrebuild.core.schema.hub_features import hub_columns
+from tfrebuild.core.schema.leaves import is_string
 from tfrebuild.core.schema.restoring import OutputDecoder
 from tfrebuild.core.schema.stats import FeatureId
 
@@ -57,11 +60,14 @@ def lay_out_rows(
     known: set[str],
     weight_name: str | None,
 ) -> RowLayout:
-    """A struct is opened into its fields only if the config edits one of them. `known` are all of the input's names."""
+    """A struct is opened into its fields only if the config keeps, renames or sets one.
+
+    `known` are all of the input's names.
+    """
     choice, new = config.columns, computed.by_label()
     named = [*(choice.keep or choice.drop or ()), *choice.rename]
     for where, names in (("columns", named), ("schema.features", config.types.features)):
-        if unknown := [name for name in names if name not in known and name not in new]:
+        if unknown := [name for name in names if name not in known and name not in new and not _is_struct(name, known)]:
             raise ConfigError(
                 f"{where}: no record has a feature {unknown[0]!r}.\n{nearest(unknown[0], sorted(known), 'features')}"
             )
@@ -69,8 +75,11 @@ def lay_out_rows(
     types: dict[str, tuple[OutputColumn, Any]] = {}
     for field in rows.schema:
         leaves = dict(column_types(field.name, field.type))
-        if (leaves.keys() - {field.name}).isdisjoint({*named, *gone}):
-            types[field.name] = OutputColumn("column", field.name), field
+        edited = (leaves.keys() - {field.name}) & {*(choice.keep or ()), *choice.rename, *gone}
+        if not edited:
+            # A struct that only loses fields stays a struct.
+            if (kind := without_leaves(field.name, field.type, choice.drop or ())) is not None:
+                types[field.name] = OutputColumn("column", field.name), field.with_type(kind)
         else:
             whole = field.name in named and field.name not in leaves  # the struct itself is kept, or dropped
             for label, kind in leaves.items() if not whole or choice.keep else ():
@@ -94,19 +103,41 @@ def lay_out_rows(
     )
 
 
+def _is_struct(name: str, labels: Iterable[str]) -> bool:
+    return any(label.startswith(f"{name}/") for label in labels)
+
+
+def with_stored_rows(layout: RowLayout, files: Sequence[InputFile], labels: Iterable[str]) -> RowLayout:
+    """For an output in the format of all these files. Those of the `labels` that no column keeps are dropped."""
+    if any(column.source == "leaf" for column in layout.columns):
+        return layout
+    pairs = list(zip(layout.columns, layout.schema, strict=True))
+    names: dict[str, str | None] = dict.fromkeys(labels)
+    names |= {column.name: field.name for column, field in pairs if column.source == "column"}
+    changes = {old: new for old, new in names.items() if old != new}
+    rows = format_named(files[0].format).as_stored(files, layout.rows, changes)
+    if rows is None:
+        return layout
+    stored = RowLayout.as_read(rows)
+    added = [(column, field) for column, field in pairs if column.source != "column"]
+    columns = (*stored.columns, *(column for column, _ in added))
+    return RowLayout(rows, columns, pa.schema([*stored.schema, *(field for _, field in added)]), layout.computed)
+
+
 def _metadata(read: Any, columns: list[OutputColumn], fields: list[Any], computed: Fields) -> dict[bytes, bytes]:
     """What describes columns follows their edits. What other tools wrote stays only if they are as they were."""
     metadata = dict(read.metadata or {})
     described = hub_columns(read)
     own, names = own_fields(read), [field.name for field in fields]
-    if all(column.source == "column" for column in columns) and names == read.names and {*described, *own} <= {*names}:
+    if all(column.source == "column" for column in columns) and fields == list(read) and {*described, *own} <= {*names}:
         return _without_range_index(metadata)
     features, ours, new = dict[str, Any](), [], computed.by_label()
     typed = computed.arrow_schema
     computed_hub, new = (metadata_features(computed), new) if typed is None else (hub_columns(typed), _packed(new))
-    for column, name in zip(columns, names, strict=True):
+    for column, name, field in zip(columns, names, fields, strict=True):
         hub, recorded = {"column": (described, own), "computed": (computed_hub, new)}.get(column.source, ({}, {}))
-        features |= {name: hub[column.name]} if column.name in hub else {}
+        is_pruned = column.source == "column" and field.type != read.field(column.name).type
+        features |= {name: hub[column.name]} if column.name in hub and not is_pruned else {}
         if column.name in recorded:
             ours.append(recorded[column.name].to_json() | ({"name": name} if name != column.name else {}))
     kept = {b"huggingface": json.dumps({"info": {"features": features}}).encode()}
@@ -154,7 +185,7 @@ def fields_of(schema: Any) -> Fields:
     fields = []
     for label, kind in (leaf for column in schema for leaf in column_types(column.name, column.type)):
         types, value = pa.types, kind.value
-        is_text = value in (pa.string(), pa.large_string(), pa.string_view())
+        is_text = is_string(value)
         is_real = types.is_floating(value) or types.is_decimal(value)
         stored = (
             None if types.is_null(value) else "float" if is_real else "int64" if types.is_primitive(value) else "bytes"

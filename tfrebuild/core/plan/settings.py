@@ -24,15 +24,16 @@ class PlanSettings:
     rows: Rows | None = None  # if they move as Arrow
     arrow_schema: Any = None  # the input's, if its columns keep their types
     column_names: frozenset[str] = frozenset()  # then: of the input's columns, and of their features
+    stored_names: frozenset[str] = frozenset()  # and of those columns alone
     categories: dict[str, Any] | None = None  # and of its dictionary columns
     used: Uses = field(default_factory=dict)  # by functions at the launcher, as on the other dataset of `exclude`
 
     @classmethod
     def of(cls, config: Config, source: Source, tuning: Tuning, program: Program, units: int) -> "PlanSettings":
         schemas = [*source.conversion.files.schemas, source.rows.schema] if source.rows else []
-        names = frozenset([*source.conversion.types, *(name for schema in schemas for name in schema.names)])
+        stored = frozenset(name for schema in schemas for name in schema.names)
         digests = fingerprints(config, source.storage)
-        columns = source.rows, source.arrow_schema, names, source.categories
+        columns = source.rows, source.arrow_schema, stored.union(source.conversion.types), stored, source.categories
         used = merged_uses(function.uses() for function in program.scan.after.functions.values())
         return cls(config, source.dataset, tuning, program, digests, units, *columns, used)
 

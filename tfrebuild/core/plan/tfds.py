@@ -41,6 +41,7 @@ class Changes:
 
     origins: dict[FeatureId, str]  # of the output's fields
     assigned: Collection[str]  # they got other values
+    computed: Collection[str]  # those of them whose values are new, and not only regrouped
     dropped: Collection[str]
     images: dict[str, ImageEdit]
     schema: Schema  # what was seen of the features once all steps were done
@@ -174,10 +175,28 @@ class _Tree:
             tree, self._left = _node("featuresDict", features={}), self._left | self._fields_in(tree)
         for name, field in self._left.items():
             if not self._place(tree, field):
-                self._add(tree, name, _inferred(field))
+                self._add(tree, name, self._with_dtype(_inferred(field), field, inherited))
         for name, node in self._moved.items():
             self._add(tree, name, node)
         return tree
+
+    def _with_dtype(self, node: Node, field: Field, inherited: Node | None) -> Node:
+        """Values that only changed their shape, as in `group`, are still booleans or narrow integers."""
+        origin = self._changes.origins.get(field.id)
+        (new,) = leaves(node)
+        for old in leaves(inherited) if inherited and field.kind == "int64" and "tensor" in new.node else ():
+            dtype = old.node.get("tensor", {}).get("dtype", "")
+            is_same = old.key == origin and origin not in self._changes.computed
+            if is_same and old.kind == "int64" and self._holds(dtype, field):
+                new.node["tensor"]["dtype"] = dtype or "int64"
+        return node
+
+    def _holds(self, dtype: str, field: Field) -> bool:
+        seen = self._changes.seen(field)
+        if not (seen and seen.ints and re.fullmatch("u?int(8|16|32)|bool", dtype)):
+            return True
+        stored = np.array(seen.ints)
+        return bool((stored.astype(dtype) == stored).all())
 
     def _fields_in(self, tree: Node | None) -> dict[str, Field]:
         """Of a tree that is a sequence as a whole, and so cannot take others beside it."""
@@ -220,11 +239,8 @@ class _Tree:
     def _fits(self, leaf: Leaf, field: Field) -> bool:
         if leaf.kind is None:  # A video, for one, has its own idea of its frames.
             return leaf.key not in self._changes.images
-        seen, dtype = self._changes.seen(field), leaf.node.get("tensor", {}).get("dtype", "")
-        if seen and seen.ints and re.fullmatch("u?int(8|16|32)|bool", dtype):
-            stored = np.array(seen.ints)
-            if (stored.astype(dtype) != stored).any():
-                return False
+        if not self._holds(leaf.node.get("tensor", {}).get("dtype", ""), field):
+            return False
         return field.kind in (None, leaf.kind) and _counts(leaf, field) is not None
 
     def _several(self, leaf: Leaf) -> Node | None:

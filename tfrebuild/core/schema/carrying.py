@@ -50,3 +50,15 @@ def unrounded(column: Column, leaf: Arrow) -> Column:
     if pa.types.is_decimal(values.type) and not values.null_count:
         return with_digits(column, values.cast(pa.string()))
     return replace(column, values=np.where(np.isnan(column.values), np.nan, arrays.to_numpy(values.cast("float64"))))
+
+
+def rounding_problem(name: str, value: float) -> str:
+    with np.errstate(over="ignore"):
+        rounded = float(np.float32(value))
+    if np.isinf(rounded):
+        return f"{value} for {name!r}, and float32 ends at 3.4e38.\nScale it down, or take its logarithm."
+    return (
+        f"{value} for {name!r}, of which the float32 of an Example makes {rounded}.\n"
+        f"Derive an integer or a smaller number from it, write Parquet or JSON lines, or declare "
+        f"`schema: {{features: {{{name}: {{as: float32}}}}}}` to round it."
+    )

@@ -107,12 +107,13 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, notes
     dropping = (step for step in config.steps if step.name in ("filter", "exclude"))
     # The statistics are of all records, so they prove nothing about those that a rule on the feature lets through.
     filtered = mentioned_by(names, dropping)
+    columns = config.columns.opened(schema.labels())
     for label, own in names.items():
         said = config.types.features.get(label)
         declared, feature = bool(said and said.names), schema.find(label)
-        if config.columns.keeps(label) and (repeated := [name for name, n in Counter(own).items() if n > 1]):
+        if columns.keeps(label) and (repeated := [name for name, n in Counter(own).items() if n > 1]):
             notes.append(warnings.repeated_class_names(label, repeated))
-        if feature is None or not config.columns.keeps(label) or not (stats := schema.features[feature]).kinds:
+        if feature is None or not columns.keeps(label) or not (stats := schema.features[feature]).kinds:
             continue
         if stats.kinds != ["int64"]:
             problem = f"holds {' and '.join(stats.kinds)} values, and only whole numbers have class names"

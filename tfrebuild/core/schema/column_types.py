@@ -1,6 +1,6 @@
 """One type for each Parquet column, from what all the files declare. Their order does not matter."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -49,6 +49,21 @@ def column_types(name: str, kind: Any, sizes: Sizes = ()) -> Iterator[tuple[str,
         yield from column_types(name, inner, (*sizes, getattr(kind, "list_size", None)))
     else:
         yield name, ColumnType(kind, sizes)
+
+
+def without_leaves(name: str, kind: Any, dropped: Container[str]) -> Any:
+    """The type without the fields that have these labels, or None if nothing is left."""
+    if name in dropped:
+        return None
+    if pa.types.is_struct(kind) and kind.num_fields and not is_media(kind):
+        children = ((child, without_leaves(f"{name}/{child.name}", child.type, dropped)) for child in kind)
+        kept = [child.with_type(left) for child, left in children if left is not None]
+        return pa.struct(kept) if kept else None
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        left = without_leaves(name, kind.value_type, dropped)
+        make = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        return None if left is None else make(kind.value_field.with_type(left))
+    return kind
 
 
 def settled(types: Iterable[ColumnType]) -> ColumnType:

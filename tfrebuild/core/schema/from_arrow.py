@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -63,11 +63,37 @@ class Conversion:
     row_digests: frozenset[str] | None = None  # records also get a digest of the row, without these features
     carried: dict[str, Carried] = field(default_factory=dict)  # on their way to an output that holds them
     unused: frozenset[str] = frozenset()  # a step drops them before anything reads them
-    keeps_float64: bool = False  # the output holds it
+    keeps_values: bool = False  # the output holds what Examples do not, such as float64
     rounded: frozenset[str] = frozenset()  # floats that were written as digits, and so may round to float32
+    moved: dict[str, str] = field(
+        default_factory=dict
+    )  # those that this would move by 1 or more, and the error to raise
+    mixed: dict[str, str] = field(default_factory=dict)  # JSON of no one type, and the error for whatever needs one
     # CSV columns that are text, though they hold numbers too that may once have been all. True if those are most.
     numbers_among_text: dict[str, bool] = field(default_factory=dict)
     sample_bytes: int | None = None  # only so much of each file will be read
+
+    def needs_one_type(self, label: str) -> bool:
+        is_read = self.needed is None or label in self.needed
+        return is_read or (not self.keeps_values and self.columns.keeps(label) and label not in self.unused)
+
+    def without_needless_float64(self) -> "Conversion":
+        """`as: float64` says nothing new of a column of that type."""
+        declared = dict(self.declared)
+        for label, said in self.declared.items():
+            if said.content == "float64" and label in self.types and self.types[label].value == pa.float64():
+                declared[label] = said.model_copy(update={"content": None})
+        return replace(self, declared=declared)
+
+    def carrying(self, labels: Iterable[str]) -> "Conversion":
+        """These columns keep their float64 or decimal values in records, unless the config gives them another type."""
+        carried: dict[str, Carried] = {}
+        for label in labels:
+            carriers = {carrier_of(kind.value) for kind in self.files.types[label]} - {None}
+            is_declared = any(each.get(label, Declaration()).content for each in (self.declared, self.inherited))
+            if len(carriers) == 1 and not is_declared:
+                carried[label] = carriers.pop()
+        return replace(self, carried=carried)
 
 
 @dataclass(frozen=True)
@@ -109,6 +135,8 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
             exact[label] = leaf
             column.said = column.said.model_copy(update={"content": "float32"}) if conversion.for_rules else column.said
         try:
+            if label in conversion.mixed and not conversion.lossy and conversion.needs_one_type(label):
+                raise DataError(conversion.mixed[label])
             columns.append(column.native(leaf, microseconds))
         except RowError as refusal:
             wanted = conversion.needed is None or label in conversion.needed or conversion.columns.keeps(label)
@@ -156,6 +184,8 @@ def _settled_leaves(batch: Any, conversion: Conversion) -> Iterator[tuple[str, A
                 yield label, retyped(leaf, max(len(kind.sizes), is_list(leaf.type)), kind.value)
             elif fields := {n: each for n, each in conversion.types.items() if n.startswith(f"{label}/")}:
                 yield from ((n, retyped(leaf, len(each.sizes), each.value)) for n, each in fields.items())
+            elif conversion.keeps_values and is_list(leaf.type) and not len(values):
+                yield label, retyped(leaf, depth_of(leaf.type), pa.int64())  # an empty list of no type would be absent
             else:
                 yield label, leaf
 

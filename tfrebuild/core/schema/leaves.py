@@ -18,6 +18,10 @@ def is_list(kind: Any) -> bool:
     )
 
 
+def is_string(kind: Any) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def is_media(kind: Any) -> bool:
     """A Hugging Face image or sound."""
     return bool(pa.types.is_struct(kind)) and {child.name for child in kind} == {"bytes", "path"}

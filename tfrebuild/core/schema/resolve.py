@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from tfrebuild.core.schema.fields import TENSOR_DTYPES, Field, Fields
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId, FeatureStats, Schema, file_numbers
 
 IMAGES = {"jpeg", "png", "webp", "gif"}
+_UTF8 = {"text", "empty", "controls"}
 WIDEN, ROUND_FLOAT64 = 1, 2  # as `ToFloat` in native/encode.h
 AUDIO = {"wav", "flac", "ogg", "mp3"}
 
@@ -98,8 +99,12 @@ def resolve(
     paths: Sequence[str],
     inherited: dict[str, Declaration],
     weight_name: str | None = None,
+    texts: Container[str] = (),
 ) -> Resolved:
-    """`inherited` holds what the input itself declares; the config wins over it."""
+    """`inherited` holds what the input itself declares; the config wins over it.
+
+    `texts` are known to be text, though they may hold control characters, as raw buffers do.
+    """
     columns = config.columns
     if columns.given("keep", "drop") or columns.rename:
         require_examples(schema, paths, "for `columns` to choose from")
@@ -122,6 +127,8 @@ def resolve(
             edits.append(Edit(feature, new_name, WIDEN * (len(stats.first) > 1)))
         if new_name is not None:
             field = _observed(new_name, feature.sequence, stats, schema.records)
+            if label in texts and field.content == "bytes" and stats.contents.keys() <= _UTF8:
+                field = replace(field, content="text")
             fields.append(_declared(field, stats, declarations.get(feature, Declaration()), label))
     if weight_name:
         fields.append(Field(weight_name, kind="float", always=True, length=(1, 1)))
@@ -195,7 +202,7 @@ def _declared(field: Field, stats: FeatureStats, said: Declaration, label: str) 
     content = said.content
     if content and field.kind == "bytes":
         field = replace(field, content=content, declared=True, tensor=stats.tensor if content == "tensor" else None)
-        if content == "text" and stats.contents.keys() - {"text", "empty", "controls"}:
+        if content == "text" and stats.contents.keys() - _UTF8:
             raise refuse("is declared as text, but not every value is UTF-8")
         if content == "tensor" and stats.contents.keys() != {"tensor"}:
             raise refuse("is declared as tensor, but not every value comes from tf.io.serialize_tensor")

@@ -20,7 +20,8 @@ class Columns(RecordStep):
         self.writes = "computed" if sum(map(types.size, self.spec.rename)) > BULKY_BYTES else None
 
     def bind(self, types: Types) -> None:
-        spec, labels = self.spec, types.labels()
+        labels = types.labels()
+        spec = self.spec.opened(labels)
         for name in (*(spec.keep or spec.drop or ()), *spec.rename) if types.exact and types.schema.records else ():
             if name not in labels and name not in types.seen - types.dropped:
                 raise ConfigError(

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.formats.batch import Batch, Damage, Reader, remedy_for
+from tfrebuild.core.formats.contents import Contents
 from tfrebuild.core.formats.files import END_OF_FILE, InputFile, Range, changed
 from tfrebuild.core.formats.format import Encoder, Format, Rows
 from tfrebuild.core.formats.partition_features import with_partition
@@ -60,8 +61,7 @@ class RawFormat(Format):
         self, storage: Storage, file: InputFile, span: Range, rows: Rows, wanted: Array
     ) -> Iterator[tuple[Array, Any]]:
         contents = file.surveyed
-        is_wanted = np.diff(np.searchsorted(wanted, contents.firsts)) > 0
-        numbers = [number for number in contents.blocks(span.start, span.stop) if is_wanted[number]]
+        numbers = wanted_blocks(contents, span, wanted)
         names = [name for name in contents.schema.names if name in rows.schema.names]
         for block in self.blocks(storage, file, numbers, names):
             if len(block.offsets):  # the scan has reported the faults
@@ -87,6 +87,12 @@ class RawFormat(Format):
     def encoder(self, file: Any, fields: Fields, codec: str) -> Encoder:
         decoder = OutputDecoder(fields)
         return TableEncoder(decoder, self.table_writer(file, decoder.schema, codec))
+
+
+def wanted_blocks(contents: Contents, span: Range, wanted: Array) -> list[int]:
+    """Those that hold any of these rows."""
+    is_wanted = np.diff(np.searchsorted(wanted, contents.firsts)) > 0
+    return [number for number in contents.blocks(span.start, span.stop) if is_wanted[number]]
 
 
 def stored_blocks(storage: Storage, file: InputFile, numbers: Sequence[int]) -> Iterator[tuple[int, bytearray]]:

@@ -46,6 +46,7 @@ class Spelling(IntEnum):
     TEXT = 1
     WHOLE = 2
     REAL = 3
+    JSON = 4  # a string of the value's own JSON
 
 
 class BlockSurvey(NamedTuple):

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration
@@ -14,8 +13,10 @@ from tfrebuild.core.errors import DataError, counted
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.layouts import layout_of, with_layouts
 from tfrebuild.core.formats.raw.cells import NUMBER, Cells, Example, Spelling, Trait
+from tfrebuild.core.schema.carrying import rounding_problem
 from tfrebuild.core.schema.from_arrow import Conversion
 
+_NUMBERS = ("int64", "float32", "float64")
 _FORMATTED_NUMBER = re.compile(
     r"[-+(]?([$€£¥₹] ?-?[0-9][0-9., ]*|[0-9][0-9., ]*[%$€£¥₹]|[0-9]{1,3}([, .][0-9]{3})+[.,][0-9]+|"
     r"[0-9]{1,3}([, ][0-9]{3})+)\)?"
@@ -30,6 +31,14 @@ class Typed(NamedTuple):
 TEXT = Typed(pa.string(), Spelling.TEXT)
 
 
+def refusal(name: str, problem: str, example: Example, remedy: str) -> str:
+    key = name if re.fullmatch(r"[\w/]+", name) else json.dumps(name, ensure_ascii=False)
+    return (
+        f"{example.where}: the column {name!r} {problem}, and this row has {example.text!r:.60}.\n"
+        f"{remedy}, or declare `schema: {{features: {{{key}: {{as: text}}}}}}`."
+    )
+
+
 @dataclass
 class ColumnRules:
     """Settles columns one by one, and gathers what there is to say about them."""
@@ -40,6 +49,8 @@ class ColumnRules:
     warnings: list[str] = field(default_factory=list)
     _as_text: set[str] = field(default_factory=set)  # they need that declaration
     _rounded: set[str] = field(default_factory=set)
+    _moved: dict[str, str] = field(default_factory=dict)
+    mixed: dict[str, str] = field(default_factory=dict)
 
     def declared(self, name: str) -> str | None:
         return self.allowed.declared.get(name, Declaration()).content
@@ -49,6 +60,7 @@ class ColumnRules:
         allowed, text = self.allowed, Declaration.model_validate({"as": "text"})
         declared = dict.fromkeys(sorted(self._as_text), text) | allowed.declared
         allowed = replace(allowed, declared=declared, rounded=allowed.rounded | self._rounded)
+        allowed = replace(allowed, moved=allowed.moved | self._moved, mixed=allowed.mixed | self.mixed)
         layout, rows = layout_of(schema), sum(file.surveyed.rows for file in files)
         row_size = sum(file.surveyed.size for file in files) // max(1, rows) + 4 * len(layout.types)
         by_path = {file.path: layout for file in files}
@@ -62,11 +74,7 @@ class ColumnRules:
         """A command that only looks, or a column that is dropped, gets the text instead."""
         assert example is not None
         if self.allowed.columns.keeps(name) and (not self.allowed.lossy or self.declared(name)):
-            key = name if re.fullmatch(r"[\w/]+", name) else json.dumps(name, ensure_ascii=False)
-            raise DataError(
-                f"{example.where}: the column {name!r} {problem}, and this row has {example.text!r:.60}.\n"
-                f"{remedy}, or declare `schema: {{features: {{{key}: {{as: text}}}}}}`."
-            )
+            raise DataError(refusal(name, problem, example, remedy))
         self.warn(name, f"{problem}, and has {example}; it is shown as text, and a rebuild needs `as: text`")
         self._as_text.update([name] * self.allowed.columns.keeps(name))
         return TEXT
@@ -84,15 +92,15 @@ class ColumnRules:
     def of_text(self, name: str, cells: Cells, delimiter: str) -> Typed:
         """For a CSV, in which any value may be text."""
         said, numbers, words = self.declared(name), cells.count(NUMBER), Trait.WORD | Trait.TRUTH
-        if said in RAW_DTYPES and said not in ("int64", "float32") and cells.counts:
-            return self.refuse(name, f"is declared as {said}", cells.first(-1), "Declare int64 or float32")
-        if said not in (None, "int64", "float32"):
+        if said in RAW_DTYPES and said not in _NUMBERS and cells.counts:
+            return self.refuse(name, f"is declared as {said}", cells.first(-1), "Declare int64, float32 or float64")
+        if said not in (None, *_NUMBERS):
             return TEXT
         if not cells.counts:
             return Typed(pa.null())
         if cells.count(Trait.TRUTH) and not numbers and not cells.count(Trait.WORD | Trait.INFINITE):
             if said:
-                return self._numbers(name, cells, is_real=said == "float32")
+                return self._numbers(name, cells, is_real=said != "int64")
             self.warn(name, "is text, so a filter takes even 'false' as true; declare `as: int64` to get 1 and 0")
         if said and (word := cells.first(words)):
             return self.refuse(name, f"is declared as {said}", word)
@@ -140,21 +148,18 @@ class ColumnRules:
             return self.refuse(name, "is declared as int64", example, "Fix it, declare `as: float32`")
         if (example := cells.first(Trait.HUGE)) and (not said or cells.count(Trait.HUGE, Trait.INTEGER)):
             return self._text(name, f"is text, because no 64-bit number holds {example}")
-        are_ids = cells.count(Trait.MOVED) and not cells.count(Trait.FRACTION)
+        # JSON tells 1.0 from 1, where a CSV's whole floats are most often ids that passed through pandas.
+        may_be_ids = not (keeps_nan and self.allowed.keeps_values) or cells.count(Trait.LONG)
+        are_ids = may_be_ids and cells.count(Trait.MOVED) and not cells.count(Trait.FRACTION)
         if said == "int64" or (not said and (are_ids or not is_real)):
             return self._numbers(name, cells, is_real=False)
-        rounds = not self.allowed.keeps_float64
-        if example := cells.first(Trait.OVERFLOWS):
-            if said:
-                self.warn(name, f"is declared as float32, which makes infinity of {example}")
-            elif rounds:
-                return self.refuse(name, "holds floats, which end at 3.4e38", example)
+        if said == "float32" and (example := cells.first(Trait.OVERFLOWS)):
+            self.warn(name, f"is declared as float32, which makes infinity of {example}")
         if not said and (example := cells.first(Trait.LONG)):
             return self.refuse(name, "holds floats, which cannot keep every digit", example)
-        if not said and rounds and not self.allowed.lossy and (example := cells.first(Trait.MOVED)):
+        if said != "float32" and (example := cells.first(Trait.MOVED | Trait.OVERFLOWS)):
             value = float(example.text.replace(",", "."))
-            change = f"makes {float(np.float32(value))} of {value} ({example.where})"
-            self.warn(name, f"is stored as float32, which {change}; declare `as: float32` to accept that")
+            self._moved[name] = f"{example.where} has {rounding_problem(name, value)}"
         self._rounded.add(name)
         return Typed(pa.float64()) if keeps_nan else self._numbers(name, cells, is_real=True)
 

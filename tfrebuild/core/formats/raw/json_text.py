@@ -26,11 +26,33 @@ def json_objects(columns: dict[str, Arrow], rows: int, parent: str = "") -> Arro
     return arrays.join(pc.binary_replace_slice(joined, 0, 1, b"{"), b"}")
 
 
+def lines_in(data: Any) -> Arrow:
+    """Without the spaces around them. None may be blank."""
+    text = np.frombuffer(data, np.uint8)
+    ends = np.unique(np.append(np.flatnonzero(text == ord("\n")) + 1, [0, len(text)]))
+    return pc.ascii_trim_whitespace(arrays.to_binary((ends, text)).view(pa.string())).view(pa.binary())
+
+
+def with_members(objects: Arrow, columns: dict[str, Arrow]) -> Arrow:
+    """The objects keep their bytes, and these follow their own fields."""
+    if not columns:
+        return objects
+    added = json_objects(columns, len(objects))
+    is_bare = pc.or_(pc.match_substring_regex(objects, r"^\{\s*\}$"), pc.equal(pc.binary_length(added), len("{}")))
+    commas = pc.if_else(is_bare, binary_scalar(b""), binary_scalar(b","))
+    return arrays.join(pc.binary_slice(objects, 0, -1), commas, pc.binary_replace_slice(added, 0, 1, b""))
+
+
 def _json(name: str, array: Arrow) -> Arrow:
     """It is null where the array is."""
-    array, types = as_type(array, plain_type(array.type)), pa.types
+    types = pa.types
     if array.null_count == len(array):
         return pa.nulls(len(array), pa.binary())
+    if isinstance(array.type, pa.JsonType):
+        # Line ends can only be spaces between values, since a string has them escaped.
+        return pc.replace_substring_regex(array.storage.cast(pa.binary()), r"[\r\n]", " ")
+    if not (types.is_struct(array.type) or is_list(array.type)):
+        array = as_type(array, plain_type(array.type))
     if types.is_struct(array.type):
         children = dict(zip((child.name for child in array.type), array.flatten(), strict=True))
         if is_media(array.type) and children["bytes"].null_count < len(array):
@@ -49,7 +71,7 @@ def _json(name: str, array: Arrow) -> Arrow:
     elif types.is_duration(array.type):
         text = _spelt(array.cast(pa.int64()))
     elif types.is_timestamp(array.type):
-        text = _quoted(pc.replace_substring(_spelt(array), b" ", b"T"))
+        text = _quoted(_times(array))
     else:
         data = _spelt(array) if types.is_temporal(array.type) else array.cast(pa.binary())
         if not _native.is_utf8(arrays.strings_of(data)).all():
@@ -60,6 +82,18 @@ def _json(name: str, array: Arrow) -> Arrow:
 
 def _spelt(array: Arrow) -> Arrow:
     return array.cast(pa.string()).view(pa.binary())
+
+
+def _times(array: Arrow) -> Arrow:
+    """As in RFC 3339. Its offsets have no seconds, so a time in a zone that had some is written in UTC."""
+    text = _spelt(array)
+    if array.type.tz:
+        in_utc = array.cast(pa.timestamp(array.type.unit, "UTC"))
+        offsets = pc.subtract(pc.local_timestamp(array), pc.local_timestamp(in_utc))
+        has_seconds = arrays.to_numpy(offsets.cast(pa.duration("s"))).astype(np.int64) % 60 != 0
+        text = pc.if_else(arrays.to_arrow(has_seconds), _spelt(in_utc), text)
+        text = pc.replace_substring_regex(text, r"([-+][0-9]{2})([0-9]{2})$", r"\1:\2")
+    return pc.replace_substring(text, b" ", b"T")
 
 
 def _quoted(texts: Arrow) -> Arrow:
@@ -90,7 +124,11 @@ def _no_text(name: str) -> DataError:
 
 def card_type(kind: Any) -> dict[str, Any]:
     """What values of this type are once they are JSON, in the notation of a Hugging Face card."""
-    kind, types = plain_type(kind), pa.types
+    types = pa.types
+    if isinstance(kind, pa.JsonType):
+        return {"dtype": "json"}
+    if not (types.is_struct(kind) or is_list(kind)):
+        kind = plain_type(kind)
     if types.is_struct(kind):
         return {"struct": [{"name": child.name} | card_type(child.type) for child in kind]}
     if is_list(kind):

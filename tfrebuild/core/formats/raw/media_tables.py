@@ -62,7 +62,14 @@ def with_metadata(
         taken = features.take(arrays.to_arrow(at, at >= 0)) if features.num_columns else no_columns(len(at))
         listings.append(([file for file, _ in own_records], taken))
     declared = {name: said for name, said in settled.declared.items() if name != _NAME}
-    return listings, replace(allowed, declared=declared, rounded=settled.rounded, warnings=settled.warnings)
+    return listings, replace(
+        allowed,
+        declared=declared,
+        rounded=settled.rounded,
+        moved=settled.moved,
+        mixed=settled.mixed,
+        warnings=settled.warnings,
+    )
 
 
 def _likely_folder(path: str, folders: list[Folder]) -> int:

@@ -10,7 +10,7 @@ from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import StoredList
 from tfrebuild.core.edits.columns import column_of_value, require_float32
-from tfrebuild.core.edits.results import ResultType, gives_lists, is_nested
+from tfrebuild.core.edits.results import ResultType, gives_lists, gives_text, is_nested
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.expressions.syntax import parse
 from tfrebuild.core.expressions.time_units import unit_of_times
@@ -19,9 +19,7 @@ from tfrebuild.core.passes.step import Conclusion
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.rule import ExpressionRule, FunctionRule, Rule
-from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.fields import Carried
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.storage.local import Storage
 
@@ -68,7 +66,7 @@ class FromExpression(Derivation):
     def bind(self, types: Types) -> Target:
         shape, chosen = types.result_shape(self.rule, self.name), _chosen_from(self.rule, types)
         size = len(self.rule.expression.text) + sum(map(types.size, self.rule.names))
-        before, self._warnings = types.of(self.name), []
+        self._warnings = []
         if self.rule.bare_name:
             own = types.copy_of(self.rule.bare_name)
         elif chosen:
@@ -80,22 +78,32 @@ class FromExpression(Derivation):
                 own = replace(own.as_list(is_list), origin=None)
                 self._warnings = [warnings.indexes_single_values(self.where, chosen)] if inner else []
             own = replace(own, carried="float64", value_type=pa.float64()) if own.carried == "decimal" else own
-        elif shape.kind == "float" and carrier_of(before.value_type or pa.null()) and types.carries:
-            own = FeatureType(value_type=pa.float64(), carried="float64")
+        elif shape.kind == "float":
+            own = types.new_floats(self.name, self.rule.names)
+        elif shape.kind == "bytes":
+            strings = (name for name in self.rule.names if types.shape(name).kind == "bytes")
+            own = FeatureType(is_text=not shape.as_bytes and all(types.of(name).is_text for name in strings))
         else:
             written = parse(self.spec, self.where, self.rule.names)
             own = FeatureType(unit=unit_of_times(written, types.unit_of) if shape.kind == "int64" else None)
+        self._may_round = _may_round(types, self.name, self.rule)
         types.sizes[self.name] = size
         return types.put(self.name, shape, own)
 
     def apply(self, batch: WorkingBatch) -> None:
         column = values_of_rule(self.rule, batch, keeps_float64=True)
         if column.is_float64 and not self.target.shape.carried:
-            require_float32(column, batch.rows, self.where, self.name)
+            require_float32(column, batch.rows, self.where, self.name, self._may_round)
         batch.put(self.target, column)
 
     def conclude(self, conclusion: Conclusion) -> None:
         conclusion.warnings += self._warnings
+
+
+def _may_round(types: Types, name: str, rule: Rule) -> bool:
+    """Whether the config asks for float32, or the values that go in are no more exact than that."""
+    reads_floats = any(types.shape(each).kind == "float" for each in rule.names)
+    return reads_floats or types.declaration(name).content == "float32"
 
 
 def _chosen_from(rule: ExpressionRule, types: Types) -> str | None:
@@ -124,14 +132,23 @@ class FromFunction(Derivation):
     def bind(self, types: Types) -> Target:
         before, stored = types.of(self.name), types.schema.find(self.name)
         self._reads_steps = any(types.shape(name).candidates[0].sequence for name in self.rule.names)
-        carried: Carried = "float64" if types.carries and carrier_of(before.value_type or pa.null()) else None
-        floats = types.declaration(self.name).content == "float32"
-        self._stored = ResultType(self.where, self.name, bool(stored and stored.sequence), None, floats, carried)
+        carried = types.new_floats(self.name, self.rule.names).carried
+        floats = types.declaration(self.name).content in ("float32", "float64")
+        self._stored = ResultType(
+            self.where,
+            self.name,
+            bool(stored and stored.sequence),
+            None,
+            floats,
+            carried,
+            _may_round(types, self.name, self.rule),
+        )
         # What the input declares of the bytes holds for new ones, unless it comes from a file beside the data.
         declaration = None if isinstance(before.declaration, StoredList) else before.declaration
         own = FeatureType(declaration, value_type=carried and pa.float64(), hub=before.hub, carried=carried)
         types.sizes.pop(self.name, None)
-        return types.put(self.name, Shape((FeatureId(self.name, self._stored.sequence),)), own)
+        kind = "float" if carried and floats else None
+        return types.put(self.name, Shape((FeatureId(self.name, self._stored.sequence),), kind), own)
 
     def apply(self, batch: WorkingBatch) -> None:
         results: list[Any] = [None] * len(batch.view.batch)
@@ -143,11 +160,13 @@ class FromFunction(Derivation):
         column, is_list = stored.column(results), gives_lists(results, stored.sequence)
         batch.stats.note_kinds({FeatureId(self.name, stored.sequence): column}, batch.place)
         batch.stats.lists.update([self.name] * is_list)
+        if gives_text(results):
+            batch.stats.texts.add(self.name)
         shape = self.target.shape
         batch.put(self.target._replace(shape=replace(shape, is_list=shape.is_list or is_list)), column)
 
     def settle(self, types: Types, stats: EditStats) -> None:
-        own = types.of(self.name)
+        own = replace(types.of(self.name), is_text=self.name in stats.texts)
         if "float" not in stats.first_of_kind.get(self.name, ()):
             own = replace(own, carried=None, value_type=None)
         is_unsaid = self.name in stats.lists and not (own.declaration and own.declaration.shape)

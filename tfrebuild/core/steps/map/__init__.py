@@ -71,13 +71,19 @@ class Map(RecordStep):
 
     def settle(self, types: Types, stats: EditStats) -> None:
         for label in sorted(
-            {*types.labels(), *stats.changed, *stats.lists, *(label for label, _ in stats.value_types)}
+            {*types.labels(), *stats.changed, *stats.lists, *stats.texts, *(label for label, _ in stats.value_types)}
         ):
             own = types.of(label) if label in self._call.fields.by_label() else FeatureType()
+            kinds, before = {kind for name, kind in stats.value_types if name == label}, own
             if label in stats.changed:
                 own = self._changed(label, own, stats)
-            if kinds := {kind for name, kind in stats.value_types if name == label}:
+            if before.carried == "decimal" and not self.spec.batched:
+                own = replace(own, value_type=_decimal_type(before.value_type, kinds)) if own.carried else own
+            elif kinds:
                 own = self._as_returned(label, own, kinds)
+            if own.carried and label in types.given:  # it was declared as float64, if at all, and now is
+                types.given[label] = types.given[label].model_copy(update={"content": None})
+            own = replace(own, is_text=own.is_text or label in stats.texts)
             is_unsaid = label in stats.lists and not (own.declaration and own.declaration.shape)
             types.features[label] = replace(own.as_list(True), untouched=own.untouched) if is_unsaid else own
 
@@ -115,6 +121,17 @@ class Map(RecordStep):
         unsure = [label for label in sorted(conclusion.stats.lacking) if label not in conclusion.after.given_names]
         if named := [label for label in unsure if conclusion.before.of(label).names]:
             conclusion.warnings.append(warnings.class_names_unsure(self.where, named))
+
+
+def _decimal_type(before: Any, returned: set[Any]) -> Any:
+    """Decimals keep their type, unless they have gained places. A float among them makes floats of all."""
+    if pa.float64() in returned or not pa.types.is_decimal(before):
+        return pa.float64()
+    places = max((kind.scale for kind in returned), default=0)
+    if places <= before.scale:
+        return before
+    digits = before.precision - before.scale + places
+    return pa.decimal128(38, places) if digits <= 38 else pa.decimal256(76, places)
 
 
 STEP = Map

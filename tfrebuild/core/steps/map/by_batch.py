@@ -14,6 +14,7 @@ from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.column_types import column_types
 from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.from_arrow import Conversion, encode
+from tfrebuild.core.schema.leaves import is_string
 from tfrebuild.core.schema.restoring import restored, with_values
 from tfrebuild.core.steps.map.call import MapCall
 from tfrebuild.native import arrays
@@ -83,6 +84,7 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         field = fields.get(label)
         if not (field and field.dtype) and not pa.types.is_null(kind.value):
             stats.value_types.add((label, kind.value))
+            stats.texts.update([label] if is_string(kind.value) else [])
             stats.lists.update([label] * (len(kind.sizes) > bool(field and field.sequence)))
         if field and field.inner_sizes[1:] and len(kind.sizes) == len(field.inner_sizes):
             stats.item_shapes.add((label, cast(tuple[int, ...], field.inner_sizes[1:])))

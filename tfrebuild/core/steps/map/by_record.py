@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.edits.columns import encoded
-from tfrebuild.core.edits.results import ResultType, gives_lists, is_nested
+from tfrebuild.core.edits.results import ResultType, decimal_types, gives_lists, gives_text, is_nested
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import RowError, rows_of
 from tfrebuild.core.formats.batch import Batch
@@ -93,14 +93,27 @@ def _columns(call: MapCall, results: dict[Any, Any], stats: EditStats) -> dict[F
         field, said = known.get(name), call.declared.get(name, Declaration())
         sequence = field.sequence if field else not said.shape and _has_steps(values, call.fields)
         is_packed = bool(field and field.dtype)
-        floats, carried = said.content == "float32" and not is_packed, field.carried if field else None
-        carried = carried if field or not call.has_float64 else call.carrier(name, pa.float64())
-        stored = ResultType(call.where, field.name if field else name, sequence, field, floats, carried)
+        floats, carried = said.content in ("float32", "float64") and not is_packed, field.carried if field else None
+        if not field or field.kind != "float" or said.content == "float64":
+            carried = carried or call.new_floats(name)
+        stored = ResultType(
+            call.where,
+            field.name if field else name,
+            sequence,
+            field,
+            floats,
+            carried,
+            bool(field and field.kind == "float"),
+        )
         columns[FeatureId(stored.name, sequence)] = (column := stored.column(own)), carried
-        if not field and carried and column.kind == "float":
+        if not (field and field.carried) and carried and column.kind == "float":
             stats.value_types.add((name, pa.float64()))
         if not is_packed and gives_lists(values, sequence):
             stats.lists.add(name)
+        if carried == "decimal":
+            stats.value_types.update((name, kind) for kind in decimal_types(values))
+        if gives_text(values):
+            stats.texts.add(name)
         if field and field.inner_sizes[1:]:
             stats.item_shapes |= {(name, getattr(value, "shape", ())[1:]) for value in values if value is not None}
     return columns

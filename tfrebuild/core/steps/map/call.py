@@ -2,8 +2,9 @@
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
+
+import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.edits.columns import decoded
@@ -24,10 +25,14 @@ class MapCall:
     carries: bool
     plain: frozenset[str]  # the features of which nothing is known that a change could make untrue
 
-    @cached_property
-    def has_float64(self) -> bool:
-        """Then a float under a new name may well be one of those, and is not rounded."""
-        return any(field.carried for field in self.fields.fields)
+    def new_floats(self, label: str) -> Carried:
+        """Python's floats are float64, unless those that the function gets are all float32."""
+        said = self.declared.get(label, Declaration()).content
+        floats = [field for field in self.fields.fields if field.carried or field.kind == "float"]
+        is_fine = any(field.carried for field in floats) or (self.carries and not floats)
+        field = self.fields.by_label().get(label)
+        is_float64 = said == "float64" or (is_fine and not said)
+        return "float64" if is_float64 and not (field and field.dtype) else None
 
     def raised(self, row: int, error: BaseException) -> RowError:
         return RowError(row, f"{self.where}: {self.function.name} raised an exception:\n{user_traceback(error)}")
@@ -35,6 +40,8 @@ class MapCall:
     def carrier(self, label: str, kind: Any) -> Carried:
         """How a column of this type that the function returns is stored."""
         field = self.fields.by_label().get(label)
+        if kind == pa.float64() and self.new_floats(label):
+            return "float64"
         if self.declared.get(label, Declaration()).content or (field and field.dtype):
             return None
         return carrier_of(kind) if self.carries or (field and field.carried) else None
