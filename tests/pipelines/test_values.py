@@ -238,9 +238,16 @@ def test_tfds_types_outlast_a_group():
             "tensor": {"shape": {}, "dtype": dtype},
         }
 
-    write("toy/toy-train.tfrecord-00000-of-00001", [example(user=1, seen=n, stars=n + 4) for n in (0, 1)])
+    write("toy/toy-train.tfrecord-00000-of-00001", [example(user=n // 2, seen=n % 2, stars=n) for n in range(3)])
     features = {"user": tensor("int64"), "seen": tensor("bool"), "stars": tensor("uint8")}
-    Path("toy/features.json").write_text(json.dumps({"featuresDict": {"features": features}}))
+    Path("toy/features.json").write_text(
+        json.dumps(
+            {
+                "pythonClassName": "tensorflow_datasets.core.features.features_dict.FeaturesDict",
+                "featuresDict": {"features": features},
+            }
+        )
+    )
     rebuilt("toy", {"group": {"by": "user"}}, format="tfrecord", output={"tfds": "toy"})
     written = json.loads(Path("out/data/features.json").read_text())["featuresDict"]["features"]
     assert [written[name]["sequence"]["feature"]["tensor"]["dtype"] for name in ("seen", "stars")] == ["bool", "uint8"]
