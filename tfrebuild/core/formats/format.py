@@ -70,6 +70,7 @@ class Format(ABC):
     # in their names, or only by its `suffixes`.
     name_pattern = ""
     suffixes = ""
+    known_by_name = False  # a file with `name_pattern` that no format recognises is a damaged one of this format
     columnar: bool  # its files hold columns, which it reads and writes as Arrow
     read_by_tensorflow: bool
     keeps_types = True  # its files give back exactly the features that were written, so their manifest describes them

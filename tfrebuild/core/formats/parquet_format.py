@@ -7,6 +7,7 @@ from tfrebuild.core.config.input import Input
 from tfrebuild.core.formats.batch import Reader
 from tfrebuild.core.formats.files import InputFile, Range, even_ranges
 from tfrebuild.core.formats.format import Encoder, Format, Recognised, Rows, TableWriter
+from tfrebuild.core.formats.settling import settle_columns
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.native.arrays import Array
@@ -39,9 +40,9 @@ class Parquet(Format):
     def settle(
         self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
     ) -> tuple[list[InputFile], Conversion]:
-        from tfrebuild.core.formats.parquet_footers import settle_columns
+        from tfrebuild.core.formats.parquet_footers import ParquetFooters
 
-        return list(files), allowed if allowed.sample_bytes else settle_columns(storage, files, allowed)
+        return list(files), allowed if allowed.sample_bytes else settle_columns(ParquetFooters(storage), files, allowed)
 
     def tables(
         self, storage: Storage, file: InputFile, span: Range, rows: Rows, wanted: Array

@@ -2,27 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfrebuild.core.errors import DamageError, DataError, Place, RowError
+from tfrebuild.core.errors import DamageError, Place
 from tfrebuild.core.formats.batch import Batch, Damage
+from tfrebuild.core.formats.columnar import FIRST_ROWS, MOST_ROWS, READ_BYTES, as_records, corruption, is_damage
 from tfrebuild.core.formats.files import InputFile, Range
 from tfrebuild.core.formats.format import Rows
-from tfrebuild.core.formats.partition_features import with_partition
 from tfrebuild.core.formats.tfrecord import BATCH_BYTES
 from tfrebuild.core.schema.columns import most_rows
-from tfrebuild.core.schema.from_arrow import Conversion, encode, own_fields
+from tfrebuild.core.schema.from_arrow import Conversion, own_fields
 from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage, is_url
-
-_MOST_ROWS = 16_384
-_READ_BYTES = 16 << 20
-_FIRST_ROWS = 256
 
 
 @contextmanager
@@ -37,11 +32,6 @@ def opened(storage: Storage, file: InputFile, int96_unit: str | None = None) -> 
             buffer_size=buffer_size,
             coerce_int96_timestamp_unit=int96_unit,
         )
-
-
-def is_damage(error: Exception) -> bool:
-    """Arrow reports a corrupt file as an OSError without a number."""
-    return not isinstance(error, MemoryError) and getattr(error, "errno", None) is None
 
 
 def int96_columns(parquet: Any) -> list[str]:
@@ -96,7 +86,7 @@ class ParquetReader:
 
     def _group(self, parquet: Any, group: int, metadata: Any, row: int, own: Any) -> Iterator[Batch | Damage]:
         end = row + metadata.num_rows
-        rows_at_once = int(np.clip(metadata.num_rows * BATCH_BYTES // max(1, metadata.total_byte_size), 1, _MOST_ROWS))
+        rows_at_once = int(np.clip(metadata.num_rows * BATCH_BYTES // max(1, metadata.total_byte_size), 1, MOST_ROWS))
         scanned = self._conversion.scanned_columns
         if scanned is not None:
             rows_at_once *= 4  # they are few
@@ -114,20 +104,7 @@ class ParquetReader:
                 yield Damage(self._file.path, self.records, row, end, cause_of(error), end - row, True, size)
                 self.records += end - row
                 return
-            try:
-                encoded = encode(with_partition(rows, self._file), own, self._conversion, int96)
-            except RowError as error:
-                raise DataError(error.message, Place(self._file.path, self.records + error.row)) from None
-            except pa.ArrowException as error:
-                if isinstance(error, MemoryError):
-                    raise
-                problem = f"these rows cannot become records ({error}).\nRewrite the file with simpler types."
-                raise DataError(problem, Place(self._file.path, self.records)) from None
-            yield replace(
-                Batch.of_frames(encoded.data, encoded.starts, self.records, row),
-                stored=encoded.stored,
-                exact=encoded.exact,
-            )
+            yield as_records(rows, self._file, own, self._conversion, self.records, row, int96)
             self.records += rows.num_rows
             row += rows.num_rows
 
@@ -141,7 +118,7 @@ def read_tables(
             for group, row, metadata in groups_in(parquet, file, range(span.start, span.stop)):
                 if not np.ptp(np.searchsorted(wanted, [row, row + metadata.num_rows])):
                     continue
-                at_once = max(1, _READ_BYTES // max(rows.row_size, metadata.total_byte_size // metadata.num_rows))
+                at_once = max(1, READ_BYTES // max(rows.row_size, metadata.total_byte_size // metadata.num_rows))
                 for batch in parquet.iter_batches(at_once, [group], rows.schema.names, use_threads=False):
                     yield np.arange(row, row + batch.num_rows), batch
                     row += batch.num_rows
@@ -155,12 +132,10 @@ def read_tables(
 def first_rows(storage: Storage, file: InputFile, names: list[str]) -> Any:
     try:
         with opened(storage, file) as parquet:
-            return next(parquet.iter_batches(_FIRST_ROWS, columns=names, use_threads=False))
+            return next(parquet.iter_batches(FIRST_ROWS, columns=names, use_threads=False))
     except (pa.ArrowException, OSError, ValueError, StopIteration):
         return None  # the scan reports damage
 
 
 def cause_of(error: Exception) -> str:
-    return (
-        f"the Parquet file is corrupt or truncated ({(str(error) or 'rows are missing').splitlines()[0].rstrip('.')})"
-    )
+    return corruption("Parquet", error)

@@ -17,7 +17,7 @@ _FOREIGN = [
     (4, b"1AY&SY", "compressed with bzip2; decompress it first"),
     (0, b"\x89PNG", "a PNG image"),
     (6, b"JFIF\0", "a JPEG image"),
-    (0, b"ARROW1", "an Arrow file; save it as Parquet"),
+    (0, b"FEA1", "a Feather file of version 1; save it again with pyarrow.feather"),
 ]
 
 

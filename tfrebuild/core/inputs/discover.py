@@ -15,6 +15,7 @@ from tfrebuild.core.inputs.manifest import COMMITTING, is_tfds_file, read_manife
 from tfrebuild.core.inputs.partitions import with_partitions
 from tfrebuild.core.inputs.patterns import Match, expand_all, is_hidden, natural_order
 from tfrebuild.core.inputs.raw_files import RawFinder, gathered
+from tfrebuild.core.inputs.saved_datasets import saved_datasets
 from tfrebuild.core.inputs.series import gaps
 from tfrebuild.core.inputs.split_names import name_splits, tfds_splits
 from tfrebuild.core.inputs.versioned_tables import refuse_table, table_holding, table_problem
@@ -80,7 +81,8 @@ class _Finder:
         in_manifests: dict[str, str] = {}
         in_cards: dict[str, str] = {}
         targets: dict[int, list[str]] = {}  # the real paths that each pattern gives
-        matches = expand_all(patterns, self.storage)
+        in_saved: dict[str, str | None] = {}
+        matches = [self._without_unsaved(match, in_saved) for match in expand_all(patterns, self.storage)]
         roots = [match.root for match in matches]
         for number, (pattern, match) in enumerate(zip(patterns, matches, strict=True)):
             if (shards := self._rebuilt(match)) is not None:
@@ -106,7 +108,7 @@ class _Finder:
         # A manifest knows the order of its shards, whatever they are called.
         ranks = {path: rank for rank, path in enumerate(in_manifests)}
         ordered = sorted(candidates.values(), key=lambda file: (ranks.get(file.path, -1), natural_order(file.path)))
-        found = self._readable(ordered, outright)
+        found = self._readable(_in_saved_order(ordered, in_saved), outright)
         read = {file.path for file in found}
         if idle := [n for n, own in targets.items() if not any(candidates[target].path in read for target in own)]:
             raise self._nothing_in([patterns[n] for n in idle], [matches[n] for n in idle])
@@ -122,7 +124,24 @@ class _Finder:
             ):
                 self.dataset.named[patterns[number]] = [candidates[target].path for target in own]
         found, by_folder = gathered(found, root, patterns)
-        return self._with_splits(found, root, by_folder | in_manifests | in_cards) if splits == "auto" else found
+        described = by_folder | {path: split for path, split in in_saved.items() if split} | in_manifests | in_cards
+        return self._with_splits(found, root, described) if splits == "auto" else found
+
+    def _without_unsaved(self, match: Match, shards: dict[str, str | None]) -> Match:
+        """Leaves out the Arrow files that are no part of a saved dataset, and adds those that are to `shards`."""
+        saved = saved_datasets(match, self.storage)
+        if saved.missing:
+            self._report_loss(f"files of the saved dataset are gone: {listed(saved.missing, 3)}")
+        shards.update(saved.shards)
+        self.dataset.ignored |= {file.path: "a cache of `datasets`" for file in saved.caches}
+        self.left_out.add(saved.unlisted, "not listed in the saved dataset")
+        others = {*saved.caches, *saved.unlisted}
+        return replace(match, files=[file for file in match.files if file not in others]) if others else match
+
+    def _report_loss(self, problem: str) -> None:
+        if self.strict and not self.skips_damage:
+            raise DamageError(f"{problem}.\nRestore them, or set `input.on_damage: skip` to keep every intact record.")
+        self.dataset.warnings.append(problem)
 
     def _nothing_in(self, patterns: list[str], matches: list[Match]) -> DataError:
         own = {path for match in matches for path in (*(file.path for file in match.files), *match.hidden_folders)}
@@ -157,11 +176,7 @@ class _Finder:
             "now have another size": [path for path in sizes if path in present and present[path].size != sizes[path]],
         }
         for problem in (f"the manifest lists shards that {how}: {listed(p, 3)}" for how, p in harmed.items() if p):
-            if self.strict and not self.skips_damage:
-                raise DamageError(
-                    f"{problem}.\nRestore them, or set `input.on_damage: skip` to keep every intact record."
-                )
-            self.dataset.warnings.append(problem)
+            self._report_loss(problem)
         ours = shards.keys() | {f"{match.root}/{shard['path']}" for shard in manifest.get("rejects", ())}
         self.left_out.add([file for file in match.files if file.path not in ours], "not a shard in the manifest")
         self.left_out.add_hidden(match.hidden_folders)
@@ -260,7 +275,10 @@ class _Finder:
     def _readable(self, candidates: list[FileInfo], outright: set[str]) -> list[InputFile]:
         raw = {name: Recognised(name) for name in set(self.raw.formats.values())}
         heads = iter(heads_of([file for file in candidates if file.path not in self.raw.formats], self.storage))
-        pairs = [(file, raw.get(self.raw.formats.get(file.path, "")) or recognise(next(heads))) for file in candidates]
+        pairs = [
+            (file, raw.get(self.raw.formats.get(file.path, "")) or _recognised(file, next(heads)))
+            for file in candidates
+        ]
         families = {
             _family(file.path) for file, kind in pairs if kind.reads and file.size > 0 and kind.format not in raw
         }
@@ -315,6 +333,24 @@ class _Finder:
         if self.config is not None and self.config not in self.config_names:
             hint = nearest(self.config, self.config_names, "configs") if self.config_names else "Remove that key."
             raise ConfigError(f"input.config: no dataset card in the input lists a config {self.config!r}.\n{hint}")
+
+
+def _in_saved_order(files: list[FileInfo], shards: dict[str, str | None]) -> list[FileInfo]:
+    """The shards of saved datasets change places among themselves."""
+    ranks = {path: rank for rank, path in enumerate(shards)}
+    saved = [file for file in files if file.path in ranks]
+    folders = {folder: rank for rank, folder in enumerate(posixpath.dirname(file.path) for file in saved)}
+    in_order = iter(sorted(saved, key=lambda file: (folders[posixpath.dirname(file.path)], ranks[file.path])))
+    return [next(in_order) if file.path in ranks else file for file in files]
+
+
+def _recognised(file: FileInfo, head: bytes) -> Recognised:
+    """A file that was cut to nothing must not pass for TFRecords, of which an empty file is a whole one."""
+    kind = recognise(head)
+    if head and (kind.reads or kind.problem):
+        return kind
+    named = (each for each in _BY_CONTENT if each.known_by_name and re.search(each.name_pattern, file.path))
+    return next((Recognised(each.name) for each in named), kind)
 
 
 def _is_sidecar(name: str) -> bool:

@@ -1,0 +1,91 @@
+"""Settles the types of a dataset's columns from every file's schema, before any is converted."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pyarrow as pa
+
+from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.errors import listed
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.layouts import Layout, layout_of, with_layouts
+from tfrebuild.core.schema.column_types import ColumnType, settled
+from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.storage.local import Storage, is_url
+
+_REMOTE_READS_AT_ONCE = 16
+
+
+class Survey(ABC):
+    """Looks at one format's files. It passes over damage, which reading the records reports."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self._layouts: dict[bytes, Layout] = {}
+        self.without_bytes: set[str] = set()  # images and sounds that have only a path
+        self.int96: set[str] = set()
+        self.sizes: list[tuple[int, int]] = []  # rows, and their bytes
+
+    def layout_of(self, schema: Any) -> Layout:
+        """Equal schemas share one."""
+        key = schema.serialize().to_pybytes()
+        return self._layouts.get(key) or self._layouts.setdefault(key, layout_of(schema))
+
+    @abstractmethod
+    def layout(self, file: InputFile) -> Layout | None:
+        """None if the file does not read. It also adds to the attributes."""
+
+    @abstractmethod
+    def with_values(self, file: InputFile, layout: Layout, labels: set[str]) -> list[tuple[str, ColumnType]]:
+        """Those of these features that hold a value in the file, with their types."""
+
+
+def settle_columns(survey: Survey, files: Sequence[InputFile], allowed: Conversion) -> Conversion:
+    with ThreadPoolExecutor(_REMOTE_READS_AT_ONCE if is_url(files[0].path) else 1) as pool:
+        read = [(file, layout) for file, layout in zip(files, pool.map(survey.layout, files), strict=True) if layout]
+        layouts = list({id(layout): layout for _, layout in read}.values())
+        seen: dict[str, set[ColumnType]] = defaultdict(set)
+        for label, kind in (leaf for layout in layouts for leaf in layout.types):
+            seen[label].add(kind)
+        # Where files disagree, one in which the column is all null or empty has no say.
+        if disputed := {label for label, kinds in seen.items() if len(kinds) > 1}:
+            filled: dict[str, set[ColumnType]] = defaultdict(set)
+            for found in pool.map(lambda pair: survey.with_values(pair[0], pair[1], disputed), read):
+                for label, kind in found:
+                    filled[label].add(kind)
+            seen |= filled
+    types = {label: settled(kinds) for label, kinds in seen.items()}
+    warnings = [
+        f"column {label!r} {doubt}"
+        for label in sorted(seen)
+        if allowed.columns.keeps(label)
+        for doubt in _doubts(label, seen[label], types, allowed, label in survey.without_bytes)
+    ]
+    row_size = sum(size for _, size in survey.sizes) // max(1, sum(rows for rows, _ in survey.sizes))
+    return with_layouts(allowed, {file.path: layout for file, layout in read}, seen, row_size, warnings, survey.int96)
+
+
+def _doubts(
+    label: str, kinds: set[ColumnType], types: dict[str, ColumnType], allowed: Conversion, lacks_bytes: bool
+) -> Iterator[str]:
+    kind, said = types[label], allowed.declared.get(label, Declaration())
+    typed = [each for each in kinds if not pa.types.is_null(each.value)]
+    if lacks_bytes:
+        yield (
+            f"has paths without bytes, and the files they name are not embedded; only '{label}/path' is kept. "
+            "Embed them first, as `datasets` does in push_to_hub, or with datasets.table.embed_table_storage"
+        )
+    if len({each.unit for each in typed}) > 1 and not said.unit:
+        names = listed(sorted({str(each.value) for each in typed}))
+        plain = ", and plain numbers stay as they are" * any(each.unit is None for each in typed)
+        yield f"is {names} in different files; times are counted in {kind.unit}{plain}. Declare `unit` to choose"
+    if len({len(each.sizes) > 1 for each in typed}) > 1 and not said.shape:
+        yield (
+            f"is a list of lists in some files only, which give 'feature_lists/{label}'. "
+            "Declare a `shape` to make it one feature"
+        )
+    if kind.sizes and not typed and not any(other.startswith(f"{label}/") for other in types):
+        yield "is a list that has no type in any file, so its empty lists become features with no kind"
