@@ -15,6 +15,7 @@ from tfrebuild.pipelines.beam_options import DRY_RUN, ignored_options, separate_
 from tfrebuild.pipelines.beam_options import quietly as quietly
 from tfrebuild.pipelines.machine import usable_cores
 from tfrebuild.pipelines.runners.preflight import packages_for, preflight
+from tfrebuild.storage.held import HeldFolder
 from tfrebuild.storage.local import Storage, is_url
 
 _LOCAL_RUNNERS = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect")
@@ -38,6 +39,7 @@ class Runtime:
             raise ConfigError(f"unexpected argument: {others[0]}.")
         self.schemes: set[str] = set()  # of the URLs in the configs that were opened
         self.packages: set[str] = set()  # the optional ones that those configs need
+        self.held: HeldFolder | None = None  # the data that was given in memory
         self.dry_run = DRY_RUN in options
         self.beam_options = [option for option in options if option != DRY_RUN]
 
@@ -75,6 +77,11 @@ class Runtime:
         return self.given.get("max_num_workers") or self.workers or self.given.get("num_workers")
 
     def storage(self, paths: Iterable[object]) -> Storage:
+        storage = self._storage_for(paths)
+        storage.held = self.held
+        return storage
+
+    def _storage_for(self, paths: Iterable[object]) -> Storage:
         """Local work needs no Beam to reach its files."""
         if self.runner == "direct" and not any(isinstance(path, str) and is_url(path) for path in paths):
             return Storage()

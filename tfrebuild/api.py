@@ -2,9 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from tfrebuild.core.checks.difference import Difference
 from tfrebuild.core.config.base import as_list
@@ -12,6 +12,7 @@ from tfrebuild.core.config.input import Input as InputSection
 from tfrebuild.core.config.load import ConfigSource, load_config
 from tfrebuild.core.errors import RebuildError, from_system
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.inputs.memory import Memory
 from tfrebuild.core.report import differences
 from tfrebuild.core.report.schema_view import SchemaView
 from tfrebuild.display.progress import progress_bars
@@ -25,8 +26,13 @@ from tfrebuild.pipelines.inspect import Inspected
 from tfrebuild.pipelines.inspect import inspect as inspect_dataset
 from tfrebuild.pipelines.runtime import Runtime
 
+
+class _ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
 _Path: TypeAlias = str | os.PathLike[str]
-Input: TypeAlias = _Path | Sequence[_Path] | Mapping[str, Any]  # whatever the config's `input` takes
+Input: TypeAlias = _Path | _ArrowStream | Iterable[Any]  # whatever the config's `input` takes, or data in memory
 
 
 class Inspection:
@@ -77,6 +83,21 @@ def _runtime(beam_options: Sequence[str], workers: int | None = None) -> Iterato
         raise from_system(error) from error
 
 
+@contextmanager
+def _with_paths(runtime: Runtime, *configs: Any, read_later: bool = False) -> Iterator[list[Any]]:
+    """The configs, with temporary files in place of data in memory. With `read_later`, their reader keeps those."""
+    memory = Memory(runtime.on_this_machine)
+    is_needed = False
+    try:
+        with_paths = [memory.with_paths(each) if isinstance(each, Mapping) else each for each in configs]
+        runtime.held = memory.folder
+        yield with_paths
+        is_needed = read_later
+    finally:
+        if memory.folder and not is_needed:
+            memory.folder.remove()
+
+
 def _warn(messages: Sequence[str]) -> None:
     for message in messages:
         warnings.warn(message, stacklevel=3)
@@ -93,8 +114,8 @@ def opening(
     require: Callable[[list[InputFile]], None] | None = None,
 ) -> Iterator[Opened]:
     """How every loader starts."""
-    with _runtime(beam_options) as runtime:
-        opened = open_dataset(input, split, features, filter, schema, runtime, require)
+    with _runtime(beam_options) as runtime, _with_paths(runtime, {"input": input}, read_later=True) as (given,):
+        opened = open_dataset(given["input"], split, features, filter, schema, runtime, require)
         for message in opened.source.dataset.warnings:
             warnings.warn(message, stacklevel=4)
         yield opened
@@ -113,8 +134,8 @@ def inspect(
 
     With `count`, also counts the records that hold each value of those features or expressions.
     """
-    section = input if split is None else {**InputSection.long_form(input), "only": split}
-    with _runtime(beam_options) as runtime:
+    with _runtime(beam_options) as runtime, _with_paths(runtime, {"input": input}) as (given,):
+        section = given["input"] if split is None else {**InputSection.long_form(given["input"]), "only": split}
         config = load_config({"input": section}, needs=["input"])
         inspected = inspect_dataset(config, runtime, as_list(count or []), sample, filter)
     _warn(inspected.warnings)
@@ -134,8 +155,8 @@ def diff(
 
     `rules` is the path of a file for `diff --rules`, or a dict of the same form.
     """
-    with _runtime(beam_options, workers) as runtime:
-        configs = [load_config({"input": each}, needs=["input"]) for each in (old, new)]
+    with _runtime(beam_options, workers) as runtime, _with_paths(runtime, {"input": old}, {"input": new}) as given:
+        configs = [load_config(each, needs=["input"]) for each in given]
         difference = diff_datasets(configs[0], configs[1], runtime, key, rules)
     _warn(difference.warnings)
     return Diff(difference)
@@ -143,8 +164,8 @@ def diff(
 
 def plan(config: ConfigSource, *, workers: int | None = None, beam_options: Sequence[str] = ()) -> dict[str, Any]:
     """The manifest that `rebuild` would return, without its shards. Writes nothing."""
-    with _runtime(beam_options, workers) as runtime:
-        manifest = launch.plan(load_config(config, storage=runtime.storage([config])), runtime)
+    with _runtime(beam_options, workers) as runtime, _with_paths(runtime, config) as (given,):
+        manifest = launch.plan(load_config(given, storage=runtime.storage([given])), runtime)
     if manifest is None:
         raise RebuildError("the job left no plan to return.")
     return dict(manifest)
@@ -160,8 +181,8 @@ def rebuild(
     beam_options: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Runs a config file, or a dict in which `filter`, `key` and `weight` may be callables. Returns the manifest."""
-    with _runtime(beam_options, workers) as runtime:
-        loaded = load_config(config, storage=runtime.storage([config]))
+    with _runtime(beam_options, workers) as runtime, _with_paths(runtime, config) as (given,):
+        loaded = load_config(given, storage=runtime.storage([given]))
         manifest = launch.rebuild(loaded, runtime, overwrite, if_changed, clean_cache).manifest
     if manifest is None:
         raise RebuildError("the job left no manifest to return.")

@@ -3,6 +3,7 @@
 from tfrebuild.transforms.infer_schema import InferSchema
 from tfrebuild.transforms.read import ReadTFRecords
 from tfrebuild.transforms.records import Records
+from tfrebuild.transforms.rows import FromRows, ToRows
 from tfrebuild.transforms.serialized import FromSerialized, ToSerialized
 from tfrebuild.transforms.steps import (
     Aggregate,
@@ -35,6 +36,7 @@ __all__ = [
     "Exclude",
     "Explode",
     "FilterRecords",
+    "FromRows",
     "FromSerialized",
     "Group",
     "InferSchema",
@@ -47,6 +49,7 @@ __all__ = [
     "Resample",
     "Sample",
     "Split",
+    "ToRows",
     "ToSerialized",
     "Vocabulary",
     "Window",

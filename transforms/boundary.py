@@ -59,8 +59,8 @@ class _Batched(beam.DoFn):
         self._held: dict[str, list[bytes]] = defaultdict(list)
         self._size = 0
 
-    def process(self, element: Any, origins: list[str]) -> Iterator[Any]:
-        """Plain bytes came from the splits `origins`."""
+    def process(self, element: Any, splits: list[str]) -> Iterator[Any]:
+        """Plain bytes came from `splits`."""
         if isinstance(element, Records):
             for ledger in serialized.detached(element._ledger, element._finishing):
                 yield replace(ledger, warnings=ledger.warnings + self._lost)
@@ -68,7 +68,7 @@ class _Batched(beam.DoFn):
         split, payload = element if isinstance(element, tuple) and len(element) == 2 else (None, element)
         if not isinstance(payload, bytes):
             raise TypeError(f"expected serialized records or Records, not {type(payload).__name__}")
-        self._held[_only_split(origins) if split is None else split].append(payload)
+        self._held[only_split(splits) if split is None else split].append(payload)
         self._size += len(payload) + FRAME_OVERHEAD
         if self._size >= BATCH_BYTES:
             yield from self.finish_bundle()
@@ -84,15 +84,15 @@ class _Batched(beam.DoFn):
             yield GlobalWindows.windowed_value(replace(ledger, warnings=ledger.warnings + self._lost))
 
 
-def _only_split(origins: Collection[str]) -> str:
-    """The split of plain bytes that came from these."""
-    if len(origins) > 1:
+def only_split(splits: Collection[str]) -> str:
+    """The split of plain bytes or rows that came from these."""
+    if len(splits) > 1:
         raise ConfigError(
-            f"serialized records from the splits {listed(sorted(origins, key=split_order))} would be mixed into one.\n"
-            "Keep the splits with ToSerialized(with_split=True), or say which one these are in: "
-            "FromSerialized(split=...)."
+            f"records from the splits {listed(sorted(splits, key=split_order))} would be mixed into one.\n"
+            "Keep the splits with ToSerialized(with_split=True) or ToRows(with_split=True), or say which one these "
+            "are in: FromSerialized(split=...) or FromRows(split=...)."
         )
-    return next(iter(origins), "train")
+    return next(iter(splits), "train")
 
 
 def _splits_in(also: list[str], ledger: Ledger) -> list[str]:
@@ -100,14 +100,14 @@ def _splits_in(also: list[str], ledger: Ledger) -> list[str]:
     return [*also, *(ledger.splits[number] for number in numbers if number != DROPPED)]
 
 
-def _origins(pcoll: PCollection[AnyRecords], upstream: list[BuildContext]) -> list[str] | beam.pvalue.AsList:
-    """The splits that plain bytes in it may have come from. Only the records show those of `split.by`, or of pairs."""
+def origins(pcoll: PCollection[Any], upstream: list[BuildContext]) -> list[str] | beam.pvalue.AsList:
+    """The splits that its elements may have come from. Only the records show those of `split.by`, or of pairs."""
     sources = [each.ledgers for each in upstream if each.ledgers is not None]
-    if not sources or not is_consistent_with(bytes, pcoll.element_type or Any):
+    if not sources:
         return []
     foreign = ["train"] if has_foreign_source(pcoll) else []  # records that come from no split are in train
     if pcoll.element_type is bytes:  # What is sure to be refused is refused before the pipeline runs.
-        _only_split({*foreign, *(split for each in upstream for split in each.known_splits)})
+        only_split({*foreign, *(split for each in upstream for split in each.known_splits)})
     splits_in = partial(_splits_in, foreign)
     names = [flat_map(ledgers, f"Splits{number}", splits_in, str) for number, ledgers in enumerate(sources)]
     return beam.pvalue.AsList(names | "AllSplits" >> beam.Flatten() | "EachSplit" >> beam.Distinct())
@@ -140,16 +140,19 @@ def to_ledgers(pcoll: PCollection[AnyRecords], needs_order: bool, split: str | N
     if has_context(pcoll) and (context_of(pcoll).placed or not needs_order):
         return context_of(pcoll).ledgers
     upstream, context = nearest_contexts(pcoll), BuildContext.of_serialized(pcoll.pipeline)
-    origins = [split] if split else _origins(pcoll, upstream)
+    may_be_plain = is_consistent_with(bytes, pcoll.element_type or Any)
+    known = [split] if split else origins(pcoll, upstream) if may_be_plain else []
     batching = _Batched(_left_behind(upstream), context.source.storage)
-    ledgers = pcoll | "Batch" >> beam.ParDo(batching, origins).with_output_types(declare(Ledger))
+    ledgers = pcoll | "Batch" >> beam.ParDo(batching, known).with_output_types(declare(Ledger))
     alike = upstream if pcoll.element_type is Records else []
     splits = tuple(split for each in alike for split in each.known_splits)
     cache = next((each.config.cache for each in upstream if each.config.cache), None)
     types = context_of(pcoll).config.types if has_context(pcoll) else context.config.types
     config = context.config.model_copy(update={"cache": cache, "types": types})
     ledgers = apply_task(ledgers | OrderByDigest() if needs_order else ledgers, "Profile", _profiled, Ledger)
-    return with_context(ledgers, replace(context, config=config, named_splits=splits, placed=needs_order))
+    row_schema = context_of(pcoll).row_schema if has_context(pcoll) else None
+    context = replace(context, config=config, named_splits=splits, placed=needs_order, row_schema=row_schema)
+    return with_context(ledgers, context)
 
 
 def _size(ledger: Ledger) -> list[tuple[int, int]]:

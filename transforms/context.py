@@ -31,6 +31,7 @@ class BuildContext:
     placed: bool = True  # each record has its place in the input's order, which seeds act on
     named_splits: tuple[str, ...] = ()  # of records that come from no file, as far as they are known
     ledgers: Any = None  # the PCollection that these `Records` were made of
+    row_schema: Any = None  # after `FromRows`: a PCollection of the one Arrow schema that all rows had
 
     @classmethod
     def of_serialized(cls, pipeline: beam.Pipeline) -> "BuildContext":

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import IO, Any
 
+from tfrebuild.storage.held import HeldFolder, is_held
+
 REQUESTS_AT_ONCE = 64  # to an object store, where a small request is nearly all waiting
 
 
@@ -39,7 +41,7 @@ def is_url(path: str) -> bool:
 
 
 def absolute(path: str, folder: str) -> str:
-    if is_url(path):
+    if is_url(path) or is_held(path):
         return path.rstrip("/")
     return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
 
@@ -81,28 +83,37 @@ def drop_from_cache(path: str, start: int, stop: int) -> None:
 
 
 class Storage:
+    held: HeldFolder | None = None  # where the files that came from memory are
+
+    def _on_disk(self, path: str) -> str:
+        return f"{self.held.path}/{path}" if self.held and is_held(path) else path
+
     def stat(self, path: str) -> FileInfo | None:
         """None unless `path` is a file."""
         try:
-            found = os.stat(path)
+            found = os.stat(self._on_disk(path))
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return FileInfo.of(path, found) if stat.S_ISREG(found.st_mode) else None
+        if not stat.S_ISREG(found.st_mode):
+            return None
+        # The name of a held file changes with its content, and its time says nothing.
+        return FileInfo(path, found.st_size, 0) if is_held(path) else FileInfo.of(path, found)
 
     def is_folder(self, path: str) -> bool:
-        return os.path.isdir(path)
+        return os.path.isdir(self._on_disk(path))
 
     def walk(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> Iterator[FileInfo]:
         """The files below `folder`, in no order. It may skip folders that `enter` refuses. A dead link has size -1."""
         pending = [(folder, frozenset({real(folder)}))]
         while pending:
             current, ancestors = pending.pop()
-            with os.scandir(current) as entries:
+            with os.scandir(self._on_disk(current)) as entries:
                 for entry in entries:
+                    path = os.path.join(current, entry.name)
                     if not entry.is_dir():
-                        yield self.stat(entry.path) or FileInfo(entry.path, -1, 0)
-                    elif enter(entry.path) and (target := real(entry.path)) not in ancestors:
-                        pending.append((entry.path, ancestors | {target}))
+                        yield self.stat(path) or FileInfo(path, -1, 0)
+                    elif enter(path) and (target := real(path)) not in ancestors:
+                        pending.append((path, ancestors | {target}))
 
     def unfinished(self, folder: str) -> list[str]:
         """The paths below `folder` of uploads that were begun and never ended. `remove` drops them with the folder."""
@@ -110,7 +121,7 @@ class Storage:
 
     def open(self, path: str) -> Any:
         """A seekable binary file with `readinto`."""
-        return open(path, "rb", buffering=0)
+        return open(self._on_disk(path), "rb", buffering=0)
 
     @contextmanager
     def create(self, path: str) -> Iterator[IO[bytes]]:
@@ -123,7 +134,7 @@ class Storage:
             raise
 
     def read(self, path: str, most: int = -1) -> bytes:
-        with open(path, "rb") as file:
+        with open(self._on_disk(path), "rb") as file:
             return file.read(most)
 
     def write(self, path: str, data: bytes) -> None:
