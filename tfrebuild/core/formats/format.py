@@ -16,6 +16,7 @@ from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
+SplitsOf: TypeAlias = Callable[[list[str]], dict[str, str | None]]  # of folders side by side, by their names
 Picker: TypeAlias = Callable[[list[int]], list[bytes]]  # from `Batch.offsets` to those records
 
 
@@ -96,7 +97,7 @@ class Format(ABC):
         return False
 
     def gathered(
-        self, files: list[InputFile], root: str, split_of: Callable[[str], str | None]
+        self, files: list[InputFile], root: str, splits_of: SplitsOf
     ) -> list[tuple[InputFile, str | None]] | None:
         """If its files are single records: what is read in their place, each with its split if a folder names one."""
         return None

@@ -1,6 +1,6 @@
 """Folders of images or sounds. All the files of a split are one input, so that a manifest lists few."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -13,6 +13,7 @@ from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import DataError, Place, counted, listed
 from tfrebuild.core.formats.contents import Contents
 from tfrebuild.core.formats.files import InputFile, changed
+from tfrebuild.core.formats.format import SplitsOf
 from tfrebuild.core.formats.raw.base import Block, RawFormat, no_columns
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
 from tfrebuild.core.formats.raw.media_folders import METADATA, Folder, by_split
@@ -69,11 +70,9 @@ class Media(RawFormat):
     def owns(self, name: str) -> bool:
         return METADATA.fullmatch(name) is not None
 
-    def gathered(
-        self, files: list[InputFile], root: str, split_of: Callable[[str], str | None]
-    ) -> list[tuple[InputFile, str | None]]:
+    def gathered(self, files: list[InputFile], root: str, splits_of: SplitsOf) -> list[tuple[InputFile, str | None]]:
         entries = []
-        for path, (folder, split) in by_split(files, root, split_of).items():
+        for path, (folder, split) in by_split(files, root, splits_of).items():
             size, modified = sum(f.size for f in folder.files), max((f.modified for f in folder.files), default=0)
             contents = _Listed(np.zeros(1), np.zeros(1), "file", len(folder.files), folder=folder)
             entries.append(
@@ -159,6 +158,8 @@ def _class_names(folders: list[Folder], declared: Any, warnings: list[str]) -> l
     """Declared names that hold every folder's decide the numbers too."""
     classes = [(file.path, folder.classes_of(file)) for folder in folders for file in folder.files]
     names = sorted({own[0] for _, own in classes if own})
+    if all(name.isdecimal() for name in names):
+        names.sort(key=int)
     if isinstance(declared, list | tuple) and set(names) <= set(declared):
         names = list(declared) if names else names
     if moved := [(name, at) for at, name in enumerate(names) if name.isdecimal() and int(name) != at]:

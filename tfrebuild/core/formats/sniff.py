@@ -8,6 +8,7 @@ from tfrebuild.native import _native
 
 HEAD_BYTES = 1024
 
+_NO_RECORDS = ("text", "a PNG image", "a JPEG image", "an HTML page")
 _FOREIGN = [
     (0, b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
     (0, b"PK\x03\x04", "a zip archive; unpack it first"),
@@ -33,6 +34,11 @@ def what_else(head: bytes) -> str | None:
         return "an HTML page, probably from a failed download"
     # A frame's header always holds zero bytes.
     return "text" if len(head) >= 8 and all(byte >= 32 or byte in b"\t\r\n" for byte in head) else None
+
+
+def may_hold_records(unread: Recognised) -> bool:
+    """Whether a file that no format reads is known to be an archive, or data of another kind."""
+    return unread.problem is not None and not unread.problem.startswith(_NO_RECORDS)
 
 
 def _inflated(head: bytes, compression: str) -> tuple[bytes, bool] | None:

@@ -5,10 +5,11 @@ import re
 from dataclasses import replace
 
 from tfrebuild.core.config.input import Input
-from tfrebuild.core.errors import ConfigError, DamageError, DataError, listed, nearest
+from tfrebuild.core.errors import ConfigError, DamageError, DataError, RebuildError, listed, nearest
 from tfrebuild.core.formats.files import Dataset, InputFile, split_order
 from tfrebuild.core.formats.format import Recognised
 from tfrebuild.core.formats.registry import all_formats, format_named, recognise
+from tfrebuild.core.formats.sniff import may_hold_records
 from tfrebuild.core.inputs.card import CARD, CardConfig, choose_a_config, chosen_config, read_card
 from tfrebuild.core.inputs.left_out import BY_NAME, TO_READ, LeftOut, heads_of, holding_records
 from tfrebuild.core.inputs.manifest import COMMITTING, is_tfds_file, read_manifest, shards_of
@@ -16,7 +17,7 @@ from tfrebuild.core.inputs.partitions import with_partitions
 from tfrebuild.core.inputs.patterns import Match, expand_all, is_hidden, natural_order
 from tfrebuild.core.inputs.raw_files import RawFinder, gathered
 from tfrebuild.core.inputs.saved_datasets import saved_datasets
-from tfrebuild.core.inputs.series import gaps
+from tfrebuild.core.inputs.series import gaps, series_of
 from tfrebuild.core.inputs.split_names import name_splits, tfds_splits
 from tfrebuild.core.inputs.versioned_tables import refuse_table, table_holding, table_problem
 from tfrebuild.storage.local import FileInfo, Storage, is_within, real_paths
@@ -46,7 +47,9 @@ def discover(section: Input, storage: Storage, strict: bool = True) -> Dataset:
     finder.left_out.warn(finder.owners)
     dataset = finder.dataset
     dataset.files.sort(key=lambda file: (split_order(file.split), file.source or ""))
-    return _only(section.only, dataset) if section.only else dataset
+    dataset = _only(section.only, dataset) if section.only else dataset
+    finder.report_absences(dataset, section.only)
+    return dataset
 
 
 def _only(splits: list[str], dataset: Dataset) -> Dataset:
@@ -65,8 +68,9 @@ class _Finder:
         self.config = section.config
         self.dataset = Dataset()
         self.owners: dict[str, str] = {}  # the split or source of each file, by its real path
-        self.left_out = LeftOut(self.dataset, storage)
+        self.left_out = LeftOut(self.dataset, storage, is_chosen=section.format is not None)
         self.config_names: list[str] = []  # in the cards
+        self._absent_splits: dict[str, str] = {}  # the card that lists each
         self.raw = RawFinder(section, storage, self.left_out, self._holds_records)
 
     def add(self, files: list[InputFile], owner: str) -> None:
@@ -123,9 +127,9 @@ class _Finder:
                 own
             ):
                 self.dataset.named[patterns[number]] = [candidates[target].path for target in own]
-        found, by_folder = gathered(found, root, patterns)
+        found, by_folder = gathered(found, root, patterns, finds_splits=splits == "auto" and self.strict)
         described = by_folder | {path: split for path, split in in_saved.items() if split} | in_manifests | in_cards
-        return self._with_splits(found, root, described) if splits == "auto" else found
+        return self._with_splits(found, root, described, patterns) if splits == "auto" else found
 
     def _without_unsaved(self, match: Match, shards: dict[str, str | None]) -> Match:
         """Leaves out the Arrow files that are no part of a saved dataset, and adds those that are to `shards`."""
@@ -138,10 +142,27 @@ class _Finder:
         others = {*saved.caches, *saved.unlisted}
         return replace(match, files=[file for file in match.files if file not in others]) if others else match
 
-    def _report_loss(self, problem: str) -> None:
+    def _report_loss(self, problem: str, other_remedy: str = "") -> None:
         if self.strict and not self.skips_damage:
-            raise DamageError(f"{problem}.\nRestore them, or set `input.on_damage: skip` to keep every intact record.")
+            raise DamageError(
+                f"{problem}.\nRestore them, or set `input.on_damage: skip` to keep every intact record{other_remedy}."
+            )
         self.dataset.warnings.append(problem)
+
+    def _stop_or_warn(self, error: RebuildError) -> None:
+        """A command that only looks goes on."""
+        if self.strict:
+            raise error
+        self.dataset.warnings.append(str(error).partition(".\n")[0])
+
+    def report_absences(self, dataset: Dataset, only: list[str] | None) -> None:
+        """Of the splits that are read."""
+        for gap in dataset.missing_shards:
+            if any(file.path.startswith(series_of(gap)) for file in dataset.files):
+                self._report_loss(gap, ", or choose shards with a glob")
+        for split, card in self._absent_splits.items() if only is None else ():
+            remedy = f"Fetch its files, or do without it: `input.only: [{', '.join(dataset.splits)}]`."
+            self._stop_or_warn(DataError(f"{card} lists the split {split!r}, of which no shard is here.\n{remedy}"))
 
     def _nothing_in(self, patterns: list[str], matches: list[Match]) -> DataError:
         own = {path for match in matches for path in (*(file.path for file in match.files), *match.hidden_folders)}
@@ -238,10 +259,8 @@ class _Finder:
                 f"{config.card} lists no {_ANY_FORMAT} file that is here, in its config {config.name!r}.\n"
                 f"Fetch its files, or choose others with a glob, such as {match.root}/*."
             )
-        if absent := [split for split in config.patterns or () if split not in chosen.values()]:
-            self.dataset.warnings.append(f"{config.card} lists splits of which no shard is here: {listed(absent)}")
+        self._absent_splits |= {split: config.card for split in config.patterns or () if split not in chosen.values()}
         found = gaps(file.path for file in chosen)
-        self.dataset.warnings += found
         # A card may choose a part of a series that is all there.
         self.dataset.missing_shards += [gap for gap in gaps((file.path for file in files), True) if gap in found]
         return chosen
@@ -262,7 +281,6 @@ class _Finder:
         return kept
 
     def _note_gaps(self, files: list[FileInfo]) -> None:
-        self.dataset.warnings += gaps(file.path for file in files)
         self.dataset.missing_shards += gaps((file.path for file in files), unless_elsewhere=True)
 
     def _holds_records(self, files: list[FileInfo]) -> bool:
@@ -283,42 +301,47 @@ class _Finder:
             _family(file.path) for file, kind in pairs if kind.reads and file.size > 0 and kind.format not in raw
         }
         any_gzip = any(kind.compression == "gzip" and kind.reads for _, kind in pairs)
-        files, skipped, dead = [], [], []
+        files, skipped = [], []
         for file, kind in pairs:
             named_as_shard = kind.format in raw or _SHARD.search(posixpath.basename(file.path))
             sibling = _family(file.path) in families or (kind.compression == "gzip" and not kind.problem and any_gzip)
             expected = file.path in outright or named_as_shard or sibling
-            if file.size < 0 and expected:
+            if file.size < 0 and (expected or self.strict):
                 raise DamageError(f"{file.path} is a dead link, or no regular file.\nRestore it, or remove it.")
             if expected or (kind.reads and file.size > 0):
                 found = InputFile(file.path, file.size, file.modified, kind.format, kind.compression, kind.problem)
                 files.append(replace(found, version=file.version, status=file.status))
             elif file.size < 0:
                 self.dataset.ignored[file.path] = "a dead link, or no regular file"
-                dead.append(file.path)
+                skipped.append(file.path)
             elif kind.reads:
                 self.dataset.ignored[file.path] = "empty"
             else:
                 self.dataset.ignored[file.path] = f"not a TFRecord file: {kind.problem or 'unknown'}"
-                skipped.append(file.path)
+                if may_hold_records(kind):
+                    self.left_out.add_unaccounted(file.path, str(kind.problem))
+                else:
+                    skipped.append(file.path)
         if skipped:
-            self.dataset.warnings.append(f"skipped, as not {_ANY_FORMAT}: {listed(skipped, 3)}")
-        if dead:
-            self.dataset.warnings.append(f"skipped, as dead links or no regular files: {listed(dead, 3)}")
+            self.dataset.warnings.append(f"skipped, as they hold no records: {listed(skipped, 3)}")
         return files
 
     def _require_no_table(self, match: Match, found: list[InputFile]) -> None:
         columnar = {file.path for file in found if format_named(file.format).columnar}
         if table := table_holding((file.path for file in match.files if file.path in columnar), match, self.storage):
-            if match.form == "folder":
+            if match.form == "folder" or (match.form == "glob" and self.strict):
                 raise refuse_table(*table)
             self.dataset.warnings.append(f"{table_problem(*table)}; the files that were named are read as they are")
 
-    def _with_splits(self, files: list[InputFile], root: str, described: dict[str, str]) -> list[InputFile]:
+    def _with_splits(
+        self, files: list[InputFile], root: str, described: dict[str, str], patterns: list[str]
+    ) -> list[InputFile]:
         infos = [path for path in self.dataset.ignored if path.endswith("/dataset_info.json")]
         prefixes = tfds_splits(infos, self.storage)
-        if len(versions := sorted({posixpath.dirname(prefix) for prefix in prefixes})) > 1:
-            self.dataset.warnings.append(f"the input holds several TFDS datasets or versions: {listed(versions)}")
+        versions = sorted({posixpath.dirname(each) for each in prefixes if any(f.path.startswith(each) for f in files)})
+        if len(versions) > 1 and not all(any(is_within(each, version) for version in versions) for each in patterns):
+            problem = f"the input holds several TFDS datasets or versions: {listed(versions)}"
+            self._stop_or_warn(ConfigError(f"{problem}.\nName the folder of one; or list each, to read them all."))
         named = name_splits(files, root, described, prefixes)
         self.dataset.warnings += named.warnings
         if not named.doubt:

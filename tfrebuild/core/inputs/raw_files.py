@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import ConfigError, listed
@@ -13,7 +14,7 @@ from tfrebuild.core.formats.raw.media_folders import Folder
 from tfrebuild.core.formats.registry import all_formats, format_by_suffix, format_named
 from tfrebuild.core.inputs.left_out import BY_NAME, LeftOut, holding_records
 from tfrebuild.core.inputs.patterns import Match, is_hidden
-from tfrebuild.core.inputs.split_names import split_of_folder
+from tfrebuild.core.inputs.split_names import splits_of_folders
 from tfrebuild.storage.local import FileInfo, Storage, is_within
 
 # What other tools write beside data, and what people write about it.
@@ -100,12 +101,14 @@ def _describes(path: str) -> bool:
     return (is_hidden(name) and not is_photo) or _DESCRIPTION.fullmatch(name) is not None
 
 
-def gathered(files: list[InputFile], root: str, patterns: list[str]) -> tuple[list[InputFile], dict[str, str]]:
+def gathered(
+    files: list[InputFile], root: str, patterns: list[str], finds_splits: bool
+) -> tuple[list[InputFile], dict[str, str]]:
     """With a few entries in place of the files that are one record each; and the splits of those entries, by path."""
     splits: dict[str, str] = {}
     for name in dict.fromkeys(file.format for file in files):
         own = [file for file in files if file.format == name]
-        if (entries := format_named(name).gathered(own, root, split_of_folder)) is None:
+        if (entries := format_named(name).gathered(own, root, partial(splits_of_folders, asks=finds_splits))) is None:
             continue
         _require_no_parent_as_class(entries, patterns)
         if len(entries) == 1 and patterns != [root]:  # another split or source may have files of the same folder

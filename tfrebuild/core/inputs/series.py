@@ -24,3 +24,8 @@ def gaps(paths: Iterable[str], unless_elsewhere: bool = False) -> list[str]:
             shown = ", ".join(f"{n:0{len(count)}}" for n in numbers) + (", ..." if absent > 5 else "")
             found.append(f"{stem}-*-of-{count}{suffix}: {absent} of {int(count)} shards are missing ({shown})")
     return found
+
+
+def series_of(gap: str) -> str:
+    """What the paths of the shards start with, in a line that `gaps` gave."""
+    return gap.rpartition("-*-of-")[0] + "-"

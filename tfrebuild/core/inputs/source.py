@@ -18,6 +18,7 @@ from tfrebuild.core.formats.ranking_lists import RankingListReader
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.formats.renumbering import RenumberingReader
 from tfrebuild.core.inputs.discover import discover
+from tfrebuild.core.inputs.left_out import require_accounted
 from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.inputs.sidecars import read_sidecars
 from tfrebuild.core.schema.class_names import Names
@@ -107,6 +108,8 @@ class Source:
         `keeps_values`, the records go to something that holds more than Examples do.
         """
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
+        named = [value for value in config.step_values() if isinstance(value, str)]
+        require_accounted(dataset, [*named, *(str(said.names) for said in config.types.features.values())], strict)
         if config.input and config.input.kind:
             dataset.files = [replace(file, kind=config.input.kind) for file in dataset.files]
         formats = list(map(format_named, [*dataset.by_format(), *([config.output.format] if config.output else [])]))

@@ -80,7 +80,8 @@ def name_splits(files: Sequence[InputFile], root: str, described: dict[str, str]
         renamed |= _by_words(rest, root, named)
     named.splits = {file.path: named.splits[file.path] for file in files}
     if not any(named.splits.values()):
-        _ask_about_near_words(root, named)
+        if not named.doubt:
+            _ask_about_near_words(root, named)
         named.splits = {path: set() if named.doubt else {"train"} for path in named.splits}
     elif unclear := [path for path, splits in named.splits.items() if len(splits) != 1]:
         named.doubt = (
@@ -117,9 +118,27 @@ def split_words(name: str) -> frozenset[str]:
     return frozenset(_LETTERS.findall(name.lower())).intersection(_SPLIT_OF)
 
 
-def split_of_folder(name: str) -> str | None:
-    """Strictly, since a folder beside it may be a class, such as `freight_train`."""
-    return _SPLIT_OF.get(re.sub(r"^split=|[-_ ]?([0-9]+|set|data|images)$", "", name.lower()))
+def splits_of_folders(names: Iterable[str], asks: bool) -> dict[str, str | None]:
+    """Of folders side by side that hold images or sounds, and so may be classes, such as `freight_train`.
+
+    With `asks`, a folder that may be held out and would become a class is an error.
+    """
+    plain = {
+        name: _SPLIT_OF.get(re.sub(r"^split=|[-_ ]?([0-9]+|set|data|images)$", "", name.lower())) for name in names
+    }
+    leading = {name: _SPLIT_OF.get("".join(_LETTERS.findall(name.lower())[:1])) for name in plain}
+    if all(plain.values()):
+        return plain
+    if all(leading.values()) and len(set(leading.values())) > 1:
+        return leading
+    held_out = [name for name, split in plain.items() if {split, *_splits(split_words(name))} - {"train", None}]
+    if held_out and len(plain) > 1 and (asks or len(set(plain.values()) - {None}) > 1):
+        others = listed(sorted(plain.keys() - held_out[:1]), 3, repr)
+        raise ConfigError(
+            f"the folder {held_out[0]!r} may be a split or a class, beside {others}.\n"
+            "Name the folder of each split in `input.splits`; or, if they are all classes, set `input.splits: merge`."
+        )
+    return dict.fromkeys(plain)
 
 
 def _splits(words: Iterable[str]) -> set[str]:
@@ -150,14 +169,18 @@ def _by_words(files: Sequence[InputFile], root: str, named: NamedSplits) -> dict
     if overruled and len(found) == 1 and len(_splits(frozenset().union(*by_name.values()))) > 1:
         named.doubt = f"the folders say that all is {min(found)}, and the files' names that it is not: {overruled[0]}"
         named.guesses = {path: min(_splits(own)) for path, own in by_name.items() if own}
+    elif (buried := [path for path in overruled if named.splits[path] == {"train"}]) and len(buried) < len(files):
+        named.doubt = f"the folder says that this is train, and its name that it is held out: {listed(buried, 3)}"
+        named.guesses = {path: min(_splits(by_name[path])) for path in buried}
     elif overruled:
         named.warnings.append(f"the folder decides the split, though the name says another: {listed(overruled, 3)}")
-    if keys := sorted({key for file in files for key, value in file.partition if str(value).lower() in _SPLIT_OF}):
-        named.warnings += [
-            f"the folders {key}=... are data, not splits; `input.splits` can name them as splits"
-            for key in keys
-            if key.lower() != "split"
-        ]
+    for file in files:
+        for key, value in file.partition:
+            split = _SPLIT_OF.get(str(value).lower())
+            if split and key.lower() != "split" and named.splits[file.path] <= {"train"}:
+                named.guesses[file.path] = split
+                if split != "train":
+                    named.doubt = f"the folder {key}={value} may be a split, or a feature's value"
     if any("eval" in deciding[file.path] and format_named(file.format).columnar for file in files):
         named.warnings.append("the split 'eval' keeps its name here, though `datasets` would take it as 'test'")
     return {word: _SPLIT_OF[word] for words in deciding.values() for word in words}

@@ -4,11 +4,10 @@ import hashlib
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.format import SplitsOf
 
 METADATA = re.compile(r"metadata\.(csv|jsonl)")
 
@@ -34,40 +33,33 @@ class Folder:
         return hashlib.sha256(ascii(listing).encode()).hexdigest()
 
 
-def by_split(
-    found: list[InputFile], root: str, split_of: Callable[[str], str | None]
-) -> dict[str, tuple[Folder, str | None]]:
+def by_split(found: list[InputFile], root: str, splits_of: SplitsOf) -> dict[str, tuple[Folder, str | None]]:
     """By the folder's path."""
     whole = Folder(root, 0)
     for file in found:
         (whole.tables if METADATA.fullmatch(posixpath.basename(file.path)) else whole.files).append(file)
-    shared = _shared_depth(whole, split_of)
+    shared = _shared_depth(whole, splits_of)
     tops: dict[str, list[InputFile]] = defaultdict(list)
     for file in whole.files:
         names = whole.below(file.path).split("/")
         tops["/".join(names[: shared + 1]) if len(names) > shared + 1 else ""].append(file)
-    splits = {top: split_of(posixpath.basename(top)) for top in tops}
+    by_name = splits_of(list(map(posixpath.basename, tops)))
+    splits = {top: by_name[posixpath.basename(top)] for top in tops}
     if all(splits.values()):
         folders = {top: Folder(root, shared + 1, files, whole.tables) for top, files in tops.items()}
         for folder in folders.values():
-            folder.depth = _shared_depth(folder, lambda _: None)
+            folder.depth = _shared_depth(folder, dict.fromkeys)
         return {f"{root}/{top}": (folder, splits[top]) for top, folder in folders.items()}
-    if len(set(splits.values()) - {None}) > 1:
-        others = [top or tops[top][0].path for top, split in splits.items() if not split]
-        raise ConfigError(
-            f"in {root}, some folders name a split, but these do not: {listed(others, 3)}.\n"
-            "Name the folder of each split in `input.splits`."
-        )
     whole.depth = shared
     return {root: (whole, None)}
 
 
-def _shared_depth(folder: Folder, split_of: Callable[[str], str | None]) -> int:
+def _shared_depth(folder: Folder, splits_of: SplitsOf) -> int:
     """A folder that holds nothing but all the other folders, as `images` often does, is no class."""
     parents = {tuple(folder.below(posixpath.dirname(file.path)).split("/")) for file in folder.files}
     depth = folder.depth
     while all(len(names) > depth + 1 for names in parents) and len(own := {names[depth] for names in parents}) == 1:
-        if split_of(own.pop()):
+        if any(splits_of(list(own)).values()):
             break
         depth += 1
     return depth

@@ -12,7 +12,8 @@ from tfrebuild.native.arrays import Arrow
 
 KINDS = {
     **dict.fromkeys(("jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff"), "image"),
-    **dict.fromkeys(("wav", "flac", "ogg", "opus", "mp3"), "audio"),
+    **dict.fromkeys(("jfif", "jpe", "apng", "pbm", "pgm", "ppm", "pnm", "tga"), "image"),
+    **dict.fromkeys(("wav", "flac", "ogg", "opus", "mp3", "oga", "aif", "aiff", "au"), "audio"),
 }
 MEDIA = pa.struct([("bytes", pa.binary()), ("path", pa.string())])  # as in Hugging Face
 _OTHER_STARTS = {b"BM": "bmp", b"II*\0": "tiff", b"MM\0*": "tiff", b"\xff\xfb": "mp3", b"\xff\xf3": "mp3"}
