@@ -18,7 +18,7 @@ from tfrebuild.loaders.opened import Opened
 from tfrebuild.loaders.passing import passing_rows
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
-from tfrebuild.storage.local import Storage, is_url
+from tfrebuild.storage.local import Storage, is_on_disk, is_url
 
 _OPEN_FILES = 256
 
@@ -56,7 +56,8 @@ class RecordIndex:
     def __init__(self, opened: Opened) -> None:
         self._files = list(opened.source.dataset.files)
         self._picks = all(
-            format_named(file.format).indexed and not (file.partition or file.renumbered) for file in self._files
+            format_named(file.format).indexed and is_on_disk(file.path) and not (file.partition or file.renumbered)
+            for file in self._files
         )
         in_place = [self._picks or file.is_plain for file in self._files]
         self._unpacked = None if all(in_place) else _Unpacked()

@@ -27,6 +27,7 @@ from tfrebuild.loaders.opened import Opened
 from tfrebuild.loaders.tf_backend import TensorFlowBackend
 from tfrebuild.loaders.tf_parsing import Parser, shaped
 from tfrebuild.storage.local import is_url
+from tfrebuild.storage.zips import archive_in
 
 _COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
 _CHUNK_BYTES = 2 << 20
@@ -153,7 +154,11 @@ def _is_padded(field: Field) -> bool:
 
 def _tensorflow_reads(file: InputFile) -> bool:
     reaches = not is_url(file.path) or file.path.partition("://")[0] in tf.io.gfile.get_registered_schemes()
-    return reaches and not (file.kind or file.renumbered) and format_named(file.format).read_by_tensorflow
+    return (
+        reaches
+        and not (file.kind or file.renumbered or archive_in(file.path))
+        and format_named(file.format).read_by_tensorflow
+    )
 
 
 def _chunks(opened: Opened, batching: Batching, chunk: int) -> Any:

@@ -4,15 +4,22 @@ import os
 import re
 import shutil
 import stat
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from typing import IO, Any
 
 from tfrebuild.storage.held import HeldFolder, is_held
+from tfrebuild.storage.zips import Archive, archive_in
 
 REQUESTS_AT_ONCE = 64  # to an object store, where a small request is nearly all waiting
+_OPEN_ARCHIVES = 16
+_SEEN_SECONDS = 1
+_archives_seen: dict[str, tuple[float, "FileInfo | None"]] = {}  # until when each is taken to be as it was
+_opening_archive = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,11 @@ class FileInfo:
 
 def is_url(path: str) -> bool:
     return re.match(r"[A-Za-z][A-Za-z0-9+]*://", path) is not None
+
+
+def is_on_disk(path: str) -> bool:
+    """Whether other code than a `Storage` can open it."""
+    return not is_url(path) and not archive_in(path)
 
 
 def absolute(path: str, folder: str) -> str:
@@ -82,14 +94,46 @@ def drop_from_cache(path: str, start: int, stop: int) -> None:
             os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 
 
+@dataclass(frozen=True)
+class _Opener:
+    """What decides whether an archive that is open can serve again. A forked process needs its own."""
+
+    file: FileInfo
+    process: int
+    storage: "Storage" = field(compare=False)
+
+
+@lru_cache(_OPEN_ARCHIVES)
+def _archive(opener: _Opener) -> Archive:
+    return Archive(opener.file.path, opener.storage.open(opener.file.path))
+
+
+def _member_info(archive: Archive, path: str) -> FileInfo | None:
+    member = archive.members.get(path)
+    return FileInfo(path, member.file_size, 0, f"{member.CRC:08x}") if member else None
+
+
 class Storage:
     held: HeldFolder | None = None  # where the files that came from memory are
 
     def _on_disk(self, path: str) -> str:
         return f"{self.held.path}/{path}" if self.held and is_held(path) else path
 
+    def archive(self, path: str) -> Archive | None:
+        """The zip archive that this path leads into."""
+        if (name := archive_in(path)) is None:
+            return None
+        with _opening_archive:
+            # A request for each member would double the time that a bucket takes.
+            if not is_url(name) or time.monotonic() > _archives_seen.get(name, (0, None))[0]:
+                _archives_seen[name] = time.monotonic() + _SEEN_SECONDS, self.stat(name)
+            file = _archives_seen[name][1]
+            return _archive(_Opener(file, os.getpid(), self)) if file else None
+
     def stat(self, path: str) -> FileInfo | None:
         """None unless `path` is a file."""
+        if archive := self.archive(path):
+            return _member_info(archive, path)
         try:
             found = os.stat(self._on_disk(path))
         except (FileNotFoundError, NotADirectoryError):
@@ -100,10 +144,15 @@ class Storage:
         return FileInfo(path, found.st_size, 0) if is_held(path) else FileInfo.of(path, found)
 
     def is_folder(self, path: str) -> bool:
+        if archive := self.archive(f"{path}/"):
+            return path in archive.folders
         return os.path.isdir(self._on_disk(path))
 
     def walk(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> Iterator[FileInfo]:
         """The files below `folder`, in no order. It may skip folders that `enter` refuses. A dead link has size -1."""
+        if archive := self.archive(f"{folder}/"):
+            yield from filter(None, (_member_info(archive, path) for path in archive.below(folder, enter)))
+            return
         pending = [(folder, frozenset({real(folder)}))]
         while pending:
             current, ancestors = pending.pop()
@@ -121,6 +170,8 @@ class Storage:
 
     def open(self, path: str) -> Any:
         """A seekable binary file with `readinto`."""
+        if archive := self.archive(path):
+            return archive.open(path)
         return open(self._on_disk(path), "rb", buffering=0)
 
     @contextmanager
@@ -134,6 +185,8 @@ class Storage:
             raise
 
     def read(self, path: str, most: int = -1) -> bytes:
+        if archive := self.archive(path):
+            return archive.read(path, most)
         with open(self._on_disk(path), "rb") as file:
             return file.read(most)
 

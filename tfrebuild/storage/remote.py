@@ -128,11 +128,14 @@ class BeamStorage(Storage):
             return self._retried(folder, partial(self._store(folder).uploads, f"{folder}/"))
         return []
 
+    def _is_object(self, path: str) -> bool:
+        return is_url(path) and not self.archive(path)
+
     def unfinished(self, folder: str) -> list[str]:
         return [path for path, _ in self._uploads(folder)] if is_url(folder) else []
 
     def stat(self, path: str) -> FileInfo | None:
-        if not is_url(path):
+        if not self._is_object(path):
             return super().stat(path)
         if not bucket_and_key(path)[1] or path.endswith("/"):
             return None
@@ -140,10 +143,14 @@ class BeamStorage(Storage):
             return self._retried(path, lambda: self._store(path).stat(path))
 
     def is_folder(self, path: str) -> bool:
-        return bool(_files_in(self._listing(f"{path}/", _PAGE))) if is_url(path) else super().is_folder(path)
+        return (
+            bool(_files_in(self._listing(f"{path}/", _PAGE)))
+            if self._is_object(f"{path}/")
+            else super().is_folder(path)
+        )
 
     def walk(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> Iterator[FileInfo]:
-        if not is_url(folder):
+        if not self._is_object(f"{folder}/"):
             yield from super().walk(folder, enter)
             return
         found = self._listing(f"{folder}/", _PAGE)
@@ -181,11 +188,13 @@ class BeamStorage(Storage):
 
     def open(self, path: str) -> Any:
         return (
-            ObjectReader(partial(self._fetch, path), partial(self._size, path)) if is_url(path) else super().open(path)
+            ObjectReader(partial(self._fetch, path), partial(self._size, path))
+            if self._is_object(path)
+            else super().open(path)
         )
 
     def read(self, path: str, most: int = -1) -> bytes:
-        if not is_url(path):
+        if not self._is_object(path):
             return super().read(path, most)
         return self._fetch(path, 0, most if most > 0 else 1 << 40) if most else b""
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from tfrebuild.core.expressions.times import parse_times
 from tfrebuild.core.expressions.values import HASH_SEEDS, Unfit, anywhere
 from tfrebuild.core.formats import audio_files, image_files
+from tfrebuild.core.formats.raw.media_kinds import kind_of, suffix_of
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -148,5 +149,10 @@ def duration(sounds: Arrow) -> Array:
     return np.array([audio_files.duration(sound.as_py()) for sound in sounds], np.float64)
 
 
-def decodes(images: Arrow) -> Array:
-    return np.array([image_files.decodes(image.as_py()) for image in images], bool)
+def decodes(files: Arrow) -> Array:
+    return np.array([_decodes(file.as_py()) for file in files], bool)
+
+
+def _decodes(data: bytes) -> bool:
+    is_sound = kind_of(suffix_of(data) or "") == "audio"
+    return audio_files.decodes(data) if is_sound else image_files.decodes(data)

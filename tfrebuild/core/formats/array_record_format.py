@@ -19,7 +19,7 @@ from tfrebuild.core.formats.tfrecord import BATCH_BYTES
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.native.arrays import Array
-from tfrebuild.storage.local import Storage, is_url
+from tfrebuild.storage.local import Storage, is_on_disk
 
 # Every file of Riegeli's container starts so, and is a whole number of blocks.
 _SIGNATURE = bytes.fromhex("83af70d10d884a3f0000000000000000400000000000000091bac23c9287e1a9")
@@ -51,7 +51,7 @@ def _cause(error: Exception) -> str:
 
 @contextmanager
 def _local_path(storage: Storage, path: str) -> Iterator[str]:
-    if not is_url(path):
+    if is_on_disk(path):
         yield path
         return
     with tempfile.NamedTemporaryFile(prefix="tfrebuild-") as copy, closing(storage.open(path)) as remote:
@@ -170,7 +170,7 @@ class ArrayRecord(Format):
         return self.title
 
     def cut(self, file: InputFile, number: int, pieces: int) -> list[Range] | None:
-        return None if is_url(file.path) else even_ranges(file, number, pieces, guess=False)
+        return None if not is_on_disk(file.path) else even_ranges(file, number, pieces, guess=False)
 
     def reader(
         self, storage: Storage, file: InputFile, span: Range, conversion: Conversion, *, recover: bool, reuse: bool

@@ -9,6 +9,7 @@ from tfrebuild.core.errors import ConfigError, DataError, Place
 from tfrebuild.core.formats.contents import Contents
 from tfrebuild.core.schema.class_names import ClassNames, Renumbering
 from tfrebuild.storage.local import FileInfo, Storage
+from tfrebuild.storage.zips import archive_in
 
 Partition: TypeAlias = tuple[tuple[str, str | int], ...]  # features that are stored in the names of folders
 
@@ -57,7 +58,7 @@ class InputFile:
         return (
             self.format == "tfrecord"
             and self.compression == "none"
-            and not (self.partition or self.kind or self.renumbered)
+            and not (self.partition or self.kind or self.renumbered or archive_in(self.path))
         )
 
     @property

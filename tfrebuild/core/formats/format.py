@@ -79,6 +79,7 @@ class Format(ABC):
     columnar: bool  # its files hold columns, which it reads and writes as Arrow
     read_by_tensorflow: bool
     keeps_types = True  # its files give back exactly the features that were written, so their manifest describes them
+    is_last_resort = False  # beside any other kind, its files are taken to describe those
     indexed = False  # its files know where each record is, so it has a `picker`
 
     def require_installed(self) -> None:  # noqa: B027

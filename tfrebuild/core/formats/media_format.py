@@ -1,4 +1,4 @@
-"""Folders of images or sounds. All the files of a split are one input, so that a manifest lists few."""
+"""Folders of images, sounds, videos or arrays. All the files of a split are one input, so that a manifest lists few."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +19,7 @@ from tfrebuild.core.formats.raw.column_rules import ColumnRules
 from tfrebuild.core.formats.raw.media_folders import METADATA, Folder, by_split
 from tfrebuild.core.formats.raw.media_kinds import KINDS, MEDIA, as_media, described, kind_of
 from tfrebuild.core.formats.raw.media_tables import with_metadata
+from tfrebuild.core.formats.raw.npy_files import array_column, array_type, loaded
 from tfrebuild.core.formats.raw.whole_files import read_files
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.native import arrays
@@ -65,7 +66,7 @@ class _Files(Contents):
 class Media(RawFormat):
     name = "media"
     title = "media"
-    suffixes = rf"\.({'|'.join(KINDS)})"
+    suffixes = rf"\.({'|'.join(KINDS)}|npy)"
 
     def owns(self, name: str) -> bool:
         return METADATA.fullmatch(name) is not None
@@ -109,7 +110,10 @@ class Media(RawFormat):
             raise DataError(
                 f"the metadata of {files[0].path} has a column {min(taken)!r}, as the files do.\nRename it."
             )
-        columns = [*((kind, MEDIA) for kind in kinds), ("path", pa.string()), *zip(own.names, own.types, strict=True)]
+        types = dict.fromkeys(kinds, MEDIA)
+        if "array" in kinds:
+            types["array"] = array_type(storage, [file.path for file in members if _kind(file.path) == "array"])
+        columns = [*types.items(), ("path", pa.string()), *zip(own.names, own.types, strict=True)]
         schema = described(columns, dict(zip(kinds, kinds, strict=True)), {"label": names} if names else {})
         settled = [
             replace(file, contents=_contents(folder, *listing, schema))
@@ -134,7 +138,7 @@ class Media(RawFormat):
 
 
 def _kind(path: str) -> str:
-    return kind_of(path) or "image"
+    return "array" if path.lower().endswith(".npy") else kind_of(path) or "image"
 
 
 def _column(storage: Storage, contents: _Files, name: str, offsets: Any) -> Any:
@@ -150,8 +154,14 @@ def _column(storage: Storage, contents: _Files, name: str, offsets: Any) -> Any:
     for path, value, size in zip(paths, values, contents.sizes[rows[is_own]].tolist(), strict=True):
         if value is None or len(value) != size:
             raise changed(path)
-    read = arrays.binary_of(value or b"" for value in values)
-    return as_media(read if is_own.all() else read.take(arrays.to_arrow(np.cumsum(is_own) - 1, is_own)))
+    if name == "array":
+        read = array_column(
+            [loaded(path, value or b"") for path, value in zip(paths, values, strict=True)],
+            contents.schema.field(name).type,
+        )
+    else:
+        read = as_media(arrays.binary_of(value or b"" for value in values))
+    return read if is_own.all() else read.take(arrays.to_arrow(np.cumsum(is_own) - 1, is_own))
 
 
 def _class_names(folders: list[Folder], declared: Any, warnings: list[str]) -> list[str]:

@@ -8,10 +8,17 @@ from tfrebuild.native import _native
 
 HEAD_BYTES = 1024
 
-_NO_RECORDS = ("text", "a PNG image", "a JPEG image", "an HTML page")
+_NO_RECORDS = ("text", "a PNG image", "a JPEG image", "an HTML page", "a Git LFS pointer")
 _FOREIGN = [
     (0, b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
-    (0, b"PK\x03\x04", "a zip archive; unpack it first"),
+    (0, b"PK\x03\x04", "a zip archive, which is read as a folder if it is called `.zip` and is named as an input"),
+    (0, b"\x89HDF\r\n", "an HDF5 file, which tfrebuild does not read; save its arrays as Parquet"),
+    (0, b"\x93NUMPY", "a NumPy array, which is read if it is called `.npy`"),
+    (0, b"SQLite format 3", "an SQLite database, which tfrebuild does not read; export a table as Parquet"),
+    (0, b"Obj\x01", "an Avro file, which tfrebuild does not read; save it as Parquet"),
+    (0, b"7z\xbc\xaf", "a 7z archive; unpack it first"),
+    (0, b"Rar!\x1a", "a RAR archive; unpack it first"),
+    (0, b"\xd0\xcf\x11\xe0", "an Office document; save it as CSV"),
     (257, b"ustar", "a tar archive; to read its members as records, set `input.format: webdataset`"),
     (0, b"\x28\xb5\x2f\xfd", "compressed with zstd; decompress it, or name its `input.format`"),
     (0, b"\xfd7zXZ\0", "compressed with xz; decompress it first"),

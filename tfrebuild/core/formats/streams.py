@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 from zlib_ng import zlib_ng
 
+from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.storage.local import Storage
 
@@ -118,6 +119,7 @@ class _Zstd(Stream):
 
     def __init__(self, storage: Storage, file: InputFile) -> None:
         super().__init__(storage, file)
+        self._path = file.path
         self._unpacked = pa.CompressedInputStream(pa.PythonFile(self._file, "r"), "zstd")
 
     def seek(self, position: int) -> None:
@@ -133,6 +135,11 @@ class _Zstd(Stream):
         except OSError as error:
             if error.errno is not None:
                 raise
+            if "too much memory" in str(error):
+                raise DataError(
+                    f"{self._path} was compressed with a window too long to read here, as `zstd --long` does.\n"
+                    "Unpack it with `zstd -d --long=31`."
+                ) from None
             self.fault, count = f"the zstd stream is corrupt or truncated ({error})", 0
         self.stored_bytes_read = self._file.tell()
         return count

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -51,9 +52,8 @@ class _TarContents(Contents):
 @dataclass
 class _Found:
     survey: Survey
-    extensions: dict[str, None] = field(default_factory=dict)
+    extensions: Counter[str] = field(default_factory=Counter)  # the samples that have each
     unnamed: list[str] = field(default_factory=list)
-    keys: int = 0  # that come again after another
 
 
 def _json_lines(samples: list[Sample]) -> bytes:
@@ -79,12 +79,13 @@ def _checked(path: str, samples: list[Sample], spellings: dict[bytes, int] | Non
 
 
 def _survey(storage: Storage, file: InputFile, most_bytes: int | None) -> _Found:
-    found, held, seen = _Found(Survey(file.path, "sample", [0], [1])), list[Sample](), set[int]()
+    found, held = _Found(Survey(file.path, "sample", [0], [1])), list[Sample]()
+    seen: dict[int, int] = {}  # hashes of each key's extensions, by its own
 
     def end_block() -> None:
         if held:
             found.survey.add(held[-1].end - found.survey.starts[-1], _checked(file.path, held), by_path=True)
-            found.extensions |= {extension: None for each in held if not each.fault for extension in each.members}
+            found.extensions.update(extension for each in held if not each.fault for extension in each.members)
             held.clear()
 
     with closing(open_stream(storage, file)) as stream:
@@ -92,8 +93,11 @@ def _survey(storage: Storage, file: InputFile, most_bytes: int | None) -> _Found
         try:
             for sample in samples_in(file.path, buffered, _PARSED.__contains__, found.unnamed):
                 held.append(sample)
-                found.keys += hash(sample.key) in seen
-                seen.add(hash(sample.key))
+                if seen.setdefault(hash(sample.key), extensions := hash(frozenset(sample.members))) != extensions:
+                    raise DataError(
+                        f"{file.path}: the members of {sample.key!r} lie apart, and so would make several records.\n"
+                        "Pack the tar again with `tar --sort=name`."
+                    )
                 if sample.end - found.survey.starts[-1] >= _BLOCK_BYTES:
                     end_block()
                 if most_bytes is not None and sample.end >= most_bytes:
@@ -103,6 +107,20 @@ def _survey(storage: Storage, file: InputFile, most_bytes: int | None) -> _Found
         found.survey.fault = stream.fault or found.survey.fault
     end_block()
     return found
+
+
+def _require_no_dot_in_keys(surveyed: list[tuple[InputFile, _Found]]) -> None:
+    """`img.v2.jpg` would have the key `img` and a column of its own, unlike `seg.png`, which many samples have."""
+    counts = sum((found.extensions for _, found in surveyed), Counter[str]())
+    has_others = sum(found.survey.rows for _, found in surveyed) > 1
+    for file, found in surveyed:
+        for extension in found.extensions:
+            is_alone = counts[extension] == 1 and (has_others or extension[0].isdigit())
+            if is_alone and "." in extension.removesuffix(".gz"):
+                raise DataError(
+                    f"{file.path}: a key ends at the first dot of a name, so one member alone would make the column "
+                    f"{extension!r}.\nRename the members that have a dot in their keys."
+                )
 
 
 class WebDataset(RawFormat):
@@ -122,6 +140,7 @@ class WebDataset(RawFormat):
                 f"{files[0].path}: the members pass the limit of {limits.EXTENSIONS:,} different extensions, such as "
                 f"{listed(extensions, 3)}.\nA key ends at the first dot of a name, so rename members that have more."
             )
+        _require_no_dot_in_keys(surveyed)
         kinds = {name: kind_of(name) for name in extensions}
         columns = [(KEY, pa.string()), *((n, _PARSED.get(n, MEDIA if kinds[n] else pa.binary())) for n in extensions)]
         columns += [(each.name, each.type) for each in json.schema if not pa.types.is_null(each.type)]
@@ -130,11 +149,6 @@ class WebDataset(RawFormat):
             if found.unnamed:
                 rules.warnings.append(
                     f"{file.path}: left out, as their names are not KEY.EXTENSION: {listed(found.unnamed, 3)}"
-                )
-            if found.keys:
-                rules.warnings.append(
-                    f"{file.path}: some keys come again after others, and only members in a row make one record; "
-                    "if they belong together, pack the tar with --sort=name"
                 )
         settled = [
             replace(file, contents=_TarContents(**found.survey.contents(), schema=schema, spellings=json.spellings))

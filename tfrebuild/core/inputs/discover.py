@@ -308,6 +308,8 @@ class _Finder:
             expected = file.path in outright or named_as_shard or sibling
             if file.size < 0 and (expected or self.strict):
                 raise DamageError(f"{file.path} is a dead link, or no regular file.\nRestore it, or remove it.")
+            if expected and may_hold_records(kind):
+                raise DataError(f"{file.path} is {kind.problem}.")  # It is sound, so it is not to be skipped as damage.
             if expected or (kind.reads and file.size > 0):
                 found = InputFile(file.path, file.size, file.modified, kind.format, kind.compression, kind.problem)
                 files.append(replace(found, version=file.version, status=file.status))

@@ -21,7 +21,7 @@ BY_NAME = "a sidecar, by its name"
 TO_READ = "name one as an input to read it"
 
 # These hold only copies of the data, or none of it.
-TOOL_FOLDER = re.compile(r"\.git|\.dvc|\.cache|\.venv|_delta_log|_tfrebuild|\..*\.tfrebuild")
+TOOL_FOLDER = re.compile(r"\.git|\.dvc|\.cache|\.venv|__MACOSX|_delta_log|_tfrebuild|\..*\.tfrebuild")
 _UNREAD_MEDIA = re.compile(
     r"\.(hei[cf]|avif|jxl|jp2|dng|cr[23]|nef|arw|dcm|exr|svg|psd|m4a|aac|wma|amr|sph)$", re.IGNORECASE
 )
@@ -73,7 +73,7 @@ class LeftOut:
         for file in unread:
             if _UNREAD_MEDIA.search(file.path) and self._unread.get(file.path) == "not media":
                 self.add_unaccounted(file.path, "an image or a sound in a format that tfrebuild does not read")
-            elif ignored[file.path] == BY_NAME and _is_raw_data(file):
+            elif (ignored[file.path] == BY_NAME or file.path in self._unread) and _is_raw_data(file):
                 self.add_unaccounted(file.path, "in another format than the files beside it")
         for path in [path for path in self._dataset.unaccounted if real(path) in real_paths_read]:
             del self._dataset.unaccounted[path]
@@ -140,7 +140,7 @@ def _unheeded_descriptions(ignored: Sequence[str], storage: Storage) -> list[str
 def _is_raw_data(file: FileInfo) -> bool:
     """A `.json` beside other records usually describes them."""
     name = posixpath.basename(file.path)
-    is_data = re.search(r"\.(jsonl|ndjson|tar|tgz|csv|tsv)(\.gz|\.zstd?)?$", name, re.IGNORECASE)
+    is_data = re.search(r"\.(jsonl|ndjson|tar|tgz|csv|tsv|zip)(\.gz|\.zstd?)?$", name, re.IGNORECASE)
     return bool(is_data) and file.size > 0 and not is_hidden(name)
 
 

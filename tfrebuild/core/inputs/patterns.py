@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, FileInfo, Storage, is_url, is_within, real
+from tfrebuild.storage.zips import archive_in, is_zip
 
 SERIES = re.compile(r"(?P<stem>.*)-(?P<shard>[0-9]+)-of-(?P<shards>[0-9]+)(?P<suffix>[^/]*)")
 
@@ -44,7 +45,7 @@ def expand_all(patterns: list[str], storage: Storage) -> list[Match]:
 
 
 def expand(pattern: str, storage: Storage) -> Match:
-    match = _expand(pattern, storage)
+    match = _with_archives_opened(_expand(pattern, storage), storage)
     if not match.files:
         cause = "holds no files" if match.form == "folder" else "matches no file"
         raise ConfigError(
@@ -53,9 +54,27 @@ def expand(pattern: str, storage: Storage) -> Match:
     return match
 
 
+def _with_archives_opened(match: Match, storage: Storage) -> Match:
+    """Archives that are all there is. Beside other files one is more often a copy of them, and is not read unasked."""
+    files = [
+        file
+        for file in match.files
+        if not re.match(r"[._]|readme|licen[cs]e", posixpath.basename(file.path), re.IGNORECASE)
+    ]
+    if not files or not all(is_zip(file.path) and not archive_in(file.path) for file in files):
+        return match
+    inside = [_folder(file.path, storage) for file in files]
+    if len(inside) == 1:
+        return inside[0]
+    hidden = match.hidden_folders.union(*(each.hidden_folders for each in inside))
+    return Match(
+        match.root, [file for each in inside for file in each.files], match.form, hidden, match.unentered | hidden
+    )
+
+
 def _expand(pattern: str, storage: Storage) -> Match:
     parent = posixpath.dirname(pattern)
-    if file := storage.stat(pattern):
+    if not is_zip(pattern) and (file := storage.stat(pattern)):
         return Match(parent, [file], "file")
     if storage.is_folder(pattern):
         return _folder(pattern, storage)

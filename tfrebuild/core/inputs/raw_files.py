@@ -73,6 +73,7 @@ class RawFinder:
             for each in owners
         }
         kinds = {name: paths for name, paths in kinds.items() if paths}
+        kinds = {name: paths for name, paths in kinds.items() if not format_named(name).is_last_resort} or kinds
         # Among several inputs, `input.format` is for those whose names leave it open.
         if self._given and (self._is_alone or len(kinds) != 1):
             return self._given

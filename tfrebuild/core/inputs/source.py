@@ -26,6 +26,7 @@ from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion, Footers
 from tfrebuild.core.schema.leaves import is_string
 from tfrebuild.storage.local import Storage
+from tfrebuild.storage.zips import archive_in
 
 _FILES_PER_UNIT = 512
 
@@ -216,7 +217,9 @@ class Source:
         room, split = 0, None
         for number, file in enumerate(self.dataset.files):
             weight = file.unpacked_size
-            large = weight > unit_bytes and not file.problem
+            # A member of an archive is inflated from its start, where a folder of them is many files.
+            is_member = archive_in(file.path) and not (file.contents and file.contents.is_folder)
+            large = weight > unit_bytes and not file.problem and not is_member
             if large and (
                 cut := format_named(file.format).cut(file, number, min(file.to_read.size, -(-weight // unit_bytes)))
             ):

@@ -1,4 +1,4 @@
-"""Images and sounds: their suffixes, and their form as a column."""
+"""Images, sounds and videos: their suffixes, and their form as a column."""
 
 import json
 from collections.abc import Mapping
@@ -14,6 +14,7 @@ KINDS = {
     **dict.fromkeys(("jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff"), "image"),
     **dict.fromkeys(("jfif", "jpe", "apng", "pbm", "pgm", "ppm", "pnm", "tga"), "image"),
     **dict.fromkeys(("wav", "flac", "ogg", "opus", "mp3", "oga", "aif", "aiff", "au"), "audio"),
+    **dict.fromkeys(("mp4", "mkv", "webm", "avi", "mov"), "video"),
 }
 MEDIA = pa.struct([("bytes", pa.binary()), ("path", pa.string())])  # as in Hugging Face
 _OTHER_STARTS = {b"BM": "bmp", b"II*\0": "tiff", b"MM\0*": "tiff", b"\xff\xfb": "mp3", b"\xff\xf3": "mp3"}

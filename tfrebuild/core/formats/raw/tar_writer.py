@@ -3,6 +3,7 @@
 import re
 import tarfile
 from collections.abc import Iterator
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,21 @@ KEY = "__key__"
 _BLOCK, _NAME_BYTES = tarfile.BLOCKSIZE, 100
 _SIZE, _CHECKSUM = slice(124, 135), slice(148, 154)
 _SAFE_KEY = r"^([\pL\pN_][^\x00-\x1f\x7f/\\:]*/)*[\pL\pN][^\x00-\x1f\x7f/\\:.]*$"
+_USUAL_SUFFIXES = {"jpeg": "jpg", "jfif": "jpg", "jpe": "jpg", "tif": "tiff", "apng": "png"}
 _SAFE_EXTENSION = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 
 
 def _escaped(text: bytes) -> bytes:
     """As in a URL. No dot or slash is left, so the name can neither leave a folder nor gain an extension."""
     return re.sub(rb"^[_-]|[^A-Za-z0-9_-]", lambda match: b"%%%02X" % match[0][0], text) or b"%"
+
+
+def _with_true_suffix(extension: str, image: bytes | None) -> str:
+    """A step may have made a PNG of a member called `.jpg`."""
+    stem, dot, suffix = extension.rpartition(".")
+    true = image and suffix_of(image)
+    is_right = not true or true == _USUAL_SUFFIXES.get(suffix, suffix)
+    return extension if is_right else f"{stem}{dot}{true}"
 
 
 class TarWriter(StreamWriter):
@@ -39,6 +49,7 @@ class TarWriter(StreamWriter):
     def spelt(self, columns: dict[str, Arrow], rows: int) -> Arrow:
         columns = {name: as_type(column, plain_type(column.type)) for name, column in columns.items()}
         members = list(self._members({name: own for name, own in columns.items() if name != KEY}, rows))
+        _require_distinct(members)
         keys = self._distinct(_keys(columns.get(KEY), [content for _, content in members]))
         entries = [_entries(arrays.join(keys, b".", extension), content) for extension, content in members]
         return arrays.join(*entries)
@@ -81,6 +92,8 @@ class TarWriter(StreamWriter):
         if not (is_binary or is_media(column.type)):
             return None
         content = content.cast(pa.binary())
+        if came_from_member and kind_of(name) == "image":
+            return arrays.binary_of(_with_true_suffix(name, value).encode() for value in content.to_pylist()), content
         if came_from_member and (is_binary or kind_of(name)):
             return name.encode(), content
         suffixes = [None if value is None else suffix_of(value) or "bin" for value in content.to_pylist()]
@@ -101,6 +114,18 @@ class TarWriter(StreamWriter):
                 self._times[text] += 1
             self._times[texts[at]] = 1
         return arrays.binary_of(texts)
+
+
+def _require_distinct(members: list[tuple[Arrow | bytes, Arrow]]) -> None:
+    varying = [(extensions, content) for extensions, content in members if not isinstance(extensions, bytes)]
+    for (one, content), (other, other_content) in combinations(varying, 2):
+        is_same = arrays.to_numpy(pc.equal(one, other)) & arrays.known_of(content) & arrays.known_of(other_content)
+        if is_same.any():
+            extension = one[int(np.argmax(is_same))].as_py().decode()
+            raise DataError(
+                f"two images of one sample would both be its member {extension!r}.\n"
+                "Give one of the features another name, with `columns.rename`."
+            )
 
 
 def _keys(given: Arrow | None, contents: list[Arrow]) -> Arrow:

@@ -4,15 +4,18 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
 from tfrebuild.core import limits
 from tfrebuild.core.config.base import Path, Section, TextForm
-from tfrebuild.core.edits.columns import column_of, records_of_values
+from tfrebuild.core.config.model import RAW_DTYPES
+from tfrebuild.core.edits.columns import column_of, records_of_values, take_cells
 from tfrebuild.core.errors import ConfigError, RowError
 from tfrebuild.core.formats.batch import Damage
+from tfrebuild.core.formats.raw.npy_files import MAGIC, loaded
 from tfrebuild.core.formats.raw.whole_files import for_each_path, normalised, read_files
 from tfrebuild.core.passes.feature_types import FeatureType, Target, Types
 from tfrebuild.core.passes.working_batch import WorkingBatch
@@ -30,6 +33,7 @@ _FILES_SAMPLED = 200
 class NamedFile(Section):
     file: TextForm
     folder: Path = Field(default=".", validate_default=True)
+    missing: Literal["fail", "keep"] | None = None  # `keep` leaves the feature absent where the file is
 
     def read_by_workers(self) -> list[str]:
         return [self.folder]
@@ -92,9 +96,26 @@ class FromFile(Derivation):
         for at, path, file in zip(kept.tolist(), paths, found, strict=True):
             if (content := next(read) if file else None) is None:
                 missing.setdefault(int(rows[at]), path)
-            contents[at] = content or b""
-        self._drop(batch, missing)
-        batch.put(self.target, column_of(arrays.binary_of(contents), np.diff(names.offsets), names.typed, names.steps))
+            contents[at] = self._without_header(path, content or b"", int(rows[at]))
+        column = column_of(arrays.binary_of(contents), np.diff(names.offsets), names.typed, names.steps)
+        if self.spec.missing != "keep" or column.steps:
+            self._drop(batch, missing)
+        elif missing:
+            cells = np.arange(len(column.typed))
+            column = take_cells(column, np.where(np.isin(cells, list(missing)), -1, cells))
+        batch.put(self.target, column)
+
+    def _without_header(self, path: str, content: bytes, row: int) -> bytes:
+        """Where the feature is declared to hold numbers, a `.npy` file gives its own."""
+        if self.target.content not in RAW_DTYPES or not content.startswith(MAGIC):
+            return content
+        array = loaded(path, content)
+        if array.dtype != self.target.content:
+            problem = (
+                f"{self.where}: {path} holds {array.dtype}, and {self.name!r} is declared as {self.target.content}"
+            )
+            raise RowError(row, f"{problem}.\nDeclare it `as: {array.dtype}`.")
+        return array.tobytes()
 
     def _path(self, text: bytes, row: int) -> str:
         name, folder = text.decode(errors="surrogateescape"), self.spec.folder

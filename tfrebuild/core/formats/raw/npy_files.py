@@ -1,0 +1,74 @@
+"""NumPy's `.npy` files as a column, with their dtype and shape."""
+
+import io
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core.errors import DataError
+from tfrebuild.core.formats.raw.whole_files import for_each_path
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array, Arrow
+from tfrebuild.storage.local import Storage
+
+MAGIC = np.lib.format.MAGIC_PREFIX
+_HEADER_BYTES = 10_000  # the most that NumPy reads
+
+
+def _not_an_array(path: str, error: Exception) -> DataError:
+    return DataError(f"{path} is no whole array of numbers ({error}).\nSave it again with numpy.save.")
+
+
+def _header(storage: Storage, path: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    file = io.BytesIO(storage.read(path, _HEADER_BYTES))
+    try:
+        is_first_version = np.lib.format.read_magic(file) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read(file)
+        if dtype.kind not in "biuf":
+            raise ValueError(f"it holds {dtype}")
+    except ValueError as error:
+        raise _not_an_array(path, error) from None
+    return shape, dtype.newbyteorder("=")
+
+
+def array_type(storage: Storage, paths: Sequence[str]) -> Any:
+    """One for all these files: a tensor if they have one shape, and otherwise nested lists."""
+    headers = dict(zip(for_each_path(lambda path: _header(storage, path), paths), paths, strict=True))
+    (shape, dtype), *others = headers
+    for other in (each for each in others if (len(each[0]), each[1]) != (len(shape), dtype)):
+        raise DataError(
+            f"{headers[shape, dtype]} holds {dtype} of the shape {shape}, and {headers[other]} {other[1]} of the shape "
+            f"{other[0]}.\nGive all arrays one dtype, and the same number of axes."
+        )
+    kind = pa.from_numpy_dtype(dtype)
+    if shape and all(shape) and not others:
+        return pa.fixed_shape_tensor(kind, shape)
+    for axis in reversed(range(len(shape))):
+        is_fixed = axis and shape[axis] and all(other[axis] == shape[axis] for other, _ in others)
+        kind = pa.list_(kind, shape[axis] if is_fixed else -1)
+    return kind
+
+
+def loaded(path: str, content: bytes) -> Array:
+    try:
+        array: Array = np.load(io.BytesIO(content), allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise _not_an_array(path, error) from None
+    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+
+
+def array_column(values: list[Array], kind: Any) -> Arrow:
+    """`kind` is what `array_type` gave."""
+    if not values:
+        return pa.nulls(0, kind)
+    column = pa.array(np.concatenate(values, axis=None))
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return pa.ExtensionArray.from_storage(kind, pa.FixedSizeListArray.from_arrays(column, math.prod(kind.shape)))
+    shapes = np.array([value.shape for value in values], np.int64)
+    for axis in reversed(range(shapes.shape[1])):
+        column = arrays.nest(column, arrays.offsets_of(np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1))))
+    return column.cast(kind)
