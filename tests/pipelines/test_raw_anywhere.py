@@ -5,6 +5,7 @@ import json
 import tarfile
 from pathlib import Path
 
+import datasets
 import pyarrow as pa
 import pytest
 from judges import data_files
@@ -66,3 +67,19 @@ def test_pytorch_picks_their_records():
 
     make_inputs()
     assert (RecordDataset("in/a.csv")[7]["path"], RecordDataset("in/photos")[2]["path"]) == ("cat/1.png", "cat/2.png")
+
+
+def test_a_saved_dataset_in_a_bucket(empty_stores):
+    numbers = datasets.Dataset.from_dict({"n": range(3000)})
+    datasets.DatasetDict({"train": numbers, "hard": numbers.select([1])}).save_to_disk("saved")
+    store = empty_stores["s3"]
+    for path in filter(Path.is_file, Path("saved").rglob("*")):
+        store.put(str(path), path.read_bytes())
+    records = tfrebuild.records(f"{store.url}/saved", split="train", beam_options=store.options)
+    assert list(records) == numbers.to_list()
+
+
+def test_data_in_memory_on_local_dask():
+    config = {"input": [{"n": 1}, {"n": 2}], "filter": "n > 1", "output": "out"}
+    tfrebuild.rebuild(config, workers=1, beam_options=["--runner=DaskRunner"])
+    assert list(tfrebuild.records("out")) == [{"n": 2}]

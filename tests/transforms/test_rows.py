@@ -2,6 +2,7 @@
 
 import datetime
 from collections import namedtuple
+from decimal import Decimal
 
 import apache_beam as beam
 import pyarrow as pa
@@ -122,6 +123,13 @@ def test_floats_round_only_where_that_is_declared():
     rounded = [{"x": pa.scalar(0.1, pa.float32()).as_py()}]
     assert_rows(ReadTFRecords("in.jsonl", schema=schema) | ToRows(), rounded)
     assert_rows(beam.Create([{"x": 0.1}]) | FromRows(schema=schema) | ToRows(), rounded)
+
+
+def test_empty_lists_and_exact_digits():
+    rows = [{"xs": [], "grid": [[1], [2, 3]], "turns": []}, {"xs": [], "grid": [], "turns": [{"n": 1}]}]
+    assert_rows(beam.Create(rows) | FromRows() | ToRows(), rows)
+    as_text = {"features": {"price": {"as": "text"}}}
+    assert_rows(beam.Create([{"price": Decimal("0.10")}]) | FromRows(schema=as_text) | ToRows(), [{"price": "0.10"}])
 
 
 def test_no_rows():

@@ -89,6 +89,19 @@ def test_an_index_is_kept_unless_it_only_numbers_the_rows():
     assert values(rebuilt(frame.set_axis(["p", "q", "r"])), "index") == ["p", "q", "r"]
 
 
+def test_the_types_of_pandas():
+    columns = {
+        "size": pd.Categorical(["small", "large"], ["small", "large"], ordered=True),
+        "count": pd.array([2**62 + 1, None], "Int64"),
+        "at": pd.date_range("2031", periods=2, tz="Europe/Paris"),
+        "bin": pd.cut([1, 7], [0, 5, 10]),
+    }
+    assert values(rebuilt(pd.DataFrame(columns)), "bin") == ["(0, 5]", "(5, 10]"]
+    written = pq.read_table("out/data")
+    assert written["count"].to_pylist() == [2**62 + 1, None]
+    pd.testing.assert_frame_equal(written.to_pandas()[["size", "at"]], pd.DataFrame(columns)[["size", "at"]])
+
+
 def test_late_keys_arrays_and_nanoseconds_survive():
     instant = pd.Timestamp("2031-01-01 00:00:00.000000001")
     rows = [{"a": 2**63}, {"grid": np.eye(2), "at": instant, "a": pd.NA}, {"at": NOON, "meta": {"ok": True}}]
@@ -130,22 +143,24 @@ def test_equal_data_gives_equal_bytes_however_it_is_divided(monkeypatch, tempora
     assert len(manifest["inputs"]) > 2 and str(temporary) not in str(manifest)
 
 
-def doubled(record):
-    return {"n": record["n"] * 2}
-
-
 def test_nothing_is_stale(capsys):
+    Path("own.py").write_text("def doubled(record):\n    return {'n': record['n'] * 2}\n")
+
     def run(number, table):
         steps = [
             {"join": {"table": [{"k": "a", "v": table}], "key": "k"}},
             {"derive": {"n": "n + v"}},
-            {"map": doubled},
+            {"map": {"python": "own.py:doubled"}},
         ]
         config = {"input": [{"k": "a", "n": number}], "steps": steps, "cache": "parts", "output": TO_PARQUET}
         tfrebuild.rebuild(config, if_changed=True)
         return pq.read_table("out/data")["n"].to_pylist(), "Rebuilding" in capsys.readouterr().err
 
     assert [run(1, 1), run(1, 1), run(2, 1), run(2, 2)] == [([4], True), ([4], False), ([6], True), ([8], True)]
+    steps = [{"map": {"python": "own.py:doubled"}}]
+    assert rebuilt([{"n": 1}], steps=steps, cache="parts") == [{"n": 2}]
+    assert rebuilt([{"n": 1}], steps=steps, cache="parts") == [{"n": 2}]
+    assert "Reused 1 of 1" in capsys.readouterr().err
 
 
 def test_tables_and_other_inputs():
@@ -176,6 +191,10 @@ def test_what_cannot_be_read_is_refused():
     stream.read_all()
     with pytest.raises(tfrebuild.DataError, match="only once"):
         rebuilt(ROWS, exclude={"key": "id", "input": stream})
+    with pytest.raises(tfrebuild.DataError, match="month_day_nano_interval"):
+        rebuilt(duckdb.sql("select interval 1 day as span"))
+    with pytest.raises(tfrebuild.DataError, match="Parquet cannot hold"):
+        rebuilt([{"id": 1, "meta": {}}])
     with pytest.raises(tfrebuild.ConfigError, match="has a transform"):
         rebuilt(datasets.Dataset.from_list(ROWS).with_transform(lambda rows: rows))
     with pytest.raises(tfrebuild.ConfigError, match="workers of a cluster cannot reach"):

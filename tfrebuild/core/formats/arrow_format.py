@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.input import Input
+from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.arrow_reader import FILE_MAGIC, UNREADABLE, ArrowReader, intact_rows, only_columns, opened
 from tfrebuild.core.formats.batch import Damage, Reader
 from tfrebuild.core.formats.columnar import FIRST_ROWS, READ_BYTES
@@ -78,6 +79,7 @@ class _Schemas(Survey):
         layout = None
         with suppress(*UNREADABLE), opened(self.storage, file) as (schema, batches):
             layout = self.layout_of(schema)
+            _require_known_types(file, layout)
             if set(layout.media) - self.without_bytes and (first := next(batches, None)):
                 values = _values_by_label(first[0])
                 self.without_bytes.update(label for label in layout.media if _lacks_bytes(values, label))
@@ -90,6 +92,17 @@ class _Schemas(Survey):
             while unseen and (batch := next(batches, None)):
                 unseen -= {label for label, values in _values_by_label(batch[0]).items() if known_of(values).any()}
         return [(label, kind) for label, kind in typed.items() if label not in unseen]
+
+
+def _require_known_types(file: InputFile, layout: Layout) -> None:
+    """Neither Parquet nor a feature holds these."""
+    others = (pa.types.is_interval, pa.types.is_union, pa.types.is_run_end_encoded)
+    for label, kind in layout.types:
+        if any(is_other(kind.value) for is_other in others) or "list_view" in str(kind.value):
+            raise DataError(
+                f"{file.path}: column {label!r} is {kind.value}, which cannot be read.\n"
+                "Cast it to a simpler type, or remove it from the data."
+            )
 
 
 def _values_by_label(rows: Any) -> dict[str, Arrow]:

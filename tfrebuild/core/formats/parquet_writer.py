@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tfrebuild.core import FORMAT_VERSION
+from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.hugging_face import metadata_features
 from tfrebuild.core.schema.class_names import require_covered
 from tfrebuild.core.schema.column_types import leaf_of
@@ -69,7 +70,10 @@ class ParquetEncoder:
 
 def typed_writer(file: Any, schema: Any, codec: str) -> Any:
     """For columns that have the input's own types."""
-    pq.ParquetWriter(empty := io.BytesIO(), schema).close()
+    try:
+        pq.ParquetWriter(empty := io.BytesIO(), schema).close()
+    except pa.ArrowNotImplementedError as error:
+        raise DataError(f"Parquet cannot hold a column ({error}).\nDrop it with `columns.drop`.") from None
     stored = pq.ParquetFile(empty).schema
     leaves = [stored.column(at) for at in range(len(stored))]
     strings = {leaf.path: leaf.logical_type.type != "NONE" for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"}

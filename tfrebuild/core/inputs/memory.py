@@ -59,6 +59,8 @@ class Memory:
         """With `shares`, an object that is in the input keeps its path, by which `exclude` knows a held-out split."""
         if is_data(value):
             return (shares and self._inputs.get(id(value))) or self._dataset(value, where)
+        if isinstance(value, Iterator):
+            raise ConfigError(f"{where}: an iterator is no input.\nGive its list().")
         if isinstance(value, dict):
             return {key: self._input(item, f"{where}.{key}", shares) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -180,21 +182,28 @@ class _Pieces:
         for field, column in zip(self._schema, rows.columns, strict=True):
             try:
                 columns.append(as_type(column, field.type))
-                offsets, data = arrays.strings_of(row_bytes(columns[-1]))
+                sizes += _add_values(self._hashes[field.name], columns[-1])
             except pa.ArrowException as error:
                 problem = f"the column {field.name!r} is {field.type}, which cannot be read ({error})"
                 raise DataError(f"{self._where}: {problem}.\nCast it to a simpler type, or drop it.") from None
-            self._hashes[field.name].update(data[offsets[0] : offsets[-1]].data)
-            sizes += np.diff(offsets)
         return pa.RecordBatch.from_arrays(columns, schema=self._schema), sizes
 
     def _joined(self, batches: list[Any]) -> Any:
-        table = pa.Table.from_batches(batches, self._schema).combine_chunks()
-        for column in table.columns:
-            for chunk in column.chunks if pa.types.is_dictionary(column.type) else ():
-                offsets, data = arrays.strings_of(row_bytes(chunk.dictionary))
-                self._categories.update(data[offsets[0] : offsets[-1]].data)
-        return table
+        """Even a single batch is copied, since a slice would be written with some of what lies around it."""
+        if not batches:
+            return self._schema.empty_table()
+        columns = [pa.concat_arrays([batch.column(name) for batch in batches]) for name in self._schema.names]
+        for column in columns:
+            if pa.types.is_dictionary(column.type):
+                _add_values(self._categories, column.dictionary)
+        return pa.table(columns, schema=self._schema)
+
+
+def _add_values(digest: Any, column: arrays.Arrow) -> arrays.Array:
+    """Returns the size of each value."""
+    offsets, data = arrays.strings_of(row_bytes(column))
+    digest.update(data[offsets[0] : offsets[-1]].data)
+    return np.diff(offsets)
 
 
 def _without_views(kind: Any) -> Any:

@@ -86,6 +86,8 @@ def _series_column(name: str, series: Any) -> Any:
     """To pandas, NaN is a missing value."""
     if series.dtype == object:
         return column_of(name, series.where(series.notna(), None).tolist())
+    if series.dtype == "category" and series.cat.categories.inferred_type == "interval":
+        series = series.cat.rename_categories(str)  # The bins of `pandas.cut` become labels such as "(0, 5]".
     try:
         return pa.array(series)
     except (pa.ArrowException, TypeError) as error:

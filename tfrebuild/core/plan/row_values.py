@@ -36,6 +36,9 @@ class RowDecoder:
         self._decoder = Decoder(self._fields)
         self._typed = {label: self._feature_type(label, field) for label, field in self._fields.items()}
         self._schema = restored_schema(fields, self._typed, read, self._is_unseen) or self._decoder.schema
+        for column in read:
+            if pa.types.is_null(column.type) and self._is_unseen(column.name):
+                self._schema = self._schema.append(column)
 
     def rows(self, ledger: Ledger) -> Iterator[dict[str, Any]]:
         for _, batch in kept_batches(ledger, self._resolved):
@@ -79,6 +82,7 @@ class RowDecoder:
         return replace(own, value_type=stored.value, names=field.names or ())
 
     def _is_unseen(self, label: str) -> bool:
+        """Whether no row had a value for it, and no step dropped it."""
         return self._types.has_unseen and label not in self._types.seen and label not in self._fields
 
     def _with_times(self, label: str, counts: Any) -> Any:
