@@ -1,6 +1,7 @@
 """Rows from a user's pipeline as records. One schema is settled for all, so that bundles change no record."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -50,7 +51,13 @@ def records_of_rows(rows: Any, schema: Any, declared: dict[str, Declaration]) ->
     """`schema` is that of all rows."""
     types = leaf_types(schema)
     for label, kind in types.items():
-        if kind.unit and not declared.get(label, Declaration()).unit:
+        said = declared.get(label, Declaration())
+        if kind.sizes and pa.types.is_null(kind.value):
+            # The list is empty in all rows, and a feature without a kind would count as absent.
+            types[label] = replace(
+                kind, value=pa.int64() if said.content in (None, "int64", "float32") else pa.binary()
+            )
+        if kind.unit and not said.unit:
             unit = "s" if kind.unit == "days" else kind.unit
             raise DataError(
                 f"FromRows: {label!r} is {kind.value}, and later steps must know what its times are counted in.\n"
