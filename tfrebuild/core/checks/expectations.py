@@ -12,6 +12,7 @@ from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.profile.conformance import Expectation, Offenders
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId
+from tfrebuild.core.text import text_of
 from tfrebuild.storage.local import Storage
 
 _MOST_BYTES = 64 << 20
@@ -78,7 +79,7 @@ def _parsed(storage: Storage, path: str) -> Any:
         text = storage.read(path, _MOST_BYTES + 1)
         if len(text) > _MOST_BYTES:
             raise ConfigError(f"{path} passes the limit of {_MOST_BYTES >> 20} MiB.\n{remedy}")
-        schema = text_format.Parse(text.decode("utf-8-sig"), schema_pb2.Schema())
+        schema = text_format.Parse(text_of(text), schema_pb2.Schema())
     except OSError as error:
         raise ConfigError(f"cannot read the schema {path}: {error.strerror or error}.") from None
     except (text_format.ParseError, UnicodeDecodeError, RecursionError) as error:

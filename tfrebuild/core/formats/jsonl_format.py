@@ -19,12 +19,13 @@ from tfrebuild.core.formats.raw.cells import BlockSurvey, Survey
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
 from tfrebuild.core.formats.raw.json_fields import JsonFields, too_many_fields
 from tfrebuild.core.formats.raw.json_text import card_type, json_objects
-from tfrebuild.core.formats.raw.text import BOM, each_file, head_of, survey_text
+from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
 from tfrebuild.core.formats.raw.writing import SUFFIXES, StreamWriter
 from tfrebuild.core.schema.column_types import leaf_of
 from tfrebuild.core.schema.columns import most_rows
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.text import start_of_text
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow
 from tfrebuild.storage.local import Storage
@@ -83,7 +84,7 @@ def as_type(array: Arrow, kind: Any) -> Arrow:
 
 def survey_json(storage: Storage, file: InputFile, threads: int, most_bytes: int | None = None) -> Survey:
     head = head_of(storage, file)
-    start = len(BOM) * head.startswith(BOM)
+    start = start_of_text(head)
     if head[start:].lstrip().startswith(b"["):
         survey = Survey(file.path, "item", [head.index(b"[") + 1], [1], fault=_UNCLOSED)
     else:

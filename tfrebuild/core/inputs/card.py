@@ -11,6 +11,7 @@ import yaml
 
 from tfrebuild.core import limits
 from tfrebuild.core.errors import ConfigError, DataError
+from tfrebuild.core.text import text_of
 from tfrebuild.storage.local import Storage
 
 CARD = "README.md"
@@ -42,7 +43,7 @@ def read_card(storage: Storage, path: str) -> list[CardConfig]:
     """Nothing, if there is no such file or it lists no configs."""
     if storage.stat(path) is None:
         return []
-    front = _FRONT_MATTER.match(storage.read(path, limits.YAML_BYTES).decode("utf-8-sig", "replace"))
+    front = _FRONT_MATTER.match(text_of(storage.read(path, limits.YAML_BYTES), "replace"))
     if not front or not re.search(r"^configs *:", front[1], re.MULTILINE):
         return []
     try:

@@ -6,11 +6,12 @@ from typing import Any
 from tfrebuild.core import limits
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.schema.class_names import Names, Unnamed
+from tfrebuild.core.text import text_of
 
 
 def names_in(path: str, data: bytes) -> Names:
     try:
-        text = data.decode("utf-8-sig")
+        text = text_of(data)
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text.\nSave it as UTF-8.") from None
     names = _label_map(path, text) if path.lower().endswith(".pbtxt") else _lines(path, text)

@@ -25,7 +25,7 @@ def card_text(front: dict[str, Any], blocks: Blocks) -> str:
 
 def updated_card(path: str, card: str, earlier: Sequence[Blocks], front: dict[str, Any], blocks: Blocks) -> str:
     """`earlier` has what tfrebuild may have put into `card`."""
-    card = card.removeprefix("\ufeff").replace("\r\n", "\n")
+    card = card.replace("\r\n", "\n")
     if found := _FRONT_MATTER.match(card):
         has_our_configs = any(DATASETS_USAGE in each.values() for each in (*earlier, blocks))
         head = _updated_front(path, found[1], front) if has_our_configs else found[1]

@@ -20,6 +20,7 @@ from tfrebuild.core.inputs.manifest import (
 from tfrebuild.core.outputs.edited_card import Blocks, updated_card
 from tfrebuild.core.outputs.hugging_face import card_blocks
 from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.text import text_of
 from tfrebuild.storage.local import Storage
 
 SCHEMA = "schema.pbtxt"
@@ -51,7 +52,7 @@ def _manifest(storage: Storage, folder: str) -> Manifest | None:
 
 def card_in(storage: Storage, output: str) -> str | None:
     card = _read(storage, f"{output}/{CARD}")
-    return None if card is None else card.decode(errors="surrogateescape")
+    return None if card is None else text_of(card, "surrogateescape")
 
 
 def earlier_blocks(storage: Storage, output: str) -> list[Blocks]:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import DataError, counted
-from tfrebuild.core.formats.raw.text import BOM, HEAD_BYTES, not_text
+from tfrebuild.core.formats.raw.text import HEAD_BYTES, not_text
+from tfrebuild.core.text import start_of_text, without_mark
 
 NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?$"
 _DELIMITERS = "\t;|,"  # the comma last, since it may be a decimal mark
@@ -41,7 +42,7 @@ class Top:
     """The first rows, as cells without the spaces around them."""
 
     def __init__(self, path: str, head: bytes, delimiter: str | None = None, quoted: bool = True) -> None:
-        self.path, self.quoted, self._start = path, quoted, len(BOM) * head.startswith(BOM)
+        self.path, self.quoted, self._start = path, quoted, start_of_text(head)
         self._lines = head[self._start :].splitlines(keepends=True)
         self.is_whole = len(head) < HEAD_BYTES
         self._lines = self._lines if self.is_whole else self._lines[:-1]
@@ -97,7 +98,7 @@ def layout_of_input(path: str, head: bytes, section: Input) -> CsvLayout:
     top = Top(path, head, section.delimiter, section.quoted is not False)
     filled, header = [at for at, row in enumerate(top.rows) if any(row)], section.header
     if not filled:
-        if not top.is_whole or len(top.rows) == _TOP_ROWS or head.strip(BOM + b' \t\r\n,;|"'):
+        if not top.is_whole or len(top.rows) == _TOP_ROWS or without_mark(head).strip(b' \t\r\n,;|"'):
             raise DataError(f"{path}: no header is among its first rows, or that is too long.\nCheck the format.")
         return top.layout(len(top.rows), [], False, False)
     if header is False or isinstance(header, list):

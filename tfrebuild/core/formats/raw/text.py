@@ -18,7 +18,6 @@ from tfrebuild.core.formats.streams import Stream, compression_of, open_stream
 from tfrebuild.storage.local import Storage, is_url
 
 BLOCK_BYTES = 2 << 20
-BOM = b"\xef\xbb\xbf"
 HEAD_BYTES = 1 << 20
 _REMOTE_FILES_AT_ONCE = 16
 _T = TypeVar("_T")

@@ -14,6 +14,7 @@ from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.rules.near_misses import loosened, near_miss
 from tfrebuild.core.rules.side_files import table_bytes
+from tfrebuild.core.text import start_of_text, without_mark
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
@@ -25,7 +26,7 @@ _NUMBER = r"^-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?$"
 def file_of(lines: list[bytes]) -> bytes:
     """A reader takes one byte order mark off, so a first value that starts like one gets another."""
     text = b"".join(line + b"\n" for line in lines)
-    return codecs.BOM_UTF8 + text if text.startswith(codecs.BOM_UTF8) else text
+    return codecs.BOM_UTF8 + text if start_of_text(text) else text
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class VocabularyFile:
 
     @classmethod
     def read(cls, path: str, storage: Storage, exact: bool) -> Self:
-        lines = table_bytes(path, storage).removeprefix(codecs.BOM_UTF8).splitlines()
+        lines = without_mark(table_bytes(path, storage)).splitlines()
         if not lines or b"\0" in b"".join(lines[:2]):
             raise ConfigError(f"{path} is {'not UTF-8' if lines else 'empty'}.\nSave one value on each line, as UTF-8.")
         ((line, times),) = Counter(lines).most_common(1)
