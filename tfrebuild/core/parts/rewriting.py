@@ -9,7 +9,6 @@ from functools import lru_cache, partial
 import numpy as np
 
 from tfrebuild.core.edits.columns import finished, overlaid
-from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.execution.elements import Element, Failure
@@ -22,7 +21,8 @@ from tfrebuild.core.ledger.ledger import PART_COLUMNS, Ledger, LedgerId
 from tfrebuild.core.ledger.reading import ComputedFeatures, current_batches
 from tfrebuild.core.ledger.stats import ScanStats, merge_stats
 from tfrebuild.core.parts.cutting import Chunks
-from tfrebuild.core.parts.store import PartContents, PartStore, own_code_digest, part_name
+from tfrebuild.core.parts.notes import PartContents, PartNotes
+from tfrebuild.core.parts.store import PartStore, own_code_digest, part_name
 from tfrebuild.core.passes.ledger_pass import Rereading
 from tfrebuild.core.passes.program import Program
 from tfrebuild.core.passes.record_pass import Pass, PassRun, after_events, by_id
@@ -36,15 +36,6 @@ from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
 _BATCH_BYTES, _BATCH_RECORDS = 4 << 20, 8192
-
-
-@dataclass(frozen=True)
-class PartNotes:
-    """What a part remembers of its making. It holds nothing that depends on other files or on the number of copies."""
-
-    sources: Array  # for each of its records, the row of the chunk that it comes from
-    events: list[Event]
-    stats: list[EditStats]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import hashlib
 import pathlib
-import pickle
 import re
 import shutil
 import uuid
@@ -21,19 +20,12 @@ from tfrebuild.core.formats.batch import Batch, Damage
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.tfrecord import TFRecordReader
 from tfrebuild.core.parts.leases import Leases
-from tfrebuild.native.arrays import Array
+from tfrebuild.core.parts.notes import PartContents, contents_as_bytes, contents_of
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, Storage, is_url
 
 _SUFFIX = ".part"
 _OURS = re.compile(r"([0-9a-f]{32})\.part(\.[0-9a-f]{32})?")
 _REMOVED_AT_ONCE = 1024
-
-
-@dataclass(frozen=True)
-class PartContents:
-    sizes: Array
-    crcs: Array
-    notes: Any  # whatever its maker needs to know again
 
 
 @dataclass(frozen=True)
@@ -56,8 +48,8 @@ class PartStore:
             last = next(item.select(slice(-1, None)).payloads())
         if not last.startswith(name.encode()):
             return None
-        contents: PartContents = pickle.loads(last[len(name) :])
-        return contents if np.array_equal(np.concatenate(crcs)[:-1], contents.crcs) else None
+        contents = contents_of(last[len(name) :])
+        return contents if contents and np.array_equal(np.concatenate(crcs)[:-1], contents.crcs) else None
 
     def write(self, name: str, batches: Iterable[Batch], notes: Callable[[], Any] = lambda: None) -> PartContents:
         """`notes` is called after the last batch."""
@@ -72,7 +64,7 @@ class PartStore:
                     sizes.append(batch.sizes)
                     crcs.append(batch.crcs)
                 contents = PartContents(np.concatenate(sizes), np.concatenate(crcs), notes())
-                file.write(Batch.of_payloads([name.encode() + pickle.dumps(contents, protocol=5)]).data.data)
+                file.write(Batch.of_payloads([name.encode() + contents_as_bytes(contents)]).data.data)
             if temporary != path:
                 self.storage.rename(temporary, path)
         finally:
