@@ -252,7 +252,7 @@ def test_a_job_that_is_done_without_a_result_has_failed(cli, store, tmp_path):
     ],
 )
 def test_what_workers_cannot_reach_is_refused(cli, store, tmp_path, monkeypatch, steps, path):
-    monkeypatch.setattr("tfrebuild.core.passes.large_table.LARGE_BYTES", 1)
+    monkeypatch.setattr("tfrebuild.core.passes.table_input.LARGE_BYTES", 1)
     Path("large.csv").write_text("id,weight\n1,5\n2,6\n")
     Path("images").mkdir()
     jobs = []

@@ -8,7 +8,7 @@ import pytest
 from judges import data_files, example, write
 
 import tfrebuild
-from tfrebuild.core.passes import large_table
+from tfrebuild.core.passes import table_input
 from tfrebuild.core.steps import table_exchange
 
 ROWS = [
@@ -34,8 +34,8 @@ def both_ways(monkeypatch, tune):
     def run(steps, format="tfrecord"):
         config = {"input": "in", "steps": steps, "output": {"path": "out", "format": format}}
         small, files = tfrebuild.rebuild(config), data_files("out")
-        monkeypatch.setattr(large_table, "LARGE_BYTES", 1)
-        monkeypatch.setattr(large_table, "LARGE_ROWS", 1)
+        monkeypatch.setattr(table_input, "LARGE_BYTES", 1)
+        monkeypatch.setattr(table_input, "LARGE_ROWS", 1)
         rounds, exchanges = table_exchange.ExcludeByExchange.rounds, []
         monkeypatch.setattr(
             table_exchange.ExcludeByExchange, "rounds", lambda self: exchanges.append(1) or rounds(self)
@@ -68,7 +68,7 @@ def test_exclude(both_ways):
 
 
 def test_a_key_with_two_rows(monkeypatch):
-    monkeypatch.setattr(large_table, "LARGE_BYTES", 1)
+    monkeypatch.setattr(table_input, "LARGE_BYTES", 1)
     write("in", [example(id=1)])
     Path("t.csv").write_text("id,x\n1,5\n2,6\n2,7\n")
     with pytest.raises(tfrebuild.ConfigError, match=r"line 4.*listed before"):
@@ -84,7 +84,7 @@ def test_a_key_with_two_rows(monkeypatch):
 )
 @pytest.mark.parametrize("large_bytes", [1, 1 << 20])
 def test_empty_keys_and_odd_spaces(monkeypatch, name, text, expected, large_bytes):
-    monkeypatch.setattr(large_table, "LARGE_BYTES", large_bytes)
+    monkeypatch.setattr(table_input, "LARGE_BYTES", large_bytes)
     write("in", [example(k=key) for key in ("", "j", "j\xa0", "a", "b")])
     Path(name).write_text(text)
     output = {"path": "out", "format": "parquet", "shuffle": False}

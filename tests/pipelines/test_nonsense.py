@@ -153,7 +153,7 @@ def test_a_key_that_misses_only_by_case_or_spaces(kind):
 
 @pytest.mark.parametrize("kind", ["exclude", "join"])
 def test_a_near_miss_in_a_large_table(kind, monkeypatch):
-    monkeypatch.setattr("tfrebuild.core.passes.large_table.LARGE_BYTES", 1)
+    monkeypatch.setattr("tfrebuild.core.passes.table_input.LARGE_BYTES", 1)
     rows = [{"k": "cat"}, {"k": "dog"}]
     with pytest.raises(ConfigError, match=f"keys.csv, line 2: this key .*{NEAR_MISS}"):
         run(rows, listing(kind, "Cat"))

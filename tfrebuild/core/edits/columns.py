@@ -67,12 +67,13 @@ def take_cells(column: Column, cells: Array) -> Column:
 
 
 def take_records(column: Column, rows: Array) -> Column:
+    """A row of -1 is absent."""
     if column.steps is None:
         return take_cells(column, rows)
     present, offsets = column.steps
-    counts = np.diff(offsets)[rows]
+    counts = np.append(np.diff(offsets), 0)[rows]
     cells = take_cells(column, arrays.spans(offsets[rows], counts))
-    return replace(cells, steps=(present[rows], arrays.offsets_of(counts, np.int32)))
+    return replace(cells, steps=(np.append(present, False)[rows], arrays.offsets_of(counts, np.int32)))
 
 
 def as_declared(column: Column, content: str | None) -> Column:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -51,6 +51,44 @@ def survey_csv(storage: Storage, file: InputFile, layout: CsvLayout, threads: in
     return CsvContents(**survey.contents(), layout=layout), survey
 
 
+def settle_csv(
+    storage: Storage, files: Sequence[InputFile], rules: ColumnRules, layout_of: Callable[[str, bytes], CsvLayout]
+) -> tuple[list[InputFile], Conversion]:
+    """`layout_of` gets each file's path and its first bytes."""
+
+    def survey(file: InputFile, threads: int) -> tuple[CsvContents, Survey]:
+        return survey_csv(storage, file, layout_of(file.path, head_of(storage, file)), threads)
+
+    surveyed = each_file(storage, files, survey)
+    cells: dict[str, Cells] = defaultdict(Cells)
+    positions = [_positions(contents.layout, found) for _, (contents, found) in surveyed]
+    for (_, (_, found)), own in zip(surveyed, positions, strict=True):
+        for name, at in own.items():
+            cells[name].add(found.columns[at])
+    _warn_of_layouts([pair for _, pair in surveyed], positions, rules.warnings)
+    delimiter = max(contents.layout.dialect.delimiter for _, (contents, _) in surveyed)
+    if delimiter != ",":
+        rules.note_decimal_mark(cells.values())
+    types = {name: rules.of_text(name, own, delimiter) for name, own in cells.items()}
+    schema = pa.schema([(name, typed.type) for name, typed in types.items()])
+    settled = [
+        replace(file, contents=replace(contents, schema=schema, columns={n: (at, types[n]) for n, at in own.items()}))
+        for (file, (contents, _)), own in zip(surveyed, positions, strict=True)
+    ]
+    conversion = rules.conversion(schema, settled)
+    mixed = {}
+    for name in (name for name, typed in types.items() if typed == TEXT and name not in rules.allowed.declared):
+        columns = zip(surveyed, positions, strict=True)
+        by_file = [found.columns[own[name]] for (_, (_, found)), own in columns if name in own]
+        share, every = _share_of_numbers(cells[name]), cells[name]
+        if every.count(Trait.PADDED) * 20 >= every.count(-1) == every.count(NUMBER):
+            continue  # codes of one width, such as postcodes
+        began_as_numbers = every.first(NUMBER, _NO_PLAIN_NUMBER) is every.first(-1)
+        if share > _FEW_NUMBERS or began_as_numbers or 1 in map(_share_of_numbers, by_file):
+            mixed[name] = share > 0.5
+    return settled, replace(conversion, numbers_among_text=mixed)
+
+
 class Csv(RawFormat):
     name = "csv"
     title = "CSV"
@@ -59,45 +97,16 @@ class Csv(RawFormat):
     def settle(
         self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
     ) -> tuple[list[InputFile], Conversion]:
-        def survey(file: InputFile, threads: int) -> tuple[CsvContents, Survey]:
-            layout = layout_of_input(file.path, head := head_of(storage, file), section)
-            if section.quoted is None and layout.dialect.delimiter == "\t" and _LONE_QUOTE.search(head):
+        def layout(path: str, head: bytes) -> CsvLayout:
+            found = layout_of_input(path, head, section)
+            if section.quoted is None and found.dialect.delimiter == "\t" and _LONE_QUOTE.search(head):
                 raise DataError(
-                    f'{file.path} has a cell that is just `"`. As a quote it would take in the rows below.\n'
+                    f'{path} has a cell that is just `"`. As a quote it would take in the rows below.\n'
                     "Set `input.quoted: false` if quotes are characters like any other, and otherwise `true`."
                 )
-            return survey_csv(storage, file, layout, threads)
+            return found
 
-        rules, surveyed = ColumnRules(allowed, section.decimal), each_file(storage, files, survey)
-        cells: dict[str, Cells] = defaultdict(Cells)
-        positions = [_positions(contents.layout, found) for _, (contents, found) in surveyed]
-        for (_, (_, found)), own in zip(surveyed, positions, strict=True):
-            for name, at in own.items():
-                cells[name].add(found.columns[at])
-        _warn_of_layouts([pair for _, pair in surveyed], positions, rules.warnings)
-        delimiter = max(contents.layout.dialect.delimiter for _, (contents, _) in surveyed)
-        if delimiter != ",":
-            rules.note_decimal_mark(cells.values())
-        types = {name: rules.of_text(name, own, delimiter) for name, own in cells.items()}
-        schema = pa.schema([(name, typed.type) for name, typed in types.items()])
-        settled = [
-            replace(
-                file, contents=replace(contents, schema=schema, columns={n: (at, types[n]) for n, at in own.items()})
-            )
-            for (file, (contents, _)), own in zip(surveyed, positions, strict=True)
-        ]
-        conversion = rules.conversion(schema, settled)
-        mixed = {}
-        for name in (name for name, typed in types.items() if typed == TEXT and name not in allowed.declared):
-            columns = zip(surveyed, positions, strict=True)
-            by_file = [found.columns[own[name]] for (_, (_, found)), own in columns if name in own]
-            share, every = _share_of_numbers(cells[name]), cells[name]
-            if every.count(Trait.PADDED) * 20 >= every.count(-1) == every.count(NUMBER):
-                continue  # codes of one width, such as postcodes
-            began_as_numbers = every.first(NUMBER, _NO_PLAIN_NUMBER) is every.first(-1)
-            if share > _FEW_NUMBERS or began_as_numbers or 1 in map(_share_of_numbers, by_file):
-                mixed[name] = share > 0.5
-        return settled, replace(conversion, numbers_among_text=mixed)
+        return settle_csv(storage, files, ColumnRules(allowed, section.decimal), layout)
 
     def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
         contents = file.surveyed

@@ -16,12 +16,12 @@ from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import Select
 from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.rules.near_misses import loosened
 from tfrebuild.core.rules.rule import ExpressionRule, Rule, whole_key
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.class_names import names_of_key
 from tfrebuild.core.schema.column_types import NANOSECONDS
+from tfrebuild.core.tables.lookup import Lookup
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 

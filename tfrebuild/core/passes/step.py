@@ -27,9 +27,9 @@ from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.functions import UserFunction
 from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.rules.side_files import file_digest
 from tfrebuild.core.selection.ranking import Ranking
 from tfrebuild.core.selection.seeds import step_seed
+from tfrebuild.core.tables.files import table_digest
 from tfrebuild.storage.local import Storage
 
 
@@ -122,7 +122,7 @@ class Step:
             if isinstance(value, Function):
                 found |= UserFunction.find(value, self.where, storage, self.position.written).digests
             elif isinstance(value, Section) and (table := getattr(value, "table", None)):
-                found[table] = file_digest(table, storage)
+                found[table] = table_digest(table, storage)
         return found
 
     def listings(self, storage: Storage, written: Sequence[str]) -> dict[str, str | None]:

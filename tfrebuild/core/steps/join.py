@@ -6,37 +6,34 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
-import pyarrow as pa
 from pydantic import BeforeValidator, Field
 
 from tfrebuild.core.config import tables
 from tfrebuild.core.config.base import as_list
-from tfrebuild.core.edits.columns import take_cells
-from tfrebuild.core.edits.keyed_table import KeyedTable
+from tfrebuild.core.edits.columns import take_records
 from tfrebuild.core.edits.stats import EditStats
-from tfrebuild.core.edits.tables import read_joined
 from tfrebuild.core.errors import ConfigError, RowError
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.passes.feature_types import BULKY_BYTES, FeatureType, Types
+from tfrebuild.core.passes.feature_types import BULKY_BYTES, Types
 from tfrebuild.core.passes.key_columns import for_key
-from tfrebuild.core.passes.large_table import LargeTable
 from tfrebuild.core.passes.lineage import Lineage, names_read
 from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Setup, Step
+from tfrebuild.core.passes.table_input import TableInput
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.rule import combined_key
-from tfrebuild.core.schema.carrying import carrier_of
-from tfrebuild.core.schema.column_types import ColumnType
 from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.resolve import with_inherited
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.steps.table_exchange import JoinByExchange
+from tfrebuild.core.tables.keyed import KeyedTable
+from tfrebuild.core.tables.rows import TableRows
 
 
 class Join(RecordStep):
     spec_type = Annotated[list[tables.Join], BeforeValidator(as_list), Field(min_length=1)]
     spec: tables.Join
     reasons = ("join_missing",)
+    carries_float64 = True
 
     @classmethod
     def from_spec(cls, spec: Any, position: Position) -> list[Step]:
@@ -44,26 +41,28 @@ class Join(RecordStep):
         return [cls(each, replace(position, where=name)) for each, name in zip(spec, names, strict=True)]
 
     def suited_to(self, setup: Setup, types: Types) -> Step:
-        table = LargeTable.open(self.spec, setup, types, self.where)
+        table = TableInput.if_large(self.spec, types, self.where)
         return JoinByExchange(self.spec, self.position, table) if table else self
 
     def prepare(self, setup: Setup, types: Types) -> None:
-        declarations = with_inherited(types.given, types.inherited())
-        self._joined = read_joined(self.spec, types.storage, declarations, types.carries)
-        lookup = for_key(self._joined.lookup, self.spec.key, f"{self.where}.key", types)
-        self._table = KeyedTable.of(lookup, self.spec.exact)
-        self._sizes = {name: _size(column) // self._table.rows for name, column in self._joined.columns.items()}
+        opened = TableInput(self.spec, types)
+        rows = TableRows(opened.table)
+        if not rows.count:
+            raise ConfigError(f"{self.spec.table}: the table has no rows.")
+        setup.warnings += opened.table.warnings
+        self._columns = {name: rows.column(label) for name, label in opened.table.values.items()}
+        self._types = {name: opened.feature_type(name) for name in self._columns}
+        self._table = KeyedTable.of(for_key(rows.lookup(), self.spec.key, f"{self.where}.key", types), self.spec.exact)
+        self._sizes = {name: _size(column) // rows.count for name, column in self._columns.items()}
         self.writes = "computed" if sum(self._sizes.values()) > BULKY_BYTES else None
 
     def bind(self, types: Types) -> None:
-        joined, self._key, self._targets = self._joined, types.rules(self.spec.key, f"{self.where}.key"), []
-        for name, column in joined.columns.items():
-            value_type, hub = joined.value_types.get(name), joined.hub.get(name, {})
-            names = tuple(map(str, hub.get("names") or ())) if hub.get("_type") == "ClassLabel" else ()
-            carried = carrier_of(value_type or pa.null())
-            own = FeatureType(None, names, value_type, value_type and ColumnType(value_type).unit, carried=carried)
-            shape = Shape((FeatureId(name, False),), column.kind, name in joined.lists)
-            self._targets.append(types.put(name, shape, own))
+        self._key = types.rules(self.spec.key, f"{self.where}.key")
+        self._targets = []
+        for name, column in self._columns.items():
+            is_list = bool((np.diff(column.offsets)[column.typed] != 1).any())
+            shape = Shape((FeatureId(name, column.steps is not None),), column.kind, is_list)
+            self._targets.append(types.put(name, shape, self._types[name]))
         types.sizes |= self._sizes
 
     def apply(self, batch: WorkingBatch) -> None:
@@ -83,20 +82,19 @@ class Join(RecordStep):
         if self.spec.missing == "drop":
             batch.drop(found < 0, "join_missing")
         for target in self._targets:
-            batch.put(target, take_cells(self._joined.columns[target.label], cells))
+            batch.put(target, take_records(self._columns[target.label], cells))
 
     def trace(self, lineage: Lineage, stats: EditStats) -> None:
-        lineage.make(self._joined.columns, names_read(self._key))
+        lineage.make(self._columns, names_read(self._key))
 
     def conclude(self, conclusion: Conclusion) -> None:
         self._table.require_no_near_miss(conclusion.stats)
         if problem := self._table.matches_nothing(conclusion.stats):
             raise ConfigError(f"{problem}.\nCheck `key_column`, and whether leading zeros or a file suffix were lost.")
-        conclusion.warnings += self._joined.warnings
         conclusion.manifest.setdefault("joins", []).append(self._table.matches(conclusion.stats))
 
     def for_other_input(self, names: Container[str]) -> "Join | None":
-        if not any(name in names for name in self._joined.columns):
+        if not any(name in names for name in self._columns):
             return None
         step = copy.copy(self)
         step.spec = self.spec.model_copy(update={"missing": "keep"})

@@ -1,6 +1,7 @@
 """`join` and `exclude` for a large table. Its rows and the records' keys go to the partition that owns the key."""
 
-from collections.abc import Callable, Container
+import ast
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,27 +10,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core import warnings
-from tfrebuild.core.edits.columns import column_of_value, decoded, encoded
+from tfrebuild.core.edits.columns import decoded, encoded
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.expressions.syntax import Expression
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.inputs.conversions import scanning_only
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
-from tfrebuild.core.passes.feature_types import FeatureType, Types
-from tfrebuild.core.passes.large_table import LargeTable
+from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.lineage import Lineage, names_read
 from tfrebuild.core.passes.record_pass import Pass
 from tfrebuild.core.passes.step import Conclusion, OtherInput, Position, Round, Select, Setup
+from tfrebuild.core.passes.table_input import TableInput
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.near_misses import loosened, near_miss
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.rule import ExpressionRule, Rule, whole_key
-from tfrebuild.core.schema.carrying import carrier_of, packed
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.selection.counts import KeyCounts, counted_digests
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.tables.table import Table
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -50,49 +51,55 @@ class _Comparing:
 class _TableRows(Select):
     """Evaluates the table's own keys, and for each row a record of the features that it gives."""
 
-    def __init__(self, table: LargeTable, position: Position, carried: Container[str], compare: "_Comparing") -> None:
+    def __init__(self, table: Table, position: Position, compare: _Comparing) -> None:
         super().__init__(None, position)
-        self._table = table
-        self._carried = carried
+        self._key_labels = table.keys
+        self._values = dict(sorted(table.values.items()))
+        self._is_csv = bool(table.delimiter)
         self._compare = compare
 
     def bind(self, types: Types) -> None:
-        table = vars(self).pop("_table")  # it stays at the launcher
-        self._key = [table.rule(types, column, self.where, is_key=True) for column in table.keys]
-        self._values = {
-            name: table.rule(types, column, self.where, is_key=False) for name, column in sorted(table.values.items())
-        }
+        self._key = [self._key_rule(types, label) for label in self._key_labels]
+
+    def _key_rule(self, types: Types, label: str) -> Rule:
+        """An empty cell of a CSV is the key ''."""
+        rule = types.feature_rule(label, self.where)
+        if not self._is_csv or types.shape(label).kind != "bytes":
+            return rule
+        cell = ast.BoolOp(ast.Or(), [ast.Name(label), ast.Constant("")])
+        return ExpressionRule(Expression(self.where, label, cell, (label,)))
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        features = {}
-        for name, rule in self._values.items():
-            assert isinstance(rule, ExpressionRule)
-            column = column_of_value(rule.value(batch.view, "scalar"), batch.view.backend, name in self._carried)
-            features[FeatureId(name, False)] = packed(column, "float64" if name in self._carried else None)
-        return self._compare.columns(self._key, batch) | {
-            "row": encoded(features, len(batch.view.batch)).select(batch.rows).frames()
-        }
+        records = batch.view.batch.select(batch.rows)
+        stored = {label: FeatureId(label, False) for label in self._values.values()}
+        by_label = dict(zip(stored, decoded(records, list(stored.values())), strict=True))
+        features = {FeatureId(name, False): by_label[label] for name, label in self._values.items()}
+        return self._compare.columns(self._key, batch) | {"row": encoded(features, len(records)).frames()}
 
 
 class ExcludeByExchange(Select):
     reasons: tuple[str, ...] = ("excluded",)
     keeps_types = composed = True
 
-    def __init__(self, spec: Any, position: Position, table: LargeTable) -> None:
+    def __init__(self, spec: Any, position: Position, table: TableInput) -> None:
         super().__init__(spec, position)
         self._table = table
 
     def prepare(self, setup: Setup, types: Types) -> None:
-        table: LargeTable = vars(self).pop("_table")  # it stays at the launcher
-        self._features = {name: _type_of(table, column, types.carries) for name, column in sorted(table.values.items())}
-        has_text = any(table.types.shape(column).kind == "bytes" for column in table.keys)
+        opened: TableInput = vars(self).pop("_table")  # it stays at the launcher
+        table = opened.table
+        types = opened.types.copy()
+        types.read(self.where, table.labels)
+        self._features = {
+            name: (types.shape(label).kind, opened.feature_type(name)) for name, label in sorted(table.values.items())
+        }
+        has_text = any(types.shape(label).kind == "bytes" for label in table.keys)
         self._compare = _Comparing(self.composed, loosely=has_text and not self.spec.exact)
-        carried = {name for name, (_, own) in self._features.items() if own.carried}
-        rows = _TableRows(table, self.position, carried, self._compare)
+        rows = _TableRows(table, self.position, self._compare)
         rows.id = self.id
-        steps = Pass((), (rows,)).bound(table.types.copy())
-        setup.other_inputs[self.id] = OtherInput(scanning_only(table.source, list(steps.shapes)), table.probe, steps)
-        setup.warnings += table.source.dataset.warnings
+        steps = Pass((), (rows,)).bound(opened.types.copy())
+        setup.other_inputs[self.id] = OtherInput(table.source, opened.probe, steps)
+        setup.warnings += table.warnings
 
     def bind(self, types: Types) -> None:
         self._key = types.rules(self.spec.key, f"{self.where}.key")
@@ -148,14 +155,6 @@ class JoinByExchange(ExcludeByExchange):
         if matches["rows"] == matches["unmatched_rows"]:
             raise ConfigError(f"{self.spec.table} matches no record.\nCheck `key_column`.")
         conclusion.manifest.setdefault("joins", []).append(matches)
-
-
-def _type_of(table: LargeTable, column: str, carries: bool) -> tuple[str | None, FeatureType]:
-    """Only Parquet declares its types."""
-    is_typed = table.source.dataset.files[0].format == "parquet"
-    kind = table.source.conversion.types[column].value if is_typed and carries else None
-    names = table.types.of(column).names
-    return table.types.shape(column).kind, FeatureType(None, names, kind, carried=carrier_of(kind or pa.null()))
 
 
 @dataclass(frozen=True)

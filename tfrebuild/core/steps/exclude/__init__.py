@@ -10,15 +10,13 @@ from pydantic import BeforeValidator, Field
 from tfrebuild.core import warnings
 from tfrebuild.core.config import tables
 from tfrebuild.core.config.base import as_list
-from tfrebuild.core.edits.keyed_table import KeyedTable
-from tfrebuild.core.edits.tables import read_keys
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.key_columns import KeyDigests, digest_columns, for_key, scaled, time_scales
-from tfrebuild.core.passes.large_table import LargeTable
 from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Round, Select, Setup, Step
+from tfrebuild.core.passes.table_input import TableInput
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import ExpressionRule, Rule, combined_key
 from tfrebuild.core.schema.carrying import carrier_of
@@ -27,6 +25,10 @@ from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.steps.exclude.ngrams import ExcludeNgrams
 from tfrebuild.core.steps.exclude.other import AgainstOther
 from tfrebuild.core.steps.table_exchange import ExcludeByExchange
+from tfrebuild.core.tables.choice import KeyedUse
+from tfrebuild.core.tables.keyed import KeyedTable
+from tfrebuild.core.tables.rows import TableRows
+from tfrebuild.core.tables.table import Table
 
 _AS_WHOLE_NUMBERS = (
     "Give both `key` and `other_key`, with `str(int({0}))` for the floats and `str({0})` for the others."
@@ -50,11 +52,13 @@ class ExcludeListed(RecordStep):
         )
 
     def suited_to(self, setup: Setup, types: Types) -> Step:
-        table = LargeTable.open(self.spec, setup, types, self.where)
+        table = TableInput.if_large(self.spec, types, self.where)
         return ExcludeByExchange(self.spec, self.position, table) if table else self
 
     def prepare(self, setup: Setup, types: Types) -> None:
-        lookup = replace(read_keys(self.spec, types.storage), composed=True)
+        table = Table(self.spec.table or "", types.storage, KeyedUse(self.spec))
+        setup.warnings += table.warnings
+        lookup = replace(TableRows(table).lookup(), composed=True)
         self._table = KeyedTable.of(for_key(lookup, self.spec.key, f"{self.where}.key", types), self.spec.exact)
 
     def bind(self, types: Types) -> None:

@@ -10,7 +10,6 @@ from tfrebuild.core import limits, warnings
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.tables import Table
 from tfrebuild.core.edits.columns import column_of
-from tfrebuild.core.edits.keyed_table import KeyedTable
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError, DataError, counted, listed, require_known_splits
 from tfrebuild.core.expressions import keys
@@ -21,15 +20,16 @@ from tfrebuild.core.passes.key_columns import for_key, records_per_key
 from tfrebuild.core.passes.lineage import Lineage, names_read
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.rules.rule import FunctionRule, Keys, Rule, combined_key, takes_whole_records
-from tfrebuild.core.rules.weight_table import read_table
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.selection.key_tally import start_tally, without_tally
 from tfrebuild.core.selection.measures import measures_of
 from tfrebuild.core.steps.resample.measure import Remainders
 from tfrebuild.core.steps.resample.rounds import Balanced, RarestLabel, Resampling, weigh
 from tfrebuild.core.steps.resample.spec import Balance, ResampleSpec, Values
+from tfrebuild.core.tables.keyed import KeyedTable
+from tfrebuild.core.tables.lookup import Lookup
+from tfrebuild.core.tables.weights import read_weights
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
@@ -49,7 +49,7 @@ class Resample(Select):
         self._weighed = self.splits | {"train" for step in setup.earlier if isinstance(step, Select) and step.divides}
         self.key, self.tallies = spec.key or [], "key" if spec.key else None
         self.records_per_key = records_per_key(self.key, f"{self.where}.key", types)
-        lookup = self._lookup(types.storage)
+        lookup = self._lookup(types.storage, setup.warnings)
         exact = spec.weight.exact if isinstance(spec.weight, Table) else True  # a key in the config must match anyway
         self._table = KeyedTable.of(for_key(lookup, self.key, f"{self.where}.key", types), exact) if lookup else None
         self.copies = self._makes_copies()
@@ -65,11 +65,11 @@ class Resample(Select):
             raise _none_called_train(setup.splits)
         return frozenset(setup.splits)
 
-    def _lookup(self, storage: Storage) -> Lookup | None:
+    def _lookup(self, storage: Storage, noted: list[str]) -> Lookup | None:
         """The weights by key, or the target shares."""
         spec = self.spec
         if isinstance(spec.weight, Table):
-            return read_table(spec.weight, storage, [str(part) for part in self.key])
+            return read_weights(spec.weight, storage, [str(part) for part in self.key], noted)
         if isinstance(spec.weight, Values):
             return Lookup.of_mapping(spec.weight.values, f"{self.where}.weight.values")
         if isinstance(spec.balance, Balance) and spec.balance.target:

@@ -6,7 +6,6 @@ import numpy as np
 
 from tfrebuild.core import limits, warnings
 from tfrebuild.core.config.tables import Table
-from tfrebuild.core.edits.keyed_table import KeyedTable
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.expressions import keys
@@ -19,6 +18,7 @@ from tfrebuild.core.selection.seeds import key_seeds, record_draws
 from tfrebuild.core.steps.resample.balance import targets
 from tfrebuild.core.steps.resample.measure import with_remainders
 from tfrebuild.core.steps.resample.spec import ResampleSpec, Values
+from tfrebuild.core.tables.keyed import KeyedTable
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 

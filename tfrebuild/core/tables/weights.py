@@ -11,34 +11,34 @@ import pyarrow.compute as pc
 from tfrebuild.core.config import tables
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.formats.raw.csv_layout import NUMBER
-from tfrebuild.core.rules.lookup import Lookup
-from tfrebuild.core.rules.tables import Choice, Header, Table, texts_of
+from tfrebuild.core.tables.choice import Choice, Header, position, require_no_row_numbers, table_error
+from tfrebuild.core.tables.lookup import Lookup
+from tfrebuild.core.tables.rows import TableRows
+from tfrebuild.core.tables.table import Table
 from tfrebuild.native import arrays
-from tfrebuild.native.arrays import Array, Arrow
+from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage
 
 _NO_NAME = r"[-+$]?[0-9]|(#?n/?a|nan|null|none|inf|#.*[!?]|[-?]*)$"  # how a failed weight looks
 
 
-def read_table(spec: tables.Table, storage: Storage, key_names: Sequence[str] = ()) -> Lookup:
+def read_weights(spec: tables.Table, storage: Storage, key_names: Sequence[str], warnings: list[str]) -> Lookup:
     """A header that has all the `key_names` says where the keys are."""
     as_text = {"weight": Declaration.model_validate({"as": "text"})}
-    table = Table(spec.table, storage, _Weights(spec, key_names), spec.decimal, as_text)
-    if not len(weights := table.values["weight"]):
-        raise table.error("the table has no rows.\nIt needs a column of keys and a column of weights.")
-    if not table.delimiter and not (known := np.logical_and.reduce(list(map(arrays.known_of, table.keys)))).all():
-        raise table.row_error("a key is null.\nFill it in, or remove the row.", ~known)
-    try:
-        return table.lookup(_numbers(table, texts_of(weights)), are_weights=True)
-    except pa.ArrowException as error:
-        raise table.error(f"a key or a weight is no single value ({error}).\nCheck the columns.") from None
+    rows = TableRows(Table(spec.table, storage, _Weights(spec, key_names), as_text))
+    if not rows.count:
+        raise table_error(spec.table, "the table has no rows.\nIt needs a column of keys and a column of weights.")
+    warnings += rows.table.warnings
+    return rows.lookup(_numbers(rows))
 
 
 class _Weights:
     value_name = "weight"
+    naming_keys = "`key_column` and `weight_column`"
 
     def __init__(self, spec: tables.Table, key_names: Sequence[str]) -> None:
         self.spec = spec
+        self.decimal: str | None = spec.decimal
         self.key_names = [] if spec.key_column or spec.header is False else [name.strip("`") for name in key_names]
 
     def names_key_elsewhere(self, names: list[str] | None) -> bool:
@@ -47,31 +47,30 @@ class _Weights:
         is_weight = (self.spec.weight_column or "").casefold() in wanted
         return bool(wanted) and set(wanted) <= set(folded) and wanted != folded[:1] and not is_weight
 
-    def choose(self, table: Table, names: list[str] | None) -> Choice:
-        def position(name: str) -> int:
-            return table.position(name, names)
-
-        weight = position(self.spec.weight_column) if self.spec.weight_column else None
-        key = [position(name) for name in self.spec.key_column or ()] or [int(weight == 0)]
+    def choose(self, path: str, names: list[str] | None) -> Choice:
+        weight = position(path, self.spec.weight_column, names) if self.spec.weight_column else None
+        key = [position(path, name, names) for name in self.spec.key_column or ()] or [int(weight == 0)]
         if self.names_key_elsewhere(names):
-            key = [position(name) for name in self.key_names]
+            key = [position(path, name, names) for name in self.key_names]
             others = {i: name for i, name in enumerate(names or ()) if name and i not in key}
             likely = [i for i, name in others.items() if len(others) == 1 or name.casefold() == "weight"]
             if weight is None and len(likely) != 1:
-                raise table.error("it is unclear which column holds the weights.\nName it with `weight_column`.")
+                raise table_error(path, "it is unclear which column holds the weights.\nName it with `weight_column`.")
             weight = likely[0] if weight is None else weight
         elif names and not self.spec.key_column and key == [0]:
-            table.require_no_row_numbers(names[0])
+            require_no_row_numbers(path, names[0])
         positions = [*key, min(set(range(len(key) + 1)) - set(key)) if weight is None else weight]
         if names and len(names) <= max(positions):
-            raise table.error("a column of keys and a column of weights are needed.")
-        return Choice(key, {"weight": positions[-1]})
+            raise table_error(path, "a column of keys and a column of weights are needed.")
+        has_key_name = self.spec.key_column or self.names_key_elsewhere(names) or self.key_names == (names or [])[:1]
+        is_weight_plain = weight is not None or len(names or ()) == len(positions)
+        return Choice(key, {"weight": positions[-1]}, not (has_key_name and is_weight_plain))
 
-    def header(self, table: Table, top: list[list[str]]) -> Header:
+    def header(self, path: str, top: list[list[str]]) -> Header:
         full = [i for i, row in enumerate(top) if sum(map(bool, row)) > 1]
         if not full:
-            raise table.error(
-                "no line has both a key and a weight.\nSeparate the two with a comma, a semicolon or a tab."
+            raise table_error(
+                path, "no line has both a key and a weight.\nSeparate the two with a comma, a semicolon or a tab."
             )
         named = {name.casefold() for name in (*(self.spec.key_column or ()), self.spec.weight_column) if name}
         if named or self.spec.header:
@@ -88,11 +87,12 @@ class _Weights:
         at = next((i for i in reversed(above) if i and not any(top[i - 1]) and i == above[-1]), above[0])
         at = at if first is not None and not re.search(r"[0-9]", top[at][1]) else above[0]
         if not top[at][0]:
-            raise table.error(
-                "it is unclear which columns are meant.\nName them with `key_column` and `weight_column`.", at + 1
+            raise table_error(
+                path, "it is unclear which columns are meant.\nName them with `key_column` and `weight_column`.", at + 1
             )
         if re.match(NUMBER, top[at][0]) or re.match(_NO_NAME, top[at][1], re.IGNORECASE):
-            raise table.error(
+            raise table_error(
+                path,
                 f"this may be a header, or a row whose weight {top[at][1]!r} is no number.\n"
                 "Fix it, or set `header: true`.",
                 at + 1,
@@ -100,25 +100,28 @@ class _Weights:
         return Header(at + 1, top[at], is_guess=top[at][0].casefold() not in map(str.casefold, self.key_names))
 
 
-def _numbers(table: Table, texts: Arrow) -> Array:
+def _numbers(rows: TableRows) -> Array:
+    table = rows.table
+    texts = pc.coalesce(rows.texts(table.values["weight"]), arrays.binary_scalar(b""))
+
     def matching(pattern: str) -> Array:
         return arrays.to_numpy(pc.match_substring_regex(texts, pattern))
 
     def refuse(bad: Array, problem: str) -> None:
         if bad.any():
             text = texts[int(np.argmax(bad))].as_py().decode(errors="replace")
-            raise table.row_error(f"the weight {text!r:.60} {problem}", bad)
+            raise rows.error(f"the weight {text!r:.60} {problem}", bad)
 
     refuse(
         ~matching(NUMBER), "is not a plain number.\nFix it, or name the columns with `key_column` and `weight_column`."
     )
     has = {",": matching(","), ".": matching(r"\.")}
-    mark = table.decimal or ("," if has[","].any() else ".")
+    mark = table.use.decimal or ("," if has[","].any() else ".")
     refuse(
         has["." if mark == "," else ","], f"does not use the decimal mark {mark!r} that others do.\nUse one throughout."
     )
     grouped = matching(r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
-    if not table.decimal and (mark == "," or table.delimiter == ";") and (grouped == has[mark]).all():
+    if not table.use.decimal and (mark == "," or table.delimiter == ";") and (grouped == has[mark]).all():
         refuse(grouped, f'may hold a thousands separator.\nRemove that, or set `decimal: "{mark}"` beside `table`.')
     plain = pc.ascii_ltrim(pc.replace_substring(texts, b",", b".").view(pa.string()), "+")
     numbers = arrays.to_numpy(plain.cast(pa.float64()))

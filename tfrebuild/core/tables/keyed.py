@@ -9,8 +9,8 @@ from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.inputs.manifest import TableMatches
-from tfrebuild.core.rules.lookup import Lookup
 from tfrebuild.core.rules.near_misses import near_miss
+from tfrebuild.core.tables.lookup import Lookup
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
