@@ -8,6 +8,7 @@ import pyarrow as pa
 from tfrebuild.core.config import tables
 from tfrebuild.core.config.model import Columns, Declaration, SchemaSection
 from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.inputs.conversions import for_probe
 from tfrebuild.core.passes.feature_types import FeatureType, Types
 from tfrebuild.core.passes.settling import types_of_input
@@ -39,7 +40,9 @@ class TableInput:
         section = SchemaSection.model_construct(features=self.table.declarations())
         config = main.config.model_copy(update={"output": None, "steps": (), "columns": Columns(), "types": section})
         self._storage = main.storage
-        self.probe = Probe(for_probe(self.table.source))
+        # A table that is read whole shows its shapes then, and needs no look at its first rows.
+        source = self.table.source if key_kinds else replace(self.table.source, dataset=Dataset())
+        self.probe = Probe(for_probe(source))
         self.types = types_of_input(config, self.table.source, self.probe, main.carries)
 
     @classmethod
@@ -63,13 +66,12 @@ class TableInput:
     def _is_plain(self, key_kinds: list[str | None]) -> bool:
         table = self.table
         shapes = [self.types.shape(label) for label in table.labels]
-        stored = table.source.conversion.types
-        key_types = [stored[label].value for label in table.keys if label in stored]
+        stored = {label: kind.value for label, kind in table.source.conversion.types.items() if label in table.labels}
+        key_types = [stored[label] for label in table.keys if label in stored]
         return (
             [self.types.shape(label).kind for label in table.keys] == key_kinds
-            and not any(
-                pa.types.is_temporal(kind) or pa.types.is_decimal(kind) or kind == pa.uint64() for kind in key_types
-            )
+            and not any(pa.types.is_temporal(kind) or kind == pa.uint64() for kind in key_types)
+            and not any(map(pa.types.is_decimal, stored.values()))
             and not any(shape.is_list or (shape.kind and shape.candidates[0].sequence) for shape in shapes)
             and table.source.storage is self._storage
             and not table.guessed_headers
@@ -82,10 +84,11 @@ class TableInput:
         label = self.table.values[name]
         joined = replace(self.types.of(label), origin=None, untouched=False)
         stored = self.table.source.conversion.types.get(label)
-        if stored is None or self.table.declarations().get(label, Declaration()).unit:
+        if stored is None or self.types.given.get(label, Declaration()).unit:
             return joined
+        if self.types.carries and stored.value not in (pa.null(), pa.int64(), pa.string()):
+            joined = replace(joined, value_type=stored.value)
         said = joined.declaration or Declaration()
         if stored.value in _TEXT and not said.content:
-            return replace(joined, declaration=said.model_copy(update={"content": "text"}))
-        says_more = self.types.carries and stored.value not in (pa.null(), pa.int64())
-        return replace(joined, value_type=stored.value) if says_more else joined
+            joined = replace(joined, declaration=said.model_copy(update={"content": "text"}))
+        return joined

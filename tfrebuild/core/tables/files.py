@@ -9,7 +9,8 @@ from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import ConfigError, RebuildError, listed
 from tfrebuild.core.formats.files import Dataset, InputFile
 from tfrebuild.core.formats.raw.text import head_of
-from tfrebuild.core.formats.registry import format_by_suffix
+from tfrebuild.core.formats.registry import format_by_suffix, recognise
+from tfrebuild.core.formats.sniff import HEAD_BYTES
 from tfrebuild.core.formats.streams import compression_of, open_stream
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.rules.side_files import file_digest
@@ -20,19 +21,26 @@ _JSON_START = rb'\s*(\{\s*"|\[\s*[\[{])'
 
 
 def table_files(path: str, storage: Storage) -> Dataset:
-    """All have one format. A list of keys may be called anything, so text is CSV unless it begins as JSON does."""
-    is_text = not format_by_suffix(path) and (path.endswith(".txt") or storage.stat(path))
-    section = Input.model_construct(files=[path], splits="merge", format="csv" if is_text else None)
+    """All have one format."""
     try:
-        dataset = discover(section, storage)
+        dataset = _found(path, storage)
+        dataset.files = [_by_content(file, storage) for file in dataset.files]
     except (RebuildError, OSError) as error:
-        raise ConfigError(f"cannot read the table {path}: {error}") from None
+        raise ConfigError(f"cannot read the table {path}: {str(error).removeprefix(f'{path}: ')}") from None
     if dataset.missing_shards:
         raise ConfigError(f"{path}: {dataset.missing_shards[0]}.\nRestore them, or choose the files with a glob.")
-    dataset.files = [_by_content(file, storage) for file in dataset.files]
     if len(formats := dataset.by_format()) > 1:
         raise ConfigError(f"{path} has files of several formats: {listed(formats)}.\nChoose some with a glob.")
     return dataset
+
+
+def _found(path: str, storage: Storage) -> Dataset:
+    """A list of keys may be called anything, so what no format knows is taken for CSV."""
+    file = None if format_by_suffix(path) else storage.stat(path)
+    if file and not (file.size and recognise(storage.read(path, HEAD_BYTES)).reads):
+        return Dataset([InputFile(path, file.size, file.modified, "csv", version=file.version)])
+    section = Input.model_construct(files=[path], splits="merge", format="csv" if path.endswith(".txt") else None)
+    return discover(section, storage)
 
 
 def _by_content(file: InputFile, storage: Storage) -> InputFile:

@@ -230,6 +230,8 @@ def _read_as(precision: str, texts: Arrow, tag: int) -> Arrow:
     elif (valid := arrays.to_numpy(pc.match_substring_regex(texts, _INTEGER))).all():
         encoded = keys.encode_column(arrays.to_numpy(pc.ascii_ltrim(texts.view(pa.string()), "+").cast(pa.int64())))
     else:
+        for word, number in (("true", "1"), ("false", "0")):  # records store booleans as numbers
+            texts = pc.replace_substring_regex(texts, f"(?i)^{word}$", number)
         valid = arrays.to_numpy(pc.match_substring_regex(texts, _NUMBER))
         digits = pc.replace_substring(pc.if_else(arrays.to_arrow(valid), texts, arrays.binary_scalar(b"0")), ",", ".")
         encoded = keys.encode_digits(digits)

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from tfrebuild.core.edits.columns import all_columns, column_of, encoded, spliced, value_offsets, values_of
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.raw.text import not_text
 from tfrebuild.core.schema.carrying import unpacked
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.restoring import restored
@@ -29,6 +30,9 @@ class TableRows:
             self._batches.append((file, batch.first_record, batch.offsets))
             pieces.append(spliced(batch, unchosen, None) if unchosen else batch)
         records = Batch.joined(pieces)
+        for file in table.source.dataset.files if table.delimiter else ():
+            if b"\0" in whole_text(file, table.source.storage):  # as in a download that was never finished
+                raise ConfigError(str(not_text(file.path)))
         self.count = len(records)
         self._stored = all_columns(records)
 

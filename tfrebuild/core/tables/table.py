@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -66,7 +67,7 @@ class Table:
         self.warnings = dataset.warnings + [f"{path}: {warning}" for warning in conversion.warnings]
         self._narrow(carries_decimals)
 
-    @property
+    @cached_property
     def labels(self) -> list[str]:
         return list(dict.fromkeys([*self.keys, *self.values.values()]))
 
@@ -176,7 +177,7 @@ class Table:
         for label in self.labels:
             content = conversion.declared.get(label, Declaration()).content
             carriers = {carrier_of(kind.value) for kind in conversion.files.types.get(label, ())}
-            if "float64" in carriers and content in (None, "text"):
+            if "float64" in carriers and content in (None, "text", "float64"):
                 carried[label] = "float64"
             elif "decimal" in carriers and carries_decimals and not content:
                 carried[label] = "decimal"
