@@ -214,7 +214,7 @@ def test_tables_as_people_save_them(name, content, options):
         ('name,t\nISIC_01.jpg,"5 in\nb,x\n', {}, "line 2: a quote is never closed"),
         ("Unnamed: 0,image,t\n0,ISIC_01.jpg,1\n", {}, "data frame's index"),
         ('{"ISIC_01.jpg": 1, "ISIC_01.jpg": 2}', {}, "listed twice"),
-        ("name,t\nISIC_01.jpg,1.5\nb,1e60\n", {}, r"line 3.*end at 3\.4e38"),
+        ("name,t\nISIC_01.jpg,1\n\0\0\0\0", {}, "not UTF-8"),
         ('name,t\nISIC_01.jpg,"1,234"\n', {}, "thousands"),
         ("ISIC_01.jpg,1\nb,2\n", {}, "may be a header"),
         ("name,t,t\nISIC_01.jpg,1,2\n", {}, "2 columns are called 't'"),
@@ -235,11 +235,9 @@ def test_float32_changes_no_id_and_no_large_number_in_silence(table):
     Path("t.jsonl").write_text("\n".join(map(json.dumps, pa.table(columns).to_pylist())))
     pq.write_table(pa.table(columns), "t.parquet")
     declared = {"user": {"as": "int64"}} if table == "t.parquet" else {}  # digits say by themselves that they are whole
-    if declared:
-        with pytest.raises(tfrebuild.ConfigError, match="row 2: the column 'user' holds whole numbers"):
-            run(join={"table": table, "key": "id"})
-    (warning,) = run(join={"table": table, "key": "id"}, schema={"features": declared})["warnings"]
-    assert "makes 1700000000.0 of 1700000030.5" in warning
+    with pytest.raises(tfrebuild.RebuildError, match=r"1700000030\.5"):
+        run(join={"table": table, "key": "id"}, schema={"features": declared})
+    run(join={"table": table, "key": "id"}, schema={"features": declared | {"time": {"as": "float32"}}})
     assert_written([example(id=0, time=1.7e9), example(id=1, user=20000001, time=0.1)])
 
 

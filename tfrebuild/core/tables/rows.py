@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.edits.columns import all_columns, column_of, encoded, spliced, value_offsets, values_of
+from tfrebuild.core.edits.columns import all_columns, column_of, spliced, value_offsets, values_of
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.raw.text import not_text
 from tfrebuild.core.schema.carrying import unpacked
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.restoring import restored
-from tfrebuild.core.schema.stats import FeatureId, meanings
+from tfrebuild.core.schema.stats import meanings
 from tfrebuild.core.tables.choice import table_error
 from tfrebuild.core.tables.files import whole_text
 from tfrebuild.core.tables.lookup import Doubt, Lookup
@@ -99,11 +99,16 @@ class TableRows:
 
     def _digests(self) -> Array:
         """Rows that are listed twice must agree, so each gets a number that stands for its values."""
-        values = {
-            FeatureId(str(at), False): self._stored_column(label) for at, label in enumerate(self.table.values.values())
-        }
-        records = encoded(values, self.count)
-        return _native.hash_strings(arrays.strings_of(records.frames()), 0)
+        digests = np.zeros(self.count, np.uint64)
+        for column in map(self._stored_column, self.table.values.values()):
+            items = (
+                _native.hash_strings(column.values, 0)
+                if column.kind == "bytes"
+                else column.flat(column.kind or "int64")
+            )
+            cells = _hashed(items, column.offsets) + column.typed
+            digests = digests * np.uint64(31) + (_hashed(cells, column.steps[1]) if column.steps else cells)
+        return digests
 
     def _lines(self) -> Array | None:
         """Of each row, if the table is one file that has lines."""
@@ -128,3 +133,8 @@ class TableRows:
             )
             doubts.append(Doubt(Lookup(table.path, [cut], np.zeros(len(cut))), problem))
         return tuple(doubts)
+
+
+def _hashed(numbers: Array, offsets: Array) -> Array:
+    """One hash for each run of numbers."""
+    return _native.hash_strings((offsets * numbers.itemsize, numbers.view(np.uint8)), 0)
