@@ -14,8 +14,9 @@ from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
 from tfrebuild.core.formats.raw.cells import BlockSurvey, Survey
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
-from tfrebuild.core.formats.raw.text import BOM, each_file, head_of, survey_text
+from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
 from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.text import start_of_text
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow
 from tfrebuild.storage.local import Storage
@@ -53,7 +54,7 @@ class Text(RawFormat):
         self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
     ) -> tuple[list[InputFile], Conversion]:
         def surveyed(file: InputFile, threads: int) -> Contents:
-            survey = Survey(file.path, "line", [len(BOM) * head_of(storage, file).startswith(BOM)], [1])
+            survey = Survey(file.path, "line", [start_of_text(head_of(storage, file))], [1])
             options: dict[str, Any] = {"by_path": False, "threads": threads, "most_bytes": allowed.sample_bytes}
             survey_text(storage, file, survey, _whole_lines, lambda data: _lines(data)[1], **options)
             return Contents(**survey.contents(), schema=_SCHEMA)
