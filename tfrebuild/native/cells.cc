@@ -66,7 +66,7 @@ uint32_t rounding_traits(double value) {
 uint32_t number_traits(const Number& number) {
   const bool is_integer = !number.mark && number.exponent.empty();
   uint32_t traits = is_integer ? kInteger : kReal;
-  if (number.sign == '+') traits |= kUntidy;
+  if (number.sign == '+') traits |= kUntidy | kPlus;
   if (number.whole.size() > 1 && number.whole[0] == '0') traits |= kPadded;
   if (number.mark) traits |= number.mark == '.' ? kPoint : kComma;
   if (!number.exponent.empty()) {
@@ -76,6 +76,8 @@ uint32_t number_traits(const Number& number) {
     const bool is_bare = !number.sign && !number.mark && !number.exponent_sign;
     return is_bare && number.whole.size() > 1 ? traits | kCode : traits;
   }
+  if (number.fraction.size() - 1 < 2) traits |= number.fraction.size() == 1 ? kOnePlace : kTwoPlaces;
+  if (number.fraction.size() > 1 && number.fraction.back() == '0') traits |= kEndsInZero;
   if (number.fraction.size() == 3 && number.whole.size() - 1 < 3 && number.whole[0] != '0') traits |= kGrouped;
   if (number.fraction.find_first_not_of('0') != Bytes::npos) traits |= kFraction;
   if (number.whole.size() < 8) return traits;

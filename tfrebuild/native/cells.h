@@ -30,6 +30,11 @@ enum Trait : uint32_t {
   kLong = 1 << 17,
   kNearly = 1 << 18,
   kUntidy = 1 << 19,
+  kPlus = 1 << 20,
+  kOnePlace = 1 << 21,
+  kTwoPlaces = 1 << 22,
+  kEndsInZero = 1 << 23,
+  kLikeRows = 1 << 24,
 };
 
 // How a column's cells are spelt again before Arrow reads them. kJson makes a string of a value's own JSON.

@@ -118,6 +118,19 @@ void put_row(Buffer<char>& to, const std::vector<Cell>& cells, char delimiter, c
 
 bool is_blank(const Cell& cell) { return !cell.is_quoted && trimmed(cell.text).empty(); }
 
+// Whether each line of a row that has several would be a whole row by itself, if quotes meant nothing. Prose has commas
+// too, so with those each line must also start with a number.
+bool is_like_rows(Bytes row, const Dialect& dialect) {
+  size_t lines = 0;
+  for (; !row.empty(); ++lines) {
+    const Bytes line = row.substr(0, row.find_first_of("\r\n"));
+    row.remove_prefix(std::min(row.size(), row.find_first_not_of("\r\n", line.size())));
+    if (size_t(std::count(line.begin(), line.end(), dialect.delimiter)) + 1 != dialect.width) return false;
+    if (dialect.delimiter == ',' && !(traits_of(line.substr(0, line.find(','))) & kInteger)) return false;
+  }
+  return lines > 1 && dialect.width > 1;
+}
+
 std::string fault_of(const Rows& rows, const Dialect& dialect, bool is_text) {
   if (rows.fault) return rows.fault;
   if (!is_text && !is_utf8(rows.row)) return "this row is not UTF-8 text";
@@ -157,9 +170,11 @@ BlockSurvey survey_csv(Bytes data, const Dialect& dialect, const std::vector<Spe
       survey.row_lines.push(line);
       survey.is_tidy &= rows.count == dialect.width;
       if (!spellings.empty()) put_row(survey.tidied, rows.cells, dialect.delimiter, spellings);
+      const bool takes_in_rows = survey.lines > line + 1 && is_like_rows(rows.row, dialect);
       for (size_t i = 0; i < std::min(rows.count, survey.columns.size()); ++i) {
         const Cell& cell = rows.cells[i];
-        const uint32_t traits = cell.tail.empty() ? traits_of(cell.text) : uint32_t(kWord);
+        uint32_t traits = cell.tail.empty() ? traits_of(cell.text) : uint32_t(kWord);
+        if (takes_in_rows && line_ends(cell.text)) traits |= kLikeRows;
         if (traits) tally(survey.columns[i].second, traits, line, cell.text);
       }
     }

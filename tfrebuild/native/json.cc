@@ -300,6 +300,45 @@ std::pair<size_t, bool> items_as_lines(char* data, size_t size) {
   return {used, false};
 }
 
+size_t objects_as_lines(char* data, size_t size) {
+  size_t used = 0, depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < size; ++i) {
+    char& c = data[i];
+    if (c == '\n' && depth == 0) {
+      used = i + 1;
+    } else if (c == '\n') {
+      c = in_string ? '\r' : ' ';  // inside a string it must stay a fault
+    } else if (in_string) {
+      i += c == '\\';
+      in_string = c != '"';
+    } else {
+      in_string = c == '"';
+      depth += c == '{' || c == '[';
+      depth -= depth && (c == '}' || c == ']');
+    }
+  }
+  return used;
+}
+
+size_t start_of_items(Bytes data, Bytes key) {
+  size_t depth = 0;
+  Bytes last_string;
+  for (size_t i = 0; i < data.size(); ++i) {
+    if (data[i] == '"') {
+      const size_t first = i;
+      while (++i < data.size() && data[i] != '"') i += data[i] == '\\';
+      last_string = data.substr(first, i + 1 - first);
+    } else if (data[i] == '[' && depth == 1 && last_string == key) {
+      return i + 1;
+    } else {
+      depth += data[i] == '{' || data[i] == '[';
+      depth -= depth && (data[i] == '}' || data[i] == ']');
+    }
+  }
+  return 0;
+}
+
 void put_json_string(Buffer<char>& to, Bytes text) {
   to.push('"');
   for (const char *at = text.data(), *end = at + text.size(); at < end;) {

@@ -40,6 +40,7 @@ class Input(Section):
     on_damage: Literal["fail", "skip"] = "fail"
     config: Annotated[str, BeforeValidator(number_as_text), Field(min_length=1)] | None = None  # of a dataset card
     format: InputFormat | None = None  # where names do not say it
+    field: Name | None = None  # of a JSON object, which holds the list of records
     header: (
         Annotated[
             Annotated[bool, Tag("<switch>")] | Annotated[list[_ColumnName], Field(min_length=1), Tag("<names>")],

@@ -15,7 +15,7 @@ from tfrebuild.core.errors import DataError, counted, listed
 from tfrebuild.core.formats.contents import Contents
 from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
-from tfrebuild.core.formats.raw.cells import NUMBER, BlockSurvey, Cells, Spelling, Survey, Trait
+from tfrebuild.core.formats.raw.cells import NUMBER, BlockSurvey, Cells, Example, Spelling, Survey, Trait
 from tfrebuild.core.formats.raw.column_rules import TEXT, ColumnRules, Typed
 from tfrebuild.core.formats.raw.csv_layout import CsvLayout, layout_of_input
 from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
@@ -25,6 +25,8 @@ from tfrebuild.storage.local import Storage
 
 _FEW_NUMBERS = 0.1  # so many ids in a column of text, such as hexadecimal ones, are numbers by chance
 _NO_PLAIN_NUMBER = Trait.PADDED | Trait.CODE | Trait.HUGE
+_MOST_CODES = 10_000
+_FRACTION = re.compile(r"[0-9]+[.,][0-9]+")
 _LONE_QUOTE = re.compile(rb'^"\t|\t"\t|\t"\r?$', re.MULTILINE)
 
 
@@ -52,7 +54,11 @@ def survey_csv(storage: Storage, file: InputFile, layout: CsvLayout, threads: in
 
 
 def settle_csv(
-    storage: Storage, files: Sequence[InputFile], rules: ColumnRules, layout_of: Callable[[str, bytes], CsvLayout]
+    storage: Storage,
+    files: Sequence[InputFile],
+    rules: ColumnRules,
+    layout_of: Callable[[str, bytes], CsvLayout],
+    doubts_quotes: bool = False,
 ) -> tuple[list[InputFile], Conversion]:
     """`layout_of` gets each file's path and its first bytes."""
 
@@ -65,17 +71,34 @@ def settle_csv(
     for (_, (_, found)), own in zip(surveyed, positions, strict=True):
         for name, at in own.items():
             cells[name].add(found.columns[at])
+    for example in filter(None, (each.first(Trait.LIKE_ROWS) for each in cells.values() if doubts_quotes)):
+        raise DataError(
+            f"{example.where}: a quote takes in lines that look like rows of their own.\n"
+            "Set `input.quoted: false` if quotes are characters like any other, and otherwise `true`."
+        )
+    _require_same_spelling([file.path for file, _ in surveyed], positions)
     _warn_of_layouts([pair for _, pair in surveyed], positions, rules.warnings)
     delimiter = max(contents.layout.dialect.delimiter for _, (contents, _) in surveyed)
     if delimiter != ",":
         rules.note_decimal_mark(cells.values())
     types = {name: rules.of_text(name, own, delimiter) for name, own in cells.items()}
-    schema = pa.schema([(name, typed.type) for name, typed in types.items()])
-    settled = [
-        replace(file, contents=replace(contents, schema=schema, columns={n: (at, types[n]) for n, at in own.items()}))
-        for (file, (contents, _)), own in zip(surveyed, positions, strict=True)
-    ]
-    conversion = rules.conversion(schema, settled)
+
+    def typed_as(types: dict[str, Typed]) -> list[InputFile]:
+        schema = pa.schema([(name, typed.type) for name, typed in types.items()])
+        return [
+            replace(
+                file, contents=replace(contents, schema=schema, columns={n: (at, types[n]) for n, at in own.items()})
+            )
+            for (file, (contents, _)), own in zip(surveyed, positions, strict=True)
+        ]
+
+    for name in (name for name, typed in types.items() if typed.type == pa.float64() and not rules.declared(name)):
+        with_zero = _may_have_two_spellings(cells[name])
+        if with_zero and (pair := _two_spellings(storage, typed_as({**types, name: TEXT}), name)):
+            problem = f"has both {pair[0]} and {pair[1]}, which may be versions or codes"
+            types[name] = rules.doubt(name, problem, with_zero, "For numbers, declare it `as: float64`")
+    settled = typed_as(types)
+    conversion = rules.conversion(settled[0].surveyed.schema, settled)
     mixed = {}
     for name in (name for name, typed in types.items() if typed == TEXT and name not in rules.allowed.declared):
         columns = zip(surveyed, positions, strict=True)
@@ -106,7 +129,7 @@ class Csv(RawFormat):
                 )
             return found
 
-        return settle_csv(storage, files, ColumnRules(allowed, section.decimal), layout)
+        return settle_csv(storage, files, ColumnRules(allowed, section.decimal), layout, section.quoted is None)
 
     def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
         contents = file.surveyed
@@ -114,7 +137,7 @@ class Csv(RawFormat):
         dialect, columns = contents.layout.dialect, {n: contents.columns[n] for n in names if n in contents.columns}
         spellings, is_respelt = [Spelling.AS_IT_IS] * dialect.width, False
         for at, (kind, spelling) in columns.values():
-            if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+            if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
                 spellings[at], is_respelt = spelling, is_respelt or spelling != Spelling.AS_IT_IS
         for number, stored in stored_blocks(storage, file, numbers):
             first, end = contents.firsts[number : number + 2].tolist()
@@ -138,6 +161,41 @@ def _positions(layout: CsvLayout, survey: Survey) -> dict[str, int]:
         positions[name if name not in positions else f"{name}.{at}"] = at
         positions.pop("", None)
     return positions
+
+
+def _require_same_spelling(paths: list[str], names: list[dict[str, int]]) -> None:
+    seen: dict[str, tuple[str, str, dict[str, int]]] = {}
+    for path, own in zip(paths, names, strict=True):
+        for name in own:
+            other, other_path, others = seen.setdefault("".join(name.casefold().split()), (name, path, own))
+            if other not in own and name not in others:
+                raise DataError(
+                    f"{other_path} has the column {other!r}, and {path} has {name!r}, so records would lack one.\n"
+                    "Spell them alike, or give the names of all columns in `input.header`."
+                )
+
+
+def _may_have_two_spellings(cells: Cells) -> Example | None:
+    """A number that ends in a needless zero, if others have fewer places."""
+    if cells.count(Trait.ONE_PLACE):
+        return cells.first(Trait.ENDS_IN_ZERO)
+    return cells.first(Trait.ENDS_IN_ZERO, Trait.TWO_PLACES) if cells.count(Trait.TWO_PLACES) else None
+
+
+def _two_spellings(storage: Storage, files: list[InputFile], name: str) -> list[str] | None:
+    """Of one number, such as `1.1` and `1.10`. Codes are few, so it gives up on a column of many values."""
+    texts = pa.array([], pa.string())
+    for file in (file for file in files if name in getattr(file.contents, "columns", ())):
+        for block in FORMAT.blocks(storage, file, range(len(file.surveyed.starts) - 1), [name]):
+            if block.rows.num_rows:
+                texts = pa.concat_arrays([texts, block.rows[name].drop_null()]).unique()
+            if len(texts) > _MOST_CODES:
+                return None
+    spellings: dict[str, str] = {}
+    for text in filter(_FRACTION.fullmatch, map(str.strip, texts.to_pylist())):
+        if (other := spellings.setdefault(text.rstrip("0"), text)) != text:
+            return [other, text]
+    return None
 
 
 def _share_of_numbers(cells: Cells) -> float:

@@ -1,7 +1,9 @@
-"""JSON lines, and files that are one JSON array of objects."""
+"""JSON lines, JSON objects that are indented, and a JSON array of objects."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +24,7 @@ from tfrebuild.core.formats.raw.json_fields import JsonFields, too_many_fields
 from tfrebuild.core.formats.raw.json_text import card_type, json_objects, lines_in, with_members
 from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
 from tfrebuild.core.formats.raw.writing import SUFFIXES, StreamWriter
+from tfrebuild.core.formats.streams import open_stream
 from tfrebuild.core.schema.column_types import leaf_of
 from tfrebuild.core.schema.columns import most_rows
 from tfrebuild.core.schema.fields import Fields
@@ -61,7 +64,8 @@ def parsed_lines(path: str, data: Any, rows: int, schema: Any) -> Any:
             arrow_json.ParseOptions(pa.schema(map(_readable, schema)), unexpected_field_behavior="ignore"),
         )
     except pa.ArrowInvalid as error:
-        raise DataError(f"{path} does not read ({error}).\nRun again when nothing is writing to it.") from None
+        remedy = "Remove one of the two keys" if "twice" in str(error) else "Run again when nothing is writing to it"
+        raise DataError(f"{path} does not read ({error}).\n{remedy}.") from None
     columns = [as_type(column.combine_chunks(), each.type) for column, each in zip(table.columns, schema, strict=True)]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
@@ -91,18 +95,34 @@ def as_type(array: Arrow, kind: Any) -> Arrow:
     return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
 
 
-def survey_json(storage: Storage, file: InputFile, threads: int, most_bytes: int | None = None) -> Survey:
+def _start_of_field(storage: Storage, file: InputFile, field: str) -> int:
+    """Where the items of the list under this key begin."""
+    data = bytearray()
+    with closing(open_stream(storage, file)) as stream:
+        while count := stream.fill(piece := bytearray(max(1 << 20, len(data)))):
+            data += piece[:count]
+            for key in (_key(field), json.dumps(field).encode()):
+                if start := _native.start_of_items(data, key):
+                    return start
+    raise DataError(f"{file.path} is no JSON object with a list {field!r}.\nCheck `input.field`.")
+
+
+def survey_json(
+    storage: Storage, file: InputFile, threads: int, most_bytes: int | None = None, field: str | None = None
+) -> Survey:
     head = head_of(storage, file)
     start = start_of_text(head)
-    if head[start:].lstrip().startswith(b"["):
+    if field:
+        survey = Survey(file.path, "item", [_start_of_field(storage, file, field)], [1], fault=_UNCLOSED)
+    elif head[start:].lstrip().startswith(b"["):
         survey = Survey(file.path, "item", [head.index(b"[") + 1], [1], fault=_UNCLOSED)
     else:
-        survey = Survey(file.path, "line", [start], [1])
+        survey = Survey(file.path, "object" if _INDENTED.match(head, start) else "line", [start], [1])
 
     def whole_items(data: bytearray, ended: bool) -> int:
         used, closes = _native.items_as_lines(data) if survey.fault == _UNCLOSED else (0, True)
         if closes:
-            is_all = survey.fault in (None, _UNCLOSED) and not data[used:].strip()
+            is_all = survey.fault in (None, _UNCLOSED) and (field or not data[used:].strip())
             survey.fault = None if is_all else "more follows the JSON array; in JSON lines, each line is an object"
             del data[used:]
         return used
@@ -110,7 +130,11 @@ def survey_json(storage: Storage, file: InputFile, threads: int, most_bytes: int
     def whole_lines(data: bytearray, ended: bool) -> int:
         return len(data) if ended else data.rfind(b"\n") + 1
 
-    whole = whole_items if survey.unit == "item" else whole_lines
+    def whole_objects(data: bytearray, ended: bool) -> int:
+        used = _native.objects_as_lines(data)
+        return len(data) if ended else used
+
+    whole = {"item": whole_items, "object": whole_objects, "line": whole_lines}[survey.unit]
     survey_text(
         storage,
         file,
@@ -124,6 +148,8 @@ def survey_json(storage: Storage, file: InputFile, threads: int, most_bytes: int
     return survey
 
 
+_INDENTED = re.compile(rb'\s*\{[ \t]*\r?\n|\s*\{[^\n]*[,\[{][ \t]*\r?\n[ \t]+["{]')
+_AS_LINES = {"item": _native.items_as_lines, "object": _native.objects_as_lines}
 _UNCLOSED = "the JSON array is never closed, so the file is cut short or has a stray quote"
 
 
@@ -146,17 +172,16 @@ class _Lines(Rows):
         contents = file.surveyed
         assert isinstance(contents, JsonContents)
         folders = {name: value for name, value in file.partition if name not in contents.schema.names}
-        is_array = contents.unit == "item"
         for number, stored in stored_blocks(storage, file, wanted_blocks(contents, span, wanted)):
             first, end = contents.firsts[number : number + 2].tolist()
             data: Any = stored
             offsets = np.arange(first, end)
-            if is_array:
-                _native.items_as_lines(stored)
+            if contents.unit in _AS_LINES:
+                _AS_LINES[contents.unit](stored)
             if contents.conversions or not contents.tidy[number]:
                 found = look_at_lines(file.path, stored, contents.conversions)
                 data, offsets = found.tidied, found.row_lines.astype(np.int64) + first
-            if is_array:
+            if contents.unit in _AS_LINES:
                 data = _native.edit_json(data, limits.JSON_DEPTH, limits.COLUMNS, {}, True)
             lines = lines_in(data)
             if len(lines) != len(offsets):
@@ -185,7 +210,9 @@ class JsonLines(RawFormat):
         self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
     ) -> tuple[list[InputFile], Conversion]:
         surveyed = each_file(
-            storage, files, lambda file, threads: survey_json(storage, file, threads, allowed.sample_bytes)
+            storage,
+            files,
+            lambda file, threads: survey_json(storage, file, threads, allowed.sample_bytes, section.field),
         )
         rules = ColumnRules(allowed)
         fields = JsonFields((survey for _, survey in surveyed), rules)
@@ -198,8 +225,8 @@ class JsonLines(RawFormat):
         schema, at_once = pa.schema(map(contents.schema.field, names)), most_rows(len(names))
         for number, stored in stored_blocks(storage, file, numbers):
             first, end = contents.firsts[number : number + 2].tolist()
-            if contents.unit == "item":
-                _native.items_as_lines(stored)
+            if contents.unit in _AS_LINES:
+                _AS_LINES[contents.unit](stored)
             data, offsets, faults = np.frombuffer(stored, np.uint8), np.arange(first, end), []
             if contents.spellings or not contents.tidy[number]:
                 found = look_at_lines(file.path, stored, contents.spellings)

@@ -16,13 +16,15 @@ from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.format import SplitsOf
 from tfrebuild.core.formats.raw.base import Block, RawFormat, no_columns
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
-from tfrebuild.core.formats.raw.media_folders import METADATA, Folder, by_split
+from tfrebuild.core.formats.raw.media_folders import METADATA, Folder, Listing, by_split, has_masks, with_masks
 from tfrebuild.core.formats.raw.media_kinds import KINDS, MEDIA, as_media, described, kind_of
-from tfrebuild.core.formats.raw.media_tables import with_metadata
+from tfrebuild.core.formats.raw.media_tables import FILE_NAMES, with_metadata
 from tfrebuild.core.formats.raw.npy_files import array_column, array_type, loaded
 from tfrebuild.core.formats.raw.whole_files import read_files
 from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.schema.leaves import innermost, is_list, unnest
 from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Arrow
 from tfrebuild.storage.local import Storage
 
 _BLOCK_BYTES, _BLOCK_FILES = 4 << 20, 256
@@ -45,6 +47,7 @@ class _Files(Contents):
     paths: Any  # below the root, as bytes
     sizes: Any  # -1 for a file that a table names, and that is not there
     features: Any  # a record batch
+    references: dict[str, str]  # its columns that name files, by the feature that each gives
 
     @property
     def first(self) -> int:
@@ -101,22 +104,15 @@ class Media(RawFormat):
                     "files without labels.\nGive every folder a metadata file, or rebuild them one by one."
                 )
             listings, rules.allowed = with_metadata(storage, folders, allowed, section, rules.warnings)
+        elif all(map(has_masks, folders)):
+            listings = list(map(with_masks, folders))
         else:
             names = _class_names(folders, allowed.declared.get("label", Declaration()).names, rules.warnings)
-            listings = [(folder.files, _labels(folder, names)) for folder in folders]
-        kinds = sorted({_kind(file.path) for file in members})
-        own = listings[0][1].schema
-        if taken := {*kinds, "path"} & set(own.names):
-            raise DataError(
-                f"the metadata of {files[0].path} has a column {min(taken)!r}, as the files do.\nRename it."
-            )
-        types = dict.fromkeys(kinds, MEDIA)
-        if "array" in kinds:
-            types["array"] = array_type(storage, [file.path for file in members if _kind(file.path) == "array"])
-        columns = [*types.items(), ("path", pa.string()), *zip(own.names, own.types, strict=True)]
-        schema = described(columns, dict(zip(kinds, kinds, strict=True)), {"label": names} if names else {})
+            listings = [Listing(folder.files, _labels(folder, names)) for folder in folders]
+        references = _references(listings[0].features, _kind(members[0].path if members else ""))
+        schema = _schema(storage, listings, references, names)
         settled = [
-            replace(file, contents=_contents(folder, *listing, schema))
+            replace(file, contents=_contents(folder, listing, references, schema))
             for file, folder, listing in zip(files, folders, listings, strict=True)
         ]
         return settled, rules.conversion(schema, settled)
@@ -137,6 +133,47 @@ class Media(RawFormat):
             )
 
 
+def _references(features: Any, kind: str) -> dict[str, str]:
+    """The columns that name files, by the feature that each gives. `kind` is that of the records' first files."""
+    found = ((FILE_NAMES.fullmatch(field.name), is_list(field.type)) for field in features.schema)
+    return {match[1] or kind + "s" * holds_lists: match[0] for match, holds_lists in found if match}
+
+
+def _schema(storage: Storage, listings: list[Listing], references: dict[str, str], classes: list[str]) -> Any:
+    paths = [file.path for listing in listings for file in listing.files]
+    features = listings[0].features
+    kinds = {kind: kind for kind in sorted(set(map(_kind, paths)))}
+    if references and listings[0].is_from_table:
+        kinds = {}  # the table names every file
+    types = dict.fromkeys(kinds, MEDIA)
+    if "array" in kinds:
+        types["array"] = array_type(storage, [path for path in paths if _kind(path) == "array"])
+    for name, column in references.items():
+        named = (innermost(listing.features[column]).drop_null() for listing in listings)
+        kinds[name] = next((kind_of(each[0].as_py()) for each in named if len(each)), None) or "image"
+        types[name] = pa.list_(MEDIA) if is_list(features[column].type) else MEDIA
+    others = [(field.name, field.type) for field in features.schema if not FILE_NAMES.fullmatch(field.name)]
+    if taken := {*types, "path"} & {name for name, _ in others}:
+        raise DataError(f"the metadata of {paths[0]} has a column {min(taken)!r}, as the files do.\nRename it.")
+    return described([*types.items(), ("path", pa.string()), *others], kinds, {"label": classes} if classes else {})
+
+
+def _named_files(storage: Storage, names: Arrow) -> Arrow:
+    if is_list(names.type):
+        values, lengths, known = unnest(names)
+        return arrays.nest(_named_files(storage, values), arrays.offsets_of(lengths), known)
+    paths = names.drop_null().to_pylist()
+    contents = read_files(storage, paths)
+    if None in contents:
+        raise DataError(
+            f"{paths[contents.index(None)]}: the metadata names this file, which is not there.\nRestore it."
+        )
+    is_named = arrays.known_of(names)
+    return as_media(
+        arrays.binary_of(each or b"" for each in contents).take(arrays.to_arrow(np.cumsum(is_named) - 1, is_named))
+    )
+
+
 def _kind(path: str) -> str:
     return "array" if path.lower().endswith(".npy") else kind_of(path) or "image"
 
@@ -145,6 +182,8 @@ def _column(storage: Storage, contents: _Files, name: str, offsets: Any) -> Any:
     rows = offsets - contents.first
     if name in contents.features.schema.names:
         return arrays.take(contents.features.column(name), rows)
+    if name in contents.references:
+        return _named_files(storage, arrays.take(contents.features.column(contents.references[name]), rows))
     if name == "path":
         return arrays.take(contents.paths, rows).view(pa.string())
     paths = list(map(contents.path, offsets.tolist()))
@@ -196,7 +235,8 @@ def _labels(folder: Folder, names: list[str]) -> Any:
     return pa.RecordBatch.from_arrays([arrays.to_arrow(labels, labels >= 0)], ["label"])
 
 
-def _contents(folder: Folder, files: list[InputFile], features: Any, schema: Any) -> _Files:
+def _contents(folder: Folder, listing: Listing, references: dict[str, str], schema: Any) -> _Files:
+    files = listing.files
     sizes = np.array([file.size for file in files], np.int64)
     try:
         paths = arrays.binary_of(folder.below(file.path).encode() for file in files)
@@ -215,7 +255,8 @@ def _contents(folder: Folder, files: list[InputFile], features: Any, schema: Any
         root=folder.root,
         paths=paths,
         sizes=sizes,
-        features=features,
+        features=listing.features,
+        references=references,
     )
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -62,22 +63,22 @@ def settle_columns(survey: Survey, files: Sequence[InputFile], allowed: Conversi
         f"column {label!r} {doubt}"
         for label in sorted(seen)
         if allowed.columns.keeps(label)
-        for doubt in _doubts(label, seen[label], types, allowed, label in survey.without_bytes)
+        for doubt in _doubts(label, seen[label], types, allowed)
     ]
+    unembedded = {
+        label: f"the column {label!r} has paths without bytes, so its files would be lost.\nEmbed them first, "
+        f"as `datasets` does in push_to_hub; or drop it, and `derive` a feature with `file: {label}/path`."
+        for label in survey.without_bytes
+        if not allowed.keeps_values
+    }
+    allowed = replace(allowed, doubts=allowed.doubts | unembedded)
     row_size = sum(size for _, size in survey.sizes) // max(1, sum(rows for rows, _ in survey.sizes))
     return with_layouts(allowed, {file.path: layout for file, layout in read}, seen, row_size, warnings, survey.int96)
 
 
-def _doubts(
-    label: str, kinds: set[ColumnType], types: dict[str, ColumnType], allowed: Conversion, lacks_bytes: bool
-) -> Iterator[str]:
+def _doubts(label: str, kinds: set[ColumnType], types: dict[str, ColumnType], allowed: Conversion) -> Iterator[str]:
     kind, said = types[label], allowed.declared.get(label, Declaration())
     typed = [each for each in kinds if not pa.types.is_null(each.value)]
-    if lacks_bytes:
-        yield (
-            f"has paths without bytes, and the files they name are not embedded; only '{label}/path' is kept. "
-            "Embed them first, as `datasets` does in push_to_hub, or with datasets.table.embed_table_storage"
-        )
     if len({each.unit for each in typed}) > 1 and not said.unit:
         names = listed(sorted({str(each.value) for each in typed}))
         plain = ", and plain numbers stay as they are" * any(each.unit is None for each in typed)

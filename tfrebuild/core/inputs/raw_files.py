@@ -51,7 +51,9 @@ class RawFinder:
                 own = format_by_suffix(file.path)
                 by_format[own.name if own else None].append(file)
         unknown = by_format.pop(None, [])
-        if not (given and given.name in by_format) and self._holds_records(unknown):
+        owners = [format_named(name) for name in by_format if name]
+        others = [file for file in unknown if not any(each.owns(posixpath.basename(file.path)) for each in owners)]
+        if not (given and given.name in by_format) and self._holds_records(others):
             return []
         if not (name := self._format_of(by_format, pattern)):
             return []

@@ -18,6 +18,7 @@ from tfrebuild.core.formats.ranking_lists import RankingListReader
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.formats.renumbering import RenumberingReader
 from tfrebuild.core.inputs.discover import discover
+from tfrebuild.core.inputs.doubts import object_of_records, require_no_doubt
 from tfrebuild.core.inputs.left_out import require_accounted
 from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.inputs.sidecars import read_sidecars
@@ -128,6 +129,12 @@ class Source:
             dataset.files = [next(settled) if file.format == name else file for file in dataset.files]
         conversion = replace(conversion.without_needless_float64(), columns=config.columns.opened(conversion.types))
         _require_records(dataset)
+        if not lossy:
+            require_no_doubt(conversion, config)
+        if problem := object_of_records(dataset, config):
+            if strict:
+                raise DataError(problem)
+            dataset.warnings.append(problem.replace(".\n", ". "))
         dataset.warnings += conversion.warnings
         dataset.sidecars = read_sidecars(config, dataset, conversion.files.class_names, classes or {}, storage)
         source = cls(storage, dataset, conversion, config.skips_damage)

@@ -69,6 +69,8 @@ class Conversion:
         default_factory=dict
     )  # those that this would move by 1 or more, and the error to raise
     mixed: dict[str, str] = field(default_factory=dict)  # JSON of no one type, and the error for whatever needs one
+    doubts: dict[str, str] = field(default_factory=dict)  # columns that may be misread, and the error for any use
+    odd_ids: frozenset[str] = frozenset()  # those of them whose words may be ids among numbers
     # CSV columns that are text, though they hold numbers too that may once have been all. True if those are most.
     numbers_among_text: dict[str, bool] = field(default_factory=dict)
     sample_bytes: int | None = None  # only so much of each file will be read

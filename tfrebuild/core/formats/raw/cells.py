@@ -34,6 +34,11 @@ class Trait(IntFlag):
     LONG = auto()  # an integer that float64 would change
     NEARLY = auto()  # a word that spreadsheets write for a number or for none, such as `12%` or `#DIV/0!`
     UNTIDY = auto()  # Arrow would not read it as a number, as it is spelt
+    PLUS = auto()  # as in `+49`
+    ONE_PLACE = auto()  # after its mark
+    TWO_PLACES = auto()
+    ENDS_IN_ZERO = auto()  # and has two places or more, as `1.10` has
+    LIKE_ROWS = auto()  # a quoted cell whose lines would each be a row without the quotes
 
 
 NUMBER = Trait.INTEGER | Trait.REAL

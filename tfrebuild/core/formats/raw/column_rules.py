@@ -17,6 +17,7 @@ from tfrebuild.core.schema.carrying import rounding_problem
 from tfrebuild.core.schema.from_arrow import Conversion
 
 _NUMBERS = ("int64", "float32", "float64")
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average|all):?", re.IGNORECASE)
 _FORMATTED_NUMBER = re.compile(
     r"[-+(]?([$€£¥₹] ?-?[0-9][0-9., ]*|[0-9][0-9., ]*[%$€£¥₹]|[0-9]{1,3}([, .][0-9]{3})+[.,][0-9]+|"
     r"[0-9]{1,3}([, ][0-9]{3})+)\)?"
@@ -50,6 +51,8 @@ class ColumnRules:
     _as_text: set[str] = field(default_factory=set)  # they need that declaration
     _rounded: set[str] = field(default_factory=set)
     _moved: dict[str, str] = field(default_factory=dict)
+    _doubts: dict[str, str] = field(default_factory=dict)
+    _odd_ids: set[str] = field(default_factory=set)
     mixed: dict[str, str] = field(default_factory=dict)
 
     def declared(self, name: str) -> str | None:
@@ -61,6 +64,7 @@ class ColumnRules:
         declared = dict.fromkeys(sorted(self._as_text), text) | allowed.declared
         allowed = replace(allowed, declared=declared, rounded=allowed.rounded | self._rounded)
         allowed = replace(allowed, moved=allowed.moved | self._moved, mixed=allowed.mixed | self.mixed)
+        allowed = replace(allowed, doubts=allowed.doubts | self._doubts, odd_ids=allowed.odd_ids | self._odd_ids)
         layout, rows = layout_of(schema), sum(file.surveyed.rows for file in files)
         row_size = sum(file.surveyed.size for file in files) // max(1, rows) + 4 * len(layout.types)
         by_path = {file.path: layout for file in files}
@@ -77,6 +81,13 @@ class ColumnRules:
             raise DataError(refusal(name, problem, example, remedy))
         self.warn(name, f"{problem}, and has {example}; it is shown as text, and a rebuild needs `as: text`")
         self._as_text.update([name] * self.allowed.columns.keeps(name))
+        return TEXT
+
+    def doubt(self, name: str, problem: str, example: Example, remedy: str) -> Typed:
+        """The column is text, and the run stops if it makes any use of it."""
+        if self.allowed.lossy:
+            return self.refuse(name, problem, example, remedy)
+        self._doubts[name] = refusal(name, problem, example, remedy)
         return TEXT
 
     def _text(self, name: str, why: str) -> Typed:
@@ -101,7 +112,8 @@ class ColumnRules:
         if cells.count(Trait.TRUTH) and not numbers and not cells.count(Trait.WORD | Trait.INFINITE):
             if said:
                 return self._numbers(name, cells, is_real=said != "int64")
-            self.warn(name, "is text, so a filter takes even 'false' as true; declare `as: int64` to get 1 and 0")
+            self.warn_of_missing(name, cells)
+            return Typed(pa.bool_(), Spelling.WHOLE)
         if said and (word := cells.first(words)):
             return self.refuse(name, f"is declared as {said}", word)
         if not said and (text := self._unless_numbers(name, cells, numbers, words)):
@@ -115,13 +127,19 @@ class ColumnRules:
             is_mistake = is_nearly or (cells.first(words, Trait.NEARLY) or word).text == name
             if numbers and is_mistake and self.is_table:
                 return self.refuse(name, "holds numbers", word)
-            if numbers and (is_nearly or numbers >= cells.count(words)):
-                return self._text(name, f"is mostly numbers, but is text, because of {word}")
+            are_few = cells.count(words) <= min(numbers, max(2, numbers // 10))
+            if numbers and (is_nearly or are_few):
+                if not is_mistake and not _TOTAL.fullmatch(word.text.strip()):
+                    self._odd_ids.add(name)
+                return self.doubt(
+                    name, "holds numbers", word, "Fix or empty the cell, remove the row if it is no record"
+                )
             if is_nearly and _FORMATTED_NUMBER.fullmatch(word.text.strip()):
                 return self._text(name, f"is text, because {word} is no plain number")
         if padded and not word and (cells.count(Trait.REAL, Trait.PADDED) or cells.count(Trait.PADDED) * 20 < numbers):
             return self._text(name, f"is mostly numbers, but is text, because of the zeros in {padded}")
-        if word or padded or not numbers:
+        is_phone_number = cells.count(Trait.PLUS, Trait.REAL) == numbers
+        if word or padded or not numbers or is_phone_number:
             return TEXT
         if (code := cells.first(Trait.CODE)) and not cells.count(Trait.REAL, Trait.CODE):
             self.warn(name, f"is text, because {code} looks like a code; declare `as: text`, or `as: float32`")
@@ -137,8 +155,11 @@ class ColumnRules:
         if not self.decimal and (mark == "," or delimiter == ";") and may_be_grouped:
             remedy = f'Remove that, set `decimal: "{mark}"` beside `{"table" if self.is_table else "files"}`'
             return self.refuse(name, "may hold a thousands separator", cells.first(own), remedy)
-        if mark == delimiter and not self.is_table and not self.declared(name) and (example := cells.first(own)):
-            self.warn(name, f"is read with a decimal comma, as in {example}; declare `as: text`, or `as: float32`")
+        is_settled = self.is_table or self.decimal or self.declared(name)
+        if mark == delimiter and not is_settled and (example := cells.first(own)):
+            return self.doubt(
+                name, "may hold lists, or numbers with a decimal comma", example, 'Set `input.decimal: ","`'
+            )
         return None
 
     def of_numbers(self, name: str, cells: Cells, keeps_nan: bool = False) -> Typed:

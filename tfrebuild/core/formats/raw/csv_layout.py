@@ -105,7 +105,10 @@ def layout_of_input(path: str, head: bytes, section: Input) -> CsvLayout:
         first, row = filled[0], top.rows[filled[0]]
         names = header or [f"column_{at}" for at in range(len(row))]
         return top.layout(first + (row == names), names, _is_padded(top, first), False)
-    at = _below_titles(top, filled)
+    if header:
+        at = next((at for at in filled if not top.text(at).startswith(b"sep=")), filled[0])
+    else:
+        at = _below_titles(top, filled)
     names, below = top.rows[at], [top.rows[each] for each in filled if each > at]
     if header is None:
         _require_header(top, at, below)

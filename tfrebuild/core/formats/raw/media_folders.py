@@ -5,11 +5,18 @@ import posixpath
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.format import SplitsOf
+from tfrebuild.core.formats.raw.base import no_columns
+from tfrebuild.native import arrays
 
-METADATA = re.compile(r"metadata\.(csv|jsonl)")
+METADATA = re.compile(r"metadata\.(csv|jsonl|parquet)")
 
 
 @dataclass
@@ -31,6 +38,44 @@ class Folder:
     def digest(self) -> str:
         listing = [(self.below(f.path), f.stamp) for f in (*self.files, *self.tables)]
         return hashlib.sha256(ascii(listing).encode()).hexdigest()
+
+
+class Listing(NamedTuple):
+    """The records of a folder."""
+
+    files: list[InputFile]  # of each record
+    features: Any  # a record batch; a column such as `mask_file_name` has the whole paths of further files
+    is_from_table: bool = False
+
+    @classmethod
+    def of(cls, records: list[tuple[InputFile, int]], rows: Any) -> "Listing":
+        """Each record has its row, or -1."""
+        at = np.array([row for _, row in records], np.int64)
+        features = rows.take(arrays.to_arrow(at, at >= 0)) if rows.num_columns else no_columns(len(at))
+        return cls([file for file, _ in records], features, is_from_table=True)
+
+
+def has_masks(folder: Folder) -> bool:
+    """Whether all that it holds is `images` beside `masks`."""
+    return {"".join(folder.classes_of(file)[:1]).lower() for file in folder.files} == {"images", "masks"}
+
+
+def with_masks(folder: Folder) -> Listing:
+    """An image and its mask have the same path below their folders, but for the suffix."""
+    by_stem: dict[str, dict[str, InputFile]] = {"images": {}, "masks": {}}
+    for file in folder.files:
+        kind, *between = folder.classes_of(file)
+        stem = posixpath.join(*between, posixpath.splitext(posixpath.basename(file.path))[0])
+        if (other := by_stem[kind.lower()].setdefault(stem, file)) is not file:
+            raise DataError(f"{other.path} and {file.path} have one stem, by which masks are paired.\nRemove one.")
+    images, masks = by_stem.values()
+    if alone := [(images | masks)[stem].path for stem in sorted(images.keys() ^ masks.keys())]:
+        raise DataError(
+            f"images and masks are paired by their stems, and these have no partner: {listed(alone, 3)}.\n"
+            "Name them alike; or take the images as the input, and `derive` each one's mask with `file`."
+        )
+    paths = pa.array([masks[stem].path for stem in images], pa.string())
+    return Listing(list(images.values()), pa.record_batch({"mask_file_name": paths}))
 
 
 def by_split(found: list[InputFile], root: str, splits_of: SplitsOf) -> dict[str, tuple[Folder, str | None]]:

@@ -43,5 +43,10 @@ def described(fields: list[tuple[str, Any]], kinds: Mapping[str, str | None], na
     features: dict[str, Any] = {
         name: {"_type": (kinds[name] or "").title()} for name, kind in fields if name in kinds and is_media(kind)
     }
+    features |= {
+        name: {"feature": {"_type": (kinds[name] or "").title()}, "_type": "Sequence"}
+        for name, kind in fields
+        if name in kinds and pa.types.is_list(kind) and is_media(kind.value_type)
+    }
     features |= {name: {"names": own, "_type": "ClassLabel"} for name, own in names.items()}
     return pa.schema(fields, {b"huggingface": json.dumps({"info": {"features": features}})})

@@ -1,90 +1,128 @@
-"""The features that a `metadata.csv` or `metadata.jsonl` gives to images and sounds, as in Hugging Face."""
+"""The features that a metadata table gives to images and sounds, as in Hugging Face."""
 
 import posixpath
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from tfrebuild.core.config.input import Input
-from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import DataError, counted, listed
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.formats.raw.base import RawFormat, no_columns
-from tfrebuild.core.formats.raw.media_folders import Folder
+from tfrebuild.core.formats.raw.base import RawFormat
+from tfrebuild.core.formats.raw.media_folders import Folder, Listing
 from tfrebuild.core.formats.raw.whole_files import normalised
 from tfrebuild.core.formats.registry import format_by_suffix
 from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.schema.leaves import innermost, is_list, is_string, unnest
 from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Arrow
 from tfrebuild.storage.local import Storage
 
-_NAME = "file_name"
+FILE_NAMES = re.compile(r"(?:(.+)_)?file_names?")  # a column that names files, with the name of their feature
 
 
 def with_metadata(
     storage: Storage, folders: list[Folder], allowed: Conversion, section: Input, warnings: list[str]
-) -> tuple[list[tuple[list[InputFile], Any]], Conversion]:
-    """For each folder, the file of each record, and a record batch of their features.
-
-    A file is a record for each row that names it, or once if none does.
-    """
+) -> tuple[list[Listing], Conversion]:
+    """A record for each row, which is placed at the first file that it names; and one for each file that none names."""
     tables = list({table.path: table for folder in folders for table in folder.tables}.values())
-    if len({own := format_by_suffix(table.path) for table in tables}) > 1:
+    if len({posixpath.basename(table.path) for table in tables}) > 1:
+        raise DataError(f"the metadata is of several formats: {listed(each.path for each in tables)}.\nKeep one kind.")
+    batches, allowed = _read(storage, tables, allowed, section)
+    pieces = [_with_whole_paths(table, rows) for table, rows in zip(tables, batches, strict=True)]
+    try:
+        rows = pa.concat_tables(pieces, promote_options="permissive").combine_chunks().to_batches()[0]
+    except (pa.ArrowException, IndexError) as error:
         raise DataError(
-            f"the metadata is both CSV and JSON lines: {listed(each.path for each in tables)}.\nKeep one kind."
-        )
-    assert isinstance(own, RawFormat)
-    as_text = replace(allowed, declared=allowed.declared | {_NAME: Declaration.model_validate({"as": "text"})})
-    tables, settled = own.settle(storage, tables, as_text, section)
-    rows = [_rows(storage, table, own) for table in tables]
-    paths = [
-        normalised(f"{posixpath.dirname(table.path)}/{name}")
-        for table, batch in zip(tables, rows, strict=True)
-        for name in batch.column(_NAME).to_pylist()
-    ]
-    features = pa.concat_batches(rows).drop_columns([_NAME])
+            f"{listed(each.path for each in tables)} do not make one table ({error}).\nMend them."
+        ) from None
+    references = [rows[name] for name in rows.schema.names if FILE_NAMES.fullmatch(name)]
     owners = {file.path: (number, file) for number, folder in enumerate(folders) for file in folder.files}
     records: list[list[tuple[InputFile, int]]] = [[] for _ in folders]
-    for row, path in enumerate(paths):
+    for row, path in enumerate(_first_paths(references).to_pylist()):
         number, file = owners.get(path) or (_likely_folder(path, folders), InputFile(path, -1, 0))
         records[number].append((file, row))
-    if unlisted := [owners[path] for path in sorted(owners.keys() - set(paths))]:
+    named = {path for column in references for path in innermost(column).to_pylist()}
+    unlisted = [owners[path] for path in sorted(owners.keys() - named)]
+    if unlisted:
         examples = listed((file.path for _, file in unlisted), 3)
-        warnings.append(
-            f"the metadata has no row for {counted(len(unlisted), 'file')}, so they lack its features: {examples}"
-        )
+        problem = f"the metadata has no row for {counted(len(unlisted), 'file')}"
+        if not _names_one_file(rows.schema):
+            raise DataError(f"{problem}: {examples}.\nAdd their rows, or move them away.")
+        warnings.append(f"{problem}, so they lack its features: {examples}")
     for number, file in unlisted:
         records[number].append((file, -1))
-    listings = []
-    for own_records in records:
-        at = np.array([row for _, row in own_records], np.int64)
-        taken = features.take(arrays.to_arrow(at, at >= 0)) if features.num_columns else no_columns(len(at))
-        listings.append(([file for file, _ in own_records], taken))
-    declared = {name: said for name, said in settled.declared.items() if name != _NAME}
-    return listings, replace(
-        allowed,
-        declared=declared,
-        rounded=settled.rounded,
-        moved=settled.moved,
-        mixed=settled.mixed,
-        warnings=settled.warnings,
+    if _names_one_file(rows.schema):
+        rows = rows.drop_columns(["file_name"])
+    return [Listing.of(each, rows) for each in records], allowed
+
+
+def _names_one_file(schema: Any) -> bool:
+    """Then a record is that file, as it is without a table."""
+    names = list(filter(FILE_NAMES.fullmatch, schema.names))
+    return names == ["file_name"] and not is_list(schema.field("file_name").type)
+
+
+def _read(
+    storage: Storage, tables: list[InputFile], allowed: Conversion, section: Input
+) -> tuple[list[Any], Conversion]:
+    raw = format_by_suffix(tables[0].path)
+    if not isinstance(raw, RawFormat):
+        return [_parquet_rows(storage, table) for table in tables], allowed
+    tables, settled = raw.settle(storage, tables, allowed, section)
+    batches = [raw.whole(storage, table, table.surveyed.schema)[0] for table in tables]
+    return batches, replace(settled, files=allowed.files, types=allowed.types, inherited=allowed.inherited)
+
+
+def _parquet_rows(storage: Storage, table: InputFile) -> Any:
+    try:
+        return pq.read_table(pa.BufferReader(storage.read(table.path))).replace_schema_metadata()
+    except pa.ArrowException as error:
+        raise DataError(f"{table.path} does not read ({error}).\nRestore it.") from None
+
+
+def _with_whole_paths(table: InputFile, rows: Any) -> Any:
+    columns = dict(zip(rows.schema.names, pa.table(rows).columns, strict=True))
+    references = list(filter(FILE_NAMES.fullmatch, columns))
+    for name in references:
+        columns[name] = _whole_paths(posixpath.dirname(table.path), columns[name].combine_chunks())
+    is_named = (
+        arrays.known_of(_first_paths([columns[name] for name in references])) if references else np.zeros(1, bool)
     )
+    if not is_named.all():
+        raise DataError(
+            f"{table.path}, row {np.argmin(is_named) + 1}: there is no `file_name`.\n"
+            "Give each row the path of its file, from the table's folder."
+        )
+    return pa.table(columns)
+
+
+def _whole_paths(folder: str, names: Arrow) -> Arrow:
+    if is_list(names.type):
+        values, lengths, known = unnest(names)
+        return arrays.nest(_whole_paths(folder, values), arrays.offsets_of(lengths), known)
+    texts = names if is_string(names.type) else names.cast(pa.string())
+    forwards = pc.replace_substring(texts, "\\", "/").to_pylist()  # a table from Windows has backslashes
+    return pa.array([normalised(f"{folder}/{name}") if name else None for name in forwards], pa.string())
+
+
+def _first_paths(references: list[Arrow]) -> Arrow:
+    """Of each row, or null if it names no file."""
+    firsts = []
+    for column in references:
+        if is_list(column.type):
+            values, lengths, _ = unnest(column)
+            column = values.take(arrays.to_arrow(arrays.offsets_of(lengths)[:-1], lengths > 0))
+        firsts.append(column)
+    return pc.coalesce(*firsts)
 
 
 def _likely_folder(path: str, folders: list[Folder]) -> int:
     """For a file that is not there."""
     shared = [len(posixpath.commonprefix([path, folder.files[0].path])) if folder.files else 0 for folder in folders]
     return shared.index(max(shared))
-
-
-def _rows(storage: Storage, table: InputFile, own: RawFormat) -> Any:
-    schema = table.surveyed.schema
-    rows, offsets = own.whole(storage, table, schema)
-    if _NAME not in schema.names or rows.column(_NAME).null_count:
-        lacking = np.argmin(arrays.known_of(rows.column(_NAME))) if _NAME in schema.names else 0
-        place = table.place(0, int(offsets[lacking])) if len(offsets) else table.path
-        raise DataError(
-            f"{place}: there is no `{_NAME}`.\nGive each row the path of its file, from the table's folder."
-        )
-    return rows
