@@ -39,10 +39,13 @@ class Table:
         storage: Storage,
         use: Use,
         declared: Mapping[str, Declaration] | None = None,
-        carries_decimals: bool = False,
+        keeps_values: bool = False,
         key_kinds: Sequence[str | None] | None = None,
     ) -> None:
-        """`declared` is by feature. A key whose kind is given as int64 is read as that, and not as text."""
+        """`declared` is by feature. With `keeps_values`, the output holds what Examples do not, such as decimals.
+
+        A key whose kind is given as int64 is read as that, and not as text.
+        """
         self.path = path
         self.use = use
         self.keys: list[str] = []  # the labels of the key's columns in `source`
@@ -52,6 +55,7 @@ class Table:
         self.guessed_headers: list[list[str]] = []  # the key's cells in each row that was taken for a header
         self.cut_lists: list[InputFile] = []  # lists of keys whose lines were cut at the delimiter
         self._declared = declared or {}
+        self._keeps_values = keeps_values
         self._key_kinds = key_kinds
         try:
             dataset = table_files(path, storage)
@@ -65,7 +69,7 @@ class Table:
         conversion = self.source.conversion
         dataset.sidecars = read_sidecars(Config.model_construct(), dataset, conversion.files.class_names, {}, storage)
         self.warnings = dataset.warnings + [f"{path}: {warning}" for warning in conversion.warnings]
-        self._narrow(carries_decimals)
+        self._narrow()
 
     @cached_property
     def labels(self) -> list[str]:
@@ -170,7 +174,7 @@ class Table:
             declared[label] = Declaration.model_validate({"as": "int64" if is_integer else "text"})
         return Conversion(declared, Columns.model_construct(keep=self.labels), keeps_float64=True)
 
-    def _narrow(self, carries_decimals: bool) -> None:
+    def _narrow(self) -> None:
         """Only the chosen columns are read, and the records carry what no feature holds."""
         conversion = self.source.conversion
         carried: dict[str, Carried] = {}
@@ -179,7 +183,7 @@ class Table:
             carriers = {carrier_of(kind.value) for kind in conversion.files.types.get(label, ())}
             if "float64" in carriers and content in (None, "text", "float64"):
                 carried[label] = "float64"
-            elif "decimal" in carriers and carries_decimals and not content:
+            elif "decimal" in carriers and self._keeps_values and not content:
                 carried[label] = "decimal"
         scanned = scanning_only(self.source, self.labels).conversion
         self.source = replace(self.source, conversion=replace(scanned, carried=carried, for_rules=False))
