@@ -4,9 +4,10 @@ Anyone who shares a cache can write these bytes. So reading them builds only pla
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -53,10 +54,11 @@ _CLASSES = (
     FileInfo,
 )
 _CLASS_NAMED: dict[str, Callable[..., Any]] = {each.__name__: each for each in _CLASSES}
+_FIELDS_OF: dict[type, Callable[[Any], Any]] = {each: attrgetter(*each.__match_args__) for each in _CLASSES}
 _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "set": set,
-    "dict": dict,
+    "dict": lambda halves: dict(zip(*halves, strict=True)),
     "bytes": bytes.fromhex,
     "int": partial(int, base=16),
 }
@@ -65,7 +67,7 @@ _AS_THEY_ARE = frozenset({type(None), bool, float, str})
 
 def contents_as_bytes(contents: PartContents) -> bytes:
     columns: list[Arrow] = []
-    text = json.dumps(_plain(contents, columns), separators=(",", ":"), check_circular=False)
+    text = json.dumps(_tagged(contents, columns), separators=(",", ":"), check_circular=False)
     batch = pa.RecordBatch.from_arrays(columns, [""] * len(columns), metadata={"json": text})
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
@@ -84,27 +86,31 @@ def contents_of(data: bytes) -> PartContents | None:
     return found if isinstance(found, PartContents) else None
 
 
-def _plain(value: Any, columns: list[Arrow]) -> Any:
+def _plain(values: Iterable[Any], columns: list[Arrow]) -> list[Any]:
+    """Most values need no call of their own, which matters where there are thousands of features."""
+    return [
+        value if type(value) in _AS_THEY_ARE or (type(value) is int and value < 2**64) else _tagged(value, columns)
+        for value in values
+    ]
+
+
+def _tagged(value: Any, columns: list[Arrow]) -> Any:
     """Whatever JSON lacks becomes an object with one key, which says what it is. Each array or type adds a column."""
     kind = type(value)
-    if kind in _AS_THEY_ARE:
-        return value
-    if kind is int:
-        # Sets of bits are integers, with more digits than Python will parse as decimals.
-        return value if value.bit_length() <= 64 else {"int": hex(value)}
-    if kind is list:
-        return [_plain(item, columns) for item in value]
-    if kind in (tuple, set):
-        return {kind.__name__: [_plain(item, columns) for item in value]}
+    if kind is tuple or kind is set:
+        return {kind.__name__: _plain(value, columns)}
     if kind is dict:
-        return {"dict": [[_plain(key, columns), _plain(item, columns)] for key, item in value.items()]}
+        return {"dict": [_plain(value, columns), _plain(value.values(), columns)] if value else [[], []]}
+    if kind in _FIELDS_OF:
+        return {kind.__name__: _plain(_FIELDS_OF[kind](value), columns)}
+    if kind is int:
+        return {"int": hex(value)}  # a set of bits has more digits than Python will parse as a decimal
+    if kind is list:
+        return _plain(value, columns)
     if kind is bytes:
         return {"bytes": value.hex()}
-    if kind in _CLASSES:
-        fields = value if isinstance(value, tuple) else (getattr(value, name) for name in kind.__match_args__)
-        return {kind.__name__: [_plain(item, columns) for item in fields]}
     if isinstance(value, np.generic):
-        return _plain(value.item(), columns)
+        return value.item()
     if isinstance(value, np.ndarray):
         columns.append(arrays.nest(arrays.to_arrow(value), np.array([0, len(value)])))
         return {"array": len(columns) - 1}
