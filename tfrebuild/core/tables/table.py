@@ -172,7 +172,7 @@ class Table:
             stored = self.source.conversion.types.get(label)
             is_integer = kind == "int64" if self.format.suffixes else stored and stored.value == pa.uint64()
             declared[label] = Declaration.model_validate({"as": "int64" if is_integer else "text"})
-        return Conversion(declared, Columns.model_construct(keep=self.labels), keeps_values=True)
+        return Conversion(declared, Columns.model_construct(keep=self.labels), keeps_values=self._keeps_values)
 
     def _narrow(self) -> None:
         """Only the chosen columns are read, and the records carry what no feature holds."""
