@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfrebuild.core.expressions import tensorflow_forms, times
 from tfrebuild.core.expressions.tensorflow_forms import is_utf8
-from tfrebuild.core.expressions.values import Data, Form, Lists, Value
+from tfrebuild.core.expressions.values import Data, Form, Lists, Value, at_rows
 
 DTYPES = {
     "bool": tf.bool,
@@ -36,6 +36,9 @@ class TensorFlowBackend:
 
     def feature(self, name: str) -> Value:
         return self._feature(name)
+
+    def for_items(self, records: Data) -> "TensorFlowBackend":
+        return TensorFlowBackend(tf.size(records), lambda name: at_rows(self, self.feature(name), records))
 
     def require_single(self, lists: Lists) -> None:
         """Nothing to check: every record was seen before the graph was built."""
@@ -73,6 +76,9 @@ class TensorFlowBackend:
     def spread(self, starts: Data, lengths: Data) -> tuple[Data, Data]:
         indexes = tf.ragged.range(starts, starts + lengths)
         return indexes.flat_values, indexes.value_rowids()
+
+    def starts_of(self, lengths: Data) -> Data:
+        return tf.cumsum(lengths, exclusive=True)
 
     def reduce(self, how: str, data: Data, records: Data) -> Data:
         reduced = _REDUCERS[how](data, records, self._rows)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions import times
 from tfrebuild.core.expressions.arrow_forms import as_text
-from tfrebuild.core.expressions.values import STRINGS, Data, Form, Lists, Value
+from tfrebuild.core.expressions.values import STRINGS, Data, Form, Lists, Value, at_rows
 from tfrebuild.native import _native, arrays
 
 _DTYPES = {"bool": np.bool_, "int": np.int64, "float32": np.float32, "float64": np.float64}
@@ -28,9 +28,19 @@ def several_values(row: int, name: str) -> RowError:
 class ArrowBackend:
     name = "Arrow"
 
-    def __init__(self, rows: int, feature: Callable[[str], Value]) -> None:
+    def __init__(self, rows: int, feature: Callable[[str], Value], records: Data | None = None) -> None:
+        """Where the rows are items, `records` says which record an error in each is about."""
         self._rows = rows
         self._feature = feature
+        self._records = records
+
+    def _record(self, rows: Data) -> Data:
+        return rows if self._records is None else self._records[rows]
+
+    def for_items(self, records: Data) -> "ArrowBackend":
+        return ArrowBackend(
+            len(records), lambda name: at_rows(self, self.feature(name), records), self._record(records)
+        )
 
     def run(self, form: Form, *operands: Any) -> Data:
         return form(*operands)
@@ -40,7 +50,7 @@ class ArrowBackend:
 
     def require_single(self, lists: Lists) -> None:
         if self._rows and lists.lengths.max() > 1:
-            row = int(np.argmax(lists.lengths > 1))
+            row = int(self._record(np.argmax(lists.lengths > 1)))
             if lists.single:
                 raise several_values(row, lists.single)
             problem = f"feature {lists.may_be_single!r} has several values here, where one is needed."
@@ -50,7 +60,7 @@ class ArrowBackend:
         if faulty.any():
             row = int(np.argmax(faulty))
             value = "" if shown is None else f" {shown[row].as_py().decode(errors='replace')!r:.80}"
-            raise RowError(row, f"{problem}{value}.\n{remedy}")
+            raise RowError(self._record(row), f"{problem}{value}.\n{remedy}")
 
     def full(self, value: Any, kind: str) -> Data:
         if kind in STRINGS:
@@ -72,7 +82,8 @@ class ArrowBackend:
     def is_in(self, data: Data, choices: Data) -> Data:
         return np.isin(data, choices) if isinstance(data, np.ndarray) else arrays.to_numpy(pc.is_in(data, choices))
 
-    def take(self, data: Data, indexes: Data) -> Data:
+    @staticmethod
+    def take(data: Data, indexes: Data) -> Data:
         if isinstance(data, np.ndarray):
             return data.take(indexes, mode="clip") if len(data) else np.zeros(len(indexes), data.dtype)
         if len(data) == len(indexes) and np.array_equal(indexes, np.arange(len(data))):
@@ -86,6 +97,9 @@ class ArrowBackend:
     def spread(self, starts: Data, lengths: Data) -> tuple[Data, Data]:
         records = np.repeat(np.arange(self._rows), lengths)
         return np.arange(len(records)) + (starts - arrays.offsets_of(lengths)[:-1])[records], records
+
+    def starts_of(self, lengths: Data) -> Data:
+        return arrays.offsets_of(lengths)[:-1]
 
     def reduce(self, how: str, data: Data, records: Data) -> Data:
         result = np.zeros(self._rows, data.dtype)

@@ -53,6 +53,18 @@ def log(numbers: Array) -> Array:
     return arrays.to_numpy(pc.ln(arrays.to_arrow(numbers)))
 
 
+def log1p(numbers: Array) -> Array:
+    return arrays.to_numpy(pc.log1p(arrays.to_arrow(numbers)))
+
+
+def exp(numbers: Array) -> Array:
+    return arrays.to_numpy(pc.exp(arrays.to_arrow(numbers)))
+
+
+def joined(texts: Arrow, lengths: Array, separator: bytes) -> Arrow:
+    return pc.binary_join(arrays.nest(texts, arrays.offsets_of(lengths)), arrays.binary_scalar(separator))
+
+
 def hashed(data: Arrow | Array) -> Array:
     """Of strings, or of the bytes of int64 or float32 numbers."""
     seed = HASH_SEEDS["string"]

@@ -3,31 +3,50 @@
 import ast
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any, TypeVar
 
+from tfrebuild.core.errors import listed
+from tfrebuild.core.expressions import arrow_forms, keys, whole_keys
 from tfrebuild.core.expressions.functions import FUNCTIONS, NOT_LITERAL, Call
-from tfrebuild.core.expressions.operations import Operations
+from tfrebuild.core.expressions.operations import OneOfTexts, Operations
+from tfrebuild.core.expressions.paths import ItemOfList
 from tfrebuild.core.expressions.syntax import Expression, written_name
-from tfrebuild.core.expressions.values import Backend, Data, Lists, Scalars, Unfit, Value
+from tfrebuild.core.expressions.values import STRINGS, Backend, Data, Lists, Nested, Scalars, Unfit, Value, at_rows
 
 _V = TypeVar("_V", bound=Value)
+
+NONE_IN_A_LIST = (
+    "an item of this list is None, which a new feature cannot hold",
+    'Leave such items out, as in `[x for x in NAME if x is not None]`, or replace them: `[x or "" for x in NAME]`.',
+)
+_NOT_PARALLEL = (
+    "the fields of a nested value have different numbers of items here",
+    "Use one of its lists by itself, as in `len(objects.label)`.",
+)
+_DECLARE_A_LIST = "If that is a list, declare its `shape: [null]` under schema.features"
 
 
 def evaluate(expression: Expression, backend: Backend, want: str = "scalar", needed: Data | None = None) -> Any:
     """`want` is `truth` or `scalar` for Scalars, `natural` to allow Lists, or `items` for Lists wherever possible.
 
-    Those run a feature list's steps together. `nested` is `natural`, but keeps the steps apart.
+    Those run a feature list's steps together, and leave out items that are None. `nested` is `natural`, but keeps the
+    steps apart, and gives what a feature can hold. `whole` gives anything, even a Nested.
     `needed` marks the records in which a value that cannot be used is an error. None is all.
     """
     evaluator = _Evaluator(backend, expression.where, needed)
     try:
         if want == "truth":
             return evaluator.truth_of(expression.tree)
-        value = evaluator.value(expression.tree)
-        if want == "scalar" or (want in ("natural", "nested") and isinstance(value, Lists) and value.single):
+        value = evaluator.whole(expression.tree) if want == "whole" else evaluator.value(expression.tree)
+        if not isinstance(value, Lists):
+            return value
+        if want == "scalar" or (want != "items" and value.single):
             return evaluator.scalar(value)
-        return evaluator.flattened(value) if isinstance(value, Lists) and want != "nested" else value
+        if want == "nested":
+            evaluator.require_storable(value)
+        return value if want in ("nested", "whole") else evaluator.without_none(evaluator.flattened(value))
     except Unfit as error:
         raise expression.error(f"{error}.") from None
 
@@ -67,29 +86,61 @@ def _literal(node: ast.expr | None) -> Any:
     return node.value.encode(errors="surrogatepass") if isinstance(node.value, str) else node.value
 
 
+def _plain(value: Value | Nested) -> Value:
+    if isinstance(value, Nested):
+        fields = listed(value.fields, 8)
+        raise Unfit(f"a nested value stands where a plain one is needed; add one of its fields after a dot: {fields}")
+    return value
+
+
+def _fields(value: Value | Nested) -> list[Value]:
+    return list(value.fields.values()) if isinstance(value, Nested) else [value]
+
+
 class _Evaluator(Operations):
     def __init__(self, ops: Backend, where: str, needed: Data | None) -> None:
         super().__init__(ops)
-        self._where = where
+        self.where = where
         self._needed = needed
         # Every part is evaluated for every record. Each of these gives the records for which Python would get here.
         self._guards: list[Callable[[], Data]] = []
 
     def refuse(self, faulty: Data, problem: str, remedy: str, shown: Data | None = None) -> None:
+        self.ops.refuse(self.where_needed(faulty), f"{self.where}: {problem}", remedy, shown)
+
+    def where_needed(self, marked: Data) -> Data:
         for guard in self._guards:
-            faulty = faulty & guard()
-        if self._needed is not None:
-            faulty = faulty & self._needed
-        self.ops.refuse(faulty, f"{self._where}: {problem}", remedy, shown)
+            marked = marked & guard()
+        return marked if self._needed is None else marked & self._needed
+
+    def require_storable(self, lists: Lists) -> None:
+        if isinstance(lists.items, Lists) and isinstance(lists.items.items, Lists):
+            raise Unfit("a new feature holds two levels of lists at most; index this one")
+        values = self.flattened(lists)
+        if values.items_known is not None:
+            self.refuse(self.without_none(values).lengths < values.lengths, *NONE_IN_A_LIST)
+
+    def named(self, name: str) -> Value | Nested:
+        return self.ops.feature(name)
 
     def value(self, node: ast.expr) -> Value:
+        return _plain(self.whole(node))
+
+    def whole(self, node: ast.expr) -> Value | Nested:
         if (literal := _literal(node)) is not NOT_LITERAL:
             return self.constant_list(literal) if isinstance(literal, list) else self.constant(literal)
         match node:
             case ast.Name(name):
-                return self.ops.feature(name)
+                return self.named(name)
+            case ast.Dict(paths, leaves):
+                return Nested(
+                    dict(zip(map(ast.literal_eval, filter(None, paths)), map(self.value, leaves), strict=True))
+                )
+            case ast.ListComp(element, [ast.comprehension(ast.Tuple(names), ast.Tuple(lists), conditions)]):
+                variables = dict(zip(map(ast.unparse, names), lists, strict=True))
+                return _Comprehension(self, variables).lists(element, conditions)
             case ast.BoolOp(op, operands):
-                return self._fallback(isinstance(op, ast.Or), self._operands(op, operands, self.value))
+                return self._fallback(isinstance(op, ast.Or), self._operands(op, operands, self._operand))
             case ast.UnaryOp(ast.Not(), operand):
                 return self.negation(self.truth_of(operand))
             case ast.UnaryOp(op, operand):
@@ -104,14 +155,14 @@ class _Evaluator(Operations):
                     condition, self._branch(body, condition, True), self._branch(otherwise, condition, False)
                 )
             case ast.Compare(first, ops, others):
-                values = [self.value(operand) for operand in (first, *others)]
+                values = [self.whole(operand) for operand in (first, *others)]
                 links = zip(ops, values, values[1:], others, strict=False)
                 return reduce(self.both, (self._comparison(*link) for link in links))
-            case ast.Subscript(target, ast.Slice(lower, upper, None)):
+            case ast.Subscript(_, ast.Slice(lower, upper, None)):
                 bounds = [None if bound is None else self.scalar_of(bound) for bound in (lower, upper)]
-                return self.slice(self.value(target), *bounds)
-            case ast.Subscript(target, index) if not isinstance(index, ast.Slice):
-                return self.index(self.value(target), self.scalar_of(index))
+                return self._subscript(node, lambda value: self.slice(value, *bounds))
+            case ast.Subscript(_, index) if not isinstance(index, ast.Slice):
+                return self._subscript(node, partial(self.index, index=self.scalar_of(index)))
             case ast.Call(ast.Attribute(target, name), arguments):
                 return self._call(name, [target, *arguments], len(arguments))
             case ast.Call(ast.Name(name), arguments, keywords):
@@ -126,7 +177,51 @@ class _Evaluator(Operations):
         if isinstance(node, ast.BoolOp):
             truths = self._operands(node.op, node.values, self.truth_of)
             return reduce(self.either if isinstance(node.op, ast.Or) else self.both, truths)
-        return self.truth(self.value(node))
+        return self.truth(self._operand(node))
+
+    def _operand(self, node: ast.expr) -> Value:
+        """Of logic, in which a nested value counts as a list does: true, or else absent."""
+        value = self.whole(node)
+        if not isinstance(value, Nested):
+            return value
+        is_there = ~self._is_none(value)
+        return Scalars("bool", is_there, is_there)
+
+    def _is_none(self, value: Value | Nested) -> Data:
+        if isinstance(value, Nested):
+            return reduce(operator.and_, map(self._is_none, value.fields.values()))
+        return value.lengths == 0 if isinstance(value, Lists) else ~value.known
+
+    def _subscript(self, node: ast.Subscript, choose: Callable[[Value], Value]) -> Value | Nested:
+        target = self.whole(node.value)
+        if isinstance(target, Nested):
+            return target.mapped(lambda field: choose(self.listed(field)))
+        return choose(self.listed(target) if isinstance(node, ItemOfList) else target)
+
+    def longest(self, values: Sequence[Value | Nested]) -> Data:
+        """The number of items in parallel lists, of which a record may lack some."""
+        lengths = (self.listed(field).lengths for value in values for field in _fields(value))
+        return reduce(lambda a, b: self.ops.where(a > b, a, b), lengths)
+
+    def require_parallel(self, value: Value | Nested, counts: Data) -> None:
+        for field in _fields(value):
+            lengths = self.listed(field).lengths
+            self.refuse((lengths != counts) & (lengths > 0), *_NOT_PARALLEL)
+
+    def _nested_length(self, value: Nested) -> Scalars:
+        for path, field in value.fields.items():
+            if field.kind != "null" and (isinstance(field, Scalars) or field.single):
+                raise Unfit(f"len() needs a list, and the field {path!r} has one value. {_DECLARE_A_LIST}")
+        counts = self.longest([value])
+        self.require_parallel(value, counts)
+        return self.certain(counts, "int")
+
+    def _nested_hash(self, value: Nested) -> Scalars:
+        if self.ops.name != "Arrow":
+            raise Unfit("TensorFlow has no op that hashes a nested value. Hash a field, or use tfrebuild.records")
+        rows = self.ops.starts_of(self.ops.full(1, "int"))
+        key = whole_keys.of_nested(self.ops, value, rows, partial(keys.encode_column, unrounded=True))
+        return Scalars("int", arrow_forms.hashed(key), ~keys.is_missing(key))
 
     def _is(self, value: Value, truth: bool) -> Data:
         found = self.truth(value)
@@ -163,20 +258,22 @@ class _Evaluator(Operations):
             result = self.choice(is_set, operand, result) if is_or else self.choice(is_set, result, operand)
         return result
 
-    def _comparison(self, op: ast.cmpop, left: Value, right: Value, right_node: ast.expr) -> Scalars:
+    def _comparison(self, op: ast.cmpop, left: Value | Nested, right: Value | Nested, right_node: ast.expr) -> Scalars:
         literal = _literal(right_node)
         if isinstance(op, ast.Is | ast.IsNot):
             if literal is not None:
                 raise Unfit("`is` only goes with None; use == to compare")
-            result = self.certain(left.lengths == 0 if isinstance(left, Lists) else ~left.known)
-        elif isinstance(op, ast.In | ast.NotIn):
+            return self.certain(self._is_none(left) if isinstance(op, ast.Is) else ~self._is_none(left))
+        left = _plain(left)
+        right = _plain(right)
+        if isinstance(op, ast.In | ast.NotIn):
             result = self.among(self.scalar(left), literal) if isinstance(literal, list) else self.contains(right, left)
         elif literal is None:
             raise Unfit("comparing with None is never true; write `is None`")
         else:
             name = "Eq" if isinstance(op, ast.NotEq) else type(op).__name__
             result = self.compare(name, self.scalar(left), self.scalar(right))
-        return self.negation(result) if isinstance(op, ast.IsNot | ast.NotIn | ast.NotEq) else result
+        return self.negation(result) if isinstance(op, ast.NotIn | ast.NotEq) else result
 
     def _call(self, name: str, nodes: list[ast.expr], written: int, default: Scalars | None = None) -> Value:
         row = FUNCTIONS[name]
@@ -184,9 +281,82 @@ class _Evaluator(Operations):
             raise Unfit(f"{name}() cannot take {written} arguments")
         if row.spreads and isinstance(nodes[-1], ast.Tuple | ast.List):
             nodes = [*nodes[:-1], *nodes[-1].elts]
-        return row.apply(Call(name, self, list(map(self.value, nodes)), list(map(_literal, nodes)), default))
+        values = list(map(self.whole, nodes))
+        if name in ("len", "hash") and isinstance(values[0], Nested):
+            return self._nested_length(values[0]) if name == "len" else self._nested_hash(values[0])
+        return row.apply(Call(name, self, list(map(_plain, values)), list(map(_literal, nodes)), default))
 
 
 class _AbsentDiffers(_Evaluator):
     def negation(self, a: Scalars) -> Scalars:
         return self.certain(~(a.data & a.known))
+
+
+class _Comprehension(_AbsentDiffers):
+    """Evaluates with a row for each item. A condition is true or false here, as in Python, and never unknown."""
+
+    def __init__(self, outer: _Evaluator, variables: dict[str, ast.expr]) -> None:
+        """The first variable is the whole item, and the others are its fields."""
+        self._outer = outer
+        self._nodes = variables
+        self._lists = {name: outer.whole(node) for name, node in variables.items()}
+        whole, *fields = self._lists.values()
+        if not fields and isinstance(whole, Lists) and whole.single and whole.kind in STRINGS:
+            raise Unfit(f"`for` needs a list, and {whole.single!r} is one string. {_DECLARE_A_LIST}")
+        self._counts = outer.longest([whole])
+        if fields:
+            # Other fields may be no parallel lists, and so count only for a record that lacks all of these.
+            counts = outer.longest(fields)
+            self._counts = outer.ops.where(counts > 0, counts, self._counts)
+        self._known = outer.listed(_fields(whole)[0]).known
+        self._positions, self._records = outer.ops.spread(outer.ops.full(0, "int"), self._counts)
+        needed = outer.ops.take(outer.where_needed(outer.ops.full(True, "bool")), self._records)
+        super().__init__(outer.ops.for_items(self._records), outer.where, needed)
+
+    def lists(self, element: ast.expr, conditions: list[ast.expr]) -> Value | Nested:
+        outer = self._outer
+        is_kept = self.truth_of(ast.BoolOp(ast.And(), [ast.Constant(True), *conditions])).data
+        self._guards.append(lambda: is_kept)
+        lengths = outer.ops.reduce("sum", self.ops.cast(is_kept, "int"), self._records)
+        kept = self.ops.starts_of(self.ops.full(1, "int"))[is_kept]
+        known = outer.ops.full(True, "bool") if self._known is None else self._known
+
+        def gathered(items: Value) -> Value:
+            if isinstance(items, Lists) and items.single:
+                items = self.scalar(items)
+            if isinstance(items, Scalars) and items.kind == "bool":
+                items = self.truth(items)
+            return replace(outer.lists_of(at_rows(self.ops, items, kept), lengths, known), is_built=True)
+
+        value = self.whole(element)
+        return value.mapped(gathered) if isinstance(value, Nested) else gathered(value)
+
+    def named(self, name: str) -> Value | Nested:
+        if name not in self._lists:
+            value = self._outer.named(name)
+            of_items = partial(at_rows, self.ops, rows=self._records)
+            return value.mapped(of_items) if isinstance(value, Nested) else of_items(value)
+        lists = self._lists[name]
+        self._outer.require_parallel(lists, self._counts)
+        if isinstance(lists, Nested):
+            return lists.mapped(self._items)
+        items = self._items(lists)
+        literals = _literal(self._nodes[name])
+        if not (isinstance(literals, list) and isinstance(items, Scalars)):
+            return items
+        if items.kind == "text":
+            return OneOfTexts(items.kind, items.data, items.known, choices=tuple(literals))
+        return replace(items, literal=True)
+
+    def _items(self, lists: Value) -> Value:
+        return self.index(
+            at_rows(self.ops, self._outer.listed(lists), self._records), self.certain(self._positions, "int")
+        )
+
+    def truth(self, value: Value) -> Scalars:
+        found = super().truth(value)
+        return self.certain(found.data & found.known)
+
+    def compare(self, name: str, a: Scalars, b: Scalars) -> Scalars:
+        found = self.truth(super().compare(name, a, b))
+        return self.certain(found.data | (~a.known & ~b.known)) if name == "Eq" else found

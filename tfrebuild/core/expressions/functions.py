@@ -18,6 +18,7 @@ from tfrebuild.native import arrays
 NOT_LITERAL = object()
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _MOST_DIGITS = 18
+_LARGEST_EXPONENT = 709.782712893384  # beyond it, Python's `exp` overflows
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,29 @@ def _reduction(call: Call) -> Scalars:
     for other in others:
         best = call.do.choice(call.do.compare("Lt" if call.name == "min" else "Gt", other, best), other, best)
     return best
+
+
+def _any_or_all(call: Call) -> Scalars:
+    """`paths.py` makes its argument a list of truths."""
+    truths = call.do.listed(call.arguments[0])
+    count = call.do.reduction("sum", truths)
+    return Scalars("bool", count.data > 0 if call.name == "any" else count.data == truths.lengths, count.known)
+
+
+def _join(call: Call) -> Scalars:
+    do = call.do
+    separator = call.literal(0)
+    if not isinstance(separator, bytes):
+        raise Unfit('join() takes a literal separator, as in `" ".join(words)`')
+    lists = do.flattened(do.listed(call.arguments[1]))
+    known = do.ops.full(True, "bool") if lists.known is None else lists.known
+    if lists.kind == "null":
+        return Scalars("text", do.ops.full(b"", "text"), known)
+    if lists.kind not in STRINGS:
+        raise Unfit("join() needs a list of strings, such as `[str(x) for x in numbers]`")
+    lists = do.without_none(lists)
+    texts = do.ops.take(lists.items, do.ops.spread(lists.starts, lists.lengths)[0])
+    return Scalars(lists.kind, call.form(texts, lists.lengths, separator), known)
 
 
 def _abs(call: Call, x: Scalars) -> Scalars:
@@ -212,17 +236,23 @@ def _timestamp_of_text(call: Call, text: Scalars) -> Scalars:
     return _read(call, text, result, 'Give its format, as in `timestamp(NAME, "%m/%d/%Y")`')
 
 
+def _part_of_time(call: Call, time: Scalars, seconds: int, count: int, first: int = 0) -> Scalars:
+    """Which of `count` recurring spans of so many `seconds` the time is in. The year 1970 began in the `first`."""
+    instant = _timestamp(replace(call, name="timestamp"), time)
+    return Scalars("int", (instant.data // seconds + first) % count, instant.known)
+
+
 def _duration(call: Call, sound: Scalars) -> Scalars:
     seconds = call.form(sound.data)
     return Scalars("float64", seconds, sound.known & (seconds >= 0))
 
 
 def reduced_features(tree: ast.expr) -> list[tuple[str, str]]:
-    """Each `sum`, `min` or `max` of just a feature, with that feature. Of a scalar, it is only the value itself."""
+    """Each `sum`, `min`, `max` or `mean` of just a feature, with that feature. Of a scalar, it is only the value."""
     found: list[tuple[str, str]] = []
     for node in ast.walk(tree):
         match node:
-            case ast.Call(ast.Name("sum" | "min" | "max" as function), [ast.Name(feature)]):
+            case ast.Call(ast.Name("sum" | "min" | "max" | "mean" as function), [ast.Name(feature)]):
                 found.append((function, feature))
     return found
 
@@ -232,6 +262,10 @@ FUNCTIONS = {
     "min": Function(_reduction, most=99),
     "max": Function(_reduction, most=99),
     "sum": Function(_reduction),
+    "mean": Function(_reduction),
+    "any": Function(_any_or_all),
+    "all": Function(_any_or_all),
+    "join": Function(_join, 2, 2, method=True, arrow=arrow_forms.joined, tensorflow=tensorflow_forms.joined),
     "abs": Function(_of("number", _abs)),
     "int": Function(
         _of("value", lambda call, x: _read(call, x, numbers.to_int(call.do.ops, x, downwards=False))), reads_text=True
@@ -243,6 +277,16 @@ FUNCTIONS = {
         _of("number", partial(_real, refused=lambda x: x <= 0)),
         arrow=arrow_forms.log,
         tensorflow=lambda tf, x: tf.math.log(x),
+    ),
+    "log1p": Function(
+        _of("number", partial(_real, refused=lambda x: x <= -1)),
+        arrow=arrow_forms.log1p,
+        tensorflow=lambda tf, x: tf.math.log1p(x),
+    ),
+    "exp": Function(
+        _of("number", partial(_real, refused=lambda x: x > _LARGEST_EXPONENT)),
+        arrow=arrow_forms.exp,
+        tensorflow=lambda tf, x: tf.exp(x),
     ),
     "sqrt": Function(
         _of("number", partial(_real, refused=lambda x: x < 0)),
@@ -272,6 +316,8 @@ FUNCTIONS = {
         arrow=arrow_forms.seconds,
         tensorflow=tensorflow_forms.seconds,
     ),
+    "hour": Function(_of("value", partial(_part_of_time, seconds=3600, count=24)), most=2),
+    "weekday": Function(_of("value", partial(_part_of_time, seconds=86_400, count=7, first=3)), most=2),
     "width": Function(_of("string", partial(_side, axis=0)), arrow=arrow_forms.side, tensorflow=tensorflow_forms.side),
     "height": Function(_of("string", partial(_side, axis=1)), arrow=arrow_forms.side, tensorflow=tensorflow_forms.side),
     "duration": Function(_of("string", _duration), arrow=arrow_forms.duration, tensorflow=tensorflow_forms.duration),

@@ -2,12 +2,13 @@
 
 import operator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from tfrebuild.core.expressions import arrow_forms, numbers, times
-from tfrebuild.core.expressions.values import NUMBERS, STRINGS, Backend, Data, Lists, Scalars, Unfit, Value
+from tfrebuild.core.expressions.values import NUMBERS, STRINGS, Backend, Data, Lists, Scalars, Unfit, Value, lists_at
 
 _COMPARISONS = {
     "Eq": operator.eq,
@@ -24,6 +25,13 @@ class _Text(Scalars):
     """A string literal, which some operations need whole."""
 
     value: bytes = b""
+
+
+@dataclass(frozen=True)
+class OneOfTexts(Scalars):
+    """An item of a literal list of strings."""
+
+    choices: tuple[bytes, ...] = ()
 
 
 def _kind_of(literal: Any) -> str:
@@ -73,7 +81,38 @@ class Operations:
         if not (value.single or value.may_be_single):
             raise Unfit("a list stands where one value is needed; index it, or use len, min, max, sum or `in`")
         self.ops.require_single(value)
-        return Scalars(value.kind, self.ops.take(value.items, value.starts), value.lengths > 0)
+        return self._item(value, value.starts, value.lengths > 0)
+
+    def _item(self, lists: Lists, indexes: Data, known: Data) -> Scalars:
+        if lists.items_known is not None:
+            known = known & self.ops.take(lists.items_known, indexes)
+        return Scalars(lists.kind, self.ops.take(lists.items, indexes), known)
+
+    def listed(self, value: Value) -> Lists:
+        """As a list, even if it is a feature that is taken to be a scalar."""
+        if isinstance(value, Lists):
+            return replace(value, single=None)
+        if value.kind != "null":
+            raise Unfit(f"a list is needed, not {value.kind}")
+        return replace(self.constant_list([]), kind="null")
+
+    def packed(self, lists: Lists) -> Lists:
+        """With no other items than its own, back to back at every level."""
+        indexes, _ = self.ops.spread(lists.starts, lists.lengths)
+        return self.lists_of(self.items_at(lists, indexes), lists.lengths, lists.known)
+
+    def items_at(self, lists: Lists, indexes: Data) -> Value:
+        if isinstance(lists.items, Lists):
+            return lists_at(self.ops, lists.items, indexes)
+        return self._item(lists, indexes, indexes >= 0)
+
+    def lists_of(self, items: Value, lengths: Data, known: Data | None) -> Lists:
+        """Each record gets the next so many of the items, which have a row each."""
+        starts = self.ops.starts_of(lengths)
+        if isinstance(items, Scalars):
+            return Lists(items.data, items.kind, starts, lengths, known=known, items_known=items.known)
+        inner = Operations(self.ops.for_items(self.ops.spread(starts, lengths)[1])).packed(items)
+        return Lists(replace(inner, single=items.single), items.kind, starts, lengths, known=known)
 
     def _sequence(self, value: Value) -> Value:
         """A list to work on item by item, or a string to work on letter by letter."""
@@ -84,7 +123,7 @@ class Operations:
         return value
 
     def flattened(self, lists: Lists) -> Lists:
-        """A feature list's values, with its steps run together."""
+        """The innermost values, such as a feature list's with its steps run together."""
         steps = lists.items
         if not isinstance(steps, Lists):
             return lists
@@ -92,7 +131,18 @@ class Operations:
         starts = self.ops.take(steps.starts, lists.starts)
         ends = self.ops.take(steps.starts, last) + self.ops.take(steps.lengths, last)
         lengths = (ends - starts) * self.ops.cast(lists.lengths > 0, "int")
-        return Lists(steps.items, lists.kind, starts, lengths, known=lists.known)
+        merged = Lists(steps.items, lists.kind, starts, lengths, known=lists.known, items_known=steps.items_known)
+        return self.flattened(merged)
+
+    def without_none(self, lists: Lists) -> Lists:
+        """Of lists that hold no further lists."""
+        if lists.items_known is None:
+            return lists
+        indexes, records = self.ops.spread(lists.starts, lists.lengths)
+        is_there = self.ops.take(lists.items_known, indexes)
+        lengths = self.ops.reduce("sum", self.ops.cast(is_there, "int"), records)
+        items = self.ops.take(lists.items, indexes[is_there])
+        return replace(lists, items=items, starts=self.ops.starts_of(lengths), lengths=lengths, items_known=None)
 
     def truth(self, value: Value) -> Scalars:
         if isinstance(value, Lists) and not value.single:
@@ -181,6 +231,10 @@ class Operations:
             )
         if "null" in (container.kind, wanted.kind):
             return self.unknown("bool")
+        if isinstance(container, Scalars) and isinstance(wanted, OneOfTexts):
+            choices = map(self.constant, wanted.choices)
+            found = (self.both(self.compare("Eq", wanted, each), self.contains(container, each)) for each in choices)
+            return reduce(self.either, found)
         if isinstance(container, Scalars):
             if not isinstance(wanted, _Text) or not wanted.value:
                 raise Unfit("only a literal string that is not empty can be looked for in a string")
@@ -191,8 +245,8 @@ class Operations:
         if firsts is not None:
             _, ours, theirs = self._alike(items, wanted)
             return Scalars("bool", arrow_forms.pairs_occur((firsts, theirs), (records, ours)), known)
-        equal = self.compare(
-            "Eq", items, Scalars(wanted.kind, self.ops.take(wanted.data, records), True, wanted.literal)
+        equal = Operations.compare(
+            self, "Eq", items, Scalars(wanted.kind, self.ops.take(wanted.data, records), True, wanted.literal)
         )
         hits = self.ops.reduce("sum", self.ops.cast(equal.data, "int"), records)
         return Scalars("bool", hits > 0, known)
@@ -206,28 +260,34 @@ class Operations:
         return self.certain(self.ops.string_length(value.data, value.kind) * self.ops.cast(value.known, "int"), "int")
 
     def reduction(self, how: str, value: Value) -> Scalars:
+        is_sum_of_built = how == "sum" and isinstance(value, Lists) and value.is_built
         if value.kind == "null":
-            return self.unknown()
+            return replace(self.constant(0), literal=False) if is_sum_of_built else self.unknown()
         if not isinstance(value, Lists) or value.kind not in NUMBERS:
             raise Unfit(f"{how}() needs a list of numbers; it works within one record, and not across records")
         lists, firsts = self._each_once(self.flattened(value))
         once = self._reduced(how, lists)
+        if is_sum_of_built:
+            once = replace(once, known=once.known | ((lists.lengths == 0) & _known(value)))
         return once if firsts is None else Scalars(once.kind, once.data[firsts], once.known[firsts])
 
     def _each_once(self, lists: Lists) -> tuple[Lists, Data | None]:
         """Records that share a list leave it to the first of them, so that the work grows with its length only once."""
         firsts = self.ops.first_with_list(lists.starts, lists.lengths)
-        if firsts is None:
-            return lists, None
-        return replace(lists, lengths=lists.lengths * (firsts == np.arange(len(firsts)))), firsts
+        if firsts is not None:
+            lists = replace(lists, lengths=lists.lengths * (firsts == np.arange(len(firsts))))
+        return self.without_none(lists), firsts
 
     def _reduced(self, how: str, lists: Lists) -> Scalars:
         indexes, records = self.ops.spread(lists.starts, lists.lengths)
         items, known = self.ops.take(lists.items, indexes), lists.lengths > 0
         # Through float64, so that sums round alike in every back end, and NaN and overflow show.
         total = self.ops.reduce("sum", self.ops.cast(items, "float64"), records)
-        if lists.kind == "int":
-            result = self.ops.reduce(how, items, records)
+        if how == "mean":
+            kind = "float32" if lists.kind == "float32" else "float64"
+            return Scalars(kind, self.ops.cast(total / self.ops.cast(lists.lengths, "float64"), kind), known)
+        if lists.kind in ("bool", "int"):
+            result = self.ops.reduce(how, self.ops.cast(items, "int"), records)
             return Scalars(
                 "int", result, known & numbers.not_wrapped(self.ops, result, total) if how == "sum" else known
             )
@@ -252,7 +312,7 @@ class Operations:
         known = index.known & (position >= 0) & (position < length)
         count = self.ops.cast(known, "int")
         position *= count
-        if target.kind == "null":
+        if target.kind == "null" and not (isinstance(target, Lists) and isinstance(target.items, Lists)):
             return self.unknown()
         if isinstance(target, Scalars):
             return Scalars(target.kind, self.ops.substring(target.data, target.kind, position, count), known)
@@ -260,7 +320,7 @@ class Operations:
         if isinstance(items, Lists):
             starts, lengths = self.ops.take(items.starts, at), self.ops.take(items.lengths, at) * count
             return replace(items, starts=starts, lengths=lengths, known=known)
-        return Scalars(target.kind, self.ops.take(items, at), known)
+        return self._item(target, at, known)
 
     def slice(self, target: Value, lower: Scalars | None = None, upper: Scalars | None = None) -> Value:
         target = self._sequence(target)
@@ -274,7 +334,8 @@ class Operations:
             data = self.ops.substring(target.data, target.kind, start, end - start)
             return Scalars(target.kind, data, target.known & known)
         lengths = (end - start) * self.ops.cast(known, "int")
-        return Lists(target.items, target.kind, target.starts + start, lengths, known=known & _known(target))
+        target = replace(target, single=None, may_be_single=None)
+        return replace(target, starts=target.starts + start, lengths=lengths, known=known & _known(target))
 
     def pieces(self, text: Scalars, separator: bytes | None, most: int) -> Lists:
         items, starts, lengths = self.ops.split(text.data, separator, most)

@@ -10,6 +10,8 @@ from keyword import iskeyword
 from tfrebuild.core import limits
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.expressions.functions import FUNCTIONS
+from tfrebuild.core.expressions.paths import feature_names, leaves_of, with_paths
+from tfrebuild.core.expressions.values import Unfit
 
 ORIGINS = ("_split", "_source", "_file")
 
@@ -18,6 +20,7 @@ _ALLOWED = (
     *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.UAdd, ast.IfExp, ast.Compare, ast.cmpop),
     *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow),
     *(ast.Subscript, ast.Slice, ast.List, ast.Tuple, ast.Set, ast.Constant, ast.Name, ast.Load, ast.Call),
+    *(ast.Attribute, ast.ListComp, ast.GeneratorExp, ast.comprehension, ast.Store),
 )
 
 
@@ -31,6 +34,11 @@ class Expression:
     @property
     def origins(self) -> set[str]:
         return {node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name)}.intersection(ORIGINS)
+
+    @property
+    def leaves(self) -> list[str]:
+        """The features that it reads as fields of a whole nested value, of which a record may have none."""
+        return feature_names(node for node in ast.walk(self.tree) if isinstance(node, ast.Dict))
 
     def compared_with(self, name: str) -> set[str]:
         """The text literals that this name is compared with."""
@@ -50,10 +58,23 @@ def _error(where: str, text: str, problem: str) -> ConfigError:
     return ConfigError(f"{where}: {problem}\n  in: {text if len(text) < 200 else text[:200] + '...'}")
 
 
-def parse(text: str, where: str, features: Collection[str] = ()) -> Expression:
-    """A text that is exactly the name of one of `features` needs no backticks."""
-    if text in features:
-        return Expression(where, text, ast.Name(text, ast.Load()), (text,))
+def parse(text: str, where: str, features: Collection[str] = (), current: Collection[str] | None = None) -> Expression:
+    """A text that is exactly the name of one of `features`, or of a nested value, needs no backticks.
+
+    A nested value is made of the `current` features, if some of the others are gone or yet to come.
+    """
+    current = features if current is None else current
+    is_name = text in features or leaves_of(text, current)
+    written = ast.Name(text, ast.Load()) if is_name else _checked_tree(text, where, features)
+    try:
+        tree = with_paths(written, current)
+    except Unfit as error:
+        raise _error(where, text, f"{error}.") from None
+    names = tuple(name for name in feature_names([tree]) if name not in ORIGINS or (is_name and name in features))
+    return Expression(where, text, tree, names)
+
+
+def _checked_tree(text: str, where: str, features: Collection[str]) -> ast.expr:
     if len(text) > limits.EXPRESSION_LENGTH:
         raise _error(where, text, f"the expression passes the limit of {limits.EXPRESSION_LENGTH:,} characters.")
     too_deep = _error(where, text, f"the expression passes the limit of {limits.EXPRESSION_DEPTH} levels of nesting.")
@@ -88,7 +109,7 @@ def parse(text: str, where: str, features: Collection[str] = ()) -> Expression:
     read = tuple(name for name in names if name not in ORIGINS)
     if unknown := [name for name in read if name not in features]:
         _require_backticks(text, where, [odd for odd in features if any(name in odd for name in unknown)])
-    return Expression(where, text, tree, read)
+    return tree
 
 
 def syntax_tree(text: str) -> ast.expr:
@@ -107,6 +128,8 @@ def syntax_tree(text: str) -> ast.expr:
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = odd_names.get(node.id, node.id)
+        elif isinstance(node, ast.Attribute):
+            node.attr = odd_names.get(node.attr, node.attr)
     return tree
 
 
@@ -138,8 +161,8 @@ def _refusal(node: ast.AST) -> str | None:
         return None
     if isinstance(node, ast.Constant) and node.value is ...:
         return "`...` stands for a value that the manifest leaves out, with its column. Use the config itself."
-    if isinstance(node, ast.Attribute):
-        return "a name with a dot goes in backticks."
+    if isinstance(node, ast.ListComp | ast.GeneratorExp) and (len(node.generators) > 1 or node.generators[0].is_async):
+        return "a comprehension has one `for`. Put one inside another: `any(any(... for b in a.items) for a in all)`."
     if isinstance(node, ast.BitAnd | ast.BitOr | ast.Invert):
         return "write `and`, `or` and `not` instead of &, | and ~."
     if isinstance(node, ast.Constant) and not isinstance(node.value, int | float | str | bytes | None):

@@ -24,6 +24,10 @@ def _joined(tf: Any, pieces: Any, separator: bytes) -> Data:
     return tf.strings.substr(joined, tf.zeros_like(lengths), lengths - len(separator))
 
 
+def joined(tf: Any, texts: Data, lengths: Data, separator: bytes) -> Data:
+    return _joined(tf, tf.RaggedTensor.from_row_lengths(texts, lengths, validate=False), separator)
+
+
 def _shifted(tf: Any, words: Data, bits: int) -> Data:
     return tf.bitwise.bitwise_and(tf.bitwise.right_shift(words, bits), (1 << (64 - bits)) - 1)
 

@@ -14,7 +14,8 @@ from tfrebuild.native import arrays
 
 def with_time_units(expression: Expression, unit_of: Callable[[str], str | None]) -> Expression:
     units = {name: NANOSECONDS[unit] for name in expression.names if (unit := unit_of(name))}
-    if not units:
+    called = {node.id for node in ast.walk(expression.tree) if isinstance(node, ast.Name)} - set(expression.names)
+    if not units and called.isdisjoint({"hour", "weekday"}):
         return expression
     return replace(expression, tree=_Rewriter(expression, units).visit(copy.deepcopy(expression.tree)))
 
@@ -35,6 +36,8 @@ class _Rewriter(ast.NodeTransformer):
         self.units: dict[ast.AST, int] = {}  # in nanoseconds, of the nodes whose values are times
 
     def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.ListComp):
+            return self._comprehension(node)
         self.generic_visit(node)
         unit = None
         match node:
@@ -42,9 +45,9 @@ class _Rewriter(ast.NodeTransformer):
                 unit = self._by_name.get(name)
             case ast.Subscript(inner):
                 unit = self.units.get(inner)
-            case ast.Call(ast.Name("timestamp"), [inner, *time_format]):
+            case ast.Call(ast.Name("timestamp" | "hour" | "weekday" as function), [inner, *time_format]):
                 node.args += [ast.Constant(self.units[inner])] if inner in self.units and not time_format else []
-                unit = NANOSECONDS["s"]
+                unit = NANOSECONDS["s"] if function == "timestamp" else None
             case ast.Call(ast.Name("min" | "max")):
                 unit, node.args = self._alike(node.args)
             case ast.BoolOp():
@@ -56,6 +59,21 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Compare():
                 _, (node.left, *node.comparators) = self._alike([node.left, *node.comparators])
         self.units.update({node: unit} if unit else {})
+        return node
+
+    def _comprehension(self, node: ast.ListComp) -> ast.ListComp:
+        """Its variables count as their lists do, and its result as its items do."""
+        (loop,) = node.generators
+        assert isinstance(loop.target, ast.Tuple) and isinstance(loop.iter, ast.Tuple)
+        outside = self._by_name
+        self.generic_visit(loop.iter)
+        pairs = zip(loop.target.elts, loop.iter.elts, strict=True)
+        self._by_name = outside | {ast.unparse(name): self.units[each] for name, each in pairs if each in self.units}
+        loop.ifs = list(map(self.visit, loop.ifs))
+        node.elt = self.visit(node.elt)
+        self._by_name = outside
+        if node.elt in self.units:
+            self.units[node] = self.units[node.elt]
         return node
 
     def _alike(self, nodes: list[ast.expr]) -> tuple[int | None, list[ast.expr]]:

@@ -1,7 +1,7 @@
 """What an expression's parts evaluate to, and the array operations that a back end supplies."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeAlias
 
 Data: TypeAlias = Any  # a back end's array
@@ -38,9 +38,21 @@ class Lists:
     single: str | None = None  # the feature's name, if it is taken to be a scalar
     may_be_single: str | None = None  # its name, if its file declares a list, but the first records have one value
     known: Data | None = None  # for a list made from what may be unknown
+    items_known: Data | None = None  # if some of the items are None; only the innermost lists have it
+    is_built: bool = False  # by a comprehension, so that an empty one is not an absent one
 
 
 Value: TypeAlias = Scalars | Lists
+
+
+@dataclass(frozen=True)
+class Nested:
+    """An object, as the values of its innermost fields by their paths. In a list of objects, each is a list."""
+
+    fields: dict[str, Value]
+
+    def mapped(self, change: Callable[[Value], Value]) -> "Nested":
+        return Nested({path: change(field) for path, field in self.fields.items()})
 
 
 class Backend(Protocol):
@@ -51,6 +63,9 @@ class Backend(Protocol):
     def run(self, form: Form, *operands: Any) -> Data: ...
     def feature(self, name: str) -> Value: ...
     def require_single(self, lists: Lists) -> None: ...
+
+    def for_items(self, records: Data) -> "Backend":
+        """With a row for each item of some lists. `records` are their rows here, whose features they have."""
 
     def refuse(self, faulty: Data, problem: str, remedy: str, shown: Data | None = None) -> None:
         """Stops at the first faulty record. The message shows its string in `shown`, after the problem."""
@@ -73,6 +88,9 @@ class Backend(Protocol):
     def spread(self, starts: Data, lengths: Data) -> tuple[Data, Data]:
         """The index of every item, and its record."""
 
+    def starts_of(self, lengths: Data) -> Data:
+        """Of lists that lie back to back."""
+
     def reduce(self, how: str, data: Data, records: Data) -> Data:
         """Each record's `sum`, `min` or `max`; any value where it has no items."""
 
@@ -88,6 +106,18 @@ class Backend(Protocol):
 
     def split(self, data: Data, separator: bytes | None, most: int) -> tuple[Data, Data, Data]:
         """The pieces, and each record's start and count."""
+
+
+def at_rows(ops: Backend, value: Value, rows: Data) -> Value:
+    """The values of these rows, which may repeat."""
+    if isinstance(value, Scalars):
+        return replace(value, data=ops.take(value.data, rows), known=ops.take(value.known, rows))
+    return lists_at(ops, value, rows)
+
+
+def lists_at(ops: Backend, lists: Lists, rows: Data) -> Lists:
+    known = None if lists.known is None else ops.take(lists.known, rows)
+    return replace(lists, starts=ops.take(lists.starts, rows), lengths=ops.take(lists.lengths, rows), known=known)
 
 
 class Unfit(Exception):

@@ -8,6 +8,8 @@ import numpy as np
 
 from tfrebuild.core.errors import DamageError, Place
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.schema.gaps import joined_leaves
+from tfrebuild.core.schema.leaves import is_list
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import Array, Arrow, binary_of, concatenate, offsets_of, strings_of, take, to_binary
 
@@ -58,7 +60,11 @@ class Batch:
     def joined(batches: Sequence["Batch"]) -> "Batch":
         if len(batches) == 1:
             return batches[0]
-        exact = {name: concatenate([each.exact[name] for each in batches]) for name in batches[0].exact}
+        lists = (name for each in batches for name, leaf in each.exact.items() if is_list(leaf.type))
+        exact = {
+            name: joined_leaves([each.exact.get(name) for each in batches], list(map(len, batches)))
+            for name in {*batches[0].exact, *lists}
+        }
         return replace(Batch.of_binary(concatenate([each.frames() for each in batches])), exact=exact)
 
     def __len__(self) -> int:

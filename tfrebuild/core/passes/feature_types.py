@@ -19,9 +19,10 @@ from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import RAW_DTYPES, Columns, Config, Declaration, Described, StoredList
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.expressions.functions import reduced_features
+from tfrebuild.core.expressions.paths import leaves_of
 from tfrebuild.core.expressions.syntax import ORIGINS, Expression, parse
 from tfrebuild.core.expressions.time_units import with_time_units
-from tfrebuild.core.expressions.values import Lists
+from tfrebuild.core.expressions.values import Lists, Nested
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.rules.functions import UserFunction
@@ -102,6 +103,8 @@ class Types:
     stored_size: int | None = None  # of those records' features, if they are not the input's
     sizes: dict[str, int] = field(default_factory=dict)  # guesses of the bytes that new values take in a record
     weight_name: str | None = None  # of a weight that waits in the ledger, and that the writer appends
+    # Every feature that the input's files list, though no record may show it, and its levels of lists.
+    columns: dict[str, int] = field(default_factory=dict)
     # The rest is of the pass that is being bound.
     pending: dict[str, Shape] = field(default_factory=dict)  # features that have new values
     removed: set[FeatureId] = field(default_factory=set)
@@ -109,6 +112,7 @@ class Types:
     reads: list[tuple[str, str]] = field(default_factory=list)  # where each of those is read, and its name
     origins: set[str] = field(default_factory=set)  # such as `_split`
     reads_whole_records: bool = False
+    reads_nested: bool = False  # a whole nested value, with every field that it has
     splits_named: set[str] = field(default_factory=set)  # the texts that `_split` is compared with
     reduced: list[tuple[str, str, str]] = field(default_factory=list)  # where, a function such as `sum`, and a feature
 
@@ -134,6 +138,11 @@ class Types:
     def labels(self) -> list[str]:
         kept = (self.schema.label(each) for each in sorted(self.schema.features) if each not in self.removed)
         return list(dict.fromkeys([*kept, *self.pending]))
+
+    def current_names(self) -> set[str]:
+        """With the input's columns that the records seen so far lack, or that no step has read."""
+        unseen = self.columns.keys() - self.dropped if self.has_unseen else ()
+        return {*self.labels(), *unseen}
 
     def declaration(self, label: str) -> Declaration:
         inherited = self.of(label).declaration
@@ -161,6 +170,9 @@ class Types:
         # Where the first records would have been taken for scalars, a rule may still expect one value.
         may_be_single = shape.may_be_single or (self.exact and not self.declaration(label).shape)
         carried = self.of(label).carried
+        said = self.declaration(label)
+        if self.of(label).untouched and not (said.content or said.shape):
+            shape = replace(shape, levels=self.columns.get(label, 0))
         return replace(shape, kind="float" if carried else shape.kind, may_be_single=may_be_single, carried=carried)
 
     def size(self, label: str) -> int:
@@ -207,6 +219,7 @@ class Types:
         known, found = self.labels(), dict[str, None]()
         for pattern in patterns:
             matched = [pattern] if pattern in known else [name for name in known if fnmatchcase(name, pattern)]
+            matched = matched or leaves_of(pattern, known)
             if not matched and self.exact and self.schema.records:
                 raise ConfigError(f"{where}: no feature matches {pattern!r}.\n{nearest(pattern, known, 'features')}")
             found |= dict.fromkeys(matched)
@@ -226,7 +239,7 @@ class Types:
             # With no records to look at, a key such as `image/class` is far likelier a name than a division.
             if not self.schema.records and not numeric and _PATH.fullmatch(given):
                 known.add(given)
-            return ExpressionRule(with_time_units(parse(given, where, known), self.unit_of))
+            return ExpressionRule(with_time_units(parse(given, where, known, self.current_names()), self.unit_of))
         function, args = self.function(given, where), given.args
         if args is None:
             args = function.parameters()
@@ -241,6 +254,9 @@ class Types:
         self.origins |= rule.origins
         if isinstance(rule, ExpressionRule):
             self.reduced += [(rule.where, *each) for each in reduced_features(rule.expression.tree)]
+            # A field that is null in every record is no misspelt name.
+            self.seen.update(rule.expression.leaves)
+            self.reads_nested |= bool(rule.expression.leaves)
             self.splits_named |= rule.expression.compared_with("_split")
         self.reads_whole_records |= takes_whole_records(rule)
         return rule
@@ -266,6 +282,11 @@ class Types:
         is_list = isinstance(value, Lists) and not (value.items if sequence else value).single
         feature = FeatureId(name.removeprefix(LIST_PREFIX) if sequence else name, sequence)
         return Shape((feature,), _SCALAR_KINDS.get(value.kind), is_list, value.kind == "bytes")
+
+    def key_kind(self, rule: ExpressionRule) -> str | None:
+        """As a feature would store the rule's values, or `nested`."""
+        value = rule.value(self.empty_view(rule.names), "whole")
+        return "nested" if isinstance(value, Nested) else _SCALAR_KINDS.get(value.kind)
 
     def put(self, label: str, shape: Shape, own: FeatureType) -> Target:
         """The feature has new values from here on."""
@@ -361,10 +382,12 @@ class Types:
     def begin_pass(self) -> None:
         self.shapes, self.reads, self.origins, self.reads_whole_records = {}, [], set(), False
         self.reduced = []
+        self.reads_nested = False
         self.splits_named = set()
 
     def forget_features(self) -> None:
         """After a function that may have done anything, until its results are seen."""
         self.seen.update(self.labels())
         self.dropped.clear()
+        self.columns = {}
         self.schema, self.probe, self.pending, self.removed, self.features = Schema(), None, {}, set(), {}

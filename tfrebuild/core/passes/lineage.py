@@ -54,6 +54,10 @@ class Lineage:
         self._written: dict[str, Values] = {}  # this and the next are known at the end
         self._shown: set[Values] = set()  # as they are, or in a code
 
+    def labels(self) -> set[str]:
+        """All that any feature has had."""
+        return {*self._stored, *self._now}
+
     def begin_step(self) -> None:
         self._before.append(dict(self._now))
 

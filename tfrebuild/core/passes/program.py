@@ -122,7 +122,7 @@ def require_features(steps: Pass, types: Types) -> None:
     """Only all records can show that none has a feature."""
     for where, name in steps.reads if types.schema.records else ():
         if name not in types.seen:
-            require_names(types.schema, [name], where)
+            require_names(types.schema, [name], where, types.current_names())
 
 
 def steps_of(config: Config) -> list[Step]:
@@ -218,6 +218,9 @@ class Compiler:
             return False
         # A range of a file learns its records' numbers only after the scan.
         if is_scan and (step.needs_all_features or RECORD_NUMBER in origins or getattr(step, "writes", None)):
+            return False
+        # Only all records show which fields a nested value has, unless the files list them.
+        if is_scan and self._trial.reads_nested and not self._trial.columns:
             return False
         if isinstance(step, Select):
             moved = "_split" in origins and any(select.divides for select in last.selects)

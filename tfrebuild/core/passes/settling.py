@@ -42,7 +42,14 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     }
     given = dict(config.types.features)
     types = Types(config, source.paths, probe.schema, features, given, dict(names.given), {}, source.storage, carries)
-    return replace(types, probe=probe, stored_float64=float64_features(types))
+    # A file in which an object is always null lists it as a feature, beside the fields that other files list.
+    parents = {label[:at] for label in conversion.types for at, letter in enumerate(label) if letter == "/"}
+    columns = {
+        label: 0 if kind.shape else len(kind.sizes)
+        for label, kind in conversion.types.items()
+        if label not in parents or kind.value != pa.null()
+    }
+    return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)
 
 
 def float64_features(types: Types) -> tuple[FeatureId, ...]:

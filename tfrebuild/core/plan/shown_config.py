@@ -8,7 +8,9 @@ from typing import Any
 
 from tfrebuild.core.config.base import as_list
 from tfrebuild.core.config.hidden import HIDDEN
+from tfrebuild.core.expressions.paths import feature_names, leaves_of, with_paths
 from tfrebuild.core.expressions.syntax import syntax_tree, written_name
+from tfrebuild.core.expressions.values import Unfit
 from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import Step
 
@@ -81,7 +83,13 @@ class _Masking:
         if not isinstance(rule, str):
             return self._is_secret(rule.get("args"))
         tree = _tree(rule)
-        return self._is_secret([rule, *(_names(tree) if tree else ())])
+        return self._is_secret([rule, *leaves_of(rule, self.lineage.labels()), *(self._names(tree) if tree else ())])
+
+    def _names(self, tree: ast.expr) -> list[str]:
+        try:
+            return feature_names([with_paths(tree, self.lineage.labels())])
+        except (Unfit, RecursionError):  # the text is no expression of ours, and only looks like one
+            return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
 
     def _expression(self, text: str, is_dropped: bool) -> str:
         """Any other text of the config, such as a path, is no expression or has no literal."""
@@ -89,7 +97,9 @@ class _Masking:
         if tree is None:
             return text
         parts = (part for part in _independent_parts(tree) if any(_telling(part)))
-        secrets = [node for part in parts if is_dropped or self._is_secret(_names(part)) for node in _telling(part)]
+        secrets = [
+            node for part in parts if is_dropped or self._is_secret(self._names(part)) for node in _telling(part)
+        ]
         if not secrets:
             return text
         for node in secrets:
@@ -97,6 +107,8 @@ class _Masking:
         for name in ast.walk(tree):
             if isinstance(name, ast.Name):
                 name.id = written_name(name.id)
+            elif isinstance(name, ast.Attribute):
+                name.attr = written_name(name.attr)
         return ast.unparse(tree)
 
 
@@ -109,10 +121,6 @@ def _tree(text: str) -> ast.expr | None:
 
 def _is_literal(value: Any) -> bool:
     return isinstance(value, str) and isinstance(_tree(value), ast.Constant)
-
-
-def _names(tree: ast.expr) -> list[str]:
-    return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
 
 
 def _independent_parts(node: ast.expr) -> Iterator[ast.expr]:
@@ -134,8 +142,12 @@ def _telling(node: ast.AST, is_hashed: bool = False, is_sought: bool = False) ->
         case ast.Constant(int() | float() as number):
             if (is_hashed or is_sought) and abs(number) >= _LEAST_ID:
                 yield node
-        case ast.Call(ast.Name("timestamp"), [time, _]):
+        case ast.Call(ast.Name("timestamp" | "hour" | "weekday"), [time, _]):
             children = [time]
+        case ast.Subscript(target, ast.Constant(str())):
+            children = [target]
+        case ast.ListComp() | ast.GeneratorExp():
+            is_sought = True  # the items of a literal list may be ids, which the variable is compared with
         case ast.Call(ast.Name("hash")):
             is_hashed = True
         case ast.Compare(ops=ops):

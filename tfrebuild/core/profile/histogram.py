@@ -58,7 +58,8 @@ class Histogram:
     def _of_value(cls, view: View, value: Value) -> "Histogram":
         if isinstance(value, Scalars):
             value = Lists(value.data, value.kind, np.arange(len(value.known)), value.known.astype(np.int64))
-        lists = Operations(view.backend).flattened(value)
+        operations = Operations(view.backend)
+        lists = operations.without_none(operations.flattened(value))
         indexes, records = view.backend.spread(lists.starts, lists.lengths)
         items = view.backend.take(lists.items, indexes)
         if lists.kind == "bool":

@@ -29,6 +29,7 @@ class Shape:
     as_bytes: bool = False  # declared to be something other than text
     may_be_single: bool = False  # a list by its file's word alone
     carried: Carried = None
+    levels: int = 0  # of lists in its column, if it is one as the input has it
 
 
 def shape_of(name: str, schema: Schema, declarations: dict[str, Declaration]) -> Shape:

@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import RowError
-from tfrebuild.core.expressions import keys
+from tfrebuild.core.expressions import keys, whole_keys
 from tfrebuild.core.expressions.arrow_forms import normalized
 from tfrebuild.core.expressions.evaluate import absence_problem, evaluate, holds_by_absence
 from tfrebuild.core.expressions.syntax import ORIGINS, Expression
-from tfrebuild.core.expressions.values import NUMBERS, Lists, Scalars
+from tfrebuild.core.expressions.values import NUMBERS, Nested, Scalars
 from tfrebuild.core.rules.functions import UserFunction, user_traceback
 from tfrebuild.core.rules.probe import Shape, shape_of
 from tfrebuild.core.rules.view import View
@@ -127,35 +127,36 @@ class ExpressionRule:
         return Keys(encode(items), arrays.offsets_of(value.lengths[rows]), plain)
 
     def whole_keys(self, view: View, rows: Array) -> Arrow:
-        """One key for each record, even of a list or a feature list."""
-        value, encode = self._key_values(view, "nested", rows)
-        if isinstance(value, Scalars):
-            return keys.with_missing(encode(view.backend.take(value.data, rows)), value.known[rows])
+        """One key for each record, even of a list, a feature list or a nested value."""
+        value, encode = self._key_values(view, "whole", rows)
+        of_whole = whole_keys.of_nested if isinstance(value, Nested) else whole_keys.of_value
+        return of_whole(view.backend, value, rows, encode)
 
-        def joined(lists: Lists, at: Array) -> Arrow:
-            inner, indexes = lists.items, arrays.spans(lists.starts[at], lists.lengths[at])
-            is_nested = isinstance(inner, Lists)
-            items = (
-                keys.encode_column(joined(inner, indexes)) if is_nested else encode(view.backend.take(inner, indexes))
-            )
-            return keys.of_lists(items, arrays.offsets_of(lists.lengths[at]))
-
-        return keys.with_missing(joined(value, rows), value.lengths[rows] > 0)
+    def is_nested(self, view: View) -> bool:
+        """Whether its values are objects, or lists of them."""
+        return bool(self.expression.leaves) and isinstance(self.value(view, "whole", np.empty(0, np.int64)), Nested)
 
     def _key_values(self, view: View, want: str, rows: Array) -> tuple[Any, Callable[[Any], Arrow]]:
-        if self.bare_name and (column := view.column(self.bare_name)[0]).digits is not None:
+        if self.bare_name and view.has_digits(self.bare_name):
+            column = view.column(self.bare_name)[0]
             digits = Column(["bytes"], arrays.strings_of(column.digits), column.typed, column.offsets, column.steps)
             shape = replace(view.shapes[self.bare_name], kind="bytes", carried=None)
             value = self.value(view.with_column(self.bare_name, digits, shape), want, rows)
             # An absent value has no digits, and is masked afterwards.
             return value, lambda texts: keys.encode_digits(pc.replace_substring_regex(texts, "^$", "0"))
         value = self.value(view, want, rows)
+        if isinstance(value, Nested):
+            return value, self._encode_field
         if self.as_float32:
             return value, lambda data: keys.encode_column(data.astype(np.float32))
         if self.composed and value.kind == "text":
             return value, lambda data: keys.encode_column(normalized(data, "NFC"))
         unrounded = self.unrounded or view.has_float64(self.names)
         return value, partial(keys.encode_column, unrounded=unrounded)
+
+    def _encode_field(self, data: Any) -> Arrow:
+        is_text = self.composed and not isinstance(data, np.ndarray)
+        return keys.encode_column(normalized(data, "NFC") if is_text else data, unrounded=True)
 
 
 def _scaled(name: str, column: Column, scale: int) -> Column:
@@ -417,6 +418,13 @@ def takes_whole_records(rule: Rule) -> bool:
 def combined_key(rules: Sequence[Rule], view: View, rows: Array, optional: bool = False) -> Arrow:
     """Each rule must give one value at most."""
     return keys.combine([rule.keys(view, rows, optional=optional).single(rows, rule.where) for rule in rules])
+
+
+def identifying_key(rule: Rule, view: View, rows: Array, optional: bool = False) -> Arrow:
+    """One value, or a whole nested one: for a step that only tells keys apart, and never names or orders them."""
+    if isinstance(rule, ExpressionRule) and rule.is_nested(view):
+        return rule.whole_keys(view, rows)
+    return combined_key([rule], view, rows, optional)
 
 
 def whole_key(rules: Sequence[Rule], view: View, rows: Array) -> Arrow:

@@ -10,13 +10,16 @@ import numpy as np
 
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions.arrow_backend import ArrowBackend, several_values
+from tfrebuild.core.expressions.evaluate import NONE_IN_A_LIST
 from tfrebuild.core.expressions.syntax import ORIGINS
 from tfrebuild.core.expressions.values import STRINGS, Lists, Scalars, Value
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.schema.carrying import unpacked, unrounded
+from tfrebuild.core.schema.carrying import carrier_of, unpacked, unrounded
 from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.gaps import absent_leaf, first_row_with_gap, fits_feature, is_too_deep
+from tfrebuild.core.schema.leaves import innermost, is_list, unnest
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -39,9 +42,23 @@ def features_to_decode(shapes: dict[str, Shape]) -> list[FeatureId]:
 
 def _in_full(column: Column, shape: Shape, leaf: Arrow | None) -> Column:
     """Rules see float64 and decimals as they are stored, and not as the record rounds them."""
-    if leaf is None:
+    if leaf is None or not carrier_of(innermost(leaf).type):
         return column if column.is_float64 or not column.kind else unpacked(column, shape.carried)
-    return unrounded(column, leaf)
+    lacks_nulls = column.offsets[-1] < len(innermost(leaf))
+    return unrounded(column, innermost(leaf) if lacks_nulls else leaf)
+
+
+def _as_stored(leaf: Arrow, values: Any, kind: str) -> Lists:
+    """With the leaf's own levels and nulls. `values` are those of its feature, which may lack the nulls."""
+    items, lengths, _ = unnest(leaf)
+    lengths = lengths.astype(np.int64)
+    starts = arrays.offsets_of(lengths)[:-1]
+    if is_list(items.type):
+        return Lists(_as_stored(items, values, kind), kind, starts, lengths)
+    known = arrays.known_of(items)
+    if len(values) < len(items):
+        values = ArrowBackend.take(values, arrays.offsets_of(known)[:-1])
+    return Lists(values, kind, starts, lengths, items_known=known)
 
 
 class View:
@@ -50,9 +67,15 @@ class View:
         self._columns = {
             feature: Column(*column) for feature, column in zip(features_to_decode(shapes), decoded, strict=True)
         }
+        self._leaves: dict[str, Arrow] = {}  # where a column lacks the nulls or the levels that the input has
         for name, shape in shapes.items():
-            for feature in shape.candidates if shape.carried or name in batch.exact else ():
-                self._columns[feature] = _in_full(self._columns[feature], shape, batch.exact.get(name))
+            leaf = batch.exact.get(name)
+            for feature in shape.candidates if shape.carried or leaf is not None else ():
+                self._columns[feature] = _in_full(self._columns[feature], shape, leaf)
+            if leaf is None and shape.levels and not self._columns[shape.candidates[0]].kinds:
+                leaf = absent_leaf(shape.levels, len(batch))
+            if leaf is not None and not fits_feature(leaf):
+                self._leaves[name] = leaf
 
     @property
     def backend(self) -> ArrowBackend:
@@ -69,14 +92,18 @@ class View:
             return Scalars(
                 "text", self.backend.full(origin or b"", "text"), self.backend.full(origin is not None, "bool")
             )
-        column, shape = self.column(name)
+        column, shape = self._column(name)
         if column.digits is not None and (too_long := np.abs(column.values) >= 2**53).any():
             raise RowError(
                 column.row_of(int(np.searchsorted(column.offsets, np.argmax(too_long), "right")) - 1),
                 f"the decimal {name!r} has more digits here than an expression or a function keeps.\n"
                 f"Use it alone as a key, or declare `schema: {{features: {{{name}: {{as: int64}}}}}}` or `as: text`.",
             )
-        return self.value_of(name, column, shape)
+        value = self.value_of(name, column, shape)
+        if name not in self._leaves:
+            return value
+        cells = value.items if isinstance(value.items, Lists) else value
+        return replace(_as_stored(self._leaves[name], cells.items, value.kind), may_be_single=value.may_be_single)
 
     def value_of(self, name: str, column: Column, shape: Shape) -> Lists:
         stored = column.kind or shape.kind
@@ -100,20 +127,35 @@ class View:
 
     def lacks(self, name: str) -> Array:
         """For each record, whether it has no value of this feature."""
-        column = self.column(name)[0]
+        column = self._column(name)[0]
         return np.asarray(np.diff(column.steps[1] if column.steps else column.offsets) == 0)
 
     def has_float64(self, names: Iterable[str]) -> bool:
-        return any(self.column(name)[0].is_float64 for name in names)
+        return any(self._column(name)[0].is_float64 for name in names)
+
+    def has_digits(self, name: str) -> bool:
+        return self._column(name)[0].digits is not None
 
     def with_column(self, name: str, column: Column, shape: Shape) -> "View":
         """As later rules see the batch, once an edit has given the feature these values."""
         view, feature = copy.copy(self), FeatureId(f"\0{name}", column.steps is not None)  # apart from stored ones
         view.shapes = self.shapes | {name: replace(shape, candidates=(feature,), kind=column.kind or shape.kind)}
         view._columns = self._columns | {feature: column}
+        view._leaves = {other: leaf for other, leaf in self._leaves.items() if other != name}
         return view
 
     def column(self, name: str) -> tuple[Column, Shape]:
+        """For a step that copies or changes the values, and so needs all of them in their places."""
+        if name in self._leaves and is_too_deep(self._leaves[name]) and self._column(name)[0].kinds:
+            remedy = f"Index it, or declare `schema: {{features: {{{name}: {{shape: [null]}}}}}}` to flatten it."
+            raise RowError(0, f"{name!r} is nested more than two lists deep, which a new feature cannot be.\n{remedy}")
+        if name in self._leaves and innermost(self._leaves[name]).null_count:
+            row = first_row_with_gap(self._leaves[name])
+            problem, remedy = NONE_IN_A_LIST
+            raise RowError(row, f"{name!r}: {problem}.\n{remedy}")
+        return self._column(name)
+
+    def _column(self, name: str) -> tuple[Column, Shape]:
         shape = self.shapes[name]
         columns = [self._columns[feature] for feature in shape.candidates]
         column = next(
@@ -138,7 +180,9 @@ class View:
             offsets = arrays.offsets_of(lengths)
             indexes = np.arange(offsets[-1]) + np.repeat(value.starts[rows] - offsets[:-1], lengths)
             inner = value.items
-            inner = inner if isinstance(inner, Lists) else Scalars(value.kind, inner, np.ones(len(inner), bool))
+            if not isinstance(inner, Lists):
+                known = np.ones(len(inner), bool) if value.items_known is None else value.items_known
+                inner = Scalars(value.kind, inner, known)
             try:
                 items = self.plain(inner, indexes, what, lenient)
             except RowError as error:

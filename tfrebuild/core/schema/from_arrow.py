@@ -17,6 +17,7 @@ from tfrebuild.core.schema.arrow_values import ValueConverter, whole_numbers
 from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.column_types import ColumnType, Sizes
 from tfrebuild.core.schema.fields import Carried, Field, Fields
+from tfrebuild.core.schema.gaps import as_feature, fits_feature
 from tfrebuild.core.schema.leaves import depth_of, innermost, is_list, leaves, retyped, unnest
 from tfrebuild.core.schema.row_types import row_bytes
 from tfrebuild.core.schema.stored import Remedy, StoredColumn, exact_sum
@@ -103,11 +104,15 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
         labels.add(label)
         microseconds = coarse[label] if label in coarse and coarse[label].type != leaf.type else None
         column = _Column(label, own.get(label), conversion)
+        is_read_as_stored = microseconds is None and column.is_plain_list(leaf)
         is_fine = not column.said.content and not column.carried and carrier_of(innermost(leaf).type)
         is_read = column.rounds and (conversion.needed is None or label in conversion.needed)
         if is_fine and (conversion.for_rules or ((conversion.lossy or is_read) and depth_of(leaf.type) <= 2)):
             exact[label] = leaf
             column.said = column.said.model_copy(update={"content": "float32"}) if conversion.for_rules else column.said
+        if is_read_as_stored and (conversion.for_rules or (conversion.lossy and not fits_feature(leaf))):
+            exact[label] = leaf
+            leaf = leaf if conversion.lossy or fits_feature(leaf) else as_feature(leaf)
         try:
             columns.append(column.native(leaf, microseconds))
         except RowError as refusal:
@@ -191,6 +196,12 @@ class _Column:
         self.carried, self.rounds = conversion.carried.get(label), label in conversion.rounded
         self.levels: list[Array] = []  # the offsets walked through, to find a value's row
         self.problems: dict[str, Remedy] = {}  # passed over, if lossy
+
+    def is_plain_list(self, leaf: Arrow) -> bool:
+        """Whether nothing says how its nulls are to be filled, or its levels flattened."""
+        is_shaped = self.said.shape or (self.settled and self.settled.shape)
+        is_packed = self.own and (self.own.dtype or len(self.own.shape or ()) > 1)
+        return is_list(leaf.type) and not (self.said.content or is_shaped or is_packed)
 
     def native(
         self, array: Arrow, microseconds: Arrow | None

@@ -48,12 +48,12 @@ def require_examples(schema: Schema, paths: Sequence[str], needed_for: str) -> N
         raise not_examples(Place(paths[file], record, offset), needed_for)
 
 
-def require_names(schema: Schema, names: Iterable[str], where: str) -> None:
+def require_names(schema: Schema, names: Iterable[str], where: str, unread: Iterable[str] = ()) -> None:
+    """`unread` are further features to suggest, which the input has but the schema does not show."""
     for name in names:
         if schema.find(name) is None:
-            raise ConfigError(
-                f"{where}: no record has a feature {name!r}.\n{nearest(name, schema.labels(), 'features')}"
-            )
+            known = dict.fromkeys([*schema.labels(), *sorted(set(unread) - {name})])
+            raise ConfigError(f"{where}: no record has a feature {name!r}.\n{nearest(name, known, 'features')}")
 
 
 def conflicts(schema: Schema, paths: Sequence[str]) -> dict[FeatureId, dict[str, list[str]]]:

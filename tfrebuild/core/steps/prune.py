@@ -9,17 +9,15 @@ from pydantic import BeforeValidator, Field
 from tfrebuild.core.config.base import Name, Names, Section, as_list
 from tfrebuild.core.edits.items import ParallelItems
 from tfrebuild.core.edits.stats import EditStats
-from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions.arrow_backend import ArrowBackend
 from tfrebuild.core.expressions.evaluate import evaluate, refuse_undecided
-from tfrebuild.core.expressions.values import Lists, Scalars, Value
+from tfrebuild.core.expressions.values import Lists, Scalars, Value, at_rows
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import Position, RecordStep, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.view import View
-from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
 
@@ -75,31 +73,21 @@ class Prune(RecordStep):
 
         def feature(name: str) -> Value:
             value = view.feature(name)
-            if isinstance(value, Scalars):
-                return Scalars(value.kind, arrays.take(value.data, records), value.known[records])
+            if isinstance(value, Scalars) or name not in self._widths:
+                return at_rows(view.backend, value, records)
             starts = value.starts[records]
-            if name not in self._widths:
-                return _lists_at(value, records)
             if isinstance(value.items, Lists):
-                return _lists_at(value.items, starts + numbers)
+                return at_rows(view.backend, value.items, starts + numbers)
             if (width := self._widths[name]) > 1:
                 return Lists(value.items, value.kind, starts + numbers * width, np.full(len(records), width))
             return Lists(value.items, value.kind, starts + numbers, np.ones(len(records), np.int64), name)
 
-        backend = ArrowBackend(len(records), feature)
-        try:
-            with np.errstate(all="ignore"):
-                truth = evaluate(self._keep.expression, backend, "truth")
-                if not truth.known.all():
-                    refuse_undecided(self._keep.expression, backend, truth)
-        except RowError as error:
-            raise RowError(records[error.row] if len(records) else 0, error.message) from None
+        backend = ArrowBackend(len(records), feature, records)
+        with np.errstate(all="ignore"):
+            truth = evaluate(self._keep.expression, backend, "truth")
+            if not truth.known.all():
+                refuse_undecided(self._keep.expression, backend, truth)
         return np.asarray(truth.data & truth.known)
-
-
-def _lists_at(lists: Lists, rows: Array) -> Lists:
-    known = None if lists.known is None else lists.known[rows]
-    return replace(lists, starts=lists.starts[rows], lengths=lists.lengths[rows], known=known)
 
 
 STEP = Prune

@@ -113,7 +113,12 @@ def _require_comparable(where: str, *sides: tuple[Types, Rule]) -> None:
                 f"{where}: the class {number} is {names[0]!r} in one input and {names[1]!r} in the other.\n"
                 "Give the feature one name in both, so that its classes are matched by name."
             )
-    kinds = [types.result_shape(rule).kind if isinstance(rule, ExpressionRule) else None for types, rule in sides]
+    kinds = [types.key_kind(rule) if isinstance(rule, ExpressionRule) else None for types, rule in sides]
+    if all(kinds) and kinds.count("nested") == 1:
+        raise ConfigError(
+            f"{where} is a nested value in one input only, so nothing could match.\n"
+            "Compare a field of it, and name the other input's feature with `other_key`."
+        )
     if all(kinds) and (kinds[0] == "bytes") != (kinds[1] == "bytes"):
         name = sides[0][1].bare_name or "KEY"
         remedy = _AS_WHOLE_NUMBERS.format(name) if "float" in kinds else f"Compare them as text: `key: str({name})`."

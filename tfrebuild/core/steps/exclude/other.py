@@ -97,7 +97,9 @@ class OtherDataset:
             setup.warnings.append(warnings.other_key_changed(step.where, changed))
         self.rules = self.types.rules(self.key, self.where)
         try:
-            require_names(self._probe.schema, self.types.shapes, self.where)
+            require_names(
+                self._probe.schema, [name for name in self.types.shapes if name not in self.types.seen], self.where
+            )
         except ConfigError as error:
             raise ConfigError(f"{error} If the other dataset calls it otherwise, give `other_key`.") from None
         # Held-out splits that are named do not empty each other.

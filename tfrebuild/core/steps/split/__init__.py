@@ -18,7 +18,7 @@ from tfrebuild.core.passes.fold import Fold
 from tfrebuild.core.passes.key_columns import records_per_key
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import combined_key
+from tfrebuild.core.rules.rule import combined_key, identifying_key
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.selection.key_tally import without_tally
 from tfrebuild.core.selection.offsets import Offsets
@@ -136,9 +136,11 @@ class Split(Select):
         return columns
 
     def _key(self, name: str, view: View, rows: Array, optional: bool) -> Arrow:
-        if name != "hash" or not any(self._spelt):
+        if name not in ("hash", "group"):
             return combined_key(self._keys[name], view, rows, optional=optional)
-        parts = (combined_key([rule], view, rows, optional=optional) for rule in self._keys[name])
+        parts = [identifying_key(rule, view, rows, optional) for rule in self._keys[name]]
+        if name == "group":
+            return keys.combine(parts)
         return keys.combine([_as_numbers(part) if it else part for part, it in zip(parts, self._spelt, strict=True)])
 
     def rounds(self) -> list[Round]:
