@@ -50,6 +50,8 @@ OF_TOOL_CALLS = [
     "sum(sum(sum(c.function.numbers) for c in m.tool_calls) for m in messages if m.tool_calls)",
     "[m.score * 2 for m in messages if m.score is not None]",
     "sum(m.name != 'f' for m in messages)",
+    "sum(sum(c.function.name == 'f' for c in m.tool_calls or []) for m in messages)",
+    "messages[0].tool_calls[0].function.name if messages[0].tool_calls is not None else None",
 ]
 
 
@@ -76,12 +78,8 @@ def chats(seed, count=60, untidy=True):
 
     def turn():
         usual = {"role": draw.choice(["user", "assistant", "tool"]), "content": draw.choice(["a", "", "an AI", "ö"])}
-        others = {
-            "content": None,
-            "name": "f",
-            "score": draw.random(),
-            "tool_calls": [call(), call()][draw.randint(0, 1) :],
-        }
+        calls = [call() for _ in range(draw.randint(1, 2))]
+        others = {"content": None, "name": "f", "score": draw.random(), "tool_calls": calls}
         return usual | {name: value for name, value in others.items() if untidy and draw.random() < 0.3}
 
     return [
@@ -164,6 +162,12 @@ def test_the_place_of_a_null_counts_in_a_key():
     lists = [turns("a", None), turns(None, "a"), turns("a"), turns("a", ""), turns("a", None)]
     rows = [{"id": number, "messages": messages} for number, messages in enumerate(lists)]
     assert ids(rows, {"dedupe": "messages/content"}) == ids(rows, {"dedupe": "messages"}) == [0, 1, 2, 3]
+
+
+def test_a_field_that_is_always_null_is_no_obstacle():
+    rows = [{"id": number, "meta": {"source": "a", "never": None}} for number in range(2)]
+    assert ids(rows, {"dedupe": "meta"}) == [0]
+    assert values(run(rows, {"derive": {"lacks": "meta is None"}})["train"], "lacks") == [0, 0]
 
 
 def test_a_key_depends_on_neither_the_format_nor_the_fields_of_other_records():

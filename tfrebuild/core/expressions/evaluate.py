@@ -133,9 +133,8 @@ class _Evaluator(Operations):
             case ast.Name(name):
                 return self.named(name)
             case ast.Dict(paths, leaves):
-                return Nested(
-                    dict(zip(map(ast.literal_eval, filter(None, paths)), map(self.value, leaves), strict=True))
-                )
+                pairs = zip(paths, leaves, strict=True)
+                return Nested({ast.literal_eval(path): self.value(leaf) for path, leaf in pairs if path})
             case ast.ListComp(element, [ast.comprehension(ast.Tuple(names), ast.Tuple(lists), conditions)]):
                 variables = dict(zip(map(ast.unparse, names), lists, strict=True))
                 return _Comprehension(self, variables).lists(element, conditions)
@@ -154,6 +153,8 @@ class _Evaluator(Operations):
                 return self.choice(
                     condition, self._branch(body, condition, True), self._branch(otherwise, condition, False)
                 )
+            case ast.Compare(ast.Constant(None), [ast.In() | ast.NotIn(), *_]):
+                raise Unfit("None is never found with `in`; write `any(x is None for x in NAME)`")
             case ast.Compare(first, ops, others):
                 values = [self.whole(operand) for operand in (first, *others)]
                 links = zip(ops, values, values[1:], others, strict=False)
@@ -272,8 +273,11 @@ class _Evaluator(Operations):
             raise Unfit("comparing with None is never true; write `is None`")
         else:
             name = "Eq" if isinstance(op, ast.NotEq) else type(op).__name__
-            result = self.compare(name, self.scalar(left), self.scalar(right))
+            result = self._compared(name, self.scalar(left), self.scalar(right))
         return self.negation(result) if isinstance(op, ast.NotIn | ast.NotEq) else result
+
+    def _compared(self, name: str, a: Scalars, b: Scalars) -> Scalars:
+        return self.compare(name, a, b)
 
     def _call(self, name: str, nodes: list[ast.expr], written: int, default: Scalars | None = None) -> Value:
         row = FUNCTIONS[name]
@@ -357,6 +361,6 @@ class _Comprehension(_AbsentDiffers):
         found = super().truth(value)
         return self.certain(found.data & found.known)
 
-    def compare(self, name: str, a: Scalars, b: Scalars) -> Scalars:
-        found = self.truth(super().compare(name, a, b))
+    def _compared(self, name: str, a: Scalars, b: Scalars) -> Scalars:
+        found = self.truth(self.compare(name, a, b))
         return self.certain(found.data | (~a.known & ~b.known)) if name == "Eq" else found

@@ -245,8 +245,8 @@ class Operations:
         if firsts is not None:
             _, ours, theirs = self._alike(items, wanted)
             return Scalars("bool", arrow_forms.pairs_occur((firsts, theirs), (records, ours)), known)
-        equal = Operations.compare(
-            self, "Eq", items, Scalars(wanted.kind, self.ops.take(wanted.data, records), True, wanted.literal)
+        equal = self.compare(
+            "Eq", items, Scalars(wanted.kind, self.ops.take(wanted.data, records), True, wanted.literal)
         )
         hits = self.ops.reduce("sum", self.ops.cast(equal.data, "int"), records)
         return Scalars("bool", hits > 0, known)

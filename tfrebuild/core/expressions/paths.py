@@ -70,6 +70,8 @@ class _Scope:
                 return form(self.resolved(target, path), self.resolved(index), ast.Load())
             case ast.ListComp(element, [loop]) | ast.GeneratorExp(element, [loop]):
                 return self._comprehension(element, loop, path)
+            case ast.BoolOp(ast.Or(), [items, ast.List([])]):  # an absent list is an empty one already
+                return self.resolved(items, path)
             case _ if path:
                 raise Unfit(f"only a nested feature, or an item of one, has a field such as {path.split('/')[1]!r}")
             case ast.Call(ast.Name("any" | "all") as function, [items]):

@@ -162,7 +162,7 @@ def _refusal(node: ast.AST) -> str | None:
     if isinstance(node, ast.Constant) and node.value is ...:
         return "`...` stands for a value that the manifest leaves out, with its column. Use the config itself."
     if isinstance(node, ast.ListComp | ast.GeneratorExp) and (len(node.generators) > 1 or node.generators[0].is_async):
-        return "a comprehension has one `for`. Put one inside another: `any(any(... for b in a.items) for a in all)`."
+        return "a comprehension has one `for`. Put one inside another: `any(any(... for x in row) for row in rows)`."
     if isinstance(node, ast.BitAnd | ast.BitOr | ast.Invert):
         return "write `and`, `or` and `not` instead of &, | and ~."
     if isinstance(node, ast.Constant) and not isinstance(node.value, int | float | str | bytes | None):

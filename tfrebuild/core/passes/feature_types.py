@@ -112,7 +112,7 @@ class Types:
     reads: list[tuple[str, str]] = field(default_factory=list)  # where each of those is read, and its name
     origins: set[str] = field(default_factory=set)  # such as `_split`
     reads_whole_records: bool = False
-    reads_nested: bool = False  # a whole nested value, with every field that it has
+    leaves: set[str] = field(default_factory=set)  # read only as fields of a whole nested value, so none need be there
     splits_named: set[str] = field(default_factory=set)  # the texts that `_split` is compared with
     reduced: list[tuple[str, str, str]] = field(default_factory=list)  # where, a function such as `sum`, and a feature
 
@@ -171,7 +171,7 @@ class Types:
         may_be_single = shape.may_be_single or (self.exact and not self.declaration(label).shape)
         carried = self.of(label).carried
         said = self.declaration(label)
-        if self.of(label).untouched and not (said.content or said.shape):
+        if self.of(label).untouched and not said.content and (isinstance(said, StoredList) or not said.shape):
             shape = replace(shape, levels=self.columns.get(label, 0))
         return replace(shape, kind="float" if carried else shape.kind, may_be_single=may_be_single, carried=carried)
 
@@ -254,9 +254,7 @@ class Types:
         self.origins |= rule.origins
         if isinstance(rule, ExpressionRule):
             self.reduced += [(rule.where, *each) for each in reduced_features(rule.expression.tree)]
-            # A field that is null in every record is no misspelt name.
-            self.seen.update(rule.expression.leaves)
-            self.reads_nested |= bool(rule.expression.leaves)
+            self.leaves.update(rule.expression.leaves)
             self.splits_named |= rule.expression.compared_with("_split")
         self.reads_whole_records |= takes_whole_records(rule)
         return rule
@@ -382,7 +380,7 @@ class Types:
     def begin_pass(self) -> None:
         self.shapes, self.reads, self.origins, self.reads_whole_records = {}, [], set(), False
         self.reduced = []
-        self.reads_nested = False
+        self.leaves = set()
         self.splits_named = set()
 
     def forget_features(self) -> None:

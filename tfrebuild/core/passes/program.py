@@ -121,7 +121,7 @@ class Program:
 def require_features(steps: Pass, types: Types) -> None:
     """Only all records can show that none has a feature."""
     for where, name in steps.reads if types.schema.records else ():
-        if name not in types.seen:
+        if name not in types.seen and name not in steps.leaves:
             require_names(types.schema, [name], where, types.current_names())
 
 
@@ -220,7 +220,7 @@ class Compiler:
         if is_scan and (step.needs_all_features or RECORD_NUMBER in origins or getattr(step, "writes", None)):
             return False
         # Only all records show which fields a nested value has, unless the files list them.
-        if is_scan and self._trial.reads_nested and not self._trial.columns:
+        if is_scan and self._trial.leaves and not self._trial.columns:
             return False
         if isinstance(step, Select):
             moved = "_split" in origins and any(select.divides for select in last.selects)

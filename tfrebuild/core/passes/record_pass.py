@@ -44,6 +44,7 @@ class Pass:
     meets_foreign: bool = True  # records that are no Examples
     types: str = ""  # whatever of the types can change its results
     functions: tuple[UserFunction, ...] = ()
+    leaves: frozenset[str] = frozenset()  # those of `reads` that no record need have
 
     @property
     def all_steps(self) -> tuple[Step, ...]:
@@ -93,6 +94,7 @@ class Pass:
             types.stored_float64,
             types.needs_ranges,
             types=text + repr(types.needs_ranges),
+            leaves=frozenset(types.leaves),
             functions=tuple(
                 types.function(value, step.where)
                 for step in self.all_steps

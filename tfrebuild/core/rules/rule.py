@@ -105,7 +105,7 @@ class ExpressionRule:
         return truth.data[rows], known, undecided
 
     def undecided(self, view: View, row: int) -> RowError:
-        lacking = [name for name in self.names if view.lacks(name)[row]]
+        lacking = [name for name in self.names if view.lacks(name)[row] and name not in self.expression.leaves]
         problem, remedy = absence_problem(lacking)
         return RowError(row, f"{self.where}: {problem}.\n{remedy}")
 

@@ -75,7 +75,7 @@ class FromExpression(Derivation):
             own, inner = types.copy_of(chosen), types.item_shape(chosen)
             is_list = shape.is_list or (shape.candidates[0].sequence and types.shape(chosen).is_list)
             if types.shape(chosen).candidates[0].sequence:
-                own = replace(own, origin=None, untouched=False)
+                own = replace(own if is_list else own.as_list(False), origin=None, untouched=False)
             else:
                 own = replace(own.as_list(is_list), origin=None)
                 self._warnings = [warnings.indexes_single_values(self.where, chosen)] if inner else []

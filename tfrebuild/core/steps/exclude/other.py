@@ -98,7 +98,7 @@ class OtherDataset:
         self.rules = self.types.rules(self.key, self.where)
         try:
             require_names(
-                self._probe.schema, [name for name in self.types.shapes if name not in self.types.seen], self.where
+                self._probe.schema, [name for name in self.types.shapes if name not in self.types.leaves], self.where
             )
         except ConfigError as error:
             raise ConfigError(f"{error} If the other dataset calls it otherwise, give `other_key`.") from None
