@@ -185,6 +185,13 @@ def test_a_field_that_only_late_tfrecords_have_counts_in_the_key(monkeypatch):
     assert ids("in.tfrecord", {"dedupe": "m"}, {"filter": "m[0].role == 'user'"}) == [0, 2]
 
 
+def test_a_field_that_only_late_lines_have_keeps_its_kind(monkeypatch):
+    monkeypatch.setattr("tfrebuild.core.rules.probe.FIRST_RECORDS", 2)
+    rows = [{"messages": turns("a")}] * 2 + [{"messages": [{"role": "user", "weight": 0.5}]}]
+    written = run(rows, {"derive": {"total": "sum(m.weight for m in messages)"}})["train"]
+    assert list(map(repr, values(written, "total"))) == ["0.0", "0.0", "0.5"]
+
+
 def test_lists_that_are_not_parallel_stop_the_run():
     write("in.tfrecord", [example(**{"o/label": [1, 2], "o/points": [1, 2, 3], "id": [0]})])
     assert ids("in.tfrecord", {"filter": "any(o.label == 2 for o in o)"}) == [0]

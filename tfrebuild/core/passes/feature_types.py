@@ -144,6 +144,10 @@ class Types:
         unseen = self.columns.keys() - self.dropped if self.has_unseen else ()
         return {*self.labels(), *unseen}
 
+    def guesses_fields(self) -> bool:
+        """Whether a nested value is read whole that may have other fields, or kinds, than the first records show."""
+        return any(name not in self.columns or self.shape(name).kind is None for name in self.leaves)
+
     def declaration(self, label: str) -> Declaration:
         inherited = self.of(label).declaration
         given = {label: self.given[label]} if label in self.given else {}

@@ -219,8 +219,7 @@ class Compiler:
         # A range of a file learns its records' numbers only after the scan.
         if is_scan and (step.needs_all_features or RECORD_NUMBER in origins or getattr(step, "writes", None)):
             return False
-        # Only all records show which fields a nested value has, unless the files list them.
-        if is_scan and self._trial.leaves and not self._trial.columns:
+        if is_scan and self._trial.guesses_fields():
             return False
         if isinstance(step, Select):
             moved = "_split" in origins and any(select.divides for select in last.selects)
