@@ -251,3 +251,10 @@ def test_tfds_types_outlast_a_group():
     rebuilt("toy", {"group": {"by": "user"}}, format="tfrecord", output={"tfds": "toy"})
     written = json.loads(Path("out/data/features.json").read_text())["featuresDict"]["features"]
     assert [written[name]["sequence"]["feature"]["tensor"]["dtype"] for name in ("seen", "stars")] == ["bool", "uint8"]
+
+
+def test_rules_read_chats_with_fields_of_no_one_type_unless_they_name_one():
+    steps = [{"dedupe": "messages"}, {"filter": "len(messages) > 1 and any(m.role == 'bot' for m in messages)"}]
+    assert run([*CHATS, CHATS[1]], *steps)["train"] == CHATS
+    with pytest.raises(DataError, match="'messages/content' has conflicting types"):
+        run(CHATS, {"filter": "messages[0].content == 'Hi'"})

@@ -1,5 +1,6 @@
 """What a config means for an input, and every mistake in it that shows without a pass over the data."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -52,6 +53,8 @@ def compile_steps(config: Config, source: Source, probe: Probe, steps: list[Step
     if config.output and not is_columnar:
         _require_rounding_harmless(source, program, config)
     reads = None if program.reads is None else list(program.reads)
+    if is_columnar and reads is not None:
+        source = _needing_one_type_only_if_named(source, config)
     if source.rows:
         scanned = scanning_only(source, reads, next(iter(setup.compares_rows), None))
     else:
@@ -66,6 +69,18 @@ def compile_steps(config: Config, source: Source, probe: Probe, steps: list[Step
         widening=config.types.on_conflict == "widen" or bool(source.dataset.sidecars.names),
     )
     return Compiled(source, probe, program, scan, setup.other_inputs)
+
+
+def _needing_one_type_only_if_named(source: Source, config: Config) -> Source:
+    """A field of no one type may be a part of what a rule reads, as in `dedupe: messages`, but not its subject."""
+    mixed = source.conversion.mixed
+    rules = "\n".join(value for value in config.step_values() if isinstance(value, str))
+    named = {
+        label: problem
+        for label, problem in mixed.items()
+        if re.search(rf"(?<!\w){re.escape(label.rpartition('/')[2])}(?!\w)", rules) or config.calls_functions
+    }
+    return replace(source, conversion=replace(source.conversion, mixed=named))
 
 
 def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carry: bool) -> Source:
