@@ -78,6 +78,11 @@ def labelled_rules(label, several):
     }
 
 
+def as_input(corpus, name):
+    """Two folders have only some shards of their series, which a glob may choose."""
+    return corpus / name / "*" if name in ("taxi-conflict", "taxi-manifest") else corpus / name
+
+
 def configs(corpus):
     """By name. Some cannot run on their dataset, and must go on failing."""
     for name, truth in json.loads((corpus / "truth.json").read_text()).items():
@@ -85,7 +90,11 @@ def configs(corpus):
         rules = RULES | (labelled_rules(label, name in ("detection", "gdmix-grouped")) if label else {})
         for number, (title, sections) in enumerate(rules.items()):
             for output in ({"compression": ("none", "gzip", "zlib")[number % 3]}, {"format": "parquet"}):
-                config = sections | {"input": str(corpus / name), "seed": number, "schema": {"on_conflict": "widen"}}
+                config = sections | {
+                    "input": str(as_input(corpus, name)),
+                    "seed": number,
+                    "schema": {"on_conflict": "widen"},
+                }
                 config["output"] = sections.get("output", {}) | output
                 yield f"{name}/{title}/{output.get('format', 'tfrecord')}", config
 

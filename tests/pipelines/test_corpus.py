@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 import tensorflow as tf
 from judges import TRUTH, assert_accounted, comparable, counts, data_files, datasets_of, read_corpus, read_split
+from released_digests import as_input
 
 import tfrebuild
 
@@ -51,13 +52,13 @@ def test_the_spec_and_load_parse_every_record(corpus, cli, name):
     records = [payload for payloads in read_corpus(name).values() for payload in payloads]
     names = len(TRUTH[name]["features"]) + len(TRUTH[name]["feature_lists"])
     assert len(module["parse"](tf.constant(records))) == len(module["parse"](records[0])) == names
-    loaded = tfrebuild.load({"files": corpus / name, "splits": "merge"}, batch_size=512, fill=0)
+    loaded = tfrebuild.load({"files": as_input(corpus, name), "splits": "merge"}, batch_size=512, fill=0)
     assert sum(len(next(iter(batch.values()))) for batch in loaded) == len(records)
 
 
 @pytest.mark.parametrize("name", CONSISTENT)
 def test_parquet_and_back(corpus, cli, name):
-    cli("convert", corpus / name, "--to", "parquet", "--format", "parquet")
+    cli("convert", as_input(corpus, name), "--to", "parquet", "--format", "parquet")
     cli("convert", "parquet", "--to", "back")
     originals, by_split = read_corpus(name), {}
     for file in cli("inspect", corpus / name, "--json").json["files"]:
@@ -69,7 +70,7 @@ def test_parquet_and_back(corpus, cli, name):
 @pytest.mark.parametrize("name", datasets_of("example", "sequence_example", "other"))
 def test_the_starter_config_fits(corpus, cli, tmp_path, name):
     key = ["--key", TRUTH[name]["label"]["feature"]] if "label" in TRUTH[name] else []
-    (tmp_path / "config.yaml").write_text(cli("init", corpus / name, *key).out)
+    (tmp_path / "config.yaml").write_text(cli("init", as_input(corpus, name), *key).out)
     assert cli("plan", "config.yaml", "--json").json["read"] == TRUTH[name]["records"]
 
 
@@ -106,7 +107,7 @@ def test_taxi_splits_stay_apart(corpus):
 
 
 def test_taxi_conflict_is_resolved_by_widening_and_dropping(corpus, cli):
-    arguments = ["convert", corpus / "taxi-conflict", "--to", "out", "--set", "schema.on_conflict=widen"]
+    arguments = ["convert", corpus / "taxi-conflict/*", "--to", "out", "--set", "schema.on_conflict=widen"]
     assert "would change the value" in cli(*arguments, status=1).err
     cli(*arguments, "--set", "columns.drop=[dropoff_census_tract]", "--format", "parquet")
     cli("convert", "out", "--to", "back")
