@@ -20,8 +20,8 @@ from typing import Any
 import cloudpickle
 
 from tfrebuild.core.execution.tasks import Task
-from tfrebuild.core.rules.functions import UserFunction
-from tfrebuild.core.rules.imports import forget_outdated, import_roots, imported_beside
+from tfrebuild.core.functions.imports import forget_outdated, import_roots, imported_beside
+from tfrebuild.core.functions.loading import UserFunction
 from tfrebuild.storage.local import Storage, is_url
 
 _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tfrebuild.core.edits.results import kinds_differ
 from tfrebuild.core.errors import DataError, Place
 from tfrebuild.core.formats.batch import Damage
-from tfrebuild.core.rules.uses import Uses, add_uses
+from tfrebuild.core.functions.uses import Uses, add_uses
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.stats import FeatureId, Schema, merge_schemas
 from tfrebuild.native.arrays import Array, Arrow

@@ -123,7 +123,7 @@ class Manifest(Identity):
     rejects: NotRequired[list[ShardEntry]]  # empty in a plan
     vocabularies: NotRequired[list[str]]
     near_duplicates: NotRequired[list[dict[str, str]]]  # the starts of a few texts; for the terminal, never stored
-    used: NotRequired[dict[str, str]]  # by the functions: see `rules/uses.py`
+    used: NotRequired[dict[str, str]]  # by the functions: see `functions/uses.py`
     documents: NotRequired[dict[str, str]]  # digests, which show whether the owner has edited one
     warnings: list[str]
     schema: dict[str, Any]

@@ -16,6 +16,7 @@ from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.raw.whole_files import for_each_path
+from tfrebuild.core.functions.uses import digest_of
 from tfrebuild.core.ledger.changes import repeated
 from tfrebuild.core.ledger.ledger import PART_COLUMNS, Ledger, LedgerId
 from tfrebuild.core.ledger.reading import ComputedFeatures, current_batches
@@ -27,7 +28,6 @@ from tfrebuild.core.passes.ledger_pass import Rereading
 from tfrebuild.core.passes.program import Program
 from tfrebuild.core.passes.record_pass import Pass, PassRun, after_events, by_id
 from tfrebuild.core.passes.working_batch import Event
-from tfrebuild.core.rules.uses import digest_of
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import ROUND_FLOAT64, Edit, Resolved
 from tfrebuild.core.schema.stats import FeatureId

@@ -25,7 +25,7 @@ from tfrebuild.core.expressions.time_units import with_time_units
 from tfrebuild.core.expressions.values import Lists, Nested
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.rules.functions import UserFunction
+from tfrebuild.core.functions.loading import UserFunction
 from tfrebuild.core.rules.probe import Probe, Shape, shape_of
 from tfrebuild.core.rules.rule import ExpressionRule, FunctionRule, Rule, takes_whole_records
 from tfrebuild.core.rules.view import View

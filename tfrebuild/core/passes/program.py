@@ -17,6 +17,7 @@ from tfrebuild.core.config.model import Config
 from tfrebuild.core.config.steps import step_class
 from tfrebuild.core.edits.columns import column_of
 from tfrebuild.core.errors import ConfigError, Place, listed
+from tfrebuild.core.functions.uses import text_digest
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
@@ -25,7 +26,6 @@ from tfrebuild.core.passes.feature_types import RECORD_NUMBER, Types
 from tfrebuild.core.passes.record_pass import Pass, PassRun
 from tfrebuild.core.passes.settling import settle_computed, settle_rewritten
 from tfrebuild.core.passes.step import Position, RecordStep, Round, Select, Setup, Step
-from tfrebuild.core.rules.uses import text_digest
 from tfrebuild.core.schema.resolve import require_names
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.selection.serialized import written_weights

@@ -15,14 +15,14 @@ from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import DataError, Place, RowError
 from tfrebuild.core.execution.elements import Rank, Stage
 from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.functions.loading import UserFunction
+from tfrebuild.core.functions.uses import merged_uses
 from tfrebuild.core.inputs.manifest import DROP_REASONS
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import RecordStep, Select, Step
 from tfrebuild.core.passes.working_batch import Event, WorkingBatch
-from tfrebuild.core.rules.functions import UserFunction
 from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.uses import merged_uses
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.stats import FeatureId, take_schema
 from tfrebuild.native import _native

@@ -19,13 +19,13 @@ from tfrebuild.core.config.base import Function, Section
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.config.steps import StepConfig, sections_in
 from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.functions.loading import UserFunction
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.ledger.changes import with_copies_apart
 from tfrebuild.core.ledger.ledger import CountOf, Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.functions import UserFunction
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.selection.ranking import Ranking
 from tfrebuild.core.selection.seeds import step_seed

@@ -10,6 +10,7 @@ from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.execution.elements import Element, earliest
 from tfrebuild.core.formats.batch import estimate_loss
+from tfrebuild.core.functions.uses import condensed, merged_uses
 from tfrebuild.core.inputs.manifest import VOCABULARIES, Manifest, SplitEntry, identity
 from tfrebuild.core.ledger.ledger import LedgerId
 from tfrebuild.core.ledger.stats import ScanStats
@@ -26,7 +27,6 @@ from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.sharding import lay_out, lay_out_rejects, shard_names, split_names, too_many_for_the_hub
 from tfrebuild.core.plan.tally import Tally
 from tfrebuild.core.plan.tfds import tfds_files
-from tfrebuild.core.rules.uses import condensed, merged_uses
 from tfrebuild.core.schema.class_names import label_map_of, names_of_key
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import Resolved

@@ -19,7 +19,7 @@ from tfrebuild.core.expressions.arrow_forms import normalized
 from tfrebuild.core.expressions.evaluate import absence_problem, evaluate, holds_by_absence
 from tfrebuild.core.expressions.syntax import ORIGINS, Expression
 from tfrebuild.core.expressions.values import NUMBERS, Nested, Scalars
-from tfrebuild.core.rules.functions import UserFunction, user_traceback
+from tfrebuild.core.functions.loading import UserFunction, user_traceback
 from tfrebuild.core.rules.probe import Shape, shape_of
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.columns import Column

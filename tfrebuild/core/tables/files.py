@@ -12,8 +12,8 @@ from tfrebuild.core.formats.raw.text import head_of
 from tfrebuild.core.formats.registry import format_by_suffix, recognise
 from tfrebuild.core.formats.sniff import HEAD_BYTES
 from tfrebuild.core.formats.streams import compression_of, open_stream
+from tfrebuild.core.functions.side_files import file_digest
 from tfrebuild.core.inputs.discover import discover
-from tfrebuild.core.rules.side_files import file_digest
 from tfrebuild.core.text import without_mark
 from tfrebuild.storage.local import Storage
 

@@ -17,10 +17,10 @@ from tfrebuild.core.errors import ConfigError, RowError
 from tfrebuild.core.formats.batch import Damage
 from tfrebuild.core.formats.raw.npy_files import MAGIC, loaded
 from tfrebuild.core.formats.raw.whole_files import for_each_path, normalised, read_files
+from tfrebuild.core.functions.uses import files_below, tree_digest
 from tfrebuild.core.passes.feature_types import FeatureType, Target, Types
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import ExpressionRule
-from tfrebuild.core.rules.uses import files_below, tree_digest
 from tfrebuild.core.steps.derive.forms import Derivation, values_of_rule
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array

@@ -17,11 +17,11 @@ from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Name, Section
 from tfrebuild.core.edits.columns import column_of
 from tfrebuild.core.errors import ConfigError, DataError, RowError
+from tfrebuild.core.functions.side_files import table_bytes
 from tfrebuild.core.passes.feature_types import FeatureType, Target, Types
 from tfrebuild.core.passes.step import Conclusion
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.side_files import table_bytes
 from tfrebuild.core.rules.words import texts_of
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.steps.derive.forms import Derivation

@@ -13,9 +13,9 @@ from tfrebuild.core.edits.results import ResultType, decimal_types, gives_lists,
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import RowError, rows_of
 from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.functions.watching import watching
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import own_copy
-from tfrebuild.core.rules.watching import watching
 from tfrebuild.core.schema.carrying import packed
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.fields import Carried, Fields

@@ -10,7 +10,7 @@ from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.edits.columns import decoded
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.rules.functions import UserFunction, user_traceback
+from tfrebuild.core.functions.loading import UserFunction, user_traceback
 from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.fields import Carried, Fields
 

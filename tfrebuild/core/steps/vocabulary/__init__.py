@@ -13,6 +13,7 @@ from tfrebuild.core.edits.columns import column_of, take_records, value_offsets
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError, DataError, require_known_splits
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.functions.side_files import file_digest
 from tfrebuild.core.inputs.manifest import VOCABULARIES
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
@@ -22,7 +23,6 @@ from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.side_files import file_digest
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult

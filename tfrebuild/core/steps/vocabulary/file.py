@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.functions.side_files import table_bytes
 from tfrebuild.core.rules.near_misses import loosened, near_miss
-from tfrebuild.core.rules.side_files import table_bytes
 from tfrebuild.core.text import start_of_text, without_mark
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow

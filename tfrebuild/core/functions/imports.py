@@ -13,7 +13,7 @@ from functools import lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from typing import NamedTuple
 
-from tfrebuild.core.rules.packages import package_of
+from tfrebuild.core.functions.packages import package_of
 from tfrebuild.storage.local import Storage, is_within
 
 _IMPORTERS = ("import_module", "__import__")

@@ -1,4 +1,4 @@
-"""`images`: resizes and re-encodes images. `edits/images.py` does it for one."""
+"""`images`: resizes and re-encodes images. `editing.py` does it for one."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +8,6 @@ import numpy as np
 from tfrebuild.core.config.base import Name
 from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.core.edits.columns import records_of_values, take_records
-from tfrebuild.core.edits.image_features import with_images_edited
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import Place, rows_of
 from tfrebuild.core.formats.batch import Damage
@@ -19,6 +18,7 @@ from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import RecordStep, Select, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.steps.images.features import with_images_edited
 
 
 class Images(RecordStep):

@@ -14,8 +14,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
+from tfrebuild.core.functions.packages import package_digest
 from tfrebuild.core.inputs.left_out import TOOL_FOLDER
-from tfrebuild.core.rules.packages import package_digest
 from tfrebuild.storage.local import FileInfo, Storage, is_url, is_within
 
 Uses: TypeAlias = dict[str, str]  # the digest of each

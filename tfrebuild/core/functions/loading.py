@@ -19,18 +19,18 @@ from typing import Any, NamedTuple
 
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.errors import ConfigError, listed, nearest
-from tfrebuild.core.rules.imports import (
+from tfrebuild.core.functions.imports import (
     forget_modules,
     forget_outdated,
     imported_anywhere,
     imported_beside,
     noting_roots,
 )
-from tfrebuild.core.rules.journal import Journal
-from tfrebuild.core.rules.packages import is_standard, package_of
-from tfrebuild.core.rules.uses import Uses, code_in, digest_of, merged_uses, text_digest, tree_digest
-from tfrebuild.core.rules.variables import variable_digests
-from tfrebuild.core.rules.watching import watching
+from tfrebuild.core.functions.journal import Journal
+from tfrebuild.core.functions.packages import is_standard, package_of
+from tfrebuild.core.functions.uses import Uses, code_in, digest_of, merged_uses, text_digest, tree_digest
+from tfrebuild.core.functions.variables import variable_digests
+from tfrebuild.core.functions.watching import watching
 from tfrebuild.storage.local import Storage, is_url
 
 _BEFORE_USER = ("tfrebuild.", "importlib", "functools")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from tfrebuild.core.rules.uses import MOST_IN_A_FOLDER, Uses, condensed, digest_of, is_covered, outdated, path_of
+from tfrebuild.core.functions.uses import MOST_IN_A_FOLDER, Uses, condensed, digest_of, is_covered, outdated, path_of
 from tfrebuild.storage.local import Storage
 
 _MOST_MADE = 16  # a function that makes more files makes them for its records

@@ -21,9 +21,6 @@ from tfrebuild.core.edits.columns import (
     value_offsets,
     values_of,
 )
-from tfrebuild.core.edits.image_companions import Companions, is_mask
-from tfrebuild.core.edits.image_coordinates import moved_coordinates
-from tfrebuild.core.edits.images import Frame, Original, Picture
 from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.image_files import Refused, Size, Undecodable
@@ -31,6 +28,9 @@ from tfrebuild.core.schema.carrying import packed, unpacked
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.steps.images.companions import Companions, is_mask
+from tfrebuild.core.steps.images.coordinates import moved_coordinates
+from tfrebuild.core.steps.images.editing import Frame, Original, Picture
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 

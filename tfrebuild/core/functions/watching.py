@@ -12,9 +12,9 @@ from pathlib import PurePosixPath
 from types import FrameType
 from typing import Any
 
-from tfrebuild.core.rules.journal import Journal
-from tfrebuild.core.rules.packages import is_installed, is_standard, package_of
-from tfrebuild.core.rules.uses import WRITE_AHEAD_LOG, code_in, names_in
+from tfrebuild.core.functions.journal import Journal
+from tfrebuild.core.functions.packages import is_installed, is_standard, package_of
+from tfrebuild.core.functions.uses import WRITE_AHEAD_LOG, code_in, names_in
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/")
 _RUNNERS = ("tfrebuild", "apache_beam", "distributed", "loky")  # whose threads work beside a function

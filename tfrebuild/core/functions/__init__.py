@@ -1,0 +1,1 @@
+"""Users' Python functions: how they are loaded, and what they use."""
