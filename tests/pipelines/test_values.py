@@ -182,6 +182,7 @@ def test_decimals_pass_through_a_function(small):
     table = pa.table({"amount": pa.array([Decimal("12345678901234567.89"), Decimal(small)], pa.decimal128(38, 10))})
     pq.write_table(table, "in.parquet")
     assert rebuilt("in.parquet", {"map": same}) == table
+    assert tfrebuild.read_arrow("in.parquet").read_all() == table
     assert [record["amount"] for record in tfrebuild.records("in.parquet")] == table["amount"].to_pylist()
 
 

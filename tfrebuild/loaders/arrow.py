@@ -7,6 +7,8 @@ import pyarrow as pa
 
 from tfrebuild.core.schema.columns import Decoder
 from tfrebuild.core.schema.plain import PlainDecoder
+from tfrebuild.core.schema.restoring import with_values
+from tfrebuild.core.schema.row_types import unified
 from tfrebuild.loaders.opened import Opened
 from tfrebuild.loaders.passing import passing_rows
 
@@ -19,7 +21,21 @@ def _batches(opened: Opened, decoder: Decoder) -> Iterator[Any]:
 
 def batch_reader(opened: Opened) -> Any:
     decoder = Decoder(opened.wanted)
-    return pa.RecordBatchReader.from_batches(decoder.schema, _batches(opened, decoder))
+    schema = pa.schema(_with_decimals(opened, column) for column in decoder.schema)
+    batches = _batches(opened, decoder)
+    if schema != decoder.schema:
+        batches = (batch.cast(schema) for batch in batches)
+    return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+def _with_decimals(opened: Opened, column: Any) -> Any:
+    """Records carry them as digits. Their type must hold those of every file."""
+    field = opened.wanted[column.name]
+    if field.carried != "decimal":
+        return column
+    stored = (kind.value for kind in opened.source.conversion.files.types[field.name])
+    widest = unified([pa.field("", kind) for kind in stored if pa.types.is_decimal(kind)])
+    return column.with_type(with_values(field, column.type, widest and widest.type))
 
 
 def plain_records(opened: Opened) -> Iterator[dict[str, Any]]:

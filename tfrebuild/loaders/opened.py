@@ -109,7 +109,7 @@ def open_dataset(
     names = [features] if isinstance(features, str) else None if features is None else list(features)
     if names is not None:
         config = config.model_copy(update={"columns": Columns(keep=names or None)})
-    source = open_source(config, runtime, keeps_values=True)
+    source = open_source(config, runtime)
     source = source.with_partitions or source
     if all(format_named(name).columnar for name in source.dataset.by_format()):
         source = replace(source, conversion=source.conversion.carrying(source.conversion.files.types))

@@ -131,7 +131,7 @@ def test_later_steps_and_parquet_see_what_was_computed():
     )
     table = pq.read_table("out/data")
     assert table["label"].to_pylist() == [0] * 7 + [1] * 2 and table["h"].to_pylist() == [n / 2 for n in range(1, 10)]
-    assert table["h"].type == pa.float32() and table["w"][-1].as_py() == 2.25
+    assert table["h"].type == pa.float64() and table["w"][-1].as_py() == 2.25
     assert "'Cow'" in manifest["warnings"][0]
 
 
@@ -284,7 +284,7 @@ def test_a_joined_column_gets_the_type_that_it_would_have_in_an_input():
 
 def test_a_derived_float_is_not_rounded_on_its_way_to_int64():
     write("in", [example(id=40000002)])
-    with pytest.raises(tfrebuild.RebuildError, match="int64"):
+    with pytest.raises(tfrebuild.RebuildError, match="makes 20000000"):
         run(derive={"half": "id / 2"}, schema={"features": {"half": {"as": "int64"}}})
     assert "derive.x has no value in any record" in str(run(derive={"x": "id // 0"})["warnings"])
 

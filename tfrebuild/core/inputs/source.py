@@ -102,12 +102,10 @@ class Source:
         lossy: bool = False,
         surveys: bool = True,
         classes: Mapping[str, Names] | None = None,
-        keeps_values: bool = False,
     ) -> "Source":
         """Without `surveys` no raw file is read, and the result only says what the input is.
 
-        `classes` are another dataset's names, by which this one's classes are to be numbered too. With
-        `keeps_values`, the records go to something that holds more than Examples do.
+        `classes` are another dataset's names, by which this one's classes are to be numbered too.
         """
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
         named = [value for value in config.step_values() if isinstance(value, str)]
@@ -117,7 +115,7 @@ class Source:
         formats = list(map(format_named, [*dataset.by_format(), *([config.output.format] if config.output else [])]))
         for each in formats:
             each.require_installed()
-        keeps_values = (keeps_values or bool(config.output)) and all(each.columnar for each in formats)
+        keeps_values = bool(config.output) and all(each.columnar for each in formats)
         conversion = Conversion(config.types.features, config.columns, lossy=lossy, keeps_values=keeps_values)
         for name, files in dataset.by_format().items():
             assert config.input is not None
