@@ -259,3 +259,11 @@ def test_rules_read_chats_with_fields_of_no_one_type_unless_they_name_one():
     assert run([*CHATS, CHATS[1]], *steps)["train"] == CHATS
     with pytest.raises(DataError, match="'messages/content' has conflicting types"):
         run(CHATS, {"filter": "messages[0].content == 'Hi'"})
+
+
+def test_mapped_floats_are_float64():
+    step = {"derive": {"x": {"of": "id", "values": {1: 48.85661234567, 2: 1700000001.5}}}}
+    input = write_rows("in.jsonl", [{"id": 1}, {"id": 2}])
+    assert rebuilt(input, step)["x"].to_pylist() == [48.85661234567, 1700000001.5]
+    with pytest.raises(DataError, match="float32 of an Example"):
+        rebuilt(input, step, format="tfrecord")

@@ -99,6 +99,11 @@ def hashed_keys_shared(where: str, records: int) -> str:
     )
 
 
+def text_in_folders() -> str:
+    """Every line is there. Unlike those of images, the folders of text files often only divide a corpus."""
+    return "each line of text is a record, and its folder gives no label; for one, derive `_file.split('/')[-2]`"
+
+
 def no_train(where: str) -> str:
     """Each record is in the split that it names."""
     return f"{where}.by leaves no record in train"

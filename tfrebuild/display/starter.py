@@ -7,7 +7,8 @@ import re
 from typing import Any
 
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.errors import counted
+from tfrebuild.core.errors import DataError, counted
+from tfrebuild.core.inputs.doubts import object_of_records
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.report.phrases import KINDS, feature_rows, printable
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
@@ -64,6 +65,8 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
     assert config.input is not None
     if question := inspected.source.dataset.unchosen_config:
         raise question
+    if problem := object_of_records(inspected.source.dataset, config):
+        raise DataError(problem)
     schema, patterns = inspected.scan_stats.schema, config.input.patterns
     lines = ["# yaml-language-server: $schema=tfrebuild.schema.json"]
     lines += [f"# {schema.records:,} records ({KINDS[schema.kind]}) in {counted(len(inspected.source.paths), 'file')}."]
@@ -75,23 +78,33 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
         "",
     ]
     lines += ["input:", f"  files: {_yaml(patterns[0] if len(patterns) == 1 else patterns)}"]
-    if inspected.source.dataset.splits_unclear or config.input.splits == "merge":
+    if config.input.splits == "merge":
         lines.append("  splits: merge  # all files are taken as train")
+    elif inspected.source.dataset.splits_unclear:
+        lines.append(
+            "  # The names of the files leave their splits unclear. `tfrebuild plan` shows what to write here."
+        )
     if config.input.config is not None:
         lines.append(f"  config: {_yaml(config.input.config)}")
     lines += [f"  only: {_yaml(config.input.only)}"] if config.input.only else []
-    for option in config.input.given("format", "header", "delimiter", "decimal", "quoted"):
+    for option in config.input.given("format", "field", "header", "delimiter", "decimal", "quoted"):
         lines.append(f"  {option}: {json.dumps(getattr(config.input, option), ensure_ascii=False)}")
     lines += ["  on_damage: skip"] * config.skips_damage
     if not schema.foreign:
         lines += _types(schema, inspected.source) + _steps(schema, inspected.source, key)
+    # Examples would move these floats by 1 or more.
+    formats = (
+        "parquet  # which holds the float64 of this input"
+        if inspected.source.conversion.moved
+        else "tfrecord  # or parquet, jsonl, webdataset, array_record"
+    )
     inside = any(is_within(os.getcwd(), pattern) for pattern in patterns)
     output = _yaml(f"{patterns[0]}-rebuilt") if inside else "rebuilt"
     lines += [
         "",
         "output:",
         f"  path: {output}",
-        "  format: tfrecord  # or parquet, jsonl, webdataset, array_record",
+        f"  format: {formats}",
         "  shard_size: 256MB  # or shards: 16",
     ]
     return "\n".join(map(printable, [*lines, "", "seed: 0"]))

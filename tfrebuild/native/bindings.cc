@@ -648,9 +648,9 @@ void bind_text(py::module_& m) {
     const Borrowed data(buffer, true);
     return without_gil([&] { return objects_as_lines(data.data(), data.bytes().size()); });
   });
-  m.def("start_of_items", [](const py::buffer& buffer, const std::string& key) {
+  m.def("start_of_value", [](const py::buffer& buffer, const std::string& key) {
     const Borrowed data(buffer);
-    return without_gil([&] { return start_of_items(data.bytes(), key); });
+    return without_gil([&] { return start_of_value(data.bytes(), key); });
   });
   m.def("json_strings", [](const StringArrays& arrays) {
     const Strings strings = strings_of(arrays);

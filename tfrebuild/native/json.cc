@@ -321,7 +321,7 @@ size_t objects_as_lines(char* data, size_t size) {
   return used;
 }
 
-size_t start_of_items(Bytes data, Bytes key) {
+size_t start_of_value(Bytes data, Bytes key) {
   size_t depth = 0;
   Bytes last_string;
   for (size_t i = 0; i < data.size(); ++i) {
@@ -329,11 +329,10 @@ size_t start_of_items(Bytes data, Bytes key) {
       const size_t first = i;
       while (++i < data.size() && data[i] != '"') i += data[i] == '\\';
       last_string = data.substr(first, i + 1 - first);
-    } else if (data[i] == '[' && depth == 1 && last_string == key) {
-      return i + 1;
-    } else {
-      depth += data[i] == '{' || data[i] == '[';
-      depth -= depth && (data[i] == '}' || data[i] == ']');
+    } else if (data[i] == '{' || data[i] == '[') {
+      if (depth++ == 1 && last_string == key) return i;
+    } else if ((data[i] == '}' || data[i] == ']') && depth-- <= 1) {
+      break;
     }
   }
   return 0;

@@ -29,8 +29,8 @@ std::pair<size_t, bool> items_as_lines(char* data, size_t size);
 // Likewise for objects that follow each other, and that may each have several lines. Returns how many bytes are whole.
 size_t objects_as_lines(char* data, size_t size);
 
-// Where the items start of the array that the outermost object has under this key, which has its quotes. Otherwise 0.
-size_t start_of_items(Bytes data, Bytes key);
+// Where the array or object starts that the first object has under this key, which has its quotes. Otherwise 0.
+size_t start_of_value(Bytes data, Bytes key);
 
 // Appends `text` as a JSON string.
 void put_json_string(Buffer<char>& to, Bytes text);

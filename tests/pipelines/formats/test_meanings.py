@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from jobs import run, values
+from jobs import run, values, write_rows
 
 from tfrebuild import DataError
 
@@ -92,3 +92,19 @@ def test_a_table_as_pandas_writes_it(orient):
     pd.DataFrame(ROWS).to_json("in.json", orient=orient)
     with pytest.raises(DataError, match='orient="records"'):
         run("in.json")
+
+
+def test_a_list_further_in_and_a_list_for_each_column():
+    input = saved(json.dumps({"other": {"items": 1}, "result": {"items": ROWS}}), "in.json")
+    with pytest.raises(DataError, match=r"input\.field: result/items"):
+        run(input)
+    assert run({"files": input, "field": "result/items"})["train"] == ROWS
+    with pytest.raises(DataError, match="a list for each column"):
+        run(saved('{"a": [1, 2], "b": ["x", "y"]}', "in.json"))
+
+
+@pytest.mark.parametrize("steps", [[], [{"map": lambda record: record}]])
+def test_a_folder_gives_its_feature_to_a_file_that_lacks_it_though_another_has_it(steps):
+    write_rows("in/lang=de/a.jsonl", [{"t": "c", "lang": "de"}])
+    write_rows("in/lang=en/a.jsonl", [{"t": "a"}])
+    assert values(run("in", {"filter": "len(lang)"}, *steps)["train"], "lang") == ["de", "en"]

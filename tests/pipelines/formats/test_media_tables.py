@@ -1,5 +1,6 @@
 """Folders of images as `datasets` reads them, judged by `datasets`."""
 
+import shutil
 from pathlib import Path
 
 import datasets
@@ -71,3 +72,23 @@ def test_images_that_parquet_only_names():
     derive = {"photo": {"file": "image/path", "folder": "in"}}
     tfrebuild.rebuild(config | {"derive": derive, "columns": {"keep": ["photo"]}})
     assert next(tfrebuild.records("out"))["photo"] == Path("in/a.jpg").read_bytes()
+
+
+def test_masks_in_some_splits_and_splits_below_the_masks():
+    images("train/images/a.jpg", "train/labels/a.png", "test/images/a.jpg")
+    assert [sizes(row) for row in converted()] == [{"image": (1, 9), "mask": (2, 9)}]
+    assert [record["mask"] for record in tfrebuild.records("out", split="test")] == [None]
+    shutil.rmtree("in")
+    images(*(f"{kind}/{split}/a.png" for kind in ("images", "masks") for split in ("train", "val")))
+    with pytest.raises(tfrebuild.ConfigError, match="may be held out"):
+        tfrebuild.rebuild({"input": "in", "output": "other"})
+    manifest = tfrebuild.rebuild(
+        {"input": {"splits": {"train": "in/*/train", "validation": "in/*/val"}}, "output": "other"}
+    )
+    assert [split["records"] for split in manifest["splits"].values()] == [1, 1]
+
+
+def test_masks_that_cannot_be_paired_are_no_images():
+    images("train_images/a.png", "train_masks/a.png", "test_images/b.png")
+    with pytest.raises(DataError, match="looks like a mask"):
+        converted()

@@ -42,6 +42,7 @@ class JsonContents(Contents):
     spellings: dict[bytes, int] = field(default_factory=dict)  # these three are as in `JsonFields`
     conversions: dict[bytes, int] = field(default_factory=dict)
     paths: dict[str, set[bytes]] = field(default_factory=dict)
+    absent: frozenset[str] = frozenset()  # the fields that only other files have
 
 
 def look_at_lines(path: str, data: Any, spellings: dict[bytes, int] | None = None) -> BlockSurvey:
@@ -95,14 +96,25 @@ def as_type(array: Arrow, kind: Any) -> Arrow:
     return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
 
 
+def _start_of_list(data: bytearray, keys: list[str]) -> int:
+    """Where the items begin, or 0. Each key is inside the object of the one before."""
+    start = 0
+    for key in keys:
+        spellings = _key(key), json.dumps(key).encode()
+        if not (found := max(_native.start_of_value(memoryview(data)[start:], each) for each in spellings)):
+            return 0
+        start += found
+    return start + 1 if data[start] == ord("[") else 0
+
+
 def _start_of_field(storage: Storage, file: InputFile, field: str) -> int:
     """Where the items of the list under this key begin."""
     data = bytearray()
     with closing(open_stream(storage, file)) as stream:
         while count := stream.fill(piece := bytearray(max(1 << 20, len(data)))):
             data += piece[:count]
-            for key in (_key(field), json.dumps(field).encode()):
-                if start := _native.start_of_items(data, key):
+            for keys in ([field], re.split("[./]", field)):
+                if start := _start_of_list(data, keys):
                     return start
     raise DataError(f"{file.path} is no JSON object with a list {field!r}.\nCheck `input.field`.")
 
@@ -171,7 +183,11 @@ class _Lines(Rows):
     def read(self, storage: Storage, file: InputFile, span: Range, wanted: Array) -> Iterator[tuple[Array, Arrow]]:
         contents = file.surveyed
         assert isinstance(contents, JsonContents)
-        folders = {name: value for name, value in file.partition if name not in contents.schema.names}
+        folders = {
+            name: value
+            for name, value in file.partition
+            if name in contents.absent or name not in contents.schema.names
+        }
         for number, stored in stored_blocks(storage, file, wanted_blocks(contents, span, wanted)):
             first, end = contents.firsts[number : number + 2].tolist()
             data: Any = stored
@@ -222,6 +238,7 @@ class JsonLines(RawFormat):
     def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
         contents = file.surveyed
         assert isinstance(contents, JsonContents)
+        names = [name for name in names if name not in contents.absent or name not in dict(file.partition)]
         schema, at_once = pa.schema(map(contents.schema.field, names)), most_rows(len(names))
         for number, stored in stored_blocks(storage, file, numbers):
             first, end = contents.firsts[number : number + 2].tolist()
@@ -280,7 +297,8 @@ def json_contents(survey: Survey, fields: JsonFields) -> JsonContents:
         schema=fields.schema,
         spellings=fields.spellings,
         conversions=fields.conversions,
-        paths=dict(fields.paths),
+        paths=fields.paths,
+        absent=frozenset(name for name in fields.schema.names if fields.paths[name].isdisjoint(survey.columns)),
     )
 
 

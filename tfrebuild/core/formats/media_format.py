@@ -16,7 +16,7 @@ from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.format import SplitsOf
 from tfrebuild.core.formats.raw.base import Block, RawFormat, no_columns
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
-from tfrebuild.core.formats.raw.media_folders import METADATA, Folder, Listing, by_split, has_masks, with_masks
+from tfrebuild.core.formats.raw.media_folders import METADATA, Folder, Listing, by_split, have_masks, with_masks
 from tfrebuild.core.formats.raw.media_kinds import KINDS, MEDIA, as_media, described, kind_of
 from tfrebuild.core.formats.raw.media_tables import FILE_NAMES, with_metadata
 from tfrebuild.core.formats.raw.npy_files import array_column, array_type, loaded
@@ -104,7 +104,7 @@ class Media(RawFormat):
                     "files without labels.\nGive every folder a metadata file, or rebuild them one by one."
                 )
             listings, rules.allowed = with_metadata(storage, folders, allowed, section, rules.warnings)
-        elif all(map(has_masks, folders)):
+        elif have_masks(folders):
             listings = list(map(with_masks, folders))
         else:
             names = _class_names(folders, allowed.declared.get("label", Declaration()).names, rules.warnings)

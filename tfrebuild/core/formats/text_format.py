@@ -1,5 +1,6 @@
 """Text files, of which each line that is not blank is a record."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.formats.contents import Contents
 from tfrebuild.core.formats.files import InputFile
@@ -60,7 +62,13 @@ class Text(RawFormat):
             return Contents(**survey.contents(), schema=_SCHEMA)
 
         settled = [replace(file, contents=contents) for file, contents in each_file(storage, files, surveyed)]
-        return settled, ColumnRules(allowed).conversion(_SCHEMA, settled)
+        rules = ColumnRules(allowed)
+        folders = {
+            (file.split, posixpath.dirname(file.path)) for file in files if not file.partition and not file.source
+        }
+        if len(folders) > len({split for split, _ in folders}):
+            rules.warnings.append(warnings.text_in_folders())
+        return settled, rules.conversion(_SCHEMA, settled)
 
     def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
         for number, stored in stored_blocks(storage, file, numbers):

@@ -1,6 +1,7 @@
 """What files may mean in two ways. The run stops, unless the config settles it or makes no use of it."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -43,12 +44,27 @@ def object_of_records(dataset: Dataset, config: Config) -> str | None:
     schema, remedy = files[0].surveyed.schema, "if it is one record, set `input.format: jsonl`"
     if _is_from_pandas(schema):
         return f'{files[0].path} is a table as pandas writes it.\nSave it with `orient="records"`; or, {remedy}.'
-    lists = [each.name for each in schema if pa.types.is_list(each.type) and pa.types.is_struct(each.type.value_type)]
+    if (
+        len(schema) > 1
+        and all(map(pa.types.is_list, schema.types))
+        and not any(_lists_of_objects(schema))
+        and not mentioned(schema.names, config)
+    ):
+        return f"{files[0].path} may be a table, with a list for each column.\nSave a list of objects; or, {remedy}."
+    lists = list(_lists_of_objects(schema))
     named = "\n".join(value for value in config.step_values() if isinstance(value, str))
     if not lists or mentioned(lists, config) or any(f"{name}/" in named for name in lists):
         return None
     problem = f"{files[0].path} is one JSON object around a list"
     return f"{problem}.\nFor its items, set `input.field: {lists[0]}`; or, {remedy}."
+
+
+def _lists_of_objects(fields: Any, prefix: str = "") -> Iterator[str]:
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from _lists_of_objects(field.type, f"{prefix}{field.name}/")
+        elif pa.types.is_list(field.type) and pa.types.is_struct(field.type.value_type):
+            yield prefix + field.name
 
 
 def _is_from_pandas(schema: Any) -> bool:
@@ -59,4 +75,4 @@ def _is_from_pandas(schema: Any) -> bool:
         return False
     keys = {tuple(kind.names) for kind in schema.types if pa.types.is_struct(kind)}
     are_numbers = any(all(map(str.isdecimal, names)) for names in (schema.names, *keys))
-    return len(keys) <= 1 and (are_numbers or len(schema) > 1)
+    return len(keys) <= 1 and (are_numbers or (len(schema) > 1 and not any(_lists_of_objects(schema))))

@@ -114,6 +114,8 @@ def gathered(
         if (entries := format_named(name).gathered(own, root, partial(splits_of_folders, asks=finds_splits))) is None:
             continue
         _require_no_parent_as_class(entries, patterns)
+        if finds_splits:
+            _require_no_split_below_classes(entries)
         if len(entries) == 1 and patterns != [root]:  # another split or source may have files of the same folder
             entries = [(replace(entries[0][0], path=patterns[0]), entries[0][1])]
         files = [*(file for file in files if file.format != name), *(entry for entry, _ in entries)]
@@ -134,4 +136,18 @@ def _require_no_parent_as_class(entries: list[tuple[InputFile, str | None]], pat
                 raise ConfigError(
                     f"the inputs have class folders of their own, such as {posixpath.dirname(file.path)}, and together "
                     f"they would make {classes[0]!r} a class.\nName each under `input.sources`."
+                )
+
+
+def _require_no_split_below_classes(entries: list[tuple[InputFile, str | None]]) -> None:
+    for entry, split in entries:
+        folder: Folder | None = getattr(entry.contents, "folder", None)
+        if folder is None or split != "train":
+            continue
+        for name in sorted({name for file in folder.files for name in folder.classes_of(file)[1:]}):
+            if (found := splits_of_folders([name], asks=False)[name]) not in (None, "train"):
+                raise ConfigError(
+                    f"the files in the folders {name!r} below {entry.path} may be held out, and would be in train.\n"
+                    f"Name each split's files in `input.splits`, as in `{found}: {folder.root}/*/{name}`; or set "
+                    "`input.splits: merge`."
                 )

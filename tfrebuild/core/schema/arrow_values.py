@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.schema.column_types import NANOSECONDS, ColumnType, measures
 from tfrebuild.core.schema.fields import Carried
+from tfrebuild.core.schema.leaves import is_string
 from tfrebuild.core.schema.stored import Remedy
 from tfrebuild.native.arrays import Array, Arrow, known_of, strings_of, to_numpy
 
@@ -49,7 +50,8 @@ class ValueConverter:
             return None
         if kind in _STRINGS or types.is_fixed_size_binary(kind):
             if accepted not in ("bytes", "text"):
-                self.require(known, _NULL_INSIDE, ("as", "bytes"), "to store it as an empty string")
+                content = "text" if is_string(kind) else "bytes"
+                self.require(known, _NULL_INSIDE, ("as", content), "to store it as an empty string")
             return strings_of(array.cast(pa.binary()))
         if self.carried:
             self.require(known, _NULL_INSIDE, ("as", "float32"), "to store it as NaN")

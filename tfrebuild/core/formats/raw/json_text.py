@@ -51,6 +51,10 @@ def _json(name: str, array: Arrow) -> Arrow:
     if isinstance(array.type, pa.JsonType):
         # Line ends can only be spaces between values, since a string has them escaped.
         return pc.replace_substring_regex(array.storage.cast(pa.binary()), r"[\r\n]", " ")
+    if getattr(array.type, "extension_name", "") == "pandas.period":
+        raise DataError(
+            f"feature {name!r} holds pandas periods, which JSON would get as numbers.\nConvert them with `astype(str)`."
+        )
     if not (types.is_struct(array.type) or is_list(array.type)):
         array = as_type(array, plain_type(array.type))
     if types.is_struct(array.type):

@@ -16,6 +16,7 @@ from tfrebuild.core.formats.format import SplitsOf
 from tfrebuild.core.formats.raw.base import no_columns
 from tfrebuild.native import arrays
 
+_MASKS = {"masks", "labels", "annotations"}
 METADATA = re.compile(r"metadata\.(csv|jsonl|parquet)")
 
 
@@ -55,26 +56,41 @@ class Listing(NamedTuple):
         return cls([file for file, _ in records], features, is_from_table=True)
 
 
-def has_masks(folder: Folder) -> bool:
-    """Whether all that it holds is `images` beside `masks`."""
-    return {"".join(folder.classes_of(file)[:1]).lower() for file in folder.files} == {"images", "masks"}
+def have_masks(folders: list[Folder]) -> bool:
+    """Whether all that they hold is `images` beside their masks."""
+    paths = [folder.below(file.path) for folder in folders for file in folder.files]
+    kinds = {_kind(folder, file) for folder in folders for file in folder.files}
+    if len(kinds) == 2 and "images" in kinds and kinds & _MASKS:
+        return True
+    masks = [path for path in paths if re.search(r"(?<![a-z])masks(?![a-z]).*/", path, re.IGNORECASE)]
+    if 0 < len(masks) < len(paths) and any(re.search(r"images(?![a-z]).*/", path, re.IGNORECASE) for path in paths):
+        raise DataError(
+            f"{masks[0]} looks like a mask, and would be a record of its own.\n"
+            "Take only the images as the input, and `derive` each one's mask with `file`."
+        )
+    return False
+
+
+def _kind(folder: Folder, file: InputFile) -> str:
+    return "".join(folder.classes_of(file)[:1]).lower()
 
 
 def with_masks(folder: Folder) -> Listing:
     """An image and its mask have the same path below their folders, but for the suffix."""
-    by_stem: dict[str, dict[str, InputFile]] = {"images": {}, "masks": {}}
+    images: dict[str, InputFile] = {}
+    masks: dict[str, InputFile] = {}
     for file in folder.files:
-        kind, *between = folder.classes_of(file)
+        between = folder.classes_of(file)[1:]
+        by_stem = images if _kind(folder, file) == "images" else masks
         stem = posixpath.join(*between, posixpath.splitext(posixpath.basename(file.path))[0])
-        if (other := by_stem[kind.lower()].setdefault(stem, file)) is not file:
+        if (other := by_stem.setdefault(stem, file)) is not file:
             raise DataError(f"{other.path} and {file.path} have one stem, by which masks are paired.\nRemove one.")
-    images, masks = by_stem.values()
-    if alone := [(images | masks)[stem].path for stem in sorted(images.keys() ^ masks.keys())]:
+    if masks and (alone := [(images | masks)[stem].path for stem in sorted(images.keys() ^ masks.keys())]):
         raise DataError(
             f"images and masks are paired by their stems, and these have no partner: {listed(alone, 3)}.\n"
             "Name them alike; or take the images as the input, and `derive` each one's mask with `file`."
         )
-    paths = pa.array([masks[stem].path for stem in images], pa.string())
+    paths = pa.array([masks[stem].path if masks else None for stem in images], pa.string())
     return Listing(list(images.values()), pa.record_batch({"mask_file_name": paths}))
 
 

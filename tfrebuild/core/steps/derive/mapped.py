@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from tfrebuild.core import warnings
 from tfrebuild.core.config import base
 from tfrebuild.core.config.base import Function, Section, text_keys
-from tfrebuild.core.edits.columns import column_of, records_of_values, take_cells, values_of
+from tfrebuild.core.edits.columns import column_of, records_of_values, require_float32, take_cells, values_of
 from tfrebuild.core.edits.results import ResultType, gives_lists
 from tfrebuild.core.errors import ConfigError, RowError, rows_of
 from tfrebuild.core.expressions import keys
@@ -67,7 +67,9 @@ class FromMapping(Derivation):
             shape = types.result_shape(self.rule, self.name)
         kind = column_of(self._results, np.zeros(0), np.zeros(0, bool)).kind
         types.sizes[self.name] = sum(map(types.size, self.rule.names)) if shape.is_list else 0
-        own = FeatureType().as_list(shape.is_list, types.item_shape(self.rule.bare_name) if self.rule.bare_name else ())
+        own = types.new_floats(self.name, ()) if kind == "float" else FeatureType(is_text=kind == "bytes")
+        self._may_round = types.declaration(self.name).content == "float32"
+        own = own.as_list(shape.is_list, types.item_shape(self.rule.bare_name) if self.rule.bare_name else ())
         return types.put(self.name, replace(shape, kind=kind, as_bytes=False), own)
 
     def apply(self, batch: WorkingBatch) -> None:
@@ -102,7 +104,10 @@ class FromMapping(Derivation):
             problem = f"{self.where}: `values` does not list {value!r:.80}.\nAdd it, or give a `default`."
             raise RowError(records[np.argmax(missed)], problem)
         results = arrays.take(self._results, np.where(found < 0, len(self._results) - 1, found))
-        return column_of(results, lengths, column.typed, column.steps)
+        mapped = column_of(results, lengths, column.typed, column.steps, keeps_float64=True)
+        if mapped.is_float64 and not self.target.shape.carried:
+            require_float32(mapped, batch.rows, self.where, self.name, self._may_round)
+        return mapped
 
     def conclude(self, conclusion: Conclusion) -> None:
         """Without a default, a misspelt value is an error anyway."""
