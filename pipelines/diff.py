@@ -30,7 +30,7 @@ def diff(
     gate_rules = GateRules() if rules is None else load_rules(rules, runtime.storage([rules]))
     if old.columns.rename:
         raise ConfigError("diff compares features by their stored names.\nLeave `columns.rename` out.")
-    sources = [open_source(config, runtime, lossy=True) for config in (old, new)]
+    sources = [open_source(config, runtime, lossy=True, reports_gaps=True) for config in (old, new)]
     opened = [(config, source, Probe(source)) for config, source in zip((old, new), sources, strict=True)]
     passes: Sequence[Pass | None] = key_passes(key, "--key", opened) if key else [None, None]
     inputs = [_prepared(name, *each, steps) for name, each, steps in zip(("Old", "New"), opened, passes, strict=True)]

@@ -103,6 +103,7 @@ def open_source(
     strict: bool = True,
     lossy: bool = False,
     surveys: bool = True,
+    reports_gaps: bool = False,
 ) -> Source:
     paths = _texts([config.resolved(), config.cache])
     locations = [runtime.given.get(name) or "" for name in ("temp_location", "staging_location")]
@@ -113,4 +114,6 @@ def open_source(
         preflight(config, runtime.given)
     if ignored := ignored_options(runtime.beam_options, runtime.runner, schemes):
         runtime.on_notice(f"warning: {warnings.no_effect(ignored, runtime.runner)}")
-    return Source.open(config, runtime.storage(paths), strict=strict, lossy=lossy, surveys=surveys)
+    return Source.open(
+        config, runtime.storage(paths), strict=strict, lossy=lossy, surveys=surveys, reports_gaps=reports_gaps
+    )

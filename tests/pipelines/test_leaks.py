@@ -261,7 +261,7 @@ def test_a_figure_does_not_reach_train_through_a_key_or_a_choice_of_items(step):
 @pytest.mark.parametrize(("key", "words"), [("user", 2000), ("hash(user)", 1)])
 def test_ids_that_began_as_numbers_do_not_move_unnoticed(key, words):
     Path("a.csv").write_text("\n".join(["user", *map(str, range(100)), *(f"u{n}" for n in range(words))]))
-    with pytest.raises(DataError, match="holds numbers and text"):
+    with pytest.raises(DataError, match=r"(?s)holds numbers.*as: text"):
         run("a.csv", {"split": QUARTER | {"hash": key}})
 
 

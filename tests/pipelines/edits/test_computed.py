@@ -293,8 +293,7 @@ def test_true_and_false_in_a_csv():
     write("in", [example(id=n) for n in range(3)])
     Path("t.csv").write_text("id,ok\n0,True\n1,FALSE\n")
     join = {"table": "t.csv", "key": "id", "missing": "keep"}
-    assert "even 'false' as true" in str(run(join=join)["warnings"])
-    (warning,) = run(join=join, filter="ok", schema={"features": {"ok": {"as": "int64"}}})["warnings"]
+    (warning,) = run(join=join, filter="ok")["warnings"]
     assert "some have no 'ok'" in warning
     assert_written([example(id=0, ok=1)])
 

@@ -108,12 +108,12 @@ def test_which_kind_a_folder_holds():
         assert list(tfrebuild.records({"files": "d", "format": "csv"})) == [{"n": 5}]
     Path("d/a.jpg").unlink()
     write("d/shard", [example(n=1)])
-    assert list(tfrebuild.records("d")) == [{"n": 1}]
+    assert list(tfrebuild.records({"files": "d", "format": "tfrecord"})) == [{"n": 1}]
     Path("table.dat").write_text("n\n6\n")
     assert list(tfrebuild.records({"files": "table.dat", "format": "csv"})) == [{"n": 6}]
     Path("empty.csv").write_text("n\n")
     with pytest.raises(tfrebuild.DataError, match=r"empty\.csv gives no record"):
-        tfrebuild.inspect(["d", "empty.csv"])
+        tfrebuild.inspect(["d/shard", "empty.csv"])
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.dat", "t.jsonl", "t.tar", "d"])

@@ -123,7 +123,7 @@ def test_choosing_a_config(cli):
 
 def test_a_card_that_cannot_be_followed_is_named(cli):
     make("data/a", config(data_files=splits(train="data/a*", test="data/b*")))
-    assert "no shard is here: test" in cli("head", "hub").err
+    assert "'test', of which no shard is here" in cli("head", "hub").err
     assert "only if its folder is the input" in cli("head", ".").err
     for broken in ("configs: [", "configs:\n- data_files: a", "configs:\n- {config_name: a, data_files: [{split: b}]}"):
         Path("hub/README.md").write_text(f"\ufeff---\r\n{broken}\r\n---\r\n")

@@ -142,8 +142,8 @@ def test_whole_numbers_as_int64(cli, kind):
 
 
 @pytest.mark.parametrize("embedded", [[], [{"bytes": image(), "path": None}] * 2])
-def test_images_that_are_only_paths_are_warned_of(embedded):
-    with pytest.warns(UserWarning, match="'x' has paths without bytes"):
+def test_images_that_are_only_paths_are_refused(embedded):
+    with pytest.raises(tfrebuild.DataError, match="'x' has paths without bytes"):
         kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
         tfrebuild.records(shards(pa.array([*embedded, {"bytes": None, "path": "0.png"}], kind)))
 

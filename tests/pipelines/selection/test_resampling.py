@@ -155,7 +155,7 @@ def test_what_cannot_be_met_says_why(section, error, message):
         (["007", "7"], "007", "007"),
         ([0.1, 0.2], "0.1", pytest.approx(0.1)),
         (["true", "x"], "true", "true"),
-        ([0, 1], "true", None),
+        ([0, 1], "true", 1),
         (["False", "x"], "no", None),
     ],
 )

@@ -142,11 +142,9 @@ class _Finder:
         others = {*saved.caches, *saved.unlisted}
         return replace(match, files=[file for file in match.files if file not in others]) if others else match
 
-    def _report_loss(self, problem: str, other_remedy: str = "") -> None:
+    def _report_loss(self, problem: str) -> None:
         if self.strict and not self.skips_damage:
-            raise DamageError(
-                f"{problem}.\nRestore them, or set `input.on_damage: skip` to keep every intact record{other_remedy}."
-            )
+            raise DamageError(f"{problem}.\nRestore them, or set `input.on_damage: skip` to keep every intact record.")
         self.dataset.warnings.append(problem)
 
     def _stop_or_warn(self, error: RebuildError) -> None:
@@ -157,9 +155,9 @@ class _Finder:
 
     def report_absences(self, dataset: Dataset, only: list[str] | None) -> None:
         """Of the splits that are read."""
-        for gap in dataset.missing_shards:
-            if any(file.path.startswith(series_of(gap)) for file in dataset.files):
-                self._report_loss(gap, ", or choose shards with a glob")
+        dataset.missing_shards = [
+            gap for gap in dataset.missing_shards if any(file.path.startswith(series_of(gap)) for file in dataset.files)
+        ]
         for split, card in self._absent_splits.items() if only is None else ():
             remedy = f"Fetch its files, or do without it: `input.only: [{', '.join(dataset.splits)}]`."
             self._stop_or_warn(DataError(f"{card} lists the split {split!r}, of which no shard is here.\n{remedy}"))

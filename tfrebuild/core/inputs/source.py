@@ -8,7 +8,7 @@ from typing import Any
 
 from tfrebuild.core.config.mentions import mentioned
 from tfrebuild.core.config.model import Config, Declaration
-from tfrebuild.core.errors import ConfigError, DataError, nearest
+from tfrebuild.core.errors import ConfigError, DamageError, DataError, nearest
 from tfrebuild.core.formats.batch import Batch, Damage, Reader
 from tfrebuild.core.formats.files import Dataset, InputFile, Partition
 from tfrebuild.core.formats.files import Range as Range
@@ -102,14 +102,22 @@ class Source:
         lossy: bool = False,
         surveys: bool = True,
         classes: Mapping[str, Names] | None = None,
+        reports_gaps: bool = False,
     ) -> "Source":
         """Without `surveys` no raw file is read, and the result only says what the input is.
 
-        `classes` are another dataset's names, by which this one's classes are to be numbered too.
+        `classes` are another dataset's names, by which this one's classes are to be numbered too. With
+        `reports_gaps`, the caller tells of missing shards itself.
         """
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
         named = [value for value in config.step_values() if isinstance(value, str)]
         require_accounted(dataset, [*named, *(str(said.names) for said in config.types.features.values())], strict)
+        if dataset.missing_shards and strict and not (config.skips_damage or reports_gaps):
+            raise DamageError(
+                f"{dataset.missing_shards[0]}.\nRestore them; or, to do without them, choose the shards with a glob, or set "
+                "`input.on_damage: skip`."
+            )
+        dataset.warnings += dataset.missing_shards
         if config.input and config.input.kind:
             dataset.files = [replace(file, kind=config.input.kind) for file in dataset.files]
         formats = list(map(format_named, [*dataset.by_format(), *([config.output.format] if config.output else [])]))

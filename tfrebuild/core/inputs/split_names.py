@@ -3,6 +3,7 @@
 import json
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -169,21 +170,40 @@ def _by_words(files: Sequence[InputFile], root: str, named: NamedSplits) -> dict
     if overruled and len(found) == 1 and len(_splits(frozenset().union(*by_name.values()))) > 1:
         named.doubt = f"the folders say that all is {min(found)}, and the files' names that it is not: {overruled[0]}"
         named.guesses = {path: min(_splits(own)) for path, own in by_name.items() if own}
-    elif (buried := [path for path in overruled if named.splits[path] == {"train"}]) and len(buried) < len(files):
+    elif (buried := [path for path in overruled if named.splits[path] == {"train"} and _is_only_a_split(path)]) and len(
+        buried
+    ) < len(files):
         named.doubt = f"the folder says that this is train, and its name that it is held out: {listed(buried, 3)}"
         named.guesses = {path: min(_splits(by_name[path])) for path in buried}
     elif overruled:
         named.warnings.append(f"the folder decides the split, though the name says another: {listed(overruled, 3)}")
-    for file in files:
-        for key, value in file.partition:
-            split = _SPLIT_OF.get(str(value).lower())
-            if split and key.lower() != "split" and named.splits[file.path] <= {"train"}:
-                named.guesses[file.path] = split
-                if split != "train":
-                    named.doubt = f"the folder {key}={value} may be a split, or a feature's value"
+    _ask_about_partitions(files, named)
     if any("eval" in deciding[file.path] and format_named(file.format).columnar for file in files):
         named.warnings.append("the split 'eval' keeps its name here, though `datasets` would take it as 'test'")
     return {word: _SPLIT_OF[word] for words in deciding.values() for word in words}
+
+
+def _is_only_a_split(path: str) -> bool:
+    """As `test-1.jsonl` is, and `test_scores.jsonl` is not."""
+    words = _LETTERS.findall(posixpath.basename(path).partition(".")[0].lower())
+    return {*words} <= {*_SPLIT_OF, "of", "data", "set", "split", "part", "shard"}
+
+
+def _ask_about_partitions(files: Sequence[InputFile], named: NamedSplits) -> None:
+    """`set=train` beside `set=test` are probably splits, and `env=dev` beside `env=prod` are not."""
+    splits: dict[str, dict[str, str | None]] = defaultdict(dict)  # by key, and then by path
+    for file in (file for file in files if named.splits[file.path] <= {"train"}):
+        for key, value in file.partition:
+            splits[key][file.path] = _SPLIT_OF.get(str(value).lower())
+    for key, by_path in splits.items():
+        found = set(by_path.values())
+        if key.lower() == "split" or found <= {None, "train"}:
+            continue
+        if "train" in found or None not in found:
+            named.doubt = f"the folders {key}=... may be splits, or a feature's values"
+            named.guesses = {path: split for path, split in by_path.items() if split}
+        else:
+            named.warnings.append(f"the folders {key}=... are data, not splits; `input.splits` can name them as splits")
 
 
 def _ask_about_near_words(root: str, named: NamedSplits) -> None:

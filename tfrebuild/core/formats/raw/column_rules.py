@@ -85,7 +85,7 @@ class ColumnRules:
 
     def doubt(self, name: str, problem: str, example: Example, remedy: str) -> Typed:
         """The column is text, and the run stops if it makes any use of it."""
-        if self.allowed.lossy:
+        if self.allowed.lossy or self.is_table:
             return self.refuse(name, problem, example, remedy)
         self._doubts[name] = refusal(name, problem, example, remedy)
         return TEXT
@@ -127,13 +127,17 @@ class ColumnRules:
             is_mistake = is_nearly or (cells.first(words, Trait.NEARLY) or word).text == name
             if numbers and is_mistake and self.is_table:
                 return self.refuse(name, "holds numbers", word)
-            are_few = cells.count(words) <= min(numbers, max(2, numbers // 10))
-            if numbers and (is_nearly or are_few):
-                if not is_mistake and not _TOTAL.fullmatch(word.text.strip()):
+            is_mistake |= _TOTAL.fullmatch(word.text.strip()) is not None
+            # Even in a short file, a row of units or a second header is the first, and a total has its word.
+            is_no_record = cells.count(words) <= min(2, numbers) and (is_mistake or word is cells.first(-1))
+            if numbers and (is_nearly or is_no_record or 10 * cells.count(words) <= numbers):
+                if not is_mistake:
                     self._odd_ids.add(name)
                 return self.doubt(
                     name, "holds numbers", word, "Fix or empty the cell, remove the row if it is no record"
                 )
+            if numbers >= cells.count(words):
+                return self._text(name, f"is mostly numbers, but is text, because of {word}")
             if is_nearly and _FORMATTED_NUMBER.fullmatch(word.text.strip()):
                 return self._text(name, f"is text, because {word} is no plain number")
         if padded and not word and (cells.count(Trait.REAL, Trait.PADDED) or cells.count(Trait.PADDED) * 20 < numbers):

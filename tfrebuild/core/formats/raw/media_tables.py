@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import DataError, counted, listed
@@ -80,6 +79,8 @@ def _read(
 
 
 def _parquet_rows(storage: Storage, table: InputFile) -> Any:
+    import pyarrow.parquet as pq  # which takes time, and most jobs do without it
+
     try:
         return pq.read_table(pa.BufferReader(storage.read(table.path))).replace_schema_metadata()
     except pa.ArrowException as error:
