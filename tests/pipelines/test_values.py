@@ -267,3 +267,10 @@ def test_mapped_floats_are_float64():
     assert rebuilt(input, step)["x"].to_pylist() == [48.85661234567, 1700000001.5]
     with pytest.raises(DataError, match="float32 of an Example"):
         rebuilt(input, step, format="tfrecord")
+
+
+def test_datasets_opens_lines_with_a_fixed_number_of_labels():
+    features = datasets.Features(tags=datasets.List(datasets.ClassLabel(names=["a", "b"]), length=2))
+    datasets.Dataset.from_dict({"tags": [[0, 1], [1, 1]]}, features).to_parquet("in.parquet")
+    rebuilt("in.parquet", format="jsonl")
+    assert list(datasets.load_dataset("out", split="train", cache_dir="cache")["tags"]) == [[0, 1], [1, 1]]

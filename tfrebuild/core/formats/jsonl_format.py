@@ -25,10 +25,10 @@ from tfrebuild.core.formats.raw.json_text import card_type, json_objects, lines_
 from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
 from tfrebuild.core.formats.raw.writing import SUFFIXES, StreamWriter
 from tfrebuild.core.formats.streams import open_stream
-from tfrebuild.core.schema.column_types import leaf_of
 from tfrebuild.core.schema.columns import most_rows
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.schema.leaves import depth_of
 from tfrebuild.core.text import start_of_text
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -279,7 +279,7 @@ class JsonLines(RawFormat):
             card_features(fields)
             if schema is None
             else [
-                card_feature(each.name, leaf_of(each.type)[0], "int64", names[each.name])
+                card_feature(each.name, depth_of(each.type), "int64", names[each.name])
                 if each.name in names
                 else {"name": each.name} | card_type(each.type)
                 for each in schema

@@ -114,7 +114,7 @@ class Source:
         require_accounted(dataset, [*named, *(str(said.names) for said in config.types.features.values())], strict)
         if dataset.missing_shards and strict and not (config.skips_damage or reports_gaps):
             raise DamageError(
-                f"{dataset.missing_shards[0]}.\nRestore them; or, to do without them, choose the shards with a glob, or set "
+                f"{dataset.missing_shards[0]}.\nRestore them, or choose the shards with a glob, or set "
                 "`input.on_damage: skip`."
             )
         dataset.warnings += dataset.missing_shards

@@ -129,7 +129,8 @@ class ColumnRules:
                 return self.refuse(name, "holds numbers", word)
             is_mistake |= _TOTAL.fullmatch(word.text.strip()) is not None
             # Even in a short file, a row of units or a second header is the first, and a total has its word.
-            is_no_record = cells.count(words) <= min(2, numbers) and (is_mistake or word is cells.first(-1))
+            is_first = word is cells.first(-1) and numbers > cells.count(words)
+            is_no_record = cells.count(words) <= 2 and (is_mistake or is_first)
             if numbers and (is_nearly or is_no_record or 10 * cells.count(words) <= numbers):
                 if not is_mistake:
                     self._odd_ids.add(name)
