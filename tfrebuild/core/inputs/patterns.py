@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, FileInfo, Storage, is_url, is_within, real
 from tfrebuild.storage.zips import archive_in, is_zip
 
+_NUMBER = re.compile(r"([0-9]+)")
 SERIES = re.compile(r"(?P<stem>.*)-(?P<shard>[0-9]+)-of-(?P<shards>[0-9]+)(?P<suffix>[^/]*)")
 
 
@@ -25,8 +27,13 @@ class Match:
 
 def natural_order(path: str) -> tuple[list[list[str | int]], str]:
     """Sorts `train-2` before `train-10`, whatever the locale."""
-    parts = [re.split(r"([0-9]+)", part) for part in path.split("/")]
-    return [[int(piece) if i % 2 else piece for i, piece in enumerate(part)] for part in parts], path
+    return list(map(_with_numbers, path.split("/"))), path
+
+
+@lru_cache(1024)
+def _with_numbers(name: str) -> list[str | int]:
+    """The names of folders come again for each of their files."""
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(_NUMBER.split(name))]
 
 
 def below(path: str, root: str) -> list[str]:

@@ -58,8 +58,10 @@ class Listing(NamedTuple):
 
 def have_masks(folders: list[Folder]) -> bool:
     """Whether all that they hold is `images` beside their masks."""
-    paths = [folder.below(file.path) for folder in folders for file in folder.files]
-    kinds = {_kind(folder, file) for folder in folders for file in folder.files}
+    # One file stands for each folder.
+    some = {posixpath.dirname(file.path): (folder, file) for folder in folders for file in folder.files}.values()
+    paths = [folder.below(file.path) for folder, file in some]
+    kinds = {_kind(folder, file) for folder, file in some}
     if len(kinds) == 2 and "images" in kinds and kinds & _MASKS:
         return True
     masks = [path for path in paths if re.search(r"(?<![a-z])masks(?![a-z]).*/", path, re.IGNORECASE)]
