@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -83,3 +84,12 @@ def test_data_in_memory_on_local_dask():
     config = {"input": [{"n": 1}, {"n": 2}], "filter": "n > 1", "output": "out"}
     tfrebuild.rebuild(config, workers=1, beam_options=["--runner=DaskRunner"])
     assert list(tfrebuild.records("out")) == [{"n": 2}]
+
+
+def test_a_zip_in_a_bucket(cli, empty_stores):
+    make_inputs()
+    cli("convert", "in/photos", "--to", "plain")
+    store = empty_stores["s3"]
+    store.put("photos.zip", Path(shutil.make_archive("photos", "zip", "in/photos")).read_bytes())
+    cli("convert", f"{store.url}/photos.zip", "--to", "out", *store.options)
+    assert data_files("out") == data_files("plain")

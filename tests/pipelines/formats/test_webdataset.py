@@ -147,3 +147,26 @@ def test_a_member_past_the_limit_is_refused(monkeypatch):
 def test_real_files(raw):
     for path in (raw / "webdataset").iterdir():
         assert sorted(members_of(converted(path)[0])) == sorted(members_of(path))
+
+
+def test_datasets_reads_members_and_fields_that_come_late(tmp_path):
+    import datasets
+
+    photos = [image(n, "PNG" if n == 8 else "JPEG") for n in range(10)]
+    write("in", [example(photo=photo, id=n, note="late" if n > 6 else None) for n, photo in enumerate(photos)])
+    converted("in")
+    loaded = datasets.load_dataset("out", split="train", cache_dir=tmp_path / "cache")
+    assert [row["photo.png"] is None for row in loaded] == [row["photo.jpg"] is not None for row in loaded]
+    assert (loaded[8]["photo.png"].size, loaded[8]["json"]) == ((8, 8), {"id": 8, "note": "late"})
+
+
+def test_json_of_no_one_type_stays_json_in_a_tar():
+    Path("in.jsonl").write_text('{"a": {"b": 1}}\n{"a": {"b": "x"}}\n')
+    shard, _ = converted("in.jsonl")
+    assert [json.loads(content) for _, content in members_of(shard)] == [{"a": {"b": 1}}, {"a": {"b": "x"}}]
+
+
+def test_our_own_tar_may_have_a_member_only_once():
+    write("in", [example(id=0, mask=image(0)), example(id=1)])
+    converted("in")
+    assert [record["mask.jpg"] for record in tfrebuild.records("out")] == [image(0), None]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.formats.batch import Reader
@@ -35,6 +35,17 @@ class TableWriter(Protocol):
 
     def write_table(self, table: Any, row_group_size: int) -> None: ...
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class NotesColumns(Protocol):
+    """A writer whose columns depend on the values, so that only it can say what a card must list."""
+
+    def noted_columns(self) -> set[str]: ...
+
+
+def columns_noted_by(writer: object) -> set[str]:
+    return writer.noted_columns() if isinstance(writer, NotesColumns) else set()
 
 
 @dataclass(frozen=True)
@@ -159,6 +170,9 @@ class Format(ABC):
         """Likewise, if it is columnar."""
         raise NotImplementedError
 
-    def card_features(self, fields: Fields, schema: Any) -> list[dict[str, Any]] | None:
-        """If it is columnar: what a card must tell `datasets`. `schema` is that of columns that keep their types."""
+    def card_features(self, fields: Fields, schema: Any, noted: set[str]) -> list[dict[str, Any]] | None:
+        """If it is columnar: what a card must tell `datasets`.
+
+        `schema` is that of columns that keep their types, and `noted` what the writers of all shards noted.
+        """
         return card_features(fields) if schema is None else None

@@ -272,7 +272,7 @@ class JsonLines(RawFormat):
     def table_writer(self, file: Any, schema: Any, codec: str) -> TableWriter:
         return _LinesWriter(file, codec)
 
-    def card_features(self, fields: Fields, schema: Any) -> list[dict[str, Any]]:
+    def card_features(self, fields: Fields, schema: Any, noted: set[str]) -> list[dict[str, Any]]:
         """Without them `datasets` would guess from the first lines, and fail on a key that comes later."""
         names = {label: own.names for label, own in fields.by_label().items() if own.names}
         return (

@@ -25,7 +25,7 @@ from tfrebuild.core.formats.raw.column_rules import ColumnRules
 from tfrebuild.core.formats.raw.json_fields import JsonFields
 from tfrebuild.core.formats.raw.media_kinds import MEDIA, as_media, described, kind_of
 from tfrebuild.core.formats.raw.tar_members import CutShort, Forwards, Sample, samples_in
-from tfrebuild.core.formats.raw.tar_writer import KEY, TarWriter
+from tfrebuild.core.formats.raw.tar_writer import KEY, TarWriter, features_of_members
 from tfrebuild.core.formats.raw.text import each_file
 from tfrebuild.core.formats.raw.writing import SUFFIXES
 from tfrebuild.core.formats.streams import open_stream
@@ -109,18 +109,23 @@ def _survey(storage: Storage, file: InputFile, most_bytes: int | None) -> _Found
     return found
 
 
-def _require_no_dot_in_keys(surveyed: list[tuple[InputFile, _Found]]) -> None:
+def _dots_in_keys(surveyed: list[tuple[InputFile, _Found]]) -> dict[str, str]:
     """`img.v2.jpg` would have the key `img` and a column of its own, unlike `seg.png`, which many samples have."""
     counts = sum((found.extensions for _, found in surveyed), Counter[str]())
     has_others = sum(found.survey.rows for _, found in surveyed) > 1
+    stems = Counter[str]()  # `mask.png` counts with `mask.jpg`
+    for extension, count in counts.items():
+        stems[extension.rpartition(".")[0]] += count
+    doubts = {}
     for file, found in surveyed:
         for extension in found.extensions:
-            is_alone = counts[extension] == 1 and (has_others or extension[0].isdigit())
+            is_alone = stems[extension.rpartition(".")[0]] == 1 and (has_others or extension[0].isdigit())
             if is_alone and "." in extension.removesuffix(".gz"):
-                raise DataError(
+                doubts[extension] = (
                     f"{file.path}: a key ends at the first dot of a name, so one member alone would make the column "
                     f"{extension!r}.\nRename the members that have a dot in their keys."
                 )
+    return doubts
 
 
 class WebDataset(RawFormat):
@@ -140,7 +145,7 @@ class WebDataset(RawFormat):
                 f"{files[0].path}: the members pass the limit of {limits.EXTENSIONS:,} different extensions, such as "
                 f"{listed(extensions, 3)}.\nA key ends at the first dot of a name, so rename members that have more."
             )
-        _require_no_dot_in_keys(surveyed)
+        rules.allowed = replace(allowed, doubts=allowed.doubts | _dots_in_keys(surveyed))
         kinds = {name: kind_of(name) for name in extensions}
         columns = [(KEY, pa.string()), *((n, _PARSED.get(n, MEDIA if kinds[n] else pa.binary())) for n in extensions)]
         columns += [(each.name, each.type) for each in json.schema if not pa.types.is_null(each.type)]
@@ -183,8 +188,9 @@ class WebDataset(RawFormat):
     def table_writer(self, file: Any, schema: Any, codec: str) -> TableWriter:
         return TarWriter(file, schema, codec)
 
-    def card_features(self, fields: Fields, schema: Any) -> None:
-        """`datasets` names the columns after the members."""
+    def card_features(self, fields: Fields, schema: Any, noted: set[str]) -> list[dict[str, Any]] | None:
+        """Without them `datasets` would take its columns from the first five samples."""
+        return features_of_members(noted)
 
 
 def _column(path: str, own: Any, samples: list[Sample], json: BlockSurvey) -> Arrow:

@@ -135,7 +135,10 @@ class Source:
             dataset.files = [next(settled) if file.format == name else file for file in dataset.files]
         conversion = replace(conversion.without_needless_float64(), columns=config.columns.opened(conversion.types))
         _require_records(dataset)
-        if not lossy:
+        # Raw files that a run wrote mean what they say.
+        if not lossy and not (
+            dataset.manifests and not any(format_named(name).keeps_types for name in dataset.by_format())
+        ):
             require_no_doubt(conversion, config)
         if problem := object_of_records(dataset, config):
             if strict:

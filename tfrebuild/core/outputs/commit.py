@@ -174,15 +174,15 @@ def _documents(
     page = rebuild_page(posixpath.basename(output.path), manifest, plan, written)
     return {
         SCHEMA: schema_document(plan.fields),
-        CARD: _card(storage, output, plan, manifest),
+        CARD: _card(storage, output, plan, manifest, shards),
         _REPORT: page.encode(errors="backslashreplace"),
         **plan.documents,
     }
 
 
-def _card(storage: Storage, output: Output, plan: Plan, manifest: Manifest) -> bytes:
-    typed = plan.arrow_schema
-    front = card_front(manifest, plan.fields, format_named(output.format), typed)
+def _card(storage: Storage, output: Output, plan: Plan, manifest: Manifest, shards: list[Shard]) -> bytes:
+    noted = {column for shard in shards for column in shard.columns}
+    front = card_front(manifest, plan.fields, format_named(output.format), plan.arrow_schema, noted)
     blocks = card_blocks(manifest)
     old = card_in(storage, output.path)
     earlier = earlier_blocks(storage, output.path)

@@ -34,7 +34,7 @@ def _fingerprint(manifest: Manifest) -> str:
     return f"Shards {hashlib.sha256(shards.encode()).hexdigest()[:32]}"
 
 
-def card_front(manifest: Manifest, fields: Fields, written: Format, schema: Any) -> dict[str, Any]:
+def card_front(manifest: Manifest, fields: Fields, written: Format, schema: Any, noted: set[str]) -> dict[str, Any]:
     splits = {split: entry for split, entry in manifest["splits"].items() if entry["shards"]}
     front: dict[str, Any] = {"tags": ["tfrebuild"]}
     if written.columnar:
@@ -48,7 +48,7 @@ def card_front(manifest: Manifest, fields: Fields, written: Format, schema: Any)
         ]
         front["configs"] = [{"config_name": "default", "description": _fingerprint(manifest), "data_files": files}]
         front["dataset_info"] = {
-            "features": written.card_features(fields, schema),
+            "features": written.card_features(fields, schema, noted),
             "splits": [
                 {"name": split, "num_bytes": entry["record_bytes"], "num_examples": entry["records"]}
                 for split, entry in splits.items()

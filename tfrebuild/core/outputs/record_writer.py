@@ -9,7 +9,7 @@ import numpy as np
 from tfrebuild.core.edits.columns import finished, spliced
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.formats.format import Encoder
+from tfrebuild.core.formats.format import Encoder, columns_noted_by
 from tfrebuild.core.schema.resolve import Resolved
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
@@ -88,6 +88,9 @@ class RecordWriter:
         self._starts, self._columns = [], []
         if len(self._buffer) > self._encoder.batch_bytes:
             self._buffer = np.empty(0, np.uint8)
+
+    def noted_columns(self) -> set[str]:
+        return columns_noted_by(self._encoder)
 
     def close(self) -> None:
         self._encoder.close()

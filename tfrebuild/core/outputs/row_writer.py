@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.model import Output
+from tfrebuild.core.formats.format import columns_noted_by
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.plan.row_layout import OutputColumn, RowLayout
 from tfrebuild.core.schema.leaves import leaves
@@ -52,6 +53,9 @@ class RowWriter:
         self._writer.write_table(
             pa.Table.from_arrays(columns, schema=self._layout.schema), row_group_size=self._group_rows
         )
+
+    def noted_columns(self) -> set[str]:
+        return columns_noted_by(self._writer)
 
     def close(self) -> None:
         self._writer.close()

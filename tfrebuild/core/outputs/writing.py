@@ -46,6 +46,7 @@ class Shard(Element):
     records: int
     size: int
     crc32c: str
+    columns: tuple[str, ...]  # that its writer noted
 
 
 @dataclass
@@ -131,7 +132,8 @@ class Writer:
             shard.flush()
         if (self.flushes or file.size >= _LARGE_SHARD_BYTES) and not is_url(path):
             flush(path)
-        return Shard(number, path, end - first, file.size, file.crc32c)
+        columns = sorted(shard.noted_columns()) if number < routes.first_reject_shard else []
+        return Shard(number, path, end - first, file.size, file.crc32c, tuple(columns))
 
     def _shard_writer(self, file: Checksummed, routes: Routes, rejects: bool) -> RecordWriter | RowWriter:
         """Rejects are written as they were read."""

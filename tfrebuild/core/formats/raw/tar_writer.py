@@ -1,5 +1,6 @@
 """Writes rows as the samples of a tar."""
 
+import json
 import re
 import tarfile
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.errors import DataError
-from tfrebuild.core.formats.raw.json_text import json_objects
+from tfrebuild.core.formats.raw.json_text import card_type, json_objects
 from tfrebuild.core.formats.raw.media_kinds import kind_of, suffix_of
 from tfrebuild.core.formats.raw.writing import StreamWriter
 from tfrebuild.core.schema.leaves import is_media
@@ -45,11 +46,22 @@ class TarWriter(StreamWriter):
         super().__init__(file, codec)
         self._has_keys = KEY in schema.names
         self._times: dict[bytes, int] = {}  # that each key was used in this shard
+        self._noted: set[str] = set()  # the members' extensions, and the card's entry for each field of their JSON
+
+    def noted_columns(self) -> set[str]:
+        return self._noted
 
     def spelt(self, columns: dict[str, Arrow], rows: int) -> Arrow:
-        columns = {name: as_type(column, plain_type(column.type)) for name, column in columns.items()}
+        columns = {name: _plain(column) for name, column in columns.items()}
         members = list(self._members({name: own for name, own in columns.items() if name != KEY}, rows))
         _require_distinct(members)
+        for extensions, content in (member for member in members if member[1].null_count < rows):
+            used = (
+                [extensions]
+                if isinstance(extensions, bytes)
+                else extensions.filter(content.is_valid()).unique().to_pylist()
+            )
+            self._noted.update(map(bytes.decode, used))
         keys = self._distinct(_keys(columns.get(KEY), [content for _, content in members]))
         entries = [_entries(arrays.join(keys, b".", extension), content) for extension, content in members]
         return arrays.join(*entries)
@@ -79,6 +91,7 @@ class TarWriter(StreamWriter):
                 "Drop or rename one with `columns`."
             )
         objects = json_objects({inside[name]: column for name, column in rest.items()}, rows)
+        self._noted.update(json.dumps({"name": inside[name]} | card_type(rest[name].type)) for name in rest)
         # A sample needs one member at the least.
         is_needed = is_bare | (np.diff(arrays.strings_of(objects)[0]) > len("{}"))
         yield b"json", pc.if_else(arrays.to_arrow(is_needed), objects, pa.nulls(1, pa.binary())[0])
@@ -114,6 +127,26 @@ class TarWriter(StreamWriter):
                 self._times[text] += 1
             self._times[texts[at]] = 1
         return arrays.binary_of(texts)
+
+
+def _plain(column: Arrow) -> Arrow:
+    """JSON of no one type stays what it is, so that it is not quoted as text."""
+    return column if "arrow.json" in str(column.type) else as_type(column, plain_type(column.type))
+
+
+def features_of_members(noted: set[str]) -> list[dict[str, Any]] | None:
+    """For a card, from what `TarWriter`s noted. None if only `datasets` knows what it makes of some member."""
+    fields = [json.loads(each) for each in sorted(noted) if each.startswith("{")]
+    features: list[dict[str, Any]] = []
+    for extension in sorted(each for each in noted if not each.startswith("{")):
+        dtype = kind_of(extension) if extension.rpartition(".")[2] != "bin" else "binary"
+        if extension == "json":
+            features.append({"name": extension} | ({"struct": fields} if fields else {"dtype": "json"}))
+        elif dtype := dtype or {"cls": "int64", "txt": "string"}.get(extension):
+            features.append({"name": extension, "dtype": dtype})
+        else:
+            return None
+    return [*features, {"name": KEY, "dtype": "string"}, {"name": "__url__", "dtype": "string"}]
 
 
 def _require_distinct(members: list[tuple[Arrow | bytes, Arrow]]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 from zlib_ng import zlib_ng
 
-from tfrebuild.core.formats.format import TableWriter
+from tfrebuild.core.formats.format import TableWriter, columns_noted_by
 from tfrebuild.core.formats.streams import DEFLATE_LEVEL, WINDOW_BITS
 from tfrebuild.core.schema.restoring import OutputDecoder
 from tfrebuild.native import arrays
@@ -75,6 +75,9 @@ class TableEncoder:
 
     def write(self, data: Array, starts: Array) -> None:
         self._writer.write_table(pa.Table.from_batches([self._decoder.decode(data, starts)]), len(starts))
+
+    def noted_columns(self) -> set[str]:
+        return columns_noted_by(self._writer)
 
     def close(self) -> None:
         self._writer.close()
