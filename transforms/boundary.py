@@ -23,6 +23,7 @@ from tfrebuild.core.inputs.manifest import DROP_REASONS
 from tfrebuild.core.ledger.ledger import DROPPED, Ledger
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.passes.program import Program
+from tfrebuild.core.plan.compile import require_rounding_harmless
 from tfrebuild.core.plan.output_types import rounding_float64
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.schema.fields import Fields
@@ -120,6 +121,13 @@ def require_splits(ledgers: PCollection[Ledger], where: str, named: list[str]) -
     _ = names | "AllSplits" >> beam.combiners.ToSet() | "RequireSplits" >> beam.Map(lambda found: check(sorted(found)))
 
 
+def require_exact_enough(upstream: list[BuildContext]) -> None:
+    """Where records leave our transforms, as Examples."""
+    for context in upstream:
+        program = context.program if context.compiled else None
+        require_rounding_harmless(context.source, context.config, program, is_columnar=False)
+
+
 def _left_behind(upstream: list[BuildContext]) -> tuple[str, ...]:
     """Warnings for the manifest. Nothing shows that a user's own transform keeps what the numbers mean."""
     lost = {}
@@ -140,6 +148,7 @@ def to_ledgers(pcoll: PCollection[AnyRecords], needs_order: bool, split: str | N
     if has_context(pcoll) and (context_of(pcoll).placed or not needs_order):
         return context_of(pcoll).ledgers
     upstream, context = nearest_contexts(pcoll), BuildContext.of_serialized(pcoll.pipeline)
+    require_exact_enough(upstream)
     may_be_plain = is_consistent_with(bytes, pcoll.element_type or Any)
     known = [split] if split else origins(pcoll, upstream) if may_be_plain else []
     batching = _Batched(_left_behind(upstream), context.source.storage)

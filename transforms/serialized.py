@@ -6,7 +6,8 @@ import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
 from tfrebuild.transforms.apply import Composite, flat_map
-from tfrebuild.transforms.boundary import AnyRecords, require_split_name, to_ledgers, to_records
+from tfrebuild.transforms.boundary import AnyRecords, require_exact_enough, require_split_name, to_ledgers, to_records
+from tfrebuild.transforms.context import nearest_contexts
 from tfrebuild.transforms.records import Records
 
 
@@ -24,6 +25,7 @@ class ToSerialized(Composite):
         self._with_split = with_split
 
     def expand(self, pcoll: PCollection[Records]) -> PCollection[bytes | tuple[str, bytes]]:
+        require_exact_enough(nearest_contexts(pcoll))
         if self._with_split:
             return flat_map(pcoll, "Pairs", _with_split, tuple[str, bytes])
         return flat_map(pcoll, "Bytes", Records.__iter__, bytes)

@@ -274,3 +274,11 @@ def test_datasets_opens_lines_with_a_fixed_number_of_labels():
     datasets.Dataset.from_dict({"tags": [[0, 1], [1, 1]]}, features).to_parquet("in.parquet")
     rebuilt("in.parquet", format="jsonl")
     assert list(datasets.load_dataset("out", split="train", cache_dir="cache")["tags"]) == [[0, 1], [1, 1]]
+
+
+def test_floats_beside_tfrecords_are_not_moved_either():
+    write("more", [example(id=3, ts=1.0)])
+    input = [write_rows("in.jsonl", TIMES), "more"]
+    for reading in (rebuilt, tfrebuild.records):
+        with pytest.raises(DataError, match="float32 of an Example"):
+            reading(input)

@@ -13,6 +13,7 @@ from conftest import ROOT
 from judges import (
     assert_accounted,
     column,
+    comparable,
     counts,
     data_files,
     example,
@@ -295,3 +296,13 @@ def test_a_split_that_no_record_is_in_is_an_error():
     pairs = [("test", example(label=n % 2)) for n in range(4)]
     with pytest.raises(tfrebuild.ConfigError, match="there is no split 'tset'"), pipeline() as p:
         p | beam.Create(pairs) | Resample(key="label", balance="equal", splits=["tset"]) | ToSerialized()
+
+
+def test_a_derived_float64_leaves_as_a_float_and_a_large_one_does_not_leave():
+    Path("a.csv").write_text("x\n0.25\n")
+    with pipeline() as p:
+        records = p | ReadTFRecords("a.csv") | Derive({"y": "x * 2"}) | ToSerialized()
+        assert_that(records | beam.Map(comparable), equal_to([comparable(example(x=0.25, y=0.5))]))
+    Path("a.csv").write_text("x\n1930000030.5\n")
+    with pytest.raises(tfrebuild.DataError, match="float32 of an Example"), pipeline() as p:
+        p | ReadTFRecords("a.csv") | ToSerialized()

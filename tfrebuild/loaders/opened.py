@@ -17,6 +17,7 @@ from tfrebuild.core.inputs.manifest import shards_of
 from tfrebuild.core.inputs.source import Range, Source
 from tfrebuild.core.passes.feature_types import RECORD_NUMBER
 from tfrebuild.core.passes.settling import types_of_input
+from tfrebuild.core.plan.compile import require_rounding_harmless
 from tfrebuild.core.report.phrases import damage_line
 from tfrebuild.core.rules.probe import Probe, Shape
 from tfrebuild.core.rules.rule import Rule
@@ -113,6 +114,7 @@ def open_dataset(
     source = source.with_partitions or source
     if all(format_named(name).columnar for name in source.dataset.by_format()):
         source = replace(source, conversion=source.conversion.carrying(source.conversion.files.types))
+    require_rounding_harmless(source, config, None, is_columnar=True)
     declared = config.types.model_copy(update={"features": source.conversion.declared})
     config = config.model_copy(update={"types": declared})
     numbers = _file_numbers(source, split)

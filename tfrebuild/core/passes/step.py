@@ -93,7 +93,7 @@ class Step:
     keeps_types = False  # it changes no feature's type, and adds none
     needs_records = False  # with it, rows cannot move as Arrow from one columnar format to another
     compares_records = False  # as wholes
-    carries_float64 = False  # even on the way to Examples
+    carries_float64 = False  # its results may be float64, even on the way to Examples
     reads_every_feature = False
     reshapes = False  # its records are not the ones that it got, one for one
     growth = 1  # a guess of how many records it makes of each, which decides only how the work is cut

@@ -50,8 +50,8 @@ def compile_steps(config: Config, source: Source, probe: Probe, steps: list[Step
     if config.output and config.output.tfds and not format_named(config.output.format).read_by_tensorflow:
         compiler.add(RequireEveryFeature.after(config))
     program = compiler.program()
-    if config.output and not is_columnar:
-        _require_rounding_harmless(source, program, config)
+    if config.output and not source.rows:
+        require_rounding_harmless(source, config, program, is_columnar)
     reads = None if program.reads is None else list(program.reads)
     if is_columnar and reads is not None:
         source = _needing_one_type_only_if_named(source, config)
@@ -126,10 +126,13 @@ def _rounding_last(source: Source, steps: list[Step]) -> Source:
     return replace(source, conversion=conversion.carrying(conversion.rounded))
 
 
-def _require_rounding_harmless(source: Source, program: Program, config: Config) -> None:
-    """The writer would refuse these too, but only at the end, and without the line."""
+def require_rounding_harmless(source: Source, config: Config, program: Program | None, is_columnar: bool) -> None:
+    """Of the input's floats, where they become records. The writer checks those that are carried, without the line."""
     for label, problem in source.conversion.moved.items():
-        if program.reads is not None and label not in program.reads | program.unused and config.columns.keeps(label):
+        is_read = program is not None and (program.reads is None or label in program.reads)
+        is_written = config.columns.keeps(label) and not (program and label in program.unused)
+        is_safe = label in source.conversion.carried and (is_columnar or is_read)
+        if (is_read or is_written) and not is_safe:
             raise DataError(problem)
 
 

@@ -50,6 +50,7 @@ _DERIVATIONS: dict[type, type[Derivation]] = {
 
 class Derive(RecordStep):
     spec_type = dict[Name, _Derived]
+    carries_float64 = True
 
     def digests(self, storage: Storage) -> dict[str, str | None]:
         own = (_DERIVATIONS[type(spec)].digests(spec, storage) for spec in self.spec.values())

@@ -33,6 +33,7 @@ class Map(RecordStep):
     writes = "records"
     needs_all_features = needs_settled_types = needs_records = reads_every_feature = ends_pass = reshapes = True
 
+    carries_float64 = True
     reads_weight = False
 
     def bind(self, types: Types) -> None:
