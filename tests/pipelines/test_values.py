@@ -282,3 +282,19 @@ def test_floats_beside_tfrecords_are_not_moved_either():
     for reading in (rebuilt, tfrebuild.records):
         with pytest.raises(DataError, match="float32 of an Example"):
             reading(input)
+
+
+@pytest.mark.parametrize("dropped", ["pairs/value/secret", "pairs/value", "meta/inner", "meta/inner/secret"])
+def test_a_dropped_field_is_gone_whatever_holds_it(dropped):
+    inner = pa.struct({"secret": pa.string(), "n": pa.int64()})
+    columns = {
+        "pairs": pa.array([[("k", {"secret": "qzx", "n": 1})]], pa.map_(pa.string(), inner)),
+        "meta": pa.array([{"inner": {"secret": "qzx", "n": 1}, "id": 2}]),
+    }
+    pq.write_table(pa.table(columns).select([dropped.partition("/")[0]]), "in.parquet")
+    assert "qzx" not in str(rebuilt("in.parquet", columns={"drop": [dropped]}).to_pylist())
+
+
+def test_a_rule_may_look_for_text_in_lists_that_are_all_empty():
+    rows = [{"id": 1, "tags": []}]
+    assert run(rows, {"filter": "'spam' not in tags"})["train"] == rows

@@ -165,3 +165,10 @@ def test_a_members_suffix_matches_its_content():
     converted(packed("a.jpg"), format="webdataset", images={"jpg": {"format": "png"}})
     with tarfile.open(next(Path("out/data").iterdir())) as archive:
         assert archive.getnames() == ["a.png"]
+
+
+def test_notes_beside_files_of_another_kind_are_no_dataset():
+    put("in/notes.txt", b"About the scans")
+    put("in/scan.nii", bytes(100))
+    with pytest.raises(DataError, match="It holds only"):
+        converted("in")

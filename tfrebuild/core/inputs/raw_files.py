@@ -57,6 +57,8 @@ class RawFinder:
             return []
         if not (name := self._format_of(by_format, pattern)):
             return []
+        if format_named(name).is_last_resort and unknown and not given:
+            return []
         everything = [*unknown, *(file for own in by_format.values() for file in own)]
         owned = [file for file in everything if format_named(name).owns(posixpath.basename(file.path))]
         chosen = by_format[name] + owned if name in by_format else everything

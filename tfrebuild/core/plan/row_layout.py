@@ -66,8 +66,10 @@ def lay_out_rows(
     """
     choice, new = config.columns, computed.by_label()
     named = [*(choice.keep or choice.drop or ()), *choice.rename]
+    dropped = {*(choice.opened(known).drop or ())}
+    structs = {name for name in choice.drop or () if _is_struct(name, known)}
     for where, names in (("columns", named), ("schema.features", config.types.features)):
-        if unknown := [name for name in names if name not in known and name not in new and not _is_struct(name, known)]:
+        if unknown := [name for name in names if name not in known and name not in new and name not in structs]:
             raise ConfigError(
                 f"{where}: no record has a feature {unknown[0]!r}.\n{nearest(unknown[0], sorted(known), 'features')}"
             )
@@ -75,11 +77,12 @@ def lay_out_rows(
     types: dict[str, tuple[OutputColumn, Any]] = {}
     for field in rows.schema:
         leaves = dict(column_types(field.name, field.type))
-        edited = (leaves.keys() - {field.name}) & {*(choice.keep or ()), *choice.rename, *gone}
-        if not edited:
-            # A struct that only loses fields stays a struct.
-            if (kind := without_leaves(field.name, field.type, choice.drop or ())) is not None:
-                types[field.name] = OutputColumn("column", field.name), field.with_type(kind)
+        # A struct that only loses fields stays a struct, if its type allows that.
+        smaller = without_leaves(field.name, field.type, choice.drop or ())
+        left = {label for label, _ in column_types(field.name, smaller)} if smaller is not None else set()
+        if (left - {field.name}).isdisjoint({*named, *dropped}) and (leaves.keys() - {field.name}).isdisjoint(gone):
+            if smaller is not None:
+                types[field.name] = OutputColumn("column", field.name), field.with_type(smaller)
         else:
             whole = field.name in named and field.name not in leaves  # the struct itself is kept, or dropped
             for label, kind in leaves.items() if not whole or choice.keep else ():
@@ -87,7 +90,9 @@ def lay_out_rows(
     types = {name: found for name, found in types.items() if name not in gone or name in new}
     types |= {field.name: (OutputColumn("computed", field.name), field) for field in OutputDecoder(computed).schema}
     kept = {
-        name: found for name, found in types.items() if choice.keeps(name) or found[0].parent in (choice.keep or ())
+        name: found
+        for name, found in types.items()
+        if (choice.keeps(name) and name not in dropped) or found[0].parent in (choice.keep or ())
     }
     if lost := [name for name in choice.rename if name not in kept]:
         raise ConfigError(f"columns: {lost[0]!r} is renamed but not kept.\n`keep` and `drop` take the old names.")

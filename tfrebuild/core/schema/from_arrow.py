@@ -76,6 +76,10 @@ class Conversion:
     numbers_among_text: dict[str, bool] = field(default_factory=dict)
     sample_bytes: int | None = None  # only so much of each file will be read
 
+    def only_moves(self, label: str) -> bool:
+        """Whether the feature goes through records to an output that holds it, and no rule names it."""
+        return self.keeps_values and not (self.lossy or self.for_rules or label in (self.needed or ()))
+
     def needs_one_type(self, label: str) -> bool:
         is_read = self.needed is None or label in self.needed
         return is_read or (not self.keeps_values and self.columns.keeps(label) and label not in self.unused)
@@ -191,7 +195,7 @@ def _settled_leaves(batch: Any, conversion: Conversion) -> Iterator[tuple[str, A
                 yield label, retyped(leaf, max(len(kind.sizes), is_list(leaf.type)), kind.value)
             elif fields := {n: each for n, each in conversion.types.items() if n.startswith(f"{label}/")}:
                 yield from ((n, retyped(leaf, len(each.sizes), each.value)) for n, each in fields.items())
-            elif conversion.keeps_values and is_list(leaf.type) and not len(values):
+            elif conversion.only_moves(label) and is_list(leaf.type) and not len(values):
                 yield label, retyped(leaf, depth_of(leaf.type), pa.int64())  # an empty list of no type would be absent
             else:
                 yield label, leaf
