@@ -154,6 +154,7 @@ def _effect(declaration: dict[str, Any]) -> str:
         "float32": "rounded, with NaN for a null",
         "int64": "kept as 64-bit integers",
         "bytes": "a null becomes an empty string",
+        "text": "a null becomes an empty string",
         "shape": "flattened",
         "unit": f"counted in {declaration.get('unit')}",
     }

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import pyarrow as pa
-
 from tfrebuild.core.config.model import Declaration, StoredList
 from tfrebuild.core.schema.column_types import ColumnType, column_types, settled
 from tfrebuild.core.schema.from_arrow import Conversion, Footers, own_fields
@@ -56,7 +54,7 @@ def _declarations(layouts: list[Layout], types: dict[str, ColumnType]) -> dict[s
     foreign = {label for layout in layouts for label, _ in layout.types if label not in layout.own}
     for label, kind in types.items():
         known = said.get(label, Declaration())
-        if label in foreign and kind.sizes and not known.shape and not pa.types.is_null(kind.value):
+        if label in foreign and kind.sizes and not known.shape:
             form = Declaration if kind.shape else StoredList
             said[label] = form.model_validate({"as": known.content, "shape": kind.shape or (None,)})
     return said
