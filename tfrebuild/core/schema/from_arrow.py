@@ -18,7 +18,7 @@ from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.column_types import ColumnType, Sizes
 from tfrebuild.core.schema.fields import Carried, Field, Fields
 from tfrebuild.core.schema.gaps import as_feature, fits_feature
-from tfrebuild.core.schema.leaves import depth_of, innermost, is_list, leaves, retyped, unnest
+from tfrebuild.core.schema.leaves import depth_of, innermost, is_list, is_media, leaves, retyped, unnest
 from tfrebuild.core.schema.row_types import row_bytes
 from tfrebuild.core.schema.stored import Remedy, StoredColumn, exact_sum
 from tfrebuild.native import _native
@@ -65,6 +65,7 @@ class Conversion:
     carried: dict[str, Carried] = field(default_factory=dict)  # on their way to an output that holds them
     unused: frozenset[str] = frozenset()  # a step drops them before anything reads them
     keeps_values: bool = False  # the output holds what Examples do not, such as float64
+    restores_structs: bool = False  # the writer puts them together again from their features
     rounded: frozenset[str] = frozenset()  # floats that were written as digits, and so may round to float32
     moved: dict[str, str] = field(
         default_factory=dict
@@ -79,6 +80,9 @@ class Conversion:
     def only_moves(self, label: str) -> bool:
         """Whether the feature goes through records to an output that holds it, and no rule names it."""
         return self.keeps_values and not (self.lossy or self.for_rules or label in (self.needed or ()))
+
+    def is_wanted(self, label: str) -> bool:
+        return (self.needed is None or label in self.needed or self.columns.keeps(label)) and label not in self.unused
 
     def needs_one_type(self, label: str) -> bool:
         is_read = self.needed is None or label in self.needed
@@ -150,8 +154,7 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
                 raise DataError(conversion.mixed[label])
             columns.append(column.native(leaf, microseconds))
         except RowError as refusal:
-            wanted = conversion.needed is None or label in conversion.needed or conversion.columns.keeps(label)
-            if wanted and label not in conversion.unused:
+            if conversion.is_wanted(label):
                 refusals[label] = refusal
             # It is about to be dropped, so an empty stand-in does.
             rows = len(leaf)
@@ -163,9 +166,34 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
         first = refusals.pop(next(iter(refusals)))
         others = f"\nOther columns that need a decision: {listed(refusals, 50)}." if refusals else ""
         raise RowError(first.row, first.message + others)
+    if conversion.restores_structs and not (conversion.lossy or conversion.for_rules):
+        for name, array in zip(batch.schema.names, batch.columns, strict=True):
+            _require_a_value_in_structs(name, array, conversion)
     if conversion.row_digests is not None:
         columns.append(_row_digests(batch, conversion.row_digests))
     return Encoded(*_native.encode_columns(columns, batch.num_rows), stored, exact)
+
+
+def _require_a_value_in_structs(name: str, array: Arrow, conversion: Conversion) -> None:
+    """A record tells that a struct was there only by its fields' features, so one without any would become null."""
+    if not pa.types.is_struct(array.type) or not array.type.num_fields or is_media(array.type):
+        return
+    children = array.flatten()
+    for member, child in zip(array.type, children, strict=True):
+        _require_a_value_in_structs(f"{name}/{member.name}", child, conversion)
+    empty = known_of(array) & ~np.logical_or.reduce([known_of(child) for child in children])
+    if not empty.any():
+        return
+    kept = [
+        label for label, _ in leaves(name, array) if conversion.is_wanted(label) and conversion.columns.keeps(label)
+    ]
+    if kept and not any(conversion.declared.get(label, Declaration()).content for label in kept):
+        raise RowError(
+            int(np.argmax(empty)),
+            f"{name!r} is an object with no value in any field, and would become null on its way through these steps.\n"
+            f"Drop it with `columns.drop`, or accept that by declaring the `as` of one field, such as {kept[0]!r}, "
+            "under `schema.features`.",
+        )
 
 
 def _row_digests(batch: Any, without: frozenset[str]) -> tuple[str, Any, Array, Array, None]:
