@@ -204,7 +204,7 @@ def test_foreign_types():
         (pa.array([0.5, 0.1]), "float32", 0.1),
         (pa.array([1, 2**64 - 1], pa.uint64()), "int64", -1),
         (pa.array([[1], [2, None]]), "float32", [2.0, float("nan")]),
-        (pa.array([["a"], ["b", None]]), "bytes", ["b", ""]),
+        (pa.array([["a"], ["b", None]]), "text", ["b", ""]),
         (pa.array([None, decimal.Decimal("1.50")]), "float32", 1.5),
     ],
 )
