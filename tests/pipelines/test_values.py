@@ -319,3 +319,11 @@ def test_a_dropped_field_is_gone_whatever_holds_it(dropped):
 def test_a_rule_may_look_for_text_in_lists_that_are_all_empty():
     rows = [{"id": 1, "tags": []}]
     assert run(rows, {"filter": "'spam' not in tags"})["train"] == rows
+
+
+def test_rejects_are_not_rounded_unasked():
+    pq.write_table(pa.table({"score": [0.1, 0.9]}), "in.parquet")
+    job = "in.parquet", {"filter": "score > 0.5"}, {"map": same}
+    with pytest.raises(tfrebuild.RebuildError, match="would round 'score'"):
+        rebuilt(*job, output={"rejects": True})
+    assert len(rebuilt(*job, output={"rejects": True}, schema={"features": {"score": {"as": "float32"}}})) == 1

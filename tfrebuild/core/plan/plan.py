@@ -10,6 +10,7 @@ from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.execution.elements import Element, earliest
 from tfrebuild.core.formats.batch import estimate_loss
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.functions.uses import condensed, merged_uses
 from tfrebuild.core.inputs.manifest import VOCABULARIES, Manifest, SplitEntry, identity
 from tfrebuild.core.ledger.ledger import LedgerId
@@ -97,6 +98,11 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     if output.rows:
         sizes = Counter({name: count * output.rows.rows.row_size for name, count in {**records, **rejected}.items()})
     elif rejected and (rounded := [each.name for each in program.scan.steps.stored_float64]):
+        if config.output and format_named(config.output.format).columnar:
+            raise RebuildError(
+                f"the rejects of this job are Examples, which would round {rounded[0]!r} to float32.\n"
+                "Leave out `output.rejects`, or declare the feature `as: float32` under `schema.features`."
+            )
         notes.append(warnings.rejects_rounded(rounded))
 
     splits = [lay_out(settings, name, records[name], sizes[name], output.share, computed[name]) for name in names]
