@@ -92,7 +92,8 @@ image:
 	@touch $@
 
 # On Linux the plain build brings gigabytes of CUDA, so the CPU build comes first. PyPI lacks that one, and
-# pip finds it only where PyTorch's own index is configured.
+# pip finds it only where PyTorch's own index is configured. The judges that depend on PyTorch come after it.
 .venv/.torch: .venv/.dev
 	$(BIN)/pip install --quiet --no-compile '$(TORCH)+cpu' 2>/dev/null || $(BIN)/uv pip install --quiet --python $(BIN)/python '$(TORCH)'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python torchdata trl
 	@touch $@
