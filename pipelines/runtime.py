@@ -104,6 +104,7 @@ def open_source(
     lossy: bool = False,
     surveys: bool = True,
     reports_gaps: bool = False,
+    keeps_values: bool = False,
 ) -> Source:
     paths = _texts([config.resolved(), config.cache])
     locations = [runtime.given.get(name) or "" for name in ("temp_location", "staging_location")]
@@ -115,5 +116,11 @@ def open_source(
     if ignored := ignored_options(runtime.beam_options, runtime.runner, schemes):
         runtime.on_notice(f"warning: {warnings.no_effect(ignored, runtime.runner)}")
     return Source.open(
-        config, runtime.storage(paths), strict=strict, lossy=lossy, surveys=surveys, reports_gaps=reports_gaps
+        config,
+        runtime.storage(paths),
+        strict=strict,
+        lossy=lossy,
+        surveys=surveys,
+        reports_gaps=reports_gaps,
+        keeps_values=keeps_values,
     )

@@ -37,6 +37,7 @@ class Batch:
     first_record: int = 0
     stored: Mapping[str, Any] = field(default_factory=dict)  # see `Encoded`
     exact: Mapping[str, Any] = field(default_factory=dict)
+    columns: Any = None  # with `Conversion.keeps_columns`: the record batch as it was read, which `select` leaves whole
 
     @classmethod
     def of_frames(cls, data: Array, starts: Array, first_record: int = 0, first_row: int = 0) -> "Batch":

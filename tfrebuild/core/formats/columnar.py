@@ -41,4 +41,4 @@ def as_records(
         problem = f"these rows cannot become records ({error}).\nRewrite the file with simpler types."
         raise DataError(problem, Place(file.path, record)) from None
     batch = Batch.of_frames(encoded.data, encoded.starts, record, row)
-    return replace(batch, stored=encoded.stored, exact=encoded.exact)
+    return replace(batch, stored=encoded.stored, exact=encoded.exact, columns=encoded.columns)

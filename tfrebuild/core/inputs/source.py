@@ -103,11 +103,12 @@ class Source:
         surveys: bool = True,
         classes: Mapping[str, Names] | None = None,
         reports_gaps: bool = False,
+        keeps_values: bool = False,
     ) -> "Source":
         """Without `surveys` no raw file is read, and the result only says what the input is.
 
         `classes` are another dataset's names, by which this one's classes are to be numbered too. With
-        `reports_gaps`, the caller tells of missing shards itself.
+        `reports_gaps`, the caller tells of missing shards itself. With `keeps_values`, it takes columns as they are.
         """
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
         named = [value for value in config.step_values() if isinstance(value, str)]
@@ -123,7 +124,7 @@ class Source:
         formats = list(map(format_named, [*dataset.by_format(), *([config.output.format] if config.output else [])]))
         for each in formats:
             each.require_installed()
-        keeps_values = bool(config.output) and all(each.columnar for each in formats)
+        keeps_values = bool(keeps_values or config.output) and all(each.columnar for each in formats)
         conversion = Conversion(config.types.features, config.columns, lossy=lossy, keeps_values=keeps_values)
         for name, files in dataset.by_format().items():
             assert config.input is not None

@@ -60,6 +60,7 @@ class Conversion:
     warnings: tuple[str, ...] = ()
     files: Footers = field(default_factory=Footers)
     for_rules: bool = False  # the rows move as Arrow, so records get only the features that are `needed`
+    keeps_columns: bool = False  # the records come with the columns that they were made of, for the loaders
     scanned_columns: list[str] | None = None  # None is all
     row_digests: frozenset[str] | None = None  # records also get a digest of the row, without these features
     carried: dict[str, Carried] = field(default_factory=dict)  # on their way to an output that holds them
@@ -113,6 +114,7 @@ class Encoded:
     starts: Array
     stored: dict[str, tuple[StoredColumn, Arrow]]  # if lossy: the columns that may differ from their features
     exact: dict[str, Arrow]  # for rules and checks: the columns that float32 would round
+    columns: Any = None
 
 
 def own_fields(schema: Any) -> dict[str, Field]:
@@ -171,7 +173,8 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
             _require_a_value_in_structs(name, array, conversion)
     if conversion.row_digests is not None:
         columns.append(_row_digests(batch, conversion.row_digests))
-    return Encoded(*_native.encode_columns(columns, batch.num_rows), stored, exact)
+    kept = batch if conversion.keeps_columns else None
+    return Encoded(*_native.encode_columns(columns, batch.num_rows), stored, exact, kept)
 
 
 def _require_a_value_in_structs(name: str, array: Arrow, conversion: Conversion) -> None:

@@ -27,17 +27,19 @@ class PlainDecoder(Decoder):
             yield from self.records_of(self.decode(data, starts[first : first + self.most_rows]))
 
     def records_of(self, decoded: Any) -> Iterator[dict[str, Any]]:
-        columns = {name: _for_dicts(decoded[name], field) for name, field in self._fields.items()}
-        rows = decoded.num_rows
-        return chain.from_iterable(
-            _native.dicts_of(columns, first, min(_DICTS_AT_ONCE, rows - first))
-            for first in range(0, rows, _DICTS_AT_ONCE)
-        )
+        columns = {name: for_dicts(decoded[name], field) for name, field in self._fields.items()}
+        return dicts_of(columns, decoded.num_rows)
 
 
-def _for_dicts(column: Any, field: Field) -> Any:
+def dicts_of(columns: dict[str, Any], rows: int) -> Iterator[dict[str, Any]]:
+    return chain.from_iterable(
+        _native.dicts_of(columns, first, min(_DICTS_AT_ONCE, rows - first)) for first in range(0, rows, _DICTS_AT_ONCE)
+    )
+
+
+def for_dicts(column: Any, field: Field) -> Any:
     if column.null_count or column.type not in (pa.int64(), pa.float32(), pa.float64()):
-        return _plain(column, field)
+        return plain_values(column, field)
     return arrays.to_numpy(column if column.type == pa.int64() else column.cast(pa.float64()))
 
 
@@ -51,7 +53,7 @@ def _scalars(column: Any, field: Field) -> list[Any]:
     return _native.python_strings(arrays.strings_of(column), np.full(len(column), column.type == pa.string()))
 
 
-def _plain(column: Any, field: Field) -> list[Any]:
+def plain_values(column: Any, field: Field) -> list[Any]:
     """Lists of numbers become NumPy arrays, with as many dimensions as are rectangular."""
     if not pa.types.is_list(column.type):
         return _scalars(column, field)
@@ -59,7 +61,7 @@ def _plain(column: Any, field: Field) -> list[Any]:
     numeric = (
         pa.types.is_integer(inner.type) or pa.types.is_floating(inner.type) or inner.type == pa.bool_()
     ) and not inner.null_count
-    items = arrays.to_numpy(inner) if numeric else _plain(inner, field)
+    items = arrays.to_numpy(inner) if numeric else plain_values(inner, field)
     depth, leaf = 0, inner.type
     while pa.types.is_list(leaf):
         depth, leaf = depth + 1, leaf.value_type

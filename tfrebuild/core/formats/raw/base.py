@@ -146,4 +146,4 @@ class _RawReader:
             raise error.located(lambda row: self._file.place(self.records + row, int(offsets[row]))) from None
         batch = Batch.of_frames(encoded.data, encoded.starts, self.records)
         self.records += len(offsets)
-        yield replace(batch, offsets=offsets, stored=encoded.stored, exact=encoded.exact)
+        yield replace(batch, offsets=offsets, stored=encoded.stored, exact=encoded.exact, columns=encoded.columns)
