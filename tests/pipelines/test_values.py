@@ -220,23 +220,12 @@ def test_columns_without_values_pass_through_a_step_that_rewrites_records():
 
 @pytest.mark.parametrize("path", ["in.jsonl", "in.parquet"])
 @pytest.mark.parametrize("step", [{"explode": "xs"}, {"map": same}])
-def test_an_object_without_values_never_becomes_null_unasked(path, step):
+def test_an_object_without_values_never_becomes_null(path, step):
     objects = [{"b": 1, "inner": {"a": 1}}, None, {"b": 2, "inner": None}, {"b": 3, "inner": {"a": None}}]
     rows = [{"xs": [1], "o": each} for each in objects]
-
-    def saved(rows):
-        return (
-            write_rows(path, rows) if path == "in.jsonl" else pq.write_table(pa.Table.from_pylist(rows), path) or path
-        )
-
-    assert rebuilt(saved(rows[:3]), step)["o"].to_pylist() == objects[:3]
-    assert rebuilt(saved(rows))["o"].to_pylist() == objects
-    with pytest.raises(DataError, match="'o/inner' is an object with no value"):
-        rebuilt(path, step)
-    for steps in ([step, {"columns": {"drop": ["o"]}}], [{"columns": {"drop": ["o"]}}, step]):
-        assert rebuilt(path, *steps).column_names == ["xs"]
-    declared = rebuilt(path, step, schema={"features": {"o/inner/a": {"as": "int64"}}})
-    assert declared["o"].to_pylist() == [*objects[:3], {"b": 3, "inner": None}]
+    write_rows("in.jsonl", rows)
+    pq.write_table(pa.Table.from_pylist(rows), "in.parquet")
+    assert rebuilt(path, step)["o"].to_pylist() == objects
 
 
 @pytest.mark.parametrize("choice", [{"keep": ["id", "turns"]}, {"drop": ["meta"]}])

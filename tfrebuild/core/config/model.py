@@ -117,6 +117,10 @@ class Columns(Section):
             update={key: [leaf for name in names for leaf in leaves(name)] for key, names in lists.items() if names}
         )
 
+    @property
+    def named(self) -> list[str]:
+        return [*(self.keep or self.drop or ()), *self.rename]
+
     def keeps(self, name: str) -> bool:
         return name not in (self.drop or ()) if self.keep is None else name in self.keep
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from tfrebuild.core.edits.nested_results import Outline
 from tfrebuild.core.edits.results import kinds_differ
 from tfrebuild.core.errors import DataError, Place
 from tfrebuild.core.formats.batch import Damage
@@ -28,6 +29,8 @@ class EditStats:
     changed: set[str] = field(default_factory=set)  # by a function, in at least one record
     value_types: set[tuple[str, Any]] = field(default_factory=set)  # the Arrow types of a function's columns
     item_shapes: set[tuple[str, tuple[int, ...]]] = field(default_factory=set)  # of a function's arrays
+    outlines: dict[str, Outline] = field(default_factory=dict)  # of a function's nested values
+    flat: set[str] = field(default_factory=set)  # the features for which it gave other values
     lacking: set[str] = field(default_factory=set)  # features that were absent where a rule was unknown
     first_of_kind: dict[str, dict[str, Place]] = field(default_factory=dict)  # of a function's results, by feature
     matched_rows: dict[str, int] = field(default_factory=dict)  # by table, a bit for each of its rows
@@ -38,6 +41,9 @@ class EditStats:
     warnings: set[str] = field(default_factory=set)
     files_read: dict[str, FileInfo | None] = field(default_factory=dict)  # for one part alone, so it is never merged
     used: Uses = field(default_factory=dict)  # by the functions of its pass
+
+    def note_outline(self, name: str, outline: Outline) -> None:
+        self.outlines[name] = self.outlines.get(name, set()) | outline
 
     def note_matches(self, rows: Array, table: str = "") -> None:
         if len(rows):
@@ -80,6 +86,9 @@ class EditStats:
         self.changed |= other.changed
         self.value_types |= other.value_types
         self.item_shapes |= other.item_shapes
+        for name, outline in other.outlines.items():
+            self.note_outline(name, outline)
+        self.flat |= other.flat
         self.lacking |= other.lacking
         for name, kinds in other.first_of_kind.items():
             for kind, place in kinds.items():

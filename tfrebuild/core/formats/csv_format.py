@@ -15,11 +15,12 @@ from tfrebuild.core.errors import DataError, counted, listed
 from tfrebuild.core.formats.contents import Contents
 from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
-from tfrebuild.core.formats.raw.cells import NUMBER, BlockSurvey, Cells, Example, Spelling, Survey, Trait
+from tfrebuild.core.formats.raw.cells import NUMBER, BlockSurvey, Cells, Example, Survey, Trait
 from tfrebuild.core.formats.raw.column_rules import TEXT, ColumnRules, Typed
 from tfrebuild.core.formats.raw.csv_layout import CsvLayout, layout_of_input
 from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
 from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.schema.json_values import Spelling
 from tfrebuild.native import _native
 from tfrebuild.storage.local import Storage
 

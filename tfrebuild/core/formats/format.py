@@ -90,6 +90,7 @@ class Format(ABC):
     columnar: bool  # its files hold columns, which it reads and writes as Arrow
     read_by_tensorflow: bool
     keeps_types = True  # its files give back exactly the features that were written, so their manifest describes them
+    holds_json = False  # a nested value is read and written as its JSON text
     is_last_resort = False  # beside any other kind, its files are taken to describe those
     indexed = False  # its files know where each record is, so it has a `picker`
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,13 +21,14 @@ from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_col
 from tfrebuild.core.formats.raw.cells import BlockSurvey, Survey
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
 from tfrebuild.core.formats.raw.json_fields import JsonFields, too_many_fields
-from tfrebuild.core.formats.raw.json_text import card_type, json_objects, lines_in, with_members
 from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
 from tfrebuild.core.formats.raw.writing import SUFFIXES, StreamWriter
 from tfrebuild.core.formats.streams import open_stream
 from tfrebuild.core.schema.columns import most_rows
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.schema.json_text import card_type, json_objects, lines_in, with_members
+from tfrebuild.core.schema.json_values import ITEMS, Spelling, columns_of_lines
 from tfrebuild.core.schema.leaves import depth_of
 from tfrebuild.core.text import start_of_text
 from tfrebuild.native import _native, arrays
@@ -43,6 +44,7 @@ class JsonContents(Contents):
     conversions: dict[bytes, int] = field(default_factory=dict)
     paths: dict[str, set[bytes]] = field(default_factory=dict)
     absent: frozenset[str] = frozenset()  # the fields that only other files have
+    whole: frozenset[bytes] = frozenset()  # the paths of the values that are read as their own text
 
 
 def look_at_lines(path: str, data: Any, spellings: dict[bytes, int] | None = None) -> BlockSurvey:
@@ -54,46 +56,14 @@ def look_at_lines(path: str, data: Any, spellings: dict[bytes, int] | None = Non
 
 def parsed_lines(path: str, data: Any, rows: int, schema: Any) -> Any:
     """Of lines that are sound, and spelt as the schema needs."""
-    from pyarrow import json as arrow_json
-
     if not rows or not len(schema):
         return no_columns(rows)
     try:
-        table = arrow_json.read_json(
-            pa.BufferReader(pa.py_buffer(data)),
-            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            arrow_json.ParseOptions(pa.schema(map(_readable, schema)), unexpected_field_behavior="ignore"),
-        )
+        columns = columns_of_lines(data, schema)
     except pa.ArrowInvalid as error:
         remedy = "Remove one of the two keys" if "twice" in str(error) else "Run again when nothing is writing to it"
         raise DataError(f"{path} does not read ({error}).\n{remedy}.") from None
-    columns = [as_type(column.combine_chunks(), each.type) for column, each in zip(table.columns, schema, strict=True)]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
-
-
-def _readable(own: Any) -> Any:
-    """Arrow's reader miscounts the items of lists that have no type, so they are read as booleans."""
-    if pa.types.is_struct(own.type):
-        return own.with_type(pa.struct(map(_readable, own.type)))
-    if pa.types.is_list(own.type):
-        return own.with_type(pa.list_(_readable(own.type.value_field)))
-    if own.type == pa.json_():
-        return own.with_type(pa.string())
-    return own.with_type(pa.bool_()) if pa.types.is_null(own.type) else own
-
-
-def as_type(array: Arrow, kind: Any) -> Arrow:
-    """Undoes `_readable`."""
-    if array.type == kind or pa.types.is_null(kind):
-        return array if array.type == kind else pa.nulls(len(array))
-    if kind == pa.json_():
-        return pa.ExtensionArray.from_storage(kind, array)
-    if pa.types.is_list(kind):
-        return arrays.nest(
-            as_type(array.values, kind.value_type), arrays.to_numpy(array.offsets), arrays.known_of(array)
-        )
-    children = [as_type(child, each.type) for child, each in zip(array.flatten(), kind, strict=True)]
-    return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
 
 
 def _start_of_list(data: bytearray, keys: list[str]) -> int:
@@ -161,6 +131,7 @@ def survey_json(
 
 
 _INDENTED = re.compile(rb'\s*\{[ \t]*\r?\n|\s*\{[^\n]*[,\[{][ \t]*\r?\n[ \t]+["{]')
+_TOP = re.compile(rb"\x01?[^\x01\x02]*")  # the first key of a path
 _AS_LINES = {"item": _native.items_as_lines, "object": _native.objects_as_lines}
 _UNCLOSED = "the JSON array is never closed, so the file is cut short or has a stray quote"
 
@@ -220,6 +191,7 @@ class _Lines(Rows):
 class JsonLines(RawFormat):
     name = "jsonl"
     title = "JSON lines"
+    holds_json = True
     suffixes = rf"\.(jsonl?|ndjson){COMPRESSED}"
 
     def settle(
@@ -248,6 +220,8 @@ class JsonLines(RawFormat):
             if contents.spellings or not contents.tidy[number]:
                 found = look_at_lines(file.path, stored, contents.spellings)
                 data, offsets, faults = found.tidied, found.row_lines.astype(np.int64) + first, found.faults_from(first)
+            if contents.whole:
+                data = look_at_lines(file.path, data, dict.fromkeys(contents.whole, Spelling.JSON)).tidied
             # Every field takes memory in every row, so wide objects are read a few at a time.
             cuts: Any = np.flatnonzero(data == ord("\n"))[at_once - 1 :: at_once] + 1 if len(offsets) > at_once else []
             for at, piece in enumerate(np.split(data, cuts)):
@@ -255,6 +229,25 @@ class JsonLines(RawFormat):
                 before = [fault for fault in faults if at == len(cuts) or fault[0] < own[-1]]
                 faults = faults[len(before) :]
                 yield Block(parsed_lines(file.path, piece, len(own), schema), own, before)
+
+    def keeping_whole(self, file: InputFile, columns: Collection[str]) -> InputFile:
+        contents = file.surveyed
+        assert isinstance(contents, JsonContents)
+        schema = contents.schema
+        whole = set()
+        for name in contents.paths.keys() & columns:
+            has_items = pa.types.is_list(schema.field(name).type)
+            whole |= {path + ITEMS if has_items else path for path in contents.paths[name]}
+            kind = pa.list_(pa.json_()) if has_items else pa.json_()
+            schema = schema.set(schema.get_field_index(name), pa.field(name, kind))
+        tops = {path for name in columns for path in contents.paths.get(name, ())}
+        # Inside these values only what the config declares is spelt anew.
+        spellings = {
+            path: spelling
+            for path, spelling in contents.spellings.items()
+            if path in contents.conversions or _TOP.match(path)[0] not in tops  # type: ignore[index]
+        }
+        return replace(file, contents=replace(contents, schema=schema, spellings=spellings, whole=frozenset(whole)))
 
     def as_stored(self, files: Sequence[InputFile], rows: Rows, names: dict[str, str | None]) -> Rows:
         contents = files[0].surveyed

@@ -26,6 +26,8 @@ def scanning_only(source: Source, names: list[str] | None, row_digests: frozense
     columns = None
     if needed is not None and row_digests is None and not source.recover:  # damage anywhere in a row drops it
         fields = (field for schema in conversion.files.schemas for field in schema)
-        columns = sorted({f.name for f in fields if any(label in needed for label, _ in column_types(f.name, f.type))})
+        columns = sorted(
+            {f.name for f in fields if not needed.isdisjoint([f.name, *dict(column_types(f.name, f.type))])}
+        )
     conversion = replace(conversion, needed=needed, for_rules=True, scanned_columns=columns, row_digests=row_digests)
     return replace(source, conversion=conversion)

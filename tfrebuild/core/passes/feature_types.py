@@ -17,7 +17,8 @@ import pyarrow as pa
 
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import RAW_DTYPES, Columns, Config, Declaration, Described, StoredList
-from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.edits.nested_results import outline_of_type
+from tfrebuild.core.errors import ConfigError, DataError, nearest
 from tfrebuild.core.expressions.functions import reduced_features
 from tfrebuild.core.expressions.paths import leaves_of
 from tfrebuild.core.expressions.syntax import ORIGINS, Expression, parse
@@ -26,12 +27,17 @@ from tfrebuild.core.expressions.values import Lists, Nested
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.functions.loading import UserFunction
+from tfrebuild.core.rules.nested_fields import fields_inside, shape_of_field
 from tfrebuild.core.rules.probe import Probe, Shape, shape_of
 from tfrebuild.core.rules.rule import ExpressionRule, FunctionRule, Rule, takes_whole_records
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.class_names import Names
-from tfrebuild.core.schema.fields import Carried, Field, Fields
+from tfrebuild.core.schema.column_types import ColumnType
+from tfrebuild.core.schema.fields import Carried, Field, Fields, Whole
+from tfrebuild.core.schema.json_values import is_json
+from tfrebuild.core.schema.leaves import is_string
+from tfrebuild.core.schema.plain import is_counted
 from tfrebuild.core.schema.resolve import resolve, with_inherited
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId, Schema
 from tfrebuild.storage.local import Storage
@@ -75,6 +81,13 @@ class FeatureType:
         return replace(self, declaration=said, untouched=False)
 
 
+def type_of_field(kind: ColumnType) -> FeatureType:
+    """Of a field of a nested value."""
+    is_fine = bool(carrier_of(kind.value))
+    found = FeatureType(value_type=kind.value, unit=kind.unit, is_fine=is_fine, is_text=is_string(kind.value))
+    return found.as_list(True) if kind.sizes else found
+
+
 class Target(NamedTuple):
     """A feature that a step gives new values."""
 
@@ -114,6 +127,7 @@ class Types:
     reads: list[tuple[str, str]] = field(default_factory=list)  # where each of those is read, and its name
     origins: set[str] = field(default_factory=set)  # such as `_split`
     reads_whole_records: bool = False
+    reads_unsettled: bool = False  # a function's results, or their fields, whose type shows only after the pass
     leaves: set[str] = field(default_factory=set)  # read only as fields of a whole nested value, so none need be there
     splits_named: set[str] = field(default_factory=set)  # the texts that `_split` is compared with
     reduced: list[tuple[str, str, str]] = field(default_factory=list)  # where, a function such as `sum`, and a feature
@@ -126,7 +140,41 @@ class Types:
         return replace(self, **containers)
 
     def of(self, label: str) -> FeatureType:
+        root = self.root_of(label)
+        if root and not self.features[root].untouched:
+            return type_of_field(self.fields_inside(root)[label])
         return self.features.get(label) or FeatureType(origin=label, untouched=True)
+
+    def is_whole(self, label: str) -> bool:
+        return label in self.features and isinstance(self.features[label].carried, Whole)
+
+    def fields_inside(self, label: str) -> dict[str, ColumnType]:
+        """Of a nested value that records hold whole."""
+        return fields_inside(label, self.shape(label))
+
+    def root_of(self, label: str) -> str | None:
+        """The whole value of which this is a field, unless it is a feature of its own."""
+        for slash in re.finditer("/", label):
+            root = label[: slash.start()]
+            if self.is_whole(root) and label not in self.pending and not self.schema.find(label):
+                return root if label in self.fields_inside(root) else None
+        return None
+
+    def _with_fields(self, labels: Iterable[str]) -> set[str]:
+        """Expressions know a whole value by its fields, as they know one that was opened."""
+        whole = [label for label in self.features if self.is_whole(label)]
+        others = {label for label in labels if label not in whole and not self._was_inside(label, whole)}
+        return others.union(*map(self.fields_inside, whole))
+
+    def _was_inside(self, label: str, whole: list[str]) -> bool:
+        return any(label.startswith(f"{root}/") for root in whole) and label not in self.labels()
+
+    def _require_own_feature(self, label: str) -> None:
+        if root := self.root_of(label):
+            raise ConfigError(
+                f"{label!r} is a field of {root!r}, which a function gave as a whole.\n"
+                f"Name {root!r}, or change the field in that function."
+            )
 
     def copy_of(self, label: str) -> FeatureType:
         """The type of a feature that gets this one's values."""
@@ -185,14 +233,25 @@ class Types:
     def shape(self, label: str) -> Shape:
         if label in self.pending:
             return self.pending[label]
+        if root := self.root_of(label):
+            shape = shape_of_field(label, self.fields_inside(root)[label], root)
+            return replace(shape, value_type=self.counted_type(label))
         shape = shape_of(label, self.schema, {label: self.declaration(label)})
+        if self.is_whole(label):
+            return Shape(shape.candidates[:1], "bytes", shape.is_list, carried=self.of(label).carried)
         # Where the first records would have been taken for scalars, a rule may still expect one value.
         may_be_single = shape.may_be_single or (self.exact and not self.declaration(label).shape)
         carried = self.of(label).carried
         said = self.declaration(label)
         if self.of(label).untouched and not said.content and (isinstance(said, StoredList) or not said.shape):
             shape = replace(shape, levels=self.columns.get(label, 0))
-        return replace(shape, kind="float" if carried else shape.kind, may_be_single=may_be_single, carried=carried)
+        shape = replace(shape, may_be_single=may_be_single, value_type=self.counted_type(label))
+        return replace(shape, kind="float" if carried else shape.kind, carried=carried)
+
+    def counted_type(self, label: str) -> Any:
+        """That of the booleans or the times that functions get for the feature's integers, or None."""
+        kind = self.of(label).value_type
+        return kind if is_counted(kind) and not self.given.get(label, Declaration()).given("content", "unit") else None
 
     def size(self, label: str) -> int:
         """A guess of the feature's bytes in a record, which decides only whether new values go into parts."""
@@ -220,7 +279,15 @@ class Types:
         return self.declaration(label).unit or self.of(label).unit
 
     def read(self, where: str, names: Iterable[str]) -> None:
+        names = list(names)
+        unsettled = [label for label, shape in self.pending.items() if shape.kind is None]
+        self.reads_unsettled |= any(f"{name}/".startswith(f"{label}/") for name in names for label in unsettled)
         stored = [name for name in names if name not in self.pending]
+        for name, root in [(name, self.root_of(name)) for name in stored]:
+            if root:
+                stored.remove(name)
+                stored += [] if root in self.pending or root in stored else [root]
+                self.shapes[name] = self.shape(name)
         if RECORD_NUMBER in stored and not self.schema.find(RECORD_NUMBER):
             stored.remove(RECORD_NUMBER)
             self.origins.add(RECORD_NUMBER)
@@ -258,7 +325,8 @@ class Types:
             # With no records to look at, a key such as `image/class` is far likelier a name than a division.
             if not self.schema.records and not numeric and _PATH.fullmatch(given):
                 known.add(given)
-            return ExpressionRule(with_time_units(parse(given, where, known, self.current_names()), self.unit_of))
+            expression = parse(given, where, self._with_fields(known), self._with_fields(self.current_names()))
+            return ExpressionRule(with_time_units(expression, self.unit_of))
         function, args = self.function(given, where), given.args
         if args is None:
             args = function.parameters()
@@ -273,10 +341,24 @@ class Types:
         self.origins |= rule.origins
         if isinstance(rule, ExpressionRule):
             self.reduced += [(rule.where, *each) for each in reduced_features(rule.expression.tree)]
-            self.leaves.update(rule.expression.leaves)
+            self.leaves.update(name for name in rule.expression.leaves if not self.root_of(name))
+            for name in set(rule.names).difference(rule.expression.leaves):
+                self._require_one_type(name, rule.where)
             self.splits_named |= rule.expression.compared_with("_split")
         self.reads_whole_records |= takes_whole_records(rule)
         return rule
+
+    def _require_one_type(self, label: str, where: str) -> None:
+        root = label if self.is_whole(label) else self.root_of(label)
+        whole = self.of(root).carried if root else None
+        if not (root and isinstance(whole, Whole) and whole.as_written):
+            return
+        keys = label.removeprefix(root).split("/")[1:]
+        if any(is_json(kind) and list(filter(None, path)) == keys for path, _, kind in outline_of_type(whole.type)):
+            raise DataError(
+                f"{where}: {label!r} has conflicting types, and an expression needs one.\n"
+                f"Read it in a function, or declare `schema: {{features: {{{label}: {{as: text}}}}}}`."
+            )
 
     def rule(self, given: str | Function, where: str, numeric: bool = False, unrounded: bool = False) -> Rule:
         return self.using(replace(self.compiled(given, where, numeric), unrounded=unrounded))
@@ -290,6 +372,7 @@ class Types:
         """Evaluating a rule on no records shows its type, and its type errors, without a pass over the data."""
         known = {RECORD_NUMBER: Shape((FeatureId(RECORD_NUMBER, False),), "int64")} | self.shapes | self.pending
         shapes = known if names is None else {name: known[name] for name in names}
+        shapes |= {shape.inside: known[shape.inside] for shape in shapes.values() if shape.inside}
         return View.decode(Batch.of_payloads([]), InputFile("", 0, 0), shapes)
 
     def result_shape(self, rule: ExpressionRule, name: str = "") -> Shape:
@@ -307,6 +390,7 @@ class Types:
 
     def put(self, label: str, shape: Shape, own: FeatureType) -> Target:
         """The feature has new values from here on."""
+        self._require_own_feature(label)
         replaces = self.shape(label).candidates
         self.removed.update(replaces, shape.candidates)
         said = self.given.get(label, Declaration())
@@ -321,9 +405,9 @@ class Types:
         said = self.declaration(label)
         kind = "float" if said.content == "float32" and shape.kind == "int64" else shape.kind
         as_bytes = shape.as_bytes or said.content not in (None, "text")
-        self.pending[label] = Shape(
-            shape.candidates, kind, shape.is_list or bool(said.shape), as_bytes, carried=own.carried
-        )
+        is_list = shape.is_list or bool(said.shape)
+        counted = self.counted_type(label)
+        self.pending[label] = Shape(shape.candidates, kind, is_list, as_bytes, carried=own.carried, value_type=counted)
         self.seen.add(label)
         self.dropped.discard(label)
         return Target(label, self.pending[label], said.content, replaces)
@@ -371,7 +455,10 @@ class Types:
         return self.put(label, Shape((FeatureId(label, False),), kind), FeatureType())
 
     def drop(self, label: str) -> list[FeatureId]:
+        self._require_own_feature(label)
         gone = list(self.shape(label).candidates)
+        if self.is_whole(label):
+            self.dropped.update(self.fields_inside(label))
         self.removed.update(gone)
         self.pending.pop(label, None)
         self.given.pop(label, None)
@@ -407,6 +494,7 @@ class Types:
 
     def begin_pass(self) -> None:
         self.shapes, self.reads, self.origins, self.reads_whole_records = {}, [], set(), False
+        self.reads_unsettled = False
         self.reduced = []
         self.leaves = set()
         self.splits_named = set()

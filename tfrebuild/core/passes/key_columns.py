@@ -9,18 +9,22 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfrebuild.core.config.base import Function
+from tfrebuild.core.edits.columns import encoded, spliced
 from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.expressions import keys, times
-from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import Select
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.near_misses import loosened
+from tfrebuild.core.rules.nested_fields import field_of
 from tfrebuild.core.rules.rule import ExpressionRule, Rule, whole_key
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.class_names import names_of_key
 from tfrebuild.core.schema.column_types import NANOSECONDS
+from tfrebuild.core.schema.columns import arrow_of
+from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.schema.whole_values import whole_column
 from tfrebuild.core.tables.lookup import Lookup
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -31,10 +35,31 @@ def digest_columns(rules: Sequence[Rule], batch: WorkingBatch) -> dict[str, Any]
     return {"digest": keys.digests(found), "has_digest": ~keys.is_missing(found)}
 
 
-def record_digests(records: Batch, rows: Array) -> Array:
-    """Of whole records, whatever the order of their features."""
-    digests = _native.Scanner([], digests=True).scan(records.data, records.starts[rows])[2]
-    return np.asarray(digests.view(np.uint64).reshape(-1, 2))
+class RecordDigests:
+    """Of whole records, whatever the order of their features, and however their nested values are spelt."""
+
+    def __init__(self, types: Types, where: str, without: Sequence[FeatureId] = ()) -> None:
+        self._without = without
+        self._nested = [
+            label
+            for label in types.features
+            if types.is_whole(label) and label not in types.pending and label not in types.dropped
+        ]
+        types.read(where, self._nested)
+        types.reads_whole_records = True
+
+    def of(self, batch: WorkingBatch) -> Array:
+        records = batch.view.batch
+        respelt = {}
+        for label in self._nested:
+            column, shape = batch.view.column(label)
+            if not shape.candidates[0].sequence:
+                respelt[shape.candidates[0]] = whole_column(arrow_of(field_of(shape), column))
+        if respelt or self._without:
+            added = encoded(respelt, len(records)) if respelt else None
+            records = spliced(records, [*self._without, *respelt], added)
+        digests = _native.Scanner([], digests=True).scan(records.data, records.starts[batch.rows])[2]
+        return np.asarray(digests.view(np.uint64).reshape(-1, 2))
 
 
 def order_keys(rule: Rule, view: View, rows: Array) -> Arrow:

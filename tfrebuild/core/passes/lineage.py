@@ -87,7 +87,9 @@ class Lineage:
     def of(self, label: str, step: int | None = None) -> Values | None:
         """As the step with this id gets them, or with None as they are now."""
         changed = self._now if step is None else self._before[step]
-        meanings = (label, label.removeprefix(LIST_PREFIX))
+        # A field of a nested value that records hold whole has no values of its own.
+        wholes = (label[:at] for at, letter in enumerate(label) if letter == "/")
+        meanings = (label, label.removeprefix(LIST_PREFIX), *wholes)
         return next(filter(None, (changed.get(each) or self._stored.get(each) for each in meanings)), None)
 
     def _read(self, names: Iterable[str] | None, step: int | None) -> list[Values]:

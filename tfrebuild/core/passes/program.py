@@ -221,6 +221,8 @@ class Compiler:
             return False
         if is_scan and self._trial.guesses_fields():
             return False
+        if self._trial.reads_unsettled and not all(each.keeps_types for each in last.steps):
+            return False
         if isinstance(step, Select):
             moved = "_split" in origins and any(select.divides for select in last.selects)
             unsettled = step.needs_all_features and not all(each.keeps_types for each in last.steps)

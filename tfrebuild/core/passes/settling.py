@@ -8,20 +8,29 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.model import Config, Declaration
+from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.passes.feature_types import FeatureType, Types
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.column_types import column_types
+from tfrebuild.core.schema.fields import Whole
 from tfrebuild.core.schema.hub_features import hub_features
+from tfrebuild.core.schema.leaves import is_list
+from tfrebuild.core.schema.plain import is_counted
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
+from tfrebuild.core.schema.whole_values import stored_type
 
 _PLAIN_HUB = {"_type": None, "id": None, "decode": True, "mode": None, "sampling_rate": None, "mono": True}
 
 
 def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) -> Types:
     declarations, names, conversion = source.declarations(), source.dataset.sidecars.names, source.conversion
-    value_types = {label: kind.value for label, kind in conversion.types.items() if source.arrow_schema is not None}
+    value_types = {
+        label: kind.value
+        for label, kind in conversion.types.items()
+        if source.arrow_schema is not None or (config.calls_functions and is_counted(kind.value))
+    }
     units = {label: kind.unit for label, kind in conversion.types.items() if kind.unit}
     for column in source.arrow_schema or ():
         value_types |= {label: kind.value for label, kind in column_types(column.name, column.type)}
@@ -52,6 +61,11 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
             {*declarations, *names.stored, *value_types, *units, *hub, *conversion.carried, *fine, *texts}
         )
     }
+    as_written = all(format_named(name).holds_json for name in source.dataset.by_format())
+    for name, kind in conversion.whole.items():
+        whole = Whole(stored_type(kind), as_written)
+        found = FeatureType(value_type=whole.type, carried=whole, origin=name).as_list(is_list(kind))
+        features[name] = replace(found, untouched=True)
     given = config.types.features | {
         label: conversion.declared[label] for label in config.types.features if label in fine
     }
@@ -63,6 +77,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
         for label, kind in conversion.types.items()
         if label not in parents or kind.value != pa.null()
     }
+    types.seen.update(label for name in conversion.whole for label in types.fields_inside(name))
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)
 
 

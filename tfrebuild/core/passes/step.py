@@ -9,9 +9,10 @@ A step goes through these in turn:
   conclude   then: it refuses a result that is wrong, and adds its warnings and its figures for the manifest
 """
 
+import fnmatch
 import re
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -27,6 +28,7 @@ from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.schema.column_types import column_types
 from tfrebuild.core.selection.ranking import Ranking
 from tfrebuild.core.selection.seeds import step_seed
 from tfrebuild.core.tables.files import table_digest
@@ -132,6 +134,22 @@ class Step:
         """
         return {}
 
+    def reads_whole(self, columns: Collection[str], storage: Storage) -> set[str]:
+        """Those of the input's columns that it needs in one piece, if they are nested."""
+        found: set[str] = set()
+        for value in sections_in(self.spec):
+            if isinstance(value, Function):
+                args = value.args
+                if args is None:
+                    args = UserFunction.find(value, self.where, storage, self.position.written).parameters()
+                takes_record = value.args is None and len(args) == 1 and args[0] not in columns
+                found.update(columns if takes_record else args)
+        return found
+
+    def needs_fields_of(self, column: str, kind: Any) -> bool:
+        """Whether a nested column of this type must be opened into features before it."""
+        return not self.keeps_types and names_a_field(names_in(self.spec), column, kind, or_whole=True)
+
     def preceded_by(self, earlier: list["Step"], source: Source, may_insert: bool) -> list["Step"]:
         """The steps before it, with any that it needs there. Without `may_insert`, those can only come last."""
         return earlier
@@ -157,6 +175,21 @@ class Step:
 
     def counted(self, conclusion: Conclusion, what: str, rule: str = "") -> int:
         return conclusion.counts[CountOf(self.number, what, rule)]
+
+
+def names_in(spec: Any) -> list[str]:
+    """Every text in a step's config that could be the name of a feature."""
+    values = list(sections_in(spec))
+    keys = [key for value in values if isinstance(value, dict) for key in value]
+    return [name for name in (*values, *keys) if isinstance(name, str)]
+
+
+def names_a_field(names: Iterable[str], column: str, kind: Any, or_whole: bool = False) -> bool:
+    """Whether one of these names or globs stands for a field of the nested column."""
+    fields = [label for label, _ in column_types(column, kind) if label != column]
+    return any(
+        name.startswith(f"{column}/") or (or_whole and name == column) or fnmatch.filter(fields, name) for name in names
+    )
 
 
 class RecordStep(Step):

@@ -15,6 +15,7 @@ from tfrebuild.core.passes.feature_types import Target
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.carrying import packed
 from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.fields import Whole
 from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId
 from tfrebuild.native.arrays import Array
 
@@ -79,7 +80,8 @@ class WorkingBatch:
         column = as_declared(column, content)
         if shape.carried == "float64" and shape.kind == "float" and column.kind == "int64":
             column = replace(column, kinds=["float"], values=column.values.astype(np.float64))
-        shape = shape if column.kind in ("float", None) else replace(shape, carried=None)
+        is_carried = column.kind in ("float", None) or isinstance(shape.carried, Whole)
+        shape = shape if is_carried else replace(shape, carried=None)
         if not shape.carried and column.is_float64:
             column = column_of(column.values, np.diff(column.offsets), column.typed, column.steps)
         feature = FeatureId(label.removeprefix(LIST_PREFIX) if column.steps else label, column.steps is not None)

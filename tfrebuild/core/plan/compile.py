@@ -15,6 +15,7 @@ from tfrebuild.core.passes.program import Compiler, Program, steps_of, with_need
 from tfrebuild.core.passes.settling import types_of_input
 from tfrebuild.core.passes.step import OtherInput, Position, Setup, Step
 from tfrebuild.core.plan.complete_records import RequireEveryFeature
+from tfrebuild.core.plan.nesting import with_whole_values
 from tfrebuild.core.rules.probe import Probe, shape_of
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.schema.leaves import is_string
@@ -32,6 +33,7 @@ class Compiled:
 def compile_config(config: Config, source: Source) -> Compiled:
     """For a whole job, whose steps share passes."""
     steps = with_needed_steps(steps_of(config), source, is_whole_job=True)
+    source, steps = with_whole_values(config, source, steps)
     source = with_arrow_types(config, source, steps, can_carry=True)
     probe = Probe(for_probe(source))
     compiled = compile_steps(config, source, probe, [*through_features(config, source, probe), *steps], True)
@@ -149,7 +151,8 @@ def through_features(config: Config, source: Source, probe: Probe) -> list[Step]
         is_widened = (
             said.content == "float64" and probe.schema.find(name) and shape_of(name, probe.schema, {}).kind != "bytes"
         )
-        if is_widened or (source.rows and kind and is_new):
+        is_inside = any(name.startswith(f"{column}/") for column in source.conversion.whole)
+        if not is_inside and (is_widened or (source.rows and kind and is_new)):
             declared[name] = name
     return [hidden_step("derive", declared, config)] if declared else []
 

@@ -17,6 +17,7 @@ from tfrebuild.core.schema.class_names import Names, fitting_names, named_fields
 from tfrebuild.core.schema.column_types import column_types
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import ROUND_FLOAT64, Edit, Resolved, require_names, resolve
+from tfrebuild.core.schema.restoring import with_json_texts
 from tfrebuild.core.schema.stats import FeatureId, Schema
 
 
@@ -55,6 +56,8 @@ def output_types(settings: PlanSettings, types: Types, input_schema: Schema, war
     fields = _carrying(resolved.fields, own)
     typed = restored_schema(fields, own, settings.arrow_schema, lambda label: _is_unseen(label, config, types))
     resolved = replace(resolved, fields=replace(fields, arrow_schema=typed, categories=settings.categories))
+    if format_named(settings.output.format).holds_json:
+        resolved = replace(resolved, fields=with_json_texts(resolved.fields))
     return OutputTypes(schema, resolved, fields if typed is None else _described(typed, fields), typed, share=share)
 
 
@@ -73,6 +76,13 @@ def origins(schema: Schema, resolved: Resolved) -> dict[FeatureId, str]:
 def rounding_float64(resolved: Resolved, types: Types) -> Resolved:
     """With the edits that make Examples of records that carry float64."""
     edits = {edit.feature: edit for edit in resolved.edits}
+    for feature in types.schema.features:
+        is_dropped = feature in edits and edits[feature].new_name is None
+        if types.is_whole(label := types.schema.label(feature)) and not is_dropped:
+            raise DataError(
+                f"a function gave dicts for {label!r}, and an Example holds none.\n"
+                f'Return each field by itself, as in "{label}/NAME"; or write Parquet or JSON lines.'
+            )
     for feature in float64_features(types):
         edits[feature] = replace(edits.get(feature, Edit(feature, feature.name)), to_float=ROUND_FLOAT64)
     return replace(resolved, edits=tuple(edits.values()))
@@ -131,10 +141,11 @@ def _of_rows(settings: PlanSettings, rows: Rows, types: Types, warnings: list[st
     own = _types_by_label(schema, resolved, types)
     fields = _carrying(resolved.fields, own)
     typed = restored_schema(fields, own, None, lambda _: False)
+    fields = replace(fields, arrow_schema=typed)
+    if format_named(settings.output.format).holds_json:
+        fields = with_json_texts(fields)
     known = {*settings.column_names, *types.seen}
-    layout = lay_out_rows(
-        rows, settings.config, replace(fields, arrow_schema=typed), types.replaced, known, types.weight_name
-    )
+    layout = lay_out_rows(rows, settings.config, fields, types.replaced, known, types.weight_name)
     described = _fields_of_rows(layout, types.class_names())
     layout = with_class_labels(layout, described)
     resolved = Resolved(described, weight_name=types.weight_name)

@@ -10,7 +10,7 @@ from tfrebuild.core.formats.hugging_face import class_label
 from tfrebuild.core.passes.feature_types import FeatureType
 from tfrebuild.core.schema.column_types import column_types
 from tfrebuild.core.schema.columns import Decoder
-from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.schema.fields import Fields, Whole
 from tfrebuild.core.schema.hub_features import hub_columns
 from tfrebuild.core.schema.leaves import depth_of, is_list, is_media
 from tfrebuild.core.schema.restoring import with_values
@@ -23,7 +23,15 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
     """`read` is the input's schema, or None. Returns None if the features' own types say it all."""
     builder, plain = _Builder(fields, types, is_unseen), Decoder(fields.by_label()).schema
     columns = {each.name: kind for each in read or () if (kind := builder.column(each.name, each.type)) is not None}
-    covered = {label for name, kind in columns.items() for label, _ in column_types(name, kind)}
+    covered = {
+        *columns,
+        *(
+            label
+            for name, kind in columns.items()
+            if not builder.is_whole(name)
+            for label, _ in column_types(name, kind)
+        ),
+    }
     columns |= {label: kind for label, kind in builder.leaves.items() if label not in covered}
     if columns == dict(zip(plain.names, plain.types, strict=True)) and not any(
         own.hub or own.carried for own in types.values()
@@ -51,8 +59,13 @@ class _Builder:
             for label, field in self._fields.items()
         }
 
+    def is_whole(self, name: str) -> bool:
+        return name in self._fields and isinstance(self._fields[name].carried, Whole)
+
     def is_as_read(self, name: str, kind: Any) -> bool:
         """Whether every leaf of the column has the values and the names that it had in the input."""
+        if self.is_whole(name):
+            return self._is_untouched(name)
         return all(self._is_untouched(label) for label, _ in column_types(name, kind))
 
     def _is_untouched(self, label: str) -> bool:
@@ -64,6 +77,8 @@ class _Builder:
     def column(self, name: str, kind: Any, depth: int = 0) -> Any:
         """The type for one of the input's columns, inside `depth` lists. None leaves its features each by itself."""
         labels, plain = [label for label, _ in column_types(name, kind)], plain_type(kind)
+        if self.is_whole(name) and not depth:
+            return kind if self.is_as_read(name, kind) else self.leaves[name]
         if not any(label in self.leaves for label in labels):
             return kind if all(map(self._is_unseen, labels)) else None
         if self.is_as_read(name, kind):

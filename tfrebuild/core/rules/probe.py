@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,8 @@ class Shape:
     may_be_single: bool = False  # a list by its file's word alone
     carried: Carried = None
     levels: int = 0  # of lists in its column, if it is one as the input has it
+    inside: str | None = None  # the feature that holds it, if it is a field of a nested value that is stored whole
+    value_type: Any = None  # of booleans and times, which records hold as integers
 
 
 def shape_of(name: str, schema: Schema, declarations: dict[str, Declaration]) -> Shape:

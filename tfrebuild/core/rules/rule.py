@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date, time, timedelta
 from functools import lru_cache, partial
 from itertools import starmap
 from numbers import Real
@@ -251,7 +252,7 @@ class FunctionRule:
 
     def _arguments(self, view: View, rows: Array) -> list[list[Any]]:
         if self.args is not None:
-            return [view.plain(view.feature(name), rows, f"feature {name!r}") for name in self.args]
+            return [view.values(name, rows) for name in self.args]
         scanner = _native.Scanner([], profile=True)
         scanner.scan(view.batch.data, view.batch.starts)
         seen, known = take_schema(scanner, 0, len(view.batch)), self.shapes | view.shapes
@@ -262,7 +263,7 @@ class FunctionRule:
         shapes = {name: known.get(name) or shape_of(name, Schema(), self.declarations) for name in names}
         shapes = {name: replace(shapes[name], candidates=(f,)) for name, f in zip(names, seen.features, strict=True)}
         whole = View.decode(view.batch, view.file, shapes)
-        columns = [whole.plain(whole.feature(name), rows, name, lenient=True) for name in names]
+        columns = [whole.values(name, rows, lenient=True) for name in names]
         return [
             [
                 _Record({name: column[i] for name, column in zip(names, columns, strict=True) if column[i] is not None})
@@ -320,6 +321,8 @@ def own_copy(result: Any) -> Any:
         return result
     if type(result) is np.ndarray:
         return result.copy()
+    if isinstance(result, dict):
+        return {key: own_copy(value) for key, value in result.items()}
     if isinstance(result, list | tuple):
         items = result if IMMUTABLE.issuperset(map(type, result)) else map(own_copy, result)
         return tuple(items) if isinstance(result, tuple) else list(items)
@@ -370,6 +373,8 @@ def _as_weight(result: Any) -> float | None:
 def _as_key(result: Any) -> Any:
     if isinstance(result, np.generic | np.ndarray):
         result = result.tolist()
+    if isinstance(result, date | time | timedelta):
+        return str(result)
     if (
         result is None
         or isinstance(result, str | bytes | float)

@@ -15,12 +15,16 @@ from tfrebuild.core.expressions.syntax import ORIGINS
 from tfrebuild.core.expressions.values import STRINGS, Lists, Scalars, Value
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.rules.nested_fields import field_of, opened
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.schema.carrying import carrier_of, unpacked, unrounded
 from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.fields import Whole
 from tfrebuild.core.schema.gaps import absent_leaf, first_row_with_gap, fits_feature, is_too_deep
 from tfrebuild.core.schema.leaves import innermost, is_list, unnest
+from tfrebuild.core.schema.plain import as_typed
 from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.schema.whole_values import python_values
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -68,8 +72,11 @@ class View:
             feature: Column(*column) for feature, column in zip(features_to_decode(shapes), decoded, strict=True)
         }
         self._leaves: dict[str, Arrow] = {}  # where a column lacks the nulls or the levels that the input has
+        self._opened: dict[str, View] = {}  # the fields of whole values, once a rule has read one
         for name, shape in shapes.items():
             leaf = batch.exact.get(name)
+            if shape.inside or isinstance(shape.carried, Whole):
+                continue
             for feature in shape.candidates if shape.carried or leaf is not None else ():
                 self._columns[feature] = _in_full(self._columns[feature], shape, leaf)
             if leaf is None and shape.levels and not self._columns[shape.candidates[0]].kinds:
@@ -92,6 +99,12 @@ class View:
             return Scalars(
                 "text", self.backend.full(origin or b"", "text"), self.backend.full(origin is not None, "bool")
             )
+        if isinstance(self.shapes[name].carried, Whole):
+            if name not in self._fields_of(name).shapes:
+                raise RowError(0, f"{name!r} has dicts that this same step makes.\nRead it in a step of its own.")
+            return self._fields_of(name).feature(name)
+        if inside := self.shapes[name].inside:
+            return self._fields_of(inside).feature(name)
         column, shape = self._column(name)
         if column.digits is not None and (too_long := np.abs(column.values) >= 2**53).any():
             raise RowError(
@@ -104,6 +117,23 @@ class View:
             return value
         cells = value.items if isinstance(value.items, Lists) else value
         return replace(_as_stored(self._leaves[name], cells.items, value.kind), may_be_single=value.may_be_single)
+
+    def _fields_of(self, label: str) -> "View":
+        if label not in self._opened:
+            wanted = [label, *(name for name, shape in self.shapes.items() if shape.inside == label)]
+            column, shape = self._column(label)
+            batch, shapes = opened(label, shape, column, wanted)
+            self._opened[label] = View.decode(batch, self.file, shapes)
+        return self._opened[label]
+
+    def values(self, name: str, rows: Array, lenient: bool = False) -> list[Any]:
+        """The feature as a function gets it. A nested value is whole, with just the keys that it has."""
+        shape = self.shapes.get(name)
+        if shape and isinstance(shape.carried, Whole):
+            column, shape = self._column(name)
+            return list(map(python_values(field_of(shape), column).__getitem__, rows.tolist()))
+        values = self.plain(self.feature(name), rows, f"feature {name!r}", lenient)
+        return as_typed(values, shape.value_type) if shape and shape.value_type else values
 
     def value_of(self, name: str, column: Column, shape: Shape) -> Lists:
         stored = column.kind or shape.kind
@@ -141,11 +171,14 @@ class View:
         view, feature = copy.copy(self), FeatureId(f"\0{name}", column.steps is not None)  # apart from stored ones
         view.shapes = self.shapes | {name: replace(shape, candidates=(feature,), kind=column.kind or shape.kind)}
         view._columns = self._columns | {feature: column}
+        view._opened = {other: fields for other, fields in self._opened.items() if other != name}
         view._leaves = {other: leaf for other, leaf in self._leaves.items() if other != name}
         return view
 
     def column(self, name: str) -> tuple[Column, Shape]:
         """For a step that copies or changes the values, and so needs all of them in their places."""
+        if inside := self.shapes[name].inside:
+            return self._fields_of(inside).column(name)
         if name in self._leaves and is_too_deep(self._leaves[name]) and self._column(name)[0].kinds:
             remedy = f"Index it, or declare `schema: {{features: {{{name}: {{shape: [null]}}}}}}` to flatten it."
             raise RowError(0, f"{name!r} is nested more than two lists deep, which a new feature cannot be.\n{remedy}")
@@ -157,6 +190,8 @@ class View:
 
     def _column(self, name: str) -> tuple[Column, Shape]:
         shape = self.shapes[name]
+        if shape.inside:
+            return self._fields_of(shape.inside)._column(name)
         columns = [self._columns[feature] for feature in shape.candidates]
         column = next(
             (column for column in columns if column.kinds or (column.steps and len(column.typed))), columns[0]

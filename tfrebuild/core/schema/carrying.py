@@ -1,7 +1,8 @@
 """Values that no Example holds, on their way through records to an output that does.
 
-Between steps, a float64 travels as the int64 with the same bits, and a decimal as its digits. Which features are
-carried so is part of their type. No such record is ever published: the writer restores or rounds them.
+Between steps, a float64 travels as the int64 with the same bits, a decimal as its digits, and a nested value as
+JSON (see `Whole`). Which features are carried so is part of their type. No such record is ever published: the writer
+restores or rounds them.
 """
 
 from dataclasses import replace
@@ -34,7 +35,11 @@ def unpacked(column: Column, carried: Carried) -> Column:
     """As rules see it."""
     if carried == "decimal":
         return with_digits(column, column.flat("bytes"))
-    return replace(column, kinds=["float"], values=column.flat("int64").view(np.float64)) if carried else column
+    return (
+        replace(column, kinds=["float"], values=column.flat("int64").view(np.float64))
+        if carried == "float64"
+        else column
+    )
 
 
 def with_digits(column: Column, digits: Arrow) -> Column:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from tfrebuild.core.schema.leaves import is_list, is_media, tensor_shape
+from tfrebuild.core.schema.leaves import is_list, is_media, item_type, tensor_shape
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "days": 86_400 * 10**9}
 Sizes: TypeAlias = tuple[int | None, ...]
@@ -45,8 +45,7 @@ def column_types(name: str, kind: Any, sizes: Sizes = ()) -> Iterator[tuple[str,
             label = name if is_media(kind) and child.name == "bytes" else f"{name}/{child.name}"
             yield from column_types(label, child.type, sizes)
     elif is_list(kind):
-        inner = pa.struct([kind.key_field, kind.item_field]) if pa.types.is_map(kind) else kind.value_type
-        yield from column_types(name, inner, (*sizes, getattr(kind, "list_size", None)))
+        yield from column_types(name, item_type(kind), (*sizes, getattr(kind, "list_size", None)))
     else:
         yield name, ColumnType(kind, sizes)
 

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.errors import DataError
-from tfrebuild.core.schema.fields import Field
+from tfrebuild.core.schema.fields import Field, Whole
+from tfrebuild.core.schema.json_values import values_of
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import Array, Arrow, nest, offsets_of, strings_of, to_arrow, to_binary, to_numpy
 
@@ -67,11 +68,11 @@ class Decoder:
         if not columns:
             return pa.RecordBatch.from_arrays([pa.nulls(len(starts))], [""]).select([])
         columns.reverse()  # each is freed once it is converted
-        converted = [_to_arrow(field, Column(*columns.pop())) for field in self._fields.values()]
+        converted = [arrow_of(field, Column(*columns.pop())) for field in self._fields.values()]
         return pa.RecordBatch.from_arrays(converted, list(self._fields))
 
 
-def _to_arrow(field: Field, column: Column) -> Arrow:
+def arrow_of(field: Field, column: Column) -> Arrow:
     if field.kind is None:
         cells = pa.nulls(len(column.typed))
     else:
@@ -108,6 +109,8 @@ def _unexpected(field: Field) -> DataError:
 def _values(field: Field, values: Any) -> Arrow:
     if field.kind != "bytes":
         return to_arrow(values.view(np.float64) if field.carried else values)
+    if isinstance(field.carried, Whole):
+        return values_of(values, field.carried.type)
     if field.content == "text" or field.carried:
         return values.view(pa.string())
     if field.content in ("image", "audio"):

@@ -24,7 +24,16 @@ TENSOR_DTYPES = {
     23: "uint64",
 }
 
-Carried: TypeAlias = Literal["float64", "decimal"] | None  # see carrying.py
+
+@dataclass(frozen=True)
+class Whole:
+    """A nested value that a record holds as JSON text. A list is a feature with one text for each item."""
+
+    type: Any  # the Arrow type of one text
+    as_written: bool = False  # the text says more than the type can: which keys an object has, and their order
+
+
+Carried: TypeAlias = Literal["float64", "decimal"] | Whole | None  # see carrying.py
 
 
 @dataclass(frozen=True)

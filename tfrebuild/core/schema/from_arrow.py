@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,12 +15,13 @@ from tfrebuild.core.config.model import RAW_DTYPES, Columns, Declaration
 from tfrebuild.core.errors import DataError, RowError, listed
 from tfrebuild.core.schema.arrow_values import ValueConverter, whole_numbers
 from tfrebuild.core.schema.carrying import carrier_of
-from tfrebuild.core.schema.column_types import ColumnType, Sizes
+from tfrebuild.core.schema.column_types import ColumnType, Sizes, column_types
 from tfrebuild.core.schema.fields import Carried, Field, Fields
 from tfrebuild.core.schema.gaps import as_feature, fits_feature
 from tfrebuild.core.schema.leaves import depth_of, innermost, is_list, is_media, leaves, retyped, unnest
 from tfrebuild.core.schema.row_types import row_bytes
 from tfrebuild.core.schema.stored import Remedy, StoredColumn, exact_sum
+from tfrebuild.core.schema.whole_values import whole_column
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import (
     Array,
@@ -64,6 +65,7 @@ class Conversion:
     scanned_columns: list[str] | None = None  # None is all
     row_digests: frozenset[str] | None = None  # records also get a digest of the row, without these features
     carried: dict[str, Carried] = field(default_factory=dict)  # on their way to an output that holds them
+    whole: dict[str, Any] = field(default_factory=dict)  # the nested columns that are not opened, with their types
     unused: frozenset[str] = frozenset()  # a step drops them before anything reads them
     keeps_values: bool = False  # the output holds what Examples do not, such as float64
     restores_structs: bool = False  # the writer puts them together again from their features
@@ -97,10 +99,16 @@ class Conversion:
                 declared[label] = said.model_copy(update={"content": None})
         return replace(self, declared=declared)
 
+    def keeping_whole(self, columns: dict[str, Any]) -> "Conversion":
+        inside = {label for name, kind in columns.items() for label, _ in column_types(name, kind)}
+        moved = {label: problem for label, problem in self.moved.items() if label not in inside}
+        return replace(self, whole=columns, moved=moved)
+
     def carrying(self, labels: Iterable[str]) -> "Conversion":
         """These columns keep their float64 or decimal values in records, unless the config gives them another type."""
         carried: dict[str, Carried] = {}
-        for label in labels:
+        inside = {label for name, kind in self.whole.items() for label, _ in column_types(name, kind)}
+        for label in (label for label in labels if label not in inside):
             carriers = {carrier_of(kind.value) for kind in self.files.types[label]} - {None}
             is_declared = any(each.get(label, Declaration()).content for each in (self.declared, self.inherited))
             if len(carriers) == 1 and not is_declared:
@@ -130,10 +138,15 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
 
     `int96` has the same rows of the columns with INT96 timestamps, read as microseconds.
     """
-    columns, labels, stored = [], set(), {}
+    columns: list[Any] = []
+    labels, stored = set(), {}
     refusals: dict[str, RowError] = {}
     exact = {}
     coarse = {} if int96 is None else dict(_settled_leaves(int96, conversion))
+    for name in filter(conversion.whole.__contains__, batch.schema.names):
+        if not conversion.for_rules or conversion.needed is None or name in conversion.needed:
+            texts = whole_column(batch[name])
+            columns.append((name, texts.values, texts.typed, texts.offsets, None))
     for label, leaf in _settled_leaves(batch, conversion):
         if conversion.for_rules and conversion.needed is not None and label not in conversion.needed:
             continue
@@ -170,9 +183,10 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
         raise RowError(first.row, first.message + others)
     if conversion.restores_structs and not (conversion.lossy or conversion.for_rules):
         for name, array in zip(batch.schema.names, batch.columns, strict=True):
-            _require_a_value_in_structs(name, array, conversion)
+            if name not in conversion.whole:
+                _require_a_value_in_structs(name, array, conversion)
     if conversion.row_digests is not None:
-        columns.append(_row_digests(batch, conversion.row_digests))
+        columns.append(_row_digests(batch, conversion.row_digests, conversion.whole))
     kept = batch if conversion.keeps_columns else None
     return Encoded(*_native.encode_columns(columns, batch.num_rows), stored, exact, kept)
 
@@ -199,9 +213,9 @@ def _require_a_value_in_structs(name: str, array: Arrow, conversion: Conversion)
         )
 
 
-def _row_digests(batch: Any, without: frozenset[str]) -> tuple[str, Any, Array, Array, None]:
-    """A null counts as a column that the file lacks, as it does in a record."""
-    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+def _row_digests(batch: Any, without: frozenset[str], whole: Container[str]) -> tuple[str, Any, Array, Array, None]:
+    """A null counts as a column that the file lacks, as it does in a record. Records hold the `whole` ones already."""
+    columns = {name: batch[name] for name in batch.schema.names if name not in whole}
     for name in list(columns) if without else ():
         if not without.isdisjoint(opened := dict(leaves(name, columns[name]))):
             del columns[name]
@@ -218,7 +232,7 @@ def _row_digests(batch: Any, without: frozenset[str]) -> tuple[str, Any, Array, 
 def _settled_leaves(batch: Any, conversion: Conversion) -> Iterator[tuple[str, Arrow]]:
     """A leaf that holds no value has whatever type its writer guessed, so it takes the dataset's."""
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
-        for label, leaf in leaves(name, array):
+        for label, leaf in () if name in conversion.whole else leaves(name, array):
             values, kind = innermost(leaf), conversion.types.get(label)
             if kind is None or values.null_count < len(values):
                 yield label, leaf

@@ -27,6 +27,11 @@ def is_media(kind: Any) -> bool:
     return bool(pa.types.is_struct(kind)) and {child.name for child in kind} == {"bytes", "path"}
 
 
+def item_type(kind: Any) -> Any:
+    """Of a list. A map is a list of its entries."""
+    return pa.struct([kind.key_field, kind.item_field]) if pa.types.is_map(kind) else kind.value_type
+
+
 def depth_of(kind: Any) -> int:
     return 1 + depth_of(kind.value_type) if is_list(kind) else 0
 
@@ -34,7 +39,7 @@ def depth_of(kind: Any) -> int:
 def unnest(array: Arrow) -> tuple[Arrow, Array, Array]:
     """A list array's values, lengths and validity."""
     if pa.types.is_map(array.type):
-        array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+        array = array.cast(pa.list_(item_type(array.type)))
     known = known_of(array)
     return array.flatten(), to_numpy(pc.list_value_length(array)) * known, known
 

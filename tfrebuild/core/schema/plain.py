@@ -1,6 +1,6 @@
 """Records as dicts of plain values and NumPy arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from itertools import chain, pairwise
@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrebuild.core.schema.columns import Decoder
-from tfrebuild.core.schema.fields import Field
+from tfrebuild.core.schema.columns import Column, Decoder
+from tfrebuild.core.schema.fields import Field, Whole
+from tfrebuild.core.schema.leaves import depth_of
+from tfrebuild.core.schema.restoring import restored
+from tfrebuild.core.schema.whole_values import python_values
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
@@ -18,17 +21,51 @@ _DICTS_AT_ONCE = 32
 
 
 class PlainDecoder(Decoder):
-    def __init__(self, fields: dict[str, Field]) -> None:
+    def __init__(self, fields: dict[str, Field], value_types: Mapping[str, Any] | None = None) -> None:
+        """`value_types` are those of the booleans and times among them."""
+        self._value_types = value_types or {}
+        self._whole = {name: field for name, field in fields.items() if isinstance(field.carried, Whole)}
+        self._texts = _native.Scanner([field.id for field in self._whole.values()])
+        self._names = list(fields)
         media = ("image", "audio")
-        super().__init__({name: replace(f, content="bytes") if f.content in media else f for name, f in fields.items()})
+        plain = {name: field for name, field in fields.items() if name not in self._whole}
+        super().__init__({name: replace(f, content="bytes") if f.content in media else f for name, f in plain.items()})
 
     def records(self, data: Array, starts: Array) -> Iterator[dict[str, Any]]:
         for first in range(0, len(starts), self.most_rows):
-            yield from self.records_of(self.decode(data, starts[first : first + self.most_rows]))
+            chosen = starts[first : first + self.most_rows]
+            texts = self._texts.scan(data, chosen)[0] if self._whole else ()
+            whole = {
+                name: python_values(field, Column(*column))
+                for (name, field), column in zip(self._whole.items(), texts, strict=True)
+            }
+            decoded = self.decode(data, chosen)
+            yield from self._dicts(decoded, whole) if whole else self.records_of(decoded)
 
     def records_of(self, decoded: Any) -> Iterator[dict[str, Any]]:
-        columns = {name: for_dicts(decoded[name], field) for name, field in self._fields.items()}
+        return self._dicts(decoded, {})
+
+    def _dicts(self, decoded: Any, whole: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
+        columns = {name: whole[name] if name in whole else self._column(name, decoded) for name in self._names}
         return dicts_of(columns, decoded.num_rows)
+
+    def _column(self, name: str, decoded: Any) -> Any:
+        if (kind := self._value_types.get(name)) is not None:
+            return as_typed(decoded[name].to_pylist(), kind)
+        return for_dicts(decoded[name], self._fields[name])
+
+
+def is_counted(kind: Any) -> bool:
+    """Whether records hold values of this type as integers, though Python has a type for them."""
+    return kind is not None and (pa.types.is_boolean(kind) or pa.types.is_temporal(kind))
+
+
+def as_typed(values: list[Any], kind: Any) -> list[Any]:
+    """Integers, or lists of them, as the booleans or the times that they stand for."""
+    counts = pa.array(values)
+    for _ in range(depth_of(counts.type)):
+        kind = pa.list_(kind)
+    return list(restored(counts, kind).to_pylist())
 
 
 def dicts_of(columns: dict[str, Any], rows: int) -> Iterator[dict[str, Any]]:

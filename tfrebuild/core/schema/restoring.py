@@ -1,6 +1,7 @@
 """Gives decoded features back the Arrow types that the input had: narrow integers, times, structs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,24 @@ import pyarrow.compute as pc
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.schema.column_types import column_types, leaf_of
 from tfrebuild.core.schema.columns import Decoder
-from tfrebuild.core.schema.fields import Field, Fields
-from tfrebuild.core.schema.leaves import is_list, is_media, unnest
+from tfrebuild.core.schema.fields import Field, Fields, Whole
+from tfrebuild.core.schema.json_values import as_list_type, is_plain_json
+from tfrebuild.core.schema.leaves import is_list, is_media, item_type, unnest
 from tfrebuild.core.schema.row_types import as_type, plain_type, with_categories
+from tfrebuild.core.schema.whole_values import is_nested
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 
 def with_values(field: Field, decoded: Any, value_type: Any) -> Any:
     """The decoded type, with values of `value_type`. An image, a tensor or a class label stays as it is decoded."""
-    if value_type is None or field.dtype or field.names or pa.types.is_struct(leaf_of(decoded)[1]):
+    if (
+        value_type is None
+        or isinstance(field.carried, Whole)
+        or field.dtype
+        or field.names
+        or pa.types.is_struct(leaf_of(decoded)[1])
+    ):
         return decoded
     for _ in range(leaf_of(decoded)[0]):
         value_type = pa.list_(value_type)
@@ -46,6 +55,8 @@ def assembled(name: str, kind: Any, decoded: Mapping[str, Arrow], rows: int) -> 
     """Undoes `leaves`: the column of this type, from the features that it was opened into."""
     if name in decoded and decoded[name].type == kind:
         return decoded[name]
+    if name in decoded and is_nested(decoded[name].type) and is_nested(kind):  # it was carried whole
+        return as_list_type(decoded[name], kind)
     plain = plain_type(kind)
     labels = [label for label, _ in column_types(name, plain) if label in decoded]
     if not labels:
@@ -64,14 +75,11 @@ def assembled(name: str, kind: Any, decoded: Mapping[str, Arrow], rows: int) -> 
             f"{name!r} is a list of structs, but {unequal[0]!r} no longer has as many items as its other fields.\n"
             "Change them all alike, or give that feature a name of its own with `columns.rename`."
         )
-    is_map = pa.types.is_map(plain)
-    inner = pa.struct([plain.key_field, plain.item_field]) if is_map else plain.value_type
+    inner = item_type(plain)
     items = assembled(name, inner, {label: values for label, (values, _, _) in opened.items()}, int(lengths.sum()))
     known = np.logical_or.reduce([np.zeros(rows, bool), *(own for _, _, own in opened.values())])
     lists = arrays.nest(items, arrays.offsets_of(lengths), known)
-    if is_map:
-        return pa.Array.from_buffers(kind, rows, lists.buffers()[:2], children=[items])
-    return as_type(lists.cast(plain), kind)
+    return as_list_type(lists if pa.types.is_map(kind) else lists.cast(plain), kind)
 
 
 class OutputDecoder(Decoder):
@@ -97,3 +105,15 @@ class OutputDecoder(Decoder):
                 f"a changed value does not fit its column's type ({error}).\nDeclare the feature's `as`."
             ) from None
         return pa.RecordBatch.from_arrays(columns, schema=self._typed)
+
+
+def with_json_texts(fields: Fields) -> Fields:
+    """For a writer of JSON, which takes the text of a whole value as it is."""
+    schema, changed = fields.arrow_schema, []
+    for field in fields.fields:
+        if isinstance(field.carried, Whole) and is_plain_json(field.carried.type):
+            field = replace(field, carried=Whole(pa.json_()))
+            texts = Decoder({field.name: field}).schema[0]
+            schema = schema.set(schema.get_field_index(field.name), texts)
+        changed.append(field)
+    return replace(fields, fields=tuple(changed), arrow_schema=schema)

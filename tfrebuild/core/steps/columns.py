@@ -1,13 +1,14 @@
 """`columns` among the steps. As the last of all it is left to the writer, and never comes here."""
 
 from dataclasses import replace
+from typing import Any
 
 from tfrebuild.core.config import model
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.passes.feature_types import BULKY_BYTES, Types
 from tfrebuild.core.passes.lineage import Lineage
-from tfrebuild.core.passes.step import RecordStep, Setup
+from tfrebuild.core.passes.step import RecordStep, Setup, names_a_field
 from tfrebuild.core.passes.working_batch import WorkingBatch
 
 
@@ -15,6 +16,9 @@ class Columns(RecordStep):
     spec_type = model.Columns
     spec: model.Columns
     needs_all_features = needs_records = True
+
+    def needs_fields_of(self, column: str, kind: Any) -> bool:
+        return names_a_field(self.spec.named, column, kind)
 
     def prepare(self, setup: Setup, types: Types) -> None:
         self.writes = "computed" if sum(map(types.size, self.spec.rename)) > BULKY_BYTES else None

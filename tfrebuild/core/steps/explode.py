@@ -12,9 +12,10 @@ from tfrebuild.core.config.base import Name, Names, Section
 from tfrebuild.core.edits.columns import column_of, spliced
 from tfrebuild.core.edits.items import ParallelItems
 from tfrebuild.core.passes.feature_types import Target, Types
-from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup
+from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup, names_a_field
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.leaves import is_list
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -53,6 +54,9 @@ class Explode(RecordStep):
     @property
     def items_per_piece(self) -> int:
         return 1
+
+    def needs_fields_of(self, column: str, kind: Any) -> bool:
+        return names_a_field(self.spec.features, column, kind, or_whole=not is_list(kind))
 
     def bind(self, types: Types) -> None:
         names = types.matching(self.spec.features, f"{self.where}.features")

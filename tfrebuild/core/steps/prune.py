@@ -14,10 +14,11 @@ from tfrebuild.core.expressions.evaluate import evaluate, refuse_undecided
 from tfrebuild.core.expressions.values import Lists, Scalars, Value, at_rows
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.lineage import Lineage
-from tfrebuild.core.passes.step import Position, RecordStep, Step
+from tfrebuild.core.passes.step import Position, RecordStep, Step, names_a_field
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.view import View
+from tfrebuild.core.schema.leaves import is_list
 from tfrebuild.native.arrays import Array
 
 
@@ -35,6 +36,9 @@ class Prune(RecordStep):
     @classmethod
     def from_spec(cls, spec: Any, position: Position) -> list[Step]:
         return [cls(each, position) for each in spec]
+
+    def needs_fields_of(self, column: str, kind: Any) -> bool:
+        return names_a_field(self.spec.features, column, kind, or_whole=not is_list(kind))
 
     def bind(self, types: Types) -> None:
         names = types.matching(self.spec.features, f"{self.where}.features")
@@ -73,14 +77,16 @@ class Prune(RecordStep):
 
         def feature(name: str) -> Value:
             value = view.feature(name)
-            if isinstance(value, Scalars) or name not in self._widths:
+            inside = view.shapes[name].inside if name in view.shapes else None
+            if isinstance(value, Scalars) or (inside or name) not in self._widths:
                 return at_rows(view.backend, value, records)
             starts = value.starts[records]
             if isinstance(value.items, Lists):
                 return at_rows(view.backend, value.items, starts + numbers)
-            if (width := self._widths[name]) > 1:
+            if (width := self._widths[inside or name]) > 1:
                 return Lists(value.items, value.kind, starts + numbers * width, np.full(len(records), width))
-            return Lists(value.items, value.kind, starts + numbers, np.ones(len(records), np.int64), name)
+            known = np.ones(len(records), bool) if value.items_known is None else value.items_known[starts + numbers]
+            return Lists(value.items, value.kind, starts + numbers, known.astype(np.int64), name)
 
         backend = ArrowBackend(len(records), feature, records)
         with np.errstate(all="ignore"):

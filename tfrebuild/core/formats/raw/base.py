@@ -1,7 +1,7 @@
 """A raw format surveys its files once, and then reads any block of them as Arrow. The rest follows from that."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
@@ -45,6 +45,10 @@ class RawFormat(Format):
     def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
         """These columns of these blocks."""
 
+    def keeping_whole(self, file: InputFile, columns: Collection[str]) -> InputFile:
+        """The file, set to give these nested columns as the JSON that it stores, if it stores any."""
+        return file
+
     def cut(self, file: InputFile, number: int, pieces: int) -> list[Range] | None:
         starts = file.surveyed.starts[:-1]
         if file.to_read.compression != "none" or len(starts) < 2:
@@ -55,6 +59,8 @@ class RawFormat(Format):
     def reader(
         self, storage: Storage, file: InputFile, span: Range, conversion: Conversion, *, recover: bool, reuse: bool
     ) -> Reader:
+        if conversion.whole:
+            file = self.keeping_whole(file, conversion.whole)
         return _RawReader(self, storage, file, span, conversion)
 
     def tables(

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import IntEnum, IntFlag, auto
+from enum import IntFlag, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,16 +42,6 @@ class Trait(IntFlag):
 
 
 NUMBER = Trait.INTEGER | Trait.REAL
-
-
-class Spelling(IntEnum):
-    """How values are spelt again before Arrow reads them, as in native/cells.h."""
-
-    AS_IT_IS = 0
-    TEXT = 1
-    WHOLE = 2
-    REAL = 3
-    JSON = 4  # a string of the value's own JSON
 
 
 class BlockSurvey(NamedTuple):

@@ -1,7 +1,5 @@
 """The Arrow schema of JSON objects, from what each of their fields holds."""
 
-import json
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,10 +9,10 @@ import pyarrow as pa
 
 from tfrebuild.core import limits
 from tfrebuild.core.errors import DataError
-from tfrebuild.core.formats.raw.cells import NUMBER, Cells, Spelling, Survey, Trait
+from tfrebuild.core.formats.raw.cells import NUMBER, Cells, Survey, Trait
 from tfrebuild.core.formats.raw.column_rules import TEXT, ColumnRules, Typed, refusal
+from tfrebuild.core.schema.json_values import Spelling, keys_of
 
-_STEP = re.compile(rb"\x01([^\x01\x02]*)|\x02")  # of a path, as in native/json.h
 _JSON = Typed(pa.json_(), Spelling.JSON)
 _MANY_KEYS = 1000
 _SPARSE = 0.02
@@ -118,7 +116,7 @@ def _has_no_fixed_keys(objects: _Field) -> bool:
 
 def _field_at(root: _Field, path: bytes) -> _Field:
     own = root
-    for step in _STEP.finditer(path):
-        own = own.children[None if step[1] is None else json.loads(b'"%s"' % step[1])]
+    for key in keys_of(path):
+        own = own.children[key]
     own.paths.add(path)
     return own

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.errors import DataError
-from tfrebuild.core.formats.raw.json_text import card_type, json_objects
 from tfrebuild.core.formats.raw.media_kinds import kind_of, suffix_of
 from tfrebuild.core.formats.raw.writing import StreamWriter
+from tfrebuild.core.schema.json_text import card_type, json_objects
 from tfrebuild.core.schema.leaves import is_media
 from tfrebuild.core.schema.row_types import as_type, plain_type
 from tfrebuild.native import _native, arrays

@@ -6,11 +6,10 @@ import numpy as np
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from tfrebuild.core.config.base import Count, Name, Positive, Rules, Section, check, switch
-from tfrebuild.core.edits.columns import spliced
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.key_columns import digest_columns, order_keys, record_digests
+from tfrebuild.core.passes.key_columns import RecordDigests, digest_columns, order_keys
 from tfrebuild.core.passes.step import Conclusion, Position, Round, Select, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.words import wording_of
@@ -70,7 +69,8 @@ class Dedupe(Select):
 
     def bind(self, types: Types) -> None:
         self._key, keep = types.rules(self.spec.key, self.where, unrounded=True), self.spec.keep
-        types.reads_whole_records |= self.compares_records
+        if self.compares_records:
+            self._digests = RecordDigests(types, self.where, self._not_compared)
         self._order = None
         if isinstance(keep, Extreme):
             self._order = types.rule(keep.max or keep.min or "", f"{self.where}.keep", unrounded=True)
@@ -85,10 +85,7 @@ class Dedupe(Select):
     def key_columns(self, batch: WorkingBatch) -> dict[str, Any]:
         if self._key:
             return digest_columns(self._key, batch)
-        records = batch.view.batch
-        if self._not_compared:
-            records = spliced(records, self._not_compared, None)
-        return {"digest": record_digests(records, batch.rows), "has_digest": np.ones(len(batch.rows), bool)}
+        return {"digest": self._digests.of(batch), "has_digest": np.ones(len(batch.rows), bool)}
 
     def rounds(self) -> list[Round]:
         return [BestOfEach(self.spec.keep)]

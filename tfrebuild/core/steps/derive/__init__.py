@@ -13,7 +13,7 @@ from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.passes.feature_types import BULKY_BYTES, Types
 from tfrebuild.core.passes.lineage import Lineage, names_read
-from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup
+from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup, names_a_field
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import takes_whole_records
 from tfrebuild.core.steps.derive.file import FromFile, NamedFile
@@ -60,6 +60,9 @@ class Derive(RecordStep):
         specs = (spec for spec in self.spec.values() if isinstance(spec, NamedFile))
         return {path: digest for spec in specs for path, digest in FromFile.listings(spec, storage, written).items()}
 
+    def needs_fields_of(self, column: str, kind: Any) -> bool:
+        return names_a_field(self.spec, column, kind)
+
     def prepare(self, setup: Setup, types: Types) -> None:
         self._derivations = [
             _DERIVATIONS[type(spec)](name, spec, f"{self.where}.{name}") for name, spec in self.spec.items()
@@ -78,7 +81,10 @@ class Derive(RecordStep):
     def bind(self, types: Types) -> None:
         derivations = {each.name: copy.copy(each) for each in self._derivations}
         for name, each in derivations.items():
-            each.rule = types.compiled(each.source, each.where, also=derivations.keys() - {name})
+            if isinstance(each.source, str) and types.is_whole(each.source):
+                each.rule = types.feature_rule(each.source, each.where)
+            else:
+                each.rule = types.compiled(each.source, each.where, also=derivations.keys() - {name})
         self._derivations = [derivations[name] for name in self._in_order(derivations)]
         for each in self._derivations:
             types.using(each.rule)

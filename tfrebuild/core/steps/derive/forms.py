@@ -10,15 +10,19 @@ from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import StoredList
 from tfrebuild.core.edits.columns import column_of_value, require_float32
+from tfrebuild.core.edits.nested_results import has_objects
 from tfrebuild.core.edits.results import ResultType, gives_lists, gives_text, is_nested
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.expressions.syntax import parse
 from tfrebuild.core.expressions.time_units import unit_of_times
+from tfrebuild.core.passes.counted_results import counted_results, one_counted_type
 from tfrebuild.core.passes.feature_types import RECORD_NUMBER, FeatureType, Target, Types
+from tfrebuild.core.passes.nested_results import NestedResults
 from tfrebuild.core.passes.step import Conclusion
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.rule import ExpressionRule, FunctionRule, Rule
+from tfrebuild.core.schema.column_types import ColumnType
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.storage.local import Storage
@@ -64,7 +68,12 @@ class FromExpression(Derivation):
     rule: ExpressionRule
 
     def bind(self, types: Types) -> Target:
-        shape, chosen = types.result_shape(self.rule, self.name), _chosen_from(self.rule, types)
+        chosen = _chosen_from(self.rule, types)
+        if self.rule.bare_name and types.is_whole(self.rule.bare_name):
+            shape = types.shape(self.rule.bare_name)
+            shape = replace(shape, candidates=(shape.candidates[0]._replace(name=self.name),))
+        else:
+            shape = types.result_shape(self.rule, self.name)
         size = len(self.rule.expression.text) + sum(map(types.size, self.rule.names))
         self._warnings = []
         if self.rule.bare_name:
@@ -113,6 +122,8 @@ def _chosen_from(rule: ExpressionRule, types: Types) -> str | None:
         node = node.value
     if not isinstance(node, ast.Name) or node.id not in rule.names or node.id == RECORD_NUMBER:
         return None
+    if types.is_whole(node.id):
+        return None
     shape = types.shape(node.id)
     is_text = shape.kind == "bytes" and not shape.is_list and not shape.candidates[0].sequence
     return None if is_text else node.id
@@ -144,7 +155,9 @@ class FromFunction(Derivation):
             _may_round(types, self.name, self.rule),
         )
         # What the input declares of the bytes holds for new ones, unless it comes from a file beside the data.
-        declaration = None if isinstance(before.declaration, StoredList) else before.declaration
+        declaration = (
+            None if isinstance(before.declaration, StoredList) or types.is_whole(self.name) else before.declaration
+        )
         own = FeatureType(declaration, value_type=carried and pa.float64(), hub=before.hub, carried=carried)
         types.sizes.pop(self.name, None)
         kind = "float" if carried and floats else None
@@ -154,6 +167,10 @@ class FromFunction(Derivation):
         results: list[Any] = [None] * len(batch.view.batch)
         for row, result in zip(batch.rows.tolist(), self.rule.results(batch.view, batch.rows), strict=True):
             results[row] = result
+        if has_objects(results):
+            self._put_nested(results, batch)
+            return
+        results = counted_results(self.where, self.name, results, None, batch.stats)
         stored = self._stored
         if self._reads_steps and not self.target.shape.is_list and any(map(is_nested, results)):
             stored = replace(stored, sequence=True)
@@ -162,12 +179,29 @@ class FromFunction(Derivation):
         batch.stats.lists.update([self.name] * is_list)
         if gives_text(results):
             batch.stats.texts.add(self.name)
+        if column.offsets[-1]:
+            batch.stats.flat.add(self.name)
         shape = self.target.shape
         batch.put(self.target._replace(shape=replace(shape, is_list=shape.is_list or is_list)), column)
 
+    def _put_nested(self, results: list[Any], batch: WorkingBatch) -> None:
+        nested, seen = NestedResults(self.where, self.name), EditStats()
+        column = nested.column(results, seen)
+        batch.stats.add(seen)
+        kind = nested.settled(seen)
+        assert kind is not None
+        is_list = bool(kind.declaration and kind.declaration.shape)
+        batch.put(self.target._replace(shape=replace(self.target.shape, is_list=is_list, carried=kind.carried)), column)
+
     def settle(self, types: Types, stats: EditStats) -> None:
+        if nested := NestedResults(self.where, self.name).settled(stats):
+            types.features[self.name] = nested
+            return
         own = replace(types.of(self.name), is_text=self.name in stats.texts)
         if "float" not in stats.first_of_kind.get(self.name, ()):
             own = replace(own, carried=None, value_type=None)
+        if kinds := {kind for name, kind in stats.value_types if name == self.name}:
+            kind = one_counted_type(self.where, self.name, kinds)
+            own = replace(own, value_type=kind, unit=kind and ColumnType(kind).unit)
         is_unsaid = self.name in stats.lists and not (own.declaration and own.declaration.shape)
         types.features[self.name] = own.as_list(True) if is_unsaid else own

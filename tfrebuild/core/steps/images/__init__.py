@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,10 @@ class Images(RecordStep):
         if at is None:
             return earlier
         return [*earlier[:at], DropUndecodable(list(self.spec), earlier[at].position), *earlier[at:]]
+
+    def needs_fields_of(self, column: str, kind: Any) -> bool:
+        """Any field may hold coordinates that have to move with the pixels."""
+        return True
 
     def prepare(self, setup: Setup, types: Types) -> None:
         self.spec = with_described_pixels(self.spec, setup.source.dataset.sidecars.tfds_features)

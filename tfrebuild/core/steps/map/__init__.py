@@ -1,6 +1,6 @@
 """`map`: a Python function from a record to any number of records, or from a batch of them to another."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,15 +12,18 @@ from tfrebuild.core.config.mentions import mentioned
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import DataError, listed
+from tfrebuild.core.passes.counted_results import one_counted_type
 from tfrebuild.core.passes.feature_types import FeatureType, Types
 from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import Conclusion, RecordStep
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.column_types import ColumnType
+from tfrebuild.core.schema.fields import Whole
 from tfrebuild.core.steps.map.by_batch import map_batches
 from tfrebuild.core.steps.map.by_record import map_records
 from tfrebuild.core.steps.map.call import MapCall
+from tfrebuild.storage.local import Storage
 
 
 class MapSpec(Function):
@@ -35,6 +38,12 @@ class Map(RecordStep):
 
     carries_float64 = True
     reads_weight = False
+
+    def reads_whole(self, columns: Collection[str], storage: Storage) -> set[str]:
+        return set(columns)
+
+    def needs_fields_of(self, column: str, kind: Any) -> bool:
+        return False
 
     def bind(self, types: Types) -> None:
         function = types.function(self.spec, self.where)
@@ -53,7 +62,10 @@ class Map(RecordStep):
                 and types.of(label) == FeatureType(origin=label, untouched=True)
                 if not is_watched and label not in read_elsewhere
             )
-            self._call = MapCall(self.where, function, fields, value_types, dict(types.given), types.carries, plain)
+            counted = {label: kind for label in value_types if (kind := types.counted_type(label)) is not None}
+            plain -= counted.keys()
+            given = dict(types.given)
+            self._call = MapCall(self.where, function, fields, value_types, given, types.carries, plain, counted)
 
     def identity(self) -> object:
         return (
@@ -72,10 +84,30 @@ class Map(RecordStep):
 
     def settle(self, types: Types, stats: EditStats) -> None:
         for label in sorted(
-            {*types.labels(), *stats.changed, *stats.lists, *stats.texts, *(label for label, _ in stats.value_types)}
+            {
+                *types.labels(),
+                *stats.changed,
+                *stats.lists,
+                *stats.texts,
+                *stats.outlines,
+                *(label for label, _ in stats.value_types),
+            }
         ):
             own = types.of(label) if label in self._call.fields.by_label() else FeatureType()
+            if isinstance(own.carried, Whole) and label not in stats.changed:
+                continue
+            if nested := self._call.nested(label).settled(stats):
+                types.features[label] = nested
+                continue
+            if isinstance(own.carried, Whole):
+                if label in stats.outlines and label not in stats.flat:  # it is None or empty in every record
+                    types.features[label] = replace(own, origin=None, untouched=False)
+                    continue
+                own = FeatureType()
             kinds, before = {kind for name, kind in stats.value_types if name == label}, own
+            if not self.spec.batched and pa.int64() in kinds:  # Python's integers say nothing of their width
+                one_counted_type(self.where, label, kinds)
+                kinds -= {pa.int64(), pa.bool_()}
             if label in stats.changed:
                 own = self._changed(label, own, stats)
             if before.carried == "decimal" and not self.spec.batched:

@@ -6,19 +6,24 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration
-from tfrebuild.core.edits.columns import all_columns
+from tfrebuild.core.edits.columns import all_columns, decoded, encoded, spliced
+from tfrebuild.core.edits.nested_results import outline_of_type
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import RowError, rows_of
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.column_types import column_types
-from tfrebuild.core.schema.columns import Decoder
+from tfrebuild.core.schema.columns import Column, Decoder
+from tfrebuild.core.schema.fields import Whole
 from tfrebuild.core.schema.from_arrow import Conversion, encode
 from tfrebuild.core.schema.leaves import is_string
 from tfrebuild.core.schema.restoring import restored, with_values
+from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.schema.whole_values import holds_objects, is_nested, whole_column
 from tfrebuild.core.steps.map.call import MapCall
 from tfrebuild.native import arrays
-from tfrebuild.native.arrays import Array
+from tfrebuild.native.arrays import Array, Arrow
 
 
 def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
@@ -68,6 +73,13 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     if not isinstance(result, pa.RecordBatch):
         problem = f"{call.where}: {call.function.name} returned {result!r:.80}."
         raise RowError(rows[0], f"{problem}\nWith `batched: true`, return a pyarrow.RecordBatch.")
+    returned = dict(zip(result.schema.names, result.columns, strict=True))
+    same = {
+        label for label, old in zip(fields, columns, strict=True) if label in returned and old.equals(returned[label])
+    }
+    nested = _nested_columns(call, records, returned, same, batch.stats)
+    result = result.drop_columns([feature.name for feature in nested])
+    fields = {label: field for label, field in fields.items() if not isinstance(field.carried, Whole)}
     types = {label: kind for column in result.schema for label, kind in column_types(column.name, column.type)}
     carried = {label: call.carrier(label, kind.value) for label, kind in types.items()}
     rounded = {
@@ -89,7 +101,23 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         if field and field.inner_sizes[1:] and len(kind.sizes) == len(field.inner_sizes):
             stats.item_shapes.add((label, cast(tuple[int, ...], field.inner_sizes[1:])))
     stats.note_kinds(all_columns(after.select(slice(1))), lambda _: batch.place(rows[0]))
-    returned = dict(zip(result.schema.names, result.columns, strict=True))
-    return after, {
-        label for label, own in zip(fields, columns, strict=True) if label in returned and own.equals(returned[label])
-    }
+    return spliced(after, (), encoded(nested, len(after))) if nested else after, same
+
+
+def _nested_columns(
+    call: MapCall, given: Batch, returned: dict[str, Arrow], same: set[str], stats: EditStats
+) -> dict[FeatureId, Column]:
+    """Those that stay whole. On their way to Examples, new ones are opened into features as the input's are."""
+    columns = {}
+    for label, array in sorted(returned.items()):
+        field = call.fields.by_label().get(label)
+        was_whole = field is not None and isinstance(field.carried, Whole)
+        if is_nested(array.type) and (was_whole or (call.carries and holds_objects(array.type))):
+            is_kept = field and label in same and not field.sequence
+            columns[FeatureId(label, False)] = (
+                decoded(given, [field.id])[0] if field and is_kept else whole_column(array)
+            )
+            stats.note_outline(label, outline_of_type(array.type))
+        elif array.null_count < len(array):
+            stats.flat.add(label)
+    return columns

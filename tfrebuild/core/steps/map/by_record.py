@@ -8,17 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration
-from tfrebuild.core.edits.columns import encoded
+from tfrebuild.core.edits.columns import decoded, encoded
 from tfrebuild.core.edits.results import ResultType, decimal_types, gives_lists, gives_text, is_nested
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import RowError, rows_of
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.functions.watching import watching
+from tfrebuild.core.passes.counted_results import counted_results
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import own_copy
 from tfrebuild.core.schema.carrying import packed
 from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.fields import Carried, Fields
+from tfrebuild.core.schema.fields import Carried, Fields, Whole
 from tfrebuild.core.schema.plain import PlainDecoder
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.steps.map.call import MapCall
@@ -35,13 +36,14 @@ def map_records(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
         results, counts = _results(call, function, before, batch.check)
     batch.count("made", rows[counts > 1], counts[counts > 1] - 1)
     batch.drop(counts == 0, "map")
+    given = before.select(np.repeat(np.arange(len(rows)), counts))
     with rows_of(sources := np.repeat(rows, counts)):
-        columns = _columns(call, results, batch.stats)
+        columns = _columns(call, results, given, batch.stats)
     batch.stats.note_kinds(
         {feature: column for feature, (column, _) in columns.items()}, lambda row: batch.place(sources[row])
     )
     after = encoded({feature: packed(*both) for feature, both in sorted(columns.items())}, len(sources))
-    batch.stats.changed |= call.changed_features(before.select(np.repeat(np.arange(len(rows)), counts)), after)
+    batch.stats.changed |= call.changed_features(given, after)
     return batch.rewritten(after, sources)
 
 
@@ -52,7 +54,9 @@ def _results(
     results = _native.DictColumns(own_copy)
     counts = np.ones(len(records), np.int64)
     next_check = 0.0
-    for row, record in enumerate(PlainDecoder(call.fields.by_label()).records(records.data, records.starts)):
+    for row, record in enumerate(
+        PlainDecoder(call.fields.by_label(), call.counted).records(records.data, records.starts)
+    ):
         if (now := time.monotonic()) > next_check:
             with watching(None):
                 check()
@@ -83,14 +87,27 @@ def _unusable(call: MapCall, row: int, result: Any) -> RowError:
     )
 
 
-def _columns(call: MapCall, results: dict[Any, Any], stats: EditStats) -> dict[FeatureId, tuple[Column, Carried]]:
-    known, columns = call.fields.by_label(), {}
+def _columns(
+    call: MapCall, results: dict[Any, Any], given: Batch, stats: EditStats
+) -> dict[FeatureId, tuple[Column, Carried]]:
+    known = call.fields.by_label()
+    columns: dict[FeatureId, tuple[Column, Carried]] = {}
     for name, own in results.items():
         values = own[:1].tolist() if isinstance(own, np.ndarray) else own  # of plain numbers, one stands for all
         if not isinstance(name, str) or not name:
             row = next((row for row, value in enumerate(values) if value is not None), 0)
             raise _unusable(call, row, {name: values[row]})
         field, said = known.get(name), call.declared.get(name, Declaration())
+        if (nested := call.nested(name)).takes(values):
+            before = decoded(given, [field.id])[0] if field else None
+            every = own.tolist() if isinstance(own, np.ndarray) else own
+            columns[FeatureId(name, False)] = nested.column(every, stats, before), None
+            continue
+        if field and isinstance(field.carried, Whole):
+            field = None
+        if not (field and field.dtype):
+            values = counted_results(call.where, name, values, call.counted.get(name), stats)
+            own = own if isinstance(own, np.ndarray) else values
         sequence = field.sequence if field else not said.shape and _has_steps(values, call.fields)
         is_packed = bool(field and field.dtype)
         floats, carried = said.content in ("float32", "float64") and not is_packed, field.carried if field else None
@@ -108,6 +125,8 @@ def _columns(call: MapCall, results: dict[Any, Any], stats: EditStats) -> dict[F
         columns[FeatureId(stored.name, sequence)] = (column := stored.column(own)), carried
         if not (field and field.carried) and carried and column.kind == "float":
             stats.value_types.add((name, pa.float64()))
+        if column.offsets[-1]:
+            stats.flat.add(name)
         if not is_packed and gives_lists(values, sequence):
             stats.lists.add(name)
         if carried == "decimal":

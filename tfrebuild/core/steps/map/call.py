@@ -11,6 +11,7 @@ from tfrebuild.core.edits.columns import decoded
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.functions.loading import UserFunction, user_traceback
+from tfrebuild.core.passes.nested_results import NestedResults
 from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.fields import Carried, Fields
 
@@ -24,11 +25,17 @@ class MapCall:
     declared: dict[str, Declaration]
     carries: bool
     plain: frozenset[str]  # the features of which nothing is known that a change could make untrue
+    counted: dict[str, Any]  # the types of the booleans and times among them
+
+    def nested(self, label: str) -> NestedResults:
+        return NestedResults(self.where, label, self.fields.by_label().get(label))
 
     def new_floats(self, label: str) -> Carried:
         """Python's floats are float64, unless those that the function gets are all float32."""
         said = self.declared.get(label, Declaration()).content
-        floats = [field for field in self.fields.fields if field.carried or field.kind == "float"]
+        floats = [
+            field for field in self.fields.fields if field.carried in ("float64", "decimal") or field.kind == "float"
+        ]
         is_fine = any(field.carried for field in floats) or (self.carries and not floats)
         field = self.fields.by_label().get(label)
         is_float64 = said == "float64" or (is_fine and not said)

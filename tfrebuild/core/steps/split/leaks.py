@@ -8,7 +8,7 @@ import numpy as np
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import CountOf, Ledger
 from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.key_columns import record_digests
+from tfrebuild.core.passes.key_columns import RecordDigests
 from tfrebuild.core.passes.step import Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.selection.counts import KeyCounts, compacted, counted_digests
@@ -28,10 +28,10 @@ class MarkCopies(Select):
         setup.compares_rows.append(frozenset(types.pending))
 
     def bind(self, types: Types) -> None:
-        types.reads_whole_records = True
+        self._digests = RecordDigests(types, self.where)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        return {"original": record_digests(batch.view.batch, batch.rows)}
+        return {"original": self._digests.of(batch)}
 
     def rounds(self) -> list[Round]:
         return [_unchanged]

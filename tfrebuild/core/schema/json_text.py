@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.errors import DataError
-from tfrebuild.core.schema.leaves import is_list, is_media, unnest
+from tfrebuild.core.schema.leaves import is_list, is_media, item_type, unnest
 from tfrebuild.core.schema.row_types import as_type, plain_type
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow, binary_scalar
@@ -18,7 +18,7 @@ _NOT_FINITE = {b"nan": b"NaN", b"inf": b"Infinity", b"-inf": b"-Infinity"}  # as
 def json_objects(columns: dict[str, Arrow], rows: int, parent: str = "") -> Arrow:
     """One for each row. A null leaves its key out."""
     members = [
-        arrays.join(b"," + _quoted(arrays.binary_of([name.encode()]))[0].as_py() + b":", _json(parent + name, column))
+        arrays.join(b"," + _quoted(arrays.binary_of([name.encode()]))[0].as_py() + b":", json_of(parent + name, column))
         for name, column in columns.items()
     ]
     empty = pa.repeat(binary_scalar(b""), rows)
@@ -43,7 +43,7 @@ def with_members(objects: Arrow, columns: dict[str, Arrow]) -> Arrow:
     return arrays.join(pc.binary_slice(objects, 0, -1), commas, pc.binary_replace_slice(added, 0, 1, b""))
 
 
-def _json(name: str, array: Arrow) -> Arrow:
+def json_of(name: str, array: Arrow) -> Arrow:
     """It is null where the array is."""
     types = pa.types
     if array.null_count == len(array):
@@ -64,7 +64,7 @@ def _json(name: str, array: Arrow) -> Arrow:
         text = json_objects(children, len(array), f"{name}/")
     elif is_list(array.type):
         values, lengths, _ = unnest(array)
-        items = pc.coalesce(_json(name, values), binary_scalar(b"null"))
+        items = pc.coalesce(json_of(name, values), binary_scalar(b"null"))
         text = arrays.join(
             b"[", pc.binary_join(arrays.nest(items, arrays.offsets_of(lengths)), binary_scalar(b",")), b"]"
         )
@@ -136,7 +136,7 @@ def card_type(kind: Any) -> dict[str, Any]:
     if types.is_struct(kind):
         return {"struct": [{"name": child.name} | card_type(child.type) for child in kind]}
     if is_list(kind):
-        inner = card_type(pa.struct([kind.key_field, kind.item_field]) if types.is_map(kind) else kind.value_type)
+        inner = card_type(item_type(kind))
         return {"list": inner.get("dtype") or inner.get("struct") or inner}
     if types.is_floating(kind) or types.is_decimal(kind):
         return {"dtype": "float32" if kind in (pa.float16(), pa.float32()) else "float64"}

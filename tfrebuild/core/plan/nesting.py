@@ -1,0 +1,168 @@
+"""Which nested columns records hold whole, and where they are opened into features.
+
+A column stays whole for functions, and through steps that rewrite records, since its fields as features would lose
+which keys an object has, and the nulls in lists. It is opened for a step that changes one field, and for Examples.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core.config.model import Config, Declaration
+from tfrebuild.core.edits.columns import decoded, take_records
+from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.passes.feature_types import FeatureType, Types, type_of_field
+from tfrebuild.core.passes.lineage import Lineage
+from tfrebuild.core.passes.step import RecordStep, Step, names_a_field
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.nested_fields import field_of, shape_of_field
+from tfrebuild.core.schema.carrying import carrier_of, unpacked
+from tfrebuild.core.schema.column_types import ColumnType, column_types
+from tfrebuild.core.schema.columns import arrow_of
+from tfrebuild.core.schema.fields import Carried
+from tfrebuild.core.schema.from_arrow import Conversion, encode
+from tfrebuild.core.schema.leaves import is_string
+from tfrebuild.core.schema.row_types import unified
+from tfrebuild.core.schema.whole_values import is_nested
+from tfrebuild.native import arrays
+
+
+def with_whole_values(config: Config, source: Source, steps: list[Step]) -> tuple[Source, list[Step]]:
+    """The source, set to leave some columns whole, and the steps with those that open them."""
+    nested = _nested_columns(source)
+    if not (nested and config.output):
+        return source, steps
+    is_columnar = format_named(config.output.format).columnar
+    names = {name for schema in source.conversion.files.schemas for name in schema.names} | {*source.conversion.types}
+    read = [step.reads_whole(names, source.storage) for step in steps]
+    rewrites = not is_columnar or any(step.needs_records for step in steps)
+    whole = {}
+    opened: dict[int, list[str] | None] = {}  # before the step with this index
+    for name, kind in nested.items():
+        needing = (at for at, step in enumerate(steps) if step.needs_fields_of(name, kind) and name not in read[at])
+        end = next(needing, None)
+        if end is None and _ends_opened(name, kind, config, source, rewrites):
+            end = len(steps)
+        if any(name in each for each in read[:end]) or (is_columnar and rewrites and end is None):
+            whole[name] = kind
+            if end is not None:
+                opened[end] = [*(opened.get(end) or ()), name]
+    if whole and not is_columnar:
+        opened[len(steps)] = None  # with whatever functions have made of them
+    steps = list(steps)
+    for at, columns in sorted(opened.items(), reverse=True):
+        steps.insert(at, Open(columns, steps[at - 1], source.conversion, is_last=at == len(read)))
+    return replace(source, conversion=source.conversion.keeping_whole(whole)), steps
+
+
+def _nested_columns(source: Source) -> dict[str, Any]:
+    if not all(format_named(name).columnar for name in source.dataset.by_format()):
+        return {}
+    schemas = source.conversion.files.schemas
+    found = {}
+    for name in dict.fromkeys(field.name for schema in schemas for field in schema if is_nested(field.type)):
+        settled = unified([field for schema in schemas for field in schema if field.name == name])
+        is_shaped = name in source.conversion.types and (
+            source.conversion.types[name].shape or name in source.conversion.declared
+        )
+        if settled is not None and not is_shaped:
+            found[name] = settled.type
+    return found
+
+
+def _ends_opened(name: str, kind: Any, config: Config, source: Source, rewrites: bool) -> bool:
+    """Whether the output, or what the config says of it, needs the column's fields."""
+    assert config.output is not None
+    if not format_named(config.output.format).columnar:
+        return True
+    for label, leaf in column_types(name, kind):
+        said = config.types.features.get(label, Declaration())
+        is_text_already = is_string(leaf.value) and said.content in ("text", "bytes")
+        if said.given("shape", "names", "unit") or (said.content and not is_text_already):
+            return True
+        if rewrites and label in source.dataset.sidecars.names.stored:
+            return True
+    return rewrites and names_a_field(config.columns.named, name, kind)
+
+
+class Open(RecordStep):
+    """Makes a feature of each field of some whole values. Its `spec` names them, or is None for all."""
+
+    writes = "computed"
+    needs_all_features = needs_settled_types = needs_records = carries_float64 = True
+    reads_weight = False
+
+    def __init__(self, columns: list[str] | None, before: Step, conversion: Conversion, is_last: bool) -> None:
+        super().__init__(columns, before.position)
+        self._mixed = conversion.mixed
+        self._is_last = is_last
+
+    def bind(self, types: Types) -> None:
+        labels = [label for label in types.labels() if types.is_whole(label) and label in (self.spec or [label])]
+        columns = types.config.columns
+        if self._is_last and not types.carries:
+            labels = [label for label in labels if _is_kept(label, types)]
+        types.read(self.where, labels)
+        self._shapes = {label: types.shape(label) for label in labels}
+        self._removed = []
+        self._targets = {}
+        fields: dict[str, tuple[str, ColumnType, FeatureType | None]] = {}
+        for label in labels:
+            inside = {
+                name: (kind, types.of(name) if name != label else None)
+                for name, kind in types.fields_inside(label).items()
+            }
+            self._removed += types.drop(label)
+            fields |= {name: (label, *found) for name, found in inside.items()}
+        carried: dict[str, Carried] = {}
+        for name, (label, kind, known) in fields.items():
+            known = known or type_of_field(kind)
+            if not types.given.get(name, Declaration()).content:
+                carried[name] = carrier_of(kind.value) if types.carries or kind.value == pa.float64() else None
+            shape = shape_of_field(name, kind, None)
+            if types.given.get(name, Declaration()).shape:
+                shape = replace(shape, candidates=(shape.candidates[0]._replace(sequence=False),))
+            self._targets[name] = label, types.put(name, shape, replace(known, carried=carried.get(name)))
+        self._conversion = Conversion(
+            {name: said for name, said in types.given.items() if name in fields},
+            columns.opened(fields) if self._is_last else Conversion().columns,
+            types={name: kind for name, (_, kind, _) in fields.items()},
+            carried=carried,
+            keeps_values=types.carries,
+            restores_structs=types.carries,
+            mixed={} if types.carries else self._mixed,
+        )
+
+    def identity(self) -> object:
+        return self._shapes, list(self._targets.values())
+
+    def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        for name, (label, _) in self._targets.items():
+            lineage.make([name], [label])
+
+    def apply(self, batch: WorkingBatch) -> None:
+        if not self._shapes:
+            return
+        # Records that a step has dropped are left empty, so that nothing is refused for their sake.
+        rows = np.where(arrays.marked(batch.rows, len(batch.view.batch)), np.arange(len(batch.view.batch)), -1)
+        values = {
+            label: arrow_of(field_of(shape), take_records(batch.view.column(label)[0], rows))
+            for label, shape in self._shapes.items()
+        }
+        encoded = encode(pa.record_batch(values), {}, self._conversion)
+        targets = [target for _, target in self._targets.values()]
+        columns = decoded(Batch.of_frames(encoded.data, encoded.starts), [each.shape.candidates[0] for each in targets])
+        batch.remove(self._removed)
+        for target, column in zip(targets, columns, strict=True):
+            batch.put(target, unpacked(column, target.shape.carried) if column.kind else column)
+
+
+def _is_kept(label: str, types: Types) -> bool:
+    """Whether the config's last `columns` keeps the whole value, or names a field of it."""
+    columns = types.config.columns
+    return columns.keeps(label) or not types.fields_inside(label).keys().isdisjoint(columns.named)
