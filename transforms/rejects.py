@@ -15,9 +15,12 @@ from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.passes import part_store
 
 
-def _apart(store: PartStore | None, ledger: Ledger, progress: Progress) -> Iterator[Ledger]:
+def _apart(store: PartStore | None, as_rows: bool, ledger: Ledger, progress: Progress) -> Iterator[Ledger]:
     kept, *rejected = with_rejects_apart(ledger)
-    return iter([kept, *(each.after(partial(as_examples, store)) if store else each for each in rejected)])
+    yield kept
+    for each in rejected:
+        is_row = as_rows and not each.parts
+        yield each.after(partial(as_examples, store)) if store and not is_row else each
 
 
 class KeepRejects(Composite):
@@ -26,4 +29,5 @@ class KeepRejects(Composite):
     def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
         context = context_of(ledgers)
         store = part_store(ledgers) if context.program.writes_parts or context.source.conversion.carried else None
-        return with_context(apply_task(ledgers, "Separate", partial(_apart, store), Ledger), context)
+        task = partial(_apart, store, context.source.stored_rows is not None)
+        return with_context(apply_task(ledgers, "Separate", task, Ledger), context)

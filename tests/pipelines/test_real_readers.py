@@ -141,6 +141,34 @@ def test_datasets_gives_what_went_in(seed):
     assert_names(config, lambda name: getattr(loaded.features[name], "feature", loaded.features[name]).names)
 
 
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_datasets_gives_what_went_into_json_lines(seed):
+    rows, config = random_job(seed)
+    config = {key: value for key, value in config.items() if key != "images"} | {"columns": {"drop": ["image"]}}
+    rebuilt(rows, config, format="jsonl")
+    loaded = load_dataset("out")["train"]
+    for row, got in zip(rows, loaded, strict=True):
+        assert row.keys() - {"image"} <= got.keys()
+        assert all(flat(got[name]) == row.get(name, []) for name in got)
+    assert_names(config, lambda name: getattr(loaded.features[name], "feature", loaded.features[name]).names)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_datasets_gives_what_went_into_tars(seed):
+    """It would take its columns from the first five samples, so others come before the random ones."""
+    rows, config = random_job(seed)
+    rows = [row | {"image": row["image"][:1]} if "image" in row else row for row in rows]  # a member is one file
+    early = {name: value for name, value in rows[0].items() if name in config["schema"]["features"]}
+    write("in", map(example, [early] * 5 + rows))
+    config = {key: value for key, value in config.items() if key != "images"}
+    rebuilt(rows, config, format="webdataset")
+    stored = load_dataset("out")["train"].data.to_pylist()
+    for row, got in zip(rows, stored[5:], strict=True):
+        members = [value for name, value in sorted(got.items()) if name.startswith("image") and value]
+        assert sorted(each["bytes"] for each in members) == sorted(row.get("image", []))
+        assert all(flat(got["json"].get(name)) == row[name] for name in row.keys() - {"image"})
+
+
 def test_datasets_does_not_give_the_previous_rebuild():
     write("in", [example(label=n) for n in range(3)])
     for rule, labels in (("label", [0, 1, 2]), ("2 - label", [2, 1, 0])):

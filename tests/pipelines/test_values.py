@@ -311,8 +311,11 @@ def test_a_rule_may_look_for_text_in_lists_that_are_all_empty():
 
 
 def test_rejects_are_not_rounded_unasked():
-    pq.write_table(pa.table({"score": [0.1, 0.9]}), "in.parquet")
-    job = "in.parquet", {"filter": "score > 0.5"}, {"map": same}
+    pq.write_table(table := pa.table({"score": [0.1, 0.9], "meta": [{"a": 1}, None]}), "in.parquet")
+    steps = [{"filter": "score > 0.5"}, {"map": same}]
+    rebuilt("in.parquet", *steps, output={"rejects": True})
+    assert pq.read_table("out/rejects/filter") == table[:1]
+    job = "in.parquet", *reversed(steps)
     with pytest.raises(tfrebuild.RebuildError, match="would round 'score'"):
         rebuilt(*job, output={"rejects": True})
     assert len(rebuilt(*job, output={"rejects": True}, schema={"features": {"score": {"as": "float32"}}})) == 1

@@ -24,12 +24,38 @@ const char* find_special(const char* at, const char* end) {
   return std::find_if(at, end, is_special);
 }
 
+// Of a sound string, without its quotes. A pair of surrogates becomes one character.
+std::string unescaped(Bytes text) {
+  std::string plain;
+  const auto unit_at = [&](size_t at) { return unsigned(std::stoul(std::string(text.substr(at, 4)), nullptr, 16)); };
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '\\') {
+      plain += text[i];
+    } else if (text[++i] != 'u') {
+      plain += "\"\\/\b\f\n\r\t"[Bytes("\"\\/bfnrt").find(text[i])];
+    } else {
+      unsigned code = unit_at(i + 1);
+      i += 4;
+      if (code >> 10 == 0x36) {
+        code = 0x10000 + ((code & 0x3ff) << 10) + (unit_at(i + 3) & 0x3ff);
+        i += 6;
+      }
+      const int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+      plain += char(following ? (0xff80 >> following) | code >> 6 * following : code);
+      for (int left = following; left-- > 0;) plain += char(0x80 | (code >> 6 * left & 0x3f));
+    }
+  }
+  return plain;
+}
+
 struct Field {
   std::string path;
   Spelling spelling = Spelling::kAsItIs;
   std::unordered_map<Bytes, Field*> children;
   Field* items = nullptr;
   size_t last_object = 0;  // that had this key
+  std::unordered_map<std::string, Field*> by_meaning;  // the first of the children with each key, however it is spelt
+  Field* first_spelling = nullptr;
   std::vector<Tally> tallies;
 };
 
@@ -126,8 +152,11 @@ class LineParser {
       if (!string()) return false;
       const Bytes key(first, size_t(at_ - 1 - first));
       Field*& child = field.children[key];
-      if (!child) child = new_field((field.path + kKeyMark).append(key));
-      if (std::exchange(child->last_object, serial) == serial) {
+      if (!child) {
+        child = new_field((field.path + kKeyMark).append(key));
+        child->first_spelling = field.by_meaning.emplace(unescaped(key), child).first->second;
+      }
+      if (std::exchange(child->first_spelling->last_object, serial) == serial) {
         return fail("the key \"" + std::string(key.substr(0, 60)) + "\" is listed twice");
       }
       if (!take(':')) return unexpected("a colon is expected");

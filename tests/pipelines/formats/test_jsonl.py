@@ -64,6 +64,7 @@ def test_objects_open_as_structs_do():
         ('{"a": 1}\n{"a": 2', "line 2: the line ends inside"),
         ('{"a": 1}{"a": 2}', "line 1: more follows"),
         ('{"a": 1, "a": 2}', "listed twice"),
+        (r'{"é/€😀": 1, "\u00e9\/\u20ac\ud83d\ude00": 2}', "listed twice"),
         ('{"a": "\\ud83d"}', "surrogate"),
         ('{"a": 1}\n7', "line 2: this is no JSON object"),
         ('[{"a": 1}, {"a": 2}', "never closed"),

@@ -35,6 +35,7 @@ def test_numbers_that_all_have_a_plus_are_text():
         ("x,y\n1,a\n2,b\nTotal,c\n", "line 4: the column 'x' holds numbers"),
         ("x,y\nkg,a\n2,b\n3,c\n", "line 2: the column 'x' holds numbers"),
         ("x,y\n1.10,a\n1.1,b\n1.9,c\n", r"has both 1\.10 and 1\.1"),
+        ("x,y\n3.9,a\n3.10,b\n3.11,c\n", r"has both 3\.9 and 3\.10"),
         ('x,y\n"1,10",a\n"1,1",b\n"2,5",c\n', "may hold lists, or numbers with a decimal comma"),
     ],
 )

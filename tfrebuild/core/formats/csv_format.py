@@ -95,7 +95,7 @@ def settle_csv(
 
     for name in (name for name, typed in types.items() if typed.type == pa.float64() and not rules.declared(name)):
         with_zero = _may_have_two_spellings(cells[name])
-        if with_zero and (pair := _two_spellings(storage, typed_as({**types, name: TEXT}), name)):
+        if with_zero and (pair := _like_versions(storage, typed_as({**types, name: TEXT}), name)):
             problem = f"has both {pair[0]} and {pair[1]}, which may be versions or codes"
             types[name] = rules.doubt(name, problem, with_zero, "For numbers, declare it `as: float64`")
     settled = typed_as(types)
@@ -183,8 +183,11 @@ def _may_have_two_spellings(cells: Cells) -> Example | None:
     return cells.first(Trait.ENDS_IN_ZERO, Trait.TWO_PLACES) if cells.count(Trait.TWO_PLACES) else None
 
 
-def _two_spellings(storage: Storage, files: list[InputFile], name: str) -> list[str] | None:
-    """Of one number, such as `1.1` and `1.10`. Codes are few, so it gives up on a column of many values."""
+def _like_versions(storage: Storage, files: list[InputFile], name: str) -> list[str] | None:
+    """Two spellings of one number, such as `1.1` and `1.10`, or a count that goes from `3.9` to `3.10`.
+
+    Codes are few, so it gives up on a column of many values.
+    """
     texts = pa.array([], pa.string())
     for file in (file for file in files if name in getattr(file.contents, "columns", ())):
         for block in FORMAT.blocks(storage, file, range(len(file.surveyed.starts) - 1), [name]):
@@ -196,6 +199,11 @@ def _two_spellings(storage: Storage, files: list[InputFile], name: str) -> list[
     for text in filter(_FRACTION.fullmatch, map(str.strip, texts.to_pylist())):
         if (other := spellings.setdefault(text.rstrip("0"), text)) != text:
             return [other, text]
+    # Whoever writes a number as 3.10 would write 3.90 too.
+    written = set(spellings.values())
+    for text in sorted(text for text in written if text.endswith(".10")):
+        if shorter := sorted(written.intersection(f"{text[:-2]}{digit}" for digit in range(10))):
+            return [shorter[-1], text]
     return None
 
 

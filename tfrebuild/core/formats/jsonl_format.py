@@ -61,8 +61,7 @@ def parsed_lines(path: str, data: Any, rows: int, schema: Any) -> Any:
     try:
         columns = columns_of_lines(data, schema)
     except pa.ArrowInvalid as error:
-        remedy = "Remove one of the two keys" if "twice" in str(error) else "Run again when nothing is writing to it"
-        raise DataError(f"{path} does not read ({error}).\n{remedy}.") from None
+        raise DataError(f"{path} does not read ({error}).\nRun again when nothing is writing to it.") from None
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 

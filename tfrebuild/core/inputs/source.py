@@ -89,6 +89,7 @@ class Source:
     recover: bool = False
     with_partitions: "Source | None" = None  # the same with every feature of its folders, if this one lacks some
     rows: Rows | None = None  # if they move as Arrow
+    stored_rows: Rows | None = None  # how rejects are read, if the output holds rows, whether they move so or not
     arrow_schema: Any = None  # of all files, if the output is to have their types
     categories: dict[str, Any] | None = None  # then: of its dictionary columns
 

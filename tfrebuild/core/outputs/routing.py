@@ -51,9 +51,9 @@ class Router:
         placer = _Placer(self, ledger, routes)
         columns = _columns(ledger, placer.rows, routes)
         windows: Iterable[tuple[slice, Copies]]
-        if routes.rows:
-            windows = self._row_windows(ledger, placer, columns, routes.rows.rows)
-            placer.records["size"] = routes.rows.rows.row_size
+        if layout := routes.rejected_rows if is_reject(ledger.splits[0]) else routes.rows:
+            windows = self._row_windows(ledger, placer, columns, layout.rows)
+            placer.records["size"] = layout.rows.row_size
         elif self.tuning.in_place:
             windows = [(slice(0, len(placer.rows)), Copies(placer.records, None, columns))]
         elif self._stays_cached(placer, routes, relayed):

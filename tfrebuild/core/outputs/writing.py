@@ -26,7 +26,6 @@ from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.record_writer import Checksummed, RecordWriter
 from tfrebuild.core.outputs.row_writer import RowWriter
 from tfrebuild.core.plan.plan import Routes
-from tfrebuild.core.plan.row_layout import RowLayout
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import Resolved
@@ -137,10 +136,8 @@ class Writer:
 
     def _shard_writer(self, file: Checksummed, routes: Routes, rejects: bool) -> RecordWriter | RowWriter:
         """Rejects are written as they were read."""
-        if routes.rows:
-            return RowWriter(
-                file, RowLayout.as_read(routes.rows.rows.unedited()) if rejects else routes.rows, self.output
-            )
+        if layout := routes.rejected_rows if rejects else routes.rows:
+            return RowWriter(file, layout, self.output)
         output = Output.model_validate({"path": self.output.path}) if rejects else self.output
         resolved = Resolved(Fields("other")) if rejects else routes.resolved
         return RecordWriter(format_named(output.format).encoder(file, resolved.fields, output.codec), resolved)

@@ -110,6 +110,7 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
         source.dataset.warnings.append(f"{rows}, so the columns get the types of features: int64, float32 and strings")
     if isinstance(rows, str):
         return source
+    source = replace(source, stored_rows=rows)
     is_renumbered = any(file.renumbered for file in source.dataset.files)
     if (
         not (is_renumbered or any(step.needs_records for step in steps))

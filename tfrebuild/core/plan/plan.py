@@ -47,6 +47,7 @@ class Routes(Element):
     first_slots: dict[LedgerId, dict[str, int]]  # per split, how many copies earlier ledgers have
     resolved: Resolved
     rows: RowLayout | None = None
+    rejected_rows: RowLayout | None = None  # without it, rejects are Examples
 
     @property
     def first_reject_shard(self) -> int:
@@ -96,12 +97,19 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     require_splits_kept(filled, records, books.dropped)
     output = output_types(settings, types, stats.schema, notes)
     if output.rows:
-        sizes = Counter({name: count * output.rows.rows.row_size for name, count in {**records, **rejected}.items()})
+        sizes = Counter({name: count * output.rows.rows.row_size for name, count in records.items()})
+    rejects_are_rewritten = any(tally.is_rewritten and any(map(is_reject, tally.records)) for tally in tallies)
+    rejected_rows = None
+    if settings.stored_rows and not rejects_are_rewritten:
+        rejected_rows = RowLayout.as_read(settings.stored_rows.unedited())
+        for name, count in rejected.items():
+            sizes[name] = count * rejected_rows.rows.row_size
     elif rejected and (rounded := [each.name for each in program.scan.steps.stored_float64]):
         if config.output and format_named(config.output.format).columnar:
             raise RebuildError(
                 f"the rejects of this job are Examples, which would round {rounded[0]!r} to float32.\n"
-                "Leave out `output.rejects`, or declare the feature `as: float32` under `schema.features`."
+                "Filter before the steps that rewrite records, leave out `output.rejects`, "
+                "or declare the feature `as: float32` under `schema.features`."
             )
         notes.append(warnings.rejects_rounded(rounded))
 
@@ -163,8 +171,8 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     return Plan(
         manifest,
         discretion,
-        Routes(layout, first_slots, output.resolved, output.rows),
-        shard_names(settings, layout),
+        Routes(layout, first_slots, output.resolved, output.rows, rejected_rows),
+        shard_names(settings, layout, rejects_are_rows=rejected_rows is not None),
         output.schema,
         output.fields,
         output.arrow_schema,

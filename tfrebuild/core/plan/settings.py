@@ -22,6 +22,7 @@ class PlanSettings:
     fingerprints: dict[str, str | None]  # of function files and tables
     units: int = 0  # if it is known how many there are
     rows: Rows | None = None  # if they move as Arrow
+    stored_rows: Rows | None = None  # how rejects are read, if the output holds rows
     arrow_schema: Any = None  # the input's, if its columns keep their types
     column_names: frozenset[str] = frozenset()  # then: of the input's columns, and of their features
     stored_names: frozenset[str] = frozenset()  # and of those columns alone
@@ -33,9 +34,22 @@ class PlanSettings:
         schemas = [*source.conversion.files.schemas, source.rows.schema] if source.rows else []
         stored = frozenset(name for schema in schemas for name in schema.names)
         digests = fingerprints(config, source.storage)
-        columns = source.rows, source.arrow_schema, stored.union(source.conversion.types), stored, source.categories
         used = merged_uses(function.uses() for function in program.scan.after.functions.values())
-        return cls(config, source.dataset, tuning, program, digests, units, *columns, used)
+        return cls(
+            config,
+            source.dataset,
+            tuning,
+            program,
+            digests,
+            units,
+            rows=source.rows,
+            stored_rows=source.stored_rows,
+            arrow_schema=source.arrow_schema,
+            column_names=stored.union(source.conversion.types),
+            stored_names=stored,
+            categories=source.categories,
+            used=used,
+        )
 
     @property
     def output(self) -> Output:

@@ -71,7 +71,7 @@ def shard_name(output: Output, split: str, shard: int, shards: int, records: int
     return pattern.format(split=split, shard=shard, shards=shards, records=records)
 
 
-def shard_names(settings: PlanSettings, layout: Layout) -> list[str]:
+def shard_names(settings: PlanSettings, layout: Layout, rejects_are_rows: bool) -> list[str]:
     output = settings.output
     names = [
         shard_name(output, split.name, shard, split.shards, records)
@@ -93,7 +93,7 @@ def shard_names(settings: PlanSettings, layout: Layout) -> list[str]:
             )
     suffix = (
         format_named(output.format).suffix(output.codec)
-        if settings.rows
+        if rejects_are_rows
         else format_named(DEFAULT_FORMAT).suffix("none")
     )
     rejects = [

@@ -22,6 +22,7 @@ class Tally(Element):
     warnings: tuple[str, ...]
     documents: dict[str, Blob]
     failure: Failure | None
+    is_rewritten: bool  # its records are in parts, and no longer as they were read
 
 
 def tally(ledger: Ledger, with_part_names: bool = False) -> Tally:
@@ -42,4 +43,5 @@ def tally(ledger: Ledger, with_part_names: bool = False) -> Tally:
         ledger.warnings,
         ledger.documents,
         ledger.failure,
+        bool(ledger.parts),
     )
