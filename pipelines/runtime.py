@@ -14,7 +14,7 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.pipelines.beam_options import DRY_RUN, ignored_options, separate_options
 from tfrebuild.pipelines.beam_options import quietly as quietly
 from tfrebuild.pipelines.machine import usable_cores
-from tfrebuild.pipelines.runners.preflight import packages_for, preflight
+from tfrebuild.pipelines.runners.preflight import preflight
 from tfrebuild.storage.held import HeldFolder
 from tfrebuild.storage.local import Storage, is_url
 
@@ -38,7 +38,6 @@ class Runtime:
         if others:
             raise ConfigError(f"unexpected argument: {others[0]}.")
         self.schemes: set[str] = set()  # of the URLs in the configs that were opened
-        self.packages: set[str] = set()  # the optional ones that those configs need
         self.held: HeldFolder | None = None  # the data that was given in memory
         self.dry_run = DRY_RUN in options
         self.beam_options = [option for option in options if option != DRY_RUN]
@@ -110,7 +109,6 @@ def open_source(
     locations = [runtime.given.get(name) or "" for name in ("temp_location", "staging_location")]
     schemes = {path.partition("://")[0] for path in (*paths, *locations) if is_url(path)}
     runtime.schemes |= schemes
-    runtime.packages |= packages_for(config)
     if runtime.runner == "dataflow":
         preflight(config, runtime.given)
     if ignored := ignored_options(runtime.beam_options, runtime.runner, schemes):

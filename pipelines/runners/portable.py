@@ -29,6 +29,7 @@ from tfrebuild.pipelines.runners.worker_package import send_package
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.local import Storage, is_url
 
+_TESTED_FLINK = "1.20"
 _RETRIES = _SUBMISSIONS = 3
 _POLL_SECONDS, _NOTICE_SECONDS = 2, 60
 _LINES_KEPT = 15
@@ -67,6 +68,9 @@ def adapt_options(options: Any, runtime: Runtime, folder: str) -> None:
         server = options.view_as(JobServerOptions)
         server.job_server_jvm_properties = [*server.job_server_jvm_properties, *_OPENED]
     if runtime.runner == "flink":
+        # `given` lacks an option that has Beam's default, which is the latest version.
+        if not any(option.partition("=")[0] == "--flink_version" for option in runtime.beam_options):
+            options.view_as(FlinkRunnerOptions).flink_version = _TESTED_FLINK
         if runtime.workers and "parallelism" not in given:
             options.view_as(FlinkRunnerOptions).parallelism = runtime.workers
         # By Flink's own defaults, one lost worker fails the job, and every stage holds its memory at once.

@@ -14,8 +14,8 @@ from tfrebuild.storage.local import is_url
 _PACKAGE_OF_FUNCTION = {"duration": "soundfile"}  # in expressions
 
 
-def packages_for(config: Config) -> set[str]:
-    """The optional packages that its steps need."""
+def _packages_for(config: Config) -> set[str]:
+    """The optional packages that its steps are sure to need."""
     packages: set[str] = set()
     for value in config.step_values():
         if isinstance(value, Section):
@@ -48,7 +48,7 @@ def preflight(config: Config, given: dict[str, Any]) -> None:
     problems += _out_of_reach(_paths(config))
     problems += [
         f"the workers get this machine's version of {package}, and it has none; run `pip install {package}`"
-        for package in sorted(packages_for(config))
+        for package in sorted(_packages_for(config))
         if not given.get("sdk_container_image") and not _is_installed(package)
     ]
     if not _is_installed("google.cloud.storage") or not _is_installed("google.cloud.dataflow"):

@@ -28,8 +28,9 @@ from tfrebuild.pipelines.runtime import Runtime
 
 _SOURCES = (".py", ".pyi", ".cc", ".h", ".jinja", ".css")
 # These decide the bytes of the output, or what the job's pickle means.
-_PINNED = ("array-record", "cloudpickle", "numpy", "pillow", "pyarrow", "pydantic", "zlib-ng")
-_OPTIONAL = ("soundfile", "tokenizers")  # A job gets those that its steps need, and an image gets them all.
+_PINNED = ("cloudpickle", "jinja2", "numpy", "pillow", "pyarrow", "pydantic", "zlib-ng")
+# Workers get all of these that the launcher has, since it may be the data, and not a step, that calls for one.
+OPTIONAL = ("array-record", "soundfile", "tokenizers")
 _WORKERS_GLIBC = 31  # 2.31 is Debian 11's, the oldest that Beam's recent images were built on
 _ARM_MACHINES = ("t2a-", "c4a-", "n4a-")
 _PYTHON = f"cp{sys.version_info.major}{sys.version_info.minor}"
@@ -58,10 +59,10 @@ setup(
 """
 
 
-def pins(extras: str = "gcp,aws", optional: Iterable[str] = _OPTIONAL) -> list[str]:
+def pins(extras: str = "gcp,aws") -> list[str]:
     """What workers must have in this machine's versions."""
     found = [f"apache-beam[{extras}]=={importlib.metadata.version('apache-beam')}"]
-    for name in (*_PINNED, *sorted(optional)):
+    for name in (*_PINNED, *OPTIONAL):
         with suppress(importlib.metadata.PackageNotFoundError):
             found.append(f"{name}=={importlib.metadata.version(name)}")
     return found
@@ -75,7 +76,7 @@ def send_package(options: Any, runtime: Runtime, folder: str) -> None:
     """Builds it in `folder`, and adds it to Beam's options."""
     packages = runtime.given.get("extra_packages") or []
     wheel = next(filter(is_our_wheel, packages), None)
-    pinned = pins("gcp,aws" if "s3" in runtime.schemes else "gcp", runtime.packages)
+    pinned = pins("gcp,aws" if "s3" in runtime.schemes else "gcp")
     ours = build_package(folder, pinned, runtime.given.get("machine_type") or "", wheel)
     options.view_as(SetupOptions).extra_packages = [*(path for path in packages if not is_our_wheel(path)), ours]
 

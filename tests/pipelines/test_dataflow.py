@@ -1,5 +1,7 @@
 """Beam's real DataflowRunner submits to a fake, whose workers install and run what was staged."""
 
+import gzip
+import io
 import json
 import os
 import re
@@ -7,24 +9,30 @@ import site
 import subprocess
 import sys
 import tarfile
+import wave
 import zipfile
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import pytest
 from conftest import ROOT
+from dataflow_workers import Workers, bare_environment, retagged_wheel
 from emulators import ACCESS_KEY, SECRET_KEY, FakeDataflow
-from judges import data_files
+from judges import data_files, image
 from stores import empty_stores, emulators, store  # noqa: F401
 from test_cloud import IN_SUMMER_TIME, time_zone  # noqa: F401
 from test_runners import write_job
 
 from tfrebuild.core import VERSION
-from tfrebuild.native import _native
+from tfrebuild.core.config import base
+from tfrebuild.core.config.base import Section
+from tfrebuild.core.config.input import Input
+from tfrebuild.core.config.steps import STEPS, step_class
+from tfrebuild.pipelines.runners.worker_package import OPTIONAL
 
 on_gs = pytest.mark.parametrize("store", ["gs"], indirect=True)
-PYTHON = f"cp{sys.version_info.major}{sys.version_info.minor}"
 
 
 def test_dataflow_mistakes_are_found_before_submitting(cli, monkeypatch):
@@ -40,98 +48,14 @@ def test_dataflow_mistakes_are_found_before_submitting(cli, monkeypatch):
     assert "`gcp` extra" in cli("convert", "gs://b/in", "--to", "gs://b/out", *options, status=2).err
 
 
-# Dataflow's workers would run the staged graph; here Beam's own engine does.
-WORKER = """
-import json, sys
-import tfrebuild.native._native
-from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.portability.api import beam_runner_api_pb2
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from apache_beam.transforms import environments
-
-assert tfrebuild.native._native.__file__.startswith(sys.prefix)
-pipeline = beam_runner_api_pb2.Pipeline.FromString(open("pipeline.pb", "rb").read())
-for environment in pipeline.components.environments.values():
-    environment.CopyFrom(environments.EmbeddedPythonEnvironment.default().to_runner_api(None))
-result = FnApiRunner(bundle_repeat=1).run_via_runner_api(pipeline, PipelineOptions([]))
-counters = [c for c in result.metrics().query()["counters"] if c.key.metric.name == "records_read"]
-print(json.dumps({"records_read": sum(c.result for c in counters)}))
-"""
-
-
-@dataclass
-class Workers:
-    """They live in UTC, and see none of the launcher's files."""
-
-    store: object
-    folder: Path
-    pip_options: tuple = ()
-    package: str = ""
-
-    def __post_init__(self):
-        self.python, self.fake = self.folder / "bin/python", FakeDataflow(self.work)
-        self.options = ["--runner=DataflowRunner", "--project=example", "--region=us-central1", "--no_auth"]
-        self.options += [
-            f"--temp_location={self.store.url}/tmp",
-            f"--dataflow_endpoint=http://localhost:{self.fake.port}",
-        ]
-
-    def run(self, *command):
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"TZ": "UTC0"}
-        return subprocess.run([self.python, *command], cwd=self.folder, env=environment, capture_output=True, text=True)
-
-    def download(self, url, name):
-        key = re.sub("^(gs://|storage.googleapis.com/)bucket/", "", url)
-        (self.folder / name).write_bytes(self.store.client.bucket("bucket").blob(key).download_as_bytes())
-
-    def install(self, job):
-        """As sdks/python/container/piputil.go does: twice, and unless an experiment says otherwise, not isolated."""
-        for package in job["environment"]["workerPools"][0]["packages"]:
-            self.download(package["location"], package["name"])
-        isolated = "pip_use_build_isolation" in job["environment"].get("experiments", ())
-        pip = ["-m", "pip", "install", "--no-cache-dir", "--disable-pip-version-check", *self.pip_options]
-        (self.package,) = (self.folder / "extra_packages.txt").read_text().split()
-        for first in (["--upgrade", "--force-reinstall", "--no-deps"], []):
-            ran = self.run(*pip, *first, *["--no-build-isolation"] * (not isolated), self.folder / self.package)
-            assert ran.returncode == 0, ran.stdout[-2000:] + ran.stderr[-2000:]
-
-    def work(self, job):
-        self.download(job["environment"]["sdkPipelineOptions"]["options"]["pipelineUrl"], "pipeline.pb")
-        if not self.package:
-            self.install(job)
-        for name in ("rules.py", "weights.csv"):
-            os.rename(name, f"{name}.away")
-        ran = self.run("-c", WORKER)
-        for name in ("rules.py", "weights.csv"):
-            os.rename(f"{name}.away", name)
-        self.fake.counters = json.loads(ran.stdout) if ran.returncode == 0 else {}
-        return ran.stderr[-3000:] if ran.returncode else None
-
-
-def bare_environment(folder):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    return next(folder.glob("lib/*/site-packages"))
-
-
-def retagged_wheel(platform, change=lambda source: source):
-    """Of the extension that is built here."""
-    path = Path(f"tfrebuild-{VERSION}-{PYTHON}-{PYTHON}-{platform}.whl")
-    with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr(f"tfrebuild-{VERSION}.dist-info/WHEEL", f"Tag: {PYTHON}-{PYTHON}-{platform}\n")
-        for file in filter(Path.is_file, Path(_native.__file__).parent.iterdir()):
-            wheel.writestr(f"tfrebuild/native/{file.name}", change(file.read_bytes()))
-    return f"--extra_package={path}"
-
-
 @on_gs
-def test_a_staged_wheel_gives_the_local_bytes(cli, store, tune, tmp_path, time_zone):
+def test_a_staged_wheel_gives_the_local_bytes(cli, store, tune, tmp_path_factory, time_zone, monkeypatch):
     tune(unit_bytes=9000, partition_rows=500)  # cuts files
     time_zone(IN_SUMMER_TIME)
-    # It borrows the libraries installed here, but not the hook that finds this checkout.
-    (bare_environment(tmp_path / "worker") / "libraries.pth").write_text(site.getsitepackages()[0])
-    workers = Workers(store, tmp_path / "worker", ("--no-index", "--no-deps", "--ignore-installed", "--no-compile"))
+    workers = Workers.borrowing(tmp_path_factory.mktemp("worker"))
+    workers.store = store
     assert workers.run("-c", "import tfrebuild.core").returncode
-    with workers.fake:
+    with workers:
         run = ["run", "config.yaml", *store.paths, *workers.options]
         assert "does not fit the workers" in cli(*run, retagged_wheel("manylinux_2_39_x86_64"), status=2).err
         assert (
@@ -146,22 +70,49 @@ def test_a_staged_wheel_gives_the_local_bytes(cli, store, tune, tmp_path, time_z
         assert store.files("out/data") == data_files("out")
         assert (workers.folder / "pipeline.pb").stat().st_size < 1 << 20
         metadata = zipfile.ZipFile(workers.folder / workers.package).read(f"tfrebuild-{VERSION}.dist-info/METADATA")
-        assert all(f"{name}=={version(name)}\n" in metadata.decode() for name in ("pyarrow", "pillow", "numpy"))
+        assert all(f"{name}=={version(name)}\n" in metadata.decode() for name in ("pyarrow", "jinja2", *OPTIONAL))
         assert "error: the filter keeps nothing" in cli(*run, "--overwrite", "--set", "filter=id < 0", status=1).err
+
+        write_raw_job(store)
+        monkeypatch.setattr("tfrebuild.core.passes.table_input.LARGE_BYTES", 100)
+        cli("run", "raw.yaml")
+        cli("run", "raw.yaml", "--set", f"output={store.url}/raw", *workers.options, retagged_wheel())
+        assert store.files("raw/data") == data_files("raw")
+
+
+def write_raw_job(store):
+    """Its tokenizer and its small table are local, and its steps need both optional packages."""
+    with wave.open(sound := io.BytesIO(), "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(bytes(200))
+    store.put("files/0", sound.getvalue())
+    store.put("files/1", image(1))
+    store.put("rows.csv", ("id,text\n" + "".join(f"{n},{'ab'[n % 2]}\n" for n in range(30))).encode())
+    store.put("large.csv.gz", gzip.compress(("id,x\n" + "".join(f"{n},{n / 4}\n" for n in range(90))).encode()))
+    Path("small.csv").write_text("text,y\na,1\nb,2\n")
+    model = {"type": "WordLevel", "vocab": {"a": 0, "b": 1}, "unk_token": "a"}
+    Path("tokenizer.json").write_text(json.dumps({"version": "1.0", "model": model}))
+    steps = [
+        {"join": [{"table": f"{store.url}/large.csv.gz", "key": "id"}, {"table": "small.csv", "key": "text"}]},
+        {"derive": {"media": {"file": "str(id % 2)", "folder": f"{store.url}/files"}}},
+        {"filter": "decodes(media)"},
+        {"derive": {"ids": {"tokenize": "text", "with": "tokenizer.json"}}},
+    ]
+    Path("raw.yaml").write_text(json.dumps({"input": f"{store.url}/rows.csv", "steps": steps, "output": "raw"}))
 
 
 @pytest.mark.stress
 @pytest.mark.timeout(1800)
 @on_gs
-def test_the_staged_job_installs_in_beams_image(cli, store, tmp_path, time_zone):
+def test_the_staged_job_installs_in_beams_image(cli, store, tmp_path_factory, time_zone):
     """Needs a package index. The image has Beam with its `gcp` extra, pip, setuptools and wheel."""
     time_zone(IN_SUMMER_TIME)
-    bare_environment(tmp_path / "worker")
-    workers = Workers(store, tmp_path / "worker")
-    image = [f"apache-beam[gcp]=={version('apache-beam')}", "pip", "setuptools", "wheel"]
-    subprocess.run([sys.executable, "-m", "uv", "pip", "install", "--python", workers.python, *image], check=True)
+    workers = Workers(store, tmp_path_factory.mktemp("worker"))
+    bare_environment(workers.folder)
+    packages = [f"apache-beam[gcp]=={version('apache-beam')}", "pip", "setuptools", "wheel"]
+    subprocess.run([sys.executable, "-m", "uv", "pip", "install", "--python", workers.python, *packages], check=True)
     assert workers.run("-c", "import pybind11").returncode
-    with workers.fake:
+    with workers:
         cli("run", "config.yaml", *store.paths, *workers.options)
     assert store.files("out/data") == data_files("out")
 
@@ -263,26 +214,25 @@ def test_what_workers_cannot_reach_is_refused(cli, store, tmp_path, monkeypatch,
     assert not jobs
 
 
-@on_gs
-@pytest.mark.parametrize(
-    ("steps", "package"),
-    [
-        ({"derive": {"ids": {"tokenize": "text", "with": "tokenizer.json"}}}, "tokenizers"),
-        ({"filter": "duration(text) < 10"}, "soundfile"),
-    ],
-)
-def test_workers_get_the_packages_that_the_steps_need(cli, store, tmp_path, steps, package):
-    model = {"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "a"}
-    Path("tokenizer.json").write_text(json.dumps({"version": "1.0", "model": model}))
-    workers = Workers(store, tmp_path)
-    workers.fake.work = lambda job: None
-    with workers.fake:
-        cli(*small_job(store, workers, **steps), "--no-wait")
-    (sdist,) = (content for name, content in store.files("tmp").items() if name.endswith(".tar.gz"))
-    Path("sdist").write_bytes(sdist)
-    with tarfile.open("sdist") as archive:
-        setup = archive.extractfile(f"tfrebuild-{VERSION}/setup.py").read().decode()
-    assert re.findall(r"(?:tokenizers|soundfile)==[^']+", setup) == [f"{package}=={version(package)}"]
+def path_fields(kind, seen):
+    """Of the sections in this type, as `Section.field`."""
+    if isinstance(kind, type) and issubclass(kind, Section) and kind not in seen:
+        seen.add(kind)
+        for name, hint in get_type_hints(kind, include_extras=True).items():
+            if name in kind.model_fields:
+                yield from [(kind, name)] * (repr(base.Path.__metadata__[0]) in repr(hint))
+                yield from path_fields(hint, seen)
+    for inner in get_args(kind):
+        yield from path_fields(inner, seen)
+
+
+def test_every_path_of_a_step_travels_or_is_checked():
+    """A new path must either be read in `prepare` and be listed here, or be given by `read_by_workers`."""
+    travelling = {"table", "source", "depends", "template"}
+    found = {pair for name in STEPS for pair in path_fields(step_class(name).spec_type, {Input})}
+    assert {"table", "folder"} <= {name for _, name in found}
+    for kind, name in found:
+        assert name in travelling or "path" in kind.model_construct(**{name: "path"}).read_by_workers(), (kind, name)
 
 
 def test_a_users_pipeline_keeps_keys_out_of_its_graph(empty_stores):

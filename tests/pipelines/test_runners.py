@@ -168,6 +168,19 @@ def test_a_function_cannot_end_the_run_as_a_success():
     assert "os._exit(0)" in finish(start("run", "c.yaml"), status=1)
 
 
+@pytest.mark.parametrize(("given", "version"), [([], "1.20"), (["--flink_version", "2.2"], "2.2")])
+def test_flink_is_the_tested_one_unless_another_is_named(given, version):
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    from tfrebuild.pipelines.runners import portable
+    from tfrebuild.pipelines.runtime import Runtime
+
+    runtime = Runtime(["--runner=FlinkRunner", "--job_server_java_launcher=sh", *given])
+    options = PipelineOptions(runtime.beam_options)
+    portable.adapt_options(options, runtime, ".")
+    assert options.get_all_options()["flink_version"] == version
+
+
 def test_a_job_server_that_cannot_be_had(cli, monkeypatch):
     write("in", [example(id=1)])
     Path("server.jar").touch()
