@@ -29,6 +29,8 @@ DROP_REASONS = {
     "duplicate": "duplicates",
     "near_duplicate": "near-duplicates",
     "no_items": "too few items",
+    "too_long": "too long for a pack",
+    "no_assistant": "no assistant's turn",
     "key_missing": "no resample key",
     "resample": "left out by resampling",
     "map": "the function gave no record",
@@ -86,6 +88,7 @@ class StepEntry(TypedDict):
     records_in: int
     records_out: int
     items_dropped: NotRequired[int]
+    fill: NotRequired[float]  # the share of its packs' room that whole records take
 
 
 class Identity(TypedDict):

@@ -38,6 +38,8 @@ class Books:
             steps.append({"step": each.name, "records_in": records, "records_out": (records := records + _change(own))})
             if "items_dropped" in step_class(each.name).counts:
                 steps[-1]["items_dropped"] = own["items_dropped"]
+            if own["items_packed"]:
+                steps[-1]["fill"] = round(own["items_packed"] / (own["made"] * each.spec.length), 4)
         if records != written:
             raise RebuildError(f"the steps leave {records:,} records, but {written:,} were found.\nRun again.")
         read = stats.schema.records + stats.damaged + by_step[EARLIER_STEPS].total()

@@ -216,6 +216,7 @@ def step_lines(manifest: Manifest) -> list[tuple[str, str, int, int]]:
     for entry, (_, spec) in zip(manifest.get("steps", ()), resolved_steps(manifest["config"]), strict=False):
         text = _in_brief(spec)
         lost = f" ({counted(entry['items_dropped'], 'item')} left over)" if entry.get("items_dropped") else ""
+        lost += f" ({entry['fill']:.1%} full)" if "fill" in entry else ""
         lines.append((entry["step"], printable(shortened(text, 70)) + lost, entry["records_in"], entry["records_out"]))
     return lines
 

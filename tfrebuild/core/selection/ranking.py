@@ -175,7 +175,7 @@ def decide(ranking: Ranking, step: int, totals: Iterable[PartitionCounts]) -> It
     back[order] = np.arange(len(order))
     documents = {path: Blob.pickled(text) for path, text in notes.documents.items()}
     for partition, rows in zip(partitions, np.split(back, np.cumsum([len(part) for part in parts])[:-1]), strict=True):
-        decided = Decisions(partition, Blob.of({name: column[rows] for name, column in decisions.items()}))
+        decided = Decisions(partition, Blob.of({name: arrays.take(column, rows) for name, column in decisions.items()}))
         yield (
             replace(decided, warnings=tuple(notes.warnings), documents=documents)
             if partition == min(partitions)
@@ -200,7 +200,7 @@ def answer(totals: PartitionCounts, decided: Decisions | None) -> Iterator[tuple
     by_key["total"], notes = counts, decided or Decisions(totals.partition, None)
     for ledger, keys in totals.ledgers:
         at = slice(start, start := start + keys)
-        own = {name: column[codes[at]] for name, column in by_key.items()}
+        own = {name: arrays.take(column, codes[at]) for name, column in by_key.items()}
         yield ledger, replace(notes, table=Blob.of(own | {name: column[at] for name, column in results.items()}))
         notes = Decisions(totals.partition, None)  # the first ledger takes them to the plan
 

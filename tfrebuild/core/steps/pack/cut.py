@@ -1,0 +1,83 @@
+"""`pack` as it is by default: lays each split's lists end to end, and cuts them into records of one length."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.edits.columns import encoded
+from tfrebuild.core.errors import DataError, counted
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.passes.fold import Folded, Placed
+from tfrebuild.core.passes.step import Round
+from tfrebuild.core.selection.counts import KeyCounts, compacted
+from tfrebuild.core.selection.offsets import Offsets, lined_up, rows_in_line
+from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
+from tfrebuild.core.selection.relatives import count_parted
+from tfrebuild.core.selection.seeds import key_seeds
+from tfrebuild.core.steps.pack.lists import PackLists
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array
+
+
+class PackCut(PackLists):
+    def rounds(self) -> list[Round]:
+        return [self.checked, _Order(self.spec.shuffle, self.seed), Offsets(), self._accounted]
+
+    def _accounted(self, ledger: Ledger) -> Ledger:
+        rows = rows_in_line(ledger)
+        if len(short := rows[ledger["line_total"][rows] < self.spec.length]):
+            split = ledger.splits[ledger.split_numbers()[short[0]]]
+            raise DataError(
+                f"{self.where}: {split} has only {counted(int(ledger['line_total'][short[0]]), 'item')}, too few for "
+                f"a length of {self.spec.length:,}.\nGive a shorter `length`, or `whole: true`, which allows short packs."
+            )
+        starts, ends = self._kept(ledger, rows)
+        dropped = ledger["amount"][rows].sum() - (ends - starts).sum()
+        ledger = ledger.counting("parted", count_parted(ledger, rows, rows))
+        return ledger.counting("merged", len(rows)).counting("items_dropped", dropped)
+
+    def _kept(self, ledger: Ledger, rows: Array) -> tuple[Array, Array]:
+        """Where the items of each record start and end, without its split's remainder."""
+        starts, end = ledger["start"][rows], ledger["line_total"][rows] // self.spec.length * self.spec.length
+        return np.minimum(starts, end), np.minimum(starts + ledger["amount"][rows], end)
+
+    def placed(self, ledger: Ledger, bucket_bytes: int) -> Placed:
+        size = self.packs_in_bucket(bucket_bytes) * self.spec.length
+        starts, ends = self._kept(ledger, rows := ledger.rows_in())
+        counts = ((ends - 1) // size - starts // size + 1) * (ends > starts)
+        rows, buckets = np.repeat(rows, counts), arrays.spans(starts // size, counts)
+        starts, ends = np.repeat(starts, counts), np.repeat(ends, counts)
+        first, last = np.maximum(starts, buckets * size), np.minimum(ends, (buckets + 1) * size)
+        earlier = ledger["line_start"][rows] // size + ledger["line_number"][rows]  # buckets, of other splits
+        return Placed(rows, earlier + buckets, {"start": first, "skipped": first - starts, "count": last - first})
+
+    def order(self, columns: dict[str, Any]) -> Array:
+        return np.argsort(columns["start"])
+
+    def fold(self, records: Batch, columns: dict[str, Any]) -> Folded:
+        length = self.spec.length
+        made = int(columns["count"].sum()) // length
+        packs = self.joined(records, columns["skipped"], columns["count"], np.full(made, length))
+        numbers = columns["start"][0] // length + np.arange(made)
+        return Folded(encoded(dict(sorted(packs.items())), made), numbers, np.zeros(made, np.int64), made)
+
+
+@dataclass(frozen=True)
+class _Order(Ranking):
+    shuffle: bool
+    seed: int
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        rows, names = ledger.rows_in(), arrays.binary_of(split.encode() for split in ledger.splits)
+        return (
+            RankRequest(rows, *compacted(ledger.split_numbers()[rows].astype(np.int32), names)) if len(rows) else None
+        )
+
+    def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:
+        return {"seed": key_seeds(self.seed, "pack", totals.keys)}
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        ranks = result.shuffled_ranks() if self.shuffle else result.ranks()
+        return lined_up(ledger, result.rows, result.by_key["seed"][result.codes], ranks)

@@ -1,0 +1,120 @@
+"""What both kinds of `pack` do: they check the lists, and lay pieces of them end to end."""
+
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core import warnings
+from tfrebuild.core.edits.columns import column_of, decoded, values_of
+from tfrebuild.core.errors import ConfigError, DataError, listed
+from tfrebuild.core.expressions.values import Lists
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.fold import Fold, stored_constant
+from tfrebuild.core.passes.step import Conclusion
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.steps.pack.spec import PackSpec
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array
+
+_ITEM_BYTES = 16  # while it is folded, which decides how many items make a bucket
+
+
+class PackLists(Fold):
+    spec_type = PackSpec
+    spec: PackSpec
+    counts = ("items_dropped",)
+
+    def bind(self, types: Types) -> None:
+        names = self.spec.features
+        types.read(f"{self.where}.feature", names)
+        for name in names:
+            self._require_plain_list(types, name)
+        self._separators = {
+            name: stored_constant(types, name, value, self.where) for name, value in self.spec.separators.items()
+        }
+        others = [label for label in types.labels() if label not in names]
+        # The lists that may turn out to be parallel, each with the number of values that make one of its items.
+        self._left_out = {label: types.item_width(label) for label in others if _may_be_parallel(types, label)}
+        types.read(self.where, self._left_out)
+        self.features = [FeatureId(name, False) for name in names]
+        types.has_unseen = False
+        for label in others:
+            types.drop(label)
+        for name in names:
+            types.reshape(name, False, (None,), self.id)
+
+    def _require_plain_list(self, types: Types, name: str) -> None:
+        shape = types.shape(name)
+        is_text = types.exact and shape.kind == "bytes" and not types.holds_lists(name)
+        if is_text or types.is_whole(name) or types.item_shape(name) or (shape.kind and shape.candidates[0].sequence):
+            raise ConfigError(
+                f"{self.where}.feature: {name!r} is no plain list.\n"
+                "For text, pack its tokens: `derive: {tokens: {tokenize: NAME, with: TOKENIZER}}`. For chats, see `chat`."
+            )
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        """A fault is only noted here, since a step before this one may still drop the record."""
+        columns = [batch.view.column(name)[0] for name in self.spec.features]
+        lengths = np.stack([np.diff(column.offsets)[batch.rows] for column in columns], axis=1).astype(np.int64)
+        for label, width in self._left_out.items():
+            other = batch.view.feature(label)
+            if not isinstance(other, Lists) or (other.lengths[batch.rows] != lengths[:, 0] * width).any():
+                batch.stats.changed.add(label)
+        found = {
+            "amount": lengths[:, 0] + bool(self._separators),
+            "has_list": np.any([column.typed[batch.rows] for column in columns], axis=0),
+        }
+        return found | ({"lengths": lengths} if len(columns) > 1 else {})
+
+    def checked(self, ledger: Ledger) -> Ledger:
+        """The first round."""
+        rows = ledger.rows_in()
+        if "lengths" in ledger and (is_uneven := np.ptp(ledger["lengths"][rows], axis=1) > 0).any():
+            row = int(rows[np.argmax(is_uneven)])
+            lengths = zip(self.spec.features, ledger["lengths"][row], strict=True)
+            raise DataError(
+                f"{self.where}: the lists would not line up, since here "
+                f"{listed(f'{name!r} has {length:,}' for name, length in lengths)} items.\n"
+                "Mend such records, or filter them out.",
+                ledger.place(row),
+            )
+        return ledger.changed("lengths").without(rows[~ledger["has_list"][rows]], "no_items")
+
+    def packs_in_bucket(self, bucket_bytes: int) -> int:
+        return max(1, bucket_bytes // (_ITEM_BYTES * len(self.features) * self.spec.length))
+
+    def joined(self, records: Batch, skipped: Array, counts: Array, sizes: Array) -> dict[FeatureId, Column]:
+        """Packs of these `sizes`. Each record gives `counts` items after `skipped`, and its separator is its last."""
+        packed = {}
+        for feature, column in zip(self.features, decoded(records, self.features), strict=True):
+            indexes = arrays.spans(column.offsets[:-1] + skipped, counts)
+            values = values_of(column)
+            if separator := self._separators.get(feature.name):
+                kind = column.kind or separator.kind
+                values = column.flat(kind)
+                has_separator = skipped + counts > np.diff(column.offsets)
+                indexes[np.cumsum(counts)[has_separator] - 1] = len(values)
+                values = arrays.concatenate([values, separator.flat(kind)])
+            packed[feature] = column_of(arrays.take(values, indexes), sizes, np.ones(len(sizes), bool))
+        return packed
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        parallel = [label for label in self._left_out if label not in conclusion.stats.changed]
+        if parallel and self.counted(conclusion, "merged"):
+            raise ConfigError(
+                f"{self.where} would lose {listed(map(repr, parallel))}, though in every record as long as "
+                f"{self.spec.features[0]!r}.\nPack with `feature: [{', '.join([*self.spec.features, *parallel])}]`, "
+                f"or put `columns: {{drop: [{', '.join(parallel)}]}}` before this step."
+            )
+        if dropped := self.counted(conclusion, "no_items"):
+            conclusion.warnings.append(warnings.nothing_to_pack(self.where, dropped, self.spec.features[0]))
+
+
+def _may_be_parallel(types: Types, label: str) -> bool:
+    """A config whose last `columns` drops the list has said that it is not wanted."""
+    is_list = types.holds_lists(label) or types.shape(label).candidates[0].sequence
+    return is_list and not types.is_whole(label) and types.config.columns.keeps(label)
