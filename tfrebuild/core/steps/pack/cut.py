@@ -31,7 +31,7 @@ class PackCut(PackLists):
             split = ledger.splits[ledger.split_numbers()[short[0]]]
             raise DataError(
                 f"{self.where}: {split} has only {counted(int(ledger['line_total'][short[0]]), 'item')}, too few for "
-                f"a length of {self.spec.length:,}.\nGive a shorter `length`, or `whole: true`, which allows short packs."
+                f"a length of {self.spec.length:,}.\nGive a shorter `length`, or allow short packs with `whole: true`."
             )
         starts, ends = self._kept(ledger, rows)
         dropped = ledger["amount"][rows].sum() - (ends - starts).sum()

@@ -53,7 +53,7 @@ class PackLists(Fold):
         if is_text or types.is_whole(name) or types.item_shape(name) or (shape.kind and shape.candidates[0].sequence):
             raise ConfigError(
                 f"{self.where}.feature: {name!r} is no plain list.\n"
-                "For text, pack its tokens: `derive: {tokens: {tokenize: NAME, with: TOKENIZER}}`. For chats, see `chat`."
+                "For text, pack its tokens: `derive: {tokens: {tokenize: NAME, with: TOKENIZER}}`."
             )
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:

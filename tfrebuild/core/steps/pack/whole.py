@@ -133,7 +133,7 @@ class _Places(Ranking):
         return [np.array(runs[length], _RUN).tobytes() for length in lengths.tolist()], count_packs(found)
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        by_key = result.by_key
+        by_key: dict[str, Any] = result.by_key
         codes = result.codes
         runs = np.frombuffer(b"".join(by_key["runs"].to_pylist()), _RUN)
         starts = arrays.offsets_of(runs["records"])
