@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import random
 import uuid
 from collections import Counter
 from decimal import Decimal
@@ -250,3 +251,41 @@ def test_views_with_nulls():
     run()
     assert Counter(written()["s"].to_pylist()) == Counter(table["s"].to_pylist())
     assert [record["s"] for record in tfrebuild.records("in")] == ["a", None, "b"]
+
+
+def random_array(rng, rows, depth, may_be_null=True):
+    """Of any of the plain types above, inside structs, lists and maps."""
+    nulls = [may_be_null and rng.random() < 0.25 for _ in range(rows)]
+    if not depth:
+        kind, make = rng.choice([pair for pair in VALUES.values() if not pa.types.is_nested(pair[0])])
+        return pa.array([None if is_null else make(rng.randrange(ROWS)) for is_null in nulls], kind)
+    mask = pa.array(nulls, pa.bool_())
+    shape = rng.choice(["struct", "list", "map"])
+    if shape == "struct":
+        names = rng.sample(["a", "b c", "\u00e9"], rng.randint(1, 3))
+        return pa.StructArray.from_arrays([random_array(rng, rows, depth - 1) for _ in names], names, mask=mask)
+    offsets = np.cumsum([0, *(0 if is_null else rng.randrange(3) for is_null in nulls)], dtype=np.int32)
+    items = random_array(rng, offsets[-1], depth - 1)
+    if shape == "list":
+        return pa.ListArray.from_arrays(offsets, items, mask=mask)
+    return pa.MapArray.from_arrays(offsets, pa.array(map(str, range(offsets[-1])), pa.string()), items, mask=mask)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [{"filter": "id >= 0"}, {"derive": {"next": "id + 1"}}],
+        [{"explode": "xs"}],
+        [{"map": lambda record: record | {"new": 1}}],
+        [{"map": {"python": lambda batch: batch, "batched": True}}],
+        [{"columns": {"rename": {"xs": "ys"}}}, {"dedupe": True}],
+    ],
+)
+def test_random_columns_pass_the_steps_that_do_not_touch_them(steps):
+    rng = random.Random(1)
+    columns = {f"plain{n}": random_array(rng, 8, 0) for n in range(8)}
+    columns |= {f"nested{n}": pa.StructArray.from_arrays([random_array(rng, 8, n % 4)], ["x"]) for n in range(24)}
+    save(pa.table(columns | {"id": range(8), "xs": [[1]] * 8}))
+    run(steps=steps)
+    before, after = written("in").select(columns), written().select(columns)
+    assert (after.schema, after.to_pylist()) == (before.schema, before.to_pylist())

@@ -11,6 +11,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain
 from typing import Any, TypeAlias
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +47,8 @@ def _spelt(value: Any) -> Any:
     """As `json_values.py` spells what JSON lacks."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if isinstance(value, UUID):
+        return value.hex
     if isinstance(value, bytes | bytearray):
         return value.hex()
     if isinstance(value, datetime) and value.tzinfo:

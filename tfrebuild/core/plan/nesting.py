@@ -34,10 +34,10 @@ from tfrebuild.native import arrays
 
 def with_whole_values(config: Config, source: Source, steps: list[Step]) -> tuple[Source, list[Step]]:
     """The source, set to leave some columns whole, and the steps with those that open them."""
-    nested = _nested_columns(source)
+    is_columnar = bool(config.output and format_named(config.output.format).columnar)
+    nested = _nested_columns(source, is_columnar)
     if not (nested and config.output):
         return source, steps
-    is_columnar = format_named(config.output.format).columnar
     names = {name for schema in source.conversion.files.schemas for name in schema.names} | {*source.conversion.types}
     read = [step.reads_whole(names, source.storage) for step in steps]
     rewrites = not is_columnar or any(step.needs_records for step in steps)
@@ -60,13 +60,16 @@ def with_whole_values(config: Config, source: Source, steps: list[Step]) -> tupl
     return replace(source, conversion=source.conversion.keeping_whole(whole)), steps
 
 
-def _nested_columns(source: Source) -> dict[str, Any]:
+def _nested_columns(source: Source, is_columnar: bool) -> dict[str, Any]:
+    """For a columnar output a uint64 counts too, since no feature holds its upper half."""
     if not all(format_named(name).columnar for name in source.dataset.by_format()):
         return {}
     schemas = source.conversion.files.schemas
     found = {}
-    for name in dict.fromkeys(field.name for schema in schemas for field in schema if is_nested(field.type)):
-        settled = unified([field for schema in schemas for field in schema if field.name == name])
+    fields = [field for schema in schemas for field in schema]
+    names = (field.name for field in fields if is_nested(field.type) or (is_columnar and field.type == pa.uint64()))
+    for name in dict.fromkeys(names):
+        settled = unified([field for field in fields if field.name == name])
         is_shaped = name in source.conversion.types and (
             source.conversion.types[name].shape or name in source.conversion.declared
         )

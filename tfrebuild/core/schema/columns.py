@@ -78,12 +78,14 @@ def arrow_of(field: Field, column: Column) -> Arrow:
     else:
         if column.kind not in (None, field.kind, "int64" if field.kind == "float" else None):
             raise _unexpected(field)
-        values = _values(field, column.flat(field.kind))
+        stored = column.flat(field.kind)
         if field.is_list:
             shape = field.shape if field.shape and field.dtype is None else (None,)
-            cells = _shaped(field, values, column.offsets, shape, column.typed)
+            cells = _shaped(field, _values(field, stored), column.offsets, shape, column.typed)
+        elif isinstance(field.carried, Whole):  # Arrow cannot `take` from every type, but it can from their texts
+            cells = _values(field, _scalars(field, stored, column))
         else:
-            cells = _scalars(field, values, column)
+            cells = _scalars(field, _values(field, stored), column)
     return nest(cells, column.steps[1], column.steps[0]) if column.steps else cells
 
 

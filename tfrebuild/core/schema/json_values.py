@@ -94,11 +94,12 @@ def _spellable(array: Arrow) -> Arrow:
 
 
 def values_of(texts: Arrow, kind: Any) -> Arrow:
-    """Undoes `texts_of`. No text may be null."""
+    """Undoes `texts_of`."""
     if is_json(kind):
         return pa.ExtensionArray.from_storage(kind, texts.view(pa.string()))
     if not len(texts):
         return pa.nulls(0, kind)
+    texts = pc.coalesce(texts, arrays.binary_scalar(b"null"))
     offsets, data = arrays.strings_of(arrays.join(b'{"value":', texts, b"}\n"))
     lines = data[offsets[0] : offsets[-1]]
     schema = pa.schema([("value", kind)])

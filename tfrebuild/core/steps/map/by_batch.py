@@ -112,7 +112,8 @@ def _nested_columns(
     for label, array in sorted(returned.items()):
         field = call.fields.by_label().get(label)
         was_whole = field is not None and isinstance(field.carried, Whole)
-        if is_nested(array.type) and (was_whole or (call.carries and holds_objects(array.type))):
+        stays_whole = was_whole and (is_nested(array.type) or array.type == pa.uint64())
+        if stays_whole or (is_nested(array.type) and call.carries and holds_objects(array.type)):
             is_kept = field and label in same and not field.sequence
             columns[FeatureId(label, False)] = (
                 decoded(given, [field.id])[0] if field and is_kept else whole_column(array)
