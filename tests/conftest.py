@@ -1,3 +1,4 @@
+import gc
 import ipaddress
 import json
 import os
@@ -44,6 +45,10 @@ def only_loopback(event, arguments):
 
 sys.addaudithook(only_loopback)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for its background jobs
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk through the objects of TensorFlow and PyTorch
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Fills a page's template. A page needs no network and runs no script."""
 
+from functools import cache
 from importlib import resources
 from typing import Any
 
@@ -31,7 +32,9 @@ def _file(name: str) -> str:
     return (resources.files("tfrebuild.core.report") / name).read_text("utf-8")
 
 
-def filled(template: str, **values: Any) -> str:
+@cache
+def _environment() -> jinja2.Environment:
+    """It keeps the templates that it has compiled, which takes a third of a small job's time."""
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_file), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -47,7 +50,11 @@ def filled(template: str, **values: Any) -> str:
         "damage": phrases.damage_line,
         "loss": phrases.loss_line,
     }
-    page = environment.get_template(template)
+    return environment
+
+
+def filled(template: str, **values: Any) -> str:
+    page = _environment().get_template(template)
     return page.render(
         version=VERSION, style=_file("page.css"), most_rows=MOST_ROWS, most_histograms=MOST_HISTOGRAMS, **values
     )
