@@ -4,6 +4,7 @@ import filecmp
 import functools
 import gzip
 import json
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -188,6 +189,19 @@ def without_copies(source: Path, out: Path, stdout: str) -> None:
     else:
         copies = column(out, "copy", "int64")
     require(0 <= len(copies) - 0.9 * documents <= 0.001 * documents, f"{len(copies):,} of {documents:,} are left")
+
+
+def same_chats(earlier: list[list[int]], source: Path, out: Path, stdout: str) -> None:
+    """The packs hold every chat whole, with the ids that the other contestant gave it."""
+    checksums = []
+    for path in (out / "data").glob("*.parquet"):
+        for packs in pq.ParquetFile(path).iter_batches(1000, columns=["input_ids", "seq_lengths"]):
+            require(pc.max(pc.list_value_length(packs["input_ids"])).as_py() <= 2048, "a pack is too long")
+            ids = packs["input_ids"].flatten().to_numpy().astype(np.int64)
+            checksums += map(zlib.crc32, np.split(ids, np.cumsum(packs["seq_lengths"].flatten())[:-1]))
+    require(len(checksums) == sum(path.read_bytes().count(b"\n") for path in source.iterdir()), "chats are missing")
+    earlier.append(sorted(checksums))
+    require(earlier[-1] == earlier[0], "the ids differ")
 
 
 def packed(tokens: list[int], source: Path, out: Path, stdout: str) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import checks
 from data import BIN, HERE, Data
-from step_peers import TOKENIZER
+from step_peers import CHAT_MODEL, TOKENIZER
 
 Check = Callable[[Path, Path, str], None]
 EQUAL_LABELS = {"key": "label", "balance": "equal"}
@@ -20,7 +20,7 @@ _LOOPBACK_UP = 'PATH="$PATH:/usr/sbin" ip link set lo up && exec "$@"'
 _ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", _LOOPBACK_UP, "sh"]
 _OTHERS = """
     gzip one-gzip parquet python-weight many-files growth dask engines edits resize diff load-batched torch start
-    csv jsonl csv-growth map map-batched group group-growth near near-growth tokenize
+    csv jsonl csv-growth map map-batched group group-growth near near-growth tokenize chat
 """
 
 
@@ -198,6 +198,16 @@ class Comparisons:
             {"pack": {"feature": "t", "length": 512, "separator": 50256}},
         )
         return [theirs, self._steps("tfrebuild", "jsonl", partial(checks.packed, counts), *steps)]
+
+    def chat(self) -> list[Contestant]:
+        check = partial(checks.same_chats, [])
+        steps = (
+            {"chat": {"with": CHAT_MODEL}},
+            {"pack": {"feature": ["input_ids", "labels"], "length": 2048, "whole": True}},
+        )
+        ours = self._steps("tfrebuild", "chats", check, *steps)
+        theirs = self._step_peer("datasets and trl", "apply_chat_template", "chats", check)
+        return [replace(ours, command=[*ours.command, "--set", "output.format=parquet"]), replace(theirs, slow=True)]
 
     def _steps(self, name: str, workload: str, check: Check, *steps: dict[str, object]) -> Contestant:
         source, config = self.data.folder(workload), self.data.root / f"{workload} {name} {next(iter(steps[0]))}.yaml"

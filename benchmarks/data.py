@@ -56,7 +56,7 @@ class Data:
         elif name == "tabular-later":  # a hundredth of the records went, a few changed, and all are shuffled
             steps = ["filter=score < 0.99", "derive.i0=i0 + 1 if score < 0.001 else i0", "output.shuffle=true"]
             self._converted(folder, *steps, "output.shards=16")
-        elif raw := re.fullmatch(r"(csv|jsonl)(-ten-times|-tenth)?", name):
+        elif raw := re.fullmatch(r"(csv|jsonl|chats)(-ten-times|-tenth)?", name):
             scale = self.scale * {None: 1, "-ten-times": 10, "-tenth": 0.1}[raw[2]]
             subprocess.run([sys.executable, HERE / "raw_workloads.py", raw[1], folder, str(scale)], check=True)
         elif name == "table":

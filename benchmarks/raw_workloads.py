@@ -1,10 +1,11 @@
-"""Seeded raw files: `tabular` without its list as one CSV, and `text` as JSON lines.
+"""Seeded raw files: `tabular` without its list as one CSV, and `text` and `chats` as JSON lines.
 
-usage: raw_workloads.py csv|jsonl FOLDER SCALE
+usage: raw_workloads.py csv|jsonl|chats FOLDER SCALE
 """
 
 import json
 import sys
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -53,5 +54,22 @@ def write_jsonl(folder: Path, scale: float) -> None:
                 file.write(json.dumps(row) + "\n")
 
 
+def write_chats(folder: Path, scale: float) -> None:
+    """One to three exchanges of made-up words, with capitals and punctuation. A third have a system turn."""
+    rng = np.random.default_rng(0)
+    letters = [rng.integers(97, 123, size, np.uint8).tobytes().decode() for size in rng.integers(2, 10, 50_000)]
+    words = np.array([[word, word.title(), f"{word},", f"{word}.", f"{word}.\n\n"] for word in letters], object)
+    for part, numbers in enumerate(np.array_split(np.arange(round(200_000 * scale)), 8)):
+        count = 300 * len(numbers)
+        stream = iter(words[zipf(rng, len(words), count), rng.choice(5, count, p=[0.8, 0.07, 0.06, 0.05, 0.02])])
+        with (folder / f"part-{part}.jsonl").open("w") as file:
+            for number in numbers.tolist():
+                roles = ["system"] * (number % 3 == 0) + ["user", "assistant"] * int(rng.integers(1, 4))
+                sizes = [rng.integers(10, 80) if role == "assistant" else rng.integers(5, 30) for role in roles]
+                texts = (" ".join(islice(stream, size)) for size in sizes)
+                messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
+                file.write(json.dumps({"messages": messages}) + "\n")
+
+
 if __name__ == "__main__":
-    {"csv": write_csv, "jsonl": write_jsonl}[sys.argv[1]](Path(sys.argv[2]), float(sys.argv[3]))
+    {"csv": write_csv, "jsonl": write_jsonl, "chats": write_chats}[sys.argv[1]](Path(sys.argv[2]), float(sys.argv[3]))

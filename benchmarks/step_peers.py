@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 TOKENIZER = "openai-community/gpt2"
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -53,6 +54,22 @@ def encode_batch(source: Path, out: Path) -> None:
             while texts := [json.loads(line)["text"] for line in islice(lines, 2000)]:
                 tokens += sum(map(len, tokenizer.encode_batch(texts))) + len(texts)
     print(tokens)
+
+
+def apply_chat_template(source: Path, out: Path) -> None:
+    """It makes no labels, since the model's template has no block that would give them."""
+    import datasets
+    import trl
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(CHAT_MODEL)
+    chats = datasets.Dataset.from_json(sorted(map(str, source.iterdir())), cache_dir=str(out / "cache"))
+    ids = chats.map(
+        lambda chat: {"input_ids": tokenizer.apply_chat_template(chat["messages"])["input_ids"]},
+        remove_columns=chats.column_names,
+        num_proc=CORES,
+    )
+    trl.pack_dataset(ids, 2048).to_parquet(out / "data/all.parquet")
 
 
 def datatrove(source: Path, out: Path) -> None:
