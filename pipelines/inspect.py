@@ -67,6 +67,7 @@ class Inspected:
         ]
         return {
             "kind": schema.kind,
+            "layout": ", ".join(dataset.layouts) or None,
             "records": schema.records,
             "bytes": dataset.size,
             "sampled": self.sampled,

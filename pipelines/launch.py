@@ -146,7 +146,7 @@ def rebuild(
         if not (changes := what_changed(source.storage, output, now, config)):
             return Outcome(read_manifest(source.storage, output), up_to_date=True)
         runtime.on_notice(f"{'Would rebuild' if runtime.dry_run else 'Rebuilding'}, because {'; '.join(changes)}.")
-        if any(format_named(name).suffixes for name in source.dataset.by_format()):
+        if any(format_named(name).is_raw for name in source.dataset.by_format()):
             source = Source.open(config, source.storage)
     if runtime.dry_run:
         return Outcome(_planned(config, source, runtime), planned=True)

@@ -16,6 +16,68 @@ def _names(names: Iterable[str], most: int = 50) -> str:
     return listed(names, most, repr)
 
 
+# Files
+
+
+def records_left_out(reason: str, paths: Sequence[str]) -> str:
+    """They are no part of the dataset: a manifest or a card does not list them, or their names hide them from Hadoop,
+    Spark and Arrow too, as those of statistics and of unfinished files do. Any other such file stops the run.
+    """
+    return f"left out, though they hold records ({reason}): {listed(paths, 3)}; name one as an input to read it"
+
+
+def not_in_manifest(paths: Sequence[str]) -> str:
+    """The dataset is what its run wrote, and all of that is there."""
+    return f"skipped, as the manifest does not list them: {listed(paths, 3)}"
+
+
+def other_formats_left_out(reason: str, paths: Sequence[str]) -> str:
+    """`input.format` chooses the files."""
+    return f"left out, as {reason}: {listed(paths, 3)}"
+
+
+def descriptions_unheeded(folders: Sequence[str]) -> str:
+    """A glob is the way to choose other files than they list."""
+    return f"a manifest or card is heeded only if its folder is the input: {listed(folders, 3)}"
+
+
+# Annotations
+
+
+def annotations_unread(what: Iterable[str], has_masks: bool) -> str:
+    """The records have the documented features, and the annotations stay where they are."""
+    remedy = "; `input.masks: true` adds the masks" if has_masks else ""
+    return f"the annotations also hold {listed(what, 12)}, which the records do not{remedy}"
+
+
+def images_without_annotations(paths: Sequence[str]) -> str:
+    """Labelling tools write no file for an image in which nothing was marked."""
+    return f"{counted(len(paths), 'image')} without an annotation file, and so without objects: {listed(paths, 3)}"
+
+
+def objects_without_outlines(count: int) -> str:
+    """No pixel of theirs is marked, and none is made up."""
+    return f"{counted(count, 'object')} without a segmentation, and so with an empty mask"
+
+
+def split_repeats_train(split: str, path: str) -> str:
+    """Each image is there once, and none passes for held out."""
+    return f"{path} gives {split} the very images of train, so there is no such split"
+
+
+def other_tasks_left_out(paths: Sequence[str]) -> str:
+    """The dataset's own lists say which images are meant for detection."""
+    return (
+        f"left out, as only the image sets of other tasks list them: {listed(paths, 3)}; "
+        "`input.splits: merge` reads every image"
+    )
+
+
+def class_zero_in_use(name: str) -> str:
+    """The label map lists every id that the records have."""
+    return f"the class {name!r} has the id 0, which the Object Detection API keeps for the background"
+
+
 # Dropping records
 
 

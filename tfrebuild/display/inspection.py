@@ -10,6 +10,7 @@ from tfrebuild.core import warnings
 from tfrebuild.core.errors import counted, shortened
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.inputs.layouts import layout_titles
 from tfrebuild.core.plan.key_summary import KeySummary
 from tfrebuild.core.profile.histogram import Histogram
 from tfrebuild.core.report.cards import card
@@ -42,6 +43,8 @@ def show_inspection(inspected: Inspected) -> None:
         f"kind: {KINDS[schema.kind]}; "
         + ", ".join(name if len(stored) == 1 else f"{count} {name}" for name, count in stored.items())
     )
+    if dataset.layouts:
+        say(f"layout: {layout_titles(dataset.layouts)}")
     if dataset.splits != ["train"]:
         records: Counter[str] = Counter()
         for number, file in enumerate(dataset.files):

@@ -9,6 +9,7 @@ from typing import Any
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DataError, counted
 from tfrebuild.core.inputs.doubts import object_of_records
+from tfrebuild.core.inputs.layouts import layout_titles
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.report.phrases import KINDS, feature_rows, printable
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
@@ -70,6 +71,8 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
     schema, patterns = inspected.scan_stats.schema, config.input.patterns
     lines = ["# yaml-language-server: $schema=tfrebuild.schema.json"]
     lines += [f"# {schema.records:,} records ({KINDS[schema.kind]}) in {counted(len(inspected.source.paths), 'file')}."]
+    if layouts := inspected.source.dataset.layouts:
+        lines.insert(1, f"# Layout: {layout_titles(layouts)}.")
     if not schema.foreign:
         lines += [f"#   {row.name}: {row.type}, {row.shape}" for row in feature_rows(schema)[:100]]
     lines += [
@@ -87,8 +90,11 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
     if config.input.config is not None:
         lines.append(f"  config: {_yaml(config.input.config)}")
     lines += [f"  only: {_yaml(config.input.only)}"] if config.input.only else []
-    for option in config.input.given("format", "field", "header", "delimiter", "decimal", "quoted"):
+    for option in config.input.given("format", "field", "header", "delimiter", "decimal", "quoted", "masks", "images"):
         lines.append(f"  {option}: {json.dumps(getattr(config.input, option), ensure_ascii=False)}")
+    if inspected.source.dataset.unaccounted and not config.input.format:
+        kind = inspected.source.dataset.files[0].format
+        lines.append(f"  # format: {kind}  # to do without the other files, at which `tfrebuild plan` stops")
     lines += ["  on_damage: skip"] * config.skips_damage
     if not schema.foreign:
         lines += _types(schema, inspected.source) + _steps(schema, inspected.source, key)

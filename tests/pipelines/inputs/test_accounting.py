@@ -48,6 +48,11 @@ def tar(path):
         ("b.jsonl", lambda path: write_rows(path, [{"id": 2}])),
         ("00000.tar", tar),
         ("more.bin", lambda path: zipfile.ZipFile(path, "w").writestr("a.csv", "id\n2\n")),
+        ("unknown", lambda path: path.write_bytes(bytes(range(100)))),
+        ("rows.xml", lambda path: path.write_text("<rows><row id='2'/></rows>")),
+        ("more.json", lambda path: path.write_text('[{"id": 2}]')),
+        ("test.txt", lambda path: path.write_text("2\n")),
+        ("photos/2.jpg", lambda path: images(path)),
         ("notes.txt", lambda path: write(path, [example(id=2)])),
     ],
 )
@@ -58,6 +63,26 @@ def test_a_file_that_may_hold_records_stops_the_run_unless_the_config_leaves_it_
         counts("in")
     assert counts("in/*.parquet") == counts({"files": "in", "format": "parquet"}) == {"train": 1}
     assert f"{name} would be left out" in cli("inspect", "in").err
+
+
+def test_harmless_files_stop_nothing():
+    harmless = (
+        "README README.rst LICENSE-MIT SHA256SUMS a.md5 fetch.sh .DS_Store paper.pdf setup.cfg notes.txt Makefile"
+    )
+    table("tables/a.parquet")
+    images("tables/preview.png", "photos/cat/1.jpg")
+    write_rows("lines/a.jsonl", [{"id": 1}])
+    for folder in ("tables", "photos", "lines"):
+        for name in harmless.split():
+            Path(folder, name).write_text("some words\n")
+        assert len(list(tfrebuild.records(folder))) == 1
+
+
+@pytest.mark.parametrize("name", ["cat/1.txt", "cat/1.xmp", "_other/2.jpg", "lists/test.txt"])
+def test_what_lies_beside_images_is_not_lost(name):
+    images("in/cat/1.jpg", f"in/{name}")
+    with pytest.raises(DataError, match="would be left out"):
+        tfrebuild.records("in")
 
 
 def test_a_file_that_the_config_names_is_accounted_for():
@@ -72,7 +97,9 @@ def test_the_tars_of_img2dataset():
     tar("in/00000.tar")
     with pytest.raises(DataError, match="format: webdataset"):
         counts("in")
-    assert counts({"files": "in", "format": "webdataset"}) == {"train": 1}
+    Path("in/00000_stats.json").write_text('{"count": 3}')
+    assert counts("in") == {"train": 1}
+    assert tfrebuild.inspect("in").to_dict()["layout"] == "img2dataset"
 
 
 def test_a_missing_shard(cli):

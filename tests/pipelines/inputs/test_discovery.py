@@ -23,7 +23,7 @@ def test_sidecars_are_skipped_and_listed_unless_named():
     make("d/a.tfrecord", "d/_stats.pb", "d/b.spec", "d/.hidden", "d/_temporary/c.tfrecord")
     for name in ("x.json", "x.pbtxt", "a.idx", "x.txt", "README", "labels.bed"):
         Path("d", name).write_text("some words here")
-    with pytest.warns(match="labels.bed"):
+    with pytest.warns(match="_stats.pb"):
         result = tfrebuild.inspect("d").to_dict()
     assert (result["records"], len(result["ignored"])) == (1, 10)
     assert tfrebuild.inspect("d/_stats.pb").records == tfrebuild.inspect("d/*.spec").records == 1
@@ -32,7 +32,8 @@ def test_sidecars_are_skipped_and_listed_unless_named():
 def test_no_shard_is_skipped_without_a_word(cli):
     make("d/cars.tfrecord", "d/license_plates.tfrecord", "d/readme_scans.tfrecord")
     Path("d/unknown").write_bytes(bytes(range(100)))
-    assert "d/unknown" in cli("convert", "d", "--to", "out").err
+    assert "d/unknown" in cli("convert", "d", "--to", "out", status=1).err
+    cli("convert", "d", "--to", "out", "--set", "input.format=tfrecord")
     assert tfrebuild.inspect("out").records == 3
     write("e/cats.gz", ONE, "GZIP")
     Path("e/dogs.gz").write_bytes(Path("e/cats.gz").read_bytes()[:10] + b"\xff" * 30)

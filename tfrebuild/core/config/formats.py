@@ -11,5 +11,5 @@ CODECS: dict[str, tuple[str, ...]] = {
     "jsonl": ("none", "gzip", "zstd"),
     "webdataset": ("none", "gzip"),
 }
-FORMATS = (*CODECS, "arrow", "csv", "media", "text")  # with those that are only read
+FORMATS = (*CODECS, "arrow", "csv", "media", "text", "coco", "voc", "yolo")  # with those that are only read
 DEFAULT_FORMAT = "tfrecord"

@@ -10,7 +10,7 @@ from pydantic import (
     model_validator,
 )
 
-from tfrebuild.core.config.base import Name, Names, Paths, Section, SplitName, check, number_as_text
+from tfrebuild.core.config.base import Name, Names, Path, Paths, Section, SplitName, check, number_as_text
 from tfrebuild.core.config.formats import FORMATS
 
 if TYPE_CHECKING:
@@ -51,6 +51,8 @@ class Input(Section):
     delimiter: Annotated[str, BeforeValidator(_delimiter)] | None = None
     decimal: Literal[".", ","] | None = None
     quoted: bool | None = None  # false: a quote in a CSV is a character like any other
+    masks: bool | None = None  # true: the objects of COCO, VOC and YOLO get their masks
+    images: Path | None = None  # the folder that the names in a COCO file start from
 
     @classmethod
     def long_form(cls, value: Any) -> Any:

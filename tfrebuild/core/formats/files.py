@@ -112,6 +112,7 @@ class Dataset:
     files: list[InputFile] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)  # path: reason
     warnings: list[str] = field(default_factory=list)
+    layouts: list[str] = field(default_factory=list)  # that were recognised, each once
     unread_folders: list[InputFile] = field(default_factory=list)  # of other splits; their classes count too
     manifests: dict[str, Any] = field(default_factory=dict)  # of the rebuilt datasets, by folder
     sidecars: Sidecars = field(default_factory=Sidecars)

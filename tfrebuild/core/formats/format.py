@@ -92,6 +92,7 @@ class Format(ABC):
     keeps_types = True  # its files give back exactly the features that were written, so their manifest describes them
     holds_json = False  # a nested value is read and written as its JSON text
     is_last_resort = False  # beside any other kind, its files are taken to describe those
+    is_raw = False  # its files are surveyed before any record is read
     indexed = False  # its files know where each record is, so it has a `picker`
 
     def require_installed(self) -> None:  # noqa: B027
@@ -108,12 +109,6 @@ class Format(ABC):
     def owns(self, name: str) -> bool:
         """Whether a file of this name describes the format's files, whatever its suffix says."""
         return False
-
-    def gathered(
-        self, files: list[InputFile], root: str, splits_of: SplitsOf
-    ) -> list[tuple[InputFile, str | None]] | None:
-        """If its files are single records: what is read in their place, each with its split if a folder names one."""
-        return None
 
     def unpacked(self, storage: Storage, file: InputFile) -> Iterator[tuple[Any, int] | None]:
         """The pieces of a compressed file, each with the stored bytes read so far. None stands for damage."""

@@ -89,12 +89,20 @@ def _start_of_field(storage: Storage, file: InputFile, field: str) -> int:
 
 
 def survey_json(
-    storage: Storage, file: InputFile, threads: int, most_bytes: int | None = None, field: str | None = None
+    storage: Storage,
+    file: InputFile,
+    threads: int,
+    most_bytes: int | None = None,
+    field: str | None = None,
+    list_start: int = 0,
 ) -> Survey:
+    """The records may be in a list inside an object: under `field`, or with their items from `list_start` on."""
     head = head_of(storage, file)
     start = start_of_text(head)
     if field:
-        survey = Survey(file.path, "item", [_start_of_field(storage, file, field)], [1], fault=_UNCLOSED)
+        list_start = _start_of_field(storage, file, field)
+    if list_start:
+        survey = Survey(file.path, "item", [list_start], [1], fault=_UNCLOSED)
     elif head[start:].lstrip().startswith(b"["):
         survey = Survey(file.path, "item", [head.index(b"[") + 1], [1], fault=_UNCLOSED)
     else:
@@ -103,7 +111,7 @@ def survey_json(
     def whole_items(data: bytearray, ended: bool) -> int:
         used, closes = _native.items_as_lines(data) if survey.fault == _UNCLOSED else (0, True)
         if closes:
-            is_all = survey.fault in (None, _UNCLOSED) and (field or not data[used:].strip())
+            is_all = survey.fault in (None, _UNCLOSED) and (list_start or not data[used:].strip())
             survey.fault = None if is_all else "more follows the JSON array; in JSON lines, each line is an object"
             del data[used:]
         return used

@@ -16,7 +16,7 @@ from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.format import SplitsOf
 from tfrebuild.core.formats.raw.base import Block, RawFormat, no_columns
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
-from tfrebuild.core.formats.raw.media_folders import METADATA, Folder, Listing, by_split, have_masks, with_masks
+from tfrebuild.core.formats.raw.media_folders import METADATA, Folder, Listing, by_split, layout_of_folders, with_masks
 from tfrebuild.core.formats.raw.media_kinds import KINDS, MEDIA, as_media, described, kind_of
 from tfrebuild.core.formats.raw.media_tables import FILE_NAMES, with_metadata
 from tfrebuild.core.formats.raw.npy_files import array_column, array_type, loaded
@@ -74,19 +74,6 @@ class Media(RawFormat):
     def owns(self, name: str) -> bool:
         return METADATA.fullmatch(name) is not None
 
-    def gathered(self, files: list[InputFile], root: str, splits_of: SplitsOf) -> list[tuple[InputFile, str | None]]:
-        entries = []
-        for path, (folder, split) in by_split(files, root, splits_of).items():
-            size, modified = sum(f.size for f in folder.files), max((f.modified for f in folder.files), default=0)
-            contents = _Listed(np.zeros(1), np.zeros(1), "file", len(folder.files), folder=folder)
-            entries.append(
-                (
-                    InputFile(path, size, modified, self.name, version=folder.digest(), contents=contents),
-                    split or "train",
-                )
-            )
-        return list(entries)
-
     def settle(
         self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
     ) -> tuple[list[InputFile], Conversion]:
@@ -97,14 +84,15 @@ class Media(RawFormat):
                 f"{large.path} passes the limit of {limits.MEMBER_BYTES:,} bytes.\nCut it into smaller files."
             )
         names: list[str] = []
-        if any(folder.tables for folder in folders):
+        layout = layout_of_folders(folders)
+        if layout == "metadata":
             if labelled := [each.root for each in folders if not each.tables and any(map(each.classes_of, each.files))]:
                 raise DataError(
                     f"{labelled[0]} has class folders, but other inputs have a metadata file, which would leave its "
                     "files without labels.\nGive every folder a metadata file, or rebuild them one by one."
                 )
             listings, rules.allowed = with_metadata(storage, folders, allowed, section, rules.warnings)
-        elif have_masks(folders):
+        elif layout == "masks":
             listings = list(map(with_masks, folders))
         else:
             names = _class_names(folders, allowed.declared.get("label", Declaration()).names, rules.warnings)
@@ -131,6 +119,18 @@ class Media(RawFormat):
             yield Block(
                 pa.RecordBatch.from_arrays(columns, names) if names else no_columns(len(offsets)), offsets, faults
             )
+
+
+def entries_of(files: list[InputFile], root: str, splits_of: SplitsOf) -> list[tuple[InputFile, str]]:
+    """What is read in place of the files, each with its split."""
+    entries = []
+    for path, (folder, split) in by_split(files, root, splits_of).items():
+        size = sum(file.size for file in folder.files)
+        modified = max((file.modified for file in folder.files), default=0)
+        contents = _Listed(np.zeros(1), np.zeros(1), "file", len(folder.files), folder=folder)
+        entry = InputFile(path, size, modified, Media.name, version=folder.digest(), contents=contents)
+        entries.append((entry, split or "train"))
+    return entries
 
 
 def _references(features: Any, kind: str) -> dict[str, str]:

@@ -5,32 +5,23 @@ import re
 from dataclasses import replace
 
 from tfrebuild.core.config.input import Input
-from tfrebuild.core.errors import ConfigError, DamageError, DataError, RebuildError, listed, nearest
+from tfrebuild.core.errors import ConfigError, DamageError, DataError, listed, nearest
 from tfrebuild.core.formats.files import Dataset, InputFile, split_order
 from tfrebuild.core.formats.format import Recognised
-from tfrebuild.core.formats.registry import all_formats, format_named, recognise
+from tfrebuild.core.formats.registry import format_named, recognise
 from tfrebuild.core.formats.sniff import may_hold_records
-from tfrebuild.core.inputs.card import CARD, CardConfig, choose_a_config, chosen_config, read_card
-from tfrebuild.core.inputs.left_out import BY_NAME, TO_READ, LeftOut, heads_of, holding_records
-from tfrebuild.core.inputs.manifest import COMMITTING, is_tfds_file, read_manifest, shards_of
+from tfrebuild.core.inputs.file_names import ANY_FORMAT, BY_CONTENT, SHARD
+from tfrebuild.core.inputs.layouts import claim_of, media, rebuilt, tfds
+from tfrebuild.core.inputs.layouts.search import Claim, Search
+from tfrebuild.core.inputs.left_out import TO_READ, heads_of, holding_records
 from tfrebuild.core.inputs.partitions import with_partitions
-from tfrebuild.core.inputs.patterns import Match, expand_all, is_hidden, natural_order
-from tfrebuild.core.inputs.raw_files import RawFinder, gathered
-from tfrebuild.core.inputs.saved_datasets import saved_datasets
-from tfrebuild.core.inputs.series import gaps, series_of
-from tfrebuild.core.inputs.split_names import name_splits, tfds_splits
+from tfrebuild.core.inputs.patterns import Match, expand_all, natural_order
+from tfrebuild.core.inputs.series import series_of
+from tfrebuild.core.inputs.split_names import name_splits
 from tfrebuild.core.inputs.versioned_tables import refuse_table, table_holding, table_problem
-from tfrebuild.storage.local import FileInfo, Storage, is_within, real_paths
+from tfrebuild.storage.local import FileInfo, Storage, real_paths
 
-_SIDECAR = re.compile(
-    r"readme|licen[cs]e|.*\.(jsonl?|pbtxt|idx|index|tfindex|txt|pb|spec|md|html|ya?ml|csv|tsv|crc|py|ipynb|log)",
-    re.IGNORECASE,
-)
-_BY_CONTENT = [each for each in all_formats() if each.name_pattern]
-_SHARD = re.compile("|".join(["-[0-9]+-of-[0-9]+", *(each.name_pattern for each in _BY_CONTENT)]), re.IGNORECASE)
-_TITLES = [each.title for each in all_formats()]
 _NAME_FORMAT = "\nIf a file's name does not say what it is, set `input.format`."
-_ANY_FORMAT = f"{', '.join(_TITLES[:-1])} or {_TITLES[-1]}"
 
 
 def discover(section: Input, storage: Storage, strict: bool = True) -> Dataset:
@@ -43,8 +34,8 @@ def discover(section: Input, storage: Storage, strict: bool = True) -> Dataset:
         for source, patterns in (section.sources or {"": section.files or []}).items():
             files = finder.find(patterns, section.splits)
             finder.add([replace(file, source=source or None) for file in files], f"source {source!r}")
-    finder.require_config_known()
-    finder.left_out.warn(finder.owners)
+    finder.require_keys_used()
+    finder.left_out.account(finder.owners)
     dataset = finder.dataset
     dataset.files.sort(key=lambda file: (split_order(file.split), file.source or ""))
     dataset = _only(section.only, dataset) if section.only else dataset
@@ -60,18 +51,10 @@ def _only(splits: list[str], dataset: Dataset) -> Dataset:
     return replace(dataset, files=[file for file in dataset.files if file.split in splits], unread_folders=unread)
 
 
-class _Finder:
+class _Finder(Search):
     def __init__(self, section: Input, storage: Storage, strict: bool) -> None:
-        self.storage = storage
-        self.strict = strict
-        self.skips_damage = section.on_damage == "skip"
-        self.config = section.config
-        self.dataset = Dataset()
+        super().__init__(section, storage, strict)
         self.owners: dict[str, str] = {}  # the split or source of each file, by its real path
-        self.left_out = LeftOut(self.dataset, storage, is_chosen=section.format is not None)
-        self.config_names: list[str] = []  # in the cards
-        self._absent_splits: dict[str, str] = {}  # the card that lists each
-        self.raw = RawFinder(section, storage, self.left_out, self._holds_records)
 
     def add(self, files: list[InputFile], owner: str) -> None:
         for file, (target, _) in zip(files, real_paths(file.path for file in files), strict=True):
@@ -80,212 +63,69 @@ class _Finder:
         self.dataset.files += files
 
     def find(self, patterns: list[str], splits: str | None) -> list[InputFile]:
-        candidates: dict[str, FileInfo] = {}
-        outright: set[str] = set()
-        in_manifests: dict[str, str] = {}
-        in_cards: dict[str, str] = {}
-        targets: dict[int, list[str]] = {}  # the real paths that each pattern gives
-        in_saved: dict[str, str | None] = {}
-        matches = [self._without_unsaved(match, in_saved) for match in expand_all(patterns, self.storage)]
-        roots = [match.root for match in matches]
-        for number, (pattern, match) in enumerate(zip(patterns, matches, strict=True)):
-            if (shards := self._rebuilt(match)) is not None:
-                files = self._listed(match, shards)
-                self.raw.take_listed(files)
-                in_manifests |= shards
-            elif config := self._card_config(match):
-                files = list(chosen := self._by_card(match, config))
-                in_cards |= {file.path: split for file, split in chosen.items() if split}
-                if config.folder != "." and config.patterns is None:
-                    roots[number] += f"/{posixpath.normpath(config.folder)}"
-            elif not (files := self.raw.choose(match, match.files, pattern)):
-                files = self._without_sidecars(match, pattern)
-            elif match.form != "glob":
-                self._note_gaps(files)
-            own = [target for target, _ in real_paths(file.path for file in files)]
-            if self.strict or shards is None:
-                targets[number] = own
-            for file, target in zip(files, own, strict=True):
-                kept = candidates.setdefault(target, file)
-                if shards is not None or match.form in ("file", "series"):
-                    outright.add(kept.path)
-        # A manifest knows the order of its shards, whatever they are called.
-        ranks = {path: rank for rank, path in enumerate(in_manifests)}
-        ordered = sorted(candidates.values(), key=lambda file: (ranks.get(file.path, -1), natural_order(file.path)))
-        found = self._readable(_in_saved_order(ordered, in_saved), outright)
-        read = {file.path for file in found}
-        if idle := [n for n, own in targets.items() if not any(candidates[target].path in read for target in own)]:
-            raise self._nothing_in([patterns[n] for n in idle], [matches[n] for n in idle])
-        for match in matches:
-            self._require_no_table(match, found)
-        root = posixpath.dirname(posixpath.commonprefix([f"{folder}/" for folder in roots]))
-        found = [
-            replace(file, partition=()) if file.path in in_manifests else file for file in with_partitions(found, root)
-        ]
-        for number, own in targets.items():
-            if all(candidates[target].path in self.raw.formats for target in own) and in_manifests.keys().isdisjoint(
-                own
-            ):
-                self.dataset.named[patterns[number]] = [candidates[target].path for target in own]
-        found, by_folder = gathered(found, root, patterns, finds_splits=splits == "auto" and self.strict)
-        described = by_folder | {path: split for path, split in in_saved.items() if split} | in_manifests | in_cards
+        matches = expand_all(patterns, self.storage)
+        claims = [claim_of(match, self) for match in matches]
+        roots = [f"{claim.root or match.root}/" for match, claim in zip(matches, claims, strict=True)]
+        root = posixpath.dirname(posixpath.commonprefix(roots))
+        found = self._files(matches, claims, root)
+        self.left_out.within_entries.update(file.path for file in found if file.format == "media")
+        claims.append(media.gathered(found, root, patterns, finds_splits=splits == "auto" and self.strict))
+        entries = {entry.path: entry for claim in claims for entry in claim.entries}
+        found = [*(file for file in found if file.format != "media"), *entries.values()]
+        layouts = [*self.dataset.layouts, *(claim.layout for claim in claims if claim.layout)]
+        self.dataset.layouts = list(dict.fromkeys(layouts))
+        described = {path: split for claim in claims for path, split in claim.splits.items()}
         return self._with_splits(found, root, described, patterns) if splits == "auto" else found
 
-    def _without_unsaved(self, match: Match, shards: dict[str, str | None]) -> Match:
-        """Leaves out the Arrow files that are no part of a saved dataset, and adds those that are to `shards`."""
-        saved = saved_datasets(match, self.storage)
-        if saved.missing:
-            self._report_loss(f"files of the saved dataset are gone: {listed(saved.missing, 3)}")
-        shards.update(saved.shards)
-        self.dataset.ignored |= {file.path: "a cache of `datasets`" for file in saved.caches}
-        self.left_out.add(saved.unlisted, "not listed in the saved dataset")
-        others = {*saved.caches, *saved.unlisted}
-        return replace(match, files=[file for file in match.files if file not in others]) if others else match
-
-    def _report_loss(self, problem: str) -> None:
-        if self.strict and not self.skips_damage:
-            raise DamageError(f"{problem}.\nRestore them, or set `input.on_damage: skip` to keep every intact record.")
-        self.dataset.warnings.append(problem)
-
-    def _stop_or_warn(self, error: RebuildError) -> None:
-        """A command that only looks goes on."""
-        if self.strict:
-            raise error
-        self.dataset.warnings.append(str(error).partition(".\n")[0])
+    def _files(self, matches: list[Match], claims: list[Claim], root: str) -> list[InputFile]:
+        """Those that are claimed and can be read, each once, in their order."""
+        candidates: dict[str, FileInfo] = {}  # by real path
+        outright: set[str] = set()
+        given: list[tuple[Match, list[str]]] = []  # the paths of each match that must give records
+        for match, claim in zip(matches, claims, strict=True):
+            targets = zip(claim.files, real_paths(file.path for file in claim.files), strict=True)
+            paths = [candidates.setdefault(target, file).path for file, (target, _) in targets]
+            is_rebuilt = claim.layout == rebuilt.LAYOUT
+            if is_rebuilt or match.form in ("file", "series"):
+                outright.update(paths)
+            if not claim.entries and (self.strict or not is_rebuilt):
+                given.append((match, paths))
+        # A manifest knows the order of its shards, whatever they are called.
+        in_manifests = dict.fromkeys(
+            path for claim in claims if claim.layout == rebuilt.LAYOUT for path in claim.splits
+        )
+        ranks = {path: rank for rank, path in enumerate(in_manifests)}
+        ordered = sorted(candidates.values(), key=lambda file: (ranks.get(file.path, -1), natural_order(file.path)))
+        found = self._readable(_in_order(ordered, [path for claim in claims for path in claim.order]), outright)
+        read = {file.path for file in found}
+        if idle := [match for match, paths in given if read.isdisjoint(paths)]:
+            raise self._nothing_in(idle)
+        for match in matches:
+            self._require_no_table(match, found)
+        for match, paths in given:
+            if all(path in self.raw.formats and path not in ranks for path in paths):
+                self.dataset.named[match.pattern] = paths
+        return [replace(file, partition=()) if file.path in ranks else file for file in with_partitions(found, root)]
 
     def report_absences(self, dataset: Dataset, only: list[str] | None) -> None:
         """Of the splits that are read."""
         dataset.missing_shards = [
             gap for gap in dataset.missing_shards if any(file.path.startswith(series_of(gap)) for file in dataset.files)
         ]
-        for split, card in self._absent_splits.items() if only is None else ():
+        for split, card in self.absent_splits.items() if only is None else ():
             remedy = f"Fetch its files, or do without it: `input.only: [{', '.join(dataset.splits)}]`."
-            self._stop_or_warn(DataError(f"{card} lists the split {split!r}, of which no shard is here.\n{remedy}"))
+            self.stop_or_warn(DataError(f"{card} lists the split {split!r}, of which no shard is here.\n{remedy}"))
 
-    def _nothing_in(self, patterns: list[str], matches: list[Match]) -> DataError:
+    def _nothing_in(self, matches: list[Match]) -> DataError:
+        patterns = [match.pattern for match in matches]
         own = {path for match in matches for path in (*(file.path for file in match.files), *match.hidden_folders)}
         ignored = {path: why for path, why in self.dataset.ignored.items() if path in own}
         others = listed((f"{posixpath.basename(path)} ({why})" for path, why in ignored.items()), 3)
         passed_over = holding_records([file for path, file in self.left_out.files.items() if path in own], self.storage)
         advice = f"\n{listed(passed_over, 3)} can be read: {TO_READ}." if passed_over else _NAME_FORMAT
         return DataError(
-            f"no {_ANY_FORMAT} file is in {', '.join(patterns)}.\n"
+            f"no {ANY_FORMAT} file is in {', '.join(patterns)}.\n"
             f"{'It holds' if len(patterns) == 1 else 'They hold'} only: {others or 'empty folders'}.{advice}"
-        )
-
-    def _rebuilt(self, match: Match) -> dict[str, str] | None:
-        """The split of each shard, if the match is a folder that tfrebuild wrote."""
-        if match.form != "folder":
-            return None
-        manifest = read_manifest(self.storage, match.root)
-        if manifest is None:
-            if self.storage.stat(f"{match.root}/{COMMITTING}"):
-                raise DamageError(f"{match.root} is half written: it has no manifest.\nRun its rebuild again.")
-            return None
-        self.dataset.manifests[match.root] = manifest
-        self.left_out.described_folders.add(match.root)
-        return {f"{match.root}/{shard['path']}": split for split, shard in shards_of(manifest)}
-
-    def _listed(self, match: Match, shards: dict[str, str]) -> list[FileInfo]:
-        present = {file.path: file for file in match.files if file.size >= 0}
-        manifest = self.dataset.manifests[match.root]
-        sizes = {f"{match.root}/{shard['path']}": shard["bytes"] for _, shard in shards_of(manifest)}
-        harmed = {
-            "are gone": [path for path in sizes if path not in present],
-            "now have another size": [path for path in sizes if path in present and present[path].size != sizes[path]],
-        }
-        for problem in (f"the manifest lists shards that {how}: {listed(p, 3)}" for how, p in harmed.items() if p):
-            self._report_loss(problem)
-        ours = shards.keys() | {f"{match.root}/{shard['path']}" for shard in manifest.get("rejects", ())}
-        self.left_out.add([file for file in match.files if file.path not in ours], "not a shard in the manifest")
-        self.left_out.add_hidden(match.hidden_folders)
-        others = (path for path in present.keys() - shards.keys() if not is_tfds_file(manifest, match.root, path))
-        if extra := sorted(path for path in others if is_within(path, f"{match.root}/data")):
-            self.dataset.warnings.append(f"skipped, as the manifest does not list them: {listed(extra, 3)}")
-            for path in extra:
-                del self.left_out.files[path]  # one warning is enough
-        return [present[path] for path in shards if path in present]
-
-    def _card_config(self, match: Match) -> CardConfig | None:
-        configs = read_card(self.storage, f"{match.root}/{CARD}") if match.form == "folder" else []
-        if not configs:
-            return None
-        self.left_out.described_folders.add(match.root)
-        names = [config.name for config in configs]
-        self.config_names += names
-        if chosen := chosen_config(configs, self.config):
-            return chosen
-        if self.config not in (None, *names):
-            hint = nearest(self.config or "", names, "configs")
-            raise ConfigError(f"input.config: {configs[0].card} lists no config {self.config!r}.\n{hint}")
-        self.dataset.unchosen_config = choose_a_config(configs[0].card, ", ".join(names), names[0])
-        if self.strict:
-            raise self.dataset.unchosen_config
-        self.dataset.warnings.append(
-            f"the files of all configs are taken together: {listed(names)}; choose one with --set input.config=NAME"
-        )
-        return None
-
-    def _by_card(self, match: Match, config: CardConfig) -> dict[FileInfo, str | None]:
-        """The config's files, each with its split if the card gives one."""
-        # To `datasets`, a single underscore hides nothing.
-        entered = [
-            folder for folder in match.hidden_folders if re.match("_(?!_|tfrebuild$)", posixpath.basename(folder))
-        ]
-        files = [*match.files, *(file for folder in entered for file in self.storage.walk(folder))]
-        self.left_out.add_hidden(match.hidden_folders.difference(entered))
-        chosen = {}
-        listed_files = [file for file in files if config.splits_of(file.path) is not None]
-        raw = set(self.raw.choose(match, listed_files, match.root))
-        for file in sorted(files, key=lambda file: file.path):
-            splits = config.splits_of(file.path)
-            if file.path == config.card:
-                self.left_out.add([file], "the dataset card, which says what to read")
-            elif splits is None:
-                self.left_out.add([file], f"not in the dataset card's config {config.name!r}")
-            elif file not in raw and (raw or _SIDECAR.fullmatch(posixpath.basename(file.path))):
-                self.left_out.add([] if raw else [file], BY_NAME)
-            elif len(splits) > 1:
-                raise ConfigError(
-                    f"{config.card} puts {file.path} in both {splits[0]!r} and {splits[1]!r}.\n"
-                    "Name the files of each split in `input.splits`, with globs."
-                )
-            else:
-                chosen[file] = splits[0] if splits else None
-        if not chosen:
-            raise DataError(
-                f"{config.card} lists no {_ANY_FORMAT} file that is here, in its config {config.name!r}.\n"
-                f"Fetch its files, or choose others with a glob, such as {match.root}/*."
-            )
-        self._absent_splits |= {split: config.card for split in config.patterns or () if split not in chosen.values()}
-        found = gaps(file.path for file in chosen)
-        # A card may choose a part of a series that is all there.
-        self.dataset.missing_shards += [gap for gap in gaps((file.path for file in files), True) if gap in found]
-        return chosen
-
-    def _without_sidecars(self, match: Match, pattern: str) -> list[FileInfo]:
-        if match.form == "file":
-            return match.files
-        self.left_out.add_hidden(match.hidden_folders)
-        asked_for = match.form == "glob" and _is_sidecar(posixpath.basename(pattern))
-        kept = []
-        for file in sorted(match.files, key=lambda file: file.path):
-            if not asked_for and _is_sidecar(posixpath.basename(file.path)):
-                self.left_out.add([file], BY_NAME)
-            else:
-                kept.append(file)
-        if match.form != "glob":
-            self._note_gaps(kept)
-        return kept
-
-    def _note_gaps(self, files: list[FileInfo]) -> None:
-        self.dataset.missing_shards += gaps((file.path for file in files), unless_elsewhere=True)
-
-    def _holds_records(self, files: list[FileInfo]) -> bool:
-        """Whether one of these is, or is meant to be, in a format that is known by its content."""
-        files = [file for file in files if not _is_sidecar(posixpath.basename(file.path))]
-        return any(_SHARD.search(posixpath.basename(file.path)) for file in files) or any(
-            holding_records(files[at : at + 64], self.storage) for at in range(0, len(files), 64)
         )
 
     def _readable(self, candidates: list[FileInfo], outright: set[str]) -> list[InputFile]:
@@ -299,9 +139,9 @@ class _Finder:
             _family(file.path) for file, kind in pairs if kind.reads and file.size > 0 and kind.format not in raw
         }
         any_gzip = any(kind.compression == "gzip" and kind.reads for _, kind in pairs)
-        files, skipped = [], []
+        files = []
         for file, kind in pairs:
-            named_as_shard = kind.format in raw or _SHARD.search(posixpath.basename(file.path))
+            named_as_shard = kind.format in raw or SHARD.search(posixpath.basename(file.path))
             sibling = _family(file.path) in families or (kind.compression == "gzip" and not kind.problem and any_gzip)
             expected = file.path in outright or named_as_shard or sibling
             if file.size < 0 and (expected or self.strict):
@@ -313,17 +153,13 @@ class _Finder:
                 files.append(replace(found, version=file.version, status=file.status))
             elif file.size < 0:
                 self.dataset.ignored[file.path] = "a dead link, or no regular file"
-                skipped.append(file.path)
+                self.left_out.add_unaccounted(file.path, "a dead link, or no regular file")
             elif kind.reads:
                 self.dataset.ignored[file.path] = "empty"
             else:
-                self.dataset.ignored[file.path] = f"not a TFRecord file: {kind.problem or 'unknown'}"
+                self.left_out.add_unread([file], f"not a TFRecord file: {kind.problem or 'unknown'}")
                 if may_hold_records(kind):
                     self.left_out.add_unaccounted(file.path, str(kind.problem))
-                else:
-                    skipped.append(file.path)
-        if skipped:
-            self.dataset.warnings.append(f"skipped, as they hold no records: {listed(skipped, 3)}")
         return files
 
     def _require_no_table(self, match: Match, found: list[InputFile]) -> None:
@@ -336,34 +172,33 @@ class _Finder:
     def _with_splits(
         self, files: list[InputFile], root: str, described: dict[str, str], patterns: list[str]
     ) -> list[InputFile]:
-        infos = [path for path in self.dataset.ignored if path.endswith("/dataset_info.json")]
-        prefixes = tfds_splits(infos, self.storage)
-        versions = sorted({posixpath.dirname(each) for each in prefixes if any(f.path.startswith(each) for f in files)})
-        if len(versions) > 1 and not all(any(is_within(each, version) for version in versions) for each in patterns):
-            problem = f"the input holds several TFDS datasets or versions: {listed(versions)}"
-            self._stop_or_warn(ConfigError(f"{problem}.\nName the folder of one; or list each, to read them all."))
-        named = name_splits(files, root, described, prefixes)
+        named = name_splits(files, root, described, tfds.splits_by_prefix(files, patterns, self))
         self.dataset.warnings += named.warnings
         if not named.doubt:
             return [replace(file, split=min(named.splits[file.path])) for file in files]
         if self.strict:
-            raise named.question()
+            raise named.question(next((file.format for file in files if file.format in ("voc", "yolo")), None))
         self.dataset.splits_unclear = True
         self.dataset.warnings.append(f"all files are taken as train, because {named.doubt}")
         return files
 
-    def require_config_known(self) -> None:
-        if self.config is not None and self.config not in self.config_names:
-            hint = nearest(self.config, self.config_names, "configs") if self.config_names else "Remove that key."
-            raise ConfigError(f"input.config: no dataset card in the input lists a config {self.config!r}.\n{hint}")
+    def require_keys_used(self) -> None:
+        config = self.section.config
+        if config is not None and config not in self.config_names:
+            hint = nearest(config, self.config_names, "configs") if self.config_names else "Remove that key."
+            raise ConfigError(f"input.config: no dataset card in the input lists a config {config!r}.\n{hint}")
+        if self.section.masks and {"coco", "voc", "yolo", "masks"}.isdisjoint(self.dataset.layouts):
+            raise ConfigError("input.masks: the input has no COCO, VOC or YOLO annotations.\nRemove that key.")
+        if self.section.images and "coco" not in self.dataset.layouts:
+            raise ConfigError("input.images: the input has no COCO annotations.\nRemove that key.")
 
 
-def _in_saved_order(files: list[FileInfo], shards: dict[str, str | None]) -> list[FileInfo]:
-    """The shards of saved datasets change places among themselves."""
-    ranks = {path: rank for rank, path in enumerate(shards)}
-    saved = [file for file in files if file.path in ranks]
-    folders = {folder: rank for rank, folder in enumerate(posixpath.dirname(file.path) for file in saved)}
-    in_order = iter(sorted(saved, key=lambda file: (folders[posixpath.dirname(file.path)], ranks[file.path])))
+def _in_order(files: list[FileInfo], order: list[str]) -> list[FileInfo]:
+    """The files that have an order change places among themselves."""
+    ranks = {path: rank for rank, path in enumerate(dict.fromkeys(order))}
+    ranked = [file for file in files if file.path in ranks]
+    folders = {folder: rank for rank, folder in enumerate(posixpath.dirname(file.path) for file in ranked)}
+    in_order = iter(sorted(ranked, key=lambda file: (folders[posixpath.dirname(file.path)], ranks[file.path])))
     return [next(in_order) if file.path in ranks else file for file in files]
 
 
@@ -372,12 +207,8 @@ def _recognised(file: FileInfo, head: bytes) -> Recognised:
     kind = recognise(head)
     if head and (kind.reads or kind.problem):
         return kind
-    named = (each for each in _BY_CONTENT if each.known_by_name and re.search(each.name_pattern, file.path))
+    named = (each for each in BY_CONTENT if each.known_by_name and re.search(each.name_pattern, file.path))
     return next((Recognised(each.name) for each in named), kind)
-
-
-def _is_sidecar(name: str) -> bool:
-    return is_hidden(name) or _SIDECAR.fullmatch(name) is not None
 
 
 def _family(path: str) -> str:

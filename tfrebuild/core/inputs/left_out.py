@@ -8,23 +8,32 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 
+from tfrebuild.core import warnings
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.formats.raw.media_kinds import kind_of
 from tfrebuild.core.formats.registry import recognise
 from tfrebuild.core.formats.sniff import HEAD_BYTES
 from tfrebuild.core.inputs.card import CARD, read_card
+from tfrebuild.core.inputs.file_names import is_harmless, is_hidden
 from tfrebuild.core.inputs.manifest import MANIFEST, is_ours
-from tfrebuild.core.inputs.patterns import is_hidden
-from tfrebuild.storage.local import REQUESTS_AT_ONCE, FileInfo, Storage, is_url, is_within, real
+from tfrebuild.core.inputs.split_names import is_only_a_split, split_words
+from tfrebuild.storage.local import REQUESTS_AT_ONCE, FileInfo, Storage, is_url, is_within, real, real_paths
 
 BY_NAME = "a sidecar, by its name"
 TO_READ = "name one as an input to read it"
 
 # These hold only copies of the data, or none of it.
-TOOL_FOLDER = re.compile(r"\.git|\.dvc|\.cache|\.venv|__MACOSX|_delta_log|_tfrebuild|\..*\.tfrebuild")
+TOOL_FOLDER = re.compile(
+    r"\.git|\.dvc|\.cache|\.venv|__MACOSX|\.ipynb_checkpoints|__pycache__|_delta_log|_tfrebuild|\..*\.tfrebuild"
+)
 _UNREAD_MEDIA = re.compile(
     r"\.(hei[cf]|avif|jxl|jp2|dng|cr[23]|nef|arw|dcm|exr|svg|psd|m4a|aac|wma|amr|sph)$", re.IGNORECASE
 )
+_RAW_DATA = re.compile(r"\.(jsonl|ndjson|tar|tgz|csv|tsv|zip)(\.gz|\.zstd?)?$", re.IGNORECASE)
+_JSON_RECORDS = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|\{[^\n]*\}\s*\n\s*\{)")
+_ILLUSTRATIONS = re.compile(r"/(assets|docs?|figs|figures|plots)/[^/]*$", re.IGNORECASE)
+_FEW_FIGURES = 5
 _FILES_LOOKED_AT = 1_000  # in one hidden folder
 
 
@@ -37,17 +46,28 @@ class LeftOut:
         self._is_chosen = is_chosen
         self._hidden_folders: set[str] = set()
         self._unread: dict[str, str] = {}  # path: reason
+        self._unlisted: set[str] = set()
         self.files: dict[str, FileInfo] = {}  # not looked into yet
+        self.within_entries: set[str] = set()  # the files that are read as part of an entry, such as images
         self.described_folders: set[str] = set()  # whose manifest or card was heeded
 
     def add(self, files: Iterable[FileInfo], reason: str) -> None:
         for file in sorted(files, key=lambda file: file.path):
             self._dataset.ignored[file.path], self.files[file.path] = reason, file
 
+    def add_known(self, files: Iterable[FileInfo], reason: str) -> None:
+        """For the sidecars of a layout, which need no look."""
+        self._dataset.ignored |= dict.fromkeys(sorted(file.path for file in files), reason)
+
     def add_unread(self, files: list[FileInfo], reason: str) -> None:
         """For files that may well be data."""
         self._unread |= dict.fromkeys((file.path for file in files), reason)
         self.add(files, reason)
+
+    def add_unlisted(self, images: list[FileInfo], what: str) -> None:
+        """For images beside annotations that say nothing of them."""
+        self._unlisted.update(file.path for file in images)
+        self.add_unread(images, what)
 
     def add_unaccounted(self, path: str, what: str) -> None:
         if not self._is_chosen:
@@ -57,40 +77,90 @@ class LeftOut:
         self._hidden_folders |= folders
         self._dataset.ignored |= dict.fromkeys(sorted(folders), "a hidden folder")
 
-    def warn(self, real_paths_read: Container[str]) -> None:
+    def account(self, real_paths_read: Container[str]) -> None:
         """Once all inputs are known, since one may name what another passes over."""
-        ignored, warnings = self._dataset.ignored, self._dataset.warnings
-        read = {file.path for file in self._dataset.files}
-        unread = [file for path, file in sorted(self.files.items()) if real(path) not in real_paths_read]
+        ignored = self._dataset.ignored
+        read = {file.path for file in self._dataset.files} | self.within_entries
         for path in [path for path in ignored if path in read]:
             del ignored[path]
-        by_reason = defaultdict(list)
-        for path in holding_records(unread, self._storage):
-            by_reason[ignored[path]].append(path)
-        for path in by_reason[BY_NAME]:
-            if not is_hidden(posixpath.basename(path)):
+        unread = [file for path, file in sorted(self.files.items()) if path in ignored]
+        targets = real_paths(file.path for file in unread)
+        unread = [file for file, (target, _) in zip(unread, targets, strict=True) if target not in real_paths_read]
+        holding = holding_records([file for file in unread if file.path not in self._unread], self._storage)
+        for path in holding:
+            if ignored[path] == BY_NAME and not is_hidden(posixpath.basename(path)):
                 self.add_unaccounted(path, "a file of records, though it has the name of a sidecar")
-        for file in unread:
-            if _UNREAD_MEDIA.search(file.path) and self._unread.get(file.path) == "not media":
-                self.add_unaccounted(file.path, "an image or a sound in a format that tfrebuild does not read")
-            elif (ignored[file.path] == BY_NAME or file.path in self._unread) and _is_raw_data(file):
-                self.add_unaccounted(file.path, "in another format than the files beside it")
-        for path in [path for path in self._dataset.unaccounted if real(path) in real_paths_read]:
+        self._judge([file for file in unread if ignored[file.path] == BY_NAME or file.path in self._unread], read)
+        for path in [path for path in self._dataset.unaccounted if path in read or real(path) in real_paths_read]:
             del self._dataset.unaccounted[path]
-        for reason in dict.fromkeys(self._unread.values()):
-            if paths := [file.path for file in unread if self._unread.get(file.path) == reason]:
-                warnings.append(f"left out, as {reason}: {listed(paths, 3)}")
-        for reason, holding in by_reason.items():
-            if paths := [path for path in holding if path not in self._dataset.unaccounted]:
-                warnings.append(f"left out, though they hold records ({reason}): {listed(paths, 3)}; {TO_READ}")
-        for folder in sorted(self._hidden_folders):
-            if any(is_within(path, folder) for path in read):
-                ignored.pop(folder, None)
-            elif _may_hold_records(folder, self._storage):
-                warnings.append(f"left out, though it may hold records (a hidden folder): {folder}; {TO_READ}")
+        by_reason = defaultdict(list)
+        for path in (path for path in holding if path not in self._dataset.unaccounted):
+            by_reason[ignored[path]].append(path)
+        self._dataset.warnings += [warnings.records_left_out(reason, paths) for reason, paths in by_reason.items()]
+        self._look_into_hidden_folders(read)
         others = [path for path in ignored if posixpath.dirname(path) not in self.described_folders]
         if folders := _unheeded_descriptions(others, self._storage):
-            warnings.append(f"a manifest or card is heeded only if its folder is the input: {listed(folders, 3)}")
+            self._dataset.warnings.append(warnings.descriptions_unheeded(folders))
+
+    def _judge(self, files: list[FileInfo], read: set[str]) -> None:
+        """Whatever is not known to be harmless may hold records."""
+        files = [file for file in files if file.size and not is_harmless(file.path)]
+        if self._is_chosen:
+            if paths := [file.path for file in files if file.path in self._unread]:
+                self._dataset.warnings.append(warnings.other_formats_left_out(self._unread[paths[0]], paths))
+            return
+        stems = {posixpath.splitext(posixpath.basename(path))[0] for path in self.within_entries} if files else set()
+        # A picture among annotated images is one of them, however few there are.
+        among_images = {posixpath.dirname(path) for path in read if kind_of(path)} if self._unlisted else set()
+        figures = _figures([file.path for file in files if posixpath.dirname(file.path) not in among_images], read)
+        for file in files:
+            if file.path not in figures and (what := self._suspicion(file, stems)):
+                self._dataset.unaccounted.setdefault(file.path, what)
+
+    def _suspicion(self, file: FileInfo, stems: set[str]) -> str | None:
+        """What the file is, if it may hold records. `stems` are those of the files that are one record each."""
+        stem, suffix = posixpath.splitext(posixpath.basename(file.path).lower())
+        if _UNREAD_MEDIA.search(suffix):
+            return "an image or a sound in a format that tfrebuild does not read"
+        if file.path in self._unlisted:
+            return self._unread[file.path]
+        if _RAW_DATA.search(file.path):
+            return "in another format than the files beside it"
+        if suffix not in (".txt", ".json"):
+            return self._unread.get(file.path) and f"a file that may hold records ({self._unread[file.path]})"
+        if posixpath.splitext(posixpath.basename(file.path))[0] in stems:
+            return "named like a media file, whose caption or annotations it may hold"
+        if split_words(stem) and is_only_a_split(file.path):
+            return "named like a split, whose records it may hold or list"
+        if suffix == ".json" and _JSON_RECORDS.match(heads_of([file], self._storage, needed=False)[0]):
+            return "JSON records, beside files of another format"
+        return None
+
+    def _look_into_hidden_folders(self, read: set[str]) -> None:
+        for folder in sorted(self._hidden_folders):
+            name = posixpath.basename(folder)
+            if any(is_within(path, folder) for path in read):
+                self._dataset.ignored.pop(folder, None)
+            elif TOOL_FOLDER.fullmatch(name):
+                continue
+            elif self.within_entries and name[0] == "_" and _holds_media(folder, self._storage):
+                self.add_unaccounted(folder, "a folder of media files, which its underscore hides")
+            elif _may_hold_records(folder, self._storage):
+                self._dataset.warnings.append(warnings.records_left_out("a hidden folder", [folder]))
+
+
+def _figures(paths: list[str], read: set[str]) -> set[str]:
+    """The pictures that only illustrate a dataset: those in a folder for that, or a few beside its files or above."""
+    pictures = [path for path in paths if kind_of(path) == "image" or path.lower().endswith(".svg")]
+    figures = set(filter(_ILLUSTRATIONS.search, pictures))
+    if 0 < len(pictures) - len(figures) <= _FEW_FIGURES:
+        folders = set(map(posixpath.dirname, read))
+        figures.update(path for path in pictures if any(is_within(each, posixpath.dirname(path)) for each in folders))
+    return figures
+
+
+def _holds_media(folder: str, storage: Storage) -> bool:
+    return any(kind_of(file.path) for file in islice(storage.walk(folder), _FILES_LOOKED_AT))
 
 
 def heads_of(files: Sequence[FileInfo], storage: Storage, needed: bool = True) -> list[bytes]:
@@ -116,8 +186,6 @@ def holding_records(files: Sequence[FileInfo], storage: Storage) -> list[str]:
 
 
 def _may_hold_records(folder: str, storage: Storage) -> bool:
-    if TOOL_FOLDER.fullmatch(posixpath.basename(folder)):
-        return False
     try:
         files = list(islice(storage.walk(folder), _FILES_LOOKED_AT + 1))
     except OSError:
@@ -135,13 +203,6 @@ def _unheeded_descriptions(ignored: Sequence[str], storage: Storage) -> list[str
             ):
                 folders.add(folder)
     return sorted(folders)
-
-
-def _is_raw_data(file: FileInfo) -> bool:
-    """A `.json` beside other records usually describes them."""
-    name = posixpath.basename(file.path)
-    is_data = re.search(r"\.(jsonl|ndjson|tar|tgz|csv|tsv|zip)(\.gz|\.zstd?)?$", name, re.IGNORECASE)
-    return bool(is_data) and file.size > 0 and not is_hidden(name)
 
 
 def require_accounted(dataset: Dataset, named: Iterable[str], strict: bool) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfrebuild.core import limits
 from tfrebuild.core.errors import ConfigError
-from tfrebuild.core.schema.class_names import Names, Unnamed
+from tfrebuild.core.schema.class_names import DisplayName, Names, Unnamed
 from tfrebuild.core.text import text_of
 
 
@@ -44,7 +44,11 @@ def _label_map(path: str, text: str) -> Names:
     for item in items:
         if not item.HasField("id") or not 0 <= item.id < limits.CLASS_NAMES:
             raise ConfigError(f"{path}: {item.name!r} needs an id from 0 to {limits.CLASS_NAMES - 1:,}.\nGive it one.")
-        names.setdefault(item.id, item.display_name or item.name)
+        name = item.display_name or item.name
+        if item.display_name and item.name:
+            name = DisplayName(name)
+            name.name = item.name
+        names.setdefault(item.id, name)
     return tuple(names.get(number) or Unnamed(number) for number in range(max(names, default=-1) + 1))
 
 

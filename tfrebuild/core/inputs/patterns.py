@@ -4,11 +4,12 @@ import posixpath
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.inputs.file_names import is_harmless, is_hidden
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, FileInfo, Storage, is_url, is_within, real
 from tfrebuild.storage.zips import archive_in, is_zip
 
@@ -23,6 +24,7 @@ class Match:
     form: str  # file, folder, glob or series
     hidden_folders: frozenset[str] = frozenset()  # that were not entered, only because they are hidden
     unentered: frozenset[str] = frozenset()  # for whatever reason
+    pattern: str = ""
 
 
 def natural_order(path: str) -> tuple[list[list[str | int]], str]:
@@ -40,10 +42,6 @@ def below(path: str, root: str) -> list[str]:
     return path[len(root) :].strip("/").split("/")
 
 
-def is_hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
-
-
 def expand_all(patterns: list[str], storage: Storage) -> list[Match]:
     if not any(map(is_url, patterns)):
         return [expand(pattern, storage) for pattern in patterns]
@@ -58,16 +56,12 @@ def expand(pattern: str, storage: Storage) -> Match:
         raise ConfigError(
             f"the input {pattern} {cause}.\nCheck the path; in a config it is relative to the config file."
         )
-    return match
+    return replace(match, pattern=pattern)
 
 
 def _with_archives_opened(match: Match, storage: Storage) -> Match:
     """Archives that are all there is. Beside other files one is more often a copy of them, and is not read unasked."""
-    files = [
-        file
-        for file in match.files
-        if not re.match(r"[._]|readme|licen[cs]e", posixpath.basename(file.path), re.IGNORECASE)
-    ]
+    files = [file for file in match.files if not is_harmless(file.path)]
     if not files or not all(is_zip(file.path) and not archive_in(file.path) for file in files):
         return match
     inside = [_folder(file.path, storage) for file in files]

@@ -3,23 +3,19 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import ConfigError, listed
-from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.formats.raw.media_folders import Folder
 from tfrebuild.core.formats.registry import all_formats, format_by_suffix, format_named
+from tfrebuild.core.inputs.file_names import SHARD, is_hidden, is_sidecar
 from tfrebuild.core.inputs.left_out import BY_NAME, LeftOut, holding_records
-from tfrebuild.core.inputs.patterns import Match, is_hidden
-from tfrebuild.core.inputs.split_names import splits_of_folders
-from tfrebuild.storage.local import FileInfo, Storage, is_within
+from tfrebuild.core.inputs.patterns import Match
+from tfrebuild.storage.local import FileInfo, Storage
 
 # What other tools write beside data, and what people write about it.
 _DESCRIPTION = re.compile(
     r"(readme|licen[cs]e|copying|changelog|notice)(\.(md|txt|rst))?|thumbs\.db|desktop\.ini|.*\.(md|crc|idx|ya?ml|py)|"
+    r"(checksums?|(md5|sha[0-9]*)(sums?)?|requirements)\.txt|readme\.\w+\.txt|"
     r"(manifest|dataset_infos?|dataset_dict|dataset-metadata|datapackage|croissant|features|state|sizes|config|"
     r".*[._]stats|.*\.schema)\.json",
     re.IGNORECASE,
@@ -27,10 +23,9 @@ _DESCRIPTION = re.compile(
 
 
 class RawFinder:
-    def __init__(
-        self, section: Input, storage: Storage, left_out: LeftOut, holds_records: Callable[[list[FileInfo]], bool]
-    ) -> None:
-        self._storage, self._left_out, self._holds_records = storage, left_out, holds_records
+    def __init__(self, section: Input, storage: Storage, left_out: LeftOut) -> None:
+        self._storage = storage
+        self._left_out = left_out
         self._given, self._is_alone = section.format, len(section.patterns) == 1
         self.formats: dict[str, str] = {}  # of the files that were chosen, by path
 
@@ -39,12 +34,12 @@ class RawFinder:
         others = set(holding_records(named, self._storage))
         self.formats |= {f.path: own.name for f in named if f.path not in others and (own := format_by_suffix(f.path))}
 
-    def choose(self, match: Match, files: list[FileInfo], pattern: str) -> list[FileInfo]:
+    def choose(self, match: Match, files: list[FileInfo]) -> list[FileInfo]:
         """Nothing, if these are to be read as files that are known by their content."""
         given = self._given and format_named(self._given)
         if given and not given.suffixes:
             return []
-        is_named = match.form == "file" or (match.form == "glob" and _describes(pattern))
+        is_named = match.form == "file" or (match.form == "glob" and _describes(match.pattern))
         by_format: dict[str | None, list[FileInfo]] = defaultdict(list)
         for file in files:
             if is_named or not _describes(file.path):
@@ -55,7 +50,7 @@ class RawFinder:
         others = [file for file in unknown if not any(each.owns(posixpath.basename(file.path)) for each in owners)]
         if not (given and given.name in by_format) and self._holds_records(others):
             return []
-        if not (name := self._format_of(by_format, pattern)):
+        if not (name := self._format_of(by_format, match.pattern)):
             return []
         if format_named(name).is_last_resort and unknown and not given:
             return []
@@ -67,6 +62,13 @@ class RawFinder:
         self.formats |= dict.fromkeys((file.path for file in chosen), name)
         self._leave_out(match, files, everything, format_named(name).title)
         return chosen
+
+    def _holds_records(self, files: list[FileInfo]) -> bool:
+        """Whether one of these is, or is meant to be, in a format that is known by its content."""
+        files = [file for file in files if not is_sidecar(posixpath.basename(file.path))]
+        return any(SHARD.search(posixpath.basename(file.path)) for file in files) or any(
+            holding_records(files[at : at + 64], self._storage) for at in range(0, len(files), 64)
+        )
 
     def _format_of(self, by_format: dict[str | None, list[FileInfo]], pattern: str) -> str | None:
         owners = [each for each in all_formats() if each.name in by_format]
@@ -104,52 +106,3 @@ def _describes(path: str) -> bool:
     # Cameras write `_DSC0001.JPG`, so an underscore hides no image or sound.
     is_photo = name[0] == "_" and re.search(r"\.(jpe?g|png|webp|tiff?|wav|flac|mp3)$", name, re.IGNORECASE)
     return (is_hidden(name) and not is_photo) or _DESCRIPTION.fullmatch(name) is not None
-
-
-def gathered(
-    files: list[InputFile], root: str, patterns: list[str], finds_splits: bool
-) -> tuple[list[InputFile], dict[str, str]]:
-    """With a few entries in place of the files that are one record each; and the splits of those entries, by path."""
-    splits: dict[str, str] = {}
-    for name in dict.fromkeys(file.format for file in files):
-        own = [file for file in files if file.format == name]
-        if (entries := format_named(name).gathered(own, root, partial(splits_of_folders, asks=finds_splits))) is None:
-            continue
-        _require_no_parent_as_class(entries, patterns)
-        if finds_splits:
-            _require_no_split_below_classes(entries)
-        if len(entries) == 1 and patterns != [root]:  # another split or source may have files of the same folder
-            entries = [(replace(entries[0][0], path=patterns[0]), entries[0][1])]
-        files = [*(file for file in files if file.format != name), *(entry for entry, _ in entries)]
-        splits |= {entry.path: split for entry, split in entries if split}
-    return files, splits
-
-
-def _require_no_parent_as_class(entries: list[tuple[InputFile, str | None]], patterns: list[str]) -> None:
-    """The classes are the folders right below what all patterns share, and would then be whole datasets."""
-    for entry, _ in entries:
-        folder: Folder | None = getattr(entry.contents, "folder", None)
-        for file in folder.files if folder and len(patterns) > 1 and not folder.tables else ():
-            assert folder is not None
-            classes = folder.classes_of(file)
-            if len(classes) > 1 and any(
-                is_within(posixpath.dirname(posixpath.dirname(file.path)), each) for each in patterns
-            ):
-                raise ConfigError(
-                    f"the inputs have class folders of their own, such as {posixpath.dirname(file.path)}, and together "
-                    f"they would make {classes[0]!r} a class.\nName each under `input.sources`."
-                )
-
-
-def _require_no_split_below_classes(entries: list[tuple[InputFile, str | None]]) -> None:
-    for entry, split in entries:
-        folder: Folder | None = getattr(entry.contents, "folder", None)
-        if folder is None or split != "train":
-            continue
-        for name in sorted({name for file in folder.files for name in folder.classes_of(file)[1:]}):
-            if (found := splits_of_folders([name], asks=False)[name]) not in (None, "train"):
-                raise ConfigError(
-                    f"the files in the folders {name!r} below {entry.path} may be held out, and would be in train.\n"
-                    f"Name each split's files in `input.splits`, as in `{found}: {folder.root}/*/{name}`; or set "
-                    "`input.splits: merge`."
-                )

@@ -18,13 +18,12 @@ from tfrebuild.core.inputs.classes import names_by_file, settle_classes
 from tfrebuild.core.inputs.earlier_runs import holds_copies, holds_pieces, manifests_of
 from tfrebuild.core.inputs.name_files import names_in
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Node, leaves, read_tree
-from tfrebuild.core.schema.class_names import ClassNames, Names
+from tfrebuild.core.schema.class_names import DETECTION_LABEL, ClassNames, Names, Unnamed
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.storage.local import Storage, is_within
 
 _T = TypeVar("_T", bound=Hashable)
 _LABEL_MAP = re.compile(r".*label_?map.*\.pbtxt", re.IGNORECASE)
-_MAPPED_FEATURE = "image/object/class/label"
 # A listing has shown what is in a folder. Beside files that were named, each look is a request.
 _FOLDERS_LOOKED_IN = 16
 
@@ -53,6 +52,8 @@ def read_sidecars(
         fields = Fields.from_json(manifest["schema"]).by_label().items()
         by_folder[f"{folder}/data"] = {label: field.names for label, field in fields if field.names}
     stored = settle_classes(config, dataset, names_by_file(dataset, in_files, by_folder), given, leading)
+    for folder in manifests if DETECTION_LABEL in stored else ():
+        stored[DETECTION_LABEL] = _as_in_label_map(stored[DETECTION_LABEL], folder, storage)
     said = [(leaf.key, leaf.declaration()) for tree in trees.values() for leaf in leaves(tree)]
     declarations = {key: it for key, it in _agreed(said).items() if it}
     folder, tree = next(iter(trees.items()), ("", None))
@@ -63,6 +64,17 @@ def read_sidecars(
         path: "read for what it says of the features" for path in reader.digests if path in dataset.ignored
     }
     return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests)
+
+
+def _as_in_label_map(names: Names, folder: str, storage: Storage) -> Names:
+    """An output's label map also knows which numbers have no class, and which names are only for display."""
+    path = f"{folder}/vocabularies/label_map.pbtxt"
+    try:
+        mapped = names_in(path, storage.read(path))
+    except (ConfigError, OSError):
+        return names
+    mapped += tuple(map(Unnamed, range(len(mapped), len(names))))
+    return tuple(other if other == name else name for name, other in zip(names, mapped, strict=False))
 
 
 def _agreed(pairs: Iterable[tuple[str, _T]]) -> dict[str, _T]:
@@ -133,7 +145,7 @@ class _Reader:
         found = [(posixpath.dirname(path), names) for path in paths if (names := self._names(path))]
         agreed = _agreed(found)
         self._dataset.warnings += map(warnings.label_maps_disagree, sorted(dict(found).keys() - agreed.keys()))
-        return {folder: {_MAPPED_FEATURE: names} for folder, names in agreed.items()}
+        return {folder: {DETECTION_LABEL: names} for folder, names in agreed.items()}
 
     def _names(self, path: str) -> Names:
         try:

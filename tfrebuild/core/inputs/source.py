@@ -129,7 +129,7 @@ class Source:
         conversion = Conversion(config.types.features, config.columns, lossy=lossy, keeps_values=keeps_values)
         for name, files in dataset.by_format().items():
             assert config.input is not None
-            if not surveys and format_named(name).suffixes:
+            if not surveys and format_named(name).is_raw:
                 continue
             files = [*files, *(folder for folder in dataset.unread_folders if folder.format == name)]
             files, conversion = format_named(name).settle(storage, files, conversion, config.input)

@@ -12,7 +12,6 @@ from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.partitions import key_and_value
 from tfrebuild.core.inputs.patterns import below
-from tfrebuild.storage.local import Storage
 
 # The words of Hugging Face's `datasets`, except that `eval`, which is TFX's word for validation, keeps its name.
 _SPLIT_OF = {
@@ -35,7 +34,8 @@ class NamedSplits:
     doubt: str | None = None  # why the user has to say
     warnings: list[str] = field(default_factory=list)
 
-    def question(self) -> ConfigError:
+    def question(self, format: str | None = None) -> ConfigError:
+        """`format` is one that the config has to name once it names parts of the input."""
         groups: dict[str, list[str]] = {}
         for path, splits in self.splits.items():
             clear = min(splits) if len(splits) == 1 else "SPLIT_NAME"
@@ -46,21 +46,8 @@ class NamedSplits:
         ]
         return ConfigError(
             f"{self.doubt}.\nSet `input.splits: merge` to take all as train, or name the splits:\n"
-            "input:\n  splits:\n" + "\n".join(lines)
+            + "\n".join(["input:", *([f"  format: {format}"] if format else []), "  splits:", *lines])
         )
-
-
-def tfds_splits(infos: Iterable[str], storage: Storage) -> dict[str, str]:
-    """The split of each path prefix that a TensorFlow Datasets `dataset_info.json` describes, as it is spelt there."""
-    prefixes = {}
-    for path in infos:
-        try:
-            info = json.loads(storage.read(path))
-            for split in info["splits"]:
-                prefixes[f"{posixpath.dirname(path)}/{info['name']}-{split['name']}."] = str(split["name"])
-        except (ValueError, KeyError, TypeError):
-            continue  # another tool's file of that name
-    return prefixes
 
 
 def name_splits(files: Sequence[InputFile], root: str, described: dict[str, str], tfds: dict[str, str]) -> NamedSplits:
@@ -119,6 +106,10 @@ def split_words(name: str) -> frozenset[str]:
     return frozenset(_LETTERS.findall(name.lower())).intersection(_SPLIT_OF)
 
 
+def split_called(word: str) -> str | None:
+    return _SPLIT_OF.get(word.lower())
+
+
 def splits_of_folders(names: Iterable[str], asks: bool) -> dict[str, str | None]:
     """Of folders side by side that hold images or sounds, and so may be classes, such as `freight_train`.
 
@@ -170,7 +161,7 @@ def _by_words(files: Sequence[InputFile], root: str, named: NamedSplits) -> dict
     if overruled and len(found) == 1 and len(_splits(frozenset().union(*by_name.values()))) > 1:
         named.doubt = f"the folders say that all is {min(found)}, and the files' names that it is not: {overruled[0]}"
         named.guesses = {path: min(_splits(own)) for path, own in by_name.items() if own}
-    elif (buried := [path for path in overruled if named.splits[path] == {"train"} and _is_only_a_split(path)]) and len(
+    elif (buried := [path for path in overruled if named.splits[path] == {"train"} and is_only_a_split(path)]) and len(
         buried
     ) < len(files):
         named.doubt = f"the folder says that this is train, and its name that it is held out: {listed(buried, 3)}"
@@ -183,7 +174,7 @@ def _by_words(files: Sequence[InputFile], root: str, named: NamedSplits) -> dict
     return {word: _SPLIT_OF[word] for words in deciding.values() for word in words}
 
 
-def _is_only_a_split(path: str) -> bool:
+def is_only_a_split(path: str) -> bool:
     """As `test-1.jsonl` is, and `test_scores.jsonl` is not."""
     words = _LETTERS.findall(posixpath.basename(path).partition(".")[0].lower())
     return {*words} <= {*_SPLIT_OF, "of", "data", "set", "split", "part", "shard"}

@@ -22,16 +22,16 @@ from tfrebuild.core.plan.discretion import Discretion, traced
 from tfrebuild.core.plan.faults import require_lists_reduced, require_no_fault, require_records, require_splits_kept
 from tfrebuild.core.plan.key_summary import KeySummary, key_warnings, summarise_keys
 from tfrebuild.core.plan.layout import Layout, SplitLayout
-from tfrebuild.core.plan.output_types import output_types, tfds_changes
+from tfrebuild.core.plan.output_types import OutputTypes, origins, output_types, tfds_changes
 from tfrebuild.core.plan.row_layout import RowLayout
 from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.sharding import lay_out, lay_out_rejects, shard_names, split_names, too_many_for_the_hub
 from tfrebuild.core.plan.tally import Tally
 from tfrebuild.core.plan.tfds import tfds_files
-from tfrebuild.core.schema.class_names import label_map_of, names_of_key
+from tfrebuild.core.schema.class_names import DETECTION_LABEL, Names, label_map_of, names_of_key
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import Resolved
-from tfrebuild.core.schema.stats import Schema
+from tfrebuild.core.schema.stats import FeatureId, Schema
 from tfrebuild.core.selection.key_tally import TALLIED, KeyTally
 from tfrebuild.core.selection.rejects import is_reject
 
@@ -68,6 +68,12 @@ class Plan(Element):
     documents: dict[str, bytes]  # to publish beside the shards, by path
     parts: Counter[str]  # how many were `made` and `reused`
     part_names: frozenset[str]  # only if the cache is to be cleaned
+
+
+def _label_map(output: OutputTypes, names: dict[str, Names]) -> tuple[bytes, list[str]]:
+    origin = origins(output.schema, output.resolved).get(FeatureId(DETECTION_LABEL, False), DETECTION_LABEL)
+    feature = output.schema.find(origin)
+    return label_map_of(output.fields, names.values(), output.schema.features[feature] if feature else None)
 
 
 def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], key_tallies: list[KeyTally]) -> Plan:
@@ -119,7 +125,9 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     )
     notes += [warnings.empty_split(name) for name in names if not records[name]]
     notes += too_many_for_the_hub(settings.output, splits)
-    if text := label_map_of(output.fields):
+    text, label_notes = _label_map(output, dataset.sidecars.names.after())
+    notes += label_notes
+    if text:
         documents[path := f"{VOCABULARIES}/label_map.pbtxt"] = text
         said.setdefault(VOCABULARIES, []).append(path)
     if settings.output.tfds:

@@ -14,6 +14,8 @@ from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
 
 Names: TypeAlias = tuple[str, ...]  # by class number; empty if there are none
+DETECTION_LABEL = "image/object/class/label"
+BACKGROUND = ("background", "(no class)")  # for the label 0; the second where a class has the first name
 UNLABELLED = -1  # Hugging Face and TFDS both allow it
 NO_CLASS = -2  # in place of a new number, for an old one that has no name
 
@@ -22,6 +24,12 @@ _ONE_FEATURE = re.compile(r"\s*`?(.*?)`?(?:\[-?[0-9]+\])?\s*", re.DOTALL)
 
 class Unnamed(str):
     """A number that a label map skips. It stands in for a name, and differs from a class that is called `0`."""
+
+
+class DisplayName(str):
+    """The `display_name` of a label map, which people read. Records hold its `name`."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -187,13 +195,29 @@ def named_fields(fields: Fields, origins: dict[FeatureId, str], names: dict[str,
     return replace(fields, fields=tuple(named))
 
 
-def label_map_of(fields: Fields) -> bytes:
-    """For the Object Detection API, whose classes count from 1. It is empty unless the records have its layout."""
-    labels = fields.by_label().get("image/object/class/label")
+def label_map_of(fields: Fields, sources: Iterable[Names], stats: FeatureStats | None) -> tuple[bytes, list[str]]:
+    """For the Object Detection API, with any warning. It is empty unless the records have its layout.
+
+    One of `sources` may be where the names came from, and know more of them. `stats` are of the labels.
+    """
+    labels = fields.by_label().get(DETECTION_LABEL)
     if not (labels and labels.names):
-        return b""
+        return b"", []
+    names = next((each for each in sources if distinct(each) == labels.names), labels.names)
+    is_class = not isinstance(names[0], Unnamed) and names[0].strip("_").lower() not in BACKGROUND
+    # Rows that move as Arrow leave no statistics, so there a class 0 counts as used.
+    is_zero_used = bool(stats.small_ints & 1 or 0 in stats.ints) if stats and stats.ints else is_class
+    unnamed_in_use = _skipped(stats, names) if stats else []
+    items = []
+    for number, (name, shown) in enumerate(zip(names, labels.names, strict=True)):
+        if number in unnamed_in_use or (not isinstance(name, Unnamed) and (number or is_zero_used)):
+            said = {"name": name.name, "display_name": name} if isinstance(name, DisplayName) else {"name": shown}
+            lines = "".join(f'  {key}: "{_escaped(text)}"\n' for key, text in said.items())
+            items.append(f"item {{\n  id: {number}\n{lines}}}\n")
+    return "".join(items).encode(), [warnings.class_zero_in_use(str(names[0]))] if is_class and is_zero_used else []
+
+
+def _escaped(text: str) -> str:
     from google.protobuf.text_encoding import CEscape  # slow to load, and seldom needed
 
-    names = enumerate(labels.names)
-    quoted = ((number, CEscape(name.encode(errors="replace"), as_utf8=True)) for number, name in names if number)
-    return "".join(f'item {{\n  id: {number}\n  name: "{name}"\n}}\n' for number, name in quoted).encode()
+    return CEscape(text.encode(errors="replace"), as_utf8=True)

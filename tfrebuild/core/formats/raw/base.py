@@ -38,7 +38,7 @@ def no_columns(rows: int) -> Any:
 
 
 class RawFormat(Format):
-    columnar = True
+    columnar = is_raw = True
     read_by_tensorflow = keeps_types = False
 
     @abstractmethod

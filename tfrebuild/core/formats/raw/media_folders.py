@@ -16,7 +16,11 @@ from tfrebuild.core.formats.format import SplitsOf
 from tfrebuild.core.formats.raw.base import no_columns
 from tfrebuild.native import arrays
 
-_MASKS = {"masks", "labels", "annotations"}
+# The folders that hold photos, and those beside them that hold their masks.
+_KINDS = {
+    **dict.fromkeys(("images", "image", "imgs", "img", "jpegimages", "img_dir"), "images"),
+    **dict.fromkeys(("masks", "mask", "labels", "annotations", "segmentationclass", "ann_dir"), "masks"),
+}
 METADATA = re.compile(r"metadata\.(csv|jsonl|parquet)")
 
 
@@ -56,15 +60,25 @@ class Listing(NamedTuple):
         return cls([file for file, _ in records], features, is_from_table=True)
 
 
-def have_masks(folders: list[Folder]) -> bool:
+def layout_of_folders(folders: list[Folder]) -> str | None:
+    if any(folder.tables for folder in folders):
+        return "metadata"
+    if _have_masks(folders):
+        return "masks"
+    return "class_folders" if any(folder.classes_of(file) for folder in folders for file in folder.files) else None
+
+
+def _have_masks(folders: list[Folder]) -> bool:
     """Whether all that they hold is `images` beside their masks."""
     # One file stands for each folder.
     some = {posixpath.dirname(file.path): (folder, file) for folder in folders for file in folder.files}.values()
     paths = [folder.below(file.path) for folder, file in some]
     kinds = {_kind(folder, file) for folder, file in some}
-    if len(kinds) == 2 and "images" in kinds and kinds & _MASKS:
+    if kinds == {"images", "masks"} and all(len(_tops(folder)) <= 2 for folder in folders):
         return True
-    masks = [path for path in paths if re.search(r"(?<![a-z])masks(?![a-z]).*/", path, re.IGNORECASE)]
+    masks = [
+        path for path in paths if re.search(r"(?<![a-z])(masks|segmentationclass)(?![a-z]).*/", path, re.IGNORECASE)
+    ]
     if 0 < len(masks) < len(paths) and any(re.search(r"images(?![a-z]).*/", path, re.IGNORECASE) for path in paths):
         raise DataError(
             f"{masks[0]} looks like a mask, and would be a record of its own.\n"
@@ -73,8 +87,12 @@ def have_masks(folders: list[Folder]) -> bool:
     return False
 
 
-def _kind(folder: Folder, file: InputFile) -> str:
-    return "".join(folder.classes_of(file)[:1]).lower()
+def _tops(folder: Folder) -> set[str]:
+    return {"".join(folder.classes_of(file)[:1]) for file in folder.files}
+
+
+def _kind(folder: Folder, file: InputFile) -> str | None:
+    return _KINDS.get("".join(folder.classes_of(file)[:1]).lower())
 
 
 def with_masks(folder: Folder) -> Listing:
@@ -114,7 +132,25 @@ def by_split(found: list[InputFile], root: str, splits_of: SplitsOf) -> dict[str
             folder.depth = _shared_depth(folder, dict.fromkeys)
         return {f"{root}/{top}": (folder, splits[top]) for top, folder in folders.items()}
     whole.depth = shared
-    return {root: (whole, None)}
+    return _by_split_below_kinds(whole, splits_of) or {root: (whole, None)}
+
+
+def _by_split_below_kinds(whole: Folder, splits_of: SplitsOf) -> dict[str, tuple[Folder, str | None]]:
+    """For `images/train` beside `masks/train`. It is empty for any other layout."""
+    if whole.tables or {_KINDS.get(top.lower()) for top in _tops(whole)} != {"images", "masks"}:
+        return {}
+    by_name: dict[str, list[InputFile]] = defaultdict(list)
+    for file in whole.files:
+        by_name["".join(whole.classes_of(file)[1:2])].append(file)
+    splits = splits_of(list(by_name))
+    if not all(splits.values()):
+        return {}
+    folders = {}
+    for name, files in by_name.items():
+        first = min(files, key=lambda file: _kind(whole, file) or "")
+        path = posixpath.join(whole.root, *whole.below(first.path).split("/")[: whole.depth + 2])
+        folders[path] = Folder(whole.root, whole.depth, files), splits[name]
+    return folders
 
 
 def _shared_depth(folder: Folder, splits_of: SplitsOf) -> int:

@@ -6,7 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfrebuild.core.schema.leaves import is_media
+from tfrebuild.core.formats.hugging_face import class_label
+from tfrebuild.core.schema.leaves import depth_of, is_media
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import Arrow
 
@@ -48,5 +49,5 @@ def described(fields: list[tuple[str, Any]], kinds: Mapping[str, str | None], na
         for name, kind in fields
         if name in kinds and pa.types.is_list(kind) and is_media(kind.value_type)
     }
-    features |= {name: {"names": own, "_type": "ClassLabel"} for name, own in names.items()}
+    features |= {name: class_label(tuple(names[name]), depth_of(kind)) for name, kind in fields if name in names}
     return pa.schema(fields, {b"huggingface": json.dumps({"info": {"features": features}})})

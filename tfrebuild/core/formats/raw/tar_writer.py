@@ -15,7 +15,7 @@ from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.raw.media_kinds import kind_of, suffix_of
 from tfrebuild.core.formats.raw.writing import StreamWriter
 from tfrebuild.core.schema.json_text import card_type, json_objects
-from tfrebuild.core.schema.leaves import is_media
+from tfrebuild.core.schema.leaves import is_media, unnest
 from tfrebuild.core.schema.row_types import as_type, plain_type
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow, binary_scalar
@@ -73,7 +73,7 @@ class TarWriter(StreamWriter):
     def _members(self, columns: dict[str, Arrow], rows: int) -> Iterator[tuple[Arrow | bytes, Arrow]]:
         """Each extension with its contents, which are null where a sample lacks the member."""
         rest, is_bare = {}, np.ones(rows, bool)
-        for name, column in columns.items():
+        for name, column in _with_media_lists_opened(columns):
             if member := self._member(name, column):
                 is_bare &= ~arrays.known_of(member[1])
                 yield member
@@ -127,6 +127,18 @@ class TarWriter(StreamWriter):
                 self._times[text] += 1
             self._times[texts[at]] = 1
         return arrays.binary_of(texts)
+
+
+def _with_media_lists_opened(columns: dict[str, Arrow]) -> Iterator[tuple[str, Arrow]]:
+    """JSON cannot hold a list of images, such as masks, so each becomes a member: `NAME_0`, `NAME_1` and so on."""
+    for name, column in columns.items():
+        if not (pa.types.is_list(column.type) and is_media(column.type.value_type)):
+            yield name, column
+            continue
+        items, lengths, _ = unnest(column)
+        starts = arrays.offsets_of(lengths)[:-1]
+        for at in range(lengths.max(initial=0)):
+            yield f"{name}_{at}", items.take(arrays.to_arrow(starts + at, at < lengths))
 
 
 def _plain(column: Arrow) -> Arrow:

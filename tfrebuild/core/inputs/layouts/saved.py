@@ -3,10 +3,12 @@
 import json
 import posixpath
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tfrebuild.core.errors import DamageError, DataError
+from tfrebuild.core.errors import DamageError, DataError, listed
+from tfrebuild.core.inputs.layouts import plain
+from tfrebuild.core.inputs.layouts.search import Claim, Search
 from tfrebuild.core.inputs.patterns import Match, natural_order
 from tfrebuild.core.inputs.split_names import split_words
 from tfrebuild.storage.local import FileInfo, Storage
@@ -26,7 +28,21 @@ class Saved:
     missing: list[str] = field(default_factory=list)
 
 
-def saved_datasets(match: Match, storage: Storage) -> Saved:
+def recognise(match: Match, search: Search) -> Claim | None:
+    saved = _saved_datasets(match, search.storage)
+    if saved == Saved():
+        return None
+    if saved.missing:
+        search.report_loss(f"files of the saved dataset are gone: {listed(saved.missing, 3)}")
+    search.left_out.add_known(saved.caches, "a cache of `datasets`")
+    search.left_out.add(saved.unlisted, "not listed in the saved dataset")
+    others = {*saved.caches, *saved.unlisted}
+    files = plain.files_of(replace(match, files=[file for file in match.files if file not in others]), search)
+    splits = {path: split for path, split in saved.shards.items() if split}
+    return Claim("save_to_disk" if saved.shards else None, files, splits=splits, order=list(saved.shards))
+
+
+def _saved_datasets(match: Match, storage: Storage) -> Saved:
     saved = Saved()
     if match.form == "file":
         return saved

@@ -1,0 +1,81 @@
+"""A folder whose Hugging Face card says which files are which split."""
+
+import posixpath
+import re
+
+from tfrebuild.core.errors import ConfigError, DataError, listed, nearest
+from tfrebuild.core.inputs.card import CARD, CardConfig, choose_a_config, chosen_config, read_card
+from tfrebuild.core.inputs.file_names import ANY_FORMAT, SIDECAR
+from tfrebuild.core.inputs.layouts.search import Claim, Search
+from tfrebuild.core.inputs.left_out import BY_NAME
+from tfrebuild.core.inputs.patterns import Match
+from tfrebuild.core.inputs.series import gaps
+from tfrebuild.storage.local import FileInfo
+
+
+def recognise(match: Match, search: Search) -> Claim | None:
+    config = _config(match, search)
+    if config is None:
+        return None
+    # To `datasets`, a single underscore hides nothing.
+    entered = [folder for folder in match.hidden_folders if re.match("_(?!_|tfrebuild$)", posixpath.basename(folder))]
+    files = [*match.files, *(file for folder in entered for file in search.storage.walk(folder))]
+    search.left_out.add_hidden(match.hidden_folders.difference(entered))
+    chosen = _chosen(match, files, config, search)
+    if not chosen:
+        raise DataError(
+            f"{config.card} lists no {ANY_FORMAT} file that is here, in its config {config.name!r}.\n"
+            f"Fetch its files, or choose others with a glob, such as {match.root}/*."
+        )
+    search.absent_splits |= {split: config.card for split in config.patterns or () if split not in chosen.values()}
+    found = gaps(file.path for file in chosen)
+    # A card may choose a part of a series that is all there.
+    search.dataset.missing_shards += [gap for gap in gaps((file.path for file in files), True) if gap in found]
+    claim = Claim("card", list(chosen), splits={file.path: split for file, split in chosen.items() if split})
+    if config.folder != "." and config.patterns is None:
+        claim.root = f"{match.root}/{posixpath.normpath(config.folder)}"
+    return claim
+
+
+def _config(match: Match, search: Search) -> CardConfig | None:
+    configs = read_card(search.storage, f"{match.root}/{CARD}") if match.form == "folder" else []
+    if not configs:
+        return None
+    search.left_out.described_folders.add(match.root)
+    names = [config.name for config in configs]
+    search.config_names += names
+    wanted = search.section.config
+    if chosen := chosen_config(configs, wanted):
+        return chosen
+    if wanted not in (None, *names):
+        hint = nearest(wanted or "", names, "configs")
+        raise ConfigError(f"input.config: {configs[0].card} lists no config {wanted!r}.\n{hint}")
+    search.dataset.unchosen_config = choose_a_config(configs[0].card, ", ".join(names), names[0])
+    if search.strict:
+        raise search.dataset.unchosen_config
+    search.dataset.warnings.append(
+        f"the files of all configs are taken together: {listed(names)}; choose one with --set input.config=NAME"
+    )
+    return None
+
+
+def _chosen(match: Match, files: list[FileInfo], config: CardConfig, search: Search) -> dict[FileInfo, str | None]:
+    """The config's files, each with its split if the card gives one."""
+    chosen = {}
+    raw = set(search.raw.choose(match, [file for file in files if config.splits_of(file.path) is not None]))
+    for file in sorted(files, key=lambda file: file.path):
+        splits = config.splits_of(file.path)
+        if file.path == config.card:
+            search.left_out.add([file], "the dataset card, which says what to read")
+        elif splits is None:
+            search.left_out.add([file], f"not in the dataset card's config {config.name!r}")
+        elif file not in raw and (raw or SIDECAR.fullmatch(posixpath.basename(file.path))):
+            search.left_out.add([] if raw else [file], BY_NAME)
+        elif len(splits) > 1:
+            raise ConfigError(
+                f"{config.card} puts {file.path} in both {splits[0]!r} and {splits[1]!r}.\n"
+                "Name the files of each split in `input.splits`, with globs."
+            )
+        else:
+            chosen[file] = splits[0] if splits else None
+    return chosen
