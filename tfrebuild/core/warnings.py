@@ -266,6 +266,16 @@ def no_figure(where: str, cause: str, records: int, features: Iterable[str]) -> 
     )
 
 
+def figures_not_kept(where: str, most: int) -> str:
+    """Every record has its figures. A run that asks for them with `fitted` stops."""
+    return f"{where}: its figures are not kept in `fitted/`, since it has more than {most:,} keys"
+
+
+def all_unknown(problem: str) -> str:
+    """A few new records may well have only new values, and `fitted` has checked that they are made alike."""
+    return f"{problem}, so every id is -1"
+
+
 # Class names
 
 

@@ -25,6 +25,7 @@ _SECTIONS = {
     "steps": "What to do to the records, in this order. Any step may repeat.",
     "columns": STEPS["columns"],
     "cache": "A folder that keeps finished work between runs.",
+    "fitted": "An earlier output, whose figures and vocabularies are applied in place of learning new ones.",
     "output": "The folder to write, and its format.",
     "seed": "The same seed gives the same records in the same order.",
 }

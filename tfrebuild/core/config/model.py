@@ -184,6 +184,7 @@ class Config(Section):
     columns: Columns = Field(default_factory=Columns)
     output: Output | None = None
     seed: Seed = 0
+    fitted: Path | None = None
     cache: Path | None = Field(default=None, exclude=True)  # it never changes what is written
 
     @classmethod

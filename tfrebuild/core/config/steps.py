@@ -30,7 +30,7 @@ STEPS = {
     "window": "Makes one record for each window of parallel lists.",
     "group": "Makes one record of all those that share a key.",
     "pack": "Lays the records' lists end to end, and cuts them into equal lengths.",
-    "aggregate": "Gives each record a count, sum, mean, deviation, extreme or rank of its key's records.",
+    "aggregate": "Gives each record a count, sum, mean, deviation, extreme, quantile or rank of its key's records.",
     "vocabulary": "Replaces values by ids, the commonest first.",
     "columns": "Keeps, drops or renames features.",
 }

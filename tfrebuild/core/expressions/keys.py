@@ -89,6 +89,18 @@ def sort_order(keys: Arrow, descending: bool = False) -> Array:
     return order if descending else np.roll(order, -int(is_missing(keys).sum()))
 
 
+def as_numbers(keys: Arrow) -> Array | None:
+    """Undoes `encode_column`, if every key is one number: as int64 if all are whole."""
+    offsets, data = arrays.strings_of(keys)
+    if not ((np.diff(offsets) == _NUMBER_BYTES).all() and (data[offsets[:-1]] == NUMBER).all()):
+        return None
+    cells = data[offsets[0] : offsets[-1]].reshape(-1, _NUMBER_BYTES)[:, 1:]
+    bits, exact = np.ascontiguousarray(cells).view(">u8").astype(np.uint64).T
+    rough = np.where(bits >= _SIGN, bits ^ _SIGN, ~bits).view(np.float64)
+    whole = (exact ^ _SIGN).view(np.int64)
+    return np.asarray(whole if (whole == rough).all() else rough)
+
+
 def for_seeds(keys: Arrow) -> Arrow:
     """A seed follows a fraction at float32's precision, so that storing a feature as float64 moves no record."""
     offsets, data = arrays.strings_of(keys)

@@ -17,7 +17,10 @@ MANIFEST = "manifest.json"
 REMOTE_WORK = "_tfrebuild"
 COMMITTING = f"{REMOTE_WORK}/committing"
 
-REJECTS, VOCABULARIES = "rejects", "vocabularies"  # folders beside `data`, and the fields that list them
+REJECTS = "rejects"
+VOCABULARIES = "vocabularies"
+FITTED = "fitted"
+SIDE_FOLDERS = frozenset({REJECTS, VOCABULARIES, FITTED})  # beside `data`; a field of the same name lists the files
 # Why a record may be dropped, in words for people. The manifest lists ALWAYS_LISTED, and those of the config's steps.
 DROP_REASONS = {
     "damaged": "damaged",
@@ -91,6 +94,15 @@ class StepEntry(TypedDict):
     fill: NotRequired[float]  # the share of its packs' room that whole records take
 
 
+class LearntEntry(TypedDict):
+    """One figure of `aggregate`, or one vocabulary."""
+
+    step: str
+    name: str  # of the feature
+    path: str | None  # of the file that holds it, unless it is not kept
+    facts: dict[str, str]  # that must be the same wherever it is applied
+
+
 class Identity(TypedDict):
     """What was rebuilt, and how."""
 
@@ -125,6 +137,8 @@ class Manifest(Identity):
     joins: NotRequired[list[TableMatches]]
     rejects: NotRequired[list[ShardEntry]]  # empty in a plan
     vocabularies: NotRequired[list[str]]
+    fitted: NotRequired[list[str]]
+    learnt: NotRequired[list[LearntEntry]]
     near_duplicates: NotRequired[list[dict[str, str]]]  # the starts of a few texts; for the terminal, never stored
     used: NotRequired[dict[str, str]]  # by the functions: see `functions/uses.py`
     documents: NotRequired[dict[str, str]]  # digests, which show whether the owner has edited one

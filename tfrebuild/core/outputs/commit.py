@@ -26,9 +26,8 @@ from tfrebuild.core.inputs.card import CARD
 from tfrebuild.core.inputs.manifest import (
     COMMITTING,
     MANIFEST,
-    REJECTS,
     REMOTE_WORK,
-    VOCABULARIES,
+    SIDE_FOLDERS,
     Manifest,
     ShardEntry,
     SplitEntry,
@@ -116,7 +115,7 @@ def _prepare(
         flushes = [pool.submit(flush, shard.path) for shard in shards if staged and not destination.in_bucket]
         require_unchanged(storage, inputs)
         destination.require_replaceable()
-        for folder in {REJECTS, VOCABULARIES} & manifest.keys() if _published(destination) else ():
+        for folder in SIDE_FOLDERS & manifest.keys() if _published(destination) else ():
             path = f"{destination.path}/{folder}"
             if storage.is_folder(path) and folder not in _own_folders(storage, destination.path):
                 raise RebuildError(f"{path} is not tfrebuild's, and is in the way.\nMove it.")
@@ -266,7 +265,7 @@ def _own_folders(storage: Storage, output: str) -> set[str]:
     with suppress(FileNotFoundError):
         if storage.stat(f"{output}/{COMMITTING}"):
             names.update(storage.read(f"{output}/{COMMITTING}").decode().partition("\n")[0].split())
-    return names & {REJECTS, VOCABULARIES}
+    return names & SIDE_FOLDERS
 
 
 def _mark_half_written(storage: Storage, output: str, new: str) -> None:

@@ -10,8 +10,7 @@ from tfrebuild.core.inputs.card import CARD
 from tfrebuild.core.inputs.manifest import (
     COMMITTING,
     MANIFEST,
-    REJECTS,
-    VOCABULARIES,
+    SIDE_FOLDERS,
     Manifest,
     is_tfds_file,
     read_manifest,
@@ -85,7 +84,7 @@ def require_nothing_lost(storage: Storage, output: str) -> None:
 def _foreign_files(storage: Storage, output: str, manifest: Manifest) -> list[str]:
     shards = [*(shard for _, shard in shards_of(manifest)), *manifest.get("rejects", ())]
     ours = {*(shard["path"] for shard in shards), *manifest.get("vocabularies", ()), *manifest.get("documents", ())}
-    folders = [f"{output}/{name}" for name in ("data", REJECTS, VOCABULARIES) if name == "data" or name in manifest]
+    folders = [f"{output}/{name}" for name in ("data", *SIDE_FOLDERS & manifest.keys())]
     paths = (file.path for folder in folders if storage.is_folder(folder) for file in storage.walk(folder))
     return sorted(
         name

@@ -48,7 +48,8 @@ def what_changed(storage: Storage, output: str, now: Identity, config: Config) -
     sizes = {file.path: file.size for folder in folders if storage.is_folder(folder) for file in storage.walk(folder)}
     if lost := [shard["path"] for shard in shards if sizes.get(f"{output}/{shard['path']}") != shard["bytes"]]:
         changes.append(f"shards are missing or changed in size: {listed(lost, 3)}")
-    changes += [f"{path} is missing" for path in then.get("vocabularies", ()) if not storage.stat(f"{output}/{path}")]
+    beside = [*then.get("vocabularies", ()), *then.get("fitted", ())]
+    changes += [f"{path} is missing" for path in beside if not storage.stat(f"{output}/{path}")]
     return changes
 
 

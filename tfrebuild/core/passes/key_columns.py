@@ -62,11 +62,11 @@ class RecordDigests:
         return np.asarray(digests.view(np.uint64).reshape(-1, 2))
 
 
-def order_keys(rule: Rule, view: View, rows: Array) -> Arrow:
-    """Keys to sort by. NaN has no place in an order, so it counts as no value."""
+def order_keys(rule: Rule, view: View, rows: Array, compares_only: bool = False) -> Arrow:
+    """Keys to sort by, or only to tell apart. NaN has no place in an order, so it counts as no value."""
     found = rule.keys(view, rows).single(rows, rule.where)
     is_text = arrays.to_numpy(pc.starts_with(found, chr(keys.TEXT)))
-    if is_text.any():
+    if is_text.any() and not compares_only:
         texts = pc.binary_slice(arrays.take(found, np.flatnonzero(is_text)), 1, -2)
         ordered = keys.encode_column(sortable_texts(texts, rows[is_text], rule.where))
         found = pc.replace_with_mask(found, arrays.to_arrow(is_text), ordered)

@@ -15,6 +15,7 @@ from tfrebuild.core.schema.stats import LIST_PREFIX
 class Values:
     """What a feature holds from one change to the next. Renaming, copying and choosing items are no change."""
 
+    label: str  # that they first had
     step: int | None = None  # the id of the step that made them, unless they are the input's
     sources: tuple["Values", ...] = ()
     replaces: "Values | None" = None  # the source that had the same label
@@ -47,7 +48,7 @@ class Lineage:
     """Each step is begun, and says what it does. Once it has ended, it answers questions."""
 
     def __init__(self, labels: Iterable[str]) -> None:
-        self._stored = {label: Values() for label in labels}
+        self._stored = {label: Values(label) for label in labels}
         self._now: dict[str, Values] = {}  # of the features that a step has changed
         self._before: list[dict[str, Values]] = []  # the same, by the id of the step that got them
         self._made: list[Values] = []
@@ -68,7 +69,7 @@ class Lineage:
         for label in labels:
             old = self.of(label)
             replaces = old if old in sources else None
-            self._now[label] = Values(len(self._before) - 1, sources, replaces, is_learnt, is_code)
+            self._now[label] = Values(label, len(self._before) - 1, sources, replaces, is_learnt, is_code)
             self._made.append(self._now[label])
 
     def copy(self, old_by_new: Mapping[str, str]) -> None:

@@ -23,6 +23,7 @@ from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.passes.feature_types import RECORD_NUMBER, Types
+from tfrebuild.core.passes.fitted import fitted_digests, require_fitted_used
 from tfrebuild.core.passes.record_pass import Pass, PassRun
 from tfrebuild.core.passes.settling import settle_computed, settle_rewritten
 from tfrebuild.core.passes.step import Position, RecordStep, Round, Select, Setup, Step
@@ -144,7 +145,7 @@ def with_needed_steps(steps: list[Step], source: Source, is_whole_job: bool) -> 
 
 
 def fingerprints(config: Config, storage: Storage) -> dict[str, str | None]:
-    found: dict[str, str | None] = {}
+    found: dict[str, str | None] = dict(fitted_digests(config.fitted, storage)) if config.fitted else {}
     for step in steps_of(config):
         for path, digest in (step.digests(storage) | step.listings(storage, config.written)).items():
             # Two steps may read different files under one pattern.
@@ -236,6 +237,7 @@ class Compiler:
         return last.writes != "records" or (step.writes == "records" and not (self._trial.shapes or origins))
 
     def program(self) -> Program:
+        require_fitted_used(self._setup)
         weight, columns = self._trial.weight_name, self._setup.config.columns
         if weight in (*(columns.keep or columns.drop or ()), *columns.rename) and weight not in self._trial.labels():
             self.add(StoreWeight(weight, self._setup.earlier[-1].position))

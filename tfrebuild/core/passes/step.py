@@ -66,6 +66,7 @@ class Setup:
     earlier: list["Step"] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     other_inputs: dict[int, OtherInput] = field(default_factory=dict)  # by the step's id
+    learnt: Counter[tuple[str, str]] = field(default_factory=Counter)  # how often, by the step's and the feature's name
     compares_rows: list[frozenset[str]] = field(default_factory=list)  # for each step that does: the computed features
 
 

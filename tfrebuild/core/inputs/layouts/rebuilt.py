@@ -36,6 +36,7 @@ def _leave_out_others(match: Match, search: Search, manifest: Manifest, shards: 
     left_out = search.left_out
     left_out.described_folders.add(match.root)
     ours = shards | {f"{match.root}/{shard['path']}" for shard in manifest.get("rejects", ())}
+    ours |= {f"{match.root}/{path}" for path in manifest.get("fitted", ())}
     others = [file for file in match.files if file.path not in ours]
     left_out.add(others, "not a shard in the manifest")
     left_out.add_hidden(match.hidden_folders)

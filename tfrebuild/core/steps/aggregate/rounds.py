@@ -1,4 +1,5 @@
 """The exchanges behind `aggregate`. Feature number N has the ledger columns `valueN` and `knownN`.
+The column `leads` marks the first record of each key.
 
 Adding floats in another order gives other bits. So a first round finds each key's extremes, and the next adds the
 values as whole numbers, in 90 bits below the largest. A third adds the squared deviations in the same way.
@@ -13,39 +14,47 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfrebuild.core.errors import DataError
-from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.step import Round
-from tfrebuild.core.selection.counts import KeyCounts, counted_digests, within_splits
+from tfrebuild.core.selection.counts import KeyCounts, counted_digests
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.steps.aggregate.calls import Call
+from tfrebuild.core.steps.aggregate.order import Scope, ordering_rounds, place_of_quantile, quantiles_before
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
 _DIGIT_BITS, _DIGITS = 30, 3
 _Terms: TypeAlias = dict[str, Any]  # by the column to make; the name's start says how they are combined
+_TermsOf: TypeAlias = Callable[[Ledger, Call, int, Array, Array], _Terms]
 
 
-def rounds_for(functions: list[str], fit: str | None, by_split: bool) -> list[Round]:
-    """Without `fit` or `by_split`, the figures are of all records."""
+def rounds_for(calls: dict[int, Call], orders: list[int], scope: Scope) -> list[Round]:
+    """`calls` are by their numbers, and `orders` says whose order of the values each uses."""
 
-    def numbers(*wanted: str) -> tuple[tuple[int, str], ...]:
-        return tuple(each for each in enumerate(functions) if each[1] in wanted)
+    def among(*functions: str) -> dict[int, Call]:
+        return {number: call for number, call in calls.items() if call.function in functions}
 
-    stages = [
-        (_extremes, numbers("count", "sum", "mean", "std", "min", "max")),
-        (_sums, numbers("sum", "mean", "std")),
-        (_squares, numbers("std")),
+    def per_key(terms: _TermsOf, wanted: dict[int, Call]) -> list[Round]:
+        return [_PerKey(terms, wanted, scope)] if wanted else []
+
+    ranks = among("rank")
+    scopes = {orders[number]: scope for number in among("quantile", "bucket", "distinct")}
+    scopes |= {orders[number]: Scope(None, by_split=True) for number in ranks}
+    shared = {number: orders[number] for number, call in calls.items() if call.ordering and orders[number] != number}
+    return [
+        *per_key(_extremes, {number: call for number, call in calls.items() if number not in ranks}),
+        *(partial(_from_least, number) for number in among("std")),
+        *ordering_rounds(scopes),
+        *([partial(_sharing_orders, shared)] if shared else []),
+        *per_key(_sums, among("sum", "mean", "std", "quantile", "distinct")),
+        *per_key(_squares, among("std")),
     ]
-    rounds: list[Round] = [_PerKey(terms, own, fit, by_split) for terms, own in stages if own]
-    rounds[1:1] = [partial(_from_least, number) for number, _ in numbers("std")]
-    return [*rounds, *(_Ranks(n) for n, _ in numbers("rank"))]
 
 
-def _keys(ledger: Ledger, by_split: bool) -> tuple[Array, Array]:
-    rows = ledger.rows_in()
-    rows = rows[ledger["has_digest"][rows]] if "digest" in ledger else rows
-    digests = ledger["digest"][rows] if "digest" in ledger else np.zeros((len(rows), 1), np.uint64)
-    return rows, within_splits(ledger, rows, digests) if by_split else digests
+def _sharing_orders(orders: dict[int, int], ledger: Ledger) -> Ledger:
+    pairs = ((name, *pair) for name in ("place", "below") for pair in orders.items())
+    shared = {f"{name}{number}": ledger.columns[f"{name}{first}"] for name, number, first in pairs}
+    return replace(ledger, columns=ledger.columns | shared)
 
 
 @dataclass(frozen=True)
@@ -53,20 +62,19 @@ class _PerKey(Ranking):
     """Combines terms in each ledger, then in each partition, and gives every record its key's result."""
 
     decides = False
-    terms: Callable[[Ledger, str, int, Array, Array], _Terms]
-    features: tuple[tuple[int, str], ...]
-    fit: str | None
-    by_split: bool
+    terms: _TermsOf
+    calls: dict[int, Call]
+    scope: Scope
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
-        rows, digests = _keys(ledger, self.by_split)
+        rows, digests = self.scope.keyed(ledger)
         if not len(rows):
             return None
-        counts_here = np.isin(rows, ledger.rows_in({self.fit} if self.fit else None), assume_unique=True)
+        counts_here = self.scope.counting(ledger)[rows]
         (codes, counts), terms = counted_digests(digests), {"records": counts_here}
         with np.errstate(all="ignore"):
-            for number, function in self.features:
-                terms |= self.terms(ledger, function, number, rows, counts_here & ledger[f"known{number}"][rows])
+            for number, call in self.calls.items():
+                terms |= self.terms(ledger, call, number, rows, counts_here & ledger[f"known{number}"][rows])
         columns = {name: _combined(name, own, codes, len(counts)) for name, own in terms.items()}
         return RankRequest(rows, codes, replace(counts, columns=columns))
 
@@ -74,8 +82,11 @@ class _PerKey(Ranking):
         return {name: arrays.take(_combined(name, own, codes, distinct), codes) for name, own in counts.columns.items()}
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        own = {name: column for name, column in result.by_key.items() if name not in ("total", "before")}
-        return ledger.with_columns({name: arrays.take(own[name], result.codes) for name in own}, result.rows)
+        names = [name for name in result.by_key if name not in ("total", "before")]
+        ledger = ledger.changed(leads=arrays.marked(result.rows[result.ranks() == 0], ledger.rows))
+        return ledger.with_columns(
+            {name: arrays.take(result.by_key[name], result.codes) for name in names}, result.rows
+        )
 
 
 def _combined(name: str, terms: Any, codes: Array, distinct: int) -> Any:
@@ -90,16 +101,20 @@ def _combined(name: str, terms: Any, codes: Array, distinct: int) -> Any:
     return best
 
 
-def _extremes(ledger: Ledger, function: str, number: int, rows: Array, known: Array) -> _Terms:
+def _extremes(ledger: Ledger, call: Call, number: int, rows: Array, known: Array) -> _Terms:
     terms: _Terms = {f"count{number}": known}
-    if function == "count":
+    if call.function == "count" or call.ordering:
         return terms
     values = arrays.take(ledger[f"value{number}"], rows)
     if not isinstance(values, np.ndarray):
-        return terms | {f"{function}{number}": values.take(arrays.to_arrow(np.arange(len(rows)), known))}
-    low, high = (-np.inf, np.inf) if values.dtype.kind == "f" else (-(2**63), 2**63 - 1)
+        return terms | {f"{call.function}{number}": values.take(arrays.to_arrow(np.arange(len(rows)), known))}
+    low, high = _limits(values)
     values = values + 0  # so that -0.0 is 0.0
     return terms | {f"min{number}": np.where(known, values, high), f"max{number}": np.where(known, values, low)}
+
+
+def _limits(values: Array) -> tuple[Any, Any]:
+    return (-np.inf, np.inf) if values.dtype.kind == "f" else (-(2**63), 2**63 - 1)
 
 
 def _from_least(number: int, ledger: Ledger) -> Ledger:
@@ -110,14 +125,20 @@ def _from_least(number: int, ledger: Ledger) -> Ledger:
     return ledger.changed(**{name: (ledger[name] - least).view(np.uint64).astype(np.float64) for name in names})
 
 
-def _sums(ledger: Ledger, function: str, number: int, rows: Array, known: Array) -> _Terms:
+def _sums(ledger: Ledger, call: Call, number: int, rows: Array, known: Array) -> _Terms:
+    if call.function == "distinct":
+        return {f"distinct{number}": known & (ledger[f"place{number}"] == ledger[f"below{number}"])[rows]}
     values = np.where(known, ledger[f"value{number}"][rows], 0)
+    if call.function == "quantile":  # only the record at its place offers a value
+        place = place_of_quantile(call.argument, ledger[f"count{number}"][rows])
+        is_there = known & (ledger[f"place{number}"][rows] == place)
+        return {f"max{number}": np.where(is_there, values + 0, _limits(values)[0])}
     if values.dtype.kind == "i":
         return {f"high{number}": values >> 32, f"low{number}": values & 0xFFFFFFFF}
     return _digits(f"sum{number}", np.ldexp(values.astype(np.float64), -_exponents(ledger, number, rows)))
 
 
-def _squares(ledger: Ledger, function: str, number: int, rows: Array, known: Array) -> _Terms:
+def _squares(ledger: Ledger, call: Call, number: int, rows: Array, known: Array) -> _Terms:
     deviations = np.where(known, ledger[f"value{number}"][rows] - _mean(ledger, number, rows), 0)
     return _digits(f"squares{number}", np.ldexp(deviations, -_exponents(ledger, number, rows, of_range=True)) ** 2)
 
@@ -155,10 +176,13 @@ def _mean(ledger: Ledger, number: int, rows: Array, divided: bool = True) -> Arr
     return np.asarray(np.clip(mean, low, high) if divided else mean)
 
 
-def has_result(ledger: Ledger, function: str, number: int) -> Array:
-    if function == "count":
+def has_result(ledger: Ledger, call: Call, number: int) -> Array:
+    if call.function in ("count", "distinct"):
         return np.ones(ledger.rows, bool)
-    return np.asarray(ledger[f"known{number}"] if function == "rank" else ledger[f"count{number}"] > 0)
+    if call.function == "rank":
+        return np.asarray(ledger[f"known{number}"])
+    has_values: Array = ledger[f"count{number}"] > 0
+    return has_values & ledger[f"known{number}"] if call.function == "bucket" else has_values
 
 
 def _require_finite(ledger: Ledger, number: int, rows: Array, where: str) -> None:
@@ -171,9 +195,13 @@ def _require_finite(ledger: Ledger, number: int, rows: Array, where: str) -> Non
 
 
 @np.errstate(all="ignore")
-def result(ledger: Ledger, function: str, number: int, rows: Array, where: str) -> Any:
-    if function in ("count", "min", "max", "rank"):
-        return arrays.take(ledger[f"{function}{number}"], rows)
+def result(ledger: Ledger, call: Call, number: int, rows: Array, where: str) -> Any:
+    function = call.function
+    if function == "bucket":
+        return quantiles_before(ledger[f"below{number}"][rows], ledger[f"count{number}"][rows], int(call.argument))
+    if function not in ("sum", "mean", "std"):
+        column = {"rank": "place", "quantile": "max"}.get(function, function)
+        return arrays.take(ledger[f"{column}{number}"], rows)
     _require_finite(ledger, number, rows, where)
     if function == "std":
         spread = np.sqrt(_from_digits(ledger, f"squares{number}", rows) / ledger[f"count{number}"][rows])
@@ -185,25 +213,3 @@ def result(ledger: Ledger, function: str, number: int, rows: Array, where: str) 
     if (beyond := (high < -(2**31)) | (high >= 2**31)).any():
         raise DataError(f"{where}: the sum is beyond int64.\nSum `float(NAME)`.", ledger.place(rows[np.argmax(beyond)]))
     return high << 32 | low & 0xFFFFFFFF
-
-
-@dataclass(frozen=True)
-class _Ranks(Ranking):
-    """Every record sends its value, and the partition sorts them."""
-
-    decides = False
-    number: int
-
-    def ask(self, ledger: Ledger) -> RankRequest | None:
-        rows, digests = _keys(ledger, by_split=True)
-        counts = KeyCounts(arrays.rows_as_binary(digests.view(np.uint8)), np.ones(len(rows), np.int64))
-        counts = replace(counts, columns={"order": arrays.take(ledger[f"value{self.number}"], rows)})
-        return RankRequest(rows, np.arange(len(rows)), counts) if len(rows) else None
-
-    def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
-        order, ranks = keys.sort_order(counts.columns["order"]), np.empty(len(counts), np.int64)
-        ranks[order] = _native.running_totals(codes[order], None, distinct)[0]
-        return {"rank": ranks}
-
-    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        return ledger.with_columns({f"rank{self.number}": result.by_key["rank"]}, result.rows)

@@ -1,4 +1,4 @@
-"""`vocabulary`: replaces values by ids, from 0 by falling count in train, or by the lines of a file."""
+"""`vocabulary`: replaces values by ids, from `start` by falling count in train, or by the lines of a file."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from tfrebuild.core.config.base import Count, Name, Path, Section, check
+from tfrebuild.core import warnings
+from tfrebuild.core.config.base import Count, Name, Path, Section, check, not_a_switch
 from tfrebuild.core.edits.columns import column_of, take_records, value_offsets
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError, DataError, require_known_splits
@@ -19,6 +20,7 @@ from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.passes.feature_types import FeatureType, Types
+from tfrebuild.core.passes.fitted import Learning
 from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
@@ -38,6 +40,7 @@ class VocabularySpec(Section):
     source: Path | None = Field(default=None, alias="from")
     fit: Literal["train", "all"] | None = None
     exact: bool | None = None
+    start: Annotated[int, BeforeValidator(not_a_switch), Field(ge=0, lt=2**62)] | None = None
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
@@ -67,13 +70,19 @@ class Vocabulary(Select):
             for name, own in self.spec.items()
             if own.source
         }
-        learnt = [name for name, own in self.spec.items() if not own.source and own.fit != "all"]
+        self._learning = Learning(self, setup)
+        for name, spec in self.spec.items():
+            facts = {"min_count": spec.min_count or 1, "size": spec.size, "fit": spec.fit or "train"}
+            if not spec.source and (path := self._learning.begin(name, facts | {"start": spec.start or 0})):
+                self._files[name] = VocabularyFile.read(path, types.storage, exact=True)
+        learnt = [name for name, spec in self.spec.items() if name not in self._files and spec.fit != "all"]
         self.learns = f"write `{learnt[0]}: {{fit: all}}`" if learnt else None
         if learnt and setup.splits_known:
             require_known_splits(self.where, ["train"], setup.splits)
 
     def bind(self, types: Types) -> None:
         types.read(self.where, self.spec)
+        self._learning = self._learning.bound(types, {name: [name] for name in self.spec})
         for name in self.spec:
             shape, sizes = types.shape(name), (None, *types.item_shape(name)) * types.holds_lists(name)
             if given := types.given.get(name):
@@ -100,7 +109,9 @@ class Vocabulary(Select):
 
     def rounds(self) -> list[Round]:
         rounds: list[Round] = [
-            partial(self._looked_up, f"f{number}", name) if own.source else _Counted(self.id, f"f{number}", name, own)
+            partial(self._looked_up, f"f{number}", name)
+            if name in self._files
+            else _Counted(self.id, f"f{number}", name, own)
             for number, (name, own) in enumerate(self.spec.items())
         ]
         return [*rounds, self._stored]
@@ -116,6 +127,7 @@ class Vocabulary(Select):
         for number, name in enumerate(self.spec):
             codes, layout = _items(ledger, f"f{number}", rows)[1], arrays.take(ledger[f"f{number}.cells"], rows)
             ids = ledger[f"f{number}.ids_values"][codes] if len(codes) else np.empty(0, np.int64)
+            ids = np.where(ids == UNKNOWN, UNKNOWN, ids + (self.spec[name].start or 0))
             cells, in_steps = arrays.to_numpy(layout.flatten()), bool(ledger[f"f{number}.in_steps"][0])
             steps = (arrays.known_of(layout), arrays.to_numpy(layout.offsets)) if in_steps else None
             feature = FeatureId(name.removeprefix(LIST_PREFIX), in_steps)
@@ -125,32 +137,37 @@ class Vocabulary(Select):
 
     def trace(self, lineage: Lineage, stats: EditStats) -> None:
         for name, own in self.spec.items():
-            lineage.make([name], [name], is_learnt=not own.source and own.fit != "all", is_code=True)
+            lineage.make([name], [name], is_learnt=name not in self._files and own.fit != "all", is_code=True)
 
     def conclude(self, conclusion: Conclusion) -> None:
         for name, own in self.spec.items():
             if own.source:
                 self._files[name].require_no_near_miss(conclusion.stats, name)
             else:
-                self._publish(name, conclusion)
-            if self.counted(conclusion, "values", name) and not self.counted(conclusion, "known", name):
-                remedy = "Check that each line is a value, and nothing else" if own.source else "Lower `min_count`"
-                raise DataError(
-                    f"{self.where}: no value of {name!r} is in {own.source or 'what was learnt'}, so every id would be "
-                    f"-1.\n{remedy}."
+                self._learning.conclude(
+                    name, None if name in self._files else self._publish(name, conclusion), conclusion
                 )
+            if self.counted(conclusion, "known", name) or not self.counted(conclusion, "values", name):
+                continue
+            problem = f"{self.where}: no value of {name!r} is in {own.source or 'what was learnt'}"
+            if name in self._files and not own.source:
+                conclusion.warnings.append(warnings.all_unknown(problem))
+                continue
+            remedy = "Check that each line is a value, and nothing else" if own.source else "Lower `min_count`"
+            raise DataError(f"{problem}, so every id would be -1.\n{remedy}.")
 
-    def _publish(self, name: str, conclusion: Conclusion) -> None:
+    def _publish(self, name: str, conclusion: Conclusion) -> str | None:
         """The file has the name that the feature has in the output. It is empty if no value was met at all."""
         lines = conclusion.documents.pop(f"{self.id}/{name}", b"")
         label = conclusion.lineage.last_label(name, self.id)
         if label is None:
-            return
+            return None
         name = conclusion.config.columns.rename.get(label, label)
         if (path := f"{VOCABULARIES}/{quote(name, safe=' ')}.txt") in conclusion.documents:
             raise ConfigError(f"{self.where}: two vocabularies would be {path}.\nGive one feature another name.")
         conclusion.documents[path] = lines
         conclusion.manifest.setdefault(VOCABULARIES, []).append(path)
+        return path
 
 
 def _items(ledger: Ledger, column: str, rows: Array) -> tuple[Array, Array]:

@@ -1,0 +1,114 @@
+"""What a run learnt is kept beside its shards, and applied by `fitted`."""
+
+import copy
+import json
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from jobs import rows_by_split, run, values, write_rows
+
+import tfrebuild
+from tfrebuild import ConfigError
+from tfrebuild.core import limits
+
+OLD = [
+    {"shop": "ab"[n % 2], "floor": n % 3, "price": float(n), "label": n % 4 == 0, "site": "xxyz"[n % 4]}
+    for n in range(12)
+]
+NEW = [{"shop": "b", "floor": 1, "price": 200, "site": "z"}, {"shop": "c", "floor": 1, "price": 8, "site": "new"}]
+STEPS = [
+    {"derive": {"price": "price * 2"}},
+    {"aggregate": {"fit": "train", "features": {"m": "mean(price)", "top": "max(price)", "b": "bucket(price, 4)"}}},
+    {"aggregate": {"per": ["shop", "floor"], "fit": "train", "features": {"rate": "mean(label)", "n": "count()"}}},
+    {"vocabulary": {"site": {"start": 1}}},
+]
+AGAIN = {"path": "again", "format": "jsonl", "shuffle": False}
+
+
+def applied(rows, steps, **sections):
+    config = {"input": write_rows("new.jsonl", rows), "steps": steps, "fitted": "out", "output": AGAIN} | sections
+    manifest = tfrebuild.rebuild(config, overwrite=True)
+    return rows_by_split("again")["train"], manifest
+
+
+@pytest.mark.filterwarnings("error:left out")
+def test_figures_are_kept_and_applied_to_records_without_the_label():
+    assert values(run(OLD, *STEPS)["train"], "site")[:4] == [1, 1, 2, 3]
+    assert pq.read_table("out/fitted/step-1.parquet").to_pylist() == [{"m": 11.0, "top": 22.0, "b": [4.0, 10.0, 16.0]}]
+    assert pq.read_table("out/fitted/step-2.parquet").drop_columns("_key").to_pylist() == [
+        {"shop": shop, "floor": floor, "rate": 0.5 * (shop == "a"), "n": 2} for shop in "ab" for floor in range(3)
+    ]
+    written, manifest = applied(NEW, STEPS)
+    names = ("m", "top", "b", "rate", "n", "site")
+    assert [[row.get(name) for name in names] for row in written] == [
+        [11.0, 22.0, 3, 0.0, 2, 3],
+        [11.0, 22.0, 2, None, None, -1],
+    ]
+    assert "lacks the key" in manifest["warnings"][0]
+    assert not Path("again/fitted").exists()
+    assert tfrebuild.inspect("out").records == tfrebuild.inspect("out/**/*.jsonl").records == len(OLD)
+
+    def refused(problem, change=None, rows=NEW, **sections):
+        steps = copy.deepcopy(STEPS)
+        if change:
+            change(steps)
+        with pytest.raises(ConfigError, match=problem):
+            applied(rows, steps, **sections)
+
+    refused(
+        r"is quantile\(price, 0.5\) here, and was mean\(price\)",
+        lambda it: it[1]["aggregate"]["features"].update(m="median(price)"),
+    )
+    refused(r"learnt nothing for 's'", lambda it: it[1]["aggregate"]["features"].update(s="std(price)"))
+    refused(r"`fit` is not set here, and was train", lambda it: it[1]["aggregate"].pop("fit"))
+    refused(r"`per` is shop here, and was shop, floor", lambda it: it[2]["aggregate"].update(per="shop"))
+    refused(r"`start` is 0 here, and was 1", lambda it: it[3]["vocabulary"].update(site={}))
+    refused(r"'price' is price as given here, and was price = price \* 2", lambda it: it.pop(0))
+    refused(r"part 2 of `per` is text here, and was a number", rows=[NEW[0] | {"floor": "first"}])
+    refused(r"no step takes what", lambda it: it.clear())
+    refused(r"keeps nothing that was learnt", fitted="again", output="third")
+    refused(r"overlaps the input", output="out")
+
+    config = {"input": "new.jsonl", "steps": STEPS[:2], "fitted": "out", "output": AGAIN}
+    tfrebuild.rebuild(config, overwrite=True)
+    run([row | {"price": 1.0} for row in OLD], *STEPS[:2])
+    assert not Path("out/fitted/step-2.parquet").exists()
+    tfrebuild.rebuild(config, if_changed=True)
+    assert values(rows_by_split("again")["train"], "m") == [2.0, 2.0]
+
+
+def test_dropped_values_are_not_kept():
+    rows = [{"email": f"person{n % 2}@example.org", "pay": 777_000 + n % 2, "team": n % 2, "x": n} for n in range(6)]
+    steps = [
+        {"derive": {"x": "x + hash('pepper' + email) % 2"}},
+        {"aggregate": {"per": "email", "fit": "all", "features": {"visits": "count()"}}},
+        {"aggregate": {"fit": "all", "features": {"first": "min(email)", "m": "mean(x)"}}},
+        {"aggregate": {"per": "team", "fit": "all", "features": {"usual": "median(pay)"}}},
+        {"columns": {"keep": ["team", "x", "visits", "m"]}},
+    ]
+    run(rows, *steps)
+    assert [path.name for path in Path("out/fitted").iterdir()] == ["step-2.parquet"]
+    assert pq.read_table("out/fitted/step-2.parquet").column_names == ["m"]
+    for path in filter(Path.is_file, Path("out").rglob("*")):
+        assert not any(secret in path.read_bytes() for secret in (b"example.org", b"pepper", b"777000")), path
+    with pytest.raises(ConfigError, match="did not keep what it learnt for 'visits'"):
+        applied(rows, steps)
+    mean = {"aggregate": {"fit": "all", "features": {"m": "mean(x)"}}}
+    assert applied(rows[:1], [steps[0], mean])[0][0]["m"] == rows_by_split()["train"][0]["m"]
+    with pytest.raises(ConfigError, match="and was another there"):
+        applied(rows[:1], [{"derive": {"x": "x + hash('salt' + email) % 2"}}, mean])
+
+
+def test_too_many_keys_are_not_kept(monkeypatch):
+    monkeypatch.setattr(limits, "DISTINCT_KEYS", 5)
+    assert values(run(OLD, STEPS[2])["train"], "n") == [2] * 12
+    assert "not kept" in json.loads(Path("out/manifest.json").read_text())["warnings"][0]
+    assert not Path("out/fitted").exists()
+
+
+def test_classes_must_be_numbered_alike():
+    steps = [{"aggregate": {"per": "floor", "fit": "train", "features": {"n": "count()"}}}]
+    run(OLD, *steps, schema={"features": {"floor": {"names": ["low", "mid", "top"]}}})
+    with pytest.raises(ConfigError, match="class names of 'floor'"):
+        applied(NEW, steps, schema={"features": {"floor": {"names": ["mid", "low", "top"]}}})
