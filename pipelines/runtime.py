@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tfrebuild.core import warnings
@@ -78,7 +78,18 @@ class Runtime:
     def storage(self, paths: Iterable[object]) -> Storage:
         storage = self._storage_for(paths)
         storage.held = self.held
+        if self._can_survey:
+            from tfrebuild.pipelines.surveying import survey_on_workers
+
+            storage.on_workers = partial(survey_on_workers, self, storage)
         return storage
+
+    @property
+    def _can_survey(self) -> bool:
+        """Whether a job can run now, on other machines, and has a way to hand back its result."""
+        has_way_back = self.runner == "dask" or self.given.keys() & {"temp_location", "staging_location"}
+        only_writes_job = self.given.keys() & {"template_location", "output_executable_path"}
+        return bool(has_way_back) and not self.on_this_machine and not only_writes_job
 
     def _storage_for(self, paths: Iterable[object]) -> Storage:
         """Local work needs no Beam to reach its files."""

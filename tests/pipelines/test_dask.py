@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 
 import dask.bag
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 from judges import data_files, example, manifest_of, write
@@ -24,6 +26,7 @@ from tfrebuild.pipelines.runners import dask as dask_runner
 from tfrebuild.pipelines.runners import dask_graph
 from tfrebuild.pipelines.runners.dask import count_partitions
 from tfrebuild.pipelines.runtime import Runtime
+from tfrebuild.storage.remote import BeamStorage
 from tfrebuild.transforms import commit
 
 STEPS = {"filter": "id % 7 != 0", "resample": {"key": "label", "balance": "equal"}}
@@ -197,3 +200,30 @@ def test_a_worker_that_is_slow_to_end_does_not_fail_the_run():
     )
     Path("c.yaml").write_text("{input: in, filter: {python: 'rules.py:keep'}, output: out}")
     assert "Traceback" not in finish(start("run", "c.yaml", "--runner=DaskRunner", "--workers=1"))
+
+
+def test_workers_survey_a_large_input_and_the_launcher_reads_only_its_start(cli, remote, empty_stores, monkeypatch):
+    for name in ("MOST_BYTES", "MOST_FILES", "SHARE_BYTES"):
+        monkeypatch.setattr(f"tfrebuild.core.formats.shares.{name}", 1)
+    monkeypatch.setattr("tfrebuild.core.rules.probe.FIRST_RECORDS", 1)
+    Path("raw").mkdir()
+    # Only the later files show that `code` is text, `price` a float, and `note` a number.
+    for number, (code, price) in enumerate([("7", "1"), ("x8", "2.5"), ("x9", "3.10")]):
+        Path(f"raw/{number}.csv").write_text(f"code,price\n{code},{price}\n")
+        pq.write_table(pa.table({"note": [number or None]}), f"raw/{number}.parquet")
+    store = empty_stores["s3"]
+    for path in Path("raw").iterdir():
+        store.put(str(path), path.read_bytes())
+    opened = set()
+    fetch = BeamStorage.open
+    monkeypatch.setattr(BeamStorage, "open", lambda self, path: opened.add(Path(path).name) or fetch(self, path))
+    for suffix in ("csv", "parquet"):
+        options = ["--format", "parquet", "--overwrite"]
+        cli("convert", f"raw/*.{suffix}", "--to", "local", *options)
+        opened.clear()
+        ran = cli("convert", f"{store.url}/raw/*.{suffix}", "--to", "out", *options, *remote, *store.options)
+        assert "first looks at 3 files" in ran.err and data_files("out") == data_files("local")
+        assert f"0.{suffix}" in opened and len({name for name in opened if name.endswith(suffix)}) < 3
+    store.put("raw/1.csv", b"\xff\xfe")
+    ran = cli("inspect", f"{store.url}/raw/*.csv", *remote, *store.options, status=1)
+    assert "1.csv: the file is not UTF-8" in ran.err

@@ -75,9 +75,11 @@ def test_a_staged_wheel_gives_the_local_bytes(cli, store, tune, tmp_path_factory
 
         write_raw_job(store)
         monkeypatch.setattr("tfrebuild.core.passes.table_input.LARGE_BYTES", 100)
+        monkeypatch.setattr("tfrebuild.core.formats.shares.MOST_BYTES", 200)
         cli("run", "raw.yaml")
         cli("run", "raw.yaml", "--set", f"output={store.url}/raw", *workers.options, retagged_wheel())
         assert store.files("raw/data") == data_files("raw")
+        assert workers.jobs == 4  # one of them surveyed the large table
 
 
 def write_raw_job(store):

@@ -115,6 +115,7 @@ def _member_info(archive: Archive, path: str) -> FileInfo | None:
 
 class Storage:
     held: HeldFolder | None = None  # where the files that came from memory are
+    on_workers: Callable[..., list[Any] | None] | None = None  # at a cluster's launcher; see core/formats/shares.py
 
     def _on_disk(self, path: str) -> str:
         return f"{self.held.path}/{path}" if self.held and is_held(path) else path

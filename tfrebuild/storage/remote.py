@@ -52,9 +52,10 @@ class BeamStorage(Storage):
         return cls(pipeline.options, type(pipeline.runner).__name__)
 
     def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"on_workers": None}
         if not self._submitted:
-            return vars(self)
-        return vars(self) | {"_given": for_workers(self._given), "_on_worker": True}
+            return state
+        return state | {"_given": for_workers(self._given), "_on_worker": True}
 
     def _connect(self, path: str) -> Store:
         scheme = path.partition("://")[0]

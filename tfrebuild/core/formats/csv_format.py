@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from tfrebuild.core.formats.raw.cells import NUMBER, BlockSurvey, Cells, Example
 from tfrebuild.core.formats.raw.column_rules import TEXT, ColumnRules, Typed
 from tfrebuild.core.formats.raw.csv_layout import CsvLayout, layout_of_input
 from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
+from tfrebuild.core.formats.shares import in_shares
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.core.schema.json_values import Spelling
 from tfrebuild.native import _native
@@ -188,13 +190,10 @@ def _like_versions(storage: Storage, files: list[InputFile], name: str) -> list[
 
     Codes are few, so it gives up on a column of many values.
     """
-    texts = pa.array([], pa.string())
-    for file in (file for file in files if name in getattr(file.contents, "columns", ())):
-        for block in FORMAT.blocks(storage, file, range(len(file.surveyed.starts) - 1), [name]):
-            if block.rows.num_rows:
-                texts = pa.concat_arrays([texts, block.rows[name].drop_null()]).unique()
-            if len(texts) > _MOST_CODES:
-                return None
+    having = [file for file in files if name in getattr(file.contents, "columns", ())]
+    texts = pa.concat_arrays(in_shares(storage, having, partial(_distinct_texts, storage, name), reads_through=True))
+    if len(texts := texts.unique()) > _MOST_CODES:
+        return None
     spellings: dict[str, str] = {}
     for text in filter(_FRACTION.fullmatch, map(str.strip, texts.to_pylist())):
         if (other := spellings.setdefault(text.rstrip("0"), text)) != text:
@@ -205,6 +204,18 @@ def _like_versions(storage: Storage, files: list[InputFile], name: str) -> list[
         if shorter := sorted(written.intersection(f"{text[:-2]}{digit}" for digit in range(10))):
             return [shorter[-1], text]
     return None
+
+
+def _distinct_texts(storage: Storage, name: str, files: Sequence[InputFile]) -> Any:
+    """In their order, until there are more than codes could be."""
+    texts = pa.array([], pa.string())
+    for file in files:
+        for block in FORMAT.blocks(storage, file, range(len(file.surveyed.starts) - 1), [name]):
+            if block.rows.num_rows:
+                texts = pa.concat_arrays([texts, block.rows[name].drop_null()]).unique()
+            if len(texts) > _MOST_CODES:
+                return texts.slice(0, _MOST_CODES + 1)
+    return texts
 
 
 def _share_of_numbers(cells: Cells) -> float:

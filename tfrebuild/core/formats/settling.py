@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -13,11 +14,13 @@ from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import listed
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.layouts import Layout, layout_of, with_layouts
+from tfrebuild.core.formats.shares import in_shares
 from tfrebuild.core.schema.column_types import ColumnType, settled
 from tfrebuild.core.schema.from_arrow import Conversion
 from tfrebuild.storage.local import Storage, is_url
 
 _REMOTE_READS_AT_ONCE = 16
+_T = TypeVar("_T")
 
 
 class Survey(ABC):
@@ -44,20 +47,47 @@ class Survey(ABC):
         """Those of these features that hold a value in the file, with their types."""
 
 
-def settle_columns(survey: Survey, files: Sequence[InputFile], allowed: Conversion) -> Conversion:
+def _each(look: Callable[[InputFile], _T], files: Sequence[InputFile]) -> list[_T]:
     with ThreadPoolExecutor(_REMOTE_READS_AT_ONCE if is_url(files[0].path) else 1) as pool:
-        read = [(file, layout) for file, layout in zip(files, pool.map(survey.layout, files), strict=True) if layout]
-        layouts = list({id(layout): layout for _, layout in read}.values())
-        seen: dict[str, set[ColumnType]] = defaultdict(set)
-        for label, kind in (leaf for layout in layouts for leaf in layout.types):
-            seen[label].add(kind)
-        # Where files disagree, one in which the column is all null or empty has no say.
-        if disputed := {label for label, kinds in seen.items() if len(kinds) > 1}:
-            filled: dict[str, set[ColumnType]] = defaultdict(set)
-            for found in pool.map(lambda pair: survey.with_values(pair[0], pair[1], disputed), read):
-                for label, kind in found:
-                    filled[label].add(kind)
-            seen |= filled
+        return list(pool.map(look, files))
+
+
+def _layouts(survey: Survey, files: Sequence[InputFile]) -> list[tuple[InputFile, Layout]]:
+    """Of the files that read. `survey` learns what the surveys of all shares found."""
+
+    def look(share: Sequence[InputFile]) -> tuple[Survey, list[Layout | None]]:
+        fresh = type(survey)(survey.storage)
+        return fresh, _each(fresh.layout, share)
+
+    layouts = []
+    for found, of_share in in_shares(survey.storage, files, look, reads_through=False):
+        survey.without_bytes |= found.without_bytes
+        survey.int96 |= found.int96
+        survey.sizes += found.sizes
+        distinct = {id(layout): layout for layout in of_share if layout}
+        shared = {key: survey.layout_of(layout.schema) for key, layout in distinct.items()}
+        layouts += [shared.get(id(layout)) for layout in of_share]
+    return [(file, layout) for file, layout in zip(files, layouts, strict=True) if layout]
+
+
+def settle_columns(survey: Survey, files: Sequence[InputFile], allowed: Conversion) -> Conversion:
+    read = _layouts(survey, files)
+    by_path = {file.path: layout for file, layout in read}
+    layouts = list({id(layout): layout for _, layout in read}.values())
+    seen: dict[str, set[ColumnType]] = defaultdict(set)
+    for label, kind in (leaf for layout in layouts for leaf in layout.types):
+        seen[label].add(kind)
+    # Where files disagree, one in which the column is all null or empty has no say.
+    if disputed := {label for label, kinds in seen.items() if len(kinds) > 1}:
+
+        def look(share: Sequence[InputFile]) -> set[tuple[str, ColumnType]]:
+            found = _each(lambda file: survey.with_values(file, by_path[file.path], disputed), share)
+            return {leaf for leaves in found for leaf in leaves}
+
+        filled: dict[str, set[ColumnType]] = defaultdict(set)
+        for label, kind in chain(*in_shares(survey.storage, [file for file, _ in read], look, reads_through=False)):
+            filled[label].add(kind)
+        seen |= filled
     types = {label: settled(kinds) for label, kinds in seen.items()}
     warnings = [
         f"column {label!r} {doubt}"
@@ -73,7 +103,8 @@ def settle_columns(survey: Survey, files: Sequence[InputFile], allowed: Conversi
     }
     allowed = replace(allowed, doubts=allowed.doubts | unembedded)
     row_size = sum(size for _, size in survey.sizes) // max(1, sum(rows for rows, _ in survey.sizes))
-    return with_layouts(allowed, {file.path: layout for file, layout in read}, seen, row_size, warnings, survey.int96)
+    allowed = with_layouts(allowed, by_path, seen, row_size, warnings, survey.int96)
+    return replace(allowed, files=replace(allowed.files, rows=sum(rows for rows, _ in survey.sizes)))
 
 
 def _doubts(label: str, kinds: set[ColumnType], types: dict[str, ColumnType], allowed: Conversion) -> Iterator[str]:

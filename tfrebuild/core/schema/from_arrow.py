@@ -46,6 +46,7 @@ class Footers:
     int96: frozenset[str] = frozenset()
     row_size: int = 0
     class_names: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)  # by path, and then by label
+    rows: int = 0  # as Parquet's footers count them
 
 
 @dataclass(frozen=True)

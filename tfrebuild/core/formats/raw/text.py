@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from tfrebuild.core import limits
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.raw.cells import BlockSurvey, Survey
+from tfrebuild.core.formats.shares import in_shares
 from tfrebuild.core.formats.sniff import what_else
 from tfrebuild.core.formats.streams import Stream, compression_of, open_stream
 from tfrebuild.storage.local import Storage, is_url
@@ -27,6 +29,13 @@ def each_file(
     storage: Storage, files: Sequence[InputFile], survey: Callable[[InputFile, int], _T]
 ) -> list[tuple[InputFile, _T]]:
     """`survey` gets each file, which then knows its compression, and the number of threads that it may use."""
+    shares = in_shares(storage, files, partial(_each_here, storage, survey), reads_through=True)
+    return [pair for share in shares for pair in share]
+
+
+def _each_here(
+    storage: Storage, survey: Callable[[InputFile, int], _T], files: Sequence[InputFile]
+) -> list[tuple[InputFile, _T]]:
     cores = pa.cpu_count()
 
     def one(file: InputFile) -> tuple[InputFile, _T]:
