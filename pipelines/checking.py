@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfrebuild.core.checks.matching import Case, KeyedRows, Matches, Where, keys_at
+from tfrebuild.core.checks.matching import Case, Matches, Where, keys_at
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.expressions import keys
@@ -17,6 +17,7 @@ from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.schema.resolve import require_names
 from tfrebuild.core.schema.stats import meanings
+from tfrebuild.core.selection.parcels import Parcel
 from tfrebuild.pipelines.runners.execute import execute
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runtime import Runtime
@@ -55,7 +56,7 @@ def choose_tuning(source: Source, runtime: Runtime, probe: Probe) -> Tuning:
 
 
 def scan_and_match(
-    inputs: Sequence[Checked], match: Callable[[Iterable[KeyedRows]], Matches] | None, runtime: Runtime
+    inputs: Sequence[Checked], match: Callable[[Iterable[Parcel]], Matches] | None, runtime: Runtime
 ) -> tuple[list[ScanStats], Matches]:
     if not any(each.source.dataset.files for each in inputs) or (match is None and runtime.runner == "direct"):
         return [scan_dataset(each.source, each.scan, runtime, each.probe) for each in inputs], Matches()

@@ -13,6 +13,7 @@ from tfrebuild.core.passes.step import Select
 from tfrebuild.core.plan.compile import Compiled
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.rules.probe import Probe
+from tfrebuild.core.selection.parcels import Route
 from tfrebuild.storage.remote import BeamStorage
 
 # Nothing is known of the size of a user's PCollection, so keys are spread as for this many records.
@@ -58,9 +59,10 @@ class BuildContext:
     def estimated_records(self) -> int:
         return self.probe.estimated_records() if self.config.input else _ASSUMED_RECORDS
 
-    def partitions(self, step: Select, other_records: int = 0) -> int:
-        """Among which the step's keys are spread."""
-        return self.tuning.partitions((self.estimated_records + other_records) * self.program.keys_per_record(step))
+    def route(self, step: Select, other_records: int = 0) -> Route:
+        """To the partitions among which the step's keys are spread."""
+        keys = (self.estimated_records + other_records) * self.program.keys_per_record(step)
+        return Route(self.tuning.partitions(keys), self.tuning.fan_out)
 
 
 def with_context(pcoll: Any, context: BuildContext) -> Any:

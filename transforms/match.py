@@ -3,24 +3,27 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.checks.matching import KeyedRows, Matches, by_partition
+from tfrebuild.core.checks.matching import Matches, by_partition
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.transforms.apply import Composite, JoinByKey, apply_task
+from tfrebuild.core.selection.parcels import Parcel, Route
+from tfrebuild.transforms.apply import Composite, apply_task
 from tfrebuild.transforms.context import context_of
+from tfrebuild.transforms.relay import relayed
 
-Match = Callable[[Iterable[KeyedRows]], Matches]
+Match = Callable[[Iterable[Parcel]], Matches]
 
 
 def _by_partition(
-    number: int, splits: Sequence[str], partitions: int, ledger: Ledger, progress: Progress
-) -> Iterator[tuple[int, KeyedRows]]:
-    return by_partition(ledger, number, splits, partitions)
+    number: int, splits: Sequence[str], route: Route, ledger: Ledger, progress: Progress
+) -> Iterator[tuple[int, Parcel]]:
+    return by_partition(ledger, number, splits, route)
 
 
-def _matched(match: Match, partition: tuple[int, Iterable[KeyedRows]], progress: Progress) -> Matches:
+def _matched(match: Match, partition: tuple[int, Iterable[Parcel]], progress: Progress) -> Matches:
     return match(partition[1])
 
 
@@ -34,9 +37,11 @@ class MatchKeys(Composite):
     def expand(self, inputs: tuple[PCollection[Ledger], ...]) -> PCollection[Matches]:
         contexts = [context_of(ledgers) for ledgers in inputs]
         splits = sorted({split for context in contexts for split in context.source.dataset.splits})
-        partitions = contexts[0].tuning.partitions(sum(context.probe.estimated_records() for context in contexts))
+        tuning = contexts[0].tuning
+        route = Route(tuning.partitions(sum(context.probe.estimated_records() for context in contexts)), tuning.fan_out)
         keyed = tuple(
-            apply_task(ledgers, f"ByPartition{n}", partial(_by_partition, n, splits, partitions), tuple[int, KeyedRows])
+            apply_task(ledgers, f"ByPartition{n}", partial(_by_partition, n, splits, route), tuple[int, Parcel])
             for n, ledgers in enumerate(inputs)
         )
-        return apply_task(keyed | JoinByKey(int), "Match", partial(_matched, self._match), Matches)
+        parcels = relayed(keyed | beam.Flatten(), "Relay", route)
+        return apply_task(parcels | beam.GroupByKey(), "Match", partial(_matched, self._match), Matches)

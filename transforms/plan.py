@@ -19,21 +19,22 @@ from tfrebuild.core.plan.plan import Plan, make_plan
 from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.tally import Tally, tally
 from tfrebuild.core.selection.key_tally import TALLIED, KeyTally, count_keys, tally_keys
-from tfrebuild.core.selection.ranking import LedgerCounts
+from tfrebuild.core.selection.parcels import Parcel, Route
 from tfrebuild.transforms.apply import Composite, JoinByKey, TaskPipeline, apply_task
 from tfrebuild.transforms.context import context_of
+from tfrebuild.transforms.relay import relayed
 
 
 def _tally(with_part_names: bool, ledger: Ledger, progress: Progress) -> list[tuple[int, Tally]]:
     return [(0, tally(ledger, with_part_names))]
 
 
-def _count_keys(column: str, partitions: int, ledger: Ledger, progress: Progress) -> Iterator[tuple[int, LedgerCounts]]:
-    return count_keys(column, partitions, ledger)
+def _count_keys(column: str, route: Route, ledger: Ledger, progress: Progress) -> Iterator[tuple[int, Parcel]]:
+    return count_keys(column, route, ledger)
 
 
 def _tally_keys(
-    column: str, partitions: int, counts: tuple[int, Iterable[LedgerCounts]], progress: Progress
+    column: str, partitions: int, counts: tuple[int, Iterable[Parcel]], progress: Progress
 ) -> Iterator[tuple[int, KeyTally]]:
     return ((0, each) for each in tally_keys(column, partitions, counts[1]))
 
@@ -102,14 +103,13 @@ class MakePlan(Composite):
         )
         for column, step in (("key", key), ("stratum", None if is_same else stratum)):
             if step:
-                label, partitions = column.title(), context.partitions(step)
-                counts = apply_task(
-                    ledgers, f"Count{label}s", partial(_count_keys, column, partitions), tuple[int, LedgerCounts]
-                )
-                grouped = counts | f"Group{label}s" >> beam.GroupByKey()
+                label = column.title()
+                route = context.route(step)
+                counts = apply_task(ledgers, f"Count{label}s", partial(_count_keys, column, route), tuple[int, Parcel])
+                grouped = relayed(counts, f"Relay{label}s", route) | f"Group{label}s" >> beam.GroupByKey()
                 totals.append(
                     apply_task(
-                        grouped, f"Tally{label}s", partial(_tally_keys, column, partitions), tuple[int, KeyTally]
+                        grouped, f"Tally{label}s", partial(_tally_keys, column, route.partitions), tuple[int, KeyTally]
                     )
                 )
         settings = PlanSettings.of(context.config, context.source, context.tuning, program, len(context.units))

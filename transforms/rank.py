@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
@@ -10,28 +11,30 @@ from tfrebuild.core.execution.elements import Element, of_type
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.ledger.ledger import Ledger, LedgerId
 from tfrebuild.core.selection import ranking
-from tfrebuild.core.selection.ranking import Asked, Decisions, LedgerCounts, PartitionCounts, Ranking
+from tfrebuild.core.selection.parcels import Parcel, Route
+from tfrebuild.core.selection.ranking import Asked, Decisions, PartitionCounts, Ranking
 from tfrebuild.transforms.apply import Composite, JoinByKey, apply_task, flat_map
+from tfrebuild.transforms.relay import keyed_for, relayed
 
-_Partition = tuple[int, Iterable[LedgerCounts]]
-_Answer = tuple[LedgerId, Decisions]
+_Partition = tuple[int, Iterable[Parcel]]
+_Answer = tuple[Any, Parcel]
 Change = Callable[[Ledger], Ledger]
 
 
-def _ask(step: Ranking, partitions: int, before: Change, ledger: Ledger, progress: Progress) -> Asked:
-    return ranking.ask(step, partitions, before(ledger))
+def _ask(step: Ranking, route: Route, before: Change, ledger: Ledger, progress: Progress) -> Asked:
+    return ranking.ask(step, route, before(ledger))
 
 
-def _by_partition(asked: Asked) -> list[tuple[int, LedgerCounts]]:
-    return [(number, LedgerCounts(asked.ledger.id, table)) for number, table in asked.parts.items()]
+def _by_partition(asked: Asked) -> list[tuple[int, Parcel]]:
+    return list(asked.parcels.items())
 
 
 def _by_id(asked: Asked) -> list[tuple[LedgerId, Ledger]]:
     return [(asked.ledger.id, asked.ledger)]
 
 
-def _total(step: Ranking, partition: _Partition, progress: Progress) -> list[tuple[int, PartitionCounts]]:
-    return [(partition[0], ranking.total(step, *partition))]
+def _total(step: Ranking, number: int, partition: _Partition, progress: Progress) -> list[tuple[int, PartitionCounts]]:
+    return [(partition[0], ranking.total(step, number, *partition))]
 
 
 def _to_decision(totals: tuple[int, PartitionCounts], progress: Progress) -> list[tuple[int, PartitionCounts]]:
@@ -44,21 +47,22 @@ def _decide(
     return ((decided.partition, decided) for decided in ranking.decide(step, number, totals[1]))
 
 
-def _answer(partition: tuple[int, Iterable[Element]], progress: Progress) -> Iterator[_Answer]:
+def _answer(route: Route, partition: tuple[int, Iterable[Element]], progress: Progress) -> Iterator[_Answer]:
     elements = list(partition[1])
-    return ranking.answer(of_type(PartitionCounts, elements)[0], of_type(Decisions, elements)[0])
+    return ranking.answer(route, of_type(PartitionCounts, elements)[0], of_type(Decisions, elements)[0])
 
 
-def _answer_alone(step: Ranking, number: int, partition: _Partition, progress: Progress) -> Iterator[_Answer]:
-    totals = ranking.total(step, *partition)
-    return ranking.answer(
-        totals, next(ranking.decide(step, number, [ranking.for_decision(totals)])) if step.decides else None
-    )
+def _answer_alone(
+    step: Ranking, number: int, route: Route, partition: _Partition, progress: Progress
+) -> Iterator[_Answer]:
+    totals = ranking.total(step, number, *partition)
+    decided = next(ranking.decide(step, number, [ranking.for_decision(totals)])) if step.decides else None
+    return ranking.answer(route, totals, decided)
 
 
 def _apply(step: Ranking, after: Change, joined: tuple[LedgerId, Iterable[Element]], progress: Progress) -> Ledger:
     elements = list(joined[1])
-    return after(ranking.apply(step, of_type(Ledger, elements)[0], of_type(Decisions, elements)))
+    return after(ranking.apply(step, of_type(Ledger, elements)[0], of_type(Parcel, elements)))
 
 
 class RankByKey(Composite):
@@ -67,26 +71,31 @@ class RankByKey(Composite):
     `before` and `after` change each ledger on its way in and out. `number` is the step's in the config.
     """
 
-    def __init__(self, step: Ranking, number: int, partitions: int, before: Change, after: Change) -> None:
+    def __init__(self, step: Ranking, number: int, route: Route, before: Change, after: Change) -> None:
         super().__init__()
-        self._step, self._number, self._partitions, self._before, self._after = step, number, partitions, before, after
+        self._step = step
+        self._number = number
+        self._route = route
+        self._before = before
+        self._after = after
 
     def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
-        step, number = self._step, self._number
-        asked = apply_task(ledgers, "CountKeys", partial(_ask, step, self._partitions, self._before), Asked)
-        partitions = (
-            flat_map(asked, "ByPartition", _by_partition, tuple[int, LedgerCounts]) | "Group" >> beam.GroupByKey()
-        )
-        if step.decides and self._partitions > 1:
-            totals = apply_task(partitions, "Total", partial(_total, step), tuple[int, PartitionCounts])
+        step, number, route = self._step, self._number, self._route
+        asked = apply_task(ledgers, "CountKeys", partial(_ask, step, route, self._before), Asked)
+        counts = relayed(flat_map(asked, "ByPartition", _by_partition, tuple[int, Parcel]), "Relay", route)
+        partitions = counts | "Group" >> beam.GroupByKey()
+        answer_type = keyed_for(route.last - 1)
+        if step.decides and route.partitions > 1:
+            totals = apply_task(partitions, "Total", partial(_total, step, number), tuple[int, PartitionCounts])
             everything = (
                 apply_task(totals, "ToOne", _to_decision, tuple[int, PartitionCounts]) | "Gather" >> beam.GroupByKey()
             )
             decisions = apply_task(everything, "Decide", partial(_decide, step, number), tuple[int, Decisions])
-            answers = apply_task((totals, decisions) | "JoinDecisions" >> JoinByKey(int), "Answer", _answer, _Answer)
+            decided = (totals, decisions) | "JoinDecisions" >> JoinByKey(int)
+            answers = apply_task(decided, "Answer", partial(_answer, route), answer_type)
         else:
-            answers = apply_task(partitions, "Answer", partial(_answer_alone, step, number), _Answer)
-        joined = (flat_map(asked, "ById", _by_id, tuple[LedgerId, Ledger]), answers) | "JoinAnswers" >> JoinByKey(
-            LedgerId
-        )
+            answers = apply_task(partitions, "Answer", partial(_answer_alone, step, number, route), answer_type)
+        answers = relayed(answers, "RelayBack", route, back=True)
+        waiting = flat_map(asked, "ById", _by_id, tuple[LedgerId, Ledger])
+        joined = (waiting, answers) | "JoinAnswers" >> JoinByKey(LedgerId)
         return apply_task(joined, "Apply", partial(_apply, step, self._after), Ledger)

@@ -1,6 +1,6 @@
 """Merging what was seen of each feature."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
@@ -35,9 +35,13 @@ def _scan_stats(ledger: Ledger) -> list[tuple[int, ScanStats]]:
 class MergeSchemas(Composite):
     """The ledgers' statistics as one, under the key 0."""
 
+    def __init__(self, stats: Callable[[Ledger], list[tuple[int, ScanStats]]] = _scan_stats) -> None:
+        super().__init__()
+        self._stats = stats
+
     def expand(self, ledgers: PCollection[Ledger]) -> PCollection[tuple[int, ScanStats]]:
         merge = beam.CombinePerKey(_MergeStats().with_input_types(ScanStats).with_output_types(declare(ScanStats)))
-        return flat_map(ledgers, "ScanStats", _scan_stats, tuple[int, ScanStats]) | "Merge" >> merge
+        return flat_map(ledgers, "ScanStats", self._stats, tuple[int, ScanStats]) | "Merge" >> merge
 
 
 def _failure(ledger: Ledger) -> list[tuple[int, Failure]]:
@@ -61,7 +65,11 @@ class Summarise(Composite):
 
 def stats_of(ledgers: PCollection[Ledger]) -> beam.pvalue.AsList:
     """A side input: what is known of all records, from which a later pass learns its types."""
-    return beam.pvalue.AsList(flat_map(ledgers | MergeSchemas(), "Stats", _value, ScanStats))
+    return beam.pvalue.AsList(flat_map(ledgers | MergeSchemas(_for_types), "Stats", _value, ScanStats))
+
+
+def _for_types(ledger: Ledger) -> list[tuple[int, ScanStats]]:
+    return [(0, ledger.merged_stats().for_types())] if ledger.stats else []
 
 
 def _value(pair: tuple[int, ScanStats]) -> list[ScanStats]:

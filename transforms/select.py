@@ -12,6 +12,7 @@ from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.passes.step import OtherInput, Select
+from tfrebuild.core.passes.table_input import OtherTable
 from tfrebuild.core.scan.scan import Scan
 from tfrebuild.core.selection.ranking import Ranking
 from tfrebuild.transforms.apply import Composite, apply_task, flat_map
@@ -54,13 +55,14 @@ class SelectRecords(Composite):
         other = context.compiled.other_inputs.get(step.id) if context.compiled else None
         if other:
             ledgers = (ledgers, _scanned(ledgers.pipeline, other, context)) | "Both" >> beam.Flatten()
-        partitions, rounds = context.partitions(step, other.probe.estimated_records() if other else 0), step.rounds()
+        route = context.route(step, _records_in(other) if other else 0)
+        rounds = step.rounds()
         for number, each in enumerate(rounds):
             before: Change = step.entering if number == 0 else _unchanged
             after: Change = step.leaving if number == len(rounds) - 1 else _unchanged
             label = f"Round{number + 1}"
             if isinstance(each, Ranking):
-                ledgers |= label >> RankByKey(each, step.number, partitions, before, after)
+                ledgers |= label >> RankByKey(each, step.number, route, before, after)
             else:
                 ledgers = apply_task(ledgers, label, partial(_alone, before, each, after), Ledger)
         return with_context(
@@ -68,8 +70,15 @@ class SelectRecords(Composite):
         )
 
 
+def _records_in(other: OtherInput) -> int:
+    return other.rows if isinstance(other, OtherTable) else other.probe.estimated_records()
+
+
 def _scanned(pipeline: beam.Pipeline, other: OtherInput, context: BuildContext) -> PCollection[Ledger]:
-    units = other.source.units(context.tuning.bytes_per_unit(other.probe))
+    unit_bytes = context.tuning.bytes_per_unit(other.probe)
+    units = other.units(unit_bytes) if isinstance(other, OtherTable) else other.source.units(unit_bytes)
     listed = pipeline | ListInputs(replace(context, source=other.source, probe=other.probe, units=units))
+    if isinstance(other, OtherTable):
+        return apply_task(listed, "ScanTable", other.steps, Ledger)
     scanned = listed | ScanRecords(Scan(other.source.read_options, other.steps, needs_features=True))
     return flat_map(scanned, "Mark", _marked, Ledger)

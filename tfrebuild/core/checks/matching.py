@@ -13,7 +13,6 @@ import numpy as np
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.config.steps import StepConfig
 from tfrebuild.core.errors import RowError
-from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.execution.elements import Element
 from tfrebuild.core.inputs.source import Range, Source
 from tfrebuild.core.ledger.ledger import Ledger
@@ -24,17 +23,13 @@ from tfrebuild.core.passes.step import Position
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.view import View
+from tfrebuild.core.selection.parcels import Parcel, Route, Runs
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
 FIRST_KEPT = 3
 Where: TypeAlias = tuple[int, int, int]  # the input's number, the file's, and the record's
 Case: TypeAlias = tuple[Where, ...]  # records with one key
-
-
-@dataclass(frozen=True)
-class KeyedRows(Element):
-    table: Blob
 
 
 @dataclass(frozen=True)
@@ -73,9 +68,7 @@ def _rule_of(steps: Pass) -> ExpressionRule:
     return step.rules[0]
 
 
-def by_partition(
-    ledger: Ledger, number: int, splits: Sequence[str], partitions: int
-) -> Iterator[tuple[int, KeyedRows]]:
+def by_partition(ledger: Ledger, number: int, splits: Sequence[str], route: Route) -> Iterator[tuple[int, Parcel]]:
     """The records that have a key, of the input with this number."""
     if ledger.failure or not ledger.rows:
         return
@@ -98,17 +91,15 @@ def by_partition(
         columns["first"] = np.diff(rows, prepend=-1) != 0  # of its record's items, so that the record counts once
     if "content" in ledger:
         columns["content"] = ledger["content"][rows]
-    order, groups = arrays.group_rows((low % np.uint64(partitions)).astype(np.int64))
-    for partition, at in groups:
-        yield partition, KeyedRows(Blob.of({name: column[order[at]] for name, column in columns.items()}))
+    if len(rows):
+        yield from route.started((ledger.unit.number, number), low, columns)[1].items()
 
 
 class _Rows:
     """One partition, by key and then in the inputs' order."""
 
-    def __init__(self, parts: Iterable[KeyedRows]) -> None:
-        tables = [part.table.get() for part in parts]
-        columns = {name: np.concatenate([table.pop(name) for table in tables]) for name in list(tables[0])}
+    def __init__(self, parts: Iterable[Parcel]) -> None:
+        columns = Runs.of(parts).columns
         order = np.lexsort([columns[name] for name in ("record", "file", "input", "low", "high")])
         self.columns = {name: columns.pop(name)[order] for name in list(columns)}
         begins = _begins(self.columns["high"], self.columns["low"])
@@ -142,7 +133,7 @@ def _begins(*columns: Array) -> Array:
     return np.concatenate([[True], np.logical_or.reduce([column[1:] != column[:-1] for column in columns])])
 
 
-def compare_inputs(parts: Iterable[KeyedRows]) -> Matches:
+def compare_inputs(parts: Iterable[Parcel]) -> Matches:
     """Records that share a key count as one, which has all their contents and splits."""
     rows = _Rows(parts)
     inputs = rows.columns["input"]
@@ -157,7 +148,7 @@ def compare_inputs(parts: Iterable[KeyedRows]) -> Matches:
     return found
 
 
-def shared_between_splits(parts: Iterable[KeyedRows]) -> Matches:
+def shared_between_splits(parts: Iterable[Parcel]) -> Matches:
     rows = _Rows(parts)
     splits = rows.columns["split"]
     elsewhere = rows.first_rows(splits != splits[rows.starts][rows.keys])

@@ -113,14 +113,24 @@ def for_seeds(keys: Arrow) -> Arrow:
         at, ends = at[going], ends[going]
         tags = data[at]
         cells = at[tags == NUMBER, None] + np.arange(_NUMBER_BYTES)
-        bits = np.ascontiguousarray(data[cells[:, 1:9]]).view(">u8").astype(np.uint64).reshape(-1)
-        numbers = np.where(bits >= _SIGN, bits ^ _SIGN, ~bits).view(np.float64)
+        numbers = rough_numbers(data, cells[:, 0])
         small = np.abs(numbers) < 2**23
         data[cells[small]] = arrays.strings_of(encode_column(numbers[small]))[1].reshape(-1, _NUMBER_BYTES)
         is_part = [tags == NUMBER, tags == BOOL, tags == MISSING[0], tags <= _DIGITS]
         after_part = [at + _NUMBER_BYTES, at + 2, at + 1, text_ends[np.searchsorted(text_ends, at)] + 2]
         at = np.select(is_part, after_part, zeros[np.searchsorted(zeros, at)] + 1)  # otherwise a split's name
     return arrays.to_binary((offsets, data))
+
+
+def rough_numbers(data: Array, starts: Array) -> Array:
+    """As float64, the numbers whose encodings begin at these places."""
+    bits = data[starts[:, None] + np.arange(1, 9)].view(">u8").astype(np.uint64).reshape(-1)
+    return np.where(bits >= _SIGN, bits ^ _SIGN, ~bits).view(np.float64)
+
+
+def texts_of(keys: Arrow) -> Arrow:
+    """Undoes `encode_column` for keys that are one text each."""
+    return pc.replace_substring(pc.binary_slice(keys, 1, -len(_END)), _ESCAPED_ZERO, b"\0")
 
 
 def with_missing(keys: Arrow, known: Array) -> Arrow:

@@ -35,6 +35,10 @@ class ScanStats(Element):
             *sorted(later, key=lambda each: (each.path, each.record, each.cause)),
         ]
 
+    def for_types(self) -> "ScanStats":
+        """Without the lists of damage, which grow with the data, and which only the plan reads."""
+        return replace(self, damage=[], steps={step: replace(stats, damage=[]) for step, stats in self.steps.items()})
+
     def starting_at(self, record: int) -> "ScanStats":
         """For a range that turned out to start at this record of its file."""
         damage = [(file, replace(span, record=span.record + record)) for file, span in self.damage]

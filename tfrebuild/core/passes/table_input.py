@@ -1,34 +1,48 @@
 """A table as a step's second input: the types of its columns, and whether it is too large for every worker to hold."""
 
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pyarrow as pa
 
 from tfrebuild.core.config import tables
 from tfrebuild.core.config.model import Columns, Declaration, SchemaSection
-from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.formats.files import Dataset, Range
 from tfrebuild.core.inputs.conversions import for_probe
+from tfrebuild.core.inputs.source import Unit
 from tfrebuild.core.passes.feature_types import FeatureType, Types
 from tfrebuild.core.passes.settling import types_of_input
-from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.rules.rule import ExpressionRule
-from tfrebuild.core.schema.class_names import names_of_key
+from tfrebuild.core.passes.step import OtherInput
+from tfrebuild.core.rules.probe import Probe, Shape, shape_of
 from tfrebuild.core.schema.resolve import with_inherited
+from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.tables.choice import KeyedUse
 from tfrebuild.core.tables.files import table_files
 from tfrebuild.core.tables.table import Table
 
-LARGE_BYTES = 32 << 20
+LARGE_BYTES = 32 << 20  # without compression
 LARGE_ROWS = 2_000_000  # of Parquet, whose size says little
+_LARGE_PARQUET_BYTES = 256 << 20  # without compression
+_BEST_COMPRESSION = 1000
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
+@dataclass(frozen=True)
+class OtherTable(OtherInput):
+    """Its `steps` are a task that gives the ledgers of a unit."""
+
+    rows: int
+
+    def units(self, unit_bytes: int) -> list[Unit]:
+        """A file of records is read from its start, since nothing here would check a guessed frame."""
+        units = self.source.units(unit_bytes)
+        if any(span.guess for unit in units for span in unit.ranges):
+            return [self.source.unit(number, [Range(number)]) for number in range(len(self.source.dataset.files))]
+        return units
+
+
 class TableInput:
-    def __init__(
-        self, spec: tables.Join | tables.Exclude, main: Types, key_kinds: list[str | None] | None = None
-    ) -> None:
+    def __init__(self, spec: tables.Join | tables.Exclude, main: Types) -> None:
         # A column that replaces a feature of the input holds what that held, such as text that looks like numbers.
         replaced = {
             label: Declaration.model_validate({"as": said.content})
@@ -36,48 +50,56 @@ class TableInput:
             if main.of(label).origin
         }
         declared = with_inherited(main.given, replaced)
-        self.table = Table(spec.table or "", main.storage, KeyedUse(spec), declared, main.carries, key_kinds)
+        self.table = Table(spec.table or "", main.storage, KeyedUse(spec), declared, main.carries)
         section = SchemaSection.model_construct(features=self.table.declarations())
         config = main.config.model_copy(update={"output": None, "steps": (), "columns": Columns(), "types": section})
-        self._storage = main.storage
-        # A table that is read whole shows its shapes then, and needs no look at its first rows.
-        source = self.table.source if key_kinds else replace(self.table.source, dataset=Dataset())
-        self.probe = Probe(for_probe(source))
-        self.types = types_of_input(config, self.table.source, self.probe, main.carries)
+        # The rows show the shapes, so the types need no look at the first of them.
+        unread = Probe(replace(self.table.source, dataset=Dataset()))
+        self.types = types_of_input(config, self.table.source, unread, main.carries)
 
     @classmethod
     def if_large(cls, spec: tables.Join | tables.Exclude, main: Types, where: str) -> "TableInput | None":
-        """None also if its keys need a leniency that only a `Lookup` has. Reading it whole then names any fault."""
+        """JSON that is no list of objects is never large, as it has to be parsed whole."""
         dataset = table_files(spec.table or "", main.storage)
-        is_parquet = dataset.files[0].format == "parquet"
-        if dataset.size < (LARGE_ROWS if is_parquet else LARGE_BYTES):
+        is_packed = any(file.format == "parquet" or file.compression != "none" for file in dataset.files)
+        if dataset.size * (_BEST_COMPRESSION if is_packed else 1) < LARGE_BYTES:
             return None
-        with suppress(RebuildError):
-            ours = main.copy()
-            rules = ours.rules(spec.key, where)
-            kinds = [ours.result_shape(rule).kind if isinstance(rule, ExpressionRule) else None for rule in rules]
-            is_named = any([*map(ours.time_unit, rules), *names_of_key(spec.key, ours.class_names())])
-            if set(kinds) <= {"int64", "bytes"} and not is_named:
-                found = cls(spec, main, kinds)
-                if found._is_plain(kinds) and (not is_parquet or found.probe.estimated_records() >= LARGE_ROWS):
-                    return found
-        return None
+        found = cls(spec, main)
+        source = found.table.source
+        if dataset.files[0].format == "parquet":
+            size = found.rows * source.conversion.files.row_size
+            is_large = found.rows >= LARGE_ROWS or size >= _LARGE_PARQUET_BYTES
+        else:
+            sizes = (file.contents.size if file.contents else file.unpacked_size for file in source.dataset.files)
+            is_large = max(sum(sizes), dataset.size) >= LARGE_BYTES
+        return found if is_large and source.storage is main.storage else None
 
-    def _is_plain(self, key_kinds: list[str | None]) -> bool:
-        table = self.table
-        shapes = [self.types.shape(label) for label in table.labels]
-        stored = {label: kind.value for label, kind in table.source.conversion.types.items() if label in table.labels}
-        key_types = [stored[label] for label in table.keys if label in stored]
+    @cached_property
+    def probe(self) -> Probe:
+        return Probe(for_probe(self.table.source))
+
+    @property
+    def rows(self) -> int:
+        """A guess, unless the files have been surveyed."""
+        source = self.table.source
+        if self.table.format.name == "parquet":
+            return source.conversion.files.rows
         return (
-            [self.types.shape(label).kind for label in table.keys] == key_kinds
-            and not any(pa.types.is_temporal(kind) or kind == pa.uint64() for kind in key_types)
-            and not any(map(pa.types.is_decimal, stored.values()))
-            and not any(shape.is_list or (shape.kind and shape.candidates[0].sequence) for shape in shapes)
-            and table.source.storage is self._storage
-            and not table.guessed_headers
-            and not any(file.compression != "none" for file in table.source.dataset.files)
-            and not any(file.contents and file.contents.has_damage for file in table.source.dataset.files)
+            sum(file.contents.rows for file in source.dataset.files if file.contents) or self.probe.estimated_records()
         )
+
+    @property
+    def row_bytes(self) -> int:
+        return self.probe.bytes // max(1, self.probe.schema.records)
+
+    def first_shape(self, name: str) -> Shape:
+        """Of a feature that is joined, as the first rows show it."""
+        label = self.table.values[name]
+        self.probe.look_for([label], everywhere=False)
+        shape = shape_of(label, self.probe.schema, {})
+        is_sequence = bool(shape.kind) and shape.candidates[0].sequence
+        kind = "float" if label in self.table.source.conversion.carried else shape.kind
+        return Shape((FeatureId(name, is_sequence),), kind, shape.is_list)
 
     def feature_type(self, name: str) -> FeatureType:
         """Of a feature that is joined. A column of text stays text, whatever characters it holds."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD
 from tfrebuild.core.rules.probe import Probe
 
-# Every ledger writes to every partition. So past this many, partitions first grow to eight times their usual size.
+# Past this many, keys would have to be relayed. So partitions first grow to eight times their usual size.
 _MANY_PARTITIONS = 1024
 
 
@@ -19,7 +19,7 @@ class Tuning:
     bucket_records: int = 1 << 18
     fold_bytes: int = 16 << 20  # of the records that `group` or `pack` folds at a time
     relay_bytes: int = 1 << 30  # that one task of the second round sorts into buckets
-    fan_out: int = 256  # buckets beyond which records are routed in two rounds
+    fan_out: int = 256  # buckets beyond which records are routed in two rounds; see also `Route`
     in_place: bool = False  # writers read records straight from the input files
     cache_bytes: int = 0  # of spilled records that the page cache will hold
     beyond_cache: bool = False  # so pages that are done with make room at once

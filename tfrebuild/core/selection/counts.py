@@ -7,7 +7,8 @@ import numpy as np
 
 from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.ledger.ledger import Ledger, LedgerId
+from tfrebuild.core.selection.parcels import Parcel, Route
 from tfrebuild.core.selection.seeds import step_seed
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -23,11 +24,18 @@ class KeyCounts:
         return len(self.counts)
 
     def to_blob(self) -> Blob:
-        return Blob.of({"keys": self.keys, "counts": self.counts} | self.columns)
+        return Blob.of(self._table())
+
+    def _table(self) -> dict[str, Any]:
+        return {"keys": self.keys, "counts": self.counts} | self.columns
 
     @staticmethod
     def from_blob(blob: Blob) -> "KeyCounts":
-        columns = blob.get()
+        return KeyCounts.of(blob.get())
+
+    @staticmethod
+    def of(table: dict[str, Any]) -> "KeyCounts":
+        columns = dict(table)
         return KeyCounts(columns.pop("keys"), columns.pop("counts"), columns)
 
     def take(self, rows: Array) -> "KeyCounts":
@@ -40,13 +48,11 @@ class KeyCounts:
         counts = arrays.concatenate([part.counts for part in parts])
         return KeyCounts(arrays.concatenate([part.keys for part in parts]), counts, columns)
 
-    def partitioned(self, partitions: int) -> tuple[Array, list[tuple[int, "KeyCounts"]]]:
-        """The parts, and the order that they put the rows in."""
-        if partitions == 1:
-            return np.arange(len(self)), [(0, self)]
-        hashes = _native.hash_strings(arrays.strings_of(self.keys), 0)
-        order, groups = arrays.group_rows((hashes % np.uint64(partitions)).astype(np.int32))
-        return order, [(partition, self.take(order[at])) for partition, at in groups]
+    def sent(self, ledger: LedgerId, route: Route) -> tuple[Array, dict[int, Parcel]]:
+        """Towards the partitions that own the keys; see `Route.started`."""
+        if route.partitions == 1:
+            return route.started(ledger, np.zeros(len(self), np.uint64), self._table())
+        return route.started(ledger, _native.hash_strings(arrays.strings_of(self.keys), 0), self._table())
 
     def totals(self, summed: tuple[str, ...] = ()) -> tuple["KeyCounts", Array, Array]:
         """One row a key; then for each row here, its row there and the count of its key in earlier rows."""

@@ -17,7 +17,7 @@ from tfrebuild.core.execution.elements import Element
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import DROPPED, Ledger
 from tfrebuild.core.selection.counts import KeyCounts, counted_by_split
-from tfrebuild.core.selection.ranking import LedgerCounts
+from tfrebuild.core.selection.parcels import Parcel, Route, Runs
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
@@ -62,7 +62,7 @@ def _copies(ledger: Ledger) -> Array:
     return np.asarray(ledger.copies_of(np.arange(ledger.rows)) * (ledger.split_numbers() != DROPPED))
 
 
-def count_keys(column: str, partitions: int, ledger: Ledger) -> Iterator[tuple[int, LedgerCounts]]:
+def count_keys(column: str, route: Route, ledger: Ledger) -> Iterator[tuple[int, Parcel]]:
     name = f"tally_{column}"
     if ledger.failure or name not in ledger:
         return
@@ -80,13 +80,12 @@ def count_keys(column: str, partitions: int, ledger: Ledger) -> Iterator[tuple[i
         measures = ledger[f"{name}_measure"][rows]
         amounts |= {"measure_before": measures, "measure_after": measures * copies}
     sums = {name: _native.running_totals(codes, own, len(counts))[1] for name, own in amounts.items()}
-    for partition, part in replace(counts, columns=sums).partitioned(partitions)[1]:
-        yield partition, LedgerCounts(ledger.id, part.to_blob())
+    yield from replace(counts, columns=sums).sent(ledger.id, route)[1].items()
 
 
-def tally_keys(column: str, partitions: int, counts: Iterable[LedgerCounts]) -> Iterator[KeyTally]:
-    parts = [KeyCounts.from_blob(each.table) for each in counts]
-    totals = KeyCounts.concatenate(parts).totals(summed=tuple(parts[0].columns))[0]
+def tally_keys(column: str, partitions: int, parcels: Iterable[Parcel]) -> Iterator[KeyTally]:
+    counts = KeyCounts.of(Runs.of(parcels).columns)
+    totals = counts.totals(summed=tuple(counts.columns))[0]
     for split, rows, values in keys.by_split(totals.keys):
         own = KeyCounts(values, totals.counts[rows], {name: column[rows] for name, column in totals.columns.items()})
         kept = extremes(own, max(2_000, min(KEYS_CHARTED, _KEYS_SENT // partitions)))

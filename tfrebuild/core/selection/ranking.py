@@ -3,21 +3,22 @@
     ledger --counts--> partition --totals--> one decision for all keys --> partition --answers--> ledger
 
 Nothing is sorted, and nobody holds ledgers times keys: a partition sees only its own keys, and the decision only
-their totals.
+their totals. Counts and answers travel in parcels.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tfrebuild.core import limits
 from tfrebuild.core.errors import DataError, RebuildError
 from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.elements import Element, Failure, Stage, earliest
-from tfrebuild.core.ledger.ledger import Ledger, LedgerId
+from tfrebuild.core.execution.elements import Element, Failure, Stage
+from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.selection.counts import KeyCounts
+from tfrebuild.core.selection.parcels import Notice, Parcel, Route, Runs
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
@@ -84,66 +85,59 @@ class Ranking:
 @dataclass(frozen=True)
 class Asked(Element):
     ledger: Ledger
-    parts: dict[int, Blob]  # its counts, by partition
-
-
-@dataclass(frozen=True)
-class LedgerCounts(Element):
-    """One ledger's counts of one partition's keys."""
-
-    ledger: LedgerId
-    table: Blob
+    parcels: dict[int, Parcel]  # of its counts, by address
 
 
 @dataclass(frozen=True)
 class PartitionCounts(Element):
     partition: int
     table: Blob  # one row a key
-    ledgers: list[tuple[LedgerId, int]]  # with how many keys each counted
-    results: (
-        Blob | None
-    )  # for each of those: its row in `table`, its key's count in earlier ledgers, and what was settled
+    runs: Blob | None = None  # which ledger sent how many keys
+    # For each of those: its row in `table`, its key's count in earlier ledgers, and what was settled.
+    results: Blob | None = None
     shortlist: Blob | None = None  # rows of `table`
+    failure: Failure | None = None  # in settling
 
 
 @dataclass(frozen=True)
 class Decisions(Element):
-    """For the keys of one partition, or for those of them that one ledger has."""
+    """For the keys of one partition."""
 
     partition: int
-    table: Blob | None
-    warnings: tuple[str, ...] = ()
-    documents: dict[str, Blob] = field(default_factory=dict)
-    failure: Failure | None = None
+    table: Blob | None  # None after a failure
+    notice: Notice = field(default_factory=Notice)
 
 
-def ask(ranking: Ranking, partitions: int, ledger: Ledger) -> Asked:
-    parts: dict[int, Blob] = {}
+def ask(ranking: Ranking, route: Route, ledger: Ledger) -> Asked:
+    parcels: dict[int, Parcel] = {}
 
     def asked(ledger: Ledger) -> Ledger:
         ledger = ranking.prepare(ledger)
         if not (request := ranking.ask(ledger)):
             return ledger
-        order, pieces = request.counts.partitioned(partitions)
-        parts.update((partition, piece.to_blob()) for partition, piece in pieces)
+        order, sent = request.counts.sent(ledger.id, route)
+        parcels.update(sent)
         everyone = len(request.rows) == ledger.rows and bool((request.rows == np.arange(ledger.rows)).all())
         return ledger.changed(
             asked=request.codes, asked_order=order, **({} if everyone else {"asked_rows": request.rows})
         )
 
-    return Asked(ledger.after(asked), parts)
+    return Asked(ledger.after(asked), parcels)
 
 
-def total(ranking: Ranking, partition: int, counts: Iterable[LedgerCounts]) -> PartitionCounts:
-    ordered = sorted(counts, key=lambda each: each.ledger)
-    parts = [KeyCounts.from_blob(each.table) for each in ordered]
-    ledgers = [(each.ledger, len(part)) for each, part in zip(ordered, parts, strict=True)]
-    every = KeyCounts.concatenate(parts)
+def total(ranking: Ranking, step: int, partition: int, parcels: Iterable[Parcel]) -> PartitionCounts:
+    held = Runs.of(parcels)
+    every = KeyCounts.of(held.columns)
     totals, codes, before = (every if ranking.decides else replace(every, columns={})).totals(ranking.summed)
-    results = Blob.of({"codes": codes, "before": before} | ranking.settle(every, codes, len(totals)))
-    shortlist = ranking.shortlist(totals)
     table = totals.to_blob() if ranking.decides else Blob.of({"counts": totals.counts})
-    return PartitionCounts(partition, table, ledgers, results, None if shortlist is None else Blob.of(shortlist))
+    counted = PartitionCounts(partition, table, Blob.of(held.runs.reshape(-1)))
+    try:
+        results = Blob.of({"codes": codes, "before": before} | ranking.settle(every, codes, len(totals)))
+    except RebuildError as error:
+        # It ranks before the failures of ledgers, which may only be its effects.
+        return replace(counted, failure=Failure(error, (Stage.STEPS, step, -1, partition)))
+    shortlist = ranking.shortlist(totals)
+    return replace(counted, results=results, shortlist=None if shortlist is None else Blob.of(shortlist))
 
 
 def for_decision(totals: PartitionCounts) -> PartitionCounts:
@@ -151,7 +145,7 @@ def for_decision(totals: PartitionCounts) -> PartitionCounts:
     table = totals.table
     if totals.shortlist:
         table = KeyCounts.from_blob(table).take(totals.shortlist.get()).to_blob()
-    return PartitionCounts(totals.partition, table, [], None)
+    return PartitionCounts(totals.partition, table)
 
 
 def decide(ranking: Ranking, step: int, totals: Iterable[PartitionCounts]) -> Iterator[Decisions]:
@@ -169,7 +163,7 @@ def decide(ranking: Ranking, step: int, totals: Iterable[PartitionCounts]) -> It
         decisions = ranking.decide(merged.take(order), notes)
     except RebuildError as error:
         failure = Failure(error, (Stage.STEPS, step, np.inf))
-        yield from (Decisions(each, None, failure=failure) for each in partitions)
+        yield from (Decisions(each, None, Notice(failure=failure)) for each in partitions)
         return
     back = np.empty_like(order)
     back[order] = np.arange(len(order))
@@ -177,7 +171,7 @@ def decide(ranking: Ranking, step: int, totals: Iterable[PartitionCounts]) -> It
     for partition, rows in zip(partitions, np.split(back, np.cumsum([len(part) for part in parts])[:-1]), strict=True):
         decided = Decisions(partition, Blob.of({name: arrays.take(column, rows) for name, column in decisions.items()}))
         yield (
-            replace(decided, warnings=tuple(notes.warnings), documents=documents)
+            replace(decided, notice=Notice(tuple(notes.warnings), documents))
             if partition == min(partitions)
             else decided
         )
@@ -187,36 +181,37 @@ def too_many_keys(ranking: Ranking) -> DataError:
     return DataError(f"the keys pass the limit of {limits.DISTINCT_KEYS:,} distinct values.\n{ranking.too_many_keys}")
 
 
-def answer(totals: PartitionCounts, decided: Decisions | None) -> Iterator[tuple[LedgerId, Decisions]]:
-    if decided and not decided.table:
-        yield from ((ledger, decided) for ledger, _ in totals.ledgers)
-        return
-    assert totals.results is not None
-    results, counts, start = totals.results.get(), totals.table.get()["counts"], 0
-    codes, by_key = results.pop("codes"), decided.table.get() if decided and decided.table else {}
+def answer(route: Route, totals: PartitionCounts, decided: Decisions | None) -> Iterator[tuple[Any, Parcel]]:
+    assert totals.runs is not None
+    runs = totals.runs.get().reshape(-1, 4)
+    notice = Notice(failure=totals.failure) if totals.failure or not decided else decided.notice
+    if notice.failure or not totals.results:
+        return route.sent(Runs(runs, {}, notice), route.last - 1)
+    results = totals.results.get()
+    counts = totals.table.get()["counts"]
+    by_key = decided.table.get() if decided and decided.table else {}
     for name, column in by_key.items() if totals.shortlist else ():
         by_key[name] = np.full(len(counts), -1, column.dtype)
         by_key[name][totals.shortlist.get() if totals.shortlist else ()] = column
-    by_key["total"], notes = counts, decided or Decisions(totals.partition, None)
-    for ledger, keys in totals.ledgers:
-        at = slice(start, start := start + keys)
-        own = {name: arrays.take(column, codes[at]) for name, column in by_key.items()}
-        yield ledger, replace(notes, table=Blob.of(own | {name: column[at] for name, column in results.items()}))
-        notes = Decisions(totals.partition, None)  # the first ledger takes them to the plan
+    codes = results.pop("codes")
+    columns = {name: arrays.take(column, codes) for name, column in (by_key | {"total": counts}).items()}
+    return route.sent(Runs(runs, columns | results, notice), route.last - 1)
 
 
-def apply(ranking: Ranking, ledger: Ledger, answers: list[Decisions]) -> Ledger:
+def apply(ranking: Ranking, ledger: Ledger, answers: list[Parcel]) -> Ledger:
     if "asked" not in ledger:
         return ledger
-    parts = [each.table.get() for each in sorted(answers, key=lambda each: each.partition) if each.table]
-    if failure := earliest(each.failure for each in answers):
-        return replace(ledger, failure=failure)
+    held = Runs.of(answers)
+    if held.notice.failure:
+        return replace(ledger, failure=held.notice.failure)
     back = np.empty_like(order := ledger["asked_order"])
     back[order] = np.arange(len(order))
-    by_key = {name: arrays.take(arrays.concatenate([part[name] for part in parts]), back) for name in parts[0]}
+    by_key = {name: arrays.take(held.columns.pop(name), back) for name in list(held.columns)}
     rows = ledger["asked_rows"] if "asked_rows" in ledger else np.arange(ledger.rows)
     result = RankResult(rows, ledger["asked"], by_key)
-    warnings = (*ledger.warnings, *(warning for each in answers for warning in each.warnings))
-    documents = ledger.documents | {path: blob for each in answers for path, blob in each.documents.items()}
-    ledger = replace(ledger.changed("asked", "asked_order", "asked_rows"), warnings=warnings, documents=documents)
+    ledger = replace(
+        ledger.changed("asked", "asked_order", "asked_rows"),
+        warnings=(*ledger.warnings, *held.notice.warnings),
+        documents=ledger.documents | held.notice.documents,
+    )
     return ledger.after(lambda ledger: ranking.apply(ledger, result))

@@ -51,6 +51,7 @@ class Join(RecordStep):
             raise ConfigError(f"{self.spec.table}: the table has no rows.")
         setup.warnings += opened.table.warnings
         self._columns = {name: rows.column(label) for name, label in opened.table.values.items()}
+        self._lists = {name for name, label in opened.table.values.items() if rows.holds_lists(label)}
         self._types = {name: opened.feature_type(name) for name in self._columns}
         self._table = KeyedTable.of(for_key(rows.lookup(), self.spec.key, f"{self.where}.key", types), self.spec.exact)
         self._sizes = {name: _size(column) // rows.count for name, column in self._columns.items()}
@@ -60,8 +61,7 @@ class Join(RecordStep):
         self._key = types.rules(self.spec.key, f"{self.where}.key")
         self._targets = []
         for name, column in self._columns.items():
-            is_list = bool((np.diff(column.offsets)[column.typed] != 1).any())
-            shape = Shape((FeatureId(name, column.steps is not None),), column.kind, is_list)
+            shape = Shape((FeatureId(name, column.steps is not None),), column.kind, name in self._lists)
             self._targets.append(types.put(name, shape, self._types[name]))
         types.sizes |= self._sizes
 

@@ -1,7 +1,9 @@
-"""`join` and `exclude` for a large table. Its rows and the records' keys go to the partition that owns the key."""
+"""`join` and `exclude` for a large table. Its rows and the records' keys go to the partition that owns the key.
 
-import ast
-from collections.abc import Callable
+Each partition makes a `Lookup` of its rows, so keys match exactly as they do in a table that is held whole.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,71 +12,87 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core import warnings
-from tfrebuild.core.edits.columns import decoded, encoded
+from tfrebuild.core.edits.columns import all_columns, as_declared, column_of
 from tfrebuild.core.edits.stats import EditStats
-from tfrebuild.core.errors import ConfigError, DataError
+from tfrebuild.core.errors import ConfigError, DataError, RebuildError
+from tfrebuild.core.execution.elements import Failure, Stage
+from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.expressions.syntax import Expression
 from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.inputs.source import Unit
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
-from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.passes.feature_types import Target, Types
+from tfrebuild.core.passes.key_columns import for_key
 from tfrebuild.core.passes.lineage import Lineage, names_read
-from tfrebuild.core.passes.record_pass import Pass
-from tfrebuild.core.passes.step import Conclusion, OtherInput, Position, Round, Select, Setup
-from tfrebuild.core.passes.table_input import TableInput
+from tfrebuild.core.passes.step import Conclusion, Position, Round, Select, Setup
+from tfrebuild.core.passes.table_input import OtherTable, TableInput
 from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.near_misses import loosened, near_miss
 from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.rule import ExpressionRule, Rule, whole_key
+from tfrebuild.core.schema.carrying import packed, unpacked
+from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.schema.fields import Carried
 from tfrebuild.core.schema.stats import FeatureId
-from tfrebuild.core.selection.counts import KeyCounts, counted_digests
+from tfrebuild.core.selection.counts import KeyCounts, compacted
 from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.tables import rough_keys
+from tfrebuild.core.tables.keyed import KeyedTable
+from tfrebuild.core.tables.lookup import Lookup
+from tfrebuild.core.tables.rows import TableRows, cut_line_problem
 from tfrebuild.core.tables.table import Table
-from tfrebuild.native import arrays
+from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
+
+PIECE_BYTES = 16 << 20
+_USUAL_ROW_BYTES = 128  # a wider row counts as several keys, so that partitions and ledgers keep their size
+_PIECES_APART = 1_000_003  # a prime, so that the numbers of pieces spread evenly over any number of workers
 
 
 @dataclass(frozen=True)
-class _Comparing:
-    """How the keys of the table and of the records become digests."""
+class _Keys:
+    """How the table's keys are read."""
 
-    composed: bool  # text counts in NFC
-    loosely: bool  # also without case and spaces, to find the keys that miss only by those
+    empty: Lookup  # without rows
+    cut_at: bytes  # the delimiter, if the table is a list whose lines were cut there
 
-    def columns(self, rules: list[Rule], batch: WorkingBatch) -> dict[str, Any]:
-        found = whole_key([replace(rule, composed=self.composed) for rule in rules], batch.view, batch.rows)
-        columns = {"digest": keys.digests(found), "has_digest": ~keys.is_missing(found)}
-        return columns | ({"loose": keys.digests(loosened(found))[:, 0].copy()} if self.loosely else {})
+    def of_rows(self, lookup: Lookup) -> Lookup:
+        return lookup.for_keys(self.empty.names, self.empty.units)
 
 
-class _TableRows(Select):
-    """Evaluates the table's own keys, and for each row a record of the features that it gives."""
+@dataclass(frozen=True, eq=False)
+class _TableScan:
+    """Reads a unit in order, and gives a ledger for each piece, so that a compressed file needs no more memory."""
 
-    def __init__(self, table: Table, position: Position, compare: _Comparing) -> None:
-        super().__init__(None, position)
-        self._key_labels = table.keys
-        self._values = dict(sorted(table.values.items()))
-        self._is_csv = bool(table.delimiter)
-        self._compare = compare
+    table: Table
+    keys: _Keys
+    step: int  # its id
 
-    def bind(self, types: Types) -> None:
-        self._key = [self._key_rule(types, label) for label in self._key_labels]
+    def __call__(self, unit: Unit, progress: Progress) -> Iterator[Ledger]:
+        ledger = Ledger(replace(unit, files={}), self.table.source.read_options, ("train",), branch=OTHER_INPUT)
+        number = unit.number * _PIECES_APART
+        try:
+            for piece in self.table.pieces(unit.ranges, PIECE_BYTES):
+                progress.check((Stage.SCAN, unit.number))
+                yield self._filled(
+                    replace(ledger, unit=replace(ledger.unit, number=number)), TableRows(self.table, piece)
+                )
+                number += 1
+        except RebuildError as error:
+            failure = Failure(error, (Stage.SCAN, unit.number))
+            yield replace(ledger, unit=replace(ledger.unit, number=number), failure=failure)
 
-    def _key_rule(self, types: Types, label: str) -> Rule:
-        """An empty cell of a CSV is the key ''."""
-        rule = types.feature_rule(label, self.where)
-        if not self._is_csv or types.shape(label).kind != "bytes":
-            return rule
-        cell = ast.BoolOp(ast.Or(), [ast.Name(label), ast.Constant("")])
-        return ExpressionRule(Expression(self.where, label, cell, (label,)))
-
-    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        records = batch.view.batch.select(batch.rows)
-        stored = {label: FeatureId(label, False) for label in self._values.values()}
-        by_label = dict(zip(stored, decoded(records, list(stored.values())), strict=True))
-        features = {FeatureId(name, False): by_label[label] for name, label in self._values.items()}
-        return self._compare.columns(self._key, batch) | {"row": encoded(features, len(records)).frames()}
+    def _filled(self, ledger: Ledger, rows: TableRows) -> Ledger:
+        lookup = self.keys.of_rows(rows.lookup())
+        columns = {f"part{part}": texts for part, texts in enumerate(lookup.columns)}
+        columns["line"] = np.zeros(rows.count, np.int64) if lookup.lines is None else lookup.lines
+        columns["row"] = rows.records().frames()
+        columns["rough"] = rough_keys.of_rows(lookup, self.keys.cut_at)
+        ledger = replace(ledger, rows=rows.count).changed(**columns)
+        if lookup.keyless is not None:
+            ledger = ledger.taken(np.delete(np.arange(rows.count), lookup.keyless))
+        lists = {name for name, label in self.table.values.items() if rows.holds_lists(label)}
+        return ledger.with_stats(ScanStats(steps={self.step: EditStats(lists=lists)})) if lists else ledger
 
 
 class ExcludeByExchange(Select):
@@ -88,27 +106,29 @@ class ExcludeByExchange(Select):
     def prepare(self, setup: Setup, types: Types) -> None:
         opened: TableInput = vars(self).pop("_table")  # it stays at the launcher
         table = opened.table
-        types = opened.types.copy()
-        types.read(self.where, table.labels)
-        self._features = {
-            name: (types.shape(label).kind, opened.feature_type(name)) for name, label in sorted(table.values.items())
-        }
-        has_text = any(types.shape(label).kind == "bytes" for label in table.keys)
-        self._compare = _Comparing(self.composed, loosely=has_text and not self.spec.exact)
-        rows = _TableRows(table, self.position, self._compare)
-        rows.id = self.id
-        steps = Pass((), (rows,)).bound(opened.types.copy())
-        setup.other_inputs[self.id] = OtherInput(table.source, opened.probe, steps)
+        empty = replace(TableRows(table, []).lookup(), composed=self.composed)
+        cut_at = table.delimiter.encode() if table.cut_lists else b""
+        self._keys = _Keys(for_key(empty, self.spec.key, f"{self.where}.key", types), cut_at)
+        self.records_per_key = min(1, _USUAL_ROW_BYTES / max(1, opened.row_bytes))
+        scan = _TableScan(table, self._keys, self.id)
+        setup.other_inputs[self.id] = OtherTable(table.source, opened.probe, scan, opened.rows)
         setup.warnings += table.warnings
 
     def bind(self, types: Types) -> None:
-        self._key = types.rules(self.spec.key, f"{self.where}.key")
+        self._key = types.rules(self.spec.key, f"{self.where}.key", composed=self.composed)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        return self._compare.columns(self._key, batch)
+        parts = [rule.keys(batch.view, batch.rows).single(batch.rows, rule.where) for rule in self._key]
+        wanted = keys.combine(parts)
+        if len(wanted) and len(keys.parts_of(pc.max(wanted).as_py())) > len(parts):
+            raise ConfigError(
+                f"{self.where}.key gives a tuple, and {self.spec.table} is too large to hold lists as keys.\n"
+                "List the key's parts under `key`, and give the table a column for each."
+            )
+        return {"key": wanted, "rough": rough_keys.of_records(parts, self._keys.empty, self._keys.cut_at)}
 
     def rounds(self) -> list[Round]:
-        return [_Meeting(self.met), *([_NearMisses()] if self._compare.loosely else [])]
+        return [_Meeting(self._keys, self.spec.exact, self.met)]
 
     def met(self, ledger: Ledger, rows: Array, found: Array, features: Arrow) -> Ledger:
         """`found` says for each of `rows` whether the table has its key, and `features` has that row's record."""
@@ -124,28 +144,52 @@ class JoinByExchange(ExcludeByExchange):
     keeps_types = composed = False
     ends_pass = carries_float64 = True
 
+    def prepare(self, setup: Setup, types: Types) -> None:
+        opened = self._table
+        values = sorted(opened.table.values.items())
+        self._features = {name: (opened.first_shape(name), opened.feature_type(name)) for name, _ in values}
+        self._carried = {name: opened.table.source.conversion.carried.get(label) for name, label in values}
+        self._targets = self._put(types.copy())
+        super().prepare(setup, types)
+
+    def _put(self, types: Types) -> list[Target]:
+        return [types.put(name, shape, known) for name, (shape, known) in self._features.items()]
+
     def bind(self, types: Types) -> None:
         super().bind(types)
-        for name, (kind, own) in self._features.items():
-            types.put(name, Shape((FeatureId(name, False),), kind), own)
+        self._put(types)
+
+    def settle(self, types: Types, stats: EditStats) -> None:
+        for name in stats.lists & self._features.keys():
+            declared = types.of(name).declaration
+            if not (declared and declared.shape):
+                types.features[name] = types.of(name).as_list(True)
 
     def met(self, ledger: Ledger, rows: Array, found: Array, features: Arrow) -> Ledger:
         if self.spec.missing == "fail" and not found.all():
+            row = rows[np.argmin(found)]
+            codes, values = ledger.keys("key")
+            key = keys.show(keys.plain(values[codes[row]].as_py()))
             raise DataError(
-                f"{self.spec.table} has no row for this record's key.\nCheck `key_column`, and whether leading "
+                f"{self.spec.table} has no row for the key {key!r:.80}.\nCheck `key_column`, and whether leading "
                 "zeros or a file suffix were lost; or set `missing` to `drop` or `keep` beside `table`.",
-                ledger.place(rows[np.argmin(found)]),
+                ledger.place(row),
             )
         ledger = ledger.counting("unmatched_records", (~found).sum())
         if self.spec.missing == "drop":
-            ledger, rows, features = (
-                ledger.without(rows[~found], "join_missing"),
-                rows[found],
-                features.filter(arrays.to_arrow(found)),
-            )
-        ids = [FeatureId(name, False) for name in self._features]
-        columns = dict(zip(ids, decoded(Batch.of_binary(features), ids), strict=True))
-        return with_features(ledger, self.id, rows, columns) if len(rows) else ledger
+            ledger = ledger.without(rows[~found], "join_missing")
+            rows = rows[found]
+            features = features.filter(arrays.to_arrow(found))
+        if not len(rows):
+            return ledger
+        nowhere = np.zeros(len(rows), bool)
+        stored = {feature.name: column for feature, column in all_columns(Batch.of_binary(features)).items()}
+        columns = {}
+        for target in self._targets:
+            column = stored.get(target.label) or column_of(None, nowhere, nowhere)
+            column = _as_stored(column, self._carried[target.label], target)
+            columns[FeatureId(target.label, column.steps is not None)] = column
+        return with_features(ledger, self.id, rows, columns)
 
     def trace(self, lineage: Lineage, stats: EditStats) -> None:
         lineage.make(self._features, names_read(self._key))
@@ -157,65 +201,84 @@ class JoinByExchange(ExcludeByExchange):
         conclusion.manifest.setdefault("joins", []).append(matches)
 
 
+def _as_stored(column: Column, carried: Carried, target: Target) -> Column:
+    """From the table's way to store the values to the records' way, as `WorkingBatch.put` would have it."""
+    shape: Shape = target.shape
+    column = as_declared(unpacked(column, carried if column.kind else None), target.content)
+    if shape.carried == "float64" and shape.kind == "float" and column.kind == "int64":
+        column = replace(column, kinds=["float"], values=column.values.astype(np.float64))
+    if not shape.carried and column.is_float64:
+        column = replace(column, values=column.values.astype(np.float32))
+    return packed(column, shape.carried if column.kind == "float" else None)
+
+
 @dataclass(frozen=True)
 class _Meeting(Ranking):
-    """A key's total counts only the records, so it says whether a row matches any."""
+    """A row of the table has the count 0. A key of the records takes the place of a row's first part."""
 
     decides = False
+    keys: _Keys
+    exact: bool | None
     met: Callable[[Ledger, Array, Array, Arrow], Ledger]
 
-    def ask(self, ledger: Ledger) -> RankRequest | None:
+    @property
+    def _parts(self) -> list[str]:
+        return [f"part{part}" for part in range(len(self.keys.empty.columns))]
+
+    def ask(self, ledger: Ledger) -> RankRequest:
         rows = ledger.rows_in()
         if ledger.branch == OTHER_INPUT:
-            rows = rows[ledger["has_digest"][rows]]
-            digests = arrays.rows_as_binary(ledger["digest"][rows].view(np.uint8))
-            counts = KeyCounts(digests, np.zeros(len(rows), np.int64), {"row": arrays.take(ledger["row"], rows)})
-            return RankRequest(rows, np.arange(len(rows)), counts) if len(rows) else None
-        codes, counts = counted_digests(ledger["digest"][rows])
-        nothing = pa.repeat(Batch.of_payloads([b""]).frames()[0], len(counts))
-        return RankRequest(rows, codes, replace(counts, columns={"row": nothing}))
+            columns = {name: ledger[name] for name in (*self._parts, "line", "row")}
+            return RankRequest(rows, rows, KeyCounts(_as_keys(ledger["rough"]), np.zeros(len(rows), np.int64), columns))
+        codes, values = ledger.keys("key")
+        codes, counts = compacted(codes[rows], values)
+        nothing = pa.repeat(arrays.binary_scalar(b""), len(counts))
+        columns = dict.fromkeys(self._parts, nothing) | {"part0": counts.keys}
+        columns |= {"line": np.zeros(len(counts), np.int64), "row": nothing}
+        rough = ledger["rough"][rows[arrays.first_rows(codes, len(counts))]]
+        return RankRequest(rows, codes, KeyCounts(_as_keys(rough), counts.counts, columns))
 
     def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
-        in_table, every, sources = np.flatnonzero(counts.counts == 0), np.arange(len(counts)), np.full(distinct, -1)
-        sources[codes[in_table[::-1]]] = in_table[::-1]
-        sources, own = sources[codes], counts.columns["row"]
-        rows = arrays.take(own, np.where(sources < 0, every, sources))
-        differs = arrays.to_numpy(pc.not_equal(rows, own))
-        return {"found": sources >= 0, "is_first": sources == every, "differs": differs, "row": rows}
+        is_listed = counts.counts == 0
+        listed = counts.take(np.flatnonzero(is_listed)).columns
+        wanted = arrays.take(counts.columns["part0"], np.flatnonzero(~is_listed))
+        lookup = replace(
+            self.keys.empty,
+            columns=[listed[name] for name in self._parts],
+            numbers=_native.hash_strings(arrays.strings_of(listed["row"]), 0),
+            lines=listed["line"] if listed["line"].any() else None,
+        )
+        table = KeyedTable.of(lookup, self.exact)
+        stats = EditStats()
+        found = np.full(len(counts), -1)
+        found[~is_listed] = table.find(wanted, stats)
+        table.require_no_near_miss(stats)
+        if self.keys.cut_at:
+            self._require_no_whole_line(lookup, arrays.take(wanted, np.flatnonzero(found[~is_listed] < 0)))
+        # The partition's first row takes its counts to a ledger.
+        matches = table.matches(stats)
+        is_first = is_listed & (np.arange(len(counts)) == np.argmax(is_listed))
+        records = arrays.concatenate([listed["row"], Batch.of_payloads([b""]).frames(), arrays.binary_of([b""])])
+        return {
+            "found": found >= 0,
+            "row": arrays.take(records, np.where(found >= 0, found, len(lookup) + is_listed)),
+            "rows": is_first * np.int32(matches["rows"]),
+            "unmatched_rows": is_first * np.int32(matches["unmatched_rows"]),
+        }
+
+    def _require_no_whole_line(self, lookup: Lookup, unmatched: Arrow) -> None:
+        texts = keys.texts_of(unmatched.filter(pc.starts_with(unmatched, chr(keys.TEXT))))
+        starts = rough_keys.before(texts.filter(pc.match_substring(texts, self.keys.cut_at)), self.keys.cut_at)
+        if (lookup.find(keys.encode_column(starts)) >= 0).any():
+            raise ConfigError(f"{lookup.where}: {cut_line_problem(self.keys.cut_at.decode())}")
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         by_key = result.by_key
-        if ledger.branch != OTHER_INPUT:
-            found = by_key["found"][result.codes]
-            ledger = ledger.changed(unmatched=arrays.marked(result.rows[~found], ledger.rows))
-            return self.met(ledger, result.rows, found, arrays.take(by_key["row"], result.codes))
-        if by_key["differs"].any():
-            raise ConfigError(
-                f"{ledger.place(result.rows[np.argmax(by_key['differs'])])}: this row's key is listed before, with "
-                "different values.\nKeep one of them, or check `key_column`."
-            )
-        unmatched = by_key["is_first"] & (by_key["total"] == 0)
-        ledger = ledger.changed(unmatched=arrays.marked(result.rows[unmatched], ledger.rows))
-        return ledger.counting("rows", by_key["is_first"].sum()).counting("unmatched_rows", unmatched.sum())
+        if ledger.branch == OTHER_INPUT:
+            ledger = ledger.counting("rows", by_key["rows"].sum())
+            return ledger.counting("unmatched_rows", by_key["unmatched_rows"].sum())
+        return self.met(ledger, result.rows, by_key["found"][result.codes], arrays.take(by_key["row"], result.codes))
 
 
-class _NearMisses(Ranking):
-    """The rows and the records that found no match meet again, by their keys without case and spaces."""
-
-    decides = False
-
-    def prepare(self, ledger: Ledger) -> Ledger:
-        return ledger if "unmatched" in ledger else ledger.changed(unmatched=np.zeros(ledger.rows, bool))
-
-    def ask(self, ledger: Ledger) -> RankRequest | None:
-        rows = np.flatnonzero(ledger["unmatched"])
-        if not len(rows):
-            return None
-        codes, counts = counted_digests(ledger["loose"][rows, None])
-        return RankRequest(rows, codes, replace(counts, counts=counts.counts * (ledger.branch != OTHER_INPUT)))
-
-    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        missed = result.rows[result.by_key["total"][result.codes] > 0]
-        if ledger.branch == OTHER_INPUT and len(missed):
-            raise near_miss(str(ledger.place(missed[0])))
-        return ledger
+def _as_keys(hashes: Array) -> Arrow:
+    return arrays.rows_as_binary(np.ascontiguousarray(hashes).view(np.uint8).reshape(-1, 8))

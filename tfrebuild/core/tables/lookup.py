@@ -21,10 +21,9 @@ from tfrebuild.core.schema.column_types import NANOSECONDS
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
-_building = threading.Lock()
 _INTEGER = r"^[-+]?[0-9]{1,18}$"
-_NUMBER = r"(?i)^[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]{1,3})?|nan|inf|infinity)$"
-_BOOLEANS = {b"true": True, b"yes": True, b"1": True, b"false": False, b"no": False, b"0": False}
+NUMBER = r"(?i)^[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]{1,3})?|nan|inf|infinity)$"
+BOOLEANS = {b"true": True, b"yes": True, b"1": True, b"false": False, b"no": False, b"0": False}
 
 
 class Doubt(NamedTuple):
@@ -48,7 +47,10 @@ class Lookup:
     thousands_marks: str = ""  # that may separate thousands in a key that is a number
     composed: bool = False  # its text is compared in NFC
     keyless: Array | None = None  # the rows whose key is null, which match no record
-    _indexes: dict[tuple[tuple[int, ...], str], tuple[_native.KeyIndex, Array]] = field(default_factory=dict)
+    _indexes: dict[tuple[tuple[int, ...], str], tuple[_native.KeyIndex, Array]] = field(
+        init=False, default_factory=dict
+    )
+    _building: threading.Lock = field(init=False, default_factory=threading.Lock, compare=False)
 
     @classmethod
     def of_mapping(cls, mapping: dict[str, float], where: str) -> "Lookup":
@@ -57,7 +59,10 @@ class Lookup:
         return cls(where, [column], np.array([mapping[text] for text in texts], np.float64))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_indexes": {}}
+        return vars(self) | {"_indexes": {}, "_building": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _building=threading.Lock())
 
     def for_keys(self, names: tuple[Names, ...] = (), units: tuple[str | None, ...] = ()) -> "Lookup":
         columns = list(self.columns)
@@ -67,7 +72,12 @@ class Lookup:
                     b"%d" % old: b"%d" % number for old, number in enumerate(new_numbers(own, united([theirs, own])))
                 }
                 columns[part] = arrays.binary_of(new.get(text, text) for text in columns[part].to_pylist())
-        return replace(self, columns=columns, names=names, units=units, own_names=(), _indexes={})
+        return replace(self, columns=columns, names=names, units=units, own_names=())
+
+    def in_numbers(self, part: int, texts: Arrow, tag: int = keys.NUMBER) -> Arrow:
+        """Class names and times become the numbers that the records have for them in this part of the key."""
+        texts = self._numbered(texts, self.names[part], tag) if self.names else texts
+        return _counted_in(texts, self.units[part]) if self.units else texts
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -120,18 +130,17 @@ class Lookup:
     @cached_property
     def _precisions(self) -> tuple[str, ...]:
         """A written number finds the decimal that it spells, or else the float64 or the float32 nearest to it."""
-        whole = all(pc.all(pc.match_substring_regex(c, _INTEGER + "|^[^-+.,0-9[]")).as_py() for c in self.columns)
+        others = (column for column in self.columns if not are_plain_integers(column))
+        whole = all(pc.all(pc.match_substring_regex(column, _INTEGER + "|^[^-+.,0-9[]")).as_py() for column in others)
         return ("digits",) if whole else ("digits", "float64", "float32")
 
     def _index(self, tags: tuple[int, ...], precision: str) -> tuple[_native.KeyIndex, Array]:
         """With the first row that has each row's key."""
-        with _building:
+        with self._building:
             if (tags, precision) not in self._indexes:
                 columns = self.columns if len(self.columns) == len(tags) else self._as_parts(len(tags))
-                if len(self.names) == len(tags):
-                    columns = list(map(self._numbered, columns, self.names, tags))
-                if len(self.units) == len(tags):
-                    columns = list(map(_counted_in, columns, self.units))
+                if len(tags) in (len(self.names), len(self.units)):
+                    columns = list(map(self.in_numbers, range(len(tags)), columns, tags))
                 for column in (each for each, tag in zip(columns, tags, strict=True) if tag == keys.NUMBER):
                     self._require_plain(column)
                 if self.composed:
@@ -148,7 +157,7 @@ class Lookup:
 
     def _require_plain(self, texts: Arrow) -> None:
         """`1,000` would match the key 1, and a spreadsheet's `1.23457E+11` has lost the digits of an id."""
-        if not self.thousands_marks:
+        if not self.thousands_marks or are_plain_integers(texts):
             return
         grouped = rf"[1-9][0-9]{{0,2}}([{self.thousands_marks}][0-9]{{3}})+"
         unclear = arrays.to_numpy(
@@ -169,13 +178,14 @@ class Lookup:
         numbers = [b"%d" % number for number in range(len(names))]
         spelt = [name.encode(errors="surrogateescape") for name in names]
         by_name = dict(zip(spelt, numbers, strict=True)) | dict(zip(numbers, numbers, strict=True))
-        given = texts.to_pylist()
+        codes, values = arrays.distinct(texts)
+        given = values.to_pylist()
         if shared := sorted({name for name, count in Counter(spelt).items() if count > 1} & set(given) - set(numbers)):
             name = shared[0].decode(errors="replace")
             raise ConfigError(
                 f"{self.where}: several classes are called {name!r}.\nGive the number of the one you mean."
             )
-        return arrays.binary_of(by_name.get(text, text) for text in given)
+        return arrays.take(arrays.binary_of(by_name.get(text, text) for text in given), codes)
 
     def _as_parts(self, count: int) -> list[Arrow]:
         try:
@@ -209,6 +219,12 @@ class Lookup:
         return first_rows
 
 
+def are_plain_integers(texts: Arrow) -> bool:
+    """The usual case, which is told without a regular expression."""
+    lengths = np.diff(arrays.strings_of(texts)[0])
+    return bool(lengths.max(initial=0) <= 18 and arrays.to_numpy(pc.ascii_is_decimal(texts.view(pa.string()))).all())
+
+
 def _counted_in(texts: Arrow, unit: str | None) -> Arrow:
     """Dates and times become the numbers that the records have for them. One that lies between two matches none."""
     if unit is None:
@@ -224,15 +240,17 @@ def _read_as(precision: str, texts: Arrow, tag: int) -> Arrow:
     """Text that is no such value gets an encoding that no record's key has."""
     if tag == keys.TEXT:
         return keys.encode_column(texts)
+    if tag == keys.NUMBER and are_plain_integers(texts):
+        return keys.encode_column(arrays.to_numpy(texts.view(pa.string()).cast(pa.int64())))
     if tag == keys.BOOL:
-        found = [_BOOLEANS.get(text.lower()) for text in texts.to_pylist()]
+        found = [BOOLEANS.get(text.lower()) for text in texts.to_pylist()]
         valid, encoded = np.array([value is not None for value in found]), keys.encode_column(np.array(found, bool))
     elif (valid := arrays.to_numpy(pc.match_substring_regex(texts, _INTEGER))).all():
         encoded = keys.encode_column(arrays.to_numpy(pc.ascii_ltrim(texts.view(pa.string()), "+").cast(pa.int64())))
     else:
         for word, number in (("true", "1"), ("false", "0")):  # records store booleans as numbers
             texts = pc.replace_substring_regex(texts, f"(?i)^{word}$", number)
-        valid = arrays.to_numpy(pc.match_substring_regex(texts, _NUMBER))
+        valid = arrays.to_numpy(pc.match_substring_regex(texts, NUMBER))
         digits = pc.replace_substring(pc.if_else(arrays.to_arrow(valid), texts, arrays.binary_scalar(b"0")), ",", ".")
         encoded = keys.encode_digits(digits)
         if precision != "digits":

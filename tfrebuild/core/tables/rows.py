@@ -1,17 +1,20 @@
-"""The chosen columns of a table that is small enough to hold in memory."""
+"""The chosen columns of a table that is small enough to hold in memory, or of a piece of a larger one."""
+
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.edits.columns import all_columns, column_of, spliced, value_offsets, values_of
+from tfrebuild.core.edits.columns import all_columns, column_of, encoded, spliced, value_offsets, values_of
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.raw.text import not_text
 from tfrebuild.core.schema.carrying import unpacked
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.restoring import restored
-from tfrebuild.core.schema.stats import meanings
+from tfrebuild.core.schema.stats import FeatureId, meanings
 from tfrebuild.core.tables.choice import table_error
 from tfrebuild.core.tables.files import whole_text
 from tfrebuild.core.tables.lookup import Doubt, Lookup
@@ -21,20 +24,25 @@ from tfrebuild.native.arrays import Array, Arrow
 
 
 class TableRows:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, piece: Iterable[tuple[InputFile, Batch]] | None = None) -> None:
         self.table = table
+        self._is_whole = piece is None
         self._batches = []  # the file, the first record and the offsets of each, to say where a row is
         pieces = [Batch.of_payloads([])]
         unchosen = table.unchosen
-        for file, batch in table.batches():
+        for file, batch in table.batches() if piece is None else piece:
             self._batches.append((file, batch.first_record, batch.offsets))
             pieces.append(spliced(batch, unchosen, None) if unchosen else batch)
         records = Batch.joined(pieces)
-        for file in table.source.dataset.files if table.delimiter else ():
-            if b"\0" in whole_text(file, table.source.storage):  # as in a download that was never finished
-                raise ConfigError(str(not_text(file.path)))
         self.count = len(records)
         self._stored = all_columns(records)
+        # Zero bytes are the mark of a download that was never finished.
+        for file in table.source.dataset.files if table.delimiter and self._is_whole else ():
+            if b"\0" in whole_text(file, table.source.storage):
+                raise ConfigError(str(not_text(file.path)))
+        for column in self._stored.values() if table.delimiter else ():
+            if column.kind == "bytes" and not column.values[1].all():
+                raise ConfigError(str(not_text(table.path)))
 
     def error(self, problem: str, bad: Array) -> ConfigError:
         """Of the first row that is `bad`."""
@@ -58,6 +66,15 @@ class TableRows:
                 f"{label!r} is {' and '.join(column.kinds)} in different rows.\nRewrite the table with one type.",
             )
         return unpacked(column, self.table.source.conversion.carried.get(label))
+
+    def holds_lists(self, label: str) -> bool:
+        column = self.column(label)
+        return bool((np.diff(column.offsets)[column.typed] != 1).any())
+
+    def records(self) -> Batch:
+        """For each row, the features that it gives, as the table stores them."""
+        columns = {name: self._stored_column(label) for name, label in sorted(self.table.values.items())}
+        return encoded({FeatureId(name, each.steps is not None): each for name, each in columns.items()}, self.count)
 
     def texts(self, label: str) -> Arrow:
         """As bytes, which are null where there is no value."""
@@ -100,7 +117,7 @@ class TableRows:
     def _digests(self) -> Array:
         """Rows that are listed twice must agree, so each gets a number that stands for its values."""
         digests = np.zeros(self.count, np.uint64)
-        for column in map(self._stored_column, self.table.values.values()):
+        for column in map(self._stored_column, self.table.values.values() if self._is_whole else ()):
             items = (
                 _native.hash_strings(column.values, 0)
                 if column.kind == "bytes"
@@ -124,15 +141,18 @@ class TableRows:
             keys = [arrays.binary_of([cell.encode()]) for cell in cells]
             problem = "the first row was taken for a header, but a record has its key.\nSet `header: false`, or `true`."
             doubts.append(Doubt(Lookup(table.path, keys, np.zeros(1)), problem))
-        for file in table.cut_lists:
+        for file in table.cut_lists if self._is_whole else ():
             lines = whole_text(file, table.source.storage).splitlines()
             cut = arrays.binary_of(line.strip() for line in lines if table.delimiter.encode() in line)
-            problem = (
-                f"a record's key is a whole line of it, but a key ends at the first {table.delimiter!r}.\n"
-                "Put each line in double quotes, or save the keys as JSON lines."
-            )
-            doubts.append(Doubt(Lookup(table.path, [cut], np.zeros(len(cut))), problem))
+            doubts.append(Doubt(Lookup(table.path, [cut], np.zeros(len(cut))), cut_line_problem(table.delimiter)))
         return tuple(doubts)
+
+
+def cut_line_problem(delimiter: str) -> str:
+    return (
+        f"a record's key is a whole line of it, but a key ends at the first {delimiter!r}.\n"
+        "Put each line in double quotes, or save the keys as JSON lines."
+    )
 
 
 def _hashed(numbers: Array, offsets: Array) -> Array:

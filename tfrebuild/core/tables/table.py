@@ -1,6 +1,7 @@
 """A table, opened as the `Source` that an input would be. This is the one way in which tables are read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -40,12 +41,8 @@ class Table:
         use: Use,
         declared: Mapping[str, Declaration] | None = None,
         keeps_values: bool = False,
-        key_kinds: Sequence[str | None] | None = None,
     ) -> None:
-        """`declared` is by feature. With `keeps_values`, the output holds what Examples do not, such as decimals.
-
-        A key whose kind is given as int64 is read as that, and not as text.
-        """
+        """`declared` is by feature. With `keeps_values`, the output holds what Examples do not, such as decimals."""
         self.path = path
         self.use = use
         self.keys: list[str] = []  # the labels of the key's columns in `source`
@@ -56,7 +53,6 @@ class Table:
         self.cut_lists: list[InputFile] = []  # lists of keys whose lines were cut at the delimiter
         self._declared = declared or {}
         self._keeps_values = keeps_values
-        self._key_kinds = key_kinds
         try:
             dataset = table_files(path, storage)
             self.format = format_named(dataset.files[0].format)
@@ -85,16 +81,36 @@ class Table:
         given = {label: self._declared[name] for name, label in self.values.items() if name in self._declared}
         return {label: said.model_copy(update={"names": None}) for label, said in given.items()}
 
-    def batches(self) -> Iterator[tuple[InputFile, Batch]]:
+    def pieces(self, spans: Iterable[Range], most_bytes: int) -> Iterator[list[tuple[InputFile, Batch]]]:
+        piece = []
+        size = 0
+        for span in spans:
+            try:
+                for file, batch in self.batches([span]):
+                    piece.append((file, batch))
+                    size += len(batch.data)
+                    if size >= most_bytes:
+                        yield piece
+                        piece = []
+                        size = 0
+            except ConfigError:
+                # Only a reader that begins at the file's start can name the record's number.
+                deque(self.batches([Range(span.file)] if span.start else []), maxlen=0)
+                raise
+        if piece:
+            yield piece
+
+    def batches(self, spans: Iterable[Range] | None = None) -> Iterator[tuple[InputFile, Batch]]:
         """A bad row is an error whatever `input.on_damage` says, since it would change other records."""
+        files = self.source.dataset.files
         try:
-            for number, file in enumerate(self.source.dataset.files):
-                for item in self.source.reader(Range(number), reuse=False):
+            for span in map(Range, range(len(files))) if spans is None else spans:
+                for item in self.source.reader(span, reuse=False):
                     if isinstance(item, Damage):
                         place = Place(item.path, item.record, item.offset, item.unit)
                         remedy = remedy_for(item.cause) if item.unit != "offset" and item.exact else "Restore the file"
                         raise ConfigError(f"{place}: {item.cause}.\n{remedy}.")
-                    yield file, item
+                    yield files[span.file], item
         except DataError as error:
             raise self._reworded(error) from None
 
@@ -168,9 +184,9 @@ class Table:
     def _allowed(self) -> Conversion:
         """A float64 is never rounded here. That is for the writer, which knows what the output holds."""
         declared = self.declarations()
-        for label, kind in zip(self.keys, self._key_kinds or [None] * len(self.keys), strict=True):
+        for label in self.keys:
             stored = self.source.conversion.types.get(label)
-            is_integer = kind == "int64" if self.format.suffixes else stored and stored.value == pa.uint64()
+            is_integer = not self.format.suffixes and stored and stored.value == pa.uint64()
             declared[label] = Declaration.model_validate({"as": "int64" if is_integer else "text"})
         return Conversion(declared, Columns.model_construct(keep=self.labels), keeps_values=self._keeps_values)
 
