@@ -24,7 +24,7 @@ from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
 from tfrebuild.core.selection.relatives import count_parted
-from tfrebuild.core.selection.seeds import key_seeds, step_seed
+from tfrebuild.core.selection.seeds import step_seed
 from tfrebuild.core.steps.pack.lists import PackLists
 from tfrebuild.core.steps.pack.patterns import count_packs, patterns, rounded_up
 from tfrebuild.native import _native, arrays
@@ -116,7 +116,8 @@ class _Places(Ranking):
             runs += found
             packs[in_line] = count
             earlier[lines > line] += count
-        seeds = key_seeds(self.seed, "pack", totals.keys)
+        # Not by `key_seeds`, which would read these bytes as encoded values.
+        seeds = _native.hash_strings(arrays.strings_of(totals.keys), step_seed(self.seed, "pack"))
         return {"runs": arrays.binary_of(runs), "packs": packs, "earlier": earlier, "line": lines, "seed": seeds}
 
     def _runs(self, lengths: Array, counts: Array) -> tuple[list[bytes], int]:
