@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias
 
@@ -11,14 +11,14 @@ from tfrebuild.core.config.base import as_list
 from tfrebuild.core.config.input import Input as InputSection
 from tfrebuild.core.config.load import ConfigSource, load_config
 from tfrebuild.core.errors import RebuildError, from_system
-from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.memory import Memory
 from tfrebuild.core.report import differences
 from tfrebuild.core.report.schema_view import SchemaView
 from tfrebuild.display.progress import progress_bars
 from tfrebuild.loaders.arrow import batch_reader, plain_records
 from tfrebuild.loaders.filling import Fill
-from tfrebuild.loaders.opened import Opened, open_dataset
+from tfrebuild.loaders.media import Decode
+from tfrebuild.loaders.opened import Opened, Request, open_dataset
 from tfrebuild.loaders.opened import Splits as Splits
 from tfrebuild.pipelines import launch
 from tfrebuild.pipelines.diff import diff as diff_datasets
@@ -104,18 +104,10 @@ def _warn(messages: Sequence[str]) -> None:
 
 
 @contextmanager
-def opening(
-    input: Input,
-    split: Splits,
-    features: Sequence[str] | None,
-    filter: Any,
-    schema: Mapping[str, Any] | None,
-    beam_options: Sequence[str],
-    require: Callable[[list[InputFile]], None] | None = None,
-) -> Iterator[Opened]:
+def opening(input: Input, request: Request, beam_options: Sequence[str]) -> Iterator[Opened]:
     """How every loader starts."""
     with _runtime(beam_options) as runtime, _with_paths(runtime, {"input": input}, read_later=True) as (given,):
-        opened = open_dataset(given["input"], split, features, filter, schema, runtime, require)
+        opened = open_dataset(given["input"], request, runtime)
         for message in opened.source.dataset.warnings:
             warnings.warn(message, stacklevel=4)
         yield opened
@@ -196,10 +188,11 @@ def records(
     features: Sequence[str] | None = None,
     filter: Any = None,
     schema: Mapping[str, Any] | None = None,
+    decode: Decode = False,
     beam_options: Sequence[str] = (),
 ) -> Iterator[dict[str, Any]]:
-    """Each record as a dict of plain values and NumPy arrays, with None for what is absent. Needs no TensorFlow."""
-    with opening(input, split, features, filter, schema, beam_options) as opened:
+    """Each record as a dict, with values as the input has them. Lists of numbers are NumPy arrays."""
+    with opening(input, Request(split, features, filter, schema, decode, "python"), beam_options) as opened:
         return plain_records(opened)
 
 
@@ -210,10 +203,11 @@ def read_arrow(
     features: Sequence[str] | None = None,
     filter: Any = None,
     schema: Mapping[str, Any] | None = None,
+    decode: Decode = False,
     beam_options: Sequence[str] = (),
 ) -> Any:
-    """A `pyarrow.RecordBatchReader`, with the types that Parquet output has."""
-    with opening(input, split, features, filter, schema, beam_options) as opened:
+    """A `pyarrow.RecordBatchReader`, with the input's columns, or for TFRecords the types of Parquet output."""
+    with opening(input, Request(split, features, filter, schema, decode, "arrow"), beam_options) as opened:
         return batch_reader(opened)
 
 
@@ -224,6 +218,7 @@ def load(
     features: Sequence[str] | None = None,
     filter: str | None = None,
     schema: Mapping[str, Any] | None = None,
+    decode: Decode = False,
     batch_size: int | None = None,
     drop_remainder: bool = False,
     ragged: bool = False,
@@ -231,8 +226,9 @@ def load(
     shuffle: bool | int = False,
     seed: int | None = None,
     fill: Fill = None,
+    pad: Fill = None,
 ) -> Any:
-    """A `tf.data.Dataset` of dicts. Lists are padded unless `ragged`.
+    """A `tf.data.Dataset` of dicts. Unless `ragged`, lists are padded with 0, or with what `pad` says.
 
     What a record lacks is NaN for floats, -1 for a class and an error for other integers, unless `fill` gives a value.
     """
@@ -242,6 +238,6 @@ def load(
         if error.name != "tensorflow":
             raise
         raise ImportError("tfrebuild.load needs TensorFlow. Install it, or use tfrebuild.records.") from None
-    batching = Batching(batch_size, drop_remainder, ragged, lengths, shuffle, seed, fill)
-    with opening(input, split, features, filter, schema, ()) as opened:
+    batching = Batching(batch_size, drop_remainder, ragged, lengths, shuffle, seed, fill, pad)
+    with opening(input, Request(split, features, filter, schema, decode, "features"), ()) as opened:
         return tf_dataset(opened, batching)

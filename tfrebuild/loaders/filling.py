@@ -12,6 +12,8 @@ from tfrebuild.core.schema.fields import Field
 
 Fill: TypeAlias = float | Mapping[str, float | str | bytes] | None
 _NO_CLASS = -1
+# Losses pass over this label. Where `labels` hold it already, it pads them too, even if no manifest says so.
+IGNORED_LABEL = -100
 
 
 def fixed_shape(field: Field) -> tuple[int, ...] | None:
@@ -30,20 +32,20 @@ def fixed_shape(field: Field) -> tuple[int, ...] | None:
     return None if None in sizes else tuple(size or 0 for size in sizes)
 
 
-def require_usable(fill: Fill, names: list[str]) -> None:
+def require_usable(fill: Fill, names: list[str], where: str = "fill") -> None:
     if isinstance(fill, Mapping):
         for name in fill:
             if name not in names:
-                raise ConfigError(f"fill: no feature {name!r} is loaded.\n{nearest(str(name), names, 'features')}")
+                raise ConfigError(f"{where}: no feature {name!r} is loaded.\n{nearest(str(name), names, 'features')}")
     elif fill is not None and not isinstance(fill, Real):
-        raise ConfigError("fill takes a number, or a dict of a value for each feature.")
+        raise ConfigError(f"{where} takes a number, or a dict of a value for each feature.")
 
 
 def given_for(name: str, fill: Fill) -> Any:
     return fill.get(name) if isinstance(fill, Mapping) else fill
 
 
-def number_for(name: str, given: Any, dtype: np.dtype[Any], is_class: bool) -> float | None:
+def number_for(name: str, given: Any, dtype: np.dtype[Any], is_class: bool, where: str = "fill") -> float | None:
     """None means that no number is safe, so that a record without a value is an error."""
     if given is None:
         if dtype.kind == "f":
@@ -57,15 +59,22 @@ def number_for(name: str, given: Any, dtype: np.dtype[Any], is_class: bool) -> f
         least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if least <= whole <= most:
             return bool(whole) if dtype.kind == "b" else whole
-    raise ConfigError(f"fill: {name!r} holds {dtype}, which {given!r} is not.\nGive it a value of its own type.")
+    raise ConfigError(f"{where}: {name!r} holds {dtype}, which {given!r} is not.\nGive it a value of its own type.")
 
 
-def text_for(name: str, fill: Fill) -> str | bytes:
+def text_for(name: str, fill: Fill, where: str = "fill") -> str | bytes:
     """One number for all features does not apply to strings."""
     given = fill.get(name, "") if isinstance(fill, Mapping) else ""
     if not isinstance(given, str | bytes):
-        raise ConfigError(f"fill: {name!r} holds strings, which {given!r} is not.\nGive it a value of its own type.")
+        raise ConfigError(f"{where}: {name!r} holds strings, which {given!r} is not.\nGive it a value of its own type.")
     return given
+
+
+def no_media(name: str) -> str:
+    return (
+        f"a record lacks {name!r}, and zeros in its place would pass for a black image or for silence.\n"
+        f"Accept that with fill={{{name!r}: 0}}, or leave it out with filter= or features=."
+    )
 
 
 def no_fill(name: str) -> str:

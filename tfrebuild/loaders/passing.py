@@ -10,7 +10,9 @@ from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.inputs.source import Range
 from tfrebuild.core.rules.unknown import unknown_warning
 from tfrebuild.core.rules.view import View
+from tfrebuild.core.schema.columns import most_rows
 from tfrebuild.loaders.opened import Opened
+from tfrebuild.loaders.values import Held, held_rows
 from tfrebuild.native.arrays import Array
 
 
@@ -33,3 +35,11 @@ def passing_rows(opened: Opened) -> Iterator[tuple[int, Batch, Array]]:
             yield number, batch, rows
         # A file that was cut between two records since it was counted reads like a whole one.
         file.require_unchanged(opened.source.storage)
+
+
+def passing_records(opened: Opened) -> Iterator[Held]:
+    """In pieces that can be decoded at once. Each is valid until the next is asked for."""
+    at_once = most_rows(len(opened.wanted))
+    for number, batch, rows in passing_rows(opened):
+        for first in range(0, len(rows), at_once):
+            yield held_rows(opened.columns, batch, rows[first : first + at_once], opened.source.dataset.files[number])

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.batch import Batch
@@ -15,12 +16,15 @@ from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.outputs.writing import MappedInputs
 from tfrebuild.loaders.opened import Opened
-from tfrebuild.loaders.passing import passing_rows
+from tfrebuild.loaders.passing import passing_records, passing_rows
+from tfrebuild.loaders.pools import ColumnPool, joined_batches
+from tfrebuild.loaders.values import Frames
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage, is_on_disk, is_url
 
 _OPEN_FILES = 256
+_UNPACKED_BATCH_BYTES = 64 << 20
 
 
 def require_random_access(files: list[InputFile]) -> None:
@@ -39,15 +43,42 @@ def _remove(path: str, owner: int) -> None:
 
 
 class _Unpacked:
-    """A temporary TFRecord file. It lasts as long as an index in the process that wrote it."""
+    """A temporary file. It lasts as long as an index in the process that wrote it."""
 
-    def __init__(self) -> None:
-        descriptor, self.path = tempfile.mkstemp(prefix="tfrebuild-", suffix=".tfrecord")
+    def __init__(self, suffix: str) -> None:
+        descriptor, self.path = tempfile.mkstemp(prefix="tfrebuild-", suffix=suffix)
         os.close(descriptor)
         weakref.finalize(self, _remove, self.path, os.getpid())
 
     def __deepcopy__(self, memo: Any) -> "_Unpacked":
         return self
+
+
+class ColumnIndex:
+    """Stored columns are unpacked once into an Arrow file, which is mapped."""
+
+    def __init__(self, opened: Opened, schema: Any) -> None:
+        self._unpacked = _Unpacked(".arrow")
+        self._count = 0
+        self._pool: ColumnPool | None = None
+        self._schema = schema
+        with pa.ipc.new_file(self._unpacked.path, schema) as writer:
+            for batch in joined_batches(passing_records(opened), _UNPACKED_BATCH_BYTES):
+                writer.write_batch(batch)
+                self._count += batch.num_rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pool": None}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def take(self, numbers: Array) -> Any:
+        if self._pool is None:
+            reader = pa.ipc.open_file(pa.memory_map(self._unpacked.path))
+            batches = [reader.get_batch(number) for number in range(reader.num_record_batches)]
+            self._pool = ColumnPool(batches or [pa.RecordBatch.from_pylist([], self._schema)])
+        return self._pool.take(numbers % max(1, self._count))
 
 
 class RecordIndex:
@@ -60,7 +91,7 @@ class RecordIndex:
             for file in self._files
         )
         in_place = [self._picks or file.is_plain for file in self._files]
-        self._unpacked = None if all(in_place) else _Unpacked()
+        self._unpacked = None if all(in_place) else _Unpacked(".tfrecord")
         parts = [np.empty(0, _native.PLACEMENT)]
         with ExitStack() as stack:
             copy = stack.enter_context(Storage().create(self._unpacked.path)) if self._unpacked else None
@@ -87,8 +118,8 @@ class RecordIndex:
     def __len__(self) -> int:
         return len(self._placements)
 
-    def frames(self, numbers: Array) -> tuple[Array, Array]:
-        """The framed records and their starts. Each is checked against the checksum that it had when indexed."""
+    def take(self, numbers: Array) -> Frames:
+        """Each record is checked against the checksum that it had when indexed."""
         placements = self._placements.take(numbers)
         if self._process != os.getpid():
             self._open = lru_cache(_OPEN_FILES)(_picker) if self._picks else MappedInputs(self._files)
@@ -99,9 +130,9 @@ class RecordIndex:
         data = np.empty(offsets[-1], np.uint8)
         if (copied := self._open.sources().gather(placements, data)) < len(placements):
             raise changed(self._files[placements["source"][copied]].path)
-        return data, offsets[:-1]
+        return Frames(data, offsets[:-1])
 
-    def _picked(self, placements: Array) -> tuple[Array, Array]:
+    def _picked(self, placements: Array) -> Frames:
         order, groups = arrays.group_rows(placements["source"])
         offsets = placements["offset"][order]
         batch = Batch.of_payloads(
@@ -109,7 +140,7 @@ class RecordIndex:
         ).select(np.argsort(order))
         if (differs := batch.crcs != placements["crc"]).any():
             raise changed(self._files[placements["source"][np.argmax(differs)]].path)
-        return batch.data, batch.starts
+        return Frames(batch.data, batch.starts)
 
 
 def _picker(file: InputFile) -> Any:

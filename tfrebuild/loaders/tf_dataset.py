@@ -1,7 +1,7 @@
 """`load`: read, filter whole batches, regroup into batches of the size asked for, and only then parse and pad."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -22,9 +22,21 @@ from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.rules.unknown import unknown_warning
 from tfrebuild.core.rules.view import View, expression_kind, origin_of
 from tfrebuild.core.schema.fields import Field
-from tfrebuild.loaders.filling import Fill, fixed_shape, given_for, no_fill, number_for, require_usable, text_for
+from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.loaders.filling import (
+    IGNORED_LABEL,
+    Fill,
+    fixed_shape,
+    given_for,
+    no_fill,
+    number_for,
+    require_usable,
+    text_for,
+)
+from tfrebuild.loaders.media import MediaDecoder
 from tfrebuild.loaders.opened import Opened
 from tfrebuild.loaders.tf_backend import TensorFlowBackend
+from tfrebuild.loaders.tf_media import as_ragged, decoded
 from tfrebuild.loaders.tf_parsing import Parser, shaped
 from tfrebuild.storage.local import is_url
 from tfrebuild.storage.zips import archive_in
@@ -47,6 +59,7 @@ class Batching:
     shuffle: bool | int
     seed: int | None
     fill: Fill
+    pad: Fill
 
     def __post_init__(self) -> None:
         if self.size is not None and (not isinstance(self.size, Integral) or self.size < 1):
@@ -58,6 +71,9 @@ class Batching:
 def tf_dataset(opened: Opened, batching: Batching) -> Any:
     _require_readable(opened, batching)
     require_usable(batching.fill, list(opened.wanted))
+    require_usable(batching.pad, list(opened.wanted), "pad")
+    if batching.pad is None or isinstance(batching.pad, Mapping):
+        batching = replace(batching, pad={**opened.padding, **(batching.pad or {})})
     parser = Parser(opened)
     files = opened.source.dataset.files
     records = sum(opened.typed.records[file.path] for file in files)
@@ -78,30 +94,73 @@ def tf_dataset(opened: Opened, batching: Batching) -> Any:
     else:
         dataset = dataset.rebatch(size, exact)
 
-    # Padding while parsing is faster, but TensorFlow does it only for Examples.
-    padded = bool(batching.size) and not (batching.ragged or batching.lengths) and opened.typed.fields.kind == "example"
+    padded = _padded_while_parsing(opened, batching)
 
     @_as_written
     def parse(serialized: Any, files: Any) -> dict[str, Any]:
         parsed = parser.parse(serialized, files, opened.wanted.values(), dense=True, padded=padded)
         record: dict[str, Any] = {}
         for name, field in opened.wanted.items():
-            record |= _columns(name, field, shaped(field, parsed[field.id]), batching, size if exact else None)
-        return record
+            value = shaped(field, parsed[field.id])
+            if name in opened.media and batching.size:
+                record |= _decoded_columns(opened.media[name], field, value, batching)
+            else:
+                record |= _columns(name, field, value, batching)
+            if name == "seq_lengths" and _counts_positions(opened):
+                positions = _position_ids(value)
+                record["position_ids"] = positions if batching.ragged or not batching.size else positions.to_tensor()
+        return {name: _with_rows(value, size if exact else None) for name, value in record.items()}
 
     dataset = dataset.map(parse, tf.data.AUTOTUNE)
     if batching.size is None:
         dataset = dataset.unbatch()
         if not batching.ragged and any(isinstance(spec, tf.RaggedTensorSpec) for spec in dataset.element_spec.values()):
+            dataset = dataset.map(_as_written(lambda record: _padded_record(opened, batching, record)))
+        if opened.media:  # one at a time, since the images of a chunk would be padded to one size
             dataset = dataset.map(
-                _as_written(
-                    lambda record: {name: _padded(value, opened.wanted.get(name)) for name, value in record.items()}
-                )
+                _as_written(lambda record: _decoded_record(opened, batching, record)), tf.data.AUTOTUNE
             )
     if not opened.rules.filter:
         batches = records // size if exact else -(-records // size)
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(batches if batching.size else records))
     return dataset.prefetch(tf.data.AUTOTUNE)
+
+
+def _padded_while_parsing(opened: Opened, batching: Batching) -> set[FeatureId]:
+    """It is faster, but TensorFlow does it only for Examples. Here it is for the lists that need nothing but zeros."""
+    if not batching.size or batching.ragged or batching.lengths or opened.typed.fields.kind != "example":
+        return set()
+    special = {"labels", "seq_lengths", *opened.media}
+    return {
+        field.id
+        for name, field in opened.wanted.items()
+        if name not in special and given_for(name, batching.pad) is None
+    }
+
+
+def _counts_positions(opened: Opened) -> bool:
+    field = opened.wanted["seq_lengths"]
+    is_plain_list = field.kind == "int64" and field.is_list and len(field.shape or ()) < 2
+    return is_plain_list and not (field.sequence or field.carried) and "position_ids" not in opened.wanted
+
+
+def _position_ids(lengths: Any) -> Any:
+    """They count from 0 in each of the records that were packed into a row."""
+    if not isinstance(lengths, tf.RaggedTensor):
+        lengths = tf.RaggedTensor.from_tensor(lengths)
+    return lengths.with_values(tf.ragged.range(lengths.values)).merge_dims(1, 2)
+
+
+def _padded_record(opened: Opened, batching: Batching, record: dict[str, Any]) -> dict[str, Any]:
+    return {name: _padded(name, opened.wanted.get(name), value, batching.pad) for name, value in record.items()}
+
+
+def _decoded_record(opened: Opened, batching: Batching, record: dict[str, Any]) -> dict[str, Any]:
+    for name, decoder in opened.media.items():
+        padded, shapes = decoded(decoder, record[name], batching.fill, batching.pad)
+        is_ragged = batching.ragged and record[name].shape.rank
+        record = record | {name: as_ragged(decoder, record[name], padded, shapes) if is_ragged else padded}
+    return record
 
 
 def _require_readable(opened: Opened, batching: Batching) -> None:
@@ -240,12 +299,21 @@ def _passing(opened: Opened, parser: Parser, serialized: Any, files: Any) -> tup
     return tf.boolean_mask(serialized, keep), tf.boolean_mask(files, keep)
 
 
-def _padded(value: Any, field: Field | None) -> Any:
+def _padded(name: str, field: Field | None, value: Any, pad: Fill) -> Any:
     """An axis of fixed size keeps it, also below one that is empty."""
     if not isinstance(value, tf.RaggedTensor):
         return value
     sizes = field.inner_sizes if field and field.tensor else ()
-    return value.to_tensor(shape=[None] * (value.shape.rank - len(sizes)) + list(sizes))
+    return value.to_tensor(_padding(name, value, pad), shape=[None] * (value.shape.rank - len(sizes)) + list(sizes))
+
+
+def _padding(name: str, value: Any, pad: Fill) -> Any:
+    if value.dtype == tf.string:
+        return text_for(name, pad, "pad")
+    given = given_for(name, pad)
+    if given is None and name == "labels" and value.dtype == tf.int64:
+        return tf.cast(tf.reduce_any(value.flat_values == IGNORED_LABEL), tf.int64) * IGNORED_LABEL
+    return tf.constant(number_for(name, given or 0, np.dtype(value.dtype.as_numpy_dtype), False, "pad"), value.dtype)
 
 
 def _filled(name: str, field: Field, value: Any, shape: tuple[int, ...], fill: Fill) -> Any:
@@ -268,7 +336,7 @@ def _filled(name: str, field: Field, value: Any, shape: tuple[int, ...], fill: F
     return tf.gather(choices, tf.cumsum(numbers) * numbers)
 
 
-def _columns(name: str, field: Field, value: Any, batching: Batching, rows: int | None) -> dict[str, Any]:
+def _columns(name: str, field: Field, value: Any, batching: Batching) -> dict[str, Any]:
     columns = {name: value}
     if isinstance(value, tf.RaggedTensor):
         if batching.lengths:
@@ -278,8 +346,24 @@ def _columns(name: str, field: Field, value: Any, batching: Batching, rows: int 
         if not batching.ragged and shape is not None and (batching.size or not (shape or field.dtype)):
             columns[name] = _filled(name, field, value, shape, batching.fill)
         elif not batching.ragged and batching.size:
-            columns[name] = _padded(value, field)
-    return {
-        label: tf.ensure_shape(column, [rows, *column.shape[1:]]) if isinstance(column, tf.Tensor) else column
-        for label, column in columns.items()
-    }
+            columns[name] = _padded(name, field, value, batching.pad)
+    return columns
+
+
+def _decoded_columns(decoder: MediaDecoder, field: Field, value: Any, batching: Batching) -> dict[str, Any]:
+    """The length of one image is its height, and that of a sound its samples."""
+    if isinstance(value, tf.RaggedTensor):
+        lengths = value.row_lengths()
+        if fixed_shape(field) == ():
+            value = value.to_tensor(shape=[None, 1])[:, 0]
+    else:
+        lengths = tf.fill(tf.shape(value)[:1], tf.shape(value, tf.int64)[-1])
+    padded, shapes = decoded(decoder, value, batching.fill, batching.pad)
+    if value.shape.rank == 1:
+        lengths = shapes[:, 0]
+    columns = {decoder.name: as_ragged(decoder, value, padded, shapes) if batching.ragged else padded}
+    return columns | ({f"{decoder.name}_length": lengths} if batching.lengths else {})
+
+
+def _with_rows(column: Any, rows: int | None) -> Any:
+    return tf.ensure_shape(column, [rows, *column.shape[1:]]) if isinstance(column, tf.Tensor) else column

@@ -34,9 +34,9 @@ class Parser:
                 self._integer_files[field.id] = [number in integers for number in opened.file_numbers]
 
     def parse(
-        self, serialized: Any, files: Any, fields: Collection[Field], dense: bool, padded: bool = False
+        self, serialized: Any, files: Any, fields: Collection[Field], dense: bool, padded: Collection[FeatureId] = ()
     ) -> dict[FeatureId, Any]:
-        """RaggedTensors. With `dense`, fields of one shape are Tensors, and with `padded`, plain lists are too."""
+        """RaggedTensors. With `dense`, fields of one shape are Tensors, and so are the plain lists in `padded`."""
         specs: tuple[dict[str, Any], dict[str, Any]] = {}, {}
         parsed = {}
         for field in fields:
@@ -44,7 +44,7 @@ class Parser:
                 parsed[field.id] = self._widened(serialized, files, field)
             elif dense and field.always and field.fixed_length and not field.sequence:
                 specs[0][field.name] = tf.io.FixedLenFeature(field.cell_shape(), _DTYPES[field.kind])
-            elif padded and _is_plain_list(field):
+            elif field.id in padded and _is_plain_list(field):
                 specs[0][field.name] = tf.io.FixedLenSequenceFeature([], _DTYPES[field.kind], allow_missing=True)
             else:
                 specs[field.sequence][field.name] = tf.io.RaggedFeature(_DTYPES[field.kind], row_splits_dtype=tf.int64)

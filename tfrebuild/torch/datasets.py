@@ -3,7 +3,7 @@
 import inspect
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,21 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_in
 from tfrebuild.api import Input, opening
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.loaders.filling import Fill
-from tfrebuild.loaders.opened import Splits
-from tfrebuild.loaders.random_access import RecordIndex, require_random_access
+from tfrebuild.loaders.media import Decode
+from tfrebuild.loaders.opened import Request, Splits
+from tfrebuild.loaders.random_access import ColumnIndex, RecordIndex, require_random_access
 from tfrebuild.loaders.shares import Shares
 from tfrebuild.torch.batching import RecordDecoder, Records, transformed
 
 Transform = Callable[[dict[str, Any]], Any]
-_DECODED_AT_ONCE = 256
+_NOT_SET = -1
+
+
+@dataclass
+class Position:
+    epoch: int
+    records: int  # that this worker has given
+    workers: int  # 0 without any
 
 
 def _whole(value: Any, name: str, least: int = 0) -> int:
@@ -32,6 +40,19 @@ def _callable(transform: Transform | None) -> Transform | None:
     if transform is not None and not callable(transform):
         raise ConfigError("transform must be a function of one record.")
     return transform
+
+
+def _workers() -> tuple[int, int]:
+    """This worker's number, and how many there are."""
+    worker = get_worker_info()
+    return (worker.id, worker.num_workers) if worker else (0, 0)
+
+
+def _other_setting(name: str, saved: Any, current: Any) -> ConfigError:
+    return ConfigError(
+        f"this state was saved with {name}={saved}, and here it is {current}, so other records would follow.\n"
+        "Resume with the same, or begin a new epoch without the state."
+    )
 
 
 def _asking_loader() -> Any:
@@ -54,14 +75,16 @@ class RecordDataset(Dataset):
         features: Sequence[str] | None = None,
         filter: Any = None,
         schema: Mapping[str, Any] | None = None,
+        decode: Decode = False,
         transform: Transform | None = None,
         fill: Fill = None,
         beam_options: Sequence[str] = (),
     ) -> None:
         self.transform = _callable(transform)
-        with opening(input, split, features, filter, schema, beam_options, require_random_access) as opened:
-            self._decoder = RecordDecoder(opened.wanted, fill)
-            self._index = RecordIndex(opened)
+        request = Request(split, features, filter, schema, decode, "python", require_random_access)
+        with opening(input, request, beam_options) as opened:
+            self._decoder = RecordDecoder(opened, fill)
+            self._index = ColumnIndex(opened, opened.columns.plain_schema) if opened.columns else RecordIndex(opened)
 
     def __init_subclass__(cls, **options: Any) -> None:
         """DataLoader prefers `__getitems__`, and would pass over a `__getitem__` that was written after it."""
@@ -85,7 +108,7 @@ class RecordDataset(Dataset):
         wanted = np.asarray(numbers, np.int64)
         if (outside := (wanted >= len(self._index)) | (wanted < -len(self._index))).any():
             raise IndexError(f"there is no record {wanted[outside][0]} among {len(self._index):,}")
-        records = Records(self._decoder, *self._index.frames(wanted))
+        records = Records(self._decoder, self._index.take(wanted))
         return [transformed(self.transform, record) for record in records] if self.transform else records
 
 
@@ -100,6 +123,7 @@ class RecordStream(IterableDataset):
         features: Sequence[str] | None = None,
         filter: Any = None,
         schema: Mapping[str, Any] | None = None,
+        decode: Decode = False,
         transform: Transform | None = None,
         fill: Fill = None,
         shuffle: bool | int = False,
@@ -121,14 +145,62 @@ class RecordStream(IterableDataset):
             raise ConfigError(f"rank must be below world_size, which is {self.world_size}.")
         self.transform, self._seed = _callable(transform), _whole(seed or 0, "seed")
         self._shuffles, self._buffer = bool(shuffle), 0 if shuffle is True else _whole(shuffle, "shuffle")
-        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # so that persistent workers see it change
-        with opening(input, split, features, filter, schema, beam_options) as opened:
-            self._decoder = RecordDecoder(opened.wanted, fill)
+        # These two are shared, so that persistent workers and the process that started them see each other's changes.
+        self._epoch = torch.tensor(_NOT_SET).share_memory_()
+        self._was_read_by_workers = torch.tensor(False).share_memory_()
+        self._position: Position | None = None  # of the latest iterator
+        self._restored: Position | None = None  # for the next one
+        with opening(input, Request(split, features, filter, schema, decode, "python"), beam_options) as opened:
+            self._decoder = RecordDecoder(opened, fill)
             self._shares = Shares(opened)
 
     def set_epoch(self, epoch: int) -> None:
         """Call it on every rank before an epoch, for another shuffle."""
         self._epoch.fill_(_whole(epoch, "epoch"))
+
+    def state_dict(self) -> dict[str, Any]:
+        """How far this process has come. torchdata's `StatefulDataLoader` asks each worker for it."""
+        if get_worker_info() is None and self._was_read_by_workers:
+            raise ConfigError(
+                "a DataLoader's workers read this stream, and only they know how far they are.\n"
+                "Use torchdata's StatefulDataLoader, and save its state_dict()."
+            )
+        position = self._restored or self._position or self._beginning()
+        return self._settings() | {"epoch": position.epoch, "records": position.records}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next pass goes on from there, in that epoch's order. Those after it begin at the start."""
+        settings = self._settings()
+        if not isinstance(state, Mapping) or state.keys() != {*settings, "epoch", "records"}:
+            raise ConfigError("this is no state of a RecordStream.\nPass what its state_dict() gave.")
+        if state["dataset"] != settings["dataset"]:
+            raise ConfigError(
+                "this state is of another dataset, or of other splits, features or another filter.\n"
+                "Resume with the same ones, or begin a new epoch without the state."
+            )
+        for name, value in settings.items():
+            if state[name] != value:
+                raise _other_setting(name, state[name], value)
+        self._restored = Position(_whole(state["epoch"], "epoch"), _whole(state["records"], "records"), _workers()[1])
+        self._was_read_by_workers.fill_(get_worker_info() is not None)
+        if self._epoch == _NOT_SET:
+            self._epoch.fill_(self._restored.epoch)
+
+    def _settings(self) -> dict[str, Any]:
+        """All that decides which records this process gives, and their order."""
+        worker, workers = _workers()
+        return {
+            "dataset": self._shares.digest,
+            "num_workers": workers,
+            "worker": worker,
+            "world_size": self.world_size,
+            "rank": self.rank,
+            "shuffle": self._buffer or self._shuffles,
+            "seed": self._seed if self._shuffles else None,
+        }
+
+    def _beginning(self) -> Position:
+        return Position(max(0, int(self._epoch)), 0, _workers()[1])
 
     def __len__(self) -> int:
         """Of this rank's share. A DataLoader that asks is told what its batches have room for.
@@ -159,14 +231,24 @@ class RecordStream(IterableDataset):
         return [share * self.rank + share * edge // workers for edge in range(workers + 1)]
 
     def __iter__(self) -> Iterator[Any]:
-        worker = get_worker_info()
-        own, workers = (worker.id, worker.num_workers) if worker else (0, 1)
-        start, stop = self._edges(workers)[own : own + 2]
-        if self._shuffles:
-            frames = self._shares.shuffled(start, stop, [self._seed, int(self._epoch)], self._buffer)
+        """It is no generator, since a state that is saved before the first record must be of this pass."""
+        worker, workers = _workers()
+        position = self._restored or self._beginning()
+        self._position = position
+        self._restored = None
+        self._was_read_by_workers.fill_(workers > 0)
+        return self._records(position, worker, workers)
+
+    def _records(self, position: Position, worker: int, workers: int) -> Iterator[Any]:
+        if position.workers != workers:  # the state was restored before the workers were started
+            raise _other_setting("num_workers", position.workers, workers)
+        start, stop = self._edges(max(1, workers))[worker : worker + 2]
+        if self._shuffles and start + position.records < stop:
+            pieces = self._shares.shuffled(start, stop, [self._seed, position.epoch], self._buffer, position.records)
         else:
-            frames = self._shares.in_order(start, stop)
-        for data, starts in frames:
-            for first in range(0, len(starts), _DECODED_AT_ONCE):
-                records = self._decoder.records(data, starts[first : first + _DECODED_AT_ONCE])
-                yield from map(partial(transformed, self.transform), records) if self.transform else records
+            pieces = self._shares.in_order(start + position.records, stop)
+        for held in pieces:
+            for record in self._decoder.records(self._decoder.values.columns(held)):
+                result = transformed(self.transform, record) if self.transform else record
+                position.records += 1
+                yield result

@@ -50,8 +50,8 @@ def test_values_pass_through_unchanged(monkeypatch, tune, name, content, codec):
 
 def test_objects_open_as_structs_do():
     Path("t.jsonl").write_text('{"a": {"b": 1, "c": [0.5]}, "id": 17031081700.0}\n{"a": {"b": 2.5}, "id": NaN}')
-    with pytest.warns(match="no value in 1 cell"):
-        first, second = tfrebuild.records("t.jsonl")
+    assert "no value in 1 cell" in converted("t.jsonl", "tfrecord")["warnings"][0]
+    first, second = tfrebuild.records("out")
     assert first == {"a/b": 1.0, "a/c": [0.5], "id": 17031081700} and second["a/b"] == 2.5
 
 
@@ -78,7 +78,7 @@ def test_objects_open_as_structs_do():
 def test_what_is_refused(content, message):
     Path("t.jsonl").write_text(content)
     with pytest.raises(tfrebuild.DataError, match=message):
-        list(tfrebuild.records("t.jsonl"))
+        converted("t.jsonl", "tfrecord")
 
 
 def test_the_remedies_for_a_conflict_work():
@@ -113,7 +113,7 @@ def test_examples_become_lines_that_datasets_opens(tmp_path):
     loaded = datasets.load_dataset("out", split="train", cache_dir=tmp_path / "cache")
     assert (list(loaded["tokens"]), list(loaded["text"])) == ([[1, 2], [3]], [None, "é"])
     stored = tfrebuild.read_arrow("in").read_all()
-    assert tfrebuild.read_arrow("out").read_all().cast(stored.schema).equals(stored)
+    assert tfrebuild.read_arrow("out").read_all().select(stored.schema.names).cast(stored.schema).equals(stored)
     Path("t.jsonl").write_text("\n".join(json.dumps(row | {"none": None}) for row in ROWS))
     converted("t.jsonl", output={"shards": 3})
     loaded = datasets.load_dataset("out", split="train", cache_dir=tmp_path / "cache")

@@ -18,6 +18,9 @@ from hypothesis import strategies as st
 from judges import example, image, write
 
 import tfrebuild
+from tfrebuild.api import opening
+from tfrebuild.loaders.arrow import batch_reader
+from tfrebuild.loaders.opened import Request
 
 CASES = Path(os.environ.get("TFREBUILD_CASES", Path(__file__).parents[4] / "shared" / "cases"))
 EPOCH = datetime.datetime(1970, 1, 1)
@@ -33,8 +36,14 @@ def shards(*columns, folder="in", **options):
     return folder
 
 
+def as_features(folder, declared=None):
+    """What `load` parses, and what a rebuild makes Examples of."""
+    with opening(folder, Request(None, None, None, {"features": declared or {}}, False, "features"), ()) as opened:
+        return batch_reader(opened).read_all()
+
+
 def read(folder="in", **said):
-    return tfrebuild.read_arrow(folder, schema={"features": {"x": said}}).read_all()["x"].to_pylist()
+    return as_features(folder, {"x": said})["x"].to_pylist()
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -56,7 +65,8 @@ def test_null_or_empty_says_nothing(silent, filled, order):
 
 
 def test_an_empty_list_of_structs():
-    rows = tfrebuild.read_arrow(shards(pa.array([[]]), pa.array([[{"a": 1}]]))).read_all()
+    rows = as_features(shards(pa.array([[]]), pa.array([[{"a": 1}]])))
+    assert [record["x"] for record in tfrebuild.records("in")] == [[], [{"a": 1}]]
     assert rows.drop_columns("id").to_pydict() == {"x/a": [[], [1]]}
 
 
@@ -82,6 +92,9 @@ def test_int96_dates_outside_the_range_of_nanoseconds(cli, wrap):
     error = cli("convert", "in", "--to", "out", status=1).err
     assert "record 1" in error and "unit: us" in error
     assert read(unit="us") == [None, *map(wrap, FAR_MICROSECONDS)]
+    with pytest.raises(tfrebuild.DataError, match="unit: us"):
+        tfrebuild.records("in")
+    assert "unit: us" in cli("convert", "in", "--to", "out", "--format", "parquet", status=1).err
     assert "9999-12-31" in cli("head", "in").out
 
 
@@ -126,7 +139,8 @@ def test_arrow_tensors_keep_their_axes(axes):
     stored = np.arange(48, dtype=np.float32).reshape(2, 2, 3, 4)
     kind = pa.fixed_shape_tensor(pa.float32(), (2, 3, 4), permutation=axes)
     shards(pa.ExtensionArray.from_storage(kind, pa.FixedSizeListArray.from_arrays(pa.array(stored.ravel()), 24)))
-    assert read() == [tensor.transpose(axes).tolist() for tensor in stored]
+    expected = [tensor.transpose(axes).tolist() for tensor in stored]
+    assert read() == [record["x"].tolist() for record in tfrebuild.records("in")] == expected
 
 
 @pytest.mark.parametrize("kind", [pa.float64(), pa.decimal128(38, 0), pa.decimal128(30, 2)])
@@ -145,7 +159,8 @@ def test_whole_numbers_as_int64(cli, kind):
 def test_images_that_are_only_paths_are_refused(embedded):
     with pytest.raises(tfrebuild.DataError, match="'x' has paths without bytes"):
         kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
-        tfrebuild.records(shards(pa.array([*embedded, {"bytes": None, "path": "0.png"}], kind)))
+        as_features(shards(pa.array([*embedded, {"bytes": None, "path": "0.png"}], kind)))
+    assert list(tfrebuild.records("in"))[-1] == {"id": len(embedded), "x": None, "x/path": "0.png"}
 
 
 @pytest.mark.filterwarnings("error")
@@ -253,7 +268,7 @@ def test_random_schemas_over_files_in_any_order(spread, as_int64):
     said = {name: {"as": "int64"}} if as_int64 and ("decimal" in filled or "double" in filled) else {}
     with tempfile.TemporaryDirectory(dir=".") as folder:
         try:
-            rows = tfrebuild.read_arrow(shards(*parts, folder=folder), schema={"features": said}).read_all().to_pylist()
+            rows = as_features(shards(*parts, folder=folder), said).to_pylist()
         except tfrebuild.DataError as error:
             assert f"column {name!r}" in str(error) and "record" in str(error)
             stored = [plain(value, 1) for part in parts for value in part.to_pylist()]

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.formats.image_files import Undecodable
 
 # Of MPEG 1 and of the later versions, in kbit/s, for layer 3.
 _BIT_RATES = (
@@ -53,6 +54,15 @@ def _duration_by_frames(data: bytes, sample_rate: int) -> float:
         at += in_frame // 8 * bit_rate // sample_rate + (data[at + 2] >> 1 & 1)
     is_whole = at + 4 > len(data) or data.startswith((b"TAG", b"APETAGEX"), at)
     return samples / sample_rate if is_whole else -1
+
+
+def samples(data: bytes) -> Any:
+    """As float32, with a row for each frame and a column for each channel."""
+    soundfile = _library()
+    try:
+        return soundfile.read(io.BytesIO(data), dtype="float32", always_2d=True)[0]
+    except soundfile.SoundFileError:
+        raise Undecodable("it is no sound that soundfile reads") from None
 
 
 def decodes(data: bytes) -> bool:

@@ -90,6 +90,7 @@ class Format(ABC):
     columnar: bool  # its files hold columns, which it reads and writes as Arrow
     read_by_tensorflow: bool
     keeps_types = True  # its files give back exactly the features that were written, so their manifest describes them
+    is_table = True  # if columnar: the columns are its owner's, and not made of files, so loaders give them as they are
     holds_json = False  # a nested value is read and written as its JSON text
     is_last_resort = False  # beside any other kind, its files are taken to describe those
     is_raw = False  # its files are surveyed before any record is read

@@ -68,6 +68,7 @@ class _Files(Contents):
 
 class Media(RawFormat):
     name = "media"
+    is_table = False
     title = "media"
     suffixes = rf"\.({'|'.join(KINDS)}|npy)"
 

@@ -130,6 +130,7 @@ def _dots_in_keys(surveyed: list[tuple[InputFile, _Found]]) -> dict[str, str]:
 
 class WebDataset(RawFormat):
     name = "webdataset"
+    is_table = False
     title = "WebDataset"
     suffixes = rf"\.tar{COMPRESSED}|\.tgz"
 

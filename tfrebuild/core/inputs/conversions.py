@@ -18,11 +18,9 @@ def scanning_only(source: Source, names: list[str] | None, row_digests: frozense
     INT96 columns are read too, to check their range.
     """
     conversion = source.conversion
-    needed = (
-        None
-        if names is None
-        else frozenset({*(name.removeprefix(LIST_PREFIX) for name in names), *names, *conversion.files.int96})
-    )
+    # Parquet's path of a nested column is not its label, so all times that could be such are taken.
+    int96 = [label for label, kind in conversion.types.items() if conversion.files.int96 and kind.unit == "ns"]
+    needed = None if names is None else frozenset({*(name.removeprefix(LIST_PREFIX) for name in names), *names, *int96})
     columns = None
     if needed is not None and row_digests is None and not source.recover:  # damage anywhere in a row drops it
         fields = (field for schema in conversion.files.schemas for field in schema)

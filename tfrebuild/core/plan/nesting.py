@@ -35,7 +35,7 @@ from tfrebuild.native import arrays
 def with_whole_values(config: Config, source: Source, steps: list[Step]) -> tuple[Source, list[Step]]:
     """The source, set to leave some columns whole, and the steps with those that open them."""
     is_columnar = bool(config.output and format_named(config.output.format).columnar)
-    nested = _nested_columns(source, is_columnar)
+    nested = nested_columns(source, is_columnar)
     if not (nested and config.output):
         return source, steps
     names = {name for schema in source.conversion.files.schemas for name in schema.names} | {*source.conversion.types}
@@ -60,7 +60,7 @@ def with_whole_values(config: Config, source: Source, steps: list[Step]) -> tupl
     return replace(source, conversion=source.conversion.keeping_whole(whole)), steps
 
 
-def _nested_columns(source: Source, is_columnar: bool) -> dict[str, Any]:
+def nested_columns(source: Source, is_columnar: bool) -> dict[str, Any]:
     """For a columnar output a uint64 counts too, since no feature holds its upper half."""
     if not all(format_named(name).columnar for name in source.dataset.by_format()):
         return {}

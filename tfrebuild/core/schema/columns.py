@@ -122,7 +122,7 @@ def _values(field: Field, values: Any) -> Arrow:
     if field.tensor:
         dtype, sizes = field.tensor
         (_, data), shapes = _native.unpack_tensors(strings_of(values), dtype, len(sizes))
-        return _nested_tensors(to_arrow(data.view(field.dtype)), shapes.reshape(len(values), len(sizes)))
+        return nested_tensors(to_arrow(data.view(field.dtype)), shapes.reshape(len(values), len(sizes)))
     offsets, data = strings_of(values)
     width = np.dtype(field.dtype).itemsize
     if (offsets % width).any():
@@ -152,7 +152,7 @@ def _shaped(
     return nest(values, offsets, known)
 
 
-def _nested_tensors(values: Arrow, shapes: Array) -> Arrow:
+def nested_tensors(values: Arrow, shapes: Array) -> Arrow:
     for axis in reversed(range(shapes.shape[1])):
         values = nest(values, offsets_of(np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1))))
     return values

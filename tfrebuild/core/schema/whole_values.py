@@ -63,7 +63,12 @@ def python_values(field: Field, column: Column) -> list[Any]:
             texts_of(arrow_of(replace(field, carried=Whole(pa.json_())), column)), binary_scalar(b"null")
         )
         return list(json.loads(b"[%s]" % b",".join(texts.to_pylist())))
-    array = _without_maps(arrow_of(field, column))
+    return objects_of(arrow_of(field, column))
+
+
+def objects_of(array: Arrow) -> list[Any]:
+    """Dicts and lists, in which JSON is parsed."""
+    array = _without_maps(array)
     values: list[Any] = array.to_pylist()
     if any(map(is_json, leaf_types(array.type))):
         return [_parsed(value, array.type) for value in values]

@@ -54,6 +54,7 @@ class Survey:
 
 
 class DetectionFormat(RawFormat):
+    is_table = False
     numbers_classes = True  # in its annotations, which otherwise name them
 
     @abstractmethod
