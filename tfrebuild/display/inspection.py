@@ -16,6 +16,7 @@ from tfrebuild.core.profile.histogram import Histogram
 from tfrebuild.core.report.cards import card
 from tfrebuild.core.report.histograms import split_charts
 from tfrebuild.core.report.phrases import KINDS, byte_size, damage_line, drift, feature_rows
+from tfrebuild.core.report.resolutions import resolutions
 from tfrebuild.core.report.samples import samples_for_a_page
 from tfrebuild.core.report.schema_view import HEADINGS
 from tfrebuild.core.schema.class_names import Names, names_of_key
@@ -128,15 +129,17 @@ def inspection_page(inspected: Inspected, with_samples: bool) -> str:
     }
     names = source.dataset.sidecars.names.after()
     name = posixpath.basename(posixpath.commonpath(source.paths))
+    samples = samples_for_a_page(source, inspected.request) if with_samples else []
     return render(
         name,
         scan_stats.schema,
         source.paths,
         scan_stats.file_records,
-        [card(sample, names) for sample in samples_for_a_page(source, inspected.request)] if with_samples else [],
+        [card(sample, names) for sample in samples],
         charts,
         features=[] if scan_stats.schema.foreign else feature_rows(scan_stats.schema, with_samples),
         histograms=split_charts(inspected.request, source.dataset, scan_stats),
+        resolutions=resolutions(source, samples, inspected.request),
         sampled=inspected.sampled,
         figures=figures,
         warnings=inspected.warnings,

@@ -46,7 +46,11 @@ def expected(members, fitted):
         return [{} for _ in members]
     xs = [each["x"] for each in fitted if each["x"] is not None]
     bigs = values(fitted, "big")
-    shared = {"distinct": len(set(xs)), "words": len({*values(fitted, "word")} - {None}), "median": quantiles(bigs, 0.5)}
+    shared = {
+        "distinct": len(set(xs)),
+        "words": len({*values(fitted, "word")} - {None}),
+        "median": quantiles(bigs, 0.5),
+    }
     if xs:
         shared |= {f"q{number}": found for number, found in enumerate(quantiles(xs, SHARES))}
     fine = quantiles(bigs, np.arange(1, 100) / 100)

@@ -80,6 +80,12 @@ class InputEntry(TypedDict):
     records: NotRequired[int]
 
 
+class NearPair(TypedDict):
+    dropped: str  # how a text starts, or where an image is
+    matched: str
+    pictures: NotRequired[list[dict[str, Any]]]  # of both images: the split, the size, and a JPEG in base64
+
+
 class TableMatches(TypedDict):
     rows: int
     unmatched_rows: int
@@ -139,7 +145,7 @@ class Manifest(Identity):
     vocabularies: NotRequired[list[str]]
     fitted: NotRequired[list[str]]
     learnt: NotRequired[list[LearntEntry]]
-    near_duplicates: NotRequired[list[dict[str, str]]]  # the starts of a few texts; for the terminal, never stored
+    near_duplicates: NotRequired[list[NearPair]]  # a few; for the terminal and the report, never stored
     used: NotRequired[dict[str, str]]  # by the functions: see `functions/uses.py`
     documents: NotRequired[dict[str, str]]  # digests, which show whether the owner has edited one
     warnings: list[str]

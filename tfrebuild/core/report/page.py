@@ -20,6 +20,7 @@ from tfrebuild.core.report.cards import Card, card
 from tfrebuild.core.report.charts import key_chart, strata_shares
 from tfrebuild.core.report.histograms import split_charts, with_histograms
 from tfrebuild.core.report.phrases import step_lines
+from tfrebuild.core.report.resolutions import resolutions
 from tfrebuild.core.report.sampled import sample_splits
 from tfrebuild.core.report.samples import samples_for_a_page
 from tfrebuild.core.report.templates import MOST_ROWS, filled
@@ -55,12 +56,13 @@ def rebuild_page(name: str, manifest: Manifest, plan: Plan, written: Source | No
     ] or ([] if schema.foreign else phrases.feature_rows(schema, with_values=False))
     renamed = {} if "arrow" in manifest["schema"] else config.get("columns", {}).get("rename", {})
     total = sum(split["records"] for split in splits.values())
+    samples = samples_for_a_page(written) if written else []
     return render(
         name,
         schema,
         [entry["path"] for entry in manifest["inputs"]] or ["the input"],
         {number: entry["records"] for number, entry in enumerate(manifest["inputs"])},
-        [card(sample, names) for sample in samples_for_a_page(written)] if written else [],
+        [card(sample, names) for sample in samples],
         keys if resolved_specs(config, "resample") else {},
         features=[replace(row, values=values.get(renamed.get(row.name, row.name), "")) for row in rows],
         figures={
@@ -72,10 +74,12 @@ def rebuild_page(name: str, manifest: Manifest, plan: Plan, written: Source | No
         },
         warnings=manifest["warnings"],
         manifest=manifest,
+        near_pairs=[pair["pictures"] for pair in plan.manifest.get("near_duplicates", ()) if "pictures" in pair],
         specs=partial(resolved_specs, config),
         steps=step_lines(manifest),
         strata=strata_shares(strata) if strata else None,
         histograms=histograms,
+        resolutions=resolutions(written, samples) if written else [],
         sampled=bool(histograms and sum(histograms.records.values()) < total),
         config=yaml.safe_dump(_in_brief(config), sort_keys=False, allow_unicode=True, width=1000),
         shards={

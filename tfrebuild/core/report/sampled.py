@@ -65,6 +65,13 @@ def _sample(source: Source, files: list[int], split: SplitEntry, most_bytes: int
             yield from _first(source, [place], _RECORDS // len(places), most_bytes / len(places))
 
 
+def spread_batches(source: Source, records: int, size: int) -> Iterator[tuple[int, Batch]]:
+    """About so many records or bytes, from a few places in all the files. Each batch follows its file's number."""
+    places = _places(source, list(range(len(source.dataset.files))), _PLACES)
+    for place in places:
+        yield from _first(source, [place], records // len(places), size / len(places))
+
+
 def _places(source: Source, files: list[int], count: int) -> list[Range]:
     spans = [Range(file) for file in files]
     if len(files) < count:

@@ -3,22 +3,27 @@
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Tag, model_validator
 
-from tfrebuild.core.config.base import Count, Name, Positive, Rules, Section, check, switch
+from tfrebuild.core.config.base import Rules, Section, check, switch
+from tfrebuild.core.config.near import Near
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.key_columns import RecordDigests, digest_columns, order_keys
 from tfrebuild.core.passes.step import Conclusion, Position, Round, Select, Setup, Step
 from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.words import wording_of
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.steps.dedupe.best import BestOfEach, Extreme
-from tfrebuild.core.steps.dedupe.near import Bands, BestOfBands, shown_pairs
+from tfrebuild.core.steps.dedupe.near import BestOfBands, shown_pairs
+from tfrebuild.core.steps.dedupe.near_images import BestOfNearImages, shown_images
+from tfrebuild.core.steps.dedupe.nearness import Nearness
+
+# After these steps an image still shows what it showed, so the report may have it as it was before them.
+_KEEP_PICTURES = {"images", "sample", "filter", "prune", "exclude", "dedupe", "split", "resample"}
 
 
-class DedupeSpec(Section):
+class DedupeSpec(Near):
     key: Rules | None = None  # None compares whole records
     keep: (
         Annotated[
@@ -27,14 +32,11 @@ class DedupeSpec(Section):
         ]
         | None
     ) = None
-    near: Name | None = None
-    threshold: Annotated[Positive, Field(ge=0.1, le=1)] | None = None
-    ngram: Annotated[Count, Field(le=1000)] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         check(not (self.key and self.near), "give key or near, not both; for both, list two steps")
-        check(self.near or not self.given("threshold", "ngram"), "threshold and ngram go with `near`")
+        check(self.near or not self.ngram, "ngram goes with `near`")
         return self
 
 
@@ -95,21 +97,29 @@ class NearDedupe(Dedupe):
     reasons = ("near_duplicate",)
 
     def prepare(self, setup: Setup, types: Types) -> None:
-        self._bands = Bands.for_threshold(self.spec.threshold or 0.8, self.spec.ngram or 5)
-        self.records_per_key = 1 / self._bands.count
+        self._nearness = Nearness(self.spec, self.where)
+        self.records_per_key = 1 / self._nearness.bands.count
+        self._shows_samples = bool(setup.config.output and setup.config.output.samples)
 
     def bind(self, types: Types) -> None:
         super().bind(types)
-        self._text = types.rule(self.spec.near or "", f"{self.where}.near")
+        self._near = types.rule(self.spec.near or "", f"{self.where}.near")
 
     def key_columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        return self._bands.columns(*wording_of(self._text, batch.view, batch.rows), len(batch.rows))
+        return self._nearness.columns(self._near, batch, self._shows_samples)
 
     def rounds(self) -> list[Round]:
-        return [BestOfBands(self.spec.keep, self.id)]
+        keep = self.spec.keep
+        return [BestOfBands(keep, self.id), BestOfNearImages(keep, self.id, self._nearness.distance)]
 
     def conclude(self, conclusion: Conclusion) -> None:
-        conclusion.manifest.setdefault("near_duplicates", []).extend(shown_pairs(conclusion.stats))
+        config = conclusion.config
+        names = self._near.names
+        later = {step.name for step in config.steps[self.number + 1 :]}
+        is_only_resized = later <= _KEEP_PICTURES and all(map(config.columns.keeps, names))
+        may_show = is_only_resized or not conclusion.lineage.is_dropped(names, self.id)
+        pairs = [*shown_pairs(conclusion.stats), *shown_images(conclusion.stats, may_show)]
+        conclusion.manifest.setdefault("near_duplicates", []).extend(pairs)
 
 
 STEP = Dedupe

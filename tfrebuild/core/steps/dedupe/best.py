@@ -52,14 +52,19 @@ class BestOfEach(Ranking):
         in_train = np.array([split == "train" for split in ledger.splits] + [False])[ledger.split_numbers()]
         return {"in_train": in_train} | ({"order": ledger["order"]} if "order" in ledger else {})
 
-    def _best(self, merits: dict[str, Any], rows: Array, codes: Array, distinct: int) -> Array:
-        """For each code, which of `rows` is the best."""
+    def _ranks(self, merits: dict[str, Any]) -> Array:
+        """The better a record, the lower. No two are equal."""
         count = len(merits["in_train"])
         places = np.arange(count)[::-1] if self.keep == "last" else np.arange(count)
         if isinstance(self.keep, Extreme):
             places = np.empty(count, np.int64)
             places[keys.sort_order(merits["order"], descending=self.keep.max is not None)] = np.arange(count)
-        scores, least = (places + count * merits["in_train"])[rows], np.full(distinct, 2 * count)
+        return np.asarray(places + count * merits["in_train"])
+
+    def _best(self, merits: dict[str, Any], rows: Array, codes: Array, distinct: int) -> Array:
+        """For each code, which of `rows` is the best."""
+        scores = self._ranks(merits)[rows]
+        least = np.full(distinct, 2 * len(merits["in_train"]))
         np.minimum.at(least, codes, scores)
         best = np.empty(distinct, np.int64)
         winners = np.flatnonzero(scores == least[codes])

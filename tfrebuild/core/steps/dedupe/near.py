@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfrebuild.core.edits.stats import MATCHES_KEPT, EditStats
+from tfrebuild.core.inputs.manifest import NearPair
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.rules.words import alphabet
@@ -19,7 +20,7 @@ from tfrebuild.native.arrays import Array, Arrow
 
 _MOST_BANDS, _MOST_ROWS = 32, 256
 _EXCERPT_BYTES = 200
-_PAIRS_SHOWN = 8
+PAIRS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,19 @@ class Bands:
         return {"bands": bands, "has_text": has_text, "excerpt": arrays.scattered(excerpts, owners, records)[:records]}
 
 
+def band_keys(ledger: Ledger, rows: Array) -> tuple[Array, Array]:
+    """Those of the rows that have a text, once for each band, and their keys."""
+    rows = rows[ledger["has_text"][rows]]
+    bands = ledger["bands"][rows]
+    return np.repeat(rows.astype(np.int32), bands.shape[1]), bands.reshape(-1, 1)
+
+
 @dataclass(frozen=True)
 class BestOfBands(BestOfEach):
     step: int  # its id
 
     def keys(self, ledger: Ledger, rows: Array) -> tuple[Array, Array]:
-        bands = ledger["bands"][rows := rows[ledger["has_text"][rows]]]
-        return np.repeat(rows.astype(np.int32), bands.shape[1]), bands.reshape(-1, 1)
+        return band_keys(ledger, rows)
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         lost = self.losses(ledger, result)
@@ -71,7 +78,7 @@ class BestOfBands(BestOfEach):
         return stats
 
 
-def shown_pairs(stats: EditStats) -> list[dict[str, str]]:
-    texts = {key: text.decode(errors="ignore") for key, text in sorted(stats.matches.items())}
+def shown_pairs(stats: EditStats) -> list[NearPair]:
+    texts = {key: text.decode(errors="ignore") for key, text in sorted(stats.matches.items()) if key[0] >= 0}
     pairs = {text: texts[key, False] for (key, is_lost), text in texts.items() if is_lost and (key, False) in texts}
-    return [{"dropped": dropped, "matched": matched} for dropped, matched in islice(pairs.items(), _PAIRS_SHOWN)]
+    return [{"dropped": dropped, "matched": matched} for dropped, matched in islice(pairs.items(), PAIRS_SHOWN)]

@@ -1,10 +1,9 @@
 """`exclude`: drops the records whose key is in a table, or in another dataset."""
 
 import ast
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import BeforeValidator, Field
 
 from tfrebuild.core import warnings
@@ -12,7 +11,6 @@ from tfrebuild.core.config import tables
 from tfrebuild.core.config.base import as_list
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.key_columns import KeyDigests, digest_columns, for_key, scaled, time_scales
 from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Round, Select, Setup, Step
@@ -20,10 +18,9 @@ from tfrebuild.core.passes.table_input import TableInput
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.rule import ExpressionRule, Rule, combined_key
 from tfrebuild.core.schema.carrying import carrier_of
-from tfrebuild.core.selection.counts import counted_digests
-from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.steps.exclude.near import ExcludeNear
 from tfrebuild.core.steps.exclude.ngrams import ExcludeNgrams
-from tfrebuild.core.steps.exclude.other import AgainstOther
+from tfrebuild.core.steps.exclude.other import AgainstOther, NotInOther
 from tfrebuild.core.steps.table_exchange import ExcludeByExchange
 from tfrebuild.core.tables.choice import KeyedUse
 from tfrebuild.core.tables.keyed import KeyedTable
@@ -44,12 +41,13 @@ class ExcludeListed(RecordStep):
     @classmethod
     def from_spec(cls, spec: Any, position: Position) -> list[Step]:
         """The order makes no difference, and with the tables first one pass does for all."""
-        listed: list[Step] = [ExcludeListed(each, position) for each in spec if each.table]
-        return (
-            listed
-            + [ExcludeNgrams(each, position) for each in spec if each.ngram]
-            + [ExcludeShared(each, position) for each in spec if each.input and not each.ngram]
-        )
+        exact = [each for each in spec if not each.near]
+        return [
+            *(ExcludeListed(each, position) for each in exact if each.table),
+            *(ExcludeNgrams(each, position) for each in exact if each.ngram),
+            *(ExcludeShared(each, position) for each in exact if each.input and not each.ngram),
+            *(ExcludeNear(each, position) for each in spec if each.near),
+        ]
 
     def suited_to(self, setup: Setup, types: Types) -> Step:
         table = TableInput.if_large(self.spec, types, self.where)
@@ -99,7 +97,7 @@ class ExcludeShared(AgainstOther, Select):
         return digest_columns(self._key, batch)
 
     def rounds(self) -> list[Round]:
-        return [_NotInOther(self._spared)]
+        return [NotInOther(self._spared)]
 
 
 def _precision(source: Source, types: Types, rule: Rule) -> int | None:
@@ -146,28 +144,6 @@ def _spelt_feature(rule: Rule) -> str:
         case ast.Call(ast.Name("str"), [ast.Name(name)]):
             return name
     return ""
-
-
-@dataclass(frozen=True)
-class _NotInOther(Ranking):
-    """Only the other input's records are counted, so a key's total says whether it is there."""
-
-    decides = False
-    spared: frozenset[str]
-
-    def ask(self, ledger: Ledger) -> RankRequest | None:
-        is_other, rows = ledger.branch == OTHER_INPUT, ledger.rows_in()
-        rows = rows[ledger["has_digest"][rows]]
-        if not is_other and (spared := [n for n, file in ledger.unit.files.items() if file.path in self.spared]):
-            rows = rows[~np.isin(ledger["file"][rows], spared)]
-        if not len(rows):
-            return None
-        codes, counts = counted_digests(ledger["digest"][rows])
-        return RankRequest(rows, codes, replace(counts, counts=np.full(len(counts), int(is_other))))
-
-    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        found = result.rows[result.by_key["total"][result.codes] > 0]
-        return ledger if ledger.branch == OTHER_INPUT else ledger.without(found, "excluded")
 
 
 STEP = ExcludeListed

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from tfrebuild.core.formats.files import Dataset, Range
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.record_pass import Pass, PassRun
 from tfrebuild.core.passes.settling import types_of_input
@@ -24,6 +25,9 @@ from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.resolve import require_names
+from tfrebuild.core.selection.counts import counted_digests
+from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage, real
 
 
@@ -144,6 +148,40 @@ class OtherDataset:
         steps = Pass(self.steps, (select,)).bound(self._start.copy())
         names = None if steps.reads_whole_records else list(steps.shapes)
         return OtherInput(scanning_only(self.source, names), self._probe, steps)
+
+
+@dataclass(frozen=True)
+class NotInOther(Ranking):
+    """Only the other input's records are counted, so a key's total says whether it is there."""
+
+    decides = False
+    spared: frozenset[str]
+
+    def keys(self, ledger: Ledger, rows: Array) -> tuple[Array, Array]:
+        """Rows, and a key for each. A row may come several times, and goes if the other has any of its keys."""
+        rows = rows[ledger["has_digest"][rows]]
+        return rows, ledger["digest"][rows]
+
+    def compared_rows(self, ledger: Ledger) -> Array:
+        rows = ledger.rows_in()
+        spared = [number for number, file in ledger.unit.files.items() if file.path in self.spared]
+        return rows[~np.isin(ledger["file"][rows], spared)] if spared and ledger.branch != OTHER_INPUT else rows
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        rows, digests = self.keys(ledger, self.compared_rows(ledger))
+        if not len(rows):
+            return None
+        codes, counts = counted_digests(digests)
+        return RankRequest(rows, codes, replace(counts, counts=np.full(len(counts), int(ledger.branch == OTHER_INPUT))))
+
+    def losses(self, result: RankResult) -> Array:
+        """For each of the result's rows, whether the other dataset has its match."""
+        return result.by_key["total"][result.codes] > 0
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        if ledger.branch == OTHER_INPUT:
+            return ledger
+        return ledger.without(np.unique(result.rows[self.losses(result)]), "excluded")
 
 
 def _held_out(main: Source, other: Dataset) -> frozenset[str]:

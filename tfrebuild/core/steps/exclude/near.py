@@ -1,0 +1,97 @@
+"""`exclude` with `near`: drops the records whose text or image is nearly one of another dataset's."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
+from tfrebuild.core.passes.feature_types import Types
+from tfrebuild.core.passes.step import Position, Round, Select, Setup
+from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.rules.rule import Rule
+from tfrebuild.core.schema.resolve import detected_content
+from tfrebuild.core.selection.counts import KeyCounts
+from tfrebuild.core.selection.ranking import RankRequest, RankResult
+from tfrebuild.core.steps.dedupe.near import band_keys
+from tfrebuild.core.steps.dedupe.near_images import best_matches, image_request, without_damaged
+from tfrebuild.core.steps.dedupe.nearness import Nearness
+from tfrebuild.core.steps.exclude.other import AgainstOther, NotInOther
+from tfrebuild.native.arrays import Array
+
+
+class NearColumns(Select):
+    """Only makes the columns, for the other dataset. Its spec is the rule."""
+
+    def __init__(self, rule: Any, position: Position, nearness: Nearness) -> None:
+        super().__init__(rule, position)
+        self._nearness = nearness
+
+    def bind(self, types: Types) -> None:
+        self._rule = types.rule(self.spec, self.where)
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        return self._nearness.columns(self._rule, batch)
+
+
+class ExcludeNear(AgainstOther, Select):
+    def prepare(self, setup: Setup, types: Types) -> None:
+        other = self.other_dataset(setup, types)
+        ours = types.copy()
+        contents = {
+            _content(ours, ours.rule(self.spec.key[0], f"{self.where}.near")),
+            _content(other.types, other.rules[0]),
+        }
+        if contents == {"text", "image"}:
+            raise ConfigError(
+                f"{self.where}.near holds images in one input and text in the other, so nothing could match.\n"
+                "Name the other input's feature with `other_key`, or read the files that it names with `derive`."
+            )
+        self._nearness = Nearness(self.spec, self.where)
+        self.records_per_key = 1 / self._nearness.bands.count
+        columns = NearColumns(other.key[0], replace(self.position, where=other.where), self._nearness)
+        columns.id = self.id
+        setup.other_inputs[self.id] = other.scanned_with(columns)
+        self._spared = other.spared
+
+    def bind(self, types: Types) -> None:
+        self._rule = types.rule(self.spec.key[0], f"{self.where}.near")
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        return self._nearness.columns(self._rule, batch)
+
+    def rounds(self) -> list[Round]:
+        return [_NoBandInOther(self._spared), _NoImageInOther(self._spared, self.id, self._nearness.distance)]
+
+
+def _content(types: Types, rule: Rule) -> str | None:
+    """What the first records show, if the rule is a stored feature."""
+    feature = types.schema.find(rule.bare_name) if rule.bare_name and rule.bare_name not in types.pending else None
+    stats = feature and types.schema.features[feature]
+    return detected_content(stats) if stats and stats.contents.keys() - {"empty"} else None
+
+
+class _NoBandInOther(NotInOther):
+    def keys(self, ledger: Ledger, rows: Array) -> tuple[Array, Array]:
+        return band_keys(ledger, rows)
+
+
+@dataclass(frozen=True)
+class _NoImageInOther(NotInOther):
+    step: int  # its id
+    distance: int
+
+    def prepare(self, ledger: Ledger) -> Ledger:
+        return without_damaged(ledger, self.step)
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        is_other = np.full(ledger.rows, ledger.branch == OTHER_INPUT)
+        return image_request(ledger, self.compared_rows(ledger), self.distance, {"is_other": is_other})
+
+    def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
+        is_other = counts.columns["is_other"]
+        return {"lost": best_matches(codes, counts.columns["bits"], ~is_other, is_other, self.distance) >= 0}
+
+    def losses(self, result: RankResult) -> Array:
+        return result.by_key["lost"]
