@@ -1,10 +1,14 @@
 """Photos with the structure of real ones, and how well the perceptual hash tells their copies from each other.
 
-python benchmarks/photos.py [PHOTOS [OTHERS]]
+usage: photos.py                 prints how many copies are found, and how many other pairs match
+       photos.py FOLDER PHOTOS   writes the workload
 """
 
 import io
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
@@ -45,6 +49,15 @@ def encoded(image: Image.Image, kind: str = "JPEG", **options: int) -> bytes:
     return stored.getvalue()
 
 
+def write_photo(folder: Path, number: int) -> None:
+    """Every tenth is the one before it, at half its size."""
+    is_copy = number % 10 == 9
+    data = photo(number - is_copy)
+    if is_copy:
+        data = encoded(Image.open(io.BytesIO(data)).resize((320, 240)), quality=90)
+    (folder / f"{number:06d}.jpg").write_bytes(data)
+
+
 def found_copies(count: int) -> None:
     edits = {
         "resized to half": lambda image: encoded(image.resize((320, 240)), quality=90),
@@ -76,6 +89,10 @@ def false_matches(count: int) -> None:
 
 
 if __name__ == "__main__":
-    print(f"{'distance':24}", *(f"{distance:9}" for distance in DISTANCES))
-    found_copies(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)
-    false_matches(int(sys.argv[2]) if len(sys.argv) > 2 else 50_000)
+    if len(sys.argv) > 1:
+        with ProcessPoolExecutor() as pool:
+            list(pool.map(partial(write_photo, Path(sys.argv[1])), range(int(sys.argv[2])), chunksize=100))
+    else:
+        print(f"{'distance':24}", *(f"{distance:9}" for distance in DISTANCES))
+        found_copies(1000)
+        false_matches(50_000)

@@ -72,6 +72,22 @@ def apply_chat_template(source: Path, out: Path) -> None:
     trl.pack_dataset(ids, 2048).to_parquet(out / "data/all.parquet")
 
 
+def _phash(path: Path) -> str:
+    import imagehash
+    from PIL import Image
+
+    with Image.open(path) as image:
+        return str(imagehash.phash(image))
+
+
+def phash(source: Path, out: Path) -> None:
+    """It only hashes the photos, and counts the hashes."""
+    from multiprocessing import Pool
+
+    with Pool(CORES) as pool:
+        print(len(pool.map(_phash, sorted(source.iterdir()))))
+
+
 def datatrove(source: Path, out: Path) -> None:
     """Its four stages of MinHash, with their defaults."""
     from datatrove.executor import LocalPipelineExecutor

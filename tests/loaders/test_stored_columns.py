@@ -136,3 +136,14 @@ def test_pytorch_gets_the_same_values(stored, chats):
     assert [batch[name].dtype for name in ("tokens", "price", "sold")] == [torch.int64, torch.float64, torch.bool]
     np.testing.assert_array_equal(batch["gaps"], [[0.1, np.nan], [0, 0], [0, 0]])
     assert (batch["day"], batch["exact"]) == (TABLE["day"].to_pylist(), TABLE["exact"].to_pylist())
+
+
+def test_an_absent_class_or_embedding_passes_for_no_real_one():
+    pytest.importorskip("torch")
+    from tfrebuild.torch import RecordDataset, collate
+
+    rows = [{"label": 1, "embedding": [0.1, 0.2]}, {"label": None, "embedding": None}]
+    dataset = RecordDataset(rows, schema={"features": {"label": {"names": ["cat", "dog"]}}})
+    for batch in (collate(dataset.__getitems__([0, 1])), collate([dataset[0], dataset[1]])):
+        assert batch["label"].tolist() == [1, -1]
+        np.testing.assert_array_equal(batch["embedding"], [[0.1, 0.2], [np.nan, np.nan]])

@@ -175,7 +175,8 @@ class StoredColumns:
         self._form = form
         self._as_written = set(source.conversion.whole if form == "python" and _is_json(source) else ())
         columns = pa.schema({origin.column.name: origin.column for origin in origins.values()}.values())
-        by_type = {field.name: field for field in fields_of(columns).fields}
+        names = source.dataset.sidecars.names.after()
+        by_type = {field.name: replace(field, names=names.get(field.name)) for field in fields_of(columns).fields}
         self.fields = {name: scanned.get(name) or by_type.get(name) or Field(name) for name in self._origins}
         self._converted = {name: self.fields[name] for name, origin in self._origins.items() if origin.is_converted}
         if form == "python":
