@@ -37,6 +37,7 @@ class EditStats:
     unmatched_records: int = 0
     unmatched_keys: tuple[bytes, ...] = ()  # the last in order, to show
     matches: dict[tuple[int, bool], bytes] = field(default_factory=dict)  # texts, by a shared key and whether they went
+    compared: set[tuple[bool, str]] = field(default_factory=set)  # `text` or `image`, and whether in the other input
     damage: list[Damage] = field(default_factory=list)  # that only this step could see
     warnings: set[str] = field(default_factory=set)
     files_read: dict[str, FileInfo | None] = field(default_factory=dict)  # for one part alone, so it is never merged
@@ -101,6 +102,7 @@ class EditStats:
             self.matches[match] = min(text, self.matches.get(match, text))
         kept = sorted({key for key, _ in self.matches})[:MATCHES_KEPT]
         self.matches = {match: text for match, text in self.matches.items() if match[0] in kept}
+        self.compared |= other.compared
         self.damage += other.damage
         self.warnings |= other.warnings
         add_uses(self.used, other.used)

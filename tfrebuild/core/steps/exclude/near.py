@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
+from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.step import Position, Round, Select, Setup
+from tfrebuild.core.passes.step import Conclusion, Position, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import Rule
-from tfrebuild.core.schema.resolve import detected_content
 from tfrebuild.core.selection.counts import KeyCounts
 from tfrebuild.core.selection.ranking import RankRequest, RankResult
 from tfrebuild.core.steps.dedupe.near import band_keys
@@ -38,16 +38,6 @@ class NearColumns(Select):
 class ExcludeNear(AgainstOther, Select):
     def prepare(self, setup: Setup, types: Types) -> None:
         other = self.other_dataset(setup, types)
-        ours = types.copy()
-        contents = {
-            _content(ours, ours.rule(self.spec.key[0], f"{self.where}.near")),
-            _content(other.types, other.rules[0]),
-        }
-        if contents == {"text", "image"}:
-            raise ConfigError(
-                f"{self.where}.near holds images in one input and text in the other, so nothing could match.\n"
-                "Name the other input's feature with `other_key`, or read the files that it names with `derive`."
-            )
         self._nearness = Nearness(self.spec, self.where)
         self.records_per_key = 1 / self._nearness.bands.count
         columns = NearColumns(other.key[0], replace(self.position, where=other.where), self._nearness)
@@ -64,12 +54,14 @@ class ExcludeNear(AgainstOther, Select):
     def rounds(self) -> list[Round]:
         return [_NoBandInOther(self._spared), _NoImageInOther(self._spared, self.id, self._nearness.distance)]
 
-
-def _content(types: Types, rule: Rule) -> str | None:
-    """What the first records show, if the rule is a stored feature."""
-    feature = types.schema.find(rule.bare_name) if rule.bare_name and rule.bare_name not in types.pending else None
-    stats = feature and types.schema.features[feature]
-    return detected_content(stats) if stats and stats.contents.keys() - {"empty"} else None
+    def conclude(self, conclusion: Conclusion) -> None:
+        super().conclude(conclusion)
+        kinds = conclusion.stats.compared
+        if kinds in ({(False, "image"), (True, "text")}, {(False, "text"), (True, "image")}):
+            raise ConfigError(
+                f"{self.where}.near holds images in one input and text in the other, so nothing could match.\n"
+                "Name the other input's feature with `other_key`, or read the files that it names with `derive`."
+            )
 
 
 class _NoBandInOther(NotInOther):
@@ -83,7 +75,9 @@ class _NoImageInOther(NotInOther):
     distance: int
 
     def prepare(self, ledger: Ledger) -> Ledger:
-        return without_damaged(ledger, self.step)
+        found = {"text": ledger["has_text"], "image": ledger["image_state"]}
+        kinds = {(ledger.branch == OTHER_INPUT, kind) for kind, has in found.items() if has[ledger.rows_in()].any()}
+        return without_damaged(ledger.with_stats(ScanStats(steps={self.step: EditStats(compared=kinds)})), self.step)
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
         is_other = np.full(ledger.rows, ledger.branch == OTHER_INPUT)
