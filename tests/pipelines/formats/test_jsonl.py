@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import jobs
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -133,3 +134,8 @@ def test_real_files(raw):
     assert list(tfrebuild.records(raw / "jsonl-codecs")) == [{"message": "this is a test"}] * 3
     lines = [line for path in sorted((raw / "gsm8k").iterdir()) for line in path.read_bytes().splitlines()]
     assert list(tfrebuild.records(raw / "gsm8k")) == list(map(json.loads, lines))
+
+
+def test_long_fields_that_no_rule_reads_hide_none_that_one_does():
+    rows = [{"text": "x" * 2000, "meta": {"text": n, "long": "y" * 99}, "last": "z"} for n in range(3)]
+    assert jobs.run(rows, {"filter": "meta.text > 0"})["train"] == rows[1:]

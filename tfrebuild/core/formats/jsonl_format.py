@@ -36,6 +36,7 @@ from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
 LINE = "(line)"  # the column of rows that are moved as they are stored
+_LONG_VALUE_BYTES = 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,7 +63,18 @@ def parsed_lines(path: str, data: Any, rows: int, schema: Any) -> Any:
         columns = columns_of_lines(data, schema)
     except pa.ArrowInvalid as error:
         raise DataError(f"{path} does not read ({error}).\nRun again when nothing is writing to it.") from None
+    if len(columns[0]) != rows:
+        raise changed(path)
     return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _without_unread(lines: Array, rows: int, contents: JsonContents, names: list[str]) -> Array:
+    """Where values are long, we cut a field out four times as fast as Arrow passes over it."""
+    unread = set(contents.schema.names).difference(names)
+    if not (names and unread) or len(lines) < _LONG_VALUE_BYTES * rows * len(contents.paths):
+        return lines
+    dropped = {path: b"" for name in unread for path in contents.paths[name] if _TOP.fullmatch(path)}
+    return np.frombuffer(_native.edit_json(lines, limits.JSON_DEPTH, limits.COLUMNS, dropped, False), np.uint8)
 
 
 def _start_of_list(data: bytearray, keys: list[str]) -> int:
@@ -227,6 +239,7 @@ class JsonLines(RawFormat):
             if contents.spellings or not contents.tidy[number]:
                 found = look_at_lines(file.path, stored, contents.spellings)
                 data, offsets, faults = found.tidied, found.row_lines.astype(np.int64) + first, found.faults_from(first)
+            data = _without_unread(data, len(offsets), contents, names)
             if contents.whole:
                 data = look_at_lines(file.path, data, dict.fromkeys(contents.whole, Spelling.JSON)).tidied
             # Every field takes memory in every row, so wide objects are read a few at a time.

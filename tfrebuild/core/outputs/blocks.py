@@ -47,6 +47,10 @@ class Copies:
         return cls(placements, sources, columns)
 
     def columns_at(self, rows: Array) -> dict[str, Any]:
+        if (
+            self.columns and len(rows) and (np.diff(rows) == 1).all()
+        ):  # as without a shuffle, and then nothing is copied
+            return {name: column[rows[0] : rows[-1] + 1] for name, column in self.columns.items()}
         return {name: arrays.take(column, rows) for name, column in self.columns.items()}
 
 

@@ -34,6 +34,9 @@ class StreamWriter:
             self.write(data[offsets[0] : offsets[-1]].data)
 
     def write(self, data: Any) -> None:
+        if not (self._deflater or self._zstd):
+            self._file.write(data)
+            return
         # A compressor's output depends on the pieces that it is given, so those all have one size.
         self._held += data
         while len(self._held) >= _SLICE_BYTES:
