@@ -83,10 +83,10 @@ def _together(ledger: Ledger, progress: Progress) -> list[tuple[LedgerId, Ledger
 
 
 def _cut(
-    tasks: int, most_records: int, keyed: tuple[LedgerId, Ledger], progress: Progress
+    tasks: int, most_records: int, batch_size: int | None, keyed: tuple[LedgerId, Ledger], progress: Progress
 ) -> Iterator[tuple[LedgerId, Chunks]]:
     """The keys only spread the tasks, and differ first in what a runner is likeliest to spread by."""
-    for number, chunks in enumerate(cut_into_chunks(keyed[1], tasks, most_records)):
+    for number, chunks in enumerate(cut_into_chunks(keyed[1], tasks, most_records, batch_size)):
         yield (keyed[0][0] % 2**40 * tasks + number, keyed[0][1]), chunks
 
 
@@ -115,8 +115,9 @@ class WriteParts(Composite):
     def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
         context, stats = context_of(ledgers), stats_of(ledgers)
         maker = PartMaker.of(context.program, self._number, part_store(ledgers))
-        most_records = min(step.most_records for step in context.program.passes[self._number].steps)
-        cutting = partial(_cut, math.ceil(_TASKS / max(1, len(context.units))), most_records)
+        steps = context.program.passes[self._number]
+        most_records = min(step.most_records for step in steps.steps)
+        cutting = partial(_cut, math.ceil(_TASKS / max(1, len(context.units))), most_records, steps.batch_size)
         keyed = apply_task(ledgers, "Prepare", _together, tuple[LedgerId, Ledger])
         chunks = apply_task(keyed, "Cut", cutting, tuple[LedgerId, Chunks]) | Spread(Chunks)
         parts = apply_task(chunks, "Rewrite", maker, tuple[LedgerId, Element], stats)

@@ -133,6 +133,8 @@ class Pool:
         task, began, worked = self._tasks[number], time.monotonic(), time.thread_time()
         ran, waited = self._seconds.get(number, (0, 0))
         slow = self._workers > 1 and _holds_gil(task) and waited > max(_WAITED_SECONDS, _WAITED_SHARE * ran)
+        # Trying threads first would load a model once more, in this process.
+        slow |= self._workers > 1 and getattr(task, "loads_model", False)
         if (self._in_processes or slow) and not self.progress.stopped and (pickled := self._for_processes(number)):
             done: _Done = self._processes.submit(_run_in_process, pickled, number, element, sides, self.spill).result()
             return done

@@ -27,6 +27,7 @@ from tfrebuild.core.functions.imports import (
     noting_roots,
 )
 from tfrebuild.core.functions.journal import Journal
+from tfrebuild.core.functions.models import is_handler
 from tfrebuild.core.functions.packages import is_standard, package_of
 from tfrebuild.core.functions.uses import Uses, code_in, digest_of, merged_uses, text_digest, tree_digest
 from tfrebuild.core.functions.variables import variable_digests
@@ -199,8 +200,8 @@ class UserFunction:
             journal.code.update(self.code or [self.name])
             with watching(journal):
                 module = self._module()
-        function = getattr(module, self.name, None)
-        if not callable(function):
+        function: Any = getattr(module, self.name, None)
+        if not (callable(function) or is_handler(function)):
             known = [name for name, value in vars(module).items() if inspect.isfunction(value)]
             raise ConfigError(
                 f"{self.path or self.module} has no function {self.name!r}. {nearest(self.name, known, 'functions')}"

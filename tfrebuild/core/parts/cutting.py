@@ -37,11 +37,14 @@ class Chunks(Element):
     ledger: Ledger
 
 
-def cut_into_chunks(ledger: Ledger, tasks: int, most_records: int) -> Iterator[Chunks]:
+def cut_into_chunks(ledger: Ledger, tasks: int, most_records: int, batch_size: int | None) -> Iterator[Chunks]:
     rows = ledger.rows_in()
     if ledger.failure or not len(rows):
         return
     chunks = _chunk_numbers(ledger, most_records)[rows]
+    if batch_size:  # a part ends where a batch does
+        for _, at in arrays.runs(ledger["part" if ledger.parts else "file"][rows]):
+            chunks[at] = chunks[at][np.arange(at.stop - at.start) // batch_size * batch_size]
     chunks = np.cumsum(np.diff(chunks, prepend=chunks[0]) != 0)
     bare = replace(ledger, stats=(), counts=Counter(), rejects=None, part_names={}, warnings=(), documents={})
     task_numbers = chunks * min(tasks, chunks[-1] + 1) // (chunks[-1] + 1)

@@ -72,6 +72,10 @@ class PartMaker:
     def holds_gil(self) -> bool:
         return self.program.passes[self.number].calls_files
 
+    @property
+    def loads_model(self) -> bool:
+        return any(getattr(step, "loads_model", False) for step in self.program.passes[self.number].steps)
+
     def __call__(
         self, chunks: Chunks, progress: Progress, stats: list[ScanStats]
     ) -> Iterator[tuple[LedgerId, Element]]:
@@ -131,7 +135,9 @@ class PartMaker:
         )
 
         def batches() -> Iterator[Batch]:
-            for at in arrays.slices(np.maximum(chunk.sizes, _BATCH_BYTES // _BATCH_RECORDS), _BATCH_BYTES):
+            slices = arrays.slices(np.maximum(chunk.sizes, _BATCH_BYTES // _BATCH_RECORDS), _BATCH_BYTES)
+            # A step that asks for batches of one size cuts them itself.
+            for at in [slice(0, len(chunk))] if run.steps.batch_size else slices:
                 first = rereading.begin(chunk.select(at), slice(share.start + at.start, share.start + at.stop))
                 for batch in run.through_steps(first):
                     written, own = run.written(batch), batch.sources[batch.rows]

@@ -1,5 +1,6 @@
 """`map`: a Python function from a record to any number of records, or from a batch of them to another."""
 
+import uuid
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -7,15 +8,16 @@ from typing import Any
 import pyarrow as pa
 
 from tfrebuild.core import warnings
-from tfrebuild.core.config.base import Function
+from tfrebuild.core.config.base import Count, Function
 from tfrebuild.core.config.mentions import mentioned
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
 from tfrebuild.core.edits.stats import EditStats
-from tfrebuild.core.errors import DataError, listed
+from tfrebuild.core.errors import ConfigError, DataError, listed
+from tfrebuild.core.functions.models import Handed, batch_size_of, is_handler, is_model
 from tfrebuild.core.passes.counted_results import one_counted_type
 from tfrebuild.core.passes.feature_types import FeatureType, Types
 from tfrebuild.core.passes.lineage import Lineage
-from tfrebuild.core.passes.step import Conclusion, RecordStep
+from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.column_types import ColumnType
@@ -28,6 +30,14 @@ from tfrebuild.storage.local import Storage
 
 class MapSpec(Function):
     batched: bool | None = None
+    batch_size: Count | None = None
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        value = {"python": value} if is_handler(value) else super().long_form(value)
+        if isinstance(value, dict) and is_handler(value.get("python")) and not callable(value["python"]):
+            return value | {"python": Handed(value["python"])}
+        return value
 
 
 class Map(RecordStep):
@@ -44,6 +54,15 @@ class Map(RecordStep):
 
     def needs_fields_of(self, column: str, kind: Any) -> bool:
         return False
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        function = types.function(self.spec, self.where).load()
+        self._has_handler = is_handler(function)
+        self._run = uuid.uuid4().hex if is_model(function) else None
+        self.loads_model = bool(self._run)
+        self.batch_size = self.spec.batch_size or (batch_size_of(function) if self._has_handler else None)
+        if self.batch_size and not (self.spec.batched or self._has_handler):
+            raise ConfigError(f"{self.where}.batch_size needs `batched: true`.\nAdd that, or leave the size out.")
 
     def bind(self, types: Types) -> None:
         function = types.function(self.spec, self.where)
@@ -65,7 +84,23 @@ class Map(RecordStep):
             counted = {label: kind for label in value_types if (kind := types.counted_type(label)) is not None}
             plain -= counted.keys()
             given = dict(types.given)
-            self._call = MapCall(self.where, function, fields, value_types, given, types.carries, plain, counted)
+            self._call = MapCall(
+                self.where,
+                function,
+                fields,
+                value_types,
+                given,
+                types.carries,
+                plain,
+                counted,
+                self._run,
+                self.batch_size,
+            )
+
+    @property
+    def _takes_arrow(self) -> bool:
+        """A handler takes a list of records, as it does in Beam."""
+        return bool(self.spec.batched) and not self._has_handler
 
     def identity(self) -> object:
         return (
@@ -80,7 +115,7 @@ class Map(RecordStep):
         return (records.ledger.splits, records.splits[at], records.copies[at]) if self.spec.batched else ()
 
     def apply(self, batch: WorkingBatch) -> Iterator[WorkingBatch]:
-        yield (map_batches if self.spec.batched else map_records)(self._call, batch)
+        yield (map_batches if self._takes_arrow else map_records)(self._call, batch)
 
     def settle(self, types: Types, stats: EditStats) -> None:
         for label in sorted(
@@ -105,12 +140,12 @@ class Map(RecordStep):
                     continue
                 own = FeatureType()
             kinds, before = {kind for name, kind in stats.value_types if name == label}, own
-            if not self.spec.batched and pa.int64() in kinds:  # Python's integers say nothing of their width
+            if not self._takes_arrow and pa.int64() in kinds:  # Python's integers say nothing of their width
                 one_counted_type(self.where, label, kinds)
                 kinds -= {pa.int64(), pa.bool_()}
             if label in stats.changed:
                 own = self._changed(label, own, stats)
-            if before.carried == "decimal" and not self.spec.batched:
+            if before.carried == "decimal" and not self._takes_arrow:
                 own = replace(own, value_type=_decimal_type(before.value_type, kinds)) if own.carried else own
             elif kinds:
                 own = self._as_returned(label, own, kinds)

@@ -34,7 +34,7 @@ def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
     kinds = batch.copies[sources] * len(batch.splits) + batch.split_numbers[sources]
     order, groups = arrays.group_rows(np.unique(kinds, return_inverse=True)[1])
     results, origins = [], []
-    for _, at in groups:
+    for at in (each for _, group in groups for each in call.batches(group)):
         batch.check()
         own, given = rows[order[at]], before.select(order[at])
         result, same = _called(call, given, batch, own)
@@ -63,7 +63,7 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         for label, field in fields.items()
     ]
     try:
-        function = call.function.load()
+        function = call.loaded()
         with call.function.watched():
             result = function(pa.RecordBatch.from_arrays(columns, list(fields)) if columns else given)
     except (Exception, SystemExit) as error:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ _CHECK_SECONDS = 0.05
 
 def map_records(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
     rows, before = batch.rows, batch.records()
-    function = call.function.load()
+    function = call.loaded()
     with rows_of(rows), call.function.watched():
         results, counts = _results(call, function, before, batch.check)
     batch.count("made", rows[counts > 1], counts[counts > 1] - 1)
@@ -54,9 +55,15 @@ def _results(
     results = _native.DictColumns(own_copy)
     counts = np.ones(len(records), np.int64)
     next_check = 0.0
-    for row, record in enumerate(
-        PlainDecoder(call.fields.by_label(), call.counted).records(records.data, records.starts)
-    ):
+    given = iter(PlainDecoder(call.fields.by_label(), call.counted).records(records.data, records.starts))
+    if call.batch_size:  # the function is a handler, which takes lists of records
+        for at in call.batches(slice(0, len(records))):
+            with watching(None):
+                check()
+            for result in _inferred(call, function, list(islice(given, at.stop - at.start)), at.start):
+                results.add(result)
+        return results.take(), counts
+    for row, record in enumerate(given):
         if (now := time.monotonic()) > next_check:
             with watching(None):
                 check()
@@ -77,6 +84,13 @@ def _results(
         except (Exception, SystemExit) as error:
             raise call.raised(row, error) from None
     return results.take(), counts
+
+
+def _inferred(call: MapCall, function: Callable[..., Any], records: list[Any], first: int) -> Any:
+    try:
+        return function(records)
+    except (Exception, SystemExit) as error:
+        raise call.raised(first, error) from None
 
 
 def _unusable(call: MapCall, row: int, result: Any) -> RowError:

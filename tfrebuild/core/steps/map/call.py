@@ -1,6 +1,6 @@
 """What both kinds of `map` know about the function and the features."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from tfrebuild.core.edits.columns import decoded
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.functions.loading import UserFunction, user_traceback
+from tfrebuild.core.functions.models import loaded_once
 from tfrebuild.core.passes.nested_results import NestedResults
 from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.fields import Carried, Fields
@@ -26,6 +27,16 @@ class MapCall:
     carries: bool
     plain: frozenset[str]  # the features of which nothing is known that a change could make untrue
     counted: dict[str, Any]  # the types of the booleans and times among them
+    run: str | None  # tells this run's model from another's, if the function is a model
+    batch_size: int | None
+
+    def loaded(self) -> Callable[[Any], Any]:
+        function = self.function.load()
+        return loaded_once(function, f"{self.where} {self.function.name}", self.run) if self.run else function
+
+    def batches(self, at: slice) -> Iterator[slice]:
+        size = self.batch_size or max(1, at.stop - at.start)
+        return (slice(start, min(start + size, at.stop)) for start in range(at.start, at.stop, size))
 
     def nested(self, label: str) -> NestedResults:
         return NestedResults(self.where, label, self.fields.by_label().get(label))
