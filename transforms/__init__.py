@@ -7,6 +7,7 @@ from tfrebuild.transforms.rows import FromRows, ToRows
 from tfrebuild.transforms.serialized import FromSerialized, ToSerialized
 from tfrebuild.transforms.steps import (
     Aggregate,
+    Chat,
     Columns,
     Dedupe,
     Derive,
@@ -29,6 +30,7 @@ from tfrebuild.transforms.write_shards import WriteShards
 
 __all__ = [
     "Aggregate",
+    "Chat",
     "Columns",
     "Dedupe",
     "Derive",

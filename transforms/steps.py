@@ -151,12 +151,29 @@ class EditImages(_WithValue):
 
 
 class MapRecords(_Step):
-    """Passes each record through a function; or with `batched`, each `pyarrow.RecordBatch`."""
+    """Passes each record through a function, a class's instance or a `ModelHandler`; or with `batched`, each batch."""
 
     name = "map"
 
-    def __init__(self, function: Any, *, batched: bool = False, schema: dict[str, Any] | None = None) -> None:
-        super().__init__({"python": function, "batched": batched or None}, schema)
+    def __init__(
+        self,
+        function: Any,
+        *,
+        batched: bool = False,
+        batch_size: int | None = None,
+        schema: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__({"python": function, "batched": batched or None, "batch_size": batch_size}, schema)
+
+
+class Chat(_Step):
+    """Adds `input_ids` and `labels`. `model` is the config's `with`; it takes the step's other keys as arguments."""
+
+    name = "chat"
+    needs_order = False
+
+    def __init__(self, model: Any, *, schema: dict[str, Any] | None = None, **keys: Any) -> None:
+        super().__init__(keys | {"with": model}, schema)
 
 
 class Columns(_WithKeys):

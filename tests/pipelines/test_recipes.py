@@ -2,9 +2,11 @@
 
 import json
 import random
+import runpy
 import shutil
 import wave
 from collections import Counter
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import duckdb
@@ -14,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
+from chats import judge_of, write_model
 from conftest import ROOT
 from distributed import LocalCluster
 from judges import column, data_files, example, image, manifest_of, read_corpus, read_split, value, write
@@ -153,6 +156,44 @@ def test_speakers(run):
     frames = np.array([sum(len(sound["bytes"]) - 44 for sound in table["audio"].to_pylist()) for table in tables])
     assert frames / frames.sum() == pytest.approx([0.8, 0.1, 0.1], abs=0.01)
     assert sum(len(set(table["speaker"].to_pylist())) for table in tables) == 40
+
+
+def test_chat(run):
+    """A packed batch, as `trl` collates it, teaches a model exactly what its chats do one by one."""
+    import torch
+    import transformers
+    from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
+
+    runpy.run_path("chat_data.py")["write_chats"](Path("data/chats.jsonl"), 80)
+    judge = judge_of(write_model("model"))
+    run("chat", "--set", "steps.1.chat.with=model")
+    template = Path("chat_tools.jinja").read_text()
+    chats = {}
+    for row in map(json.loads, Path("data/chats.jsonl").read_text().splitlines()):
+        ids = judge.apply_chat_template(row["messages"], row.get("tools"), chat_template=template)["input_ids"]
+        chats[tuple(ids)] = row["messages"]
+    packs = pq.read_table("rebuilt/chat/data").to_pylist()
+    apart = [
+        [{name: pack[name][start:end] for name in ("input_ids", "labels")} for start, end in pairwise(edges)]
+        for pack in packs
+        for edges in [[0, *accumulate(pack["seq_lengths"])]]
+    ]
+    assert sorted(tuple(row["input_ids"]) for rows in apart for row in rows) == sorted(chats)
+    for row in (row for rows in apart for row in rows):
+        said = [message for message in chats[tuple(row["input_ids"])] if message["role"] == "assistant"]
+        calls = (json.dumps(each.get("tool_calls", [{}])[0].get("function"), ensure_ascii=False) for each in said)
+        turns = [each["content"] or f"<tool_call>{call}</tool_call>" for each, call in zip(said, calls, strict=True)]
+        assert judge.decode([label for label in row["labels"] if label >= 0]).split("<|im_end|>") == [*turns, ""]
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(vocab_size=len(judge), initializer_range=0.5, **sizes)
+    )
+    collate = DataCollatorForLanguageModeling(pad_token_id=0)
+    with torch.no_grad():
+        packed, unpacked = (model(**collate(rows), use_cache=False).loss for rows in (packs[-1:], apart[-1]))
+    assert len(apart[-1]) > 1 and packed.item() == pytest.approx(unpacked.item(), rel=1e-5)
 
 
 def test_pretraining(run, cli):

@@ -105,6 +105,7 @@ class Sidecars:
     tfds_features: dict[str, Any] | None = None  # if all that have one agree
     tfds_info: dict[str, Any] = field(default_factory=dict)
     digests: dict[str, str | None] = field(default_factory=dict)  # of the files that were used
+    padding: dict[str, int] = field(default_factory=dict)  # as the manifests have it
 
 
 @dataclass

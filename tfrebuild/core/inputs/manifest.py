@@ -139,6 +139,7 @@ class Manifest(Identity):
     ignored: list[dict[str, str]]
     ignored_omitted: int
     weights: TableMatches | None
+    padding: NotRequired[dict[str, int]]  # by feature, where the loaders are not to pad with 0
     filters: NotRequired[dict[str, int]]
     joins: NotRequired[list[TableMatches]]
     rejects: NotRequired[list[ShardEntry]]  # empty in a plan

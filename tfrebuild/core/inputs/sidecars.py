@@ -63,7 +63,8 @@ def read_sidecars(
     dataset.ignored |= {
         path: "read for what it says of the features" for path in reader.digests if path in dataset.ignored
     }
-    return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests)
+    padding = _agreed(pair for manifest in manifests.values() for pair in manifest.get("padding", {}).items())
+    return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests, padding)
 
 
 def _as_in_label_map(names: Names, folder: str, storage: Storage) -> Names:

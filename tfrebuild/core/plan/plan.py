@@ -23,6 +23,7 @@ from tfrebuild.core.plan.faults import require_lists_reduced, require_no_fault, 
 from tfrebuild.core.plan.key_summary import KeySummary, key_warnings, summarise_keys
 from tfrebuild.core.plan.layout import Layout, SplitLayout
 from tfrebuild.core.plan.output_types import OutputTypes, origins, output_types, tfds_changes
+from tfrebuild.core.plan.padding import padding_of
 from tfrebuild.core.plan.row_layout import RowLayout
 from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.sharding import lay_out, lay_out_rejects, shard_names, split_names, too_many_for_the_hub
@@ -171,6 +172,8 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         "inputs": rebuilt["inputs"],
     }
     manifest.update(cast(Any, said | ({"rejects": []} if settings.output.rejects else {})))
+    if padding := padding_of(settings, lineage, {*output.fields.by_label(), *manifest["schema"].get("arrow", ())}):
+        manifest["padding"] = padding
     if config.calls_functions:
         used = merged_uses([settings.used, *(each.used for each in stats.steps.values())])
         manifest["used"] = condensed(used, config.written)

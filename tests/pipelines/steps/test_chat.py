@@ -1,0 +1,136 @@
+"""`chat` in a job. tests/core/steps/test_chat_labels.py has the templates and the tokenizers."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import apache_beam as beam
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from chats import TEMPLATES, WORDS, chat, judge_of, judged, without_blocks, write_model
+from jobs import run, write_rows
+from judges import manifest_of
+
+import tfrebuild
+from tfrebuild.transforms import Chat, FromRows, ToRows
+
+TEMPLATE = TEMPLATES["tool calls"]
+MADE = ["input_ids", "labels"]
+
+
+@pytest.fixture
+def model():
+    return write_model("model", without_blocks(TEMPLATE))
+
+
+def call(**arguments):
+    return {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]}
+
+
+def made(rows):
+    return [{name: row[name] for name in MADE} for row in rows]
+
+
+def test_tool_calls_of_any_shape_reach_the_template_as_they_are_written():
+    named = [{"name": "default", "template": TEMPLATES["headers"]}, {"name": "tool_use", "template": TEMPLATE}]
+    model = write_model("model", named)
+    rows = [
+        {"messages": [*chat("one"), call(z=1, a=None)], "tools": [{"name": "f", "z": 1}]},
+        {"messages": [*chat("two"), call(a=[1.0, "x"], z="text")], "tools": []},
+        {"messages": chat("nobody answers")},
+        {"messages": []},
+        {"other": 1},
+        {"messages": chat("three", "four")},
+    ]
+    written = run(rows, {"chat": {"tools": "tools", "with": "model"}})["train"]
+    kept = [rows[0], rows[1], rows[5]]
+    assert written == [row | judged(judge_of(model), row["messages"], row.get("tools")) for row in kept]
+    manifest = manifest_of("out")
+    assert manifest["dropped"]["no_assistant"] == 3
+    assert manifest["sources"] == {
+        str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in Path(model).iterdir()
+    }
+
+
+def test_other_spellings_and_forms(model):
+    messages = chat("one", "two", "three", "ok")
+    expected = [judged(judge_of(model), messages, template=TEMPLATE)]
+    names = {"user": "human", "assistant": "gpt"}
+    shared = [{"conversations": [{"from": names[each["role"]], "value": each["content"]} for each in messages]}]
+    step = {"messages": "conversations", "with": model}
+    with pytest.raises(tfrebuild.DataError, match=r"(?s)line 1.*fields: \{from: role, value: content\}"):
+        run(shared, {"chat": step})
+    step |= {"fields": {"from": "role", "value": "content"}, "roles": {"human": "user", "gpt": "assistant"}}
+    assert made(run(shared, {"chat": step})["train"]) == expected
+
+    pq.write_table(pa.table({"messages": [json.dumps(messages)]}), "text.parquet")
+    assert made(run("text.parquet", {"chat": {"with": model}})["train"]) == expected
+    function = {"python": lambda prompt, answer: chat(*prompt, answer)}
+    rows = [{"prompt": ["one", "two", "three"], "answer": "ok"}]
+    assert made(run(rows, {"derive": {"messages": function}}, {"chat": {"with": model}})["train"]) == expected
+
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        rows = pipeline | beam.Create([{"messages": messages}]) | FromRows() | Chat(model) | ToRows()
+        rows | beam.Map(lambda row, path: Path(path).write_text(json.dumps(row)), os.path.abspath("row.json"))
+    assert made([json.loads(Path("row.json").read_text())]) == expected
+
+
+def test_a_template_of_ones_own_with_variables_and_the_date(model):
+    Path("own.jinja").write_text("{{ strftime_now('%Y') ~ mood }}" + without_blocks(TEMPLATES["inst"]))
+    step = {"with": model, "template": "own.jinja", "variables": {"mood": "ok"}}
+    (row,) = run([{"messages": [*chat("one"), call() | {"content": "two"}]}], {"chat": step})["train"]
+    assert judge_of(model).decode(row["input_ids"]) == "2025ok<s>[INST] one [/INST] two </s>"
+    assert any("leaves out tool calls" in warning for warning in manifest_of("out")["warnings"])
+
+
+def test_bad_chats_are_named_by_file_and_line(model):
+    good = {"messages": chat("one", "two")}
+    with pytest.raises(tfrebuild.DataError, match=r"rows.jsonl.*line 2.*unknown role 'bot'"):
+        run([good, {"messages": [{"role": "bot", "content": "x"}]}], {"chat": {"with": model}})
+    pack = {"pack": {"feature": MADE, "length": 60, "whole": True}}
+    with pytest.raises(tfrebuild.DataError, match=r"rows.jsonl.*line 3.*a pack holds 60"):
+        run([good, good, {"messages": chat(WORDS, WORDS)}], {"chat": {"with": model}}, pack)
+    with pytest.raises(tfrebuild.ConfigError, match="would overwrite the feature 'labels'"):
+        run([good | {"labels": "spam"}], {"chat": {"with": model}})
+    with pytest.raises(tfrebuild.ConfigError, match="no default chat template"):
+        run([good], {"chat": {"with": write_model("base")}})
+    with pytest.raises(tfrebuild.ConfigError, match=r"template of .*, line 1"):
+        run([good], {"chat": {"with": write_model("broken", "{% for %}")}})
+
+
+def test_the_manifest_says_how_to_pad_the_labels_wherever_they_go(model):
+    def padding(input, *steps, to, format="parquet"):
+        manifest = tfrebuild.rebuild({"input": input, "steps": list(steps), "output": {"path": to, "format": format}})
+        assert manifest.get("padding") == manifest_of(to).get("padding")
+        return manifest.get("padding")
+
+    write_rows("in.jsonl", [{"messages": chat("one", "two")}] * 3)
+    steps = {"chat": {"with": model}}, {"columns": {"rename": {"labels": "y"}}}
+    pack = {"pack": {"feature": ["input_ids", "y"], "length": 99, "whole": True}}
+    assert padding("in.jsonl", *steps, pack, to="a", format="tfrecord") == {"y": -100}
+    assert padding("a", {"derive": {"y": "y[:5]", "n": "len(y)"}}, to="b") == {"y": -100}
+    assert padding("b/data/*", {"columns": {"rename": {"y": "z"}}}, to="c") == {"z": -100}
+    assert padding("c", {"columns": {"drop": ["z"]}}, to="d") is None
+
+
+def test_a_model_by_its_name():
+    """In a process of its own, since this one may reach nothing but loopback."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    chats = [chat(WORDS, WORDS), [{"role": "system", "content": "Be brief."}, *chat("1  2", "3\n\n4", "ok", " ok")]]
+    write_rows("in.jsonl", [{"messages": messages} for messages in chats])
+    output = {"path": "out", "format": "parquet", "shuffle": False}
+    Path("c.yaml").write_text(json.dumps({"input": "in.jsonl", "steps": [{"chat": {"with": name}}], "output": output}))
+    online = {"env": os.environ | {"HF_HUB_OFFLINE": "0"}, "capture_output": True, "text": True}
+    ran = subprocess.run([sys.executable, "-m", "tfrebuild", "run", "c.yaml"], **online)
+    if "could not be fetched" in ran.stderr:
+        pytest.skip(f"{name} cannot be fetched from the Hub")
+    assert ran.returncode == 0, ran.stderr
+    judge = judge_of(name)
+    written = pq.read_table("out/data").to_pylist()
+    assert [row["input_ids"] for row in written] == [judge.apply_chat_template(each)["input_ids"] for each in chats]
+    learnt = [judge.decode([label for label in row["labels"] if label >= 0]) for row in written]
+    assert learnt == [f"{WORDS}<|im_end|>", "3\n\n4<|im_end|> ok<|im_end|>"]
