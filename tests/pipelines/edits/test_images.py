@@ -2,6 +2,7 @@
 
 import io
 import struct
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -153,7 +154,7 @@ def test_photo_mask_and_box_agree(spec, orientation, listed):
     box = np.zeros((height, width), bool)
     box[top:bottom, left:right] = True
     assert box.any() and ((photo > 127) == box).all() and (mask == box * 7).all()
-    assert ("EXIF" in warnings) == (orientation != 1)
+    assert not warnings
 
 
 def test_a_photo_turns_if_its_mask_is_of_the_upright_view():
@@ -164,7 +165,10 @@ def test_a_photo_turns_if_its_mask_is_of_the_upright_view():
 
 @pytest.mark.parametrize(
     ("spec", "size", "box"),
-    [({"max_side": 16}, (16, 12), [8, 6, 7, 5]), ({"resize": [12, 12], "crop": "center"}, (12, 12), [6, 6, 6, 5])],
+    [
+        ({"max_side": 16}, (16, 12), [8, 6, 7, 5]),
+        ({"resize": [12, 12], "crop": "center", "boxes": {"objects/bbox": "xywh"}}, (12, 12), [6, 6, 6, 5]),
+    ],
 )
 def test_hugging_face_boxes_follow(spec, size, box):
     import datasets
@@ -175,18 +179,25 @@ def test_hugging_face_boxes_follow(spec, size, box):
     tfrebuild.rebuild({"input": "in.parquet", "images": {"image": spec}, "output": {"path": "o", "format": "parquet"}})
     (row,) = pq.read_table("o/data").to_pylist()
     objects = row.get("objects") or {name: row[f"objects/{name}"] for name in objects}
-    assert ((row["width"], row["height"]), objects) == (size, {"bbox": [box], "area": [35]})
+    assert ((row["width"], row["height"]), objects) == (size, {"bbox": [box], "area": [box[2] * box[3]]})
 
 
-def test_tfds_boxes_follow_a_crop_and_others_are_warned_of():
-    record = {"image": image(size=(64, 32)), "objects/bbox": [0.0, 0.25, 0.5, 0.5], "landmarks": [9, 9]}
-    record |= {"depth": image(size=(64, 32)), "width": 3, "height": 180}
+def test_what_cannot_be_moved_stops_the_run_unless_it_is_dropped_or_left_on_purpose():
+    record = {"image": image(size=(64, 32)), "bbox": [20, 0, 40, 8], "landmarks": [9, 9], "depth": image(size=(64, 32))}
     spec = {"resize": [8, 8], "crop": "center"}
-    result, warnings = edited(record, {"image": spec})
-    assert (result["objects/bbox"], result["landmarks"], result["height"]) == ([0, 0, 0.5, 0.5], [9, 9], 180)
-    assert all(name in warnings for name in ("'landmarks'", "'depth'", "'height'"))
+    with pytest.raises(tfrebuild.DataError, match=r"in, record 0.*images.image: 'depth' has the same size"):
+        edited(record, {"image": spec})
+    result, _ = edited(record, {"image": spec | {"boxes": {"bbox": "xyxy"}}}, columns={"drop": ["depth", "landmarks"]})
+    assert result["bbox"] == [1, 0, 6, 2]
     result, warnings = edited(record, {"image": spec | {"companions": False}})
-    assert (result["objects/bbox"], warnings) == (record["objects/bbox"], "")
+    assert (result["bbox"], warnings) == (record["bbox"], "")
+
+
+def test_a_mask_from_a_file_follows_its_photo():
+    Path("mask.png").write_bytes(image(size=(24, 16), kind="PNG"))
+    derive = {"mask": {"file": "name"}}
+    result, _ = edited({"image": image(), "name": "mask.png"}, {"image": {"resize": [4, 4]}}, derive=derive)
+    assert opened(result["mask"]).size == (4, 4)
 
 
 def test_each_record_has_its_own_unit():
@@ -214,7 +225,7 @@ def test_a_records_bytes_do_not_depend_on_its_neighbours():
 
 def test_facts_are_the_photos():
     record = {"photo": image(), "mask": image(kind="PNG"), "image/height": 16, "image/format": "jpg"}
-    result, _ = edited(record, {"mask": {"resize": [8, 8]}})
+    result, _ = edited(record, {"mask": {"resize": [8, 8], "companions": False}})
     assert (result["image/height"], result["image/format"]) == (16, b"jpg")
     result, _ = edited(record, {"mask": {"resize": [8, 8]}, "photo": {"resize": [4, 4], "format": "webp"}})
     assert (result["image/height"], result["image/format"]) == (4, b"webp")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tfrebuild.core import limits
-from tfrebuild.core.config.base import Count, Section, check
+from tfrebuild.core.config.base import Count, Name, Section, check
 
 
 class ImageEdit(Section):
@@ -20,6 +20,8 @@ class ImageEdit(Section):
     crop: Literal["center"] | None = None
     frames: Literal["first"] | None = None
     pixels: Literal["float32"] | None = None  # The four channels of a PNG are the bytes of one float, as in TFDS.
+    boxes: dict[Name, Literal["xyxy", "xywh", "yxyx", "cxcywh"]] | None = None  # how each such feature is laid out
+    orientation: Literal["stored", "upright"] | None = None  # the view that masks and coordinates describe
     companions: bool | None = None  # False leaves masks and boxes to the config's other steps.
 
     @model_validator(mode="after")
@@ -28,6 +30,7 @@ class ImageEdit(Section):
         check(not (self.quality and self.format == "png"), "png is lossless, and has no quality")
         check(not self.crop or bool(self.resize), "crop needs resize, which says what shape to cut out")
         check((self.mode, self.format) != ("grey", "webp"), "webp has no grey mode; use png or jpeg")
+        check(self.companions is not False or not self.boxes, "boxes are not moved with `companions: false`")
         pixels = self.resize[0] * self.resize[1] if self.resize else 0
         check(pixels <= limits.IMAGE_PIXELS, f"the limit is {limits.IMAGE_PIXELS:,} pixels")
         return self

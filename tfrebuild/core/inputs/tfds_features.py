@@ -100,6 +100,12 @@ def with_described_pixels(specs: dict[str, ImageEdit], tree: Node | None) -> dic
     return specs
 
 
+def described_boxes(tree: Node | None) -> dict[str, str]:
+    boxes = [leaf for leaf in leaves(tree) if leaf.node["pythonClassName"].endswith(".BBoxFeature")] if tree else []
+    formats = {leaf.key: str(leaf.node.get("boundingBox", {}).get("bboxFormat") or "YXYX") for leaf in boxes}
+    return {key: name.lower().removeprefix("rel_") for key, name in formats.items()}
+
+
 def read_tree(data: bytes) -> Node | None:
     """None if it is another tool's file. Raises ValueError if it is damaged."""
     tree = json.loads(data)

@@ -13,7 +13,7 @@ from tfrebuild.core import limits
 from tfrebuild.core.config.base import Path, Section, TextForm
 from tfrebuild.core.config.model import RAW_DTYPES
 from tfrebuild.core.edits.columns import column_of, records_of_values, take_cells
-from tfrebuild.core.errors import ConfigError, RowError
+from tfrebuild.core.errors import ConfigError, DamageError, RowError
 from tfrebuild.core.formats.batch import Damage
 from tfrebuild.core.formats.raw.npy_files import MAGIC, loaded
 from tfrebuild.core.formats.raw.whole_files import for_each_path, normalised, read_files
@@ -144,6 +144,9 @@ class FromFile(Derivation):
             offset = place.offset or 0
             damage = Damage(place.path, place.record, offset, offset + 1, cause, 1, True, unit=place.unit)
             if not self._skips_damage:
-                raise damage.error()
+                remedy = (
+                    "Restore it; or keep such records with `missing: keep`, or drop them with `input.on_damage: skip`"
+                )
+                raise DamageError(f"{cause}.\n{remedy}.", place)
             batch.stats.damage.append(damage)
         batch.drop(np.isin(batch.rows, list(missing)), "damaged")

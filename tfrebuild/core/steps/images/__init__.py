@@ -1,6 +1,6 @@
 """`images`: resizes and re-encodes images. `editing.py` does it for one."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,13 +8,15 @@ import numpy as np
 
 from tfrebuild.core.config.base import Name
 from tfrebuild.core.config.images import ImageEdit
+from tfrebuild.core.config.mentions import mentioned_by
+from tfrebuild.core.config.model import Config
 from tfrebuild.core.edits.columns import records_of_values, take_records
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import Place, rows_of
 from tfrebuild.core.formats.batch import Damage
 from tfrebuild.core.formats.image_files import why_undecodable
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.inputs.tfds_features import with_described_pixels
+from tfrebuild.core.inputs.tfds_features import described_boxes, with_described_pixels
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import RecordStep, Select, Setup, Step
@@ -45,18 +47,24 @@ class Images(RecordStep):
         return True
 
     def prepare(self, setup: Setup, types: Types) -> None:
-        self.spec = with_described_pixels(self.spec, setup.source.dataset.sidecars.tfds_features)
+        tree = setup.source.dataset.sidecars.tfds_features
+        self.spec = with_described_pixels(self.spec, tree)
+        self._described_boxes = described_boxes(tree)
 
     def bind(self, types: Types) -> None:
         self._skips_damage = types.config.skips_damage
-        types.reads += [(self.where, name) for name in self.spec if name not in types.pending]
+        declared = {name: layout for spec in self.spec.values() for name, layout in (spec.boxes or {}).items()}
+        types.reads += [(self.where, name) for name in (*self.spec, *declared) if name not in types.pending]
+        self._layouts = {name: it for name, it in self._described_boxes.items() if types.of(name).origin == name}
+        self._layouts |= declared
         if types.exact:
             self._fields = types.fields()
+            self._unseen = _dropped_unread(self._fields.by_label(), types.config)
         for name in self.spec:
             types.features[name] = replace(types.of(name), untouched=False)
 
     def identity(self) -> object:
-        return [field.without_statistics() for field in self._fields.fields]
+        return [field.without_statistics() for field in self._fields.fields], self._layouts, sorted(self._unseen)
 
     def apply(self, batch: WorkingBatch) -> Iterator[WorkingBatch]:
         rows, records, undecoded = batch.rows, batch.records(), np.zeros(len(batch.rows), bool)
@@ -71,7 +79,16 @@ class Images(RecordStep):
                 batch.stats.damage.append(damage)
 
         with rows_of(rows):
-            edited = with_images_edited(records, specs, self._fields, on_damage, batch.check, batch.stats.warnings.add)
+            edited = with_images_edited(
+                records,
+                specs,
+                self._fields,
+                self._layouts,
+                self._unseen,
+                on_damage,
+                batch.check,
+                batch.stats.warnings.add,
+            )
         batch.drop(undecoded, "damaged")
         yield batch.rewritten(edited.select(~undecoded), batch.rows)
 
@@ -104,6 +121,15 @@ class DropUndecodable(RecordStep):
                     cause = f"the image in {name!r} does not decode: {cause}"
                     batch.stats.damage.append(_damage(batch.place(row), cause, int(batch.view.batch.sizes[row])))
             batch.drop(is_damaged, "damaged")
+
+
+def _dropped_unread(labels: Collection[str], config: Config) -> frozenset[str]:
+    """What no step reads and no output holds does no harm if it goes stale."""
+    if config.specs("map") or any(each.rename for each in config.specs("columns") if each is not config.columns):
+        return frozenset()
+    columns = config.columns.opened(labels)
+    dropped = {label for label in labels if not columns.keeps(label)}
+    return frozenset(dropped - mentioned_by(dropped, (step for step in config.steps if step.name != "columns")))
 
 
 def _damage(place: Place, cause: str, size: int) -> Damage:

@@ -13,6 +13,7 @@ _WRITTEN = {"JPEG": "jpeg", "MPO": "jpeg", "PNG": "png", "WEBP": "webp"}  # Anyt
 _LONGEST_SIDE = {"jpeg": 65_500, "webp": 16_383}
 _MODES = {"rgb": ("RGB",), "grey": ("L", "I;16")}
 _QUALITY = 90
+_MOST_CLASSES = 64  # in one picture; a grey photo has more shades
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -88,10 +89,20 @@ class Original:
         # Pillow turns a TIFF as it reads it, so there is nothing left to turn.
         self.was_turned = self._image.format == "TIFF" and tag != 1
         self.orientation = 1 if self.was_turned else tag
+        self.stored = self.size[::-1] if self.was_turned and tag > 4 else self.size
 
     @property
     def upright(self) -> Size:
         return self.size[::-1] if self.orientation > 4 else self.size
+
+    def shows_classes(self, by_colours: bool) -> bool:
+        """Whether it has a palette; or, `by_colours`, whether it is lossless and has as few colours as a mask."""
+        if self._image.mode == "P" or not by_colours or self._image.format in ("JPEG", "MPO"):
+            return bool(self._image.mode == "P")
+        most = min(_MOST_CLASSES, self.size[0] * self.size[1] // 4)
+        with decoding():
+            image = opened(self.data)  # Decoding the one that is kept would hide what `require_whole` looks for.
+            return (image.convert("I") if image.mode.startswith("I;") else image).getcolors(most) is not None
 
     def edited(self, spec: ImageEdit, turns: bool, is_mask: bool, warn: Callable[[str], None]) -> Picture:
         """This can be called once. An image that is not turned keeps its orientation tag."""

@@ -23,44 +23,57 @@ from tfrebuild.core.edits.columns import (
 )
 from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.formats.image_files import Refused, Size, Undecodable
+from tfrebuild.core.formats.image_files import Refused, Undecodable
 from tfrebuild.core.schema.carrying import packed, unpacked
 from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.stats import FeatureId
-from tfrebuild.core.steps.images.companions import Companions, is_mask
-from tfrebuild.core.steps.images.coordinates import moved_coordinates
+from tfrebuild.core.steps.images.companions import Companions, is_layer, is_mask, is_photo
+from tfrebuild.core.steps.images.coordinates import LEAVE, Mover
 from tfrebuild.core.steps.images.editing import Frame, Original, Picture
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
+
+_OF_POINTS = ("visibility", "num")
+_SAY_VIEW = "Set `orientation` to `stored` or `upright`, or set `companions: false`."
 
 
 def with_images_edited(
     batch: Batch,
     specs: dict[str, ImageEdit],
     fields: Fields,
+    layouts: dict[str, str],
+    unseen: frozenset[str],
     on_damage: Callable[[int, str], None],
     check: Callable[[], None],
     warn: Callable[[str], None],
 ) -> Batch:
     """`on_damage` hears of each row with an image that does not decode, and may raise. So may `check`.
 
+    `layouts` are those of the boxes that have a known one, and `unseen` the features that are dropped unread.
     `warn` may hear the same sentence many times.
     """
     known = fields.by_label()
     for name in specs:
         if known[name].kind not in ("bytes", None):
             raise DataError(f"images: {name!r} holds {known[name].kind} values, not encoded images.")
-    found = Companions.find(specs, known)
+    found = Companions.find(specs, known, layouts)
+    for name in layouts:
+        if name in known and known[name].kind == "bytes":
+            raise DataError(f"images: {name!r} holds text or bytes, not boxes.\nMake numbers of it in `derive`.")
+    points = [
+        label[:-1] + name for label, role in found.coordinates.items() if role == "point x" for name in _OF_POINTS
+    ]
     facts = (label for own in found.facts.values() for label in own.values())
-    labels = list(dict.fromkeys([*found.images, *facts, *found.bare, *found.coordinates]))
+    labels = list(dict.fromkeys([*found.images, *facts, *found.bare, *found.coordinates, *found.layers]))
+    labels += [label for label in points if label in known and label not in labels]
     stored = zip(labels, decoded(batch, [known[label].id for label in labels]), strict=True)
     columns = {label: unpacked(column, known[label].carried) for label, column in stored}
-    editor = _Editor(specs, found, columns, len(batch), warn)
+    editor = _Editor(specs, found, columns, len(batch), unseen, warn)
     for row in range(len(batch)):
         check()
         editor.edit(row, on_damage)
-    changed = editor.changed()
+    changed = editor.changed(layouts)
     always = {*specs, *(label for name in specs for label in found.facts[name].values())}
     rows = [
         np.ones(len(batch), bool) if label in always else _rows_that_differ(columns[label], column)
@@ -103,25 +116,29 @@ class _Editor:
         found: Companions,
         columns: dict[str, Column],
         rows: int,
+        unseen: frozenset[str],
         warn: Callable[[str], None],
     ) -> None:
-        self._found, self._columns, self._warn = found, columns, warn
-        self._specs = {
-            label: spec.model_copy(update={"filter": "nearest"}) if is_mask(label) and not spec.filter else spec
-            for label, spec in specs.items()
-        }
+        self._specs = specs
+        self._found = found
+        self._columns = columns
+        self._unseen = unseen
+        self._warn = warn
         self._leads = found.photo in specs and specs[found.photo].companions is not False
         self._followers = [label for label in found.masks if self._leads and label not in specs]
         self._stored = {label: (columns[label].flat("bytes"), value_offsets(columns[label])) for label in found.images}
         self._pictures: dict[str, list[Picture]] = {label: [] for label in (*specs, *self._followers)}
         self._frames = np.zeros((rows, len(Frame._fields)), np.int64)  # of the photo, where it moves
+        self._sizes_differ = np.zeros(rows, bool)  # of the images that the record's coordinates may describe
+        self._size_is_other = np.zeros(rows, bool)  # than the record says, so its pixels may be of another copy
+        self._view_is_unknown = np.zeros(rows, bool)
         self._bare_is_true = np.zeros(rows, bool)
         self._has_coordinates = np.zeros(rows, bool)
         for label in found.coordinates:
             self._has_coordinates |= np.diff(value_offsets(columns[label])) > 0
         self._said, self._bare = (
-            np.column_stack([_first_numbers(columns.get(own.get(side, "")), rows) for side in ("width", "height")])
-            for own in (found.bare | found.facts.get(found.photo or "", {}), found.bare)
+            np.column_stack([_first_numbers(columns.get(names.get(side, "")), rows) for side in ("width", "height")])
+            for names in (found.bare | found.facts.get(found.photo or "", {}), found.bare)
         )
 
     def edit(self, row: int, on_damage: Callable[[int, str], None]) -> None:
@@ -133,16 +150,19 @@ class _Editor:
             for label, values in stored.items():
                 with suppress(*() if label in self._specs else (Undecodable, Refused)):
                     originals[label] = list(map(Original, values))
+            label = self._found.photo or label
             turns = self._turns(row, originals)
             for label, spec in self._specs.items():
                 own_turns = turns or label not in (self._found.photo, *self._found.masks)
-                warn = partial(self._warn_of, label)
-                made[label] = [each.edited(spec, own_turns, is_mask(label), warn) for each in originals[label]]
-            frame = self._lead(row, originals, made)
-            for label in self._followers:
-                if stored[label] and (followed := self._followed(label, originals[label], frame, turns)):
-                    made[label] = followed
-            self._warn_of_parted(originals, made)
+                made[label] = [self._edited(label, each, spec, own_turns) for each in originals[label]]
+            label = self._found.photo if self._found.photo in self._specs else label
+            frames = self._lead(row, originals, made)
+            for follower in self._followers:
+                if originals[follower] and (followed := self._followed(follower, originals[follower], frames, turns)):
+                    made[follower] = followed
+            self._require_no_layer(row, frames, {name: stored[name] for name in stored if not originals[name]})
+            for label in self._specs:
+                self._require_in_line(label, originals, made, turns)
         except Refused as error:
             raise RowError(row, f"images.{label}: {error}") from None
         except Undecodable as error:
@@ -150,8 +170,17 @@ class _Editor:
         for label, pictures in made.items():
             self._pictures[label] += pictures
 
+    def _edited(self, label: str, original: Original, spec: ImageEdit, turns: bool) -> Picture:
+        """Between two classes there is no third, so a picture of classes is never interpolated unasked."""
+        is_asked = spec.filter or spec.mode or spec.format in ("jpeg", "webp") or spec.pixels
+        may_be_mask = is_layer(label) or not (is_photo(label) or label == self._found.photo)
+        has_classes = is_mask(label) or (not is_asked and original.shows_classes(may_be_mask))
+        if has_classes and not spec.filter:
+            spec = spec.model_copy(update={"filter": "nearest"})
+        return original.edited(spec, turns, has_classes, partial(self._warn_of, label))
+
     def _warn_of(self, label: str | None, message: str) -> None:
-        self._warn(f"images.{label}: {message}" if label in self._specs else f"images: {message}")
+        self._warn(f"images.{label}: {message}")
 
     def _turns(self, row: int, originals: dict[str, list[Original]]) -> bool:
         """TensorFlow ignores an orientation and `datasets` applies it, so annotations may be of either view."""
@@ -160,71 +189,89 @@ class _Editor:
         masks = [mask for label in found.masks for mask in originals[label]]
         if not self._leads:
             return found.photo in self._specs or not photos
-        annotated = self._has_coordinates[row]
-        if any(each.was_turned for each in photos) and (annotated or not all(mask.was_turned for mask in masks)):
-            self._warn_of(found.photo, "TIFFs with masks or boxes were turned upright; check that those still fit")
-        photo = next((each for each in photos if each.orientation != 1), None)
-        if photo is None or not (annotated or any(mask.orientation != photo.orientation for mask in masks)):
+        photo = next((each for each in photos if each.orientation != 1 or each.was_turned), None)
+        if photo is None:
             return True
-        sizes = [mask.size for mask in masks] or [tuple(self._said[row])]
-        if photo.upright != photo.size and all(size == photo.upright for size in sizes):
+        is_alike = all((mask.orientation, mask.was_turned) == (photo.orientation, photo.was_turned) for mask in masks)
+        if is_alike and not self._has_coordinates[row]:
             return True
-        self._warn_of(
-            found.photo,
-            "images with masks or boxes were not turned by their EXIF orientation, and keep that tag; "
-            "sizes and boxes are taken to describe the stored pixels",
-        )
-        return False
+        view = self._specs[found.photo or ""].orientation
+        sizes = {mask.size for mask in masks} if not is_alike else {tuple(self._said[row])}
+        if not view and photo.upright != photo.stored:
+            view = "upright" if sizes == {photo.upright} else "stored" if sizes == {photo.stored} else None
+        if photo.was_turned and view != "upright":
+            raise Refused(
+                "a TIFF is turned by its orientation as it is read, and its masks or boxes may be of the stored pixels."
+                "\nSet `orientation: upright` if they are not, or set `companions: false`."
+            )
+        # Without a turn the photo keeps its tag, so each reader sees what it saw before.
+        self._view_is_unknown[row] = view is None and photo.orientation > 4
+        return view == "upright"
 
-    def _lead(self, row: int, originals: dict[str, list[Original]], made: dict[str, list[Picture]]) -> Frame:
-        """The frame that the photo's companions follow."""
+    def _lead(self, row: int, originals: dict[str, list[Original]], made: dict[str, list[Picture]]) -> list[Frame]:
+        """The frames that companions follow: one for each of the photo's images."""
         label = self._found.photo
         if label is None:
-            frames = [picture.frame for own in made.values() for picture in own if picture.frame.moves]
-            self._frames[row] = frames[0] if frames else 0  # Coordinates are then only warned of.
-            return Frame()
-        if not self._leads or not made[label]:
-            return Frame()
-        frame, photo = made[label][0].frame, originals[label][0]
-        self._bare_is_true[row] = tuple(self._bare[row]) in (photo.size, photo.upright)
-        if frame.moves and self._bare[row].all() and not self._bare_is_true[row]:
-            self._warn_of(label, "'width' and 'height' were left as they are where they were not the image's own")
-        if any(picture.frame != frame for picture in made[label]):
-            if self._has_coordinates[row] or self._followers:
-                self._warn_of(label, "masks and boxes were left as they are where a record's images differ in size")
-            return Frame()
-        self._frames[row] = frame if frame.moves else 0
-        return frame
+            leading = [name for name, spec in self._specs.items() if spec.companions is not False]
+            frames = [picture.frame for name in leading for picture in made[name]]
+        elif self._leads and made[label]:
+            frames = [picture.frame for picture in made[label]]
+            photo = originals[label][0]
+            self._bare_is_true[row] = tuple(self._bare[row]) in (photo.stored, photo.upright)
+            said = tuple(self._said[row])
+            self._size_is_other[row] = all(said) and said not in (photo.stored, photo.upright)
+        else:
+            return []
+        if moving := [frame for frame in frames if frame.moves]:
+            self._frames[row] = max(moving, key=lambda frame: frame.crops)
+            self._sizes_differ[row] = label is None or len(set(frames)) > 1
+        return frames
 
-    def _followed(self, label: str, masks: list[Original], frame: Frame, turns: bool) -> list[Picture]:
+    def _followed(self, label: str, masks: list[Original], frames: list[Frame], turns: bool) -> list[Picture]:
         """Empty if the masks stay as they are."""
-        photo = self._found.photo
-        sizes: set[Size] = {mask.upright if turns else mask.size for mask in masks}
-        if not frame.width or not (frame.moves or (turns and any(mask.orientation != 1 for mask in masks))):
+        is_turned = turns and any(mask.orientation != 1 for mask in masks)
+        if not frames or not (is_turned or any(frame.moves for frame in frames)):
             return []
-        if sizes != {frame.old}:
-            self._warn_of(photo, f"{label!r} was left as it is where it is no image of the same size")
-            return []
-        spec = ImageEdit(resize=frame.new[::-1], crop="center" if frame.crops else None, filter="nearest")
-        return [mask.edited(spec, turns, True, partial(self._warn_of, photo)) for mask in masks]
+        frames = frames[:1] * len(masks) if len(set(frames)) == 1 else frames
+        if [mask.upright if turns else mask.size for mask in masks] != [frame.old for frame in frames]:
+            if label in self._unseen:
+                return []
+            raise Refused(f"the mask {label!r} does not have the size of its image.\nList it under `images`, {LEAVE}.")
+        warn = partial(self._warn_of, self._found.photo)
+        return [mask.edited(_following(frame), turns, True, warn) for mask, frame in zip(masks, frames, strict=True)]
 
-    def _warn_of_parted(self, originals: dict[str, list[Original]], made: dict[str, list[Picture]]) -> None:
+    def _require_no_layer(self, row: int, frames: list[Frame], undecoded: dict[str, list[bytes]]) -> None:
+        """A mask or a depth map that is stored as an array has a number, or more, for each of the photo's pixels."""
+        sizes = {label: sum(map(len, values)) for label, values in undecoded.items() if not is_photo(label)}
+        for label in self._found.layers:
+            column = self._columns[label]
+            first, end = value_offsets(column)[row : row + 2].tolist()
+            is_packed = column.kind == "bytes"
+            sizes[label] = sum(map(len, column.flat("bytes")[first:end].to_pylist())) if is_packed else end - first
+        for frame in (frame for frame in frames if frame.moves):
+            for label, size in sizes.items():
+                if size >= frame.old_width * frame.old_height and is_layer(label) and label not in self._unseen:
+                    raise Refused(f"{label!r} seems to hold a value for each pixel.\nResize it in `map`, {LEAVE}.")
+
+    def _require_in_line(
+        self, label: str, originals: dict[str, list[Original]], made: dict[str, list[Picture]], turns: bool
+    ) -> None:
         """Images of one size may well lie on top of each other."""
-        places = {}
-        for label, own in originals.items():
-            if own:
-                frame = made[label][0].frame if label in made else Frame()
-                places[label] = own[0].size, frame if frame.width else Frame.of(own[0].size, ImageEdit())
-        for label, spec in self._specs.items():
-            for other, (size, frame) in places.items() if label in places and spec.companions is not False else ():
-                if (
-                    size == places[label][0]
-                    and frame != places[label][1]
-                    and (other not in self._specs or label < other)
-                ):
-                    self._warn_of(label, f"{other!r} had the same size, and no longer lines up with it")
+        if not made[label] or self._specs[label].companions is False:
+            return
+        size, frame = originals[label][0].size, made[label][0].frame
+        is_turned = turns and originals[label][0].orientation != 1
+        for other, images in originals.items():
+            if not images or images[0].size != size or other in self._unseen:
+                continue
+            theirs = made[other][0].frame if other in made else Frame()
+            if other in self._specs:  # The config gives each its size, but a mask must still show the same part.
+                if label == self._found.photo and other in self._found.masks and theirs[:6] != frame[:6]:
+                    raise Refused(f"{other!r} is cropped otherwise.\nCrop both alike, or set `companions: false`.")
+            elif (frame.moves or is_turned) and theirs != frame:
+                raise Refused(f"{other!r} has the same size, and would no longer line up.\nList it too, {LEAVE}.")
 
-    def changed(self) -> dict[str, Column]:
+    def changed(self, layouts: dict[str, str]) -> dict[str, Column]:
         found, columns = self._found, self._columns
         changed = {}
         for label, pictures in self._pictures.items():
@@ -235,9 +282,26 @@ class _Editor:
                 changed[name] = _kept_true(columns[name], fact, pictures, images, np.ones(len(self._frames), bool))
             for fact in found.bare if label == found.photo else ():
                 changed[fact] = _kept_true(columns[fact], fact, pictures, images, self._bare_is_true)
-        coordinates = {label: columns[label] for label in found.coordinates}
-        warn = partial(self._warn_of, found.photo)
-        return changed | moved_coordinates(coordinates, found.coordinates, self._frames, warn)
+        try:
+            return changed | self._moved_coordinates(layouts)
+        except RowError as error:
+            raise RowError(error.row, f"images.{found.photo or min(self._specs)}: {error.message}") from None
+
+    def _moved_coordinates(self, layouts: dict[str, str]) -> dict[str, Column]:
+        mover = Mover(self._columns, self._found.coordinates, self._frames)
+        mover.refuse(
+            self._sizes_differ, "may describe any of the record's images, which do not move alike", self._unseen
+        )
+        other_size = "counts pixels, and the record's width and height are not those of its photo"
+        mover.refuse(self._size_is_other, other_size, self._unseen, only_pixels=True)
+        if (is_unclear := self._view_is_unknown & mover.depend_on_axes()).any():
+            problem = "the photo has an EXIF orientation, and its coordinates may be of either view"
+            raise RowError(int(is_unclear.argmax()), f"{problem}.\n{_SAY_VIEW}")
+        return mover.moved(layouts, self._unseen)
+
+
+def _following(frame: Frame) -> ImageEdit:
+    return ImageEdit(resize=frame.new[::-1], crop="center" if frame.crops else None, filter="nearest")
 
 
 def _first_numbers(column: Column | None, rows: int) -> Array:

@@ -59,10 +59,8 @@ def storable(image: Any, kind: str, spec: ImageEdit, warn: Callable[[str], None]
         image, kind = _storable_numbers(image, kind, spec, warn)
         if _is_wide(image):
             return image, kind
-    if image.mode == "P" and kind == "png" and not spec.mode:
-        if spec.filter == "nearest":
-            return image, kind
-        warn("images with a palette became RGB; `filter: nearest` keeps their indexes, and `mode: rgb` asks for this")
+    if image.mode == "P" and kind == "png" and not spec.mode and spec.filter == "nearest":
+        return image, kind
     if image.mode == "CMYK":
         image = _from_cmyk(image, spec, warn)
     grey = spec.mode == "grey" if spec.mode else image.mode in ("1", "L", "LA")
