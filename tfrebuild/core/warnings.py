@@ -55,9 +55,9 @@ def images_without_annotations(paths: Sequence[str]) -> str:
     return f"{counted(len(paths), 'image')} without an annotation file, and so without objects: {listed(paths, 3)}"
 
 
-def objects_without_outlines(count: int) -> str:
+def objects_without_outlines() -> str:
     """No pixel of theirs is marked, and none is made up."""
-    return f"{counted(count, 'object')} without a segmentation, and so with an empty mask"
+    return "some objects have no segmentation, so their masks are empty"
 
 
 def split_repeats_train(split: str, path: str) -> str:

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.errors import DataError, counted
+from tfrebuild.core.errors import DataError, counted, listed
 from tfrebuild.core.inputs.doubts import object_of_records
 from tfrebuild.core.inputs.layouts import layout_titles
 from tfrebuild.core.inputs.source import Source
@@ -94,7 +94,9 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
         lines.append(f"  {option}: {json.dumps(getattr(config.input, option), ensure_ascii=False)}")
     if inspected.source.dataset.unaccounted and not config.input.format:
         kind = inspected.source.dataset.files[0].format
-        lines.append(f"  # format: {kind}  # to do without the other files, at which `tfrebuild plan` stops")
+        others = listed(map(os.path.basename, sorted(inspected.source.dataset.unaccounted)), 3)
+        # A layout says which files are the records. Without one, only the user can.
+        lines.append(f"  {'' if layouts else '# '}format: {kind}  # which leaves out {others}")
     lines += ["  on_damage: skip"] * config.skips_damage
     if not schema.foreign:
         lines += _types(schema, inspected.source) + _steps(schema, inspected.source, key)

@@ -80,7 +80,7 @@ def test_masks_in_some_splits_and_splits_below_the_masks():
     assert [record["mask"] for record in tfrebuild.records("out", split="test")] == [None]
     shutil.rmtree("in")
     images(*(f"{kind}/{split}/a.png" for kind in ("images", "masks") for split in ("train", "val")))
-    assert [sizes(row) for row in tfrebuild.records("in", split="validation")] == [{"image": (2, 9), "mask": (4, 9)}]
+    assert [row["mask"] for row in tfrebuild.records("in", split="validation")] == [image(size=(4, 9))]
     manifest = tfrebuild.rebuild(
         {"input": {"splits": {"train": "in/*/train", "validation": "in/*/val"}}, "output": "other"}
     )

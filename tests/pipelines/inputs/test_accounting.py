@@ -78,7 +78,7 @@ def test_harmless_files_stop_nothing():
         assert len(list(tfrebuild.records(folder))) == 1
 
 
-@pytest.mark.parametrize("name", ["cat/1.txt", "cat/1.xmp", "_other/2.jpg", "lists/test.txt"])
+@pytest.mark.parametrize("name", ["cat/1.txt", "cat/1.xmp", "_other/2.jpg", "lists/test.txt", "cat/_annotations.csv"])
 def test_what_lies_beside_images_is_not_lost(name):
     images("in/cat/1.jpg", f"in/{name}")
     with pytest.raises(DataError, match="would be left out"):

@@ -22,6 +22,7 @@ _REMEDIES = {
     "closing quote": "Double each quote inside quotes (if the file quotes nothing, set `input.quoted: false`)",
     "never closed": "Close or remove the quote",
     "does not decode": "Replace the image",
+    "among the dataset's": "Restore the image (for COCO, `input.images` can name the folder)",
     "is not there": "Restore the file",
     "line ends inside": "Put each object on one line, or all of them into one array",
 }

@@ -130,7 +130,10 @@ def _classes(storage: Storage, coco: CocoFile, used: Arrow) -> tuple[Classes, Ar
     path = coco.file.path
     if "categories" not in coco.starts:
         if len(used):
-            raise DataError(f"{path} has no list of `categories`.\nAdd it, with the id and the name of each class.")
+            raise DataError(
+                f"{path} has no list of `categories`.\nAdd it, with the id and the name of each class; or, to read "
+                "the annotations as they are, set `input.field: annotations`."
+            )
         return {}, np.empty(0, np.int64)
     read = JsonList(storage, coco.file, "categories", coco.starts["categories"]).columns(["id", "name"])
     ids = as_texts(read["id"])

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import ConfigError, DamageError, DataError, listed, nearest
+from tfrebuild.core.formats.detection.listing import Listed
 from tfrebuild.core.formats.files import Dataset, InputFile, split_order
 from tfrebuild.core.formats.format import Recognised
 from tfrebuild.core.formats.registry import format_named, recognise
@@ -68,7 +69,9 @@ class _Finder(Search):
         roots = [f"{claim.root or match.root}/" for match, claim in zip(matches, claims, strict=True)]
         root = posixpath.dirname(posixpath.commonprefix(roots))
         found = self._files(matches, claims, root)
-        self.left_out.within_entries.update(file.path for file in found if file.format == "media")
+        loose = [file.path for file in found if file.format == "media"]
+        _require_not_annotated(loose, claims)
+        self.left_out.within_entries.update(loose)
         claims.append(media.gathered(found, root, patterns, finds_splits=splits == "auto" and self.strict))
         entries = {entry.path: entry for claim in claims for entry in claim.entries}
         found = [*(file for file in found if file.format != "media"), *entries.values()]
@@ -191,6 +194,13 @@ class _Finder(Search):
             raise ConfigError("input.masks: the input has no COCO, VOC or YOLO annotations.\nRemove that key.")
         if self.section.images and "coco" not in self.dataset.layouts:
             raise ConfigError("input.images: the input has no COCO annotations.\nRemove that key.")
+
+
+def _require_not_annotated(images: list[str], claims: list[Claim]) -> None:
+    """Those that the input names beside their annotations would be there twice, once without their objects."""
+    listings = [entry.contents for claim in claims for entry in claim.entries if isinstance(entry.contents, Listed)]
+    if twice := {sample.image.path for listing in listings for sample in listing.samples}.intersection(images):
+        raise ConfigError(f"the input has both {min(twice)} and its annotations.\nName only the annotations.")
 
 
 def _in_order(files: list[FileInfo], order: list[str]) -> list[FileInfo]:

@@ -21,6 +21,7 @@ _HARMLESS = re.compile(
     r"pbtxt|textproto|proto|pb|spec|idx|index|tfindex|names|bed)",  # descriptions of records
     re.IGNORECASE,
 )
+ROBOFLOW_LABELS = re.compile(r"_(annotations|classes)\.")  # The underscore only sorts them before the images.
 BY_CONTENT = [each for each in all_formats() if each.name_pattern]
 SHARD = re.compile("|".join(["-[0-9]+-of-[0-9]+", *(each.name_pattern for each in BY_CONTENT)]), re.IGNORECASE)
 _TITLES = [each.title for each in all_formats() if each.name_pattern or each.suffixes]
@@ -38,4 +39,4 @@ def is_sidecar(name: str) -> bool:
 
 def is_harmless(path: str) -> bool:
     name = posixpath.basename(path)
-    return is_hidden(name) or _HARMLESS.fullmatch(name) is not None
+    return (is_hidden(name) and not ROBOFLOW_LABELS.match(name)) or _HARMLESS.fullmatch(name) is not None

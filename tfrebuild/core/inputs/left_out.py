@@ -15,7 +15,7 @@ from tfrebuild.core.formats.raw.media_kinds import kind_of
 from tfrebuild.core.formats.registry import recognise
 from tfrebuild.core.formats.sniff import HEAD_BYTES
 from tfrebuild.core.inputs.card import CARD, read_card
-from tfrebuild.core.inputs.file_names import is_harmless, is_hidden
+from tfrebuild.core.inputs.file_names import ROBOFLOW_LABELS, is_harmless, is_hidden
 from tfrebuild.core.inputs.manifest import MANIFEST, is_ours
 from tfrebuild.core.inputs.split_names import is_only_a_split, split_words
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, FileInfo, Storage, is_url, is_within, real, real_paths
@@ -33,6 +33,7 @@ _UNREAD_MEDIA = re.compile(
 _RAW_DATA = re.compile(r"\.(jsonl|ndjson|tar|tgz|csv|tsv|zip)(\.gz|\.zstd?)?$", re.IGNORECASE)
 _JSON_RECORDS = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|\{[^\n]*\}\s*\n\s*\{)")
 _ILLUSTRATIONS = re.compile(r"/(assets|docs?|figs|figures|plots)/[^/]*$", re.IGNORECASE)
+_DESCRIBES = re.compile(r"schema|label|class|categor|meta|stat|index|info|config|vocab|manifest")
 _FEW_FIGURES = 5
 _FILES_LOOKED_AT = 1_000  # in one hidden folder
 
@@ -110,27 +111,35 @@ class LeftOut:
                 self._dataset.warnings.append(warnings.other_formats_left_out(self._unread[paths[0]], paths))
             return
         stems = {posixpath.splitext(posixpath.basename(path))[0] for path in self.within_entries} if files else set()
+        described = {_without_suffixes(file.path) for file in self._dataset.files if not file.contents}
         # A picture among annotated images is one of them, however few there are.
         among_images = {posixpath.dirname(path) for path in read if kind_of(path)} if self._unlisted else set()
         figures = _figures([file.path for file in files if posixpath.dirname(file.path) not in among_images], read)
         for file in files:
-            if file.path not in figures and (what := self._suspicion(file, stems)):
+            if file.path not in figures and (what := self._suspicion(file, stems, described)):
                 self._dataset.unaccounted.setdefault(file.path, what)
 
-    def _suspicion(self, file: FileInfo, stems: set[str]) -> str | None:
-        """What the file is, if it may hold records. `stems` are those of the files that are one record each."""
+    def _suspicion(self, file: FileInfo, stems: set[str], described: set[str]) -> str | None:
+        """What the file is, if it may hold records.
+
+        `stems` are those of the files that are one record each, and `described` the paths of the others, unsuffixed.
+        """
         stem, suffix = posixpath.splitext(posixpath.basename(file.path).lower())
         if _UNREAD_MEDIA.search(suffix):
             return "an image or a sound in a format that tfrebuild does not read"
         if file.path in self._unlisted:
             return self._unread[file.path]
+        if ROBOFLOW_LABELS.match(stem + suffix):
+            return "the labels of the images beside it, which are no COCO annotations that can be read"
         if _RAW_DATA.search(file.path):
             return "in another format than the files beside it"
         if suffix not in (".txt", ".json"):
             return self._unread.get(file.path) and f"a file that may hold records ({self._unread[file.path]})"
         if posixpath.splitext(posixpath.basename(file.path))[0] in stems:
             return "named like a media file, whose caption or annotations it may hold"
-        if split_words(stem) and is_only_a_split(file.path):
+        if _DESCRIBES.search(stem):
+            return None
+        if split_words(stem) and is_only_a_split(file.path) and _without_suffixes(file.path) not in described:
             return "named like a split, whose records it may hold or list"
         if suffix == ".json" and _JSON_RECORDS.match(heads_of([file], self._storage, needed=False)[0]):
             return "JSON records, beside files of another format"
@@ -147,6 +156,11 @@ class LeftOut:
                 self.add_unaccounted(folder, "a folder of media files, which its underscore hides")
             elif _may_hold_records(folder, self._storage):
                 self._dataset.warnings.append(warnings.records_left_out("a hidden folder", [folder]))
+
+
+def _without_suffixes(path: str) -> str:
+    folder, name = posixpath.split(path)
+    return f"{folder}/{name.partition('.')[0]}"
 
 
 def _figures(paths: list[str], read: set[str]) -> set[str]:

@@ -154,6 +154,8 @@ def test_images_elsewhere_or_nowhere():
     photos("photos/a.jpg")
     coco("d/a.json", {"a.jpg": [{}]})
     assert read("d/a.json", images="photos") == {("train", "a.jpg"): [CAT]}
+    with pytest.raises(ConfigError, match="Name only the annotations"):
+        tfrebuild.records([shutil.copy("d/a.json", "photos/a.json"), "photos/a.jpg"])
     with pytest.raises(DataError, match="is not there"):
         list(tfrebuild.records("d/a.json"))
     assert len(list(tfrebuild.records({"files": "d/a.json", "field": "annotations"}))) == 1

@@ -33,8 +33,8 @@ IMAGE = "image/encoded"
 MASK = OBJECT + "mask"
 CLASS_MASK = "image/segmentation/class/encoded"
 _POINTS = {"x": pa.float32(), "y": pa.float32(), "visibility": pa.int64()}
-_BLOCK_BYTES = 4 << 20
-_BLOCK_IMAGES = 256
+_BLOCK_BYTES = 12 << 20
+_BLOCK_IMAGES = 512
 
 
 @dataclass
@@ -181,8 +181,8 @@ def _notes(first: InputFile, surveys: list[Survey], with_masks: bool) -> list[st
     notes = []
     if unread or leaves_masks:
         notes.append(warnings.annotations_unread(["segmentation", *unread] if leaves_masks else unread, leaves_masks))
-    if with_masks and (count := sum(survey.without_masks for survey in surveys)):
-        notes.append(warnings.objects_without_outlines(count))
+    if with_masks and any(survey.without_masks for survey in surveys):
+        notes.append(warnings.objects_without_outlines())
     if bare := [sample.image.path for survey in surveys for sample in survey.samples if not sample.annotation]:
         notes.append(warnings.images_without_annotations(bare))
     return notes

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from tfrebuild.core.formats.image_files import Refused, Size, Undecodable, decoding, opened, orientation_of, stored_size
 from tfrebuild.core.formats.raw.media_kinds import suffix_of
 
-_HEADER_BYTES = 1 << 17  # in which a JPEG has its EXIF
 _OPTIONS: dict[str, dict[str, int]] = {"jpeg": {"quality": 95, "subsampling": 0}, "webp": {"lossless": True}}
 
 
@@ -45,10 +44,20 @@ def _fits(said: Size, size: Size) -> bool:
 def _orientation(data: bytes, kind: str) -> int:
     """Pillow turns a TIFF as it reads it, and so does whatever reads one through Pillow."""
     if kind == "jpeg":
-        has_exif = data.find(b"Exif\0\0", 0, _HEADER_BYTES) >= 0
+        has_exif = _has_exif_segment(data)
     else:
         has_exif = (kind == "png" and b"eXIf" in data) or (kind == "webp" and b"EXIF" in data)
     return orientation_of(opened(data)) if has_exif else 1
+
+
+def _has_exif_segment(jpeg: bytes) -> bool:
+    """It is true where the segments before the pixels make no sense, so that Pillow decides."""
+    at = 2
+    while jpeg[at : at + 1] == b"\xff" and jpeg[at + 1 : at + 2] not in (b"\xe1", b"\xff"):
+        if jpeg[at + 1 : at + 2] == b"\xda":
+            return False
+        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])
+    return True
 
 
 def _turned(data: bytes, kind: str) -> bytes:

@@ -70,9 +70,9 @@ def partners(images: Iterable[str], annotations: Sequence[FileInfo]) -> dict[str
             raise ConfigError(f"{other.path} and {file.path} annotate the same image.\nRemove one, or use a glob.")
     places = {path: place_of(path) for path in images}
     found = {path: by_place[place] for path, place in places.items() if place in by_place}
-    taken = {file.path for file in found.values()}
+    matched_folders = {posixpath.dirname(file.path) for file in found.values()}
     spare = defaultdict(list)
-    for file in (file for file in annotations if file.path not in taken):
+    for file in (file for file in annotations if posixpath.dirname(file.path) not in matched_folders):
         spare[stem_of(file.path)].append(file)
     stems = Counter(stem for _, stem in places.values()) if spare else Counter()
     for path, (_, stem) in places.items():

@@ -21,10 +21,11 @@ from tfrebuild.core.inputs.patterns import Match, below, natural_order
 from tfrebuild.core.inputs.split_names import split_called, split_words
 from tfrebuild.storage.local import FileInfo, Storage, is_within
 
-_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
+_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{.*?"(info|licenses|images|annotations|categories)"', re.DOTALL)
+_SECOND_OBJECT = re.compile(rb"\}\s*\n\{")
 _USUAL_NAME = re.compile(r"(.*\.coco|(instances|person_keypoints)_.*)\.json", re.IGNORECASE)
 _OTHER_TASK = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info)_.*", re.IGNORECASE)
-_ANNOTATIONS_FOLDER = re.compile(r"ann|label|json", re.IGNORECASE)
+_ANNOTATIONS_FOLDER = re.compile(r"(coco[-_])?(ann(os?|ots?|s)?|annotations?([-_].*)?|labels?|jsons?)", re.IGNORECASE)
 _IMAGE_FIELDS = ("id", "file_name", "coco_url", "width", "height")
 _BOOKKEEPING = ("license", "flickr_url", "date_captured")
 _FEW_FILES = 256  # Where there are more JSON files, each is a record or describes one, unless its name says otherwise.
@@ -69,10 +70,17 @@ def _annotation_files(match: Match, search: Search) -> tuple[list[FileInfo], lis
         others = []
     files = sorted(set(files).difference(others), key=lambda file: natural_order(file.path))
     heads = heads_of(files, search.storage, needed=False)
-    return [file for file, head in zip(files, heads, strict=True) if _START.match(head)], others
+    is_told = bool(search.section.format)
+    return [file for file, head in zip(files, heads, strict=True) if is_told or _may_be_coco(file, head)], others
+
+
+def _may_be_coco(file: FileInfo, head: bytes) -> bool:
+    return bool(_START.match(head) or _USUAL_NAME.fullmatch(posixpath.basename(file.path)))
 
 
 def _read(file: FileInfo, storage: Storage) -> _Found | None:
+    if _is_json_lines(file, storage):
+        return None
     starts = starts_of_lists(storage, file, ("images", "annotations", "categories"))
     is_meant = _USUAL_NAME.fullmatch(posixpath.basename(file.path)) or "categories" in starts
     if not {"images", "annotations"} <= starts.keys():
@@ -95,6 +103,11 @@ def _read(file: FileInfo, storage: Storage) -> _Found | None:
     )
 
 
+def _is_json_lines(file: FileInfo, storage: Storage) -> bool:
+    """Such a file may be huge, and in a bucket the search for the lists would fetch all of it."""
+    return _SECOND_OBJECT.search(storage.read(file.path, 1 << 20)) is not None
+
+
 def _ends_object(file: FileInfo, storage: Storage) -> bool:
     with storage.open(file.path) as opened:
         opened.seek(max(0, file.size - 256))
@@ -110,7 +123,7 @@ def _images(match: Match, search: Search) -> dict[str, FileInfo]:
     if images := images_among(match.files):
         return images
     root = match.root
-    if _ANNOTATIONS_FOLDER.search(posixpath.basename(root)):
+    if _ANNOTATIONS_FOLDER.fullmatch(posixpath.basename(root)):
         root = posixpath.dirname(root)
     return images_among(files_below(root, search.storage))
 
