@@ -48,7 +48,23 @@ def kept(source: Path) -> np.ndarray:
 
 
 def copied(source: Path, out: Path, stdout: str) -> None:
-    require(all(filecmp.cmp(path, out / path.name, shallow=False) for path in source.iterdir()), "the copy differs")
+    files = (path for path in source.rglob("*") if path.is_file())
+    require(all(filecmp.cmp(path, out / path.relative_to(source), shallow=False) for path in files), "the copy differs")
+
+
+def has_every_box(source: Path, out: Path, stdout: str) -> None:
+    from pycocotools.coco import COCO
+
+    judge = COCO(next(source.glob("annotations/*.json")))
+    records = tf.data.TFRecordDataset(sorted(map(str, out.glob("data/*")))).as_numpy_iterator()
+    for record, (number, said) in zip(records, judge.imgs.items(), strict=True):
+        found, expected = tf.train.Example.FromString(record).features.feature, judge.imgToAnns[number]
+        photo = (source / "train2017" / said["file_name"]).read_bytes()
+        require(found["image/encoded"].bytes_list.value == [photo], "a photo differs")
+        labels = [each["category_id"] for each in expected]
+        require(found["image/object/class/label"].int64_list.value == labels, "the labels differ")
+        lefts = [each["bbox"][0] / said["width"] for each in expected]
+        require(np.allclose(found["image/object/bbox/xmin"].float_list.value, lefts), "the boxes differ")
 
 
 def balanced(

@@ -20,7 +20,7 @@ _LOOPBACK_UP = 'PATH="$PATH:/usr/sbin" ip link set lo up && exec "$@"'
 _ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", _LOOPBACK_UP, "sh"]
 _OTHERS = """
     gzip one-gzip parquet python-weight many-files growth dask engines edits resize diff load-batched torch start
-    csv jsonl csv-growth map map-batched group group-growth near near-growth tokenize chat
+    csv jsonl csv-growth map map-batched group group-growth near near-growth coco coco-annotations tokenize chat
 """
 
 
@@ -101,6 +101,12 @@ class Comparisons:
         command = [BIN / "tfrebuild", "convert", source, "--to", self.out, "--set", edit]
         ours = Contestant("tfrebuild", source, command, checks.resized)
         return [ours, self._peer("tf.data", "tfdata_resize", "photos", checks.resized)]
+
+    def coco(self) -> list[Contestant]:
+        return [self._copy("coco"), replace(self._from_raw("coco", "tfrecord"), check=checks.has_every_box)]
+
+    def coco_annotations(self) -> list[Contestant]:
+        return [replace(self._from_raw("coco-annotations", "tfrecord"), check=checks.has_every_box)]
 
     def parquet(self) -> list[Contestant]:
         ours = self._rebuild("tfrebuild", "tabular-parquet", "--set", "output.format=parquet")

@@ -59,6 +59,10 @@ class Data:
         elif raw := re.fullmatch(r"(csv|jsonl|chats)(-ten-times|-tenth)?", name):
             scale = self.scale * {None: 1, "-ten-times": 10, "-tenth": 0.1}[raw[2]]
             subprocess.run([sys.executable, HERE / "raw_workloads.py", raw[1], folder, str(scale)], check=True)
+        elif name in ("coco", "coco-annotations"):
+            photos, boxes, *tiny = (20_000, 150_000) if name == "coco" else (118_000, 860_000, "tiny")
+            counts = (str(round(count * self.scale)) for count in (photos, boxes))
+            subprocess.run([sys.executable, HERE / "coco_workload.py", folder, *counts, *tiny], check=True)
         elif name == "table":
             rows = (f"row{4 * row:09d},{row % 3}\n" for row in range(round(1_000_000 * self.scale)))
             (folder / "weights.csv").write_text("id,weight\n" + "".join(rows))

@@ -36,7 +36,7 @@ def anonymous_memory(process: int) -> list[int]:
 def warm(folder: Path) -> None:
     """Brings the files into the page cache."""
     buffer = bytearray(8 << 20)
-    for path in folder.iterdir():
+    for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass

@@ -100,15 +100,6 @@ def test_xrays(run, cli):
     assert isinstance(first["image"], Image.Image) and first["report"] == "Finding 0.\nNo effusion."
 
 
-def test_detection(run):
-    write(
-        "data/detection/a",
-        [example({"id": n, "image/object/class/label": [1, 1, 2] if n == 0 else [1]}) for n in range(90)],
-    )
-    run("detection")
-    assert counts("rebuilt/detection", "id") == {n: 3 if n == 0 else 1 for n in range(90)}
-
-
 def test_multilingual(run):
     for language, size in (("en", 500), ("de", 90), ("sw", 10)):
         write(

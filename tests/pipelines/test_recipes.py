@@ -1,5 +1,6 @@
 """The configs that start from raw files, or that cut and group records. Each also runs on Dask."""
 
+import io
 import json
 import random
 import runpy
@@ -16,10 +17,12 @@ import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
+from annotated import coco, photos
 from chats import judge_of, write_model
 from conftest import ROOT
 from distributed import LocalCluster
 from judges import column, data_files, example, image, manifest_of, read_corpus, read_split, value, write
+from PIL import Image
 
 tfds.core.utils.gcs_utils._is_gcs_disabled = True  # or it would look for the dataset in its bucket
 
@@ -73,6 +76,27 @@ def test_boxes(run):
         assert value(record, "image/object/class/label") == [1 + (row[1] == "dog") for row in own]
     assert 'id: 2\n  name: "dog"' in Path("rebuilt/boxes/vocabularies/label_map.pbtxt").read_text()
     assert '<span class="box"' in Path("rebuilt/boxes/report.html").read_text()
+
+
+def test_coco(run):
+    objects = {f"{n}.jpg": [{"iscrowd": 0}, {"category_id": 3, "iscrowd": int(n > 0)}] for n in range(40)}
+    photos(*(f"data/coco/train2017/{name}" for name in objects))
+    coco("data/coco/annotations/instances_train2017.json", objects)
+    run("coco")
+    records = read_split("rebuilt/coco")
+    assert Counter(str(value(record, "image/object/class/label")) for record in records) == {"1": 39, "[1, 3]": 2}
+
+
+def test_segmentation(cli):
+    shutil.copy(ROOT / "configs/segmentation.yaml", ".")
+    photos(*(f"data/roads/images/{n}.jpg" for n in range(5)))
+    Path("data/roads/masks").mkdir()
+    for n in range(5):
+        Image.fromarray(np.tile(np.uint8([0, 9]), (20, 20))).save(f"data/roads/masks/{n}.png")
+    cli("run", "segmentation.yaml")
+    (row,) = pq.read_table(next(Path("rebuilt/segmentation/data").glob("validation*"))).to_pylist()
+    mask = np.asarray(Image.open(io.BytesIO(row["mask"]["bytes"])))
+    assert (mask.shape, np.unique(mask).tolist()) == ((256, 256), [0, 9])
 
 
 def test_clicks(run):
