@@ -81,8 +81,8 @@ def test_other_spellings_and_forms(model):
 
 def test_a_template_of_ones_own_with_variables_and_the_date(model):
     Path("own.jinja").write_text("{{ strftime_now('%Y') ~ mood }}" + without_blocks(TEMPLATES["inst"]))
-    step = {"with": model, "template": "own.jinja", "variables": {"mood": "ok"}}
-    (row,) = run([{"messages": [*chat("one"), call() | {"content": "two"}]}], {"chat": step})["train"]
+    step = {"with": model, "tools": "tools", "template": "own.jinja", "variables": {"mood": "ok"}}
+    (row,) = run([{"messages": [*chat("one"), call() | {"content": "two"}], "tools": None}], {"chat": step})["train"]
     assert judge_of(model).decode(row["input_ids"]) == "2025ok<s>[INST] one [/INST] two </s>"
     assert any("leaves out tool calls" in warning for warning in manifest_of("out")["warnings"])
 
@@ -112,8 +112,8 @@ def test_the_manifest_says_how_to_pad_the_labels_wherever_they_go(model):
     steps = {"chat": {"with": model}}, {"columns": {"rename": {"labels": "y"}}}
     pack = {"pack": {"feature": ["input_ids", "y"], "length": 99, "whole": True}}
     assert padding("in.jsonl", *steps, pack, to="a", format="tfrecord") == {"y": -100}
-    assert padding("a", {"derive": {"y": "y[:5]", "n": "len(y)"}}, to="b") == {"y": -100}
-    assert padding("b/data/*", {"columns": {"rename": {"y": "z"}}}, to="c") == {"z": -100}
+    assert padding("a", {"derive": {"x": "y[1:]", "n": "len(y)"}}, to="b") == {"x": -100, "y": -100}
+    assert padding("b/data/*", {"columns": {"drop": ["x"], "rename": {"y": "z"}}}, to="c") == {"z": -100}
     assert padding("c", {"columns": {"drop": ["z"]}}, to="d") is None
 
 

@@ -21,6 +21,7 @@ class Values:
     replaces: "Values | None" = None  # the source that had the same label
     is_learnt: bool = False  # from other records
     is_code: bool = False  # they stand for the values that they replace, one for one
+    is_slice: bool = False  # they are some items of their first source
 
     def with_ancestors(self) -> set["Values"]:
         found = {self}
@@ -63,13 +64,18 @@ class Lineage:
         self._before.append(dict(self._now))
 
     def make(
-        self, labels: Iterable[str], reads: Iterable[str] | None, is_learnt: bool = False, is_code: bool = False
+        self,
+        labels: Iterable[str],
+        reads: Iterable[str] | None,
+        is_learnt: bool = False,
+        is_code: bool = False,
+        is_slice: bool = False,
     ) -> None:
         sources = tuple(self._read(reads, None))
         for label in labels:
             old = self.of(label)
             replaces = old if old in sources else None
-            self._now[label] = Values(label, len(self._before) - 1, sources, replaces, is_learnt, is_code)
+            self._now[label] = Values(label, len(self._before) - 1, sources, replaces, is_learnt, is_code, is_slice)
             self._made.append(self._now[label])
 
     def copy(self, old_by_new: Mapping[str, str]) -> None:

@@ -108,6 +108,8 @@ class Chat(RecordStep):
         self._features = {name: features_of(name, types) for name in self._named}
         for key, features in zip(("messages", "tools"), self._features.values(), strict=False):
             types.read(f"{self.where}.{key}", features)
+        if self.spec.tools in types.columns:  # it may be null in every record
+            types.leaves.add(self.spec.tools)
         if "labels" in types.labels() and "input_ids" not in types.labels():
             raise ConfigError(
                 f"{self.where} would overwrite the feature 'labels'.\nRename or drop it in a `columns` step before."

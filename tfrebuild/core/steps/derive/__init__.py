@@ -121,6 +121,8 @@ class Derive(RecordStep):
         for each in self._derivations:
             if isinstance(each, FromExpression) and each.rule.bare_name:
                 lineage.copy({each.name: each.rule.bare_name})
+            elif isinstance(each, FromExpression) and each.chosen:
+                lineage.make([each.name], [each.chosen, *each.rule.names], is_slice=True)
             else:
                 lineage.make([each.name], names_read([each.rule]))
 

@@ -68,7 +68,7 @@ class FromExpression(Derivation):
     rule: ExpressionRule
 
     def bind(self, types: Types) -> Target:
-        chosen = _chosen_from(self.rule, types)
+        chosen = self.chosen = _chosen_from(self.rule, types)
         if self.rule.bare_name and types.is_whole(self.rule.bare_name):
             shape = types.shape(self.rule.bare_name)
             shape = replace(shape, candidates=(shape.candidates[0]._replace(name=self.name),))
