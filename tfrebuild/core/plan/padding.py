@@ -16,7 +16,9 @@ def padding_of(settings: PlanSettings, lineage: Lineage, written: Container[str]
     for label in filter(columns.keeps, lineage.labels() if given else ()):
         name = columns.rename.get(label, label)
         earlier = list(_earlier(lineage.of(label))) if name in written else []
-        found |= {name: value for values, value in given if values in earlier}
+        for values, value in given:
+            if values in earlier:
+                found[name] = value
     return dict(sorted(found.items()))
 
 
