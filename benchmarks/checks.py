@@ -207,6 +207,18 @@ def without_copies(source: Path, out: Path, stdout: str) -> None:
     require(0 <= len(copies) - 0.9 * documents <= 0.001 * documents, f"{len(copies):,} of {documents:,} are left")
 
 
+def without_halves(source: Path, out: Path, stdout: str) -> None:
+    """Every tenth photo is a copy. One in a thousand others may be lost to a false match."""
+    originals = {path.name.encode() for path in source.iterdir() if not path.stem.endswith("9")}
+    found = set(column(out, "path", "string"))
+    require(found <= originals, "a copy is left")
+    require(len(found) >= 0.999 * len(originals), "too many photos were dropped")
+
+
+def counted_files(source: Path, out: Path, stdout: str) -> None:
+    require(int(stdout) == len(list(source.iterdir())), "not every file was read")
+
+
 def same_chats(earlier: list[list[int]], source: Path, out: Path, stdout: str) -> None:
     """The packs hold every chat whole, with the ids that the other contestant gave it."""
     checksums = []

@@ -20,7 +20,8 @@ _LOOPBACK_UP = 'PATH="$PATH:/usr/sbin" ip link set lo up && exec "$@"'
 _ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", _LOOPBACK_UP, "sh"]
 _OTHERS = """
     gzip one-gzip parquet python-weight many-files growth dask engines edits resize diff load-batched torch start
-    csv jsonl csv-growth map map-batched group group-growth near near-growth coco coco-annotations tokenize chat
+    csv jsonl csv-growth map map-batched group group-growth near near-growth near-images
+    coco coco-annotations tokenize chat
 """
 
 
@@ -195,6 +196,10 @@ class Comparisons:
     def near_growth(self) -> list[Contestant]:
         usual, larger = (self._steps(name, name, checks.without_copies, _NEAR) for name in ("jsonl", "jsonl-ten-times"))
         return [usual, replace(larger, slow=True)]
+
+    def near_images(self) -> list[Contestant]:
+        theirs = self._step_peer("imagehash.phash", "phash", "scenes", checks.counted_files)
+        return [self._steps("tfrebuild", "scenes", checks.without_halves, {"dedupe": {"near": "image"}}), theirs]
 
     def tokenize(self) -> list[Contestant]:
         counts: list[int] = []

@@ -63,6 +63,8 @@ class Data:
             photos, boxes, *tiny = (20_000, 150_000) if name == "coco" else (118_000, 860_000, "tiny")
             counts = (str(round(count * self.scale)) for count in (photos, boxes))
             subprocess.run([sys.executable, HERE / "coco_workload.py", folder, *counts, *tiny], check=True)
+        elif name == "scenes":
+            subprocess.run([sys.executable, HERE / "photos.py", folder, str(round(20_000 * self.scale))], check=True)
         elif name == "table":
             rows = (f"row{4 * row:09d},{row % 3}\n" for row in range(round(1_000_000 * self.scale)))
             (folder / "weights.csv").write_text("id,weight\n" + "".join(rows))

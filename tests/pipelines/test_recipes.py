@@ -24,6 +24,8 @@ from distributed import LocalCluster
 from judges import column, data_files, example, image, manifest_of, read_corpus, read_split, value, write
 from PIL import Image
 
+import tfrebuild
+
 tfds.core.utils.gcs_utils._is_gcs_disabled = True  # or it would look for the dataset in its bucket
 
 
@@ -97,6 +99,12 @@ def test_segmentation(cli):
     (row,) = pq.read_table(next(Path("rebuilt/segmentation/data").glob("validation*"))).to_pylist()
     mask = np.asarray(Image.open(io.BytesIO(row["mask"]["bytes"])))
     assert (mask.shape, np.unique(mask).tolist()) == ((256, 256), [0, 9])
+    pytest.importorskip("torch")
+    recipe = (ROOT / "docs/recipes.md").read_text().partition("## Segmentation folders")[2].partition("\n## ")[0]
+    codes = [block.partition("```")[0] for block in recipe.split("```python")[1:]]
+    for code, shape in zip(codes, [(4, 256, 256, 3), (4, 3, 256, 256)], strict=True):
+        exec(code, names := {"tfrebuild": tfrebuild})
+        assert (tuple(names["images"].shape), np.unique(names["classes"]).tolist()) == (shape, [0, 9])
 
 
 def test_clicks(run):
