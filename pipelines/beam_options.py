@@ -2,8 +2,8 @@
 
 import argparse
 import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
@@ -72,6 +72,13 @@ def quietly() -> Iterator[None]:
         yield
     finally:
         root.removeHandler(handler)
+
+
+def load_beam(starting: Callable[[bool], AbstractContextManager[None]], lean: bool) -> None:
+    """In a worker process that the run has started for itself, as quickly as the launcher would."""
+    with starting(lean), quietly():
+        import tfrebuild.pipelines.rebuild
+        import tfrebuild.pipelines.runners.dask_graph  # noqa: F401
 
 
 class _Parser(argparse.ArgumentParser):

@@ -39,11 +39,11 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Pro
         tuning = Tuning(32 << 20 if source.unpacked_size() < _LARGE_INPUT_BYTES else 512 << 20, _CLUSTER_UNIT_RECORDS)
     rows = tuning.unit_records if runtime.runner == "direct" else _CLUSTER_UNIT_RECORDS
     tuning = replace(tuning, unit_records=math.ceil(rows / program.rows_per_record))
-    if runtime.runner != "direct":
+    if not runtime.on_this_machine:
         return tuning
     files, cache = [file.to_read for file in source.dataset.files], available_memory()
     beyond_cache = sum(file.size for file in files) > cache / 3  # the output wants its share
-    tuning = replace(tuning, beyond_cache=beyond_cache, frees_spill=True)
+    tuning = replace(tuning, beyond_cache=beyond_cache, frees_spill=runtime.runner == "direct")  # Dask may run a task again.
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         return tuning
     # Picking records out of the inputs at random is fastest while they stay cached, and ruinous otherwise.

@@ -17,6 +17,7 @@ from loky.backend.popen_loky_posix import Popen
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.execution.progress import Alarm
 from tfrebuild.core.execution.spill import Overflow, Spill
+from tfrebuild.pipelines.beam_options import load_beam
 from tfrebuild.pipelines.runners.dask_graph import as_bag
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runners.parking import Parking
@@ -97,6 +98,8 @@ def run_on_dask(job: Job, runtime: Runtime, folder: str | None) -> Any:
     job.graph(pipeline)
     counters = Counter(bytes_to_scan=job.source.dataset.size)
     with _client(runtime) as client:
+        if runtime.on_this_machine:
+            client.run(load_beam, runtime.starting, not job.user_needs_beam)
         threads = sum(client.nthreads().values())
         if not threads:
             runtime.on_notice("The Dask cluster has no workers yet. Waiting for one.")
