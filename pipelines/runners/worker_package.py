@@ -29,8 +29,7 @@ from tfrebuild.pipelines.runtime import Runtime
 _SOURCES = (".py", ".pyi", ".cc", ".h", ".jinja", ".css")
 # These decide the bytes of the output, or what the job's pickle means.
 _PINNED = ("cloudpickle", "jinja2", "numpy", "pillow", "pyarrow", "pydantic", "zlib-ng")
-# Workers get all of these that the launcher has, since it may be the data, and not a step, that calls for one.
-OPTIONAL = ("array-record", "soundfile", "tokenizers")
+_NOT_FOR_STEPS = ("tensorflow", "torch", "gcp", "aws", "dask", "dev")  # of our extras
 _WORKERS_GLIBC = 31  # 2.31 is Debian 11's, the oldest that Beam's recent images were built on
 _ARM_MACHINES = ("t2a-", "c4a-", "n4a-")
 _PYTHON = f"cp{sys.version_info.major}{sys.version_info.minor}"
@@ -62,10 +61,17 @@ setup(
 def pins(extras: str = "gcp,aws") -> list[str]:
     """What workers must have in this machine's versions."""
     found = [f"apache-beam[{extras}]=={importlib.metadata.version('apache-beam')}"]
-    for name in (*_PINNED, *OPTIONAL):
+    for name in (*_PINNED, *_optional_packages()):
         with suppress(importlib.metadata.PackageNotFoundError):
             found.append(f"{name}=={importlib.metadata.version(name)}")
     return found
+
+
+def _optional_packages() -> list[str]:
+    """Of all other extras. It may be the data that calls for one, and not a step, so none is left out."""
+    lines = importlib.metadata.requires("tfrebuild") or ()
+    found = (re.match(r"([\w.-]+).*extra == ['\"]([\w-]+)", line) for line in lines)
+    return sorted({each[1] for each in found if each and each[2] not in _NOT_FOR_STEPS})
 
 
 def is_our_wheel(path: str) -> bool:

@@ -30,7 +30,6 @@ from tfrebuild.core.config import base
 from tfrebuild.core.config.base import Section
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.config.steps import STEPS, step_class
-from tfrebuild.pipelines.runners.worker_package import OPTIONAL
 
 on_gs = pytest.mark.parametrize("store", ["gs"], indirect=True)
 
@@ -70,7 +69,7 @@ def test_a_staged_wheel_gives_the_local_bytes(cli, store, tune, tmp_path_factory
         assert store.files("out/data") == data_files("out")
         assert (workers.folder / "pipeline.pb").stat().st_size < 1 << 20
         metadata = zipfile.ZipFile(workers.folder / workers.package).read(f"tfrebuild-{VERSION}.dist-info/METADATA")
-        assert all(f"{name}=={version(name)}\n" in metadata.decode() for name in ("pyarrow", "jinja2", *OPTIONAL))
+        assert all(f"{name}=={version(name)}\n" in metadata.decode() for name in ("pyarrow", "jinja2", "tokenizers", "soundfile"))
         assert "error: the filter keeps nothing" in cli(*run, "--overwrite", "--set", "filter=id < 0", status=1).err
 
         write_raw_job(store)
