@@ -1,7 +1,7 @@
-"""Plans a cluster job with a `map` and a `dedupe` for inputs that do not exist, and shows what grows with them.
+"""Plans cluster jobs for inputs that do not exist, and shows what grows with them.
 
-The compiler, the tuning and the planner are the real ones. The files and the ledgers are invented, from a small dataset
-of the same records.
+The compiler, the tuning, the relays and the planner are the real ones. The files and the ledgers are invented, from a
+small dataset of the same records.
 
 usage: simulate.py [TERABYTES...]
 """
@@ -11,8 +11,10 @@ import pickle
 import sys
 import tempfile
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +22,10 @@ from tfrebuild.core.config.load import load_config
 from tfrebuild.core.edits.columns import column_of, encoded
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.formats import shares
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.raw.text import BLOCK_BYTES
+from tfrebuild.core.formats.sniff import HEAD_BYTES
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.plan.compile import compile_config
@@ -27,64 +33,126 @@ from tfrebuild.core.plan.plan import make_plan
 from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.tally import tally
 from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.selection.parcels import PARTITION, Route
 from tfrebuild.native import arrays
 from tfrebuild.pipelines.runtime import Runtime, open_source
 from tfrebuild.pipelines.tuning import choose_tuning
 
-RECORD_BYTES, FILE_BYTES = 1000, 10**9
-STEPS = [{"dedupe": "text"}, {"map": {"python": "copy:copy"}}]
+FILE_BYTES = 10**9
+SAMPLE_RECORDS = 20_000  # more than the launcher looks at
+MAPPED = [{"dedupe": "text"}, {"map": {"python": "copy:copy"}}]
+GROUPED = [{"group": {"by": "text", "first": "text"}}, {"dedupe": "text"}]
 
 
-def write_sample(path: Path) -> None:
-    ones, texts = np.ones(1000, bool), arrays.binary_of(b"%0960d" % number for number in range(1000))
-    path.write_bytes(encoded({FeatureId("text", False): column_of(texts, ones, ones)}, len(ones)).data.tobytes())
+@dataclass(frozen=True)
+class Case:
+    name: str
+    record_bytes: int
+    steps: list[dict[str, Any]]
+    suffix: str = "tfrecord"
+
+
+CASES = [
+    Case("1 kB", 1000, MAPPED),
+    Case("100 B", 100, MAPPED),
+    Case("100 B, CSV", 100, MAPPED, "csv"),
+    Case("100 B, group", 100, GROUPED),
+]
+
+
+def write_sample(path: Path, case: Case) -> None:
+    width = case.record_bytes - (1 if case.suffix == "csv" else 40)
+    texts = [b"w%0*d" % (width - 1, number) for number in range(SAMPLE_RECORDS)]
+    if case.suffix == "csv":
+        path.write_bytes(b"\n".join([b"text", *texts, b""]))
+        return
+    ones = np.ones(len(texts), bool)
+    column = column_of(arrays.binary_of(texts), ones, ones)
+    path.write_bytes(encoded({FeatureId("text", False): column}, len(texts)).data.tobytes())
+
+
+def enlarged(file: InputFile, case: Case) -> InputFile:
+    """Each has a survey of its own, as a real one would."""
+    if not file.contents:
+        return replace(file, size=FILE_BYTES)
+    starts = np.arange(0, FILE_BYTES + BLOCK_BYTES, BLOCK_BYTES).clip(max=FILE_BYTES)
+    blocks = {"starts": starts, "firsts": starts // case.record_bytes, "tidy": [True] * (len(starts) - 1)}
+    contents = replace(file.contents, rows=FILE_BYTES // case.record_bytes, **blocks)
+    return replace(file, size=FILE_BYTES, contents=contents)
 
 
 def size_of(element: object) -> int:
     return len(pickle.dumps(element, protocol=4))
 
 
-def simulate(folder: Path, size: float) -> dict[str, float]:
-    config = load_config({"input": folder / "sample", "steps": STEPS, "output": folder / "out"})
-    compiled = compile_config(config, source := open_source(config, Runtime()))
-    program, (file,) = compiled.program, source.dataset.files
+def parcels(route: Route, ledgers: int) -> int:
+    """There and back, if every ledger has keys of every partition."""
+    runs = np.zeros((route.partitions, 4), np.int64)
+    runs[:, PARTITION] = np.arange(route.partitions)
+    reached = [1, *(len(np.unique(route.addresses(runs, hop))) for hop in range(1, route.last + 1))]
+    senders = [ledgers, *(math.ceil(route.partitions / count) * count for count in reached[1:-1])]
+    return 2 * sum(tasks * after // before for tasks, (before, after) in zip(senders, pairwise(reached), strict=True))
+
+
+def simulate(folder: Path, case: Case, size: float) -> dict[str, float]:
+    write_sample(sample := folder / f"sample.{case.suffix}", case)
+    output = {"path": folder / "out", "shard_size": "512MB"}  # or 20 TB would pass the limit of shards
+    config = load_config({"input": sample, "steps": case.steps, "output": output})
+    compiled = compile_config(config, open_source(config, Runtime()))
+    source = compiled.source
+    program = compiled.program
     small = compiled.scan.read(source.units(FILE_BYTES)[0], Progress()).ledger
 
-    source.dataset.files = [replace(file, size=FILE_BYTES)] * round(size / FILE_BYTES)
-    source = replace(source)  # without what it remembers of the one file
+    files = [enlarged(source.dataset.files[0], case) for _ in range(round(size / FILE_BYTES))]
+    source = replace(source, dataset=replace(source.dataset, files=files))
     tuning = choose_tuning(config, source, Runtime(["--runner=DataflowRunner"]), program)
     units = source.units(tuning.bytes_per_unit(compiled.probe))
-    rows = round(size / RECORD_BYTES / len(units))
-    ledger: Ledger = small.taken(np.arange(rows) % small.rows)
-    ledger = ledger.changed(part=np.zeros(rows, np.int32), stored_offset=ledger["offset"])
+    records = round(size / case.record_bytes)
+    stored = records * int(small["size"][0])
 
-    schema = replace(small.merged_stats().schema, records=rows * len(units))
-    records = Counter(dict.fromkeys(range(len(source.dataset.files)), FILE_BYTES // RECORD_BYTES))
-    stats, one = ScanStats(schema, records, steps={1: EditStats(schema)}), tally(ledger)
-    tallies = [replace(one, ledger=(unit.number, 0)) for unit in units]
+    def ledger_among(count: int) -> Ledger:
+        ledger: Ledger = small.taken(np.arange(records // count) % small.rows)
+        return ledger.changed(part=np.zeros(ledger.rows, np.int32), stored_offset=ledger["offset"])
+
+    ledgers = stored // tuning.fold_bytes if case.steps is GROUPED else len(units)
+    schema = replace(small.merged_stats().schema, records=records // ledgers * ledgers)
+    by_file = Counter(dict.fromkeys(range(len(files)), FILE_BYTES // case.record_bytes))
+    stats = ScanStats(schema, by_file, steps={step.id: EditStats(schema) for step in program.steps})
+    one = tally(ledger_among(ledgers))
+    tallies = [replace(one, ledger=(number, int(number >= len(units)))) for number in range(ledgers)]
     plan = make_plan(PlanSettings.of(config, source, tuning, program, len(units)), stats, tallies, [])
-    layout, partitions = plan.routes.layout, tuning.partitions(schema.records)
-    group_bytes = size / math.ceil(layout.bucket_count / layout.buckets_per_group())
+
+    route = Route(tuning.partitions(records), tuning.fan_out)
+    layout = plan.routes.layout
+    groups = math.ceil(layout.bucket_count / layout.buckets_per_group())
+    windows = max(ledgers, stored / (tuning.bucket_bytes // 2))
+    blocks = windows * groups + stored / tuning.bucket_bytes * layout.buckets_per_group()
+    heads = len(files) * HEAD_BYTES if case.suffix == "tfrecord" and len(files) <= shares.MOST_FILES else 0
     return {
-        "ledgers": len(units),
-        "a ledger, MB": size_of(ledger) / 1e6,
+        "ledgers, thousands": ledgers / 1e3,
+        "partitions, thousands": route.partitions / 1e3,
+        "messages of dedupe, millions": parcels(route, ledgers) / 1e6,
+        "  without relays": 2 * ledgers * route.partitions / 1e6,
+        "blocks of records, millions": blocks / 1e6,
+        "  their mean size, kB": 2 * stored / blocks / 1e3,
+        "a ledger, MB": size_of(ledger_among(len(units))) / 1e6,
         "the plan, MB": size_of(plan) / 1e6,
-        "side input of routes, MB": size_of(plan.routes) / 1e6,
-        "side input of statistics, MB": size_of(stats) / 1e6,
-        "a scan or a route task, MB": size / len(units) / 1e6,
-        "partitions": partitions,
-        "keys in a partition": schema.records / partitions,
-        "a task of the second round, MB": group_bytes / tuning.relay_tasks(group_bytes) / 1e6,
-        "a writer's task, MB": size / len(plan.shard_names) / 1e6,
-        "shards": len(plan.shard_names),
+        "the largest side input, MB": max(size_of(plan.routes), size_of(stats.for_types())) / 1e6,
+        "the largest task, MB": max(
+            size / len(units), stored / groups / tuning.relay_tasks(stored / groups), stored / len(plan.shard_names)
+        )
+        / 1e6,
+        "keys in a partition, millions": records / route.partitions / 1e6,
+        "the launcher's reads, MB": (compiled.probe.bytes + heads) / 1e6,
+        "its list of the work, MB": size_of(units) / 1e6,
     }
 
 
 if __name__ == "__main__":
-    terabytes = list(map(float, sys.argv[1:] or (1, 10, 20)))
+    columns = [(case, float(terabytes)) for case in CASES for terabytes in sys.argv[1:] or (10, 20)]
     with tempfile.TemporaryDirectory() as name:
-        write_sample(Path(name, "sample"))
-        results = [simulate(Path(name), 1e12 * each) for each in terabytes]
-    print(f"{'TB':32}", *(f"{each:12g}" for each in terabytes))
+        results = [simulate(Path(name), case, 1e12 * terabytes) for case, terabytes in columns]
+    print(f"{'':30}", *(f"{case.name:>13}" for case, _ in columns))
+    print(f"{'TB':30}", *(f"{terabytes:13g}" for _, terabytes in columns))
     for row in results[0]:
-        print(f"{row:32}", *(f"{result[row]:12,.2f}".replace(".00", "   ") for result in results))
+        print(f"{row:30}", *(f"{result[row]:13,.1f}" for result in results))
