@@ -115,6 +115,7 @@ def open_source(
     surveys: bool = True,
     reports_gaps: bool = False,
     keeps_values: bool = False,
+    only_start: bool = False,
 ) -> Source:
     paths = _texts([config.resolved(), config.cache])
     locations = [runtime.given.get(name) or "" for name in ("temp_location", "staging_location")]
@@ -132,4 +133,5 @@ def open_source(
         surveys=surveys,
         reports_gaps=reports_gaps,
         keeps_values=keeps_values,
+        only_start=only_start,
     )

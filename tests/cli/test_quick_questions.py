@@ -98,3 +98,14 @@ def test_shell_completion(words, offered):
     asking["COMP_CWORD"] = str(len(words.split()))
     ran = subprocess.run([sys.executable, "-m", "tfrebuild"], env=os.environ | asking, capture_output=True, text=True)
     assert ran.stdout.split() == [offered]
+
+
+def test_head_looks_only_at_the_start_of_a_large_input(cli, monkeypatch):
+    monkeypatch.setattr("tfrebuild.core.inputs.source._FIRST_BYTES", 10)
+    monkeypatch.setattr("tfrebuild.core.formats.raw.text.BLOCK_BYTES", 20)
+    Path("a.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(99)) + "0.5\n")
+    ran = cli("head", "a.csv", "-n", 2, "--json")
+    assert ran.out.split() == ["[", '{"n":', "0},", '{"n":', "1}", "]"] and "types of its first rows" in ran.err
+    for asked in (["-n", 100], ["--filter", "0 < n < 1"]):
+        ran = cli("head", "a.csv", *asked, "--json")
+        assert ran.json[-1] == {"n": 0.5} and "first rows" not in ran.err

@@ -90,8 +90,13 @@ def head(
 
     with running(arguments, workers) as (inputs, runtime):
         config = config_of_inputs(inputs, overrides, splits=splits)
-        source = open_source(config, runtime, strict=False, lossy=True)
+        # The types decide what passes a filter, and the start may hold too few records.
+        source = open_source(config, runtime, strict=False, lossy=True, only_start=filter is None)
+        if source.is_cut_short and sum(1 for _ in islice(first_records(source), count)) < count:
+            source = open_source(config, runtime, strict=False, lossy=True)
         request = compile_request(config, source, lambda scan: scan_dataset(source, scan, runtime), filter)
+        if source.is_cut_short:
+            runtime.on_notice("The input is large, so these are the types of its first rows. `inspect` sees all.")
     warn(source.dataset.warnings)
     columns, shown = config.columns, []
     for path, number, sample in islice(first_records(source, request), count):

@@ -39,7 +39,7 @@ class CsvContents(Contents):
     columns: dict[str, tuple[int, Typed]] = field(default_factory=dict)  # with their positions
 
 
-def survey_csv(storage: Storage, file: InputFile, layout: CsvLayout, threads: int = 1) -> tuple[CsvContents, Survey]:
+def survey_csv(storage: Storage, file: InputFile, layout: CsvLayout, threads: int = 1, most_bytes: int | None = None) -> tuple[CsvContents, Survey]:
     survey, dialect = Survey(file.path, "line", [layout.start], [layout.line]), layout.dialect
     if dialect.width > limits.COLUMNS:
         raise DataError(f"{file.path} passes the limit of {limits.COLUMNS:,} columns.\nCheck its line ends.")
@@ -51,7 +51,7 @@ def survey_csv(storage: Storage, file: InputFile, layout: CsvLayout, threads: in
         lambda data: BlockSurvey(*_native.survey_csv(data, dialect, [])),
         by_path=False,
         threads=threads,
-        most_bytes=None,
+        most_bytes=most_bytes,
     )
     return CsvContents(**survey.contents(), layout=layout), survey
 
@@ -64,9 +64,10 @@ def settle_csv(
     doubts_quotes: bool = False,
 ) -> tuple[list[InputFile], Conversion]:
     """`layout_of` gets each file's path and its first bytes."""
+    most_bytes = rules.allowed.sample_bytes
 
     def survey(file: InputFile, threads: int) -> tuple[CsvContents, Survey]:
-        return survey_csv(storage, file, layout_of(file.path, head_of(storage, file)), threads)
+        return survey_csv(storage, file, layout_of(file.path, head_of(storage, file)), threads, most_bytes)
 
     surveyed = each_file(storage, files, survey)
     cells: dict[str, Cells] = defaultdict(Cells)

@@ -1,8 +1,9 @@
 """Pascal VOC's annotations: an XML file for each image."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -17,9 +18,10 @@ from tfrebuild.core.formats.detection.objects import EDGES, Objects
 from tfrebuild.core.formats.image_files import Refused, Size, Undecodable, decoding, opened, stored_size
 from tfrebuild.core.formats.raw.media_kinds import as_media
 from tfrebuild.core.formats.raw.whole_files import read_files
+from tfrebuild.core.formats.shares import in_shares
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
-from tfrebuild.storage.local import Storage
+from tfrebuild.storage.local import FileInfo, Storage
 
 _FLAGS = ("difficult", "truncated")
 _READ = {"name", "bndbox", *_FLAGS}
@@ -160,14 +162,19 @@ def _palette_bits() -> Array:
 def _survey(storage: Storage, samples: Sequence[Sample], names: set[str]) -> Survey:
     """Adds the names of the classes to `names`."""
     survey = Survey([], {})
+    files = [sample.annotation for sample in samples if sample.annotation]
+    seen = in_shares(storage, files, partial(_seen_in, storage), reads_through=True)
+    filenames = chain.from_iterable(each.filenames for each in seen)
+    tags = {tag for each in seen for tag in each.tags}
+    objects = chain.from_iterable(each.objects for each in seen)
+    names.update(*(each.names for each in seen))
     named = []
-    tags: set[str] = set()
-    for sample, annotation in zip(samples, _annotations(storage, samples), strict=True):
-        named.append(sample._replace(name=annotation.filename or sample.name))
-        names.update(_text(each, "name") for each in annotation.objects)
-        tags.update(child.tag for each in annotation.objects for child in each)
-        survey.has_damage |= bool(annotation.fault)
-        survey.without_masks += 0 if sample.mask_files[0] else len(annotation.objects)
+    for sample in samples:
+        filename = next(filenames) if sample.annotation else ""
+        count = next(objects) if sample.annotation else 0
+        named.append(sample._replace(name=filename or sample.name))
+        survey.without_masks += 0 if sample.mask_files[0] else count
+    survey.has_damage = any(each.has_damage for each in seen)
     survey.samples = named
     survey.extras = {flag: pa.int64() for flag in _FLAGS if flag in tags}
     survey.unread = tags - _READ
@@ -177,11 +184,25 @@ def _survey(storage: Storage, samples: Sequence[Sample], names: set[str]) -> Sur
     return survey
 
 
-def _annotations(storage: Storage, samples: Sequence[Sample]) -> Iterator[Annotation]:
-    for first in range(0, len(samples), _FILES_AT_ONCE):
-        some = samples[first : first + _FILES_AT_ONCE]
-        read = iter(read_files(storage, [sample.annotation.path for sample in some if sample.annotation]))
-        yield from (parsed(next(read) if sample.annotation else None) for sample in some)
+@dataclass
+class _Seen:
+    filenames: list[str] = field(default_factory=list)  # for each file
+    objects: list[int] = field(default_factory=list)  # likewise
+    names: set[str] = field(default_factory=set)
+    tags: set[str] = field(default_factory=set)
+    has_damage: bool = False
+
+
+def _seen_in(storage: Storage, files: Sequence[FileInfo]) -> _Seen:
+    seen = _Seen()
+    for first in range(0, len(files), _FILES_AT_ONCE):
+        for annotation in map(parsed, read_files(storage, [file.path for file in files[first : first + _FILES_AT_ONCE]])):
+            seen.filenames.append(annotation.filename)
+            seen.objects.append(len(annotation.objects))
+            seen.names.update(_text(each, "name") for each in annotation.objects)
+            seen.tags.update(child.tag for each in annotation.objects for child in each)
+            seen.has_damage |= bool(annotation.fault)
+    return seen
 
 
 FORMAT = Voc()

@@ -2,7 +2,10 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import ConfigError, DamageError, DataError, listed, nearest
@@ -10,6 +13,7 @@ from tfrebuild.core.formats.detection.listing import Listed
 from tfrebuild.core.formats.files import Dataset, InputFile, split_order
 from tfrebuild.core.formats.format import Recognised
 from tfrebuild.core.formats.registry import format_named, recognise
+from tfrebuild.core.formats.shares import in_shares
 from tfrebuild.core.formats.sniff import may_hold_records
 from tfrebuild.core.inputs.file_names import ANY_FORMAT, BY_CONTENT, SHARD
 from tfrebuild.core.inputs.layouts import claim_of, media, rebuilt, tfds
@@ -133,9 +137,10 @@ class _Finder(Search):
 
     def _readable(self, candidates: list[FileInfo], outright: set[str]) -> list[InputFile]:
         raw = {name: Recognised(name) for name in set(self.raw.formats.values())}
-        heads = iter(heads_of([file for file in candidates if file.path not in self.raw.formats], self.storage))
+        others = [file for file in candidates if file.path not in self.raw.formats]
+        kinds = chain(*in_shares(self.storage, others, partial(_all_recognised, self.storage), reads_through=False))
         pairs = [
-            (file, raw.get(self.raw.formats.get(file.path, "")) or _recognised(file, next(heads)))
+            (file, raw.get(self.raw.formats.get(file.path, "")) or next(kinds))
             for file in candidates
         ]
         families = {
@@ -210,6 +215,10 @@ def _in_order(files: list[FileInfo], order: list[str]) -> list[FileInfo]:
     folders = {folder: rank for rank, folder in enumerate(posixpath.dirname(file.path) for file in ranked)}
     in_order = iter(sorted(ranked, key=lambda file: (folders[posixpath.dirname(file.path)], ranks[file.path])))
     return [next(in_order) if file.path in ranks else file for file in files]
+
+
+def _all_recognised(storage: Storage, files: Sequence[FileInfo]) -> list[Recognised]:
+    return list(map(_recognised, files, heads_of(files, storage)))
 
 
 def _recognised(file: FileInfo, head: bytes) -> Recognised:

@@ -30,6 +30,10 @@ from tfrebuild.storage.local import Storage
 from tfrebuild.storage.zips import archive_in
 
 _FILES_PER_UNIT = 512
+_FIRST_FILES = 8
+_FIRST_BYTES = 4 << 20  # of each
+_MANY_FOOTERS = 1000
+_READ_FROM_THE_START = {"csv", "jsonl", "text", "webdataset"}
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,7 @@ class Source:
     stored_rows: Rows | None = None  # how rejects are read, if the output holds rows, whether they move so or not
     arrow_schema: Any = None  # of all files, if the output is to have their types
     categories: dict[str, Any] | None = None  # then: of its dictionary columns
+    is_cut_short: bool = False  # it is only the start of the input, and has the types that that shows
 
     @classmethod
     def open(
@@ -105,11 +110,13 @@ class Source:
         classes: Mapping[str, Names] | None = None,
         reports_gaps: bool = False,
         keeps_values: bool = False,
+        only_start: bool = False,
     ) -> "Source":
         """Without `surveys` no raw file is read, and the result only says what the input is.
 
         `classes` are another dataset's names, by which this one's classes are to be numbered too. With
         `reports_gaps`, the caller tells of missing shards itself. With `keeps_values`, it takes columns as they are.
+        With `only_start`, an input that would take long to survey is cut short, and its types are a guess.
         """
         dataset = discover(config.input, storage, strict) if config.input else Dataset()
         named = [value for value in config.step_values() if isinstance(value, str)]
@@ -127,6 +134,10 @@ class Source:
             each.require_installed()
         keeps_values = bool(keeps_values or config.output) and all(each.columnar for each in formats)
         conversion = Conversion(config.types.features, config.columns, lossy=lossy, keeps_values=keeps_values)
+        if is_cut_short := only_start and _takes_long_to_survey(dataset):
+            dataset.files = dataset.files[:_FIRST_FILES]
+            dataset.named = {}
+            conversion = replace(conversion, sample_bytes=_FIRST_BYTES if formats[0].is_raw else None)
         for name, files in dataset.by_format().items():
             assert config.input is not None
             if not surveys and format_named(name).is_raw:
@@ -148,7 +159,7 @@ class Source:
             dataset.warnings.append(problem.replace(".\n", ". "))
         dataset.warnings += conversion.warnings
         dataset.sidecars = read_sidecars(config, dataset, conversion.files.class_names, classes or {}, storage)
-        source = cls(storage, dataset, conversion, config.skips_damage)
+        source = cls(storage, dataset, conversion, config.skips_damage, is_cut_short=is_cut_short)
         if lossy or (config.output and format_named(config.output.format).columnar):
             return source
         # Folders such as `split=train` say nothing new, so records that can be copied byte for byte stay so.
@@ -254,6 +265,13 @@ class Source:
 
 def _for_range(file: InputFile, span: Range) -> InputFile:
     return replace(file, contents=file.contents.within(span.start, span.stop)) if file.contents else file
+
+
+def _takes_long_to_survey(dataset: Dataset) -> bool:
+    formats = dataset.by_format().keys()
+    if formats <= _READ_FROM_THE_START:
+        return dataset.size > _FIRST_FILES * _FIRST_BYTES
+    return formats <= {"parquet", "arrow"} and len(dataset.files) > _MANY_FOOTERS
 
 
 def _require_records(dataset: Dataset) -> None:
