@@ -43,7 +43,9 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Pro
         return tuning
     files, cache = [file.to_read for file in source.dataset.files], available_memory()
     beyond_cache = sum(file.size for file in files) > cache / 3  # the output wants its share
-    tuning = replace(tuning, beyond_cache=beyond_cache, frees_spill=runtime.runner == "direct")  # Dask may run a task again.
+    tuning = replace(
+        tuning, beyond_cache=beyond_cache, frees_spill=runtime.runner == "direct"
+    )  # Dask may run a task again.
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         return tuning
     # Picking records out of the inputs at random is fastest while they stay cached, and ruinous otherwise.

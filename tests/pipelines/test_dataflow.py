@@ -69,7 +69,10 @@ def test_a_staged_wheel_gives_the_local_bytes(cli, store, tune, tmp_path_factory
         assert store.files("out/data") == data_files("out")
         assert (workers.folder / "pipeline.pb").stat().st_size < 1 << 20
         metadata = zipfile.ZipFile(workers.folder / workers.package).read(f"tfrebuild-{VERSION}.dist-info/METADATA")
-        assert all(f"{name}=={version(name)}\n" in metadata.decode() for name in ("pyarrow", "jinja2", "tokenizers", "soundfile"))
+        assert all(
+            f"{name}=={version(name)}\n" in metadata.decode()
+            for name in ("pyarrow", "jinja2", "tokenizers", "soundfile")
+        )
         assert "error: the filter keeps nothing" in cli(*run, "--overwrite", "--set", "filter=id < 0", status=1).err
 
         write_raw_job(store)

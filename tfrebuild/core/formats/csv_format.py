@@ -39,7 +39,9 @@ class CsvContents(Contents):
     columns: dict[str, tuple[int, Typed]] = field(default_factory=dict)  # with their positions
 
 
-def survey_csv(storage: Storage, file: InputFile, layout: CsvLayout, threads: int = 1, most_bytes: int | None = None) -> tuple[CsvContents, Survey]:
+def survey_csv(
+    storage: Storage, file: InputFile, layout: CsvLayout, threads: int = 1, most_bytes: int | None = None
+) -> tuple[CsvContents, Survey]:
     survey, dialect = Survey(file.path, "line", [layout.start], [layout.line]), layout.dialect
     if dialect.width > limits.COLUMNS:
         raise DataError(f"{file.path} passes the limit of {limits.COLUMNS:,} columns.\nCheck its line ends.")

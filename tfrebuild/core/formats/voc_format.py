@@ -196,7 +196,9 @@ class _Seen:
 def _seen_in(storage: Storage, files: Sequence[FileInfo]) -> _Seen:
     seen = _Seen()
     for first in range(0, len(files), _FILES_AT_ONCE):
-        for annotation in map(parsed, read_files(storage, [file.path for file in files[first : first + _FILES_AT_ONCE]])):
+        for annotation in map(
+            parsed, read_files(storage, [file.path for file in files[first : first + _FILES_AT_ONCE]])
+        ):
             seen.filenames.append(annotation.filename)
             seen.objects.append(len(annotation.objects))
             seen.names.update(_text(each, "name") for each in annotation.objects)

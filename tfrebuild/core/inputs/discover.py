@@ -139,10 +139,7 @@ class _Finder(Search):
         raw = {name: Recognised(name) for name in set(self.raw.formats.values())}
         others = [file for file in candidates if file.path not in self.raw.formats]
         kinds = chain(*in_shares(self.storage, others, partial(_all_recognised, self.storage), reads_through=False))
-        pairs = [
-            (file, raw.get(self.raw.formats.get(file.path, "")) or next(kinds))
-            for file in candidates
-        ]
+        pairs = [(file, raw.get(self.raw.formats.get(file.path, "")) or next(kinds)) for file in candidates]
         families = {
             _family(file.path) for file, kind in pairs if kind.reads and file.size > 0 and kind.format not in raw
         }
