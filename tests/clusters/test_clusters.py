@@ -1,5 +1,6 @@
 """Real engines and a real object store. `make test-clusters` runs these in a network of their own."""
 
+import gzip
 import json
 import os
 import random
@@ -18,7 +19,7 @@ from emulators import ACCESS_KEY, SECRET_KEY, free_port, is_listening
 from judges import data_files, example, manifest_of, write
 from processes import finish, start, wait_for
 
-import tfrebuild
+from tfrebuild.core.passes.table_input import LARGE_BYTES
 
 pytestmark = pytest.mark.clusters
 BUILD = ROOT / "build/clusters"
@@ -44,6 +45,7 @@ def scale(record):
     return record | {"price": record["price"] * FACTOR}
 """
 PLAIN = {"filter": "id % 7 != 0", "resample": {"key": "label", "balance": "equal"}}
+RAW = {"input": "raw", "join": {"table": "s3://source/large.csv.gz", "key": "id", "columns": ["day"]}, **PLAIN}
 STEPS = {
     "steps": [
         {"map": {"python": "edits.py:scale"}},
@@ -113,6 +115,13 @@ def inputs(home, minio):
         ]
         write(f"{folder}/in/part{shard}", records, "GZIP" * (shard == 1))
         minio.upload_file(f"{folder}/in/part{shard}", "source", f"in/part{shard}")
+    (folder / "raw").mkdir()
+    (folder / "raw/rows.csv").write_text("id,label\n" + "".join(f"{n},{n * n % 5}\n" for n in range(6000)))
+    minio.upload_file(f"{folder}/raw/rows.csv", "source", "raw/rows.csv")
+    # Its unused column makes it too large for a worker to hold.
+    table = "id,day,unused\n" + "".join(f"{n},2030-01-{1 + n % 28:02d},{'x' * 4000}\n" for n in range(9000))
+    assert len(table) > LARGE_BYTES
+    minio.put_object(Bucket="source", Key="large.csv.gz", Body=gzip.compress(table.encode(), 1))
     (folder / "edits.py").write_text(EDITS)
     (folder / "scaling.py").write_text("FACTOR = 2")
     (folder / "sizes.csv").write_text("label,size\n0,5\n1,6\n4,7\n")
@@ -158,14 +167,12 @@ def engine(request, home, orders):
 class Job:
     def __init__(self, minio, config):
         self.minio, self.name = minio, uuid.uuid4().hex
-        Path("config.yaml").write_text(json.dumps({"input": "in", **config, "output": {"path": "out", "shards": 3}}))
-        tfrebuild.rebuild("config.yaml", overwrite=True)
-        self.arguments = ["run", "config.yaml", "--set", "input=s3://source/in"]
-        self.arguments += [
-            "--set",
-            f"output.path=s3://target/{self.name}",
-            f"--s3_endpoint_url={minio.meta.endpoint_url}",
-        ]
+        config = {"input": "in", **config, "output": {"path": "out", "shards": 3}}
+        Path("config.yaml").write_text(json.dumps(config))
+        endpoint = f"--s3_endpoint_url={minio.meta.endpoint_url}"
+        finish(start("run", "config.yaml", "--overwrite", endpoint))
+        self.arguments = ["run", "config.yaml", "--set", f"input=s3://source/{config['input']}"]
+        self.arguments += ["--set", f"output.path=s3://target/{self.name}", endpoint]
 
     def files(self):
         listed = self.minio.list_objects_v2(Bucket="target", Prefix=f"{self.name}/").get("Contents", ())
@@ -182,19 +189,17 @@ class Job:
         assert all(manifest[key] == local[key] for key in ("splits", "dropped", "steps", "schema"))
 
 
-def test_a_plain_rebuild(minio, engine):
-    job = Job(minio, PLAIN)
+def test_a_raw_input_and_a_large_table(minio, engine):
+    job = Job(minio, RAW)
     said = finish(start(*job.arguments, *engine))
     job.require_local_bytes()
     assert "Wrote" in said and "Traceback" not in said and "WARNING" not in said and "no effect" not in said
 
 
-@pytest.mark.parametrize("kill", [False, True], ids=["calm", "killed"])
-def test_parts_groups_and_near_duplicates(minio, engine, orders, kill):
+def test_parts_groups_and_near_duplicates_outlive_a_worker(minio, engine, orders):
     job = Job(minio, STEPS)
     assert manifest_of("out")["dropped"]["near_duplicate"] == 1000
-    if kill:
-        (orders / "kill").touch()
+    (orders / "kill").touch()
     finish(start(*job.arguments, *engine))
     job.require_local_bytes()
     assert not os.listdir(orders)
