@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
@@ -18,7 +18,7 @@ from tfrebuild.core.outputs.staleness import what_changed
 from tfrebuild.core.parts.leases import Leases
 from tfrebuild.core.passes.program import fingerprints
 from tfrebuild.core.passes.step import Select
-from tfrebuild.core.plan.compile import compile_config
+from tfrebuild.core.plan.compile import Compiled, compile_config
 from tfrebuild.core.report.idle_workers import too_few_shards
 from tfrebuild.pipelines.runners.execute import execute
 from tfrebuild.pipelines.runners.job import Job
@@ -35,9 +35,24 @@ class Outcome:
 
 
 def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: Destination | None) -> Job:
-    """Finds every mistake that can be found without a pass over the data."""
+    def graph(pipeline: Any, context: Any) -> Any:
+        from tfrebuild.pipelines.rebuild import rebuild_graph
+
+        return rebuild_graph(pipeline, context, destination)
+
+    return job_of(config, compile_config(config, source), runtime, destination, graph, destination is not None)
+
+
+def job_of(
+    config: Config,
+    compiled: Compiled,
+    runtime: Runtime,
+    destination: Destination | None,
+    graph_of: Callable[[Any, Any], Any],
+    reads_twice: bool,
+) -> Job:
+    """Finds every mistake that can be found without a pass over the data. `graph_of` takes the `BuildContext` too."""
     assert config.input is not None and config.output is not None
-    compiled = compile_config(config, source)
     source, probe, program = compiled.source, compiled.probe, compiled.program
     read = [*(file.path for file in source.dataset.files), *fingerprints(config, source.storage)]
     read += [path for other in compiled.other_inputs.values() for path in other.source.paths]
@@ -50,7 +65,7 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
     calls_user = config.calls_functions
     sources = (function.source for function in program.scan.after.functions.values())
     user_needs_beam = any(source is None or "apache_beam" in source for source in sources)
-    compressed = worth_inflating(source, probe, runtime, read_twice=destination is not None or len(program.passes) > 1)
+    compressed = worth_inflating(source, probe, runtime, read_twice=reads_twice or len(program.passes) > 1)
     parts_folder = config.cache or (destination.parts_folder if destination else None)
 
     def over(source: Source) -> Job:
@@ -58,18 +73,16 @@ def rebuild_job(config: Config, source: Source, runtime: Runtime, destination: D
         units = source.units(tuning.bytes_per_unit(probe))
 
         def graph(pipeline: Any) -> Any:
-            from tfrebuild.pipelines.rebuild import rebuild_graph
             from tfrebuild.transforms.context import BuildContext
 
-            context = BuildContext(config, source, probe, tuning, units, compiled, parts_folder)
-            return rebuild_graph(pipeline, context, destination)
+            return graph_of(pipeline, BuildContext(config, source, probe, tuning, units, compiled, parts_folder))
 
         return Job(graph, source, compiled.scan, units, destination, calls_user, compressed, over, user_needs_beam)
 
     return over(source)
 
 
-def _tell_of_parts(parts: Counter[str], runtime: Runtime) -> None:
+def tell_of_parts(parts: Counter[str], runtime: Runtime) -> None:
     if parts["reused"]:
         runtime.on_notice(
             f"Reused {parts['reused']:,} of {counted(parts['reused'] + parts['made'], 'part')} from an earlier run."
@@ -80,7 +93,7 @@ def _tell_of_parts(parts: Counter[str], runtime: Runtime) -> None:
         runtime.on_notice("The cache was not cleaned, because another run is using it. Its `.leases` folder has which.")
 
 
-def _execute(job: Job, cache: str | None, runtime: Runtime) -> Any:
+def execute_job(job: Job, cache: str | None, runtime: Runtime) -> Any:
     """Holds the cache meanwhile, so that no other run cleans it."""
     if not cache:
         return execute(job, runtime)
@@ -98,7 +111,7 @@ def _execute(job: Job, cache: str | None, runtime: Runtime) -> Any:
 
 
 @contextmanager
-def _no_quiet_exit() -> Iterator[None]:
+def no_quiet_exit() -> Iterator[None]:
     """A function of the user's may run in this process. If it ends the process, the status must not say success."""
     real_exit, process = os._exit, os.getpid()
 
@@ -115,16 +128,16 @@ def _no_quiet_exit() -> Iterator[None]:
         os._exit = real_exit
 
 
-@_no_quiet_exit()
+@no_quiet_exit()
 def plan(config: Config, runtime: Runtime) -> Manifest | None:
     return _planned(config, open_source(config, runtime), runtime)
 
 
 def _planned(config: Config, source: Source, runtime: Runtime) -> Manifest | None:
-    planned = _execute(rebuild_job(config, source, runtime, None), config.cache, runtime)
+    planned = execute_job(rebuild_job(config, source, runtime, None), config.cache, runtime)
     if planned is None:
         return None
-    _tell_of_parts(planned.parts, runtime)
+    tell_of_parts(planned.parts, runtime)
     manifest: Manifest = planned.manifest
     assert config.output is not None
     return {
@@ -133,7 +146,7 @@ def _planned(config: Config, source: Source, runtime: Runtime) -> Manifest | Non
     }
 
 
-@_no_quiet_exit()
+@no_quiet_exit()
 def rebuild(
     config: Config, runtime: Runtime, overwrite: bool = False, if_changed: bool = False, clean_cache: bool = False
 ) -> Outcome:
@@ -178,7 +191,7 @@ def _run(job: Job, destination: Destination, cache: str | None, runtime: Runtime
                 destination.require_writable()
             before = storage.stat(manifest)
             try:
-                committed = _execute(job, cache, runtime)
+                committed = execute_job(job, cache, runtime)
             except BaseException:
                 if runtime.runner == "direct":  # any other job may still be running
                     with suppress(OSError):
@@ -191,5 +204,5 @@ def _run(job: Job, destination: Destination, cache: str | None, runtime: Runtime
         return read_manifest(storage, output)
     if committed is None:
         return None
-    _tell_of_parts(committed.parts, runtime)
+    tell_of_parts(committed.parts, runtime)
     return cast(Manifest, committed.manifest)

@@ -135,3 +135,57 @@ def vocabulary(records, spec):
     known = sorted((item for item in counts if counts[item] >= own["min_count"]), key=lambda x: (-counts[x], x))
     ids = {item: number for number, item in enumerate(known[: own["size"]])}
     return [record | {name: [ids.get(item, -1) for item in record[name]]} for record in records]
+
+
+def traced(name, records, spec):
+    """The step, where each record lists under `_from` the input's records that it is made of."""
+    made = globals()[name](records, spec)
+    if name == "group":
+        return [record | {"_from": sum(record["_from"], ())} for record in made]
+    if name != "pack":
+        return made
+    marked = [record | {spec["feature"]: [record["_from"]] * (len(record[spec["feature"]]) + 1)} for record in records]
+    owners = [
+        items[at - spec["length"] : at]
+        for members in by_key(marked, lambda record: record["_split"]).values()
+        for items in [[item for record in members for item in record[spec["feature"]]]]
+        for at in range(spec["length"], len(items) + 1, spec["length"])
+    ]
+    return [record | {"_from": sum(items, ())} for record, items in zip(made, owners, strict=True)]
+
+
+REASONS = {
+    "join": "join_missing",
+    "filter": "filter",
+    "exclude": "excluded",
+    "dedupe": "duplicate",
+    "resample": "resample",
+    "map": "map",
+    "explode": "no_items",
+    "window": "no_items",
+    "pack": "items_dropped",
+}
+
+
+def fates(records, steps):
+    """For each record: where it is written, the step and the reason that dropped it, and what it may have lost to."""
+    found = [{"written": [], "step": None, "reason": None, "rivals": set()} for _ in records]
+    records = [record | {"_from": (number,)} for number, record in enumerate(records)]
+    for number, step in enumerate(steps):
+        ((name, spec),) = step.items()
+        after = traced(name, records, spec)
+        left = {origin for record in after for origin in record["_from"]}
+        for record in records:
+            for origin in set(record["_from"]) - left:
+                found[origin] |= {"step": number, "reason": REASONS[name]}
+                if name == "dedupe":
+                    (winner,) = (each for each in after if all(each[key] == record[key] for key in spec["key"]))
+                    found[origin]["rivals"].add(winner["_from"][0])
+                if name == "exclude":
+                    found[origin]["rivals"].add([row["key"] for row in table(spec["table"])].index(record[spec["key"]]))
+        records = after
+    for split, members in sorted(by_key(records, lambda record: record["_split"]).items(), reverse=True):
+        for position, record in enumerate(members):
+            for origin in set(record["_from"]):
+                found[origin]["written"].append({"split": split, "position": position})
+    return found

@@ -6,7 +6,7 @@ from tfrebuild.core import VERSION
 from tfrebuild.core.errors import ConfigError, DataError, RebuildError
 
 if TYPE_CHECKING:
-    from tfrebuild.api import diff, inspect, load, plan, read_arrow, rebuild, records
+    from tfrebuild.api import diff, inspect, load, plan, read_arrow, rebuild, records, why
 
 __version__ = VERSION
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "read_arrow",
     "rebuild",
     "records",
+    "why",
 ]
 
 

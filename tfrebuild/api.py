@@ -14,6 +14,7 @@ from tfrebuild.core.errors import RebuildError, from_system
 from tfrebuild.core.inputs.memory import Memory
 from tfrebuild.core.report import differences
 from tfrebuild.core.report.schema_view import SchemaView
+from tfrebuild.core.why.asking import Position, Question
 from tfrebuild.display.progress import progress_bars
 from tfrebuild.loaders.arrow import batch_reader, plain_records
 from tfrebuild.loaders.filling import Fill
@@ -25,6 +26,7 @@ from tfrebuild.pipelines.diff import diff as diff_datasets
 from tfrebuild.pipelines.inspect import Inspected
 from tfrebuild.pipelines.inspect import inspect as inspect_dataset
 from tfrebuild.pipelines.runtime import Runtime
+from tfrebuild.pipelines.why import why as find_out
 
 
 class _ArrowStream(Protocol):
@@ -179,6 +181,25 @@ def rebuild(
     if manifest is None:
         raise RebuildError("the job left no manifest to return.")
     return dict(manifest)
+
+
+def why(
+    config: ConfigSource,
+    *,
+    filter: str | None = None,
+    written: str | None = None,
+    workers: int | None = None,
+    beam_options: Sequence[str] = (),
+) -> list[dict[str, Any]]:
+    """For each record of the input: where `rebuild` writes it, or what drops it. Writes nothing.
+
+    `filter` chooses records by an expression, and `written` by a position in the output, such as `"train:12"`.
+    """
+    question = Question(filter, None if written is None else Position.parse(written))
+    with _runtime(beam_options, workers) as runtime, _with_paths(runtime, config) as (given,):
+        findings = find_out(load_config(given, storage=runtime.storage([given])), runtime, question)
+    _warn(findings.warnings)
+    return list(findings.rows())
 
 
 def records(

@@ -80,5 +80,8 @@ def _scanned(pipeline: beam.Pipeline, other: OtherInput, context: BuildContext) 
     listed = pipeline | ListInputs(replace(context, source=other.source, probe=other.probe, units=units))
     if isinstance(other, OtherTable):
         return apply_task(listed, "ScanTable", other.steps, Ledger)
-    scanned = listed | ScanRecords(Scan(other.source.read_options, other.steps, needs_features=True))
+    is_traced = bool(context.compiled and context.compiled.scan.keeps_trail)
+    scanned = listed | ScanRecords(
+        Scan(other.source.read_options, other.steps, keeps_trail=is_traced, needs_features=True)
+    )
     return flat_map(scanned, "Mark", _marked, Ledger)

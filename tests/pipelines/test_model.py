@@ -70,6 +70,20 @@ def as_stored(record, is_parquet):
     return {name: stored(own) for name, own in record.items() if name != "_split"}
 
 
+def assert_fates(config, records):
+    rows = tfrebuild.why(config)
+    assert [(row["file"], row["record"]) for row in rows] == [
+        (os.path.abspath(f"in/{number // 40}"), number % 40) for number in range(120)
+    ]
+    for row, fate in zip(rows, model.fates(records, config["steps"]), strict=True):
+        rivals, matched = fate.pop("rivals"), row["matched"]
+        assert {name: row[name] for name in fate} == fate, (row, config["steps"])
+        assert bool(matched) == bool(rivals)
+        if matched:
+            name = os.path.basename(matched["file"])
+            assert matched["record"] + (0 if name == "few.csv" else 40 * int(name)) in rivals
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TFREBUILD_SEEDS", 40))))
 def test_random_steps(seed, tune):
     rng = random.Random(seed)
@@ -82,6 +96,7 @@ def test_random_steps(seed, tune):
     Path("few.csv").write_text("key\n2\n17\n")
     Path("many.csv").write_text("key,joined\n" + "".join(f"{n},{n * n % 5}\n" for n in range(1, 150)))
     records, steps, counts = [record | {"_split": "train"} for record in records], [], []
+    given = records
     for number in range(rng.randint(2, 6)):
         name, spec = random_step(rng, number, records[0], {name for step in steps for name in step})
         after = spec and getattr(model, name)(records, spec)
@@ -97,7 +112,10 @@ def test_random_steps(seed, tune):
         "format": "parquet" if is_parquet else "tfrecord",
         "rejects": seed % 4 == 0,
     }
-    manifest = tfrebuild.rebuild({"input": "in", "steps": steps, "output": output})
+    config = {"input": "in", "steps": steps, "output": output}
+    if seed < 12 or "TFREBUILD_SEEDS" in os.environ:
+        assert_fates(config, given)
+    manifest = tfrebuild.rebuild(config)
     assert [(step["step"], step["records_in"], step["records_out"]) for step in manifest["steps"]] == counts, steps
     assert_accounted(manifest)
     for split, own in model.by_key(records, lambda record: record["_split"]).items():

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from tfrebuild.cli import checking, inspecting, rebuilding
+from tfrebuild.cli import asking, checking, inspecting, rebuilding
 from tfrebuild.core import VERSION
 from tfrebuild.core.errors import RebuildError, from_system
 
@@ -16,7 +16,7 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[*inspecting.COMMANDS, *checking.COMMANDS, *rebuilding.COMMANDS],
+    commands=[*inspecting.COMMANDS, *checking.COMMANDS, *rebuilding.COMMANDS, *asking.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(VERSION, prog_name="tfrebuild")

@@ -82,6 +82,14 @@ def running(arguments: Sequence[str], workers: int | None, wait: bool = True) ->
         )
 
 
+def named_config(operands: list[str], overrides: Sequence[str], runtime: "Runtime") -> "Config":
+    from tfrebuild.core.config.load import load_config
+
+    if len(operands) != 1:
+        raise ConfigError("name exactly one CONFIG.\n`tfrebuild init INPUT > config.yaml` writes one to start from.")
+    return load_config(operands[0], overrides, storage=runtime.storage(operands))
+
+
 def config_of_inputs(
     inputs: list[str], overrides: Sequence[str], output: dict[str, Any] | None = None, splits: Sequence[str] = ()
 ) -> "Config":

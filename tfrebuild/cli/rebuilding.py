@@ -11,6 +11,7 @@ from tfrebuild.cli.common import (
     config_of_inputs,
     filter_option,
     json_option,
+    named_config,
     overwrite_option,
     print_json,
     running,
@@ -20,21 +21,11 @@ from tfrebuild.core.config.formats import CODECS, DEFAULT_FORMAT
 from tfrebuild.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from tfrebuild.core.config.model import Config
     from tfrebuild.pipelines.launch import Outcome
-    from tfrebuild.pipelines.runtime import Runtime
 
 _dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Show what would be done, as `plan` does, and write nothing."
 )
-
-
-def _config(operands: list[str], overrides: Sequence[str], runtime: "Runtime") -> "Config":
-    from tfrebuild.core.config.load import load_config
-
-    if len(operands) != 1:
-        raise ConfigError("name exactly one CONFIG.\n`tfrebuild init INPUT > config.yaml` writes one to start from.")
-    return load_config(operands[0], overrides, storage=runtime.storage(operands))
 
 
 def _conclude(outcome: "Outcome") -> None:
@@ -56,7 +47,7 @@ def plan(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
     from tfrebuild.pipelines import launch
 
     with running(arguments, workers) as (operands, runtime):
-        manifest = launch.plan(_config(operands, overrides, runtime), runtime)
+        manifest = launch.plan(named_config(operands, overrides, runtime), runtime)
     if manifest and as_json:
         print_json(manifest)
         warn(manifest["warnings"])
@@ -84,7 +75,9 @@ def run(
     from tfrebuild.pipelines import launch
 
     with running([*arguments, *["--dry_run=true"] * dry_run], workers, wait=not no_wait) as (operands, runtime):
-        outcome = launch.rebuild(_config(operands, overrides, runtime), runtime, overwrite, if_changed, clean_cache)
+        outcome = launch.rebuild(
+            named_config(operands, overrides, runtime), runtime, overwrite, if_changed, clean_cache
+        )
     _conclude(outcome)
 
 

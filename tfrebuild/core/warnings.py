@@ -271,6 +271,16 @@ def figures_not_kept(where: str, most: int) -> str:
     return f"{where}: its figures are not kept in `fitted/`, since it has more than {most:,} keys"
 
 
+def other_output(output: str, changes: Sequence[str]) -> str:
+    """`why` tells what a run would do now, and says "would"."""
+    return f"the dataset in {output} may differ from this, because {'; '.join(changes)}"
+
+
+def run_would_stop(problem: str) -> str:
+    """The records that `why` was asked about are dropped all the same."""
+    return f"a run would stop, because {problem.splitlines()[0].removesuffix('.')}"
+
+
 def all_unknown(problem: str) -> str:
     """A few new records may well have only new values, and `fitted` has checked that they are made alike."""
     return f"{problem}, so every id is -1"

@@ -488,10 +488,10 @@ void bind_sampling(py::module_& m) {
         const Strings texts = strings_of(values);
         return without_gil([&] { return NgramSet(alphabet, texts, n); });
       }))
-      .def("occur_in", [](const NgramSet& self, const Array<uint32_t>& table, const StringArrays& values) {
+      .def("sources_in", [](const NgramSet& self, const Array<uint32_t>& table, const StringArrays& values) {
         const Alphabet alphabet = alphabet_of(table);
         const Strings texts = strings_of(values);
-        auto found = without_gil([&] { return self.occur_in(alphabet, texts); });
+        auto found = without_gil([&] { return self.sources_in(alphabet, texts); });
         return to_numpy(found);
       });
   m.def("open_ranking_lists", [](const py::buffer& data, const Array<int64_t>& starts) {

@@ -115,21 +115,24 @@ Buffer<uint64_t> band_keys(const Alphabet& alphabet, const Strings& texts, size_
 }
 
 NgramSet::NgramSet(const Alphabet& alphabet, const Strings& texts, size_t n) : n_(n) {
-  std::vector<size_t> starts{0};
   for (size_t row = 0; row < texts.count; ++row) {
     alphabet.split(texts[row], words_);
-    if (words_.size() - starts.back() < n) {
+    if (words_.size() - bounds_.back() < n) {
       uint64_t hash = 0;
-      for (size_t i = starts.back(); i < words_.size(); ++i) starts_[hash = mix(hash + words_[i])] |= i + 1 == words_.size();
+      for (size_t i = bounds_.back(); i < words_.size(); ++i) {
+        uint32_t& end = starts_[hash = mix(hash + words_[i])];
+        if (!end && i + 1 == words_.size()) end = uint32_t(i + 1);
+      }
     }
-    starts.push_back(words_.size());
+    bounds_.push_back(words_.size());
   }
   size_t size = 16;
   while (size < 2 * words_.size()) size *= 2;
   slots_.resize(size);
   for (size_t row = 0; row < texts.count; ++row) {
-    each_ngram(words_.data() + starts[row], starts[row + 1] - starts[row], n, [&](uint64_t hash, const uint64_t* first) {
-      slots_[slot_of(hash, first)] = {uint32_t(hash >> 32), uint32_t(first + n - words_.data())};
+    each_ngram(words_.data() + bounds_[row], bounds_[row + 1] - bounds_[row], n, [&](uint64_t hash, const uint64_t* first) {
+      Slot& slot = slots_[slot_of(hash, first)];
+      if (!slot.end) slot = {uint32_t(hash >> 32), uint32_t(first + n - words_.data())};
       return false;
     });
   }
@@ -142,26 +145,31 @@ size_t NgramSet::slot_of(uint64_t hash, const uint64_t* words) const {
   }
 }
 
-bool NgramSet::has_short_text(const Buffer<uint64_t>& words) const {
+uint32_t NgramSet::short_text_in(const Buffer<uint64_t>& words) const {
   for (size_t first = 0; first < words.size() && !starts_.empty(); ++first) {
     uint64_t hash = 0;
     for (size_t i = first; i < words.size(); ++i) {
       const auto start = starts_.find(hash = mix(hash + words[i]));
       if (start == starts_.end()) break;
-      if (start->second) return true;
+      if (start->second) return start->second;
     }
   }
-  return false;
+  return 0;
 }
 
-Buffer<bool> NgramSet::occur_in(const Alphabet& alphabet, const Strings& texts) const {
-  Buffer<bool> found;
+Buffer<int64_t> NgramSet::sources_in(const Alphabet& alphabet, const Strings& texts) const {
+  Buffer<int64_t> found;
   Buffer<uint64_t> words;
   for (size_t row = 0; row < texts.count; ++row) {
     words.truncate(0);
     alphabet.split(texts[row], words);
-    const auto is_listed = [&](uint64_t hash, const uint64_t* first) { return slots_[slot_of(hash, first)].end != 0; };
-    found.push(each_ngram(words.data(), words.size(), n_, is_listed) || has_short_text(words));
+    uint32_t end = 0;
+    each_ngram(words.data(), words.size(), n_, [&](uint64_t hash, const uint64_t* first) {
+      end = slots_[slot_of(hash, first)].end;
+      return end != 0;
+    });
+    if (!end) end = short_text_in(words);
+    found.push(std::lower_bound(bounds_.begin(), bounds_.end(), end) - bounds_.begin() - 1);
   }
   return found;
 }

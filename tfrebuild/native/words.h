@@ -32,8 +32,8 @@ class NgramSet {
  public:
   NgramSet(const Alphabet& alphabet, const Strings& texts, size_t n);
 
-  // For each text, whether it has one of them.
-  Buffer<bool> occur_in(const Alphabet& alphabet, const Strings& texts) const;
+  // For each text, the number of the first of those texts that has its first such run, or -1 if it has none.
+  Buffer<int64_t> sources_in(const Alphabet& alphabet, const Strings& texts) const;
 
  private:
   struct Slot {
@@ -43,11 +43,13 @@ class NgramSet {
   // Where the n-gram is, or else where it would go.
   size_t slot_of(uint64_t hash, const uint64_t* words) const;
 
-  bool has_short_text(const Buffer<uint64_t>& words) const;
+  // Like `Slot::end`, of a short text that these words hold.
+  uint32_t short_text_in(const Buffer<uint64_t>& words) const;
 
   size_t n_;
-  std::unordered_map<uint64_t, bool> starts_;  // a hash of each start of a short text, and whether it is all of one
+  std::unordered_map<uint64_t, uint32_t> starts_;  // a hash of each start of a short text; its end, if it is all of one
   Buffer<uint64_t> words_;
+  std::vector<size_t> bounds_{0};  // of the texts in `words_`
   std::vector<Slot> slots_;
 };
 

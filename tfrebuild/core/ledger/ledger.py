@@ -12,6 +12,7 @@ Its columns have one row for each record, in order. Only one named `NAME_values`
   original                a digest of the record as it was read, where the input holds copies
   learnt_2                the key by which the step with that id learnt its figures, for a later split to check
   3.key, ...              what the step with that id will decide by
+  origin                  see `trail.py`
   tally_key, ...          see `selection/key_tally.py`
 """
 
@@ -31,6 +32,7 @@ from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import ReadOptions, Unit
 from tfrebuild.core.ledger.stats import ScanStats, merge_stats
+from tfrebuild.core.ledger.trail import EXPLAINED, Note, Trail, identities_of
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -83,6 +85,7 @@ class Ledger(Element):
     part_names: dict[str, bool] = field(default_factory=dict)  # of all that it used, and whether each was found made
     warnings: tuple[str, ...] = ()
     documents: dict[str, Blob] = field(default_factory=dict)  # to publish beside the shards, by path
+    trail: Trail | None = None
     failure: Failure | None = None  # later steps leave such a ledger as it is
 
     @property
@@ -127,6 +130,12 @@ class Ledger(Element):
         }
         return replace(self, rows=len(rows), columns=blobs | taken)
 
+    def bare(self) -> "Ledger":
+        """Without what it only takes along to the plan."""
+        return replace(
+            self, stats=(), counts=Counter(), rejects=None, part_names={}, warnings=(), documents={}, trail=None
+        )
+
     def after(self, change: Callable[["Ledger"], "Ledger"], rank: Rank | None = None) -> "Ledger":
         """The changed ledger, or this one with the failure that the change met."""
         try:
@@ -164,11 +173,12 @@ class Ledger(Element):
         counts[CountOf(self.step, what, rule)] += int(amount)
         return replace(self, counts=counts)
 
-    def without(self, rows: Array, reason: str, rule: str = "") -> "Ledger":
-        """Drops these records with all their copies."""
+    def without(self, rows: Array, reason: str, rule: str = "", matched: Array | None = None) -> "Ledger":
+        """Drops these records with all their copies. `matched` are the `identities` of those that they lost to."""
         if not len(rows):
             return self
-        return self.rejecting(rows, reason, rule).counting(reason, self.copies_of(rows).sum(), rule).hiding(rows)
+        noted = self.rejecting(rows, reason, rule).noting(rows, reason, rule, matched)
+        return noted.counting(reason, self.copies_of(rows).sum(), rule).hiding(rows)
 
     def hiding(self, rows: Array) -> "Ledger":
         numbers = self.split_numbers()
@@ -189,6 +199,52 @@ class Ledger(Element):
             for split, at in self.by_split(rows)
         )
         return replace(self, rejects=(*self.rejects, *added))
+
+    def noting(self, rows: Array, reason: str, rule: str = "", matched: Array | None = None) -> "Ledger":
+        """Tells the trail why these rows go."""
+        if self.trail is None or not len(rows):
+            return self
+        note = Note(
+            self.step, reason, rule, Blob.of(self["origin"][rows]), None if matched is None else Blob.of(matched)
+        )
+        return replace(self, trail=replace(self.trail, notes=(*self.trail.notes, note)))
+
+    def with_trail(self, trail: Trail) -> "Ledger":
+        """Its rows become the origins."""
+        return replace(self.changed(origin=np.arange(self.rows, dtype=np.int32)), trail=trail)
+
+    def as_read(self) -> "Ledger":
+        """The origins of a ledger that the scan made, before any step."""
+        assert self.trail is not None
+        rows = self.trail.first["file"].size // 4 if self.trail.first else 0
+        split = self.unit.files[self.unit.ranges[0].file].split
+        first = Ledger(self.unit, self.read_options, (split,), rows, self.trail.first, first_record=self.first_record)
+        return first.with_trail(self.trail)
+
+    def remembering(self, step: int | None) -> "Ledger":
+        """Keeps the records that are to be explained as they are now, before the step with this id."""
+        if self.trail is None or self.trail.interest is None:
+            return self
+        rows = self.rows_in()
+        rows = rows[self.trail.interest_in(self["origin"][rows]) == EXPLAINED]
+        snapshots = [(step, self.bare().taken(rows))] if len(rows) else []
+        return replace(self, trail=replace(self.trail, snapshots=(*self.trail.snapshots, *snapshots)))
+
+    def identities(self, rows: Array) -> Array:
+        """Which record of the input each row is, or is made of."""
+        return self.origin_identities(self["origin"][rows])
+
+    def origin_identities(self, origins: Array) -> Array:
+        assert self.trail is not None
+        if not len(origins):
+            return np.empty((0, 3), np.int64)
+        first = {name: blob.get()[origins] for name, blob in self.trail.first.items() if name not in ("size", "crc")}
+        if "identity" in first:
+            return np.asarray(first["identity"])
+        numbers = sorted(self.unit.files)
+        paths = [self.unit.files[number].path for number in numbers]
+        files = np.searchsorted(numbers, first["file"])
+        return identities_of(paths, files, first["record"] + self.first_record, first["offset"])
 
     def with_stats(self, stats: ScanStats) -> "Ledger":
         return replace(self, stats=(*self.stats, Blob.pickled(stats)))

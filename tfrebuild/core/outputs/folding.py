@@ -9,6 +9,7 @@ import numpy as np
 
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import DataError, RebuildError
+from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.execution.elements import Element, Failure, Stage
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.expressions import keys
@@ -18,6 +19,7 @@ from tfrebuild.core.inputs.source import ReadOptions, Unit
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.reading import current_batches
 from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.ledger.trail import Trail
 from tfrebuild.core.outputs.blocks import Block, Copies, Packer, in_windows, remove_spill, spill_damaged
 from tfrebuild.core.parts.rewriting import pointing_into
 from tfrebuild.core.parts.store import PartStore, part_name
@@ -52,6 +54,8 @@ class Folder:
                 yield from self._blocks(self._step(stats), ledger, partial(progress.check, rank))
         except RebuildError as error:
             ledger = replace(ledger, failure=Failure(error, rank))
+        # A record that is in a new one shares that one's fate, which comes later and so counts in place of this.
+        ledger = ledger.noting(ledger.rows_in(), "items_dropped")
         ledger = end_tallies(ledger, np.arange(ledger.rows)).hiding(np.arange(ledger.rows))
         spent = [name for name in ledger.columns if name != "split" and not name.startswith("tally_")]
         yield 0, replace(ledger.changed(*spent), parts=(), computed_parts=(), replaced=(), frames=None)
@@ -60,6 +64,12 @@ class Folder:
         rows, buckets, columns = step.placed(ledger, self.tuning.fold_bytes)
         names = arrays.binary_of(split.encode() for split in ledger.splits)
         columns["split"] = arrays.take(names, ledger.split_numbers()[rows])
+        if ledger.trail:
+            origins = ledger["origin"][rows].astype(np.int64)
+            columns["trail_ledger"] = np.tile(np.array(ledger.id), (len(rows), 1))
+            columns["trail_source"] = origins
+            columns["trail_interest"] = ledger.trail.interest_in(origins)
+            columns["trail_identity"] = ledger.origin_identities(origins)
         placements, held, first = np.zeros(len(rows), _native.PLACEMENT), list[Batch](), 0
         placements["position"], placements["row"] = buckets, np.arange(len(rows))
         packer = self._to_groups(buckets, ledger) if self.buckets_per_group > 1 else self._to_buckets(buckets)
@@ -97,7 +107,9 @@ class Folder:
             records, columns = _gathered(step, Copies.of(blocks))
             if self.tuning.frees_spill:
                 remove_spill(blocks)
-            return self._stored(step, ledger, step.fold(records, columns), columns["split"], stats)
+            folded = step.fold(records, columns)
+            ledger = self._stored(step, ledger, folded, columns["split"], stats)
+            return ledger.with_trail(_trail(step, columns, folded)) if "trail_source" in columns else ledger
         except (RebuildError, _native.LimitError) as error:
             cause = error if isinstance(error, RebuildError) else DataError(f"{step.where}: {error}.\nMake it smaller.")
             return replace(ledger, failure=Failure(cause, (Stage.STEPS, step.number, number)))
@@ -126,6 +138,17 @@ class Folder:
         )
         ledger = ledger.with_stats(ScanStats(steps={step.id: EditStats(take_schema(scanner, 0, len(records)))}))
         return pointing_into(ledger, (self.store.file(name, contents),), [contents], None)
+
+
+def _trail(step: Fold, columns: dict[str, Any], folded: Folded) -> Trail:
+    """A new record is known by its first member, and is of interest if any member is."""
+    made, members = step.made_of(columns, folded)
+    interest = np.zeros(len(folded.records), np.int8)
+    np.maximum.at(interest, made, columns["trail_interest"][members])
+    identities = columns["trail_identity"][members[arrays.first_rows(made, len(interest))]]
+    asked = np.flatnonzero(columns["trail_interest"][members])
+    links = {name: columns[f"trail_{name}"][members[asked]] for name in ("ledger", "source")} | {"origin": made[asked]}
+    return Trail({"identity": Blob.of(identities)}, Blob.of(interest), members=Blob.of(links))
 
 
 def _gathered(step: Fold, copies: Copies) -> tuple[Batch, dict[str, Any]]:

@@ -73,6 +73,14 @@ class Router:
             for span in ledger.unit.ranges:
                 drop_from_cache(ledger.unit.files[span.file].to_read.path, span.start, span.stop)
 
+    def positions(self, ledger: Ledger, wanted: Array, routes: Routes) -> Iterator[tuple[Array, Array]]:
+        """For `why`: a row and a position for each copy of the rows that are marked as `wanted`."""
+        if len(found := np.flatnonzero(wanted[ledger.rows_in()])):
+            placer = _Placer(self, ledger, routes)
+            for placements in placer.copies(slice(found[0], found[-1] + 1)):
+                rows = placer.rows[placements["row"]]
+                yield rows[wanted[rows]], placements["position"][wanted[rows]]
+
     def repack(self, blocks: Iterable[Block], progress: Progress, routes: Routes) -> Iterator[tuple[int, Block]]:
         """The second round, for the blocks of one group of buckets."""
         packer = Packer(*routes.layout.buckets(), grouped=False)

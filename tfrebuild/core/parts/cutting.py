@@ -3,9 +3,8 @@
 The cuts depend on each file alone. So they are the same with any number of workers, and when other files are added.
 """
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -46,7 +45,7 @@ def cut_into_chunks(ledger: Ledger, tasks: int, most_records: int, batch_size: i
         for _, at in arrays.runs(ledger["part" if ledger.parts else "file"][rows]):
             chunks[at] = chunks[at][np.arange(at.stop - at.start) // batch_size * batch_size]
     chunks = np.cumsum(np.diff(chunks, prepend=chunks[0]) != 0)
-    bare = replace(ledger, stats=(), counts=Counter(), rejects=None, part_names={}, warnings=(), documents={})
+    bare = ledger.bare()
     task_numbers = chunks * min(tasks, chunks[-1] + 1) // (chunks[-1] + 1)
     for _, at in arrays.runs(task_numbers):
         yield Chunks(bare.taken(rows[at], _NEEDED).changed(row=rows[at], chunk=chunks[at]))

@@ -27,6 +27,7 @@ from tfrebuild.core.parts.store import PartStore, own_code_digest, part_name
 from tfrebuild.core.passes.ledger_pass import Rereading
 from tfrebuild.core.passes.program import Program
 from tfrebuild.core.passes.record_pass import Pass, PassRun, after_events, by_id
+from tfrebuild.core.passes.trailing import with_true_origins
 from tfrebuild.core.passes.working_batch import Event
 from tfrebuild.core.schema.fields import Fields
 from tfrebuild.core.schema.resolve import ROUND_FLOAT64, Edit, Resolved
@@ -182,6 +183,7 @@ def with_parts(steps: Pass, store: PartStore, ledger: Ledger, made: list[Part]) 
         np.bincount(sources, minlength=ledger.rows),
     )
     ledger = repeated(ledger.hiding(np.flatnonzero(times == 0)), np.maximum(times, 1))
+    ledger = with_true_origins(ledger, events, np.maximum(times, 1))
     files = tuple(store.file(part.name, own) for (_, part), own in zip(parts, contents, strict=True))
     return pointing_into(ledger, files, contents, steps.replaced if steps.writes == "computed" else None)
 

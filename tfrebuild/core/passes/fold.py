@@ -49,6 +49,11 @@ class Fold(Select):
     def fold(self, records: Batch, columns: dict[str, Any]) -> Folded:
         raise NotImplementedError
 
+    def made_of(self, columns: dict[str, Any], folded: Folded) -> tuple[Array, Array]:
+        """For `why`: pairs of a new record and one that went into it. Unless it says more, each is made of a run."""
+        every = np.arange(len(columns["split"]))
+        return np.searchsorted(folded.sources, every, "right") - 1, every
+
 
 def stored_constant(types: Types, label: str, value: Any, where: str) -> Column:
     """One cell with a value or a list from the config, as the feature stores it."""

@@ -19,8 +19,10 @@ from tfrebuild.core.functions.loading import UserFunction
 from tfrebuild.core.functions.uses import merged_uses
 from tfrebuild.core.inputs.manifest import DROP_REASONS
 from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.ledger.trail import ONLY_FOR_TRAILS
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import RecordStep, Select, Step
+from tfrebuild.core.passes.trailing import with_notes
 from tfrebuild.core.passes.working_batch import Event, WorkingBatch
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.rules.view import View
@@ -192,10 +194,15 @@ def by_id(steps: Pass, stats: Sequence[EditStats]) -> dict[int, EditStats]:
 def after_events(ledger: Ledger, steps: Pass, events: Iterable[Event], rows: Array) -> Ledger:
     """Counts what the steps did, and keeps their rejects. `rows` has the ledger's row for each source."""
     ledger = replace(ledger, float64=steps.stored_float64)
+    ledger = ledger.remembering(steps.all_steps[0].id) if steps.all_steps else ledger
     together: dict[tuple[int, str, str], list[Event]] = defaultdict(list)
     for event in events:
         together[event.step, event.what, event.rule].append(event)
     for (step, what, rule), own in sorted(together.items()):
+        if ledger.trail:
+            ledger = with_notes(ledger, steps.all_steps[step], own, rows)
+        if what in ONLY_FOR_TRAILS:
+            continue
         ledger, chosen = (
             replace(ledger, step=steps.all_steps[step].number),
             rows[np.concatenate([e.sources for e in own])],

@@ -20,6 +20,7 @@ from tfrebuild.core.config.base import Function, Section
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.config.steps import StepConfig, sections_in
 from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.functions.loading import UserFunction
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.ledger.changes import with_copies_apart
@@ -32,6 +33,7 @@ from tfrebuild.core.schema.column_types import column_types
 from tfrebuild.core.selection.ranking import Ranking
 from tfrebuild.core.selection.seeds import step_seed
 from tfrebuild.core.tables.files import table_digest
+from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage
 
 
@@ -63,6 +65,8 @@ class Setup:
     probe: Probe
     splits: list[str]  # that the records can be in
     splits_known: bool  # False if the data can add others
+    traced: bool = False  # the run is for `why`
+    compared: list[InputFile] = field(default_factory=list)  # the other files that a record may lose to
     earlier: list["Step"] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     other_inputs: dict[int, OtherInput] = field(default_factory=dict)  # by the step's id
@@ -207,6 +211,10 @@ class RecordStep(Step):
         """Changes `batch`, or returns the batches that take its place. A fault in a record is a RowError."""
         raise NotImplementedError
 
+    def matched(self, numbers: Array) -> Array:
+        """For `why`: the identities of the records that it meant by these `matches` of `WorkingBatch.drop`."""
+        raise NotImplementedError
+
     def for_other_input(self, names: Container[str]) -> "RecordStep | None":
         """The part of it that computes these features, if any, so that `exclude` can give another input its key."""
         return None
@@ -263,5 +271,5 @@ class Select(Step):
 
 # The columns that outlast a step: the ledger's own, and those of later steps.
 _LASTING = re.compile(
-    r"file|record|piece|offset|size|crc|part|stored_offset|split|copies|written_weight|original|(computed|tally_|learnt_|[0-9]+\.).*"
+    r"file|record|piece|offset|size|crc|part|stored_offset|split|copies|written_weight|original|origin|(computed|tally_|learnt_|[0-9]+\.).*"
 )

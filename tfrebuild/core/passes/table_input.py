@@ -32,11 +32,12 @@ class OtherTable(OtherInput):
     """Its `steps` are a task that gives the ledgers of a unit."""
 
     rows: int
+    reads_whole_files: bool = False  # so that its rows know their numbers
 
     def units(self, unit_bytes: int) -> list[Unit]:
         """A file of records is read from its start, since nothing here would check a guessed frame."""
         units = self.source.units(unit_bytes)
-        if any(span.guess for unit in units for span in unit.ranges):
+        if self.reads_whole_files or any(span.guess for unit in units for span in unit.ranges):
             return [self.source.unit(number, [Range(number)]) for number in range(len(self.source.dataset.files))]
         return units
 

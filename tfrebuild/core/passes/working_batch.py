@@ -28,6 +28,7 @@ class Event(NamedTuple):
     rule: str
     sources: Array  # the rows of the pass's own batch that it happened to; one may repeat
     amounts: Array | None = None  # for each of those; None means that it happened to just that record, once
+    matches: Array | None = None  # for each of those, a number that the step has for what the record lost to
 
 
 @dataclass
@@ -68,10 +69,11 @@ class WorkingBatch:
         if len(rows):
             self.events.append(Event(self.step, what, rule, self.sources[rows], amounts))
 
-    def drop(self, dropped: Array, reason: str, rule: str = "") -> None:
-        """`dropped` says for each of `rows` whether it goes."""
+    def drop(self, dropped: Array, reason: str, rule: str = "", matches: Array | None = None) -> None:
+        """`dropped` says for each of `rows` whether it goes, and `matches` to what; see `RecordStep.matched`."""
         if dropped.any():
-            self.count(reason, self.rows[dropped], rule=rule)
+            lost_to = None if matches is None else matches[dropped]
+            self.events.append(Event(self.step, reason, rule, self.sources[self.rows[dropped]], None, lost_to))
             self.rows = self.rows[~dropped]
 
     def put(self, target: Target, column: Column) -> None:

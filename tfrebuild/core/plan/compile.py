@@ -7,6 +7,7 @@ from typing import Any
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.config.steps import StepConfig, step_class
 from tfrebuild.core.errors import DataError, require_known_splits
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.formats.rows import rows_of_files
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
@@ -28,24 +29,27 @@ class Compiled:
     program: Program
     scan: Scan
     other_inputs: dict[int, OtherInput]  # by the step's id
+    compared: list[InputFile]  # see `Setup`
 
 
-def compile_config(config: Config, source: Source) -> Compiled:
-    """For a whole job, whose steps share passes."""
+def compile_config(config: Config, source: Source, traced: bool = False) -> Compiled:
+    """For a whole job, whose steps share passes. If it is `traced`, its ledgers keep trails."""
     steps = with_needed_steps(steps_of(config), source, is_whole_job=True)
     source, steps = with_whole_values(config, source, steps)
     source = with_arrow_types(config, source, steps, can_carry=True)
     probe = Probe(for_probe(source))
-    compiled = compile_steps(config, source, probe, [*through_features(config, source, probe), *steps], True)
+    compiled = compile_steps(config, source, probe, [*through_features(config, source, probe), *steps], True, traced)
     if isinstance(shuffle := config.output and config.output.shuffle, list) and compiled.program.splits_known:
         require_known_splits("output.shuffle", shuffle, compiled.program.splits)
     return compiled
 
 
-def compile_steps(config: Config, source: Source, probe: Probe, steps: list[Step], is_whole_job: bool) -> Compiled:
+def compile_steps(
+    config: Config, source: Source, probe: Probe, steps: list[Step], is_whole_job: bool, traced: bool = False
+) -> Compiled:
     """In a user's pipeline each step is compiled before the next is known, so it gets passes of its own."""
     is_columnar = bool(config.output and format_named(config.output.format).columnar)
-    setup = Setup(config, source, probe, source.dataset.splits, splits_known=bool(config.input))
+    setup = Setup(config, source, probe, source.dataset.splits, splits_known=bool(config.input), traced=traced)
     compiler = Compiler(setup, types_of_input(config, source, probe, is_columnar and is_whole_job), is_whole_job)
     for step in steps if is_whole_job else with_needed_steps(steps, source, is_whole_job):
         compiler.add(step)
@@ -65,12 +69,13 @@ def compile_steps(config: Config, source: Source, probe: Probe, steps: list[Step
     scan = Scan(
         scanned.read_options,
         program.scan.steps,
-        keeps_rejects=bool(config.output and config.output.rejects),
+        keeps_rejects=bool(config.output and config.output.rejects) and not traced,
+        keeps_trail=traced,
         needs_features=bool(edits or program.needs_features),
         # This also finds the range of integers, which class names must cover.
         widening=config.types.on_conflict == "widen" or bool(source.dataset.sidecars.names),
     )
-    return Compiled(source, probe, program, scan, setup.other_inputs)
+    return Compiled(source, probe, program, scan, setup.other_inputs, setup.compared)
 
 
 def _needing_one_type_only_if_named(source: Source, config: Config) -> Source:

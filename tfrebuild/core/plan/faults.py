@@ -12,6 +12,10 @@ from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.schema.resolve import require_no_conflict
 
 
+class NothingLeft(DataError):
+    """The steps drop every record, or all of a split, which `why` can still explain."""
+
+
 def require_no_fault(settings: PlanSettings, stats: ScanStats, failure: Failure | None) -> None:
     """Faults are reported causes first: one of them often brings on the next."""
     schema, program = stats.schema, settings.program
@@ -42,7 +46,7 @@ def require_records(read: int, records: Counter[str], dropped: Counter[str]) -> 
     if not records.total():
         reasons = ", ".join(f"{count:,} by {reason}" for reason, count in dropped.items() if count)
         by_filter = dropped["filter"] + dropped["filter_unknown"] == read
-        raise DataError(
+        raise NothingLeft(
             f"{'the filter keeps nothing' if by_filter else 'no record is left'}: of {read:,}, "
             f"dropped {reasons}.\n"
             "See which values there are with `tfrebuild inspect INPUT --count FEATURE`."
@@ -53,7 +57,7 @@ def require_splits_kept(filled: set[str], records: Counter[str], dropped: Counte
     """`filled` are the splits that had records."""
     for split in sorted(filled - {name for name, count in records.items() if count}):
         reasons = ", ".join(f"{count:,} by {reason}" for reason, count in dropped.items() if count)
-        raise DataError(
+        raise NothingLeft(
             f"the steps leave no record in {split}{f' (of all splits, dropped {reasons})' if reasons else ''}.\n"
             f'Loosen the step that empties it; or, to do without it, begin with `filter: _split != "{split}"` '
             "once the split is there."

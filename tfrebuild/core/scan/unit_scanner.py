@@ -16,6 +16,7 @@ from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import ReadOptions, Unit
 from tfrebuild.core.ledger.ledger import PLACE_COLUMNS, Ledger
 from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.ledger.trail import Trail
 from tfrebuild.core.passes.ledger_pass import LedgerPass
 from tfrebuild.core.passes.record_pass import Pass
 from tfrebuild.core.profile.request import Profile, ProfileRequest
@@ -35,6 +36,7 @@ class ScanSettings:
     read_options: ReadOptions
     steps: Pass | None = None  # without a pass the ledger has no rows
     keeps_rejects: bool = False
+    keeps_trail: bool = False
     needs_features: bool = False
     widening: bool = False
     values: bool = False  # ranges, commonest values and image sizes
@@ -84,11 +86,16 @@ class UnitScanner:
         return ScanStats(schema, self._file_records, self.damage, self._profile)
 
     def filled(self, ledger: Ledger) -> Ledger:
+        if self._scan.keeps_trail:
+            ledger = replace(ledger, trail=Trail({}))
         if not self._run or not self._places:
             return ledger
         places = {name: np.concatenate([part.pop(name) for part in self._places]) for name in list(self._places[0])}
         ledger = replace(ledger, rows=len(places["file"]), rejects=() if self._scan.keeps_rejects else None)
-        return self._run.result(ledger.changed(**places), np.arange(ledger.rows), forgets_dropped=True)
+        ledger = ledger.changed(**places)
+        if ledger.trail:
+            ledger = ledger.with_trail(Trail(ledger.columns))
+        return self._run.result(ledger, np.arange(ledger.rows), forgets_dropped=True)
 
     def read(self, number: int, file: InputFile, reader: Reader) -> None:
         most, counted = self._scan.records_per_file, 0

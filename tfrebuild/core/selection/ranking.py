@@ -6,7 +6,7 @@ Nothing is sorted, and nobody holds ledgers times keys: a partition sees only it
 their totals. Counts and answers travel in parcels.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -29,6 +29,19 @@ class RankRequest:
     codes: Array  # each row's key
     counts: KeyCounts
 
+    def identified(self, ledger: Ledger, senders: Array | None = None) -> "RankRequest":
+        """For `why`, each count says which record it stands for: one of the rows `senders`, or its first."""
+        if ledger.trail is None:
+            return self
+        senders = self.rows[arrays.first_rows(self.codes, len(self.counts))] if senders is None else senders
+        columns = self.counts.columns | {"identity": ledger.identities(senders)}
+        return replace(self, counts=replace(self.counts, columns=columns))
+
+
+def matching(counts: KeyCounts, winners: Callable[[], Array]) -> dict[str, Array]:
+    """To settle, if the counts are `identified`: the record that each would lose to. `winners` gives rows of them."""
+    return {"match": counts.columns["identity"][winners()]} if "identity" in counts.columns else {}
+
 
 @dataclass(frozen=True)
 class RankResult:
@@ -40,6 +53,13 @@ class RankResult:
         """Each record's rank among all records of its key."""
         before = self.by_key["before"]
         return np.asarray(_native.running_totals(self.codes, None, len(before))[0] + before[self.codes])
+
+    def without(self, ledger: Ledger, lost: Array, reason: str) -> Ledger:
+        """Drops the records that are `lost` in any of `rows`. The first of those says what each lost to."""
+        if "match" not in self.by_key:
+            return ledger.without(np.unique(self.rows[lost]), reason)
+        rows, firsts = np.unique(self.rows[lost], return_index=True)
+        return ledger.without(rows, reason, matched=self.by_key["match"][self.codes[lost][firsts]])
 
     def shuffled_ranks(self) -> Array:
         return _native.permute(self.ranks(), self.by_key["total"][self.codes], self.by_key["seed"][self.codes])

@@ -15,6 +15,7 @@ from tfrebuild.core import warnings
 from tfrebuild.core.edits.columns import all_columns, as_declared, column_of
 from tfrebuild.core.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError, DataError, RebuildError
+from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.execution.elements import Failure, Stage
 from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.expressions import keys
@@ -23,6 +24,7 @@ from tfrebuild.core.inputs.source import Unit
 from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
 from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.ledger.trail import Trail, identities_of_rows
 from tfrebuild.core.passes.feature_types import Target, Types
 from tfrebuild.core.passes.key_columns import for_key
 from tfrebuild.core.passes.lineage import Lineage, names_read
@@ -35,7 +37,7 @@ from tfrebuild.core.schema.columns import Column
 from tfrebuild.core.schema.fields import Carried
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.selection.counts import KeyCounts, compacted
-from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult, matching
 from tfrebuild.core.tables import rough_keys
 from tfrebuild.core.tables.keyed import KeyedTable
 from tfrebuild.core.tables.lookup import Lookup
@@ -67,6 +69,7 @@ class _TableScan:
     table: Table
     keys: _Keys
     step: int  # its id
+    is_traced: bool
 
     def __call__(self, unit: Unit, progress: Progress) -> Iterator[Ledger]:
         ledger = Ledger(replace(unit, files={}), self.table.source.read_options, ("train",), branch=OTHER_INPUT)
@@ -89,6 +92,8 @@ class _TableScan:
         columns["row"] = rows.records().frames()
         columns["rough"] = rough_keys.of_rows(lookup, self.keys.cut_at)
         ledger = replace(ledger, rows=rows.count).changed(**columns)
+        if self.is_traced:
+            ledger = ledger.with_trail(Trail({"identity": Blob.of(identities_of_rows(rows.places))}))
         if lookup.keyless is not None:
             ledger = ledger.taken(np.delete(np.arange(rows.count), lookup.keyless))
         lists = {name for name, label in self.table.values.items() if rows.holds_lists(label)}
@@ -110,8 +115,10 @@ class ExcludeByExchange(Select):
         cut_at = table.delimiter.encode() if table.cut_lists else b""
         self._keys = _Keys(for_key(empty, self.spec.key, f"{self.where}.key", types), cut_at)
         self.records_per_key = min(1, _USUAL_ROW_BYTES / max(1, opened.row_bytes))
-        scan = _TableScan(table, self._keys, self.id)
-        setup.other_inputs[self.id] = OtherTable(table.source, opened.probe, scan, opened.rows)
+        scan = _TableScan(table, self._keys, self.id, setup.traced)
+        setup.other_inputs[self.id] = OtherTable(
+            table.source, opened.probe, scan, opened.rows, reads_whole_files=setup.traced
+        )
         setup.warnings += table.warnings
 
     def bind(self, types: Types) -> None:
@@ -130,9 +137,9 @@ class ExcludeByExchange(Select):
     def rounds(self) -> list[Round]:
         return [_Meeting(self._keys, self.spec.exact, self.met)]
 
-    def met(self, ledger: Ledger, rows: Array, found: Array, features: Arrow) -> Ledger:
-        """`found` says for each of `rows` whether the table has its key, and `features` has that row's record."""
-        return ledger.without(rows[found], "excluded")
+    def met(self, ledger: Ledger, result: RankResult, found: Array) -> Ledger:
+        """`found` says for each of the result's rows whether the table has its key."""
+        return result.without(ledger, found, "excluded")
 
     def conclude(self, conclusion: Conclusion) -> None:
         if self.counted(conclusion, "rows") == self.counted(conclusion, "unmatched_rows"):
@@ -165,7 +172,9 @@ class JoinByExchange(ExcludeByExchange):
             if not (declared and declared.shape):
                 types.features[name] = types.of(name).as_list(True)
 
-    def met(self, ledger: Ledger, rows: Array, found: Array, features: Arrow) -> Ledger:
+    def met(self, ledger: Ledger, result: RankResult, found: Array) -> Ledger:
+        rows = result.rows
+        features = arrays.take(result.by_key["row"], result.codes)
         if self.spec.missing == "fail" and not found.all():
             row = rows[np.argmin(found)]
             codes, values = ledger.keys("key")
@@ -219,7 +228,7 @@ class _Meeting(Ranking):
     decides = False
     keys: _Keys
     exact: bool | None
-    met: Callable[[Ledger, Array, Array, Arrow], Ledger]
+    met: Callable[[Ledger, RankResult, Array], Ledger]
 
     @property
     def _parts(self) -> list[str]:
@@ -229,14 +238,15 @@ class _Meeting(Ranking):
         rows = ledger.rows_in()
         if ledger.branch == OTHER_INPUT:
             columns = {name: ledger[name] for name in (*self._parts, "line", "row")}
-            return RankRequest(rows, rows, KeyCounts(_as_keys(ledger["rough"]), np.zeros(len(rows), np.int64), columns))
+            counts = KeyCounts(_as_keys(ledger["rough"]), np.zeros(len(rows), np.int64), columns)
+            return RankRequest(rows, rows, counts).identified(ledger)
         codes, values = ledger.keys("key")
         codes, counts = compacted(codes[rows], values)
         nothing = pa.repeat(arrays.binary_scalar(b""), len(counts))
         columns = dict.fromkeys(self._parts, nothing) | {"part0": counts.keys}
         columns |= {"line": np.zeros(len(counts), np.int64), "row": nothing}
         rough = ledger["rough"][rows[arrays.first_rows(codes, len(counts))]]
-        return RankRequest(rows, codes, KeyCounts(_as_keys(rough), counts.counts, columns))
+        return RankRequest(rows, codes, KeyCounts(_as_keys(rough), counts.counts, columns)).identified(ledger)
 
     def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
         is_listed = counts.counts == 0
@@ -264,7 +274,7 @@ class _Meeting(Ranking):
             "row": arrays.take(records, np.where(found >= 0, found, len(lookup) + is_listed)),
             "rows": is_first * np.int32(matches["rows"]),
             "unmatched_rows": is_first * np.int32(matches["unmatched_rows"]),
-        }
+        } | matching(counts, lambda: np.append(np.flatnonzero(is_listed), 0)[found])
 
     def _require_no_whole_line(self, lookup: Lookup, unmatched: Arrow) -> None:
         texts = keys.texts_of(unmatched.filter(pc.starts_with(unmatched, chr(keys.TEXT))))
@@ -277,7 +287,7 @@ class _Meeting(Ranking):
         if ledger.branch == OTHER_INPUT:
             ledger = ledger.counting("rows", by_key["rows"].sum())
             return ledger.counting("unmatched_rows", by_key["unmatched_rows"].sum())
-        return self.met(ledger, result.rows, by_key["found"][result.codes], arrays.take(by_key["row"], result.codes))
+        return self.met(ledger, result, by_key["found"][result.codes])
 
 
 def _as_keys(hashes: Array) -> Arrow:

@@ -27,11 +27,11 @@ class TableRows:
     def __init__(self, table: Table, piece: Iterable[tuple[InputFile, Batch]] | None = None) -> None:
         self.table = table
         self._is_whole = piece is None
-        self._batches = []  # the file, the first record and the offsets of each, to say where a row is
+        self.places = []  # the file, the first record and the offsets of each, to say where a row is
         pieces = [Batch.of_payloads([])]
         unchosen = table.unchosen
         for file, batch in table.batches() if piece is None else piece:
-            self._batches.append((file, batch.first_record, batch.offsets))
+            self.places.append((file, batch.first_record, batch.offsets))
             pieces.append(spliced(batch, unchosen, None) if unchosen else batch)
         records = Batch.joined(pieces)
         self.count = len(records)
@@ -47,7 +47,7 @@ class TableRows:
     def error(self, problem: str, bad: Array) -> ConfigError:
         """Of the first row that is `bad`."""
         row = int(np.argmax(bad))
-        for file, first_record, offsets in self._batches:
+        for file, first_record, offsets in self.places:
             if row < len(offsets):
                 return ConfigError(f"{file.place(first_record + row, int(offsets[row]))}: {problem}")
             row -= len(offsets)
@@ -132,7 +132,7 @@ class TableRows:
         first, *others = self.table.source.dataset.files
         if others or not self.count or not first.contents or first.contents.unit != "line":
             return None
-        return np.concatenate([offsets for _, _, offsets in self._batches])
+        return np.concatenate([offsets for _, _, offsets in self.places])
 
     def _doubts(self) -> tuple[Doubt, ...]:
         table = self.table

@@ -12,7 +12,7 @@ from tfrebuild.core.expressions import keys
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.passes.key_columns import require_order
 from tfrebuild.core.selection.counts import KeyCounts, counted_digests
-from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult, matching
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -46,7 +46,7 @@ class BestOfEach(Ranking):
         codes, counts = counted_digests(digests)
         best = rows[self._best(self._merits(ledger), rows, codes, len(counts))]
         columns = {name: arrays.take(column, best) for name, column in self._merits(ledger).items()}
-        return RankRequest(rows, codes, replace(counts, columns=columns))
+        return RankRequest(rows, codes, replace(counts, columns=columns)).identified(ledger, best)
 
     def _merits(self, ledger: Ledger) -> dict[str, Any]:
         in_train = np.array([split == "train" for split in ledger.splits] + [False])[ledger.split_numbers()]
@@ -72,9 +72,8 @@ class BestOfEach(Ranking):
         return best
 
     def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
-        wins = np.zeros(len(counts), bool)
-        wins[self._best(counts.columns, np.arange(len(counts)), codes, distinct)] = True
-        return {"wins": wins}
+        best = self._best(counts.columns, np.arange(len(counts)), codes, distinct)
+        return {"wins": arrays.marked(best, len(counts))} | matching(counts, lambda: best[codes])
 
     def losses(self, ledger: Ledger, result: RankResult) -> Array:
         """For each of the result's rows, whether a better record has its key."""
@@ -87,7 +86,7 @@ class BestOfEach(Ranking):
 
     def without(self, ledger: Ledger, result: RankResult, lost: Array, reason: str) -> Ledger:
         """The copies of a record that stays are duplicates of it too."""
-        ledger = ledger.without(np.unique(result.rows[lost]), reason)
+        ledger = result.without(ledger, lost, reason)
         if "copies" not in ledger:
             return ledger
         kept, copies = np.intersect1d(result.rows, ledger.rows_in()), np.array(ledger["copies"])

@@ -22,7 +22,7 @@ from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.passes.key_columns import require_order
 from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.ranking import RankRequest, RankResult
+from tfrebuild.core.selection.ranking import RankRequest, RankResult, matching
 from tfrebuild.core.steps.dedupe.best import BestOfEach
 from tfrebuild.core.steps.dedupe.near import PAIRS_SHOWN
 from tfrebuild.core.steps.dedupe.perceptual import likeness_of, thumbnail_of
@@ -87,7 +87,12 @@ def without_damaged(ledger: Ledger, step: int) -> Ledger:
         return ledger
     # The damage counts once, and the copies that it would have had never came to be.
     ledger = ledger.counting("copies", len(rows) - ledger.copies_of(rows).sum()).counting("damaged", len(rows))
-    return ledger.rejecting(rows, "damaged").hiding(rows).with_stats(ScanStats(steps={step: stats}))
+    return (
+        ledger.rejecting(rows, "damaged")
+        .noting(rows, "damaged")
+        .hiding(rows)
+        .with_stats(ScanStats(steps={step: stats}))
+    )
 
 
 def image_request(ledger: Ledger, rows: Array, distance: int, columns: dict[str, Any]) -> RankRequest | None:
@@ -108,7 +113,7 @@ def image_request(ledger: Ledger, rows: Array, distance: int, columns: dict[str,
     keys[:, 8] = np.where(is_flat, _FLAT_KEY, numbers)
     sent = {name: arrays.take(column, rows) for name, column in columns.items()} | {"bits": bits}
     counts = KeyCounts(arrays.rows_as_binary(keys), np.ones(len(rows), np.int64), sent)
-    return RankRequest(rows, np.arange(len(rows)), counts)
+    return RankRequest(rows, np.arange(len(rows)), counts).identified(ledger)
 
 
 def best_matches(codes: Array, bits: Array, ranks: Array, may_win: Array, distance: int) -> Array:
@@ -163,7 +168,7 @@ class BestOfNearImages(BestOfEach):
         as_loser = np.zeros(len(counts), np.uint64)
         as_winner = np.zeros(len(counts), np.uint64)
         as_loser[losers] = as_winner[winners] = (3 * records[losers] + records[winners]) | np.uint64(1)
-        return {"lost": matches >= 0, "as_loser": as_loser, "as_winner": as_winner}
+        return {"lost": matches >= 0, "as_loser": as_loser, "as_winner": as_winner} | matching(counts, lambda: matches)
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         lost = result.by_key["lost"]

@@ -4,6 +4,7 @@ import ast
 from dataclasses import replace
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import BeforeValidator, Field
 
 from tfrebuild.core import warnings
@@ -11,6 +12,7 @@ from tfrebuild.core.config import tables
 from tfrebuild.core.config.base import as_list
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.ledger.trail import identities_of_rows
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.key_columns import KeyDigests, digest_columns, for_key, scaled, time_scales
 from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Round, Select, Setup, Step
@@ -26,6 +28,7 @@ from tfrebuild.core.tables.choice import KeyedUse
 from tfrebuild.core.tables.keyed import KeyedTable
 from tfrebuild.core.tables.rows import TableRows
 from tfrebuild.core.tables.table import Table
+from tfrebuild.native.arrays import Array
 
 _AS_WHOLE_NUMBERS = (
     "Give both `key` and `other_key`, with `str(int({0}))` for the floats and `str({0})` for the others."
@@ -56,14 +59,21 @@ class ExcludeListed(RecordStep):
     def prepare(self, setup: Setup, types: Types) -> None:
         table = Table(self.spec.table or "", types.storage, KeyedUse(self.spec))
         setup.warnings += table.warnings
-        lookup = replace(TableRows(table).lookup(), composed=True)
+        rows = TableRows(table)
+        self._identities = identities_of_rows(rows.places if setup.traced else [])
+        setup.compared += table.source.dataset.files
+        lookup = replace(rows.lookup(), composed=True)
         self._table = KeyedTable.of(for_key(lookup, self.spec.key, f"{self.where}.key", types), self.spec.exact)
 
     def bind(self, types: Types) -> None:
         self._key = types.rules(self.spec.key, f"{self.where}.key", composed=True)
 
     def apply(self, batch: WorkingBatch) -> None:
-        batch.drop(self._table.find(combined_key(self._key, batch.view, batch.rows), batch.stats) >= 0, "excluded")
+        found = self._table.find(combined_key(self._key, batch.view, batch.rows), batch.stats)
+        batch.drop(found >= 0, "excluded", matches=found)
+
+    def matched(self, numbers: Array) -> Array:
+        return np.asarray(self._identities[numbers])
 
     def conclude(self, conclusion: Conclusion) -> None:
         self._table.require_no_near_miss(conclusion.stats)

@@ -13,7 +13,7 @@ from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import Conclusion, Position, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.ranking import RankRequest, RankResult
+from tfrebuild.core.selection.ranking import RankRequest, RankResult, matching
 from tfrebuild.core.steps.dedupe.near import band_keys
 from tfrebuild.core.steps.dedupe.near_images import best_matches, image_request, without_damaged
 from tfrebuild.core.steps.dedupe.nearness import Nearness
@@ -85,7 +85,8 @@ class _NoImageInOther(NotInOther):
 
     def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
         is_other = counts.columns["is_other"]
-        return {"lost": best_matches(codes, counts.columns["bits"], ~is_other, is_other, self.distance) >= 0}
+        matches = best_matches(codes, counts.columns["bits"], ~is_other, is_other, self.distance)
+        return {"lost": matches >= 0} | matching(counts, lambda: matches)
 
     def losses(self, result: RankResult) -> Array:
         return result.by_key["lost"]

@@ -14,6 +14,7 @@ from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.arrow_forms import as_text
 from tfrebuild.core.expressions.evaluate import evaluate
 from tfrebuild.core.expressions.syntax import parse
+from tfrebuild.core.ledger.trail import identities_of_rows
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.step import RecordStep, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
@@ -41,35 +42,47 @@ class _Index:
         return _native.NgramSet(alphabet(), arrays.strings_of(self.texts), self.n)
 
     @cached_property
-    def wordless(self) -> Arrow:
+    def wordless(self) -> Array:
         """Texts such as `???` have no n-gram, and match as they are."""
-        return self.texts.filter(pc.match_substring_regex(as_text(self.texts)[0], r"^\s*[^\pL\pN\s][^\pL\pN]*$"))
+        is_wordless = pc.match_substring_regex(as_text(self.texts)[0], r"^\s*[^\pL\pN\s][^\pL\pN]*$")
+        return np.flatnonzero(arrays.to_numpy(is_wordless))
 
-    def occur_in(self, texts: Arrow) -> Array:
-        found = self.ngrams.occur_in(alphabet(), arrays.strings_of(texts))
-        return found | arrays.to_numpy(pc.is_in(texts, self.wordless)) if len(self.wordless) else found
+    def sources_in(self, texts: Arrow) -> Array:
+        """For each text, the number of one of the other dataset's that it shares words with, or -1."""
+        found = self.ngrams.sources_in(alphabet(), arrays.strings_of(texts))
+        if not len(self.wordless):
+            return found
+        equal = pc.index_in(texts, arrays.take(self.texts, self.wordless)).fill_null(-1)
+        return np.asarray(np.maximum(found, np.append(self.wordless, -1)[arrays.to_numpy(equal)]))
 
 
 class ExcludeNgrams(AgainstOther, RecordStep):
     def prepare(self, setup: Setup, types: Types) -> None:
         other = self.other_dataset(setup, types)
-        self._index = _Index(self._texts(other), self.spec.ngram or 1)
+        texts, identities = self._texts(other)
+        self._index = _Index(texts, self.spec.ngram or 1)
+        self._identities = identities if setup.traced else identities[:0]
+        setup.compared += other.source.dataset.files
         self._spared = sorted(other.spared)
 
-    def _texts(self, other: OtherDataset) -> Arrow:
+    def _texts(self, other: OtherDataset) -> tuple[Arrow, Array]:
+        """With the identity of each text's record."""
         parts, size = [arrays.binary_of([])], 0
+        identities = [np.empty((0, 3), np.int64)]
         for batch in other.batches():
             try:
-                own = [wording_of(rule, batch.view, batch.rows, several=True)[0] for rule in other.rules]
+                found = [wording_of(rule, batch.view, batch.rows, several=True) for rule in other.rules]
             except RowError as error:
                 raise error.located(batch.place) from None
-            parts += own
-            if (size := size + sum(part.nbytes for part in own)) > limits.EXCLUDED_TEXT_BYTES:
+            parts += [texts for texts, _ in found]
+            every = identities_of_rows([(batch.view.file, batch.view.batch.first_record, batch.view.batch.offsets)])
+            identities += [every[batch.rows[owners]] for _, owners in found]
+            if (size := size + sum(texts.nbytes for texts, _ in found)) > limits.EXCLUDED_TEXT_BYTES:
                 raise DataError(
                     f"{self.where}: the other dataset passes the limit of {limits.EXCLUDED_TEXT_BYTES >> 20} MiB of "
                     "text.\n`ngram` is made for evaluation sets. Between two corpora, use `dedupe` with `near`."
                 )
-        return arrays.concatenate(parts)
+        return arrays.concatenate(parts), np.concatenate(identities)
 
     def bind(self, types: Types) -> None:
         self._rules = types.rules(self.spec.key, f"{self.where}.key")
@@ -79,11 +92,15 @@ class ExcludeNgrams(AgainstOther, RecordStep):
         return self._spared, self._index.digest
 
     def apply(self, batch: WorkingBatch) -> None:
-        found = np.zeros(len(batch.rows), bool)
+        matches = np.full(len(batch.rows), -1)
         for rule in self._rules:
             texts, owners = wording_of(rule, batch.view, batch.rows, several=True)
-            found[owners[self._index.occur_in(texts)]] = True
+            np.maximum.at(matches, owners, self._index.sources_in(texts))
+        found = matches >= 0
         if self._spared:  # a held-out split of the input itself, which is what the others are compared with
             files = evaluate(parse("_file", self.where, ()), batch.view.backend).data
             found &= ~arrays.to_numpy(pc.is_in(files, arrays.binary_of(map(os.fsencode, self._spared))))[batch.rows]
-        batch.drop(found, "excluded")
+        batch.drop(found, "excluded", matches=matches)
+
+    def matched(self, numbers: Array) -> Array:
+        return np.asarray(self._identities[numbers])

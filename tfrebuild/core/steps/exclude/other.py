@@ -25,8 +25,9 @@ from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Probe
 from tfrebuild.core.rules.view import View
 from tfrebuild.core.schema.resolve import require_names
-from tfrebuild.core.selection.counts import counted_digests
-from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.selection.counts import KeyCounts, counted_digests
+from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult, matching
+from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage, real
 
@@ -172,7 +173,15 @@ class NotInOther(Ranking):
         if not len(rows):
             return None
         codes, counts = counted_digests(digests)
-        return RankRequest(rows, codes, replace(counts, counts=np.full(len(counts), int(ledger.branch == OTHER_INPUT))))
+        counts = replace(counts, counts=np.full(len(counts), int(ledger.branch == OTHER_INPUT)))
+        return RankRequest(rows, codes, counts).identified(ledger)
+
+    def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
+        def first_in_other() -> Array:
+            order = np.argsort(-counts.counts, kind="stable")
+            return np.asarray(order[arrays.first_rows(codes[order], distinct)][codes])
+
+        return matching(counts, first_in_other)
 
     def losses(self, result: RankResult) -> Array:
         """For each of the result's rows, whether the other dataset has its match."""
@@ -181,7 +190,7 @@ class NotInOther(Ranking):
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         if ledger.branch == OTHER_INPUT:
             return ledger
-        return ledger.without(np.unique(result.rows[self.losses(result)]), "excluded")
+        return result.without(ledger, self.losses(result), "excluded")
 
 
 def _held_out(main: Source, other: Dataset) -> frozenset[str]:

@@ -22,6 +22,7 @@ from tfrebuild.core.schema.restoring import restored, with_values
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.schema.whole_values import holds_objects, is_nested, whole_column
 from tfrebuild.core.steps.map.call import MapCall
+from tfrebuild.core.steps.map.sources import note_sources, sources_of
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -43,7 +44,7 @@ def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
             batch.stats.changed |= call.changed_features(given, result, same)
             origins.append(own)
             continue
-        # Nothing says which record a result comes from, so all count as pieces of the first.
+        # Nothing is sure to say which record a result comes from, so all count as pieces of the first.
         amounts = np.zeros(len(own), np.int64)
         amounts[0] = abs(len(result) - len(own))
         batch.count("made" if len(result) > len(own) else "map", own, amounts)
@@ -74,6 +75,8 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         problem = f"{call.where}: {call.function.name} returned {result!r:.80}."
         raise RowError(rows[0], f"{problem}\nWith `batched: true`, return a pyarrow.RecordBatch.")
     returned = dict(zip(result.schema.names, result.columns, strict=True))
+    if result.num_rows != len(rows):
+        note_sources(batch, rows, result.num_rows, sources_of(dict(zip(fields, columns, strict=True)), returned))
     same = {
         label for label, old in zip(fields, columns, strict=True) if label in returned and old.equals(returned[label])
     }

@@ -63,6 +63,12 @@ class PackCut(PackLists):
         numbers = columns["start"][0] // length + np.arange(made)
         return Folded(encoded(dict(sorted(packs.items())), made), numbers, np.zeros(made, np.int64), made)
 
+    def made_of(self, columns: dict[str, Any], folded: Folded) -> tuple[Array, Array]:
+        starts = columns["start"] - columns["start"][0]
+        firsts = starts // self.spec.length
+        counts = (starts + columns["count"] - 1) // self.spec.length - firsts + 1
+        return arrays.spans(firsts, counts), np.repeat(np.arange(len(starts)), counts)
+
 
 @dataclass(frozen=True)
 class _Order(Ranking):

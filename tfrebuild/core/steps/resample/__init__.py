@@ -157,6 +157,7 @@ class Resample(Select):
         return (
             ledger.counting("copies", copies.sum() - len(rows) + len(unused))
             .counting("resample", len(unused))
+            .noting(unused, "resample")
             .hiding(unused)
         )
 

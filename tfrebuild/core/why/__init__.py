@@ -1,0 +1,1 @@
+"""`tfrebuild why`: from the trails that ledgers keep, to a row for each record of the input."""
