@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from tfrebuild.core.config.input import Input
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.formats.detection.classes import names_from_zero, united_labels
-from tfrebuild.core.formats.detection.listing import Classes, Images, Listed, Sample, path_column, paths_in
+from tfrebuild.core.formats.detection.listing import Classes, Images, Listed, Sample, compressed, path_column, paths_in
 from tfrebuild.core.formats.detection.masks import BadMask, as_png, filled
 from tfrebuild.core.formats.detection.objects import EDGES, OBJECT, Objects
 from tfrebuild.core.formats.detection.photos import Photo, photo_of
@@ -33,7 +34,7 @@ IMAGE = "image/encoded"
 MASK = OBJECT + "mask"
 CLASS_MASK = "image/segmentation/class/encoded"
 _POINTS = {"x": pa.float32(), "y": pa.float32(), "visibility": pa.int64()}
-_BLOCK_BYTES = 12 << 20
+_BLOCK_BYTES = 6 << 20
 _BLOCK_IMAGES = 512
 
 
@@ -121,7 +122,7 @@ class DetectionFormat(RawFormat):
         assert isinstance(images, Images)
         for number in numbers:
             first, end = images.firsts[number : number + 2].tolist()
-            columns, faults = self._columns(storage, images, images.table.slice(first - images.firsts[0], end - first))
+            columns, faults = self._columns(storage, images, images.rows_of(number))
             wanted = [columns[name] for name in names]
             rows = pa.RecordBatch.from_arrays(wanted, names) if names else no_columns(end - first)
             sound = np.setdiff1d(np.arange(end - first), list(faults)).astype(np.int64)
@@ -231,7 +232,8 @@ def _images(survey: Survey, schema: Any, **known: Any) -> Images:
     starts = arrays.offsets_of(np.maximum(sizes, 1))[firsts]
     has_damage = survey.has_damage or bool((sizes < 0).any())
     table = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-    return Images(starts, firsts, "file", len(sizes), None, has_damage, schema, table=table, **known)
+    tables = [compressed(table.slice(first, end - first)) for first, end in pairwise(firsts.tolist())]
+    return Images(starts, firsts, "file", len(sizes), None, has_damage, schema, tables=tables, **known)
 
 
 def _photos(storage: Storage, rows: Any, objects: Objects, needs_images: bool) -> list[Photo]:

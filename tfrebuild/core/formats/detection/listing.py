@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
 from tfrebuild.core.errors import Place
 from tfrebuild.core.formats.contents import Contents
@@ -52,21 +53,33 @@ class Images(Contents):
     """It is cut as if its images lay end to end. An offset counts them from 0."""
 
     is_folder: ClassVar[bool] = True
-    table: Any  # a record batch, with a row for each image
+    # A compressed record batch for each block, with a row for each image. Every element of a job has a copy of these.
+    tables: Sequence[bytes]
     labels: dict[int | str, int]  # of each class, by what the annotations call it; empty if classes have no names
     names: tuple[str, ...]  # of the classes, by label
     keypoints: tuple[int, int]  # how many an object has, and how many numbers each has in the annotations
     needs_images: bool
 
     def within(self, start: int, stop: int) -> Self:
-        part = super().within(start, stop)
-        rows = np.arange(part.firsts[0], part.firsts[-1]) - self.firsts[0]
-        return replace(part, table=arrays.take(self.table, rows))
+        blocks = self.blocks(start, stop)
+        return replace(super().within(start, stop), tables=self.tables[blocks.start : blocks.stop])
+
+    def rows_of(self, block: int) -> Any:
+        return pa.ipc.open_stream(self.tables[block]).read_next_batch()
 
     def place(self, path: str, record: int, offset: int) -> Place:
-        row = offset - int(self.firsts[0])
-        file = self.table["annotation"][row].as_py() or self.table["path"][row].as_py()
+        block = int(np.searchsorted(self.firsts, offset, "right")) - 1
+        rows = self.rows_of(block)
+        row = offset - int(self.firsts[block])
+        file = rows["annotation"][row].as_py() or rows["path"][row].as_py()
         return Place(file.decode(errors="surrogateescape"), record, offset, self.unit)
+
+
+def compressed(rows: Any) -> bytes:
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), rows.schema, options=options) as writer:
+        writer.write_batch(rows)
+    return bytes(sink.getvalue())
 
 
 def path_column(files: Sequence[FileInfo | None]) -> Any:
