@@ -42,7 +42,10 @@ def test_the_yaml_file_names_classes_and_splits():
         ("test", "b.jpg"): one,
     }
     assert read("d") == read("d/data.yaml") == read(shutil.make_archive("d", "zip", "d")) == expected
-    put("d/data.yaml", "train: images\nval: images\nnames: [cat]")
+    put("d/data.yaml", "names: [cat]".encode("utf-16"))
+    with pytest.raises(DataError, match=r"data\.yaml does not read"):
+        read("d")
+    put("d/data.yaml", "train: images\rval: images\rnames: [cat]")
     assert {split for split, _ in read("d")} == {"train"}
     put("d/data.yaml", "train: images\nval: images/night\nnames: [cat]")
     with pytest.raises(ConfigError, match="is in both"):

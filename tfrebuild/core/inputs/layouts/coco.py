@@ -85,7 +85,7 @@ def _read(file: FileInfo, storage: Storage) -> _Found | None:
     is_meant = _USUAL_NAME.fullmatch(posixpath.basename(file.path)) or "categories" in starts
     if not {"images", "annotations"} <= starts.keys():
         if (is_meant or "images" in starts) and not _ends_object(file, storage):
-            raise DamageError(f"{file.path} is cut short.\nRestore the file.")
+            raise DamageError(f"{file.path} is cut short, or is not UTF-8 text.\nRestore it, or save it as UTF-8.")
         return None
     images = JsonList(storage, file, "images", starts["images"])
     if not {"file_name", "coco_url"}.intersection(images.fields) and (images.count or not is_meant):

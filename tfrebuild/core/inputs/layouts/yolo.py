@@ -124,13 +124,16 @@ def _from_names(file: FileInfo, storage: Storage) -> _Description:
 
 def _from_yaml(file: FileInfo, storage: Storage) -> _Description | None:
     text = text_of(storage.read(file.path, limits.YAML_BYTES), "replace")
-    if not re.search(r"""(^|[{,] *)["']?names["']? *:""", text, re.MULTILINE):
+    is_meant = posixpath.basename(file.path).lower() == "data.yaml"
+    if not is_meant and not re.search(r"""(^|[\r\n]|[{,] *)["']?names["']? *:""", text):
         return None
     try:
         said = yaml.load(text, yaml.BaseLoader)  # which builds only text, lists and mappings, so `no` stays a name
-        if "names" not in said:
+        if not isinstance(said, dict) or not ("names" in said or "nc" in said):
+            if is_meant:
+                raise ValueError("it has neither `names` nor `nc`")
             return None
-        names = said["names"]
+        names = said.get("names", [])
         classes = {int(n): _text(name) for n, name in (names.items() if isinstance(names, dict) else enumerate(names))}
         points, width = map(int, said.get("kpt_shape") or (0, 0))
         if isinstance(names, str) or not all(0 <= number < limits.CLASS_NAMES - 1 for number in classes):
