@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from chats import TEMPLATES, chat, without_blocks, write_model
 from jobs import rows_by_split, write_rows
 from judges import example, write
 from PIL import Image
@@ -236,3 +237,26 @@ def test_a_function_of_batches_that_drops_records():
     assert [row["reason"] for row in rows] == ["map", None] * 20
     with pytest.raises(DataError, match="which of them come from which"):
         tfrebuild.why(config(lambda batch: batch.select(["kind"]).slice(1)))
+
+
+def test_chats_and_their_packs():
+    model = write_model("model", without_blocks(TEMPLATES["headers"]))
+    chats = [chat("one", "two"), chat("nobody answers"), chat("one " * 500, "two"), chat("three", "four")]
+    write_rows("in.jsonl", [{"messages": messages} for messages in chats])
+    pack = {"feature": ["input_ids", "labels"], "length": 400, "whole": True, "too_long": "drop"}
+    rows = tfrebuild.why({"input": "in.jsonl", "steps": [{"chat": {"with": model}}, {"pack": pack}], "output": OUTPUT})
+    assert [(row["step"], row["reason"]) for row in rows[1:3]] == [(0, "no_assistant"), (1, "too_long")]
+    assert rows[0]["written"] == rows[3]["written"] == [{"split": "train", "position": 0}]
+
+
+def test_a_cut_file_on_a_runner_with_workers_of_its_own(cli, tune):
+    tune(unit_bytes=20_000)
+    write("in", [example({"id": number % 1500}) for number in range(2000)])
+    Path("config.yaml").write_text(json.dumps({"input": "in", "dedupe": "id", "output": OUTPUT}))
+    runner = "apache_beam.runners.portability.fn_api_runner.fn_runner.FnApiRunner"
+    cli("why", "config.yaml", "--to", "fates.parquet", "--filter", "_record != 1900", "--runner", runner)
+    cli("run", "config.yaml")
+    rows = pq.read_table("fates.parquet").to_pylist()
+    assert [row["record"] for row in rows] == [*range(1900), *range(1901, 2000)]
+    assert [row["matched"]["record"] for row in rows[1500:]] == [row["record"] - 1500 for row in rows[1500:]]
+    assert_written(rows[:1500], range(1500), lambda record: [record["id"]])

@@ -98,9 +98,9 @@ def test_no_partition_gets_all_values_of_a_key(tune, monkeypatch):
     monkeypatch.setattr(order, "SAMPLES_PER_STRETCH", 4)
     sizes, total = [], ranking.total
 
-    def measured(step, partition, counts):
-        totals = total(step, partition, counts)
-        sizes.append(sum(keys for _, keys in totals.ledgers))
+    def measured(*arguments):
+        totals = total(*arguments)
+        sizes.append(len(totals.results.get()["codes"]))
         return totals
 
     monkeypatch.setattr(ranking, "total", measured)
