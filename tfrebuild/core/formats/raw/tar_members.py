@@ -12,7 +12,9 @@ from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.streams import Stream
 
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)  # as the `webdataset` package splits it
+_EXTENSION_FIELD = re.compile(rb"([0-9]{1,20}) [^=]+=")
 _BLOCK_BYTES = 512
+_TYPE_AT = 156  # in a header
 _RECORD_BYTES = 10_240
 _END_MARKER = bytes(_BLOCK_BYTES)
 _MEMBERS_AT_ONCE = 1000  # A TarFile remembers every member that it has read, so a new one takes over.
@@ -74,7 +76,10 @@ class _Rest:
             return self._file.read(size)
         if not 0 <= size <= limits.ROW_BYTES:
             raise CutShort(_IMPOSSIBLE_SIZE)
+        is_extension = _announces_extension(self._last_header)
         self._last_header = self._file.read(size)
+        if is_extension and not _is_sound_extension(self._last_header):
+            raise CutShort("an extended header in the tar is truncated or corrupt")
         return self._last_header
 
     def seekable(self) -> bool:
@@ -91,6 +96,27 @@ class _Rest:
             raise CutShort("the tar is truncated: it has no end marker")
         if self._last_header != _END_MARKER:
             raise CutShort("a header in the tar is corrupt")
+
+
+def _announces_extension(header: bytes) -> bool:
+    if header[_TYPE_AT : _TYPE_AT + 1] not in (tarfile.XHDTYPE, tarfile.XGLTYPE):
+        return False
+    try:
+        tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        return False
+    return True
+
+
+def _is_sound_extension(data: bytes) -> bool:
+    """Whether each field has the length that it states. Before Python 3.11.10, `tarfile` does not look."""
+    data = data.rstrip(b"\0")
+    at = 0
+    while start := _EXTENSION_FIELD.match(data, at):
+        at += int(start[1])
+        if at <= start.end() or data[at - 1 : at] != b"\n":
+            return False
+    return at == len(data)
 
 
 def _stored_bytes(member: tarfile.TarInfo) -> int:
