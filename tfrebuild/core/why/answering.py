@@ -57,6 +57,8 @@ class Answering:
         trail = ledger.trail
         if ledger.failure or trail is None or ledger.branch < 0:
             return
+        if self.wanted and not self.question.written and trail.interest and not trail.interest.get().any():
+            return
         written: Iterable[Any] = ()
         try:
             if ledger.has_records:

@@ -88,7 +88,7 @@ class RecordFilter:
             file = origins.unit.files[number]
             for batch in self.read_options.batches(file, spans[number]):
                 progress.check((Stage.SCAN, origins.unit.number))
-                rows = np.minimum(share.start + np.searchsorted(offsets[share], batch.offsets), share.stop - 1)
+                rows = share.start + _nearest(offsets[share], batch.offsets)
                 intact = np.flatnonzero(offsets[rows] == batch.offsets)
                 try:
                     view = View.decode(batch, file, self.shapes)
@@ -99,6 +99,14 @@ class RecordFilter:
                 except RowError as error:
                     raise error.located(lambda row, rows=rows: origins.place(rows[row])) from None  # type: ignore[misc]
                 yield rows[intact[(passes & known) | undecided]]
+
+
+def _nearest(offsets: Array, wanted: Array) -> Array:
+    """Where each is among the ascending offsets, if anywhere. Without damage they are all in a row."""
+    first = int(np.searchsorted(offsets, wanted[0])) if len(wanted) else 0
+    if np.array_equal(offsets[first : first + len(wanted)], wanted):
+        return np.arange(first, first + len(wanted))
+    return np.minimum(np.searchsorted(offsets, wanted), len(offsets) - 1)
 
 
 def with_interest(wanted: RecordFilter | None, explained: int, ledger: Ledger, progress: Progress) -> Ledger:
