@@ -68,6 +68,18 @@ def test_a_block_counts_where_there_is_one():
     assert ours(folder, CHATS[:2]) == [judged(judge_of(folder), messages) for messages in CHATS[:2]]
 
 
+@pytest.mark.parametrize("template", [TEMPLATES["headers"], without_blocks(TEMPLATES["headers"])])
+def test_an_answer_of_no_weight_is_not_learnt(template):
+    folder = write_model("model", template)
+    messages = chat("one", "two", "three", "ok")
+    messages[1]["weight"] = 0
+    messages[3]["weight"] = 1
+    (row,) = ours(folder, [messages])
+    judge = judge_of(folder)
+    assert row["input_ids"] == judge.apply_chat_template(messages)["input_ids"]
+    assert judge.decode([label for label in row["labels"] if label >= 0]) == "ok<|eot|>"
+
+
 def test_the_files_count_in_the_order_of_transformers():
     added = {"9000": {"content": "<|eot|>", "rstrip": True, "special": True, "normalized": False}}
     folder = write_model("model", "never used", added_tokens_decoder=added, eos_token="<|new|>")

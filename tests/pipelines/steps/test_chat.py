@@ -56,6 +56,24 @@ def test_tool_calls_of_any_shape_reach_the_template_as_they_are_written():
     }
 
 
+def test_a_typed_column_gives_no_tool_the_arguments_of_another(model):
+    rows = [
+        {"messages": [*chat("one"), call(a=1), call(b={"c": "x"}), call()], "tools": [{"name": "f", "a": {"n": 1}}]},
+        {"messages": chat("two", "three"), "tools": [{"name": "g", "b": 2}]},
+    ]
+    judge = judge_of(model)
+    expected = [judged(judge, row["messages"], row["tools"], TEMPLATE) for row in rows]
+    pq.write_table(pa.Table.from_pylist(rows), "structs.parquet")
+    step = {"chat": {"with": model, "tools": "tools"}}
+    assert made(run("structs.parquet", {"map": {"python": lambda record: record}}, step)["train"]) == expected
+
+    maps = pa.array([[list(each.items()) for each in chat("one", "two")]], pa.list_(pa.map_(pa.string(), pa.string())))
+    pq.write_table(pa.table({"messages": maps}), "maps.parquet")
+    assert made(run("maps.parquet", {"chat": {"with": model}})["train"]) == [
+        judged(judge, chat("one", "two"), None, TEMPLATE)
+    ]
+
+
 def test_other_spellings_and_forms(model):
     messages = chat("one", "two", "three", "ok")
     expected = [judged(judge_of(model), messages, template=TEMPLATE)]

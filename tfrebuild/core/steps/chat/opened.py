@@ -1,11 +1,15 @@
-"""Messages that have been opened into features, as in TFRecords: `messages/role`, `messages/content` and so on."""
+"""Messages as they were written, from typed columns, or from features such as `messages/role` in TFRecords."""
 
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
+
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.rules.view import View
+from tfrebuild.core.schema.fields import Whole
+from tfrebuild.core.schema.leaves import is_list, item_type
 from tfrebuild.native.arrays import Array
 
 
@@ -18,9 +22,26 @@ def features_of(name: str, types: Types) -> list[str]:
 
 def values_of(name: str, features: list[str], view: View, rows: Array) -> list[Any]:
     if features == [name]:
-        return view.values(name, rows)
+        values = view.values(name, rows)
+        shape = view.shapes.get(name)
+        if shape and isinstance(shape.carried, Whole) and not shape.carried.as_written:
+            kind = pa.list_(shape.carried.type) if shape.is_list else shape.carried.type
+            return [_as_written(value, kind) for value in values]
+        return values
     keys = [feature.removeprefix(f"{name}/") for feature in features]
     return list(_joined(name, keys, [view.values(feature, rows) for feature in features], rows))
+
+
+def _as_written(value: Any, kind: Any) -> Any:
+    """A struct gives each tool the arguments of all the others, as nulls, which a model must not learn to write."""
+    if isinstance(value, dict) and pa.types.is_struct(kind):
+        return {key: _as_written(item, kind.field(key).type) for key, item in value.items() if item is not None}
+    if isinstance(value, list) and pa.types.is_map(kind):
+        return {entry[kind.key_field.name]: _as_written(entry[kind.item_field.name], kind.item_type) for entry in value}
+    if isinstance(value, list) and is_list(kind):
+        inner = item_type(kind)
+        return [_as_written(item, inner) for item in value]
+    return value
 
 
 def _joined(name: str, keys: list[str], columns: list[list[Any]], rows: Array) -> Iterator[Any]:

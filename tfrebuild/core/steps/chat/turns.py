@@ -68,12 +68,12 @@ class TurnFinder:
         if not text.isascii() and _SURROGATE.search(text):
             raise ChatError("the chat has half of a surrogate pair, which is no text.\nMend it, or filter it out.")
         if generated is not None:
-            return Turns(text, generated)
+            return Turns(text, _learnt(generated, messages))
         turns = self._by_shape(text, messages) or self._by_marks(text, messages, tools)
+        spans = _learnt(turns.spans, messages)
         if opening := self._style.opening:
-            spans = [(start + len(opening) * text.startswith(opening, start, end), end) for start, end in turns.spans]
-            return turns._replace(spans=spans)
-        return turns
+            spans = [(start + len(opening) * text.startswith(opening, start, end), end) for start, end in spans]
+        return turns._replace(spans=spans)
 
     def _by_shape(self, text: str, messages: list[Message]) -> Turns | None:
         """Most chats show only roles and words, and need no further rendering."""
@@ -223,6 +223,19 @@ class TurnFinder:
         # Some models stop by beginning the next turn.
         rest = text[length:].lstrip()
         return next((len(text) - len(rest) + len(stop) for stop in self._stops if rest.startswith(stop)), length)
+
+
+def _learnt(spans: list[Span], messages: list[Message]) -> list[Span]:
+    """In OpenAI's format, `weight: 0` marks an answer that is only context, often because it is a bad one."""
+    weights = [message.get("weight") for message in messages if message["role"] == ASSISTANT]
+    if 0 not in weights:
+        return spans
+    if len(weights) != len(spans):
+        raise ChatError(
+            "a message has `weight: 0`, and the template's `generation` blocks do not show which turn is its own.\n"
+            "Name a template with one block for each of the assistant's messages, or with none, under `template`."
+        )
+    return [span for span, weight in zip(spans, weights, strict=True) if weight != 0]
 
 
 def _marked(message: Message, number: int, first: str) -> Message:
