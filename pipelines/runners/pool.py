@@ -64,6 +64,7 @@ class Pool:
         self._error: BaseException | None = None
         self._threads = ThreadPoolExecutor(workers)
         self._processes: Any = None
+        self._holds_models = False
         self._pickled: dict[int, Blob | None] = {}
         self._seconds: dict[int, tuple[float, float]] = {}  # for which each task has run, and waited in that time
         self._lock = threading.Lock()
@@ -98,6 +99,7 @@ class Pool:
                 for name, amount in counters.items():
                     self.progress.count(name, amount)
                 yield from outputs
+            self._free_models()
         except BrokenExecutor:
             self._fail(RebuildError("a worker process died.\nIf memory ran out, use fewer --workers."))
         except (OSError, MemoryError) as error:
@@ -134,7 +136,8 @@ class Pool:
         ran, waited = self._seconds.get(number, (0, 0))
         slow = self._workers > 1 and _holds_gil(task) and waited > max(_WAITED_SECONDS, _WAITED_SHARE * ran)
         # Trying threads first would load a model once more, in this process.
-        slow |= self._workers > 1 and getattr(task, "loads_model", False)
+        if self._workers > 1 and getattr(task, "loads_model", False):
+            slow = self._holds_models = True
         if (self._in_processes or slow) and not self.progress.stopped and (pickled := self._for_processes(number)):
             done: _Done = self._processes.submit(_run_in_process, pickled, number, element, sides, self.spill).result()
             return done
@@ -164,6 +167,14 @@ class Pool:
                     self._workers, initializer=_start_process, initargs=(os.getpid(),)
                 )
             return self._pickled[number] if self._processes else None
+
+    def _free_models(self) -> None:
+        """Once their stage is done, so that the later ones have the memory."""
+        with self._lock:
+            if self._holds_models and self._processes and all(future.done() for future in self._running.copy()):
+                self._processes.shutdown(kill_workers=True)
+                self._processes = None
+                self._holds_models = False
 
     def _fail(self, error: BaseException) -> None:
         self._error = self._error or error

@@ -35,6 +35,7 @@ from tfrebuild.native import arrays
 from tfrebuild.storage.local import Storage, absolute
 
 _MADE = ("input_ids", "labels")
+_LARGE_INPUT = 16 << 20  # bytes
 _TODAY = date(2025, 1, 1)  # for a template that prints the date, which must not change the output from day to day
 
 
@@ -86,6 +87,8 @@ class Chat(RecordStep):
     def prepare(self, setup: Setup, types: Types) -> None:
         spec = self.spec
         self._model = ChatModel.of(spec.model, model_files(spec.model, types.storage))
+        # A small job is done on threads before processes could start.
+        self.loads_model = sum(file.size for file in setup.source.dataset.files) > _LARGE_INPUT
         sources = self._model.templates
         try:
             if spec.template:

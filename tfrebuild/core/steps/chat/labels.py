@@ -22,6 +22,7 @@ from tfrebuild.native.arrays import Array
 IGNORED = -100  # by PyTorch's cross-entropy
 _ANCHOR = re.compile(r"[<\[]\S+[>\]]")
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+_CHARACTERS_AT_ONCE = 1 << 20  # each takes some dozens of bytes while it is encoded
 _SHORT = 200  # characters
 
 
@@ -33,6 +34,12 @@ class Labeller:
 
     def encode(self, chats: Sequence[Turns]) -> tuple[Array, Array, Array]:
         """The ids of all chats in a row, their labels, and how many each chat has."""
+        sizes = np.array([len(chat.text) for chat in chats], np.int64)
+        pieces = [self._encode(chats[at]) for at in arrays.slices(sizes, _CHARACTERS_AT_ONCE)] if chats else []
+        ids, labels, counts = map(np.concatenate, zip(*pieces or [self._encode([])], strict=True))
+        return ids, labels, counts
+
+    def _encode(self, chats: Sequence[Turns]) -> tuple[Array, Array, Array]:
         ids, counts = self._tokenizer.encode([chat.text for chat in chats])
         ids = ids.astype(np.int64, copy=False)
         labels = np.full(len(ids), IGNORED)
