@@ -131,6 +131,16 @@ def too_few_items(where: str, records: int) -> str:
     return f"{where}: {counted(records, 'record')} had too few items to give any"
 
 
+def no_assistant(where: str, records: int) -> str:
+    """A model could learn nothing from them. The manifest counts them."""
+    return f"{where}: {counted(records, 'chat')} had no turn of the assistant's"
+
+
+def template_leaves_out(where: str, what: str) -> str:
+    """The ids are those that `transformers` gives, and the model sees no more than this when it is used."""
+    return f"{where}: the template leaves out {what}; if they are to be learnt from, name another under `template`"
+
+
 def nothing_to_pack(where: str, records: int, feature: str) -> str:
     """Only that feature stays, so nothing of those records could. The manifest counts them."""
     return f"{where}: {counted(records, 'record')} had no {feature!r}"

@@ -12,6 +12,7 @@ import jinja2
 import numpy as np
 from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Name, Path, Section
 from tfrebuild.core.edits.columns import column_of
 from tfrebuild.core.edits.stats import EditStats
@@ -23,7 +24,6 @@ from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.schema.stats import FeatureId
-from tfrebuild.core.steps.chat import warnings
 from tfrebuild.core.steps.chat.labels import IGNORED, Labeller
 from tfrebuild.core.steps.chat.messages import ASSISTANT, Spelling, tools_of
 from tfrebuild.core.steps.chat.model import TOKENIZER, ChatModel, model_files
