@@ -6,14 +6,16 @@ from functools import partial
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
+from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.execution.spill import Overflow
 from tfrebuild.core.inputs.source import Unit
 from tfrebuild.transforms.apply import Composite, Spread, TaskPipeline, apply_task
 from tfrebuild.transforms.context import BuildContext, with_context
 
 
-def _numbered(units: list[Unit], _: int, progress: Progress) -> Iterator[tuple[int, Unit]]:
-    return ((unit.number, unit) for unit in units)
+def _numbered(units: list[Unit] | Blob, _: int, progress: Progress) -> Iterator[tuple[int, Unit]]:
+    return ((unit.number, unit) for unit in (units.get() if isinstance(units, Blob) else units))
 
 
 class ListInputs(Composite):
@@ -24,8 +26,14 @@ class ListInputs(Composite):
         self._context = context
 
     def expand(self, begin: PBegin) -> PCollection[Unit]:
-        if isinstance(begin.pipeline, TaskPipeline):
-            begin.pipeline.scanned += self._context.source.paths
+        pipeline, source = begin.pipeline, self._context.source
+        units: list[Unit] | Blob = self._context.units
+        if isinstance(pipeline, TaskPipeline):
+            pipeline.scanned += source.paths
+            if pipeline.folder and not pipeline.one_machine:
+                # Every worker loads the job's tasks, and only one needs this list, which grows with the input.
+                units = Blob.pickled(units)
+                Overflow(source.storage, pipeline.folder).lighten(units)
         once = begin | beam.Create([0], reshuffle=False)
-        numbered = apply_task(once, "List", partial(_numbered, self._context.units), tuple[int, Unit])
+        numbered = apply_task(once, "List", partial(_numbered, units), tuple[int, Unit])
         return with_context(numbered | Spread(Unit), self._context)
