@@ -155,7 +155,7 @@ def test_a_key_that_misses_only_by_case_or_spaces(kind):
 def test_a_near_miss_in_a_large_table(kind, monkeypatch):
     monkeypatch.setattr("tfrebuild.core.passes.table_input.LARGE_BYTES", 1)
     rows = [{"k": "cat"}, {"k": "dog"}]
-    with pytest.raises(ConfigError, match=f"keys.csv, line 2: this key .*{NEAR_MISS}"):
+    with pytest.raises(ConfigError, match=f"keys.csv, line 2: 'Cat' .*{NEAR_MISS}"):
         run(rows, listing(kind, "Cat"))
     assert run(rows, listing(kind, "Cat", exact=True)) == run(rows, listing(kind, "other"))
 
