@@ -91,6 +91,11 @@ def test_a_parallel_list_is_not_lost_and_not_shifted():
         run(rows, {"pack": {"feature": [*BOTH, "tags"], "length": 2}})
 
 
+def test_a_parallel_list_inside_an_object_is_not_lost_either():
+    with pytest.raises(tfrebuild.ConfigError, match="would lose 'more/labels',"):
+        run([{"ids": [1, 2], "more": {"labels": [3, 4], "tags": [5]}}], {"pack": {"feature": "ids", "length": 2}})
+
+
 def test_too_few_items_for_one_pack():
     with pytest.raises(tfrebuild.DataError, match="train has only 5 items, too few for a length of 64"):
         run([record(1, 3), record(2, 2)], {"pack": {"feature": BOTH, "length": 64}})

@@ -75,7 +75,7 @@ class PartMaker:
 
     @property
     def loads_model(self) -> bool:
-        return any(getattr(step, "loads_model", False) for step in self.program.passes[self.number].steps)
+        return any(step.loads_model for step in self.program.passes[self.number].steps)
 
     def __call__(
         self, chunks: Chunks, progress: Progress, stats: list[ScanStats]

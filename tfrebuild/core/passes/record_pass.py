@@ -70,14 +70,14 @@ class Pass:
     @property
     def calls_files(self) -> bool:
         """Whether it runs Python for each record, which another process could load too."""
-        if any(getattr(step, "holds_gil", False) for step in self.steps):
+        if any(step.holds_gil for step in self.steps):
             return True
         values = (value for step in self.all_steps for value in sections_in(step.spec))
         return any(isinstance(value, Function) and (self.writes or not callable(value.python)) for value in values)
 
     @property
     def batch_size(self) -> int | None:
-        return getattr(self.steps[-1], "batch_size", None) if self.steps else None
+        return self.steps[-1].batch_size if self.steps else None
 
     def bound(self, types: Types) -> "Pass":
         """Also leaves `types` as the steps say that they will be."""

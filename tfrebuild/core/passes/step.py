@@ -105,6 +105,7 @@ class Step:
     reshapes = False  # its records are not the ones that it got, one for one
     growth = 1  # a guess of how many records it makes of each, which decides only how the work is cut
     reads_weight = True  # a weight that `resample` wrote before must be a feature by then
+    padding: ClassVar[dict[str, int]] = {}  # what the loaders pad its features with, where that is not 0
 
     def __init__(self, spec: Any, position: Position) -> None:
         self.spec, self.position, self.where = spec, position, position.where
@@ -206,6 +207,9 @@ class RecordStep(Step):
     needs_settled_types = False  # it must know exactly what earlier steps gave, so it cannot follow them in a pass
     ends_pass = False  # only its results show what features there are
     most_records = 1 << 30  # in one part
+    batch_size: int | None = None  # of the batches that it wants
+    holds_gil = False  # it runs Python for each record, so threads would only take turns
+    loads_model = False  # so its tasks go to worker processes from the start
 
     def apply(self, batch: WorkingBatch) -> Iterable[WorkingBatch] | None:
         """Changes `batch`, or returns the batches that take its place. A fault in a record is a RowError."""

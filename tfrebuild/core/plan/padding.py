@@ -10,7 +10,7 @@ def padding_of(settings: PlanSettings, lineage: Lineage, written: Container[str]
     """It follows the values through copies, renames, slices and changes, from a step or from an input's manifest."""
     given = [(lineage.of(name, 0), value) for name, value in settings.dataset.sidecars.padding.items()]
     for step in settings.program.steps:
-        given += [(lineage.of(name, step.id + 1), value) for name, value in getattr(step, "padding", {}).items()]
+        given += [(lineage.of(name, step.id + 1), value) for name, value in step.padding.items()]
     columns = settings.config.columns
     found: dict[str, int] = {}
     for label in filter(columns.keeps, lineage.labels() if given else ()):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tfrebuild.core import warnings
 from tfrebuild.core.edits.columns import column_of, decoded, values_of
@@ -39,6 +40,7 @@ class PackLists(Fold):
         others = [label for label in types.labels() if label not in names]
         # The lists that may turn out to be parallel, each with the number of values that make one of its items.
         self._left_out = {label: types.item_width(label) for label in others if _may_be_parallel(types, label)}
+        self._left_out |= {field: 1 for label in others for field in _lists_in_struct(types, label)}
         types.read(self.where, self._left_out)
         self.features = [FeatureId(name, False) for name in names]
         types.has_unseen = False
@@ -118,3 +120,11 @@ def _may_be_parallel(types: Types, label: str) -> bool:
     """A config whose last `columns` drops the list has said that it is not wanted."""
     is_list = types.holds_lists(label) or types.shape(label).candidates[0].sequence
     return is_list and not types.is_whole(label) and types.config.columns.keeps(label)
+
+
+def _lists_in_struct(types: Types, label: str) -> list[str]:
+    """The fields that are lists of numbers, if records hold this feature as a whole struct."""
+    if not types.is_whole(label) or types.holds_lists(label) or not types.config.columns.keeps(label):
+        return []
+    fields = types.fields_inside(label).items()
+    return [name for name, kind in fields if len(kind.sizes) == 1 and pa.types.is_primitive(kind.value)]
