@@ -19,7 +19,7 @@ PYTHON = f"cp{sys.version_info.major}{sys.version_info.minor}"
 
 # It loads Beam once, and gives each job a new process. Of the libraries around it, only the required ones import.
 WORKER = """
-import importlib.machinery, importlib.metadata, json, os, sys, traceback
+import importlib.machinery, importlib.metadata, importlib.util, json, os, sys, traceback
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -32,9 +32,15 @@ while pending:
             found = next(iter(importlib.metadata.distributions(name=name)), None)
             inner = map(Requirement, (found and found.requires) or ())
             pending += [each for each in inner if not each.marker or each.marker.evaluate({"extra": extra})]
-for module, owners in importlib.metadata.packages_distributions().items():
-    if not any((canonicalize_name(owner), "") in required for owner in owners):
-        sys.modules.setdefault(module, None)
+owners = importlib.metadata.packages_distributions()
+hidden = {module for module in owners if not any((canonicalize_name(each), "") in required for each in owners[module])}
+
+class Finder(importlib.machinery.PathFinder):
+    @classmethod
+    def find_spec(cls, name, *others):
+        return None if name in hidden else super().find_spec(name, *others)
+
+sys.meta_path[sys.meta_path.index(importlib.machinery.PathFinder)] = Finder
 
 import tfrebuild.native._native
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -42,7 +48,7 @@ from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms import environments
 
-assert tfrebuild.native._native.__file__.startswith(sys.prefix) and sys.modules.get("pytest") is None
+assert tfrebuild.native._native.__file__.startswith(sys.prefix) and not importlib.util.find_spec("pytest")
 
 def run():
     pipeline = beam_runner_api_pb2.Pipeline.FromString(open("pipeline.pb", "rb").read())

@@ -59,7 +59,7 @@ class TableInput:
         self.types = types_of_input(config, self.table.source, unread, main.carries)
 
     @classmethod
-    def if_large(cls, spec: tables.Join | tables.Exclude, main: Types, where: str) -> "TableInput | None":
+    def if_large(cls, spec: tables.Join | tables.Exclude, main: Types) -> "TableInput | None":
         """JSON that is no list of objects is never large, as it has to be parsed whole."""
         dataset = table_files(spec.table or "", main.storage)
         is_packed = any(file.format == "parquet" or file.compression != "none" for file in dataset.files)

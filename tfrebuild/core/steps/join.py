@@ -41,7 +41,7 @@ class Join(RecordStep):
         return [cls(each, replace(position, where=name)) for each, name in zip(spec, names, strict=True)]
 
     def suited_to(self, setup: Setup, types: Types) -> Step:
-        table = TableInput.if_large(self.spec, types, self.where)
+        table = TableInput.if_large(self.spec, types)
         return JoinByExchange(self.spec, self.position, table) if table else self
 
     def prepare(self, setup: Setup, types: Types) -> None:

@@ -53,7 +53,7 @@ class ExcludeListed(RecordStep):
         ]
 
     def suited_to(self, setup: Setup, types: Types) -> Step:
-        table = TableInput.if_large(self.spec, types, self.where)
+        table = TableInput.if_large(self.spec, types)
         return ExcludeByExchange(self.spec, self.position, table) if table else self
 
     def prepare(self, setup: Setup, types: Types) -> None:
