@@ -166,6 +166,13 @@ def compared(old: Path, source: Path, out: Path, stdout: str) -> None:
     require(found.get("records", records) == records, found.get("records"))
 
 
+def only_originals(source: Path, out: Path, stdout: str) -> None:
+    def rows(folder: Path) -> list[dict[str, object]]:
+        return [json.loads(line) for path in data_files(folder) for line in path.open("rb")]
+
+    require(rows(out) == [row for row in rows(source) if not row["copy"]], "the lines differ")
+
+
 def has_one_more(source: Path, out: Path, stdout: str) -> None:
     before, after = (np.sort(column(folder, "i0", "int64")) for folder in (source, out))
     require(np.array_equal(before + 1, after), "i0 is not one more")

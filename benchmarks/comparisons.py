@@ -20,7 +20,7 @@ _LOOPBACK_UP = 'PATH="$PATH:/usr/sbin" ip link set lo up && exec "$@"'
 _ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", _LOOPBACK_UP, "sh"]
 _OTHERS = """
     gzip one-gzip parquet python-weight many-files growth dask engines edits resize diff load-batched torch start
-    csv jsonl csv-growth map map-batched group group-growth near near-growth near-images
+    csv jsonl jsonl-filter csv-growth map map-batched map-parquet why group group-growth near near-growth near-images
     coco coco-annotations tokenize chat
 """
 
@@ -115,10 +115,19 @@ class Comparisons:
         return [ours, Contestant("DuckDB", ours.source, command, partial(checks.balanced, exact=False))]
 
     def csv(self) -> list[Contestant]:
-        return [self._duckdb_copy("csv"), self._from_raw("csv", "parquet"), self._from_raw("csv", "tfrecord")]
+        return [
+            *self._table_peers("copy", "csv", checks.has_every_row),
+            self._from_raw("csv", "parquet"),
+            self._from_raw("csv", "tfrecord"),
+        ]
 
     def jsonl(self) -> list[Contestant]:
-        return [self._duckdb_copy("jsonl"), self._from_raw("jsonl", "tfrecord")]
+        return [*self._table_peers("copy", "jsonl", checks.has_every_row), self._from_raw("jsonl", "tfrecord")]
+
+    def jsonl_filter(self) -> list[Contestant]:
+        ours = self._from_raw("jsonl", "jsonl")
+        ours = replace(ours, command=[*ours.command, "--set", "filter=copy == 0"], check=checks.only_originals)
+        return [*self._table_peers("filter", "jsonl", checks.only_originals), ours]
 
     def csv_growth(self) -> list[Contestant]:
         larger = replace(self._from_raw("csv-ten-times", "parquet"), name="ten times", slow=True)
@@ -173,6 +182,20 @@ class Comparisons:
         return [
             self._rebuild("plain", "tabular-quarter"),
             self._steps("batched", "tabular-quarter", checks.has_one_more, step),
+        ]
+
+    def map_parquet(self) -> list[Contestant]:
+        plain = self._from_raw("tabular-parquet", "parquet")
+        step = json.dumps({"python": f"{_STEPS}:add_one_to_batch", "batched": True})
+        mapped = replace(plain, name="batched", command=[*plain.command, "--set", f"map={step}"])
+        return [replace(plain, check=partial(checks.says, "Wrote")), replace(mapped, check=checks.has_one_more)]
+
+    def why(self) -> list[Contestant]:
+        run = self._rebuild("why", "tabular")
+        config, question = run.command[2], ["--filter", 'id == "row000000007"']
+        return [
+            Contestant("plan", run.source, [BIN / "tfrebuild", "plan", config], partial(checks.says, "train")),
+            replace(run, command=[BIN / "tfrebuild", "why", config, *question], check=partial(checks.says, "record 7")),
         ]
 
     def group(self) -> list[Contestant]:
@@ -255,10 +278,12 @@ class Comparisons:
         command = [BIN / "tfrebuild", "convert", source, "--to", self.out, "--format", to]
         return Contestant(f"to {to}", source, command, checks.has_every_row)
 
-    def _duckdb_copy(self, workload: str) -> Contestant:
-        source = self.data.folder(workload)
-        command = [sys.executable, HERE / "duckdb_copy.py", source, self.out]
-        return Contestant("DuckDB", source, command, checks.has_every_row)
+    def _table_peers(self, job: str, workload: str, check: Check) -> list[Contestant]:
+        source, script = self.data.folder(workload), HERE / "table_peers.py"
+        return [
+            Contestant(name, source, [sys.executable, script, f"{name.lower()}_{job}", source, self.out], check)
+            for name in ("DuckDB", "Polars")
+        ]
 
     def _tfdata(self, workload: str) -> Contestant:
         return self._peer("tf.data", "tfdata_rebuild", workload, partial(checks.balanced, exact=False))

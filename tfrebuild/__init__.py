@@ -1,4 +1,4 @@
-"""Inspect, load, filter, rebalance, split and convert TFRecord datasets. docs/python.md describes the API."""
+"""Make training sets from TFRecords, tables, images, chats and text, and load them. docs/python.md describes the API."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -21,9 +21,11 @@ _INTERRUPTED = 130
 )
 @click.version_option(VERSION, prog_name="tfrebuild")
 def tfrebuild() -> None:
-    """Inspect, filter, rebalance, split and convert TFRecord datasets.
+    """Make a training set from TFRecords, tables, annotated images, chats or text.
 
-    INPUT is a file, a folder, a glob or name@N: local, gs:// or s3://.
+    Begin with `inspect` to see what is there, then `init` for a config, and `run` it.
+
+    INPUT is a file, a folder, a zip, a glob or name@N: local, gs:// or s3://.
     """
 
 

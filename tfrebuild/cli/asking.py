@@ -21,7 +21,7 @@ def why(
     to: str | None,
     as_json: bool,
 ) -> None:
-    """Show where `run` writes each record of the input, or what drops it."""
+    """Show where a record is written, or what drops it."""
     from tfrebuild.core.errors import counted
     from tfrebuild.core.why.asking import Position, Question
     from tfrebuild.display.console import say, warn

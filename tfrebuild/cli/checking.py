@@ -25,7 +25,7 @@ def verify(
     environment: str | None,
     disjoint: Sequence[str],
 ) -> int:
-    """Check checksums, records, shards and types; also a schema, and leaks between splits."""
+    """Check records, shards and types, a schema, or splits for leaks."""
     from tfrebuild.display.console import warn
     from tfrebuild.display.verdicts import show_verdict
     from tfrebuild.pipelines.verify import verify as verify_dataset
