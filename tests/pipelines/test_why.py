@@ -239,6 +239,24 @@ def test_a_function_of_batches_that_drops_records():
         tfrebuild.why(config(lambda batch: batch.select(["kind"]).slice(1)))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda batch: batch.sort_by("kind"),
+        lambda batch: batch.take([row // 2 for row in range(len(batch))]),
+        lambda batch: batch.set_column(1, "kind", pc.subtract(1, batch["kind"])),
+        lambda batch: batch.set_column(1, "kind", pc.subtract(1, batch["kind"])).sort_by("kind"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:the dataset in")
+def test_a_batched_map_that_returns_as_many_records(function):
+    write_rows("in.jsonl", [{"id": number, "kind": number % 2} for number in range(40)])
+    steps = [{"filter": "id > 3"}, {"map": {"python": function, "batched": True}}, {"filter": "id != 7"}]
+    config = {"input": "in.jsonl", "steps": steps, "output": OUTPUT}
+    tfrebuild.rebuild(config)
+    assert_written(tfrebuild.why(config), range(40), lambda record: [record["id"]])
+
+
 def test_chats_and_their_packs():
     model = write_model("model", without_blocks(TEMPLATES["headers"]))
     chats = [chat("one", "two"), chat("nobody answers"), chat("one " * 500, "two"), chat("three", "four")]

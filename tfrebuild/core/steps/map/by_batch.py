@@ -22,7 +22,7 @@ from tfrebuild.core.schema.restoring import restored, with_values
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.schema.whole_values import holds_objects, is_nested, whole_column
 from tfrebuild.core.steps.map.call import MapCall
-from tfrebuild.core.steps.map.sources import note_sources, sources_of
+from tfrebuild.core.steps.map.sources import note_sources, sources_if_moved, sources_of
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -75,11 +75,12 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         problem = f"{call.where}: {call.function.name} returned {result!r:.80}."
         raise RowError(rows[0], f"{problem}\nWith `batched: true`, return a pyarrow.RecordBatch.")
     returned = dict(zip(result.schema.names, result.columns, strict=True))
+    passed = dict(zip(fields, columns, strict=True))
+    same = {label for label, old in passed.items() if label in returned and old.equals(returned[label])}
     if result.num_rows != len(rows):
-        note_sources(batch, rows, result.num_rows, sources_of(dict(zip(fields, columns, strict=True)), returned))
-    same = {
-        label for label, old in zip(fields, columns, strict=True) if label in returned and old.equals(returned[label])
-    }
+        note_sources(batch, rows, result.num_rows, sources_of(passed, returned))
+    elif (sources := sources_if_moved(passed, returned, same)) is not None:
+        note_sources(batch, rows, result.num_rows, sources)
     nested = _nested_columns(call, records, returned, same, batch.stats)
     result = result.drop_columns([feature.name for feature in nested])
     fields = {label: field for label, field in fields.items() if not isinstance(field.carried, Whole)}

@@ -1,6 +1,6 @@
-"""For `why`: which record each result comes from, where a function gives a batch another number of records."""
+"""For `why`: which record each result comes from, where a function drops, adds or moves records of a batch."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +42,25 @@ def sources_of(given: Mapping[str, Arrow], returned: Mapping[str, Arrow]) -> Arr
     return np.asarray(np.argsort(ours, kind="stable")[arrays.offsets_of(had)[theirs] + ranks * (had[theirs] > 1)])
 
 
+def sources_if_moved(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], same: Collection[str]) -> Array | None:
+    """For as many results as records. None unless they show that they have moved. `same` are the features that have not.
+
+    A function may also swap one feature's values, as in `1 - label`. So only a feature that tells all records apart is
+    believed, or several that agree, or one beside which nothing else has changed.
+    """
+    changed = [label for label in given if label in returned and label not in same]
+    compared = [label for label in changed if _is_comparable(given[label], returned[label])]
+    known = [label for label in compared if not pc.index_in(returned[label], given[label]).null_count]
+    choices = [[label] for label in known if len(given[label].unique()) == len(given[label])]
+    if len(known) > 1 or (known and known == changed):
+        choices.insert(0, [*known, *same])
+    for labels in choices:
+        sources = sources_of({label: given[label] for label in labels}, returned)
+        if sources is not None and all(given[label].take(sources).equals(returned[label]) for label in same):
+            return sources
+    return None
+
+
 def _is_comparable(before: Arrow, after: Arrow) -> bool:
     kind = before.type
     is_plain = pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64(), pa.bool_(), pa.string(), pa.binary())
@@ -49,12 +68,12 @@ def _is_comparable(before: Arrow, after: Arrow) -> bool:
 
 
 def note_sources(batch: WorkingBatch, rows: Array, results: int, sources: Array | None) -> None:
-    """The results count as pieces of the first of these rows. The trail is told whose they really are."""
+    """The results count as these rows in order, or as pieces of the first. The trail is told whose they really are."""
     if not results or len(rows) == 1:
         sources = np.zeros(results, np.int64)
     if sources is None:
         batch.count(UNTRACED, rows)
         return
-    batch.count(HOLDER, np.full(results, rows[0]))
+    batch.count(HOLDER, rows if results == len(rows) else np.full(results, rows[0]))
     batch.count(MEMBER, rows[sources])
     batch.count(UNUSED, rows[~arrays.marked(sources, len(rows))])
