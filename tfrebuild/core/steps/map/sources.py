@@ -12,6 +12,7 @@ from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 _BULKY_BYTES = 4096  # for each record; comparing such values would slow every run
+_ROWS_CHECKED = 32
 
 
 def sources_of(given: Mapping[str, Arrow], returned: Mapping[str, Arrow]) -> Array | None:
@@ -43,7 +44,7 @@ def sources_of(given: Mapping[str, Arrow], returned: Mapping[str, Arrow]) -> Arr
 
 
 def sources_if_moved(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], same: Collection[str]) -> Array | None:
-    """For as many results as records. None unless they show that they have moved. `same` are the features that have not.
+    """For as many results as records. None unless they show a move that the `same` features agree with.
 
     A function may also swap one feature's values, as in `1 - label`. So only a feature that tells all records apart is
     believed, or several that agree, or one beside which nothing else has changed.
@@ -56,7 +57,11 @@ def sources_if_moved(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], 
         choices.insert(0, [*known, *same])
     for labels in choices:
         sources = sources_of({label: given[label] for label in labels}, returned)
-        if sources is not None and all(given[label].take(sources).equals(returned[label]) for label in same):
+        if sources is None:
+            continue
+        # Arrow can slice every type, but cannot take from all.
+        moved = np.flatnonzero(sources != np.arange(len(sources)))[:_ROWS_CHECKED].tolist()
+        if all(given[label].slice(sources[row], 1) == given[label].slice(row, 1) for label in same for row in moved):
             return sources
     return None
 
