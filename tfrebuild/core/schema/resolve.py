@@ -53,8 +53,10 @@ def require_names(schema: Schema, names: Iterable[str], where: str, unread: Iter
     """`unread` are further features to suggest, which the input has but the schema does not show."""
     for name in names:
         if schema.find(name) is None:
-            known = dict.fromkeys([*schema.labels(), *sorted(set(unread) - {name})])
-            raise ConfigError(f"{where}: no record has a feature {name!r}.\n{nearest(name, known, 'features')}")
+            listed_only = sorted(unread)
+            hint = nearest(name, dict.fromkeys([*schema.labels(), *listed_only]), "features")
+            hint = "The input has such a column, but no value in it." if name in listed_only else hint
+            raise ConfigError(f"{where}: no record has a feature {name!r}.\n{hint}")
 
 
 def conflicts(schema: Schema, paths: Sequence[str]) -> dict[FeatureId, dict[str, list[str]]]:
