@@ -78,6 +78,27 @@ def test_figures_are_kept_and_applied_to_records_without_the_label():
     assert values(rows_by_split("again")["train"], "m") == [2.0, 2.0]
 
 
+def test_new_data_may_rename_a_column_to_what_it_was():
+    run(OLD, *STEPS)
+    renamed = [{"cost" if name == "price" else name: value for name, value in row.items()} for row in NEW]
+    assert applied(renamed, [{"columns": {"rename": {"cost": "price"}}}, *STEPS])[0] == applied(NEW, STEPS)[0]
+    with pytest.raises(ConfigError, match="from floor as given here"):
+        applied(NEW, [{"columns": {"rename": {"floor": "price", "price": "floor"}}}, *STEPS[:2]])
+    with pytest.raises(ConfigError, match="has such a column, but no value"):
+        applied([row | {"price": None} for row in NEW], STEPS)
+
+
+def test_a_vocabulary_from_an_output_does_not_lose_its_start():
+    run(OLD, STEPS[3])
+    site = {"from": "out/vocabularies/site.txt"}
+    config = {"input": write_rows("new.jsonl", NEW), "steps": [{"vocabulary": {"site": site}}], "output": AGAIN}
+    with pytest.raises(ConfigError, match="started at 1"):
+        tfrebuild.rebuild(config)
+    site["start"] = 1
+    tfrebuild.rebuild(config)
+    assert values(rows_by_split("again")["train"], "site") == [3, -1]
+
+
 def test_dropped_values_are_not_kept():
     rows = [{"email": f"person{n % 2}@example.org", "pay": 777_000 + n % 2, "team": n % 2, "x": n} for n in range(6)]
     steps = [

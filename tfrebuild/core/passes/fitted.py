@@ -16,7 +16,7 @@ from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.expressions.syntax import syntax_tree
 from tfrebuild.core.functions.side_files import file_digest
 from tfrebuild.core.functions.uses import text_digest
-from tfrebuild.core.inputs.manifest import MANIFEST, LearntEntry, read_manifest
+from tfrebuild.core.inputs.manifest import MANIFEST, VOCABULARIES, LearntEntry, read_manifest
 from tfrebuild.core.passes.feature_types import Types
 from tfrebuild.core.passes.lineage import Values
 from tfrebuild.core.passes.step import Conclusion, Setup, Step
@@ -54,6 +54,14 @@ def require_fitted_used(setup: Setup) -> None:
             f"fitted: no step takes what {setup.config.fitted} learnt: {_listing(entries)}.\n"
             "List the steps that learnt it, or leave out `fitted`."
         )
+
+
+def facts_of_file(path: str, storage: Storage) -> Mapping[str, str]:
+    """Those that an output lists for this file of its own. There are none for any other file."""
+    folder, *within = path.rsplit("/", 2)
+    manifest = read_manifest(storage, folder) if within[:1] == [VOCABULARIES] else None
+    entries = manifest.get("learnt", []) if manifest else []
+    return next((entry["facts"] for entry in entries if entry["path"] == "/".join(within)), {})
 
 
 def _listing(entries: list[LearntEntry]) -> str:
@@ -139,8 +147,16 @@ class Learning:
         """`path` is of the file that keeps what was learnt here, if any does."""
         lineage = conclusion.lineage
         read = {label: values for label in self._reads[name] if (values := lineage.of(label, self._id))}
-        facts = self._facts[name] | {f"the feature {label!r}": self._history(values) for label, values in read.items()}
+        facts = self._facts[name] | {
+            f"the feature {label!r}": self._history(values, {}) for label, values in read.items()
+        }
         if self.folder:
+            # New data may call a column otherwise, and rename it to what it was.
+            renames = (step.spec.rename for step in self._earlier if step.name == "columns")
+            names = {old: new for rename in renames for old, new in rename.items() if not lineage.of(new, 0)}
+            for label, values in read.items():
+                if self._is_same(name, what := f"the feature {label!r}", self._history(values, names)):
+                    del facts[what]
             self.require_same(name, facts)
             return
         if lineage.loses_values():
@@ -148,18 +164,22 @@ class Learning:
         entry: LearntEntry = {"step": self._step, "name": name, "path": path, "facts": facts}
         conclusion.manifest.setdefault("learnt", []).append(entry)
 
-    def require_same(self, name: str, facts: Mapping[str, str]) -> None:
+    def _is_same(self, name: str, what: str, now: str) -> bool:
         """A fact that only one side knows, such as the unit of a time, is no difference."""
+        then = self._then.get(name, {}).get(what, now)
+        return then == now or (then.startswith(_DIGEST) and then == _hidden(now))
+
+    def require_same(self, name: str, facts: Mapping[str, str]) -> None:
         for what, now in facts.items():
-            then = self._then.get(name, {}).get(what, now)
-            if then != now and not (then.startswith(_DIGEST) and then == _hidden(now)):
+            if not self._is_same(name, what, now):
+                then = self._then[name][what]
                 was = "was another" if then.startswith(_DIGEST) else f"was {then:.300}"
                 raise ConfigError(
                     f"{self._where}: {name!r} does not match what {self.folder} learnt: {what} is {now:.300} here, and "
                     f"{was} there.\nMake it as it was there, or learn again without `fitted`."
                 )
 
-    def _history(self, last: Values) -> str:
+    def _history(self, last: Values, input_names: Mapping[str, str]) -> str:
         """Only steps whose config says all of a feature's values count. What a `map` changes depends on the data."""
         told: dict[Values, str] = {}
         pending = [last]
@@ -176,7 +196,7 @@ class Learning:
             elif values.replaces:
                 pending.append(values.replaces)
             else:
-                told[values] = f"{values.label} as given"
+                told[values] = f"{input_names.get(values.label, values.label)} as given"
         return ", from ".join(told.values())
 
 

@@ -20,7 +20,7 @@ from tfrebuild.core.ledger.changes import with_features
 from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.ledger.stats import ScanStats
 from tfrebuild.core.passes.feature_types import FeatureType, Types
-from tfrebuild.core.passes.fitted import Learning
+from tfrebuild.core.passes.fitted import Learning, facts_of_file
 from tfrebuild.core.passes.lineage import Lineage
 from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.passes.working_batch import WorkingBatch
@@ -72,6 +72,8 @@ class Vocabulary(Select):
         }
         self._learning = Learning(self, setup)
         for name, spec in self.spec.items():
+            if spec.source and spec.start is None:
+                self._require_start_at_0(spec.source, types.storage)
             facts = {"min_count": spec.min_count or 1, "size": spec.size, "fit": spec.fit or "train"}
             if not spec.source and (path := self._learning.begin(name, facts | {"start": spec.start or 0})):
                 self._files[name] = VocabularyFile.read(path, types.storage, exact=True)
@@ -79,6 +81,15 @@ class Vocabulary(Select):
         self.learns = f"write `{learnt[0]}: {{fit: all}}`" if learnt else None
         if learnt and setup.splits_known:
             require_known_splits(self.where, ["train"], setup.splits)
+
+    def _require_start_at_0(self, path: str, storage: Storage) -> None:
+        """The file holds only the values, so without `start` every id would differ from that of the earlier output."""
+        start = facts_of_file(path, storage).get("`start`", "0")
+        if start != "0":
+            raise ConfigError(
+                f"{self.where}: the ids of {path} started at {start if start.isdigit() else 'another number'}, and "
+                "here they would start at 0.\nGive `start` beside `from`."
+            )
 
     def bind(self, types: Types) -> None:
         types.read(self.where, self.spec)
