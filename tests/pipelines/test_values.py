@@ -271,6 +271,31 @@ def test_rules_read_chats_with_fields_of_no_one_type_unless_they_name_one():
         run(CHATS, {"filter": "messages[0].content == 'Hi'"})
 
 
+def test_an_expression_never_takes_the_json_of_a_text_for_the_text():
+    steps = {"filter": "any(m.content == 'Hi' for m in messages)"}, {"map": {"python": lambda record: record}}
+    with pytest.raises(DataError, match="'messages/content' has conflicting types"):
+        run(CHATS, *steps)
+    pq.write_table(rebuilt(write_rows("in.jsonl", CHATS)), "in.parquet")
+    for count in (1, 2):
+        with pytest.raises(DataError, match="'messages/content' has the type `json`"):
+            run("in.parquet", *steps[:count])
+    pq.write_table(pa.table({"doc": pa.array(['{"a": 1}', '{"b": 1}'], pa.json_())}), "objects.parquet")
+    assert run("objects.parquet", {"filter": "'a' in doc"})["train"] == [{"doc": {"a": 1}}]
+
+
+def test_a_declaration_that_text_is_bytes_leaves_a_nested_value_in_one_piece():
+    rows = [{"m": [{"role": "a", "content": "x"}, {"role": "b", "content": None}]}]
+    schema = {"features": {"m/content": {"as": "bytes"}}}
+    assert run(rows * 2, {"dedupe": "m/content"}, schema=schema)["train"] == rows
+
+
+def test_a_field_that_is_always_null_is_loaded_without_a_warning(recwarn):
+    rows = [{"m": [{"role": "a", "name": None}]}]
+    pq.write_table(pa.Table.from_pylist(rows), "in.parquet")
+    assert list(tfrebuild.records("in.parquet")) == rows
+    assert not [each for each in recwarn if "no type" in str(each.message)]
+
+
 def test_mapped_floats_are_float64():
     step = {"derive": {"x": {"of": "id", "values": {1: 48.85661234567, 2: 1700000001.5}}}}
     input = write_rows("in.jsonl", [{"id": 1}, {"id": 2}])

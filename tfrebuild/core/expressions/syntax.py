@@ -40,6 +40,14 @@ class Expression:
         """The features that it reads as fields of a whole nested value, of which a record may have none."""
         return feature_names(node for node in ast.walk(self.tree) if isinstance(node, ast.Dict))
 
+    @property
+    def named(self) -> list[str]:
+        """The features that it names one by one, even if it reads the whole value too."""
+        nodes = list(ast.walk(self.tree))
+        fields = {id(leaf) for node in nodes if isinstance(node, ast.Dict) for leaf in node.values}
+        found = {node.id for node in nodes if isinstance(node, ast.Name) and id(node) not in fields}
+        return [name for name in self.names if name in found]
+
     def compared_with(self, name: str) -> set[str]:
         """The text literals that this name is compared with."""
         texts = set()

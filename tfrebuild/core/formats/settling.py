@@ -119,5 +119,6 @@ def _doubts(label: str, kinds: set[ColumnType], types: dict[str, ColumnType], al
             f"is a list of lists in some files only, which give 'feature_lists/{label}'. "
             "Declare a `shape` to make it one feature"
         )
-    if kind.sizes and not typed and not any(other.startswith(f"{label}/") for other in types):
+    becomes_feature = not allowed.keeps_values
+    if becomes_feature and kind.sizes and not typed and not any(other.startswith(f"{label}/") for other in types):
         yield "is a list that has no type in any file, so its empty lists become features with no kind"

@@ -17,7 +17,6 @@ import pyarrow as pa
 
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import RAW_DTYPES, Columns, Config, Declaration, Described, StoredList
-from tfrebuild.core.edits.nested_results import outline_of_type
 from tfrebuild.core.errors import ConfigError, DataError, nearest
 from tfrebuild.core.expressions.functions import reduced_features
 from tfrebuild.core.expressions.paths import leaves_of
@@ -35,7 +34,7 @@ from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.class_names import Names
 from tfrebuild.core.schema.column_types import ColumnType
 from tfrebuild.core.schema.fields import Carried, Field, Fields, Whole
-from tfrebuild.core.schema.json_values import is_json
+from tfrebuild.core.schema.json_values import json_labels
 from tfrebuild.core.schema.leaves import is_string
 from tfrebuild.core.schema.plain import is_counted
 from tfrebuild.core.schema.resolve import resolve, with_inherited
@@ -120,6 +119,7 @@ class Types:
     weight_name: str | None = None  # of a weight that waits in the ledger, and that the writer appends
     # Every feature that the input's files list, though no record may show it, and its levels of lists.
     columns: dict[str, int] = field(default_factory=dict)
+    json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
     # The rest is of the pass that is being bound.
     pending: dict[str, Shape] = field(default_factory=dict)  # features that have new values
     removed: set[FeatureId] = field(default_factory=set)
@@ -326,7 +326,9 @@ class Types:
             if not self.schema.records and not numeric and _PATH.fullmatch(given):
                 known.add(given)
             expression = parse(given, where, self._with_fields(known), self._with_fields(self.current_names()))
-            return ExpressionRule(with_time_units(expression, self.unit_of))
+            undeclared = (name for name in expression.named if not self.given.get(name, Declaration()).content)
+            of_json = tuple(filter(self._holds_json, undeclared))
+            return ExpressionRule(with_time_units(expression, self.unit_of), of_json=of_json)
         function, args = self.function(given, where), given.args
         if args is None:
             args = function.parameters()
@@ -342,23 +344,26 @@ class Types:
         if isinstance(rule, ExpressionRule):
             self.reduced += [(rule.where, *each) for each in reduced_features(rule.expression.tree)]
             self.leaves.update(name for name in rule.expression.leaves if not self.root_of(name))
-            for name in set(rule.names).difference(rule.expression.leaves):
+            for name in rule.expression.named:
                 self._require_one_type(name, rule.where)
             self.splits_named |= rule.expression.compared_with("_split")
         self.reads_whole_records |= takes_whole_records(rule)
         return rule
 
     def _require_one_type(self, label: str, where: str) -> None:
-        root = label if self.is_whole(label) else self.root_of(label)
-        whole = self.of(root).carried if root else None
-        if not (root and isinstance(whole, Whole) and whole.as_written):
-            return
-        keys = label.removeprefix(root).split("/")[1:]
-        if any(is_json(kind) and list(filter(None, path)) == keys for path, _, kind in outline_of_type(whole.type)):
+        whole = self.of(self.root_of(label) or label).carried
+        if isinstance(whole, Whole) and whole.as_written and self._holds_json(label):
             raise DataError(
                 f"{where}: {label!r} has conflicting types, and an expression needs one.\n"
                 f"Read it in a function, or declare `schema: {{features: {{{label}: {{as: text}}}}}}`."
             )
+
+    def _holds_json(self, label: str) -> bool:
+        root = self.root_of(label) or label
+        whole = self.of(root).carried
+        if isinstance(whole, Whole):
+            return label in json_labels(root, whole.type)
+        return self.of(label).origin in self.json_columns
 
     def rule(self, given: str | Function, where: str, numeric: bool = False, unrounded: bool = False) -> Rule:
         return self.using(replace(self.compiled(given, where, numeric), unrounded=unrounded))

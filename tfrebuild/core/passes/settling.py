@@ -16,6 +16,7 @@ from tfrebuild.core.schema.carrying import carrier_of
 from tfrebuild.core.schema.column_types import column_types
 from tfrebuild.core.schema.fields import Whole
 from tfrebuild.core.schema.hub_features import hub_features
+from tfrebuild.core.schema.json_values import json_labels
 from tfrebuild.core.schema.leaves import is_list
 from tfrebuild.core.schema.plain import is_counted
 from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
@@ -78,6 +79,8 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
         if label not in parents or kind.value != pa.null()
     }
     types.seen.update(label for name in conversion.whole for label in types.fields_inside(name))
+    fields = (field for schema in conversion.files.schemas for field in schema)
+    types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)
 
 

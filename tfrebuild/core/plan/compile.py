@@ -150,9 +150,12 @@ def through_features(config: Config, source: Source, probe: Probe) -> list[Step]
     So do numbers that are declared as float64, wherever they come from.
     """
     declared = {}
+    columns = {name for schema in source.conversion.files.schemas for name in schema.names}
     for name, said in source.conversion.declared.items():
         kind = source.conversion.types.get(name)
-        is_text_already = kind is not None and is_string(kind.value) and said.content == "text"
+        # A field stays text even `as: bytes`, since a new type would take its nested value apart.
+        same = ("text",) if name in columns else ("text", "bytes")
+        is_text_already = kind is not None and is_string(kind.value) and said.content in same
         is_new = said.shape or said.names or (said.content and not is_text_already)
         is_widened = (
             said.content == "float64" and probe.schema.find(name) and shape_of(name, probe.schema, {}).kind != "bytes"

@@ -81,7 +81,8 @@ def rounding_float64(resolved: Resolved, types: Types) -> Resolved:
         if types.is_whole(label := types.schema.label(feature)) and not is_dropped:
             raise DataError(
                 f"a function gave dicts for {label!r}, and an Example holds none.\n"
-                f'Return each field by itself, as in "{label}/NAME"; or write Parquet or JSON lines.'
+                f'Return each field by itself, as in "{label}/NAME"; drop it with `columns`; '
+                "or write Parquet or JSON lines."
             )
     for feature in float64_features(types):
         edits[feature] = replace(edits.get(feature, Edit(feature, feature.name)), to_float=ROUND_FLOAT64)

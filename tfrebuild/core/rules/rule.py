@@ -11,15 +11,16 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.config.model import Declaration
-from tfrebuild.core.errors import RowError
+from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.expressions import keys, whole_keys
 from tfrebuild.core.expressions.arrow_forms import normalized
 from tfrebuild.core.expressions.evaluate import absence_problem, evaluate, holds_by_absence
 from tfrebuild.core.expressions.syntax import ORIGINS, Expression
-from tfrebuild.core.expressions.values import NUMBERS, Nested, Scalars
+from tfrebuild.core.expressions.values import NUMBERS, Lists, Nested, Scalars
 from tfrebuild.core.functions.loading import UserFunction, user_traceback
 from tfrebuild.core.rules.probe import Shape, shape_of
 from tfrebuild.core.rules.view import View
@@ -62,6 +63,7 @@ class ExpressionRule:
     composed: bool = False  # its keys of text are in NFC, so that every Unicode form of a text is one key
     as_float32: bool = False  # its keys are rounded, to meet those of a dataset that has no float64
     scales: dict[str, int] = field(default_factory=dict)  # times are multiplied by these, to count in another's unit
+    of_json: tuple[str, ...] = ()  # the features that it names and that have Arrow's `json` type
 
     @property
     def where(self) -> str:
@@ -83,6 +85,8 @@ class ExpressionRule:
     def value(self, view: View, want: str, rows: Array | None = None) -> Any:
         """For every record. Only in `rows`, or with None in all, is a value that it cannot use an error."""
         needed = None if rows is None or len(rows) == len(view.batch) else arrays.marked(rows, len(view.batch))
+        for name in self.of_json:
+            _require_no_json_string(view, name, self.where)
         for name, scale in self.scales.items():
             view = view.with_column(name, _scaled(name, view.column(name)[0], scale), view.shapes[name])
         with np.errstate(all="ignore"):
@@ -158,6 +162,18 @@ class ExpressionRule:
     def _encode_field(self, data: Any) -> Arrow:
         is_text = self.composed and not isinstance(data, np.ndarray)
         return keys.encode_column(normalized(data, "NFC") if is_text else data, unrounded=True)
+
+
+def _require_no_json_string(view: View, name: str, where: str) -> None:
+    """An expression would see its quotes and escapes, so that it equals no plain text."""
+    values: Any = view.feature(name)
+    while isinstance(values, Lists):
+        values = values.items
+    if isinstance(values, pa.Array) and pc.any(pc.starts_with(values, '"')).as_py():
+        raise DataError(
+            f"{where}: {name!r} has the type `json`, in which a text has quotes and escapes.\n"
+            "Read it in a function, which gets its values parsed."
+        )
 
 
 def _scaled(name: str, column: Column, scale: int) -> Column:

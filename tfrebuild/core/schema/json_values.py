@@ -55,6 +55,17 @@ def leaf_types(kind: Any) -> Iterator[Any]:
         yield kind
 
 
+def json_labels(name: str, kind: Any) -> Iterator[str]:
+    """Of a column's fields that have the `json` type."""
+    if pa.types.is_struct(kind):
+        for child in kind:
+            yield from json_labels(f"{name}/{child.name}", child.type)
+    elif is_list(kind):
+        yield from json_labels(name, item_type(kind))
+    elif is_json(kind):
+        yield name
+
+
 def is_plain_json(kind: Any) -> bool:
     """Whether the texts of this type mean to any reader what they mean to us."""
     return all(
