@@ -1,4 +1,4 @@
-"""Make training sets from TFRecords, tables, images, chats and text, and load them. docs/python.md describes the API."""
+"""Make training sets from TFRecords, tables, images, chats and text. docs/python.md describes the API."""
 
 from typing import TYPE_CHECKING, Any
 
