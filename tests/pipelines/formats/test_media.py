@@ -137,3 +137,41 @@ def test_real_class_folders(raw):
     manifest = converted(raw / "class-folders")
     assert pq.read_table("out/data")["label"].to_pylist() == [0, None, 1, 1]
     assert "label_0_2.jpg" in str(manifest["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [
+        ("train/a.jpg", "train_masks/a_mask.gif"),
+        ("Original/a.png", "Ground Truth/a.png"),
+        ("train/a.png", "trainannot/a.png"),
+        ("leftImg8bit/train/x/x_1_leftImg8bit.png", "gtFine/train/x/x_1_gtFine_labelIds.png"),
+        ("benign/a (1).png", "benign/a (1)_mask.png"),
+        ("1_sat.jpg", "1_mask.png"),
+    ],
+)
+def test_masks_are_not_taken_for_photos(photo, mask):
+    make(f"d/{photo}", f"d/{mask}")
+    with pytest.raises(tfrebuild.DataError, match="looks like a mask"):
+        list(tfrebuild.records("d"))
+
+
+def test_classes_may_be_named_like_masks():
+    make("d/with_mask/1.png", "d/without_mask/1.png", "e/mask/a.png", "e/face/b.png", "f/mask/1.png", "f/face/1.png")
+    assert [[each["label"] for each in tfrebuild.records(name)] for name in "de"] == [[0, 1], [0, 1]]
+    converted("f", schema={"features": {"label": {"names": ["mask", "face"]}}})
+    assert pq.read_table("out/data")["label"].to_pylist() == [1, 0]
+
+
+def test_only_classes_get_labels_and_splits_may_spell_them_differently():
+    make("d/train/Cat/a.jpg", "d/train/dog/b.jpg", "d/val/cat/c.jpg", "d/val/Dog/d.jpg", "d/test/images/e.jpg")
+    make("d/train/Cat/@eaDir/a.jpg/SYNOFILE_THUMB_M.jpg")
+    converted("d")
+    labels = {Path(each["path"]).stem: each["label"] for each in pq.read_table("out/data").to_pylist()}
+    assert labels == {"a": 0, "b": 1, "c": 0, "d": 1, "e": None}
+
+
+def test_a_copy_of_the_dataset_inside_it_is_no_class():
+    make("d/rose/a.jpg", "d/iris/b.jpg", "d/flowers/rose/a.jpg", "d/flowers/iris/b.jpg")
+    with pytest.raises(tfrebuild.DataError, match=r"'flowers' .* holds the classes 'iris', 'rose' again"):
+        converted("d")

@@ -16,7 +16,17 @@ from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.format import SplitsOf
 from tfrebuild.core.formats.raw.base import Block, RawFormat, no_columns
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
-from tfrebuild.core.formats.raw.media_folders import METADATA, Folder, Listing, by_split, layout_of_folders, with_masks
+from tfrebuild.core.formats.raw.media_folders import (
+    METADATA,
+    Folder,
+    Listing,
+    by_split,
+    classes_by_folder,
+    layout_of_folders,
+    require_no_inner_copy,
+    require_no_masks,
+    with_masks,
+)
 from tfrebuild.core.formats.raw.media_kinds import KINDS, MEDIA, as_media, described, kind_of
 from tfrebuild.core.formats.raw.media_tables import FILE_NAMES, with_metadata
 from tfrebuild.core.formats.raw.npy_files import array_column, array_type, loaded
@@ -96,8 +106,14 @@ class Media(RawFormat):
         elif layout == "masks":
             listings = list(map(with_masks, folders))
         else:
-            names = _class_names(folders, allowed.declared.get("label", Declaration()).names, rules.warnings)
-            listings = [Listing(folder.files, _labels(folder, names)) for folder in folders]
+            declared = allowed.declared.get("label", Declaration()).names
+            if not declared:
+                require_no_masks(folders)
+                for folder in folders:
+                    require_no_inner_copy(folder)
+            classes = classes_by_folder(folders)
+            names = _class_names(folders, classes, declared, rules.warnings)
+            listings = [Listing(folder.files, _labels(folder, classes, names)) for folder in folders]
         references = _references(listings[0].features, _kind(members[0].path if members else ""))
         schema = _schema(storage, listings, references, names)
         settled = [
@@ -204,10 +220,10 @@ def _column(storage: Storage, contents: _Files, name: str, offsets: Any) -> Any:
     return read if is_own.all() else read.take(arrays.to_arrow(np.cumsum(is_own) - 1, is_own))
 
 
-def _class_names(folders: list[Folder], declared: Any, warnings: list[str]) -> list[str]:
+def _class_names(folders: list[Folder], classes: dict[str, str], declared: Any, warnings: list[str]) -> list[str]:
     """Declared names that hold every folder's decide the numbers too."""
-    classes = [(file.path, folder.classes_of(file)) for folder in folders for file in folder.files]
-    names = sorted({own[0] for _, own in classes if own})
+    parents = [(file.path, folder.classes_of(file)) for folder in folders for file in folder.files]
+    names = sorted(set(classes.values()))
     if all(name.isdecimal() for name in names):
         names.sort(key=int)
     if isinstance(declared, list | tuple) and set(names) <= set(declared):
@@ -217,22 +233,23 @@ def _class_names(folders: list[Folder], declared: Any, warnings: list[str]) -> l
             f"the class folder {moved[0][0]!r} has the `label` {moved[0][1]}, and a number in a rule, a weight or a "
             "table means the label; for the folder's own number, derive `int(path.split('/')[-2])`"
         )
-    if names and (loose := [path for path, own in classes if not own]):
+    if names and (loose := [path for path, above in parents if not above or above[0] not in classes]):
         warnings.append(
             f"no class folder holds {counted(len(loose), 'file')}, so `label` is absent: {listed(loose, 3)}"
         )
-    if nested := [path for path, own in classes if len(own) > 1]:
+    if nested := [path for path, above in parents if len(above) > 1 and above[0] in classes]:
         warnings.append(
             f"the outermost folder gives the label of {counted(len(nested), 'nested file')}: {listed(nested, 3)}"
         )
     return names
 
 
-def _labels(folder: Folder, names: list[str]) -> Any:
+def _labels(folder: Folder, classes: dict[str, str], names: list[str]) -> Any:
     if not names:
         return no_columns(len(folder.files))
     numbers = {name: number for number, name in enumerate(names)}
-    labels = np.array([numbers[own[0]] if (own := folder.classes_of(file)) else -1 for file in folder.files], np.int64)
+    by_folder = {top: numbers[name] for top, name in classes.items()}
+    labels = np.array([by_folder.get("".join(folder.classes_of(file)[:1]), -1) for file in folder.files], np.int64)
     return pa.RecordBatch.from_arrays([arrays.to_arrow(labels, labels >= 0)], ["label"])
 
 

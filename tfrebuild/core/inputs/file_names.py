@@ -29,7 +29,7 @@ ANY_FORMAT = f"{', '.join(_TITLES[:-1])} or {_TITLES[-1]}"
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
+    return name.startswith((".", "_")) or name == "@eaDir"  # where Synology's servers keep thumbnails
 
 
 def is_sidecar(name: str) -> bool:

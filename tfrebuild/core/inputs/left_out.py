@@ -25,7 +25,8 @@ TO_READ = "name one as an input to read it"
 
 # These hold only copies of the data, or none of it.
 TOOL_FOLDER = re.compile(
-    r"\.git|\.dvc|\.cache|\.venv|__MACOSX|\.ipynb_checkpoints|__pycache__|_delta_log|_tfrebuild|\..*\.tfrebuild"
+    r"\.git|\.dvc|\.cache|\.venv|__MACOSX|@eaDir|\.ipynb_checkpoints|__pycache__|_delta_log|"
+    r"_tfrebuild|\..*\.tfrebuild"
 )
 _UNREAD_MEDIA = re.compile(
     r"\.(hei[cf]|avif|jxl|jp2|dng|cr[23]|nef|arw|dcm|exr|svg|psd|m4a|aac|wma|amr|sph)$", re.IGNORECASE

@@ -21,6 +21,12 @@ _KINDS = {
     **dict.fromkeys(("images", "image", "imgs", "img", "jpegimages", "img_dir"), "images"),
     **dict.fromkeys(("masks", "mask", "labels", "annotations", "segmentationclass", "ann_dir"), "masks"),
 }
+# How the name of a mask ends, or that of its folder.
+_MASK_WORD = r"(masks?|gt|gtfine|gtcoarse|ground[-_ ]?truths?|annot(ations?)?|labels?|seg(mentations?)?|trimaps?)"
+_MASK_FOLDER = re.compile(rf"(^|[-_ ]|train|val|test){_MASK_WORD}$")
+_MASK_SUFFIX = re.compile(rf"[-_. ]{_MASK_WORD}(_[a-z0-9]+)?$")
+# Loaders that want class folders make people put unlabelled files in a folder of such a name.
+_NO_CLASS = re.compile(r"((test|val|valid|validation)[-_ ]?)?(images?|imgs?|data|all|unknown|unlabell?ed|[0-9]?)")
 METADATA = re.compile(r"metadata\.(csv|jsonl|parquet)")
 
 
@@ -80,11 +86,67 @@ def _have_masks(folders: list[Folder]) -> bool:
         path for path in paths if re.search(r"(?<![a-z])(masks|segmentationclass)(?![a-z]).*/", path, re.IGNORECASE)
     ]
     if 0 < len(masks) < len(paths) and any(re.search(r"images(?![a-z]).*/", path, re.IGNORECASE) for path in paths):
-        raise DataError(
-            f"{masks[0]} looks like a mask, and would be a record of its own.\n"
-            "Take only the images as the input, and `derive` each one's mask with `file`."
-        )
+        raise _unpaired_mask(masks[0])
     return False
+
+
+def _unpaired_mask(path: str, otherwise: str = "") -> DataError:
+    return DataError(
+        f"{path} looks like a mask, and would be a record of its own.\n"
+        f"Take only the images as the input, and `derive` each one's mask with `file`{otherwise}."
+    )
+
+
+def require_no_masks(folders: list[Folder]) -> None:
+    """A class may be called `ski_mask`. So it takes a good share of the files, each with the stem of an image."""
+    masks = {}
+    others = []
+    for folder in folders:
+        for file in folder.files:
+            stem = posixpath.basename(file.path).rpartition(".")[0].lower()
+            bare = _MASK_SUFFIX.sub("", stem)
+            if bare != stem or any(_MASK_FOLDER.search(name.lower()) for name in folder.classes_of(file)):
+                masks[file.path] = bare
+            else:
+                others.append(stem)
+    # An image may have a suffix too, as `_sat` or `_leftImg8bit`.
+    stems = {*others, *(re.sub(r"_[a-z][a-z0-9]*$", "", stem) for stem in others)} if masks else ()
+    paired = [path for path, stem in masks.items() if stem in stems]
+    if paired and 3 * len(paired) >= len(others):
+        raise _unpaired_mask(paired[0], "; or, if its folder is a class, declare `schema.features.label.names`")
+
+
+def require_no_inner_copy(folder: Folder) -> None:
+    """An archive that was unpacked twice leaves `flowers/rose` beside `rose`."""
+    inner = defaultdict(set)
+    for names in {tuple(folder.classes_of(file)[:2]) for file in folder.files} - {()}:
+        inner[names[0]].add(names[-1])
+    for top, names in sorted(inner.items()):
+        if len(names) > 1 and top not in names and names <= inner.keys():
+            raise DataError(
+                f"the folder {top!r} below {folder.root} holds the classes {listed(sorted(names), 3, repr)} again, and "
+                "would be a class itself.\nTake that folder as the input, or remove it; or, if it is a class, declare "
+                "`schema.features.label.names`."
+            )
+
+
+def classes_by_folder(folders: list[Folder]) -> dict[str, str]:
+    """Splits may spell a class differently, and the only folder of an unlabelled split is no class."""
+    tops = [_tops(folder) - {""} for folder in folders]
+    among_several = {name for names in tops if len(names) > 1 for name in names}
+    spellings: dict[str, str] = {}
+    classes = {}
+    is_exact = any(len({name.strip().casefold() for name in names}) < len(names) for names in tops)
+    for name in sorted(set().union(*tops), key=lambda name: (name not in among_several, name)):
+        key = name if is_exact else name.strip().casefold()
+        if among_several and key not in spellings and name not in among_several and _is_no_class(key):
+            continue
+        classes[name] = spellings.setdefault(key, name)
+    return classes
+
+
+def _is_no_class(name: str) -> bool:
+    return not name.isdecimal() and _NO_CLASS.fullmatch(name.lower()) is not None
 
 
 def _tops(folder: Folder) -> set[str]:
