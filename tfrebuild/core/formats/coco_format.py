@@ -53,6 +53,7 @@ class Coco(DetectionFormat):
         labels = np.array([images.labels.get(number, -1) for number in numbers.tolist()], np.int64)[codes]
         objects = Objects(counts, np.column_stack([x, y, x + width, y + height]), labels, noun="annotation")
         objects.sizes = np.column_stack([arrays.to_numpy(rows[side]) for side in ("width", "height")])
+        objects.turn(arrays.to_numpy(fields["rotation"]))
         objects.ids = fields["id"]
         objects.classes = fields["category_id"]
         objects.faults = {row: fault for row, fault in enumerate(rows["fault"].to_pylist()) if fault}
@@ -92,6 +93,7 @@ def _survey(storage: Storage, coco: CocoFile, samples: Sequence[Sample], with_ma
     sizes = np.zeros((len(samples), 2), np.int64)
     sizes[: len(coco.sizes)] = coco.sizes
     fields = _fields(read, numbers)
+    fields["rotation"] = arrays.to_arrow(_rotations(annotations))
     _require_pixels(file, fields, sizes[owners])
     survey = Survey(samples, classes, counts_from_zero=bool((numbers == 0).any()), has_damage=any(faults))
     if not survey.counts_from_zero:
@@ -113,6 +115,14 @@ def _survey(storage: Storage, coco: CocoFile, samples: Sequence[Sample], with_ma
         "fault": _texts(faults),
     }
     return survey
+
+
+def _rotations(annotations: JsonList) -> Array:
+    """In degrees, or NaN. The `attributes` are of any shape, so they are searched as text."""
+    if "attributes" not in annotations.fields:
+        return np.full(annotations.count, np.nan)
+    texts = as_texts(annotations.columns(["attributes"], as_json="attributes")["attributes"])
+    return as_numbers(pc.struct_field(pc.extract_regex(texts, r'"rotation"\s*:\s*(?P<degrees>[-+.0-9eE]+)'), 0))
 
 
 def _texts(texts: Sequence[str]) -> Arrow:

@@ -107,6 +107,7 @@ class Voc(DetectionFormat):
             np.array([images.labels.get(name, -1) for name in names], np.int64),
         )
         objects.sizes = np.array([annotation.size for annotation in annotations], np.int64)
+        objects.turn(np.array([_number(each.find("attributes/attribute[name='rotation']"), "value") for each in found]))
         objects.classes = list(map(repr, names))
         objects.ids = [number + 1 for annotation in annotations for number in range(len(annotation.objects))]
         objects.faults = {row: annotation.fault for row, annotation in enumerate(annotations) if annotation.fault}

@@ -95,6 +95,7 @@ def test_class_ids():
     [
         ("x\\a.jpg", {"bbox": ["4", "2", "8.0", 10], "image_id": "0", "category_id": "1"}),
         ("C:\\Users\\me\\a.jpg", {"iscrowd": False, "category_id": 1.0, "segmentation": None}),
+        ("../../label-studio/media/upload/1/a.jpg", {"attributes": {"occluded": False, "rotation": 0.0}}),
         ("../images/x/a.jpg", {"id": None, "area": None, "score": float("nan")}),
     ],
 )
@@ -173,3 +174,11 @@ def test_a_photo_that_was_labelled_upright_is_turned():
     assert not turned.getexif() and np.abs(np.asarray(turned) - expected).mean() < 4
     assert stored["image/encoded"] == Path("d/stored.jpg").read_bytes()
     assert objects_of(upright) == objects_of(stored) == [CAT]
+
+
+def test_a_rotated_box_of_cvat_gives_the_box_around_it():
+    photos("d/a.jpg")
+    objects = [{"bbox": [10, 2, 12, 4], "attributes": {"rotation": degrees}} for degrees in (0.0, 90, 180.0)]
+    coco("d/a.json", {"a.jpg": [*objects, {"attributes": {"occluded": True}}, {}]})
+    level = (1, "cat", 10, 2, 22, 6)
+    assert read("d") == {("train", "a.jpg"): [level, (1, "cat", 14, 0, 18, 10), level, CAT, CAT]}

@@ -75,3 +75,10 @@ def test_damage():
         put(f"d/annotations/{name}.xml", text)
     for found, (name, (_, cause)) in zip(damage("d"), files.items(), strict=True):
         assert found.startswith(f"{name}.xml: ") and cause in found
+
+
+def test_a_rotated_box_of_cvat_gives_the_box_around_it():
+    photos("d/a.jpg")
+    rotation = "<attributes><attribute><name>rotation</name><value>270.0</value></attribute></attributes>"
+    put("d/a.xml", voc("cat").replace("</object>", f"{rotation}</object>"))
+    assert read("d") == {("train", "a.jpg"): [(1, "cat", 3, 3, 13, 11)]}

@@ -31,11 +31,22 @@ class Objects:
     ids: Any = None  # and the object itself
     noun: str = "object"  # what `ids` are of
     faults: dict[int, str] = field(default_factory=dict)  # by image
+    turned: Array = field(default_factory=lambda: np.empty(0, np.int64))  # the objects whose corners may stick out
 
     @cached_property
     def images(self) -> Array:
         """The one that each object is in."""
         return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def turn(self, degrees: Array) -> None:
+        """CVAT gives a rotated box as it was before it turned about its centre. This takes the box around it."""
+        sides = self.boxes[:, 2:] - self.boxes[:, :2]
+        self.turned = np.flatnonzero(np.isfinite(degrees) & (degrees != 0) & (sides >= 0).all(axis=1))
+        sides = sides[self.turned]
+        angles = np.radians(degrees[self.turned, None])
+        growth = (sides * abs(np.cos(angles)) + sides[:, ::-1] * abs(np.sin(angles)) - sides) / 2
+        # The last bits of a sine differ between machines.
+        self.boxes[self.turned] += np.hstack([-growth, growth]).round(4)
 
     def reject(self, number: int, problem: str, names: list[str]) -> None:
         """`names` are those of the images."""
@@ -48,6 +59,7 @@ class Objects:
         boxes = self.as_fractions(self.boxes, sizes)
         sides = np.tile(sizes[self.images], 2)
         slack = np.maximum(_SLACK_PIXELS / np.maximum(sides, 1), _SLACK_SHARE)
+        slack[self.turned] += np.tile(boxes[self.turned, 2:] - boxes[self.turned, :2], 2) / 2
         for number in np.flatnonzero(self.labels < 0).tolist():
             self.reject(number, f"has the unknown class {self.classes[number]!s:.60}", names)
         for number in np.flatnonzero(~np.isfinite(boxes).all(axis=1)).tolist():

@@ -133,8 +133,8 @@ def _entry(found: _Found, images: dict[str, FileInfo], given: str | None, other_
     names = [name.replace("\\", "/") for name in found.names]
     folder = _folder_of(names, file.path, images, given)
     if folder is None and len({posixpath.basename(name) for name in names}) == len(set(names)):
-        # Some tools write the paths that the images had on their machine.
-        short = [name if "../" in name else posixpath.basename(name) for name in names]
+        # Some tools write the paths that the images had on their machine. Label Studio's lead up to its uploads.
+        short = [name if "../" in name and "/media/upload/" not in name else posixpath.basename(name) for name in names]
         if folder := _folder_of(short, file.path, images, given):
             names = short
     folder = folder or given or posixpath.dirname(file.path)
