@@ -120,6 +120,12 @@ def test_bad_chats_are_named_by_file_and_line(model):
         run([good], {"chat": {"with": write_model("broken", "{% for %}")}})
 
 
+def test_parts_that_a_declaration_made_text_are_not_learnt_as_json(model):
+    rows = [{"messages": chat("one", "[1]")}, {"messages": chat("one", [{"type": "text", "text": "two"}])}]
+    with pytest.raises(tfrebuild.DataError, match=r"line 2.*message 1 has a list of parts"):
+        run(rows, {"chat": {"with": model}}, schema={"features": {"messages/content": {"as": "text"}}})
+
+
 def test_the_manifest_says_how_to_pad_the_labels_wherever_they_go(model):
     def padding(input, *steps, to, format="parquet"):
         manifest = tfrebuild.rebuild({"input": input, "steps": list(steps), "output": {"path": to, "format": format}})

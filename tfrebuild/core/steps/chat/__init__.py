@@ -25,7 +25,7 @@ from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.rules.probe import Shape
 from tfrebuild.core.schema.stats import FeatureId
 from tfrebuild.core.steps.chat.labels import IGNORED, Labeller
-from tfrebuild.core.steps.chat.messages import ASSISTANT, Spelling, tools_of
+from tfrebuild.core.steps.chat.messages import ASSISTANT, Spelling, require_no_parts_as_text, tools_of
 from tfrebuild.core.steps.chat.model import TOKENIZER, ChatModel, model_files
 from tfrebuild.core.steps.chat.opened import features_of, values_of
 from tfrebuild.core.steps.chat.template import ChatError, Template
@@ -117,6 +117,10 @@ class Chat(RecordStep):
             raise ConfigError(
                 f"{self.where} would overwrite the feature 'labels'.\nRename or drop it in a `columns` step before."
             )
+        fields = self.spec.fields or {}
+        content = next((given for given, meant in fields.items() if meant == "content"), "content")
+        said = types.given.get(f"{self.spec.messages}/{content}")
+        self._content_is_declared = bool(said and said.content == "text")
         self._targets = []
         for name in _MADE:
             types.sizes.pop(name, None)
@@ -148,6 +152,8 @@ class Chat(RecordStep):
         for row, chat, listed_tools in zip(batch.rows.tolist(), given[self.spec.messages], all_tools, strict=True):
             try:
                 messages = spelling.messages(chat)
+                if self._content_is_declared:
+                    require_no_parts_as_text(messages)
                 tools = tools_of(listed_tools)
                 finder = finders["tool_use" if tools is not None and "tool_use" in finders else "default"]
                 turns = finder.find(messages, tools) if any(each["role"] == ASSISTANT for each in messages) else None

@@ -59,6 +59,18 @@ def _unknown_role(role: str, number: int, known: Collection[str]) -> str:
     )
 
 
+def require_no_parts_as_text(messages: list[Message]) -> None:
+    """`as: text` makes JSON of a list of parts, which a template would show as the message's words."""
+    for number, message in enumerate(messages):
+        content = message.get("content")
+        parts = _parsed(content) if isinstance(content, str) and content.startswith("[") else None
+        if isinstance(parts, list) and parts and all(isinstance(part, dict) and "type" in part for part in parts):
+            raise ChatError(
+                f"message {number} has a list of parts, of which `as: text` makes JSON that a model would learn.\n"
+                "Remove that declaration, and read the content in a function where an expression needs it."
+            )
+
+
 def tools_of(value: Any) -> Tools:
     return _objects(value, "tools")
 
