@@ -119,8 +119,8 @@ def require_no_masks(folders: list[Folder]) -> None:
 def require_no_inner_copy(folder: Folder) -> None:
     """An archive that was unpacked twice leaves `flowers/rose` beside `rose`."""
     inner = defaultdict(set)
-    for names in {tuple(folder.classes_of(file)[:2]) for file in folder.files} - {()}:
-        inner[names[0]].add(names[-1])
+    for parents in {tuple(folder.classes_of(file)[:2]) for file in folder.files} - {()}:
+        inner[parents[0]].add(parents[-1])
     for top, names in sorted(inner.items()):
         if len(names) > 1 and top not in names and names <= inner.keys():
             raise DataError(
