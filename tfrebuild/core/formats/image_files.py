@@ -12,6 +12,16 @@ Size: TypeAlias = tuple[int, int]  # as Pillow has it: width, then height
 ORIENTATION = 0x0112
 
 _READ = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+# Pillow's `Transpose` for each EXIF orientation, by name.
+TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 
 class Undecodable(Exception):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.formats.image_files import decoding, opened, orientation_of
+from tfrebuild.core.formats.image_files import TURNS, decoding, opened, orientation_of
 
 _SIDE = 64
 _LEAST_DECODED = 48  # JPEG can leave out the detail that is finer than this, and is then many times as fast
@@ -24,16 +24,6 @@ _FAINT_PIXEL = 4
 # An image is flat if only so few of its frequencies, or of its pixels, stand out.
 _FEW_FREQUENCIES = 24
 _FEW_PIXELS = _SIDE * _SIDE // 25
-# Pillow's `Transpose` for each EXIF orientation, by name.
-_UPRIGHT = {
-    2: "FLIP_LEFT_RIGHT",
-    3: "ROTATE_180",
-    4: "FLIP_TOP_BOTTOM",
-    5: "TRANSPOSE",
-    6: "ROTATE_270",
-    7: "TRANSVERSE",
-    8: "ROTATE_90",
-}
 
 
 @dataclass(frozen=True)
@@ -55,7 +45,7 @@ def likeness_of(data: bytes) -> Likeness:
         small = _visible(image).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, drafted and drafted[1])
     orientation = orientation_of(image) if image.format != "TIFF" else 1  # Pillow turns a TIFF as it loads it
     if orientation > 1:
-        small = small.transpose(Image.Transpose[_UPRIGHT[orientation]])
+        small = small.transpose(Image.Transpose[TURNS[orientation]])
     size = (height, width) if orientation > 4 else (width, height)
 
     brightness = np.asarray(small.convert("L"), np.int64)

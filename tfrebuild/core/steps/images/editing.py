@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tfrebuild.core.config.images import ImageEdit
-from tfrebuild.core.formats.image_files import ORIENTATION, Refused, Size, decoding, opened, orientation_of
+from tfrebuild.core.formats.image_files import ORIENTATION, TURNS, Refused, Size, decoding, opened, orientation_of
 from tfrebuild.core.steps.images.pixels import fitting_profile, is_lossless_webp, packed, require_whole, storable
 
 _WRITTEN = {"JPEG": "jpeg", "MPO": "jpeg", "PNG": "png", "WEBP": "webp"}  # Anything else becomes PNG, if that holds it.
@@ -14,15 +14,6 @@ _LONGEST_SIDE = {"jpeg": 65_500, "webp": 16_383}
 _MODES = {"rgb": ("RGB",), "grey": ("L", "I;16")}
 _QUALITY = 90
 _MOST_CLASSES = 64  # in one picture; a grey photo has more shades
-_TURNS = {
-    2: "FLIP_LEFT_RIGHT",
-    3: "ROTATE_180",
-    4: "FLIP_TOP_BOTTOM",
-    5: "TRANSPOSE",
-    6: "ROTATE_270",
-    7: "TRANSVERSE",
-    8: "ROTATE_90",
-}
 
 
 class Frame(NamedTuple):
@@ -158,7 +149,7 @@ def _moved(image: Any, orientation: int, frame: Frame, spec: ImageEdit) -> Any:
     from PIL import Image
 
     if orientation != 1:
-        image = image.transpose(Image.Transpose[_TURNS[orientation]])
+        image = image.transpose(Image.Transpose[TURNS[orientation]])
     if frame.crops:
         image = image.crop((frame.left, frame.top, frame.left + frame.kept_width, frame.top + frame.kept_height))
     if image.size != frame.new:
