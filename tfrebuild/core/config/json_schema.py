@@ -13,7 +13,8 @@ from tfrebuild.core.config.steps import STEPS, TOP_LEVEL, step_class
 
 _TEXT: JsonSchemaValue = {"type": "string"}
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
-_SHORT_FORMS = {Input: [_TEXT, {"type": "array", "items": _TEXT}], Output: [_TEXT]}
+_TEXTS: list[JsonSchemaValue] = [_TEXT, {"type": "array", "items": _TEXT}]
+_SHORT_FORMS = {Input: _TEXTS, Output: [_TEXT], step_class("explode").spec_type: _TEXTS}
 _NARROWER: dict[type, dict[str, JsonSchemaValue]] = {
     Function: {"python": {"type": "string", "pattern": ".:."}},
     Declaration: {"as": {"enum": [*CONTENTS, None]}},
