@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrebuild.core import limits
+from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.detection.base import MASK, DetectionFormat, Survey, annotation_files
 from tfrebuild.core.formats.detection.listing import Images, Listed
 from tfrebuild.core.formats.detection.masks import require_pycocotools
@@ -15,6 +16,8 @@ from tfrebuild.core.text import text_of
 from tfrebuild.storage.local import Storage
 
 _FILES_SAMPLED = 200
+_FEW_VALUES = 24  # fewer could lie in a box by chance
+_SLACK = 0.02  # of the image
 _NO_BOX = (np.nan,) * 4
 
 
@@ -49,6 +52,30 @@ def _box(values: list[float], point_values: int) -> tuple[float, ...]:
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
+def _shape_of_poses(lines: list[list[float]]) -> tuple[int, int] | None:
+    """The `kpt_shape` of lines that would otherwise pass for polygons, if they all are a box with points inside.
+
+    A small polygon fits that too. But its second corner, which stands where a box has its size, lies inside as well.
+    """
+    if len(set(map(len, lines))) != 1 or not _is_polygon(lines[0], 0):
+        return None
+    values = np.array(lines)
+    centres, sizes, rest = values[:, None, :2], values[:, None, 2:4], values[:, 4:]
+
+    def are_inside(points: Any) -> Any:
+        return (np.abs(points - centres) <= sizes / 2 + _SLACK).all(axis=2)
+
+    is_in_image = (np.abs(centres - 0.5) + sizes / 2 <= 0.5 + _SLACK).all()
+    if not is_in_image or rest.size < _FEW_VALUES or are_inside(sizes).mean() > 0.9:
+        return None
+    for width in (width for width in (3, 2) if rest.shape[1] % width == 0):
+        points = rest.reshape(len(lines), -1, width)
+        is_placed = are_inside(points[..., :2]) | (points[..., :2] == 0).all(axis=2)
+        if is_placed.mean() > 0.95 and np.isin(points[..., 2:], (0, 1, 2)).all():
+            return points.shape[1], width
+    return None
+
+
 def _label(class_name: str, labels: dict[int | str, int]) -> int:
     try:
         number = float(class_name)
@@ -72,12 +99,18 @@ class Yolo(DetectionFormat):
             survey = Survey(entry.samples, entry.classes, counts_from_zero=True, keypoints=entry.description)
             paths = [each.annotation.path for each in entry.samples if each.annotation and each.annotation.size]
             point_values = survey.keypoints[0] * survey.keypoints[1]
-            for data in read_files(storage, paths[:: max(1, len(paths) // _FILES_SAMPLED)]):
-                for line in lines_of(data):
-                    survey.has_masks |= _is_polygon(line.values, point_values)
-                    survey.without_masks += with_masks and not _is_polygon(line.values, point_values)
-                    if len(line.values) - point_values == 5:
-                        survey.unread.add("confidence")
+            files = read_files(storage, paths[:: max(1, len(paths) // _FILES_SAMPLED)])
+            lines = [line.values for data in files for line in lines_of(data)]
+            if not point_values and (shape := _shape_of_poses(lines)):
+                raise DataError(
+                    f"{paths[0]}: the lines of these labels look like a box and {shape[0]} key points.\n"
+                    f"Put `kpt_shape: {list(shape)}` in data.yaml."
+                )
+            for values in lines:
+                survey.has_masks |= _is_polygon(values, point_values)
+                survey.without_masks += with_masks and not _is_polygon(values, point_values)
+                if len(values) - point_values == 5:
+                    survey.unread.add("confidence")
             surveys.append(survey)
         return surveys
 

@@ -87,6 +87,16 @@ def test_polygons_and_key_points():
     assert found == [[0.25, 0], [0.5, 0], [2, 0], [1]]
 
 
+def test_poses_do_not_pass_for_polygons():
+    put("d/data.yaml", "names: [cat]")
+    places = np.linspace(0.3, 0.6, 6)
+    labelled("d/images/a.jpg", line="\n".join(f"0 {x} 0.5 {x + 0.1} 0.5 {x + 0.1} 0.6 {x} 0.6" for x in places))
+    assert len(read("d")["train", "a.jpg"]) == 6
+    labelled("d/images/a.jpg", line="\n".join(f"0 {x} 0.5 0.1 0.2 {x} 0.45 {x + 0.03} 0.55" for x in places))
+    with pytest.raises(tfrebuild.DataError, match=r"kpt_shape: \[2, 2\]"):
+        read("d")
+
+
 def test_damage():
     lines = {
         "1": (f"{LINE}\n1 0.5 0.5 0.1 0.1", "line 2 of '1.jpg' has the unknown class 1"),
