@@ -17,7 +17,9 @@ test: .venv/.torch
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 quick: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(patsubst %,tests/pipelines/test_%.py,graph rebuild compatibility groups) tests/transforms tests/pipelines/formats/test_framing.py
+	$(BIN)/pytest -n 2 --dist loadfile tests/pipelines/test_graph.py tests/pipelines/test_rebuild.py tests/transforms \
+	  tests/guarantees/test_compatibility.py tests/core/formats/test_framing.py \
+	  $(patsubst %,tests/core/steps/test_%.py,aggregate group vocabulary window)
 
 # Real engines, and MinIO as the object store. The engines listen on every interface, so the tests get a network of
 # their own, which has only loopback. ENGINES chooses among flink, spark and dask.
@@ -41,7 +43,7 @@ test-oldest: .venv/.created
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/oldest
 	$(BIN)/uv pip compile --quiet --python build/oldest --resolution lowest-direct --extra tensorflow --extra array_record --output-file build/oldest/lowest.txt pyproject.toml >/dev/null
 	$(BIN)/uv pip install --quiet --python build/oldest --requirements build/oldest/lowest.txt --reinstall-package tfrebuild . pytest pytest-timeout hypothesis google-crc32c
-	build/oldest/bin/pytest tests/pipelines/test_compatibility.py tests/loaders/test_loaders.py tests/loaders/test_every_format.py tests/pipelines/test_rebuild.py
+	build/oldest/bin/pytest tests/guarantees/test_compatibility.py tests/loaders/test_loaders.py tests/loaders/test_every_format.py tests/pipelines/test_rebuild.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

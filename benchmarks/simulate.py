@@ -19,21 +19,21 @@ from typing import Any
 import numpy as np
 
 from tfrebuild.core.config.load import load_config
-from tfrebuild.core.edits.columns import column_of, encoded
-from tfrebuild.core.edits.stats import EditStats
-from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.engine.edits.columns import column_of, encoded
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.selection.parcels import PARTITION, Route
 from tfrebuild.core.formats import shares
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.raw.text import BLOCK_BYTES
 from tfrebuild.core.formats.sniff import HEAD_BYTES
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.plan.compile import compile_config
 from tfrebuild.core.plan.plan import make_plan
+from tfrebuild.core.plan.preparing import compile_config
 from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.tally import tally
-from tfrebuild.core.schema.stats import FeatureId
-from tfrebuild.core.selection.parcels import PARTITION, Route
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.native import arrays
 from tfrebuild.pipelines.runtime import Runtime, open_source
 from tfrebuild.pipelines.tuning import choose_tuning

@@ -14,7 +14,7 @@ import pyarrow as pa
 from PIL import Image, ImageDraw
 from pyarrow import csv
 
-from tfrebuild.core.schema.from_arrow import Conversion, encode
+from tfrebuild.core.records.from_arrow import Conversion, encode
 
 SHARDS, RECORDS_PER_SHARD = 4, 1250
 SPECIES = {  # share and colour

@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 with atheris.instrument_imports(include=["tfrebuild.core.expressions"]):
+    from tfrebuild.core.expressions.rules.rule import ExpressionRule
     from tfrebuild.core.expressions.syntax import parse
-    from tfrebuild.core.rules.rule import ExpressionRule
 
 from tfrebuild.core.errors import ConfigError, RowError
+from tfrebuild.core.expressions.rules.probe import Shape
+from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.view import View
-from tfrebuild.core.schema.from_arrow import Conversion, encode
-from tfrebuild.core.schema.stats import meanings
+from tfrebuild.core.records.from_arrow import Conversion, encode
+from tfrebuild.core.records.stats import meanings
 
 COLUMNS = {
     "n": [1, -(2**63), None, 2**63 - 1],

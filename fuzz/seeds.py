@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.schema.from_arrow import Conversion, encode
+from tfrebuild.core.records.from_arrow import Conversion, encode
 
 COLUMNS = {
     "n": [[1, -1, 300], None, []],

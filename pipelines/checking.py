@@ -4,20 +4,20 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfrebuild.core.checks.matching import Case, Matches, Where, keys_at
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.profile.request import ProfileRequest
+from tfrebuild.core.engine.scan.scan import Scan
+from tfrebuild.core.engine.selection.parcels import Parcel
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.expressions.rules.probe import Probe
 from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.inspection.checks.matching import Case, Matches, Where, keys_at
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.profile.request import ProfileRequest
-from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.schema.resolve import require_names
-from tfrebuild.core.schema.stats import meanings
-from tfrebuild.core.selection.parcels import Parcel
+from tfrebuild.core.records.resolve import require_names
+from tfrebuild.core.records.stats import meanings
 from tfrebuild.pipelines.runners.execute import execute
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runtime import Runtime

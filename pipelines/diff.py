@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfrebuild.core import warnings
-from tfrebuild.core.checks.difference import CHANGES, Difference
-from tfrebuild.core.checks.gate_rules import GateRules, load_rules
-from tfrebuild.core.checks.matching import compare_inputs, key_passes
-from tfrebuild.core.checks.side import Side
 from tfrebuild.core.config.load import ConfigSource
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.passes.record_pass import Pass
+from tfrebuild.core.engine.profile.request import ProfileRequest
+from tfrebuild.core.engine.scan.scan import Scan
 from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.expressions.rules.probe import Probe
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.record_pass import Pass
-from tfrebuild.core.profile.request import ProfileRequest
-from tfrebuild.core.report.phrases import damage_line
-from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.schema.resolve import require_examples
+from tfrebuild.core.inspection.checks.difference import CHANGES, Difference
+from tfrebuild.core.inspection.checks.gate_rules import GateRules, load_rules
+from tfrebuild.core.inspection.checks.matching import compare_inputs, key_passes
+from tfrebuild.core.inspection.checks.side import Side
+from tfrebuild.core.inspection.report.phrases import damage_line
+from tfrebuild.core.records.resolve import require_examples
 from tfrebuild.pipelines.checking import Checked, about_features, described_cases, scan_and_match
 from tfrebuild.pipelines.runtime import Runtime, open_source
 

@@ -8,20 +8,20 @@ from typing import Any
 
 from tfrebuild.core import warnings
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.profile.histogram import Histogram
+from tfrebuild.core.engine.profile.request import ProfileRequest
+from tfrebuild.core.engine.scan.scan import Scan
 from tfrebuild.core.errors import DataError
+from tfrebuild.core.expressions.rules.probe import Probe
 from tfrebuild.core.formats.files import Range
-from tfrebuild.core.formats.ranking_lists import are_ranking_lists
+from tfrebuild.core.formats.tfrecord.ranking_lists import are_ranking_lists
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.profile.histogram import Histogram
-from tfrebuild.core.profile.request import ProfileRequest
-from tfrebuild.core.report.histograms import with_histograms
-from tfrebuild.core.report.phrases import unconverted
-from tfrebuild.core.report.schema_view import SchemaView
-from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.schema.class_names import with_names
-from tfrebuild.core.schema.resolve import conflicts, require_examples, with_columns
+from tfrebuild.core.inspection.report.histograms import with_histograms
+from tfrebuild.core.inspection.report.phrases import unconverted
+from tfrebuild.core.inspection.report.schema_view import SchemaView
+from tfrebuild.core.records.class_names import with_names
+from tfrebuild.core.records.resolve import conflicts, require_examples, with_columns
 from tfrebuild.pipelines.profile_request import compile_request
 from tfrebuild.pipelines.runtime import Runtime, open_source
 from tfrebuild.pipelines.scanning import scan_dataset, scan_sample

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.compiler import fingerprints
+from tfrebuild.core.engine.parts.leases import Leases
+from tfrebuild.core.engine.passes.step import Select
 from tfrebuild.core.errors import ConfigError, RebuildError, counted
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.manifest import MANIFEST, Manifest, identity, read_manifest
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.inspection.report.idle_workers import too_few_shards
 from tfrebuild.core.outputs.destination import Destination, locked, require_apart
 from tfrebuild.core.outputs.staleness import what_changed
-from tfrebuild.core.parts.leases import Leases
-from tfrebuild.core.passes.program import fingerprints
-from tfrebuild.core.passes.step import Select
-from tfrebuild.core.plan.compile import Compiled, compile_config
-from tfrebuild.core.report.idle_workers import too_few_shards
+from tfrebuild.core.plan.preparing import Compiled, compile_config
 from tfrebuild.pipelines.runners.execute import execute
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runtime import Runtime, open_source

@@ -6,19 +6,19 @@ from contextlib import suppress
 import numpy as np
 
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.profile.request import ProfileRequest
+from tfrebuild.core.engine.scan.scan import Scan
 from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.expressions.rules.probe import Probe, shape_of
+from tfrebuild.core.expressions.rules.rule import ExpressionRule
+from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.expressions.syntax import parse
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.profile.request import ProfileRequest
-from tfrebuild.core.rules.probe import Probe, shape_of
-from tfrebuild.core.rules.rule import ExpressionRule
-from tfrebuild.core.rules.view import View
-from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.schema.resolve import require_examples, require_names, with_inherited
-from tfrebuild.core.schema.stats import Schema
+from tfrebuild.core.records.resolve import require_examples, require_names, with_inherited
+from tfrebuild.core.records.stats import Schema
 
 
 def compile_request(

@@ -3,7 +3,7 @@
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.execution.elements import Element
+from tfrebuild.core.engine.execution.elements import Element
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.transforms.context import BuildContext
 from tfrebuild.transforms.dataset import plan_dataset, write_dataset

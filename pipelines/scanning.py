@@ -5,17 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.execution.elements import earliest
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats, merge_stats
+from tfrebuild.core.engine.scan.scan import Scan
+from tfrebuild.core.engine.scan.seams import Scanned, accepted_ledger
 from tfrebuild.core.errors import ConfigError, RebuildError
-from tfrebuild.core.execution.elements import earliest
-from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.expressions.rules.probe import Probe
 from tfrebuild.core.inputs.source import Range, Source, Unit
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.stats import ScanStats, merge_stats
 from tfrebuild.core.plan.layout import even_parts
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.scan.seams import Scanned, accepted_ledger
 from tfrebuild.pipelines.runners.execute import execute
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runners.pool import Pool

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from tfrebuild.core.engine.execution.elements import Element, Failure, Stage, earliest, of_type
+from tfrebuild.core.engine.execution.progress import Progress
 from tfrebuild.core.errors import RebuildError, counted, from_system
-from tfrebuild.core.execution.elements import Element, Failure, Stage, earliest, of_type
-from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.files import Dataset, InputFile
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.pipelines.runners.execute import execute
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runtime import Runtime

@@ -5,11 +5,11 @@ import resource
 from dataclasses import replace
 
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.compiler import Program
+from tfrebuild.core.expressions.rules.probe import Probe, features_at_start
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.passes.program import Program
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.rules.probe import Probe, features_at_start
 from tfrebuild.pipelines.machine import available_memory
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.local import is_url

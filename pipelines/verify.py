@@ -6,19 +6,27 @@ from dataclasses import replace
 from typing import Any
 
 from tfrebuild.core import warnings
-from tfrebuild.core.checks.matching import key_passes, shared_between_splits
-from tfrebuild.core.checks.problems import Problem, conflicting, leaks, missing_shards, offender, problem, without_key
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.profile.request import ProfileRequest
+from tfrebuild.core.engine.scan.scan import Scan
 from tfrebuild.core.errors import ConfigError, DamageError, Place
+from tfrebuild.core.expressions.rules.probe import Probe
 from tfrebuild.core.formats.batch import not_an_example
 from tfrebuild.core.inputs.manifest import is_tfds_file, shards_of
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.inspection.checks.matching import key_passes, shared_between_splits
+from tfrebuild.core.inspection.checks.problems import (
+    Problem,
+    conflicting,
+    leaks,
+    missing_shards,
+    offender,
+    problem,
+    without_key,
+)
 from tfrebuild.core.outputs.record_writer import size_and_checksum
-from tfrebuild.core.profile.request import ProfileRequest
-from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.schema.stats import Schema
+from tfrebuild.core.records.stats import Schema
 from tfrebuild.pipelines.checking import Checked, about_features, described_cases, scan_and_match
 from tfrebuild.pipelines.runtime import Runtime, open_source
 from tfrebuild.pipelines.scanning import scan_dataset
@@ -36,7 +44,7 @@ def verify(
     unchecked: list[Problem] = []
     notes: list[str] = []
     if schema_path is not None:
-        from tfrebuild.core.checks.expectations import read_expectations  # protobuf is slow to import
+        from tfrebuild.core.inspection.checks.expectations import read_expectations  # protobuf is slow to import
 
         expected, unchecked, notes = read_expectations(runtime.storage([schema_path]), schema_path, environment)
     try:
@@ -76,7 +84,7 @@ def _foreign(schema: Schema, source: Source) -> list[dict[str, Any]]:
 def _of_features(config: Config, source: Source, scan_stats: ScanStats, request: ProfileRequest) -> Iterator[Problem]:
     yield from (each for each in conflicting(scan_stats.schema, source.paths) if config.columns.keeps(each["feature"]))
     if request.expected is not None:
-        from tfrebuild.core.checks.expectations import breaches
+        from tfrebuild.core.inspection.checks.expectations import breaches
 
         if foreign := scan_stats.schema.foreign:
             first = [offender(source.paths, (file, record), "") for file, record, _ in scan_stats.schema.first_foreign]

@@ -10,15 +10,15 @@ import pyarrow as pa
 
 from tfrebuild.core import warnings
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.compiler import fingerprints
+from tfrebuild.core.engine.execution.elements import Failure
 from tfrebuild.core.errors import ConfigError
-from tfrebuild.core.execution.elements import Failure
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.manifest import MANIFEST, identity, read_manifest
 from tfrebuild.core.inputs.patterns import would_read
 from tfrebuild.core.outputs.staleness import what_changed
-from tfrebuild.core.passes.program import fingerprints
-from tfrebuild.core.plan.compile import compile_config
 from tfrebuild.core.plan.plan import Plan
+from tfrebuild.core.plan.preparing import compile_config
 from tfrebuild.core.why.answering import Answer
 from tfrebuild.core.why.asking import Question, RecordFilter
 from tfrebuild.core.why.rows import SCHEMA, Speller

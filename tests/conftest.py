@@ -56,13 +56,6 @@ def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(autouse=True)
-def core_without_beam(request, monkeypatch):
-    """A test that runs a whole job is slow, and belongs in tests/pipelines."""
-    if request.path.is_relative_to(ROOT / "tests/core"):
-        monkeypatch.setitem(sys.modules, "tfrebuild.pipelines.runners.local", None)
-
-
 @pytest.fixture(scope="session")
 def corpus():
     if not (CORPUS / "truth.json").exists():

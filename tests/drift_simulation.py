@@ -4,12 +4,12 @@ import sys
 
 import numpy as np
 
-from tfrebuild.core.checks.drift import drift_of, role_of, surprise_for
-from tfrebuild.core.checks.value_groups import Pair
-from tfrebuild.core.profile.distribution import Distribution
-from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.every_feature import Part
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.engine.profile.distribution import Distribution
+from tfrebuild.core.inspection.checks.drift import drift_of, role_of, surprise_for
+from tfrebuild.core.inspection.checks.value_groups import Pair
+from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.every_feature import Part
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.native import arrays
 
 FEATURES = 200

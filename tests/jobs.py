@@ -31,3 +31,7 @@ def run(input, *steps, **sections):
 
 def values(rows, name):
     return [row.get(name) for row in rows]
+
+
+def derived(texts, rule):
+    return values(run([{"id": 0, "x": text} for text in texts], {"derive": {"y": rule}})["train"], "y")

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias
 
-from tfrebuild.core.checks.difference import Difference
 from tfrebuild.core.config.base import as_list
 from tfrebuild.core.config.input import Input as InputSection
 from tfrebuild.core.config.load import ConfigSource, load_config
 from tfrebuild.core.errors import RebuildError, from_system
 from tfrebuild.core.inputs.memory import Memory
-from tfrebuild.core.report import differences
-from tfrebuild.core.report.schema_view import SchemaView
+from tfrebuild.core.inspection.checks.difference import Difference
+from tfrebuild.core.inspection.report import differences
+from tfrebuild.core.inspection.report.schema_view import SchemaView
 from tfrebuild.core.why.asking import Position, Question
 from tfrebuild.display.progress import progress_bars
 from tfrebuild.loaders.arrow import batch_reader, plain_records

@@ -7,10 +7,10 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.execution.elements import Element
-from tfrebuild.core.execution.progress import Alarm, Progress
-from tfrebuild.core.execution.spill import Overflow, Spill
-from tfrebuild.core.execution.tasks import Task, run_task
+from tfrebuild.core.engine.execution.elements import Element
+from tfrebuild.core.engine.execution.progress import Alarm, Progress
+from tfrebuild.core.engine.execution.spill import Overflow, Spill
+from tfrebuild.core.engine.execution.tasks import Task, run_task
 from tfrebuild.transforms.coders import declare
 
 NAMESPACE = "tfrebuild"

@@ -14,21 +14,21 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.typehints import is_consistent_with
 
 from tfrebuild.core import warnings
+from tfrebuild.core.engine.compiler import Program
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import DROPPED, Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.scan.scan import Scan
+from tfrebuild.core.engine.selection import serialized
 from tfrebuild.core.errors import ConfigError, listed, require_known_splits
-from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD, Batch
 from tfrebuild.core.formats.files import split_order
-from tfrebuild.core.formats.tfrecord import BATCH_BYTES
+from tfrebuild.core.formats.tfrecord.frames import BATCH_BYTES
 from tfrebuild.core.inputs.manifest import DROP_REASONS
-from tfrebuild.core.ledger.ledger import DROPPED, Ledger
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.program import Program
-from tfrebuild.core.plan.compile import require_rounding_harmless
 from tfrebuild.core.plan.output_types import rounding_float64
-from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.resolve import Resolved
-from tfrebuild.core.selection import serialized
+from tfrebuild.core.plan.preparing import require_rounding_harmless
+from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.resolve import Resolved
 from tfrebuild.storage.local import Storage
 from tfrebuild.transforms.apply import Composite, apply_task, flat_map
 from tfrebuild.transforms.coders import declare

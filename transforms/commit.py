@@ -9,9 +9,9 @@ import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
 from tfrebuild.core.config.model import Output
+from tfrebuild.core.engine.execution.elements import Element, Failure, Stage, earliest, of_type
+from tfrebuild.core.engine.execution.progress import Progress
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.elements import Element, Failure, Stage, earliest, of_type
-from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.outputs.commit import (
     Committed,

@@ -7,13 +7,13 @@ from typing import Any
 import apache_beam as beam
 
 from tfrebuild.core.config.model import Config, SchemaSection
+from tfrebuild.core.engine.compiler import Program
+from tfrebuild.core.engine.passes.step import Select
+from tfrebuild.core.engine.selection.parcels import Route
+from tfrebuild.core.expressions.rules.probe import Probe
 from tfrebuild.core.inputs.source import Source, Unit
-from tfrebuild.core.passes.program import Program
-from tfrebuild.core.passes.step import Select
-from tfrebuild.core.plan.compile import Compiled
+from tfrebuild.core.plan.preparing import Compiled
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.selection.parcels import Route
 from tfrebuild.storage.remote import BeamStorage
 
 # Nothing is known of the size of a user's PCollection, so keys are spread as for this many records.

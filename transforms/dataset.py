@@ -2,8 +2,8 @@
 
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.execution.elements import Failure
-from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.engine.execution.elements import Failure
+from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.outputs.commit import Committed
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.plan.plan import Plan

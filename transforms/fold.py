@@ -6,12 +6,12 @@ from typing import TypeAlias
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.execution.elements import Element, of_type
-from tfrebuild.core.ledger.ledger import Ledger
+from tfrebuild.core.engine.execution.elements import Element, of_type
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.parts.store import PartStore
 from tfrebuild.core.outputs.blocks import Block
 from tfrebuild.core.outputs.folding import Folder
 from tfrebuild.core.outputs.routing import needs_two_rounds
-from tfrebuild.core.parts.store import PartStore
 from tfrebuild.transforms.apply import Composite, apply_task, flat_map
 from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.schema import stats_of

@@ -6,9 +6,9 @@ from functools import partial
 
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.checks.matching import Matches
-from tfrebuild.core.execution.elements import Element, Failure, earliest, of_type
-from tfrebuild.core.ledger.stats import ScanStats
+from tfrebuild.core.engine.execution.elements import Element, Failure, earliest, of_type
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.inspection.checks.matching import Matches
 from tfrebuild.transforms.apply import Composite, JoinByKey, flat_map, to_one_key
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.report.schema_view import SchemaView
-from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.selection import serialized
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.scan.scan import Scan
+from tfrebuild.core.engine.selection import serialized
+from tfrebuild.core.inspection.report.schema_view import SchemaView
 from tfrebuild.transforms.apply import Composite, apply_task, flat_map
 from tfrebuild.transforms.boundary import AnyRecords
 from tfrebuild.transforms.context import has_context

@@ -6,9 +6,9 @@ from functools import partial
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.execution.spill import Overflow
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.execution.spill import Overflow
 from tfrebuild.core.inputs.source import Unit
 from tfrebuild.transforms.apply import Composite, Spread, TaskPipeline, apply_task
 from tfrebuild.transforms.context import BuildContext, with_context

@@ -6,10 +6,10 @@ from functools import partial
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.checks.matching import Matches, by_partition
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.selection.parcels import Parcel, Route
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.selection.parcels import Parcel, Route
+from tfrebuild.core.inspection.checks.matching import Matches, by_partition
 from tfrebuild.transforms.apply import Composite, apply_task
 from tfrebuild.transforms.context import context_of
 from tfrebuild.transforms.relay import relayed

@@ -9,19 +9,19 @@ from typing import Any
 
 from apache_beam.pvalue import PCollection
 
+from tfrebuild.core.engine.compiler import Program
+from tfrebuild.core.engine.execution.elements import Element, Failure, earliest, of_type
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.changes import with_copies_together
+from tfrebuild.core.engine.ledger.ledger import Ledger, LedgerId
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.parts.cutting import Chunks, cut_into_chunks
+from tfrebuild.core.engine.parts.rewriting import Part, PartMaker, with_parts
+from tfrebuild.core.engine.parts.store import PartStore
+from tfrebuild.core.engine.passes.fold import Fold
+from tfrebuild.core.engine.passes.ledger_pass import run_pass
+from tfrebuild.core.engine.passes.step import Step
 from tfrebuild.core.errors import ConfigError
-from tfrebuild.core.execution.elements import Element, Failure, earliest, of_type
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.ledger.changes import with_copies_together
-from tfrebuild.core.ledger.ledger import Ledger, LedgerId
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.parts.cutting import Chunks, cut_into_chunks
-from tfrebuild.core.parts.rewriting import Part, PartMaker, with_parts
-from tfrebuild.core.parts.store import PartStore
-from tfrebuild.core.passes.fold import Fold
-from tfrebuild.core.passes.ledger_pass import run_pass
-from tfrebuild.core.passes.program import Program
-from tfrebuild.core.passes.step import Step
 from tfrebuild.transforms.apply import Composite, JoinByKey, Spread, apply_task
 from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.fold import FoldRecords

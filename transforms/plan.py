@@ -8,18 +8,18 @@ from functools import partial
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
+from tfrebuild.core.engine.execution.elements import Element, Failure, Stage, of_type
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats, merge_stats
+from tfrebuild.core.engine.selection.key_tally import TALLIED, KeyTally, count_keys, tally_keys
+from tfrebuild.core.engine.selection.parcels import Parcel, Route
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.elements import Element, Failure, Stage, of_type
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.stats import ScanStats, merge_stats
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.space import require_space
 from tfrebuild.core.plan.plan import Plan, make_plan
 from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.tally import Tally, tally
-from tfrebuild.core.selection.key_tally import TALLIED, KeyTally, count_keys, tally_keys
-from tfrebuild.core.selection.parcels import Parcel, Route
 from tfrebuild.transforms.apply import Composite, JoinByKey, TaskPipeline, apply_task
 from tfrebuild.transforms.context import context_of
 from tfrebuild.transforms.relay import relayed

@@ -1,4 +1,4 @@
-"""The one keyed exchange. `core/selection/ranking.py` draws it."""
+"""The one keyed exchange. `core/engine/selection/ranking.py` draws it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -7,12 +7,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.execution.elements import Element, of_type
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.ledger.ledger import Ledger, LedgerId
-from tfrebuild.core.selection import ranking
-from tfrebuild.core.selection.parcels import Parcel, Route
-from tfrebuild.core.selection.ranking import Asked, Decisions, PartitionCounts, Ranking
+from tfrebuild.core.engine.execution.elements import Element, of_type
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger, LedgerId
+from tfrebuild.core.engine.selection import ranking
+from tfrebuild.core.engine.selection.parcels import Parcel, Route
+from tfrebuild.core.engine.selection.ranking import Asked, Decisions, PartitionCounts, Ranking
 from tfrebuild.transforms.apply import Composite, JoinByKey, apply_task, flat_map
 from tfrebuild.transforms.relay import keyed_for, relayed
 

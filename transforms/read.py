@@ -7,11 +7,11 @@ from apache_beam.pvalue import PBegin, PCollection
 
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.config.load import load_config
+from tfrebuild.core.engine.passes.record_pass import Pass
+from tfrebuild.core.engine.scan.scan import Scan
+from tfrebuild.core.expressions.rules.probe import Probe
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.passes.record_pass import Pass
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.scan.scan import Scan
 from tfrebuild.storage.remote import BeamStorage
 from tfrebuild.transforms.apply import Composite
 from tfrebuild.transforms.boundary import to_records

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tfrebuild.core.execution.elements import Element
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.schema.resolve import Resolved
-from tfrebuild.core.selection.serialized import kept_batches
+from tfrebuild.core.engine.execution.elements import Element
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.selection.serialized import kept_batches
+from tfrebuild.core.records.resolve import Resolved
 
 
 @dataclass(frozen=True, repr=False)

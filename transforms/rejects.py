@@ -5,11 +5,11 @@ from functools import partial
 
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.parts.rewriting import as_examples
-from tfrebuild.core.parts.store import PartStore
-from tfrebuild.core.selection.rejects import with_rejects_apart
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.parts.rewriting import as_examples
+from tfrebuild.core.engine.parts.store import PartStore
+from tfrebuild.core.engine.selection.rejects import with_rejects_apart
 from tfrebuild.transforms.apply import Composite, apply_task
 from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.passes import part_store

@@ -1,4 +1,4 @@
-"""Carries parcels between ledgers and partitions. `core/selection/parcels.py` says how."""
+"""Carries parcels between ledgers and partitions. `core/engine/selection/parcels.py` says how."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -7,9 +7,9 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.ledger.ledger import LedgerId
-from tfrebuild.core.selection.parcels import TO_LEDGERS, Parcel, Route, Runs
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import LedgerId
+from tfrebuild.core.engine.selection.parcels import TO_LEDGERS, Parcel, Route, Runs
 from tfrebuild.transforms.apply import Composite, apply_task
 
 

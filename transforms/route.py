@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
+from tfrebuild.core.engine.execution.elements import Element, Failure, Stage
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.elements import Element, Failure, Stage
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.ledger.ledger import Ledger
 from tfrebuild.core.outputs.blocks import Block
 from tfrebuild.core.outputs.routing import Router, needs_two_rounds
 from tfrebuild.core.plan.plan import Plan, Routes

@@ -13,20 +13,20 @@ from apache_beam.transforms.window import GlobalWindows
 
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.engine.compiler import Program
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.selection import serialized
+from tfrebuild.core.engine.selection.given_rows import merge_row_schemas, records_of_rows, refusal
 from tfrebuild.core.errors import RowError
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.formats.arrow_reader import slices
+from tfrebuild.core.formats.arrow.reader import slices
+from tfrebuild.core.formats.columnar.rows import rows_of_files
 from tfrebuild.core.formats.registry import format_named
-from tfrebuild.core.formats.rows import rows_of_files
-from tfrebuild.core.formats.tfrecord import BATCH_BYTES
+from tfrebuild.core.formats.tfrecord.frames import BATCH_BYTES
 from tfrebuild.core.inputs.python_rows import batch_of, is_row
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.program import Program
 from tfrebuild.core.plan.row_values import RowDecoder
-from tfrebuild.core.selection import serialized
-from tfrebuild.core.selection.given_rows import merge_row_schemas, records_of_rows, refusal
 from tfrebuild.transforms.apply import Composite, RunTask
 from tfrebuild.transforms.boundary import AnyRecords, only_split, origins, require_split_name, to_ledgers, to_records
 from tfrebuild.transforms.context import context_of, nearest_contexts, with_context

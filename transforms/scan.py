@@ -6,12 +6,12 @@ from functools import partial
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.execution.elements import Element, of_type
-from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.engine.execution.elements import Element, of_type
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.scan.scan import Scan
+from tfrebuild.core.engine.scan.seams import Accepted, Scanned, Seam, accepted_ledger
 from tfrebuild.core.inputs.source import Unit
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.scan.seams import Accepted, Scanned, Seam, accepted_ledger
 from tfrebuild.transforms.apply import Composite, JoinByKey, apply_task, flat_map
 from tfrebuild.transforms.context import context_of, with_context
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.execution.elements import Element, Failure, earliest, of_type
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.stats import ScanStats, merge_stats
+from tfrebuild.core.engine.execution.elements import Element, Failure, earliest, of_type
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats, merge_stats
 from tfrebuild.transforms.apply import Composite, JoinByKey, flat_map
 from tfrebuild.transforms.coders import declare
 

@@ -7,14 +7,14 @@ from functools import partial
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.edits.stats import EditStats
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.step import OtherInput, Select
-from tfrebuild.core.passes.table_input import OtherTable
-from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.selection.ranking import Ranking
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import OTHER_INPUT, Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.passes.step import OtherInput, Select
+from tfrebuild.core.engine.passes.table_input import OtherTable
+from tfrebuild.core.engine.scan.scan import Scan
+from tfrebuild.core.engine.selection.ranking import Ranking
 from tfrebuild.transforms.apply import Composite, apply_task, flat_map
 from tfrebuild.transforms.context import BuildContext, context_of, with_context
 from tfrebuild.transforms.list_inputs import ListInputs

@@ -14,11 +14,11 @@ from apache_beam.pvalue import PCollection
 
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.compiler import steps_of
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.step import Step
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.program import steps_of
-from tfrebuild.core.passes.step import Step
-from tfrebuild.core.plan.compile import compile_steps
+from tfrebuild.core.plan.preparing import compile_steps
 from tfrebuild.transforms.apply import Composite, flat_map
 from tfrebuild.transforms.boundary import AnyRecords, require_splits, to_ledgers, to_records
 from tfrebuild.transforms.context import context_of, with_context

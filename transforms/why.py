@@ -6,10 +6,10 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tfrebuild.core.execution.elements import Element
-from tfrebuild.core.ledger.ledger import Ledger, LedgerId
+from tfrebuild.core.engine.execution.elements import Element
+from tfrebuild.core.engine.ledger.ledger import Ledger, LedgerId
+from tfrebuild.core.engine.passes.fold import Fold
 from tfrebuild.core.outputs.routing import Router
-from tfrebuild.core.passes.fold import Fold
 from tfrebuild.core.why.answering import Answering
 from tfrebuild.core.why.asking import Question, RecordFilter, with_interest
 from tfrebuild.transforms.apply import Composite, JoinByKey, apply_task, flat_map, to_one_key

@@ -6,9 +6,9 @@ from functools import partial
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
+from tfrebuild.core.engine.execution.elements import Element, Failure, Stage
+from tfrebuild.core.engine.execution.progress import Progress
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.elements import Element, Failure, Stage
-from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.outputs.blocks import Block
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.writing import MappedInputs, Shard, Writer

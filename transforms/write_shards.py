@@ -10,17 +10,17 @@ from apache_beam.pvalue import PCollection
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.config.model import Columns
 from tfrebuild.core.config.steps import StepConfig
+from tfrebuild.core.engine.compiler import steps_of
+from tfrebuild.core.engine.execution.elements import Failure
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.step import Position, RecordStep
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError
-from tfrebuild.core.execution.elements import Failure
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.manifest import Manifest
 from tfrebuild.core.outputs.commit import Committed
 from tfrebuild.core.outputs.destination import Destination
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.program import steps_of
-from tfrebuild.core.passes.step import Position, RecordStep
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.plan.compile import through_features, with_arrow_types
+from tfrebuild.core.plan.preparing import through_features, with_arrow_types
 from tfrebuild.transforms.apply import Composite, flat_map
 from tfrebuild.transforms.boundary import AnyRecords, to_ledgers
 from tfrebuild.transforms.context import context_of

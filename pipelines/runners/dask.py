@@ -14,9 +14,9 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.dask.dask_runner import DaskRunner
 from loky.backend.popen_loky_posix import Popen
 
+from tfrebuild.core.engine.execution.progress import Alarm
+from tfrebuild.core.engine.execution.spill import Overflow, Spill
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.progress import Alarm
-from tfrebuild.core.execution.spill import Overflow, Spill
 from tfrebuild.pipelines.beam_options import load_beam
 from tfrebuild.pipelines.runners.dask_graph import as_bag
 from tfrebuild.pipelines.runners.job import Job

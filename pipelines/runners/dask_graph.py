@@ -11,8 +11,8 @@ import distributed
 from apache_beam.runners.dask.dask_runner import DaskRunner
 from apache_beam.runners.dask.overrides import dask_overrides
 
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.execution.tasks import run_task
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.execution.tasks import run_task
 from tfrebuild.pipelines.runners.parking import Parking, fetching
 from tfrebuild.transforms.apply import RunTask
 

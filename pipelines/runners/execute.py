@@ -11,10 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tfrebuild.core.engine.execution.elements import Failure
+from tfrebuild.core.engine.execution.spill import Spill
+from tfrebuild.core.engine.scan.inflating import Inflater
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.elements import Failure
-from tfrebuild.core.execution.spill import Spill
-from tfrebuild.core.scan.inflating import Inflater
 from tfrebuild.pipelines.beam_options import quietly
 from tfrebuild.pipelines.runners.job import Job
 from tfrebuild.pipelines.runners.pool import Pool

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfrebuild.core.engine.scan.scan import Scan
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source, Unit
 from tfrebuild.core.outputs.destination import Destination
-from tfrebuild.core.scan.scan import Scan
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.elements import blobs_in
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.elements import blobs_in
 from tfrebuild.core.outputs.blocks import Block
 from tfrebuild.storage.local import Storage
 

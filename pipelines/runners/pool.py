@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeAlias
 
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.progress import Alarm, Progress
+from tfrebuild.core.engine.execution.spill import Spill
+from tfrebuild.core.engine.execution.tasks import Task, run_task
 from tfrebuild.core.errors import RebuildError, from_system
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.progress import Alarm, Progress
-from tfrebuild.core.execution.spill import Spill
-from tfrebuild.core.execution.tasks import Task, run_task
 from tfrebuild.core.inputs.source import Unit
 from tfrebuild.storage.local import Storage
 

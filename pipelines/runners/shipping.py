@@ -19,9 +19,9 @@ from typing import Any
 
 import cloudpickle
 
-from tfrebuild.core.execution.tasks import Task
-from tfrebuild.core.functions.imports import forget_outdated, import_roots, imported_beside
-from tfrebuild.core.functions.loading import UserFunction
+from tfrebuild.core.engine.execution.tasks import Task
+from tfrebuild.core.expressions.python.imports import forget_outdated, import_roots, imported_beside
+from tfrebuild.core.expressions.python.loading import UserFunction
 from tfrebuild.storage.local import Storage, is_url
 
 _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))

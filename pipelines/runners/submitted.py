@@ -10,11 +10,11 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from tfrebuild.core.engine.execution.elements import Failure
+from tfrebuild.core.engine.execution.progress import Alarm
+from tfrebuild.core.engine.execution.spill import Overflow
+from tfrebuild.core.engine.execution.tasks import Task
 from tfrebuild.core.errors import ConfigError, RebuildError
-from tfrebuild.core.execution.elements import Failure
-from tfrebuild.core.execution.progress import Alarm
-from tfrebuild.core.execution.spill import Overflow
-from tfrebuild.core.execution.tasks import Task
 from tfrebuild.core.outputs.commit import require_libraries
 from tfrebuild.pipelines.runners import dataflow, portable
 from tfrebuild.pipelines.runners.job import Job

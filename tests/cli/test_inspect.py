@@ -8,7 +8,7 @@ from judges import example, image, sound, write
 from rich.cells import cell_len
 
 import tfrebuild
-from tfrebuild.core.profile import histogram
+from tfrebuild.core.engine.profile import histogram
 
 HOSTILE = "[bold]\x1b[2J|*<script>document.title='run'</script>"
 

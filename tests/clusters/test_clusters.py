@@ -19,7 +19,7 @@ from emulators import ACCESS_KEY, SECRET_KEY, free_port, is_listening
 from judges import data_files, example, manifest_of, write
 from processes import finish, start, wait_for
 
-from tfrebuild.core.passes.table_input import LARGE_BYTES
+from tfrebuild.core.engine.passes.table_input import LARGE_BYTES
 
 pytestmark = pytest.mark.clusters
 BUILD = ROOT / "build/clusters"

@@ -5,11 +5,11 @@ import sys
 
 import pytest
 from judges import manifest_of
-from test_runners import write_job
+from runner_job import write_job
 
 from tfrebuild.core.config.model import Output
-from tfrebuild.core.report import idle_workers
-from tfrebuild.core.report.idle_workers import too_few_shards
+from tfrebuild.core.inspection.report import idle_workers
+from tfrebuild.core.inspection.report.idle_workers import too_few_shards
 from tfrebuild.transforms import plan
 
 

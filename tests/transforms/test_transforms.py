@@ -202,7 +202,7 @@ def test_payloads_are_shuffled_once_and_through_no_single_key(tune, shuffled_byt
 @pytest.mark.parametrize("from_files", [True, False])
 def test_many_buckets_take_two_rounds(tune, shuffled_bytes, monkeypatch, from_files):
     records = write("in", [example(id=n, blob=bytes(10_000)) for n in range(400)])
-    monkeypatch.setattr("tfrebuild.core.selection.serialized._LEDGER_BYTES", 500_000)
+    monkeypatch.setattr("tfrebuild.core.engine.selection.serialized._LEDGER_BYTES", 500_000)
     tune(unit_bytes=500_000, fan_out=4)
     with pipeline() as p:
         p | (ReadTFRecords("in") if from_files else beam.Create(records)) | WriteShards("out", shards=9)

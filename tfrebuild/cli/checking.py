@@ -55,7 +55,7 @@ def diff(
     no_samples: bool,
 ) -> int:
     """Compare two datasets: features, counts, drift and records. Fails if features differ or drifted."""
-    from tfrebuild.core.report.differences import difference_page
+    from tfrebuild.core.inspection.report.differences import difference_page
     from tfrebuild.display.console import warn
     from tfrebuild.display.verdicts import show_difference
     from tfrebuild.pipelines.diff import diff as diff_datasets

@@ -65,7 +65,7 @@ def command(operands: str) -> Callable[[Callable[..., Any]], click.Command]:
 @contextmanager
 def running(arguments: Sequence[str], workers: int | None, wait: bool = True) -> Iterator[tuple[list[str], "Runtime"]]:
     """The operands, and a runtime that shows its progress until the block ends."""
-    from tfrebuild.core.report.phrases import printable
+    from tfrebuild.core.inspection.report.phrases import printable
     from tfrebuild.display.progress import progress_bars
     from tfrebuild.pipelines.beam_options import separate_options
     from tfrebuild.pipelines.runtime import Runtime

@@ -81,8 +81,8 @@ def head(
     filter: str | None,
 ) -> None:
     """Show the first records."""
-    from tfrebuild.core.report.samples import as_json as plain
-    from tfrebuild.core.report.samples import as_text, first_records
+    from tfrebuild.core.inspection.report.samples import as_json as plain
+    from tfrebuild.core.inspection.report.samples import as_text, first_records
     from tfrebuild.display.console import say, short_path, warn
     from tfrebuild.pipelines.profile_request import compile_request
     from tfrebuild.pipelines.runtime import open_source
@@ -147,7 +147,7 @@ def spec(arguments: Sequence[str], overrides: Sequence[str], workers: int | None
 @click.option("--key", metavar="FEATURE", help="Balance the records by this feature.")
 def init(arguments: Sequence[str], overrides: Sequence[str], workers: int | None, key: str | None) -> None:
     """Print a commented starter config that fits this data."""
-    from tfrebuild.core.schema.resolve import require_examples, require_names
+    from tfrebuild.core.records.resolve import require_examples, require_names
     from tfrebuild.display.console import warn
     from tfrebuild.display.starter import starter_config
     from tfrebuild.pipelines.inspect import inspect as inspect_dataset

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tfrebuild.core.report.phrases import printable
+from tfrebuild.core.inspection.report.phrases import printable
 
 _MOST_FOLDED = 500  # rows; fitting them to the terminal takes half a millisecond each
 

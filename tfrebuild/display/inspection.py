@@ -7,20 +7,20 @@ from dataclasses import astuple
 import numpy as np
 
 from tfrebuild.core import warnings
+from tfrebuild.core.engine.profile.histogram import Histogram
+from tfrebuild.core.engine.selection.counts import KeyCounts
 from tfrebuild.core.errors import counted, shortened
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.layouts import layout_titles
+from tfrebuild.core.inspection.report.cards import card
+from tfrebuild.core.inspection.report.histograms import split_charts
+from tfrebuild.core.inspection.report.phrases import KINDS, byte_size, damage_line, drift, feature_rows
+from tfrebuild.core.inspection.report.resolutions import resolutions
+from tfrebuild.core.inspection.report.samples import samples_for_a_page
+from tfrebuild.core.inspection.report.schema_view import HEADINGS
 from tfrebuild.core.plan.key_summary import KeySummary
-from tfrebuild.core.profile.histogram import Histogram
-from tfrebuild.core.report.cards import card
-from tfrebuild.core.report.histograms import split_charts
-from tfrebuild.core.report.phrases import KINDS, byte_size, damage_line, drift, feature_rows
-from tfrebuild.core.report.resolutions import resolutions
-from tfrebuild.core.report.samples import samples_for_a_page
-from tfrebuild.core.report.schema_view import HEADINGS
-from tfrebuild.core.schema.class_names import Names, names_of_key
-from tfrebuild.core.selection.counts import KeyCounts
+from tfrebuild.core.records.class_names import Names, names_of_key
 from tfrebuild.display.console import bar, say, short_path, table, warn
 from tfrebuild.native import arrays
 from tfrebuild.pipelines.inspect import Inspected
@@ -109,7 +109,7 @@ def _histogram(text: str, histogram: Histogram, total: int, names: Names) -> Non
 
 
 def inspection_page(inspected: Inspected, with_samples: bool) -> str:
-    from tfrebuild.core.report.page import render  # Jinja is slow to import
+    from tfrebuild.core.inspection.report.page import render  # Jinja is slow to import
 
     source, scan_stats = inspected.source, inspected.scan_stats
     charts = {}

@@ -11,8 +11,8 @@ from tfrebuild.core.errors import DataError, counted, listed
 from tfrebuild.core.inputs.doubts import object_of_records
 from tfrebuild.core.inputs.layouts import layout_titles
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.report.phrases import KINDS, feature_rows, printable
-from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
+from tfrebuild.core.inspection.report.phrases import KINDS, feature_rows, printable
+from tfrebuild.core.records.stats import FeatureId, FeatureStats, Schema
 from tfrebuild.pipelines.inspect import Inspected
 from tfrebuild.storage.local import is_within
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tfrebuild.core.engine.ledger.trail import NOBODY, path_hash
 from tfrebuild.core.errors import counted, shortened
 from tfrebuild.core.inputs.manifest import DROP_REASONS
-from tfrebuild.core.ledger.trail import NOBODY, path_hash
 from tfrebuild.core.plan.plan import Plan
 from tfrebuild.display.console import say, short_path
 from tfrebuild.pipelines.why import Findings

@@ -4,8 +4,8 @@ from tfrebuild.core import warnings
 from tfrebuild.core.config.steps import resolved_specs
 from tfrebuild.core.errors import counted, shortened
 from tfrebuild.core.inputs.manifest import DROP_REASONS, Manifest, SplitEntry
+from tfrebuild.core.inspection.report.phrases import byte_size, damage_line, loss_line, step_lines
 from tfrebuild.core.plan.key_summary import show_entry
-from tfrebuild.core.report.phrases import byte_size, damage_line, loss_line, step_lines
 from tfrebuild.display.console import bar, say, short_path, table, warn
 
 _KEYS_SHOWN = 20

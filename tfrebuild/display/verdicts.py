@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tfrebuild.core.checks.difference import Difference
 from tfrebuild.core.errors import counted, shortened
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.report.differences import MOST_FAILURES, failure_lines, place_text, sections, verdict
-from tfrebuild.core.report.phrases import damage_line
+from tfrebuild.core.inspection.checks.difference import Difference
+from tfrebuild.core.inspection.report.differences import MOST_FAILURES, failure_lines, place_text, sections, verdict
+from tfrebuild.core.inspection.report.phrases import damage_line
 from tfrebuild.display.console import say, short_path, table
 
 

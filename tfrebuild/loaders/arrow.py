@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrebuild.core.schema.columns import Decoder, nested_tensors
-from tfrebuild.core.schema.leaves import is_list, leaves, unnest
-from tfrebuild.core.schema.restoring import with_values
-from tfrebuild.core.schema.row_types import unified
+from tfrebuild.core.records.columns import Decoder, nested_tensors
+from tfrebuild.core.records.leaves import is_list, leaves, unnest
+from tfrebuild.core.records.restoring import with_values
+from tfrebuild.core.records.row_types import unified
 from tfrebuild.loaders.media import MediaDecoder
 from tfrebuild.loaders.opened import Opened
 from tfrebuild.loaders.passing import passing_records

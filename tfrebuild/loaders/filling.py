@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfrebuild.core.errors import ConfigError, nearest
-from tfrebuild.core.schema.fields import Field
+from tfrebuild.core.records.fields import Field
 
 Fill: TypeAlias = float | Mapping[str, float | str | bytes] | None
 _NO_CLASS = -1

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfrebuild.core.errors import ConfigError, DataError, listed, nearest
-from tfrebuild.core.formats import audio_files
-from tfrebuild.core.formats.image_files import Refused, Undecodable, decoding, opened
-from tfrebuild.core.schema.fields import Field
-from tfrebuild.core.schema.resolve import AUDIO
+from tfrebuild.core.formats.media import audio_files
+from tfrebuild.core.formats.media.image_files import Refused, Undecodable, decoding, opened
+from tfrebuild.core.records.fields import Field
+from tfrebuild.core.records.resolve import AUDIO
 from tfrebuild.core.steps.images.companions import is_mask
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import Array

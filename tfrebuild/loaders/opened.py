@@ -11,24 +11,24 @@ from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.load import load_config
 from tfrebuild.core.config.model import Columns, Config, Declaration
+from tfrebuild.core.engine.passes.feature_types import RECORD_NUMBER
+from tfrebuild.core.engine.passes.settling import types_of_input
+from tfrebuild.core.engine.scan.scan import Scan
 from tfrebuild.core.errors import ConfigError, listed, nearest
+from tfrebuild.core.expressions.rules.probe import Probe, Shape
+from tfrebuild.core.expressions.rules.rule import Rule, takes_whole_records
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
 from tfrebuild.core.inputs.manifest import shards_of
 from tfrebuild.core.inputs.source import Range, Source
-from tfrebuild.core.passes.feature_types import RECORD_NUMBER
-from tfrebuild.core.passes.settling import types_of_input
-from tfrebuild.core.plan.compile import require_rounding_harmless
-from tfrebuild.core.report.phrases import damage_line
-from tfrebuild.core.rules.probe import Probe, Shape
-from tfrebuild.core.rules.rule import Rule, takes_whole_records
-from tfrebuild.core.scan.scan import Scan
-from tfrebuild.core.schema.class_names import named_fields
-from tfrebuild.core.schema.fields import Field, Fields
-from tfrebuild.core.schema.leaves import innermost, leaves
-from tfrebuild.core.schema.resolve import require_examples, require_names, resolve
-from tfrebuild.core.schema.stats import Schema, meanings
+from tfrebuild.core.inspection.report.phrases import damage_line
+from tfrebuild.core.plan.preparing import require_rounding_harmless
+from tfrebuild.core.records.class_names import named_fields
+from tfrebuild.core.records.fields import Field, Fields
+from tfrebuild.core.records.leaves import innermost, leaves
+from tfrebuild.core.records.resolve import require_examples, require_names, resolve
+from tfrebuild.core.records.stats import Schema, meanings
 from tfrebuild.loaders import stored_columns
 from tfrebuild.loaders.media import Decode, MediaDecoder, may_hold_media, media_decoders
 from tfrebuild.loaders.stored_columns import Form, StoredColumns

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfrebuild.core.errors import DataError, RowError
+from tfrebuild.core.expressions.rules.unknown import unknown_warning
+from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.inputs.source import Range
-from tfrebuild.core.rules.unknown import unknown_warning
-from tfrebuild.core.rules.view import View
-from tfrebuild.core.schema.columns import most_rows
+from tfrebuild.core.records.columns import most_rows
 from tfrebuild.loaders.opened import Opened
 from tfrebuild.loaders.values import Held, held_rows
 from tfrebuild.native.arrays import Array

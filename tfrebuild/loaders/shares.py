@@ -11,7 +11,7 @@ import numpy as np
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD
 from tfrebuild.core.formats.files import Range, changed
 from tfrebuild.core.inputs.manifest import shards_of
-from tfrebuild.core.schema.row_types import row_bytes
+from tfrebuild.core.records.row_types import row_bytes
 from tfrebuild.loaders.opened import Opened
 from tfrebuild.loaders.passing import passing_rows
 from tfrebuild.loaders.pools import bytes_of, pool_of

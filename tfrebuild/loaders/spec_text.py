@@ -1,6 +1,6 @@
 """A Python module that parses the dataset with TensorFlow, to paste into a notebook."""
 
-from tfrebuild.core.schema.fields import Field, Fields
+from tfrebuild.core.records.fields import Field, Fields
 
 _DTYPES = {"bytes": "tf.string", "float": "tf.float32", "int64": "tf.int64", None: "tf.string"}
 _DEFAULTS = {"bytes": 'b""', "float": 'float("nan")', "int64": "-1"}

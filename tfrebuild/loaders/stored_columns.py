@@ -13,19 +13,19 @@ import pyarrow as pa
 from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.errors import ConfigError, DataError, Place, nearest
 from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.columnar.rows import rows_of_files
 from tfrebuild.core.formats.raw.base import no_columns
 from tfrebuild.core.formats.registry import format_named
-from tfrebuild.core.formats.rows import rows_of_files
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.nesting import nested_columns
 from tfrebuild.core.plan.row_layout import fields_of
-from tfrebuild.core.schema.column_types import column_types
-from tfrebuild.core.schema.columns import Decoder, arrow_of
-from tfrebuild.core.schema.fields import Field, Whole
-from tfrebuild.core.schema.from_arrow import own_fields
-from tfrebuild.core.schema.leaves import is_list, is_string, leaves
-from tfrebuild.core.schema.row_types import as_type, plain_type
-from tfrebuild.core.schema.whole_values import holds_objects, is_nested, stored_type, whole_column
+from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.columns import Decoder, arrow_of
+from tfrebuild.core.records.fields import Field, Whole
+from tfrebuild.core.records.from_arrow import own_fields
+from tfrebuild.core.records.leaves import is_list, is_string, leaves
+from tfrebuild.core.records.row_types import as_type, plain_type
+from tfrebuild.core.records.whole_values import holds_objects, is_nested, stored_type, whole_column
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 

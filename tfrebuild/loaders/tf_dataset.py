@@ -11,18 +11,18 @@ import tensorflow as tf
 
 from tfrebuild.core.errors import ConfigError, DataError, RowError
 from tfrebuild.core.expressions.evaluate import evaluate, refuse_undecided
+from tfrebuild.core.expressions.rules.probe import Shape
+from tfrebuild.core.expressions.rules.rule import ExpressionRule
+from tfrebuild.core.expressions.rules.unknown import unknown_warning
+from tfrebuild.core.expressions.rules.view import View, expression_kind, origin_of
 from tfrebuild.core.expressions.syntax import ORIGINS
 from tfrebuild.core.expressions.values import Lists, Scalars, Value
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.partition_features import serialized_features
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Range
-from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.rule import ExpressionRule
-from tfrebuild.core.rules.unknown import unknown_warning
-from tfrebuild.core.rules.view import View, expression_kind, origin_of
-from tfrebuild.core.schema.fields import Field
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.records.fields import Field
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.loaders.filling import (
     IGNORED_LABEL,
     Fill,

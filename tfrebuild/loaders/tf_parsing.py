@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrebuild.core.errors import DataError
-from tfrebuild.core.schema.fields import Carried, Field
-from tfrebuild.core.schema.stats import FeatureId, file_numbers
+from tfrebuild.core.records.fields import Carried, Field
+from tfrebuild.core.records.stats import FeatureId, file_numbers
 from tfrebuild.loaders.filling import fixed_shape
 from tfrebuild.loaders.opened import Opened
 

@@ -10,12 +10,12 @@ import pyarrow as pa
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.schema.column_types import leaf_of
-from tfrebuild.core.schema.columns import Decoder
-from tfrebuild.core.schema.fields import Field
-from tfrebuild.core.schema.plain import dicts_of, for_dicts, is_counted, plain_values
-from tfrebuild.core.schema.row_types import as_type
-from tfrebuild.core.schema.whole_values import objects_of
+from tfrebuild.core.records.column_types import leaf_of
+from tfrebuild.core.records.columns import Decoder
+from tfrebuild.core.records.fields import Field
+from tfrebuild.core.records.plain import dicts_of, for_dicts, is_counted, plain_values
+from tfrebuild.core.records.row_types import as_type
+from tfrebuild.core.records.whole_values import objects_of
 from tfrebuild.loaders.media import MediaDecoder
 from tfrebuild.loaders.stored_columns import StoredColumns, has_dicts
 from tfrebuild.native.arrays import Array, Arrow

@@ -31,7 +31,7 @@ struct ImageSize {
   uint32_t width, height;
 };
 
-// One bit for each way to store pixels, as `PIXELS` in core/schema/stats.py names them. Bits 1 to 4 count plain
+// One bit for each way to store pixels, as `PIXELS` in core/records/stats.py names them. Bits 1 to 4 count plain
 // channels of 8 bits. Bit 0 stands for what decoders disagree on: palettes, colour keys, fewer bits, and CMYK.
 constexpr uint32_t kDeepShift = 5;            // The same five bits follow for channels of 16 bits.
 constexpr uint32_t kUnevenImages = 1u << 10;  // The images of one list differ in size or in how they are stored.

@@ -9,7 +9,7 @@
 
 namespace tfrebuild {
 
-// What each code point is, and what it becomes when case is ignored. core/rules/words.py builds the table.
+// What each code point is, and what it becomes when case is ignored. core/expressions/rules/words.py builds the table.
 struct Alphabet {
   enum Role : uint32_t { kSeparator = 0, kLetter = 1, kWordByItself = 2, kMark = 3 };
   struct Character {

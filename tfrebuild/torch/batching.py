@@ -16,8 +16,8 @@ from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from tfrebuild.core.errors import ConfigError, DataError
-from tfrebuild.core.schema.column_types import leaf_of
-from tfrebuild.core.schema.leaves import unnest
+from tfrebuild.core.records.column_types import leaf_of
+from tfrebuild.core.records.leaves import unnest
 from tfrebuild.loaders.filling import (
     IGNORED_LABEL,
     Fill,

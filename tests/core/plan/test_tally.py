@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.key_tally import extremes
+from tfrebuild.core.engine.selection.counts import KeyCounts
+from tfrebuild.core.engine.selection.key_tally import extremes
 from tfrebuild.native import arrays
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from chats import TEMPLATES, WORDS, chat, judge_of, judged, tokenizer_text, without_blocks, write_model
 
-from tfrebuild.core.functions.tokenizer import Tokenizer
+from tfrebuild.core.expressions.python.tokenizer import Tokenizer
 from tfrebuild.core.steps.chat.labels import Labeller
 from tfrebuild.core.steps.chat.messages import Spelling
 from tfrebuild.core.steps.chat.model import ChatModel, model_files

@@ -1,6 +1,6 @@
 """The table of file formats. It lies here, and imports nothing, because the config and `--help` need it.
 
-The row `name` stands for the `FORMAT` of the module `tfrebuild.core.formats.name_format`.
+The row `NAME` stands for the `FORMAT` of the module `tfrebuild.core.formats.NAME.format`.
 """
 
 # The codecs of each format that can be written, the default first.

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from tfrebuild.core.expressions.times import parse_times
 from tfrebuild.core.expressions.values import HASH_SEEDS, Unfit, anywhere
-from tfrebuild.core.formats import audio_files, image_files
-from tfrebuild.core.formats.raw.media_kinds import kind_of, suffix_of
+from tfrebuild.core.formats.media import audio_files, image_files
+from tfrebuild.core.formats.media.kinds import kind_of, suffix_of
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 

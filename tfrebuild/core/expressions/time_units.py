@@ -8,7 +8,7 @@ from typing import Any
 
 from tfrebuild.core.expressions.syntax import Expression
 from tfrebuild.core.expressions.times import parse_times
-from tfrebuild.core.schema.column_types import NANOSECONDS
+from tfrebuild.core.records.column_types import NANOSECONDS
 from tfrebuild.native import arrays
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from tfrebuild.core.errors import DamageError, Place
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.schema.gaps import joined_leaves
-from tfrebuild.core.schema.leaves import is_list
+from tfrebuild.core.records.gaps import joined_leaves
+from tfrebuild.core.records.leaves import is_list
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import Array, Arrow, binary_of, concatenate, offsets_of, strings_of, take, to_binary
 

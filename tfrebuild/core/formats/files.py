@@ -7,7 +7,7 @@ from tfrebuild.core.config.formats import DEFAULT_FORMAT
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import ConfigError, DataError, Place
 from tfrebuild.core.formats.contents import Contents
-from tfrebuild.core.schema.class_names import ClassNames, Renumbering
+from tfrebuild.core.records.class_names import ClassNames, Renumbering
 from tfrebuild.storage.local import FileInfo, Storage
 from tfrebuild.storage.zips import archive_in
 

@@ -11,8 +11,8 @@ from tfrebuild.core.formats.batch import Reader
 from tfrebuild.core.formats.files import InputFile, Range
 from tfrebuild.core.formats.hugging_face import card_features
 from tfrebuild.core.formats.streams import open_stream
-from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 

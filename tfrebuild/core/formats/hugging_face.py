@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tfrebuild.core.schema.column_types import leaf_of
-from tfrebuild.core.schema.columns import Decoder
-from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.records.column_types import leaf_of
+from tfrebuild.core.records.columns import Decoder
+from tfrebuild.core.records.fields import Fields
 
 _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64"}
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tfrebuild.core.formats.batch import HEADER_BYTES, Batch, Damage, Reader
 from tfrebuild.core.formats.files import InputFile, Partition
-from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.records.columns import Column
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 

@@ -14,7 +14,7 @@ from tfrebuild.core.formats.sniff import unreadable
 def format_named(name: str) -> Format:
     if name not in FORMATS:
         raise ConfigError(f"there is no file format {name!r}. {nearest(name, FORMATS, 'formats')}")
-    found: Format = import_module(f"{__package__}.{name}_format").FORMAT
+    found: Format = import_module(f"{__package__}.{name}.format").FORMAT
     return found
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.batch import Batch, Damage, Reader
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.schema.class_names import NO_CLASS, Renumbering
-from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.stats import meanings
+from tfrebuild.core.records.class_names import NO_CLASS, Renumbering
+from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.stats import meanings
 from tfrebuild.native import _native
 
 

@@ -10,7 +10,7 @@ from functools import cache
 from tfrebuild.core import warnings
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.formats.files import Dataset, InputFile
-from tfrebuild.core.schema.class_names import NO_CLASS, Names, Renumbering, distinct, new_numbers, united
+from tfrebuild.core.records.class_names import NO_CLASS, Names, Renumbering, distinct, new_numbers, united
 from tfrebuild.storage.local import is_within
 
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.schema.column_types import column_types
-from tfrebuild.core.schema.stats import LIST_PREFIX
+from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.stats import LIST_PREFIX
 
 
 def for_probe(source: Source) -> Source:

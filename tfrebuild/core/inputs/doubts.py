@@ -10,7 +10,7 @@ from tfrebuild.core.config.mentions import mentioned, mentioned_by
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.files import Dataset
-from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.records.from_arrow import Conversion
 
 _FEW_FILES = 10  # More files than this, of one object each, are records.
 

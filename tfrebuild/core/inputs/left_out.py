@@ -11,7 +11,7 @@ from itertools import islice
 from tfrebuild.core import warnings
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.formats.files import Dataset
-from tfrebuild.core.formats.raw.media_kinds import kind_of
+from tfrebuild.core.formats.media.kinds import kind_of
 from tfrebuild.core.formats.registry import recognise
 from tfrebuild.core.formats.sniff import HEAD_BYTES
 from tfrebuild.core.inputs.card import CARD, read_card

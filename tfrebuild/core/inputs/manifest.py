@@ -147,7 +147,7 @@ class Manifest(Identity):
     fitted: NotRequired[list[str]]
     learnt: NotRequired[list[LearntEntry]]
     near_duplicates: NotRequired[list[NearPair]]  # a few; for the terminal and the report, never stored
-    used: NotRequired[dict[str, str]]  # by the functions: see `functions/uses.py`
+    used: NotRequired[dict[str, str]]  # by the functions: see `expressions/python/uses.py`
     documents: NotRequired[dict[str, str]]  # digests, which show whether the owner has edited one
     warnings: list[str]
     schema: dict[str, Any]

@@ -16,10 +16,10 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.errors import ConfigError, DataError, Place, RowError
-from tfrebuild.core.formats.arrow_reader import slices
+from tfrebuild.core.formats.arrow.reader import slices
 from tfrebuild.core.inputs.layouts.saved import SPLITS, STATE
 from tfrebuild.core.inputs.objects import has_splits, is_data, reader_of
-from tfrebuild.core.schema.row_types import as_type, plain_type, row_bytes
+from tfrebuild.core.records.row_types import as_type, plain_type, row_bytes
 from tfrebuild.native import arrays
 from tfrebuild.storage.held import PREFIX, HeldFolder
 from tfrebuild.storage.local import Storage

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfrebuild.core import limits
 from tfrebuild.core.errors import ConfigError
-from tfrebuild.core.schema.class_names import DisplayName, Names, Unnamed
+from tfrebuild.core.records.class_names import DisplayName, Names, Unnamed
 from tfrebuild.core.text import text_of
 
 

@@ -18,8 +18,8 @@ from tfrebuild.core.inputs.classes import names_by_file, settle_classes
 from tfrebuild.core.inputs.earlier_runs import holds_copies, holds_pieces, manifests_of
 from tfrebuild.core.inputs.name_files import names_in
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Node, leaves, read_tree
-from tfrebuild.core.schema.class_names import DETECTION_LABEL, ClassNames, Names, Unnamed
-from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.records.class_names import DETECTION_LABEL, ClassNames, Names, Unnamed
+from tfrebuild.core.records.fields import Fields
 from tfrebuild.storage.local import Storage, is_within
 
 _T = TypeVar("_T", bound=Hashable)

@@ -14,18 +14,18 @@ from tfrebuild.core.formats.files import Dataset, InputFile, Partition
 from tfrebuild.core.formats.files import Range as Range
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.partition_features import lacking
-from tfrebuild.core.formats.ranking_lists import RankingListReader
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.formats.renumbering import RenumberingReader
+from tfrebuild.core.formats.tfrecord.ranking_lists import RankingListReader
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.doubts import object_of_records, require_no_doubt
 from tfrebuild.core.inputs.left_out import require_accounted
 from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.inputs.sidecars import read_sidecars
-from tfrebuild.core.schema.class_names import Names
-from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.from_arrow import Conversion, Footers
-from tfrebuild.core.schema.leaves import is_string
+from tfrebuild.core.records.class_names import Names
+from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.from_arrow import Conversion, Footers
+from tfrebuild.core.records.leaves import is_string
 from tfrebuild.storage.local import Storage
 from tfrebuild.storage.zips import archive_in
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.elements import Element, blobs_in
+from tfrebuild.core.engine.execution.progress import Progress
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.elements import Element, blobs_in
-from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array

@@ -18,8 +18,10 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from tfrebuild.core.config.model import Output
+from tfrebuild.core.engine.execution.elements import Element
+from tfrebuild.core.engine.parts.leases import Leases
+from tfrebuild.core.engine.parts.store import PartStore
 from tfrebuild.core.errors import DataError, RebuildError
-from tfrebuild.core.execution.elements import Element
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.card import CARD
@@ -39,8 +41,6 @@ from tfrebuild.core.outputs.hugging_face import card_blocks, card_front
 from tfrebuild.core.outputs.record_writer import size_and_checksum
 from tfrebuild.core.outputs.replacing import SCHEMA, card_in, document_digests, earlier_blocks, schema_document
 from tfrebuild.core.outputs.writing import Shard
-from tfrebuild.core.parts.leases import Leases
-from tfrebuild.core.parts.store import PartStore
 from tfrebuild.core.plan.plan import Plan
 from tfrebuild.native import _native
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, Storage, flush, is_url, real
@@ -165,8 +165,8 @@ def _documents(
     storage: Storage, output: Output, plan: Plan, manifest: Manifest, shards: list[Shard]
 ) -> dict[str, bytes]:
     # Slow to import, so they are kept out of the start-up, during which the disk stands idle.
-    from tfrebuild.core.report.page import rebuild_page
-    from tfrebuild.core.report.sampled import staged_source
+    from tfrebuild.core.inspection.report.page import rebuild_page
+    from tfrebuild.core.inspection.report.sampled import staged_source
 
     paths = [shard.path for shard in shards]
     written = staged_source(storage, manifest, output.format, paths) if output.samples else None

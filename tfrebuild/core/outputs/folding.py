@@ -7,27 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.compiler import Program
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.elements import Element, Failure, Stage
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.reading import current_batches
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.ledger.trail import Trail
+from tfrebuild.core.engine.parts.rewriting import pointing_into
+from tfrebuild.core.engine.parts.store import PartStore, part_name
+from tfrebuild.core.engine.passes.fold import Fold, Folded
+from tfrebuild.core.engine.selection.key_tally import end_tallies
 from tfrebuild.core.errors import DataError, RebuildError
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.elements import Element, Failure, Stage
-from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile, Range
 from tfrebuild.core.inputs.source import ReadOptions, Unit
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.reading import current_batches
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.ledger.trail import Trail
 from tfrebuild.core.outputs.blocks import Block, Copies, Packer, in_windows, remove_spill, spill_damaged
-from tfrebuild.core.parts.rewriting import pointing_into
-from tfrebuild.core.parts.store import PartStore, part_name
-from tfrebuild.core.passes.fold import Fold, Folded
-from tfrebuild.core.passes.program import Program
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.schema.stats import take_schema
-from tfrebuild.core.selection.key_tally import end_tallies
+from tfrebuild.core.records.stats import take_schema
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 

@@ -13,7 +13,7 @@ from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.manifest import Manifest, shards_of
 from tfrebuild.core.outputs.edited_card import DATASETS_USAGE, TITLE, Blocks
 from tfrebuild.core.plan.key_summary import show_entry
-from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.records.fields import Fields
 
 _CLASSES_LISTED = 100
 

@@ -6,11 +6,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from tfrebuild.core.edits.columns import finished, spliced
+from tfrebuild.core.engine.edits.columns import finished, spliced
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.format import Encoder, columns_noted_by
-from tfrebuild.core.schema.resolve import Resolved
+from tfrebuild.core.records.resolve import Resolved
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 from tfrebuild.storage.direct import DirectWriter

@@ -18,7 +18,7 @@ from tfrebuild.core.inputs.manifest import (
 )
 from tfrebuild.core.outputs.edited_card import Blocks, updated_card
 from tfrebuild.core.outputs.hugging_face import card_blocks
-from tfrebuild.core.schema.fields import Fields
+from tfrebuild.core.records.fields import Fields
 from tfrebuild.core.text import text_of
 from tfrebuild.storage.local import Storage
 

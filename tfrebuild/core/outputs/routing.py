@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.elements import Stage
-from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.elements import Stage
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.reading import ComputedFeatures, stored_batches, stored_rows
+from tfrebuild.core.engine.selection.rejects import is_reject
+from tfrebuild.core.engine.selection.seeds import shuffled, step_seed
+from tfrebuild.core.engine.selection.serialized import written_weights
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.format import Rows
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.reading import ComputedFeatures, stored_batches, stored_rows
 from tfrebuild.core.outputs.blocks import Block, Copies, Packer, in_windows, spill_damaged
 from tfrebuild.core.plan.layout import Layout
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.selection.rejects import is_reject
-from tfrebuild.core.selection.seeds import shuffled, step_seed
-from tfrebuild.core.selection.serialized import written_weights
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import drop_from_cache, is_url

@@ -9,9 +9,9 @@ from tfrebuild.core.config.model import Output
 from tfrebuild.core.formats.format import columns_noted_by
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.plan.row_layout import OutputColumn, RowLayout
-from tfrebuild.core.schema.leaves import leaves
-from tfrebuild.core.schema.restoring import OutputDecoder
-from tfrebuild.core.schema.row_types import as_type
+from tfrebuild.core.records.leaves import leaves
+from tfrebuild.core.records.restoring import OutputDecoder
+from tfrebuild.core.records.row_types import as_type
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
 

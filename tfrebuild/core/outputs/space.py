@@ -6,9 +6,9 @@ import shutil
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.inspection.report.phrases import byte_size
 from tfrebuild.core.plan.output_types import kept_share
 from tfrebuild.core.plan.plan import Plan
-from tfrebuild.core.report.phrases import byte_size
 from tfrebuild.native import _native
 from tfrebuild.storage.local import is_url
 

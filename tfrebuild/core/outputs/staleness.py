@@ -9,7 +9,7 @@ from tfrebuild.core import VERSION
 from tfrebuild.core.config.hidden import config_digest
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DataError, listed
-from tfrebuild.core.functions.uses import outdated
+from tfrebuild.core.expressions.python.uses import outdated
 from tfrebuild.core.inputs.manifest import Identity, InputEntry, read_manifest, shards_of
 from tfrebuild.storage.local import Storage
 

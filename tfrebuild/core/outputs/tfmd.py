@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from tfrebuild.core.schema.fields import Field, Fields
+from tfrebuild.core.records.fields import Field, Fields
 
 _TYPES = {"bytes": schema_pb2.BYTES, "float": schema_pb2.FLOAT, "int64": schema_pb2.INT, None: schema_pb2.BYTES}
 

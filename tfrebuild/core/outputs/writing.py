@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from tfrebuild.core.config.model import Output
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.elements import Element, Failure, Stage, blobs_in
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.execution.spill import Spill
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.elements import Element, Failure, Stage, blobs_in
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.execution.spill import Spill
 from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.outputs.blocks import Block, Copies, remove_spill, spill_damaged
@@ -27,8 +27,8 @@ from tfrebuild.core.outputs.record_writer import Checksummed, RecordWriter
 from tfrebuild.core.outputs.row_writer import RowWriter
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.resolve import Resolved
+from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.resolve import Resolved
 from tfrebuild.native import _native, arrays
 from tfrebuild.storage.direct import DirectWriter
 from tfrebuild.storage.local import Storage, flush, is_url

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.config.steps import step_class
+from tfrebuild.core.engine.compiler import Program
+from tfrebuild.core.engine.ledger.ledger import CountOf
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.selection.serialized import EARLIER_STEPS
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.inputs.manifest import ALWAYS_LISTED, DROP_REASONS, StepEntry
-from tfrebuild.core.ledger.ledger import CountOf
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.program import Program
 from tfrebuild.core.plan.tally import Tally
-from tfrebuild.core.selection.serialized import EARLIER_STEPS
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import numpy as np
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.config.steps import StepConfig
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.step import Position, RecordStep
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import RowError
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.step import Position, RecordStep
-from tfrebuild.core.passes.working_batch import WorkingBatch
 
 
 class RequireEveryFeature(RecordStep):

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from tfrebuild.core.config.hidden import config_digest
 from tfrebuild.core.config.model import Columns
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.passes.lineage import Lineage, names_read
 from tfrebuild.core.inputs.manifest import Manifest
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.lineage import Lineage, names_read
 from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.shown_config import without_dropped_values
 

@@ -3,13 +3,13 @@
 from collections import Counter
 from dataclasses import replace
 
+from tfrebuild.core.engine.compiler import require_features
+from tfrebuild.core.engine.execution.elements import Failure, Stage
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.errors import ConfigError, DamageError, DataError
-from tfrebuild.core.execution.elements import Failure, Stage
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.program import require_features
 from tfrebuild.core.plan.settings import PlanSettings
-from tfrebuild.core.schema.resolve import require_no_conflict
+from tfrebuild.core.records.resolve import require_no_conflict
 
 
 class NothingLeft(DataError):

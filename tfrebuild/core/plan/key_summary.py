@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfrebuild.core import warnings
+from tfrebuild.core.engine.selection.counts import KeyCounts
+from tfrebuild.core.engine.selection.key_tally import KEYS_CHARTED, KeyTally, extremes
+from tfrebuild.core.engine.selection.measures import plain_measure
 from tfrebuild.core.errors import listed, shortened
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.files import split_order
 from tfrebuild.core.inputs.manifest import KeyEntry
-from tfrebuild.core.schema.class_names import Names, key_name
-from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.key_tally import KEYS_CHARTED, KeyTally, extremes
-from tfrebuild.core.selection.measures import plain_measure
+from tfrebuild.core.records.class_names import Names, key_name
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 

@@ -11,24 +11,24 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.model import Config, Declaration
-from tfrebuild.core.edits.columns import decoded, take_records
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.columns import decoded, take_records
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Types, type_of_field
+from tfrebuild.core.engine.passes.lineage import Lineage
+from tfrebuild.core.engine.passes.step import RecordStep, Step, names_a_field
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.expressions.rules.nested_fields import field_of, shape_of_field
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.passes.feature_types import FeatureType, Types, type_of_field
-from tfrebuild.core.passes.lineage import Lineage
-from tfrebuild.core.passes.step import RecordStep, Step, names_a_field
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.nested_fields import field_of, shape_of_field
-from tfrebuild.core.schema.carrying import carrier_of, unpacked
-from tfrebuild.core.schema.column_types import ColumnType, column_types
-from tfrebuild.core.schema.columns import arrow_of
-from tfrebuild.core.schema.fields import Carried
-from tfrebuild.core.schema.from_arrow import Conversion, encode
-from tfrebuild.core.schema.leaves import is_string
-from tfrebuild.core.schema.row_types import unified
-from tfrebuild.core.schema.whole_values import is_nested
+from tfrebuild.core.records.carrying import carrier_of, unpacked
+from tfrebuild.core.records.column_types import ColumnType, column_types
+from tfrebuild.core.records.columns import arrow_of
+from tfrebuild.core.records.fields import Carried
+from tfrebuild.core.records.from_arrow import Conversion, encode
+from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.records.row_types import unified
+from tfrebuild.core.records.whole_values import is_nested
 from tfrebuild.native import arrays
 
 

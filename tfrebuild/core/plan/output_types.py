@@ -4,21 +4,21 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
+from tfrebuild.core.engine.passes.settling import float64_features
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.registry import format_named
-from tfrebuild.core.passes.feature_types import FeatureType, Types
-from tfrebuild.core.passes.settling import float64_features
 from tfrebuild.core.plan.restored_schema import restored_schema
 from tfrebuild.core.plan.row_layout import RowLayout, fields_of, lay_out_rows, with_class_labels, with_stored_rows
 from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.tfds import Changes
-from tfrebuild.core.schema.class_names import Names, fitting_names, named_fields, with_names
-from tfrebuild.core.schema.column_types import column_types
-from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.resolve import ROUND_FLOAT64, Edit, Resolved, require_names, resolve
-from tfrebuild.core.schema.restoring import with_json_texts
-from tfrebuild.core.schema.stats import FeatureId, Schema
+from tfrebuild.core.records.class_names import Names, fitting_names, named_fields, with_names
+from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.resolve import ROUND_FLOAT64, Edit, Resolved, require_names, resolve
+from tfrebuild.core.records.restoring import with_json_texts
+from tfrebuild.core.records.stats import FeatureId, Schema
 
 
 @dataclass(frozen=True)

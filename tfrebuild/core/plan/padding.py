@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator
 
-from tfrebuild.core.passes.lineage import Lineage, Values
+from tfrebuild.core.engine.passes.lineage import Lineage, Values
 from tfrebuild.core.plan.settings import PlanSettings
 
 

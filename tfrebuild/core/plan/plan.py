@@ -6,17 +6,19 @@ from itertools import islice
 from typing import Any, cast
 
 from tfrebuild.core import FORMAT_VERSION, VERSION, warnings
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.compiler import Program
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.execution.elements import Element, earliest
+from tfrebuild.core.engine.ledger.ledger import LedgerId
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.passes.step import Conclusion
+from tfrebuild.core.engine.selection.key_tally import TALLIED, KeyTally
+from tfrebuild.core.engine.selection.rejects import is_reject
 from tfrebuild.core.errors import RebuildError
-from tfrebuild.core.execution.elements import Element, earliest
+from tfrebuild.core.expressions.python.uses import condensed, merged_uses
 from tfrebuild.core.formats.batch import estimate_loss
 from tfrebuild.core.formats.registry import format_named
-from tfrebuild.core.functions.uses import condensed, merged_uses
 from tfrebuild.core.inputs.manifest import VOCABULARIES, Manifest, SplitEntry, identity
-from tfrebuild.core.ledger.ledger import LedgerId
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.program import Program
-from tfrebuild.core.passes.step import Conclusion
 from tfrebuild.core.plan.books import Books
 from tfrebuild.core.plan.discretion import Discretion, traced
 from tfrebuild.core.plan.faults import require_lists_reduced, require_no_fault, require_records, require_splits_kept
@@ -29,12 +31,10 @@ from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.sharding import lay_out, lay_out_rejects, shard_names, split_names, too_many_for_the_hub
 from tfrebuild.core.plan.tally import Tally
 from tfrebuild.core.plan.tfds import tfds_files
-from tfrebuild.core.schema.class_names import DETECTION_LABEL, Names, label_map_of, names_of_key
-from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.resolve import Resolved
-from tfrebuild.core.schema.stats import FeatureId, Schema
-from tfrebuild.core.selection.key_tally import TALLIED, KeyTally
-from tfrebuild.core.selection.rejects import is_reject
+from tfrebuild.core.records.class_names import DETECTION_LABEL, Names, label_map_of, names_of_key
+from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.resolve import Resolved
+from tfrebuild.core.records.stats import FeatureId, Schema
 
 _DAMAGE_LISTED = 1_000
 _IGNORED_LISTED = 1_000

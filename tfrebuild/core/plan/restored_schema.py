@@ -6,15 +6,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from tfrebuild.core.engine.passes.feature_types import FeatureType
 from tfrebuild.core.formats.hugging_face import class_label
-from tfrebuild.core.passes.feature_types import FeatureType
-from tfrebuild.core.schema.column_types import column_types
-from tfrebuild.core.schema.columns import Decoder
-from tfrebuild.core.schema.fields import Fields, Whole
-from tfrebuild.core.schema.hub_features import hub_columns
-from tfrebuild.core.schema.leaves import depth_of, is_list, is_media
-from tfrebuild.core.schema.restoring import with_values
-from tfrebuild.core.schema.row_types import plain_type
+from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.columns import Decoder
+from tfrebuild.core.records.fields import Fields, Whole
+from tfrebuild.core.records.hub_features import hub_columns
+from tfrebuild.core.records.leaves import depth_of, is_list, is_media
+from tfrebuild.core.records.restoring import with_values
+from tfrebuild.core.records.row_types import plain_type
 
 _HUB_DTYPES = {"halffloat": "float16", "date32[day]": "date32", "date64[ms]": "date64"}
 

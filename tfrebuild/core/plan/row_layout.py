@@ -15,13 +15,13 @@ from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.hugging_face import class_label, metadata_features
 from tfrebuild.core.formats.registry import format_named
-from tfrebuild.core.schema.column_types import ColumnType, column_types, leaf_of, without_leaves
-from tfrebuild.core.schema.fields import Field, Fields
-from tfrebuild.core.schema.from_arrow import METADATA_KEY, own_fields
-from tfrebuild.core.schema.hub_features import hub_columns
-from tfrebuild.core.schema.leaves import is_string
-from tfrebuild.core.schema.restoring import OutputDecoder
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.records.column_types import ColumnType, column_types, leaf_of, without_leaves
+from tfrebuild.core.records.fields import Field, Fields
+from tfrebuild.core.records.from_arrow import METADATA_KEY, own_fields
+from tfrebuild.core.records.hub_features import hub_columns
+from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.records.restoring import OutputDecoder
+from tfrebuild.core.records.stats import FeatureId
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,18 @@ from typing import Any
 import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
+from tfrebuild.core.engine.selection.given_rows import leaf_types
+from tfrebuild.core.engine.selection.serialized import kept_batches
 from tfrebuild.core.errors import DataError, listed
-from tfrebuild.core.formats.layouts import layout_of, with_layouts
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.feature_types import FeatureType, Types
+from tfrebuild.core.formats.columnar.declared import layout_of, with_layouts
 from tfrebuild.core.plan.restored_schema import restored_schema
-from tfrebuild.core.schema.columns import Decoder
-from tfrebuild.core.schema.fields import Field
-from tfrebuild.core.schema.from_arrow import Conversion
-from tfrebuild.core.schema.resolve import require_examples, resolve
-from tfrebuild.core.schema.restoring import assembled, restored, with_values
-from tfrebuild.core.selection.given_rows import leaf_types
-from tfrebuild.core.selection.serialized import kept_batches
+from tfrebuild.core.records.columns import Decoder
+from tfrebuild.core.records.fields import Field
+from tfrebuild.core.records.from_arrow import Conversion
+from tfrebuild.core.records.resolve import require_examples, resolve
+from tfrebuild.core.records.restoring import assembled, restored, with_values
 
 
 class RowDecoder:

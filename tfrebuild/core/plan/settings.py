@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tfrebuild.core.config.model import Config, Output
+from tfrebuild.core.engine.compiler import Program, fingerprints
+from tfrebuild.core.engine.passes.step import Select
+from tfrebuild.core.expressions.python.uses import Uses, merged_uses
 from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.formats.format import Rows
-from tfrebuild.core.functions.uses import Uses, merged_uses
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.passes.program import Program, fingerprints
-from tfrebuild.core.passes.step import Select
 from tfrebuild.core.plan.tuning import Tuning
 
 

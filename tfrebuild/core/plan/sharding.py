@@ -6,12 +6,12 @@ from collections import Counter
 from tfrebuild.core import limits, warnings
 from tfrebuild.core.config.formats import DEFAULT_FORMAT
 from tfrebuild.core.config.model import Output
+from tfrebuild.core.engine.selection.rejects import is_reject, reject_path
 from tfrebuild.core.errors import ConfigError, listed, require_known_splits, too_many_splits
 from tfrebuild.core.formats.files import split_order
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.plan.layout import Layout, SplitLayout
 from tfrebuild.core.plan.settings import PlanSettings
-from tfrebuild.core.selection.rejects import is_reject, reject_path
 
 _DEFAULT_SHARD_SIZE = 256_000_000
 _HUB_FILES_IN_A_FOLDER = 10_000

@@ -8,11 +8,11 @@ from typing import Any
 
 from tfrebuild.core.config.base import as_list
 from tfrebuild.core.config.hidden import HIDDEN
+from tfrebuild.core.engine.passes.lineage import Lineage
+from tfrebuild.core.engine.passes.step import Step
 from tfrebuild.core.expressions.paths import feature_names, leaves_of, with_paths
 from tfrebuild.core.expressions.syntax import syntax_tree, written_name
 from tfrebuild.core.expressions.values import Unfit
-from tfrebuild.core.passes.lineage import Lineage
-from tfrebuild.core.passes.step import Step
 
 _LEAST_ID = 1000  # a smaller number tells of nobody
 

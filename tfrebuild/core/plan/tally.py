@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.elements import Element, Failure
-from tfrebuild.core.ledger.ledger import CountOf, Ledger, LedgerId
-from tfrebuild.core.ledger.reading import ComputedFeatures
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.elements import Element, Failure
+from tfrebuild.core.engine.ledger.ledger import CountOf, Ledger, LedgerId
+from tfrebuild.core.engine.ledger.reading import ComputedFeatures
 from tfrebuild.native.arrays import Array
 
 

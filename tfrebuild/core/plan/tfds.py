@@ -18,9 +18,9 @@ from tfrebuild.core.formats.files import Sidecars
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Leaf, Node, children, leaves, sequence_length
 from tfrebuild.core.plan.layout import SplitLayout
 from tfrebuild.core.plan.tfds_images import fit_image
-from tfrebuild.core.schema.class_names import distinct
-from tfrebuild.core.schema.fields import Field, Fields
-from tfrebuild.core.schema.stats import FeatureId, FeatureStats, Schema
+from tfrebuild.core.records.class_names import distinct
+from tfrebuild.core.records.fields import Field, Fields
+from tfrebuild.core.records.stats import FeatureId, FeatureStats, Schema
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _CARRIED = ("citation", "description", "location", "redistributionInfo", "version")

@@ -2,7 +2,7 @@
 
 from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.core.inputs.tfds_features import Leaf
-from tfrebuild.core.schema.stats import FeatureStats
+from tfrebuild.core.records.stats import FeatureStats
 
 _FORMATS = {"jpeg", "png", "webp", "gif"}
 

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from tfrebuild.core.expressions.rules.probe import Probe
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD
-from tfrebuild.core.rules.probe import Probe
 
 # Past this many, keys would have to be relayed. So partitions first grow to eight times their usual size.
 _MANY_PARTITIONS = 1024

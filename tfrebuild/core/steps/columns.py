@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from tfrebuild.core.config import model
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.passes.feature_types import BULKY_BYTES, Types
+from tfrebuild.core.engine.passes.lineage import Lineage
+from tfrebuild.core.engine.passes.step import RecordStep, Setup, names_a_field
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError, nearest
-from tfrebuild.core.passes.feature_types import BULKY_BYTES, Types
-from tfrebuild.core.passes.lineage import Lineage
-from tfrebuild.core.passes.step import RecordStep, Setup, names_a_field
-from tfrebuild.core.passes.working_batch import WorkingBatch
 
 
 class Columns(RecordStep):

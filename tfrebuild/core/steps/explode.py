@@ -9,13 +9,13 @@ from pydantic import Field
 
 from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Name, Names, Section
-from tfrebuild.core.edits.columns import column_of, spliced
-from tfrebuild.core.edits.items import ParallelItems
-from tfrebuild.core.passes.feature_types import Target, Types
-from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup, names_a_field
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.leaves import is_list
+from tfrebuild.core.engine.edits.columns import column_of, spliced
+from tfrebuild.core.engine.edits.items import ParallelItems
+from tfrebuild.core.engine.passes.feature_types import Target, Types
+from tfrebuild.core.engine.passes.step import Conclusion, RecordStep, Setup, names_a_field
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.leaves import is_list
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 

@@ -9,14 +9,14 @@ from pydantic import Discriminator, Field, Tag
 
 from tfrebuild.core.config import base
 from tfrebuild.core.config.base import FunctionForm, Section, TextForm, form_of
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.step import Conclusion, RecordStep
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.expressions.rules.rule import ExpressionRule, Rule
+from tfrebuild.core.expressions.rules.unknown import unknown_warning
+from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.step import Conclusion, RecordStep
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import ExpressionRule, Rule
-from tfrebuild.core.rules.unknown import unknown_warning
-from tfrebuild.core.rules.view import View
 from tfrebuild.native.arrays import Array
 
 

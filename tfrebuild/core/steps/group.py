@@ -8,22 +8,22 @@ from pydantic import Field
 
 from tfrebuild.core import limits
 from tfrebuild.core.config.base import Name, Names, Rules, Section
-from tfrebuild.core.edits.columns import column_of, decoded, encoded, take_records, values_of
+from tfrebuild.core.engine.edits.columns import column_of, decoded, encoded, take_records, values_of
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.reading import ComputedFeatures, current_batches
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.fold import Fold, Folded, Placed, stored_constant
+from tfrebuild.core.engine.passes.key_columns import digest_columns, order_keys, require_order
+from tfrebuild.core.engine.passes.step import Round, Setup
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.selection.counts import KeyCounts, counted_digests, within_splits
+from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.engine.selection.relatives import count_parted
 from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.reading import ComputedFeatures, current_batches
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.fold import Fold, Folded, Placed, stored_constant
-from tfrebuild.core.passes.key_columns import digest_columns, order_keys, require_order
-from tfrebuild.core.passes.step import Round, Setup
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.stats import FeatureId
-from tfrebuild.core.selection.counts import KeyCounts, counted_digests, within_splits
-from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
-from tfrebuild.core.selection.relatives import count_parted
+from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 

@@ -10,23 +10,23 @@ from pydantic import BeforeValidator, Field
 
 from tfrebuild.core.config import tables
 from tfrebuild.core.config.base import as_list
-from tfrebuild.core.edits.columns import take_records
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.columns import take_records
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.passes.feature_types import BULKY_BYTES, Types
+from tfrebuild.core.engine.passes.key_columns import for_key
+from tfrebuild.core.engine.passes.lineage import Lineage, names_read
+from tfrebuild.core.engine.passes.step import Conclusion, Position, RecordStep, Setup, Step
+from tfrebuild.core.engine.passes.table_input import TableInput
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.tables.keyed import KeyedTable
+from tfrebuild.core.engine.tables.rows import TableRows
 from tfrebuild.core.errors import ConfigError, RowError
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.passes.feature_types import BULKY_BYTES, Types
-from tfrebuild.core.passes.key_columns import for_key
-from tfrebuild.core.passes.lineage import Lineage, names_read
-from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Setup, Step
-from tfrebuild.core.passes.table_input import TableInput
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.rule import combined_key
-from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.expressions.rules.probe import Shape
+from tfrebuild.core.expressions.rules.rule import combined_key
+from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.table_exchange import JoinByExchange
-from tfrebuild.core.tables.keyed import KeyedTable
-from tfrebuild.core.tables.rows import TableRows
 
 
 class Join(RecordStep):

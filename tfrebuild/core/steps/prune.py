@@ -7,18 +7,18 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from tfrebuild.core.config.base import Name, Names, Section, as_list
-from tfrebuild.core.edits.items import ParallelItems
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.items import ParallelItems
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.lineage import Lineage
+from tfrebuild.core.engine.passes.step import Position, RecordStep, Step, names_a_field
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.expressions.arrow_backend import ArrowBackend
 from tfrebuild.core.expressions.evaluate import evaluate, refuse_undecided
+from tfrebuild.core.expressions.rules.rule import ExpressionRule
+from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.expressions.values import Lists, Scalars, Value, at_rows
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.lineage import Lineage
-from tfrebuild.core.passes.step import Position, RecordStep, Step, names_a_field
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import ExpressionRule
-from tfrebuild.core.rules.view import View
-from tfrebuild.core.schema.leaves import is_list
+from tfrebuild.core.records.leaves import is_list
 from tfrebuild.native.arrays import Array
 
 

@@ -8,11 +8,11 @@ from pydantic import BeforeValidator, Discriminator, Tag
 
 from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Section, Seed, check
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.step import Round, Select
-from tfrebuild.core.selection.counts import KeyCounts, compacted
-from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
-from tfrebuild.core.selection.seeds import key_seeds
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.step import Round, Select
+from tfrebuild.core.engine.selection.counts import KeyCounts, compacted
+from tfrebuild.core.engine.selection.ranking import Notes, Ranking, RankRequest, RankResult
+from tfrebuild.core.engine.selection.seeds import key_seeds
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 

@@ -12,37 +12,37 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core import warnings
-from tfrebuild.core.edits.columns import all_columns, as_declared, column_of
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.columns import all_columns, as_declared, column_of
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.elements import Failure, Stage
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.changes import with_features
+from tfrebuild.core.engine.ledger.ledger import OTHER_INPUT, Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.ledger.trail import Trail, identities_of_rows
+from tfrebuild.core.engine.passes.feature_types import Target, Types
+from tfrebuild.core.engine.passes.key_columns import for_key
+from tfrebuild.core.engine.passes.lineage import Lineage, names_read
+from tfrebuild.core.engine.passes.step import Conclusion, Position, Round, Select, Setup
+from tfrebuild.core.engine.passes.table_input import OtherTable, TableInput
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.selection.counts import KeyCounts, compacted
+from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult, matching
+from tfrebuild.core.engine.tables import rough_keys
+from tfrebuild.core.engine.tables.keyed import KeyedTable
+from tfrebuild.core.engine.tables.lookup import Lookup
+from tfrebuild.core.engine.tables.rows import TableRows, cut_line_problem
+from tfrebuild.core.engine.tables.table import Table
 from tfrebuild.core.errors import ConfigError, DataError, RebuildError
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.elements import Failure, Stage
-from tfrebuild.core.execution.progress import Progress
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.inputs.source import Unit
-from tfrebuild.core.ledger.changes import with_features
-from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.ledger.trail import Trail, identities_of_rows
-from tfrebuild.core.passes.feature_types import Target, Types
-from tfrebuild.core.passes.key_columns import for_key
-from tfrebuild.core.passes.lineage import Lineage, names_read
-from tfrebuild.core.passes.step import Conclusion, Position, Round, Select, Setup
-from tfrebuild.core.passes.table_input import OtherTable, TableInput
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.schema.carrying import packed, unpacked
-from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.fields import Carried
-from tfrebuild.core.schema.stats import FeatureId
-from tfrebuild.core.selection.counts import KeyCounts, compacted
-from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult, matching
-from tfrebuild.core.tables import rough_keys
-from tfrebuild.core.tables.keyed import KeyedTable
-from tfrebuild.core.tables.lookup import Lookup
-from tfrebuild.core.tables.rows import TableRows, cut_line_problem
-from tfrebuild.core.tables.table import Table
+from tfrebuild.core.records.carrying import packed, unpacked
+from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.fields import Carried
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 

@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 
 from tfrebuild.core.config.base import Count
-from tfrebuild.core.edits.items import ParallelItems
-from tfrebuild.core.passes.feature_types import Target, Types
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.engine.edits.items import ParallelItems
+from tfrebuild.core.engine.passes.feature_types import Target, Types
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.records.columns import Column
 from tfrebuild.core.steps.explode import Explode, ExplodeSpec, Pieces
 from tfrebuild.native import _native, arrays
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from tfrebuild.core.engine.compiler import Program
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.elements import Element, Failure, Stage, earliest, of_type
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger, LedgerId
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.ledger.trail import IGNORED, UNTRACED
+from tfrebuild.core.engine.passes.fold import Fold
 from tfrebuild.core.errors import ConfigError, RebuildError, counted, from_system, require_known_splits
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.elements import Element, Failure, Stage, earliest, of_type
-from tfrebuild.core.execution.progress import Progress
-from tfrebuild.core.ledger.ledger import Ledger, LedgerId
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.ledger.trail import IGNORED, UNTRACED
 from tfrebuild.core.outputs.routing import Router
-from tfrebuild.core.passes.fold import Fold
-from tfrebuild.core.passes.program import Program
 from tfrebuild.core.plan.faults import NothingLeft
 from tfrebuild.core.plan.layout import Layout
 from tfrebuild.core.plan.plan import Plan, Routes

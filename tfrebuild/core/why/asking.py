@@ -11,22 +11,22 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.edits.columns import column_of
+from tfrebuild.core.engine.edits.columns import column_of
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.elements import Stage
+from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.trail import ASKED, EXPLAINED, IGNORED
+from tfrebuild.core.engine.passes.feature_types import RECORD_NUMBER
+from tfrebuild.core.engine.passes.settling import types_of_input
 from tfrebuild.core.errors import ConfigError, RowError
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.elements import Stage
-from tfrebuild.core.execution.progress import Progress
+from tfrebuild.core.expressions.rules.probe import Probe, Shape
+from tfrebuild.core.expressions.rules.rule import ExpressionRule
+from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
 from tfrebuild.core.inputs.source import ReadOptions, Source
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.trail import ASKED, EXPLAINED, IGNORED
-from tfrebuild.core.passes.feature_types import RECORD_NUMBER
-from tfrebuild.core.passes.settling import types_of_input
-from tfrebuild.core.rules.probe import Probe, Shape
-from tfrebuild.core.rules.rule import ExpressionRule
-from tfrebuild.core.rules.view import View
-from tfrebuild.core.schema.resolve import require_names
-from tfrebuild.core.schema.stats import Schema
+from tfrebuild.core.records.resolve import require_names
+from tfrebuild.core.records.stats import Schema
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from tfrebuild.core.config.mentions import mentioned_by
+from tfrebuild.core.engine.compiler import Program
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.ledger.trail import Trail
+from tfrebuild.core.engine.passes.ledger_pass import Rereading
+from tfrebuild.core.engine.passes.record_pass import Pass, PassRun
+from tfrebuild.core.engine.passes.step import Step
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import RowError, shortened
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.ledger.trail import Trail
-from tfrebuild.core.passes.ledger_pass import Rereading
-from tfrebuild.core.passes.program import Program
-from tfrebuild.core.passes.record_pass import Pass, PassRun
-from tfrebuild.core.passes.step import Step
-from tfrebuild.core.passes.working_batch import WorkingBatch
 
 _MOST_FEATURES = 6
 _MOST_CHARACTERS = 60

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow.compute as pc
 
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.elements import Element
-from tfrebuild.core.ledger.ledger import Ledger, LedgerId
-from tfrebuild.core.ledger.trail import EXPLAINED, NOBODY, UNTRACED, Note, Trail
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.elements import Element
+from tfrebuild.core.engine.ledger.ledger import Ledger, LedgerId
+from tfrebuild.core.engine.ledger.trail import EXPLAINED, NOBODY, UNTRACED, Note, Trail
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 

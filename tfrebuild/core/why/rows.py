@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.execution.elements import Element
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.trail import NOBODY, identities_of, path_hash
 from tfrebuild.core.errors import DataError, RebuildError
-from tfrebuild.core.execution.blob import Blob
-from tfrebuild.core.execution.elements import Element
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.trail import NOBODY, identities_of, path_hash
 from tfrebuild.core.plan.layout import Layout
 from tfrebuild.core.why.fates import Fates, Table, drops, gathered, is_untraced, joined, rows_about, taken
 from tfrebuild.native import arrays

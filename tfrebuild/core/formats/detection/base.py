@@ -19,13 +19,13 @@ from tfrebuild.core.formats.detection.masks import BadMask, as_png, filled
 from tfrebuild.core.formats.detection.objects import EDGES, OBJECT, Objects
 from tfrebuild.core.formats.detection.photos import Photo, photo_of
 from tfrebuild.core.formats.files import InputFile, changed
-from tfrebuild.core.formats.image_files import Undecodable
+from tfrebuild.core.formats.media.image_files import Undecodable
+from tfrebuild.core.formats.media.kinds import MEDIA, as_media, described
 from tfrebuild.core.formats.raw.base import Block, RawFormat, no_columns
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
-from tfrebuild.core.formats.raw.media_kinds import MEDIA, as_media, described
 from tfrebuild.core.formats.raw.whole_files import read_files
-from tfrebuild.core.schema.class_names import DETECTION_LABEL
-from tfrebuild.core.schema.from_arrow import Conversion
+from tfrebuild.core.records.class_names import DETECTION_LABEL
+from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage, is_within

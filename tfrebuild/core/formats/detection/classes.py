@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from tfrebuild.core.schema.class_names import BACKGROUND, Names, Unnamed
+from tfrebuild.core.records.class_names import BACKGROUND, Names, Unnamed
 
 
 def united_labels(each: Sequence[Mapping[int, str]]) -> tuple[list[dict[int, int]], dict[int, str]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfrebuild.core import limits
 from tfrebuild.core.errors import ConfigError
-from tfrebuild.core.formats.image_files import Size
+from tfrebuild.core.formats.media.image_files import Size
 from tfrebuild.native.arrays import Array
 
 

@@ -3,8 +3,16 @@
 import io
 from typing import NamedTuple
 
-from tfrebuild.core.formats.image_files import Refused, Size, Undecodable, decoding, opened, orientation_of, stored_size
-from tfrebuild.core.formats.raw.media_kinds import suffix_of
+from tfrebuild.core.formats.media.image_files import (
+    Refused,
+    Size,
+    Undecodable,
+    decoding,
+    opened,
+    orientation_of,
+    stored_size,
+)
+from tfrebuild.core.formats.media.kinds import suffix_of
 
 _OPTIONS: dict[str, dict[str, int]] = {"jpeg": {"quality": 95, "subsampling": 0}, "webp": {"lossless": True}}
 

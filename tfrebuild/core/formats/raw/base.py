@@ -18,9 +18,9 @@ from tfrebuild.core.formats.format import Encoder, Format, Rows
 from tfrebuild.core.formats.partition_features import with_partition
 from tfrebuild.core.formats.raw.writing import TableEncoder
 from tfrebuild.core.formats.streams import open_stream
-from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.from_arrow import Conversion, encode
-from tfrebuild.core.schema.restoring import OutputDecoder
+from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.from_arrow import Conversion, encode
+from tfrebuild.core.records.restoring import OutputDecoder
 from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage
 

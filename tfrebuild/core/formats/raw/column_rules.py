@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration
 from tfrebuild.core.errors import DataError, counted
+from tfrebuild.core.formats.columnar.declared import layout_of, with_layouts
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.formats.layouts import layout_of, with_layouts
 from tfrebuild.core.formats.raw.cells import NUMBER, Cells, Example, Trait
-from tfrebuild.core.schema.carrying import rounding_problem
-from tfrebuild.core.schema.from_arrow import Conversion
-from tfrebuild.core.schema.json_values import Spelling
+from tfrebuild.core.records.carrying import rounding_problem
+from tfrebuild.core.records.from_arrow import Conversion
+from tfrebuild.core.records.json_values import Spelling
 
 _NUMBERS = ("int64", "float32", "float64")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average|all):?", re.IGNORECASE)

@@ -8,7 +8,7 @@ from zlib_ng import zlib_ng
 
 from tfrebuild.core.formats.format import TableWriter, columns_noted_by
 from tfrebuild.core.formats.streams import DEFLATE_LEVEL, WINDOW_BITS
-from tfrebuild.core.schema.restoring import OutputDecoder
+from tfrebuild.core.records.restoring import OutputDecoder
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.detection.listing import Listed, Sample
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.formats.raw.media_kinds import kind_of
+from tfrebuild.core.formats.media.kinds import kind_of
 from tfrebuild.core.inputs.file_names import is_hidden
 from tfrebuild.core.inputs.layouts.search import Search
 from tfrebuild.core.inputs.patterns import Match, below, natural_order

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfrebuild.core.errors import ConfigError, DamageError, DataError, listed
-from tfrebuild.core.formats.coco_format import FORMAT, CocoFile
-from tfrebuild.core.formats.detection.json_lists import JsonList, as_numbers, as_texts, starts_of_lists
+from tfrebuild.core.formats.coco.format import FORMAT, CocoFile
+from tfrebuild.core.formats.coco.json_lists import JsonList, as_numbers, as_texts, starts_of_lists
 from tfrebuild.core.formats.detection.listing import Sample, entry_of
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.raw.whole_files import normalised

@@ -9,8 +9,8 @@ from functools import partial
 
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.files import InputFile
-from tfrebuild.core.formats.media_format import FORMAT, entries_of
-from tfrebuild.core.formats.raw.media_folders import Folder, layout_of_folders
+from tfrebuild.core.formats.media.folders import Folder, layout_of_folders
+from tfrebuild.core.formats.media.format import FORMAT, entries_of
 from tfrebuild.core.inputs.layouts.search import Claim
 from tfrebuild.core.inputs.split_names import splits_of_folders
 from tfrebuild.storage.local import is_within

@@ -7,7 +7,7 @@ from collections import defaultdict
 from tfrebuild.core import warnings
 from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.formats.detection.listing import Sample, entry_of
-from tfrebuild.core.formats.voc_format import FORMAT, parsed
+from tfrebuild.core.formats.voc.format import FORMAT, parsed
 from tfrebuild.core.inputs.layouts import annotated
 from tfrebuild.core.inputs.layouts.annotated import place_of, stem_of
 from tfrebuild.core.inputs.layouts.search import Claim, Search

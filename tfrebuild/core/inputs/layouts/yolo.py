@@ -13,7 +13,7 @@ from tfrebuild.core import limits, warnings
 from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.formats.detection.listing import Classes, Sample, entry_of
 from tfrebuild.core.formats.raw.whole_files import normalised
-from tfrebuild.core.formats.yolo_format import FORMAT, lines_of
+from tfrebuild.core.formats.yolo.format import FORMAT, lines_of
 from tfrebuild.core.inputs.file_names import is_harmless
 from tfrebuild.core.inputs.layouts import annotated
 from tfrebuild.core.inputs.layouts.search import Claim, Search

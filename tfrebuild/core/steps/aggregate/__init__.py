@@ -11,25 +11,25 @@ from pydantic import Field, ValidationInfo, field_validator
 from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Name, Rules, Section, SplitName, check
 from tfrebuild.core.config.model import Declaration
-from tfrebuild.core.edits.columns import as_declared, column_of
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.columns import as_declared, column_of
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.execution.blob import Blob
+from tfrebuild.core.engine.ledger.changes import with_features
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
+from tfrebuild.core.engine.passes.fitted import Learning, normal_form
+from tfrebuild.core.engine.passes.key_columns import order_keys, records_per_key, sortable_texts
+from tfrebuild.core.engine.passes.lineage import Lineage, names_read
+from tfrebuild.core.engine.passes.step import Conclusion, Round, Select, Setup
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError, require_known_splits
-from tfrebuild.core.execution.blob import Blob
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.expressions.rules.probe import Shape
+from tfrebuild.core.expressions.rules.rule import ExpressionRule, whole_key
 from tfrebuild.core.expressions.values import STRINGS
 from tfrebuild.core.formats.files import HELD_OUT
 from tfrebuild.core.inputs.manifest import FITTED
-from tfrebuild.core.ledger.changes import with_features
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.feature_types import FeatureType, Types
-from tfrebuild.core.passes.fitted import Learning, normal_form
-from tfrebuild.core.passes.key_columns import order_keys, records_per_key, sortable_texts
-from tfrebuild.core.passes.lineage import Lineage, names_read
-from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.rule import ExpressionRule, whole_key
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.aggregate.calls import Call, first_alike
 from tfrebuild.core.steps.aggregate.figures import CountKeys, Figures, as_parquet, figure_column, key_limit
 from tfrebuild.core.steps.aggregate.order import Scope, count_below, quantiles_before

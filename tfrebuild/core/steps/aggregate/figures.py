@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core import limits
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.selection.counts import KeyCounts
+from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.step import Round
+from tfrebuild.core.engine.selection.counts import KeyCounts, counted_digests, within_splits
+from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.engine.selection.seeds import step_seed
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.step import Round
-from tfrebuild.core.selection.counts import KeyCounts, counted_digests, within_splits
-from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
-from tfrebuild.core.selection.seeds import step_seed
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 

@@ -13,11 +13,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow.compute as pc
 
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.step import Round
+from tfrebuild.core.engine.selection.counts import KeyCounts, counted_digests
+from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.errors import DataError
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.step import Round
-from tfrebuild.core.selection.counts import KeyCounts, counted_digests
-from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.steps.aggregate.calls import Call
 from tfrebuild.core.steps.aggregate.order import Scope, ordering_rounds, place_of_quantile, quantiles_before
 from tfrebuild.native import _native, arrays

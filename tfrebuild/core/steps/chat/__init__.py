@@ -14,16 +14,16 @@ from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo
 
 from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Name, Path, Section
-from tfrebuild.core.edits.columns import column_of
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.columns import column_of
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
+from tfrebuild.core.engine.passes.lineage import Lineage
+from tfrebuild.core.engine.passes.step import Conclusion, RecordStep, Setup
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError, DataError, RowError
-from tfrebuild.core.functions.side_files import table_bytes
-from tfrebuild.core.passes.feature_types import FeatureType, Types
-from tfrebuild.core.passes.lineage import Lineage
-from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.expressions.python.side_files import table_bytes
+from tfrebuild.core.expressions.rules.probe import Shape
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.chat.labels import IGNORED, Labeller
 from tfrebuild.core.steps.chat.messages import ASSISTANT, Spelling, require_no_parts_as_text, tools_of
 from tfrebuild.core.steps.chat.model import TOKENIZER, ChatModel, model_files

@@ -14,7 +14,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tfrebuild.core.functions.tokenizer import Tokenizer
+from tfrebuild.core.expressions.python.tokenizer import Tokenizer
 from tfrebuild.core.steps.chat.turns import Turns
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, Self
 
 from tfrebuild.core.errors import ConfigError, listed
-from tfrebuild.core.functions.tokenizer import Tokenizer, require_tokenizers
+from tfrebuild.core.expressions.python.tokenizer import Tokenizer, require_tokenizers
 from tfrebuild.core.text import text_of
 from tfrebuild.storage.local import Storage
 

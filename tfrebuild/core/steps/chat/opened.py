@@ -5,11 +5,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.errors import RowError
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.rules.view import View
-from tfrebuild.core.schema.fields import Whole
-from tfrebuild.core.schema.leaves import is_list, item_type
+from tfrebuild.core.expressions.rules.view import View
+from tfrebuild.core.records.fields import Whole
+from tfrebuild.core.records.leaves import is_list, item_type
 from tfrebuild.native.arrays import Array
 
 

@@ -7,13 +7,13 @@ from pydantic import BeforeValidator, Discriminator, Tag, model_validator
 
 from tfrebuild.core.config.base import Rules, Section, check, switch
 from tfrebuild.core.config.near import Near
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.key_columns import RecordDigests, digest_columns, order_keys
+from tfrebuild.core.engine.passes.step import Conclusion, Position, Round, Select, Setup, Step
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.inputs.partitions import names_split
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.key_columns import RecordDigests, digest_columns, order_keys
-from tfrebuild.core.passes.step import Conclusion, Position, Round, Select, Setup, Step
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.dedupe.best import BestOfEach, Extreme
 from tfrebuild.core.steps.dedupe.near import BestOfBands, shown_pairs
 from tfrebuild.core.steps.dedupe.near_images import BestOfNearImages, shown_images

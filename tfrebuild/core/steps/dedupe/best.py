@@ -8,11 +8,11 @@ from pydantic import model_validator
 
 from tfrebuild.core.config import base
 from tfrebuild.core.config.base import Section
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.key_columns import require_order
+from tfrebuild.core.engine.selection.counts import KeyCounts, counted_digests
+from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult, matching
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.key_columns import require_order
-from tfrebuild.core.selection.counts import KeyCounts, counted_digests
-from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult, matching
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 

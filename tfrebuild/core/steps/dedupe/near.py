@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from tfrebuild.core.edits.stats import MATCHES_KEPT, EditStats
+from tfrebuild.core.engine.edits.stats import MATCHES_KEPT, EditStats
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.selection.ranking import RankResult
+from tfrebuild.core.expressions.rules.words import alphabet
 from tfrebuild.core.inputs.manifest import NearPair
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.rules.words import alphabet
-from tfrebuild.core.selection.ranking import RankResult
 from tfrebuild.core.steps.dedupe.best import BestOfEach
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow

@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.edits.stats import MATCHES_KEPT, EditStats
+from tfrebuild.core.engine.edits.stats import MATCHES_KEPT, EditStats
+from tfrebuild.core.engine.ledger.ledger import OTHER_INPUT, Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.passes.key_columns import require_order
+from tfrebuild.core.engine.selection.counts import KeyCounts
+from tfrebuild.core.engine.selection.ranking import RankRequest, RankResult, matching
 from tfrebuild.core.errors import DataError, Place
 from tfrebuild.core.formats.batch import Damage
-from tfrebuild.core.formats.image_files import Refused, Undecodable
+from tfrebuild.core.formats.media.image_files import Refused, Undecodable
 from tfrebuild.core.inputs.manifest import NearPair
-from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.key_columns import require_order
-from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.ranking import RankRequest, RankResult, matching
 from tfrebuild.core.steps.dedupe.best import BestOfEach
 from tfrebuild.core.steps.dedupe.near import PAIRS_SHOWN
 from tfrebuild.core.steps.dedupe.perceptual import likeness_of, thumbnail_of

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfrebuild.core.config.near import Near
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions.arrow_forms import normalized
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import Rule
-from tfrebuild.core.rules.words import texts_of
+from tfrebuild.core.expressions.rules.rule import Rule
+from tfrebuild.core.expressions.rules.words import texts_of
 from tfrebuild.core.steps.dedupe.near import Bands
 from tfrebuild.core.steps.dedupe.near_images import image_columns
 from tfrebuild.native import _native, arrays

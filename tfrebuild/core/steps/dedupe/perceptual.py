@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.formats.image_files import TURNS, decoding, opened, orientation_of
+from tfrebuild.core.formats.media.image_files import TURNS, decoding, opened, orientation_of
 
 _SIDE = 64
 _LEAST_DECODED = 48  # JPEG can leave out the detail that is finer than this, and is then many times as fast

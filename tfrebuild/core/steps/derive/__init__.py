@@ -9,13 +9,13 @@ from pydantic import Discriminator, Tag
 
 from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function, FunctionForm, Name, TextForm, form_of
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.passes.feature_types import BULKY_BYTES, Types
+from tfrebuild.core.engine.passes.lineage import Lineage, names_read
+from tfrebuild.core.engine.passes.step import Conclusion, RecordStep, Setup, names_a_field
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError
-from tfrebuild.core.passes.feature_types import BULKY_BYTES, Types
-from tfrebuild.core.passes.lineage import Lineage, names_read
-from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup, names_a_field
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import takes_whole_records
+from tfrebuild.core.expressions.rules.rule import takes_whole_records
 from tfrebuild.core.steps.derive.file import FromFile, NamedFile
 from tfrebuild.core.steps.derive.forms import Derivation, FromExpression, FromFunction
 from tfrebuild.core.steps.derive.mapped import FromMapping, Mapped

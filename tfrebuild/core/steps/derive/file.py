@@ -12,15 +12,15 @@ from pydantic import Field
 from tfrebuild.core import limits
 from tfrebuild.core.config.base import Path, Section, TextForm
 from tfrebuild.core.config.model import RAW_DTYPES
-from tfrebuild.core.edits.columns import column_of, records_of_values, take_cells
+from tfrebuild.core.engine.edits.columns import column_of, records_of_values, take_cells
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Target, Types
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError, DamageError, RowError
+from tfrebuild.core.expressions.python.uses import files_below, tree_digest
+from tfrebuild.core.expressions.rules.rule import ExpressionRule
 from tfrebuild.core.formats.batch import Damage
-from tfrebuild.core.formats.raw.npy_files import MAGIC, loaded
+from tfrebuild.core.formats.media.npy_files import MAGIC, loaded
 from tfrebuild.core.formats.raw.whole_files import for_each_path, normalised, read_files
-from tfrebuild.core.functions.uses import files_below, tree_digest
-from tfrebuild.core.passes.feature_types import FeatureType, Target, Types
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import ExpressionRule
 from tfrebuild.core.steps.derive.forms import Derivation, values_of_rule
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array

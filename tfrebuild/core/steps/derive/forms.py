@@ -9,22 +9,22 @@ import pyarrow as pa
 from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import StoredList
-from tfrebuild.core.edits.columns import column_of_value, require_float32
-from tfrebuild.core.edits.nested_results import has_objects
-from tfrebuild.core.edits.results import ResultType, gives_lists, gives_text, is_nested
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.columns import column_of_value, require_float32
+from tfrebuild.core.engine.edits.nested_results import has_objects
+from tfrebuild.core.engine.edits.results import ResultType, gives_lists, gives_text, is_nested
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.passes.counted_results import counted_results, one_counted_type
+from tfrebuild.core.engine.passes.feature_types import RECORD_NUMBER, FeatureType, Target, Types
+from tfrebuild.core.engine.passes.nested_results import NestedResults
+from tfrebuild.core.engine.passes.step import Conclusion
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.expressions.rules.probe import Shape
+from tfrebuild.core.expressions.rules.rule import ExpressionRule, FunctionRule, Rule
 from tfrebuild.core.expressions.syntax import parse
 from tfrebuild.core.expressions.time_units import unit_of_times
-from tfrebuild.core.passes.counted_results import counted_results, one_counted_type
-from tfrebuild.core.passes.feature_types import RECORD_NUMBER, FeatureType, Target, Types
-from tfrebuild.core.passes.nested_results import NestedResults
-from tfrebuild.core.passes.step import Conclusion
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.rule import ExpressionRule, FunctionRule, Rule
-from tfrebuild.core.schema.column_types import ColumnType
-from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.records.column_types import ColumnType
+from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.storage.local import Storage
 
 

@@ -9,21 +9,21 @@ from pydantic import BeforeValidator, Field
 from tfrebuild.core import warnings
 from tfrebuild.core.config import base
 from tfrebuild.core.config.base import Function, Section, text_keys
-from tfrebuild.core.edits.columns import column_of, records_of_values, require_float32, take_cells, values_of
-from tfrebuild.core.edits.results import ResultType, gives_lists
+from tfrebuild.core.engine.edits.columns import column_of, records_of_values, require_float32, take_cells, values_of
+from tfrebuild.core.engine.edits.results import ResultType, gives_lists
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Target, Types
+from tfrebuild.core.engine.passes.step import Conclusion
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.tables.keyed import KeyedTable
+from tfrebuild.core.engine.tables.lookup import Lookup
 from tfrebuild.core.errors import ConfigError, RowError, rows_of
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.passes.feature_types import FeatureType, Target, Types
-from tfrebuild.core.passes.step import Conclusion
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.rule import ExpressionRule
-from tfrebuild.core.schema.class_names import names_of_key
-from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.expressions.rules.probe import Shape
+from tfrebuild.core.expressions.rules.rule import ExpressionRule
+from tfrebuild.core.records.class_names import names_of_key
+from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.derive.forms import Derivation, values_of_rule
-from tfrebuild.core.tables.keyed import KeyedTable
-from tfrebuild.core.tables.lookup import Lookup
 from tfrebuild.native import arrays
 
 _Value = bool | Annotated[int, Field(ge=-(2**63), lt=2**63)] | float | str

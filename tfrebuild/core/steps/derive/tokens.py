@@ -12,16 +12,16 @@ from pydantic import BeforeValidator, Field, ValidationInfo
 
 from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Name, Section
-from tfrebuild.core.edits.columns import column_of
+from tfrebuild.core.engine.edits.columns import column_of
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Target, Types
+from tfrebuild.core.engine.passes.step import Conclusion
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError, DataError, RowError
-from tfrebuild.core.functions.side_files import table_bytes
-from tfrebuild.core.functions.tokenizer import Tokenizer, require_tokenizers
-from tfrebuild.core.passes.feature_types import FeatureType, Target, Types
-from tfrebuild.core.passes.step import Conclusion
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.rules.words import texts_of
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.expressions.python.side_files import table_bytes
+from tfrebuild.core.expressions.python.tokenizer import Tokenizer, require_tokenizers
+from tfrebuild.core.expressions.rules.probe import Shape
+from tfrebuild.core.expressions.rules.words import texts_of
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.derive.forms import Derivation
 from tfrebuild.native import _native, arrays
 from tfrebuild.storage.local import Storage, absolute

@@ -10,24 +10,24 @@ from pydantic import BeforeValidator, Field
 from tfrebuild.core import warnings
 from tfrebuild.core.config import tables
 from tfrebuild.core.config.base import as_list
+from tfrebuild.core.engine.ledger.trail import identities_of_rows
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.key_columns import KeyDigests, digest_columns, for_key, scaled, time_scales
+from tfrebuild.core.engine.passes.step import Conclusion, Position, RecordStep, Round, Select, Setup, Step
+from tfrebuild.core.engine.passes.table_input import TableInput
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.tables.choice import KeyedUse
+from tfrebuild.core.engine.tables.keyed import KeyedTable
+from tfrebuild.core.engine.tables.rows import TableRows
+from tfrebuild.core.engine.tables.table import Table
 from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.expressions.rules.rule import ExpressionRule, Rule, combined_key
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.ledger.trail import identities_of_rows
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.key_columns import KeyDigests, digest_columns, for_key, scaled, time_scales
-from tfrebuild.core.passes.step import Conclusion, Position, RecordStep, Round, Select, Setup, Step
-from tfrebuild.core.passes.table_input import TableInput
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import ExpressionRule, Rule, combined_key
-from tfrebuild.core.schema.carrying import carrier_of
+from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.steps.exclude.near import ExcludeNear
 from tfrebuild.core.steps.exclude.ngrams import ExcludeNgrams
 from tfrebuild.core.steps.exclude.other import AgainstOther, NotInOther
 from tfrebuild.core.steps.table_exchange import ExcludeByExchange
-from tfrebuild.core.tables.choice import KeyedUse
-from tfrebuild.core.tables.keyed import KeyedTable
-from tfrebuild.core.tables.rows import TableRows
-from tfrebuild.core.tables.table import Table
 from tfrebuild.native.arrays import Array
 
 _AS_WHOLE_NUMBERS = (

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.ledger.ledger import OTHER_INPUT, Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.step import Conclusion, Position, Round, Select, Setup
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.selection.counts import KeyCounts
+from tfrebuild.core.engine.selection.ranking import RankRequest, RankResult, matching
 from tfrebuild.core.errors import ConfigError
-from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.step import Conclusion, Position, Round, Select, Setup
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.ranking import RankRequest, RankResult, matching
 from tfrebuild.core.steps.dedupe.near import band_keys
 from tfrebuild.core.steps.dedupe.near_images import best_matches, image_request, without_damaged
 from tfrebuild.core.steps.dedupe.nearness import Nearness

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfrebuild.core import limits
+from tfrebuild.core.engine.ledger.trail import identities_of_rows
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.step import RecordStep, Setup
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.arrow_forms import as_text
 from tfrebuild.core.expressions.evaluate import evaluate
+from tfrebuild.core.expressions.rules.words import alphabet, wording_of
 from tfrebuild.core.expressions.syntax import parse
-from tfrebuild.core.ledger.trail import identities_of_rows
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.step import RecordStep, Setup
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.words import alphabet, wording_of
 from tfrebuild.core.steps.exclude.other import AgainstOther, OtherDataset
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow

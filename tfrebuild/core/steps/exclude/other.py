@@ -11,22 +11,22 @@ from tfrebuild.core import warnings
 from tfrebuild.core.config import model, tables
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.ledger.ledger import OTHER_INPUT, Ledger
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.record_pass import Pass, PassRun
+from tfrebuild.core.engine.passes.settling import types_of_input
+from tfrebuild.core.engine.passes.step import Conclusion, OtherInput, RecordStep, Select, Setup, Step
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.selection.counts import KeyCounts, counted_digests
+from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult, matching
 from tfrebuild.core.errors import ConfigError, listed
+from tfrebuild.core.expressions.rules.probe import Probe
+from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.formats.files import Dataset, Range
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.ledger.ledger import OTHER_INPUT, Ledger
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.record_pass import Pass, PassRun
-from tfrebuild.core.passes.settling import types_of_input
-from tfrebuild.core.passes.step import Conclusion, OtherInput, RecordStep, Select, Setup, Step
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.probe import Probe
-from tfrebuild.core.rules.view import View
-from tfrebuild.core.schema.resolve import require_names
-from tfrebuild.core.selection.counts import KeyCounts, counted_digests
-from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult, matching
+from tfrebuild.core.records.resolve import require_names
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage, real

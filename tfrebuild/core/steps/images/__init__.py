@@ -10,17 +10,17 @@ from tfrebuild.core.config.base import Name
 from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.core.config.mentions import mentioned_by
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.edits.columns import records_of_values, take_records
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.columns import records_of_values, take_records
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.lineage import Lineage
+from tfrebuild.core.engine.passes.step import RecordStep, Select, Setup, Step
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import Place, rows_of
 from tfrebuild.core.formats.batch import Damage
-from tfrebuild.core.formats.image_files import why_undecodable
+from tfrebuild.core.formats.media.image_files import why_undecodable
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.inputs.tfds_features import described_boxes, with_described_pixels
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.lineage import Lineage
-from tfrebuild.core.passes.step import RecordStep, Select, Setup, Step
-from tfrebuild.core.passes.working_batch import WorkingBatch
 from tfrebuild.core.steps.images.features import with_images_edited
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from tfrebuild.core.config.images import ImageEdit
-from tfrebuild.core.schema.fields import Field
+from tfrebuild.core.records.fields import Field
 
 FACTS = ("height", "width", "channels", "format")
 

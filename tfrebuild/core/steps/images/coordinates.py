@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.edits.columns import column_of, records_of_values, value_offsets, values_of
+from tfrebuild.core.engine.edits.columns import column_of, records_of_values, value_offsets, values_of
 from tfrebuild.core.errors import RowError
-from tfrebuild.core.schema.columns import Column
+from tfrebuild.core.records.columns import Column
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 

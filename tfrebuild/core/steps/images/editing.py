@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tfrebuild.core.config.images import ImageEdit
-from tfrebuild.core.formats.image_files import ORIENTATION, TURNS, Refused, Size, decoding, opened, orientation_of
+from tfrebuild.core.formats.media.image_files import ORIENTATION, TURNS, Refused, Size, decoding, opened, orientation_of
 from tfrebuild.core.steps.images.pixels import fitting_profile, is_lossless_webp, packed, require_whole, storable
 
 _WRITTEN = {"JPEG": "jpeg", "MPO": "jpeg", "PNG": "png", "WEBP": "webp"}  # Anything else becomes PNG, if that holds it.

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.config.images import ImageEdit
-from tfrebuild.core.edits.columns import (
+from tfrebuild.core.engine.edits.columns import (
     column_of,
     decoded,
     encoded,
@@ -23,11 +23,11 @@ from tfrebuild.core.edits.columns import (
 )
 from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.formats.image_files import Refused, Undecodable
-from tfrebuild.core.schema.carrying import packed, unpacked
-from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.fields import Fields
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.formats.media.image_files import Refused, Undecodable
+from tfrebuild.core.records.carrying import packed, unpacked
+from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.images.companions import Companions, is_layer, is_mask, is_photo
 from tfrebuild.core.steps.images.coordinates import LEAVE, Mover
 from tfrebuild.core.steps.images.editing import Frame, Original, Picture

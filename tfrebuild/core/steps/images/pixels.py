@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrebuild.core.config.images import ImageEdit
-from tfrebuild.core.formats.image_files import Refused
+from tfrebuild.core.formats.media.image_files import Refused
 
 _BITS, _SAMPLES, _SAMPLE_FORMAT = 258, 277, 339  # TIFF's tags
 _OWN_CODE = "edit such images in a `map` function"

@@ -11,17 +11,17 @@ from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Count, Function
 from tfrebuild.core.config.mentions import mentioned
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.passes.counted_results import one_counted_type
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
+from tfrebuild.core.engine.passes.lineage import Lineage
+from tfrebuild.core.engine.passes.step import Conclusion, RecordStep, Setup
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError, DataError, listed
-from tfrebuild.core.functions.models import Handed, batch_size_of, is_handler, is_model
-from tfrebuild.core.passes.counted_results import one_counted_type
-from tfrebuild.core.passes.feature_types import FeatureType, Types
-from tfrebuild.core.passes.lineage import Lineage
-from tfrebuild.core.passes.step import Conclusion, RecordStep, Setup
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.schema.carrying import carrier_of
-from tfrebuild.core.schema.column_types import ColumnType
-from tfrebuild.core.schema.fields import Whole
+from tfrebuild.core.expressions.python.models import Handed, batch_size_of, is_handler, is_model
+from tfrebuild.core.records.carrying import carrier_of
+from tfrebuild.core.records.column_types import ColumnType
+from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.steps.map.by_batch import map_batches
 from tfrebuild.core.steps.map.by_record import map_records
 from tfrebuild.core.steps.map.call import MapCall

@@ -6,21 +6,21 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration
-from tfrebuild.core.edits.columns import all_columns, decoded, encoded, spliced
-from tfrebuild.core.edits.nested_results import outline_of_type
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.columns import all_columns, decoded, encoded, spliced
+from tfrebuild.core.engine.edits.nested_results import outline_of_type
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import RowError, rows_of
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.schema.carrying import carrier_of
-from tfrebuild.core.schema.column_types import column_types
-from tfrebuild.core.schema.columns import Column, Decoder
-from tfrebuild.core.schema.fields import Whole
-from tfrebuild.core.schema.from_arrow import Conversion, encode
-from tfrebuild.core.schema.leaves import is_string
-from tfrebuild.core.schema.restoring import restored, with_values
-from tfrebuild.core.schema.stats import FeatureId
-from tfrebuild.core.schema.whole_values import holds_objects, is_nested, whole_column
+from tfrebuild.core.records.carrying import carrier_of
+from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.columns import Column, Decoder
+from tfrebuild.core.records.fields import Whole
+from tfrebuild.core.records.from_arrow import Conversion, encode
+from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.records.restoring import restored, with_values
+from tfrebuild.core.records.stats import FeatureId
+from tfrebuild.core.records.whole_values import holds_objects, is_nested, whole_column
 from tfrebuild.core.steps.map.call import MapCall
 from tfrebuild.core.steps.map.sources import note_sources, sources_if_moved, sources_of
 from tfrebuild.native import arrays

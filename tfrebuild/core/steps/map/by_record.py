@@ -9,20 +9,20 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration
-from tfrebuild.core.edits.columns import decoded, encoded
-from tfrebuild.core.edits.results import ResultType, decimal_types, gives_lists, gives_text, is_nested
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.columns import decoded, encoded
+from tfrebuild.core.engine.edits.results import ResultType, decimal_types, gives_lists, gives_text, is_nested
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.passes.counted_results import counted_results
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import RowError, rows_of
+from tfrebuild.core.expressions.python.watching import watching
+from tfrebuild.core.expressions.rules.rule import own_copy
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.functions.watching import watching
-from tfrebuild.core.passes.counted_results import counted_results
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import own_copy
-from tfrebuild.core.schema.carrying import packed
-from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.fields import Carried, Fields, Whole
-from tfrebuild.core.schema.plain import PlainDecoder
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.records.carrying import packed
+from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.fields import Carried, Fields, Whole
+from tfrebuild.core.records.plain import PlainDecoder
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.map.call import MapCall
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import Array

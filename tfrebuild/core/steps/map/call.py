@@ -7,14 +7,14 @@ from typing import Any
 import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration
-from tfrebuild.core.edits.columns import decoded
+from tfrebuild.core.engine.edits.columns import decoded
+from tfrebuild.core.engine.passes.nested_results import NestedResults
 from tfrebuild.core.errors import RowError
+from tfrebuild.core.expressions.python.loading import UserFunction, user_traceback
+from tfrebuild.core.expressions.python.models import loaded_once
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.functions.loading import UserFunction, user_traceback
-from tfrebuild.core.functions.models import loaded_once
-from tfrebuild.core.passes.nested_results import NestedResults
-from tfrebuild.core.schema.carrying import carrier_of
-from tfrebuild.core.schema.fields import Carried, Fields
+from tfrebuild.core.records.carrying import carrier_of
+from tfrebuild.core.records.fields import Carried, Fields
 
 
 @dataclass(frozen=True)

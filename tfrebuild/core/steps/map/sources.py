@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.ledger.trail import HOLDER, MEMBER, UNTRACED, UNUSED
-from tfrebuild.core.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.ledger.trail import HOLDER, MEMBER, UNTRACED, UNUSED
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 

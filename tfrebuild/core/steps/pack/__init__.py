@@ -1,6 +1,6 @@
 """`pack`: puts each split's lists together into records of a given length."""
 
-from tfrebuild.core.passes.step import Position, Step
+from tfrebuild.core.engine.passes.step import Position, Step
 from tfrebuild.core.steps.pack.cut import PackCut
 from tfrebuild.core.steps.pack.lists import PackLists
 from tfrebuild.core.steps.pack.spec import PackSpec

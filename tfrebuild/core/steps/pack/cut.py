@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.edits.columns import encoded
+from tfrebuild.core.engine.edits.columns import encoded
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.fold import Folded, Placed
+from tfrebuild.core.engine.passes.step import Round
+from tfrebuild.core.engine.selection.counts import KeyCounts, compacted
+from tfrebuild.core.engine.selection.offsets import Offsets, lined_up, rows_in_line
+from tfrebuild.core.engine.selection.ranking import Notes, Ranking, RankRequest, RankResult
+from tfrebuild.core.engine.selection.relatives import count_parted
+from tfrebuild.core.engine.selection.seeds import key_seeds
 from tfrebuild.core.errors import DataError, counted
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.fold import Folded, Placed
-from tfrebuild.core.passes.step import Round
-from tfrebuild.core.selection.counts import KeyCounts, compacted
-from tfrebuild.core.selection.offsets import Offsets, lined_up, rows_in_line
-from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
-from tfrebuild.core.selection.relatives import count_parted
-from tfrebuild.core.selection.seeds import key_seeds
 from tfrebuild.core.steps.pack.lists import PackLists
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array

@@ -6,17 +6,17 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core import warnings
-from tfrebuild.core.edits.columns import column_of, decoded, values_of
+from tfrebuild.core.engine.edits.columns import column_of, decoded, values_of
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.fold import Fold, stored_constant
+from tfrebuild.core.engine.passes.step import Conclusion
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError, DataError, listed
 from tfrebuild.core.expressions.values import Lists
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.fold import Fold, stored_constant
-from tfrebuild.core.passes.step import Conclusion
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.schema.columns import Column
-from tfrebuild.core.schema.stats import FeatureId
+from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.pack.spec import PackSpec
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.edits.columns import column_of, encoded
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.columns import column_of, encoded
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
+from tfrebuild.core.engine.passes.fold import Folded, Placed
+from tfrebuild.core.engine.passes.lineage import Lineage
+from tfrebuild.core.engine.passes.step import Round
+from tfrebuild.core.engine.selection.counts import KeyCounts
+from tfrebuild.core.engine.selection.ranking import Notes, Ranking, RankRequest, RankResult
+from tfrebuild.core.engine.selection.relatives import count_parted
+from tfrebuild.core.engine.selection.seeds import step_seed
 from tfrebuild.core.errors import ConfigError, DataError
+from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.feature_types import FeatureType, Types
-from tfrebuild.core.passes.fold import Folded, Placed
-from tfrebuild.core.passes.lineage import Lineage
-from tfrebuild.core.passes.step import Round
-from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.schema.stats import FeatureId
-from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
-from tfrebuild.core.selection.relatives import count_parted
-from tfrebuild.core.selection.seeds import step_seed
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.pack.lists import PackLists
 from tfrebuild.core.steps.pack.patterns import count_packs, patterns, rounded_up
 from tfrebuild.native import _native, arrays

@@ -9,27 +9,27 @@ import numpy as np
 from tfrebuild.core import limits, warnings
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.tables import Table
-from tfrebuild.core.edits.columns import column_of
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.columns import column_of
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.ledger.changes import with_features
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.key_columns import for_key, records_per_key
+from tfrebuild.core.engine.passes.lineage import Lineage, names_read
+from tfrebuild.core.engine.passes.step import Conclusion, Round, Select, Setup
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.selection.key_tally import start_tally, without_tally
+from tfrebuild.core.engine.selection.measures import measures_of
+from tfrebuild.core.engine.tables.keyed import KeyedTable
+from tfrebuild.core.engine.tables.lookup import Lookup
+from tfrebuild.core.engine.tables.weights import read_weights
 from tfrebuild.core.errors import ConfigError, DataError, counted, listed, require_known_splits
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.ledger.changes import with_features
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.key_columns import for_key, records_per_key
-from tfrebuild.core.passes.lineage import Lineage, names_read
-from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import FunctionRule, Keys, Rule, combined_key, takes_whole_records
-from tfrebuild.core.schema.stats import FeatureId
-from tfrebuild.core.selection.key_tally import start_tally, without_tally
-from tfrebuild.core.selection.measures import measures_of
+from tfrebuild.core.expressions.rules.rule import FunctionRule, Keys, Rule, combined_key, takes_whole_records
+from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.resample.measure import Remainders
 from tfrebuild.core.steps.resample.rounds import Balanced, RarestLabel, Resampling, weigh
 from tfrebuild.core.steps.resample.spec import Balance, ResampleSpec, Values
-from tfrebuild.core.tables.keyed import KeyedTable
-from tfrebuild.core.tables.lookup import Lookup
-from tfrebuild.core.tables.weights import read_weights
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.measures import measures_of
-from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.selection.counts import KeyCounts
+from tfrebuild.core.engine.selection.measures import measures_of
+from tfrebuild.core.engine.selection.ranking import Notes, Ranking, RankRequest, RankResult
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 

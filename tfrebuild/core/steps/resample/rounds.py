@@ -6,19 +6,19 @@ import numpy as np
 
 from tfrebuild.core import limits, warnings
 from tfrebuild.core.config.tables import Table
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.selection.counts import KeyCounts, compacted, counted_by_split
+from tfrebuild.core.engine.selection.measures import UNIT, measures_of
+from tfrebuild.core.engine.selection.ranking import Notes, Ranking, RankRequest, RankResult
+from tfrebuild.core.engine.selection.seeds import key_seeds, record_draws
+from tfrebuild.core.engine.tables.keyed import KeyedTable
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.selection.counts import KeyCounts, compacted, counted_by_split
-from tfrebuild.core.selection.measures import UNIT, measures_of
-from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
-from tfrebuild.core.selection.seeds import key_seeds, record_draws
 from tfrebuild.core.steps.resample.balance import targets
 from tfrebuild.core.steps.resample.measure import with_remainders
 from tfrebuild.core.steps.resample.spec import ResampleSpec, Values
-from tfrebuild.core.tables.keyed import KeyedTable
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 

@@ -9,19 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core import limits, warnings
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.fold import Fold
+from tfrebuild.core.engine.passes.key_columns import records_per_key
+from tfrebuild.core.engine.passes.step import Conclusion, Round, Select, Setup, Step
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.selection.key_tally import without_tally
+from tfrebuild.core.engine.selection.offsets import Offsets
 from tfrebuild.core.errors import ConfigError, DataError, RowError, listed
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.expressions.rules.rule import combined_key, identifying_key
+from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.fold import Fold
-from tfrebuild.core.passes.key_columns import records_per_key
-from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup, Step
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.rule import combined_key, identifying_key
-from tfrebuild.core.rules.view import View
-from tfrebuild.core.selection.key_tally import without_tally
-from tfrebuild.core.selection.offsets import Offsets
 from tfrebuild.core.steps.split.dividing import parts_of
 from tfrebuild.core.steps.split.leaks import CountParted, CountSharedKeys, FindCopies, GroupRelatives, MarkCopies
 from tfrebuild.core.steps.split.rounds import (

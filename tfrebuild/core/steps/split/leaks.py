@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from tfrebuild.core.engine.ledger.ledger import CountOf, Ledger
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.key_columns import RecordDigests
+from tfrebuild.core.engine.passes.step import Round, Select, Setup
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.selection.counts import KeyCounts, compacted, counted_digests
+from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.engine.selection.relatives import originals, varies
+from tfrebuild.core.engine.selection.seeds import step_seed
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.ledger.ledger import CountOf, Ledger
-from tfrebuild.core.passes.feature_types import Types
-from tfrebuild.core.passes.key_columns import RecordDigests
-from tfrebuild.core.passes.step import Round, Select, Setup
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.selection.counts import KeyCounts, compacted, counted_digests
-from tfrebuild.core.selection.ranking import Ranking, RankRequest, RankResult
-from tfrebuild.core.selection.relatives import originals, varies
-from tfrebuild.core.selection.seeds import step_seed
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 

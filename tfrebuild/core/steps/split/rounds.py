@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfrebuild.core import limits, warnings
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.selection.counts import KeyCounts, compacted
+from tfrebuild.core.engine.selection.key_tally import start_tally
+from tfrebuild.core.engine.selection.measures import measures_of
+from tfrebuild.core.engine.selection.offsets import lined_up, rows_in_line
+from tfrebuild.core.engine.selection.ranking import Notes, Ranking, RankRequest, RankResult
+from tfrebuild.core.engine.selection.seeds import key_seeds, step_seed
 from tfrebuild.core.errors import ConfigError, DataError, counted, listed, too_many_splits
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.selection.counts import KeyCounts, compacted
-from tfrebuild.core.selection.key_tally import start_tally
-from tfrebuild.core.selection.measures import measures_of
-from tfrebuild.core.selection.offsets import lined_up, rows_in_line
-from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
-from tfrebuild.core.selection.seeds import key_seeds, step_seed
 from tfrebuild.core.steps.split.dividing import divide, parts_of
 from tfrebuild.core.steps.split.spec import SplitSpec
 from tfrebuild.native import _native, arrays

@@ -10,24 +10,24 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Count, Name, Path, Section, check, not_a_switch
-from tfrebuild.core.edits.columns import column_of, take_records, value_offsets
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.columns import column_of, take_records, value_offsets
+from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.ledger.changes import with_features
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
+from tfrebuild.core.engine.passes.fitted import Learning, facts_of_file
+from tfrebuild.core.engine.passes.lineage import Lineage
+from tfrebuild.core.engine.passes.step import Conclusion, Round, Select, Setup
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.selection.counts import KeyCounts
+from tfrebuild.core.engine.selection.ranking import Notes, Ranking, RankRequest, RankResult
 from tfrebuild.core.errors import ConfigError, DataError, require_known_splits
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.functions.side_files import file_digest
+from tfrebuild.core.expressions.python.side_files import file_digest
+from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.inputs.manifest import VOCABULARIES
-from tfrebuild.core.ledger.changes import with_features
-from tfrebuild.core.ledger.ledger import Ledger
-from tfrebuild.core.ledger.stats import ScanStats
-from tfrebuild.core.passes.feature_types import FeatureType, Types
-from tfrebuild.core.passes.fitted import Learning, facts_of_file
-from tfrebuild.core.passes.lineage import Lineage
-from tfrebuild.core.passes.step import Conclusion, Round, Select, Setup
-from tfrebuild.core.passes.working_batch import WorkingBatch
-from tfrebuild.core.rules.probe import Shape
-from tfrebuild.core.schema.stats import LIST_PREFIX, FeatureId
-from tfrebuild.core.selection.counts import KeyCounts
-from tfrebuild.core.selection.ranking import Notes, Ranking, RankRequest, RankResult
+from tfrebuild.core.records.stats import LIST_PREFIX, FeatureId
 from tfrebuild.core.steps.vocabulary.file import UNKNOWN, VocabularyFile, file_of
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array

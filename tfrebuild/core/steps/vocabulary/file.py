@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.edits.stats import EditStats
+from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.functions.side_files import table_bytes
-from tfrebuild.core.rules.near_misses import loosened, near_miss
+from tfrebuild.core.expressions.python.side_files import table_bytes
+from tfrebuild.core.expressions.rules.near_misses import loosened, near_miss
 from tfrebuild.core.text import start_of_text, without_mark
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow

@@ -1,0 +1,67 @@
+"""What a local run keeps on the disk between its passes, and how often it inflates."""
+
+import gzip
+import os
+from pathlib import Path
+
+import pytest
+from judges import data_files, example, write
+
+import tfrebuild
+from tfrebuild.core.formats import streams
+from tfrebuild.core.formats.tfrecord import frames as tfrecord
+from tfrebuild.core.outputs import writing
+from tfrebuild.pipelines.runners import execute
+
+RECORDS = [example(id=number, pad=os.urandom(200)) for number in range(3000)]
+CONFIG = {"input": "in", "resample": {"weight": "10 if id % 4 == 0 else 0"}, "output": {"path": "out", "shards": 3}}
+
+
+@pytest.fixture
+def spilled(monkeypatch):
+    """The spill's size as each shard is begun."""
+    sizes, original = [], writing.Writer.write
+
+    def watched(self, *arguments):
+        sizes.append(sum(path.stat().st_size for path in Path(self.destination.staging, "spill").iterdir()))
+        return original(self, *arguments)
+
+    monkeypatch.setattr(writing.Writer, "write", watched)
+    return sizes
+
+
+def test_chosen_records_are_spilled_once_or_freed_as_they_are_written(tune, monkeypatch, spilled):
+    write("in/a.tfrecord", RECORDS)
+    monkeypatch.setattr(tfrecord, "BATCH_BYTES", 8000)  # so that a ledger fills several windows
+    tfrebuild.rebuild(CONFIG, workers=1)
+    expected, places = data_files("out"), spilled[0]
+    written = sum(map(len, expected.values()))
+    spilled.clear()
+    tune(in_place=False, bucket_bytes=50_000)
+    tfrebuild.rebuild(CONFIG, workers=1, overwrite=True)
+    assert data_files("out") == expected
+    assert spilled[0] < places + 1.01 * written / 10
+    spilled.clear()
+    tune(in_place=False, bucket_bytes=50_000, cache_bytes=0)
+    tfrebuild.rebuild(CONFIG, workers=1, overwrite=True)
+    assert data_files("out") == expected
+    assert spilled[0] - spilled[2] > written / 2
+
+
+@pytest.mark.parametrize("room", [True, False])
+def test_a_compressed_file_is_inflated_once_if_there_is_room(tune, monkeypatch, room):
+    write("plain/a.tfrecord", RECORDS * 8)
+    Path("in").mkdir()
+    Path("in/a.tfrecord.gz").write_bytes(gzip.compress(plain := Path("plain/a.tfrecord").read_bytes(), 1))
+    tfrebuild.rebuild(CONFIG | {"input": "plain", "resample": None})
+    expected, inflated, read = data_files("out"), [], streams._Inflated._read
+    monkeypatch.setattr(streams._Inflated, "_read", lambda *given: inflated.append(read(*given)) or inflated[-1])
+    monkeypatch.setattr(tfrecord, "BATCH_BYTES", 100_000)
+    if not room:
+        inflater = execute.Inflater
+        monkeypatch.setattr(execute, "Inflater", lambda storage, folder, _: inflater(storage, folder, 2**62))
+    tune(unit_bytes=500_000)
+    manifest = tfrebuild.rebuild(CONFIG | {"resample": None}, overwrite=True)
+    assert data_files("out") == expected
+    assert sum(inflated) // len(plain) == (1 if room else 2)  # the rest is the look at the first records
+    assert "inflated" not in str(manifest)

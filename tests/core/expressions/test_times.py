@@ -1,0 +1,94 @@
+"""Times that are given as text: how they are read, compared and put in order."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from jobs import derived, run, values
+
+from tfrebuild import DataError
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "value"), [("int", "7", 7), ("float", "1.5", 1.5), ("timestamp", "1970-01-02", 86400)]
+)
+def test_text_that_cannot_be_read(function, good, value):
+    texts = [good, " ", None, "03/14/2031"]
+    with pytest.raises(DataError, match=rf"line 4: derive.y: {function}\(\) cannot read '03/14/2031'"):
+        derived(texts, f"{function}(x)")
+    assert derived(texts, f"{function}(x, default=None)") == [value, None, None, None]
+    assert derived(texts, f"{function}(x, default=-1)") == [value, -1, -1, -1]
+    assert derived(texts, f'0 if "/" in x else {function}(x)') == [value, None, None, 0]
+    rows = [{"x": text} for text in (good, "n/a")]
+    assert len(run(rows, {"filter": f'x != "n/a" and {function}(x) > 0'})["train"]) == 1
+    assert len(run(rows, {"filter": 'x != "n/a"'}, {"derive": {"y": f"{function}(x)"}})["train"]) == 1
+
+
+@pytest.mark.parametrize(
+    "form", ["%m/%d/%Y", "%d.%m.%y %H:%M", "%a, %d %b %Y %H:%M:%S %z", "%B %d, %Y %I:%M %p", "%Y%m%d%H%M%S.%f"]
+)
+def test_a_format_reads_what_python_reads(form):
+    rng = random.Random(0)
+    texts = [
+        (datetime(1980, 1, 1, tzinfo=UTC) + timedelta(seconds=rng.randrange(2**31))).strftime(form) for _ in range(300)
+    ]
+    expected = [int(datetime.strptime(text, form).replace(tzinfo=UTC).timestamp()) for text in texts]
+    assert derived(texts, f'timestamp(x, "{form}")') == expected
+
+
+def test_a_day_that_does_not_exist_is_not_read():
+    with pytest.raises(DataError, match="cannot read '2/31/2031'"):
+        derived(["2/31/2031"], 'timestamp(x, "%m/%d/%Y")')
+
+
+ORDERING = [
+    {"group": {"by": "user", "order": "at"}},
+    {"dedupe": {"key": "user", "keep": {"max": "at"}}},
+    {"aggregate": {"features": {"r": "rank(at)"}}},
+    {"aggregate": {"features": {"last": "max(at)"}}},
+    {"filter": 'at >= "2031-03-10"'},
+]
+
+
+@pytest.mark.parametrize("step", ORDERING)
+@pytest.mark.parametrize("text", ["9/28/2031 9:00", "28.09.2031", "Sep 28, 2031", "2031-9-28", "2031-09-28 9:00"])
+def test_dates_are_not_sorted_as_text(step, text):
+    with pytest.raises(DataError, match=f"written like '{text}'"):
+        run([{"user": 1, "at": text}] * 2, step)
+
+
+def test_iso_times_sort_by_their_instants():
+    times = ["2031-10-26T02:30:00+02:00", "2031-10-26T02:10:00+01:00", "2031-10-26 01:20:00.5Z"]
+    rows = [{"user": 1, "at": text} for text in reversed(times)]
+    group, dedupe, rank, last = (run(rows, step)["train"] for step in ORDERING[:4])
+    assert (group[0]["at"], dedupe[0]["at"], values(rank, "r"), last[0]["last"]) == (
+        times,
+        times[2],
+        [2, 1, 0],
+        times[2],
+    )
+
+
+@pytest.mark.parametrize("step", [{"group": {"by": "user", "order": "at", "fill": {"at": 0}}}, ORDERING[1]])
+def test_an_order_needs_a_value_where_it_decides_something(step):
+    rows = [{"user": 1, "at": 5}, {"user": 2}, {"user": 1}]
+    assert len(run(rows[:2], step)["train"]) == 2
+    with pytest.raises(DataError, match=r"line 3: .* has no value in this record"):
+        run(rows, step)
+
+
+def test_times_as_text_are_compared_by_their_instants():
+    texts = ["2031-01-01 09:00", "2031-01-01T09:00:00+02:00", "2031-01-01T07:59:59.5Z"]
+    assert derived(texts, 'int(x > "2031-01-01T08:00:00")') == [1, 0, 0]
+    with pytest.raises(DataError, match="'never'"):
+        derived([*texts, "never"], 'x > "2031-01-01"')
+
+
+def test_numbers_are_not_sorted_as_text():
+    with pytest.raises(DataError, match="10 comes before 9"):
+        run([{"id": 1, "v": "9"}, {"id": 1, "v": "10"}], {"dedupe": {"key": "id", "keep": {"max": "v"}}})
+
+
+def test_a_derived_time_is_still_a_time():
+    steps = [{"derive": {"t": "timestamp(x)"}}, {"filter": 't >= "2031-01-02"'}]
+    assert values(run([{"x": "2031-01-01"}, {"x": "2031-01-03"}], *steps)["train"], "x") == ["2031-01-03"]

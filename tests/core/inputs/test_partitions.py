@@ -1,0 +1,22 @@
+"""Features that are stored in folders' names."""
+
+import pytest
+from jobs import write_rows
+from judges import column, example, write
+
+import tfrebuild
+
+
+def test_records_get_the_features_of_their_folders():
+    for day in (1, 2):
+        write(f"in/day={day}/part", [example(shop="b", sold=0)])
+    tfrebuild.rebuild({"input": "in", "dedupe": True, "output": {"path": "out", "shuffle": False}})
+    assert column("out", "day") == [1, 2]
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "parquet"])
+def test_the_folder_of_its_split_does_not_make_a_record_differ(format):
+    for split, ids in (("train", [1, 2]), ("test", [1])):
+        write_rows(f"in/split={split}/part.jsonl", [{"id": n} for n in ids])
+    manifest = tfrebuild.rebuild({"input": "in", "dedupe": True, "output": {"path": "out", "format": format}})
+    assert manifest["dropped"]["duplicate"] == 1

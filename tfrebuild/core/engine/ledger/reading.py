@@ -1,0 +1,120 @@
+"""Reads a ledger's records again, from the input or from parts, and checks that they are what the ledger saw."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from tfrebuild.core.engine.edits.columns import overlaid, spliced
+from tfrebuild.core.engine.ledger.ledger import PART_COLUMNS, Ledger
+from tfrebuild.core.errors import DamageError
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile, Range, changed
+from tfrebuild.core.formats.format import Rows
+from tfrebuild.core.inputs.source import ReadOptions
+from tfrebuild.core.records.from_arrow import Conversion
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array, Arrow
+from tfrebuild.storage.local import Storage
+
+_BATCH_BYTES = 8 << 20
+
+
+def stored_batches(ledger: Ledger, rows: Array, reuse: bool = False) -> Iterator[tuple[Batch, slice, Array]]:
+    """The batches that hold these ascending rows, each with its share of `rows` and their rows in the batch.
+
+    With `reuse`, a batch is valid only until the next is asked for.
+    """
+    if not len(rows):
+        return
+    if ledger.parts:
+        yield from _in_parts(ledger.read_options.storage, ledger.parts, [ledger[n][rows] for n in PART_COLUMNS], reuse)
+    elif ledger.frames:
+        offsets = ledger["offset"]
+        yield Batch(ledger.frames.get(), offsets, ledger["size"], ledger["crc"], offsets), slice(0, len(rows)), rows
+    else:
+        places = [ledger[name][rows] for name in ("file", "offset", "size", "crc")]
+        spans = {span.file: span for span in ledger.unit.ranges}
+        for number, at in arrays.runs(places[0]):
+            ledger.unit.files[number].require_unchanged(ledger.read_options.storage)
+            yield from _in_file(ledger.read_options, ledger.unit.files[number], spans[number], places, at, reuse)
+
+
+def _in_parts(
+    storage: Storage, parts: Sequence[InputFile], places: list[Array], reuse: bool
+) -> Iterator[tuple[Batch, slice, Array]]:
+    for number, at in arrays.runs(places[0]):
+        yield from _in_file(ReadOptions(storage, Conversion()), parts[number], Range(number), places, at, reuse)
+
+
+def _in_file(
+    options: ReadOptions, file: InputFile, span: Range, places: list[Array], share: slice, reuse: bool
+) -> Iterator[tuple[Batch, slice, Array]]:
+    (_, offsets, sizes, crcs), done, end = places, share.start, share.stop
+    if file.to_read.is_plain:  # then an offset is where a frame starts, and nothing before it need be read
+        span = Range(span.file, int(offsets[done]), int(offsets[end - 1]) + 1)
+    elif file.contents:
+        span = Range(span.file, *file.contents.holding(int(offsets[done]), int(offsets[end - 1])))
+    with suppress(DamageError):
+        for batch in options.batches(file, span, reuse):
+            at = slice(done, done + int(np.searchsorted(offsets[done:end], batch.offsets[-1], "right")))
+            own = np.searchsorted(batch.offsets, offsets[at])
+            if not (np.array_equal(batch.crcs[own], crcs[at]) and np.array_equal(batch.sizes[own], sizes[at])):
+                break
+            if len(own):
+                yield batch, at, own
+            if (done := at.stop) == end:
+                return
+    raise changed(file.path)
+
+
+def stored_rows(ledger: Ledger, rows: Array, stored: Rows) -> Iterator[tuple[Arrow, slice, Array]]:
+    """Like `stored_batches`, where rows move as Arrow."""
+    numbers, storage = ledger["offset"][rows], ledger.read_options.storage
+    spans = {span.file: span for span in ledger.unit.ranges}
+    for number, share in arrays.runs(ledger["file"][rows]):
+        file, own, done = ledger.unit.files[number], numbers[share], share.start
+        file.require_unchanged(storage)
+        for offsets, array in stored.read(storage, file, spans[number], own):
+            at = slice(done, done := share.start + int(np.searchsorted(own, offsets[-1], "right")))
+            if at.stop > at.start:
+                yield array, at, np.searchsorted(offsets, numbers[at])
+            if done == share.stop:
+                break
+        if done != share.stop:
+            raise changed(file.path)
+
+
+class ComputedFeatures:
+    """The features that steps gave to these rows: from the ledger, from parts, or from both."""
+
+    def __init__(self, ledger: Ledger, rows: Array) -> None:
+        self._ledger = ledger
+        self._small = Batch.of_binary(ledger["computed"]).select(rows) if "computed" in ledger else None
+        self._places = [ledger[f"computed_{name}"][rows] for name in PART_COLUMNS] if ledger.computed_parts else []
+        self.sizes: Array = np.zeros(len(rows), np.int64)
+        for sizes in ([] if self._small is None else [self._small.sizes]) + self._places[2:3]:
+            self.sizes += sizes
+
+    def batch(self, at: slice) -> Batch | None:
+        ledger, small = self._ledger, None if self._small is None else self._small.select(at)
+        if not self._places:
+            return small
+        read = _in_parts(ledger.read_options.storage, ledger.computed_parts, [each[at] for each in self._places], False)
+        bulky = Batch.joined([batch.select(own) for batch, _, own in read])
+        return bulky if small is None else overlaid(bulky, ledger.recomputed, small)
+
+
+def current_batches(ledger: Ledger, rows: Array, only_computed: bool = False) -> Iterator[tuple[Batch, slice]]:
+    """These records as the steps so far left them, each batch with its share of `rows`."""
+    computed = ComputedFeatures(ledger, rows)
+    if only_computed:
+        for at in arrays.slices(computed.sizes, _BATCH_BYTES):
+            features = computed.batch(at)
+            assert features is not None
+            yield features, at
+        return
+    for batch, share, own in stored_batches(ledger, rows):
+        for at in arrays.slices(computed.sizes[share] + batch.sizes[own], _BATCH_BYTES):
+            stored, at = batch.select(own[at]), slice(share.start + at.start, share.start + at.stop)
+            yield spliced(stored, ledger.replaced, computed.batch(at)) if ledger.replaced else stored, at

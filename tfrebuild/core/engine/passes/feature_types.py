@@ -1,0 +1,512 @@
+"""What is known of the features at one point in the list of steps.
+
+A step reads its types from here when it is bound, and says here what it does to them. So a feature's type travels with
+it, and is not guessed again from the values that happen to be left.
+"""
+
+import ast
+import copy
+import math
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from tfrebuild.core.config.base import Function
+from tfrebuild.core.config.model import RAW_DTYPES, Columns, Config, Declaration, Described, StoredList
+from tfrebuild.core.errors import ConfigError, DataError, nearest
+from tfrebuild.core.expressions.functions import reduced_features
+from tfrebuild.core.expressions.paths import leaves_of
+from tfrebuild.core.expressions.python.loading import UserFunction
+from tfrebuild.core.expressions.rules.nested_fields import fields_inside, shape_of_field
+from tfrebuild.core.expressions.rules.probe import Probe, Shape, shape_of
+from tfrebuild.core.expressions.rules.rule import ExpressionRule, FunctionRule, Rule, takes_whole_records
+from tfrebuild.core.expressions.rules.view import View
+from tfrebuild.core.expressions.syntax import ORIGINS, Expression, parse
+from tfrebuild.core.expressions.time_units import with_time_units
+from tfrebuild.core.expressions.values import Lists, Nested
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.records.carrying import carrier_of
+from tfrebuild.core.records.class_names import Names
+from tfrebuild.core.records.column_types import ColumnType
+from tfrebuild.core.records.fields import Carried, Field, Fields, Whole
+from tfrebuild.core.records.json_values import json_labels
+from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.records.plain import is_counted
+from tfrebuild.core.records.resolve import resolve, with_inherited
+from tfrebuild.core.records.stats import LIST_PREFIX, FeatureId, Schema
+from tfrebuild.storage.local import Storage
+
+RECORD_NUMBER = "_record"
+BULKY_BYTES = 128  # for each record; more than this of text or lists does not go into the ledger
+_PATH = re.compile(r"[^\W\d]\w*(/[^\W\d]\w*)+")
+_SCALAR_KINDS = {
+    "bool": "int64",
+    "int": "int64",
+    "float32": "float",
+    "float64": "float",
+    "text": "bytes",
+    "bytes": "bytes",
+}
+
+
+@dataclass(frozen=True)
+class FeatureType:
+    """What the records alone do not say of a feature. The default is that of new values."""
+
+    declaration: Declaration | None = None
+    names: Names = ()  # of its classes
+    value_type: Any = None  # the Arrow type of its values, such as int8
+    unit: str | None = None  # that its times are counted in
+    hub: Any = None  # Hugging Face's description of a value, such as a sound's sampling rate
+    carried: Carried = None
+    origin: str | None = None  # the input's feature that it still is, though perhaps with other items
+    untouched: bool = False  # it has that feature's items too
+    is_fine: bool = False  # its values are float64 or decimals, though records that do not carry them round them
+    is_text: bool = False  # whatever characters it holds
+    cut_by: tuple[int, ...] = ()  # the ids of the steps that changed its number of items
+
+    def as_list(self, is_list: bool, inner: tuple[int | None, ...] = ()) -> "FeatureType":
+        """The same values, in lists whose items have the `inner` shape, or each by itself."""
+        content = self.declaration.content if self.declaration else None
+        if content in (*RAW_DTYPES, "tensor"):  # its shape describes each value
+            return replace(self, untouched=False)
+        form, shape = Described if inner else StoredList, (None, *inner) if is_list else inner or None
+        said = (form if shape else Declaration).model_validate({"as": content, "shape": shape})
+        return replace(self, declaration=said, untouched=False)
+
+
+def type_of_field(kind: ColumnType) -> FeatureType:
+    """Of a field of a nested value."""
+    is_fine = bool(carrier_of(kind.value))
+    found = FeatureType(value_type=kind.value, unit=kind.unit, is_fine=is_fine, is_text=is_string(kind.value))
+    return found.as_list(True) if kind.sizes else found
+
+
+class Target(NamedTuple):
+    """A feature that a step gives new values."""
+
+    label: str
+    shape: Shape
+    content: str | None  # what the config declares
+    replaces: tuple[FeatureId, ...]  # whatever the label stood for before
+
+
+@dataclass
+class Types:
+    config: Config
+    paths: list[str]
+    schema: Schema  # what was seen of the features when the pass began
+    features: dict[str, FeatureType]
+    given: dict[str, Declaration]  # by the config, as far as that still holds
+    given_names: dict[str, Names]
+    functions: dict[Any, UserFunction]  # the launcher loads them, so that a worker needs no file
+    storage: Storage
+    carries: bool  # the output holds float64, so a step should not round it
+    exact: bool = False  # `schema` is of all records, and not of the first few
+    probe: Probe | None = None  # only at the launcher
+    seen: set[str] = field(default_factory=set)  # every name that a feature has had so far
+    dropped: set[str] = field(default_factory=set)  # by a step
+    replaced: set[FeatureId] = field(default_factory=set)  # in the stored records, which are left as they are
+    stored_float64: tuple[FeatureId, ...] = ()  # the features that those records carry
+    has_unseen: bool = True  # columns of the input that hold no value at all are still there
+    stored_size: int | None = None  # of those records' features, if they are not the input's
+    sizes: dict[str, int] = field(default_factory=dict)  # guesses of the bytes that new values take in a record
+    weight_name: str | None = None  # of a weight that waits in the ledger, and that the writer appends
+    # Every feature that the input's files list, though no record may show it, and its levels of lists.
+    columns: dict[str, int] = field(default_factory=dict)
+    json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
+    # The rest is of the pass that is being bound.
+    pending: dict[str, Shape] = field(default_factory=dict)  # features that have new values
+    removed: set[FeatureId] = field(default_factory=set)
+    shapes: dict[str, Shape] = field(default_factory=dict)  # of the stored features that are read
+    reads: list[tuple[str, str]] = field(default_factory=list)  # where each of those is read, and its name
+    origins: set[str] = field(default_factory=set)  # such as `_split`
+    reads_whole_records: bool = False
+    reads_unsettled: bool = False  # a function's results, or their fields, whose type shows only after the pass
+    leaves: set[str] = field(default_factory=set)  # read only as fields of a whole nested value, so none need be there
+    splits_named: set[str] = field(default_factory=set)  # the texts that `_split` is compared with
+    reduced: list[tuple[str, str, str]] = field(default_factory=list)  # where, a function such as `sum`, and a feature
+
+    def copy(self) -> "Types":
+        containers: dict[str, Any] = {
+            name: copy.copy(own) for name, own in vars(self).items() if isinstance(own, dict | set | list)
+        }
+        containers["functions"] = self.functions
+        return replace(self, **containers)
+
+    def of(self, label: str) -> FeatureType:
+        root = self.root_of(label)
+        if root and not self.features[root].untouched:
+            return type_of_field(self.fields_inside(root)[label])
+        return self.features.get(label) or FeatureType(origin=label, untouched=True)
+
+    def is_whole(self, label: str) -> bool:
+        return label in self.features and isinstance(self.features[label].carried, Whole)
+
+    def fields_inside(self, label: str) -> dict[str, ColumnType]:
+        """Of a nested value that records hold whole."""
+        return fields_inside(label, self.shape(label))
+
+    def root_of(self, label: str) -> str | None:
+        """The whole value of which this is a field, unless it is a feature of its own."""
+        for slash in re.finditer("/", label):
+            root = label[: slash.start()]
+            if self.is_whole(root) and label not in self.pending and not self.schema.find(label):
+                return root if label in self.fields_inside(root) else None
+        return None
+
+    def _with_fields(self, labels: Iterable[str]) -> set[str]:
+        """Expressions know a whole value by its fields, as they know one that was opened."""
+        whole = [label for label in self.features if self.is_whole(label)]
+        others = {label for label in labels if label not in whole and not self._was_inside(label, whole)}
+        return others.union(*map(self.fields_inside, whole))
+
+    def _was_inside(self, label: str, whole: list[str]) -> bool:
+        return any(label.startswith(f"{root}/") for root in whole) and label not in self.labels()
+
+    def _require_own_feature(self, label: str) -> None:
+        if root := self.root_of(label):
+            raise ConfigError(
+                f"{label!r} is a field of {root!r}, which a function gave as a whole.\n"
+                f"Name {root!r}, or change the field in that function."
+            )
+
+    def copy_of(self, label: str) -> FeatureType:
+        """The type of a feature that gets this one's values."""
+        own, said = self.of(label), self.declaration(label)
+        carried = own.carried or (
+            carrier_of(own.value_type or pa.null()) if self.carries and not said.content else None
+        )
+        declared = replace(own, value_type=None) if said.content or said.unit else own
+        return replace(declared, declaration=said, names=self.class_names().get(label, ()), carried=carried)
+
+    def labels(self) -> list[str]:
+        kept = (self.schema.label(each) for each in sorted(self.schema.features) if each not in self.removed)
+        return list(dict.fromkeys([*kept, *self.pending]))
+
+    def current_names(self) -> set[str]:
+        """With the input's columns that the records seen so far lack, or that no step has read."""
+        unseen = self.columns.keys() - self.dropped if self.has_unseen else ()
+        return {*self.labels(), *unseen}
+
+    def guesses_fields(self) -> bool:
+        """Whether a nested value is read whole that may have other fields, or kinds, than the first records show."""
+        return any(name not in self.columns or self.shape(name).kind is None for name in self.leaves)
+
+    def declaration(self, label: str) -> Declaration:
+        inherited = self.of(label).declaration
+        given = {label: self.given[label]} if label in self.given else {}
+        return with_inherited(given, {label: inherited} if inherited else {}).get(label, Declaration())
+
+    def inherited(self) -> dict[str, Declaration]:
+        return {label: own.declaration for label, own in self.features.items() if own.declaration}
+
+    def texts(self) -> set[str]:
+        return {label for label, own in self.features.items() if own.is_text}
+
+    def new_floats(self, label: str, sources: Iterable[str]) -> FeatureType:
+        """They are float64, unless the floats that they come from are all float32."""
+        said = self.given.get(label, Declaration()).content
+        floats = [self.of(name) for name in sources if self.shape(name).kind == "float"]
+        is_fine = any(each.carried or each.is_fine for each in floats)
+        # On their way to Examples they are carried only if they come from float64, since that takes longer.
+        if said == "float64" or (not said and (is_fine or (self.carries and not floats))):
+            return FeatureType(value_type=pa.float64(), carried="float64")
+        return FeatureType()
+
+    def class_names(self) -> dict[str, Names]:
+        return {label: own.names for label, own in self.features.items() if own.names} | self.given_names
+
+    @property
+    def needs_ranges(self) -> bool:
+        """Whether anything depends on the range of new integers, which takes time to find."""
+        config, typed = self.config, any(own.value_type or own.names for own in self.features.values())
+        return bool(
+            typed or self.given_names or config.types.on_conflict == "widen" or not config.output or config.output.tfds
+        )
+
+    def shape(self, label: str) -> Shape:
+        if label in self.pending:
+            return self.pending[label]
+        if root := self.root_of(label):
+            shape = shape_of_field(label, self.fields_inside(root)[label], root)
+            return replace(shape, value_type=self.counted_type(label))
+        shape = shape_of(label, self.schema, {label: self.declaration(label)})
+        if self.is_whole(label):
+            return Shape(shape.candidates[:1], "bytes", shape.is_list, carried=self.of(label).carried)
+        # Where the first records would have been taken for scalars, a rule may still expect one value.
+        may_be_single = shape.may_be_single or (self.exact and not self.declaration(label).shape)
+        carried = self.of(label).carried
+        said = self.declaration(label)
+        if self.of(label).untouched and not said.content and (isinstance(said, StoredList) or not said.shape):
+            shape = replace(shape, levels=self.columns.get(label, 0))
+        shape = replace(shape, may_be_single=may_be_single, value_type=self.counted_type(label))
+        return replace(shape, kind="float" if carried else shape.kind, carried=carried)
+
+    def counted_type(self, label: str) -> Any:
+        """That of the booleans or the times that functions get for the feature's integers, or None."""
+        kind = self.of(label).value_type
+        return kind if is_counted(kind) and not self.given.get(label, Declaration()).given("content", "unit") else None
+
+    def size(self, label: str) -> int:
+        """A guess of the feature's bytes in a record, which decides only whether new values go into parts."""
+        shape, feature = self.shape(label), self.schema.find(label)
+        if shape.kind in ("int64", "float") and not shape.is_list and not shape.candidates[0].sequence:
+            return 0
+        if label in self.pending or feature is None:
+            return self.sizes.get(label, BULKY_BYTES + 1)
+        return self.schema.features[feature].size // self.schema.records
+
+    def item_width(self, label: str) -> int:
+        """How many values make one item of a list."""
+        return math.prod(size or 1 for size in self.item_shape(label))
+
+    def item_shape(self, label: str) -> tuple[int | None, ...]:
+        said = self.declaration(label)
+        return () if said.content in (*RAW_DTYPES, "tensor") else (said.shape or ())[1:]
+
+    def time_unit(self, rule: Rule) -> str | None:
+        """If the rule is no more than a feature that holds times."""
+        return self.unit_of(rule.bare_name) if rule.bare_name else None
+
+    def unit_of(self, label: str) -> str | None:
+        """What a feature that was a column of times is counted in."""
+        return self.declaration(label).unit or self.of(label).unit
+
+    def read(self, where: str, names: Iterable[str]) -> None:
+        names = list(names)
+        unsettled = [label for label, shape in self.pending.items() if shape.kind is None]
+        self.reads_unsettled |= any(f"{name}/".startswith(f"{label}/") for name in names for label in unsettled)
+        stored = [name for name in names if name not in self.pending]
+        for name, root in [(name, self.root_of(name)) for name in stored]:
+            if root:
+                stored.remove(name)
+                stored += [] if root in self.pending or root in stored else [root]
+                self.shapes[name] = self.shape(name)
+        if RECORD_NUMBER in stored and not self.schema.find(RECORD_NUMBER):
+            stored.remove(RECORD_NUMBER)
+            self.origins.add(RECORD_NUMBER)
+        if self.probe:
+            self.probe.look_for(stored, everywhere=self.config.types.on_conflict == "widen")
+            self.schema = self.probe.schema
+        for name in stored:
+            if name in self.dropped:
+                raise ConfigError(f"{where}: an earlier step dropped or renamed {name!r}.\nUse it before that step.")
+            self.shapes[name] = self.shape(name)
+            self.reads.append((where, name))
+
+    def matching(self, patterns: Sequence[str], where: str) -> list[str]:
+        """The features with these names or globs. Only all records can show that one matches nothing."""
+        known, found = self.labels(), dict[str, None]()
+        for pattern in patterns:
+            matched = [pattern] if pattern in known else [name for name in known if fnmatchcase(name, pattern)]
+            matched = matched or leaves_of(pattern, known)
+            if not matched and self.exact and self.schema.records:
+                raise ConfigError(f"{where}: no feature matches {pattern!r}.\n{nearest(pattern, known, 'features')}")
+            found |= dict.fromkeys(matched)
+        return list(found)
+
+    def function(self, given: Function, where: str) -> UserFunction:
+        if callable(given.python):
+            return UserFunction.find(given, where, self.storage, self.config.written)
+        if (key := (given.python, *(given.depends or ()))) not in self.functions:
+            self.functions[key] = UserFunction.find(given, where, self.storage, self.config.written)
+        return self.functions[key]
+
+    def compiled(self, given: str | Function, where: str, numeric: bool = False, also: Collection[str] = ()) -> Rule:
+        """Without reading anything. `also` are further names that there will be."""
+        known = {*self.schema.labels(), *self.pending, *self.seen, *also}
+        if isinstance(given, str):
+            # With no records to look at, a key such as `image/class` is far likelier a name than a division.
+            if not self.schema.records and not numeric and _PATH.fullmatch(given):
+                known.add(given)
+            expression = parse(given, where, self._with_fields(known), self._with_fields(self.current_names()))
+            undeclared = (name for name in expression.named if not self.given.get(name, Declaration()).content)
+            of_json = tuple(filter(self._holds_json, undeclared))
+            return ExpressionRule(with_time_units(expression, self.unit_of), of_json=of_json)
+        function, args = self.function(given, where), given.args
+        if args is None:
+            args = function.parameters()
+            if len(args) == 1 and args[0] not in (*known, *ORIGINS, RECORD_NUMBER, *self.given, *self.inherited()):
+                args = None
+        shapes = {label: self.shape(label) for label in self.labels()} if args is None else {}
+        declarations = {label: self.declaration(label) for label in (*self.inherited(), *self.given)}
+        return FunctionRule(where, function, None if args is None else tuple(args), shapes, declarations)
+
+    def using(self, rule: Rule) -> Rule:
+        self.read(rule.where, rule.names)
+        self.origins |= rule.origins
+        if isinstance(rule, ExpressionRule):
+            self.reduced += [(rule.where, *each) for each in reduced_features(rule.expression.tree)]
+            self.leaves.update(name for name in rule.expression.leaves if not self.root_of(name))
+            for name in rule.expression.named:
+                self._require_one_type(name, rule.where)
+            self.splits_named |= rule.expression.compared_with("_split")
+        self.reads_whole_records |= takes_whole_records(rule)
+        return rule
+
+    def _require_one_type(self, label: str, where: str) -> None:
+        whole = self.of(self.root_of(label) or label).carried
+        if isinstance(whole, Whole) and whole.as_written and self._holds_json(label):
+            raise DataError(
+                f"{where}: {label!r} has conflicting types, and an expression needs one.\n"
+                f"Read it in a function, or declare `schema: {{features: {{{label}: {{as: text}}}}}}`."
+            )
+
+    def _holds_json(self, label: str) -> bool:
+        root = self.root_of(label) or label
+        whole = self.of(root).carried
+        if isinstance(whole, Whole):
+            return label in json_labels(root, whole.type)
+        return self.of(label).origin in self.json_columns
+
+    def rule(self, given: str | Function, where: str, numeric: bool = False, unrounded: bool = False) -> Rule:
+        return self.using(replace(self.compiled(given, where, numeric), unrounded=unrounded))
+
+    def rules(
+        self, given: Iterable[str | Function] | None, where: str, unrounded: bool = False, composed: bool = False
+    ) -> list[Rule]:
+        return [replace(self.rule(part, where, unrounded=unrounded), composed=composed) for part in given or ()]
+
+    def empty_view(self, names: Iterable[str] | None = None) -> View:
+        """Evaluating a rule on no records shows its type, and its type errors, without a pass over the data."""
+        known = {RECORD_NUMBER: Shape((FeatureId(RECORD_NUMBER, False),), "int64")} | self.shapes | self.pending
+        shapes = known if names is None else {name: known[name] for name in names}
+        shapes |= {shape.inside: known[shape.inside] for shape in shapes.values() if shape.inside}
+        return View.decode(Batch.of_payloads([]), InputFile("", 0, 0), shapes)
+
+    def result_shape(self, rule: ExpressionRule, name: str = "") -> Shape:
+        """Of the feature that the rule's values would make."""
+        value = rule.value(self.empty_view(rule.names), "nested")
+        sequence = isinstance(value, Lists) and isinstance(value.items, Lists)
+        is_list = isinstance(value, Lists) and not (value.items if sequence else value).single
+        feature = FeatureId(name.removeprefix(LIST_PREFIX) if sequence else name, sequence)
+        return Shape((feature,), _SCALAR_KINDS.get(value.kind), is_list, value.kind == "bytes")
+
+    def key_kind(self, rule: ExpressionRule) -> str | None:
+        """As a feature would store the rule's values, or `nested`."""
+        value = rule.value(self.empty_view(rule.names), "whole")
+        return "nested" if isinstance(value, Nested) else _SCALAR_KINDS.get(value.kind)
+
+    def put(self, label: str, shape: Shape, own: FeatureType) -> Target:
+        """The feature has new values from here on."""
+        self._require_own_feature(label)
+        replaces = self.shape(label).candidates
+        self.removed.update(replaces, shape.candidates)
+        said = self.given.get(label, Declaration())
+        if said.content == "float64" and shape.kind in ("int64", "float"):  # otherwise it describes a raw buffer
+            self.given[label] = said = said.model_copy(update={"content": None})
+            own = replace(own, declaration=None, value_type=pa.float64(), carried="float64", names=(), unit=None)
+            shape = replace(shape, kind="float")
+        own = replace(own, value_type=None, hub=None, carried=None) if said.content else own
+        self.features[label] = (
+            own.as_list(True) if shape.is_list and not (own.declaration and own.declaration.shape) else own
+        )
+        said = self.declaration(label)
+        kind = "float" if said.content == "float32" and shape.kind == "int64" else shape.kind
+        as_bytes = shape.as_bytes or said.content not in (None, "text")
+        is_list = shape.is_list or bool(said.shape)
+        counted = self.counted_type(label)
+        self.pending[label] = Shape(shape.candidates, kind, is_list, as_bytes, carried=own.carried, value_type=counted)
+        self.seen.add(label)
+        self.dropped.discard(label)
+        return Target(label, self.pending[label], said.content, replaces)
+
+    def feature_rule(self, label: str, where: str) -> Rule:
+        """The rule that is just this feature, whatever its name."""
+        return self.using(ExpressionRule(Expression(where, label, ast.Name(label), (label,)), unrounded=True))
+
+    def is_always_there(self, label: str) -> bool:
+        feature = None if label in self.pending else self.schema.find(label)
+        seen = self.schema.features[feature] if feature else None
+        lacking = seen and seen.kindless + seen.empty * (not self.holds_lists(label))
+        return seen is not None and not lacking and seen.present == self.schema.records
+
+    def holds_lists(self, label: str) -> bool:
+        """Whether a record, or a step of a feature list, holds a list and not one value."""
+        said, feature = self.declaration(label), self.schema.find(label)
+        if said.shape and said.content not in (*RAW_DTYPES, "tensor"):
+            return True
+        if label in self.pending or feature is None:
+            return self.shape(label).is_list
+        return (self.schema.features[feature].length or (1, 1))[1] != 1
+
+    def reshape(self, label: str, sequence: bool, sizes: tuple[int | None, ...], step: int) -> Target:
+        """The feature keeps its values, as a feature list or not. A record or a step then has these sizes."""
+        shape, own, said = self.shape(label), self.copy_of(label), self.declaration(label)
+        if label.startswith(LIST_PREFIX) and not sequence:
+            raise ConfigError(
+                f"two features would be called {label.removeprefix(LIST_PREFIX)!r}.\nRename one in a `columns` step."
+            )
+        if said.content not in (*RAW_DTYPES, "tensor"):  # otherwise the shape describes each value, and still holds
+            form = Described if any(sizes) else StoredList if sizes else Declaration
+            own = replace(own, declaration=form.model_validate({"as": said.content, "shape": sizes or None}))
+            if label in self.given:
+                self.given[label] = self.given[label].model_copy(update={"shape": sizes or None})
+        is_alike = (shape.candidates[0].sequence, self.holds_lists(label)) == (sequence, sizes[:1] == (None,))
+        own = replace(own, unit=self.unit_of(label), origin=own.origin if is_alike else None, untouched=False)
+        own, feature = replace(own, cut_by=(*own.cut_by, step)), shape.candidates[0]._replace(sequence=sequence)
+        return self.put(label, replace(shape, candidates=(feature,), is_list=bool(sizes)), own)
+
+    def add(self, label: str, kind: str, where: str) -> Target:
+        """A new feature with one value in each record."""
+        if label in self.labels():
+            raise ConfigError(f"{where}: two features would be called {label!r}.\nDrop one, or choose another name.")
+        return self.put(label, Shape((FeatureId(label, False),), kind), FeatureType())
+
+    def drop(self, label: str) -> list[FeatureId]:
+        self._require_own_feature(label)
+        gone = list(self.shape(label).candidates)
+        if self.is_whole(label):
+            self.dropped.update(self.fields_inside(label))
+        self.removed.update(gone)
+        self.pending.pop(label, None)
+        self.given.pop(label, None)
+        self.given_names.pop(label, None)
+        self.features[label] = FeatureType()
+        self.dropped.add(label)
+        self.seen.add(label)
+        return gone
+
+    def config_now(self, columns: Columns | None = None) -> Config:
+        """With the declarations of the features that there are."""
+        declared = {name: said for name, said in self.given.items() if self.schema.find(name)}
+        types = self.config.types.model_copy(update={"features": declared})
+        return self.config.model_copy(update={"columns": (columns or Columns()).opened(self.labels()), "types": types})
+
+    def fields(self) -> Fields:
+        """Those that have new values in this pass are known only as far as their steps said."""
+        kept = {each: stats for each, stats in self.schema.features.items() if each not in self.removed}
+        types = replace(self, schema=replace(self.schema, features=kept))
+        # A shape may describe what a later step makes of the values.
+        shaped = (label for label, said in self.given.items() if said.shape and not said.content)
+        types.given = self.given | {
+            label: Described.model_validate({"shape": self.given[label].shape}) for label in shaped
+        }
+        settled = resolve(types.schema, types.config_now(), self.paths, self.inherited(), texts=self.texts()).fields
+        fields = {
+            field.id: replace(field, carried=self.of(label).carried) for label, field in settled.by_label().items()
+        }
+        for shape in self.pending.values():
+            length = (0, 2) if shape.is_list else (1, 1)
+            fields[shape.candidates[0]] = Field(*shape.candidates[0], shape.kind, length=length, carried=shape.carried)
+        return replace(settled, fields=tuple(fields.values()))
+
+    def begin_pass(self) -> None:
+        self.shapes, self.reads, self.origins, self.reads_whole_records = {}, [], set(), False
+        self.reads_unsettled = False
+        self.reduced = []
+        self.leaves = set()
+        self.splits_named = set()
+
+    def forget_features(self) -> None:
+        """After a function that may have done anything, until its results are seen."""
+        self.seen.update(self.labels())
+        self.dropped.clear()
+        self.columns = {}
+        self.schema, self.probe, self.pending, self.removed, self.features = Schema(), None, {}, set(), {}

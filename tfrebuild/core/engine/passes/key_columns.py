@@ -1,0 +1,162 @@
+"""Ledger columns for the steps and commands that compare records by a key."""
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tfrebuild.core.config.base import Function
+from tfrebuild.core.engine.edits.columns import encoded, spliced
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.step import Select
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.tables.lookup import Lookup
+from tfrebuild.core.errors import DataError, RowError
+from tfrebuild.core.expressions import keys, times
+from tfrebuild.core.expressions.rules.near_misses import loosened
+from tfrebuild.core.expressions.rules.nested_fields import field_of
+from tfrebuild.core.expressions.rules.rule import ExpressionRule, Rule, whole_key
+from tfrebuild.core.expressions.rules.view import View
+from tfrebuild.core.records.class_names import names_of_key
+from tfrebuild.core.records.column_types import NANOSECONDS
+from tfrebuild.core.records.columns import arrow_of
+from tfrebuild.core.records.stats import FeatureId
+from tfrebuild.core.records.whole_values import whole_column
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array, Arrow
+
+
+def digest_columns(rules: Sequence[Rule], batch: WorkingBatch) -> dict[str, Any]:
+    found = whole_key(rules, batch.view, batch.rows)
+    return {"digest": keys.digests(found), "has_digest": ~keys.is_missing(found)}
+
+
+class RecordDigests:
+    """Of whole records, whatever the order of their features, and however their nested values are spelt."""
+
+    def __init__(self, types: Types, where: str, without: Sequence[FeatureId] = ()) -> None:
+        self._without = without
+        self._nested = [
+            label
+            for label in types.features
+            if types.is_whole(label) and label not in types.pending and label not in types.dropped
+        ]
+        types.read(where, self._nested)
+        types.reads_whole_records = True
+
+    def of(self, batch: WorkingBatch) -> Array:
+        records = batch.view.batch
+        respelt = {}
+        for label in self._nested:
+            column, shape = batch.view.column(label)
+            if not shape.candidates[0].sequence:
+                respelt[shape.candidates[0]] = whole_column(arrow_of(field_of(shape), column))
+        if respelt or self._without:
+            added = encoded(respelt, len(records)) if respelt else None
+            records = spliced(records, [*self._without, *respelt], added)
+        digests = _native.Scanner([], digests=True).scan(records.data, records.starts[batch.rows])[2]
+        return np.asarray(digests.view(np.uint64).reshape(-1, 2))
+
+
+def order_keys(rule: Rule, view: View, rows: Array, compares_only: bool = False) -> Arrow:
+    """Keys to sort by, or only to tell apart. NaN has no place in an order, so it counts as no value."""
+    found = rule.keys(view, rows).single(rows, rule.where)
+    is_text = arrays.to_numpy(pc.starts_with(found, chr(keys.TEXT)))
+    if is_text.any() and not compares_only:
+        texts = pc.binary_slice(arrays.take(found, np.flatnonzero(is_text)), 1, -2)
+        ordered = keys.encode_column(sortable_texts(texts, rows[is_text], rule.where))
+        found = pc.replace_with_mask(found, arrays.to_arrow(is_text), ordered)
+    is_nan = pc.equal(found, keys.encode_column(np.array([np.nan]))[0])
+    return keys.with_missing(found, ~arrays.to_numpy(is_nan))
+
+
+def sortable_texts(texts: Arrow, rows: Array, where: str) -> Arrow:
+    """Times in ISO 8601 sort by their instants. Other times, and numbers, would sort by their letters."""
+
+    def matching(pattern: str) -> Array:
+        return arrays.to_numpy(pc.match_substring_regex(texts, pattern))
+
+    def refuse(faulty: Array, problem: str, remedy: str) -> None:
+        if faulty.any():
+            shown = texts[int(np.argmax(faulty))].as_py().decode(errors="replace")
+            raise RowError(rows[np.argmax(faulty)], f"{where}: {problem} {shown!r:.80}.\n{remedy}")
+
+    refuse(matching(times.UNSORTABLE_TIME), times.SORTED_AS_TEXT, times.READ_THE_TIME)
+    if 2 * matching(times.STARTS_AS_ISO).sum() >= len(texts):
+        refuse(~matching(times.STARTS_WITH_DIGIT), times.AMONG_TIMES, times.READ_OR_PASS_OVER)
+    if len(texts) and matching(r"^(0|[1-9][0-9]*)(\.[0-9]+)?$").all():
+        digits = arrays.to_numpy(pc.find_substring_regex(texts, r"\.|$"))
+        remedy = "Sort by `float(NAME)`; or, to sort them as text, by `'#' + NAME`."
+        refuse(digits != digits[0], "as text, 10 comes before 9, and these are numbers such as", remedy)
+    return times.in_time_order(texts)
+
+
+def require_order(ledger: Ledger, competing: Array, where: str) -> None:
+    """`competing` are the rows that share their key with another record, so that their order decides something."""
+    if "has_order" in ledger and len(unordered := competing[~ledger["has_order"][competing]]):
+        raise DataError(
+            f"{where} has no value in this record, or NaN, so its place among the records of its key is unknown.\n"
+            'Filter such records out, or give a fallback: `NAME or 0`, `NAME or "1970-01-01"`, or for NaN '
+            "`NAME if NAME == NAME else 0`.",
+            ledger.place(unordered[0]),
+        )
+
+
+class KeyDigests(Select):
+    """Only evaluates a key, for a dataset that is compared with another. Its spec is the key's parts."""
+
+    scales: Sequence[dict[str, int]] = ()  # for each part; see `time_scales`
+    rounded: Container[int] = ()  # the parts that count as float32
+    composed = False  # its text is compared in NFC
+    each_item = False  # each item of a list is a key, whatever its spaces and its Unicode form
+
+    def bind(self, types: Types) -> None:
+        rules = types.rules(self.spec, self.where, unrounded=True, composed=self.composed)
+        self.rules = scaled(rules, self.scales, self.rounded)
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        if not self.each_item:
+            return digest_columns(self.rules, batch)
+        found = self.rules[0].keys(batch.view, batch.rows, several=True)
+        known = ~keys.is_missing(found.values)
+        offsets = arrays.offsets_of(known)[np.arange(len(known) + 1) if found.offsets is None else found.offsets]
+        digests = arrays.rows_as_binary(keys.digests(loosened(found.values, folds_case=False))[known].view(np.uint8))
+        return {"digests": arrays.nest(digests, offsets)}
+
+
+def scaled(rules: list[Rule], scales: Sequence[dict[str, int]], rounded: Container[int]) -> list[Rule]:
+    return [
+        replace(rule, scales=own or {}, as_float32=part in rounded) if isinstance(rule, ExpressionRule) else rule
+        for part, (rule, own) in enumerate(zip_longest(rules, scales))
+    ]
+
+
+def time_scales(sides: Sequence[tuple[Types, Sequence[Rule]]]) -> list[list[dict[str, int]]]:
+    """For each side and each part of its key, what makes its times count in the finest unit of any side."""
+    scales = [[dict[str, int]() for _ in rules] for _, rules in sides]
+    for part in range(len(sides[0][1])):
+        names = [rules[part].names if isinstance(rules[part], ExpressionRule) else () for _, rules in sides]
+        for together in zip(*names, strict=False):
+            units = [
+                NANOSECONDS.get(types.unit_of(name) or "") for (types, _), name in zip(sides, together, strict=True)
+            ]
+            for own, name, unit in zip(scales, together, units, strict=True) if all(units) else ():
+                if unit and (scale := unit // min(filter(None, units))) > 1:
+                    own[part][name] = scale
+    return scales
+
+
+def for_key(lookup: Lookup, key: Sequence[str | Function], where: str, types: Types) -> Lookup:
+    """The lookup as this key needs it: with the names of its classes, and the units of its times."""
+    units = tuple(types.time_unit(types.compiled(part, where)) for part in key)
+    return lookup.for_keys(names_of_key(key, types.class_names()), units)
+
+
+def records_per_key(key: Sequence[str | Function], where: str, types: Types) -> int:
+    """A guess: many, if the first records show only a few values of each feature that the key reads."""
+    names = [name for part in key for name in types.compiled(part, where).names]
+    return 50 if types.probe and all(map(types.probe.has_few_values, names)) else 1

@@ -1,0 +1,145 @@
+"""The types that a list of steps begins with, and those that a pass leaves once its results have been seen."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core.config.model import Config, Declaration
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
+from tfrebuild.core.expressions.rules.probe import Probe
+from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.records.carrying import carrier_of
+from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.fields import Whole
+from tfrebuild.core.records.hub_features import hub_features
+from tfrebuild.core.records.json_values import json_labels
+from tfrebuild.core.records.leaves import is_list
+from tfrebuild.core.records.plain import is_counted
+from tfrebuild.core.records.stats import FeatureId, FeatureStats, Schema
+from tfrebuild.core.records.whole_values import stored_type
+
+_PLAIN_HUB = {"_type": None, "id": None, "decode": True, "mode": None, "sampling_rate": None, "mono": True}
+
+
+def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) -> Types:
+    declarations, names, conversion = source.declarations(), source.dataset.sidecars.names, source.conversion
+    value_types = {
+        label: kind.value
+        for label, kind in conversion.types.items()
+        if source.arrow_schema is not None or (config.calls_functions and is_counted(kind.value))
+    }
+    units = {label: kind.unit for label, kind in conversion.types.items() if kind.unit}
+    for column in source.arrow_schema or ():
+        value_types |= {label: kind.value for label, kind in column_types(column.name, column.type)}
+    hub = {label: own for schema in conversion.files.schemas for label, own in hub_features(schema) if _says_more(own)}
+    undeclared = {
+        label: kind.value
+        for label, kind in conversion.types.items()
+        if not conversion.declared.get(label, Declaration()).content
+    }
+    fine = {label for label, kind in undeclared.items() if carrier_of(kind)}
+    texts = source.texts()
+    features = {
+        label: FeatureType(
+            declarations.get(label),
+            names.stored.get(label, ()),
+            None
+            if config.types.features.get(label, Declaration()).given("content", "unit")
+            else value_types.get(label),
+            units.get(label),
+            hub.get(label),
+            conversion.carried.get(label),
+            origin=label,
+            untouched=True,
+            is_fine=label in fine,
+            is_text=label in texts,
+        )
+        for label in sorted(
+            {*declarations, *names.stored, *value_types, *units, *hub, *conversion.carried, *fine, *texts}
+        )
+    }
+    as_written = all(format_named(name).holds_json for name in source.dataset.by_format())
+    for name, kind in conversion.whole.items():
+        whole = Whole(stored_type(kind), as_written)
+        found = FeatureType(value_type=whole.type, carried=whole, origin=name).as_list(is_list(kind))
+        features[name] = replace(found, untouched=True)
+    given = config.types.features | {
+        label: conversion.declared[label] for label in config.types.features if label in fine
+    }
+    types = Types(config, source.paths, probe.schema, features, given, dict(names.given), {}, source.storage, carries)
+    # A file in which an object is always null lists it as a feature, beside the fields that other files list.
+    parents = {label[:at] for label in conversion.types for at, letter in enumerate(label) if letter == "/"}
+    columns = {
+        label: 0 if kind.shape else len(kind.sizes)
+        for label, kind in conversion.types.items()
+        if label not in parents or kind.value != pa.null()
+    }
+    types.seen.update(label for name in conversion.whole for label in types.fields_inside(name))
+    fields = (field for schema in conversion.files.schemas for field in schema)
+    types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))
+    return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)
+
+
+def float64_features(types: Types) -> tuple[FeatureId, ...]:
+    labels = (label for label, own in types.features.items() if own.carried == "float64")
+    return tuple(feature for label in labels for feature in types.shape(label).candidates)
+
+
+def _says_more(hub: dict[str, Any]) -> bool:
+    """Whether an image or a sound is described beyond being one."""
+    said = (value not in (None, _PLAIN_HUB.get(key)) for key, value in hub.items() if key != "_type")
+    return hub["_type"] in ("Image", "Audio", "Video") and any(said)
+
+
+def settle_computed(types: Types, written: Iterable[Schema]) -> None:
+    """Computed features were seen only in the records that were left, and are scaled up to stand beside the others."""
+    stored = types.schema
+    features, lists = {f: own for f, own in stored.features.items() if f not in types.removed}, stored.sequence_records
+    for computed in written:
+        lists = lists or computed.sequence_records
+        for feature, own in computed.features.items():
+            scaled = {name: getattr(own, name) * stored.records // computed.records for name in ("present", "size")}
+            features[feature] = replace(_as_before(types, feature, own), **scaled)
+    types.replaced |= types.removed
+    _settle(types, replace(stored, features=features, sequence_records=lists))
+
+
+def settle_rewritten(types: Types, written: Schema) -> None:
+    features = {feature: _as_before(types, feature, own) for feature, own in written.features.items()}
+    for feature, was in types.schema.features.items():
+        known = types.of(types.schema.label(feature))
+        if feature not in types.removed and (known.untouched or known.value_type is not None):
+            features.setdefault(feature, replace(was, present=0, size=0))  # only dropped records had a value
+    types.replaced, types.stored_size = set(), sum(own.size for own in features.values())
+    _settle(types, replace(written, features=features, files=types.schema.files))
+    types.stored_float64 = float64_features(types)
+
+
+def _settle(types: Types, schema: Schema) -> None:
+    types.seen.update(types.schema.labels())
+    types.schema, types.pending, types.removed = schema, {}, set()
+    types.dropped -= set(schema.labels())
+    for feature, seen in schema.features.items():
+        own = types.of(label := schema.label(feature))
+        if seen.ints and not own.carried and not _holds(own.value_type or pa.int64(), *seen.ints):
+            types.features[label] = replace(own, value_type=None)
+
+
+def _holds(kind: Any, low: int, high: int) -> bool:
+    """A narrow type gives way to int64 when a step gave the feature larger values."""
+    if pa.types.is_boolean(kind):
+        return low >= 0 and high <= 1
+    return not pa.types.is_integer(kind) or bool(np.iinfo(str(kind)).min <= low and high <= np.iinfo(str(kind)).max)
+
+
+def _as_before(types: Types, feature: FeatureId, own: FeatureStats) -> FeatureStats:
+    """A list stays a list, and bytes stay bytes, though the values that are left might pass for less."""
+    files, was, said = types.schema.files, types.schema.features.get(feature), types.of(types.schema.label(feature))
+    own = replace(own, files=files, files_by_kind=dict.fromkeys(own.first, files), files_with_lists=0)
+    if was and said.origin and was.max_length > 1 and own.length == (1, 1):
+        own = replace(own, length=(1, was.max_length))
+    return replace(own, contents=was.contents | own.contents) if was and said.untouched else own

@@ -1,0 +1,1 @@
+"""What the formats share whose files declare their columns: Parquet and Arrow."""

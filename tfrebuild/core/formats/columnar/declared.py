@@ -1,0 +1,85 @@
+"""What the schemas of columnar files say of their features."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tfrebuild.core.config.model import Declaration, StoredList
+from tfrebuild.core.records.column_types import ColumnType, column_types, settled
+from tfrebuild.core.records.from_arrow import Conversion, Footers, own_fields
+from tfrebuild.core.records.hub_features import hub_features
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What files with one schema declare."""
+
+    types: list[tuple[str, ColumnType]]
+    said: dict[str, Declaration]
+    own: frozenset[str]  # the columns that we wrote
+    media: list[str]
+    schema: Any
+    class_names: dict[str, tuple[str, ...]]
+
+
+def layout_of(schema: Any) -> Layout:
+    types = [leaf for column in schema for leaf in column_types(column.name, column.type)]
+    own = own_fields(schema)
+    said = {label: field.declaration() for label, field in own.items()}
+    shapes = {}
+    for label, feature in () if own else hub_features(schema):
+        if feature["_type"] in ("Image", "Audio"):
+            said[label] = Declaration.model_validate({"as": feature["_type"].lower()})
+        elif feature["_type"] in ("Array3D", "Array4D", "Array5D"):
+            shapes[label] = tuple(feature.get("shape") or ())
+    types = [
+        (label, replace(kind, sizes=shapes[label]) if len(shapes.get(label, ())) == len(kind.sizes) > 0 else kind)
+        for label, kind in types
+    ]
+    labels = {label for label, _ in types}
+    media = [label for label, kind in types if f"{label}/path" in labels]
+    return Layout(types, said, frozenset(own), media, schema, dict(_class_names(schema)))
+
+
+def _class_names(schema: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for label, feature in hub_features(schema):
+        if feature["_type"] == "ClassLabel" and isinstance(names := feature.get("names"), list) and names:
+            yield label, tuple(map(str, names))
+
+
+def _declarations(layouts: list[Layout], types: dict[str, ColumnType]) -> dict[str, Declaration]:
+    said: dict[str, Declaration] = {}
+    for label, declaration in (item for layout in layouts for item in layout.said.items()):
+        said[label] = max(said.get(label, declaration), declaration, key=lambda it: (bool(it.content), bool(it.shape)))
+    foreign = {label for layout in layouts for label, _ in layout.types if label not in layout.own}
+    for label, kind in types.items():
+        known = said.get(label, Declaration())
+        if label in foreign and kind.sizes and not known.shape:
+            form = Declaration if kind.shape else StoredList
+            said[label] = form.model_validate({"as": known.content, "shape": kind.shape or (None,)})
+    return said
+
+
+def with_layouts(
+    allowed: Conversion,
+    by_path: Mapping[str, Layout],
+    seen: Mapping[str, set[ColumnType]],
+    row_size: int,
+    warnings: Iterable[str],
+    int96: Iterable[str] = (),
+) -> Conversion:
+    """Adds one format's files to those of others. `seen` has each feature's types in the files that hold values."""
+    before = allowed.files
+    layouts = list({id(layout): layout for layout in by_path.values()}.values())
+    names = before.class_names | {path: layout.class_names for path, layout in by_path.items() if layout.class_names}
+    seen = before.types | {label: kinds | before.types.get(label, set()) for label, kinds in seen.items()}
+    types, schemas = {label: settled(kinds) for label, kinds in seen.items()}, [each.schema for each in layouts]
+    return replace(
+        allowed,
+        files=Footers(
+            [*before.schemas, *schemas], seen, before.int96.union(int96), max(before.row_size, row_size), names
+        ),
+        types=types,
+        inherited=allowed.inherited | _declarations(layouts, types),
+        warnings=(*allowed.warnings, *warnings),
+    )

@@ -1,0 +1,44 @@
+"""What the readers of Parquet and of Arrow files have in common."""
+
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from tfrebuild.core.errors import DataError, Place, RowError
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.partition_features import with_partition
+from tfrebuild.core.records.fields import Field
+from tfrebuild.core.records.from_arrow import Conversion, encode
+
+MOST_ROWS = 16_384  # that become records at once
+READ_BYTES = 16 << 20  # of rows that move as Arrow at once
+FIRST_ROWS = 256  # that show a row's size
+
+
+def is_damage(error: Exception) -> bool:
+    """Arrow reports a corrupt file as an OSError without a number."""
+    return not isinstance(error, MemoryError) and getattr(error, "errno", None) is None
+
+
+def corruption(title: str, error: Exception) -> str:
+    detail = (str(error) or "rows are missing").splitlines()[0].rstrip(".")
+    return f"the {title} file is corrupt or truncated ({detail})"
+
+
+def as_records(
+    rows: Any, file: InputFile, own: dict[str, Field], conversion: Conversion, record: int, row: int, int96: Any = None
+) -> Batch:
+    """The first of the rows is number `record` in its range, and `row` in its file. `encode` describes the rest."""
+    try:
+        encoded = encode(with_partition(rows, file), own, conversion, int96)
+    except RowError as error:
+        raise DataError(error.message, Place(file.path, record + error.row)) from None
+    except pa.ArrowException as error:
+        if isinstance(error, MemoryError):
+            raise
+        problem = f"these rows cannot become records ({error}).\nRewrite the file with simpler types."
+        raise DataError(problem, Place(file.path, record)) from None
+    batch = Batch.of_frames(encoded.data, encoded.starts, record, row)
+    return replace(batch, stored=encoded.stored, exact=encoded.exact, columns=encoded.columns)

@@ -1,0 +1,153 @@
+"""From columnar files to columnar files, rows move as Arrow and keep their types."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from tfrebuild.core.errors import DataError, Place, listed
+from tfrebuild.core.formats.files import InputFile, Range
+from tfrebuild.core.formats.format import Rows
+from tfrebuild.core.formats.partition_features import with_partition
+from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.from_arrow import Conversion
+from tfrebuild.core.records.row_types import as_type, plain_type, unified, with_categories
+from tfrebuild.native.arrays import Array, Arrow
+from tfrebuild.storage.local import Storage
+
+
+@dataclass(frozen=True)
+class _Rows(Rows):
+    schema: Any
+    row_size: int = 1
+    int96_unit: str | None = None
+    categories: dict[str, Arrow] = field(default_factory=dict)
+
+    def read(self, storage: Storage, file: InputFile, span: Range, wanted: Array) -> Iterator[tuple[Array, Arrow]]:
+        fields = [pa.field(each.name, plain_type(each.type)) for each in self.schema]
+        for offsets, batch in format_named(file.format).tables(storage, file, span, self, wanted):
+            batch, place = with_partition(batch, file), Place(file.path, int(offsets[0]))
+            columns = [self._column(batch, each, place) for each in fields]
+            yield offsets, pa.StructArray.from_arrays(columns, fields=fields)
+
+    @staticmethod
+    def _column(batch: Any, wanted: Any, place: Place) -> Arrow:
+        if wanted.name not in batch.schema.names:
+            return pa.nulls(batch.num_rows, wanted.type)
+        try:
+            return as_type(batch.column(wanted.name), wanted.type)
+        except pa.ArrowException as error:
+            problem = f"column {wanted.name!r} does not fit {wanted.type}, which other files have ({error})"
+            raise DataError(f"{problem}.\nRewrite the files with one type, or drop the column.", place) from None
+
+    def stored(self, name: str, column: Arrow) -> Arrow:
+        kind = self.schema.field(name).type
+        try:
+            return with_categories(column, kind, self.categories.get(name))
+        except pa.ArrowInvalid as error:
+            raise DataError(
+                f"column {name!r} has more values in all files together than {kind} holds ({error}).\n"
+                f"Declare `schema: {{features: {{{name}: {{as: text}}}}}}`."
+            ) from None
+
+
+def _number_kinds(conversion: Conversion, label: str) -> set[str]:
+    kinds = (each.value for each in conversion.files.types[label])
+    return {
+        "float" if pa.types.is_floating(kind) else "int"
+        for kind in kinds
+        if pa.types.is_floating(kind) or pa.types.is_integer(kind)
+    }
+
+
+def rows_of_files(
+    storage: Storage,
+    files: Sequence[InputFile],
+    conversion: Conversion,
+    wanted: Callable[[str, list[str]], bool],
+    widen: bool,
+) -> Rows | str:
+    """Of the columns that are `wanted`, by their name and their features'. A text says why there are none."""
+    said = conversion.files
+    by_name: dict[str, list[Any]] = defaultdict(list)
+    for each in (each for schema in said.schemas for each in schema):
+        by_name[each.name].append(each)
+    fields, int96_unit = [], None
+    for name, candidates in by_name.items():
+        labels = list(dict.fromkeys(label for each in candidates for label, _ in column_types(name, each.type)))
+        if not wanted(name, labels):
+            continue
+        if len(candidates) > len(said.schemas):
+            return f"two columns are called {name!r}"
+        if not widen and (mixed := [label for label in labels if len(_number_kinds(conversion, label)) > 1]):
+            found = listed(sorted({str(each.value) for each in said.types[mixed[0]]}))
+            raise DataError(
+                f"feature {mixed[0]!r} has conflicting types: {found} in different files.\n"
+                f"Rewrite those files, set `schema.on_conflict: widen`, or add `columns: {{drop: [{name}]}}`."
+            )
+        # A file in which the column holds no value has whatever type its writer guessed.
+        telling = [
+            each
+            for each in candidates
+            if all(kind in said.types[label] for label, kind in column_types(name, each.type))
+        ]
+        if (settled := unified(telling or candidates)) is None:
+            found = listed(dict.fromkeys(str(each.type) for each in candidates), 3)
+            return f"the column {name!r} is {found} in different files"
+        fields.append(settled.with_nullable(settled.nullable or len(telling) < len(said.schemas)))
+    if units := {label: said.unit for label, said in conversion.declared.items() if said.unit}:
+        if units != dict.fromkeys(said.int96, "us") or not units.keys() <= by_name.keys():
+            return f"a `unit` is declared for {listed(map(repr, units))}"
+        fields, int96_unit = (
+            [each.with_type(pa.timestamp("us")) if each.name in units else each for each in fields],
+            "us",
+        )
+    partitions = {name: value for file in files for name, value in file.partition if name not in by_name}
+    fields += [
+        pa.field(name, pa.string() if isinstance(value, str) else pa.int64())
+        for name, value in partitions.items()
+        if wanted(name, [name])
+    ]
+    if not fields:
+        return "none of the input's columns is kept"
+    schema = pa.schema(fields, said.schemas[0].metadata)
+    size, categories = _first_rows(storage, files, schema)
+    for each in (each for each in schema if pa.types.is_dictionary(each.type) and each.type.ordered):
+        try:
+            categories[each.name] = _ordered_categories(storage, files, each)
+        except CycleError:
+            return f"the categories of {each.name!r} have different orders in different files"
+    return _Rows(schema, max(size, said.row_size), int96_unit, categories)
+
+
+def _first_rows(storage: Storage, files: Sequence[InputFile], schema: Any) -> tuple[int, dict[str, Arrow]]:
+    """A row's size, which the footers understate for repeated values; and the categories of dictionary columns."""
+    largest = max(files, key=lambda file: file.size)
+    if (batch := format_named(largest.format).first_rows(storage, largest, schema.names)) is None:
+        return 1, {}
+    categories = {
+        name: column.dictionary
+        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+        if name in schema.names and pa.types.is_dictionary(column.type) and column.type == schema.field(name).type
+    }
+    size = sum(as_type(column, plain_type(column.type)).nbytes for column in batch.columns)
+    return max(1, size // max(1, batch.num_rows)), categories
+
+
+def _ordered_categories(storage: Storage, files: Sequence[InputFile], column: Any) -> Arrow:
+    """Those of all files, in an order that agrees with each."""
+    order = TopologicalSorter[Any]()
+    for file in files:
+        batch = format_named(file.format).first_rows(storage, file, [column.name])
+        if batch and batch.num_columns and pa.types.is_dictionary(batch.column(0).type):
+            categories = batch.column(0).dictionary.to_pylist()
+            for category in categories[:1]:
+                order.add(category)
+            for lower, higher in pairwise(categories):
+                order.add(higher, lower)
+    return pa.array(list(order.static_order()), column.type.value_type)

@@ -1,0 +1,267 @@
+"""CSV and TSV files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core import limits
+from tfrebuild.core.config.input import Input
+from tfrebuild.core.errors import DataError, counted, listed
+from tfrebuild.core.formats.contents import Contents
+from tfrebuild.core.formats.csv.dialect import CsvLayout, layout_of_input
+from tfrebuild.core.formats.files import InputFile, changed
+from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
+from tfrebuild.core.formats.raw.cells import NUMBER, BlockSurvey, Cells, Example, Survey, Trait
+from tfrebuild.core.formats.raw.column_rules import TEXT, ColumnRules, Typed
+from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
+from tfrebuild.core.formats.shares import in_shares
+from tfrebuild.core.records.from_arrow import Conversion
+from tfrebuild.core.records.json_values import Spelling
+from tfrebuild.native import _native
+from tfrebuild.storage.local import Storage
+
+_FEW_NUMBERS = 0.1  # so many ids in a column of text, such as hexadecimal ones, are numbers by chance
+_NO_PLAIN_NUMBER = Trait.PADDED | Trait.CODE | Trait.HUGE
+_MOST_CODES = 10_000
+_FRACTION = re.compile(r"[0-9]+[.,][0-9]+")
+_LONE_QUOTE = re.compile(rb'^"\t|\t"\t|\t"\r?$', re.MULTILINE)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CsvContents(Contents):
+    layout: CsvLayout
+    columns: dict[str, tuple[int, Typed]] = field(default_factory=dict)  # with their positions
+
+
+def survey_csv(
+    storage: Storage, file: InputFile, layout: CsvLayout, threads: int = 1, most_bytes: int | None = None
+) -> tuple[CsvContents, Survey]:
+    survey, dialect = Survey(file.path, "line", [layout.start], [layout.line]), layout.dialect
+    if dialect.width > limits.COLUMNS:
+        raise DataError(f"{file.path} passes the limit of {limits.COLUMNS:,} columns.\nCheck its line ends.")
+    survey_text(
+        storage,
+        file,
+        survey,
+        lambda data, ended: len(data) if ended else _native.whole_csv_rows(data, dialect),
+        lambda data: BlockSurvey(*_native.survey_csv(data, dialect, [])),
+        by_path=False,
+        threads=threads,
+        most_bytes=most_bytes,
+    )
+    return CsvContents(**survey.contents(), layout=layout), survey
+
+
+def settle_csv(
+    storage: Storage,
+    files: Sequence[InputFile],
+    rules: ColumnRules,
+    layout_of: Callable[[str, bytes], CsvLayout],
+    doubts_quotes: bool = False,
+) -> tuple[list[InputFile], Conversion]:
+    """`layout_of` gets each file's path and its first bytes."""
+    most_bytes = rules.allowed.sample_bytes
+
+    def survey(file: InputFile, threads: int) -> tuple[CsvContents, Survey]:
+        return survey_csv(storage, file, layout_of(file.path, head_of(storage, file)), threads, most_bytes)
+
+    surveyed = each_file(storage, files, survey)
+    cells: dict[str, Cells] = defaultdict(Cells)
+    positions = [_positions(contents.layout, found) for _, (contents, found) in surveyed]
+    for (_, (_, found)), own in zip(surveyed, positions, strict=True):
+        for name, at in own.items():
+            cells[name].add(found.columns[at])
+    for example in filter(None, (each.first(Trait.LIKE_ROWS) for each in cells.values() if doubts_quotes)):
+        raise DataError(
+            f"{example.where}: a quote takes in lines that look like rows of their own.\n"
+            "Set `input.quoted: false` if quotes are characters like any other, and otherwise `true`."
+        )
+    _require_same_spelling([file.path for file, _ in surveyed], positions)
+    _warn_of_layouts([pair for _, pair in surveyed], positions, rules.warnings)
+    delimiter = max(contents.layout.dialect.delimiter for _, (contents, _) in surveyed)
+    if delimiter != ",":
+        rules.note_decimal_mark(cells.values())
+    types = {name: rules.of_text(name, own, delimiter) for name, own in cells.items()}
+
+    def typed_as(types: dict[str, Typed]) -> list[InputFile]:
+        schema = pa.schema([(name, typed.type) for name, typed in types.items()])
+        return [
+            replace(
+                file, contents=replace(contents, schema=schema, columns={n: (at, types[n]) for n, at in own.items()})
+            )
+            for (file, (contents, _)), own in zip(surveyed, positions, strict=True)
+        ]
+
+    for name in (name for name, typed in types.items() if typed.type == pa.float64() and not rules.declared(name)):
+        with_zero = _may_have_two_spellings(cells[name])
+        if with_zero and (pair := _like_versions(storage, typed_as({**types, name: TEXT}), name)):
+            problem = f"has both {pair[0]} and {pair[1]}, which may be versions or codes"
+            types[name] = rules.doubt(name, problem, with_zero, "For numbers, declare it `as: float64`")
+    settled = typed_as(types)
+    conversion = rules.conversion(settled[0].surveyed.schema, settled)
+    mixed = {}
+    for name in (name for name, typed in types.items() if typed == TEXT and name not in rules.allowed.declared):
+        columns = zip(surveyed, positions, strict=True)
+        by_file = [found.columns[own[name]] for (_, (_, found)), own in columns if name in own]
+        share, every = _share_of_numbers(cells[name]), cells[name]
+        if every.count(Trait.PADDED) * 20 >= every.count(-1) == every.count(NUMBER):
+            continue  # codes of one width, such as postcodes
+        began_as_numbers = every.first(NUMBER, _NO_PLAIN_NUMBER) is every.first(-1)
+        if share > _FEW_NUMBERS or began_as_numbers or 1 in map(_share_of_numbers, by_file):
+            mixed[name] = share > 0.5
+    return settled, replace(conversion, numbers_among_text=mixed)
+
+
+class Csv(RawFormat):
+    name = "csv"
+    title = "CSV"
+    suffixes = rf"\.[ct]sv{COMPRESSED}"
+
+    def settle(
+        self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
+    ) -> tuple[list[InputFile], Conversion]:
+        def layout(path: str, head: bytes) -> CsvLayout:
+            found = layout_of_input(path, head, section)
+            if section.quoted is None and found.dialect.delimiter == "\t" and _LONE_QUOTE.search(head):
+                raise DataError(
+                    f'{path} has a cell that is just `"`. As a quote it would take in the rows below.\n'
+                    "Set `input.quoted: false` if quotes are characters like any other, and otherwise `true`."
+                )
+            return found
+
+        return settle_csv(storage, files, ColumnRules(allowed, section.decimal), layout, section.quoted is None)
+
+    def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
+        contents = file.surveyed
+        assert isinstance(contents, CsvContents)
+        dialect, columns = contents.layout.dialect, {n: contents.columns[n] for n in names if n in contents.columns}
+        spellings, is_respelt = [Spelling.AS_IT_IS] * dialect.width, False
+        for at, (kind, spelling) in columns.values():
+            if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+                spellings[at], is_respelt = spelling, is_respelt or spelling != Spelling.AS_IT_IS
+        for number, stored in stored_blocks(storage, file, numbers):
+            first, end = contents.firsts[number : number + 2].tolist()
+            data, offsets, faults = pa.py_buffer(stored), np.arange(first, end), []
+            if is_respelt or not contents.tidy[number]:
+                found = BlockSurvey(*_native.survey_csv(stored, dialect, spellings))
+                data, offsets = pa.py_buffer(found.tidied), found.row_lines.astype(np.int64) + first
+                faults = found.faults_from(first)
+            try:
+                rows = _parsed(data, len(offsets), contents.layout, columns)
+            except pa.ArrowInvalid:
+                raise changed(file.path) from None
+            yield Block(rows, offsets, faults)
+
+
+def _positions(layout: CsvLayout, survey: Survey) -> dict[str, int]:
+    """A column that has values and no name is called as pandas calls it."""
+    names = (name or (f"Unnamed: {at}" if survey.columns[at].counts else "") for at, name in enumerate(layout.names))
+    positions: dict[str, int] = {}
+    for at, name in enumerate(names):
+        positions[name if name not in positions else f"{name}.{at}"] = at
+        positions.pop("", None)
+    return positions
+
+
+def _require_same_spelling(paths: list[str], names: list[dict[str, int]]) -> None:
+    seen: dict[str, tuple[str, str, dict[str, int]]] = {}
+    for path, own in zip(paths, names, strict=True):
+        for name in own:
+            other, other_path, others = seen.setdefault("".join(name.casefold().split()), (name, path, own))
+            if other not in own and name not in others:
+                raise DataError(
+                    f"{other_path} has the column {other!r}, and {path} has {name!r}, so records would lack one.\n"
+                    "Spell them alike, or give the names of all columns in `input.header`."
+                )
+
+
+def _may_have_two_spellings(cells: Cells) -> Example | None:
+    """A number that ends in a needless zero, if others have fewer places."""
+    if cells.count(Trait.ONE_PLACE):
+        return cells.first(Trait.ENDS_IN_ZERO)
+    return cells.first(Trait.ENDS_IN_ZERO, Trait.TWO_PLACES) if cells.count(Trait.TWO_PLACES) else None
+
+
+def _like_versions(storage: Storage, files: list[InputFile], name: str) -> list[str] | None:
+    """Two spellings of one number, such as `1.1` and `1.10`, or a count that goes from `3.9` to `3.10`.
+
+    Codes are few, so it gives up on a column of many values.
+    """
+    having = [file for file in files if name in getattr(file.contents, "columns", ())]
+    texts = pa.concat_arrays(in_shares(storage, having, partial(_distinct_texts, storage, name), reads_through=True))
+    if len(texts := texts.unique()) > _MOST_CODES:
+        return None
+    spellings: dict[str, str] = {}
+    for text in filter(_FRACTION.fullmatch, map(str.strip, texts.to_pylist())):
+        if (other := spellings.setdefault(text.rstrip("0"), text)) != text:
+            return [other, text]
+    # Whoever writes a number as 3.10 would write 3.90 too.
+    written = set(spellings.values())
+    for text in sorted(text for text in written if text.endswith(".10")):
+        if shorter := sorted(written.intersection(f"{text[:-2]}{digit}" for digit in range(10))):
+            return [shorter[-1], text]
+    return None
+
+
+def _distinct_texts(storage: Storage, name: str, files: Sequence[InputFile]) -> Any:
+    """In their order, until there are more than codes could be."""
+    texts = pa.array([], pa.string())
+    for file in files:
+        for block in FORMAT.blocks(storage, file, range(len(file.surveyed.starts) - 1), [name]):
+            if block.rows.num_rows:
+                texts = pa.concat_arrays([texts, block.rows[name].drop_null()]).unique()
+            if len(texts) > _MOST_CODES:
+                return texts.slice(0, _MOST_CODES + 1)
+    return texts
+
+
+def _share_of_numbers(cells: Cells) -> float:
+    return cells.count(NUMBER, _NO_PLAIN_NUMBER) / max(1, cells.count(-1))
+
+
+def _warn_of_layouts(files: list[tuple[CsvContents, Survey]], names: list[dict[str, int]], warnings: list[str]) -> None:
+    warnings += [warning for contents, _ in files for warning in contents.layout.warnings][:3]
+    if blank := [survey for _, survey in files if survey.blank_rows]:
+        count = counted(sum(survey.blank_rows for survey in blank), "row")
+        warnings.append(f"left out {count} of nothing but separators, in {listed((each.path for each in blank), 3)}")
+    for (_, survey), own in zip(files, names, strict=True):
+        if own and names[0] and (odd := own.keys() ^ names[0].keys()):
+            warnings.append(
+                f"{survey.path} and {files[0][1].path} have different columns, so some records lack "
+                + listed(sorted(odd), show=repr)
+            )
+            return
+
+
+def _parsed(data: Any, rows: int, layout: CsvLayout, columns: dict[str, tuple[int, Typed]]) -> Any:
+    from pyarrow import csv
+
+    if not rows or not columns:
+        return no_columns(rows)
+    types = {str(at): typed.type for at, typed in columns.values()}
+    table = csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(
+            use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(layout.dialect.width)))
+        ),
+        csv.ParseOptions(delimiter=layout.dialect.delimiter, newlines_in_values=True),
+        csv.ConvertOptions(
+            check_utf8=False,
+            column_types=types,
+            null_values=[""],
+            strings_can_be_null=True,
+            include_columns=list(types),
+        ),
+    )
+    if table.num_rows != rows:
+        raise pa.ArrowInvalid
+    return pa.RecordBatch.from_arrays([each.combine_chunks() for each in table.columns], list(columns))
+
+
+FORMAT = Csv()

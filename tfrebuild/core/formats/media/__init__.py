@@ -1,0 +1,1 @@
+"""Images, sounds, videos and arrays, each in a file of its own."""

@@ -1,0 +1,209 @@
+"""WebDataset: tars in which the members that share a key are one record."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrebuild.core import limits
+from tfrebuild.core.config.input import Input
+from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.errors import DataError, listed
+from tfrebuild.core.formats.contents import Contents
+from tfrebuild.core.formats.files import InputFile, changed
+from tfrebuild.core.formats.format import TableWriter
+from tfrebuild.core.formats.jsonl.fields import JsonFields
+from tfrebuild.core.formats.jsonl.format import look_at_lines, parsed_lines
+from tfrebuild.core.formats.media.kinds import MEDIA, as_media, described, kind_of
+from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
+from tfrebuild.core.formats.raw.cells import BlockSurvey, Survey
+from tfrebuild.core.formats.raw.column_rules import ColumnRules
+from tfrebuild.core.formats.raw.text import each_file
+from tfrebuild.core.formats.raw.writing import SUFFIXES
+from tfrebuild.core.formats.streams import open_stream
+from tfrebuild.core.formats.webdataset.members import CutShort, Forwards, Sample, samples_in
+from tfrebuild.core.formats.webdataset.writer import KEY, TarWriter, features_of_members
+from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.from_arrow import Conversion
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Arrow
+from tfrebuild.storage.local import Storage, is_url
+
+_BLOCK_BYTES = 4 << 20
+_PARSED = {"cls": pa.int64(), "txt": pa.string(), "json": None}
+_CLASS = re.compile(rb"\s*-?[0-9]{1,18}\s*")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _TarContents(Contents):
+    spellings: dict[bytes, int]
+
+    @property
+    def record_bytes(self) -> int:
+        return self.size
+
+
+@dataclass
+class _Found:
+    survey: Survey
+    extensions: Counter[str] = field(default_factory=Counter)  # the samples that have each
+    unnamed: list[str] = field(default_factory=list)
+
+
+def _json_lines(samples: list[Sample]) -> bytes:
+    """A line for each, so that one parser reads them all. It is blank for a sample that is already at fault."""
+    members = (b"" if each.fault else b'{"json":%s}' % (each.members.get("json") or b"null") for each in samples)
+    return b"".join(member.replace(b"\n", b"\r") + b"\n" for member in members)
+
+
+def _checked(path: str, samples: list[Sample], spellings: dict[bytes, int] | None = None) -> BlockSurvey:
+    """Gives each sample its fault, if it has one."""
+    for sample in samples:
+        number, text = sample.members.get("cls"), sample.members.get("txt")
+        if number is not None and not _CLASS.fullmatch(number):
+            sample.fault = f"the member '{sample.key}.cls' is no whole number"
+        if text is not None and not _native.is_utf8(arrays.strings_of(arrays.binary_of([text])))[0]:
+            sample.fault = f"the member '{sample.key}.txt' is not UTF-8 text"
+    found = look_at_lines(path, _json_lines(samples), spellings)
+    for at, cause in found.faults_from(0):
+        samples[at].fault = f"the member '{samples[at].key}.json' does not read: {cause.replace('line', 'member')}"
+    return found._replace(
+        faults=[(at, each.fault.encode(errors="replace")) for at, each in enumerate(samples) if each.fault]
+    )
+
+
+def _survey(storage: Storage, file: InputFile, most_bytes: int | None) -> _Found:
+    found, held = _Found(Survey(file.path, "sample", [0], [1])), list[Sample]()
+    seen: dict[int, int] = {}  # hashes of each key's extensions, by its own
+
+    def end_block() -> None:
+        if held:
+            found.survey.add(held[-1].end - found.survey.starts[-1], _checked(file.path, held), by_path=True)
+            found.extensions.update(extension for each in held if not each.fault for extension in each.members)
+            held.clear()
+
+    with closing(open_stream(storage, file)) as stream:
+        buffered = io.BufferedReader(Forwards(stream), 4 << 20 if is_url(file.path) else 16 << 10)
+        try:
+            for sample in samples_in(file.path, buffered, _PARSED.__contains__, found.unnamed):
+                held.append(sample)
+                if seen.setdefault(hash(sample.key), extensions := hash(frozenset(sample.members))) != extensions:
+                    raise DataError(
+                        f"{file.path}: the members of {sample.key!r} lie apart, and so would make several records.\n"
+                        "Pack the tar again with `tar --sort=name`."
+                    )
+                if sample.end - found.survey.starts[-1] >= _BLOCK_BYTES:
+                    end_block()
+                if most_bytes is not None and sample.end >= most_bytes:
+                    break
+        except CutShort as error:
+            found.survey.fault = str(error)
+        found.survey.fault = stream.fault or found.survey.fault
+    end_block()
+    return found
+
+
+def _dots_in_keys(surveyed: list[tuple[InputFile, _Found]]) -> dict[str, str]:
+    """`img.v2.jpg` would have the key `img` and a column of its own, unlike `seg.png`, which many samples have."""
+    counts = sum((found.extensions for _, found in surveyed), Counter[str]())
+    has_others = sum(found.survey.rows for _, found in surveyed) > 1
+    stems = Counter[str]()  # `mask.png` counts with `mask.jpg`
+    for extension, count in counts.items():
+        stems[extension.rpartition(".")[0]] += count
+    doubts = {}
+    for file, found in surveyed:
+        for extension in found.extensions:
+            is_alone = stems[extension.rpartition(".")[0]] == 1 and (has_others or extension[0].isdigit())
+            if is_alone and "." in extension.removesuffix(".gz"):
+                doubts[extension] = (
+                    f"{file.path}: a key ends at the first dot of a name, so one member alone would make the column "
+                    f"{extension!r}.\nRename the members that have a dot in their keys."
+                )
+    return doubts
+
+
+class WebDataset(RawFormat):
+    name = "webdataset"
+    is_table = False
+    title = "WebDataset"
+    suffixes = rf"\.tar{COMPRESSED}|\.tgz"
+
+    def settle(
+        self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
+    ) -> tuple[list[InputFile], Conversion]:
+        surveyed = each_file(storage, files, lambda file, _: _survey(storage, file, allowed.sample_bytes))
+        rules = ColumnRules(allowed)
+        json = JsonFields((found.survey for _, found in surveyed), rules)
+        extensions = sorted({extension for _, found in surveyed for extension in found.extensions} - {"json"})
+        if len(extensions) > limits.EXTENSIONS:
+            raise DataError(
+                f"{files[0].path}: the members pass the limit of {limits.EXTENSIONS:,} different extensions, such as "
+                f"{listed(extensions, 3)}.\nA key ends at the first dot of a name, so rename members that have more."
+            )
+        rules.allowed = replace(allowed, doubts=allowed.doubts | _dots_in_keys(surveyed))
+        kinds = {name: kind_of(name) for name in extensions}
+        columns = [(KEY, pa.string()), *((n, _PARSED.get(n, MEDIA if kinds[n] else pa.binary())) for n in extensions)]
+        columns += [(each.name, each.type) for each in json.schema if not pa.types.is_null(each.type)]
+        schema = described(columns, kinds, {})
+        for file, found in surveyed:
+            if found.unnamed:
+                rules.warnings.append(
+                    f"{file.path}: left out, as their names are not KEY.EXTENSION: {listed(found.unnamed, 3)}"
+                )
+        settled = [
+            replace(file, contents=_TarContents(**found.survey.contents(), schema=schema, spellings=json.spellings))
+            for file, found in surveyed
+        ]
+        conversion, as_bytes = rules.conversion(schema, settled), Declaration.model_validate({"as": "bytes"})
+        opaque = {name: as_bytes for name, kind in columns if kind == pa.binary()}
+        return settled, replace(conversion, inherited=opaque | conversion.inherited)
+
+    def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
+        contents = file.surveyed
+        assert isinstance(contents, _TarContents)
+        wanted = {*names, *_PARSED}.__contains__
+        for number, data in stored_blocks(storage, file, numbers):
+            first, end = contents.firsts[number : number + 2].tolist()
+            try:
+                stretch = io.BufferedReader(io.BytesIO(data + bytes(1024)))
+                samples = list(samples_in(file.path, stretch, wanted, [], is_whole=False))
+            except CutShort:
+                raise changed(file.path) from None
+            if len(samples) != end - first:
+                raise changed(file.path)
+            found = _checked(file.path, samples, contents.spellings)
+            sound = [sample for sample in samples if not sample.fault]
+            columns = [_column(file.path, contents.schema.field(name), sound, found) for name in names] if sound else []
+            rows = pa.RecordBatch.from_arrays(columns, names) if columns else no_columns(len(sound))
+            yield Block(rows, found.row_lines.astype(np.int64) + first, found.faults_from(first))
+
+    def suffix(self, codec: str) -> str:
+        return f".tar{SUFFIXES[codec]}"
+
+    def table_writer(self, file: Any, schema: Any, codec: str) -> TableWriter:
+        return TarWriter(file, schema, codec)
+
+    def card_features(self, fields: Fields, schema: Any, noted: set[str]) -> list[dict[str, Any]] | None:
+        """Without them `datasets` would take its columns from the first five samples."""
+        return features_of_members(noted)
+
+
+def _column(path: str, own: Any, samples: list[Sample], json: BlockSurvey) -> Arrow:
+    if own.name == "json":
+        return parsed_lines(path, json.tidied, len(samples), pa.schema([own])).column(0)
+    values = [each.key.encode() if own.name == KEY else each.members.get(own.name) for each in samples]
+    known = np.array([value is not None for value in values])
+    if own.name == "cls":
+        return arrays.to_arrow(np.array([int(value or 0) for value in values], np.int64), known)
+    filled = arrays.binary_of(value or b"" for value in values)
+    column = pa.Array.from_buffers(pa.binary(), len(values), [arrays.validity(known), *filled.buffers()[1:]])
+    return as_media(column) if own.type == MEDIA else column.view(own.type)
+
+
+FORMAT = WebDataset()

@@ -1,0 +1,1 @@
+"""What `inspect`, `verify` and `diff` judge, and the pages that show it."""

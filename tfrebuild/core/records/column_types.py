@@ -1,0 +1,88 @@
+"""One type for each Parquet column, from what all the files declare. Their order does not matter."""
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from tfrebuild.core.records.leaves import is_list, is_media, item_type, tensor_shape
+
+NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "days": 86_400 * 10**9}
+Sizes: TypeAlias = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    value: Any  # the Arrow type inside the lists
+    sizes: Sizes = ()  # of each level of lists, where the type fixes it
+    is_tensor: bool = False
+
+    @property
+    def unit(self) -> str | None:
+        """Of a date, time, timestamp or duration."""
+        if pa.types.is_date(self.value):
+            return "days" if self.value == pa.date32() else "ms"
+        return getattr(self.value, "unit", None)
+
+    @property
+    def shape(self) -> Sizes | None:
+        """What stands in for a declared shape. Two levels of plain lists are a feature list instead."""
+        fixed = None not in self.sizes[1:] and 0 not in self.sizes
+        return self.sizes if fixed and (self.is_tensor or len(self.sizes) > 2) else None
+
+
+def column_types(name: str, kind: Any, sizes: Sizes = ()) -> Iterator[tuple[str, ColumnType]]:
+    """The types of a column's `leaves`, in the order in which Parquet stores them."""
+    if isinstance(kind, pa.FixedShapeTensorType) and not sizes and kind.shape:
+        yield name, ColumnType(kind.value_type, tensor_shape(kind), is_tensor=True)
+    elif isinstance(kind, pa.BaseExtensionType):
+        yield from column_types(name, kind.storage_type, sizes)
+    elif pa.types.is_dictionary(kind):
+        yield from column_types(name, kind.value_type, sizes)
+    elif pa.types.is_struct(kind):
+        for child in kind:
+            label = name if is_media(kind) and child.name == "bytes" else f"{name}/{child.name}"
+            yield from column_types(label, child.type, sizes)
+    elif is_list(kind):
+        yield from column_types(name, item_type(kind), (*sizes, getattr(kind, "list_size", None)))
+    else:
+        yield name, ColumnType(kind, sizes)
+
+
+def without_leaves(name: str, kind: Any, dropped: Container[str]) -> Any:
+    """The type without the fields that have these labels, or None if nothing is left."""
+    if name in dropped:
+        return None
+    if pa.types.is_struct(kind) and kind.num_fields and not is_media(kind):
+        children = ((child, without_leaves(f"{name}/{child.name}", child.type, dropped)) for child in kind)
+        kept = [child.with_type(left) for child, left in children if left is not None]
+        return pa.struct(kept) if kept else None
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        left = without_leaves(name, kind.value_type, dropped)
+        make = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        return None if left is None else make(kind.value_field.with_type(left))
+    return kind
+
+
+def settled(types: Iterable[ColumnType]) -> ColumnType:
+    """The deepest lists, the finest unit of time, and the sizes on which all agree."""
+    every = sorted(set(types), key=lambda each: (NANOSECONDS.get(each.unit or "", 2**63), str(each)))
+    typed = [each for each in every if not pa.types.is_null(each.value)] or every
+    depth = max(len(each.sizes) for each in every)
+    agreed = [{each.sizes[level] if len(each.sizes) == depth else None for each in typed} for level in range(depth)]
+    sizes = tuple(found.pop() if len(found) == 1 else None for found in agreed)
+    return ColumnType(typed[0].value, sizes, any(each.is_tensor for each in typed))
+
+
+def measures(kind: Any) -> str:
+    """Columns of time can share a unit only if they measure the same."""
+    return "duration" if pa.types.is_duration(kind) else "time of day" if pa.types.is_time(kind) else "instant"
+
+
+def leaf_of(kind: Any) -> tuple[int, Any]:
+    """How many lists deep an Arrow type is, and what is inside."""
+    depth = 0
+    while pa.types.is_list(kind):
+        depth, kind = depth + 1, kind.value_type
+    return depth, kind

@@ -1,0 +1,119 @@
+"""Gives decoded features back the Arrow types that the input had: narrow integers, times, structs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrebuild.core.errors import DataError
+from tfrebuild.core.records.column_types import column_types, leaf_of
+from tfrebuild.core.records.columns import Decoder
+from tfrebuild.core.records.fields import Field, Fields, Whole
+from tfrebuild.core.records.json_values import as_list_type, is_plain_json
+from tfrebuild.core.records.leaves import is_list, is_media, item_type, unnest
+from tfrebuild.core.records.row_types import as_type, plain_type, with_categories
+from tfrebuild.core.records.whole_values import is_nested
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Array, Arrow
+
+
+def with_values(field: Field, decoded: Any, value_type: Any) -> Any:
+    """The decoded type, with values of `value_type`. An image, a tensor or a class label stays as it is decoded."""
+    if (
+        value_type is None
+        or isinstance(field.carried, Whole)
+        or field.dtype
+        or field.names
+        or pa.types.is_struct(leaf_of(decoded)[1])
+    ):
+        return decoded
+    for _ in range(leaf_of(decoded)[0]):
+        value_type = pa.list_(value_type)
+    return value_type
+
+
+def restored(array: Arrow, kind: Any) -> Arrow:
+    """For a leaf. Raises an ArrowException if a value would change."""
+    if array.type == kind or array.null_count == len(array):
+        return as_type(array, kind)
+    if pa.types.is_struct(array.type):
+        return restored(pc.struct_field(array, "bytes"), kind)
+    if is_list(array.type):
+        values, lengths, known = unnest(array)
+        return arrays.nest(restored(values, kind.value_type), arrays.offsets_of(lengths), known).cast(kind)
+    if pa.types.is_binary(array.type) and "binary" not in str(kind):
+        array = array.cast(pa.string())
+    elif pa.types.is_temporal(kind) and kind.bit_width == 32 and pa.types.is_integer(array.type):
+        array = array.cast(pa.int32())
+    return as_type(array, kind)
+
+
+def assembled(name: str, kind: Any, decoded: Mapping[str, Arrow], rows: int) -> Arrow:
+    """Undoes `leaves`: the column of this type, from the features that it was opened into."""
+    if name in decoded and decoded[name].type == kind:
+        return decoded[name]
+    if name in decoded and is_nested(decoded[name].type) and is_nested(kind):  # it was carried whole
+        return as_list_type(decoded[name], kind)
+    plain = plain_type(kind)
+    labels = [label for label, _ in column_types(name, plain) if label in decoded]
+    if not labels:
+        return pa.nulls(rows, kind)
+    if pa.types.is_struct(plain):
+        names = [name if is_media(plain) and child.name == "bytes" else f"{name}/{child.name}" for child in plain]
+        children = [assembled(label, child.type, decoded, rows) for label, child in zip(names, plain, strict=True)]
+        absent = arrays.to_arrow(~np.logical_or.reduce(list(map(arrays.known_of, children))))
+        return as_type(pa.StructArray.from_arrays(children, fields=list(plain), mask=absent), kind)
+    if not is_list(plain):
+        return as_type(restored(decoded[name], plain), kind)
+    opened = {label: unnest(decoded[label]) for label in labels if is_list(decoded[label].type)}
+    lengths = np.maximum.reduce([np.zeros(rows, np.int64), *(own for _, own, _ in opened.values())])
+    if unequal := [label for label, (_, own, _) in opened.items() if (own != lengths).any()]:
+        raise DataError(
+            f"{name!r} is a list of structs, but {unequal[0]!r} no longer has as many items as its other fields.\n"
+            "Change them all alike, or give that feature a name of its own with `columns.rename`."
+        )
+    inner = item_type(plain)
+    items = assembled(name, inner, {label: values for label, (values, _, _) in opened.items()}, int(lengths.sum()))
+    known = np.logical_or.reduce([np.zeros(rows, bool), *(own for _, _, own in opened.values())])
+    lists = arrays.nest(items, arrays.offsets_of(lengths), known)
+    return as_list_type(lists if pa.types.is_map(kind) else lists.cast(plain), kind)
+
+
+class OutputDecoder(Decoder):
+    """Decodes to `Fields.arrow_schema`, where there is one."""
+
+    def __init__(self, fields: Fields) -> None:
+        self._typed = None
+        super().__init__(fields.by_label())
+        self._typed, self._categories = fields.arrow_schema, fields.categories or {}
+        self.schema = self.schema if self._typed is None else self._typed
+
+    def decode(self, data: Array, starts: Array) -> Any:
+        rows = super().decode(data, starts)
+        if self._typed is None:
+            return rows
+        decoded = dict(zip(rows.schema.names, rows.columns, strict=True))
+        try:
+            columns = [assembled(column.name, column.type, decoded, len(starts)) for column in self._typed]
+            for at, column in enumerate(self._typed):
+                columns[at] = with_categories(columns[at], column.type, self._categories.get(column.name))
+        except pa.ArrowException as error:
+            raise DataError(
+                f"a changed value does not fit its column's type ({error}).\nDeclare the feature's `as`."
+            ) from None
+        return pa.RecordBatch.from_arrays(columns, schema=self._typed)
+
+
+def with_json_texts(fields: Fields) -> Fields:
+    """For a writer of JSON, which takes the text of a whole value as it is."""
+    schema, changed = fields.arrow_schema, []
+    for field in fields.fields:
+        if isinstance(field.carried, Whole) and is_plain_json(field.carried.type):
+            field = replace(field, carried=Whole(pa.json_()))
+            texts = Decoder({field.name: field}).schema[0]
+            schema = schema.set(schema.get_field_index(field.name), texts)
+        changed.append(field)
+    return replace(fields, fields=tuple(changed), arrow_schema=schema)

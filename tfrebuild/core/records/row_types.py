@@ -1,0 +1,101 @@
+"""Arrow types of whole columns: one for all files, and a plain one to move rows in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrebuild.core.records.leaves import is_list, unnest
+from tfrebuild.native import arrays
+from tfrebuild.native.arrays import Arrow
+
+
+def plain_type(kind: Any) -> Any:
+    """Without dictionaries, whose contents would depend on how the work was cut, and what Arrow cannot `take` from."""
+    types = pa.types
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain_type(kind.storage_type)
+    if types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    if types.is_struct(kind):
+        return pa.struct([_plain_field(child) for child in kind])
+    if types.is_map(kind):
+        return pa.map_(_plain_field(kind.key_field), _plain_field(kind.item_field), kind.keys_sorted)
+    if types.is_fixed_size_list(kind):
+        return pa.list_(_plain_field(kind.value_field), kind.list_size)
+    if is_list(kind):
+        return (pa.large_list if types.is_large_list(kind) else pa.list_)(_plain_field(kind.value_field))
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
+
+
+def _plain_field(field: Any) -> Any:
+    return field.with_type(plain_type(field.type))
+
+
+def as_type(array: Arrow, kind: Any) -> Arrow:
+    """Raises an ArrowException if a value would change."""
+    if array.type == kind:
+        return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), kind)
+    if isinstance(array, pa.ExtensionArray):
+        return as_type(array.storage, kind)
+    if isinstance(kind, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(kind, as_type(array, kind.storage_type))
+    if pa.types.is_dictionary(kind) and not pa.types.is_dictionary(array.type):
+        return as_type(array, kind.value_type).dictionary_encode().cast(kind)
+    if is_list(array.type) and pa.types.is_list(kind) and not len(array.flatten()):  # of a type that was a guess
+        return arrays.nest(pa.nulls(0, kind.value_type), np.zeros(len(array) + 1), arrays.known_of(array)).cast(kind)
+    return array.cast(kind)
+
+
+def with_categories(array: Arrow, kind: Any, categories: Arrow | None) -> Arrow:
+    """`as_type`, where a dictionary begins with the input's categories, since their order may be that of the values."""
+    if categories is None or not pa.types.is_dictionary(kind):
+        return as_type(array, kind)
+    array = as_type(array, categories.type)
+    values = pc.unique(pa.concat_arrays([categories, array.drop_null()]))
+    indexes = pc.index_in(array, values).cast(kind.index_type)
+    return pa.DictionaryArray.from_arrays(indexes, values, ordered=kind.ordered)
+
+
+def unified(fields: Sequence[Any]) -> Any | None:
+    """The narrowest field that holds every value of these, if there is one."""
+    same = all(field.type == fields[0].type for field in fields)
+    try:
+        schemas = [pa.schema([field if same else _plain_field(field)]) for field in fields]
+        return pa.unify_schemas(schemas, promote_options="permissive")[0]
+    except pa.ArrowException:
+        return None
+
+
+def row_bytes(array: Arrow) -> Arrow:
+    """For each row, bytes that are equal only if the values are."""
+    array = as_type(array, plain_type(array.type))
+    kind, types = array.type, pa.types
+    if types.is_null(kind):
+        content = arrays.rows_as_binary(np.empty((len(array), 0), np.uint8))
+    elif types.is_struct(kind):
+        content = arrays.join(*map(row_bytes, array.flatten()))
+    elif is_list(kind):
+        values, lengths, _ = unnest(array)
+        content = pc.binary_join(arrays.nest(row_bytes(values), arrays.offsets_of(lengths)), arrays.binary_scalar(b""))
+    elif types.is_boolean(kind) or types.is_primitive(kind) or types.is_decimal(kind):
+        # Files may store the same numbers in different widths.
+        wide = (
+            pa.float64()
+            if types.is_floating(kind)
+            else pa.int64()
+            if types.is_boolean(kind) or types.is_integer(kind)
+            else kind
+        )
+        fixed = array.cast(wide, safe=False)
+        content = fixed.view(pa.binary(fixed.type.byte_width)).cast(pa.binary())
+    else:
+        content = array.cast(pa.binary())
+    known = arrays.known_of(array)
+    content = pc.if_else(arrays.to_arrow(known), content, arrays.binary_scalar(b""))
+    sizes = np.where(known, np.diff(arrays.strings_of(content)[0]), -1).astype("<i4")
+    return arrays.join(arrays.rows_as_binary(sizes.view(np.uint8).reshape(-1, 4)), content)
