@@ -63,7 +63,7 @@ def test_other_encodings_give_the_same_bytes_on_dask(cli, tune, dask, encoding):
 
 
 def test_every_edit_gives_the_same_bytes_on_processes_and_on_dask(cli, dask):
-    write("in", [example(id=n, label=n % 3, box=[n % 2, 1], image=image(n)) for n in range(60)])
+    write("in", [example(id=n, label=n % 3, tags=[n % 2, 1], image=image(n)) for n in range(60)])
     write("other", [example(id=5)])
     Path("t.csv").write_text("id,size\n" + "".join(f"{n},{n % 7}\n" for n in range(55)))
     Path("edits.py").write_text("def fix(record): return record | {'new': [record['size']] * 2}")
@@ -71,7 +71,7 @@ def test_every_edit_gives_the_same_bytes_on_processes_and_on_dask(cli, dask):
         "sample": 0.9,
         "join": {"table": "t.csv", "key": "id", "missing": "drop"},
         "derive": {"twice": "size * 2"},
-        "prune": {"features": "box", "keep": "box > 0"},
+        "prune": {"features": "tags", "keep": "tags > 0"},
         "filter": {"all": {"small": "twice < 12"}},
         "exclude": {"key": "id", "input": "other"},
         "split": {"folds": 3, "holdout": 0, "hash": "id"},
