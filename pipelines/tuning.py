@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.engine.compiler import Program
+from tfrebuild.core.engine.passes.step import Select
 from tfrebuild.core.expressions.rules.probe import Probe, features_at_start
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source
@@ -13,6 +14,7 @@ from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.pipelines.machine import available_memory
 from tfrebuild.pipelines.runtime import Runtime
 from tfrebuild.storage.local import is_url
+from tfrebuild.storage.zips import archive_in
 
 _MOST_MAPPED_FILES = 30_000  # Linux allows a process 65,530 mappings
 _LARGE_INPUT_BYTES = 256 << 30
@@ -46,6 +48,10 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Pro
     tuning = replace(
         tuning, beyond_cache=beyond_cache, frees_spill=runtime.runner == "direct"
     )  # Dask may run a task again.
+    # A writer for each split would parse the whole input, so rows stay in place only if no step divides them.
+    divides = any(isinstance(step, Select) and step.divides for step in program.steps)
+    if source.rows and not divides and all(map(_has_blocks, source.dataset.files)):
+        tuning = replace(tuning, row_readers=runtime.local_workers)
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         return tuning
     # Picking records out of the inputs at random is fastest while they stay cached, and ruinous otherwise.
@@ -58,6 +64,14 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Pro
         and not any(file.partition for file in source.dataset.files)
     )
     return replace(tuning, in_place=in_place, cache_bytes=cache // 2)
+
+
+def _has_blocks(file: InputFile) -> bool:
+    """Whether any few rows of the file can be read without those before them."""
+    is_plain = (
+        file.to_read.compression == "none" and not archive_in(file.to_read.path) and not is_url(file.to_read.path)
+    )
+    return is_plain and file.contents is not None and not file.contents.is_folder
 
 
 def worth_inflating(source: Source, probe: Probe, runtime: Runtime, read_twice: bool) -> dict[int, InputFile]:

@@ -110,6 +110,9 @@ def bin_keys(
 ) -> tuple[_Array, _Array, int]:
     """Adds to the keys, the counts and the lost bits of `Bins`."""
 
+def copy_spans(source: _Array, starts: _Array, sizes: _Array, /) -> _Array:
+    """These spans of bytes, in a row."""
+
 def running_totals(codes: _Array, amounts: _Array | None, distinct: int, /) -> tuple[_Array, _Array]:
     """Per row, the sum of earlier amounts (1 each by default) with the same code; and per code, the total."""
 

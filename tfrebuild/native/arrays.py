@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from tfrebuild.native import _native
+
 Array: TypeAlias = NDArray[Any]
 Arrow: TypeAlias = Any  # a pyarrow array
 Strings: TypeAlias = tuple[Array, Array]  # offsets and data
@@ -94,6 +96,15 @@ def strings_of(values: Arrow) -> Strings:
 
 def take(values: Arrow | Array, rows: Array) -> Any:
     return values[rows] if isinstance(values, np.ndarray) else values.take(to_arrow(rows))
+
+
+def take_spans(values: Arrow | Array, starts: Array, lengths: Array) -> Any:
+    """The values in these ranges, in a row."""
+    if not isinstance(values, np.ndarray):
+        return take(values, spans(starts, lengths))
+    width = np.int64(values.itemsize)
+    data = np.ascontiguousarray(values).view(np.uint8)
+    return _native.copy_spans(data, starts * width, lengths * width).view(values.dtype)
 
 
 def scattered(values: Arrow | Array, rows: Array, length: int) -> Any:

@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <numeric>
 #include <system_error>
 
 #include "bins.h"
@@ -516,6 +517,22 @@ void bind_sampling(py::module_& m) {
     return to_numpy(keys);
   });
   m.def("bin_keys", &bin_keys);
+  m.def("copy_spans", [](const py::buffer& source, const Array<int64_t>& starts, const Array<int64_t>& sizes) {
+    require(starts.size() == sizes.size(), "lengths differ");
+    const Borrowed borrowed(source);
+    const Bytes from = borrowed.bytes();
+    Buffer<char> to;
+    without_gil([&] {
+      to.reserve(size_t(std::accumulate(sizes.data(), sizes.data() + sizes.size(), int64_t{0})));
+      for (py::ssize_t i = 0; i < sizes.size(); ++i) {
+        const size_t start = size_t(starts.data()[i]), size = size_t(sizes.data()[i]);
+        if (!size) continue;
+        require(start <= from.size() && size <= from.size() - start, "a span lies outside its buffer");
+        to.append(from.data() + start, size);
+      }
+    });
+    return to_numpy_as<uint8_t>(to);
+  });
   m.def("running_totals", [](const Array<int32_t>& codes, const std::optional<Array<int64_t>>& amounts, size_t distinct) {
     require(!amounts || amounts->size() == codes.size(), "lengths differ");
     Buffer<int64_t> before, totals;

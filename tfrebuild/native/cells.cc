@@ -3,6 +3,8 @@
 #include <cmath>
 #include <initializer_list>
 
+#include "marks.h"
+
 namespace tfrebuild {
 namespace {
 
@@ -63,7 +65,7 @@ uint32_t rounding_traits(double value) {
   return std::fabs(double(float(value)) - value) >= 1 ? uint32_t(kMoved) : 0;
 }
 
-uint32_t number_traits(const Number& number) {
+__attribute__((always_inline)) inline uint32_t number_traits(const Number& number) {
   const bool is_integer = !number.mark && number.exponent.empty();
   uint32_t traits = is_integer ? kInteger : kReal;
   if (number.sign == '+') traits |= kUntidy | kPlus;
@@ -115,6 +117,23 @@ uint32_t traits_of(Bytes cell) {
   if (bare.empty()) return spaces;
   Number number;
   return spaces | (number.parse(bare) ? number_traits(number) : word_traits(bare));
+}
+
+uint32_t traits_within(Bytes cell, Bytes block) {
+  if (cell.empty() || cell.size() > 16 || block.data() + block.size() - cell.data() < 16) return traits_of(cell);
+  const uint32_t inside = (1u << cell.size()) - 1;
+  const uint32_t others = marks_of_sixteen(cell.data(), [](auto c) { return (c < '0') | (c > '9'); }) & inside;
+  Number number;
+  if (!others) {
+    number.whole = cell;
+    return number_traits(number);
+  }
+  const size_t point = size_t(__builtin_ctz(others));
+  if (others != 1u << point || point == 0 || cell[point] != '.') return traits_of(cell);
+  number.whole = cell.substr(0, point);
+  number.mark = '.';
+  number.fraction = cell.substr(point + 1);
+  return number_traits(number);
 }
 
 void tally(std::vector<Tally>& tallies, uint32_t traits, int32_t line, Bytes cell) {

@@ -66,6 +66,8 @@ struct BlockSurvey {
 
 Bytes trimmed(Bytes cell);
 uint32_t traits_of(Bytes cell);
+// The same, and faster, because it may look past the cell to the end of the `block` that holds it.
+uint32_t traits_within(Bytes cell, Bytes block);
 void tally(std::vector<Tally>& tallies, uint32_t traits, int32_t line, Bytes cell);
 
 // Appends a number in the form that Arrow reads. Returns false, and appends nothing, if the cell has no value.

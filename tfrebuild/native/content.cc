@@ -1,5 +1,6 @@
 #include "content.h"
 
+#include "marks.h"
 #include "wire.h"
 
 namespace tfrebuild {
@@ -126,7 +127,17 @@ bool parse_shape(Bytes message, std::vector<int64_t>& shape) {
 
 }  // namespace
 
-bool is_utf8(Bytes bytes) { return classify_characters(bytes) != Content::kOpaque; }
+bool is_utf8(Bytes bytes) {
+  const char *at = bytes.data(), *const end = at + bytes.size();
+  while ((at = find_marked(at, end, [](auto c) { return c > 0x7f; })) < end) {
+    do {
+      const size_t length = character_size(bytes, size_t(at - bytes.data()));
+      if (!length) return false;
+      at += length;
+    } while (at < end && uint8_t(*at) > 0x7f);
+  }
+  return true;
+}
 
 Content classify(Bytes bytes) {
   if (bytes.empty()) return Content::kEmpty;

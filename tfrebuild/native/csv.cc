@@ -1,6 +1,7 @@
 #include "csv.h"
 
 #include "content.h"
+#include "marks.h"
 
 namespace tfrebuild {
 namespace {
@@ -25,9 +26,7 @@ int32_t line_ends(Bytes text) {
 // costs that line alone.
 class Rows {
  public:
-  Rows(Bytes data, const Dialect& dialect) : dialect_(dialect), at_(data.data()), end_(at_ + data.size()) {
-    stops_[uint8_t(dialect.delimiter)] = stops_[uint8_t('\n')] = stops_[uint8_t('\r')] = true;
-  }
+  Rows(Bytes data, const Dialect& dialect) : dialect_(dialect), at_(data.data()), end_(at_ + data.size()) {}
 
   std::vector<Cell> cells;  // up to one more than the width, which is filled if any later one is
   size_t count = 0;         // of all cells
@@ -62,10 +61,10 @@ class Rows {
 
  private:
   Bytes until_stop() {
-    const char *first = at_, *at = at_;
-    while (at < end_ && !stops_[uint8_t(*at)]) ++at;
-    at_ = at;
-    return {first, size_t(at - first)};
+    const char* first = at_;
+    const uint8_t delimiter = uint8_t(dialect_.delimiter);
+    at_ = find_marked(first, end_, [delimiter](auto c) { return (c == delimiter) | (c == '\n') | (c == '\r'); });
+    return {first, size_t(at_ - first)};
   }
 
   Cell next_cell() {
@@ -90,7 +89,6 @@ class Rows {
 
   const Dialect& dialect_;
   const char *at_, *end_;
-  bool stops_[256] = {};
 };
 
 void put_doubling_quotes(Buffer<char>& to, Bytes text) {
@@ -173,7 +171,7 @@ BlockSurvey survey_csv(Bytes data, const Dialect& dialect, const std::vector<Spe
       const bool takes_in_rows = survey.lines > line + 1 && is_like_rows(rows.row, dialect);
       for (size_t i = 0; i < std::min(rows.count, survey.columns.size()); ++i) {
         const Cell& cell = rows.cells[i];
-        uint32_t traits = cell.tail.empty() ? traits_of(cell.text) : uint32_t(kWord);
+        uint32_t traits = cell.tail.empty() ? traits_within(cell.text, data) : uint32_t(kWord);
         if (takes_in_rows && line_ends(cell.text)) traits |= kLikeRows;
         if (traits) tally(survey.columns[i].second, traits, line, cell.text);
       }

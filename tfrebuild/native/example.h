@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "marks.h"
 #include "wire.h"
 
 namespace tfrebuild {
@@ -19,6 +20,13 @@ constexpr size_t kMaxFeatures = 100000;
 enum class Kind : uint8_t { kNone = 0, kBytes = 1, kFloat = 2, kInt64 = 3 };
 
 constexpr uint64_t kHighBits = 0x8080808080808080u;
+
+// The value of a varint of up to eight bytes, with nothing after it.
+inline uint64_t joined_sevens(uint64_t word) {
+  word = (word & 0x007f007f007f007fu) | (word & 0x7f007f007f007f00u) >> 1;
+  word = (word & 0x00003fff00003fffu) | (word & 0x3fff00003fff0000u) >> 2;
+  return (word & 0x000000000fffffffu) | (word & 0x0fffffff00000000u) >> 4;
+}
 
 // One Feature. However it was encoded, `body` is packed numbers or a run of bytes fields.
 // The parser's have seven readable bytes before `body`, so that numbers are read a word at a time.
@@ -32,15 +40,26 @@ struct Values {
   template <typename Visit>
   void each_int(Visit visit) const {
     const char *at = body.data(), *const end = at + body.size();
+    // A long list, such as token ids: the ends of many values are found at once, so that none waits for the one before.
+    while (end - at >= 64 + 8) {
+      uint64_t ends = 0;
+      for (int i = 0; i < 64; i += 16) ends |= uint64_t{marks_of_sixteen(at + i, [](auto c) { return c < 0x80; })} << i;
+      size_t first = 0;
+      for (; ends; ends &= ends - 1) {
+        const size_t last = size_t(__builtin_ctzll(ends));
+        uint64_t value = joined_sevens(load<uint64_t>(at + first) & ~uint64_t{0} >> (56 - 8 * (last - first)) % 64);
+        if (last - first >= 8) Cursor({at + first, last + 1 - first}).varint(value);
+        visit(int64_t(value));
+        first = last + 1;
+      }
+      at += first;
+    }
     while (at != end) {
       const char* from = std::min(at, end - 8);
       uint64_t value = load<uint64_t>(from) >> 8 * (at - from);
       if (const uint64_t ends = ~value & kHighBits) {
         // The length is as good as random, so no branch may depend on it.
-        value &= (ends ^ (ends - 1)) & ~kHighBits;
-        value = (value & 0x007f007f007f007fu) | (value & 0x7f007f007f007f00u) >> 1;
-        value = (value & 0x00003fff00003fffu) | (value & 0x3fff00003fff0000u) >> 2;
-        value = (value & 0x000000000fffffffu) | (value & 0x0fffffff00000000u) >> 4;
+        value = joined_sevens(value & (ends ^ (ends - 1)));
         at += __builtin_ctzll(ends) / 8 + 1;
       } else {
         Cursor cursor({at, size_t(end - at)});

@@ -5,23 +5,17 @@
 #include <unordered_map>
 
 #include "content.h"
+#include "marks.h"
 
 namespace tfrebuild {
 namespace {
 
 bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
 bool is_digit(char c) { return unsigned(c - '0') < 10; }
-bool is_special(char c) { return c == '"' || c == '\\' || uint8_t(c) < 32; }
 
-// The first quote, backslash or control character. Eight bytes are tested at a time.
+// The first quote, backslash or control character.
 const char* find_special(const char* at, const char* end) {
-  constexpr uint64_t ones = 0x0101010101010101;
-  const auto below = [](uint64_t word, uint64_t limit) { return (word - ones * limit) & ~word & (ones * 128); };
-  for (; end - at >= 8; at += 8) {
-    const uint64_t word = load<uint64_t>(at);
-    if (below(word, 32) | below(word ^ (ones * '"'), 1) | below(word ^ (ones * '\\'), 1)) break;
-  }
-  return std::find_if(at, end, is_special);
+  return find_marked(at, end, [](auto c) { return (c == '"') | (c == '\\') | (c < 32); });
 }
 
 // Of a sound string, without its quotes. A pair of surrogates becomes one character.

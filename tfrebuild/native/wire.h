@@ -95,6 +95,13 @@ inline void put_varints(Buffer<char>& to, const int64_t* values, size_t count) {
   char* at = to.extend(10 * count);
   for (size_t i = 0; i < count; ++i) {
     uint64_t value = uint64_t(values[i]);
+    if (!(value >> 21)) {  // as token ids are
+      const uint32_t has_second = value >= 1 << 7, has_third = value >= 1 << 14;
+      const uint32_t sevens = uint32_t((value & 0x7f) | (value & 0x3f80) << 1 | (value & 0x1fc000) << 2);
+      store(at, sevens | has_second << 7 | has_third << 15);
+      at += 1 + has_second + has_third;
+      continue;
+    }
     if (value >> 56) {
       for (; value >= 0x80; value >>= 7) *at++ = char(value | 0x80);
       *at++ = char(value);

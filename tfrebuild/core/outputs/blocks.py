@@ -47,11 +47,14 @@ class Copies:
         return cls(placements, sources, columns)
 
     def columns_at(self, rows: Array) -> dict[str, Any]:
-        if (
-            self.columns and len(rows) and (np.diff(rows) == 1).all()
-        ):  # as without a shuffle, and then nothing is copied
-            return {name: column[rows[0] : rows[-1] + 1] for name, column in self.columns.items()}
-        return {name: arrays.take(column, rows) for name, column in self.columns.items()}
+        return {name: taken(column, rows) for name, column in self.columns.items()}
+
+
+def taken(column: Any, rows: Array) -> Any:
+    """Without a shuffle the rows follow each other, and then nothing is copied."""
+    if len(rows) and int(rows[-1]) - int(rows[0]) == len(rows) - 1 and (np.diff(rows) == 1).all():
+        return column[rows[0] : rows[-1] + 1]
+    return arrays.take(column, rows)
 
 
 def in_windows(blocks: Iterable[Block], progress: Progress, tuning: Tuning) -> Iterator[Copies]:
@@ -105,7 +108,7 @@ class Packer:
             for name in ("offset", "source", "row"):
                 is_new[1:] |= np.diff(placements[name]) != 0
             # One pass over each column serves all the blocks, while that column is in the processor's cache.
-            taken, done = copies.columns_at(placements["row"][is_new]), 0
+            picked, done = copies.columns_at(placements["row"][is_new]), 0
         for destination, at in groups:
             own, frames, columns = placements[at], copies.shared, None
             key = int(self._keys[destination])
@@ -114,7 +117,7 @@ class Packer:
                 record = np.cumsum(fresh := is_new[at]) - 1
             if copies.columns:
                 rows = slice(done, done := done + int(record[-1]) + 1)
-                columns = replace(Blob.of({name: column[rows] for name, column in taken.items()}), read_with=read_with)
+                columns = replace(Blob.of({name: column[rows] for name, column in picked.items()}), read_with=read_with)
                 own["row"] = record
             if copies.sources is not None:
                 offsets = arrays.offsets_of(own["size"][fresh])

@@ -51,11 +51,16 @@ class Router:
         placer = _Placer(self, ledger, routes)
         columns = _columns(ledger, placer.rows, routes)
         windows: Iterable[tuple[slice, Copies]]
+        in_place = self.tuning.in_place
         if layout := routes.rejected_rows if is_reject(ledger.splits[0]) else routes.rows:
-            windows = self._row_windows(ledger, placer, columns, layout.rows)
+            in_place = self._leaves_rows(ledger, routes)
             placer.records["size"] = layout.rows.row_size
-        elif self.tuning.in_place:
+            # A group's blocks must all have the same columns, and those of other splits may hold rows.
+            relayed = relayed and not in_place
+        if in_place:
             windows = [(slice(0, len(placer.rows)), Copies(placer.records, None, columns))]
+        elif layout:
+            windows = self._row_windows(ledger, placer, columns, layout.rows)
         elif self._stays_cached(placer, routes, relayed):
             blocks = len(ledger.parts) * len(routes.first_slots) * routes.layout.bucket_count
             in_parts = 0 < blocks <= _MOST_BLOCKS // 8 and not is_url(ledger.parts[0].path)
@@ -69,7 +74,7 @@ class Router:
                 yield from packer.pack(replace(window, placements=placements))
                 progress.count("bytes_moved", int(placements["size"].sum()))
             del window  # before the next is read
-        if self.tuning.beyond_cache and not self.tuning.in_place and not (ledger.frames or ledger.parts):
+        if self.tuning.beyond_cache and not in_place and not (ledger.frames or ledger.parts):
             for span in ledger.unit.ranges:
                 drop_from_cache(ledger.unit.files[span.file].to_read.path, span.start, span.stop)
 
@@ -86,6 +91,11 @@ class Router:
         packer = Packer(*routes.layout.buckets(), grouped=False)
         for copies in in_windows(blocks, progress, self.tuning):
             yield from packer.pack(copies)
+
+    def _leaves_rows(self, ledger: Ledger, routes: Routes) -> bool:
+        """Whether the ledger's rows keep their order, so that writers can read them from the input themselves."""
+        is_shuffled = any(split.shuffled for split in routes.layout.splits if split.name in ledger.splits)
+        return bool(self.tuning.row_readers) and not (is_shuffled or is_reject(ledger.splits[0]))
 
     def _to_groups(self, layout: Layout, ledger: Ledger) -> Packer:
         starts = layout.buckets()[0][:: layout.buckets_per_group()]

@@ -1,14 +1,15 @@
 """One writer streams each shard's buckets in order. What it writes depends on neither blocks nor buckets."""
 
 import errno
+import math
 import os
 import tempfile
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,17 @@ from tfrebuild.core.engine.execution.spill import Spill
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.registry import format_named
-from tfrebuild.core.outputs.blocks import Block, Copies, remove_spill, spill_damaged
+from tfrebuild.core.outputs.blocks import Block, Copies, remove_spill, spill_damaged, taken
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.record_writer import Checksummed, RecordWriter
 from tfrebuild.core.outputs.row_writer import RowWriter
+from tfrebuild.core.outputs.rows_in_place import placed_rows
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.records.fields import Fields
 from tfrebuild.core.records.resolve import Resolved
 from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.direct import DirectWriter
 from tfrebuild.storage.local import Storage, flush, is_url
 
@@ -125,7 +128,16 @@ class Writer:
             for at, own in enumerate(ordered, 1):
                 # Mapping the next bucket starts its reads, while this one is written.
                 copies, following = following, Copies.of(ordered[at], self.inputs.frames) if ordered[at:] else following
-                position += self._write_bucket(shard, copies, position, progress, number)
+                placements = _in_order(copies.placements, position)
+                if isinstance(shard, RowWriter):
+                    written = self._write_rows(shard, copies, placements, routes)
+                else:
+                    written = self._write_records(shard, copies, placements)
+                for share in written:
+                    progress.check((Stage.WRITE, number))
+                    progress.count("bytes_written", int(placements["size"][share].sum()))
+                    progress.count("records_written", share.stop - share.start)
+                position += len(placements)
                 if self.tuning.frees_spill:
                     remove_spill(own)
             shard.flush()
@@ -142,32 +154,50 @@ class Writer:
         resolved = Resolved(Fields("other")) if rejects else routes.resolved
         return RecordWriter(format_named(output.format).encoder(file, resolved.fields, output.codec), resolved)
 
-    def _write_bucket(
-        self, shard: RecordWriter | RowWriter, copies: Copies, first: int, progress: Progress, number: int
-    ) -> int:
-        order, positions = np.full(len(copies.placements), -1), copies.placements["position"] - first
-        if positions.min() < 0 or positions.max() >= len(order):
-            raise _incomplete()
-        order[positions] = np.arange(len(order))
-        if order.min() < 0:
-            raise _incomplete()
-        placements = copies.placements.take(order)
-        ends, done = arrays.offsets_of(placements["size"]), 0
+    def _write_records(self, shard: RecordWriter, copies: Copies, placements: Array) -> Iterator[slice]:
+        """Yields each share of the placements once it is written."""
+        ends = arrays.offsets_of(placements["size"])
+        done = 0
         while done < len(placements):
-            progress.check((Stage.WRITE, number))
-            if isinstance(shard, RowWriter):
-                count = min(shard.room, len(placements) - done)
-                shard.add(copies.columns_at(placements["row"][done : done + count]))
-            else:
-                count, target = shard.room_for(ends[done:])
-                own = placements[done : done + count]
-                if (copied := (copies.sources or self.inputs.sources()).gather(own, target)) < count:
-                    raise spill_damaged() if copies.sources else changed(self.inputs.files[own["source"][copied]].path)
-                shard.filled(ends[done : done + count + 1] - ends[done], copies.columns_at(own["row"]))
-            progress.count("bytes_written", int(ends[done + count] - ends[done]))
-            progress.count("records_written", count)
+            count, target = shard.room_for(ends[done:])
+            own = placements[done : done + count]
+            if (copied := (copies.sources or self.inputs.sources()).gather(own, target)) < count:
+                raise spill_damaged() if copies.sources else changed(self.inputs.files[own["source"][copied]].path)
+            shard.filled(ends[done : done + count + 1] - ends[done], copies.columns_at(own["row"]))
+            yield slice(done, done + count)
             done += count
-        return done
+
+    def _write_rows(self, shard: RowWriter, copies: Copies, placements: Array, routes: Routes) -> Iterator[slice]:
+        """Likewise. The rows are a column beside the placements, or else still in the input."""
+        sources: Iterable[tuple[Arrow, Array]]
+        if "rows" in copies.columns:
+            sources = [(copies.columns["rows"], placements["row"])]
+        else:
+            assert routes.rows is not None
+            threads = math.ceil(self.tuning.row_readers / routes.first_reject_shard)
+            sources = placed_rows(self.destination.storage, self.inputs.files, routes.rows.rows, placements, threads)
+        beside = replace(copies, columns={name: column for name, column in copies.columns.items() if name != "rows"})
+        done = 0
+        for array, rows in sources:
+            while len(rows):
+                share = slice(done, done + min(shard.room, len(rows)))
+                count = share.stop - done
+                shard.add(beside.columns_at(placements["row"][share]) | {"rows": taken(array, rows[:count])})
+                yield share
+                rows = rows[count:]
+                done = share.stop
+
+
+def _in_order(placements: Array, first: int) -> Array:
+    """Of a bucket that starts at this position."""
+    order = np.full(len(placements), -1)
+    positions = placements["position"] - first
+    if positions.min() < 0 or positions.max() >= len(order):
+        raise _incomplete()
+    order[positions] = np.arange(len(order))
+    if order.min() < 0:
+        raise _incomplete()
+    return placements.take(order)
 
 
 def _incomplete() -> RebuildError:

@@ -120,7 +120,7 @@ def _filled(column: Column, known: Array, fill: Column) -> Column:
     own = column.flat(fill.kind)
     starts = np.where(known, column.offsets[:-1], len(own))
     lengths = np.where(known, np.diff(column.offsets), fill.offsets[1])
-    values = arrays.take(arrays.concatenate([own, fill.flat(fill.kind)]), arrays.spans(starts, lengths))
+    values = arrays.take_spans(arrays.concatenate([own, fill.flat(fill.kind)]), starts, lengths)
     return column_of(values, lengths, np.ones(len(lengths), bool))
 
 

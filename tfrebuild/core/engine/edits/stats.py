@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,7 @@ class EditStats:
 
     def note_kinds(self, columns: Mapping[FeatureId, Column], place: Callable[[int], Place]) -> None:
         """Remembers where each kind first came, so that two results that disagree can both be named."""
+        place = cache(place)  # finding one reads the ledger, and most features come first in the same record
         for feature, column in columns.items():
             if column.kind and column.typed.any():
                 self._note_kind(feature.name, column.kind, place(column.row_of(int(np.argmax(column.typed)))))

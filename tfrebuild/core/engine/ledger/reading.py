@@ -70,19 +70,28 @@ def _in_file(
 
 def stored_rows(ledger: Ledger, rows: Array, stored: Rows) -> Iterator[tuple[Arrow, slice, Array]]:
     """Like `stored_batches`, where rows move as Arrow."""
-    numbers, storage = ledger["offset"][rows], ledger.read_options.storage
+    offsets = ledger["offset"][rows]
     spans = {span.file: span for span in ledger.unit.ranges}
     for number, share in arrays.runs(ledger["file"][rows]):
-        file, own, done = ledger.unit.files[number], numbers[share], share.start
-        file.require_unchanged(storage)
-        for offsets, array in stored.read(storage, file, spans[number], own):
-            at = slice(done, done := share.start + int(np.searchsorted(own, offsets[-1], "right")))
-            if at.stop > at.start:
-                yield array, at, np.searchsorted(offsets, numbers[at])
-            if done == share.stop:
-                break
-        if done != share.stop:
-            raise changed(file.path)
+        file = ledger.unit.files[number]
+        for array, at, own in rows_at(ledger.read_options.storage, file, spans[number], offsets[share], stored):
+            yield array, slice(share.start + at.start, share.start + at.stop), own
+
+
+def rows_at(
+    storage: Storage, file: InputFile, span: Range, wanted: Array, stored: Rows
+) -> Iterator[tuple[Arrow, slice, Array]]:
+    """The arrays that hold the rows at these ascending offsets, each with its share of them and their rows in it."""
+    file.require_unchanged(storage)
+    done = 0
+    for offsets, array in stored.read(storage, file, span, wanted):
+        at = slice(done, int(np.searchsorted(wanted, offsets[-1], "right")))
+        done = at.stop
+        if at.stop > at.start:
+            yield array, at, np.searchsorted(offsets, wanted[at])
+        if done == len(wanted):
+            return
+    raise changed(file.path)
 
 
 class ComputedFeatures:

@@ -105,7 +105,7 @@ class Tokenizer:
         codes, distinct = arrays.distinct(arrays.to_binary((cuts.astype(np.int32), data)))
         found = self._ids_of_words(_native.python_strings(arrays.strings_of(distinct), np.ones(len(distinct), bool)))
         sizes = np.fromiter(map(len, found), np.int64, len(found)) // 8
-        ids = np.frombuffer(b"".join(found), np.int64)[arrays.spans(arrays.offsets_of(sizes)[codes], sizes[codes])]
+        ids = arrays.take_spans(np.frombuffer(b"".join(found), np.int64), arrays.offsets_of(sizes)[codes], sizes[codes])
         return ids, np.diff(arrays.offsets_of(sizes[codes])[np.searchsorted(cuts, offsets)])
 
     def _ids_of_words(self, words: list[Any]) -> list[Any]:

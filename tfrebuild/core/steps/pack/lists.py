@@ -93,15 +93,16 @@ class PackLists(Fold):
         """Packs of these `sizes`. Each record gives `counts` items after `skipped`, and its separator is its last."""
         packed = {}
         for feature, column in zip(self.features, decoded(records, self.features), strict=True):
-            indexes = arrays.spans(column.offsets[:-1] + skipped, counts)
             values = values_of(column)
+            starts = column.offsets[:-1] + skipped
+            lengths = counts
             if separator := self._separators.get(feature.name):
                 kind = column.kind or separator.kind
-                values = column.flat(kind)
+                values = arrays.concatenate([column.flat(kind), separator.flat(kind)])
                 has_separator = skipped + counts > np.diff(column.offsets)
-                indexes[np.cumsum(counts)[has_separator] - 1] = len(values)
-                values = arrays.concatenate([values, separator.flat(kind)])
-            packed[feature] = column_of(arrays.take(values, indexes), sizes, np.ones(len(sizes), bool))
+                starts = np.stack([starts, np.full(len(starts), len(values) - 1)], axis=1).reshape(-1)
+                lengths = np.stack([counts - has_separator, has_separator], axis=1).reshape(-1)
+            packed[feature] = column_of(arrays.take_spans(values, starts, lengths), sizes, np.ones(len(sizes), bool))
         return packed
 
     def conclude(self, conclusion: Conclusion) -> None:
