@@ -15,6 +15,7 @@ Check = Callable[[Path, Path, str], None]
 EQUAL_LABELS = {"key": "label", "balance": "equal"}
 _GROUP, _NEAR = {"group": {"by": ["c0", "c1"], "order": "score"}}, {"dedupe": {"near": "text"}}
 _STEPS = HERE / "step_peers.py"
+_FUNCTIONS = HERE / "functions.py"
 # The engines listen on every interface, so they get a network of their own.
 _LOOPBACK_UP = 'PATH="$PATH:/usr/sbin" ip link set lo up && exec "$@"'
 _ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", _LOOPBACK_UP, "sh"]
@@ -62,7 +63,7 @@ class Comparisons:
         return [self._rebuild("16 files", "tabular"), many]
 
     def python_weight(self) -> list[Contestant]:
-        resample = {"key": "id", "weight": {"python": f"{HERE / 'weights.py'}:by_last_digit"}}
+        resample = {"key": "id", "weight": {"python": f"{_FUNCTIONS}:by_last_digit"}}
         weighed = replace(self._rebuild("a Python weight", "tabular", resample=resample), check=checks.by_last_digit)
         return [self._rebuild("plain", "tabular"), weighed]
 
@@ -172,13 +173,13 @@ class Comparisons:
 
     def map(self) -> list[Contestant]:
         ours = self._steps(
-            "tfrebuild", "tabular-quarter", checks.has_one_more, {"map": {"python": f"{_STEPS}:add_one"}}
+            "tfrebuild", "tabular-quarter", checks.has_one_more, {"map": {"python": f"{_FUNCTIONS}:add_one"}}
         )
         theirs = self._step_peer("datasets", "datasets_map", "tabular-quarter-parquet", checks.has_one_more)
         return [ours, replace(theirs, slow=True)]
 
     def map_batched(self) -> list[Contestant]:
-        step = {"map": {"python": f"{_STEPS}:add_one_to_batch", "batched": True}}
+        step = {"map": {"python": f"{_FUNCTIONS}:add_one_to_batch", "batched": True}}
         return [
             self._rebuild("plain", "tabular-quarter"),
             self._steps("batched", "tabular-quarter", checks.has_one_more, step),
@@ -186,7 +187,7 @@ class Comparisons:
 
     def map_parquet(self) -> list[Contestant]:
         plain = self._from_raw("tabular-parquet", "parquet")
-        step = json.dumps({"python": f"{_STEPS}:add_one_to_batch", "batched": True})
+        step = json.dumps({"python": f"{_FUNCTIONS}:add_one_to_batch", "batched": True})
         mapped = replace(plain, name="batched", command=[*plain.command, "--set", f"map={step}"])
         return [replace(plain, check=partial(checks.says, "Wrote")), replace(mapped, check=checks.has_one_more)]
 

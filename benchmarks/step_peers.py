@@ -10,20 +10,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from functions import add_one
+
 TOKENIZER = "openai-community/gpt2"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CORES = len(os.sched_getaffinity(0))
-
-
-def add_one(record: dict[str, Any]) -> dict[str, Any]:
-    record["i0"] += 1
-    return record
-
-
-def add_one_to_batch(batch: Any) -> Any:
-    import pyarrow.compute as pc
-
-    return batch.set_column(batch.schema.get_field_index("i0"), "i0", pc.add(batch["i0"], 1))
 
 
 def datasets_map(source: Path, out: Path) -> None:

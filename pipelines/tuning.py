@@ -68,9 +68,8 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Pro
 
 def _has_blocks(file: InputFile) -> bool:
     """Whether any few rows of the file can be read without those before them."""
-    is_plain = (
-        file.to_read.compression == "none" and not archive_in(file.to_read.path) and not is_url(file.to_read.path)
-    )
+    path = file.to_read.path
+    is_plain = file.to_read.compression == "none" and not (archive_in(path) or is_url(path))
     return is_plain and file.contents is not None and not file.contents.is_folder
 
 

@@ -42,9 +42,8 @@ class WriteBlocks(Composite):
         context = context_of(blocks)
         output = context.config.output
         assert output is not None
-        mapped = MappedInputs(
-            context.source.dataset.files if context.tuning.in_place or context.tuning.row_readers else []
-        )
+        reads_inputs = context.tuning.in_place or context.tuning.row_readers
+        mapped = MappedInputs(context.source.dataset.files if reads_inputs else [])
         one_machine = isinstance(blocks.pipeline, TaskPipeline) and blocks.pipeline.one_machine
         writer = Writer(self._destination, output, mapped, context.tuning, flushes=not one_machine)
         shards = apply_task(blocks | beam.GroupByKey(), "Write", partial(_write, writer), Element, routes_of(plan))

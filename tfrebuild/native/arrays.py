@@ -67,9 +67,9 @@ def known_of(values: Arrow) -> Array:
     return to_numpy(values.is_valid()) if values.null_count else np.ones(len(values), bool)
 
 
-def to_binary(strings: Strings) -> Arrow:
+def to_binary(strings: Strings, known: Array | None = None) -> Arrow:
     offsets, data = strings
-    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
+    buffers = [validity(known), pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
 

@@ -657,6 +657,14 @@ void bind_text(py::module_& m) {
     Buffer<char> edited = without_gil([&] { return edit_json(block_of(data), {depth, fields}, keys, compacts); });
     return py::bytes(edited.data(), edited.size());
   });
+  m.def("cut_json", [](const py::buffer& buffer, size_t depth, size_t fields, const std::vector<std::string>& dropped,
+                       const std::vector<std::string>& texts) {
+    const Borrowed data(buffer);
+    CutLines cut = without_gil([&] { return cut_json(block_of(data), {depth, fields}, dropped, texts); });
+    py::list columns;
+    for (TextColumn& column : cut.texts) columns.append(py::make_tuple(to_python(column.strings), to_numpy(column.known)));
+    return py::make_tuple(to_numpy_as<uint8_t>(cut.rest), columns);
+  });
   m.def("items_as_lines", [](const py::buffer& buffer) {
     const Borrowed data(buffer, true);
     return without_gil([&] { return items_as_lines(data.data(), data.bytes().size()); });

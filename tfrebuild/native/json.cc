@@ -12,6 +12,7 @@ namespace {
 
 bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
 bool is_digit(char c) { return unsigned(c - '0') < 10; }
+unsigned hex_value(char c) { return unsigned(is_digit(c) ? c - '0' : (c | 32) - 'a' + 10); }
 
 // The first quote, backslash or control character.
 const char* find_special(const char* at, const char* end) {
@@ -19,27 +20,34 @@ const char* find_special(const char* at, const char* end) {
 }
 
 // Of a sound string, without its quotes. A pair of surrogates becomes one character.
-std::string unescaped(Bytes text) {
-  std::string plain;
-  const auto unit_at = [&](size_t at) { return unsigned(std::stoul(std::string(text.substr(at, 4)), nullptr, 16)); };
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] != '\\') {
-      plain += text[i];
-    } else if (text[++i] != 'u') {
-      plain += "\"\\/\b\f\n\r\t"[Bytes("\"\\/bfnrt").find(text[i])];
-    } else {
-      unsigned code = unit_at(i + 1);
-      i += 4;
-      if (code >> 10 == 0x36) {
-        code = 0x10000 + ((code & 0x3ff) << 10) + (unit_at(i + 3) & 0x3ff);
-        i += 6;
-      }
-      const int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-      plain += char(following ? (0xff80 >> following) | code >> 6 * following : code);
-      for (int left = following; left-- > 0;) plain += char(0x80 | (code >> 6 * left & 0x3f));
+void put_unescaped(Buffer<char>& to, Bytes text) {
+  const auto take_unit = [&text] {
+    unsigned unit = 0;
+    for (const char digit : text.substr(2, 4)) unit = unit * 16 + hex_value(digit);
+    text.remove_prefix(6);
+    return unit;
+  };
+  for (size_t plain; (plain = text.find('\\')) != Bytes::npos;) {
+    to.append(text.data(), plain);
+    text.remove_prefix(plain);
+    if (text[1] != 'u') {
+      to.push("\"\\/\b\f\n\r\t"[Bytes("\"\\/bfnrt").find(text[1])]);
+      text.remove_prefix(2);
+      continue;
     }
+    unsigned code = take_unit();
+    if (code >> 10 == 0x36) code = 0x10000 + ((code & 0x3ff) << 10) + (take_unit() & 0x3ff);
+    const int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    to.push(char(following ? (0xff80 >> following) | code >> 6 * following : code));
+    for (int left = following; left-- > 0;) to.push(char(0x80 | (code >> 6 * left & 0x3f)));
   }
-  return plain;
+  append(to, text);
+}
+
+std::string unescaped(Bytes text) {
+  Buffer<char> plain;
+  put_unescaped(plain, text);
+  return std::string(view(plain));
 }
 
 struct Field {
@@ -104,7 +112,7 @@ class LineParser {
     unit = 0;
     for (int i = 0; i < 4; ++i, ++at_) {
       if (at_ == end_ || !(is_digit(*at_) || unsigned((*at_ | 32) - 'a') < 6)) return unexpected("a bad \\u escape");
-      unit = unit * 16 + unsigned(is_digit(*at_) ? *at_ - '0' : (*at_ | 32) - 'a' + 10);
+      unit = unit * 16 + hex_value(*at_);
     }
     return true;
   }
@@ -274,6 +282,36 @@ Buffer<char> edit_json(Bytes data, JsonLimits limits, const std::map<std::string
     edited.push('\n');
   }
   return edited;
+}
+
+CutLines cut_json(Bytes data, JsonLimits limits, const std::vector<std::string>& dropped,
+                  const std::vector<std::string>& texts) {
+  CutLines cut{{}, std::vector<TextColumn>(texts.size())};
+  std::map<std::string, std::string> keys;
+  std::map<std::string, TextColumn*> columns;
+  for (const std::string& path : dropped) keys[path] = "";
+  for (size_t i = 0; i < texts.size(); ++i) {
+    keys[texts[i]] = "";
+    columns[texts[i]] = &cut.texts[i];
+  }
+  LineParser parser(limits, nullptr);
+  while (!data.empty()) {
+    const Bytes line = data.substr(0, data.find('\n'));
+    data.remove_prefix(std::min(data.size(), line.size() + 1));
+    if (!is_utf8(line) || !parser.parse(line)) continue;
+    for (TextColumn& column : cut.texts) column.known.push(false);
+    for (const auto& [field, traits, text, key] : parser.values) {
+      const auto found = traits == kWord ? columns.find(field->path) : columns.end();
+      if (found == columns.end()) continue;
+      TextColumn& column = *found->second;
+      put_unescaped(column.strings.data, text.substr(1, text.size() - 2));
+      column.known[column.known.size() - 1] = true;
+    }
+    for (TextColumn& column : cut.texts) column.strings.close();
+    put_edited(cut.rest, parser.values, keys);
+    cut.rest.push('\n');
+  }
+  return cut;
 }
 
 BlockSurvey survey_json(Bytes data, JsonLimits limits, const std::map<std::string, Spelling>* spellings) {

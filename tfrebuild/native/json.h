@@ -22,6 +22,20 @@ BlockSurvey survey_json(Bytes data, JsonLimits limits, const std::map<std::strin
 // With `compacts` they also lose the spaces between their values.
 Buffer<char> edit_json(Bytes data, JsonLimits limits, const std::map<std::string, std::string>& keys, bool compacts);
 
+struct TextColumn {
+  StringBuffer strings;
+  Buffer<bool> known;
+};
+
+struct CutLines {
+  Buffer<char> rest;
+  std::vector<TextColumn> texts;
+};
+
+// Takes the fields at these paths out of the sound lines. Those in `texts` hold strings, and become columns.
+CutLines cut_json(Bytes data, JsonLimits limits, const std::vector<std::string>& dropped,
+                  const std::vector<std::string>& texts);
+
 // Puts the items of an array on a line each, without changing the size. `data` starts between two items. Returns how
 // many bytes are whole items, and whether the array ends there.
 std::pair<size_t, bool> items_as_lines(char* data, size_t size);

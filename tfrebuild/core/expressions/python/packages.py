@@ -72,7 +72,8 @@ def package_digest(package: str) -> str:
     else:
         files = [FileInfo.of(package, os.stat(package))]
     contents = _contents_digest(folder, tuple(sorted(files, key=lambda file: file.path)))
-    versions = _versions(_owners_in(folder).get(_module_name(name), []))
+    searched = tuple((each, os.stat(each).st_mtime_ns) for each in sys.path if os.path.isdir(each))
+    versions = _versions(folder, _module_name(name), searched)
     return hashlib.sha256(repr((contents, versions)).encode()).hexdigest()
 
 
@@ -87,10 +88,12 @@ def _contents_digest(folder: str, files: tuple[FileInfo, ...]) -> str:
     return digest.hexdigest()
 
 
-def _versions(owners: list[Distribution]) -> list[tuple[str, str]]:
+@lru_cache(maxsize=256)
+def _versions(folder: str, module: str, searched: object) -> list[tuple[str, str]]:
+    """`searched` only ends the life of a remembered answer, since installing anything changes a folder's time."""
     found: set[tuple[str, str]] = set()
     asked: set[str] = set()
-    pending = list(owners)
+    pending = list(_owners_in(folder).get(module, []))
     while pending:
         metadata = pending.pop().metadata
         found.add((str(metadata["Name"]), str(metadata["Version"])))

@@ -68,13 +68,24 @@ def parsed_lines(path: str, data: Any, rows: int, schema: Any) -> Any:
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
-def _without_unread(lines: Array, rows: int, contents: JsonContents, names: list[str]) -> Array:
-    """Where values are long, we cut a field out four times as fast as Arrow passes over it."""
-    unread = set(contents.schema.names).difference(names)
-    if not (names and unread) or len(lines) < _LONG_VALUE_BYTES * rows * len(contents.paths):
-        return lines
-    dropped = {path: b"" for name in unread for path in contents.paths[name] if _TOP.fullmatch(path)}
-    return np.frombuffer(_native.edit_json(lines, limits.JSON_DEPTH, limits.COLUMNS, dropped, False), np.uint8)
+def _without_long_values(
+    path: str, lines: Array, rows: int, contents: JsonContents, schema: Any
+) -> tuple[Array, dict[str, Arrow]]:
+    """The lines without the fields that are not read, and without texts, which come as columns beside them.
+
+    Where values are long, we cut a field out four times as fast as Arrow passes over it.
+    """
+    if not len(schema) or not rows or len(lines) < _LONG_VALUE_BYTES * rows * len(contents.paths):
+        return lines, {}
+    tops = {name: list(filter(_TOP.fullmatch, contents.paths[name])) for name in contents.schema.names}
+    unread = [key for name in tops.keys() - set(schema.names) for key in tops[name]]
+    texts = {each.name: tops[each.name][0] for each in schema if each.type == pa.string() and len(tops[each.name]) == 1}
+    if not (unread or texts):
+        return lines, {}
+    rest, columns = _native.cut_json(lines, limits.JSON_DEPTH, limits.COLUMNS, unread, list(texts.values()))
+    if any(len(known) != rows for _, known in columns):
+        raise changed(path)
+    return rest, {name: arrays.to_binary(*own).view(pa.string()) for name, own in zip(texts, columns, strict=True)}
 
 
 def _start_of_list(data: bytearray, keys: list[str]) -> int:
@@ -239,7 +250,8 @@ class JsonLines(RawFormat):
             if contents.spellings or not contents.tidy[number]:
                 found = look_at_lines(file.path, stored, contents.spellings)
                 data, offsets, faults = found.tidied, found.row_lines.astype(np.int64) + first, found.faults_from(first)
-            data = _without_unread(data, len(offsets), contents, names)
+            data, texts = _without_long_values(file.path, data, len(offsets), contents, schema)
+            rest = pa.schema(each for each in schema if each.name not in texts) if texts else schema
             if contents.whole:
                 data = look_at_lines(file.path, data, dict.fromkeys(contents.whole, Spelling.JSON)).tidied
             # Every field takes memory in every row, so wide objects are read a few at a time.
@@ -248,7 +260,13 @@ class JsonLines(RawFormat):
                 own = offsets[at * at_once : (at + 1) * at_once]
                 before = [fault for fault in faults if at == len(cuts) or fault[0] < own[-1]]
                 faults = faults[len(before) :]
-                yield Block(parsed_lines(file.path, piece, len(own), schema), own, before)
+                rows = parsed_lines(file.path, piece, len(own), rest)
+                if texts:
+                    columns = (
+                        texts[name].slice(at * at_once, at_once) if name in texts else rows[name] for name in names
+                    )
+                    rows = pa.RecordBatch.from_arrays(list(columns), schema=schema)
+                yield Block(rows, own, before)
 
     def keeping_whole(self, file: InputFile, columns: Collection[str]) -> InputFile:
         contents = file.surveyed
