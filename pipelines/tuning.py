@@ -48,10 +48,10 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Pro
     tuning = replace(
         tuning, beyond_cache=beyond_cache, frees_spill=runtime.runner == "direct"
     )  # Dask may run a task again.
-    # A writer for each split would parse the whole input, so rows stay in place only if no step divides them.
+    # A writer for each split would parse the whole input, so records stay there only if no step divides them.
     divides = any(isinstance(step, Select) and step.divides for step in program.steps)
-    if source.rows and not divides and all(map(_has_blocks, source.dataset.files)):
-        tuning = replace(tuning, row_readers=runtime.local_workers)
+    if not (divides or program.rewrites) and source.dataset.files and all(map(_has_blocks, source.dataset.files)):
+        tuning = replace(tuning, readers=runtime.local_workers)
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         return tuning
     # Picking records out of the inputs at random is fastest while they stay cached, and ruinous otherwise.
@@ -67,10 +67,11 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Pro
 
 
 def _has_blocks(file: InputFile) -> bool:
-    """Whether any few rows of the file can be read without those before them."""
-    path = file.to_read.path
-    is_plain = file.to_read.compression == "none" and not (archive_in(path) or is_url(path))
-    return is_plain and file.contents is not None and not file.contents.is_folder
+    """Whether it is a local raw file, of which any few records can be read without those before them."""
+    stored = file.to_read
+    if file.contents is None or is_url(stored.path):
+        return False
+    return file.contents.is_folder or (stored.compression == "none" and not archive_in(stored.path))
 
 
 def worth_inflating(source: Source, probe: Probe, runtime: Runtime, read_twice: bool) -> dict[int, InputFile]:

@@ -42,9 +42,10 @@ class WriteBlocks(Composite):
         context = context_of(blocks)
         output = context.config.output
         assert output is not None
-        reads_inputs = context.tuning.in_place or context.tuning.row_readers
+        reads_inputs = context.tuning.in_place or context.tuning.readers
         mapped = MappedInputs(context.source.dataset.files if reads_inputs else [])
         one_machine = isinstance(blocks.pipeline, TaskPipeline) and blocks.pipeline.one_machine
-        writer = Writer(self._destination, output, mapped, context.tuning, flushes=not one_machine)
+        options = context.compiled.scan.read_options if context.compiled and context.tuning.readers else None
+        writer = Writer(self._destination, output, mapped, context.tuning, options, flushes=not one_machine)
         shards = apply_task(blocks | beam.GroupByKey(), "Write", partial(_write, writer), Element, routes_of(plan))
         return with_context(shards, context)

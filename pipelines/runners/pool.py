@@ -21,8 +21,10 @@ from tfrebuild.storage.local import Storage
 _GRACE_SECONDS = 0.7
 _PROGRESS_SECONDS = 0.1
 _Done: TypeAlias = tuple[list[Any], Counter[str]]
-# Processes pay once the threads of a user's function have waited this long, and this share of their time.
-_WAITED_SECONDS, _WAITED_SHARE = 0.3, 0.4
+# Processes pay once the threads of a user's function have waited as long as one takes to start, and this share of
+# their time. A shorter wait may be for an import in the function's first call.
+_WAITED_SECONDS = 1.0
+_WAITED_SHARE = 0.4
 _in_this_process: dict[int, Task] = {}  # only in a worker process
 
 

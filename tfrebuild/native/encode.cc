@@ -62,6 +62,18 @@ bool put_short_entry(Buffer<char>& to, const ColumnView& column, size_t cell) {
   return true;
 }
 
+// Of all the frames, a little more than most take. Growing a large buffer would copy it several times.
+size_t likely_size(const std::vector<ColumnView>& columns, size_t rows) {
+  size_t size = rows * 2 * kFrameOverhead;
+  for (const ColumnView& column : columns) {
+    const size_t cells = column.present ? size_t(column.step_offsets[rows]) : rows;
+    const size_t values = size_t(column.offsets[cells] - column.offsets[0]);
+    size += std::min(values, cells) * (column.name.size() + 16) + values * 4;
+    if (column.kind == Kind::kBytes) size += size_t(column.strings.offsets[column.strings.count] - column.strings.offsets[0]);
+  }
+  return size;
+}
+
 Values as_floats(const Values& values, ToFloat how, Buffer<char>& body) {
   if (how == ToFloat::kNo || values.kind != Kind::kInt64) return values;
   body.truncate(0);
@@ -94,6 +106,7 @@ void put_edited(Draft& draft, const Edit& edit, const Entry& entry, const Parser
 
 FrameBuffer encode_columns(const std::vector<ColumnView>& columns, size_t rows) {
   FrameBuffer out;
+  out.data.reserve(likely_size(columns, rows));
   Draft draft;
   for (size_t row = 0; row < rows; ++row) {
     draft.clear();

@@ -4,6 +4,7 @@ import gzip
 import os
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from judges import data_files, example, write
 
@@ -65,3 +66,24 @@ def test_a_compressed_file_is_inflated_once_if_there_is_room(tune, monkeypatch, 
     assert data_files("out") == expected
     assert sum(inflated) // len(plain) == (1 if room else 2)  # the rest is the look at the first records
     assert "inflated" not in str(manifest)
+
+
+@pytest.mark.parametrize("to", ["tfrecord", "parquet", "jsonl"])
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_raw_records_that_keep_their_order_are_not_spilled(tune, monkeypatch, spilled, suffix, to):
+    monkeypatch.setattr("tfrebuild.core.formats.raw.text.BLOCK_BYTES", 9000)
+    Path("in").mkdir()
+    for name in ("train-0", "train-1", "test"):
+        table = pd.DataFrame({"id": range(300), "pad": [f"x{os.urandom(500).hex()}" for _ in range(300)]})
+        text = table.to_csv(index=False) if suffix == "csv" else table.to_json(orient="records", lines=True)
+        Path(f"in/{name}.{suffix}").write_text(text)
+    steps = [{"filter": "id % 50 > 9"}, {"derive": {"twice": "id * 2"}}, {"resample": {"weight": "id % 3"}}]
+    results = []
+    for shuffle, readers in ((False, 2), (False, 0), (["test"], 5), (["test"], 0)):
+        spilled.clear()
+        tune(readers=readers, unit_bytes=100_000, bucket_records=70, fan_out=4)
+        output = {"path": "out", "format": to, "shards": 2, "shuffle": shuffle, "rejects": bool(shuffle)}
+        tfrebuild.rebuild({"input": "in", "steps": steps, "output": output}, workers=1, overwrite=True)
+        results.append((data_files("out"), spilled[0]))
+    assert results[0][0] == results[1][0] and results[2][0] == results[3][0]
+    assert results[1][1] - results[0][1] > 400_000

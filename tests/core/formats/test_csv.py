@@ -18,7 +18,10 @@ from hypothesis import strategies as st
 
 import tfrebuild
 from tfrebuild.core import limits
+from tfrebuild.core.formats.csv.dialect import Dialect
 from tfrebuild.core.formats.raw import text
+from tfrebuild.core.formats.raw.cells import BlockSurvey
+from tfrebuild.native import _native
 
 
 def read(content, name="t.csv", schema=None, **options):
@@ -198,3 +201,15 @@ def test_real_files(raw):
     converted(raw / "ranking-csv")
     expected = pd.read_csv(raw / "ranking-csv/file_0.csv", float_precision="round_trip", keep_default_na=False)
     assert pq.read_table("out/data").to_pylist() == expected.to_dict("records")
+
+
+@settings(max_examples=500)
+@given(st.text("00123456789..-e x", min_size=1, max_size=18))
+def test_a_cell_looks_the_same_wherever_it_lies_in_its_block(cell):
+    """Cells that have sixteen bytes after them take a faster way."""
+
+    def traits(rest):
+        survey = BlockSurvey(*_native.survey_csv(f"{cell},{rest}".encode(), Dialect(",", True, False, False, 2, 2), []))
+        return [tally for tally in survey.tallies if tally[0] == 0]
+
+    assert traits("1") == traits("1" * 30)

@@ -139,3 +139,13 @@ def test_real_files(raw):
 def test_long_fields_that_no_rule_reads_hide_none_that_one_does():
     rows = [{"text": "x" * 2000, "meta": {"text": n, "long": "y" * 99}, "last": "z"} for n in range(3)]
     assert jobs.run(rows, {"filter": "meta.text > 0"})["train"] == rows[1:]
+
+
+@settings(max_examples=15)
+@given(st.lists(st.none() | st.text() | st.text('\\"/\b\f\n\r\t\0ué😀'), min_size=1, max_size=30), st.booleans())
+def test_texts_in_long_lines_are_read_as_json_reads_them(texts, escaped):
+    rows = [{"a": text, "n": {"a": "inner"}, "pad": "x" * 900, "é": text} for text in ["first", *texts]]
+    lines = [json.dumps(row, ensure_ascii=escaped) for row in [*rows, {"pad": "x" * 900}]]
+    Path("t.jsonl").write_text("\n".join(lines))
+    converted("t.jsonl", "parquet")
+    assert pq.read_table("out/data").to_pylist() == [*rows, {"a": None, "n": None, "pad": "x" * 900, "é": None}]

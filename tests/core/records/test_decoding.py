@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from judges import KINDLESS, example, frames, sequence_example, write
 
 import tfrebuild
+from tfrebuild.core.engine.edits import columns as edits
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.records.columns import Column
-from tfrebuild.core.records.stats import Schema, merge_schemas, take_schema
+from tfrebuild.core.records.stats import FeatureId, Schema, merge_schemas, take_schema
 from tfrebuild.native import _native
 
 
@@ -120,3 +121,14 @@ def test_too_many_features_are_refused():
     write("a", [example({f"n{record}_{i}": 1 for i in range(1000)}) for record in range(101)])
     with pytest.raises(tfrebuild.DataError, match="100,000 distinct feature names"):
         tfrebuild.inspect("a")
+
+
+@pytest.mark.parametrize("most_bits", [7, 14, 22, 57, 64])
+def test_long_lists_of_integers_are_read_and_written_as_protobuf_does(most_bits):
+    rng = random.Random(most_bits)
+    lists = [[rng.getrandbits(rng.randint(1, most_bits)) for _ in range(length)] for length in range(1, 200, 3)]
+    lists = [[value - (value >> 63 << 64) for value in values] for values in lists]
+    payloads = [example(ids=values) for values in lists]
+    (column,) = edits.decoded(Batch.of_payloads(payloads), [FeatureId("ids", False)])
+    assert by_native(column) == lists
+    assert list(edits.encoded({FeatureId("ids", False): column}, len(lists)).payloads()) == payloads

@@ -11,7 +11,7 @@ from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.records.gaps import joined_leaves
 from tfrebuild.core.records.leaves import is_list
 from tfrebuild.native import _native
-from tfrebuild.native.arrays import Array, Arrow, binary_of, concatenate, offsets_of, strings_of, take, to_binary
+from tfrebuild.native.arrays import Array, Arrow, binary_of, offsets_of, strings_of, take, to_binary
 
 HEADER_BYTES = 12
 FRAME_OVERHEAD = 16
@@ -67,7 +67,9 @@ class Batch:
             name: joined_leaves([each.exact.get(name) for each in batches], list(map(len, batches)))
             for name in {*batches[0].exact, *lists}
         }
-        return replace(Batch.of_binary(concatenate([each.frames() for each in batches])), exact=exact)
+        data = np.concatenate([each.back_to_back() for each in batches])
+        starts = offsets_of(np.concatenate([each.sizes for each in batches]))[:-1]
+        return replace(Batch.of_frames(data, starts), exact=exact)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -91,6 +93,13 @@ class Batch:
         if _native.Sources([self.data]).gather(placements, data) != len(self):
             raise OSError("records were damaged on their way through the pipeline")
         return replace(self, data=data, starts=offsets[:-1])
+
+    def back_to_back(self) -> Array:
+        """The frames' bytes in a row, which are only copied if they do not lie so."""
+        offsets = offsets_of(self.sizes)
+        if len(self) and np.array_equal(self.starts - self.starts[0], offsets[:-1]):
+            return self.data[self.starts[0] :][: offsets[-1]]
+        return self.compacted().data
 
     def frames(self) -> Arrow:
         """One byte string for each."""

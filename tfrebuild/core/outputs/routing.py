@@ -51,12 +51,13 @@ class Router:
         placer = _Placer(self, ledger, routes)
         columns = _columns(ledger, placer.rows, routes)
         windows: Iterable[tuple[slice, Copies]]
-        in_place = self.tuning.in_place
-        if layout := routes.rejected_rows if is_reject(ledger.splits[0]) else routes.rows:
-            in_place = self._leaves_rows(ledger, routes)
+        layout = routes.rejected_rows if is_reject(ledger.splits[0]) else routes.rows
+        if layout:
             placer.records["size"] = layout.rows.row_size
-            # A group's blocks must all have the same columns, and those of other splits may hold rows.
-            relayed = relayed and not in_place
+        is_unmoved = self._leaves_unmoved(ledger, routes)
+        # Other splits' blocks hold their records, and a group's blocks must be alike.
+        relayed = relayed and not is_unmoved
+        in_place = is_unmoved or (self.tuning.in_place and not layout)
         if in_place:
             windows = [(slice(0, len(placer.rows)), Copies(placer.records, None, columns))]
         elif layout:
@@ -92,10 +93,10 @@ class Router:
         for copies in in_windows(blocks, progress, self.tuning):
             yield from packer.pack(copies)
 
-    def _leaves_rows(self, ledger: Ledger, routes: Routes) -> bool:
-        """Whether the ledger's rows keep their order, so that writers can read them from the input themselves."""
+    def _leaves_unmoved(self, ledger: Ledger, routes: Routes) -> bool:
+        """Whether the ledger's records keep their order, so that writers can read them from the input themselves."""
         is_shuffled = any(split.shuffled for split in routes.layout.splits if split.name in ledger.splits)
-        return bool(self.tuning.row_readers) and not (is_shuffled or is_reject(ledger.splits[0]))
+        return bool(self.tuning.readers) and not (is_shuffled or is_reject(ledger.splits[0]))
 
     def _to_groups(self, layout: Layout, ledger: Ledger) -> Packer:
         starts = layout.buckets()[0][:: layout.buckets_per_group()]

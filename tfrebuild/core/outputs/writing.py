@@ -22,11 +22,12 @@ from tfrebuild.core.engine.execution.spill import Spill
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.inputs.source import ReadOptions
 from tfrebuild.core.outputs.blocks import Block, Copies, remove_spill, spill_damaged, taken
 from tfrebuild.core.outputs.destination import Destination
 from tfrebuild.core.outputs.record_writer import Checksummed, RecordWriter
 from tfrebuild.core.outputs.row_writer import RowWriter
-from tfrebuild.core.outputs.rows_in_place import placed_rows
+from tfrebuild.core.outputs.unmoved import Unmoved
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.records.fields import Fields
@@ -96,6 +97,7 @@ class Writer:
     output: Output
     inputs: MappedInputs
     tuning: Tuning
+    read_options: ReadOptions | None  # of the scan, if records may still be in raw files
     flushes: bool  # because the commit, which otherwise does it, may run on another machine
 
     def write(
@@ -132,7 +134,7 @@ class Writer:
                 if isinstance(shard, RowWriter):
                     written = self._write_rows(shard, copies, placements, routes)
                 else:
-                    written = self._write_records(shard, copies, placements)
+                    written = self._write_records(shard, copies, placements, routes)
                 for share in written:
                     progress.check((Stage.WRITE, number))
                     progress.count("bytes_written", int(placements["size"][share].sum()))
@@ -154,18 +156,30 @@ class Writer:
         resolved = Resolved(Fields("other")) if rejects else routes.resolved
         return RecordWriter(format_named(output.format).encoder(file, resolved.fields, output.codec), resolved)
 
-    def _write_records(self, shard: RecordWriter, copies: Copies, placements: Array) -> Iterator[slice]:
+    def _unmoved(self, routes: Routes) -> Unmoved:
+        assert self.read_options is not None
+        return Unmoved(self.read_options, self.inputs.files, math.ceil(self.tuning.readers / routes.first_reject_shard))
+
+    def _write_records(self, shard: RecordWriter, copies: Copies, placements: Array, routes: Routes) -> Iterator[slice]:
         """Yields each share of the placements once it is written."""
-        ends = arrays.offsets_of(placements["size"])
+        pieces: Iterable[tuple[_native.Sources, Array]]
+        if copies.sources is None and self.tuning.readers:
+            pieces = self._unmoved(routes).records(placements)
+        else:
+            pieces = [(copies.sources or self.inputs.sources(), placements)]
         done = 0
-        while done < len(placements):
-            count, target = shard.room_for(ends[done:])
-            own = placements[done : done + count]
-            if (copied := (copies.sources or self.inputs.sources()).gather(own, target)) < count:
-                raise spill_damaged() if copies.sources else changed(self.inputs.files[own["source"][copied]].path)
-            shard.filled(ends[done : done + count + 1] - ends[done], copies.columns_at(own["row"]))
-            yield slice(done, done + count)
-            done += count
+        for sources, rest in pieces:
+            ends = arrays.offsets_of(rest["size"])
+            while len(rest):
+                count, target = shard.room_for(ends)
+                if (copied := sources.gather(rest[:count], target)) < count:
+                    number = placements["source"][done + copied]
+                    raise spill_damaged() if copies.sources else changed(self.inputs.files[number].path)
+                shard.filled(ends[: count + 1] - ends[0], copies.columns_at(rest["row"][:count]))
+                yield slice(done, done + count)
+                rest = rest[count:]
+                ends = ends[count:]
+                done += count
 
     def _write_rows(self, shard: RowWriter, copies: Copies, placements: Array, routes: Routes) -> Iterator[slice]:
         """Likewise. The rows are a column beside the placements, or else still in the input."""
@@ -174,8 +188,7 @@ class Writer:
             sources = [(copies.columns["rows"], placements["row"])]
         else:
             assert routes.rows is not None
-            threads = math.ceil(self.tuning.row_readers / routes.first_reject_shard)
-            sources = placed_rows(self.destination.storage, self.inputs.files, routes.rows.rows, placements, threads)
+            sources = self._unmoved(routes).rows(placements, routes.rows.rows)
         beside = replace(copies, columns={name: column for name, column in copies.columns.items() if name != "rows"})
         done = 0
         for array, rows in sources:

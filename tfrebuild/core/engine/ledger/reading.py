@@ -37,19 +37,20 @@ def stored_batches(ledger: Ledger, rows: Array, reuse: bool = False) -> Iterator
         spans = {span.file: span for span in ledger.unit.ranges}
         for number, at in arrays.runs(places[0]):
             ledger.unit.files[number].require_unchanged(ledger.read_options.storage)
-            yield from _in_file(ledger.read_options, ledger.unit.files[number], spans[number], places, at, reuse)
+            yield from batches_at(ledger.read_options, ledger.unit.files[number], spans[number], places, at, reuse)
 
 
 def _in_parts(
     storage: Storage, parts: Sequence[InputFile], places: list[Array], reuse: bool
 ) -> Iterator[tuple[Batch, slice, Array]]:
     for number, at in arrays.runs(places[0]):
-        yield from _in_file(ReadOptions(storage, Conversion()), parts[number], Range(number), places, at, reuse)
+        yield from batches_at(ReadOptions(storage, Conversion()), parts[number], Range(number), places, at, reuse)
 
 
-def _in_file(
+def batches_at(
     options: ReadOptions, file: InputFile, span: Range, places: list[Array], share: slice, reuse: bool
 ) -> Iterator[tuple[Batch, slice, Array]]:
+    """Like `stored_batches`, for the `share` of the places that are in this file."""
     (_, offsets, sizes, crcs), done, end = places, share.start, share.stop
     if file.to_read.is_plain:  # then an offset is where a frame starts, and nothing before it need be read
         span = Range(span.file, int(offsets[done]), int(offsets[end - 1]) + 1)

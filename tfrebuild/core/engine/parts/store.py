@@ -60,7 +60,7 @@ class PartStore:
             with self.storage.create(temporary) as file:
                 for batch in batches:
                     self._require_room(int(batch.sizes.sum()))
-                    file.write(batch.compacted().data.data)
+                    file.write(batch.back_to_back().data)
                     sizes.append(batch.sizes)
                     crcs.append(batch.crcs)
                 contents = PartContents(np.concatenate(sizes), np.concatenate(crcs), notes())

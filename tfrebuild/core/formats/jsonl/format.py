@@ -262,10 +262,9 @@ class JsonLines(RawFormat):
                 faults = faults[len(before) :]
                 rows = parsed_lines(file.path, piece, len(own), rest)
                 if texts:
-                    columns = (
-                        texts[name].slice(at * at_once, at_once) if name in texts else rows[name] for name in names
-                    )
-                    rows = pa.RecordBatch.from_arrays(list(columns), schema=schema)
+                    share = slice(at * at_once, (at + 1) * at_once)
+                    columns = [texts[name][share] if name in texts else rows[name] for name in names]
+                    rows = pa.RecordBatch.from_arrays(columns, schema=schema)
                 yield Block(rows, own, before)
 
     def keeping_whole(self, file: InputFile, columns: Collection[str]) -> InputFile:

@@ -1,0 +1,65 @@
+"""Raw records that keep their order need no spill files: the writer of their shard reads them from the input."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from tfrebuild.core.engine.ledger.reading import batches_at, rows_at
+from tfrebuild.core.formats.files import InputFile, Range
+from tfrebuild.core.formats.format import Rows
+from tfrebuild.core.inputs.source import ReadOptions
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array, Arrow
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Unmoved:
+    """Reads what ascending placements point to, a block of the input at a time."""
+
+    options: ReadOptions
+    files: Sequence[InputFile]
+    threads: int  # that read a few blocks ahead
+
+    def rows(self, placements: Array, stored: Rows) -> Iterator[tuple[Arrow, Array]]:
+        """Arrays of rows, each with the rows in it that the next placements stand for."""
+
+        def read(file: InputFile, own: Array) -> list[tuple[Arrow, Array]]:
+            found = rows_at(self.options.storage, file, Range(0), np.ascontiguousarray(own["offset"]), stored)
+            return [(array, rows) for array, _, rows in found]
+
+        return self._by_block(placements, read)
+
+    def records(self, placements: Array) -> Iterator[tuple[_native.Sources, Array]]:
+        """Batches of records, each with the next placements, which now point into it."""
+
+        def read(file: InputFile, own: Array) -> list[tuple[_native.Sources, Array]]:
+            file.require_unchanged(self.options.storage)
+            own = own.copy()
+            places = [own[name].copy() for name in ("source", "offset", "size", "crc")]
+            found = []
+            for batch, at, rows in batches_at(self.options, file, Range(0), places, slice(0, len(own)), reuse=False):
+                own["source"][at] = 0
+                own["offset"][at] = batch.starts[rows]
+                found.append((_native.Sources([batch.data]), own[at]))
+            return found
+
+        return self._by_block(placements, read)
+
+    def _by_block(self, placements: Array, read: Callable[[InputFile, Array], list[_T]]) -> Iterator[_T]:
+        pending: deque[Future[list[_T]]] = deque()
+        with ThreadPoolExecutor(self.threads) as pool:
+            for number, share in arrays.runs(placements["source"]):
+                file = self.files[number]
+                own = placements[share]
+                for _, at in arrays.runs(np.searchsorted(file.surveyed.firsts, own["offset"], "right")):
+                    pending.append(pool.submit(read, file, own[at]))
+                    if len(pending) > 2 * self.threads:
+                        yield from pending.popleft().result()
+            while pending:
+                yield from pending.popleft().result()
