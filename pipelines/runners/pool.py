@@ -101,7 +101,7 @@ class Pool:
                 for name, amount in counters.items():
                     self.progress.count(name, amount)
                 yield from outputs
-            self._free_models()
+            self._end_processes()
         except BrokenExecutor:
             self._fail(RebuildError("a worker process died.\nIf memory ran out, use fewer --workers."))
         except (OSError, MemoryError) as error:
@@ -170,10 +170,11 @@ class Pool:
                 )
             return self._pickled[number] if self._processes else None
 
-    def _free_models(self) -> None:
+    def _end_processes(self) -> None:
         """Once their stage is done, so that the later ones have the memory."""
         with self._lock:
-            if self._holds_models and self._processes and all(future.done() for future in self._running.copy()):
+            are_spent = self._holds_models or not self._in_processes
+            if are_spent and self._processes and all(future.done() for future in self._running.copy()):
                 self._processes.shutdown(kill_workers=True)
                 self._processes = None
                 self._holds_models = False

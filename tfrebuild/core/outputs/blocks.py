@@ -40,7 +40,7 @@ class Copies:
         lengths, sources, columns = [len(part) for part in parts], None, {}
         if frames := [mapped(block.frames) for block in blocks if block.frames]:
             placements["source"], sources = np.repeat(np.arange(len(parts)), lengths), _native.Sources(frames)
-        if tables := [block.columns.get() for block in blocks if block.columns]:
+        if tables := [block.columns.get(maps=True) for block in blocks if block.columns]:
             columns = {name: arrays.concatenate([table[name] for table in tables]) for name in tables[0]}
             first_rows = arrays.offsets_of([len(next(iter(table.values()))) for table in tables], np.uint32)
             placements["row"] += np.repeat(first_rows[:-1], lengths)

@@ -149,7 +149,7 @@ class Router:
         for array, at, rows in stored_rows(ledger, placer.rows, stored):
             placer.records["row"][at] = rows + sum(map(len, held))
             held.append(array)
-            if at.stop == len(placer.rows) or sum(each.nbytes for each in held) >= self.tuning.bucket_bytes // 2:
+            if at.stop == len(placer.rows) or sum(each.nbytes for each in held) >= self.tuning.bucket_bytes // 4:
                 window, rows = slice(first, at.stop), arrays.concatenate(held)
                 held, first, indexes = [], at.stop, placer.records["row"][window]
                 if columns:  # copies of one row may have been given different values, so each gets a row of its own

@@ -24,7 +24,7 @@ class Unmoved:
 
     options: ReadOptions
     files: Sequence[InputFile]
-    threads: int  # that read a few blocks ahead
+    threads: int  # that read a few blocks ahead, if any
 
     def rows(self, placements: Array, stored: Rows) -> Iterator[tuple[Arrow, Array]]:
         """Arrays of rows, each with the rows in it that the next placements stand for."""
@@ -52,14 +52,22 @@ class Unmoved:
         return self._by_block(placements, read)
 
     def _by_block(self, placements: Array, read: Callable[[InputFile, Array], list[_T]]) -> Iterator[_T]:
+        if not self.threads:
+            for file, own in self._blocks(placements):
+                yield from read(file, own)
+            return
         pending: deque[Future[list[_T]]] = deque()
         with ThreadPoolExecutor(self.threads) as pool:
-            for number, share in arrays.runs(placements["source"]):
-                file = self.files[number]
-                own = placements[share]
-                for _, at in arrays.runs(np.searchsorted(file.surveyed.firsts, own["offset"], "right")):
-                    pending.append(pool.submit(read, file, own[at]))
-                    if len(pending) > 2 * self.threads:
-                        yield from pending.popleft().result()
+            for file, own in self._blocks(placements):
+                pending.append(pool.submit(read, file, own))
+                if len(pending) > 2 * self.threads:
+                    yield from pending.popleft().result()
             while pending:
                 yield from pending.popleft().result()
+
+    def _blocks(self, placements: Array) -> Iterator[tuple[InputFile, Array]]:
+        for number, share in arrays.runs(placements["source"]):
+            file = self.files[number]
+            own = placements[share]
+            for _, at in arrays.runs(np.searchsorted(file.surveyed.firsts, own["offset"], "right")):
+                yield file, own[at]

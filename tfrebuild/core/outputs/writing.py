@@ -6,7 +6,7 @@ import os
 import tempfile
 import threading
 import uuid
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -125,11 +125,7 @@ class Writer:
             raw = stack.enter_context(self.destination.storage.create(path))
             file = Checksummed(raw if self.destination.in_bucket else stack.enter_context(DirectWriter(raw.fileno())))
             shard = stack.enter_context(closing(self._shard_writer(file, routes, number >= routes.first_reject_shard)))
-            ordered = [buckets[bucket] for bucket in sorted(buckets)]
-            following = Copies.of(ordered[0], self.inputs.frames)
-            for at, own in enumerate(ordered, 1):
-                # Mapping the next bucket starts its reads, while this one is written.
-                copies, following = following, Copies.of(ordered[at], self.inputs.frames) if ordered[at:] else following
+            for own, copies in self._opened([buckets[bucket] for bucket in sorted(buckets)]):
                 placements = _in_order(copies.placements, position)
                 if isinstance(shard, RowWriter):
                     written = self._write_rows(shard, copies, placements, routes)
@@ -142,11 +138,21 @@ class Writer:
                 position += len(placements)
                 if self.tuning.frees_spill:
                     remove_spill(own)
+                del copies, written  # before the next bucket is read
             shard.flush()
         if (self.flushes or file.size >= _LARGE_SHARD_BYTES) and not is_url(path):
             flush(path)
         columns = sorted(shard.noted_columns()) if number < routes.first_reject_shard else []
         return Shard(number, path, end - first, file.size, file.crc32c, tuple(columns))
+
+    def _opened(self, buckets: list[list[Block]]) -> Iterator[tuple[list[Block], Copies]]:
+        """Mapping a bucket's frames starts their reads, so that is done while the bucket before is written."""
+        opened: deque[tuple[list[Block], Copies]] = deque()
+        for blocks in buckets:
+            opened.append((blocks, Copies.of(blocks, self.inputs.frames)))
+            if len(opened) > (blocks[0].frames is not None):
+                yield opened.popleft()
+        yield from opened
 
     def _shard_writer(self, file: Checksummed, routes: Routes, rejects: bool) -> RecordWriter | RowWriter:
         """Rejects are written as they were read."""
@@ -158,7 +164,10 @@ class Writer:
 
     def _unmoved(self, routes: Routes) -> Unmoved:
         assert self.read_options is not None
-        return Unmoved(self.read_options, self.inputs.files, math.ceil(self.tuning.readers / routes.first_reject_shard))
+        shards = routes.first_reject_shard
+        # Many shards keep every core busy by themselves, and each further thread would hold memory of its own.
+        threads = 0 if shards >= 4 * self.tuning.readers else math.ceil(self.tuning.readers / shards)
+        return Unmoved(self.read_options, self.inputs.files, threads)
 
     def _write_records(self, shard: RecordWriter, copies: Copies, placements: Array, routes: Routes) -> Iterator[slice]:
         """Yields each share of the placements once it is written."""

@@ -44,9 +44,10 @@ class Blob:
         data = pickle.dumps(value, protocol=5)
         return cls("pickle", len(data), data)
 
-    def get(self) -> Any:
+    def get(self, maps: bool = False) -> Any:
+        """With `maps`, a spilled value stays in the page cache, which suits one that is about to be copied."""
         data: Any = self.data
-        if data is None and self.storage:
+        if data is None and (self.storage or maps):
             data = self.mapped()
         elif data is None:
             data = np.empty(self.size, np.uint8)

@@ -36,6 +36,7 @@ class Spill:
         path = vars(self._thread).setdefault("path", os.path.join(self.folder, uuid.uuid4().hex)) + blob.read_with
         try:
             with open(path, "ab") as file:
+                file.write(bytes(-file.tell() % 8))  # so that mapped numbers are aligned
                 blob.path, blob.offset = path, file.tell()
                 file.write(blob.data)
         except OSError as error:
