@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeAlias
 
+import pyarrow as pa
+
 from tfrebuild.core.engine.execution.blob import Blob
 from tfrebuild.core.engine.execution.progress import Alarm, Progress
 from tfrebuild.core.engine.execution.spill import Spill
@@ -165,6 +167,9 @@ class Pool:
                 if self.spill:
                     self.spill.take(blob)
             if self._processes is None and not self.progress.stopped:
+                # This process only waits from here on, so what the scan has freed goes back to the system.
+                pa.default_memory_pool().release_unused()
+                pa.system_memory_pool().release_unused()
                 self._processes = loky.ProcessPoolExecutor(
                     self._workers, initializer=_start_process, initargs=(os.getpid(),)
                 )
