@@ -66,7 +66,8 @@ _OF_ANY_SUBMITTED = ("--temp_location", "--staging_location", "--job_name")
 @contextmanager
 def quietly() -> Iterator[None]:
     """Beam logs as it loads, which gives the root logger a handler for good if it has none."""
-    root, handler = logging.getLogger(), logging.NullHandler()
+    root = logging.getLogger()
+    handler = logging.NullHandler()
     root.addHandler(handler)
     try:
         yield
@@ -108,7 +109,8 @@ def _parser(arguments: Sequence[str]) -> tuple[_Parser, dict[str, str]]:
 
         if any("dask" in argument.lower() for argument in arguments):
             import_dask_runner()
-    parser, classes = _Parser(add_help=False, allow_abbrev=False, conflict_handler="resolve"), dict[str, str]()
+    parser = _Parser(add_help=False, allow_abbrev=False, conflict_handler="resolve")
+    classes = dict[str, str]()
     for kind in PipelineOptions.__subclasses__():
         kind._add_argparse_args(parser)
         classes = dict.fromkeys(parser._option_string_actions, kind.__name__) | classes
@@ -120,7 +122,9 @@ def separate_options(arguments: Sequence[str], own_options: Iterable[str] = ()) 
     if not any(argument.startswith("-") for argument in arguments):
         return [], list(arguments)
     parser, flags = _parser(arguments)
-    options, others, pending = [], [], list(arguments)
+    options = []
+    others = []
+    pending = list(arguments)
     while pending:
         argument = pending.pop(0)
         name, equals, value = argument.partition("=")

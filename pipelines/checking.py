@@ -71,7 +71,8 @@ def scan_and_match(
         from tfrebuild.transforms.scan import ScanRecords
         from tfrebuild.transforms.schema import Summarise
 
-        scanned, results = [], []
+        scanned = []
+        results = []
         for each, tuning, own in zip(inputs, tunings, units, strict=True):
             context = BuildContext(Config(), each.source, each.probe, tuning, own)
             listed = pipeline | f"ListInputs{each.name}" >> ListInputs(context)
@@ -100,7 +101,8 @@ def described_cases(inputs: Sequence[Checked], matches: Matches) -> dict[str, li
 
     def key(case: Case) -> object:
         """What its records have in common. In two lists that is an item."""
-        first, last = items.get(case[0], []), items.get(case[-1], [])
+        first = items.get(case[0], [])
+        last = items.get(case[-1], [])
         return keys.plain(b"".join(first if len(inputs) > 1 else [item for item in first if item in last][:1]))
 
     def place(where: Where) -> dict[str, Any]:

@@ -49,7 +49,8 @@ def diff(
         if key:
             require_examples(own.schema, each.source.paths, "to match by")
             each.require_key(own, f"--key, in the {each.name.lower()} dataset")
-            keyed, distinct = matches.counts[f"keyed{number}"], matches.counts[f"keys{number}"]
+            keyed = matches.counts[f"keyed{number}"]
+            distinct = matches.counts[f"keys{number}"]
             if lacking := own.schema.records - keyed:
                 notes.append(warnings.unmatched_without_key(lacking))
             if keyed > distinct:
@@ -59,7 +60,8 @@ def diff(
     if not key:
         return Difference(sides[0], sides[1], gate_rules, said)
     cases = described_cases(inputs, matches)
-    records, examples = {n: matches.counts[n] for n in CHANGES}, {n: cases.get(n, []) for n in CHANGES}
+    records = {n: matches.counts[n] for n in CHANGES}
+    examples = {n: cases.get(n, []) for n in CHANGES}
     return Difference(sides[0], sides[1], gate_rules, said, key, records, examples)
 
 
@@ -72,7 +74,8 @@ def _prepared(name: str, config: Config, source: Source, probe: Probe, steps: Pa
 
 def _side(checked: Checked, config: Config, scan_stats: ScanStats) -> Side:
     assert config.input is not None
-    schema, asks_about = scan_stats.schema, checked.scan.request.asks_about
+    schema = scan_stats.schema
+    asks_about = checked.scan.request.asks_about
     compared = {f: stats for f, stats in schema.features.items() if asks_about(f) and not schema.foreign}
     name = posixpath.basename(config.input.patterns[0].rstrip("/"))
     return Side(

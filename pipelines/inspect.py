@@ -57,8 +57,10 @@ class Inspected:
         return False
 
     def to_json(self) -> dict[str, Any]:
-        schema, dataset = self.scan_stats.schema, self.source.dataset
-        view, counts = SchemaView(schema), {text: each.by_text() for text, each in self.histograms.items()}
+        schema = self.scan_stats.schema
+        dataset = self.source.dataset
+        view = SchemaView(schema)
+        counts = {text: each.by_text() for text, each in self.histograms.items()}
         found = {} if schema.foreign else conflicts(schema, self.source.paths)
         files = [
             {"path": file.path, "records": self.scan_stats.file_records[number], "compression": file.compression}

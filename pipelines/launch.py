@@ -53,7 +53,9 @@ def job_of(
 ) -> Job:
     """Finds every mistake that can be found without a pass over the data. `graph_of` takes the `BuildContext` too."""
     assert config.input is not None and config.output is not None
-    source, probe, program = compiled.source, compiled.probe, compiled.program
+    source = compiled.source
+    probe = compiled.probe
+    program = compiled.program
     read = [*(file.path for file in source.dataset.files), *fingerprints(config, source.storage)]
     read += [path for other in compiled.other_inputs.values() for path in other.source.paths]
     require_apart(config, source, read, program.splits)
@@ -113,7 +115,8 @@ def execute_job(job: Job, cache: str | None, runtime: Runtime) -> Any:
 @contextmanager
 def no_quiet_exit() -> Iterator[None]:
     """A function of the user's may run in this process. If it ends the process, the status must not say success."""
-    real_exit, process = os._exit, os.getpid()
+    real_exit = os._exit
+    process = os.getpid()
 
     def exit_as_failed(status: int) -> NoReturn:
         if status == 0 and os.getpid() == process and os._exit is exit_as_failed:
@@ -153,7 +156,8 @@ def rebuild(
     assert config.output is not None
     if clean_cache and not config.cache:
         raise ConfigError("--clean-cache goes with a config that has `cache`.")
-    source, output = open_source(config, runtime, surveys=not if_changed), config.output.path
+    source = open_source(config, runtime, surveys=not if_changed)
+    output = config.output.path
     if if_changed:
         now = identity(config, source.dataset, fingerprints(config, source.storage))
         if not (changes := what_changed(source.storage, output, now, config)):
@@ -164,7 +168,8 @@ def rebuild(
     if runtime.dry_run:
         return Outcome(_planned(config, source, runtime), planned=True)
     destination = Destination(source.storage, output, overwrite or if_changed, clean_cache)
-    job, folder = rebuild_job(config, source, runtime, destination), _current_folder_within(output)
+    job = rebuild_job(config, source, runtime, destination)
+    folder = _current_folder_within(output)
     try:
         return Outcome(_run(job, destination, config.cache, runtime))
     finally:
@@ -181,7 +186,9 @@ def _current_folder_within(output: str) -> str | None:
 
 
 def _run(job: Job, destination: Destination, cache: str | None, runtime: Runtime) -> Manifest | None:
-    storage, output, manifest = destination.storage, destination.path, f"{destination.path}/{MANIFEST}"
+    storage = destination.storage
+    output = destination.path
+    manifest = f"{destination.path}/{MANIFEST}"
     before = storage.stat(manifest)
     try:
         with nullcontext() if destination.in_bucket else locked(output):

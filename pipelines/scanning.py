@@ -76,6 +76,7 @@ def scan_sample(source: Source, scan: Scan, records: int, runtime: Runtime) -> S
         unit = source.unit(number, [Range(number * files // len(quotas))])
         return replace(scan, records_per_file=quotas[number]).read(unit, progress).ledger
 
-    pool, ledgers = Pool(runtime.local_workers), list[Ledger]()
+    pool = Pool(runtime.local_workers)
+    ledgers = list[Ledger]()
     pool.attend(lambda: ledgers.extend(pool.map(sample, range(len(quotas)))), lambda _: None)
     return _merged(ledgers)

@@ -43,7 +43,8 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Pro
     tuning = replace(tuning, unit_records=math.ceil(rows / program.rows_per_record))
     if not runtime.on_this_machine:
         return tuning
-    files, cache = [file.to_read for file in source.dataset.files], available_memory()
+    files = [file.to_read for file in source.dataset.files]
+    cache = available_memory()
     beyond_cache = sum(file.size for file in files) > cache / 3  # the output wants its share
     tuning = replace(
         tuning, beyond_cache=beyond_cache, frees_spill=runtime.runner == "direct"

@@ -55,10 +55,12 @@ def verify(
     request = ProfileRequest(expected=expected)
     if expected is not None:
         request = about_features(request, config, Probe(source))
-    scan_stats, problems = None, list[Problem]()
+    scan_stats = None
+    problems = list[Problem]()
     for key in dict.fromkeys(disjoint):
         found, leaked = _leaks(key, config, source, ProfileRequest() if scan_stats else request, runtime, notes)
-        scan_stats, problems = scan_stats or found, problems + leaked
+        scan_stats = scan_stats or found
+        problems = problems + leaked
     scan_stats = scan_stats or scan_dataset(source, Scan(source.read_options, request=request), runtime)
     problems = [*missing_shards(source.dataset), *_of_features(config, source, scan_stats, request), *problems]
     problems += [each for each in unchecked if each["feature"] is None or config.columns.keeps(each["feature"])]

@@ -34,7 +34,9 @@ class RunTask(StatelessDoFn):
     """Runs a task wherever the runner calls it."""
 
     def __init__(self, task: Task, spill: Spill | Overflow | None = None, alarm: Alarm | None = None) -> None:
-        self.task, self.spill, self.alarm = task, spill, alarm
+        self.task = task
+        self.spill = spill
+        self.alarm = alarm
 
     def process(self, element: Any, *sides: Any) -> Iterator[Any]:
         progress = Progress(self.alarm)
@@ -57,7 +59,10 @@ class TaskPipeline(beam.Pipeline):
     ) -> None:
         """Every worker can reach `folder`, which goes when the job ends."""
         super().__init__(runner, options)
-        self.do_fn, self.folder, self.spill, self.one_machine = do_fn, folder, spill, one_machine
+        self.do_fn = do_fn
+        self.folder = folder
+        self.spill = spill
+        self.one_machine = one_machine
         self.scanned: list[str] = []  # the files that workers will open, as far as the graph is built
 
 

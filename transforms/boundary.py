@@ -147,7 +147,8 @@ def to_ledgers(pcoll: PCollection[AnyRecords], needs_order: bool, split: str | N
     """Records keep their identity from one of our transforms to the next, and lose it in any other."""
     if has_context(pcoll) and (context_of(pcoll).placed or not needs_order):
         return context_of(pcoll).ledgers
-    upstream, context = nearest_contexts(pcoll), BuildContext.of_serialized(pcoll.pipeline)
+    upstream = nearest_contexts(pcoll)
+    context = BuildContext.of_serialized(pcoll.pipeline)
     require_exact_enough(upstream)
     may_be_plain = is_consistent_with(bytes, pcoll.element_type or Any)
     known = [split] if split else origins(pcoll, upstream) if may_be_plain else []

@@ -21,7 +21,8 @@ class ElementCoder(beam.coders.Coder):
 
     def decode(self, encoded: bytes) -> Any:
         (count,) = struct.unpack_from("<Q", encoded)
-        parts, start = [], 8 + 8 * count
+        parts = []
+        start = 8 + 8 * count
         for size in struct.unpack_from(f"<{count}Q", encoded, 8):
             parts.append(memoryview(encoded)[start : start + size])
             start += size + -size % _ALIGNMENT

@@ -29,7 +29,8 @@ from tfrebuild.core.plan.plan import Plan
 from tfrebuild.transforms.apply import Composite, JoinByKey, Spread, TaskPipeline, apply_task, flat_map, to_one_key
 from tfrebuild.transforms.context import context_of
 
-_INPUTS_A_TASK, _SHARDS_A_TASK = 1024, 64
+_INPUTS_A_TASK = 1024
+_SHARDS_A_TASK = 64
 _Group: TypeAlias = tuple[int, Iterable[Element]]
 
 
@@ -119,8 +120,10 @@ class Commit(Composite):
     ) -> PCollection[Committed | Failure]:
         require_libraries()
         shards, plan = inputs
-        context, destination = context_of(shards), self._destination
-        output, files = context.config.output, context.source.dataset.files
+        context = context_of(shards)
+        destination = self._destination
+        output = context.config.output
+        files = context.source.dataset.files
         assert output is not None
         results = (
             flat_map(shards, "Shards", to_one_key, tuple[int, Element]),

@@ -81,7 +81,8 @@ def has_context(pcoll: Any) -> bool:
 
 def _nearest_sources(pcoll: Any) -> Iterator[Any]:
     """This PCollection if it is ours, or else the nearest ones of ours that it was made from, and any other's start."""
-    seen, pending = set(), [pcoll]
+    seen = set()
+    pending = [pcoll]
     while pending:
         if id(current := pending.pop()) not in seen:
             seen.add(id(current))

@@ -32,11 +32,14 @@ class FoldRecords(Composite):
 
     def __init__(self, number: int, store: PartStore) -> None:
         super().__init__()
-        self._number, self._store = number, store
+        self._number = number
+        self._store = store
 
     def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
-        context, stats = context_of(ledgers), stats_of(ledgers)
-        tuning, buckets = context.tuning, context.source.unpacked_size() // context.tuning.fold_bytes
+        context = context_of(ledgers)
+        stats = stats_of(ledgers)
+        tuning = context.tuning
+        buckets = context.source.unpacked_size() // context.tuning.fold_bytes
         per_group = math.isqrt(buckets) if needs_two_rounds(tuning, buckets, len(context.units)) else 1
         folder = Folder(context.program, self._number, self._store, context.source.read_options, tuning, per_group)
         routed = apply_task(ledgers, "Route", folder.route, _Routed, stats)

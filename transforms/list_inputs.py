@@ -26,7 +26,8 @@ class ListInputs(Composite):
         self._context = context
 
     def expand(self, begin: PBegin) -> PCollection[Unit]:
-        pipeline, source = begin.pipeline, self._context.source
+        pipeline = begin.pipeline
+        source = self._context.source
         units: list[Unit] | Blob = self._context.units
         if isinstance(pipeline, TaskPipeline):
             pipeline.scanned += source.paths

@@ -33,7 +33,8 @@ _TASKS = 32  # at the least, so that a small dataset and a slow function still u
 
 def apply_passes(ledgers: PCollection[Ledger], first: int = 0) -> PCollection[Ledger]:
     """From the pass with this number on. The scan has evaluated the first already, and only its selects are left."""
-    context, labels = context_of(ledgers), Counter[str]()
+    context = context_of(ledgers)
+    labels = Counter[str]()
 
     def label(steps: Iterable[Step]) -> str:
         name = "+".join(dict.fromkeys(step.name.title() for step in steps)) or "EvaluateKeys"
@@ -113,7 +114,8 @@ class WriteParts(Composite):
         self._number = number
 
     def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
-        context, stats = context_of(ledgers), stats_of(ledgers)
+        context = context_of(ledgers)
+        stats = stats_of(ledgers)
         maker = PartMaker.of(context.program, self._number, part_store(ledgers))
         steps = context.program.passes[self._number]
         most_records = min(step.most_records for step in steps.steps)
@@ -126,7 +128,8 @@ class WriteParts(Composite):
 
 
 def part_store(pcoll: PCollection[Any]) -> PartStore:
-    context, pipeline = context_of(pcoll), pcoll.pipeline
+    context = context_of(pcoll)
+    pipeline = pcoll.pipeline
     folder = context.parts_folder or (f"{pipeline.folder}/parts" if getattr(pipeline, "folder", None) else None)
     if folder is None:
         raise ConfigError(

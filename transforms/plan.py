@@ -66,7 +66,8 @@ class _Planning:
     def _make_way(self, destination: Destination, plan: Plan, progress: Progress) -> None:
         if destination.in_bucket:
             destination.claim()
-        in_place, size = self.settings.tuning.in_place, sum(split.size for split in plan.routes.layout.splits)
+        in_place = self.settings.tuning.in_place
+        size = sum(split.size for split in plan.routes.layout.splits)
         stored = math.inf if self.settings.program.writes_parts else self.settings.dataset.size
         require_space(plan, self.settings.output, self.spill, 0 if in_place else stored)
         progress.count("bytes_planned", size)
@@ -87,11 +88,10 @@ class MakePlan(Composite):
         self, inputs: tuple[PCollection[Ledger], PCollection[tuple[int, ScanStats]]]
     ) -> PCollection[Plan | Failure]:
         ledgers, stats = inputs
-        context, cleans = context_of(ledgers), bool(self._destination and self._destination.cleans_cache)
-        program, totals = (
-            context.program,
-            [stats, apply_task(ledgers, "Tally", partial(_tally, cleans), tuple[int, Tally])],
-        )
+        context = context_of(ledgers)
+        cleans = bool(self._destination and self._destination.cleans_cache)
+        program = context.program
+        totals = [stats, apply_task(ledgers, "Tally", partial(_tally, cleans), tuple[int, Tally])]
         key, stratum = map(program.tallying, TALLIED)
         # Strata that are the resampling key itself need no count of their own.
         is_same = (

@@ -80,7 +80,9 @@ class RankByKey(Composite):
         self._after = after
 
     def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
-        step, number, route = self._step, self._number, self._route
+        step = self._step
+        number = self._number
+        route = self._route
         asked = apply_task(ledgers, "CountKeys", partial(_ask, step, route, self._before), Asked)
         counts = relayed(flat_map(asked, "ByPartition", _by_partition, tuple[int, Parcel]), "Relay", route)
         partitions = counts | "Group" >> beam.GroupByKey()

@@ -36,7 +36,8 @@ class ReadTFRecords(Composite):
         source = Source.open(config, BeamStorage.of(begin.pipeline))
         for warning in source.dataset.warnings:
             warnings.warn(warning, stacklevel=2)
-        probe, tuning = Probe(source), Tuning()
+        probe = Probe(source)
+        tuning = Tuning()
         context = BuildContext(config, source, probe, tuning, source.units(tuning.bytes_per_unit(probe)))
         scan = Scan(source.read_options, Pass(), widening=True)  # a later step may ask to widen
         return to_records(begin | ListInputs(context) | ScanRecords(scan))

@@ -54,7 +54,8 @@ def _in_round(first: bool, routed: _Routed) -> list[_Routed]:
 
 def _may_need_two_rounds(context: BuildContext) -> bool:
     """A guess, since the graph is built before anything is counted. A wrong one costs only time."""
-    tuning, output = context.tuning, context.config.output
+    tuning = context.tuning
+    output = context.config.output
     if not context.units:
         return True
     by_size = 0 if tuning.in_place else context.source.unpacked_size() / tuning.bucket_bytes
@@ -67,7 +68,8 @@ class RouteRecords(Composite):
 
     def expand(self, inputs: tuple[PCollection[Ledger], PCollection[Plan | Failure]]) -> PCollection[_Routed]:
         ledgers, plan = inputs
-        context, routes = context_of(ledgers), routes_of(plan)
+        context = context_of(ledgers)
+        routes = routes_of(plan)
         router = Router(context.config.seed, context.tuning, _may_need_two_rounds(context))
         blocks = apply_task(ledgers, "Route", partial(_route, router), tuple[int, Element], routes)
         if router.has_second_round:

@@ -47,7 +47,8 @@ class ScanRecords(Composite):
         self._scan = scan
 
     def expand(self, units: PCollection[Unit]) -> PCollection[Ledger]:
-        context, scanned = context_of(units), apply_task(units, "Scan", self._scan.read, Scanned)
+        context = context_of(units)
+        scanned = apply_task(units, "Scan", self._scan.read, Scanned)
         if not any(unit.ranges[0].start for unit in context.units):
             return with_context(flat_map(scanned, "Ledgers", _ledger, Ledger), context)
         seams = flat_map(scanned, "SeamsByFile", _seam_by_file, tuple[int, Seam]) | beam.GroupByKey()

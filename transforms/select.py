@@ -51,7 +51,8 @@ class SelectRecords(Composite):
         self._step = step
 
     def expand(self, ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
-        context, step = context_of(ledgers), self._step
+        context = context_of(ledgers)
+        step = self._step
         other = context.compiled.other_inputs.get(step.id) if context.compiled else None
         if other:
             ledgers = (ledgers, _scanned(ledgers.pipeline, other, context)) | "Both" >> beam.Flatten()

@@ -63,7 +63,8 @@ class _Step(Composite):
         self._sections = {"steps": [{self.name: value}], "schema": schema}
 
     def expand(self, pcoll: PCollection[AnyRecords]) -> PCollection[Records]:
-        own, ledgers = load_config(self._sections, needs=()), to_ledgers(pcoll, self.needs_order)
+        own = load_config(self._sections, needs=())
+        ledgers = to_ledgers(pcoll, self.needs_order)
         context = context_of(ledgers)
         if not context.config.input and (named := getattr(own.steps[0].spec, "splits", None)):
             require_splits(ledgers, f"{self.name}.splits", named)

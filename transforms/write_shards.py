@@ -54,7 +54,8 @@ class WriteShards(Composite):
         self._sections = {"output": {"path": path, **output}, "seed": seed, "schema": schema, "columns": columns}
 
     def expand(self, pcoll: PCollection[AnyRecords]) -> PCollection[dict[str, Any]]:
-        own, ledgers = load_config(self._sections, needs=["output"]), to_ledgers(pcoll, needs_order=True)
+        own = load_config(self._sections, needs=["output"])
+        ledgers = to_ledgers(pcoll, needs_order=True)
         assert own.output is not None
         if own.output.rejects:
             raise ConfigError(

@@ -85,7 +85,8 @@ def _client(runtime: Runtime) -> Iterator[Any]:
 
 def run_on_dask(job: Job, runtime: Runtime, folder: str | None) -> Any:
     """All workers can reach `folder`. If it is on a disk, bulk travels as references to files in it."""
-    storage, topic = job.source.storage, f"tfrebuild-{job.id}"
+    storage = job.source.storage
+    topic = f"tfrebuild-{job.id}"
     spill = Spill(folder) if folder and not is_url(folder) and not is_mounted_bucket(folder) else None
     lightener, alarm = (
         (spill or Overflow(storage, folder), Alarm(storage, f"{folder}/alarm")) if folder else (None, None)

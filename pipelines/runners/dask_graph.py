@@ -52,12 +52,14 @@ def _group_by_key(bag: Any, partitions: int) -> Any:
     """Each round settles one digit of the number of a key's partition."""
     rounds = max(1, math.ceil(math.log(partitions, _MOST_PIECES)))
     pieces = math.ceil(partitions ** (1 / rounds))
-    parts, count = bag.to_delayed(optimize_graph=False), pieces**rounds
+    parts = bag.to_delayed(optimize_graph=False)
+    count = pieces**rounds
     held = [parts[number::count] for number in range(count)]
     for stride in (pieces**power for power in range(rounds)):
         arriving: list[list[Any]] = [[] for _ in range(count)]
         for number, own in enumerate(held):
-            cut, first = dask.delayed(_cut)(stride, pieces, *own), number - number // stride % pieces * stride
+            cut = dask.delayed(_cut)(stride, pieces, *own)
+            first = number - number // stride % pieces * stride
             for digit in range(pieces if own else 0):
                 arriving[first + digit * stride].append(dask.delayed(itemgetter(digit))(cut))
         held = arriving
@@ -68,7 +70,8 @@ def as_bag(pipeline: Any, partitions: int, topic: str, parking: Parking | None) 
     """Tasks publish their counters under `topic`."""
     pipeline.replace_all([each for each in dask_overrides() if "GroupByKey" not in type(each).__name__])
     stock = DaskRunner.to_dask_bag_visitor({"partition_size": 1})
-    bags, parked = stock.bags, dask.delayed(parking, traverse=False)
+    bags = stock.bags
+    parked = dask.delayed(parking, traverse=False)
 
     class Visitor(beam.pipeline.PipelineVisitor):
         def visit_transform(self, node: Any) -> None:

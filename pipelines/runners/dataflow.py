@@ -21,7 +21,8 @@ class LostContact(RebuildError):
 
 def adapt_options(options: Any, job: Job, runtime: Runtime, folder: str) -> None:
     """Adds what the job needs, with its package in `folder`, and takes out what it must not show."""
-    given, cloud = runtime.given, options.view_as(GoogleCloudOptions)
+    given = runtime.given
+    cloud = options.view_as(GoogleCloudOptions)
     cloud.job_name = cloud.job_name or f"tfrebuild-{job.id[:12]}"
     options.view_as(WorkerOptions).max_num_workers = given.get("max_num_workers") or runtime.workers
     for name in secrets_in(given):  # Dataflow shows every option to whoever may see the job

@@ -103,7 +103,8 @@ def _inflated(job: Job, pool: Pool, spill: str) -> Job:
     free = shutil.disk_usage(spill).free
     inflater = Inflater(job.source.storage, spill, max(free * 2 // 3, 2 * job.source.unpacked_size()))
     shares = [{span.file: files[span.file] for span in unit.ranges if span.file in files} for unit in job.units]
-    copied, dataset = dict(pool.map(inflater.inflate, filter(None, shares))), job.source.dataset
+    copied = dict(pool.map(inflater.inflate, filter(None, shares)))
+    dataset = job.source.dataset
     now = [copied.get(number, file) for number, file in enumerate(dataset.files)]
     return job.over(replace(job.source, dataset=replace(dataset, files=now)))
 

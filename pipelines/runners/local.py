@@ -36,7 +36,8 @@ class _RunOnPool(StatelessDoFn):
     """A DoFn is pickled, and a user's function may not be, so the pool keeps the task and this its number."""
 
     def __init__(self, pool: Shared, task: int) -> None:
-        self._shared, self._task = pool, task
+        self._shared = pool
+        self._task = task
 
     def start_bundle(self) -> None:
         self._pool: Pool = self._shared.acquire(_gone)
@@ -46,7 +47,8 @@ class _RunOnPool(StatelessDoFn):
         self._futures.append(self._pool.submit(self._task, element, sides))
 
     def finish_bundle(self) -> Iterator[Any]:
-        futures, self._futures = self._futures, []
+        futures = self._futures
+        self._futures = []
         return map(GlobalWindows.windowed_value, self._pool.outputs(futures))
 
 

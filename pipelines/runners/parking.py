@@ -18,7 +18,8 @@ from tfrebuild.core.outputs.blocks import Block
 from tfrebuild.storage.local import Storage
 
 _SMALL = 1024
-_BLOCKS_AHEAD, _BYTES_AHEAD = 32, 32 << 20
+_BLOCKS_AHEAD = 32
+_BYTES_AHEAD = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class Parking:
 
     def parked(self, results: Iterable[Any]) -> Iterator[Any]:
         """Their bytes can be read once the last result has been taken."""
-        path, size, file = f"{self.folder}/{uuid.uuid4().hex}", 0, None
+        path = f"{self.folder}/{uuid.uuid4().hex}"
+        size = 0
+        file = None
         with ExitStack() as stack:
             for result in results:
                 is_block = isinstance(result, tuple) and isinstance(result[1], Block)
@@ -36,7 +39,10 @@ class Parking:
                     if blob.data is not None and blob.size >= _SMALL:
                         file = file or stack.enter_context(self.storage.create(path))
                         file.write(blob.data)
-                        blob.data, blob.path, blob.offset, blob.storage = None, path, size, self.storage
+                        blob.data = None
+                        blob.path = path
+                        blob.offset = size
+                        blob.storage = self.storage
                         size += blob.size
                 yield result
 

@@ -61,9 +61,11 @@ class Pool:
     """What goes wrong unexpectedly is kept here, so that Beam never wraps or prints it."""
 
     def __init__(self, workers: int, spill: Spill | None = None, processes: bool = False) -> None:
-        self.spill, self.progress = spill, Progress(_alarm(spill))
+        self.spill = spill
+        self.progress = Progress(_alarm(spill))
         self.result: Any = None
-        self._workers, self._in_processes = workers, processes
+        self._workers = workers
+        self._in_processes = processes
         self._tasks: list[Task] = []
         self._error: BaseException | None = None
         self._threads = ThreadPoolExecutor(workers)
@@ -136,7 +138,9 @@ class Pool:
             raise self._error
 
     def _run(self, number: int, element: Any, sides: Sequence[Any]) -> _Done:
-        task, began, worked = self._tasks[number], time.monotonic(), time.thread_time()
+        task = self._tasks[number]
+        began = time.monotonic()
+        worked = time.thread_time()
         ran, waited = self._seconds.get(number, (0, 0))
         slow = self._workers > 1 and _holds_gil(task) and waited > max(_WAITED_SECONDS, _WAITED_SHARE * ran)
         # Trying threads first would load a model once more, in this process.
@@ -146,7 +150,8 @@ class Pool:
             done: _Done = self._processes.submit(_run_in_process, pickled, number, element, sides, self.spill).result()
             return done
         outputs = list(run_task(task, element, sides, self.progress, self.spill))
-        took, worked = time.monotonic() - began, time.thread_time() - worked
+        took = time.monotonic() - began
+        worked = time.thread_time() - worked
         ran, waited = self._seconds.get(number, (0, 0))
         self._seconds[number] = ran + took, waited + took - worked
         return outputs, Counter()

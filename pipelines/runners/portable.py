@@ -31,7 +31,8 @@ from tfrebuild.storage.local import Storage, is_url
 
 _TESTED_FLINK = "1.20"
 _RETRIES = _SUBMISSIONS = 3
-_POLL_SECONDS, _NOTICE_SECONDS = 2, 60
+_POLL_SECONDS = 2
+_NOTICE_SECONDS = 60
 _LINES_KEPT = 15
 _IDLE_WORKER_MILLISECONDS = 10_000
 # Java 17 closes these. Without the last, Spark cannot report a failed task, and waits for it for ever.
@@ -53,11 +54,13 @@ def _starts_server(runtime: Runtime) -> bool:
 
 def adapt_options(options: Any, runtime: Runtime, folder: str) -> None:
     """Refuses what cannot work, and adds what the job needs, with its package in `folder`."""
-    given, engine = runtime.given, options.view_as(TfrebuildEngineOptions)
+    given = runtime.given
+    engine = options.view_as(TfrebuildEngineOptions)
     if runtime.runner == "portable" and not given.get("job_endpoint"):
         raise ConfigError("PortableRunner needs a job server.\nPass --job_endpoint HOST:PORT.")
     if _starts_server(runtime):
-        flag, java = f"{runtime.runner}_job_server_jar", given.get("job_server_java_launcher", "java")
+        flag = f"{runtime.runner}_job_server_jar"
+        java = given.get("job_server_java_launcher", "java")
         if not shutil.which(java):
             raise ConfigError(
                 f"the job server needs Java, and there is no {java!r}.\n"
@@ -98,7 +101,9 @@ def adapt_options(options: Any, runtime: Runtime, folder: str) -> None:
 @contextmanager
 def _hushed() -> Iterator[deque[str]]:
     """Keeps Beam's account of its servers off the terminal. Gives the job server's last lines, to explain a failure."""
-    lines, root, hook = deque[str](maxlen=_LINES_KEPT), logging.getLogger(), threading.excepthook
+    lines = deque[str](maxlen=_LINES_KEPT)
+    root = logging.getLogger()
+    hook = threading.excepthook
     is_wanted = root.isEnabledFor(logging.INFO)
 
     def passes(record: logging.LogRecord) -> bool:
@@ -187,7 +192,9 @@ def _run_once(pipeline: Any, runtime: Runtime, has_failed: Callable[[], bool]) -
         except Exception as error:
             errors.append(error)
 
-    waiter, began, told = threading.Thread(target=wait, daemon=True), time.monotonic(), 0
+    waiter = threading.Thread(target=wait, daemon=True)
+    began = time.monotonic()
+    told = 0
     waiter.start()
     try:
         while waiter.is_alive() and not has_failed():

@@ -93,7 +93,9 @@ def pack(value: object) -> bytes:
     """For `unpack` on a worker."""
     pickler = _Pickler(file := io.BytesIO())
     pickler.dump(value)
-    roots, paths, storage = list[str](), set(pickler.paths), Storage()
+    roots = list[str]()
+    paths = set(pickler.paths)
+    storage = Storage()
     for path in sorted(pickler.paths):
         own = import_roots(path)
         roots += [

@@ -75,9 +75,11 @@ class _StoreResult(beam.DoFn):
 
 def submit(job: Job, runtime: Runtime, folder: str) -> Any:
     """The job's result, or None if it was not waited for. Every worker can reach `folder`."""
-    storage, tasks = job.source.storage, list[Task]()
+    storage = job.source.storage
+    tasks = list[Task]()
     work = f"{folder}/work"
-    stored, outcome = _File(storage, f"{folder}/tasks"), _File(storage, f"{folder}/result")
+    stored = _File(storage, f"{folder}/tasks")
+    outcome = _File(storage, f"{folder}/result")
 
     alarm = Alarm(storage, f"{work}/alarm")
 

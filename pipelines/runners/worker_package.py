@@ -151,7 +151,8 @@ def _wheel(folder: str, tag: str, files: dict[str, bytes], requirements: list[st
     def digest(content: bytes) -> str:
         return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
 
-    info, path = f"tfrebuild-{VERSION}.dist-info", f"{folder}/tfrebuild-{VERSION}-{tag}.whl"
+    info = f"tfrebuild-{VERSION}.dist-info"
+    path = f"{folder}/tfrebuild-{VERSION}-{tag}.whl"
     metadata = ["Metadata-Version: 2.1", "Name: tfrebuild", f"Version: {VERSION}"]
     files = files | {
         f"{info}/METADATA": text([*metadata, *(f"Requires-Dist: {line}" for line in requirements)]),

@@ -98,7 +98,8 @@ def head(
         if source.is_cut_short:
             runtime.on_notice("The input is large, so these are the types of its first rows. `inspect` sees all.")
     warn(source.dataset.warnings)
-    columns, shown = config.columns, []
+    columns = config.columns
+    shown = []
     for path, number, sample in islice(first_records(source, request), count):
         features = sample if isinstance(sample, dict) else {"(not an Example)": sample}
         features = {columns.rename.get(name, name): value for name, value in features.items() if columns.keeps(name)}

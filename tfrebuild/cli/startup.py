@@ -18,7 +18,8 @@ class _Refusing(MetaPathFinder):
     """Makes modules look absent to the thread that loads Beam. The scan, on other threads, can still import them."""
 
     def __init__(self, names: frozenset[str]) -> None:
-        self._names, self._thread = names, threading.get_ident()
+        self._names = names
+        self._thread = threading.get_ident()
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         if name in self._names and threading.get_ident() == self._thread:
@@ -31,7 +32,8 @@ def starting_quickly(lean: bool) -> Iterator[None]:
     from tfrebuild.native import _native
 
     _native.keep_freed_memory()
-    usual, finder = sys.getswitchinterval(), _Refusing(_OPTIONAL_FOR_BEAM if lean else frozenset())
+    usual = sys.getswitchinterval()
+    finder = _Refusing(_OPTIONAL_FOR_BEAM if lean else frozenset())
     sys.meta_path = [finder, *sys.meta_path]  # a new list, because other threads may be going through the old one
     sys.setswitchinterval(50e-6)  # a worker needs the GIL briefly but often, and would wait 5 ms each time
     gc.disable()  # importing makes a million objects, and no garbage

@@ -30,7 +30,8 @@ _LINES = 20
 
 
 def show_inspection(inspected: Inspected) -> None:
-    scan_stats, dataset = inspected.scan_stats, inspected.source.dataset
+    scan_stats = inspected.scan_stats
+    dataset = inspected.source.dataset
     schema = scan_stats.schema
     sampled = " sampled (the rest were not read)" * inspected.sampled
     sampled = " that pass the filter" * bool(inspected.request.only) + sampled
@@ -111,7 +112,8 @@ def _histogram(text: str, histogram: Histogram, total: int, names: Names) -> Non
 def inspection_page(inspected: Inspected, with_samples: bool) -> str:
     from tfrebuild.core.inspection.report.page import render  # Jinja is slow to import
 
-    source, scan_stats = inspected.source, inspected.scan_stats
+    source = inspected.source
+    scan_stats = inspected.scan_stats
     charts = {}
     for text, histogram in inspected.histograms.items():
         if not (counts := _named_counts(histogram, _class_names(inspected, text))):

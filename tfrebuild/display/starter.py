@@ -68,7 +68,8 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
         raise question
     if problem := object_of_records(inspected.source.dataset, config):
         raise DataError(problem)
-    schema, patterns = inspected.scan_stats.schema, config.input.patterns
+    schema = inspected.scan_stats.schema
+    patterns = config.input.patterns
     lines = ["# yaml-language-server: $schema=tfrebuild.schema.json"]
     lines += [f"# {schema.records:,} records ({KINDS[schema.kind]}) in {counted(len(inspected.source.paths), 'file')}."]
     if layouts := inspected.source.dataset.layouts:
@@ -131,7 +132,8 @@ def _types(schema: Schema, source: Source) -> list[str]:
     }
     notes: dict[str, str] = {}
     for feature, stats in sorted(schema.features.items()):
-        name, stored = feature.name, stats.stored
+        name = feature.name
+        stored = stats.stored
         if stored is None or name in hopeless:
             continue
         needed = stored.declaration()

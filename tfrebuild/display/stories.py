@@ -59,7 +59,8 @@ class _Teller:
             yield self._dropped(fate)
 
     def _written(self, position: int) -> str:
-        answer, output = self._findings.answer, self._findings.config.output
+        answer = self._findings.answer
+        output = self._findings.config.output
         assert isinstance(answer.plan, Plan) and output is not None
         split, first = [pair for pair in answer.layout.first_positions().items() if pair[1] <= position][-1]
         starts = answer.layout.shard_starts()

@@ -20,7 +20,8 @@ def show_difference(difference: Difference) -> None:
 
 
 def show_verdict(found: dict[str, Any]) -> None:
-    damage, problems = found["damage"], found["problems"]
+    damage = found["damage"]
+    problems = found["problems"]
     for span in damage:
         say(f"{span['path']}: {span['cause']}" if span["offset"] is None else damage_line(span))
     for problem in problems:

@@ -30,7 +30,8 @@ def passing_rows(opened: Opened) -> Iterator[tuple[int, Batch, Array]]:
                     raise DataError(error.message, batch.place(file, error.row)) from None
                 rows = rows[passes & known]
                 if not known.all() and not warned:
-                    missing, warned = opened.typed.fields.sometimes_missing(), True
+                    missing = opened.typed.fields.sometimes_missing()
+                    warned = True
                     warnings.warn(unknown_warning(opened.rules.filter, missing), stacklevel=4)
             yield number, batch, rows
         # A file that was cut between two records since it was counted reads like a whole one.

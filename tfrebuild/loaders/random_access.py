@@ -97,11 +97,14 @@ class RecordIndex:
             copy = stack.enter_context(Storage().create(self._unpacked.path)) if self._unpacked else None
             for number, batch, rows in passing_rows(opened):
                 part = np.zeros(len(rows), _native.PLACEMENT)
-                part["size"], part["crc"] = batch.sizes[rows], batch.crcs[rows]
+                part["size"] = batch.sizes[rows]
+                part["crc"] = batch.crcs[rows]
                 if copy is None or in_place[number]:
-                    part["source"], part["offset"] = number, batch.offsets[rows]
+                    part["source"] = number
+                    part["offset"] = batch.offsets[rows]
                 else:
-                    part["source"], part["offset"] = len(self._files), copy.tell() + batch.starts[rows]
+                    part["source"] = len(self._files)
+                    part["offset"] = copy.tell() + batch.starts[rows]
                     copy.write(batch.data.data)
                 parts.append(part)
         self._placements = np.concatenate(parts)

@@ -46,7 +46,8 @@ class Shares:
     """An epoch is the files' records in a row. The filter runs once, here, and leaves a bit for each record."""
 
     def __init__(self, opened: Opened) -> None:
-        self._reading, self._files = opened.source.read_options, opened.source.dataset.files
+        self._reading = opened.source.read_options
+        self._files = opened.source.dataset.files
         self._counts = np.array([opened.typed.records[file.path] for file in self._files], np.int64)
         self._passes: list[Array] | None = None
         if opened.rules.filter or opened.source.recover:
@@ -113,7 +114,9 @@ class Shares:
 
     def _stretch(self, storage: Storage, number: int, start: int, stop: int) -> Iterator[Held]:
         """Of the records that pass in one file."""
-        file, seen, passed = self._files[number], 0, 0
+        file = self._files[number]
+        seen = 0
+        passed = 0
         file.require_unchanged(storage)
         for batch in replace(self._reading, storage=storage).batches(file, Range(number), reuse=False):
             rows = np.arange(len(batch))
@@ -123,7 +126,8 @@ class Shares:
                 )
             if len(chosen := rows[max(0, start - passed) : stop - passed]):
                 yield held_rows(self._columns, batch, chosen, file)
-            seen, passed = seen + len(batch), passed + len(rows)
+            seen = seen + len(batch)
+            passed = passed + len(rows)
             if passed >= stop:
                 return
         raise changed(file.path)

@@ -66,7 +66,8 @@ def spec_module(fields: Fields, renames: dict[str, str]) -> str:
         ]
         body.append("record.update(lists)")
     else:
-        tables, body = [_dictionary("FEATURES", context)], ["record = tf.io.parse_example(serialized, FEATURES)"]
+        tables = [_dictionary("FEATURES", context)]
+        body = ["record = tf.io.parse_example(serialized, FEATURES)"]
     raw = {_quoted(label): field.dtype for label, field in labelled.items() if field.dtype and not field.tensor}
     body += [f"record[{name}] = _numbers(record[{name}], tf.{dtype})" for name, dtype in raw.items()]
     if renames:

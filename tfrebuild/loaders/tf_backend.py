@@ -93,7 +93,8 @@ class TensorFlowBackend:
         if how == "eq":
             return tf.equal(a, b)
         # There is no op for order, so the first byte that differs decides, and failing that the length.
-        a_length, b_length = tf.strings.length(a), tf.strings.length(b)
+        a_length = tf.strings.length(a)
+        b_length = tf.strings.length(b)
         width = tf.reduce_max(tf.concat([tf.minimum(a_length, b_length), [1]], axis=0))
         x, y = (tf.cast(tf.io.decode_raw(side, tf.uint8, fixed_length=width), tf.int32) for side in (a, b))
         first = tf.gather(x - y, tf.argmax(tf.cast(x != y, tf.int32), axis=1), batch_dims=1)

@@ -83,7 +83,8 @@ def tf_dataset(opened: Opened, batching: Batching) -> Any:
     if opened.rules.filter:
         _warn_of_unknown(opened)
         dataset = dataset.map(_as_written(lambda *chunk: _passing(opened, parser, *chunk)), tf.data.AUTOTUNE)
-    size, exact = batching.size or chunk, bool(batching.size and batching.drop_remainder)
+    size = batching.size or chunk
+    exact = bool(batching.size and batching.drop_remainder)
     if batching.shuffle:
         usual = min(50_000, max(100, _SHUFFLE_BYTES // record_bytes))
         dataset = (
@@ -187,7 +188,9 @@ def _require_readable(opened: Opened, batching: Batching) -> None:
 
 def _warn_of_unknown(opened: Opened) -> None:
     """A graph cannot warn, so the first records are tried here, also without each feature that some lack."""
-    rule, shapes, missing = opened.rules.filter, opened.rules.shapes, opened.typed.fields.sometimes_missing()
+    rule = opened.rules.filter
+    shapes = opened.rules.shapes
+    missing = opened.typed.fields.sometimes_missing()
     assert rule is not None
     for number, file in enumerate(opened.source.dataset.files):
         for batch in opened.source.batches(Range(number)):
@@ -274,7 +277,8 @@ def _counted(batches: Any, path: Any, count: Any) -> Any:
 
 
 def _passing(opened: Opened, parser: Parser, serialized: Any, files: Any) -> tuple[Any, Any]:
-    rule, shapes = opened.rules.filter, opened.rules.shapes
+    rule = opened.rules.filter
+    shapes = opened.rules.shapes
     assert isinstance(rule, ExpressionRule)
     parsed = parser.parse(serialized, files, [opened.field(name) for name in shapes], dense=False)
 

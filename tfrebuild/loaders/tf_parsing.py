@@ -105,7 +105,8 @@ def _numbers(field: Field, value: Any) -> Any:
         return value.with_values(_numbers(field, value.values))
     if value.shape.rank > 1:
         return _numbers(field, tf.RaggedTensor.from_tensor(value))
-    dtype, width = tf.as_dtype(field.dtype), np.dtype(field.dtype).itemsize
+    dtype = tf.as_dtype(field.dtype)
+    width = np.dtype(field.dtype).itemsize
     if field.tensor and -1 in field.tensor[1]:
         sizes = list(field.inner_sizes)
         ragged_rank = max(axis for axis, size in enumerate(sizes) if size is None)

@@ -27,7 +27,8 @@ class DirectWriter:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._block, self._spare = _new_block(), _new_block()
+        self._block = _new_block()
+        self._spare = _new_block()
         self._fill = 0
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
@@ -47,7 +48,8 @@ class DirectWriter:
         rest = np.frombuffer(data, np.uint8)
         while count := min(len(rest), _BLOCK_BYTES - self._fill):
             self._block[self._fill : self._fill + count] = rest[:count]
-            self._fill, rest = self._fill + count, rest[count:]
+            self._fill = self._fill + count
+            rest = rest[count:]
             if self._fill == _BLOCK_BYTES:
                 if self._writing:
                     self._writing.result()

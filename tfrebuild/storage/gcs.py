@@ -85,7 +85,8 @@ class Connection:
 
     def page(self, prefix: str, by_folder: bool, token: str | None) -> tuple[list[FileInfo | str], str | None]:
         name, key = bucket_and_key(prefix)
-        bucket, delimiter = self._client.bucket(name, self._payer), "/" if by_folder else None
+        bucket = self._client.bucket(name, self._payer)
+        delimiter = "/" if by_folder else None
         listing = self._client.list_blobs(bucket, prefix=key, delimiter=delimiter, page_token=token, **_LOOK)
         page = next(listing.pages)
         return [*map(_info, page), *(f"gs://{name}/{folder}" for folder in page.prefixes)], listing.next_page_token
@@ -110,7 +111,8 @@ class Connection:
 
     def copy(self, source: str, target: str) -> None:
         # Unlike a copy, a rewrite does not time out on a large object.
-        blobs, token = (self._blob(target), self._blob(source)), None
+        blobs = (self._blob(target), self._blob(source))
+        token = None
         while token := blobs[0].rewrite(blobs[1], token, **_TRANSFER)[0]:
             pass
 

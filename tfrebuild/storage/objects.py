@@ -16,7 +16,8 @@ class ObjectReader(io.RawIOBase):
     """Fetches what is asked for. Only a caller that keeps reading on gets more ahead of time, and so fewer requests."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: Callable[[], int]) -> None:
-        self._fetch, self._size = fetch, size
+        self._fetch = fetch
+        self._size = size
         self._held = memoryview(b"")
         self._position = self._held_from = self._reading_from = 0
         self._ends_with_held = False
@@ -43,10 +44,13 @@ class ObjectReader(io.RawIOBase):
                 ahead = min(_MOST_READ_AHEAD, (self._position - self._reading_from) // 4)
                 wanted = max(len(room), ahead, _LEAST_READ_BYTES)
                 self._held = memoryview(self._fetch(self._position, self._position + wanted))
-                self._held_from, self._ends_with_held, at = self._position, len(self._held) < wanted, 0
+                self._held_from = self._position
+                self._ends_with_held = len(self._held) < wanted
+                at = 0
             count = min(len(room), len(self._held) - at)
             room[:count] = self._held[at : at + count]
-            room, self._position = room[count:], self._position + count
+            room = room[count:]
+            self._position = self._position + count
         return len(whole) - len(room)
 
 

@@ -25,7 +25,8 @@ from tfrebuild.storage.store import Store, bucket_and_key
 _T = TypeVar("_T")
 _SCHEMES = {"gs": ("gcs", "gcp"), "s3": ("s3", "aws")}  # the module, and the extra that it needs
 # Until a store has answered once, a failure is more likely a mistake than an outage.
-_PATIENCE_AT_FIRST, _PATIENCE = 5, 120
+_PATIENCE_AT_FIRST = 5
+_PATIENCE = 120
 _PAGE = 1000
 _MOST_FOLDERS_APART = 512
 _WITH_OWN_WORKERS = ("direct", "fnapi", "dask")  # whose tasks are neither staged nor shown
@@ -44,7 +45,8 @@ class BeamStorage(Storage):
     def __init__(self, options: Any = None, runner: str = "direct") -> None:
         self._given = of_storage(options.get_all_options(drop_default=True) if options else {})
         self._submitted = not any(name in runner.lower() for name in _WITH_OWN_WORKERS)
-        self._id, self._answered = uuid.uuid4().hex, set[str]()
+        self._id = uuid.uuid4().hex
+        self._answered = set[str]()
         self._on_worker = False
 
     @classmethod
@@ -62,7 +64,8 @@ class BeamStorage(Storage):
         if scheme not in _SCHEMES:
             known = " or ".join(f"{name}://" for name in _SCHEMES)
             raise ConfigError(f"{path}: {scheme}:// is not supported.\nUse a local path, {known}.")
-        (module, extra), given = _SCHEMES[scheme], self._given
+        (module, extra) = _SCHEMES[scheme]
+        given = self._given
         if self._on_worker and (options := FileSystems._pipeline_options):
             # Keys that a user gave to their own pipeline reach its workers through Beam.
             given = given | secrets_in(options if isinstance(options, dict) else options.get_all_options())
@@ -81,7 +84,8 @@ class BeamStorage(Storage):
         return store
 
     def _store(self, path: str) -> Store:
-        scheme, known = path.partition("://")[0], _connections(self._id, os.getpid())
+        scheme = path.partition("://")[0]
+        known = _connections(self._id, os.getpid())
         if scheme not in known:
             with _connecting:
                 known[scheme] = known.get(scheme) or self._connect(path)
@@ -89,12 +93,15 @@ class BeamStorage(Storage):
 
     def _retried(self, path: str, action: Callable[[], _T]) -> _T:
         """Only for actions that may safely happen twice."""
-        store, scheme, began = self._store(path), path.partition("://")[0], time.monotonic()
+        store = self._store(path)
+        scheme = path.partition("://")[0]
+        began = time.monotonic()
         for attempt in count():
             try:
                 result = action()
             except Exception as error:
-                status, pause = store.status_of(error), min(10, 0.2 * 2**attempt) * random.uniform(0.5, 1)
+                status = store.status_of(error)
+                pause = min(10, 0.2 * 2**attempt) * random.uniform(0.5, 1)
                 patience = _PATIENCE if scheme in self._answered else _PATIENCE_AT_FIRST
                 if not _may_pass(status) or time.monotonic() + pause - began > patience:
                     raise _explained(store, path, error) from None
@@ -206,7 +213,8 @@ class BeamStorage(Storage):
             with super().create(path) as file:
                 yield file
             return
-        store, sending = self._store(path), list[Callable[[bytes], object]]()
+        store = self._store(path)
+        sending = list[Callable[[bytes], object]]()
         try:
             with ExitStack() as stack:
 
@@ -267,7 +275,8 @@ def _may_pass(status: int | None) -> bool:
 
 
 def _explained(store: Store, path: str, error: Exception) -> OSError:
-    status, said = store.status_of(error), " ".join(str(error).split())[:400].rstrip(".")
+    status = store.status_of(error)
+    said = " ".join(str(error).split())[:400].rstrip(".")
     if status == 404:
         return FileNotFoundError(errno.ENOENT, "No such object", path)
     if status in (400, 401, 403):

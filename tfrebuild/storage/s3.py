@@ -52,7 +52,8 @@ class Connection:
     """See `Store`. Beam's own `S3IO` retries for many minutes, even where there are no credentials."""
 
     def __init__(self, given: dict[str, Any], anonymous: bool = False) -> None:
-        session, settings = boto3.Session(), get_client_kwargs(PipelineOptions([], **given), S3Options)
+        session = boto3.Session()
+        settings = get_client_kwargs(PipelineOptions([], **given), S3Options)
         signed_in = not anonymous and (settings["aws_access_key_id"] or session.get_credentials())
 
         def client(seconds: int) -> Any:
@@ -70,7 +71,8 @@ class Connection:
                 )
             return made
 
-        self._looking, self._client = client(LOOK_SECONDS), client(TRANSFER_SECONDS)
+        self._looking = client(LOOK_SECONDS)
+        self._client = client(TRANSFER_SECONDS)
         self._buckets: set[str] = set()  # that are known to exist
         self.advice_if_unreachable = f"Check the network, and --s3_endpoint_url: it is {self._client.meta.endpoint_url}"
         self.advice_if_refused = (
@@ -134,7 +136,8 @@ class Connection:
 
     @contextmanager
     def upload(self, path: str, retried: Retried) -> Iterator[Callable[[bytes], object]]:
-        client, parts = self._client, list[dict[str, Any]]()
+        client = self._client
+        parts = list[dict[str, Any]]()
         mark = {"tfrebuild-upload": uuid.uuid4().hex}
         begun = retried(lambda: client.create_multipart_upload(**_object(path), Metadata=mark))
         upload = _object(path) | {"UploadId": begun["UploadId"]}

@@ -143,8 +143,10 @@ class RecordStream(IterableDataset):
         self.rank = _whole(rank, "rank")
         if self.rank >= self.world_size:
             raise ConfigError(f"rank must be below world_size, which is {self.world_size}.")
-        self.transform, self._seed = _callable(transform), _whole(seed or 0, "seed")
-        self._shuffles, self._buffer = bool(shuffle), 0 if shuffle is True else _whole(shuffle, "shuffle")
+        self.transform = _callable(transform)
+        self._seed = _whole(seed or 0, "seed")
+        self._shuffles = bool(shuffle)
+        self._buffer = 0 if shuffle is True else _whole(shuffle, "shuffle")
         # These two are shared, so that persistent workers and the process that started them see each other's changes.
         self._epoch = torch.tensor(_NOT_SET).share_memory_()
         self._was_read_by_workers = torch.tensor(False).share_memory_()

@@ -38,7 +38,8 @@ class _Generator(GenerateJsonSchema):
         return {_BOUNDS.get(key, key): value for key, value in super().generate_inner(schema).items()}
 
     def function_before_schema(self, schema: Any) -> JsonSchemaValue:
-        long, function = super().function_before_schema(schema), schema["function"]["function"]
+        long = super().function_before_schema(schema)
+        function = schema["function"]["function"]
         if function is as_list:
             return {"anyOf": [long["items"], long]}
         return {"anyOf": [long, {"type": "number"}, {"type": "boolean"}]} if function is number_as_text else long

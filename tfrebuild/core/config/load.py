@@ -37,12 +37,15 @@ def load_config(
     storage: Storage | None = None,
 ) -> Config:
     if isinstance(source, Mapping):
-        data, origin, folder = dict(source), "config", os.getcwd()
+        data = dict(source)
+        origin = "config"
+        folder = os.getcwd()
     else:
         origin = os.fspath(source)
         # A pipe has no folder of its own for paths to be relative to.
         beside = os.path.isfile(origin) and not origin.startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
-        data, folder = _read(origin, storage or Storage()), os.path.dirname(origin) if beside else "."
+        data = _read(origin, storage or Storage())
+        folder = os.path.dirname(origin) if beside else "."
     for override in overrides:
         data = _overridden(data, override)
     steps = _steps(data, origin, folder)
@@ -81,7 +84,8 @@ def _filter_before_files(steps: list[StepConfig]) -> list[StepConfig]:
     at = next((at for at, step in enumerate(steps) if step.name == "derive"), len(steps))
     if [step.name for step in steps[at : at + 2]] != ["derive", "filter"]:
         return steps
-    derive, rules = steps[at], list(steps[at + 1].values())
+    derive = steps[at]
+    rules = list(steps[at + 1].values())
     reads_files = any(getattr(spec, "file", None) for spec in derive.spec.values())
     derived = re.compile("|".join(rf"(?<!\w){re.escape(name)}(?!\w)" for name in derive.spec))
     if not reads_files or any(

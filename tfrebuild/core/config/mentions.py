@@ -11,7 +11,8 @@ _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
 
 
 def mentioned(features: Iterable[str], config: Config) -> set[str]:
-    columns, features = config.columns, set(features)
+    columns = config.columns
+    features = set(features)
     listed = {*(columns.keep or columns.drop or ()), *columns.rename, *config.types.features}
     return (features & listed) | mentioned_by(features, config.steps)
 

@@ -60,7 +60,8 @@ class _Builder:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key_node, value_node in node.value:
-            key, value = self._key(key_node), self.build(value_node, depth + 1)
+            key = self._key(key_node)
+            value = self.build(value_node, depth + 1)
             if key in own:
                 raise _at(key_node.start_mark, f"the key {key!r} is given twice; keep one")
             if value is None and not value_node.value and key not in _OPTIONAL_SECTIONS:

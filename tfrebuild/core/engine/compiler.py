@@ -102,9 +102,11 @@ class Program:
     def settled(self, number: int, stats: ScanStats) -> Types:
         """The types that this pass leaves."""
         bound = self.bound(number, stats)
-        types, steps = bound.after.copy(), bound.steps
+        types = bound.after.copy()
+        steps = bound.steps
         if number == 0:
-            types.schema, types.exact = stats.schema, True
+            types.schema = stats.schema
+            types.exact = True
         for step in steps.all_steps:
             stats.of_step(step.id).require_one_kind()
             step.settle(types, stats.of_step(step.id))
@@ -127,7 +129,8 @@ def require_features(steps: Pass, types: Types) -> None:
 
 
 def steps_of(config: Config) -> list[Step]:
-    names, steps = [each.name for each in config.steps], list[Step]()
+    names = [each.name for each in config.steps]
+    steps = list[Step]()
     for number, each in enumerate(config.steps):
         if each.spec is not config.columns:
             where = each.name if names.count(each.name) == 1 else f"steps.{number}.{each.name}"
@@ -158,7 +161,10 @@ class Compiler:
     """Takes steps one at a time, and puts each into the last pass if that gives the same result."""
 
     def __init__(self, setup: Setup, types: Types, fuses: bool) -> None:
-        self._setup, self._first_types, self._trial, self._fuses = setup, types, types.copy(), fuses
+        self._setup = setup
+        self._first_types = types
+        self._trial = types.copy()
+        self._fuses = fuses
         self._passes = [Pass()]
         self._reads: set[str] | None = set()
         self._unused: set[str] = set()
@@ -214,7 +220,8 @@ class Compiler:
         self._split_readers = []
 
     def _fits(self, step: Step, last: Pass) -> bool:
-        origins, is_scan = self._trial.origins, len(self._passes) == 1
+        origins = self._trial.origins
+        is_scan = len(self._passes) == 1
         if not self._fuses and (is_scan or last.all_steps[-1].number != step.number):
             return False
         # A range of a file learns its records' numbers only after the scan.
@@ -238,7 +245,8 @@ class Compiler:
 
     def program(self) -> Program:
         require_fitted_used(self._setup)
-        weight, columns = self._trial.weight_name, self._setup.config.columns
+        weight = self._trial.weight_name
+        columns = self._setup.config.columns
         if weight in (*(columns.keep or columns.drop or ()), *columns.rename) and weight not in self._trial.labels():
             self.add(StoreWeight(weight, self._setup.earlier[-1].position))
         types = self._first_types.copy()
@@ -260,7 +268,8 @@ class Compiler:
 
 def _try_out(step: Step, types: Types) -> None:
     """Binds a copy, and runs that on no records, which shows the type errors in its rules."""
-    bound, pending = copy.copy(step), dict(types.pending)
+    bound = copy.copy(step)
+    pending = dict(types.pending)
     bound.bind(types)
     view = replace(types, pending=pending).empty_view([*types.shapes, *pending, RECORD_NUMBER])
     batch = PassRun(Pass((RecordStep(None, step.position),)), lambda: None).begin(

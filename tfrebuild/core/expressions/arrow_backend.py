@@ -150,8 +150,10 @@ class ArrowBackend:
             lists = pc.ascii_split_whitespace(data.view(pa.string()))
         else:
             lists = pc.split_pattern(data, separator, max_splits=None if most < 0 else most)
-        items, offsets = lists.values.view(pa.binary()), arrays.to_numpy(lists.offsets).astype(np.int64)
+        items = lists.values.view(pa.binary())
+        offsets = arrays.to_numpy(lists.offsets).astype(np.int64)
         if separator is None:  # Arrow keeps an empty piece at either end, and Python does not
             filled = self.string_length(items, "bytes") > 0
-            items, offsets = arrays.take(items, np.flatnonzero(filled)), arrays.offsets_of(filled)[offsets]
+            items = arrays.take(items, np.flatnonzero(filled))
+            offsets = arrays.offsets_of(filled)[offsets]
         return items, offsets[:-1], np.diff(offsets)

@@ -16,7 +16,8 @@ from tfrebuild.core.formats.media.kinds import kind_of, suffix_of
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
-rint, sqrt = np.rint, np.sqrt
+rint = np.rint
+sqrt = np.sqrt
 
 
 def as_text(data: Arrow) -> tuple[Arrow, Array]:
@@ -135,7 +136,8 @@ def matches(data: Arrow, pattern: str) -> tuple[Array, Array]:
 def pairs_occur(wanted: tuple[Array, Any], among: tuple[Array, Any]) -> Array:
     """Whether each pair of a number and a value is among the others."""
     values = arrays.concatenate([wanted[1], among[1]])
-    is_numeric, count = isinstance(values, np.ndarray), len(wanted[0])
+    is_numeric = isinstance(values, np.ndarray)
+    count = len(wanted[0])
     codes = arrays.distinct(arrays.to_arrow(values + 0) if is_numeric else values)[0]  # -0.0 + 0 is 0.0
     pairs = np.concatenate([wanted[0], among[0]]) * len(codes) + codes
     return np.isin(pairs[:count], pairs[count:]) & (wanted[1] == wanted[1] if is_numeric else True)

@@ -120,7 +120,8 @@ def _abs(call: Call, x: Scalars) -> Scalars:
 
 
 def _round(call: Call, x: Scalars) -> Scalars:
-    ops, digits = call.do.ops, call.literal(1)
+    ops = call.do.ops
+    digits = call.literal(1)
     if digits is not None and (type(digits) is not int or abs(digits) > _MOST_DIGITS):
         raise Unfit(f"round() takes a literal number of digits, from -{_MOST_DIGITS} to {_MOST_DIGITS}")
     if x.kind in ("bool", "int"):
@@ -136,7 +137,8 @@ def _round(call: Call, x: Scalars) -> Scalars:
 
 def _real(call: Call, x: Scalars, refused: Callable[[Data], Data]) -> Scalars:
     """Through float64, so that a float32 result rounds alike in both back ends."""
-    ops, kind = call.do.ops, "float32" if x.kind == "float32" else "float64"
+    ops = call.do.ops
+    kind = "float32" if x.kind == "float32" else "float64"
     wide = ops.cast(x.data, "float64")
     return Scalars(kind, ops.cast(call.form(wide), kind), x.known & ~refused(wide), x.literal)
 
@@ -178,7 +180,9 @@ def _strip(call: Call, text: Scalars) -> Scalars:
 
 
 def _replace(call: Call, text: Scalars) -> Scalars:
-    old, new, most = call.literal(1), call.literal(2), call.literal(3, -1)
+    old = call.literal(1)
+    new = call.literal(2)
+    most = call.literal(3, -1)
     if not (isinstance(old, bytes) and old and isinstance(new, bytes) and isinstance(most, int) and most < 2**31):
         raise Unfit("replace() takes a literal string that is not empty, a literal replacement, and perhaps a count")
     return _mapped(call, text, old, new, max(int(most), -1)) if most else text
@@ -192,7 +196,8 @@ def _matches(call: Call, text: Scalars) -> Scalars:
 
 
 def _split(call: Call, text: Scalars) -> Value:
-    separator, most = call.literal(1), call.literal(2, -1)
+    separator = call.literal(1)
+    most = call.literal(2, -1)
     if not isinstance(separator, bytes | None) or separator == b"" or not isinstance(most, int) or most >= 2**31:
         raise Unfit(".split() takes a literal separator that is not empty, and perhaps a count")
     if separator is None and most >= 0:
@@ -216,7 +221,8 @@ def _timestamp(call: Call, x: Scalars) -> Scalars:
         x = _str(replace(call, name="str"), x)
     if x.kind in STRINGS:
         return _timestamp_of_text(call, x)
-    do, unit = call.do, call.literal(1)
+    do = call.do
+    unit = call.literal(1)
     if not isinstance(unit, int) or unit < 1:
         raise Unfit("timestamp() cannot know what these numbers count; declare a `unit` under schema.features")
     x = numbers.to_int(do.ops, x, downwards=True)

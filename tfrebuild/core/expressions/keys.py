@@ -18,11 +18,14 @@ from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 MISSING = b"\x01"
-BOOL, NUMBER, TEXT = 2, 3, 4
+BOOL = 2
+NUMBER = 3
+TEXT = 4
 _DIGITS = 5  # follows a NUMBER that neither int64 nor float64 tells from its neighbours
 _NUMBER_BYTES = 17
 _SIGN = np.uint64(1 << 63)
-_END, _ESCAPED_ZERO = b"\0\0", b"\0\xff"
+_END = b"\0\0"
+_ESCAPED_ZERO = b"\0\xff"
 
 
 def encode_column(data: Any, unrounded: bool = False) -> Arrow:
@@ -41,10 +44,12 @@ def encode_column(data: Any, unrounded: bool = False) -> Arrow:
             np.int64
         )
     else:
-        rough, exact = data.astype(np.float64), data.astype(np.int64, copy=False)
+        rough = data.astype(np.float64)
+        exact = data.astype(np.int64, copy=False)
     bits = rough.view(np.uint64)
     encoded = np.empty(len(data), [("tag", "u1"), ("rough", ">u8"), ("exact", ">u8")])
-    encoded["tag"], encoded["exact"] = NUMBER, exact.view(np.uint64) ^ _SIGN
+    encoded["tag"] = NUMBER
+    encoded["exact"] = exact.view(np.uint64) ^ _SIGN
     encoded["rough"] = np.where(bits >= _SIGN, ~bits, bits | _SIGN)
     return arrays.rows_as_binary(encoded.view(np.uint8).reshape(len(data), encoded.itemsize))
 
@@ -106,11 +111,14 @@ def for_seeds(keys: Arrow) -> Arrow:
     offsets, data = arrays.strings_of(keys)
     if not (data == NUMBER).any():
         return keys
-    data, at, ends = data.copy(), offsets[:-1].astype(np.int64), offsets[1:]
+    data = data.copy()
+    at = offsets[:-1].astype(np.int64)
+    ends = offsets[1:]
     zeros = np.append(np.flatnonzero(data == 0), len(data))
     text_ends = np.append(zeros[:-1][np.diff(zeros) == 1], len(data))
     while (going := at < ends).any():  # one part of every key at a time
-        at, ends = at[going], ends[going]
+        at = at[going]
+        ends = ends[going]
         tags = data[at]
         cells = at[tags == NUMBER, None] + np.arange(_NUMBER_BYTES)
         numbers = rough_numbers(data, cells[:, 0])
@@ -141,7 +149,8 @@ def merged(chosen: Array, first: Arrow | None, second: Arrow | None) -> Arrow:
     """The keys of `first` where `chosen` holds, and those of `second` elsewhere. None stands for missing ones."""
     if first is not None and len(first) == len(chosen):
         return first
-    parts, indexes = [arrays.binary_of([MISSING])], np.zeros(len(chosen), np.int64)
+    parts = [arrays.binary_of([MISSING])]
+    indexes = np.zeros(len(chosen), np.int64)
     for own, at in ((first, chosen), (second, ~chosen)):
         if own is not None:
             indexes[at] = sum(map(len, parts)) + np.arange(len(own))
@@ -174,7 +183,8 @@ def parts_of(key: bytes) -> list[tuple[int, Any]]:
             parts.append((NUMBER, whole if whole or rough == 0 else _short(rough)))
             key = key[_NUMBER_BYTES:]
         else:
-            tag, (text, _, key) = key[0], key[1:].partition(_END)
+            tag = key[0]
+            (text, _, key) = key[1:].partition(_END)
             value = text.replace(_ESCAPED_ZERO, b"\0").decode(errors="backslashreplace")
             parts.append((TEXT, value) if tag == TEXT else (parts.pop()[0], value))
     return parts

@@ -46,7 +46,9 @@ def arithmetic(ops: Backend, name: str, a: Scalars, b: Scalars, exponent: Any = 
     kind = common_kind(a, b).replace("bool", "int")
     if kind == "int" and (name == "Div" or (name == "Pow" and not (isinstance(exponent, int) and exponent >= 0))):
         kind = "float64"
-    x, y, known = ops.cast(a.data, kind), ops.cast(b.data, kind), a.known & b.known
+    x = ops.cast(a.data, kind)
+    y = ops.cast(b.data, kind)
+    known = a.known & b.known
     if name in ("Div", "FloorDiv", "Mod"):
         known &= y != 0
         if kind == "int":
@@ -76,7 +78,8 @@ def to_int(ops: Backend, value: Scalars, downwards: bool) -> Scalars:
 def rounded_integer(ops: Backend, value: Scalars, unit: int) -> Scalars:
     """To the nearest multiple of `unit`, and the even one of two."""
     units = Scalars("int", ops.full(unit, "int"), value.known, True)
-    below, twice_rest = value.data // units.data, value.data % units.data * 2
+    below = value.data // units.data
+    twice_rest = value.data % units.data * 2
     upwards = (twice_rest > unit) | ((twice_rest == unit) & (below % 2 == 1))
     return arithmetic(ops, "Mult", Scalars("int", below + ops.cast(upwards, "int"), value.known, value.literal), units)
 

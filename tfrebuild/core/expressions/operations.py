@@ -194,7 +194,8 @@ class Operations:
             return self.unknown("bool")
         kind, x, y = self._alike(a, b)
         if kind in STRINGS and name not in ("Eq", "NotEq"):
-            x, y = self._in_order(a, b), self._in_order(b, a)
+            x = self._in_order(a, b)
+            y = self._in_order(b, a)
         if kind in STRINGS:
             x, y = (y, x) if name in ("Gt", "LtE") else (x, y)
             holds = self.ops.compare_strings("eq" if name in ("Eq", "NotEq") else "lt", x, y)
@@ -223,7 +224,8 @@ class Operations:
 
     def contains(self, container: Value, wanted: Value) -> Scalars:
         """Nothing is in a list that is empty or absent. What is in an absent text is unknown."""
-        container, wanted = self._sequence(container), self.scalar(wanted)
+        container = self._sequence(container)
+        wanted = self.scalar(wanted)
         known = wanted.known & _known(container)
         if isinstance(container, Lists) and container.kind == "null":
             return Scalars(
@@ -280,7 +282,8 @@ class Operations:
 
     def _reduced(self, how: str, lists: Lists) -> Scalars:
         indexes, records = self.ops.spread(lists.starts, lists.lengths)
-        items, known = self.ops.take(lists.items, indexes), lists.lengths > 0
+        items = self.ops.take(lists.items, indexes)
+        known = lists.lengths > 0
         # Through float64, so that sums round alike in every back end, and NaN and overflow show.
         total = self.ops.reduce("sum", self.ops.cast(items, "float64"), records)
         if how == "mean":
@@ -316,15 +319,18 @@ class Operations:
             return self.unknown()
         if isinstance(target, Scalars):
             return Scalars(target.kind, self.ops.substring(target.data, target.kind, position, count), known)
-        items, at = target.items, target.starts + position
+        items = target.items
+        at = target.starts + position
         if isinstance(items, Lists):
-            starts, lengths = self.ops.take(items.starts, at), self.ops.take(items.lengths, at) * count
+            starts = self.ops.take(items.starts, at)
+            lengths = self.ops.take(items.lengths, at) * count
             return replace(items, starts=starts, lengths=lengths, known=known)
         return self._item(target, at, known)
 
     def slice(self, target: Value, lower: Scalars | None = None, upper: Scalars | None = None) -> Value:
         target = self._sequence(target)
-        length, zero = self.length(target).data, self.ops.full(0, "int")
+        length = self.length(target).data
+        zero = self.ops.full(0, "int")
         start = zero if lower is None else self._clamped(self._position(lower, length), zero, length)
         end = length if upper is None else self._clamped(self._position(upper, length), start, length)
         known = (lower or self.constant(0)).known & (upper or self.constant(0)).known
@@ -346,7 +352,8 @@ class Operations:
             return self.unknown("bool")
         if affix.kind not in STRINGS:
             raise Unfit(f"a string starts and ends with a string, not with {affix.kind}")
-        length, zero = self.ops.string_length(text.data, "bytes"), self.ops.full(0, "int")
+        length = self.ops.string_length(text.data, "bytes")
+        zero = self.ops.full(0, "int")
         count = self._clamped(self.ops.string_length(affix.data, "bytes"), zero, length)
         part = self.ops.substring(text.data, "bytes", length - count if at_end else zero, count)
         return Scalars("bool", self.ops.compare_strings("eq", part, affix.data), text.known & affix.known)

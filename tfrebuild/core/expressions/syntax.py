@@ -160,7 +160,9 @@ def _refusal(node: ast.AST) -> str | None:
         if isinstance(node.func, ast.Attribute):
             name, known, what = node.func.attr, [name for name, row in FUNCTIONS.items() if row.method], "method"
         else:
-            name, known, what = getattr(node.func, "id", "?"), list(FUNCTIONS), "function"
+            name = getattr(node.func, "id", "?")
+            known = list(FUNCTIONS)
+            what = "function"
         if name not in known:
             return f"there is no {what} {name!r}. {nearest(name, known, what + 's')}"
         named = [keyword.arg for keyword in node.keywords]

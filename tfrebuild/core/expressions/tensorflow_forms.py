@@ -52,13 +52,15 @@ def hashed(tf: Any, data: Data) -> Data:
     sizes = tf.strings.length(data)
     counts = sizes // 8 + 1  # the last word is filled with zeros, and may hold nothing else
     padded = tf.strings.substr(data + tf.constant(bytes(8)), tf.zeros_like(sizes), counts * 8)
-    words, starts = tf.io.decode_raw(tf.strings.reduce_join(padded), tf.int64), tf.cumsum(counts, exclusive=True)
+    words = tf.io.decode_raw(tf.strings.reduce_join(padded), tf.int64)
+    starts = tf.cumsum(counts, exclusive=True)
 
     def step(at: Data, state: Data) -> tuple[Data, Data]:
         absorbed = _absorbed(tf, state, tf.gather(words, starts + tf.minimum(at, counts - 1)))
         return at + 1, tf.reshape(tf.where(at < counts, absorbed, state), [-1])
 
-    longest, start = tf.reduce_max(counts), tf.reshape(first_state(sizes), [-1])
+    longest = tf.reduce_max(counts)
+    start = tf.reshape(first_state(sizes), [-1])
     shapes = tf.TensorShape([]), tf.TensorShape([None])
     return _shifted(tf, tf.while_loop(lambda at, _: at < longest, step, (tf.constant(0), start), shapes)[1], 1)
 

@@ -32,7 +32,8 @@ class _Rewriter(ast.NodeTransformer):
     """Times that meet in a comparison, a difference or a choice are counted in the finest of their units."""
 
     def __init__(self, expression: Expression, units: dict[str, int]) -> None:
-        self._expression, self._by_name = expression, units
+        self._expression = expression
+        self._by_name = units
         self.units: dict[ast.AST, int] = {}  # in nanoseconds, of the nodes whose values are times
 
     def visit(self, node: ast.AST) -> Any:

@@ -87,7 +87,9 @@ class Batch:
     def compacted(self) -> "Batch":
         """A copy whose frames lie back to back, and are all that it holds."""
         placements = np.zeros(len(self), _native.PLACEMENT)
-        placements["offset"], placements["size"], placements["crc"] = self.starts, self.sizes, self.crcs
+        placements["offset"] = self.starts
+        placements["size"] = self.sizes
+        placements["crc"] = self.crcs
         offsets = offsets_of(self.sizes)
         data = np.empty(offsets[-1], np.uint8)
         if _native.Sources([self.data]).gather(placements, data) != len(self):

@@ -43,7 +43,8 @@ class Contents:
 
     def within(self, start: int, stop: int) -> Self:
         """As much as it takes to read the blocks that start in this range."""
-        first, end = (blocks := self.blocks(start, stop)).start, blocks.stop
+        first = (blocks := self.blocks(start, stop)).start
+        end = blocks.stop
         return replace(
             self, starts=self.starts[first : end + 1], firsts=self.firsts[first : end + 1], tidy=self.tidy[first:end]
         )

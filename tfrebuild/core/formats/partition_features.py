@@ -68,7 +68,8 @@ class PartitionReader:
     """See `Reader`. Offsets stay those of the stored records."""
 
     def __init__(self, stored: Reader, partition: Partition) -> None:
-        self._stored, self._partition = stored, partition
+        self._stored = stored
+        self._partition = partition
 
     @property
     def start(self) -> int | None:

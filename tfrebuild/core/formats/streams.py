@@ -35,7 +35,8 @@ class Stream:
 
     def fill(self, target: Any) -> int:
         """Reads until `target` is full or the bytes end."""
-        view, filled = memoryview(target), 0
+        view = memoryview(target)
+        filled = 0
         while filled < len(view) and (count := self._read(view[filled:])):
             filled += count
         self.position += filled
@@ -140,7 +141,8 @@ class _Zstd(Stream):
                     f"{self._path} was compressed with a window too long to read here, as `zstd --long` does.\n"
                     "Unpack it with `zstd -d --long=31`."
                 ) from None
-            self.fault, count = f"the zstd stream is corrupt or truncated ({error})", 0
+            self.fault = f"the zstd stream is corrupt or truncated ({error})"
+            count = 0
         self.stored_bytes_read = self._file.tell()
         return count
 

@@ -73,7 +73,8 @@ def choose_a_config(card: str, names: str, example: str) -> ConfigError:
 
 
 def _config(card: str, entry: Any) -> CardConfig:
-    name, files = _text(entry["config_name"]), entry.get("data_files")
+    name = _text(entry["config_name"])
+    files = entry.get("data_files")
     if not files:
         by_split = None
     elif isinstance(files, dict):

@@ -41,7 +41,8 @@ def object_of_records(dataset: Dataset, config: Config) -> str | None:
         return None
     if any(not file.contents or file.contents.rows != 1 or file.contents.unit == "item" for file in files):
         return None
-    schema, remedy = files[0].surveyed.schema, "if it is one record, set `input.format: jsonl`"
+    schema = files[0].surveyed.schema
+    remedy = "if it is one record, set `input.format: jsonl`"
     if _is_from_pandas(schema):
         return f'{files[0].path} is a table as pandas writes it.\nSave it with `orient="records"`; or, {remedy}.'
     if (

@@ -30,7 +30,8 @@ def holds_copies(manifest: Manifest) -> bool:
 
 def holds_pieces(manifest: Manifest) -> bool:
     """Whether it has records that were made of one, and that are not equal, so that nothing shows which they are."""
-    has_pieces, has_copies = manifest.get("input_holds_pieces", False), manifest.get("input_holds_copies", False)
+    has_pieces = manifest.get("input_holds_pieces", False)
+    has_copies = manifest.get("input_holds_copies", False)
     names = [entry["step"] for entry in manifest.get("steps", ())]
     # Copies that are read back are records of their own, which a number or a function may tell apart.
     parting = {"map", "aggregate", *["derive"] * bool(re.search(r"\b_(record|file)\b", str(manifest["config"])))}

@@ -44,7 +44,8 @@ class LeftOut:
 
     def __init__(self, dataset: Dataset, storage: Storage, is_chosen: bool) -> None:
         """With `is_chosen`, the config names the format, and so leaves out the files of others."""
-        self._dataset, self._storage = dataset, storage
+        self._dataset = dataset
+        self._storage = storage
         self._is_chosen = is_chosen
         self._hidden_folders: set[str] = set()
         self._unread: dict[str, str] = {}  # path: reason
@@ -55,7 +56,8 @@ class LeftOut:
 
     def add(self, files: Iterable[FileInfo], reason: str) -> None:
         for file in sorted(files, key=lambda file: file.path):
-            self._dataset.ignored[file.path], self.files[file.path] = reason, file
+            self._dataset.ignored[file.path] = reason
+            self.files[file.path] = file
 
     def add_known(self, files: Iterable[FileInfo], reason: str) -> None:
         """For the sidecars of a layout, which need no look."""

@@ -56,7 +56,8 @@ def _label_map(path: str, text: str) -> Names:
 def _label_map_type() -> Any:
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-    field, file = descriptor_pb2.FieldDescriptorProto, descriptor_pb2.FileDescriptorProto(name="label_map.proto")
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="label_map.proto")
     item = file.message_type.add(name="Item")
     item.field.add(name="name", number=1, type=field.TYPE_STRING)
     item.field.add(name="id", number=2, type=field.TYPE_INT64)

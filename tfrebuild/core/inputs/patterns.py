@@ -96,7 +96,8 @@ def _expand(pattern: str, storage: Storage) -> Match:
 
 
 def _glob(root: str, globs: list[str], storage: Storage) -> Match:
-    hidden, unentered = set(), set()
+    hidden = set()
+    unentered = set()
 
     def enter(folder: str) -> bool:
         *above, name = below(folder, root)

@@ -26,7 +26,8 @@ class RawFinder:
     def __init__(self, section: Input, storage: Storage, left_out: LeftOut) -> None:
         self._storage = storage
         self._left_out = left_out
-        self._given, self._is_alone = section.format, len(section.patterns) == 1
+        self._given = section.format
+        self._is_alone = len(section.patterns) == 1
         self.formats: dict[str, str] = {}  # of the files that were chosen, by path
 
     def take_listed(self, shards: list[FileInfo]) -> None:

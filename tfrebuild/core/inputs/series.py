@@ -9,7 +9,8 @@ from tfrebuild.core.inputs.patterns import SERIES
 
 def gaps(paths: Iterable[str], unless_elsewhere: bool = False) -> list[str]:
     """With `unless_elsewhere`, a series whose shards were dealt out to several folders has no gap."""
-    series, dealt = defaultdict(set), defaultdict(list)
+    series = defaultdict(set)
+    dealt = defaultdict(list)
     for name in filter(None, map(SERIES.fullmatch, paths)):
         series[name["stem"], name["shards"], name["suffix"]].add(int(name["shard"]))
         dealt[posixpath.basename(name["stem"]), name["shards"], name["suffix"]].append(int(name["shard"]))

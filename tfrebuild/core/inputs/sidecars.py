@@ -87,7 +87,8 @@ def _agreed(pairs: Iterable[tuple[str, _T]]) -> dict[str, _T]:
 
 class _Reader:
     def __init__(self, dataset: Dataset, storage: Storage) -> None:
-        self._dataset, self._storage = dataset, storage
+        self._dataset = dataset
+        self._storage = storage
         records = (file.path for file in dataset.files if not format_named(file.format).columnar)
         self._folders = sorted(set(map(posixpath.dirname, records)))
         self.digests: dict[str, str | None] = {}

@@ -243,7 +243,8 @@ class Source:
 
     def units(self, unit_bytes: int) -> list[Unit]:
         groups: list[list[Range]] = []
-        room, split = 0, None
+        room = 0
+        split = None
         for number, file in enumerate(self.dataset.files):
             weight = file.unpacked_size
             # A member of an archive is inflated from its start, where a folder of them is many files.
@@ -257,7 +258,8 @@ class Source:
                 continue
             if weight > room or file.split != split or len(groups[-1]) == _FILES_PER_UNIT:
                 groups.append([])
-                room, split = unit_bytes, file.split
+                room = unit_bytes
+                split = file.split
             groups[-1].append(Range(number))
             room -= weight
         return [self.unit(number, ranges) for number, ranges in enumerate(groups)]

@@ -147,7 +147,8 @@ def _telling_names(path: str, root: str) -> list[str]:
 
 def _by_words(files: Sequence[InputFile], root: str, named: NamedSplits) -> dict[str, str]:
     """Returns the words that decided, with their splits."""
-    by_folder, by_name = {}, {}
+    by_folder = {}
+    by_name = {}
     for file in files:
         *folders, by_name[file.path] = map(split_words, _telling_names(file.path, root))
         by_folder[file.path] = list(filter(None, folders))
@@ -199,7 +200,8 @@ def _ask_about_partitions(files: Sequence[InputFile], named: NamedSplits) -> Non
 
 def _ask_about_near_words(root: str, named: NamedSplits) -> None:
     """`trainset` beside anything else may be a split, and so may `mytrain` beside `mytest`; `latest` alone is none."""
-    likely, possible = {}, {}
+    likely = {}
+    possible = {}
     for path in named.splits:
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", "/".join(_telling_names(path, root)))
         for piece in reversed(_LETTERS.findall(spaced.lower())):

@@ -11,7 +11,9 @@ from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration, Described
 
 Node: TypeAlias = dict[str, Any]
-FEATURES, INFO, LABELS = "features.json", "dataset_info.json", ".labels.txt"
+FEATURES = "features.json"
+INFO = "dataset_info.json"
+LABELS = ".labels.txt"
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,8 @@ def with_described_pixels(specs: dict[str, ImageEdit], tree: Node | None) -> dic
     """Only `features.json` knows that a PNG's four channels are the bytes of a float, or that pixels are classes."""
     specs = dict(specs)
     for leaf in leaves(tree) if tree else ():
-        image, spec = leaf.node.get("image", {}), specs.get(leaf.key)
+        image = leaf.node.get("image", {})
+        spec = specs.get(leaf.key)
         if spec and image.get("dtype") == "float32":
             specs[leaf.key] = spec.model_copy(update={"pixels": "float32"})
         elif spec and image.get("useColormap") and not spec.filter:
@@ -124,8 +127,10 @@ def _in_todays_form(node: Node) -> Node:
     """Before version 4.5, TFDS wrote each feature as a `type` and its `content`."""
     if "pythonClassName" in node:
         return node
-    name, content = node["type"], node["content"]
-    kind, body = name.rpartition(".")[2], {"jsonFeature": {"json": json.dumps(content)}}
+    name = node["type"]
+    content = node["content"]
+    kind = name.rpartition(".")[2]
+    body = {"jsonFeature": {"json": json.dumps(content)}}
     if "proto_cls" in node:
         part = "featuresDict" if node["proto_cls"].endswith("FeaturesDict") else "sequence"
         return {"pythonClassName": name, part: json.loads(content) if isinstance(content, str) else content}

@@ -37,9 +37,12 @@ class Copies:
     def of(cls, blocks: list[Block], mapped: Callable[[Blob], Any] = Blob.mapped) -> "Copies":
         parts = [block.placements.get() for block in blocks]
         placements = np.concatenate([part.view(np.uint8) for part in parts]).view(_native.PLACEMENT)
-        lengths, sources, columns = [len(part) for part in parts], None, {}
+        lengths = [len(part) for part in parts]
+        sources = None
+        columns = {}
         if frames := [mapped(block.frames) for block in blocks if block.frames]:
-            placements["source"], sources = np.repeat(np.arange(len(parts)), lengths), _native.Sources(frames)
+            placements["source"] = np.repeat(np.arange(len(parts)), lengths)
+            sources = _native.Sources(frames)
         if tables := [block.columns.get(maps=True) for block in blocks if block.columns]:
             columns = {name: arrays.concatenate([table[name] for table in tables]) for name in tables[0]}
             first_rows = arrays.offsets_of([len(next(iter(table.values()))) for table in tables], np.uint32)
@@ -59,14 +62,16 @@ def taken(column: Any, rows: Array) -> Any:
 
 def in_windows(blocks: Iterable[Block], progress: Progress, tuning: Tuning) -> Iterator[Copies]:
     """The blocks of one group, about a bucket's worth at a time."""
-    held, size = list[Block](), 0
+    held = list[Block]()
+    size = 0
     for block in (blocks := list(blocks) if tuning.frees_spill else blocks):
         progress.check()
         held.append(block)
         size += block.placements.size * 8 + sum(blob.size for blob in (block.frames, block.columns) if blob)
         if size >= tuning.bucket_bytes:
             yield Copies.of(held)
-            held, size = [], 0
+            held = []
+            size = 0
     if held:
         yield Copies.of(held)
     if tuning.frees_spill:
@@ -91,7 +96,10 @@ class Packer:
 
         `purpose` keeps the spill files of one routing apart from those of another.
         """
-        self._starts, self._keys, self._grouped, self._purpose = starts, keys, grouped, purpose
+        self._starts = starts
+        self._keys = keys
+        self._grouped = grouped
+        self._purpose = purpose
 
     @classmethod
     def for_groups(cls, starts: Array, tasks: int, ledger: int, purpose: str = "") -> "Packer":
@@ -108,9 +116,12 @@ class Packer:
             for name in ("offset", "source", "row"):
                 is_new[1:] |= np.diff(placements[name]) != 0
             # One pass over each column serves all the blocks, while that column is in the processor's cache.
-            picked, done = copies.columns_at(placements["row"][is_new]), 0
+            picked = copies.columns_at(placements["row"][is_new])
+            done = 0
         for destination, at in groups:
-            own, frames, columns = placements[at], copies.shared, None
+            own = placements[at]
+            frames = copies.shared
+            columns = None
             key = int(self._keys[destination])
             read_with = f"-{self._purpose}group{key}" if self._grouped else f"-{self._purpose}bucket{destination}"
             if copies.sources is not None or copies.columns:
@@ -124,5 +135,6 @@ class Packer:
                 data = np.empty(offsets[-1], np.uint8)
                 if copies.sources.gather(own[fresh], data) != len(offsets) - 1:
                     raise spill_damaged()
-                own["offset"], frames = offsets[record], replace(Blob.of(data), read_with=read_with)
+                own["offset"] = offsets[record]
+                frames = replace(Blob.of(data), read_with=read_with)
             yield key, Block(None if self._grouped else destination, Blob.of(own), frames, columns)

@@ -104,7 +104,9 @@ def _prepare(
     text: bytes,
 ) -> bool:
     """Stages the documents and the manifest. False means that an earlier attempt got all the way."""
-    storage, new, shards = destination.storage, _new(destination), list(named.values())
+    storage = destination.storage
+    new = _new(destination)
+    shards = list(named.values())
     if storage.stat(f"{new}/{MANIFEST}"):
         return True
     staged = storage.stat(shards[0].path) is not None
@@ -197,7 +199,8 @@ def _with_shards(plan: Plan, shards: list[Shard]) -> Manifest:
         {"path": name, "records": shard.records, "bytes": shard.size, "crc32c": shard.crc32c}
         for shard, name in zip(shards, plan.shard_names, strict=True)
     ]
-    splits, first = dict[str, SplitEntry](), 0
+    splits = dict[str, SplitEntry]()
+    first = 0
     for name, split in plan.manifest["splits"].items():
         splits[name] = {**split, "shards": entries[first : (first := first + split["shard_count"])]}
     manifest: Manifest = {**plan.manifest, "splits": splits}
@@ -214,7 +217,9 @@ def _taken_over(destination: Destination) -> RebuildError:
 
 
 def _publish_local(destination: Destination, shards: dict[str, Shard], documents: list[str]) -> None:
-    storage, output, new = Storage(), real(destination.path), _new(destination)
+    storage = Storage()
+    output = real(destination.path)
+    new = _new(destination)
     # After an exchange `new` is the old dataset, which must not be exchanged back.
     marker = f"{destination.staging}/inode"
     if not storage.stat(marker):
@@ -286,7 +291,8 @@ def _carry_over(old: str, new: str) -> None:
             shutil.copy2(source, target, follow_symlinks=False)
 
     for name in set(os.listdir(old)) - {"data", MANIFEST, REMOTE_WORK, *_DOCUMENTS, *_own_folders(Storage(), old)}:
-        source, target = f"{old}/{name}", f"{new}/{name}"
+        source = f"{old}/{name}"
+        target = f"{new}/{name}"
         Storage().remove(target)  # from an earlier attempt
         if os.path.isdir(source) and not os.path.islink(source):
             os.mkdir(target)  # unlike copytree, this cannot bring back a `new` that was cleared away
@@ -300,7 +306,8 @@ def _withdraw_manifest(destination: Destination, text: bytes) -> bool:
     """False if this run does not own the output."""
     if destination.owner() != destination.run_id:
         return False
-    storage, output = destination.storage, destination.path
+    storage = destination.storage
+    output = destination.path
     _mark_half_written(storage, output, _new(destination))
     if _published(destination) != text:
         storage.remove(f"{output}/{MANIFEST}")
@@ -320,7 +327,8 @@ def move_into_place(destination: Destination, paths: dict[str, str]) -> None:
 
 
 def _publish_remote(destination: Destination, shards: dict[str, Shard], documents: list[str], text: bytes) -> None:
-    storage, output = destination.storage, destination.path
+    storage = destination.storage
+    output = destination.path
     moves = {name: shard.path for name, shard in shards.items()}
     moves |= {name: f"{_new(destination)}/{name}" for name in documents}
 

@@ -57,7 +57,8 @@ class Destination:
         return self.storage.walk(folder) if is_url(folder) or os.path.isdir(folder) else iter(())
 
     def require_replaceable(self) -> None:
-        storage, output = self.storage, self.path
+        storage = self.storage
+        output = self.path
         if not self.in_bucket and os.path.ismount(real(output)):
             raise ConfigError(
                 f"{output} is a mount point, which cannot be replaced in one step.\nWrite to a folder inside it."
@@ -158,7 +159,8 @@ def set_aside_path(output: str) -> str:
 @contextmanager
 def locked(output: str) -> Iterator[None]:
     """Holds a local output for this run. The kernel frees the lock however the process ends."""
-    folder, storage = _beside(output), Storage()
+    folder = _beside(output)
+    storage = Storage()
     created = []
     parent = os.path.dirname(folder)
     while not os.path.exists(parent):

@@ -70,18 +70,25 @@ class Folder:
             columns["trail_source"] = origins
             columns["trail_interest"] = ledger.trail.interest_in(origins)
             columns["trail_identity"] = ledger.origin_identities(origins)
-        placements, held, first = np.zeros(len(rows), _native.PLACEMENT), list[Batch](), 0
-        placements["position"], placements["row"] = buckets, np.arange(len(rows))
+        placements = np.zeros(len(rows), _native.PLACEMENT)
+        held = list[Batch]()
+        first = 0
+        placements["position"] = buckets
+        placements["row"] = np.arange(len(rows))
         packer = self._to_groups(buckets, ledger) if self.buckets_per_group > 1 else self._to_buckets(buckets)
         for batch, at in current_batches(ledger, rows, set(step.features) <= set(ledger.replaced)) if len(rows) else ():
             check()
             own = placements[at]
-            own["source"], own["offset"], own["size"], own["crc"] = len(held), batch.starts, batch.sizes, batch.crcs
+            own["source"] = len(held)
+            own["offset"] = batch.starts
+            own["size"] = batch.sizes
+            own["crc"] = batch.crcs
             held.append(batch)
             if at.stop == len(rows) or sum(len(each.data) for each in held) >= self.tuning.bucket_bytes:
                 sources = _native.Sources([each.data for each in held])
                 yield from packer.pack(Copies(placements[first : at.stop], sources, columns))
-                held, first = [], at.stop
+                held = []
+                first = at.stop
 
     def _to_buckets(self, buckets: Array) -> Packer:
         numbers = np.arange(int(buckets.max(initial=0)) + 1)
@@ -98,7 +105,8 @@ class Folder:
             yield from self._to_buckets(copies.placements["position"]).pack(copies)
 
     def fold(self, bucket: tuple[int, Iterable[Block]], progress: Progress, stats: list[ScanStats]) -> Ledger:
-        step, (number, blocks) = self._step(stats), (bucket[0], list(bucket[1]))
+        step = self._step(stats)
+        (number, blocks) = (bucket[0], list(bucket[1]))
         # The new records are in no file, so the step stands in for one.
         unit = Unit(number, (Range(0),), {0: InputFile(f"the output of {step.where}", 0, 0)}, {"train": 0})
         ledger = Ledger(unit, self.read_options, ("train",), branch=step.id + 1, step=step.number)
@@ -121,14 +129,13 @@ class Folder:
 
     def _stored(self, step: Fold, ledger: Ledger, folded: Folded, splits: Arrow, stats: list[ScanStats]) -> Ledger:
         ranges = self.program.bound(self.number, stats[0]).steps.needs_ranges
-        records, scanner = folded.records, _native.Scanner([], profile=True, widening=ranges)
+        records = folded.records
+        scanner = _native.Scanner([], profile=True, widening=ranges)
         scanner.scan(records.data, records.starts)
         # Named by its content, so that the parts that later steps make of it are found again by the next run.
         name = part_name(keys.digests(arrays.to_binary((np.append(records.starts, len(records.data)), records.data))))
-        contents, (codes, names) = (
-            self.store.write(name, [records]),
-            arrays.distinct(arrays.take(splits, folded.sources)),
-        )
+        contents = self.store.write(name, [records])
+        (codes, names) = arrays.distinct(arrays.take(splits, folded.sources))
         splits = tuple(each.decode() for each in names.to_pylist()) or ledger.splits
         ledger = replace(ledger, rows=len(records), splits=splits, part_names={name: False}).counting(
             "made", folded.made

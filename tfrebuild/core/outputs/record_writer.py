@@ -45,7 +45,8 @@ class RecordWriter:
     """Lends out room in its batch for records to be gathered into."""
 
     def __init__(self, encoder: Encoder, resolved: Resolved) -> None:
-        self._encoder, self._resolved = encoder, resolved
+        self._encoder = encoder
+        self._resolved = resolved
         self._buffer = np.empty(0, np.uint8)
         self._fill = self._records = 0
         self._starts: list[Array] = []
@@ -72,7 +73,8 @@ class RecordWriter:
         self._records += len(offsets) - 1
 
     def flush(self) -> None:
-        data, starts = self._buffer[: self._fill], np.concatenate(self._starts)
+        data = self._buffer[: self._fill]
+        starts = np.concatenate(self._starts)
         columns = {name: arrays.concatenate([part[name] for part in self._columns]) for name in self._columns[0]}
         if columns or self._resolved.edits:
             try:
@@ -82,10 +84,12 @@ class RecordWriter:
                 batch = finished(batch, self._resolved, columns.get("written_weight"))
             except _native.LimitError as error:
                 raise DataError(f"after its edits, {error}.\nDrop a large feature.") from None
-            data, starts = batch.data, batch.starts
+            data = batch.data
+            starts = batch.starts
         self._encoder.write(data, starts)
         self._fill = self._records = 0
-        self._starts, self._columns = [], []
+        self._starts = []
+        self._columns = []
         if len(self._buffer) > self._encoder.batch_bytes:
             self._buffer = np.empty(0, np.uint8)
 
@@ -98,8 +102,11 @@ class RecordWriter:
 
 def size_and_checksum(storage: Storage, path: str) -> tuple[int, str]:
     """Of a shard as it is stored, as the manifest lists them."""
-    buffer, size, crc = np.empty(_READ_BYTES, np.uint8), 0, 0
+    buffer = np.empty(_READ_BYTES, np.uint8)
+    size = 0
+    crc = 0
     with closing(storage.open(path)) as file:
         while count := file.readinto(buffer.data):
-            size, crc = size + count, _native.crc32c(buffer[:count], crc)
+            size = size + count
+            crc = _native.crc32c(buffer[:count], crc)
     return size, f"{crc:08x}"

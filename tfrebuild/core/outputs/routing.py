@@ -65,7 +65,8 @@ class Router:
         elif self._stays_cached(placer, routes, relayed):
             blocks = len(ledger.parts) * len(routes.first_slots) * routes.layout.bucket_count
             in_parts = 0 < blocks <= _MOST_BLOCKS // 8 and not is_url(ledger.parts[0].path)
-            windows, relayed = (_part_windows if in_parts else self._shared_windows)(ledger, placer, columns), False
+            windows = (_part_windows if in_parts else self._shared_windows)(ledger, placer, columns)
+            relayed = False
         else:
             windows = self._windows(ledger, placer, columns)
         packer = self._to_groups(routes.layout, ledger) if relayed else Packer(*routes.layout.buckets(), grouped=False)
@@ -114,8 +115,10 @@ class Router:
         self, ledger: Ledger, placer: "_Placer", columns: dict[str, Any]
     ) -> Iterator[tuple[slice, Copies]]:
         """Spills each chosen record once, however many copies it gets, and points the placements at it."""
-        records, offsets = placer.records, arrays.offsets_of(placer.records["size"])
-        first, data = 0, np.empty(0, np.uint8)
+        records = placer.records
+        offsets = arrays.offsets_of(placer.records["size"])
+        first = 0
+        data = np.empty(0, np.uint8)
         for batch, at, rows in stored_batches(ledger, placer.rows, reuse=True):
             start, end = offsets[[at.start, at.stop]] - offsets[first]
             if end > len(data):
@@ -123,7 +126,8 @@ class Router:
                     yield slice(first, at.start), Copies(records, None, columns, Blob.of(data[:start]))
                 first, start, end = at.start, 0, end - start
                 data = np.empty(max(end, min(self.tuning.bucket_bytes, offsets[-1] - offsets[first])), np.uint8)
-            records["source"][at], records["offset"][at] = 0, batch.starts[rows]
+            records["source"][at] = 0
+            records["offset"][at] = batch.starts[rows]
             if _native.Sources([batch.data]).gather(records[at], data[start:end]) != len(rows):
                 raise spill_damaged()
             records["offset"][at] = offsets[at] - offsets[first]
@@ -134,11 +138,13 @@ class Router:
         held: list[Batch] = []
         first = 0
         for batch, at, rows in stored_batches(ledger, placer.rows):
-            placer.records["source"][at], placer.records["offset"][at] = len(held), batch.starts[rows]
+            placer.records["source"][at] = len(held)
+            placer.records["offset"][at] = batch.starts[rows]
             held.append(batch)
             if at.stop == len(placer.rows) or sum(len(batch.data) for batch in held) >= self.tuning.bucket_bytes // 2:
                 yield slice(first, at.stop), Copies(placer.records, _native.Sources([b.data for b in held]), columns)
-                held, first = [], at.stop
+                held = []
+                first = at.stop
 
     def _row_windows(
         self, ledger: Ledger, placer: "_Placer", columns: dict[str, Any], stored: Rows
@@ -150,8 +156,11 @@ class Router:
             placer.records["row"][at] = rows + sum(map(len, held))
             held.append(array)
             if at.stop == len(placer.rows) or sum(each.nbytes for each in held) >= self.tuning.bucket_bytes // 4:
-                window, rows = slice(first, at.stop), arrays.concatenate(held)
-                held, first, indexes = [], at.stop, placer.records["row"][window]
+                window = slice(first, at.stop)
+                rows = arrays.concatenate(held)
+                held = []
+                first = at.stop
+                indexes = placer.records["row"][window]
                 if columns:  # copies of one row may have been given different values, so each gets a row of its own
                     rows = arrays.take(rows, indexes)
                     placer.records["row"][window] = np.arange(len(indexes))
@@ -179,10 +188,12 @@ class _Placer:
     """The copies of a split are numbered in input order. A seeded permutation turns that slot into a position."""
 
     def __init__(self, router: Router, ledger: Ledger, routes: Routes) -> None:
-        self._router, self._layout = router, routes.layout
+        self._router = router
+        self._layout = routes.layout
         rows = ledger.rows_in()
         self._copies = ledger.copies_of(rows)
-        self.rows, self.records = rows, np.empty(len(rows), _native.PLACEMENT)
+        self.rows = rows
+        self.records = np.empty(len(rows), _native.PLACEMENT)
         for field, column in (("source", "file"), ("offset", "offset"), ("size", "size"), ("crc", "crc")):
             self.records[field] = ledger[column][rows]
         self.records["row"] = np.arange(len(rows))

@@ -21,7 +21,8 @@ _MOST_ROWS = 1 << 18
 
 class RowWriter:
     def __init__(self, file: Any, layout: RowLayout, output: Output) -> None:
-        self._layout, self._writer = layout, format_named(output.format).table_writer(file, layout.schema, output.codec)
+        self._layout = layout
+        self._writer = format_named(output.format).table_writer(file, layout.schema, output.codec)
         self._decoder = OutputDecoder(layout.computed)
         self._group_rows = min(_MOST_ROWS, max(1, _GROUP_BYTES // layout.rows.row_size))
         self._held: list[dict[str, Any]] = []
@@ -42,7 +43,8 @@ class RowWriter:
         if not self._held:
             return
         moved = {name: arrays.concatenate([part[name] for part in self._held]) for name in self._held[0]}
-        self._held, self._count = [], 0
+        self._held = []
+        self._count = 0
         if "computed" in moved:
             offsets, data = arrays.strings_of(moved["computed"])
             moved["computed"] = self._decoder.decode(data, offsets[:-1].astype(np.int64))

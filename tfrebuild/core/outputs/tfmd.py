@@ -29,7 +29,8 @@ def _escaped(match: re.Match[str]) -> str:
 
 
 def _describe(feature: Any, field: Field) -> None:
-    feature.name, feature.type = field.name, _TYPES[field.kind]
+    feature.name = field.name
+    feature.type = _TYPES[field.kind]
     if field.always and not field.gaps:
         feature.presence.min_fraction = 1
     if field.always and field.fixed_length and not field.sequence:

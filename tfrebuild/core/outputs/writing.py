@@ -106,7 +106,9 @@ class Writer:
         first, end = routes.layout.shard_starts()[number : number + 2].tolist()
         with ExitStack() as stack:
             buckets: dict[int, list[Block]] = defaultdict(list)
-            spool, held, arrived = None, 0, 0
+            spool = None
+            held = 0
+            arrived = 0
             for block in blocks:
                 if isinstance(block, Failure):
                     return block
@@ -121,7 +123,8 @@ class Writer:
             if arrived != end - first:
                 raise _incomplete()
             # A bundle may run twice, so each attempt writes a file of its own.
-            path, position = f"{self.destination.staging}/attempts/{number}-{uuid.uuid4().hex}", first
+            path = f"{self.destination.staging}/attempts/{number}-{uuid.uuid4().hex}"
+            position = first
             raw = stack.enter_context(self.destination.storage.create(path))
             file = Checksummed(raw if self.destination.in_bucket else stack.enter_context(DirectWriter(raw.fileno())))
             shard = stack.enter_context(closing(self._shard_writer(file, routes, number >= routes.first_reject_shard)))

@@ -32,7 +32,8 @@ class Books:
             by_step[step][what] += count
             dropped[what] += count
         listed = {*ALWAYS_LISTED, *(reason for step in program.steps for reason in step.reasons), *(+dropped)}
-        steps, records = list[StepEntry](), stats.schema.records + _change(by_step[-1])
+        steps = list[StepEntry]()
+        records = stats.schema.records + _change(by_step[-1])
         for number, each in enumerate(config.steps):
             own = by_step[number]
             steps.append({"step": each.name, "records_in": records, "records_out": (records := records + _change(own))})

@@ -17,7 +17,8 @@ _NAMED_FILE = re.compile(r"^the file .*(?= for .* is not there$)", re.DOTALL)  #
 
 
 def traced(settings: PlanSettings, stats: ScanStats) -> Lineage:
-    program, columns = settings.program, settings.config.columns
+    program = settings.program
+    columns = settings.config.columns
     # Where rows move as Arrow, only the columns that rules read are seen as features.
     unseen = sorted(settings.column_names) if settings.rows else []
     lineage = Lineage([*stats.schema.labels(), *unseen])

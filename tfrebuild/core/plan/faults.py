@@ -18,7 +18,8 @@ class NothingLeft(DataError):
 
 def require_no_fault(settings: PlanSettings, stats: ScanStats, failure: Failure | None) -> None:
     """Faults are reported causes first: one of them often brings on the next."""
-    schema, program = stats.schema, settings.program
+    schema = stats.schema
+    program = settings.program
     if failure and isinstance(failure.error, DamageError):
         raise failure.error
     if not schema.foreign:

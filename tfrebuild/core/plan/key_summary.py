@@ -88,7 +88,9 @@ def key_warnings(summaries: dict[str, KeySummary], by_key: bool, strata: bool) -
     """`by_key` if records were balanced by these keys, and `strata` if they were only stratified."""
     found = []
     for split, summary in summaries.items():
-        before, after, unique = summary.table.counts, summary.table.columns["after"], summary.table.columns["unique"]
+        before = summary.table.counts
+        after = summary.table.columns["after"]
+        unique = summary.table.columns["unique"]
         ids = not by_key and summary.looks_like_ids
         if (repeated := after > warnings.MANY_COPIES * before).any():
             found.append(

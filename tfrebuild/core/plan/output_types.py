@@ -50,7 +50,8 @@ def output_types(settings: PlanSettings, types: Types, input_schema: Schema, war
     stored = types.stored_size or sum(own.size for own in input_schema.features.values())
     grown = sum(own.size for own in schema.features.values()) / max(1, stored) if types.replaced else 1
     schema, resolved = _named(schema, replace(resolved, replaced=tuple(sorted(types.replaced))), types, warnings)
-    share, own = grown * kept_share(schema, resolved), _types_by_label(schema, resolved, types)
+    share = grown * kept_share(schema, resolved)
+    own = _types_by_label(schema, resolved, types)
     if not is_columnar:
         return OutputTypes(schema, rounding_float64(resolved, types), resolved.fields, share=share)
     fields = _carrying(resolved.fields, own)
@@ -130,7 +131,8 @@ def _is_unseen(label: str, config: Config, types: Types) -> bool:
 
 
 def _described(schema: Any, named: Fields) -> Fields:
-    names, fields = {field.name: field.names for field in named.fields}, fields_of(schema)
+    names = {field.name: field.names for field in named.fields}
+    fields = fields_of(schema)
     return replace(fields, fields=tuple(replace(field, names=names.get(field.name)) for field in fields.fields))
 
 

@@ -78,11 +78,16 @@ def _label_map(output: OutputTypes, names: dict[str, Names]) -> tuple[bytes, lis
 
 
 def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], key_tallies: list[KeyTally]) -> Plan:
-    config, dataset, program = settings.config, settings.dataset, settings.program
+    config = settings.config
+    dataset = settings.dataset
+    program = settings.program
     require_no_fault(settings, stats, earliest(tally.failure for tally in tallies))
     if settings.units and (units := sum(tally.ledger[1] == 0 for tally in tallies)) != settings.units:
         raise RebuildError(f"only {units} of {settings.units} parts of the input were accounted for.\nRun again.")
-    records, sizes, computed, first_slots = Counter[str](), Counter[str](), Counter[str](), {}
+    records = Counter[str]()
+    sizes = Counter[str]()
+    computed = Counter[str]()
+    first_slots = {}
     for tally in sorted(tallies, key=lambda tally: tally.ledger):
         if tally.records:
             first_slots[tally.ledger] = {split: records[split] for split in tally.records}
@@ -90,7 +95,8 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         sizes.update(tally.size)
         computed.update(tally.computed_size)
     rejected = {name: records.pop(name) for name in sorted(records) if is_reject(name)}
-    books, names = Books.of(config, program, stats, tallies, records.total()), split_names(settings, records)
+    books = Books.of(config, program, stats, tallies, records.total())
+    names = split_names(settings, records)
     types = program.last(stats)
     notes = [*dataset.warnings, *program.warnings, *sorted({each for tally in tallies for each in tally.warnings})]
     documents = {path: blob.get() for tally in tallies for path, blob in tally.documents.items()}
@@ -138,7 +144,8 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     keyed, strata = (_summaries(program, column, stats, key_tallies) for column in TALLIED)
     balanced = any(getattr(step.spec, "balance", None) for step in [program.tallying("key")] if step)
     summaries = keyed if program.tallying("key") else strata
-    damage, rebuilt = stats.damage_in_order(), identity(config, dataset, settings.fingerprints)
+    damage = stats.damage_in_order()
+    rebuilt = identity(config, dataset, settings.fingerprints)
     for number, entry in enumerate(rebuilt["inputs"]):
         entry["records"] = stats.file_records[number]
     manifest: Manifest = {
@@ -198,7 +205,8 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
 def _conclusions(program: Program, shared: Conclusion, stats: ScanStats) -> dict[str, Any]:
     """Lets each step have its say. Returns what they add to the manifest."""
     for number in range(len(program.passes)):
-        bound, after = program.bound(number, stats), program.settled(number, stats)
+        bound = program.bound(number, stats)
+        after = program.settled(number, stats)
         require_lists_reduced(bound.after.reduced, bound.before, after)
         for step in bound.steps.all_steps:
             shared.warnings.extend(sorted(stats.of_step(step.id).warnings))

@@ -95,7 +95,9 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
 
     The rows move as Arrow, unless a step needs records. Then those carry the values, and the writer restores them.
     """
-    by_format, output, choice = source.dataset.by_format(), config.output, config.columns
+    by_format = source.dataset.by_format()
+    output = config.output
+    choice = config.columns
     if output is None or not by_format or not all(format_named(name).columnar for name in by_format):
         return source
     if not format_named(output.format).columnar:
@@ -109,7 +111,8 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
             return True
         return not {name, *labels}.isdisjoint(choice.keep) if choice.keep else name not in (choice.drop or ())
 
-    conversion, widen = source.conversion, config.types.on_conflict == "widen"
+    conversion = source.conversion
+    widen = config.types.on_conflict == "widen"
     rows = rows_of_files(source.storage, source.dataset.files, conversion, wanted, widen)
     if isinstance(rows, str) and conversion.files.schemas:
         source.dataset.warnings.append(f"{rows}, so the columns get the types of features: int64, float32 and strings")

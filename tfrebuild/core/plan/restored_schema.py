@@ -21,7 +21,8 @@ _HUB_DTYPES = {"halffloat": "float16", "date32[day]": "date32", "date64[ms]": "d
 
 def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is_unseen: Callable[[str], bool]) -> Any:
     """`read` is the input's schema, or None. Returns None if the features' own types say it all."""
-    builder, plain = _Builder(fields, types, is_unseen), Decoder(fields.by_label()).schema
+    builder = _Builder(fields, types, is_unseen)
+    plain = Decoder(fields.by_label()).schema
     columns = {each.name: kind for each in read or () if (kind := builder.column(each.name, each.type)) is not None}
     covered = {
         *columns,
@@ -37,7 +38,8 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
         own.hub or own.carried for own in types.values()
     ):
         return None
-    said, described = hub_columns(read) if read else {}, {}
+    said = hub_columns(read) if read else {}
+    described = {}
     for name, kind in columns.items():
         is_same = (
             name in said
@@ -52,7 +54,9 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
 
 class _Builder:
     def __init__(self, fields: Fields, types: dict[str, FeatureType], is_unseen: Callable[[str], bool]) -> None:
-        self._fields, self._types, self._is_unseen = fields.by_label(), types, is_unseen
+        self._fields = fields.by_label()
+        self._types = types
+        self._is_unseen = is_unseen
         decoded = Decoder(self._fields).schema
         self.leaves = {
             label: with_values(field, decoded.field(label).type, types[label].value_type)
@@ -76,7 +80,8 @@ class _Builder:
 
     def column(self, name: str, kind: Any, depth: int = 0) -> Any:
         """The type for one of the input's columns, inside `depth` lists. None leaves its features each by itself."""
-        labels, plain = [label for label, _ in column_types(name, kind)], plain_type(kind)
+        labels = [label for label, _ in column_types(name, kind)]
+        plain = plain_type(kind)
         if self.is_whole(name) and not depth:
             return kind if self.is_as_read(name, kind) else self.leaves[name]
         if not any(label in self.leaves for label in labels):

@@ -64,7 +64,8 @@ def lay_out_rows(
 
     `known` are all of the input's names.
     """
-    choice, new = config.columns, computed.by_label()
+    choice = config.columns
+    new = computed.by_label()
     named = [*(choice.keep or choice.drop or ()), *choice.rename]
     dropped = {*(choice.opened(known).drop or ())}
     structs = {name for name in choice.drop or () if _is_struct(name, known)}
@@ -133,10 +134,13 @@ def _metadata(read: Any, columns: list[OutputColumn], fields: list[Any], compute
     """What describes columns follows their edits. What other tools wrote stays only if they are as they were."""
     metadata = dict(read.metadata or {})
     described = hub_columns(read)
-    own, names = own_fields(read), [field.name for field in fields]
+    own = own_fields(read)
+    names = [field.name for field in fields]
     if all(column.source == "column" for column in columns) and fields == list(read) and {*described, *own} <= {*names}:
         return _without_range_index(metadata)
-    features, ours, new = dict[str, Any](), [], computed.by_label()
+    features = dict[str, Any]()
+    ours = []
+    new = computed.by_label()
     typed = computed.arrow_schema
     computed_hub, new = (metadata_features(computed), new) if typed is None else (hub_columns(typed), _packed(new))
     for column, name, field in zip(columns, names, fields, strict=True):
@@ -170,7 +174,8 @@ def with_class_labels(rows: RowLayout, fields: Fields) -> RowLayout:
     """Hugging Face's metadata gains the names of a struct's opened fields, and loses those that files dispute."""
     if b"huggingface" not in (rows.schema.metadata or {}):
         return rows
-    features, named = hub_columns(rows.schema), {field.name: field for field in fields.fields}
+    features = hub_columns(rows.schema)
+    named = {field.name: field for field in fields.fields}
     for column, field in zip(rows.columns, rows.schema, strict=True):
         depth, leaf = leaf_of(field.type)
         names = named[field.name].names if field.name in named else None
@@ -189,16 +194,15 @@ def fields_of(schema: Any) -> Fields:
     """What the types alone say of the features that the columns would be."""
     fields = []
     for label, kind in (leaf for column in schema for leaf in column_types(column.name, column.type)):
-        types, value = pa.types, kind.value
+        types = pa.types
+        value = kind.value
         is_text = is_string(value)
         is_real = types.is_floating(value) or types.is_decimal(value)
         stored = (
             None if types.is_null(value) else "float" if is_real else "int64" if types.is_primitive(value) else "bytes"
         )
-        sequence, content = (
-            len(kind.sizes) == 2 and not kind.shape,
-            ("text" if is_text else "bytes") if stored == "bytes" else None,
-        )
+        sequence = len(kind.sizes) == 2 and not kind.shape
+        content = ("text" if is_text else "bytes") if stored == "bytes" else None
         lengths = {"shape": kind.shape or (None,)} if kind.sizes else {"length": (1, 1)}
         fields.append(Field(label, sequence, stored, content=content, **lengths))
     return Fields("sequence_example" if any(field.sequence for field in fields) else "example", tuple(fields))

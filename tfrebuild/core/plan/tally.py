@@ -27,7 +27,8 @@ class Tally(Element):
 
 def tally(ledger: Ledger, with_part_names: bool = False) -> Tally:
     rows = ledger.rows_in()[: 0 if ledger.failure else None]
-    copies, shares = ledger.copies_of(rows), ledger.by_split(rows)
+    copies = ledger.copies_of(rows)
+    shares = ledger.by_split(rows)
 
     def by_split(amounts: Array) -> dict[str, int]:
         return {split: int((amounts * copies)[at].sum()) for split, at in shares}

@@ -269,7 +269,8 @@ class _Tree:
             return self._place(node["sequence"]["feature"], field, prefix, (*lengths, sequence_length(node)))
         if "featuresDict" not in node or not field.name.startswith(prefix):
             return False
-        own, name = children(node), field.name.removeprefix(prefix)
+        own = children(node)
+        name = field.name.removeprefix(prefix)
         if any(self._place(child, field, f"{prefix}{key}/", lengths) for key, child in own.items()):
             return True
         if not prefix or name in own:

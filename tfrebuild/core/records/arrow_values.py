@@ -45,7 +45,10 @@ class ValueConverter:
 
     def convert(self, array: Arrow, microseconds: Arrow | None = None) -> Any:
         """`microseconds` are the same values of an INT96 column, whose nanoseconds may have wrapped around."""
-        kind, types, known, accepted = array.type, pa.types, known_of(array), self.said.content
+        kind = array.type
+        types = pa.types
+        known = known_of(array)
+        accepted = self.said.content
         if types.is_null(kind) and not len(array):
             return None
         if kind in _STRINGS or types.is_fixed_size_binary(kind):
@@ -97,20 +100,24 @@ class ValueConverter:
         return numbers
 
     def _times(self, array: Arrow, microseconds: Arrow | None) -> Array:
-        numbers, absent, here = to_numpy(array).astype(np.int64), ~known_of(array), ColumnType(array.type)
+        numbers = to_numpy(array).astype(np.int64)
+        absent = ~known_of(array)
+        here = ColumnType(array.type)
         settled = self.settled if self.settled and self.settled.unit else here
         if measures(settled.value) != measures(array.type):
             problem = f"is {array.type} here, and {settled.value} in another file"
             self.require(absent, problem, None, "rewrite the files with one type")
         unit = self.said.unit or str(settled.unit)
-        have, want = NANOSECONDS[str(here.unit)], NANOSECONDS[unit]
+        have = NANOSECONDS[str(here.unit)]
+        want = NANOSECONDS[unit]
         problem = f"has a time that int64 cannot count in {unit}"
         if microseconds is not None:
             coarse = to_numpy(microseconds)
             if want == 1:  # a count that wrapped around is centuries from the true one
                 self.require((numbers // 1000 == coarse) | absent, problem, ("unit", "us"), "to count in that")
                 return numbers
-            numbers, have = coarse, 1000
+            numbers = coarse
+            have = 1000
         if want >= have:  # only a declaration asks for a coarser unit
             return numbers // (want // have)
         most = (2**63 - 1) // (have // want)

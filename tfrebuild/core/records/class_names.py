@@ -118,7 +118,8 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, notes
     columns = config.columns.opened(schema.labels())
     for label, own in names.items():
         said = config.types.features.get(label)
-        declared, feature = bool(said and said.names), schema.find(label)
+        declared = bool(said and said.names)
+        feature = schema.find(label)
         if columns.keeps(label) and (repeated := [name for name, n in Counter(own).items() if n > 1]):
             notes.append(warnings.repeated_class_names(label, repeated))
         if feature is None or not columns.keeps(label) or not (stats := schema.features[feature]).kinds:
@@ -166,7 +167,8 @@ def _skipped(stats: FeatureStats, names: Names) -> list[int]:
 
 def distinct(names: Names) -> Names:
     """Neither Hugging Face nor TFDS opens a dataset in which two classes have one name."""
-    given, kept = set(names), dict[str, None]()
+    given = set(names)
+    kept = dict[str, None]()
     for number, name in enumerate(map(str, names)):
         own = name
         while own in kept or (own != name and own in given):

@@ -84,5 +84,6 @@ def leaf_of(kind: Any) -> tuple[int, Any]:
     """How many lists deep an Arrow type is, and what is inside."""
     depth = 0
     while pa.types.is_list(kind):
-        depth, kind = depth + 1, kind.value_type
+        depth = depth + 1
+        kind = kind.value_type
     return depth, kind

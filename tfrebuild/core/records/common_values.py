@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 # As in native/profile.h, so that whether the counts are exact does not depend on how files were cut.
-_MOST_TEXTS, _MOST_INTEGERS = 2048, 256
+_MOST_TEXTS = 2048
+_MOST_INTEGERS = 256
 _LARGEST_KEPT = 1024
 
 PartCount: TypeAlias = tuple[int, Any]  # minus a value's count in one part, so that the largest sorts first

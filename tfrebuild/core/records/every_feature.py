@@ -47,7 +47,8 @@ def parts_of(
     exact: Mapping[str, Arrow] | None = None,
 ) -> Iterator[Part]:
     """Those of `features` that are not `decoded` yet cost another pass over the batch."""
-    rows, others = np.arange(len(starts)), [FeatureId(*each) for each in features if each not in decoded]
+    rows = np.arange(len(starts))
+    others = [FeatureId(*each) for each in features if each not in decoded]
     yield from _of_one_kind(data, starts, rows, list(decoded), decoded.values(), exact or {})
     step = max(1, CELLS_AT_ONCE // max(1, len(starts)))
     for group in (others[first : first + step] for first in range(0, len(others), step)):

@@ -140,7 +140,8 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
     `int96` has the same rows of the columns with INT96 timestamps, read as microseconds.
     """
     columns: list[Any] = []
-    labels, stored = set(), {}
+    labels = set()
+    stored = {}
     refusals: dict[str, RowError] = {}
     exact = {}
     coarse = {} if int96 is None else dict(_settled_leaves(int96, conversion))
@@ -234,7 +235,8 @@ def _settled_leaves(batch: Any, conversion: Conversion) -> Iterator[tuple[str, A
     """A leaf that holds no value has whatever type its writer guessed, so it takes the dataset's."""
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
         for label, leaf in () if name in conversion.whole else leaves(name, array):
-            values, kind = innermost(leaf), conversion.types.get(label)
+            values = innermost(leaf)
+            kind = conversion.types.get(label)
             if kind is None or values.null_count < len(values):
                 yield label, leaf
             elif not pa.types.is_null(kind.value):
@@ -248,11 +250,15 @@ def _settled_leaves(batch: Any, conversion: Conversion) -> Iterator[tuple[str, A
 
 
 def _stored(leaf: Arrow, problems: dict[str, Remedy]) -> StoredColumn:
-    values, types = innermost(leaf), pa.types
+    values = innermost(leaf)
+    types = pa.types
     if depth_of(leaf.type) == 0 and values.null_count:
         values = values.drop_null()
-    span, whole, kind = None, not values.null_count, values.type
-    total, finite = None if len(values) else 0, np.empty(0)
+    span = None
+    whole = not values.null_count
+    kind = values.type
+    total = None if len(values) else 0
+    finite = np.empty(0)
     if types.is_floating(kind) or types.is_decimal(kind):
         whole = bool(whole_numbers(values)[1].all())
         known = values.drop_null() if values.null_count else values
@@ -273,9 +279,13 @@ def _stored(leaf: Arrow, problems: dict[str, Remedy]) -> StoredColumn:
 
 class _Column:
     def __init__(self, label: str, own: Field | None, conversion: Conversion) -> None:
-        self.label, self.own, self.lossy = label, own, conversion.lossy
-        self.said, self.settled = conversion.declared.get(label, Declaration()), conversion.types.get(label)
-        self.carried, self.rounds = conversion.carried.get(label), label in conversion.rounded
+        self.label = label
+        self.own = own
+        self.lossy = conversion.lossy
+        self.said = conversion.declared.get(label, Declaration())
+        self.settled = conversion.types.get(label)
+        self.carried = conversion.carried.get(label)
+        self.rounds = label in conversion.rounded
         self.levels: list[Array] = []  # the offsets walked through, to find a value's row
         self.problems: dict[str, Remedy] = {}  # passed over, if lossy
 
@@ -290,7 +300,9 @@ class _Column:
     ) -> tuple[str, Any, Array, Array, tuple[Array, Array] | None]:
         if self.own and not self._is_as_written(array, self.own):
             self.own = None  # another tool changed the column and kept our metadata
-        own, depth, steps = self.own, depth_of(array.type), None
+        own = self.own
+        depth = depth_of(array.type)
+        steps = None
         shape = self.said.shape or (own.shape if own else self.settled and self.settled.shape)
         if depth > 2 and not own and not shape:
             remedy = "shape", (None,)
@@ -323,14 +335,13 @@ class _Column:
 
     def _require_shape(self, array: Arrow, shape: Sizes) -> None:
         """Level by level. Only the last level that both have may be flattened, or divided further."""
-        outer, last = len(self.levels), min(depth_of(array.type), len(shape)) - 1
+        outer = len(self.levels)
+        last = min(depth_of(array.type), len(shape)) - 1
         problem = f"does not have the shape {json.dumps(shape)}"
         for level in range(last + 1):
             array, lengths, known = unnest(array)
-            offsets, size = (
-                offsets_of(lengths),
-                math.prod(size or 1 for size in shape[level : None if level == last else level + 1]),
-            )
+            offsets = offsets_of(lengths)
+            size = math.prod(size or 1 for size in shape[level : None if level == last else level + 1])
             while level == last and is_list(array.type):
                 array, inner, _ = unnest(array)
                 offsets = offsets_of(inner)[offsets]
@@ -391,7 +402,8 @@ class _Column:
         for offsets in reversed(self.levels):
             row = min(int(np.searchsorted(offsets, row, "right")) - 1, len(offsets) - 2)
         if remedy:
-            key, value = remedy[0], json.dumps(remedy[1]).strip('"')
+            key = remedy[0]
+            value = json.dumps(remedy[1]).strip('"')
             option = f"schema.features.{self.label}.{key}={value}"
             option = f"'{option}'" if key == "shape" else option
             effect = f"declare `schema: {{features: {{{self.label}: {{{key}: {value}}}}}}}` (--set {option}) {effect}"

@@ -107,9 +107,11 @@ def _quoted(texts: Arrow) -> Arrow:
 def _floats(array: Arrow) -> Arrow:
     """With the fewest digits that give the value back, and never as an integer."""
     array = array.cast(pa.float32()) if array.type == pa.float16() else array
-    values, text = arrays.to_numpy(array), _spelt(array)
+    values = arrays.to_numpy(array)
+    text = _spelt(array)
     with np.errstate(invalid="ignore"):
-        is_whole, is_large = values == np.floor(values), np.abs(values) > 2**24
+        is_whole = values == np.floor(values)
+        is_large = np.abs(values) > 2**24
     if array.type == pa.float32() and is_large.any():  # its fewest digits would spell another whole number
         text = pc.if_else(arrays.to_arrow(is_large), _spelt(array.cast(pa.float64())), text)
     if is_whole.any():

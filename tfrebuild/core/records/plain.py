@@ -94,14 +94,17 @@ def plain_values(column: Any, field: Field) -> list[Any]:
     """Lists of numbers become NumPy arrays, with as many dimensions as are rectangular."""
     if not pa.types.is_list(column.type):
         return _scalars(column, field)
-    inner, sizes = column.values, field.inner_sizes
+    inner = column.values
+    sizes = field.inner_sizes
     numeric = (
         pa.types.is_integer(inner.type) or pa.types.is_floating(inner.type) or inner.type == pa.bool_()
     ) and not inner.null_count
     items = arrays.to_numpy(inner) if numeric else plain_values(inner, field)
-    depth, leaf = 0, inner.type
+    depth = 0
+    leaf = inner.type
     while pa.types.is_list(leaf):
-        depth, leaf = depth + 1, leaf.value_type
+        depth = depth + 1
+        leaf = leaf.value_type
     empty: Any = items[:0]
     if 0 < depth < len(sizes) and pa.types.is_primitive(leaf) and not pa.types.is_null(leaf):
         empty = arrays.to_numpy(pa.nulls(0, leaf)).reshape(0, *(size or 0 for size in sizes[-depth:]))

@@ -69,9 +69,12 @@ def conflicts(schema: Schema, paths: Sequence[str]) -> dict[FeatureId, dict[str,
 
 
 def require_no_conflict(schema: Schema, config: Config, paths: Sequence[str]) -> None:
-    lines, names, widenable = [], [], True
+    lines = []
+    names = []
+    widenable = True
     for feature, files in conflicts(schema, paths).items():
-        label, stats = schema.label(feature), schema.features[feature]
+        label = schema.label(feature)
+        stats = schema.features[feature]
         if not _kept(schema, feature, config):
             continue
         if "bytes" not in files and config.types.on_conflict == "widen":
@@ -119,9 +122,11 @@ def resolve(
         schema.find(label): said for label, said in with_inherited(config.types.features, inherited).items()
     }
     renames = {schema.find(label): name for label, name in columns.rename.items()}
-    fields, edits = [], []
+    fields = []
+    edits = []
     for feature in sorted(schema.features, key=lambda feature: (feature.sequence, feature.name)):
-        stats, label = schema.features[feature], schema.label(feature)
+        stats = schema.features[feature]
+        label = schema.label(feature)
         new_name = renames.get(feature, feature.name) if _kept(schema, feature, config) else None
         if new_name is None and feature in renames:
             raise ConfigError(f"columns: {label!r} is renamed but not kept.\n`keep` and `drop` take the old names.")

@@ -88,7 +88,8 @@ class OutputDecoder(Decoder):
     def __init__(self, fields: Fields) -> None:
         self._typed = None
         super().__init__(fields.by_label())
-        self._typed, self._categories = fields.arrow_schema, fields.categories or {}
+        self._typed = fields.arrow_schema
+        self._categories = fields.categories or {}
         self.schema = self.schema if self._typed is None else self._typed
 
     def decode(self, data: Array, starts: Array) -> Any:
@@ -109,7 +110,8 @@ class OutputDecoder(Decoder):
 
 def with_json_texts(fields: Fields) -> Fields:
     """For a writer of JSON, which takes the text of a whole value as it is."""
-    schema, changed = fields.arrow_schema, []
+    schema = fields.arrow_schema
+    changed = []
     for field in fields.fields:
         if isinstance(field.carried, Whole) and is_plain_json(field.carried.type):
             field = replace(field, carried=Whole(pa.json_()))

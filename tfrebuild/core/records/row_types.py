@@ -74,7 +74,8 @@ def unified(fields: Sequence[Any]) -> Any | None:
 def row_bytes(array: Arrow) -> Arrow:
     """For each row, bytes that are equal only if the values are."""
     array = as_type(array, plain_type(array.type))
-    kind, types = array.type, pa.types
+    kind = array.type
+    types = pa.types
     if types.is_null(kind):
         content = arrays.rows_as_binary(np.empty((len(array), 0), np.uint8))
     elif types.is_struct(kind):

@@ -41,7 +41,8 @@ class StoredColumn:
         span = (min(bounds), max(bounds)) if bounds else None
         problems = dict(sorted((self.problems | other.problems).items()))
         total = None if self.total is None or other.total is None else self.total + other.total
-        whole, summed = self.whole and other.whole, self.summed + other.summed
+        whole = self.whole and other.whole
+        summed = self.summed + other.summed
         return StoredColumn(self.types | other.types, problems, span, whole, total, summed)
 
     @property

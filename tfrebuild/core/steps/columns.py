@@ -42,7 +42,8 @@ class Columns(RecordStep):
         ]
         types.has_unseen &= not spec.keep
         types.dropped.update(spec.drop or ())
-        self._removed, self._targets = [feature for label in leaving for feature in types.drop(label)], {}
+        self._removed = [feature for label in leaving for feature in types.drop(label)]
+        self._targets = {}
         for old, (shape, own, size) in moved.items():
             new = spec.rename[old]
             if new in types.labels():

@@ -87,12 +87,14 @@ class Explode(RecordStep):
         made = np.bincount(pieces.records, minlength=len(items.counts))
         batch.drop(made[batch.rows] == 0, "no_items")
         batch.count("made", batch.rows, made[batch.rows] - 1)
-        whole, at = batch.records(), np.searchsorted(batch.rows, pieces.records)
+        whole = batch.records()
+        at = np.searchsorted(batch.rows, pieces.records)
         rest = spliced(whole, {feature for target in self._targets for feature in target.replaces}, None)
         item_bytes = (whole.sizes.astype(np.int64) - rest.sizes) // items.counts[batch.rows] + 1
         for share in arrays.slices(rest.sizes[at] + item_bytes[at] * pieces.counts, _BATCH_BYTES) if len(at) else ():
             own = Pieces(*(column[share] for column in pieces))
-            result, ones = batch.rewritten(rest.select(at[share]), own.records), np.ones(len(own.records), bool)
+            result = batch.rewritten(rest.select(at[share]), own.records)
+            ones = np.ones(len(own.records), bool)
             for target in self._targets:
                 result.put(target, self.column(items, target.label, own))
             if self._index:

@@ -44,10 +44,12 @@ class Group(Fold):
         self.key = self.spec.by
 
     def bind(self, types: Types) -> None:
-        spec, where = self.spec, self.where
+        spec = self.spec
+        where = self.where
         self._key = [types.feature_rule(name, f"{where}.by") for name in spec.by]
         self._order = types.rules(spec.order, f"{where}.order", unrounded=True)
-        kept, fill = {*spec.by, *types.matching(spec.first or (), f"{where}.first")}, spec.fill or {}
+        kept = {*spec.by, *types.matching(spec.first or (), f"{where}.first")}
+        fill = spec.fill or {}
         labels = types.labels()
         self._fill = {
             label: stored_constant(types, label, value, f"{where}.fill")
@@ -69,8 +71,10 @@ class Group(Fold):
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         """A fault is only noted here, since a step before this one may still drop the record."""
-        view, rows = batch.view, batch.rows
-        columns, lacks = digest_columns(self._key, batch), np.zeros(len(rows), np.int64)
+        view = batch.view
+        rows = batch.rows
+        columns = digest_columns(self._key, batch)
+        lacks = np.zeros(len(rows), np.int64)
         for number, label in enumerate(self._unsure, 1):
             lacks[~self._has_value(label, view.column(label)[0])[rows]] = number
         columns["lacks"] = arrays.take(arrays.binary_of(name.encode() for name in ("", *self._unsure)), lacks)
@@ -100,7 +104,9 @@ class Group(Fold):
 
     def fold(self, records: Batch, columns: dict[str, Any]) -> Folded:
         firsts = np.flatnonzero(np.diff(columns["number"], prepend=-1))
-        bounds, ones, folded = np.append(firsts, len(records)).astype(np.int32), np.ones(len(firsts), bool), {}
+        bounds = np.append(firsts, len(records)).astype(np.int32)
+        ones = np.ones(len(firsts), bool)
+        folded = {}
         for (label, feature), column in zip(self._features.items(), decoded(records, self.features), strict=True):
             column = (
                 _filled(column, self._has_value(label, column), self._fill[label]) if label in self._fill else column
@@ -162,7 +168,8 @@ class _Sizes(Ranking):
         return {"bytes": _native.running_totals(codes, counts.columns["bytes"], distinct)[1][codes]}
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        sizes, ranks = result.by_key["bytes"][result.codes], result.ranks()
+        sizes = result.by_key["bytes"][result.codes]
+        ranks = result.ranks()
         if (too_large := sizes > limits.RECORD_BYTES).any():
             raise self._too_large(ledger, result.rows[too_large][:1], int(sizes[too_large][0]))
         require_order(ledger, result.rows[result.by_key["total"][result.codes] > 1], f"{self.where}.order")
@@ -193,7 +200,8 @@ class _Places(Ranking):
         return RankRequest(rows, np.zeros(len(rows), np.int32), totals)
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        (groups, size), places = result.by_key["before"], np.zeros((2, ledger.rows), np.int64)
+        (groups, size) = result.by_key["before"]
+        places = np.zeros((2, ledger.rows), np.int64)
         places[0, result.rows] = groups + np.arange(len(result.rows))
         places[1, result.rows] = size + arrays.offsets_of(ledger["bytes"][result.rows])[:-1]
         return ledger.changed("bytes", number=places[0], start=places[1])

@@ -45,9 +45,12 @@ class Prune(RecordStep):
         types.read(f"{self.where}.features", names)
         keep = types.rule(self.spec.keep, f"{self.where}.keep")
         assert isinstance(keep, ExpressionRule)
-        self._keep, self._widths, self._targets = keep, {name: types.item_width(name) for name in names}, []
+        self._keep = keep
+        self._widths = {name: types.item_width(name) for name in names}
+        self._targets = []
         for name in names:
-            shape, own = types.shape(name), types.copy_of(name)
+            shape = types.shape(name)
+            own = types.copy_of(name)
             if (said := types.given.get(name)) and said.shape and said.shape[0] and not shape.candidates[0].sequence:
                 types.given[name] = said.model_copy(update={"shape": (None, *said.shape[1:])})
             own = own if shape.candidates[0].sequence else own.as_list(shape.is_list, types.item_shape(name))
@@ -68,7 +71,8 @@ class Prune(RecordStep):
         items = ParallelItems(self._keep.where, columns, self._widths, batch.rows, self._keep.names)
         records, numbers = items.every_item()
         kept = self._verdicts(batch.view, records, numbers)
-        counts, everyone = np.bincount(records[kept], minlength=len(items.counts)), np.arange(len(items.counts))
+        counts = np.bincount(records[kept], minlength=len(items.counts))
+        everyone = np.arange(len(items.counts))
         for target in self._targets:
             batch.put(target, items.lists(target.label, everyone, counts, numbers[kept]))
 

@@ -52,7 +52,8 @@ class _Sampling(Ranking):
     seed: int
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
-        rows, names = ledger.rows_in(), arrays.binary_of(split.encode() for split in ledger.splits)
+        rows = ledger.rows_in()
+        names = arrays.binary_of(split.encode() for split in ledger.splits)
         return RankRequest(rows, *compacted(ledger.split_numbers()[rows].astype(np.int32), names))
 
     def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:

@@ -36,7 +36,9 @@ class Window(Explode):
         return types.reshape(name, False, (None, *types.item_shape(name)), self.id)
 
     def pieces(self, items: ParallelItems, batch: WorkingBatch) -> Pieces:
-        size, stride, lengths = self.spec.size, self.items_per_piece, items.counts
+        size = self.spec.size
+        stride = self.items_per_piece
+        lengths = items.counts
         windows = np.maximum((lengths - size) // stride + 1, 0)
         if self.spec.remainder == "keep":
             windows += lengths > np.maximum(windows * stride, ((windows - 1) * stride + size) * (windows > 0))

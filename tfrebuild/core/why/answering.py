@@ -83,7 +83,8 @@ class Answering:
         self, step: int, group: tuple[LedgerId, Iterable[Element]], progress: Progress
     ) -> Iterator[tuple[LedgerId, Element]]:
         """Sends back the fates of the ledgers that the fold with this id made, and passes the others on."""
-        ledger, elements = group[0], list(group[1])
+        ledger = group[0]
+        elements = list(group[1])
         if ledger[1] == step + 1 and _is_whole(elements):
             return sent_back(of_type(Fates, elements))
         return ((ledger, element) for element in elements)
@@ -91,7 +92,8 @@ class Answering:
     def rows(
         self, group: tuple[LedgerId, Iterable[Element]], progress: Progress, routes: list[Routes]
     ) -> list[tuple[int, Element]]:
-        question, elements = self.question, list(group[1])
+        question = self.question
+        elements = list(group[1])
         if not _is_whole(elements):
             return [(0, failure) for failure in of_type(Failure, elements)]
         try:
@@ -114,7 +116,8 @@ class Answering:
     def answer(
         self, paths: list[str], group: tuple[int, Iterable[Element]], progress: Progress, stats: list[ScanStats]
     ) -> Answer | Failure:
-        question, elements = self.question, list(group[1])
+        question = self.question
+        elements = list(group[1])
         failures = of_type(Failure, elements)
         failure = earliest(failures)
         if failure and not (len(failures) == 1 and isinstance(failure.error, NothingLeft)):

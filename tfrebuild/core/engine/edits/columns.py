@@ -39,7 +39,8 @@ def column_of_value(value: Value, backend: Backend, keeps_float64: bool = False)
         data = None if value.kind == "null" else arrays.take(value.data, np.flatnonzero(value.known))
         return column_of(data, value.known, value.known, None, keeps_float64)
     typed = value.lengths > 0 if value.known is None else value.known
-    lengths, inner = value.lengths * typed, value.items
+    lengths = value.lengths * typed
+    inner = value.items
     indexes = arrays.spans(value.starts, lengths)
     if not isinstance(inner, Lists):
         items = None if value.kind == "null" else backend.take(inner, indexes)
@@ -137,7 +138,8 @@ def finished(batch: Batch, resolved: Resolved, weights: Array | None) -> Batch:
                 require_float32(column, None, "the steps", edit.feature.name)
             except RowError as error:
                 raise DataError(error.message) from None
-    added, ones = None, np.ones(len(batch), bool)
+    added = None
+    ones = np.ones(len(batch), bool)
     if resolved.weight_name:
         weight = encoded({FeatureId(resolved.weight_name, False): column_of(weights, ones, ones)}, len(batch))
         added = weight.data, weight.starts

@@ -20,7 +20,8 @@ class ParallelItems:
 
         Writers leave a list empty when they have nothing to say about any item, so only the `required` may not be.
         """
-        self._where, self._columns = where, columns
+        self._where = where
+        self._columns = columns
         self._widths = {name: 1 if column.steps else widths.get(name, 1) for name, column in columns.items()}
         self._lengths = {name: self._length(name, rows) for name in columns}
         longest = np.maximum.reduce(list(self._lengths.values()))
@@ -38,7 +39,8 @@ class ParallelItems:
                 )
 
     def _length(self, name: str, rows: Array) -> Array:
-        values, width = np.diff(_item_offsets(self._columns[name])), self._widths[name]
+        values = np.diff(_item_offsets(self._columns[name]))
+        width = self._widths[name]
         if (uneven := values[rows] % width > 0).any():
             row = rows[np.argmax(uneven)]
             raise RowError(
@@ -55,9 +57,11 @@ class ParallelItems:
 
     def lists(self, name: str, sources: Array, counts: Array, numbers: Array) -> Column:
         """New lists. Each comes from a record of `sources`, and has `counts` items: the next of `numbers`."""
-        column, width = self._columns[name], self._widths[name]
+        column = self._columns[name]
+        width = self._widths[name]
         has_items = self._lengths[name][sources] > 0
-        records, numbers = np.repeat(sources, counts * has_items), numbers[np.repeat(has_items, counts)]
+        records = np.repeat(sources, counts * has_items)
+        numbers = numbers[np.repeat(has_items, counts)]
         chosen = ((_item_offsets(column)[records] + numbers * width)[:, None] + np.arange(width)).ravel()
         lengths = counts * has_items * width
         if column.steps is None:
@@ -68,7 +72,8 @@ class ParallelItems:
 
     def single(self, name: str, records: Array, numbers: Array) -> Column:
         """One cell for each of these items. It is absent where the record's list is empty."""
-        column, has_items = self._columns[name], self._lengths[name][records] > 0
+        column = self._columns[name]
+        has_items = self._lengths[name][records] > 0
         if column.steps:
             return take_cells(column, np.where(has_items, column.steps[1][records] + numbers, -1))
         return replace(self.lists(name, records, np.ones(len(records), np.int64), numbers), typed=has_items)

@@ -28,7 +28,8 @@ class KindsDiffer(RowError):
 
     def __init__(self, name: str, first: dict[str, int]) -> None:
         super().__init__(max(first.values()), name)
-        self.name, self.first = name, first
+        self.name = name
+        self.first = first
 
     def renumber(self, rows: Any) -> None:
         self.first = {kind: int(rows[row]) for kind, row in self.first.items()}
@@ -107,7 +108,8 @@ def _packed_one(value: Any, field: Field) -> bytes:
         raise ValueError
     if not isinstance(value, np.ndarray):
         with np.errstate(all="ignore"):
-            given, numbers = numbers, numbers.astype(field.dtype)
+            given = numbers
+            numbers = numbers.astype(field.dtype)
         if not np.all(np.isfinite(numbers) == np.isfinite(given) if numbers.dtype.kind == "f" else numbers == given):
             raise ValueError
     if not field.tensor:
@@ -134,7 +136,8 @@ class ResultType:
         """One result for each row of a batch, in a list or an array of numbers. None is absent."""
         if isinstance(results, np.ndarray) and (self.sequence or (self.like and self.like.dtype)):
             results = results.tolist()
-        cells, by_record = results, None
+        cells = results
+        by_record = None
         if self.sequence:
             steps = [[] if result is None else result if is_several(result) else [result] for result in results]
             cells = [cell for own in steps for cell in own]
@@ -172,7 +175,8 @@ class ResultType:
             if types <= {int, float}:
                 numbers = np.array(cells, np.int64 if int in types else float)
             elif types == {np.ndarray} and len(set(map(attrgetter("dtype"), cells))) == 1:
-                numbers, lengths = np.concatenate(cells, axis=None), np.fromiter(map(attrgetter("size"), cells), int)
+                numbers = np.concatenate(cells, axis=None)
+                lengths = np.fromiter(map(attrgetter("size"), cells), int)
             else:
                 return None
             if numbers.dtype.kind in "bif":
@@ -183,7 +187,8 @@ class ResultType:
     def _one_by_one(self, cells: list[Any], row_of: Callable[[int], int]) -> tuple[str | None, Any, Array, Array]:
         first: dict[str, int] = {}
         values: list[Any] = []
-        lengths, typed = [], []
+        lengths = []
+        typed = []
         for number, cell in enumerate(cells):
             try:
                 kind, items = self._cell(cell)

@@ -13,7 +13,8 @@ from tfrebuild.storage.local import Storage, is_url
 
 # Work that ranks before a failure may fail too, and the earliest error is the one to report. It gets this long.
 _GRACE_SECONDS = 10
-_LOOK_SECONDS, _LOOK_SECONDS_IN_BUCKET = 0.2, 2
+_LOOK_SECONDS = 0.2
+_LOOK_SECONDS_IN_BUCKET = 2
 _last_looks: dict[str, tuple[float, tuple[Rank, float] | None]] = {}  # by path: when, and what was there
 
 

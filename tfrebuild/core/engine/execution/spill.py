@@ -37,7 +37,8 @@ class Spill:
         try:
             with open(path, "ab") as file:
                 file.write(bytes(-file.tell() % 8))  # so that mapped numbers are aligned
-                blob.path, blob.offset = path, file.tell()
+                blob.path = path
+                blob.offset = file.tell()
                 file.write(blob.data)
         except OSError as error:
             error.filename = path
@@ -57,6 +58,8 @@ class Overflow:
         size = sum(blob.size for blob in held)
         while size > _ELEMENT_BYTES:
             blob = held.pop()
-            blob.path, blob.storage = f"{self.folder}/{uuid.uuid4().hex}", self.storage
+            blob.path = f"{self.folder}/{uuid.uuid4().hex}"
+            blob.storage = self.storage
             self.storage.write(blob.path, bytes(blob.data))
-            blob.data, size = None, size - blob.size
+            blob.data = None
+            size = size - blob.size

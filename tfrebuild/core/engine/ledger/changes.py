@@ -34,7 +34,8 @@ def with_computed(ledger: Ledger, rows: Array, features: Batch, replaced: Collec
 def with_features(ledger: Ledger, step: int, rows: Array, columns: Mapping[FeatureId, Column]) -> Ledger:
     """For a step that works its features out on the ledger. `step` is its id, and float64 values are carried."""
     stored = {f: packed(column, "float64" if column.is_float64 else None) for f, column in sorted(columns.items())}
-    features, scanner = encoded(stored, len(rows)), _native.Scanner([], profile=True, widening=True)
+    features = encoded(stored, len(rows))
+    scanner = _native.Scanner([], profile=True, widening=True)
     scanner.scan(features.data, features.starts)
     stats = ScanStats(steps={step: EditStats(take_schema(scanner, 0, len(rows)))})
     replaced = [FeatureId(feature.name, sequence) for feature in columns for sequence in (False, True)]
@@ -85,6 +86,7 @@ def with_copies_together(ledger: Ledger) -> Ledger:
         alike &= np.diff(arrays.distinct(ledger["computed"])[0][rows]) == 0
     if not alike.any():
         return ledger
-    firsts, copies = np.flatnonzero(np.append(True, ~alike)), np.ones(ledger.rows, np.int32)
+    firsts = np.flatnonzero(np.append(True, ~alike))
+    copies = np.ones(ledger.rows, np.int32)
     copies[rows[firsts]] = np.add.reduceat(ledger.copies_of(rows), firsts)
     return ledger.changed(copies=copies).hiding(rows[1:][alike])

@@ -259,7 +259,8 @@ class Ledger(Element):
         return np.zeros(self.rows, np.int32), arrays.binary_of([keys.MISSING])
 
     def place(self, row: int) -> Place:
-        file, record = self.unit.files[self["file"][row]], self.first_record + int(self["record"][row])
+        file = self.unit.files[self["file"][row]]
+        record = self.first_record + int(self["record"][row])
         column = "stored_offset" if self.parts else "offset"
         has_offset = column in self and self.unit.ranges[0].stop
         return file.place(record, int(self[column][row])) if has_offset else Place(file.path, record)

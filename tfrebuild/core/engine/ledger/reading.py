@@ -51,7 +51,9 @@ def batches_at(
     options: ReadOptions, file: InputFile, span: Range, places: list[Array], share: slice, reuse: bool
 ) -> Iterator[tuple[Batch, slice, Array]]:
     """Like `stored_batches`, for the `share` of the places that are in this file."""
-    (_, offsets, sizes, crcs), done, end = places, share.start, share.stop
+    (_, offsets, sizes, crcs) = places
+    done = share.start
+    end = share.stop
     if file.to_read.is_plain:  # then an offset is where a frame starts, and nothing before it need be read
         span = Range(span.file, int(offsets[done]), int(offsets[end - 1]) + 1)
     elif file.contents:
@@ -107,7 +109,8 @@ class ComputedFeatures:
             self.sizes += sizes
 
     def batch(self, at: slice) -> Batch | None:
-        ledger, small = self._ledger, None if self._small is None else self._small.select(at)
+        ledger = self._ledger
+        small = None if self._small is None else self._small.select(at)
         if not self._places:
             return small
         read = _in_parts(ledger.read_options.storage, ledger.computed_parts, [each[at] for each in self._places], False)
@@ -126,5 +129,6 @@ def current_batches(ledger: Ledger, rows: Array, only_computed: bool = False) ->
         return
     for batch, share, own in stored_batches(ledger, rows):
         for at in arrays.slices(computed.sizes[share] + batch.sizes[own], _BATCH_BYTES):
-            stored, at = batch.select(own[at]), slice(share.start + at.start, share.start + at.stop)
+            stored = batch.select(own[at])
+            at = slice(share.start + at.start, share.start + at.stop)
             yield spliced(stored, ledger.replaced, computed.batch(at)) if ledger.replaced else stored, at

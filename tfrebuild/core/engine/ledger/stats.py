@@ -46,7 +46,8 @@ class ScanStats(Element):
 
 
 def merge_stats(parts: Iterable[ScanStats]) -> ScanStats:
-    schema, merged = Schema(), ScanStats()
+    schema = Schema()
+    merged = ScanStats()
     for part in parts:
         schema = merge_schemas(schema, part.schema)
         merged.profile.add(part.profile)

@@ -53,7 +53,8 @@ def cut_into_chunks(ledger: Ledger, tasks: int, most_records: int, batch_size: i
 
 def _chunk_numbers(ledger: Ledger, most_records: int) -> Array:
     """Dropped records count too, so that dropping one more changes only the part that it was in."""
-    numbers, sizes = np.empty(ledger.rows, np.int64), ledger["size"].astype(np.int64)
+    numbers = np.empty(ledger.rows, np.int64)
+    sizes = ledger["size"].astype(np.int64)
     for file, at in arrays.runs(ledger["part" if ledger.parts else "file"]):
         starts = arrays.offsets_of(sizes[at])
         is_fine = ledger.branch > 0 or (not ledger.parts and file < _FINELY_CUT_FILES)

@@ -36,7 +36,8 @@ from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
-_BATCH_BYTES, _BATCH_RECORDS = 4 << 20, 8192
+_BATCH_BYTES = 4 << 20
+_BATCH_RECORDS = 8192
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,9 @@ class PartMaker:
             yield ledger.id, Failure(error, rank)
 
     def _parts(self, steps: Pass, ledger: Ledger, check: Callable[[], None]) -> Iterator[Part]:
-        run, missing, rows = PassRun(steps, check), [], ledger["row"]
+        run = PassRun(steps, check)
+        missing = []
+        rows = ledger["row"]
         rereading = Rereading(run, ledger, np.arange(ledger.rows))
         for _, at in arrays.runs(ledger["chunk"]):
             check()
@@ -130,7 +133,9 @@ class PartMaker:
         return part_name(self.recipe, identities, stored, *places, small, *rest)
 
     def _make(self, name: str, ledger: Ledger, rereading: Rereading, chunk: Batch, share: slice) -> PartContents:
-        run, sources, events = rereading.run.afresh(), [np.empty(0, np.int64)], list[Event]()
+        run = rereading.run.afresh()
+        sources = [np.empty(0, np.int64)]
+        events = list[Event]()
         earlier = (
             ComputedFeatures(ledger, np.arange(share.start, share.stop)) if run.steps.writes == "computed" else None
         )
@@ -141,7 +146,8 @@ class PartMaker:
             for at in [slice(0, len(chunk))] if run.steps.batch_size else slices:
                 first = rereading.begin(chunk.select(at), slice(share.start + at.start, share.start + at.stop))
                 for batch in run.through_steps(first):
-                    written, own = run.written(batch), batch.sources[batch.rows]
+                    written = run.written(batch)
+                    own = batch.sources[batch.rows]
                     below = earlier.batch(at) if earlier else None
                     sources.append(own + at.start)
                     yield written if below is None else overlaid(below.select(own), run.steps.replaced, written)
@@ -192,7 +198,8 @@ def pointing_into(
     ledger: Ledger, files: tuple[InputFile, ...], contents: list[PartContents], replaced: tuple[FeatureId, ...] | None
 ) -> Ledger:
     """The parts hold the ledger's records in order; or with `replaced`, their computed features."""
-    rows, counts = ledger.rows_in(), [len(own.sizes) for own in contents]
+    rows = ledger.rows_in()
+    counts = [len(own.sizes) for own in contents]
     if not len(rows):
         return ledger
     offsets = np.concatenate([arrays.offsets_of(own.sizes)[:-1] for own in contents])
@@ -214,6 +221,7 @@ def as_examples(store: PartStore, ledger: Ledger) -> Ledger:
     if not ledger.float64:
         return ledger
     rounding = Resolved(Fields("example"), tuple(Edit(each, each.name, ROUND_FLOAT64) for each in ledger.float64))
-    name, batches = uuid.uuid4().hex, current_batches(ledger, ledger.rows_in())
+    name = uuid.uuid4().hex
+    batches = current_batches(ledger, ledger.rows_in())
     contents = store.write(name, (finished(batch, rounding, None) for batch, _ in batches))
     return pointing_into(ledger, (store.file(name, contents),), [contents], None)

@@ -38,7 +38,9 @@ class PartStore:
 
     def find(self, name: str) -> PartContents | None:
         """None unless the part is there, whole and undamaged."""
-        path, crcs, last = f"{self.folder}/{name}{_SUFFIX}", [], b""
+        path = f"{self.folder}/{name}{_SUFFIX}"
+        crcs = []
+        last = b""
         if (info := self.storage.stat(path)) is None:
             return None
         for item in TFRecordReader(self.storage, InputFile(path, info.size, info.modified)):
@@ -53,7 +55,9 @@ class PartStore:
 
     def write(self, name: str, batches: Iterable[Batch], notes: Callable[[], Any] = lambda: None) -> PartContents:
         """`notes` is called after the last batch."""
-        path, sizes, crcs = f"{self.folder}/{name}{_SUFFIX}", [np.empty(0, np.uint32)], [np.empty(0, np.uint32)]
+        path = f"{self.folder}/{name}{_SUFFIX}"
+        sizes = [np.empty(0, np.uint32)]
+        crcs = [np.empty(0, np.uint32)]
         # An object appears only once it is whole, and a file only once it has its name.
         temporary = path if is_url(path) else f"{path}.{uuid.uuid4().hex}"
         try:

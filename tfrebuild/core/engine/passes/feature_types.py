@@ -75,7 +75,8 @@ class FeatureType:
         content = self.declaration.content if self.declaration else None
         if content in (*RAW_DTYPES, "tensor"):  # its shape describes each value
             return replace(self, untouched=False)
-        form, shape = Described if inner else StoredList, (None, *inner) if is_list else inner or None
+        form = Described if inner else StoredList
+        shape = (None, *inner) if is_list else inner or None
         said = (form if shape else Declaration).model_validate({"as": content, "shape": shape})
         return replace(self, declaration=said, untouched=False)
 
@@ -178,7 +179,8 @@ class Types:
 
     def copy_of(self, label: str) -> FeatureType:
         """The type of a feature that gets this one's values."""
-        own, said = self.of(label), self.declaration(label)
+        own = self.of(label)
+        said = self.declaration(label)
         carried = own.carried or (
             carrier_of(own.value_type or pa.null()) if self.carries and not said.content else None
         )
@@ -225,7 +227,8 @@ class Types:
     @property
     def needs_ranges(self) -> bool:
         """Whether anything depends on the range of new integers, which takes time to find."""
-        config, typed = self.config, any(own.value_type or own.names for own in self.features.values())
+        config = self.config
+        typed = any(own.value_type or own.names for own in self.features.values())
         return bool(
             typed or self.given_names or config.types.on_conflict == "widen" or not config.output or config.output.tfds
         )
@@ -255,7 +258,8 @@ class Types:
 
     def size(self, label: str) -> int:
         """A guess of the feature's bytes in a record, which decides only whether new values go into parts."""
-        shape, feature = self.shape(label), self.schema.find(label)
+        shape = self.shape(label)
+        feature = self.schema.find(label)
         if shape.kind in ("int64", "float") and not shape.is_list and not shape.candidates[0].sequence:
             return 0
         if label in self.pending or feature is None:
@@ -302,7 +306,8 @@ class Types:
 
     def matching(self, patterns: Sequence[str], where: str) -> list[str]:
         """The features with these names or globs. Only all records can show that one matches nothing."""
-        known, found = self.labels(), dict[str, None]()
+        known = self.labels()
+        found = dict[str, None]()
         for pattern in patterns:
             matched = [pattern] if pattern in known else [name for name in known if fnmatchcase(name, pattern)]
             matched = matched or leaves_of(pattern, known)
@@ -329,7 +334,8 @@ class Types:
             undeclared = (name for name in expression.named if not self.given.get(name, Declaration()).content)
             of_json = tuple(filter(self._holds_json, undeclared))
             return ExpressionRule(with_time_units(expression, self.unit_of), of_json=of_json)
-        function, args = self.function(given, where), given.args
+        function = self.function(given, where)
+        args = given.args
         if args is None:
             args = function.parameters()
             if len(args) == 1 and args[0] not in (*known, *ORIGINS, RECORD_NUMBER, *self.given, *self.inherited()):
@@ -429,7 +435,8 @@ class Types:
 
     def holds_lists(self, label: str) -> bool:
         """Whether a record, or a step of a feature list, holds a list and not one value."""
-        said, feature = self.declaration(label), self.schema.find(label)
+        said = self.declaration(label)
+        feature = self.schema.find(label)
         if said.shape and said.content not in (*RAW_DTYPES, "tensor"):
             return True
         if label in self.pending or feature is None:
@@ -438,7 +445,9 @@ class Types:
 
     def reshape(self, label: str, sequence: bool, sizes: tuple[int | None, ...], step: int) -> Target:
         """The feature keeps its values, as a feature list or not. A record or a step then has these sizes."""
-        shape, own, said = self.shape(label), self.copy_of(label), self.declaration(label)
+        shape = self.shape(label)
+        own = self.copy_of(label)
+        said = self.declaration(label)
         if label.startswith(LIST_PREFIX) and not sequence:
             raise ConfigError(
                 f"two features would be called {label.removeprefix(LIST_PREFIX)!r}.\nRename one in a `columns` step."
@@ -450,7 +459,8 @@ class Types:
                 self.given[label] = self.given[label].model_copy(update={"shape": sizes or None})
         is_alike = (shape.candidates[0].sequence, self.holds_lists(label)) == (sequence, sizes[:1] == (None,))
         own = replace(own, unit=self.unit_of(label), origin=own.origin if is_alike else None, untouched=False)
-        own, feature = replace(own, cut_by=(*own.cut_by, step)), shape.candidates[0]._replace(sequence=sequence)
+        own = replace(own, cut_by=(*own.cut_by, step))
+        feature = shape.candidates[0]._replace(sequence=sequence)
         return self.put(label, replace(shape, candidates=(feature,), is_list=bool(sizes)), own)
 
     def add(self, label: str, kind: str, where: str) -> Target:
@@ -498,7 +508,10 @@ class Types:
         return replace(settled, fields=tuple(fields.values()))
 
     def begin_pass(self) -> None:
-        self.shapes, self.reads, self.origins, self.reads_whole_records = {}, [], set(), False
+        self.shapes = {}
+        self.reads = []
+        self.origins = set()
+        self.reads_whole_records = False
         self.reads_unsettled = False
         self.reduced = []
         self.leaves = set()
@@ -509,4 +522,8 @@ class Types:
         self.seen.update(self.labels())
         self.dropped.clear()
         self.columns = {}
-        self.schema, self.probe, self.pending, self.removed, self.features = Schema(), None, {}, set(), {}
+        self.schema = Schema()
+        self.probe = None
+        self.pending = {}
+        self.removed = set()
+        self.features = {}

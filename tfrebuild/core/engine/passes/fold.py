@@ -57,7 +57,9 @@ class Fold(Select):
 
 def stored_constant(types: Types, label: str, value: Any, where: str) -> Column:
     """One cell with a value or a list from the config, as the feature stores it."""
-    values, own, kind = as_list(value), types.of(label), types.shape(label).kind
+    values = as_list(value)
+    own = types.of(label)
+    kind = types.shape(label).kind
     allowed = {"bytes": (str,), "int64": (int, bool), "float": (int, float), None: (str, int, bool, float)}[kind]
     fits = all(type(each) in allowed and (kind != "int64" or abs(each) < 2**63) for each in values)
     if not fits or (len(values) > 1 and types.exact and not types.holds_lists(label)):

@@ -48,7 +48,8 @@ class LedgerPass(PassRun):
 
     def result(self, ledger: Ledger, rows: Array, forgets_dropped: bool = False) -> Ledger:
         """`rows` are the ledger's that the batches held. Only the scan may forget rows, as no tally has begun."""
-        ledger, kept = after_events(ledger, self.steps, self._events, rows), rows[np.concatenate(self._kept)]
+        ledger = after_events(ledger, self.steps, self._events, rows)
+        kept = rows[np.concatenate(self._kept)]
         if len(kept) < len(rows):
             ledger = (
                 ledger.taken(kept) if forgets_dropped else ledger.hiding(np.setdiff1d(rows, kept, assume_unique=True))
@@ -68,13 +69,18 @@ class Rereading:
     """Some rows of a ledger, as the batches that a later pass works on."""
 
     def __init__(self, run: PassRun, ledger: Ledger, rows: Array) -> None:
-        self.run, self.ledger, self._rows = run, ledger, rows
-        self.splits, self.copies = ledger.split_numbers()[rows], ledger.copies_of(rows)
+        self.run = run
+        self.ledger = ledger
+        self._rows = rows
+        self.splits = ledger.split_numbers()[rows]
+        self.copies = ledger.copies_of(rows)
         self._origins = {name: _origin(ledger, rows, name) for name in run.steps.origins}
 
     def batches(self, chosen: Array | slice = slice(None)) -> Iterator[tuple[Batch, slice]]:
         """The stored records are read only if the steps need more than the computed features."""
-        steps, ledger, rows = self.run.steps, self.ledger, self._rows[chosen]
+        steps = self.run.steps
+        ledger = self.ledger
+        rows = self._rows[chosen]
         wanted = {feature for shape in steps.shapes.values() for feature in shape.candidates}
         if steps.reads_whole_records or steps.writes == "records" or not wanted.issubset(ledger.replaced):
             return current_batches(ledger, rows)
@@ -89,7 +95,9 @@ class Rereading:
             yield from values if isinstance(values, tuple) else [values]
 
     def begin(self, batch: Batch, at: slice) -> WorkingBatch:
-        ledger, rows, steps = self.ledger, self._rows[at], self.run.steps
+        ledger = self.ledger
+        rows = self._rows[at]
+        steps = self.run.steps
         starts = batch.starts if steps.shapes or steps.meets_foreign else batch.starts[:0]
         decoded, foreign, _ = _native.Scanner(features_to_decode(steps.shapes)).scan(batch.data, starts)
         view = View(batch, InputFile("", 0, 0), steps.shapes, decoded)
@@ -118,7 +126,8 @@ def _origin(ledger: Ledger, rows: Array, name: str) -> Column:
     if name == RECORD_NUMBER:
         return column_of(ledger["record"][rows] + ledger.first_record, ones, ones)
     if name == "_split":
-        codes, texts = ledger.split_numbers()[rows], [split.encode() for split in ledger.splits]
+        codes = ledger.split_numbers()[rows]
+        texts = [split.encode() for split in ledger.splits]
     else:
         numbers, codes = np.unique(ledger["file"][rows], return_inverse=True)
         texts = [origin_of(ledger.unit.files[number], name) or b"" for number in numbers.tolist()]
@@ -127,7 +136,8 @@ def _origin(ledger: Ledger, rows: Array, name: str) -> Column:
 
 
 def run_pass(steps: Pass, ledger: Ledger, progress: Progress) -> Ledger:
-    run, rows = LedgerPass(steps, partial(progress.check, (*steps.rank, ledger.unit.number))), ledger.rows_in()
+    run = LedgerPass(steps, partial(progress.check, (*steps.rank, ledger.unit.number)))
+    rows = ledger.rows_in()
     rereading = Rereading(run, ledger, rows)
     for batch, at in rereading.batches():
         run.check()

@@ -83,7 +83,8 @@ class Pass:
         """Also leaves `types` as the steps say that they will be."""
         types.begin_pass()
         described = [types.given, types.inherited(), types.class_names(), types.carries] if self.writes else []
-        steps, selects = tuple(map(copy.copy, self.steps)), tuple(map(copy.copy, self.selects))
+        steps = tuple(map(copy.copy, self.steps))
+        selects = tuple(map(copy.copy, self.selects))
         text = repr([sorted(each.items()) if isinstance(each, dict) else each for each in described])
         for step in steps:
             step.bind(types)
@@ -116,13 +117,15 @@ class PassRun:
     """A bound pass at work on some batches. It gathers what the steps came to."""
 
     def __init__(self, steps: Pass, check: Callable[[], None]) -> None:
-        self.steps, self.check = steps, check
+        self.steps = steps
+        self.check = check
         self.afresh()
 
     def afresh(self) -> Self:
         """Forgets the batches so far."""
         self._stats = [EditStats() for _ in self.steps.all_steps]
-        self._scanner, self._written = _native.Scanner([], profile=True, widening=self.steps.needs_ranges), 0
+        self._scanner = _native.Scanner([], profile=True, widening=self.steps.needs_ranges)
+        self._written = 0
         return self
 
     def begin(
@@ -203,14 +206,13 @@ def after_events(ledger: Ledger, steps: Pass, events: Iterable[Event], rows: Arr
             ledger = with_notes(ledger, steps.all_steps[step], own, rows)
         if what in ONLY_FOR_TRAILS:
             continue
-        ledger, chosen = (
-            replace(ledger, step=steps.all_steps[step].number),
-            rows[np.concatenate([e.sources for e in own])],
-        )
+        ledger = replace(ledger, step=steps.all_steps[step].number)
+        chosen = rows[np.concatenate([e.sources for e in own])]
         amounts = np.concatenate([np.ones(len(e.sources), np.int64) if e.amounts is None else e.amounts for e in own])
         total = int((amounts * ledger.copies_of(chosen)).sum())
         if what == "damaged":  # the damage counts once, and the copies that it would have had never came to be
-            ledger, total = ledger.counting("copies", len(chosen) - total), len(chosen)
+            ledger = ledger.counting("copies", len(chosen) - total)
+            total = len(chosen)
         ledger = ledger.counting(what, total, rule)
         known = [each.sources for each in own if each.amounts is None]
         if what in DROP_REASONS and known and ledger.rejects is not None:

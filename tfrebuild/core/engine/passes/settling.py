@@ -26,7 +26,9 @@ _PLAIN_HUB = {"_type": None, "id": None, "decode": True, "mode": None, "sampling
 
 
 def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) -> Types:
-    declarations, names, conversion = source.declarations(), source.dataset.sidecars.names, source.conversion
+    declarations = source.declarations()
+    names = source.dataset.sidecars.names
+    conversion = source.conversion
     value_types = {
         label: kind.value
         for label, kind in conversion.types.items()
@@ -98,7 +100,8 @@ def _says_more(hub: dict[str, Any]) -> bool:
 def settle_computed(types: Types, written: Iterable[Schema]) -> None:
     """Computed features were seen only in the records that were left, and are scaled up to stand beside the others."""
     stored = types.schema
-    features, lists = {f: own for f, own in stored.features.items() if f not in types.removed}, stored.sequence_records
+    features = {f: own for f, own in stored.features.items() if f not in types.removed}
+    lists = stored.sequence_records
     for computed in written:
         lists = lists or computed.sequence_records
         for feature, own in computed.features.items():
@@ -114,14 +117,17 @@ def settle_rewritten(types: Types, written: Schema) -> None:
         known = types.of(types.schema.label(feature))
         if feature not in types.removed and (known.untouched or known.value_type is not None):
             features.setdefault(feature, replace(was, present=0, size=0))  # only dropped records had a value
-    types.replaced, types.stored_size = set(), sum(own.size for own in features.values())
+    types.replaced = set()
+    types.stored_size = sum(own.size for own in features.values())
     _settle(types, replace(written, features=features, files=types.schema.files))
     types.stored_float64 = float64_features(types)
 
 
 def _settle(types: Types, schema: Schema) -> None:
     types.seen.update(types.schema.labels())
-    types.schema, types.pending, types.removed = schema, {}, set()
+    types.schema = schema
+    types.pending = {}
+    types.removed = set()
     types.dropped -= set(schema.labels())
     for feature, seen in schema.features.items():
         own = types.of(label := schema.label(feature))
@@ -138,7 +144,9 @@ def _holds(kind: Any, low: int, high: int) -> bool:
 
 def _as_before(types: Types, feature: FeatureId, own: FeatureStats) -> FeatureStats:
     """A list stays a list, and bytes stay bytes, though the values that are left might pass for less."""
-    files, was, said = types.schema.files, types.schema.features.get(feature), types.of(types.schema.label(feature))
+    files = types.schema.files
+    was = types.schema.features.get(feature)
+    said = types.of(types.schema.label(feature))
     own = replace(own, files=files, files_by_kind=dict.fromkeys(own.first, files), files_with_lists=0)
     if was and said.origin and was.max_length > 1 and own.length == (1, 1):
         own = replace(own, length=(1, was.max_length))

@@ -108,8 +108,11 @@ class Step:
     padding: ClassVar[dict[str, int]] = {}  # what the loaders pad its features with, where that is not 0
 
     def __init__(self, spec: Any, position: Position) -> None:
-        self.spec, self.position, self.where = spec, position, position.where
-        self.name, self.number = position.config.name, position.number
+        self.spec = spec
+        self.position = position
+        self.where = position.where
+        self.name = position.config.name
+        self.number = position.number
         self.id = 0  # among all steps; an item of the config may make several
 
     @classmethod

@@ -121,7 +121,8 @@ class WorkingBatch:
 
     def rewritten(self, batch: Batch, rows: Array) -> "WorkingBatch":
         """With these records in place of all. Each comes from one of `rows`, which count in `view`."""
-        view, fresh = View(batch, self.view.file, {}, ()), np.arange(len(batch))
+        view = View(batch, self.view.file, {}, ())
+        fresh = np.arange(len(batch))
         return replace(
             self, view=view, rows=fresh, sources=self.sources[rows], _computed={}, _removed=set(), _stored=None
         )

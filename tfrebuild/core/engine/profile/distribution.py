@@ -108,7 +108,8 @@ class Distribution:
     @property
     def unevenness(self) -> float:
         """How many times fewer records the values are worth, because long lists outweigh short ones (Kish, 1965)."""
-        lengths, counts = self.lengths.numbers(), self.lengths.counts
+        lengths = self.lengths.numbers()
+        counts = self.lengths.counts
         return float(self.records * (lengths**2 @ counts) / (lengths @ counts) ** 2) if self.records else 1.0
 
     @property
@@ -119,7 +120,8 @@ class Distribution:
         return (_HASHES_KEPT - 1) * 2.0**64 / float(self.least_hashes[-1])
 
     def observe(self, part: Part) -> None:
-        values, lengths = part.column.values, part.lengths
+        values = part.column.values
+        lengths = part.lengths
         if not part.offsets[-1]:
             return
         vars(self).pop("_packed", None)
@@ -137,25 +139,29 @@ class Distribution:
         if values.dtype.kind == "i":
             self._keep_least(mixed(values), 1)
         elif (nans := np.isnan(values)).any():
-            self.nans, values = self.nans + int(nans.sum()), values[~nans]
+            self.nans = self.nans + int(nans.sum())
+            values = values[~nans]
         self.numbers = self.numbers.with_numbers(values)
         with np.errstate(invalid="ignore"):
             total = float(values.sum(dtype=np.float64))
         if not math.isfinite(total):
             values = values[np.isfinite(values)]
             total = float(values.sum(dtype=np.float64))
-        self.finite, self.total = self.finite + len(values), self.total + total
+        self.finite = self.finite + len(values)
+        self.total = self.total + total
 
     def _observe_strings(self, strings: arrays.Strings) -> None:
         offsets, data = strings
-        hashes, known = _native.hash_strings(strings, 0).view(np.int64), len(self.strings.keys)
+        hashes = _native.hash_strings(strings, 0).view(np.int64)
+        known = len(self.strings.keys)
         self.strings = self.strings.with_keys(hashes)
         sizes = np.diff(offsets)
         self.sizes = self.sizes.with_numbers(sizes)
         starts = offsets[:-1][(sizes >= len("2031-03-10")) & (sizes <= _LONGEST_TIME)]
         starts = starts[data[starts + 4] == ord("-")]
         self.dates += int(np.count_nonzero((data[starts + 7] == ord("-")) & (data[starts] - ord("1") < 2)))
-        self.size, self.spaces = self.size + len(data), self.spaces + int(np.count_nonzero(data == ord(" ")))
+        self.size = self.size + len(data)
+        self.spaces = self.spaces + int(np.count_nonzero(data == ord(" ")))
         if self.strings.lost_bits:
             self.names = {}
             self._keep_least(hashes.view(np.uint64), 0)
@@ -170,15 +176,18 @@ class Distribution:
         """`counts` has one for each hash, if they are distinct; or it is what each occurrence counts for."""
         if len(self.least_hashes) == _HASHES_KEPT:
             wanted = hashes <= self.least_hashes[-1]
-            hashes, counts = hashes[wanted], counts if isinstance(counts, int) else counts[wanted]
+            hashes = hashes[wanted]
+            counts = counts if isinstance(counts, int) else counts[wanted]
         if isinstance(counts, int):
             hashes, occurrences = np.unique(hashes, return_counts=True)
             counts = occurrences * counts
-        hashes, counts = hashes[:_HASHES_KEPT].copy(), counts[:_HASHES_KEPT].copy()
+        hashes = hashes[:_HASHES_KEPT].copy()
+        counts = counts[:_HASHES_KEPT].copy()
         if len(self.least_hashes):
             hashes, at = np.unique(np.concatenate([self.least_hashes, hashes]), return_inverse=True)
             counts = np.bincount(at, np.concatenate([self.least_counts, counts])).astype(np.int64)
-        self.least_hashes, self.least_counts = hashes[:_HASHES_KEPT], counts[:_HASHES_KEPT]
+        self.least_hashes = hashes[:_HASHES_KEPT]
+        self.least_counts = counts[:_HASHES_KEPT]
 
     def __add__(self, other: "Distribution") -> "Distribution":
         sums = {name: getattr(self, name) + getattr(other, name) for name in _SUMMED}

@@ -79,12 +79,15 @@ class Histogram:
 
     def __add__(self, other: "Histogram") -> "Histogram":
         """Takes over the counts of `self`, which is not to be used again."""
-        numbers, rounded = self.numbers, self.rounded or other.rounded
+        numbers = self.numbers
+        rounded = self.rounded or other.rounded
         numbers = _rounded(numbers) if rounded and not self.rounded else numbers
         numbers.update(_rounded(other.numbers) if rounded else other.numbers)
         if len(numbers) > MOST_VALUES and not rounded:
-            numbers, rounded = _rounded(numbers), True
-        strings, largest = None if other.strings is None else self.strings, self.largest
+            numbers = _rounded(numbers)
+            rounded = True
+        strings = None if other.strings is None else self.strings
+        largest = self.largest
         if strings is not None:
             strings.update(other.strings)
         largest += other.largest

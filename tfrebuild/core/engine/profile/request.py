@@ -112,10 +112,8 @@ def _add(totals: dict[Any, Any], key: Any, more: Any) -> None:
 
 def _content_hashes(part: Part) -> Array:
     """To be summed over the features. Without values it is 0, since formats differ in how they say `none`."""
-    column, lengths = (
-        part.column if part.exact is None else unrounded(part.column, part.exact),
-        np.diff(part.column.offsets),
-    )
+    column = part.column if part.exact is None else unrounded(part.column, part.exact)
+    lengths = np.diff(part.column.offsets)
     if isinstance(column.values, tuple):
         hashes = _native.hash_strings(column.values, 0)
     elif column.kind == "float":

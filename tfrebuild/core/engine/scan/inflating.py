@@ -24,7 +24,8 @@ class Inflater:
         return [(number, replace(files[number], inflated=copy)) for number, copy in copies if copy]
 
     def _copy(self, file: InputFile, path: str, progress: Progress) -> InputFile | None:
-        read, written = 0, 0
+        read = 0
+        written = 0
         with self.storage.create(path) as target:
             for item in format_named(file.format).unpacked(self.storage, file):
                 progress.check()

@@ -26,7 +26,8 @@ class Scan(ScanSettings):
                 scanner.read_joined(unit)
                 return Scanned(Seam(unit, 0, 0, 0, False), self._ledger(unit, scanner, None))
             scanner = UnitScanner(self, progress, unit.number)
-        seam, failure = Seam(unit, None, 0, 0, False), None
+        seam = Seam(unit, None, 0, 0, False)
+        failure = None
         ranges = []
         for span in unit.ranges:
             progress.check((Stage.SCAN, unit.number))
@@ -44,7 +45,8 @@ class Scan(ScanSettings):
         return Scanned(seam, self._ledger(replace(unit, ranges=tuple(ranges)), scanner, failure))
 
     def _ledger(self, unit: Unit, scanner: UnitScanner, failure: Failure | None) -> Ledger:
-        split, stats = unit.files[unit.ranges[0].file].split, Blob.pickled(scanner.scan_stats())
+        split = unit.files[unit.ranges[0].file].split
+        stats = Blob.pickled(scanner.scan_stats())
         ledger = Ledger(unit, self.read_options, (split,), stats=(stats,), failure=failure)
         return ledger if failure else scanner.filled(ledger)
 

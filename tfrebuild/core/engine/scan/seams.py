@@ -44,7 +44,8 @@ def accepted_ledger(scanned: Scanned, accepted: Accepted | None) -> Ledger | Non
     """Corrects record numbers, now that it is known how many records the file has before this range."""
     if accepted is None:
         return None if scanned.seam.is_cut else scanned.ledger
-    ledger, record = accepted.replacement or scanned.ledger, accepted.first_record
+    ledger = accepted.replacement or scanned.ledger
+    record = accepted.first_record
     if not record:
         return ledger
     failure = ledger.failure
@@ -57,15 +58,21 @@ def accepted_ledger(scanned: Scanned, accepted: Accepted | None) -> Ledger | Non
 
 def stitch(seams: Iterable[Seam], rescan: Callable[[Unit], Scanned]) -> Iterator[Accepted]:
     """Accepts each range of one file if it began where the one before ended, and has it read again otherwise."""
-    expected, records, next_start = 0, 0, 0
+    expected = 0
+    records = 0
+    next_start = 0
     for seam in sorted(seams, key=lambda seam: seam.unit.number):
-        span, replacement = seam.unit.ranges[0], None
+        span = seam.unit.ranges[0]
+        replacement = None
         if span.start != next_start:
             return  # a range was abandoned, after a failure elsewhere
         if span.guess and seam.start != (expected if expected < span.stop else None):
             again = rescan(replace(seam.unit, ranges=(Range(span.file, expected, span.stop),)))
-            seam, replacement = again.seam, again.ledger
+            seam = again.seam
+            replacement = again.ledger
         yield Accepted(seam.unit.number, records, replacement)
         if seam.failed:
             return
-        expected, records, next_start = expected if seam.start is None else seam.end, records + seam.records, span.stop
+        expected = expected if seam.start is None else seam.end
+        records = records + seam.records
+        next_start = span.stop

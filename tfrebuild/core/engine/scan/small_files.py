@@ -58,6 +58,7 @@ def joined_files(read_options: ReadOptions, unit: Unit) -> Iterator[JoinedFiles]
             size += len(item.data)
         if size >= BATCH_BYTES:
             yield JoinedFiles.of(parts)
-            parts, size = [], 0
+            parts = []
+            size = 0
     if parts:
         yield JoinedFiles.of(parts)

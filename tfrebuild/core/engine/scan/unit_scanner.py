@@ -65,7 +65,9 @@ class UnitScanner:
     """Gathers one unit's findings and the columns of its ledger."""
 
     def __init__(self, scan: ScanSettings, progress: Progress, unit: int) -> None:
-        self._scan, self._progress, self._rank = scan, progress, (Stage.SCAN, unit)
+        self._scan = scan
+        self._progress = progress
+        self._rank = (Stage.SCAN, unit)
         self._shapes = scan.shapes
         self._viewed = features_to_decode(self._shapes)
         self._decoded = list(dict.fromkeys([*self._viewed, *scan.request.likely]))
@@ -98,7 +100,8 @@ class UnitScanner:
         return self._run.result(ledger, np.arange(ledger.rows), forgets_dropped=True)
 
     def read(self, number: int, file: InputFile, reader: Reader) -> None:
-        most, counted = self._scan.records_per_file, 0
+        most = self._scan.records_per_file
+        counted = 0
         try:
             for item in reader:
                 self._progress.check(self._rank)
@@ -167,7 +170,8 @@ class UnitScanner:
 
     def _answer(self, file: int, view: View, decoded: list[Any], place: Callable[[int], Place]) -> Array | None:
         """Returns the hashes of the records' contents, if they are asked for."""
-        request, batch = self._scan.request, view.batch
+        request = self._scan.request
+        batch = view.batch
         try:
             self._profile.count(request, view)
         except RowError as error:
@@ -186,5 +190,6 @@ def _places(number: int, batch: Batch) -> dict[str, Array]:
     if isinstance(batch, JoinedFiles):
         files, records = batch.files_and_records(rows)
     else:
-        files, records = np.full(len(rows), number, np.uint32), rows + batch.first_record
+        files = np.full(len(rows), number, np.uint32)
+        records = rows + batch.first_record
     return dict(zip(PLACE_COLUMNS, (files, records, batch.offsets, batch.sizes, batch.crcs), strict=True))

@@ -38,7 +38,8 @@ class KeyTally(Element):
 
 
 def start_tally(ledger: Ledger, column: str, rows: Array) -> Ledger:
-    name, splits = f"tally_{column}", np.full(ledger.rows, DROPPED, np.int16)
+    name = f"tally_{column}"
+    splits = np.full(ledger.rows, DROPPED, np.int16)
     splits[rows] = ledger.split_numbers()[rows]
     columns = ledger.columns | {name: ledger.columns[column], f"{name}_values": ledger.columns[f"{column}_values"]}
     started = {f"{name}_split": splits, f"{name}_first": np.ones(ledger.rows, bool)}
@@ -73,7 +74,9 @@ def count_keys(column: str, route: Route, ledger: Ledger) -> Iterator[tuple[int,
     counted = ledger[f"{name}_split"][rows] != DROPPED
     if not counted.any():
         return
-    rows, copies, (codes, values) = rows[counted], copies[counted], ledger.keys(name)
+    rows = rows[counted]
+    copies = copies[counted]
+    (codes, values) = ledger.keys(name)
     codes, counts = counted_by_split(ledger, rows, codes[rows], values, f"{name}_split")
     amounts = {"after": copies, "unique": copies > 0}
     if f"{name}_measure" in ledger:

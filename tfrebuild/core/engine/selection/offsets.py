@@ -32,13 +32,15 @@ class Offsets(Ranking):
     def ask(self, ledger: Ledger) -> RankRequest | None:
         if not len(rows := rows_in_line(ledger)):
             return None
-        lines, ranks = ledger["line"][rows], ledger["rank"][rows]
+        lines = ledger["line"][rows]
+        ranks = ledger["rank"][rows]
         stretches = np.stack([lines, (ranks // _STRETCH).astype(np.uint64)], axis=1).astype(">u8")
         counts = KeyCounts(arrays.rows_as_binary(stretches.view(np.uint8)), ledger["amount"][rows])
         return RankRequest(rows, np.arange(len(rows)), replace(counts, columns={"line": lines, "rank": ranks}))
 
     def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
-        order, within = np.argsort(counts.columns["rank"]), np.empty(len(counts), np.int64)
+        order = np.argsort(counts.columns["rank"])
+        within = np.empty(len(counts), np.int64)
         within[order] = _native.running_totals(codes[order], counts.counts[order], distinct)[0]
         return {"within": within}
 

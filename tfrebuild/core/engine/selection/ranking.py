@@ -169,7 +169,10 @@ def for_decision(totals: PartitionCounts) -> PartitionCounts:
 
 
 def decide(ranking: Ranking, step: int, totals: Iterable[PartitionCounts]) -> Iterator[Decisions]:
-    partitions, parts, keys, notes = [], [], 0, Notes()
+    partitions = []
+    parts = []
+    keys = 0
+    notes = Notes()
     for each in totals:
         partitions.append(each.partition)
         if keys <= limits.DISTINCT_KEYS:

@@ -36,7 +36,8 @@ def _origin(file: InputFile) -> Origin:
 
 def ledger_of(batch: Batch, origin: InputFile, storage: Storage, number: int = 0) -> Ledger:
     """Of records that lie back to back in the batch. Its range is empty, because there is no file to read."""
-    unit, places = Unit(number, (Range(0, 0, 0),), {0: origin}), np.arange(len(batch))
+    unit = Unit(number, (Range(0, 0, 0),), {0: origin})
+    places = np.arange(len(batch))
     ledger = Ledger(unit, ReadOptions(storage, Conversion()), (origin.split,), len(batch), frames=Blob.of(batch.data))
     files = np.zeros(len(batch), np.uint32)
     return ledger.changed(file=files, record=places, offset=batch.starts, size=batch.sizes, crc=batch.crcs)
@@ -45,7 +46,8 @@ def ledger_of(batch: Batch, origin: InputFile, storage: Storage, number: int = 0
 def kept_batches(ledger: Ledger, finishing: Resolved) -> Iterator[tuple[InputFile, Batch]]:
     """The ledger's records as they would be written, each as often as it has copies."""
     rows = ledger.rows_in()
-    copies, files = ledger.copies_of(rows), ledger["file"][rows] if len(rows) else rows
+    copies = ledger.copies_of(rows)
+    files = ledger["file"][rows] if len(rows) else rows
     for batch, at in current_batches(ledger, rows):
         weights = written_weights(ledger)[rows[at]] if finishing.weight_name else None
         batch = finished(batch, finishing, weights)
@@ -76,7 +78,8 @@ def _with_counts(ledger: Ledger, counted: Iterable[Ledger]) -> Ledger:
 
 def detached(ledger: Ledger, finishing: Resolved) -> Iterator[Ledger]:
     """Ledgers that hold the same records themselves, with copies written out, and nothing that was decided."""
-    counted, storage = [ledger], ledger.read_options.storage
+    counted = [ledger]
+    storage = ledger.read_options.storage
     for file, batch in kept_batches(ledger, finishing):
         yield _with_counts(ledger_of(batch.compacted(), replace(file, split=ledger.splits[0]), storage), counted)
         counted = []
@@ -108,7 +111,9 @@ def _holding(frames: Arrow, like: Ledger, number: int = 0) -> Ledger:
 
 def by_digest(ledger: Ledger, sizes: dict[Origin, int]) -> Iterator[tuple[int, Ledger]]:
     """Cuts a detached ledger into pieces, each keyed by the unit that it belongs to."""
-    frames, origin, counted = _frames(ledger), _origin(ledger.unit.files[0]), [ledger]
+    frames = _frames(ledger)
+    origin = _origin(ledger.unit.files[0])
+    counted = [ledger]
     units = max(1, math.ceil(sizes[origin] / _LEDGER_BYTES))
     order, groups = arrays.group_rows((_native.hash_strings(arrays.strings_of(frames), 0) % units).astype(np.int64))
     for unit, at in groups or [(0, slice(0))]:

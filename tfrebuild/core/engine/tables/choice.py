@@ -93,7 +93,8 @@ class KeyedUse:
         return Choice(key, {feature: position(path, name, names) for name, feature in wanted}, not by_name)
 
     def header(self, path: str, top: list[list[str]]) -> Header:
-        spec, filled = self.spec, [at for at, row in enumerate(top) if any(row)]
+        spec = self.spec
+        filled = [at for at, row in enumerate(top) if any(row)]
         if not filled:
             raise table_error(path, "the table has no rows.")
         cells = {at: sum(map(bool, top[at])) for at in filled}

@@ -66,7 +66,8 @@ class KeyedTable:
     def matches_nothing(self, stats: EditStats) -> str | None:
         if self.name in stats.matched_rows or not stats.unmatched_keys or not self.rows:
             return None
-        own, example = self.lookup.text(len(self.lookup) - 1), keys.show(keys.plain(stats.unmatched_keys[-1]))
+        own = self.lookup.text(len(self.lookup) - 1)
+        example = keys.show(keys.plain(stats.unmatched_keys[-1]))
         return (
             f"{self.lookup.where} matches no record: its keys look like {own!r:.80}, the records' like {example!r:.80}"
         )

@@ -244,7 +244,8 @@ def _read_as(precision: str, texts: Arrow, tag: int) -> Arrow:
         return keys.encode_column(arrays.to_numpy(texts.view(pa.string()).cast(pa.int64())))
     if tag == keys.BOOL:
         found = [BOOLEANS.get(text.lower()) for text in texts.to_pylist()]
-        valid, encoded = np.array([value is not None for value in found]), keys.encode_column(np.array(found, bool))
+        valid = np.array([value is not None for value in found])
+        encoded = keys.encode_column(np.array(found, bool))
     elif (valid := arrays.to_numpy(pc.match_substring_regex(texts, _INTEGER))).all():
         encoded = keys.encode_column(arrays.to_numpy(pc.ascii_ltrim(texts.view(pa.string()), "+").cast(pa.int64())))
     else:

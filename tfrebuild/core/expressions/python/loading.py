@@ -215,7 +215,8 @@ class UserFunction:
             except ModuleNotFoundError:
                 if self.source is None:
                     raise
-        path, source = self.path or "", self.source or ""
+        path = self.path or ""
+        source = self.source or ""
         name = f"user_rules_{hashlib.sha256(repr((path, source, self.imported)).encode()).hexdigest()[:16]}"
         if name not in sys.modules:
             module = sys.modules[name] = types.ModuleType(name)

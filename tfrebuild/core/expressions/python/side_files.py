@@ -17,7 +17,8 @@ def table_bytes(path: str, storage: Storage) -> bytes:
 def file_digest(path: str, storage: Storage) -> str:
     try:
         with closing(storage.open(path)) as file:
-            digest, buffer = hashlib.sha256(), bytearray(1 << 20)
+            digest = hashlib.sha256()
+            buffer = bytearray(1 << 20)
             while count := file.readinto(buffer):
                 digest.update(buffer[:count])
     except OSError as error:

@@ -38,7 +38,8 @@ class Shape:
 def shape_of(name: str, schema: Schema, declarations: dict[str, Declaration]) -> Shape:
     said = declarations.get(name, Declaration())
     as_bytes = said.content not in (None, "text")
-    stored, feature = isinstance(said, StoredList), schema.find(name)
+    stored = isinstance(said, StoredList)
+    feature = schema.find(name)
     if feature is None:
         return Shape(tuple(meanings(name)), None, bool(said.shape), as_bytes, stored)
     stats = schema.features[feature]
@@ -86,12 +87,14 @@ class Probe:
     @contextmanager
     def _reading(self) -> Iterator[Callable[[int, int], int]]:
         """Adds to the schema once for all the files that are read, since that takes time for each feature."""
-        scanner, counts = _native.Scanner([], profile=True, values=True), dict[int, int]()
+        scanner = _native.Scanner([], profile=True, values=True)
+        counts = dict[int, int]()
         yield partial(self._read, scanner, counts)
         self.schema = merge_schemas(self.schema, take_files_schema(scanner, counts))
 
     def _read(self, scanner: _native.Scanner, counts: dict[int, int], most_records: int, most_bytes: int) -> int:
-        file, records = self._unread.pop(), 0
+        file = self._unread.pop()
+        records = 0
         # The scan reports whatever is wrong, in its turn.
         with suppress(DataError, _native.LimitError):
             for batch in self._source.batches(Range(file)):
@@ -99,7 +102,9 @@ class Probe:
                 batch = batch.select(slice(min(fitting, most_records - records)))
                 scanner.scan(batch.data, batch.starts, records)
                 size = int(batch.sizes.sum())
-                records, most_bytes, self.bytes = records + len(batch), most_bytes - size, self.bytes + size
+                records = records + len(batch)
+                most_bytes = most_bytes - size
+                self.bytes = self.bytes + size
                 if records >= most_records or most_bytes <= 0:
                     break
         scanner.end_file(file)

@@ -271,7 +271,8 @@ class FunctionRule:
             return [view.values(name, rows) for name in self.args]
         scanner = _native.Scanner([], profile=True)
         scanner.scan(view.batch.data, view.batch.starts)
-        seen, known = take_schema(scanner, 0, len(view.batch)), self.shapes | view.shapes
+        seen = take_schema(scanner, 0, len(view.batch))
+        known = self.shapes | view.shapes
         names = [
             LIST_PREFIX + f.name if f.sequence and LIST_PREFIX + f.name in known else seen.label(f)
             for f in seen.features
@@ -298,7 +299,8 @@ class FunctionRule:
         copies: bool = False,
     ) -> list[Any]:
         """Results of the `usable` types need no `convert`, so that only the user's function runs for each record."""
-        function, results = self.function.load(), list[Any]()
+        function = self.function.load()
+        results = list[Any]()
         if remember and columns and _hashable(columns):
             function = self._answers.of(function)
         if skip_none and any(_NONE in set(map(type, column)) for column in columns):

@@ -67,7 +67,9 @@ def _as_stored(leaf: Arrow, values: Any, kind: str) -> Lists:
 
 class View:
     def __init__(self, batch: Batch, file: InputFile, shapes: dict[str, Shape], decoded: Iterable[Any]) -> None:
-        self.batch, self.file, self.shapes = batch, file, shapes
+        self.batch = batch
+        self.file = file
+        self.shapes = shapes
         self._columns = {
             feature: Column(*column) for feature, column in zip(features_to_decode(shapes), decoded, strict=True)
         }
@@ -209,7 +211,8 @@ class View:
         if isinstance(value, Lists) and value.single:
             if not isinstance(value.items, Lists) and (value.lengths[rows] > 1).any():
                 raise several_values(rows[np.argmax(value.lengths[rows] > 1)], value.single)
-            data, known = self.backend.take(value.items, value.starts[rows]), value.lengths[rows] > 0
+            data = self.backend.take(value.items, value.starts[rows])
+            known = value.lengths[rows] > 0
         elif isinstance(value, Lists):
             lengths = value.lengths[rows]
             offsets = arrays.offsets_of(lengths)
@@ -224,7 +227,8 @@ class View:
                 raise RowError(np.repeat(rows, lengths)[np.argmax(indexes == error.row)], error.message) from None
             return [items[start:end] or None for start, end in pairwise(offsets.tolist())]
         else:
-            data, known = arrays.take(value.data, rows), value.known[rows]
+            data = arrays.take(value.data, rows)
+            known = value.known[rows]
         if value.kind in STRINGS:
             text = _native.is_utf8(arrays.strings_of(data)) & (value.kind == "text")
             if value.kind == "text" and not lenient and (known & ~text).any():

@@ -35,7 +35,8 @@ def alphabet() -> Array:
     categories = np.array(list(map(unicodedata.category, letters)), "U1")
     table[:_CODE_POINTS, 0] = np.isin(categories, ["L", "N"]) * _LETTER + (categories == "M") * _MARK
     table[:_CODE_POINTS, 1:] = np.array(list(map(str.casefold, letters)), "U3").view(np.uint32).reshape(-1, 3)
-    table[_CODE_POINTS:, 0], table[_CODE_POINTS:, 1] = _WORD_BY_ITSELF, np.arange(_CODE_POINTS, _ALL_CODE_POINTS)
+    table[_CODE_POINTS:, 0] = _WORD_BY_ITSELF
+    table[_CODE_POINTS:, 1] = np.arange(_CODE_POINTS, _ALL_CODE_POINTS)
     for first, last in _WITHOUT_SPACES:
         table[first : last + 1, 0] = (table[first : last + 1, 0] > 0) * _WORD_BY_ITSELF
     return table

@@ -64,14 +64,17 @@ class ArrayRecordReader:
     """See `Reader`. A record belongs to the range in which it would start if all were the same size."""
 
     def __init__(self, storage: Storage, file: InputFile, span: Range) -> None:
-        self._storage, self._file, self._span = storage, file, span
+        self._storage = storage
+        self._file = file
+        self._span = span
         self.start: int | None = span.start
         self.end = span.stop
         self.records = 0
         self.stored_bytes_read = 0
 
     def __iter__(self) -> Iterator[Batch | Damage]:
-        file, span = self._file, self._span
+        file = self._file
+        span = self._span
         with _local_path(self._storage, file.path) as path:
             yield from self._joined_files(path)
             try:
@@ -85,7 +88,8 @@ class ArrayRecordReader:
                 row, end = (min(total, -(-place * total // file.size)) for place in (span.start, span.stop))
                 count = 1
                 while row < end:
-                    count, largest = min(count, end - row), 1
+                    count = min(count, end - row)
+                    largest = 1
                     for item in self._read(reader, row, row + count):
                         largest = max(largest, len(item.data) // len(item) if isinstance(item, Batch) else 0)
                         yield item
@@ -127,7 +131,8 @@ class ArrayRecordEncoder:
     batch_records = 1 << 30
 
     def __init__(self, file: Any, codec: str) -> None:
-        self._file, self._cleanup = file, ExitStack()
+        self._file = file
+        self._cleanup = ExitStack()
         self._path = f"{self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix='tfrebuild-'))}/shard"
         # Grain wants groups of one record, which it can fetch without unpacking others.
         self._writer = _library().ArrayRecordWriter(self._path, f"group_size:1,{_CODECS[codec]}")

@@ -73,7 +73,8 @@ def with_layouts(
     layouts = list({id(layout): layout for layout in by_path.values()}.values())
     names = before.class_names | {path: layout.class_names for path, layout in by_path.items() if layout.class_names}
     seen = before.types | {label: kinds | before.types.get(label, set()) for label, kinds in seen.items()}
-    types, schemas = {label: settled(kinds) for label, kinds in seen.items()}, [each.schema for each in layouts]
+    types = {label: settled(kinds) for label, kinds in seen.items()}
+    schemas = [each.schema for each in layouts]
     return replace(
         allowed,
         files=Footers(

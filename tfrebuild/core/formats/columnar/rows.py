@@ -31,7 +31,8 @@ class _Rows(Rows):
     def read(self, storage: Storage, file: InputFile, span: Range, wanted: Array) -> Iterator[tuple[Array, Arrow]]:
         fields = [pa.field(each.name, plain_type(each.type)) for each in self.schema]
         for offsets, batch in format_named(file.format).tables(storage, file, span, self, wanted):
-            batch, place = with_partition(batch, file), Place(file.path, int(offsets[0]))
+            batch = with_partition(batch, file)
+            place = Place(file.path, int(offsets[0]))
             columns = [self._column(batch, each, place) for each in fields]
             yield offsets, pa.StructArray.from_arrays(columns, fields=fields)
 
@@ -77,7 +78,8 @@ def rows_of_files(
     by_name: dict[str, list[Any]] = defaultdict(list)
     for each in (each for schema in said.schemas for each in schema):
         by_name[each.name].append(each)
-    fields, int96_unit = [], None
+    fields = []
+    int96_unit = None
     for name, candidates in by_name.items():
         labels = list(dict.fromkeys(label for each in candidates for label, _ in column_types(name, each.type)))
         if not wanted(name, labels):
@@ -103,10 +105,8 @@ def rows_of_files(
     if units := {label: said.unit for label, said in conversion.declared.items() if said.unit}:
         if units != dict.fromkeys(said.int96, "us") or not units.keys() <= by_name.keys():
             return f"a `unit` is declared for {listed(map(repr, units))}"
-        fields, int96_unit = (
-            [each.with_type(pa.timestamp("us")) if each.name in units else each for each in fields],
-            "us",
-        )
+        fields = [each.with_type(pa.timestamp("us")) if each.name in units else each for each in fields]
+        int96_unit = "us"
     partitions = {name: value for file in files for name, value in file.partition if name not in by_name}
     fields += [
         pa.field(name, pa.string() if isinstance(value, str) else pa.int64())

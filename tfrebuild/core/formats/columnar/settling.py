@@ -108,7 +108,8 @@ def settle_columns(survey: Survey, files: Sequence[InputFile], allowed: Conversi
 
 
 def _doubts(label: str, kinds: set[ColumnType], types: dict[str, ColumnType], allowed: Conversion) -> Iterator[str]:
-    kind, said = types[label], allowed.declared.get(label, Declaration())
+    kind = types[label]
+    said = allowed.declared.get(label, Declaration())
     typed = [each for each in kinds if not pa.types.is_null(each.value)]
     if len({each.unit for each in typed}) > 1 and not said.unit:
         names = listed(sorted({str(each.value) for each in typed}))

@@ -42,7 +42,9 @@ class Top:
     """The first rows, as cells without the spaces around them."""
 
     def __init__(self, path: str, head: bytes, delimiter: str | None = None, quoted: bool = True) -> None:
-        self.path, self.quoted, self._start = path, quoted, start_of_text(head)
+        self.path = path
+        self.quoted = quoted
+        self._start = start_of_text(head)
         self._lines = head[self._start :].splitlines(keepends=True)
         self.is_whole = len(head) < HEAD_BYTES
         self._lines = self._lines if self.is_whole else self._lines[:-1]
@@ -59,7 +61,8 @@ class Top:
             skipinitialspace=delimiter != " ",
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
         )
-        rows, firsts = [], [0]
+        rows = []
+        firsts = [0]
         with suppress(csv.Error):  # a cell is too long for this reader, and the rows before it must do
             for row in islice(reader, _TOP_ROWS):
                 rows.append([cell.strip() for cell in row])
@@ -96,20 +99,23 @@ class Top:
 
 def layout_of_input(path: str, head: bytes, section: Input) -> CsvLayout:
     top = Top(path, head, section.delimiter, section.quoted is not False)
-    filled, header = [at for at, row in enumerate(top.rows) if any(row)], section.header
+    filled = [at for at, row in enumerate(top.rows) if any(row)]
+    header = section.header
     if not filled:
         if not top.is_whole or len(top.rows) == _TOP_ROWS or without_mark(head).strip(b' \t\r\n,;|"'):
             raise DataError(f"{path}: no header is among its first rows, or that is too long.\nCheck the format.")
         return top.layout(len(top.rows), [], False, False)
     if header is False or isinstance(header, list):
-        first, row = filled[0], top.rows[filled[0]]
+        first = filled[0]
+        row = top.rows[filled[0]]
         names = header or [f"column_{at}" for at in range(len(row))]
         return top.layout(first + (row == names), names, _is_padded(top, first), False)
     if header:
         at = next((at for at in filled if not top.text(at).startswith(b"sep=")), filled[0])
     else:
         at = _below_titles(top, filled)
-    names, below = top.rows[at], [top.rows[each] for each in filled if each > at]
+    names = top.rows[at]
+    below = [top.rows[each] for each in filled if each > at]
     if header is None:
         _require_header(top, at, below)
     if twice := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
@@ -133,7 +139,8 @@ def _below_titles(top: Top, filled: list[int]) -> int:
     usual = max(widths, key=lambda width: (widths[width], width))
     widest = max(sum(map(bool, top.rows[at])) for at in filled)
     for at in filled[:-1]:
-        row, cells = top.rows[at], sum(map(bool, top.rows[at]))
+        row = top.rows[at]
+        cells = sum(map(bool, top.rows[at]))
         is_alone = cells == 1 < min(usual, widest) and row[0]
         is_comment = row[0].startswith("#") and len(row) != usual
         next_blank = next((each for each in range(at, min(at + 6, len(top.rows))) if each not in filled), None)
@@ -145,7 +152,8 @@ def _below_titles(top: Top, filled: list[int]) -> int:
 
 def _is_padded(top: Top, row: int) -> bool:
     """Whether a space follows every delimiter, which makes such spaces a part of the layout and not of the values."""
-    text, delimiter = top.text(row), top.delimiter.encode()
+    text = top.text(row)
+    delimiter = top.delimiter.encode()
     return text.count(delimiter + b" ") == text.count(delimiter) >= len(top.rows[row]) - 1 > 0
 
 

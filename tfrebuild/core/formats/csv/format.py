@@ -42,7 +42,8 @@ class CsvContents(Contents):
 def survey_csv(
     storage: Storage, file: InputFile, layout: CsvLayout, threads: int = 1, most_bytes: int | None = None
 ) -> tuple[CsvContents, Survey]:
-    survey, dialect = Survey(file.path, "line", [layout.start], [layout.line]), layout.dialect
+    survey = Survey(file.path, "line", [layout.start], [layout.line])
+    dialect = layout.dialect
     if dialect.width > limits.COLUMNS:
         raise DataError(f"{file.path} passes the limit of {limits.COLUMNS:,} columns.\nCheck its line ends.")
     survey_text(
@@ -109,7 +110,8 @@ def settle_csv(
     for name in (name for name, typed in types.items() if typed == TEXT and name not in rules.allowed.declared):
         columns = zip(surveyed, positions, strict=True)
         by_file = [found.columns[own[name]] for (_, (_, found)), own in columns if name in own]
-        share, every = _share_of_numbers(cells[name]), cells[name]
+        share = _share_of_numbers(cells[name])
+        every = cells[name]
         if every.count(Trait.PADDED) * 20 >= every.count(-1) == every.count(NUMBER):
             continue  # codes of one width, such as postcodes
         began_as_numbers = every.first(NUMBER, _NO_PLAIN_NUMBER) is every.first(-1)
@@ -140,17 +142,23 @@ class Csv(RawFormat):
     def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
         contents = file.surveyed
         assert isinstance(contents, CsvContents)
-        dialect, columns = contents.layout.dialect, {n: contents.columns[n] for n in names if n in contents.columns}
-        spellings, is_respelt = [Spelling.AS_IT_IS] * dialect.width, False
+        dialect = contents.layout.dialect
+        columns = {n: contents.columns[n] for n in names if n in contents.columns}
+        spellings = [Spelling.AS_IT_IS] * dialect.width
+        is_respelt = False
         for at, (kind, spelling) in columns.values():
             if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-                spellings[at], is_respelt = spelling, is_respelt or spelling != Spelling.AS_IT_IS
+                spellings[at] = spelling
+                is_respelt = is_respelt or spelling != Spelling.AS_IT_IS
         for number, stored in stored_blocks(storage, file, numbers):
             first, end = contents.firsts[number : number + 2].tolist()
-            data, offsets, faults = pa.py_buffer(stored), np.arange(first, end), []
+            data = pa.py_buffer(stored)
+            offsets = np.arange(first, end)
+            faults = []
             if is_respelt or not contents.tidy[number]:
                 found = BlockSurvey(*_native.survey_csv(stored, dialect, spellings))
-                data, offsets = pa.py_buffer(found.tidied), found.row_lines.astype(np.int64) + first
+                data = pa.py_buffer(found.tidied)
+                offsets = found.row_lines.astype(np.int64) + first
                 faults = found.faults_from(first)
             try:
                 rows = _parsed(data, len(offsets), contents.layout, columns)

@@ -40,7 +40,9 @@ def too_many_fields(path: str) -> DataError:
 
 class JsonFields:
     def __init__(self, surveys: Iterable[Survey], rules: ColumnRules) -> None:
-        self._rules, root, by_path = rules, _Field(), dict[bytes, _Field]()
+        self._rules = rules
+        root = _Field()
+        by_path = dict[bytes, _Field]()
         for survey in surveys:
             for path, cells in survey.columns.items():
                 if path not in by_path:

@@ -197,7 +197,8 @@ class _Lines(Rows):
                 _AS_LINES[contents.unit](stored)
             if contents.conversions or not contents.tidy[number]:
                 found = look_at_lines(file.path, stored, contents.conversions)
-                data, offsets = found.tidied, found.row_lines.astype(np.int64) + first
+                data = found.tidied
+                offsets = found.row_lines.astype(np.int64) + first
             if contents.unit in _AS_LINES:
                 data = _native.edit_json(data, limits.JSON_DEPTH, limits.COLUMNS, {}, True)
             lines = lines_in(data)
@@ -241,15 +242,20 @@ class JsonLines(RawFormat):
         contents = file.surveyed
         assert isinstance(contents, JsonContents)
         names = [name for name in names if name not in contents.absent or name not in dict(file.partition)]
-        schema, at_once = pa.schema(map(contents.schema.field, names)), most_rows(len(names))
+        schema = pa.schema(map(contents.schema.field, names))
+        at_once = most_rows(len(names))
         for number, stored in stored_blocks(storage, file, numbers):
             first, end = contents.firsts[number : number + 2].tolist()
             if contents.unit in _AS_LINES:
                 _AS_LINES[contents.unit](stored)
-            data, offsets, faults = np.frombuffer(stored, np.uint8), np.arange(first, end), []
+            data = np.frombuffer(stored, np.uint8)
+            offsets = np.arange(first, end)
+            faults = []
             if contents.spellings or not contents.tidy[number]:
                 found = look_at_lines(file.path, stored, contents.spellings)
-                data, offsets, faults = found.tidied, found.row_lines.astype(np.int64) + first, found.faults_from(first)
+                data = found.tidied
+                offsets = found.row_lines.astype(np.int64) + first
+                faults = found.faults_from(first)
             data, texts = _without_long_values(file.path, data, len(offsets), contents, schema)
             rest = pa.schema(each for each in schema if each.name not in texts) if texts else schema
             if contents.whole:

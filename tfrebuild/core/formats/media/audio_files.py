@@ -43,7 +43,8 @@ def _after_tag(data: bytes) -> int:
 
 def _duration_by_frames(data: bytes, sample_rate: int) -> float:
     """Without a header, the library guesses an MP3's length from the bit rate of its first frame."""
-    at, samples = _after_tag(data), 0
+    at = _after_tag(data)
+    samples = 0
     while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] & 0xE6 == 0xE2:
         is_later_version = not data[at + 1] & 0x08
         bit_rate = 1000 * _BIT_RATES[is_later_version][data[at + 2] >> 4]

@@ -37,7 +37,8 @@ from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
 from tfrebuild.storage.local import Storage
 
-_BLOCK_BYTES, _BLOCK_FILES = 4 << 20, 256
+_BLOCK_BYTES = 4 << 20
+_BLOCK_FILES = 256
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,7 +89,8 @@ class Media(RawFormat):
     def settle(
         self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
     ) -> tuple[list[InputFile], Conversion]:
-        folders, rules = [f.contents.folder for f in files if isinstance(f.contents, _Listed)], ColumnRules(allowed)
+        folders = [f.contents.folder for f in files if isinstance(f.contents, _Listed)]
+        rules = ColumnRules(allowed)
         members = [file for folder in folders for file in folder.files]
         if large := next((file for file in members if file.size > limits.MEMBER_BYTES), None):
             raise DataError(

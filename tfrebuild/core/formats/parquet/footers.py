@@ -29,9 +29,11 @@ def _groups(parquet: Any) -> list[Any]:
 def _lacks_bytes(parquet: Any, layout: Layout, label: str) -> bool:
     """Whether some image or sound has a path and no bytes. Only where the counts leave it open is a column read."""
     labels = [name for name, _ in layout.types]
-    at, path_at = labels.index(label), labels.index(f"{label}/path")
+    at = labels.index(label)
+    path_at = labels.index(f"{label}/path")
     for number, group in enumerate(_groups(parquet)):
-        embedded, paths = _values_in(group, at), _values_in(group, path_at)
+        embedded = _values_in(group, at)
+        paths = _values_in(group, path_at)
         if paths == 0 or embedded == group.column(at).num_values:
             continue
         if paths is not None and embedded is not None and paths > embedded:

@@ -45,7 +45,8 @@ def groups_in(parquet: Any, file: InputFile, offsets: range) -> list[tuple[int, 
 
     Each comes as its number, its first row's number and its metadata.
     """
-    groups, row = [], 0
+    groups = []
+    row = 0
     for group in range(parquet.num_row_groups):
         metadata = parquet.metadata.row_group(group)
         if group * file.size // parquet.num_row_groups in offsets:
@@ -58,7 +59,9 @@ class ParquetReader:
     """See `Reader`."""
 
     def __init__(self, storage: Storage, file: InputFile, start: int, stop: int, conversion: Conversion) -> None:
-        self._storage, self._file, self._conversion = storage, file, conversion
+        self._storage = storage
+        self._file = file
+        self._conversion = conversion
         self._range = range(start, stop)
         self.start: int | None = start
         self.end = stop
@@ -96,7 +99,8 @@ class ParquetReader:
         coarse = again and again.iter_batches(rows_at_once, [group], int96_columns(again), use_threads=False)
         while row < end:
             try:
-                rows, int96 = next(batches), coarse and next(coarse)
+                rows = next(batches)
+                int96 = coarse and next(coarse)
             except (pa.ArrowException, OSError, UnicodeError, StopIteration) as error:
                 if not is_damage(error):
                     raise

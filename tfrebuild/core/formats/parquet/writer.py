@@ -29,7 +29,8 @@ class ParquetEncoder:
         # The footer describes every column of every row group, so the widest data gets larger groups.
         self.batch_records = self._decoder.most_rows * min(4, 1 + len(self._decoder.schema) // 1_000)
         if fields.arrow_schema is not None:
-            self._schema, self._writer = fields.arrow_schema, typed_writer(file, fields.arrow_schema, codec)
+            self._schema = fields.arrow_schema
+            self._writer = typed_writer(file, fields.arrow_schema, codec)
             self._names = {label: names for label, names in self._names.items() if label in self._schema.names}
             return
         metadata = {
@@ -37,7 +38,9 @@ class ParquetEncoder:
             METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION} | fields.to_json()),
         }
         self._schema = self._decoder.schema.with_metadata(metadata)
-        codecs, dictionaries, statistics = {}, [], []
+        codecs = {}
+        dictionaries = []
+        statistics = []
         for label, field in fields.by_label().items():
             depth, _ = leaf_of(self._schema.field(label).type)
             media = field.content in ("image", "audio")

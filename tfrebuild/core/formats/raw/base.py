@@ -75,7 +75,9 @@ class RawFormat(Format):
 
     def whole(self, storage: Storage, file: InputFile, schema: Any) -> tuple[Any, Array]:
         """These columns of a table as one record batch, with its rows' offsets. Any damage is an error."""
-        contents, batches, offsets = file.surveyed, [], [np.empty(0, np.int64)]
+        contents = file.surveyed
+        batches = []
+        offsets = [np.empty(0, np.int64)]
         for block in self.blocks(storage, file, range(len(contents.starts) - 1), schema.names):
             for offset, cause in block.faults:
                 raise DataError(f"{cause}.\n{remedy_for(cause)}.", file.place(0, offset))
@@ -115,13 +117,18 @@ class _RawReader:
     """See `Reader`."""
 
     def __init__(self, own: RawFormat, storage: Storage, file: InputFile, span: Range, conversion: Conversion) -> None:
-        self._format, self._storage, self._file, self._conversion = own, storage, file, conversion
+        self._format = own
+        self._storage = storage
+        self._file = file
+        self._conversion = conversion
         self.start: int | None = span.start
         self.end = span.stop
         self.records = self.stored_bytes_read = 0
 
     def __iter__(self) -> Iterator[Batch | Damage]:
-        file, contents, scanned = self._file, self._file.surveyed, self._conversion.scanned_columns
+        file = self._file
+        contents = self._file.surveyed
+        scanned = self._conversion.scanned_columns
         if file.modified:  # a staged shard has no time
             file.require_unchanged(self._storage)
         numbers = contents.blocks(self.start or 0, self.end)
@@ -139,7 +146,8 @@ class _RawReader:
                 packing = 1 if file.to_read.compression == "none" else file.size / max(1, contents.size)
                 self.stored_bytes_read = int((done - contents.starts[numbers.start]) * packing)
         if contents.fault and self.end == END_OF_FILE:
-            offset, cause = int(contents.firsts[-1]), contents.fault
+            offset = int(contents.firsts[-1])
+            cause = contents.fault
             yield Damage(file.path, self.records, offset, None, cause, 1, False, open_ended=True, unit=contents.unit)
 
     def _batch(self, block: Block, first: int, end: int) -> Iterator[Batch]:

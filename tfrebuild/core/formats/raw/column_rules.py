@@ -61,12 +61,14 @@ class ColumnRules:
 
     def conversion(self, schema: Any, files: Sequence[InputFile]) -> Conversion:
         """`allowed`, once every column of this schema is settled."""
-        allowed, text = self.allowed, Declaration.model_validate({"as": "text"})
+        allowed = self.allowed
+        text = Declaration.model_validate({"as": "text"})
         declared = dict.fromkeys(sorted(self._as_text), text) | allowed.declared
         allowed = replace(allowed, declared=declared, rounded=allowed.rounded | self._rounded)
         allowed = replace(allowed, moved=allowed.moved | self._moved, mixed=allowed.mixed | self.mixed)
         allowed = replace(allowed, doubts=allowed.doubts | self._doubts, odd_ids=allowed.odd_ids | self._odd_ids)
-        layout, rows = layout_of(schema), sum(file.surveyed.rows for file in files)
+        layout = layout_of(schema)
+        rows = sum(file.surveyed.rows for file in files)
         row_size = sum(file.surveyed.size for file in files) // max(1, rows) + 4 * len(layout.types)
         by_path = {file.path: layout for file in files}
         return with_layouts(allowed, by_path, {label: {kind} for label, kind in layout.types}, row_size, self.warnings)
@@ -103,7 +105,9 @@ class ColumnRules:
 
     def of_text(self, name: str, cells: Cells, delimiter: str) -> Typed:
         """For a CSV, in which any value may be text."""
-        said, numbers, words = self.declared(name), cells.count(NUMBER), Trait.WORD | Trait.TRUTH
+        said = self.declared(name)
+        numbers = cells.count(NUMBER)
+        words = Trait.WORD | Trait.TRUTH
         if said in RAW_DTYPES and said not in _NUMBERS and cells.counts:
             return self.refuse(name, f"is declared as {said}", cells.first(-1), "Declare int64, float32 or float64")
         if said not in (None, *_NUMBERS):
@@ -122,7 +126,8 @@ class ColumnRules:
         return self._unless_one_mark(name, cells, delimiter) or self.of_numbers(name, cells)
 
     def _unless_numbers(self, name: str, cells: Cells, numbers: int, words: Trait) -> Typed | None:
-        word, padded = cells.first(words), cells.first(Trait.PADDED)
+        word = cells.first(words)
+        padded = cells.first(Trait.PADDED)
         if word and not padded:
             is_nearly = not cells.count(words, Trait.NEARLY)
             is_mistake = is_nearly or (cells.first(words, Trait.NEARLY) or word).text == name
@@ -170,7 +175,8 @@ class ColumnRules:
 
     def of_numbers(self, name: str, cells: Cells, keeps_nan: bool = False) -> Typed:
         """With `keeps_nan`, what is missing among floats is the float NaN."""
-        said, is_real = self.declared(name), bool(cells.count(Trait.REAL | Trait.INFINITE))
+        said = self.declared(name)
+        is_real = bool(cells.count(Trait.REAL | Trait.INFINITE))
         if said == "int64" and (example := cells.first(Trait.FRACTION | Trait.HUGE)):
             return self.refuse(name, "is declared as int64", example, "Fix it, declare `as: float32`")
         if (example := cells.first(Trait.HUGE)) and (not said or cells.count(Trait.HUGE, Trait.INTEGER)):

@@ -109,7 +109,8 @@ def survey_text(
 
 def _blocks(stream: Stream, whole_rows: Callable[[bytearray, bool], int], size: int) -> Iterator[bytearray | None]:
     """None stands for a row that is too long."""
-    rest, ended = bytearray(), False
+    rest = bytearray()
+    ended = False
     while not ended:
         data = bytearray(min(max(min(BLOCK_BYTES, size) + len(rest), 2 * len(rest)), limits.ROW_BYTES + 2))
         data[: len(rest)] = rest

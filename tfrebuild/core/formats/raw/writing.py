@@ -20,7 +20,8 @@ class StreamWriter:
     """A `TableWriter` that turns each row into bytes, and compresses them as one stream."""
 
     def __init__(self, file: Any, codec: str) -> None:
-        self._file, self._held = file, bytearray()
+        self._file = file
+        self._held = bytearray()
         self._deflater = zlib_ng.compressobj(DEFLATE_LEVEL, wbits=WINDOW_BITS[codec]) if codec == "gzip" else None
         self._zstd = pa.CompressedOutputStream(pa.PythonFile(_LeftOpen(file), "w"), codec) if codec == "zstd" else None
 
@@ -74,7 +75,9 @@ class TableEncoder:
     batch_bytes = 8 << 20
 
     def __init__(self, decoder: OutputDecoder, writer: TableWriter) -> None:
-        self._decoder, self._writer, self.batch_records = decoder, writer, decoder.most_rows
+        self._decoder = decoder
+        self._writer = writer
+        self.batch_records = decoder.most_rows
 
     def write(self, data: Array, starts: Array) -> None:
         self._writer.write_table(pa.Table.from_batches([self._decoder.decode(data, starts)]), len(starts))

@@ -45,8 +45,12 @@ class TFRecordReader:
         recover: bool = False,
         reuse: bool = True,
     ) -> None:
-        self._storage, self._file = storage, file
-        self._stop, self._guess, self._recover, self._reuse = stop, guess, recover, reuse
+        self._storage = storage
+        self._file = file
+        self._stop = stop
+        self._guess = guess
+        self._recover = recover
+        self._reuse = reuse
         self._streams = ExitStack()
         self._stream: Stream | None = None
         self._scout: Stream | None = None
@@ -137,12 +141,16 @@ class TFRecordReader:
                 buffer = np.empty(wanted, np.uint8)
             buffer[: len(unread)] = unread
             filled = len(unread) + stream.fill(buffer[len(unread) : wanted])
-            unread, ended = buffer[:filled], filled < wanted
+            unread = buffer[:filled]
+            ended = filled < wanted
 
     def _check_in_pieces(self, length: int) -> str | None:
-        scout, piece, crc = self._scout_at(self.end + HEADER_BYTES), np.empty(BATCH_BYTES, np.uint8), 0
+        scout = self._scout_at(self.end + HEADER_BYTES)
+        piece = np.empty(BATCH_BYTES, np.uint8)
+        crc = 0
         while length and (count := scout.fill(piece[:length])):
-            crc, length = _native.crc32c(piece[:count], crc), length - count
+            crc = _native.crc32c(piece[:count], crc)
+            length = length - count
         if length or scout.fill(piece[:4]) < 4:
             return _TRUNCATED
         return None if _native.mask_crc(crc).to_bytes(4, "little") == piece[:4].tobytes() else _BAD_PAYLOAD
@@ -180,7 +188,8 @@ class TFRecordReader:
             fault = self._stream.fault if self._stream else None
             yield self._damage(f"{trouble}: {fault}" if fault else trouble, None, 1, False)
             return
-        runs, resumption = resync.doubtful(), resync.trusted_start
+        runs = resync.doubtful()
+        resumption = resync.trusted_start
         if runs and (real := self._sizes.first_real(runs, resumption)) is not None:
             runs, resumption = runs[:real], runs[real][0]
         for start, end, frames in runs:
@@ -201,8 +210,11 @@ class TFRecordReader:
         return max((item.end or 0 for item in rest if isinstance(item, Damage) and item.lost), default=self.end + chain)
 
     def _resync(self, accept_proof: bool = True) -> _native.Resync:
-        resync, scout = _native.Resync(accept_proof), self._scout_at(self.end)
-        window, kept, offset = np.empty(_OVERSHOOT * 4, np.uint8), 0, 0
+        resync = _native.Resync(accept_proof)
+        scout = self._scout_at(self.end)
+        window = np.empty(_OVERSHOOT * 4, np.uint8)
+        kept = 0
+        offset = 0
         checkpoint = END_OF_FILE
         while True:
             filled = kept + scout.fill(window[kept:])
@@ -215,7 +227,8 @@ class TFRecordReader:
                 if self._sizes.first_real(resync.doubtful(), -1) is not None:
                     return resync
                 checkpoint *= 2
-            kept, offset = FRAME_OVERHEAD, offset + filled - FRAME_OVERHEAD
+            kept = FRAME_OVERHEAD
+            offset = offset + filled - FRAME_OVERHEAD
             window[:kept] = window[-kept:]
 
     @cached_property

@@ -15,7 +15,8 @@ def are_ranking_lists(batch: Batch) -> bool:
 
 class RankingListReader:
     def __init__(self, stored: Reader, file: InputFile) -> None:
-        self._stored, self._file = stored, file
+        self._stored = stored
+        self._file = file
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stored, name)

@@ -65,7 +65,8 @@ def _json_lines(samples: list[Sample]) -> bytes:
 def _checked(path: str, samples: list[Sample], spellings: dict[bytes, int] | None = None) -> BlockSurvey:
     """Gives each sample its fault, if it has one."""
     for sample in samples:
-        number, text = sample.members.get("cls"), sample.members.get("txt")
+        number = sample.members.get("cls")
+        text = sample.members.get("txt")
         if number is not None and not _CLASS.fullmatch(number):
             sample.fault = f"the member '{sample.key}.cls' is no whole number"
         if text is not None and not _native.is_utf8(arrays.strings_of(arrays.binary_of([text])))[0]:
@@ -79,7 +80,8 @@ def _checked(path: str, samples: list[Sample], spellings: dict[bytes, int] | Non
 
 
 def _survey(storage: Storage, file: InputFile, most_bytes: int | None) -> _Found:
-    found, held = _Found(Survey(file.path, "sample", [0], [1])), list[Sample]()
+    found = _Found(Survey(file.path, "sample", [0], [1]))
+    held = list[Sample]()
     seen: dict[int, int] = {}  # hashes of each key's extensions, by its own
 
     def end_block() -> None:
@@ -160,7 +162,8 @@ class WebDataset(RawFormat):
             replace(file, contents=_TarContents(**found.survey.contents(), schema=schema, spellings=json.spellings))
             for file, found in surveyed
         ]
-        conversion, as_bytes = rules.conversion(schema, settled), Declaration.model_validate({"as": "bytes"})
+        conversion = rules.conversion(schema, settled)
+        as_bytes = Declaration.model_validate({"as": "bytes"})
         opaque = {name: as_bytes for name, kind in columns if kind == pa.binary()}
         return settled, replace(conversion, inherited=opaque | conversion.inherited)
 

@@ -21,8 +21,10 @@ from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow, binary_scalar
 
 KEY = "__key__"
-_BLOCK, _NAME_BYTES = tarfile.BLOCKSIZE, 100
-_SIZE, _CHECKSUM = slice(124, 135), slice(148, 154)
+_BLOCK = tarfile.BLOCKSIZE
+_NAME_BYTES = 100
+_SIZE = slice(124, 135)
+_CHECKSUM = slice(148, 154)
 _SAFE_KEY = r"^([\pL\pN_][^\x00-\x1f\x7f/\\:]*/)*[\pL\pN][^\x00-\x1f\x7f/\\:.]*$"
 _USUAL_SUFFIXES = {"jpeg": "jpg", "jfif": "jpg", "jpe": "jpg", "tif": "tiff", "apng": "png"}
 _SAFE_EXTENSION = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
@@ -72,7 +74,8 @@ class TarWriter(StreamWriter):
 
     def _members(self, columns: dict[str, Arrow], rows: int) -> Iterator[tuple[Arrow | bytes, Arrow]]:
         """Each extension with its contents, which are null where a sample lacks the member."""
-        rest, is_bare = {}, np.ones(rows, bool)
+        rest = {}
+        is_bare = np.ones(rows, bool)
         for name, column in _with_media_lists_opened(columns):
             if member := self._member(name, column):
                 is_bare &= ~arrays.known_of(member[1])
@@ -210,9 +213,12 @@ def _entries(names: Arrow, contents: Arrow) -> Arrow:
     headers.reshape(-1)[arrays.spans(np.arange(len(names)) * _BLOCK, lengths)] = data[
         arrays.spans(offsets[:-1], lengths)
     ]
-    headers[:, _SIZE], headers[:, 148:156] = _octal(sizes, 11), ord(" ")
-    headers[:, _CHECKSUM], headers[:, 154] = _octal(headers.sum(axis=1, dtype=np.int64), 6), 0
-    heads, is_long = arrays.rows_as_binary(headers), np.diff(offsets) > _NAME_BYTES
+    headers[:, _SIZE] = _octal(sizes, 11)
+    headers[:, 148:156] = ord(" ")
+    headers[:, _CHECKSUM] = _octal(headers.sum(axis=1, dtype=np.int64), 6)
+    headers[:, 154] = 0
+    heads = arrays.rows_as_binary(headers)
+    is_long = np.diff(offsets) > _NAME_BYTES
     if is_long.any():
         longer = map(_long_header, names.filter(arrays.to_arrow(is_long)).to_pylist(), sizes[is_long].tolist())
         heads = pc.replace_with_mask(heads, arrays.to_arrow(is_long), arrays.binary_of(longer))

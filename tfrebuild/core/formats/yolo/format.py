@@ -44,7 +44,8 @@ def _is_polygon(values: list[float], point_values: int) -> bool:
 def _box(values: list[float], point_values: int) -> tuple[float, ...]:
     """A box is its centre and its size, which key points or a confidence may follow."""
     if _is_polygon(values, point_values):
-        xs, ys = values[0::2], values[1::2]
+        xs = values[0::2]
+        ys = values[1::2]
         return (min(xs), min(ys), max(xs), max(ys)) if np.isfinite(sum(values)) else _NO_BOX
     if len(values) - point_values not in (4, 5):
         return _NO_BOX
@@ -60,7 +61,9 @@ def _shape_of_poses(lines: list[list[float]]) -> tuple[int, int] | None:
     if len(set(map(len, lines))) != 1 or not _is_polygon(lines[0], 0):
         return None
     values = np.array(lines)
-    centres, sizes, rest = values[:, None, :2], values[:, None, 2:4], values[:, 4:]
+    centres = values[:, None, :2]
+    sizes = values[:, None, 2:4]
+    rest = values[:, 4:]
 
     def are_inside(points: Any) -> Any:
         return (np.abs(points - centres) <= sizes / 2 + _SLACK).all(axis=2)

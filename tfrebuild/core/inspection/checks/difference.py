@@ -143,7 +143,8 @@ class Difference:
         return found
 
     def to_json(self) -> dict[str, Any]:
-        old, new = self.old, self.new
+        old = self.old
+        new = self.new
         keyed = {"records": self.records, "examples": self.examples} if self.key else {}
         return {
             "ok": not self.failed,

@@ -16,7 +16,8 @@ from tfrebuild.native.arrays import Array
 Role: TypeAlias = Literal["values", "ids", "times"]
 
 LEAST_DRIFT = 0.05
-_FEW_NUMBERS, _FEW_STRINGS = 32, 100
+_FEW_NUMBERS = 32
+_FEW_STRINGS = 100
 _MOST_RANGES = 20
 _VALUES_PER_BIN = 50
 _OTHER_MAGNITUDE = 100  # times as large, or as small
@@ -141,7 +142,8 @@ def _repeated_id(pair: Pair) -> Iterator[Groups]:
 
 def _grouped(table: Table) -> Array:
     """Bins that are too many for their counts would drown a real change in noise."""
-    pooled, total = table.bins.counts, table.bins.total
+    pooled = table.bins.counts
+    total = table.bins.total
     if not table.ordered:
         rare = (pooled < RARE) & (len(pooled) > _FEW_STRINGS)
         return np.column_stack([table.counts[:, ~rare], table.counts[:, rare].sum(axis=1)])
@@ -154,7 +156,8 @@ def _grouped(table: Table) -> Array:
 
 def _distance(of: str, counts: Array, pair: Pair, surprise: float) -> Drift:
     """Records without a value are one more bin. The values in a list share their record's weight."""
-    sizes, holding = np.array(pair.records), np.array([own.records for own in pair.both])
+    sizes = np.array(pair.records)
+    holding = np.array([own.records for own in pair.both])
     weights = counts * (holding / np.maximum(1, counts.sum(axis=1)))[:, None]
     weights = np.column_stack([weights, sizes - holding])
     weights = weights[:, weights.any(axis=0)]

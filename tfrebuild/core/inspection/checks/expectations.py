@@ -144,7 +144,8 @@ def breaches(
     expected: dict[FeatureId, Expectation], scan_stats: ScanStats
 ) -> Iterator[tuple[str, str, str, Offenders]]:
     """Each with the feature's name, the rule's, and the cause."""
-    offenders, records = scan_stats.profile.offenders, scan_stats.schema.records
+    offenders = scan_stats.profile.offenders
+    records = scan_stats.schema.records
     features = {*expected, *scan_stats.schema.features}
     for feature in sorted(features):
         clash = feature.sequence and FeatureId(feature.name, False) in features

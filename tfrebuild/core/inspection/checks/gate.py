@@ -75,8 +75,10 @@ class Gate:
 
     def judge(self, feature: FeatureId, label: str, rule: FeatureRule | None, features: int) -> Judged:
         """The more `features` there are, the more surprising a move must be."""
-        meanings, whole = (self.old.meaning(feature), self.new.meaning(feature)), self.pair(feature, label, None)
-        surprise, threshold = surprise_for(features * len(self.compared)), rule.distance if rule else None
+        meanings = (self.old.meaning(feature), self.new.meaning(feature))
+        whole = self.pair(feature, label, None)
+        surprise = surprise_for(features * len(self.compared))
+        threshold = rule.distance if rule else None
         role: Role = _role(whole, meanings) if threshold is None else "values"
         drifts = {
             split: drift_of(self.pair(feature, label, split), role, surprise, threshold) for split in self.compared
@@ -107,9 +109,11 @@ class Gate:
         if rule.mean and "bytes" in self.new.features[feature].kinds:
             raise ConfigError(f"rules: features: {label!r} holds strings, which have no mean.\nUse `distance` for it.")
         for before, split in self._figures():
-            old, new = self.old.distribution(feature, before), self.new.distribution(feature, split)
+            old = self.old.distribution(feature, before)
+            new = self.new.distribution(feature, split)
             if rule.presence:
-                was, now = _present(old) / self.old.records(before), _present(new) / self.new.records(split)
+                was = _present(old) / self.old.records(before)
+                now = _present(new) / self.new.records(split)
                 if limit := rule.presence.broken_by(was, now):
                     cause = f"it was in {percent(was)} of records, and is in {percent(now)}; {limit}"
                     yield Failed(label, "presence", self._within(split) + cause, split)
@@ -120,7 +124,8 @@ class Gate:
         """Two lone splits are compared whatever their names."""
         lone = len(self.old.splits) == len(self.new.splits) == 1
         for split in self.new.splits if lone else self.splits:
-            old, new = self.old.records(None if lone else split), self.new.records(split)
+            old = self.old.records(None if lone else split)
+            new = self.new.records(split)
             yield split, old, new, f"{'the dataset' if lone else split} had {counted(old, 'record')}, and has {new:,}"
 
     def failed_counts(self, rule: RecordsRule | None) -> Iterator[Failed]:

@@ -88,7 +88,8 @@ class GateRules(Section):
 
     def by_feature(self, labels: Sequence[str]) -> dict[str, FeatureRule]:
         """A feature's own name wins over globs, and an earlier glob over a later one."""
-        known, found = set(labels), dict[str, FeatureRule]()
+        known = set(labels)
+        found = dict[str, FeatureRule]()
         for pattern, rule in self.features.items():
             if pattern in known:
                 found[pattern] = rule
@@ -102,7 +103,8 @@ class GateRules(Section):
 
 def load_rules(source: ConfigSource, storage: Storage) -> GateRules:
     if isinstance(source, Mapping):
-        data, origin = dict(source), "rules"
+        data = dict(source)
+        origin = "rules"
     else:
         origin = os.fspath(source)
         try:

@@ -56,7 +56,8 @@ def key_passes(
     passes = []
     for own, scales in zip(types, time_scales([(own, own.copy().rules([key], where)) for own in types]), strict=True):
         step = KeyDigests([key], Position(StepConfig(where, key), 0, where, 0))
-        step.scales, step.each_item = scales, each_item
+        step.scales = scales
+        step.each_item = each_item
         passes.append(Pass((), (step,)).bound(own))
         own.result_shape(_rule_of(passes[-1]))  # shows type errors now
     return passes
@@ -74,7 +75,8 @@ def by_partition(ledger: Ledger, number: int, splits: Sequence[str], route: Rout
         return
     if "0.digests" in ledger:
         lists = ledger["0.digests"]
-        rows, digests = np.repeat(np.arange(ledger.rows), arrays.lengths_of(lists)), arrays.strings_of(lists.flatten())
+        rows = np.repeat(np.arange(ledger.rows), arrays.lengths_of(lists))
+        digests = arrays.strings_of(lists.flatten())
         high, low = digests[1][digests[0][0] : digests[0][-1]].copy().view(np.uint64).reshape(-1, 2).T
     else:
         rows = np.flatnonzero(ledger["0.has_digest"])
@@ -103,11 +105,13 @@ class _Rows:
         order = np.lexsort([columns[name] for name in ("record", "file", "input", "low", "high")])
         self.columns = {name: columns.pop(name)[order] for name in list(columns)}
         begins = _begins(self.columns["high"], self.columns["low"])
-        self.keys, self.starts = np.cumsum(begins) - 1, np.flatnonzero(begins)
+        self.keys = np.cumsum(begins) - 1
+        self.starts = np.flatnonzero(begins)
 
     def first_rows(self, chosen: Array) -> Array:
         """Each key's first row of those chosen, or -1."""
-        rows, found = np.flatnonzero(chosen), np.full(len(self.starts), -1)
+        rows = np.flatnonzero(chosen)
+        found = np.full(len(self.starts), -1)
         found[self.keys[rows[::-1]]] = rows[::-1]
         return found
 
@@ -137,10 +141,13 @@ def compare_inputs(parts: Iterable[Parcel]) -> Matches:
     """Records that share a key count as one, which has all their contents and splits."""
     rows = _Rows(parts)
     inputs = rows.columns["input"]
-    old, new = rows.first_rows(inputs == 0), rows.first_rows(inputs == 1)
-    both, counts = (old >= 0) & (new >= 0), Counter[str]()
+    old = rows.first_rows(inputs == 0)
+    new = rows.first_rows(inputs == 1)
+    both = (old >= 0) & (new >= 0)
+    counts = Counter[str]()
     for number, first in enumerate((old, new)):
-        counts[f"keyed{number}"], counts[f"keys{number}"] = int((inputs == number).sum()), int((first >= 0).sum())
+        counts[f"keyed{number}"] = int((inputs == number).sum())
+        counts[f"keys{number}"] = int((first >= 0).sum())
     found = Matches(counts) + rows.matches("added", new[old < 0]) + rows.matches("removed", old[new < 0])
     for name, column in (("changed", "content"), ("moved", "split")):
         chosen = both & rows.differs(column)
@@ -161,7 +168,9 @@ def shared_between_splits(parts: Iterable[Parcel]) -> Matches:
 
 def keys_at(source: Source, steps: Pass, places: Iterable[tuple[int, int]]) -> dict[tuple[int, int], list[bytes]]:
     """Reads a few records again, since only digests of their keys were kept. A list gives each of its items."""
-    wanted, found, rule = set(places), dict[tuple[int, int], list[bytes]](), replace(_rule_of(steps), scales={})
+    wanted = set(places)
+    found = dict[tuple[int, int], list[bytes]]()
+    rule = replace(_rule_of(steps), scales={})
     for number in {file for file, _ in wanted}:
         pending = sorted(record for file, record in wanted if file == number)
         for batch in source.batches(Range(number)):

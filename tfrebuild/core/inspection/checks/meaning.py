@@ -42,7 +42,8 @@ class Meaning:
 
     def aspects(self) -> dict[str, str]:
         """Only what the data shows for certain. A format that cannot say something does not contradict another."""
-        stats, found = self.stats, {}
+        stats = self.stats
+        found = {}
         if self.column and self.column.unit:
             found["unit"] = f"{measures(self.column.value)}s in {self.column.unit}".replace("of days", "of day")
         elif stats.stored and stats.kinds == ["int64"]:
@@ -79,7 +80,8 @@ def changed_meaning(old: Meaning, new: Meaning) -> tuple[str, str] | None:
     for number, names in enumerate(zip(distinct(old.names), distinct(new.names), strict=False)):
         if names[0] != names[1]:
             return f"classes in which {number} is {names[0]!r}", f"classes in which {number} is {names[1]!r}"
-    before, after = old.aspects(), new.aspects()
+    before = old.aspects()
+    after = new.aspects()
     return next(((was, after[name]) for name, was in before.items() if after.get(name, was) != was), None)
 
 

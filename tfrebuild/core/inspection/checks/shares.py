@@ -52,11 +52,13 @@ def greatest_move(families: Sequence[Groups]) -> Move | None:
     # A group too small ever to be surprising is no chance of a false alarm, so it is not counted (Tarone, 1990).
     fewest = np.minimum(counts.sum(axis=0), (totals - counts).sum(axis=0))
     testable = fewest * np.log(totals.sum(axis=0) / totals.min(axis=0)) > math.log(1000)
-    best, surprise = int(np.argmax(np.where(large & testable, evidence, -1))), 0.0
+    best = int(np.argmax(np.where(large & testable, evidence, -1)))
+    surprise = 0.0
     if large[best] and testable[best]:
         surprise = _fisher(*counts[:, best].tolist(), *totals[:, best].tolist()) - math.log(2 * testable.sum())
     if surprise <= 0:
-        best, surprise = int(np.argmax(evidence)), 0.0
+        best = int(np.argmax(evidence))
+        surprise = 0.0
     if old[best] == new[best]:
         return None
     family = int(np.searchsorted(np.cumsum(widths), best, "right"))

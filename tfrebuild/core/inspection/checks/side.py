@@ -48,7 +48,8 @@ class Side:
         return self.source.declarations()
 
     def meaning(self, feature: FeatureId) -> Meaning:
-        label, source = self.scan_stats.schema.label(feature), self.source
+        label = self.scan_stats.schema.label(feature)
+        source = self.source
         known = source.dataset.sidecars.names
         names = known.given.get(label) or known.stored.get(label, ())
         return Meaning(self.features[feature], names, source.conversion.types.get(label), self._declarations.get(label))

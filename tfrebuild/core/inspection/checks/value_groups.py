@@ -64,7 +64,8 @@ def shown(number: float) -> str:
 
 
 def presence(pair: Pair) -> Iterator[Groups]:
-    holding, records = np.array([pair.old.records, pair.new.records]), np.array(pair.records)
+    holding = np.array([pair.old.records, pair.new.records])
+    records = np.array(pair.records)
     if (holding < records).any():
         wordings = [
             "it was missing from {} of records, and is missing from {}",
@@ -125,7 +126,8 @@ def ranges(pair: Pair, table: Table) -> Iterator[Groups]:
     """The values above each of some cuts, which show a shift in few records; and those far from all the rest."""
     if len(table.bins.keys) < 3:
         return
-    numbers, totals = table.bins.numbers(), table.counts.sum(axis=1)
+    numbers = table.bins.numbers()
+    totals = table.counts.sum(axis=1)
     what = {"values": "its values", "sizes": "its sizes in bytes", "lengths": "its lengths"}[table.of]
     together = 1 if table.of == "lengths" else pair.longest
     below = np.cumsum(table.counts, axis=1)
@@ -137,7 +139,8 @@ def ranges(pair: Pair, table: Table) -> Iterator[Groups]:
     yield Groups(table.of, totals[:, None] - below[:, cuts], totals, above, together, _LEAST_SHIFT)
     low, high = table.bins.quantiles(np.array([0.1, 0.9])).tolist()
     if 0 < high - low < np.inf:
-        least, most = low - _FAR * (high - low), high + _FAR * (high - low)
+        least = low - _FAR * (high - low)
+        most = high + _FAR * (high - low)
         counts = np.column_stack([table.counts[:, far].sum(axis=1) for far in (numbers < least, numbers > most)])
 
         def beyond(at: int, old: str, new: str) -> str:

@@ -15,7 +15,8 @@ from tfrebuild.core.inspection.report.samples import Items, Sample, as_text, has
 from tfrebuild.core.records.class_names import Names
 from tfrebuild.core.steps.images.companions import is_mask
 
-_THUMBNAIL, _ANNOTATED = 160, 320
+_THUMBNAIL = 160
+_ANNOTATED = 320
 _LARGEST_IMAGE = 50_000_000  # pixels
 _ROWS = 40
 _MOST_MASKS = 50

@@ -12,7 +12,8 @@ from tfrebuild.core.plan.key_summary import KeySummary
 from tfrebuild.native.arrays import Array
 
 _BARS = 30
-_WIDTH, _HEIGHT = 800, 220
+_WIDTH = 800
+_HEIGHT = 220
 _POINTS = 400
 
 
@@ -42,8 +43,11 @@ class KeyChart:
 
 
 def key_chart(summary: KeySummary) -> KeyChart:
-    table, count = summary.table, len(summary.table)
-    before, after, unique = table.counts, table.columns["after"], table.columns["unique"]
+    table = summary.table
+    count = len(summary.table)
+    before = table.counts
+    after = table.columns["after"]
+    unique = table.columns["unique"]
     rows: list[int | None] = list(range(count)) if count <= _BARS else [*range(6), None, *range(count - 6, count)]
     scale = 100 / max(max(before[row], after[row]) for row in rows if row is not None)
     bars = [
@@ -84,7 +88,8 @@ def strata_shares(summaries: dict[str, KeySummary]) -> Strata:
 
 
 def _curve(summary: KeySummary) -> Curve:
-    before, after = summary.table.counts, summary.table.columns["after"]
+    before = summary.table.counts
+    after = summary.table.columns["after"]
     ranks = np.arange(len(before))
     ranks[len(before) // 2 :] += summary.distinct - len(before)
     decades = math.log10(max(10, before.max(), after.max()))

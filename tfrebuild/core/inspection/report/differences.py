@@ -118,7 +118,8 @@ def sections(difference: Difference, all_features: bool = False, with_values: bo
 def _case_text(case: dict[str, Any], change: str, with_values: bool) -> str:
     if not with_values:
         return place_text(case["places"][-1])
-    key, splits = shortened(keys.show(case["key"]), 40), dict.fromkeys(place["split"] for place in case["places"])
+    key = shortened(keys.show(case["key"]), 40)
+    splits = dict.fromkeys(place["split"] for place in case["places"])
     return f"{key} ({' to '.join(splits)})" if change == "moved" else key
 
 

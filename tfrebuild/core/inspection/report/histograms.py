@@ -63,7 +63,9 @@ def split_charts(request: ProfileRequest, dataset: Dataset, scan_stats: ScanStat
     for number, count in scan_stats.file_records.items():
         counted[dataset.files[number].split] += count
     records = {split: counted[split] for split in request.charted_splits if counted[split]}
-    found, charts, ids = scan_stats.profile.by_split, [], []
+    found = scan_stats.profile.by_split
+    charts = []
+    ids = []
     seen = {feature for _, feature in found} & scan_stats.schema.features.keys()
     for feature in [each for each in dict.fromkeys([*request.likely, *sorted(seen)]) if each in seen]:
         label = scan_stats.schema.label(feature)
@@ -124,7 +126,8 @@ def _commonest(labels: list[str], table: Table) -> tuple[list[str], Array]:
     order = sorted(range(len(labels)), key=lambda at: (-table.bins.counts[at], labels[at]))
     if len(order) <= _ROWS:
         return [labels[at] for at in order], table.counts[:, order]
-    shown, rest = order[: _ROWS - 1], order[_ROWS - 1 :]
+    shown = order[: _ROWS - 1]
+    rest = order[_ROWS - 1 :]
     counts = np.column_stack([table.counts[:, shown], table.counts[:, rest].sum(axis=1)])
     return [*(labels[at] for at in shown), f"({len(rest):,} more)"], counts
 
@@ -132,7 +135,8 @@ def _commonest(labels: list[str], table: Table) -> tuple[list[str], Array]:
 def _ranges(table: Table) -> tuple[list[str], Array, tuple[str, str]]:
     numbers = table.bins.numbers()
     finite = numbers[np.isfinite(numbers)]
-    low, high = finite[0], finite[-1]
+    low = finite[0]
+    high = finite[-1]
     inner = numbers[np.searchsorted(np.cumsum(table.bins.counts), np.array([_TAIL, 1 - _TAIL]) * table.bins.total)]
     if np.isfinite(inner).all() and 0 < inner[1] - inner[0] < (high - low) / 2:
         low, high = inner

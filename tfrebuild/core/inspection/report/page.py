@@ -33,11 +33,15 @@ _CONFIG_ITEMS = 100
 
 def rebuild_page(name: str, manifest: Manifest, plan: Plan, written: Source | None) -> str:
     """Without `written`, the page shows no values but those of the manifest."""
-    splits, config, schema = manifest["splits"], manifest["config"], plan.schema
+    splits = manifest["splits"]
+    config = manifest["config"]
+    schema = plan.schema
     # Keys that the manifest leaves out as ids are as private as samples.
     keys = {split: summary for split, summary in plan.keys.items() if written or splits[split]["keys"]}
     strata = {split: summary for split, summary in plan.strata.items() if written or not summary.looks_like_ids}
-    histograms, values, names = None, {}, {}
+    histograms = None
+    values = {}
+    names = {}
     if written and not schema.foreign:
         fields = plan.fields.by_label()
         features = {label: field.id for label, field in fields.items()}

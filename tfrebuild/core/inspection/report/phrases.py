@@ -189,7 +189,8 @@ def unconverted(schema: Schema) -> list[str]:
 
 
 def damage_line(span: dict[str, Any]) -> str:
-    lost, likely = span["records_lost"], span.get("estimated_records")
+    lost = span["records_lost"]
+    likely = span.get("estimated_records")
     if lost == 1 and span["cause"].startswith("the image in"):  # the record's bytes are whole, so no offsets
         return printable(f"{span['path']}, record {span['record']}: {span['cause']}")
     if "unit" in span:

@@ -35,7 +35,8 @@ def staged_source(storage: Storage, manifest: Manifest, file_format: str, paths:
         for (split, shard), path in zip(shards_of(manifest), paths, strict=False)  # then come the rejects
     ]
     most = _BYTES // min(len(split["shards"]) for split in manifest["splits"].values() if split["shards"])
-    conversion, section = Conversion(lossy=True, sample_bytes=most), Input.model_construct()
+    conversion = Conversion(lossy=True, sample_bytes=most)
+    section = Input.model_construct()
     files, conversion = format_named(file_format).settle(storage, files, conversion, section)
     return Source(storage, Dataset(files), conversion)
 
@@ -88,6 +89,7 @@ def _first(source: Source, spans: list[Range], records: int, size: float) -> Ite
             for batch in source.batches(span):
                 batch = batch.select(slice(min(records, int(np.searchsorted(np.cumsum(batch.sizes), size)) + 1)))
                 yield span.file, batch
-                records, size = records - len(batch), size - int(batch.sizes.sum())
+                records = records - len(batch)
+                size = size - int(batch.sizes.sum())
                 if records <= 0 or size <= 0:
                     return

@@ -54,7 +54,8 @@ def first_records(
     source: Source, request: ProfileRequest | None = None, most_features: int | None = None, repeats: bool = True
 ) -> Iterator[tuple[str, int, Sample]]:
     """Each with its file and its number there. Without `repeats`, records with one checksum count once."""
-    seen, passed_over = set[int](), 0
+    seen = set[int]()
+    passed_over = 0
     for number, file in enumerate(source.dataset.files):
         for batch in source.batches(Range(number)):
             unconverted = {label: leaf for label, (column, leaf) in batch.stored.items() if column.problems}

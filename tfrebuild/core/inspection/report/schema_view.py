@@ -58,10 +58,14 @@ def _summary(stats: FeatureStats) -> dict[str, Any]:
 def _values(stats: FeatureStats) -> dict[str, Any]:
     """None stands for what does not apply, or was not counted."""
     bounds: list[Any] = [*(stats.ints or ()), *(float(str(np.float32(bound))) for bound in stats.floats or ())]
-    mean, common = stats.mean, stats.common
+    mean = stats.mean
+    common = stats.common
     exact = stats.common_is_exact and "float" not in stats.first
     if stats.stored and stats.stored.problems and "bytes" not in stats.first:  # the scan saw converted values
-        bounds, mean, common, exact = list(stats.stored.span or ()), stats.stored.mean, {}, False
+        bounds = list(stats.stored.span or ())
+        mean = stats.stored.mean
+        common = {}
+        exact = False
     # Of values too many to count, those that were counted once or twice need not be the commonest.
     top = sorted((pair for pair in common.items() if exact or pair[1] > 2), key=lambda pair: (-pair[1], str(pair[0])))
     contents = sorted({"opaque" if name == "controls" else name for name in stats.contents} - {"empty"})

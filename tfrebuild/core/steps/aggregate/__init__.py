@@ -220,7 +220,8 @@ class Aggregate(Select):
             lineage.make([name], [*rule.names, *learnt_keys], is_learnt=call.says_value and not self._given)
 
     def conclude(self, conclusion: Conclusion) -> None:
-        where, fit = self.where, self._fit
+        where = self.where
+        fit = self._fit
         if fit:
             require_known_splits(f"{where}.fit", [fit], conclusion.splits)
         written = conclusion.lineage.written_from_learnt(self.id)
@@ -295,12 +296,14 @@ def _is_alike(kind: str, other: str) -> bool:
 
 def _values(call: Call, rule: ExpressionRule, kind: str, batch: WorkingBatch, is_sorted: bool) -> dict[str, Any]:
     """A call's columns for the ledger, without its number."""
-    view, rows = batch.view, batch.rows
+    view = batch.view
+    rows = batch.rows
     if call.function in ("rank", "distinct"):
         found = order_keys(rule, view, rows, compares_only=call.function == "distinct")
         return {"known": ~keys.is_missing(found)} | ({"sortable": found} if is_sorted else {})
     value = rule.value(view, "scalar", rows)
-    values, known = arrays.take(value.data, rows), value.known[rows]
+    values = arrays.take(value.data, rows)
+    known = value.known[rows]
     if kind in STRINGS and call.function == "count":
         return {"known": known}
     if kind in STRINGS:
@@ -313,7 +316,8 @@ def _values(call: Call, rule: ExpressionRule, kind: str, batch: WorkingBatch, is
 
 def _edges(ledger: Ledger, number: int, rows: Array, buckets: int) -> tuple[Array, Array]:
     """Which of these rows is which inner quantile of its key. The largest value follows, so that each key has one."""
-    places, totals = ledger[f"place{number}"][rows], ledger[f"count{number}"][rows]
+    places = ledger[f"place{number}"][rows]
+    totals = ledger[f"count{number}"][rows]
     firsts = quantiles_before(places, totals, buckets)
     counts = quantiles_before(places + 1, totals, buckets) - firsts + (places + 1 == totals)
     return np.repeat(rows, counts), arrays.spans(firsts, counts)

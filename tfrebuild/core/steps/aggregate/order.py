@@ -62,7 +62,9 @@ class _Ordering(Ranking):
     scopes: dict[int, Scope]  # by the call's number
 
     def stack(self, ledger: Ledger) -> _Stack:
-        rows, digests, weights = [], [], []
+        rows = []
+        digests = []
+        weights = []
         for number, scope in self.scopes.items():
             keyed, found = scope.keyed(ledger)
             known = ledger[f"known{number}"][keyed]

@@ -23,7 +23,8 @@ from tfrebuild.core.steps.aggregate.order import Scope, ordering_rounds, place_o
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
-_DIGIT_BITS, _DIGITS = 30, 3
+_DIGIT_BITS = 30
+_DIGITS = 3
 _Terms: TypeAlias = dict[str, Any]  # by the column to make; the name's start says how they are combined
 _TermsOf: TypeAlias = Callable[[Ledger, Call, int, Array, Array], _Terms]
 
@@ -71,7 +72,8 @@ class _PerKey(Ranking):
         if not len(rows):
             return None
         counts_here = self.scope.counting(ledger)[rows]
-        (codes, counts), terms = counted_digests(digests), {"records": counts_here}
+        (codes, counts) = counted_digests(digests)
+        terms = {"records": counts_here}
         with np.errstate(all="ignore"):
             for number, call in self.calls.items():
                 terms |= self.terms(ledger, call, number, rows, counts_here & ledger[f"known{number}"][rows])
@@ -154,7 +156,8 @@ def _exponents(ledger: Ledger, number: int, rows: Array, of_range: bool = False)
 
 
 def _digits(name: str, fractions: Array) -> _Terms:
-    terms, rest = {}, np.where(np.abs(fractions) <= 2, fractions, 0)
+    terms = {}
+    rest = np.where(np.abs(fractions) <= 2, fractions, 0)
     for place in range(_DIGITS):
         rest, whole = np.modf(np.ldexp(rest, _DIGIT_BITS))
         terms[f"{name}_{place}"] = whole.astype(np.int64)
@@ -167,7 +170,8 @@ def _from_digits(ledger: Ledger, name: str, rows: Array) -> Array:
 
 
 def _mean(ledger: Ledger, number: int, rows: Array, divided: bool = True) -> Array:
-    counts, (low, high) = np.maximum(ledger[f"count{number}"][rows], 1) if divided else 1, _bounds(ledger, number, rows)
+    counts = np.maximum(ledger[f"count{number}"][rows], 1) if divided else 1
+    (low, high) = _bounds(ledger, number, rows)
     if f"high{number}" in ledger:
         mean = (ledger[f"high{number}"][rows] * 2.0**32 + ledger[f"low{number}"][rows]) / counts
     else:

@@ -70,7 +70,8 @@ class Dedupe(Select):
             setup.compares_rows.append(frozenset({*types.pending, *folders}))
 
     def bind(self, types: Types) -> None:
-        self._key, keep = types.rules(self.spec.key, self.where, unrounded=True), self.spec.keep
+        self._key = types.rules(self.spec.key, self.where, unrounded=True)
+        keep = self.spec.keep
         if self.compares_records:
             self._digests = RecordDigests(types, self.where, self._not_compared)
         self._order = None

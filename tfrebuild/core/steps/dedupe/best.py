@@ -89,6 +89,8 @@ class BestOfEach(Ranking):
         ledger = result.without(ledger, lost, reason)
         if "copies" not in ledger:
             return ledger
-        kept, copies = np.intersect1d(result.rows, ledger.rows_in()), np.array(ledger["copies"])
-        extra, copies[kept] = copies[kept].sum() - len(kept), 1
+        kept = np.intersect1d(result.rows, ledger.rows_in())
+        copies = np.array(ledger["copies"])
+        extra = copies[kept].sum() - len(kept)
+        copies[kept] = 1
         return ledger.changed(copies=copies).counting(reason, extra)

@@ -18,7 +18,8 @@ from tfrebuild.core.steps.dedupe.best import BestOfEach
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
-_MOST_BANDS, _MOST_ROWS = 32, 256
+_MOST_BANDS = 32
+_MOST_ROWS = 256
 _EXCERPT_BYTES = 200
 PAIRS_SHOWN = 8
 
@@ -38,10 +39,12 @@ class Bands:
         return cls(min(_MOST_BANDS, round(threshold**-rows)), rows, ngram)
 
     def columns(self, texts: Arrow, owners: Array, records: int) -> dict[str, Any]:
-        bands, has_text = np.zeros((records, self.count), np.uint64), np.zeros(records, bool)
+        bands = np.zeros((records, self.count), np.uint64)
+        has_text = np.zeros(records, bool)
         offsets, data = arrays.strings_of(texts)
         found = _native.band_keys(alphabet(), (offsets, data), self.ngram, self.count, self.rows)
-        bands[owners], has_text[owners] = found.reshape(-1, self.count), np.diff(offsets) > 0
+        bands[owners] = found.reshape(-1, self.count)
+        has_text[owners] = np.diff(offsets) > 0
         excerpts = arrays.concatenate([pc.binary_slice(texts, 0, _EXCERPT_BYTES), arrays.binary_of([b""])])
         return {"bands": bands, "has_text": has_text, "excerpt": arrays.scattered(excerpts, owners, records)[:records]}
 
@@ -69,7 +72,8 @@ class BestOfBands(BestOfEach):
         """Every ledger reports its smallest shared keys. The smallest of all then have both their texts reported."""
         shared = np.flatnonzero(result.by_key["total"][result.codes] > 1)
         found = self.keys(ledger, ledger.rows_in())[1][shared, 0]
-        stats, excerpts = EditStats(), ledger["excerpt"]
+        stats = EditStats()
+        excerpts = ledger["excerpt"]
         for key in np.unique(found)[:MATCHES_KEPT].tolist():
             own = shared[found == key]
             for is_lost in np.unique(lost[own]).tolist():

@@ -137,7 +137,8 @@ class Derive(RecordStep):
             each.conclude(conclusion)
 
     def for_other_input(self, names: Container[str]) -> "Derive | None":
-        step, chosen = copy.copy(self), {name for name in self.spec if name in names}
+        step = copy.copy(self)
+        chosen = {name for name in self.spec if name in names}
         while read := {name for each in chosen for name in self._names[each] if name in self.spec} - chosen:
             chosen |= read
         step._derivations = [each for each in self._derivations if each.name in chosen]

@@ -26,7 +26,8 @@ from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import FileInfo, Storage, is_url, is_within
 
-_PART_BYTES, _PART_FILES = 32 << 20, 256
+_PART_BYTES = 32 << 20
+_PART_FILES = 256
 _FILES_SAMPLED = 200
 
 
@@ -67,7 +68,8 @@ class FromFile(Derivation):
         self.most_records = min(_PART_FILES, max(1, _PART_BYTES >> (sum(sizes) // max(1, len(sizes))).bit_length()))
 
     def bind(self, types: Types) -> Target:
-        self._storage, self._skips_damage = types.storage, types.config.skips_damage
+        self._storage = types.storage
+        self._skips_damage = types.config.skips_damage
         shape = types.result_shape(self.rule, self.name)
         if shape.kind not in (None, "bytes"):
             raise ConfigError(self._no_text())
@@ -92,7 +94,8 @@ class FromFile(Derivation):
         self._require_room(found, rows[kept])
         # What is no regular file, such as a pipe, is never opened.
         read = iter(read_files(self._storage, [file.path for file in found if file]))
-        contents, missing = [b""] * len(rows), dict[int, str]()
+        contents = [b""] * len(rows)
+        missing = dict[int, str]()
         for at, path, file in zip(kept.tolist(), paths, found, strict=True):
             if (content := next(read) if file else None) is None:
                 missing.setdefault(int(rows[at]), path)
@@ -118,7 +121,8 @@ class FromFile(Derivation):
         return array.tobytes()
 
     def _path(self, text: bytes, row: int) -> str:
-        name, folder = text.decode(errors="surrogateescape"), self.spec.folder
+        name = text.decode(errors="surrogateescape")
+        folder = self.spec.folder
         path = normalised(name if is_url(name) else posixpath.join(folder, name))
         if "\0" in name or not is_within(path, folder):
             raise RowError(
@@ -140,7 +144,8 @@ class FromFile(Derivation):
 
     def _drop(self, batch: WorkingBatch, missing: dict[int, str]) -> None:
         for row, path in missing.items():
-            place, cause = batch.place(row), f"the file {path} for {self.name!r} is not there"
+            place = batch.place(row)
+            cause = f"the file {path} for {self.name!r} is not there"
             offset = place.offset or 0
             damage = Damage(place.path, place.record, offset, offset + 1, cause, 1, True, unit=place.unit)
             if not self._skips_damage:

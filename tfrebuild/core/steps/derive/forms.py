@@ -37,7 +37,9 @@ class Derivation:
     target: Target
 
     def __init__(self, name: str, spec: Any, where: str) -> None:
-        self.name, self.spec, self.where = name, spec, where
+        self.name = name
+        self.spec = spec
+        self.where = where
 
     @property
     def source(self) -> str | Function:
@@ -79,7 +81,8 @@ class FromExpression(Derivation):
         if self.rule.bare_name:
             own = types.copy_of(self.rule.bare_name)
         elif chosen:
-            own, inner = types.copy_of(chosen), types.item_shape(chosen)
+            own = types.copy_of(chosen)
+            inner = types.item_shape(chosen)
             is_list = shape.is_list or (shape.candidates[0].sequence and types.shape(chosen).is_list)
             if types.shape(chosen).candidates[0].sequence:
                 own = replace(own if is_list else own.as_list(False), origin=None, untouched=False)
@@ -141,7 +144,8 @@ class FromFunction(Derivation):
     rule: FunctionRule
 
     def bind(self, types: Types) -> Target:
-        before, stored = types.of(self.name), types.schema.find(self.name)
+        before = types.of(self.name)
+        stored = types.schema.find(self.name)
         self._reads_steps = any(types.shape(name).candidates[0].sequence for name in self.rule.names)
         carried = types.new_floats(self.name, self.rule.names).carried
         floats = types.declaration(self.name).content in ("float32", "float64")
@@ -174,7 +178,8 @@ class FromFunction(Derivation):
         stored = self._stored
         if self._reads_steps and not self.target.shape.is_list and any(map(is_nested, results)):
             stored = replace(stored, sequence=True)
-        column, is_list = stored.column(results), gives_lists(results, stored.sequence)
+        column = stored.column(results)
+        is_list = gives_lists(results, stored.sequence)
         batch.stats.note_kinds({FeatureId(self.name, stored.sequence): column}, batch.place)
         batch.stats.lists.update([self.name] * is_list)
         if gives_text(results):
@@ -185,7 +190,8 @@ class FromFunction(Derivation):
         batch.put(self.target._replace(shape=replace(shape, is_list=shape.is_list or is_list)), column)
 
     def _put_nested(self, results: list[Any], batch: WorkingBatch) -> None:
-        nested, seen = NestedResults(self.where, self.name), EditStats()
+        nested = NestedResults(self.where, self.name)
+        seen = EditStats()
         column = nested.column(results, seen)
         batch.stats.add(seen)
         kind = nested.settled(seen)

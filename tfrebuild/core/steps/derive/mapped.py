@@ -44,7 +44,8 @@ class FromMapping(Derivation):
         return self.spec.of
 
     def prepare(self, types: Types) -> None:
-        spec, texts = self.spec, sorted(self.spec.values)
+        spec = self.spec
+        texts = sorted(self.spec.values)
         results = [*(spec.values[text] for text in texts), *([] if spec.default is None else [spec.default])]
         if len({isinstance(result, str) for result in results}) > 1:
             raise ConfigError(

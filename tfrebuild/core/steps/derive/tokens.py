@@ -87,7 +87,8 @@ class FromTokenizer(Derivation):
 
     def apply(self, batch: WorkingBatch) -> None:
         texts, owners = texts_of(self.rule, batch.view, batch.rows)
-        rows, is_text = batch.rows[owners], _native.is_utf8(arrays.strings_of(texts))
+        rows = batch.rows[owners]
+        is_text = _native.is_utf8(arrays.strings_of(texts))
         if not is_text.all():
             raise RowError(rows[np.argmin(is_text)], f"{self.where}: this text is not UTF-8.\nFilter such records out.")
         try:
@@ -95,8 +96,10 @@ class FromTokenizer(Derivation):
             ids, counts = self._tokenizer.encode(strings, self.spec.special_tokens is not False)
         except Exception as error:
             raise DataError(f"{self.where}: the tokenizer failed ({error}).\nCheck it.", batch.place(rows[0])) from None
-        lengths, typed = np.zeros(len(batch.view.batch), np.int64), np.zeros(len(batch.view.batch), bool)
-        lengths[rows], typed[rows] = counts, True
+        lengths = np.zeros(len(batch.view.batch), np.int64)
+        typed = np.zeros(len(batch.view.batch), bool)
+        lengths[rows] = counts
+        typed[rows] = True
         batch.put(self.target, column_of(ids, lengths, typed))
 
     def conclude(self, conclusion: Conclusion) -> None:

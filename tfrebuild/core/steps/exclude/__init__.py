@@ -83,7 +83,8 @@ class ExcludeListed(RecordStep):
 
 class ExcludeShared(AgainstOther, Select):
     def prepare(self, setup: Setup, types: Types) -> None:
-        other, where = self.other_dataset(setup, types), f"{self.where}.key"
+        other = self.other_dataset(setup, types)
+        where = f"{self.where}.key"
         ours = types.copy()
         rules = ours.rules(self.spec.key, where)
         for own, theirs in zip(rules, other.rules, strict=True):
@@ -95,9 +96,12 @@ class ExcludeShared(AgainstOther, Select):
             if {_precision(setup.source, ours, own), _precision(other.source, other.types, theirs)} == {32, 64}
         ]
         digests = KeyDigests(other.key, replace(self.position, where=other.where))
-        digests.id, digests.scales, digests.rounded = self.id, their_scales, self._rounded
+        digests.id = self.id
+        digests.scales = their_scales
+        digests.rounded = self._rounded
         digests.composed = True
-        setup.other_inputs[self.id], self._spared = other.scanned_with(digests), other.spared
+        setup.other_inputs[self.id] = other.scanned_with(digests)
+        self._spared = other.spared
 
     def bind(self, types: Types) -> None:
         rules = types.rules(self.spec.key, f"{self.where}.key", unrounded=True, composed=True)

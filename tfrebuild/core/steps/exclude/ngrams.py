@@ -28,7 +28,8 @@ class _Index:
     """The other dataset's texts travel with the job, and each process indexes them once."""
 
     def __init__(self, texts: Arrow, n: int) -> None:
-        self.texts, self.n = texts, n
+        self.texts = texts
+        self.n = n
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Index, (self.texts, self.n)
@@ -67,7 +68,8 @@ class ExcludeNgrams(AgainstOther, RecordStep):
 
     def _texts(self, other: OtherDataset) -> tuple[Arrow, Array]:
         """With the identity of each text's record."""
-        parts, size = [arrays.binary_of([])], 0
+        parts = [arrays.binary_of([])]
+        size = 0
         identities = [np.empty((0, 3), np.int64)]
         for batch in other.batches():
             try:

@@ -89,9 +89,11 @@ class OtherDataset:
     def __init__(self, step: Step, setup: Setup, main: Types) -> None:
         spec: tables.Exclude = step.spec
         source = open_other(spec, setup.source, setup.config.types)
-        self.source, self._probe = source, Probe(for_probe(source))
+        self.source = source
+        self._probe = Probe(for_probe(source))
         self._start = replace(types_of_input(setup.config, source, self._probe, True), functions=main.functions)
-        self.key, self.where = spec.other_key or spec.key, f"{step.where}.key, in {listed(source.paths, 1)}"
+        self.key = spec.other_key or spec.key
+        self.where = f"{step.where}.key, in {listed(source.paths, 1)}"
         own_files = _held_out(setup.source, source.dataset)
         self.shared_names = [] if spec.other_key else self._shared_names(setup, main, bool(own_files))
         self.steps = self._same_steps(setup)
@@ -142,7 +144,8 @@ class OtherDataset:
         run = PassRun(steps, lambda: None)
         for number, file in enumerate(source.dataset.files):
             for batch in source.batches(Range(number), reuse=False):
-                view, place = View.decode(batch, file, types.shapes), partial(batch.place, file)
+                view = View.decode(batch, file, types.shapes)
+                place = partial(batch.place, file)
                 yield from run.through_steps(run.begin(view, np.arange(len(batch)), place, (file.split,)))
 
     def scanned_with(self, select: Select) -> OtherInput:

@@ -67,7 +67,9 @@ class Images(RecordStep):
         return [field.without_statistics() for field in self._fields.fields], self._layouts, sorted(self._unseen)
 
     def apply(self, batch: WorkingBatch) -> Iterator[WorkingBatch]:
-        rows, records, undecoded = batch.rows, batch.records(), np.zeros(len(batch.rows), bool)
+        rows = batch.rows
+        records = batch.records()
+        undecoded = np.zeros(len(batch.rows), bool)
         specs = {name: spec for name, spec in self.spec.items() if name in self._fields.by_label()}
 
         def on_damage(row: int, cause: str) -> None:

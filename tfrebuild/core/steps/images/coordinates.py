@@ -90,7 +90,8 @@ class Mover:
 
     def _stale(self, label: str) -> Array:
         """Which of its values would no longer be true. Fractions of the image stay true unless it is cropped."""
-        role, rows = self._roles[label], self._rows(label)
+        role = self._roles[label]
+        rows = self._rows(label)
         if role == "text":
             texts = values_of(self._columns[label]).cast(pa.binary())
             has_numbers = arrays.to_numpy(pc.match_substring_regex(texts, r"[0-9][ ,;]+[0-9]"))
@@ -100,7 +101,8 @@ class Mover:
         stale = (self._moves & in_pixels) | (self._crops & (role != "pixel"))
         if role in ("coordinate", "pixel", "outline"):
             # Only the name suggests that these are places in the image, so the values have to bear that out.
-            values, side = self._values(label), self._old.max(axis=1)[rows]
+            values = self._values(label)
+            side = self._old.max(axis=1)[rows]
             if not label.endswith("counts"):
                 stale[rows[(values < -_MARGIN * side) | (values > (1 + _MARGIN) * side)]] = False
             stale &= np.diff(value_offsets(self._columns[label])) > (role == "outline")
@@ -160,11 +162,13 @@ class Mover:
             self._put(count, is_visible.reshape(len(objects), -1).sum(axis=1), self._crops[objects])
 
     def _move_boxes(self, label: str, layout: str | None) -> None:
-        stale, rows = self._stale(label), self._rows(label)
+        stale = self._stale(label)
+        rows = self._rows(label)
         is_odd = (np.diff(value_offsets(self._columns[label])) % 4 != 0)[rows]
         self._stop(label, stale & is_odd, f"does not hold four numbers for each box.\nMove it in `map`, {LEAVE}.")
         in_pixels = self._in_pixels(label)
-        boxes, rows = self._values(label)[~is_odd].reshape(-1, 4), rows[~is_odd][::4]
+        boxes = self._values(label)[~is_odd].reshape(-1, 4)
+        rows = rows[~is_odd][::4]
         if layout is None:
             # To scale a box, it is enough that x comes first, as it does in nearly all that count pixels.
             is_turned = (boxes > np.tile((1 + _MARGIN / 4) * self._old[rows] + 1, 2)).any(axis=1)
@@ -197,14 +201,16 @@ class Mover:
 
     def _scale_areas(self, label: str) -> None:
         """An object that `crop` cuts keeps the share of its area that its box keeps."""
-        rows, in_pixels = self._rows(label), self._in_pixels(label)
+        rows = self._rows(label)
+        in_pixels = self._in_pixels(label)
         growth = np.where(in_pixels[:, None], self._new, self._old) / self._kept
         areas = self._values(label) * growth.prod(axis=1)[rows]
         if (crops := self._crops[rows]).any():
             cuts = [cut for cut in self._cut_boxes() if np.array_equal(cut[0][self._crops[cut[0]]], rows[crops])]
             self._stop(label, crops & (not cuts), f"has no box that shows what `crop` leaves of it.\nEither {LEAVE}.")
             box_rows, share, size = cuts[0]
-            share, size = share[self._crops[box_rows]], size[self._crops[box_rows]]
+            share = share[self._crops[box_rows]]
+            size = size[self._crops[box_rows]]
             most = size * np.where(in_pixels, self._new.prod(axis=1), 1)[rows[crops]]
             areas[crops] = np.where(share < 1, np.minimum(areas[crops] * share, most), areas[crops])
         self._put(label, areas, self._stale(label))
@@ -216,7 +222,8 @@ def _with_last(label: str, old: str, new: str) -> str:
 
 
 def _corners(boxes: Array, layout: str | None) -> tuple[Array, Array]:
-    first, second = boxes[:, :2], boxes[:, 2:]
+    first = boxes[:, :2]
+    second = boxes[:, 2:]
     if layout == "cxcywh":
         return first - second / 2, first + second / 2
     return first, first + second if layout == "xywh" else second

@@ -70,7 +70,8 @@ class Original:
     """An image of which only the header has been read."""
 
     def __init__(self, data: bytes) -> None:
-        self.data, self._image = data, opened(data)
+        self.data = data
+        self._image = opened(data)
         self.size: Size = self._image.size
         tag = 1
         if self._image.format != "PNG":

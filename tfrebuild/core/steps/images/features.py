@@ -97,7 +97,8 @@ def _spliced_where(batch: Batch, columns: dict[FeatureId, Column], wanted: Array
     patterns, numbers = np.unique(wanted, axis=0, return_inverse=True)
     parts = []
     for number, pattern in enumerate(patterns):
-        rows, own = np.flatnonzero(numbers.ravel() == number), dict(compress(columns.items(), pattern))
+        rows = np.flatnonzero(numbers.ravel() == number)
+        own = dict(compress(columns.items(), pattern))
         added = encoded(own, len(batch))
         parts.append(spliced(batch.select(rows), tuple(own), added.select(rows)))
     if len(parts) < 2:
@@ -259,7 +260,8 @@ class _Editor:
         """Images of one size may well lie on top of each other."""
         if not made[label] or self._specs[label].companions is False:
             return
-        size, frame = originals[label][0].size, made[label][0].frame
+        size = originals[label][0].size
+        frame = made[label][0].frame
         is_turned = turns and originals[label][0].orientation != 1
         for other, images in originals.items():
             if not images or images[0].size != size or other in self._unseen:
@@ -272,7 +274,8 @@ class _Editor:
                 raise Refused(f"{other!r} has the same size, and would no longer line up.\nList it too, {LEAVE}.")
 
     def changed(self, layouts: dict[str, str]) -> dict[str, Column]:
-        found, columns = self._found, self._columns
+        found = self._found
+        columns = self._columns
         changed = {}
         for label, pictures in self._pictures.items():
             images = columns[label]
@@ -316,7 +319,8 @@ def _kept_true(old: Column, fact: str, pictures: list[Picture], images: Column, 
     """A record has one value for each image, or one for all."""
     if old.kind is None or not pictures or (fact == "format" and old.kind != "bytes"):
         return old
-    rows, ends = records_of_values(old), value_offsets(images)
+    rows = records_of_values(old)
+    ends = value_offsets(images)
     which = np.minimum(ends[rows] + np.arange(len(rows)) - value_offsets(old)[rows], ends[rows + 1] - 1)
     is_edited = np.array([bool(picture.format) for picture in pictures])
     applies = wanted[rows] & (ends[rows + 1] > ends[rows]) & is_edited[which]

@@ -99,7 +99,8 @@ def _storable_numbers(image: Any, kind: str, spec: ImageEdit, warn: Callable[[st
     """Pillow's own conversion would clip at 255, and turn an X-ray white."""
     from PIL import Image
 
-    numbers, keeps_depth = np.asarray(image), kind == "png" and spec.mode != "rgb"
+    numbers = np.asarray(image)
+    keeps_depth = kind == "png" and spec.mode != "rgb"
     if image.mode == "F" or numbers.min() < 0 or numbers.max() > 65535:
         if keeps_depth and not spec.format:
             return image, "tiff"

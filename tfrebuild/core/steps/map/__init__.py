@@ -139,7 +139,8 @@ class Map(RecordStep):
                     types.features[label] = replace(own, origin=None, untouched=False)
                     continue
                 own = FeatureType()
-            kinds, before = {kind for name, kind in stats.value_types if name == label}, own
+            kinds = {kind for name, kind in stats.value_types if name == label}
+            before = own
             if not self._takes_arrow and pa.int64() in kinds:  # Python's integers say nothing of their width
                 one_counted_type(self.where, label, kinds)
                 kinds -= {pa.int64(), pa.bool_()}
@@ -157,7 +158,9 @@ class Map(RecordStep):
 
     def _changed(self, label: str, own: FeatureType, stats: EditStats) -> FeatureType:
         """New values keep the type of the old as far as they fit it. Class names and times no longer hold."""
-        kind, said, kinds = own.value_type or pa.null(), own.declaration, stats.first_of_kind.get(label, {})
+        kind = own.value_type or pa.null()
+        said = own.declaration
+        kinds = stats.first_of_kind.get(label, {})
         carried = own.carried if "float" in kinds else None
         is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
         fits = "int64" in kinds if is_whole else pa.types.is_binary(kind) and "bytes" in kinds
@@ -175,7 +178,8 @@ class Map(RecordStep):
                 f"{self.where}: the new values of {label!r} differ in type: {listed(sorted(map(str, kinds)))}.\n"
                 "Return one type."
             )
-        kind, carried = next(iter(kinds)), carriers.pop()
+        kind = next(iter(kinds))
+        carried = carriers.pop()
         is_exact = len(kinds) == 1 and (carried or not carrier_of(kind))
         return replace(
             own, value_type=kind if is_exact else None, unit=ColumnType(kind).unit or own.unit, carried=carried

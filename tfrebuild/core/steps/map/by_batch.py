@@ -29,15 +29,18 @@ from tfrebuild.native.arrays import Array, Arrow
 
 def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
     """One call gets records of one split that have one number of copies, since its results inherit both."""
-    rows, before = batch.rows, batch.records()
+    rows = batch.rows
+    before = batch.records()
     sources = batch.sources[rows]
     assert batch.split_numbers is not None and batch.copies is not None
     kinds = batch.copies[sources] * len(batch.splits) + batch.split_numbers[sources]
     order, groups = arrays.group_rows(np.unique(kinds, return_inverse=True)[1])
-    results, origins = [], []
+    results = []
+    origins = []
     for at in (each for _, group in groups for each in call.batches(group)):
         batch.check()
-        own, given = rows[order[at]], before.select(order[at])
+        own = rows[order[at]]
+        given = before.select(order[at])
         result, same = _called(call, given, batch, own)
         results.append(result)
         if len(result) == len(own):
@@ -95,7 +98,8 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     conversion = Conversion(rounded | call.declared, needed=None, types=shaped, carried=carried)
     with rows_of(rows if len(rows) == result.num_rows else np.full(max(1, result.num_rows), rows[0])):
         frames = encode(result.select(np.argsort(result.schema.names).tolist()), fields, conversion)
-    after, stats = Batch.of_frames(frames.data, frames.starts), batch.stats
+    after = Batch.of_frames(frames.data, frames.starts)
+    stats = batch.stats
     for label, kind in types.items() if len(after) else ():
         field = fields.get(label)
         if not (field and field.dtype) and not pa.types.is_null(kind.value):

@@ -31,7 +31,8 @@ _CHECK_SECONDS = 0.05
 
 
 def map_records(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
-    rows, before = batch.rows, batch.records()
+    rows = batch.rows
+    before = batch.records()
     function = call.loaded()
     with rows_of(rows), call.function.watched():
         results, counts = _results(call, function, before, batch.check)
@@ -111,7 +112,8 @@ def _columns(
         if not isinstance(name, str) or not name:
             row = next((row for row, value in enumerate(values) if value is not None), 0)
             raise _unusable(call, row, {name: values[row]})
-        field, said = known.get(name), call.declared.get(name, Declaration())
+        field = known.get(name)
+        said = call.declared.get(name, Declaration())
         if (nested := call.nested(name)).takes(values):
             before = decoded(given, [field.id])[0] if field else None
             every = own.tolist() if isinstance(own, np.ndarray) else own
@@ -124,7 +126,8 @@ def _columns(
             own = own if isinstance(own, np.ndarray) else values
         sequence = field.sequence if field else not said.shape and _has_steps(values, call.fields)
         is_packed = bool(field and field.dtype)
-        floats, carried = said.content in ("float32", "float64") and not is_packed, field.carried if field else None
+        floats = said.content in ("float32", "float64") and not is_packed
+        carried = field.carried if field else None
         if not field or field.kind != "float" or said.content == "float64":
             carried = carried or call.new_floats(name)
         stored = ResultType(

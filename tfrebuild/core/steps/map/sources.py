@@ -32,7 +32,8 @@ def sources_of(given: Mapping[str, Arrow], returned: Mapping[str, Arrow]) -> Arr
         both = np.concatenate([codes, arrays.to_numpy(found)])
         if ours is not None and theirs is not None:
             both = arrays.distinct(arrays.to_arrow(np.concatenate([ours, theirs]) << 32 | both))[0].astype(np.int64)
-        ours, theirs = both[: len(before)], both[len(before) :]
+        ours = both[: len(before)]
+        theirs = both[len(before) :]
     if ours is None or theirs is None:
         return None
     kinds = len(ours) + len(theirs)

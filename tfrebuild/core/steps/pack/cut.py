@@ -40,16 +40,20 @@ class PackCut(PackLists):
 
     def _kept(self, ledger: Ledger, rows: Array) -> tuple[Array, Array]:
         """Where the items of each record start and end, without its split's remainder."""
-        starts, end = ledger["start"][rows], ledger["line_total"][rows] // self.spec.length * self.spec.length
+        starts = ledger["start"][rows]
+        end = ledger["line_total"][rows] // self.spec.length * self.spec.length
         return np.minimum(starts, end), np.minimum(starts + ledger["amount"][rows], end)
 
     def placed(self, ledger: Ledger, bucket_bytes: int) -> Placed:
         size = self.packs_in_bucket(bucket_bytes) * self.spec.length
         starts, ends = self._kept(ledger, rows := ledger.rows_in())
         counts = ((ends - 1) // size - starts // size + 1) * (ends > starts)
-        rows, buckets = np.repeat(rows, counts), arrays.spans(starts // size, counts)
-        starts, ends = np.repeat(starts, counts), np.repeat(ends, counts)
-        first, last = np.maximum(starts, buckets * size), np.minimum(ends, (buckets + 1) * size)
+        rows = np.repeat(rows, counts)
+        buckets = arrays.spans(starts // size, counts)
+        starts = np.repeat(starts, counts)
+        ends = np.repeat(ends, counts)
+        first = np.maximum(starts, buckets * size)
+        last = np.minimum(ends, (buckets + 1) * size)
         earlier = ledger["line_start"][rows] // size + ledger["line_number"][rows]  # buckets, of other splits
         return Placed(rows, earlier + buckets, {"start": first, "skipped": first - starts, "count": last - first})
 
@@ -76,7 +80,8 @@ class _Order(Ranking):
     seed: int
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
-        rows, names = ledger.rows_in(), arrays.binary_of(split.encode() for split in ledger.splits)
+        rows = ledger.rows_in()
+        names = arrays.binary_of(split.encode() for split in ledger.splits)
         return (
             RankRequest(rows, *compacted(ledger.split_numbers()[rows].astype(np.int32), names)) if len(rows) else None
         )

@@ -53,7 +53,8 @@ class Resample(Select):
         exact = spec.weight.exact if isinstance(spec.weight, Table) else True  # a key in the config must match anyway
         self._table = KeyedTable.of(for_key(lookup, self.key, f"{self.where}.key", types), exact) if lookup else None
         self.copies = self._makes_copies()
-        self.keeps_types, self.ends_pass = not spec.write_inverse, self.ends_pass or bool(spec.write_inverse)
+        self.keeps_types = not spec.write_inverse
+        self.ends_pass = self.ends_pass or bool(spec.write_inverse)
 
     def _splits_to_resample(self, setup: Setup) -> frozenset[str]:
         if self.spec.splits:
@@ -86,7 +87,8 @@ class Resample(Select):
         return spec.balance not in (None, "none") and spec.size in (None, "same", "oversample")
 
     def bind(self, types: Types) -> None:
-        spec, where = self.spec, self.where
+        spec = self.spec
+        where = self.where
         self._key = types.rules(spec.key, f"{where}.key")
         self._weight: Rule | None = None
         if isinstance(spec.weight, Function) and spec.weight.args is None and spec.key:
@@ -99,8 +101,10 @@ class Resample(Select):
             types.add(spec.write_inverse, "float", f"{where}.write_inverse")
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        view, weighed = batch.view, batch.in_splits(self._weighed)
-        rows, columns = batch.rows, dict[str, Any]()
+        view = batch.view
+        weighed = batch.in_splits(self._weighed)
+        rows = batch.rows
+        columns = dict[str, Any]()
         # Other splits have their keys only counted, so a function need not fit their records.
         parts = [] if self.spec.repeat_factor else [rule.keys(view, rows[weighed]) for rule in self._key]
         if self.spec.repeat_factor:
@@ -112,7 +116,8 @@ class Resample(Select):
             others = None if weighed.all() else combined_key(self._key, view, rows[~weighed], optional=True)
             columns["key"] = keys.merged(weighed, own, others)
         if self._weight:
-            weights, known = np.zeros(len(rows)), np.zeros(len(rows), bool)
+            weights = np.zeros(len(rows))
+            known = np.zeros(len(rows), bool)
             if weighed.any() or not len(rows):
                 weights[weighed], known[weighed] = self._weight.weights(
                     view, rows[weighed], partial(_plain, parts) if parts else None
@@ -177,11 +182,14 @@ class Resample(Select):
         require_known_splits(f"{self.where}.splits", self.spec.splits or [], conclusion.splits)
         if not self.splits <= set(conclusion.splits):
             raise _none_called_train(conclusion.splits)
-        weight, table, stats = self.spec.weight, self._table, conclusion.stats
+        weight = self.spec.weight
+        table = self._table
+        stats = conclusion.stats
         if not table or not isinstance(weight, Values | Table) or not (stats.matched_rows or stats.unmatched_records):
             return
         table.require_no_near_miss(stats)
-        unmatched, known = table.unmatched_rows(stats), [keys.plain(key) for key in stats.unmatched_keys]
+        unmatched = table.unmatched_rows(stats)
+        known = [keys.plain(key) for key in stats.unmatched_keys]
         if isinstance(weight, Table) and (problem := table.matches_nothing(stats)):
             raise ConfigError(f"{problem}.\nCheck `key_column`, and whether leading zeros or a file suffix were lost.")
         if isinstance(weight, Values) and unmatched.any():

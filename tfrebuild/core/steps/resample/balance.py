@@ -132,7 +132,9 @@ def _repeat_factor(keys: Request, threshold: float) -> Array:
 
 def _unimax(keys: Request, epochs: float) -> Array:
     """Fills every key to one level, or to its cap if that is lower."""
-    counts, total, oversample = keys.counts, keys.total, keys.oversample
+    counts = keys.counts
+    total = keys.total
+    oversample = keys.oversample
     caps = np.floor(np.round(counts * epochs, _DECIMALS))
     if total is None:
         if oversample and epochs < 1:

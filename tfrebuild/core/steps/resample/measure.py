@@ -42,7 +42,8 @@ class Remainders(Ranking):
         ranks = ledger["rank"][rows] // (1 if self.by_record else ledger["stretch"][rows])
         pairs = np.stack([ledger["key_seed"][rows], ranks.astype(np.uint64)], axis=1).astype(">u8")
         codes, values = arrays.distinct(arrays.rows_as_binary(pairs.view(np.uint8)))
-        first, sums = rows[arrays.first_rows(codes, len(values))], measures_of(ledger, rows)
+        first = rows[arrays.first_rows(codes, len(values))]
+        sums = measures_of(ledger, rows)
         columns = {name: ledger[name][first] for name in ("key_seed", "left")}
         return RankRequest(rows, codes, KeyCounts(values, _native.running_totals(codes, sums, len(values))[1], columns))
 
@@ -51,11 +52,13 @@ class Remainders(Ranking):
         return {"left": totals.columns["left"] - _native.running_totals(codes, totals.counts, len(seeds))[0]}
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        left, own = result.by_key["left"][result.codes], result.by_key["total"][result.codes]
+        left = result.by_key["left"][result.codes]
+        own = result.by_key["total"][result.codes]
         again = (left > 0) & (
             left * (2 if self.by_record else 1) >= own
         )  # the last record, if more than half is wanted
-        copies, undecided = np.array(ledger["copies"]), np.zeros(ledger.rows, np.int64)
+        copies = np.array(ledger["copies"])
+        undecided = np.zeros(ledger.rows, np.int64)
         copies[result.rows] += again
         undecided[result.rows] = np.where(again, 0, left)
         return (

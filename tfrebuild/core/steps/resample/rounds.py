@@ -88,8 +88,10 @@ class RarestLabel(Ranking):
         pieces = keys.by_split(question.counts.keys)
         labels = arrays.concatenate([*(labels for _, _, labels in pieces), arrays.binary_of([keys.MISSING])])
         renumbered, values = arrays.distinct(labels)
-        codes, frequency = np.full(ledger.rows, renumbered[-1]), np.zeros(ledger.rows, np.int64)
-        codes[result.rows[rarest]], frequency[result.rows[rarest]] = renumbered[result.codes[rarest]], records[rarest]
+        codes = np.full(ledger.rows, renumbered[-1])
+        frequency = np.zeros(ledger.rows, np.int64)
+        codes[result.rows[rarest]] = renumbered[result.codes[rarest]]
+        frequency[result.rows[rarest]] = records[rarest]
         return ledger.changed("labels", key=codes, key_values=values, label_records=frequency)
 
 
@@ -131,14 +133,19 @@ class Balanced(Ranking):
         return RankRequest(rows, codes, counts)
 
     def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:
-        spec, amounts, unit = self.resampling.spec, totals.counts, 1
+        spec = self.resampling.spec
+        amounts = totals.counts
+        unit = 1
         if spec.measure:
             measures = totals.columns["measure"]
             unit = UNIT if not (measures % UNIT).any() else 1  # targets are whole numbers of this
-            amounts, spec = measures // unit, _scaled(spec, UNIT // unit)
-        target, exact = amounts.copy(), amounts.astype(np.float64)
+            amounts = measures // unit
+            spec = _scaled(spec, UNIT // unit)
+        target = amounts.copy()
+        exact = amounts.astype(np.float64)
         for split, rows, values in keys.by_split(totals.keys):
-            records, keyed = int(amounts[rows].sum()), np.flatnonzero(~keys.is_missing(values) & (amounts[rows] > 0))
+            records = int(amounts[rows].sum())
+            keyed = np.flatnonzero(~keys.is_missing(values) & (amounts[rows] > 0))
             rows = rows[keyed]
             if not len(rows):
                 continue
@@ -149,7 +156,8 @@ class Balanced(Ranking):
                 decided = targets(counts, spec, shares, frequencies, records - int(counts.sum()))
             except DataError as error:
                 raise DataError(f"resample, in {split}: {_in_measure(str(error), spec, unit)}") from None
-            target[rows], exact[rows] = decided.counts, decided.exact
+            target[rows] = decided.counts
+            exact[rows] = decided.exact
             notes.warnings += [f"in {split}, {_in_measure(warning, spec, unit)}" for warning in decided.warnings]
         each, left = np.divmod(np.where(amounts > 0, target, 1), np.maximum(amounts, 1))
         weight = np.where(amounts > 0, exact / np.maximum(amounts, 1), 1)
@@ -158,7 +166,9 @@ class Balanced(Ranking):
         return {"each": each, "left": left * unit, "weight": weight, "expected": expected, "seed": seeds}
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        spec, by_key, codes = self.resampling.spec, result.by_key, result.codes
+        spec = self.resampling.spec
+        by_key = result.by_key
+        codes = result.codes
         if spec.write_weight:
             return _with_copies(spec, ledger, result.rows, by_key["weight"][codes])
         ledger = _expecting(spec, ledger, result.rows, by_key["expected"][codes])
@@ -196,12 +206,15 @@ def _shares(table: KeyedTable | None, values: Arrow, split: str) -> Array | None
 
 def weigh(resampling: Resampling, ledger: Ledger) -> Ledger:
     """`resample.weight`: each record is rounded by its own seeded draw, so no ranks are needed."""
-    spec, table, rows = resampling.spec, resampling.table, ledger.rows_in(resampling.splits)
+    spec = resampling.spec
+    table = resampling.table
+    rows = ledger.rows_in(resampling.splits)
     if not len(rows):
         return ledger
     codes, values = ledger.keys("key")
     has_key = ~keys.is_missing(values)[codes[rows]] if spec.key else np.ones(len(rows), bool)
-    ledger, rows = _handle_missing(spec, ledger, rows[~has_key], "key"), rows[has_key]
+    ledger = _handle_missing(spec, ledger, rows[~has_key], "key")
+    rows = rows[has_key]
     if isinstance(spec.weight, Values | Table) and table:
         stats = EditStats()
         own, met = compacted(codes[rows], values)
@@ -211,7 +224,8 @@ def weigh(resampling: Resampling, ledger: Ledger) -> Ledger:
         ledger = ledger.with_stats(ScanStats(steps={resampling.step: stats}))
     else:
         known = ledger["has_weight"][rows]
-        ledger, rows = _handle_missing(spec, ledger, rows[~known], "weight"), rows[known]
+        ledger = _handle_missing(spec, ledger, rows[~known], "weight")
+        rows = rows[known]
         weights = ledger["weight"][rows]
     bounded = np.minimum(weights, spec.max_copies or np.inf)
     most = np.finfo(np.float32).max if spec.write_weight else limits.COPIES

@@ -67,7 +67,8 @@ class Split(Select):
                 f"{self.where}: an earlier run made several of the input's records out of one, as its manifest says, "
                 f"and they could land in different splits.\n{RELATIVES_REMEDY}"
             )
-        self._existing, made = list(setup.splits), parts_of(self.spec)[0]
+        self._existing = list(setup.splits)
+        made = parts_of(self.spec)[0]
         require_new_splits(made, self._existing)
         setup.splits = list(dict.fromkeys([*made, *(name for name in setup.splits if name != "train")]))
         setup.splits_known &= not self.spec.by
@@ -87,9 +88,11 @@ class Split(Select):
 
     def _mostly_numbers(self, setup: Setup, types: Types) -> set[str]:
         """The parts of `hash` that are text only because of some ids, and whose other ids go on counting as numbers."""
-        found, mixed = set(), setup.source.conversion.numbers_among_text
+        found = set()
+        mixed = setup.source.conversion.numbers_among_text
         for part in filter(None, [*(self.spec.hash or ()), self.spec.by]):
-            rule, calls_hash = types.compiled(part, self.where), isinstance(part, str) and "hash(" in part
+            rule = types.compiled(part, self.where)
+            calls_hash = isinstance(part, str) and "hash(" in part
             is_key = bool(rule.bare_name and self.spec.hash)
             for name in rule.names:
                 is_mostly_numbers = mixed.get(types.of(name).origin or "")
@@ -120,9 +123,12 @@ class Split(Select):
         self._measure = types.rule(spec.measure, f"{self.where}.measure", numeric=True) if spec.measure else None
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        in_train, columns = batch.in_splits({"train"}), {}
+        in_train = batch.in_splits({"train"})
+        columns = {}
         for name in self._keys:
-            own, others, held_out = None, None, batch.rows[~in_train]
+            own = None
+            others = None
+            held_out = batch.rows[~in_train]
             if in_train.any() or not len(held_out):
                 own = self._key(name, batch.view, batch.rows[in_train], optional=False)
             if name in ("group", "hash") and len(held_out):
@@ -130,7 +136,8 @@ class Split(Select):
                     others = self._key(name, batch.view, held_out, optional=True)
             columns[name] = keys.merged(in_train, own, others)
         if self._measure:
-            columns["measure"], columns["has_measure"] = np.zeros(len(in_train)), np.zeros(len(in_train), bool)
+            columns["measure"] = np.zeros(len(in_train))
+            columns["has_measure"] = np.zeros(len(in_train), bool)
             found = self._measure.weights(batch.view, batch.rows[in_train])
             columns["measure"][in_train], columns["has_measure"][in_train] = found
         return columns

@@ -37,7 +37,8 @@ def divide(counts: Array, shares: Array, seeds: Array) -> Array:
     surplus = table.sum(axis=0) - largest_remainder(shares * total, total)
     # Parts are rows from here on, with the strata in the order in which they give way.
     order = np.argsort(seeds, kind="stable")
-    cells, quotas = np.ascontiguousarray(table[order].T), np.ascontiguousarray(quotas[order].T)
+    cells = np.ascontiguousarray(table[order].T)
+    quotas = np.ascontiguousarray(quotas[order].T)
     for slack in (0, 1):  # a cell whose share is a whole number moves only if nothing else can
         _even_out(cells, quotas, surplus, slack)
     table[order] = cells.T

@@ -117,7 +117,8 @@ class CountSharedKeys(Ranking):
     decides = False
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
-        (codes, values), rows = ledger.keys("hash"), ledger.rows_in()
+        (codes, values) = ledger.keys("hash")
+        rows = ledger.rows_in()
         if not len(rows := rows[~keys.is_missing(values)[codes[rows]]]):
             return None
         codes, counts = compacted(codes[rows], values)

@@ -70,7 +70,8 @@ class Stratified(Ranking):
         return {"ends": np.cumsum(table, axis=1), "seed": key_seeds(self.seed, "split", totals.keys)}
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        ranks, parts = result.shuffled_ranks(), np.zeros(len(result.rows), np.int16)
+        ranks = result.shuffled_ranks()
+        parts = np.zeros(len(result.rows), np.int16)
         if self.spec.measure:
             ledger = ledger.with_columns({"amount": _measures(ledger, result.rows)}, result.rows)
             return lined_up(ledger, result.rows, result.by_key["seed"][result.codes], ranks)
@@ -92,7 +93,8 @@ def split_by_offsets(spec: SplitSpec, ledger: Ledger) -> Ledger:
     """With `measure`, a record goes to the split in whose share of its stratum its middle lies."""
     if not len(rows := rows_in_line(ledger)):
         return ledger
-    (names, shares), middles = parts_of(spec), ledger["start"][rows] + ledger["amount"][rows] / 2
+    (names, shares) = parts_of(spec)
+    middles = ledger["start"][rows] + ledger["amount"][rows] / 2
     return _assigned(ledger, rows, np.searchsorted(np.cumsum(shares)[:-1], middles / ledger["line_total"][rows]), names)
 
 
@@ -109,11 +111,9 @@ class Grouped(Ranking):
         if "group" not in ledger:
             return None
         _required(ledger, ledger.rows_in(_TRAIN), "group")
-        (group_codes, groups), (stratum_codes, strata), rows = (
-            ledger.keys("group"),
-            ledger.keys("stratum"),
-            ledger.rows_in(),
-        )
+        (group_codes, groups) = ledger.keys("group")
+        (stratum_codes, strata) = ledger.keys("stratum")
+        rows = ledger.rows_in()
         if not len(rows := rows[~keys.is_missing(groups)[group_codes[rows]]]):
             return None
         splits = ledger.split_numbers()[rows]
@@ -135,7 +135,8 @@ class Grouped(Ranking):
 
     def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:
         held_out = arrays.to_numpy(pc.starts_with(totals.columns["stratum"], _HELD_OUT.decode()))
-        divided, parts = totals.take(np.flatnonzero(~held_out)), np.zeros(len(totals), np.int16)
+        divided = totals.take(np.flatnonzero(~held_out))
+        parts = np.zeros(len(totals), np.int16)
         others = totals.take(np.flatnonzero(held_out))
         shared = arrays.to_numpy(pc.is_in(others.columns["group"], divided.columns["group"]))
         if shared.any():
@@ -146,7 +147,8 @@ class Grouped(Ranking):
 
     def _dealt(self, totals: KeyCounts, notes: Notes) -> Array:
         names, shares = parts_of(self.spec)
-        groups, strata = arrays.distinct(totals.columns["group"])[0], arrays.distinct(totals.columns["stratum"])[0]
+        groups = arrays.distinct(totals.columns["group"])[0]
+        strata = arrays.distinct(totals.columns["stratum"])[0]
         offsets = arrays.offsets_of(np.bincount(groups))
         if len(offsets) - 1 < len(names) and not self.spec.group:
             raise _relatives_too_many(f"only {counted(len(offsets) - 1, 'record')} cannot fill {len(names)} splits")
@@ -195,7 +197,8 @@ def split_by_hash(spec: SplitSpec, seed: int, ledger: Ledger) -> Ledger:
     rows = ledger.rows_in(_TRAIN)
     if not len(rows):
         return ledger
-    (codes, values), (names, shares) = _required(ledger, rows, "hash"), parts_of(spec)
+    (codes, values) = _required(ledger, rows, "hash")
+    (names, shares) = parts_of(spec)
     draws = _native.uniform(key_seeds(seed, "split-hash", values.keys), np.zeros(len(values), np.int64))
     return _assigned(ledger, rows, np.searchsorted(np.round(np.cumsum(shares)[:-1], 9), draws, "right")[codes], names)
 

@@ -95,7 +95,8 @@ class Vocabulary(Select):
         types.read(self.where, self.spec)
         self._learning = self._learning.bound(types, {name: [name] for name in self.spec})
         for name in self.spec:
-            shape, sizes = types.shape(name), (None, *types.item_shape(name)) * types.holds_lists(name)
+            shape = types.shape(name)
+            sizes = (None, *types.item_shape(name)) * types.holds_lists(name)
             if given := types.given.get(name):
                 types.given[name] = given.model_copy(update={"content": None, "unit": None})
             if shape.kind != "bytes":  # otherwise declared names can only be meant for the ids
@@ -111,7 +112,8 @@ class Vocabulary(Select):
                 found = keys.encode_digits(column.digits)
             else:
                 found = keys.encode_column(column.flat(column.kind), unrounded=True)
-            cells, present = np.where(column.typed, np.diff(column.offsets), -1), np.ones(len(batch.rows), bool)
+            cells = np.where(column.typed, np.diff(column.offsets), -1)
+            present = np.ones(len(batch.rows), bool)
             present, steps = column.steps or (present, np.arange(len(cells) + 1))
             columns[f"f{number}.labels"] = arrays.nest(found, value_offsets(column))
             columns[f"f{number}.cells"] = arrays.nest(arrays.to_arrow(cells), steps, present)
@@ -128,18 +130,22 @@ class Vocabulary(Select):
         return [*rounds, self._stored]
 
     def _looked_up(self, column: str, name: str, ledger: Ledger) -> Ledger:
-        values, stats = ledger[f"{column}.labels_values"], EditStats()
+        values = ledger[f"{column}.labels_values"]
+        stats = EditStats()
         is_met = arrays.marked(_items(ledger, column, ledger.rows_in())[1], len(values))
         ids = self._files[name].ids_of(values, is_met, stats, name)
         return ledger.changed(**{f"{column}.ids_values": ids}).with_stats(ScanStats(steps={self.id: stats}))
 
     def _stored(self, ledger: Ledger) -> Ledger:
-        rows, features = ledger.rows_in(), {}
+        rows = ledger.rows_in()
+        features = {}
         for number, name in enumerate(self.spec):
-            codes, layout = _items(ledger, f"f{number}", rows)[1], arrays.take(ledger[f"f{number}.cells"], rows)
+            codes = _items(ledger, f"f{number}", rows)[1]
+            layout = arrays.take(ledger[f"f{number}.cells"], rows)
             ids = ledger[f"f{number}.ids_values"][codes] if len(codes) else np.empty(0, np.int64)
             ids = np.where(ids == UNKNOWN, UNKNOWN, ids + (self.spec[name].start or 0))
-            cells, in_steps = arrays.to_numpy(layout.flatten()), bool(ledger[f"f{number}.in_steps"][0])
+            cells = arrays.to_numpy(layout.flatten())
+            in_steps = bool(ledger[f"f{number}.in_steps"][0])
             steps = (arrays.known_of(layout), arrays.to_numpy(layout.offsets)) if in_steps else None
             feature = FeatureId(name.removeprefix(LIST_PREFIX), in_steps)
             features[feature] = column_of(ids, np.maximum(cells, 0), cells >= 0, steps)
@@ -196,10 +202,8 @@ class _Counted(Ranking):
     spec: VocabularySpec
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
-        values, (rows, codes) = (
-            ledger[f"{self.column}.labels_values"],
-            _items(ledger, self.column, ledger.rows_in(None if self.spec.fit == "all" else {"train"})),
-        )
+        values = ledger[f"{self.column}.labels_values"]
+        (rows, codes) = _items(ledger, self.column, ledger.rows_in(None if self.spec.fit == "all" else {"train"}))
         counts = _native.running_totals(codes, ledger.copies_of(rows), len(values))[1]
         return RankRequest(rows[:0], codes[:0], KeyCounts(values, counts)) if len(values) else None
 
@@ -210,8 +214,10 @@ class _Counted(Ranking):
         return rows[np.argsort(-totals.counts[rows], kind="stable")][: self.spec.size]
 
     def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:
-        rows, ids = self.shortlist(totals), np.full(len(totals), UNKNOWN)
-        ids[rows], lines = np.arange(len(rows)), list(map(keys.spelt, arrays.take(totals.keys, rows).to_pylist()))
+        rows = self.shortlist(totals)
+        ids = np.full(len(totals), UNKNOWN)
+        ids[rows] = np.arange(len(rows))
+        lines = list(map(keys.spelt, arrays.take(totals.keys, rows).to_pylist()))
         if broken := next((line for line in lines if b"\n" in line or b"\r" in line), None):
             raise DataError(
                 f"vocabulary: {self.name!r} has the value {broken.decode(errors='replace')!r:.80}, and the file has "
