@@ -10,7 +10,7 @@ from tfrebuild.core.engine.execution.elements import Element, of_type
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.parts.store import PartStore
 from tfrebuild.core.outputs.blocks import Block
-from tfrebuild.core.outputs.folding import Folder
+from tfrebuild.core.outputs.folding import FoldTasks
 from tfrebuild.core.outputs.routing import needs_two_rounds
 from tfrebuild.transforms.apply import Composite, apply_task, flat_map
 from tfrebuild.transforms.context import context_of, with_context
@@ -41,10 +41,10 @@ class FoldRecords(Composite):
         tuning = context.tuning
         buckets = context.source.unpacked_size() // context.tuning.fold_bytes
         per_group = math.isqrt(buckets) if needs_two_rounds(tuning, buckets, len(context.units)) else 1
-        folder = Folder(context.program, self._number, self._store, context.source.read_options, tuning, per_group)
-        routed = apply_task(ledgers, "Route", folder.route, _Routed, stats)
+        tasks = FoldTasks(context.program, self._number, self._store, context.source.read_options, tuning, per_group)
+        routed = apply_task(ledgers, "Route", tasks.route, _Routed, stats)
         blocks = flat_map(routed, "Blocks", _blocks, tuple[int, Block])
         if per_group > 1:
-            blocks = apply_task(blocks | "Groups" >> beam.GroupByKey(), "SecondRound", folder.repack, tuple[int, Block])
-        folded = apply_task(blocks | "Buckets" >> beam.GroupByKey(), "Fold", folder.fold, Ledger, stats)
+            blocks = apply_task(blocks | "Groups" >> beam.GroupByKey(), "SecondRound", tasks.repack, tuple[int, Block])
+        folded = apply_task(blocks | "Buckets" >> beam.GroupByKey(), "Fold", tasks.fold, Ledger, stats)
         return with_context((flat_map(routed, "Spent", _ledgers, Ledger), folded) | beam.Flatten(), context)

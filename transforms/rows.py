@@ -21,7 +21,7 @@ from tfrebuild.core.engine.selection import serialized
 from tfrebuild.core.engine.selection.given_rows import merge_row_schemas, records_of_rows, refusal
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.formats.arrow.reader import slices
-from tfrebuild.core.formats.columnar.rows import rows_of_files
+from tfrebuild.core.formats.columnar.rows import NoCommonSchema, rows_of_files
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.formats.tfrecord.frames import BATCH_BYTES
 from tfrebuild.core.inputs.python_rows import batch_of, is_row
@@ -127,8 +127,10 @@ def _schema_of_files(source: Source) -> Any:
     files = source.dataset.files
     if not files or not all(format_named(file.format).columnar for file in files):
         return pa.schema([])
-    rows = rows_of_files(source.storage, files, source.conversion, lambda name, labels: True, widen=True)
-    return pa.schema([]) if isinstance(rows, str) else rows.schema
+    try:
+        return rows_of_files(source.storage, files, source.conversion, lambda name, labels: True, widen=True).schema
+    except NoCommonSchema:
+        return pa.schema([])
 
 
 def _rounded(source: Source, declared: dict[str, Declaration]) -> frozenset[str]:

@@ -338,6 +338,11 @@ def class_names_unsure(where: str, labels: Sequence[str]) -> str:
 # Outputs
 
 
+def types_of_features(reason: object) -> str:
+    """No value changes: one that such a type cannot hold stops the run."""
+    return f"{reason}, so the columns get the types of features: int64, float32 and strings"
+
+
 def rejects_rounded(features: Iterable[str]) -> str:
     """The rejects only show which records went, and the inputs still have every digit."""
     return f"the rejects are Examples, so they hold {_names(dict.fromkeys(features))} as float32"

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.errors import ConfigError, DataError, Place, nearest
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.formats.columnar.rows import rows_of_files
+from tfrebuild.core.formats.columnar.rows import NoCommonSchema, rows_of_files
 from tfrebuild.core.formats.raw.base import no_columns
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Source
@@ -26,6 +26,7 @@ from tfrebuild.core.records.from_arrow import own_fields
 from tfrebuild.core.records.leaves import is_list, is_string, leaves
 from tfrebuild.core.records.row_types import as_type, plain_type
 from tfrebuild.core.records.whole_values import holds_objects, is_nested, stored_type, whole_column
+from tfrebuild.core.warnings import types_of_features
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -54,12 +55,12 @@ def settled_schema(source: Source, config: Config, names: Sequence[str] | None) 
 
     if names is not None:
         require_known(names, names_in(source), "features")
-    rows = rows_of_files(source.storage, source.dataset.files, conversion, is_wanted, widens)
-    if not isinstance(rows, str):
-        return rows.schema
-    if conversion.files.schemas:
-        source.dataset.warnings.append(f"{rows}, so the columns get the types of features: int64, float32 and strings")
-    return None
+    try:
+        return rows_of_files(source.storage, source.dataset.files, conversion, is_wanted, widens).schema
+    except NoCommonSchema as reason:
+        if conversion.files.schemas:
+            source.dataset.warnings.append(types_of_features(reason))
+        return None
 
 
 def names_in(source: Source) -> list[str]:

@@ -33,7 +33,7 @@ from tfrebuild.native.arrays import Array, Arrow
 
 
 @dataclass(frozen=True)
-class Folder:
+class FoldTasks:
     program: Program
     number: int  # of the pass that the step ends
     store: PartStore

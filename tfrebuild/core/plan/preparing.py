@@ -12,7 +12,7 @@ from tfrebuild.core.engine.passes.step import OtherInput, Position, Setup, Step
 from tfrebuild.core.engine.scan.scan import Scan
 from tfrebuild.core.errors import DataError, require_known_splits
 from tfrebuild.core.expressions.rules.probe import Probe, shape_of
-from tfrebuild.core.formats.columnar.rows import rows_of_files
+from tfrebuild.core.formats.columnar.rows import NoCommonSchema, rows_of_files
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
@@ -20,6 +20,7 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.complete_records import RequireEveryFeature
 from tfrebuild.core.plan.nesting import with_whole_values
 from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.warnings import types_of_features
 
 
 @dataclass(frozen=True)
@@ -113,10 +114,11 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
 
     conversion = source.conversion
     widen = config.types.on_conflict == "widen"
-    rows = rows_of_files(source.storage, source.dataset.files, conversion, wanted, widen)
-    if isinstance(rows, str) and conversion.files.schemas:
-        source.dataset.warnings.append(f"{rows}, so the columns get the types of features: int64, float32 and strings")
-    if isinstance(rows, str):
+    try:
+        rows = rows_of_files(source.storage, source.dataset.files, conversion, wanted, widen)
+    except NoCommonSchema as reason:
+        if conversion.files.schemas:
+            source.dataset.warnings.append(types_of_features(reason))
         return source
     source = replace(source, stored_rows=rows)
     is_renumbered = any(file.renumbered for file in source.dataset.files)

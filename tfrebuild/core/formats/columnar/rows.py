@@ -21,6 +21,10 @@ from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
 
+class NoCommonSchema(Exception):
+    """The files' rows have no one Arrow schema. The message says why."""
+
+
 @dataclass(frozen=True)
 class _Rows(Rows):
     schema: Any
@@ -72,8 +76,8 @@ def rows_of_files(
     conversion: Conversion,
     wanted: Callable[[str, list[str]], bool],
     widen: bool,
-) -> Rows | str:
-    """Of the columns that are `wanted`, by their name and their features'. A text says why there are none."""
+) -> Rows:
+    """Of the columns that are `wanted`, by their name and their features'. Raises `NoCommonSchema`."""
     said = conversion.files
     by_name: dict[str, list[Any]] = defaultdict(list)
     for each in (each for schema in said.schemas for each in schema):
@@ -85,7 +89,7 @@ def rows_of_files(
         if not wanted(name, labels):
             continue
         if len(candidates) > len(said.schemas):
-            return f"two columns are called {name!r}"
+            raise NoCommonSchema(f"two columns are called {name!r}")
         if not widen and (mixed := [label for label in labels if len(_number_kinds(conversion, label)) > 1]):
             found = listed(sorted({str(each.value) for each in said.types[mixed[0]]}))
             raise DataError(
@@ -100,11 +104,11 @@ def rows_of_files(
         ]
         if (settled := unified(telling or candidates)) is None:
             found = listed(dict.fromkeys(str(each.type) for each in candidates), 3)
-            return f"the column {name!r} is {found} in different files"
+            raise NoCommonSchema(f"the column {name!r} is {found} in different files")
         fields.append(settled.with_nullable(settled.nullable or len(telling) < len(said.schemas)))
     if units := {label: said.unit for label, said in conversion.declared.items() if said.unit}:
         if units != dict.fromkeys(said.int96, "us") or not units.keys() <= by_name.keys():
-            return f"a `unit` is declared for {listed(map(repr, units))}"
+            raise NoCommonSchema(f"a `unit` is declared for {listed(map(repr, units))}")
         fields = [each.with_type(pa.timestamp("us")) if each.name in units else each for each in fields]
         int96_unit = "us"
     partitions = {name: value for file in files for name, value in file.partition if name not in by_name}
@@ -114,14 +118,14 @@ def rows_of_files(
         if wanted(name, [name])
     ]
     if not fields:
-        return "none of the input's columns is kept"
+        raise NoCommonSchema("none of the input's columns is kept")
     schema = pa.schema(fields, said.schemas[0].metadata)
     size, categories = _first_rows(storage, files, schema)
     for each in (each for each in schema if pa.types.is_dictionary(each.type) and each.type.ordered):
         try:
             categories[each.name] = _ordered_categories(storage, files, each)
         except CycleError:
-            return f"the categories of {each.name!r} have different orders in different files"
+            raise NoCommonSchema(f"the categories of {each.name!r} have different orders in different files") from None
     return _Rows(schema, max(size, said.row_size), int96_unit, categories)
 
 
