@@ -232,7 +232,9 @@ class Comparisons:
             {"derive": {"t": {"tokenize": "text", "with": TOKENIZER}}},
             {"pack": {"feature": "t", "length": 512, "separator": 50256}},
         )
-        return [theirs, self._steps("tfrebuild", "jsonl", partial(checks.packed, counts), *steps)]
+        ours = self._steps("tfrebuild", "jsonl", partial(checks.packed, counts), *steps)
+        newest = ["env", f"PYTHONPATH={self.data.newest_tokenizers()}"]
+        return [replace(each, command=[*newest, *each.command]) for each in (theirs, ours)]
 
     def chat(self) -> list[Contestant]:
         check = partial(checks.same_chats, [])

@@ -82,6 +82,13 @@ class Data:
             path.rename(folder / path.name)
         shutil.rmtree(folder / "all")
 
+    def newest_tokenizers(self) -> Path:
+        """A folder for PYTHONPATH, since `transformers` keeps the environment's own below version 1.0."""
+        folder = self.root / "tokenizers"
+        install = [BIN / "uv", "pip", "install", "-q", "--python", sys.executable, "--no-deps", "--target", folder]
+        subprocess.run([*install, "tokenizers>=1.0"], check=True)
+        return folder
+
     def datatrove_python(self) -> Path:
         """datatrove needs an environment of its own."""
         environment = self.root / "datatrove"
