@@ -78,4 +78,4 @@ def resolved_steps(config: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 
 def resolved_specs(config: Mapping[str, Any], name: str) -> list[Any]:
-    return [spec for own, spec in resolved_steps(config) if own == name]
+    return [spec for step_name, spec in resolved_steps(config) if step_name == name]

@@ -57,20 +57,20 @@ class _Builder:
             return _scalar(node)
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, depth + 1) for item in node.value]
-        own: dict[str, Any] = {}
+        explicit: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key_node, value_node in node.value:
             key = self._key(key_node)
             value = self.build(value_node, depth + 1)
-            if key in own:
+            if key in explicit:
                 raise _at(key_node.start_mark, f"the key {key!r} is given twice; keep one")
             if value is None and not value_node.value and key not in _OPTIONAL_SECTIONS:
                 raise _at(key_node.start_mark, f"the key {key!r} has no value; give it one, or remove the line")
             if key == "<<" and isinstance(value, dict):
                 merged |= value
             else:
-                own[key] = value
-        return merged | own
+                explicit[key] = value
+        return merged | explicit
 
     def _key(self, node: yaml.Node) -> str:
         if isinstance(node, yaml.ScalarNode):

@@ -151,10 +151,10 @@ def merged(chosen: Array, first: Arrow | None, second: Arrow | None) -> Arrow:
         return first
     parts = [arrays.binary_of([MISSING])]
     indexes = np.zeros(len(chosen), np.int64)
-    for own, at in ((first, chosen), (second, ~chosen)):
-        if own is not None:
-            indexes[at] = sum(map(len, parts)) + np.arange(len(own))
-            parts.append(own)
+    for part, at in ((first, chosen), (second, ~chosen)):
+        if part is not None:
+            indexes[at] = sum(map(len, parts)) + np.arange(len(part))
+            parts.append(part)
     return arrays.take(arrays.concatenate(parts), indexes)
 
 

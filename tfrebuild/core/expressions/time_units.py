@@ -91,5 +91,5 @@ class _Rewriter(ast.NodeTransformer):
                 return ast.Constant(whole + 0.5 if rest else max(-(2**63) + 1, min(whole, 2**63 - 1)))
             case ast.List(items) | ast.Tuple(items):
                 return ast.List([self._counted_in(unit, item) for item in items])
-        own = self.units.get(node, unit)
-        return ast.BinOp(node, ast.Mult(), ast.Constant(own // unit)) if own > unit else node
+        node_unit = self.units.get(node, unit)
+        return ast.BinOp(node, ast.Mult(), ast.Constant(node_unit // unit)) if node_unit > unit else node

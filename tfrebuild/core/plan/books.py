@@ -35,12 +35,14 @@ class Books:
         steps = list[StepEntry]()
         records = stats.schema.records + _change(by_step[-1])
         for number, each in enumerate(config.steps):
-            own = by_step[number]
-            steps.append({"step": each.name, "records_in": records, "records_out": (records := records + _change(own))})
+            step_counts = by_step[number]
+            steps.append(
+                {"step": each.name, "records_in": records, "records_out": (records := records + _change(step_counts))}
+            )
             if "items_dropped" in step_class(each.name).counts:
-                steps[-1]["items_dropped"] = own["items_dropped"]
-            if own["items_packed"]:
-                steps[-1]["fill"] = round(own["items_packed"] / (own["made"] * each.spec.length), 4)
+                steps[-1]["items_dropped"] = step_counts["items_dropped"]
+            if step_counts["items_packed"]:
+                steps[-1]["fill"] = round(step_counts["items_packed"] / (step_counts["made"] * each.spec.length), 4)
         if records != written:
             raise RebuildError(f"the steps leave {records:,} records, but {written:,} were found.\nRun again.")
         read = stats.schema.records + stats.damaged + by_step[EARLIER_STEPS].total()

@@ -23,7 +23,11 @@ def require_no_fault(settings: PlanSettings, stats: ScanStats, failure: Failure 
     if failure and isinstance(failure.error, DamageError):
         raise failure.error
     if not schema.foreign:
-        used = {each: own for each, own in schema.features.items() if schema.label(each) not in program.unused}
+        used = {
+            feature: feature_stats
+            for feature, feature_stats in schema.features.items()
+            if schema.label(feature) not in program.unused
+        }
         require_no_conflict(replace(schema, features=used), settings.config, settings.paths)
     # Only a whole scan can say that no record has a feature.
     if failure and failure.rank[0] == Stage.SCAN:

@@ -78,9 +78,13 @@ def show_entry(entry: KeyEntry) -> str:
 def summarise_keys(tallies: list[KeyTally], names: tuple[Names, ...] = ()) -> dict[str, KeySummary]:
     summaries = {}
     for split in sorted({tally.split for tally in tallies}, key=split_order):
-        own = [tally for tally in tallies if tally.split == split]
-        table = extremes(KeyCounts.concatenate([KeyCounts.from_blob(each.extremes) for each in own]), KEYS_CHARTED)
-        summaries[split] = KeySummary(table, sum(c.distinct for c in own), sum(c.records for c in own), names)
+        of_split = [tally for tally in tallies if tally.split == split]
+        table = extremes(
+            KeyCounts.concatenate([KeyCounts.from_blob(tally.extremes) for tally in of_split]), KEYS_CHARTED
+        )
+        summaries[split] = KeySummary(
+            table, sum(tally.distinct for tally in of_split), sum(tally.records for tally in of_split), names
+        )
     return summaries
 
 
@@ -105,8 +109,8 @@ def key_warnings(summaries: dict[str, KeySummary], by_key: bool, strata: bool) -
     seen = {split: set(summary.table.keys.to_pylist()) - {keys.MISSING} for split, summary in whole.items()}
     everywhere = set().union(*seen.values())
     if by_key or strata or len(everywhere) <= _MANY_KEYS:
-        for split, own in seen.items():
-            if absent := sorted(everywhere - own):
+        for split, split_keys in seen.items():
+            if absent := sorted(everywhere - split_keys):
                 found.append(warnings.keys_absent(split, len(absent), listed(absent, 10, whole[split].quoted)))
     return found
 

@@ -47,15 +47,19 @@ def output_types(settings: PlanSettings, types: Types, input_schema: Schema, war
             f"the records have no features, and {format_named(settings.output.format).title} needs at least one column."
             "\nWrite TFRecords instead."
         )
-    stored = types.stored_size or sum(own.size for own in input_schema.features.values())
-    grown = sum(own.size for own in schema.features.values()) / max(1, stored) if types.replaced else 1
+    stored = types.stored_size or sum(feature_stats.size for feature_stats in input_schema.features.values())
+    grown = (
+        sum(feature_stats.size for feature_stats in schema.features.values()) / max(1, stored) if types.replaced else 1
+    )
     schema, resolved = _named(schema, replace(resolved, replaced=tuple(sorted(types.replaced))), types, warnings)
     share = grown * kept_share(schema, resolved)
-    own = _types_by_label(schema, resolved, types)
+    feature_types = _types_by_label(schema, resolved, types)
     if not is_columnar:
         return OutputTypes(schema, rounding_float64(resolved, types), resolved.fields, share=share)
-    fields = _carrying(resolved.fields, own)
-    typed = restored_schema(fields, own, settings.arrow_schema, lambda label: _is_unseen(label, config, types))
+    fields = _carrying(resolved.fields, feature_types)
+    typed = restored_schema(
+        fields, feature_types, settings.arrow_schema, lambda label: _is_unseen(label, config, types)
+    )
     resolved = replace(resolved, fields=replace(fields, arrow_schema=typed, categories=settings.categories))
     if format_named(settings.output.format).holds_json:
         resolved = replace(resolved, fields=with_json_texts(resolved.fields))
@@ -93,12 +97,12 @@ def rounding_float64(resolved: Resolved, types: Types) -> Resolved:
 def _with_float64_rounded(types: Types) -> Schema:
     features = dict(types.schema.features)
     for feature in features.keys() & float64_features(types):
-        own = features[feature]
+        stats = features[feature]
         first, files = (
-            dict(zip(["float"], by_kind.values(), strict=False)) for by_kind in (own.first, own.files_by_kind)
+            dict(zip(["float"], by_kind.values(), strict=False)) for by_kind in (stats.first, stats.files_by_kind)
         )
         features[feature] = replace(
-            own, first=cast(Any, first), files_by_kind=cast(Any, files), ints=None, inexact=None
+            stats, first=cast(Any, first), files_by_kind=cast(Any, files), ints=None, inexact=None
         )
     return replace(types.schema, features=features)
 
@@ -106,7 +110,9 @@ def _with_float64_rounded(types: Types) -> Schema:
 def _named(schema: Schema, resolved: Resolved, types: Types, warnings: list[str]) -> tuple[Schema, Resolved]:
     if not (names := fitting_names(schema, types.class_names(), types.config, warnings)):
         return schema, resolved
-    by_label = {schema.label(feature): own for label, own in names.items() if (feature := schema.find(label))}
+    by_label = {
+        schema.label(feature): class_names for label, class_names in names.items() if (feature := schema.find(label))
+    }
     fields = named_fields(resolved.fields, origins(schema, resolved), by_label)
     return with_names(schema, names), replace(resolved, fields=fields)
 
@@ -118,8 +124,8 @@ def _types_by_label(schema: Schema, resolved: Resolved, types: Types) -> dict[st
 
 
 def _carrying(fields: Fields, types: dict[str, FeatureType]) -> Fields:
-    own = (replace(field, carried=types[label].carried) for label, field in fields.by_label().items())
-    return replace(fields, fields=tuple(own))
+    carrying = (replace(field, carried=types[label].carried) for label, field in fields.by_label().items())
+    return replace(fields, fields=tuple(carrying))
 
 
 def _is_unseen(label: str, config: Config, types: Types) -> bool:
@@ -137,13 +143,13 @@ def _described(schema: Any, named: Fields) -> Fields:
 
 
 def _of_rows(settings: PlanSettings, rows: Rows, types: Types, warnings: list[str]) -> OutputTypes:
-    computed = {each: own for each, own in types.schema.features.items() if each in types.replaced}
+    computed = {feature: stats for feature, stats in types.schema.features.items() if feature in types.replaced}
     only = replace(types, schema=replace(types.schema, features=computed))
     resolved = resolve(only.schema, only.config_now(), settings.paths, types.inherited(), texts=types.texts())
     schema, resolved = _named(only.schema, resolved, types, warnings)
-    own = _types_by_label(schema, resolved, types)
-    fields = _carrying(resolved.fields, own)
-    typed = restored_schema(fields, own, None, lambda _: False)
+    feature_types = _types_by_label(schema, resolved, types)
+    fields = _carrying(resolved.fields, feature_types)
+    typed = restored_schema(fields, feature_types, None, lambda _: False)
     fields = replace(fields, arrow_schema=typed)
     if format_named(settings.output.format).holds_json:
         fields = with_json_texts(fields)
@@ -174,9 +180,11 @@ def _fields_of_rows(rows: RowLayout, names: dict[str, Names]) -> Fields:
 
 
 def tfds_changes(settings: PlanSettings, types: Types, output: OutputTypes) -> Changes:
-    assigned = {label for label, own in types.features.items() if own.origin != label and label not in types.dropped}
+    assigned = {
+        label for label, feature in types.features.items() if feature.origin != label and label not in types.dropped
+    }
     dropped = [*types.dropped, *(edit.feature.name for edit in output.resolved.edits if edit.new_name is None)]
-    cut_by = {label: own.cut_by for label, own in types.features.items() if own.cut_by}
+    cut_by = {label: feature.cut_by for label, feature in types.features.items() if feature.cut_by}
     images = {name: edit for specs in settings.config.specs("images") for name, edit in specs.items()}
     computed = assigned - cut_by.keys()
     return Changes(origins(output.schema, output.resolved), assigned, computed, dropped, images, output.schema, cut_by)

@@ -35,7 +35,7 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
     }
     columns |= {label: kind for label, kind in builder.leaves.items() if label not in covered}
     if columns == dict(zip(plain.names, plain.types, strict=True)) and not any(
-        own.hub or own.carried for own in types.values()
+        feature.hub or feature.carried for feature in types.values()
     ):
         return None
     said = hub_columns(read) if read else {}
@@ -73,10 +73,10 @@ class _Builder:
         return all(self._is_untouched(label) for label, _ in column_types(name, kind))
 
     def _is_untouched(self, label: str) -> bool:
-        if (own := self._types.get(label)) is None:
+        if (feature := self._types.get(label)) is None:
             return self._is_unseen(label)
-        is_named_alike = (self._fields[label].names or ()) == own.names
-        return own.untouched and own.origin == label and own.value_type is not None and is_named_alike
+        is_named_alike = (self._fields[label].names or ()) == feature.names
+        return feature.untouched and feature.origin == label and feature.value_type is not None and is_named_alike
 
     def column(self, name: str, kind: Any, depth: int = 0) -> Any:
         """The type for one of the input's columns, inside `depth` lists. None leaves its features each by itself."""
@@ -96,12 +96,12 @@ class _Builder:
             return None if inner is None else pa.list_(inner)
         if name not in self.leaves:
             return None
-        own = self.leaves[name]
-        if depth and depth_of(own) != depth + depth_of(plain):
+        leaf_type = self.leaves[name]
+        if depth and depth_of(leaf_type) != depth + depth_of(plain):
             return None
         for _ in range(depth):
-            own = own.value_type
-        return own
+            leaf_type = leaf_type.value_type
+        return leaf_type
 
     def description(self, name: str, kind: Any, is_whole: bool = True) -> Any:
         """In Hugging Face's notation. A column that its Arrow type describes as well gets none."""

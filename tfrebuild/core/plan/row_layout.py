@@ -134,9 +134,13 @@ def _metadata(read: Any, columns: list[OutputColumn], fields: list[Any], compute
     """What describes columns follows their edits. What other tools wrote stays only if they are as they were."""
     metadata = dict(read.metadata or {})
     described = hub_columns(read)
-    own = own_fields(read)
+    read_fields = own_fields(read)
     names = [field.name for field in fields]
-    if all(column.source == "column" for column in columns) and fields == list(read) and {*described, *own} <= {*names}:
+    if (
+        all(column.source == "column" for column in columns)
+        and fields == list(read)
+        and {*described, *read_fields} <= {*names}
+    ):
         return _without_range_index(metadata)
     features = dict[str, Any]()
     ours = []
@@ -144,7 +148,9 @@ def _metadata(read: Any, columns: list[OutputColumn], fields: list[Any], compute
     typed = computed.arrow_schema
     computed_hub, new = (metadata_features(computed), new) if typed is None else (hub_columns(typed), _packed(new))
     for column, name, field in zip(columns, names, fields, strict=True):
-        hub, recorded = {"column": (described, own), "computed": (computed_hub, new)}.get(column.source, ({}, {}))
+        hub, recorded = {"column": (described, read_fields), "computed": (computed_hub, new)}.get(
+            column.source, ({}, {})
+        )
         is_pruned = column.source == "column" and field.type != read.field(column.name).type
         features |= {name: hub[column.name]} if column.name in hub and not is_pruned else {}
         if column.name in recorded:

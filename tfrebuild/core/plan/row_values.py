@@ -70,16 +70,18 @@ class RowDecoder:
             )
 
     def _feature_type(self, label: str, field: Field) -> FeatureType:
-        own = self._types.of(label)
-        stored = self._stored.get(own.origin or "")
-        if stored is None or own.value_type or self._types.given.get(label, Declaration()).content:
-            return own
+        feature_type = self._types.of(label)
+        stored = self._stored.get(feature_type.origin or "")
+        if stored is None or feature_type.value_type or self._types.given.get(label, Declaration()).content:
+            return feature_type
         # Nothing watches whether a function changes a plain number, nor whether the items that a step adds still fit.
-        is_plain = field.kind != "bytes" and not field.is_list and own == FeatureType(origin=label, untouched=True)
-        may_not_fit = not own.untouched and field.kind != "bytes" and not stored.unit
+        is_plain = (
+            field.kind != "bytes" and not field.is_list and feature_type == FeatureType(origin=label, untouched=True)
+        )
+        may_not_fit = not feature_type.untouched and field.kind != "bytes" and not stored.unit
         if may_not_fit or (is_plain and self._types.config.specs("map")):
-            return own
-        return replace(own, value_type=stored.value, names=field.names or ())
+            return feature_type
+        return replace(feature_type, value_type=stored.value, names=field.names or ())
 
     def _is_unseen(self, label: str) -> bool:
         """Whether no row had a value for it, and no step dropped it."""

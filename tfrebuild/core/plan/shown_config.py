@@ -22,9 +22,9 @@ def without_dropped_values(config: dict[str, Any], steps: list[Step], lineage: L
         return config
     shown = config | ({"steps": list(config["steps"])} if "steps" in config else {})
     for number in {step.number for step in steps}:
-        own = [step for step in steps if step.number == number]
-        name = own[0].name
-        masking = _Masking(lineage, own[0].id, own[-1].id + 1)
+        parts = [step for step in steps if step.number == number]
+        name = parts[0].name
+        masking = _Masking(lineage, parts[0].id, parts[-1].id + 1)
         if name in config:
             shown[name] = masking.spec(config[name])
         elif number in range(len(config.get("steps", ()))):
@@ -64,7 +64,7 @@ class _Masking:
                 shown[key] = HIDDEN if item is not None and _tells(item) else item
             elif key == "fill" and isinstance(item, dict):
                 shown[key] = {
-                    name: HIDDEN if self._is_secret([name]) and _tells(own) else own for name, own in item.items()
+                    name: HIDDEN if self._is_secret([name]) and _tells(fill) else fill for name, fill in item.items()
                 }
             else:
                 mirrors_secret = key == "other_key" and any(map(self._reads_secret, as_list(subject)))

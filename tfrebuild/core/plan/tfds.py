@@ -133,8 +133,8 @@ def _item(field: Field, shape: tuple[int | None, ...] = ()) -> Node:
     elif field.content == "image":
         node = _node("image", shape=_dimensions([None] * 3), dtype="uint8")
     elif field.dtype and not field.tensor:
-        own = (None,) if field.shape is None else field.shape
-        node = _node("tensor", shape=_dimensions(own), dtype=field.dtype, encoding="bytes")
+        tensor_shape = (None,) if field.shape is None else field.shape
+        node = _node("tensor", shape=_dimensions(tensor_shape), dtype=field.dtype, encoding="bytes")
     else:
         node = _bytes()
     return _in_sequences(node, shape)
@@ -216,7 +216,7 @@ class _Tree:
         if "sequence" in node:
             inside = (leaf.key for leaf in leaves(node, path, lengths) if leaf.key not in self._changes.dropped)
             cuts = {key: self._changes.cut_by.get(key, ()) for key in inside}
-            self._apart |= {key for key, own in cuts.items() if own != min(cuts.values())}
+            self._apart |= {key for key, cut_by in cuts.items() if cut_by != min(cuts.values())}
             inner = self._edit(node["sequence"]["feature"], path, (*lengths, sequence_length(node)))
             return inner and node | {"sequence": node["sequence"] | {"feature": inner}}
         return self._leaf(Leaf(path, lengths, node))
@@ -269,15 +269,15 @@ class _Tree:
             return self._place(node["sequence"]["feature"], field, prefix, (*lengths, sequence_length(node)))
         if "featuresDict" not in node or not field.name.startswith(prefix):
             return False
-        own = children(node)
+        members = children(node)
         name = field.name.removeprefix(prefix)
-        if any(self._place(child, field, f"{prefix}{key}/", lengths) for key, child in own.items()):
+        if any(self._place(child, field, f"{prefix}{key}/", lengths) for key, child in members.items()):
             return True
-        if not prefix or name in own:
+        if not prefix or name in members:
             return False
         item = self._beside(node, field, prefix, lengths) if lengths else _inferred(field)
         if item:
-            own[name] = item
+            members[name] = item
         return bool(item)
 
     def _beside(self, node: Node, field: Field, prefix: str, lengths: tuple[int | None, ...]) -> Node | None:

@@ -44,7 +44,7 @@ class Columns(RecordStep):
         types.dropped.update(spec.drop or ())
         self._removed = [feature for label in leaving for feature in types.drop(label)]
         self._targets = {}
-        for old, (shape, own, size) in moved.items():
+        for old, (shape, feature_type, size) in moved.items():
             new = spec.rename[old]
             if new in types.labels():
                 raise ConfigError(
@@ -52,7 +52,7 @@ class Columns(RecordStep):
                 )
             types.sizes[new] = size
             self._targets[old] = types.put(
-                new, replace(shape, candidates=(shape.candidates[0]._replace(name=new),)), own
+                new, replace(shape, candidates=(shape.candidates[0]._replace(name=new),)), feature_type
             )
 
     def trace(self, lineage: Lineage, stats: EditStats) -> None:

@@ -48,7 +48,10 @@ class Explode(RecordStep):
     def prepare(self, setup: Setup, types: Types) -> None:
         features = (types.schema.find(name) for name in types.matching(self.spec.features, self.where))
         seen = (types.schema.features[feature] for feature in features if feature)
-        items = max((max(own.steps or own.length or (1,)) for own in seen), default=1) / self.items_per_piece
+        items = (
+            max((max(feature_stats.steps or feature_stats.length or (1,)) for feature_stats in seen), default=1)
+            / self.items_per_piece
+        )
         self.growth = 4 ** int(math.log(max(1, items), 4))  # coarse, so that new files seldom change it
 
     @property
@@ -92,13 +95,13 @@ class Explode(RecordStep):
         rest = spliced(whole, {feature for target in self._targets for feature in target.replaces}, None)
         item_bytes = (whole.sizes.astype(np.int64) - rest.sizes) // items.counts[batch.rows] + 1
         for share in arrays.slices(rest.sizes[at] + item_bytes[at] * pieces.counts, _BATCH_BYTES) if len(at) else ():
-            own = Pieces(*(column[share] for column in pieces))
-            result = batch.rewritten(rest.select(at[share]), own.records)
-            ones = np.ones(len(own.records), bool)
+            batch_pieces = Pieces(*(column[share] for column in pieces))
+            result = batch.rewritten(rest.select(at[share]), batch_pieces.records)
+            ones = np.ones(len(batch_pieces.records), bool)
             for target in self._targets:
-                result.put(target, self.column(items, target.label, own))
+                result.put(target, self.column(items, target.label, batch_pieces))
             if self._index:
-                result.put(self._index, column_of(own.numbers, ones, ones))
+                result.put(self._index, column_of(batch_pieces.numbers, ones, ones))
             yield result
 
     def conclude(self, conclusion: Conclusion) -> None:

@@ -123,10 +123,10 @@ class Group(Fold):
 def _filled(column: Column, known: Array, fill: Column) -> Column:
     if known.all() or column.steps:
         return column
-    own = column.flat(fill.kind)
-    starts = np.where(known, column.offsets[:-1], len(own))
+    present = column.flat(fill.kind)
+    starts = np.where(known, column.offsets[:-1], len(present))
     lengths = np.where(known, np.diff(column.offsets), fill.offsets[1])
-    values = arrays.take_spans(arrays.concatenate([own, fill.flat(fill.kind)]), starts, lengths)
+    values = arrays.take_spans(arrays.concatenate([present, fill.flat(fill.kind)]), starts, lengths)
     return column_of(values, lengths, np.ones(len(lengths), bool))
 
 
@@ -214,12 +214,14 @@ class _Followers(Ranking):
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
         request = _keyed(ledger)
-        own = {name: ledger[name][request.rows] for name in ("number", "start")}
-        sums = {name: _native.running_totals(request.codes, own[name], len(request.counts))[1] for name in own}
+        columns = {name: ledger[name][request.rows] for name in ("number", "start")}
+        sums = {name: _native.running_totals(request.codes, columns[name], len(request.counts))[1] for name in columns}
         return replace(request, counts=replace(request.counts, columns=sums))
 
     def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
-        return {name: _native.running_totals(codes, own, distinct)[1][codes] for name, own in counts.columns.items()}
+        return {
+            name: _native.running_totals(codes, column, distinct)[1][codes] for name, column in counts.columns.items()
+        }
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         places = {name: result.by_key[name][result.codes] for name in ("number", "start")}

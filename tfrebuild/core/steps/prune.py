@@ -50,11 +50,17 @@ class Prune(RecordStep):
         self._targets = []
         for name in names:
             shape = types.shape(name)
-            own = types.copy_of(name)
+            feature_type = types.copy_of(name)
             if (said := types.given.get(name)) and said.shape and said.shape[0] and not shape.candidates[0].sequence:
                 types.given[name] = said.model_copy(update={"shape": (None, *said.shape[1:])})
-            own = own if shape.candidates[0].sequence else own.as_list(shape.is_list, types.item_shape(name))
-            self._targets.append(types.put(name, shape, replace(own, untouched=False, cut_by=(*own.cut_by, self.id))))
+            feature_type = (
+                feature_type
+                if shape.candidates[0].sequence
+                else feature_type.as_list(shape.is_list, types.item_shape(name))
+            )
+            self._targets.append(
+                types.put(name, shape, replace(feature_type, untouched=False, cut_by=(*feature_type.cut_by, self.id)))
+            )
 
     def identity(self) -> object:
         return self._widths

@@ -340,14 +340,14 @@ def _with_sort_prefix(texts: Arrow, known: Array, rows: Array, where: str) -> Ar
     """A time comes after its spelling in UTC, by which it sorts. Any other text is as it was, but for its end."""
     is_known = arrays.to_arrow(known)
     ordered = pc.replace_with_mask(texts, is_known, sortable_texts(texts.filter(is_known), rows[known], where))
-    own = pc.if_else(pc.equal(ordered, texts), arrays.binary_scalar(b""), texts)
-    return arrays.join(ordered, b"\0", own)
+    original = pc.if_else(pc.equal(ordered, texts), arrays.binary_scalar(b""), texts)
+    return arrays.join(ordered, b"\0", original)
 
 
 def _without_sort_prefix(texts: Arrow) -> Arrow:
     halves = pc.split_pattern(texts, b"\0", max_splits=1, reverse=True)
-    ordered, own = (pc.list_element(halves, half) for half in (0, 1))
-    return pc.if_else(pc.equal(own, arrays.binary_scalar(b"")), ordered, own)
+    ordered, original = (pc.list_element(halves, half) for half in (0, 1))
+    return pc.if_else(pc.equal(original, arrays.binary_scalar(b"")), ordered, original)
 
 
 def _result(types: Types, call: Call, rule: ExpressionRule | None, kind: str) -> tuple[str, FeatureType]:

@@ -77,11 +77,14 @@ class _PerKey(Ranking):
         with np.errstate(all="ignore"):
             for number, call in self.calls.items():
                 terms |= self.terms(ledger, call, number, rows, counts_here & ledger[f"known{number}"][rows])
-        columns = {name: _combined(name, own, codes, len(counts)) for name, own in terms.items()}
+        columns = {name: _combined(name, column, codes, len(counts)) for name, column in terms.items()}
         return RankRequest(rows, codes, replace(counts, columns=columns))
 
     def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
-        return {name: arrays.take(_combined(name, own, codes, distinct), codes) for name, own in counts.columns.items()}
+        return {
+            name: arrays.take(_combined(name, column, codes, distinct), codes)
+            for name, column in counts.columns.items()
+        }
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         names = [name for name in result.by_key if name not in ("total", "before")]
@@ -166,7 +169,7 @@ def _digits(name: str, fractions: Array) -> _Terms:
 
 def _from_digits(ledger: Ledger, name: str, rows: Array) -> Array:
     digits = (ledger[f"{name}_{place}"][rows].astype(np.float64) for place in range(_DIGITS))
-    return np.asarray(sum(np.ldexp(own, -_DIGIT_BITS * place) for place, own in enumerate(digits, 1)))
+    return np.asarray(sum(np.ldexp(digit, -_DIGIT_BITS * place) for place, digit in enumerate(digits, 1)))
 
 
 def _mean(ledger: Ledger, number: int, rows: Array, divided: bool = True) -> Array:

@@ -71,13 +71,13 @@ class BestOfBands(BestOfEach):
     def _pairs(self, ledger: Ledger, result: RankResult, lost: Array) -> EditStats:
         """Every ledger reports its smallest shared keys. The smallest of all then have both their texts reported."""
         shared = np.flatnonzero(result.by_key["total"][result.codes] > 1)
-        found = self.keys(ledger, ledger.rows_in())[1][shared, 0]
+        shared_keys = self.keys(ledger, ledger.rows_in())[1][shared, 0]
         stats = EditStats()
         excerpts = ledger["excerpt"]
-        for key in np.unique(found)[:MATCHES_KEPT].tolist():
-            own = shared[found == key]
-            for is_lost in np.unique(lost[own]).tolist():
-                text = pc.min(arrays.take(excerpts, result.rows[own[lost[own] == is_lost]])).as_py()
+        for key in np.unique(shared_keys)[:MATCHES_KEPT].tolist():
+            positions = shared[shared_keys == key]
+            for is_lost in np.unique(lost[positions]).tolist():
+                text = pc.min(arrays.take(excerpts, result.rows[positions[lost[positions] == is_lost]])).as_py()
                 stats.matches[key, is_lost] = text
         return stats
 

@@ -53,8 +53,10 @@ class Derive(RecordStep):
     carries_float64 = True
 
     def digests(self, storage: Storage) -> dict[str, str | None]:
-        own = (_DERIVATIONS[type(spec)].digests(spec, storage) for spec in self.spec.values())
-        return super().digests(storage) | {path: digest for each in own for path, digest in each.items()}
+        by_derivation = (_DERIVATIONS[type(spec)].digests(spec, storage) for spec in self.spec.values())
+        return super().digests(storage) | {
+            path: digest for digests in by_derivation for path, digest in digests.items()
+        }
 
     def listings(self, storage: Storage, written: Sequence[str]) -> dict[str, str | None]:
         specs = (spec for spec in self.spec.values() if isinstance(spec, NamedFile))

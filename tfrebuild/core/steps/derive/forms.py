@@ -79,28 +79,34 @@ class FromExpression(Derivation):
         size = len(self.rule.expression.text) + sum(map(types.size, self.rule.names))
         self._warnings = []
         if self.rule.bare_name:
-            own = types.copy_of(self.rule.bare_name)
+            feature_type = types.copy_of(self.rule.bare_name)
         elif chosen:
-            own = types.copy_of(chosen)
+            feature_type = types.copy_of(chosen)
             inner = types.item_shape(chosen)
             is_list = shape.is_list or (shape.candidates[0].sequence and types.shape(chosen).is_list)
             if types.shape(chosen).candidates[0].sequence:
-                own = replace(own if is_list else own.as_list(False), origin=None, untouched=False)
+                feature_type = replace(
+                    feature_type if is_list else feature_type.as_list(False), origin=None, untouched=False
+                )
             else:
-                own = replace(own.as_list(is_list), origin=None)
+                feature_type = replace(feature_type.as_list(is_list), origin=None)
                 self._warnings = [warnings.indexes_single_values(self.where, chosen)] if inner else []
-            own = replace(own, carried="float64", value_type=pa.float64()) if own.carried == "decimal" else own
+            feature_type = (
+                replace(feature_type, carried="float64", value_type=pa.float64())
+                if feature_type.carried == "decimal"
+                else feature_type
+            )
         elif shape.kind == "float":
-            own = types.new_floats(self.name, self.rule.names)
+            feature_type = types.new_floats(self.name, self.rule.names)
         elif shape.kind == "bytes":
             strings = (name for name in self.rule.names if types.shape(name).kind == "bytes")
-            own = FeatureType(is_text=not shape.as_bytes and all(types.of(name).is_text for name in strings))
+            feature_type = FeatureType(is_text=not shape.as_bytes and all(types.of(name).is_text for name in strings))
         else:
             written = parse(self.spec, self.where, self.rule.names)
-            own = FeatureType(unit=unit_of_times(written, types.unit_of) if shape.kind == "int64" else None)
+            feature_type = FeatureType(unit=unit_of_times(written, types.unit_of) if shape.kind == "int64" else None)
         self._may_round = _may_round(types, self.name, self.rule)
         types.sizes[self.name] = size
-        return types.put(self.name, shape, own)
+        return types.put(self.name, shape, feature_type)
 
     def apply(self, batch: WorkingBatch) -> None:
         column = values_of_rule(self.rule, batch, keeps_float64=True)
@@ -162,10 +168,10 @@ class FromFunction(Derivation):
         declaration = (
             None if isinstance(before.declaration, StoredList) or types.is_whole(self.name) else before.declaration
         )
-        own = FeatureType(declaration, value_type=carried and pa.float64(), hub=before.hub, carried=carried)
+        feature_type = FeatureType(declaration, value_type=carried and pa.float64(), hub=before.hub, carried=carried)
         types.sizes.pop(self.name, None)
         kind = "float" if carried and floats else None
-        return types.put(self.name, Shape((FeatureId(self.name, self._stored.sequence),), kind), own)
+        return types.put(self.name, Shape((FeatureId(self.name, self._stored.sequence),), kind), feature_type)
 
     def apply(self, batch: WorkingBatch) -> None:
         results: list[Any] = [None] * len(batch.view.batch)
@@ -203,11 +209,11 @@ class FromFunction(Derivation):
         if nested := NestedResults(self.where, self.name).settled(stats):
             types.features[self.name] = nested
             return
-        own = replace(types.of(self.name), is_text=self.name in stats.texts)
+        feature_type = replace(types.of(self.name), is_text=self.name in stats.texts)
         if "float" not in stats.first_of_kind.get(self.name, ()):
-            own = replace(own, carried=None, value_type=None)
+            feature_type = replace(feature_type, carried=None, value_type=None)
         if kinds := {kind for name, kind in stats.value_types if name == self.name}:
             kind = one_counted_type(self.where, self.name, kinds)
-            own = replace(own, value_type=kind, unit=kind and ColumnType(kind).unit)
-        is_unsaid = self.name in stats.lists and not (own.declaration and own.declaration.shape)
-        types.features[self.name] = own.as_list(True) if is_unsaid else own
+            feature_type = replace(feature_type, value_type=kind, unit=kind and ColumnType(kind).unit)
+        is_unsaid = self.name in stats.lists and not (feature_type.declaration and feature_type.declaration.shape)
+        types.features[self.name] = feature_type.as_list(True) if is_unsaid else feature_type

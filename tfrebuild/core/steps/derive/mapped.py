@@ -68,10 +68,12 @@ class FromMapping(Derivation):
             shape = types.result_shape(self.rule, self.name)
         kind = column_of(self._results, np.zeros(0), np.zeros(0, bool)).kind
         types.sizes[self.name] = sum(map(types.size, self.rule.names)) if shape.is_list else 0
-        own = types.new_floats(self.name, ()) if kind == "float" else FeatureType(is_text=kind == "bytes")
+        feature_type = types.new_floats(self.name, ()) if kind == "float" else FeatureType(is_text=kind == "bytes")
         self._may_round = types.declaration(self.name).content == "float32"
-        own = own.as_list(shape.is_list, types.item_shape(self.rule.bare_name) if self.rule.bare_name else ())
-        return types.put(self.name, replace(shape, kind=kind, as_bytes=False), own)
+        feature_type = feature_type.as_list(
+            shape.is_list, types.item_shape(self.rule.bare_name) if self.rule.bare_name else ()
+        )
+        return types.put(self.name, replace(shape, kind=kind, as_bytes=False), feature_type)
 
     def apply(self, batch: WorkingBatch) -> None:
         target = self.target

@@ -85,15 +85,16 @@ class ExcludeShared(AgainstOther, Select):
     def prepare(self, setup: Setup, types: Types) -> None:
         other = self.other_dataset(setup, types)
         where = f"{self.where}.key"
-        ours = types.copy()
-        rules = ours.rules(self.spec.key, where)
-        for own, theirs in zip(rules, other.rules, strict=True):
-            _require_comparable(where, (ours, own), (other.types, theirs))
-        self._scales, their_scales = time_scales([(ours, rules), (other.types, other.rules)])
+        our_types = types.copy()
+        rules = our_types.rules(self.spec.key, where)
+        for our_rule, their_rule in zip(rules, other.rules, strict=True):
+            _require_comparable(where, (our_types, our_rule), (other.types, their_rule))
+        self._scales, their_scales = time_scales([(our_types, rules), (other.types, other.rules)])
         self._rounded = [
             part
-            for part, (own, theirs) in enumerate(zip(rules, other.rules, strict=True))
-            if {_precision(setup.source, ours, own), _precision(other.source, other.types, theirs)} == {32, 64}
+            for part, (our_rule, their_rule) in enumerate(zip(rules, other.rules, strict=True))
+            if {_precision(setup.source, our_types, our_rule), _precision(other.source, other.types, their_rule)}
+            == {32, 64}
         ]
         digests = KeyDigests(other.key, replace(self.position, where=other.where))
         digests.id = self.id

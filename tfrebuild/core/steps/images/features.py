@@ -64,7 +64,7 @@ def with_images_edited(
     points = [
         label[:-1] + name for label, role in found.coordinates.items() if role == "point x" for name in _OF_POINTS
     ]
-    facts = (label for own in found.facts.values() for label in own.values())
+    facts = (label for image_facts in found.facts.values() for label in image_facts.values())
     labels = list(dict.fromkeys([*found.images, *facts, *found.bare, *found.coordinates, *found.layers]))
     labels += [label for label in points if label in known and label not in labels]
     stored = zip(labels, decoded(batch, [known[label].id for label in labels]), strict=True)
@@ -98,9 +98,9 @@ def _spliced_where(batch: Batch, columns: dict[FeatureId, Column], wanted: Array
     parts = []
     for number, pattern in enumerate(patterns):
         rows = np.flatnonzero(numbers.ravel() == number)
-        own = dict(compress(columns.items(), pattern))
-        added = encoded(own, len(batch))
-        parts.append(spliced(batch.select(rows), tuple(own), added.select(rows)))
+        written = dict(compress(columns.items(), pattern))
+        added = encoded(written, len(batch))
+        parts.append(spliced(batch.select(rows), tuple(written), added.select(rows)))
     if len(parts) < 2:
         return parts[0] if parts else batch
     whole = Batch.joined(parts).select(np.argsort(np.argsort(numbers.ravel(), kind="stable")))

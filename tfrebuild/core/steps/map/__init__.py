@@ -128,40 +128,46 @@ class Map(RecordStep):
                 *(label for label, _ in stats.value_types),
             }
         ):
-            own = types.of(label) if label in self._call.fields.by_label() else FeatureType()
-            if isinstance(own.carried, Whole) and label not in stats.changed:
+            feature_type = types.of(label) if label in self._call.fields.by_label() else FeatureType()
+            if isinstance(feature_type.carried, Whole) and label not in stats.changed:
                 continue
             if nested := self._call.nested(label).settled(stats):
                 types.features[label] = nested
                 continue
-            if isinstance(own.carried, Whole):
+            if isinstance(feature_type.carried, Whole):
                 if label in stats.outlines and label not in stats.flat:  # it is None or empty in every record
-                    types.features[label] = replace(own, origin=None, untouched=False)
+                    types.features[label] = replace(feature_type, origin=None, untouched=False)
                     continue
-                own = FeatureType()
+                feature_type = FeatureType()
             kinds = {kind for name, kind in stats.value_types if name == label}
-            before = own
+            before = feature_type
             if not self._takes_arrow and pa.int64() in kinds:  # Python's integers say nothing of their width
                 one_counted_type(self.where, label, kinds)
                 kinds -= {pa.int64(), pa.bool_()}
             if label in stats.changed:
-                own = self._changed(label, own, stats)
+                feature_type = self._changed(label, feature_type, stats)
             if before.carried == "decimal" and not self._takes_arrow:
-                own = replace(own, value_type=_decimal_type(before.value_type, kinds)) if own.carried else own
+                feature_type = (
+                    replace(feature_type, value_type=_decimal_type(before.value_type, kinds))
+                    if feature_type.carried
+                    else feature_type
+                )
             elif kinds:
-                own = self._as_returned(label, own, kinds)
-            if own.carried and label in types.given:  # it was declared as float64, if at all, and now is
+                feature_type = self._as_returned(label, feature_type, kinds)
+            if feature_type.carried and label in types.given:  # it was declared as float64, if at all, and now is
                 types.given[label] = types.given[label].model_copy(update={"content": None})
-            own = replace(own, is_text=own.is_text or label in stats.texts)
-            is_unsaid = label in stats.lists and not (own.declaration and own.declaration.shape)
-            types.features[label] = replace(own.as_list(True), untouched=own.untouched) if is_unsaid else own
+            feature_type = replace(feature_type, is_text=feature_type.is_text or label in stats.texts)
+            is_unsaid = label in stats.lists and not (feature_type.declaration and feature_type.declaration.shape)
+            types.features[label] = (
+                replace(feature_type.as_list(True), untouched=feature_type.untouched) if is_unsaid else feature_type
+            )
 
-    def _changed(self, label: str, own: FeatureType, stats: EditStats) -> FeatureType:
+    def _changed(self, label: str, before: FeatureType, stats: EditStats) -> FeatureType:
         """New values keep the type of the old as far as they fit it. Class names and times no longer hold."""
-        kind = own.value_type or pa.null()
-        said = own.declaration
+        kind = before.value_type or pa.null()
+        said = before.declaration
         kinds = stats.first_of_kind.get(label, {})
-        carried = own.carried if "float" in kinds else None
+        carried = before.carried if "float" in kinds else None
         is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
         fits = "int64" in kinds if is_whole else pa.types.is_binary(kind) and "bytes" in kinds
         shapes = {shape for name, shape in stats.item_shapes if name == label}
@@ -169,9 +175,9 @@ class Map(RecordStep):
             is_same = bool(said.shape and said.shape[1:]) and shapes == {(said.shape or ())[1:]}
             said = said if is_same else Declaration.model_validate({"as": said.content})
         value_type = pa.float64() if carried else kind if fits else None
-        return FeatureType(said, value_type=value_type, hub=own.hub, carried=carried)
+        return FeatureType(said, value_type=value_type, hub=before.hub, carried=carried)
 
-    def _as_returned(self, label: str, own: FeatureType, kinds: set[Any]) -> FeatureType:
+    def _as_returned(self, label: str, feature_type: FeatureType, kinds: set[Any]) -> FeatureType:
         carriers = {self._call.carrier(label, kind) for kind in kinds}
         if len(carriers) > 1 or (len(kinds) > 1 and any(map(pa.types.is_temporal, kinds))):
             raise DataError(
@@ -182,7 +188,10 @@ class Map(RecordStep):
         carried = carriers.pop()
         is_exact = len(kinds) == 1 and (carried or not carrier_of(kind))
         return replace(
-            own, value_type=kind if is_exact else None, unit=ColumnType(kind).unit or own.unit, carried=carried
+            feature_type,
+            value_type=kind if is_exact else None,
+            unit=ColumnType(kind).unit or feature_type.unit,
+            carried=carried,
         )
 
     def trace(self, lineage: Lineage, stats: EditStats) -> None:

@@ -39,23 +39,23 @@ def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
     origins = []
     for at in (each for _, group in groups for each in call.batches(group)):
         batch.check()
-        own = rows[order[at]]
+        given_rows = rows[order[at]]
         given = before.select(order[at])
-        result, same = _called(call, given, batch, own)
+        result, same = _called(call, given, batch, given_rows)
         results.append(result)
-        if len(result) == len(own):
+        if len(result) == len(given_rows):
             batch.stats.changed |= call.changed_features(given, result, same)
-            origins.append(own)
+            origins.append(given_rows)
             continue
         # Nothing is sure to say which record a result comes from, so all count as pieces of the first.
-        amounts = np.zeros(len(own), np.int64)
-        amounts[0] = abs(len(result) - len(own))
-        batch.count("made" if len(result) > len(own) else "map", own, amounts)
+        amounts = np.zeros(len(given_rows), np.int64)
+        amounts[0] = abs(len(result) - len(given_rows))
+        batch.count("made" if len(result) > len(given_rows) else "map", given_rows, amounts)
         batch.stats.changed.update(call.fields.by_label())
         batch.stats.lacking.update(call.fields.by_label())
-        origins.append(np.full(len(result), own[0]))
-    in_order = np.argsort(every := np.concatenate(origins), kind="stable")
-    return batch.rewritten(Batch.joined(results).select(in_order), every[in_order])
+        origins.append(np.full(len(result), given_rows[0]))
+    in_order = np.argsort(origin_rows := np.concatenate(origins), kind="stable")
+    return batch.rewritten(Batch.joined(results).select(in_order), origin_rows[in_order])
 
 
 def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> tuple[Batch, set[str]]:

@@ -107,8 +107,10 @@ def _columns(
 ) -> dict[FeatureId, tuple[Column, Carried]]:
     known = call.fields.by_label()
     columns: dict[FeatureId, tuple[Column, Carried]] = {}
-    for name, own in results.items():
-        values = own[:1].tolist() if isinstance(own, np.ndarray) else own  # of plain numbers, one stands for all
+    for name, returned in results.items():
+        values = (
+            returned[:1].tolist() if isinstance(returned, np.ndarray) else returned
+        )  # of plain numbers, one stands for all
         if not isinstance(name, str) or not name:
             row = next((row for row, value in enumerate(values) if value is not None), 0)
             raise _unusable(call, row, {name: values[row]})
@@ -116,14 +118,14 @@ def _columns(
         said = call.declared.get(name, Declaration())
         if (nested := call.nested(name)).takes(values):
             before = decoded(given, [field.id])[0] if field else None
-            every = own.tolist() if isinstance(own, np.ndarray) else own
+            every = returned.tolist() if isinstance(returned, np.ndarray) else returned
             columns[FeatureId(name, False)] = nested.column(every, stats, before), None
             continue
         if field and isinstance(field.carried, Whole):
             field = None
         if not (field and field.dtype):
             values = counted_results(call.where, name, values, call.counted.get(name), stats)
-            own = own if isinstance(own, np.ndarray) else values
+            returned = returned if isinstance(returned, np.ndarray) else values
         sequence = field.sequence if field else not said.shape and _has_steps(values, call.fields)
         is_packed = bool(field and field.dtype)
         floats = said.content in ("float32", "float64") and not is_packed
@@ -139,7 +141,7 @@ def _columns(
             carried,
             bool(field and field.kind == "float"),
         )
-        columns[FeatureId(stored.name, sequence)] = (column := stored.column(own)), carried
+        columns[FeatureId(stored.name, sequence)] = (column := stored.column(returned)), carried
         if not (field and field.carried) and carried and column.kind == "float":
             stats.value_types.add((name, pa.float64()))
         if column.offsets[-1]:

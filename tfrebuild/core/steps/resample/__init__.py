@@ -110,11 +110,11 @@ class Resample(Select):
         if self.spec.repeat_factor:
             columns["labels"] = _labels(self._key[0].keys(view, rows, several=True, optional=not weighed.any()))
         elif parts:
-            own = keys.combine(
+            weighed_keys = keys.combine(
                 [part.single(rows[weighed], rule.where) for rule, part in zip(self._key, parts, strict=True)]
             )
-            others = None if weighed.all() else combined_key(self._key, view, rows[~weighed], optional=True)
-            columns["key"] = keys.merged(weighed, own, others)
+            other_keys = None if weighed.all() else combined_key(self._key, view, rows[~weighed], optional=True)
+            columns["key"] = keys.merged(weighed, weighed_keys, other_keys)
         if self._weight:
             weights = np.zeros(len(rows))
             known = np.zeros(len(rows), bool)

@@ -25,7 +25,7 @@ def with_remainders(ledger: Ledger, result: RankResult, left: Array) -> Ledger:
     by_key = {"key_seed": result.by_key["seed"], "stretch": stretch, "left": left}
     columns = {}
     for name, values in (
-        {name: own[result.codes] for name, own in by_key.items()} | {"rank": result.shuffled_ranks()}
+        {name: column[result.codes] for name, column in by_key.items()} | {"rank": result.shuffled_ranks()}
     ).items():
         columns[name] = np.zeros(ledger.rows, values.dtype)
         columns[name][result.rows] = values
@@ -53,9 +53,9 @@ class Remainders(Ranking):
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         left = result.by_key["left"][result.codes]
-        own = result.by_key["total"][result.codes]
+        total = result.by_key["total"][result.codes]
         again = (left > 0) & (
-            left * (2 if self.by_record else 1) >= own
+            left * (2 if self.by_record else 1) >= total
         )  # the last record, if more than half is wanted
         copies = np.array(ledger["copies"])
         undecided = np.zeros(ledger.rows, np.int64)

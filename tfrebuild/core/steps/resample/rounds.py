@@ -217,8 +217,8 @@ def weigh(resampling: Resampling, ledger: Ledger) -> Ledger:
     rows = rows[has_key]
     if isinstance(spec.weight, Values | Table) and table:
         stats = EditStats()
-        own, met = compacted(codes[rows], values)
-        found = table.find(met.keys, stats, met.counts)[own]
+        met_codes, met = compacted(codes[rows], values)
+        found = table.find(met.keys, stats, met.counts)[met_codes]
         default = 1 if spec.weight.default is None else spec.weight.default
         weights = np.where(found >= 0, table.lookup.numbers[found], default)
         ledger = ledger.with_stats(ScanStats(steps={resampling.step: stats}))

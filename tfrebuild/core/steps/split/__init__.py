@@ -117,7 +117,7 @@ class Split(Select):
         given = {"by": [spec.by] if spec.by else None, "hash": spec.hash, "group": spec.group, "stratum": spec.stratify}
         names = {"stratum": "stratify"}
         self._keys = {
-            name: types.rules(own, f"{self.where}.{names.get(name, name)}") for name, own in given.items() if own
+            name: types.rules(key, f"{self.where}.{names.get(name, name)}") for name, key in given.items() if key
         }
         self._spelt = [rule.bare_name in self._numbers_as_text for rule in self._keys.get("hash", ())]
         self._measure = types.rule(spec.measure, f"{self.where}.measure", numeric=True) if spec.measure else None
@@ -126,15 +126,15 @@ class Split(Select):
         in_train = batch.in_splits({"train"})
         columns = {}
         for name in self._keys:
-            own = None
-            others = None
+            train_keys = None
+            held_out_keys = None
             held_out = batch.rows[~in_train]
             if in_train.any() or not len(held_out):
-                own = self._key(name, batch.view, batch.rows[in_train], optional=False)
+                train_keys = self._key(name, batch.view, batch.rows[in_train], optional=False)
             if name in ("group", "hash") and len(held_out):
                 with suppress(RowError):  # these serve only a check, so the rule need not fit their records
-                    others = self._key(name, batch.view, held_out, optional=True)
-            columns[name] = keys.merged(in_train, own, others)
+                    held_out_keys = self._key(name, batch.view, held_out, optional=True)
+            columns[name] = keys.merged(in_train, train_keys, held_out_keys)
         if self._measure:
             columns["measure"] = np.zeros(len(in_train))
             columns["has_measure"] = np.zeros(len(in_train), bool)

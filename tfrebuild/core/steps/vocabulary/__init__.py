@@ -61,14 +61,14 @@ class Vocabulary(Select):
     ends_pass = needs_all_features = True
 
     def digests(self, storage: Storage) -> dict[str, str | None]:
-        paths = (own.source for own in self.spec.values() if own.source)
+        paths = (spec.source for spec in self.spec.values() if spec.source)
         return {path: file_digest(path, storage) for path in paths}
 
     def prepare(self, setup: Setup, types: Types) -> None:
         self._files = {
-            name: VocabularyFile.read(own.source, types.storage, bool(own.exact))
-            for name, own in self.spec.items()
-            if own.source
+            name: VocabularyFile.read(spec.source, types.storage, bool(spec.exact))
+            for name, spec in self.spec.items()
+            if spec.source
         }
         self._learning = Learning(self, setup)
         for name, spec in self.spec.items():
@@ -101,8 +101,8 @@ class Vocabulary(Select):
                 types.given[name] = given.model_copy(update={"content": None, "unit": None})
             if shape.kind != "bytes":  # otherwise declared names can only be meant for the ids
                 types.given_names.pop(name, None)
-            own = FeatureType().as_list(bool(sizes), sizes[1:])
-            types.put(name, Shape(shape.candidates[:1], "int64", bool(sizes)), own)
+            feature_type = FeatureType().as_list(bool(sizes), sizes[1:])
+            types.put(name, Shape(shape.candidates[:1], "int64", bool(sizes)), feature_type)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         columns = {}
@@ -124,8 +124,8 @@ class Vocabulary(Select):
         rounds: list[Round] = [
             partial(self._looked_up, f"f{number}", name)
             if name in self._files
-            else _Counted(self.id, f"f{number}", name, own)
-            for number, (name, own) in enumerate(self.spec.items())
+            else _Counted(self.id, f"f{number}", name, spec)
+            for number, (name, spec) in enumerate(self.spec.items())
         ]
         return [*rounds, self._stored]
 
@@ -153,12 +153,12 @@ class Vocabulary(Select):
         return with_features(ledger, self.id, rows, features)
 
     def trace(self, lineage: Lineage, stats: EditStats) -> None:
-        for name, own in self.spec.items():
-            lineage.make([name], [name], is_learnt=name not in self._files and own.fit != "all", is_code=True)
+        for name, spec in self.spec.items():
+            lineage.make([name], [name], is_learnt=name not in self._files and spec.fit != "all", is_code=True)
 
     def conclude(self, conclusion: Conclusion) -> None:
-        for name, own in self.spec.items():
-            if own.source:
+        for name, spec in self.spec.items():
+            if spec.source:
                 self._files[name].require_no_near_miss(conclusion.stats, name)
             else:
                 self._learning.conclude(
@@ -166,11 +166,11 @@ class Vocabulary(Select):
                 )
             if self.counted(conclusion, "known", name) or not self.counted(conclusion, "values", name):
                 continue
-            problem = f"{self.where}: no value of {name!r} is in {own.source or 'what was learnt'}"
-            if name in self._files and not own.source:
+            problem = f"{self.where}: no value of {name!r} is in {spec.source or 'what was learnt'}"
+            if name in self._files and not spec.source:
                 conclusion.warnings.append(warnings.all_unknown(problem))
                 continue
-            remedy = "Check that each line is a value, and nothing else" if own.source else "Lower `min_count`"
+            remedy = "Check that each line is a value, and nothing else" if spec.source else "Lower `min_count`"
             raise DataError(f"{problem}, so every id would be -1.\n{remedy}.")
 
     def _publish(self, name: str, conclusion: Conclusion) -> str | None:
