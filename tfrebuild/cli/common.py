@@ -73,8 +73,8 @@ def running(arguments: Sequence[str], workers: int | None, wait: bool = True) ->
     def notice(text: str) -> None:
         print(*map(printable, text.split("\n")), sep="\n", file=sys.stderr)
 
-    own = [name for parameter in click.get_current_context().command.params for name in parameter.opts]
-    beam_options, operands = separate_options(arguments, own)
+    command_options = [name for parameter in click.get_current_context().command.params for name in parameter.opts]
+    beam_options, operands = separate_options(arguments, command_options)
     with progress_bars() as on_progress:
         yield (
             operands,

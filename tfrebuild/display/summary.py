@@ -28,7 +28,9 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
                 (f"dropped: {DROP_REASONS[reason]}" + " (at least; the true number is unknown)" * unknown, count)
             )
         if reason == "filter_unknown":
-            rows += [(f"  of those, by the rule {name}", own) for name, own in manifest.get("filters", {}).items()]
+            rows += [
+                (f"  of those, by the rule {name}", dropped) for name, dropped in manifest.get("filters", {}).items()
+            ]
     rows += [("extra copies", manifest["copies"])] * bool(manifest["copies"])
     rows += [
         (text, count)

@@ -111,7 +111,9 @@ class RecordIndex:
         if self._unpacked and (info := Storage().stat(self._unpacked.path)):
             whole = InputFile(info.path, info.size, info.modified)
             # What was unpacked is never mapped, since it may be a folder.
-            self._files = [file if own else whole for file, own in zip(self._files, in_place, strict=True)] + [whole]
+            self._files = [
+                file if is_in_place else whole for file, is_in_place in zip(self._files, in_place, strict=True)
+            ] + [whole]
         self._process: int | None = None
         self._open: Any = None
 

@@ -99,7 +99,7 @@ class RecordDataset(Dataset):
     def __getitem__(self, number: int) -> Any:
         # A subclass that has both methods has done its work in its own `__getitem__`.
         classes = (vars(each) for each in type(self).__mro__)
-        batched = (own.get("__getitems__") for own in classes if "__getitem__" not in own)
+        batched = (members.get("__getitems__") for members in classes if "__getitem__" not in members)
         fetch = next(filter(None, batched), RecordDataset.__getitems__)
         return next(iter(fetch(self, [operator.index(number)])))
 

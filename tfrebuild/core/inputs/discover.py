@@ -125,10 +125,12 @@ class _Finder(Search):
 
     def _nothing_in(self, matches: list[Match]) -> DataError:
         patterns = [match.pattern for match in matches]
-        own = {path for match in matches for path in (*(file.path for file in match.files), *match.hidden_folders)}
-        ignored = {path: why for path, why in self.dataset.ignored.items() if path in own}
+        matched = {path for match in matches for path in (*(file.path for file in match.files), *match.hidden_folders)}
+        ignored = {path: why for path, why in self.dataset.ignored.items() if path in matched}
         others = listed((f"{posixpath.basename(path)} ({why})" for path, why in ignored.items()), 3)
-        passed_over = holding_records([file for path, file in self.left_out.files.items() if path in own], self.storage)
+        passed_over = holding_records(
+            [file for path, file in self.left_out.files.items() if path in matched], self.storage
+        )
         advice = f"\n{listed(passed_over, 3)} can be read: {TO_READ}." if passed_over else _NAME_FORMAT
         return DataError(
             f"no {ANY_FORMAT} file is in {', '.join(patterns)}.\n"

@@ -33,7 +33,9 @@ class RawFinder:
     def take_listed(self, shards: list[FileInfo]) -> None:
         named = [file for file in shards if format_by_suffix(file.path)]
         others = set(holding_records(named, self._storage))
-        self.formats |= {f.path: own.name for f in named if f.path not in others and (own := format_by_suffix(f.path))}
+        self.formats |= {
+            f.path: by_suffix.name for f in named if f.path not in others and (by_suffix := format_by_suffix(f.path))
+        }
 
     def choose(self, match: Match, files: list[FileInfo]) -> list[FileInfo]:
         """Nothing, if these are to be read as files that are known by their content."""
@@ -44,8 +46,8 @@ class RawFinder:
         by_format: dict[str | None, list[FileInfo]] = defaultdict(list)
         for file in files:
             if is_named or not _describes(file.path):
-                own = format_by_suffix(file.path)
-                by_format[own.name if own else None].append(file)
+                by_suffix = format_by_suffix(file.path)
+                by_format[by_suffix.name if by_suffix else None].append(file)
         unknown = by_format.pop(None, [])
         owners = [format_named(name) for name in by_format if name]
         others = [file for file in unknown if not any(each.owns(posixpath.basename(file.path)) for each in owners)]
@@ -55,7 +57,7 @@ class RawFinder:
             return []
         if format_named(name).is_last_resort and unknown and not given:
             return []
-        everything = [*unknown, *(file for own in by_format.values() for file in own)]
+        everything = [*unknown, *(file for group in by_format.values() for file in group)]
         owned = [file for file in everything if format_named(name).owns(posixpath.basename(file.path))]
         chosen = by_format[name] + owned if name in by_format else everything
         if holding_records(chosen[:1], self._storage):  # a name says less than the content
@@ -86,7 +88,7 @@ class RawFinder:
             return self._given
         if len(kinds) > 1:
             found = "; ".join(
-                f"{name}: {listed(map(posixpath.basename, sorted(own)), 2)}" for name, own in kinds.items()
+                f"{name}: {listed(map(posixpath.basename, sorted(paths)), 2)}" for name, paths in kinds.items()
             )
             raise ConfigError(
                 f"{pattern} holds several kinds of files ({found}).\n"

@@ -279,7 +279,7 @@ def _takes_long_to_survey(dataset: Dataset) -> bool:
 def _require_records(dataset: Dataset) -> None:
     """A raw input without a row was most likely cut short, or misread. Damage is left for the scan to name."""
     surveyed = ((file.path, file.contents) for file in dataset.files if file.contents)
-    empty = {path for path, own in surveyed if not (own.rows or own.has_damage or own.fault)}
+    empty = {path for path, contents in surveyed if not (contents.rows or contents.has_damage or contents.fault)}
     for pattern, paths in dataset.named.items():
         if empty.issuperset(paths):
             raise DataError(

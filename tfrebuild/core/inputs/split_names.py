@@ -155,13 +155,13 @@ def _by_words(files: Sequence[InputFile], root: str, named: NamedSplits) -> dict
     # A word above all the others, as in testing/train and testing/test, describes the whole dataset.
     while files and all(len(words) > 1 and words[0] == by_folder[files[0].path][0] for words in by_folder.values()):
         by_folder = {path: words[1:] for path, words in by_folder.items()}
-    deciding = {path: frozenset().union(*by_folder[path]) or own for path, own in by_name.items()}
+    deciding = {path: frozenset().union(*by_folder[path]) or words for path, words in by_name.items()}
     named.splits |= {path: _splits(words) for path, words in deciding.items()}
-    overruled = [path for path, own in by_name.items() if own and not _splits(own) & named.splits[path]]
+    overruled = [path for path, words in by_name.items() if words and not _splits(words) & named.splits[path]]
     found = _splits(frozenset().union(*deciding.values()))
     if overruled and len(found) == 1 and len(_splits(frozenset().union(*by_name.values()))) > 1:
         named.doubt = f"the folders say that all is {min(found)}, and the files' names that it is not: {overruled[0]}"
-        named.guesses = {path: min(_splits(own)) for path, own in by_name.items() if own}
+        named.guesses = {path: min(_splits(words)) for path, words in by_name.items() if words}
     elif (buried := [path for path in overruled if named.splits[path] == {"train"} and is_only_a_split(path)]) and len(
         buried
     ) < len(files):

@@ -55,17 +55,21 @@ class Renumbering(NamedTuple):
 def united(each: Iterable[Names]) -> Names:
     """The first names, and then those that only later ones have."""
     names, *later = each
-    for own in later:
-        new = (name for name, number in zip(own, new_numbers(own, names), strict=True) if number == NO_CLASS)
+    for later_names in later:
+        new = (
+            name
+            for name, number in zip(later_names, new_numbers(later_names, names), strict=True)
+            if number == NO_CLASS
+        )
         names = (*names, *(name for name in new if not isinstance(name, Unnamed)))
     return names
 
 
-def new_numbers(own: Names, every: Names) -> tuple[int, ...]:
+def new_numbers(given: Names, every: Names) -> tuple[int, ...]:
     """Case and the spaces around a name count only where they tell classes apart."""
-    folded = [[name.strip().casefold() for name in names] for names in (own, every)]
-    is_exact = any(len(set(loose)) < len(set(names)) for loose, names in zip(folded, (own, every), strict=True))
-    ours, theirs = (own, every) if is_exact else folded
+    folded = [[name.strip().casefold() for name in names] for names in (given, every)]
+    is_exact = any(len(set(loose)) < len(set(names)) for loose, names in zip(folded, (given, every), strict=True))
+    ours, theirs = (given, every) if is_exact else folded
     numbers = {name: number for number, name in enumerate(_told_apart(theirs))}
     return tuple(numbers.get(name, NO_CLASS) for name in _told_apart(ours))
 
@@ -116,11 +120,11 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, notes
     # The statistics are of all records, so they prove nothing about those that a rule on the feature lets through.
     filtered = mentioned_by(names, dropping)
     columns = config.columns.opened(schema.labels())
-    for label, own in names.items():
+    for label, class_names in names.items():
         said = config.types.features.get(label)
         declared = bool(said and said.names)
         feature = schema.find(label)
-        if columns.keeps(label) and (repeated := [name for name, n in Counter(own).items() if n > 1]):
+        if columns.keeps(label) and (repeated := [name for name, n in Counter(class_names).items() if n > 1]):
             notes.append(warnings.repeated_class_names(label, repeated))
         if feature is None or not columns.keeps(label) or not (stats := schema.features[feature]).kinds:
             continue
@@ -130,14 +134,16 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, notes
                 raise _refusal(label, problem)
             notes.append(warnings.class_names_left_out(label, problem))
             continue
-        if (skipped := _skipped(stats, own)) and label not in filtered:
+        if (skipped := _skipped(stats, class_names)) and label not in filtered:
             if not _has_nameless_boxes(schema, label):
                 raise _miscounted(label, f"holds the value {skipped[0]}, which its label map skips")
             notes.append(warnings.unnamed_classes(label, skipped))
-        uncovered = None if declared and config.filters_records else _uncovered(stats.ints or (), own)
+        uncovered = None if declared and config.filters_records else _uncovered(stats.ints or (), class_names)
         if uncovered is None:
-            kept[label] = own
-        elif label in filtered or not (declared or max(stats.ints or ()) >= len(own)):  # -100 is a mark, and no class
+            kept[label] = class_names
+        elif label in filtered or not (
+            declared or max(stats.ints or ()) >= len(class_names)
+        ):  # -100 is a mark, and no class
             notes.append(warnings.class_names_left_out(label, uncovered))
         else:
             raise _refusal(label, uncovered) if declared else _miscounted(label, uncovered)
@@ -170,10 +176,10 @@ def distinct(names: Names) -> Names:
     given = set(names)
     kept = dict[str, None]()
     for number, name in enumerate(map(str, names)):
-        own = name
-        while own in kept or (own != name and own in given):
-            own += f" ({number})"
-        kept[own] = None
+        unique = name
+        while unique in kept or (unique != name and unique in given):
+            unique += f" ({number})"
+        kept[unique] = None
     return tuple(kept)
 
 

@@ -35,8 +35,8 @@ class Part:
         return np.unique(self.rows[np.searchsorted(self.offsets, values, "right") - 1])
 
     def rows_of_cells(self, cells: Array) -> Array:
-        own = np.searchsorted(self.column.steps[1], cells, "right") - 1 if self.column.steps else cells
-        return np.unique(self.rows[own])
+        positions = np.searchsorted(self.column.steps[1], cells, "right") - 1 if self.column.steps else cells
+        return np.unique(self.rows[positions])
 
 
 def parts_of(
@@ -69,5 +69,7 @@ def _of_one_kind(
             continue
         # Decoded together, a record's values would depend on its neighbours.
         kinds = _native.kinds_of(data, starts, *feature)
-        for own in (rows[kinds == kind] for kind in np.unique(kinds)):
-            yield Part(feature, Column(*_native.Scanner([feature]).scan(data, starts[own])[0][0]), own)
+        for rows_of_kind in (rows[kinds == kind] for kind in np.unique(kinds)):
+            yield Part(
+                feature, Column(*_native.Scanner([feature]).scan(data, starts[rows_of_kind])[0][0]), rows_of_kind
+            )

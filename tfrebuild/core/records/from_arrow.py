@@ -134,7 +134,7 @@ def own_fields(schema: Any) -> dict[str, Field]:
     return Fields.from_json(recorded).by_label() if recorded else {}
 
 
-def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any = None) -> Encoded:
+def encode(batch: Any, written: dict[str, Field], conversion: Conversion, int96: Any = None) -> Encoded:
     """The rows of a record batch as framed Examples, or SequenceExamples if any column is a feature list.
 
     `int96` has the same rows of the columns with INT96 timestamps, read as microseconds.
@@ -156,7 +156,7 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
             raise RowError(0, f"two columns would both be the feature {label!r}.\nRename one of them in the file.")
         labels.add(label)
         microseconds = coarse[label] if label in coarse and coarse[label].type != leaf.type else None
-        column = _Column(label, own.get(label), conversion)
+        column = _Column(label, written.get(label), conversion)
         is_read_as_stored = microseconds is None and column.is_plain_list(leaf)
         is_fine = not column.said.content and not column.carried and carrier_of(innermost(leaf).type)
         is_read = column.rounds and (conversion.needed is None or label in conversion.needed)
@@ -176,7 +176,7 @@ def encode(batch: Any, own: dict[str, Field], conversion: Conversion, int96: Any
             # It is about to be dropped, so an empty stand-in does.
             rows = len(leaf)
             columns.append((label, np.empty(0, np.int64), np.ones(rows, bool), np.zeros(rows + 1, np.int32), None))
-        if conversion.lossy and not column.own:
+        if conversion.lossy and not column.written:
             shown = leaf if microseconds is None else microseconds
             stored[label] = _stored(shown, column.problems), shown
     if refusals:
@@ -278,9 +278,9 @@ def _stored(leaf: Arrow, problems: dict[str, Remedy]) -> StoredColumn:
 
 
 class _Column:
-    def __init__(self, label: str, own: Field | None, conversion: Conversion) -> None:
+    def __init__(self, label: str, written: Field | None, conversion: Conversion) -> None:
         self.label = label
-        self.own = own
+        self.written = written
         self.lossy = conversion.lossy
         self.said = conversion.declared.get(label, Declaration())
         self.settled = conversion.types.get(label)
@@ -292,28 +292,28 @@ class _Column:
     def is_plain_list(self, leaf: Arrow) -> bool:
         """Whether nothing says how its nulls are to be filled, or its levels flattened."""
         is_shaped = self.said.shape or (self.settled and self.settled.shape)
-        is_packed = self.own and (self.own.dtype or len(self.own.shape or ()) > 1)
+        is_packed = self.written and (self.written.dtype or len(self.written.shape or ()) > 1)
         return is_list(leaf.type) and not (self.said.content or is_shaped or is_packed)
 
     def native(
         self, array: Arrow, microseconds: Arrow | None
     ) -> tuple[str, Any, Array, Array, tuple[Array, Array] | None]:
-        if self.own and not self._is_as_written(array, self.own):
-            self.own = None  # another tool changed the column and kept our metadata
-        own = self.own
+        if self.written and not self._is_as_written(array, self.written):
+            self.written = None  # another tool changed the column and kept our metadata
+        written = self.written
         depth = depth_of(array.type)
         steps = None
-        shape = self.said.shape or (own.shape if own else self.settled and self.settled.shape)
-        if depth > 2 and not own and not shape:
+        shape = self.said.shape or (written.shape if written else self.settled and self.settled.shape)
+        if depth > 2 and not written and not shape:
             remedy = "shape", (None,)
             self._require(np.zeros(1, bool), f"is nested {depth} lists deep", remedy, "to flatten it")
-        elif own.sequence if own else depth > 1 and not shape:
+        elif written.sequence if written else depth > 1 and not shape:
             array, offsets, present = self._descend(array)
             steps = present, offsets
-        inside_values = self._depth_inside_values(own) if own else 0
+        inside_values = self._depth_inside_values(written) if written else 0
         if depth_of(array.type) > inside_values:
             describes_bytes = self.said.content in RAW_DTYPES and "binary" in str(innermost(array).type)
-            if shape and not describes_bytes and not (own and own.dtype):
+            if shape and not describes_bytes and not (written and written.dtype):
                 self._require_shape(array, shape)
             array, offsets, typed = self._descend(array)
             while depth_of(array.type) > inside_values:
@@ -326,12 +326,12 @@ class _Column:
             array = array.drop_null() if array.null_count else array
         if microseconds is not None:
             microseconds = innermost(microseconds) if depth else microseconds.drop_null()
-        if own and own.dtype:
-            values = self._packed(array, own)
+        if written and written.dtype:
+            values = self._packed(array, written)
         else:
             converter = ValueConverter(self.said, self.settled, self._require, self.carried, self.rounds)
             values = converter.convert(array, microseconds)
-        return own.name if own else self.label, values, typed, offsets, steps
+        return written.name if written else self.label, values, typed, offsets, steps
 
     def _require_shape(self, array: Arrow, shape: Sizes) -> None:
         """Level by level. Only the last level that both have may be flattened, or divided further."""
@@ -351,32 +351,32 @@ class _Column:
             self.levels.append(offsets)
         del self.levels[outer:]
 
-    def _is_as_written(self, array: Arrow, own: Field) -> bool:
-        if depth_of(array.type) != self._depth_written(own):
+    def _is_as_written(self, array: Arrow, written: Field) -> bool:
+        if depth_of(array.type) != self._depth_written(written):
             return False
         values = innermost(array)
-        if own.dtype is None:
+        if written.dtype is None:
             return True
-        return bool(values.type == pa.from_numpy_dtype(own.dtype)) and not (
-            values.null_count and self._depth_inside_values(own)
+        return bool(values.type == pa.from_numpy_dtype(written.dtype)) and not (
+            values.null_count and self._depth_inside_values(written)
         )
 
     @staticmethod
-    def _depth_inside_values(own: Field) -> int:
-        if own.dtype is None:
+    def _depth_inside_values(written: Field) -> int:
+        if written.dtype is None:
             return 0
-        return len(own.tensor[1]) if own.tensor else 1 if own.shape is None else len(own.shape)
+        return len(written.tensor[1]) if written.tensor else 1 if written.shape is None else len(written.shape)
 
-    def _depth_written(self, own: Field) -> int:
-        cell = len(own.shape) if own.shape and own.dtype is None else own.is_list
-        return own.sequence + (cell + self._depth_inside_values(own) if own.kind else 0)
+    def _depth_written(self, written: Field) -> int:
+        cell = len(written.shape) if written.shape and written.dtype is None else written.is_list
+        return written.sequence + (cell + self._depth_inside_values(written) if written.kind else 0)
 
     def _descend(self, array: Arrow) -> tuple[Arrow, Array, Array]:
         values, lengths, known = unnest(array)
         self.levels.append(offsets_of(lengths, np.int32))
         return values, self.levels[-1], known
 
-    def _packed(self, array: Arrow, own: Field) -> Any:
+    def _packed(self, array: Arrow, written: Field) -> Any:
         """Numbers back to the raw buffers or serialized tensors that they came from."""
         offsets = np.arange(len(array) + 1)
         sizes = []
@@ -384,13 +384,15 @@ class _Column:
             array, lengths, _ = unnest(array)
             sizes.append(np.where(np.diff(offsets) > 0, np.append(lengths, 0)[offsets[:-1]], -1))
             offsets = offsets_of(lengths)[offsets]
-        numbers = np.ascontiguousarray(to_numpy(array).astype(own.dtype, copy=False))
+        numbers = np.ascontiguousarray(to_numpy(array).astype(written.dtype, copy=False))
         buffers = strings_of(to_binary((offsets * numbers.itemsize, numbers.view(np.uint8))))
-        if not own.tensor:
+        if not written.tensor:
             return buffers
         shapes = np.array(sizes, np.int64).reshape(len(sizes), len(offsets) - 1).T
         # Below an empty axis nothing shows the sizes, so the recorded ones stand in.
-        return _native.pack_tensors(buffers, own.tensor[0], np.where(shapes < 0, np.maximum(own.tensor[1], 0), shapes))
+        return _native.pack_tensors(
+            buffers, written.tensor[0], np.where(shapes < 0, np.maximum(written.tensor[1], 0), shapes)
+        )
 
     def _require(self, holds: Array, problem: str, remedy: Remedy, effect: str) -> None:
         if holds.all():

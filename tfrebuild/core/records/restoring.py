@@ -69,15 +69,15 @@ def assembled(name: str, kind: Any, decoded: Mapping[str, Arrow], rows: int) -> 
     if not is_list(plain):
         return as_type(restored(decoded[name], plain), kind)
     opened = {label: unnest(decoded[label]) for label in labels if is_list(decoded[label].type)}
-    lengths = np.maximum.reduce([np.zeros(rows, np.int64), *(own for _, own, _ in opened.values())])
-    if unequal := [label for label, (_, own, _) in opened.items() if (own != lengths).any()]:
+    lengths = np.maximum.reduce([np.zeros(rows, np.int64), *(counts for _, counts, _ in opened.values())])
+    if unequal := [label for label, (_, counts, _) in opened.items() if (counts != lengths).any()]:
         raise DataError(
             f"{name!r} is a list of structs, but {unequal[0]!r} no longer has as many items as its other fields.\n"
             "Change them all alike, or give that feature a name of its own with `columns.rename`."
         )
     inner = item_type(plain)
     items = assembled(name, inner, {label: values for label, (values, _, _) in opened.items()}, int(lengths.sum()))
-    known = np.logical_or.reduce([np.zeros(rows, bool), *(own for _, _, own in opened.values())])
+    known = np.logical_or.reduce([np.zeros(rows, bool), *(present for _, _, present in opened.values())])
     lists = arrays.nest(items, arrays.offsets_of(lengths), known)
     return as_list_type(lists if pa.types.is_map(kind) else lists.cast(plain), kind)
 

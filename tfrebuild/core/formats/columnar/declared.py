@@ -16,7 +16,7 @@ class Layout:
 
     types: list[tuple[str, ColumnType]]
     said: dict[str, Declaration]
-    own: frozenset[str]  # the columns that we wrote
+    written: frozenset[str]  # the columns that we wrote
     media: list[str]
     schema: Any
     class_names: dict[str, tuple[str, ...]]
@@ -24,10 +24,10 @@ class Layout:
 
 def layout_of(schema: Any) -> Layout:
     types = [leaf for column in schema for leaf in column_types(column.name, column.type)]
-    own = own_fields(schema)
-    said = {label: field.declaration() for label, field in own.items()}
+    written = own_fields(schema)
+    said = {label: field.declaration() for label, field in written.items()}
     shapes = {}
-    for label, feature in () if own else hub_features(schema):
+    for label, feature in () if written else hub_features(schema):
         if feature["_type"] in ("Image", "Audio"):
             said[label] = Declaration.model_validate({"as": feature["_type"].lower()})
         elif feature["_type"] in ("Array3D", "Array4D", "Array5D"):
@@ -38,7 +38,7 @@ def layout_of(schema: Any) -> Layout:
     ]
     labels = {label for label, _ in types}
     media = [label for label, kind in types if f"{label}/path" in labels]
-    return Layout(types, said, frozenset(own), media, schema, dict(_class_names(schema)))
+    return Layout(types, said, frozenset(written), media, schema, dict(_class_names(schema)))
 
 
 def _class_names(schema: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -51,7 +51,7 @@ def _declarations(layouts: list[Layout], types: dict[str, ColumnType]) -> dict[s
     said: dict[str, Declaration] = {}
     for label, declaration in (item for layout in layouts for item in layout.said.items()):
         said[label] = max(said.get(label, declaration), declaration, key=lambda it: (bool(it.content), bool(it.shape)))
-    foreign = {label for layout in layouts for label, _ in layout.types if label not in layout.own}
+    foreign = {label for layout in layouts for label, _ in layout.types if label not in layout.written}
     for label, kind in types.items():
         known = said.get(label, Declaration())
         if label in foreign and kind.sizes and not known.shape:

@@ -28,11 +28,17 @@ def corruption(title: str, error: Exception) -> str:
 
 
 def as_records(
-    rows: Any, file: InputFile, own: dict[str, Field], conversion: Conversion, record: int, row: int, int96: Any = None
+    rows: Any,
+    file: InputFile,
+    written: dict[str, Field],
+    conversion: Conversion,
+    record: int,
+    row: int,
+    int96: Any = None,
 ) -> Batch:
     """The first of the rows is number `record` in its range, and `row` in its file. `encode` describes the rest."""
     try:
-        encoded = encode(with_partition(rows, file), own, conversion, int96)
+        encoded = encode(with_partition(rows, file), written, conversion, int96)
     except RowError as error:
         raise DataError(error.message, Place(file.path, record + error.row)) from None
     except pa.ArrowException as error:

@@ -75,8 +75,8 @@ def settle_csv(
     surveyed = each_file(storage, files, survey)
     cells: dict[str, Cells] = defaultdict(Cells)
     positions = [_positions(contents.layout, found) for _, (contents, found) in surveyed]
-    for (_, (_, found)), own in zip(surveyed, positions, strict=True):
-        for name, at in own.items():
+    for (_, (_, found)), position_of in zip(surveyed, positions, strict=True):
+        for name, at in position_of.items():
             cells[name].add(found.columns[at])
     for example in filter(None, (each.first(Trait.LIKE_ROWS) for each in cells.values() if doubts_quotes)):
         raise DataError(
@@ -88,15 +88,16 @@ def settle_csv(
     delimiter = max(contents.layout.dialect.delimiter for _, (contents, _) in surveyed)
     if delimiter != ",":
         rules.note_decimal_mark(cells.values())
-    types = {name: rules.of_text(name, own, delimiter) for name, own in cells.items()}
+    types = {name: rules.of_text(name, column, delimiter) for name, column in cells.items()}
 
     def typed_as(types: dict[str, Typed]) -> list[InputFile]:
         schema = pa.schema([(name, typed.type) for name, typed in types.items()])
         return [
             replace(
-                file, contents=replace(contents, schema=schema, columns={n: (at, types[n]) for n, at in own.items()})
+                file,
+                contents=replace(contents, schema=schema, columns={n: (at, types[n]) for n, at in position_of.items()}),
             )
-            for (file, (contents, _)), own in zip(surveyed, positions, strict=True)
+            for (file, (contents, _)), position_of in zip(surveyed, positions, strict=True)
         ]
 
     for name in (name for name, typed in types.items() if typed.type == pa.float64() and not rules.declared(name)):
@@ -109,7 +110,7 @@ def settle_csv(
     mixed = {}
     for name in (name for name, typed in types.items() if typed == TEXT and name not in rules.allowed.declared):
         columns = zip(surveyed, positions, strict=True)
-        by_file = [found.columns[own[name]] for (_, (_, found)), own in columns if name in own]
+        by_file = [found.columns[position_of[name]] for (_, (_, found)), position_of in columns if name in position_of]
         share = _share_of_numbers(cells[name])
         every = cells[name]
         if every.count(Trait.PADDED) * 20 >= every.count(-1) == every.count(NUMBER):
@@ -179,10 +180,10 @@ def _positions(layout: CsvLayout, survey: Survey) -> dict[str, int]:
 
 def _require_same_spelling(paths: list[str], names: list[dict[str, int]]) -> None:
     seen: dict[str, tuple[str, str, dict[str, int]]] = {}
-    for path, own in zip(paths, names, strict=True):
-        for name in own:
-            other, other_path, others = seen.setdefault("".join(name.casefold().split()), (name, path, own))
-            if other not in own and name not in others:
+    for path, header in zip(paths, names, strict=True):
+        for name in header:
+            other, other_path, others = seen.setdefault("".join(name.casefold().split()), (name, path, header))
+            if other not in header and name not in others:
                 raise DataError(
                     f"{other_path} has the column {other!r}, and {path} has {name!r}, so records would lack one.\n"
                     "Spell them alike, or give the names of all columns in `input.header`."
@@ -238,8 +239,8 @@ def _warn_of_layouts(files: list[tuple[CsvContents, Survey]], names: list[dict[s
     if blank := [survey for _, survey in files if survey.blank_rows]:
         count = counted(sum(survey.blank_rows for survey in blank), "row")
         warnings.append(f"left out {count} of nothing but separators, in {listed((each.path for each in blank), 3)}")
-    for (_, survey), own in zip(files, names, strict=True):
-        if own and names[0] and (odd := own.keys() ^ names[0].keys()):
+    for (_, survey), header in zip(files, names, strict=True):
+        if header and names[0] and (odd := header.keys() ^ names[0].keys()):
             warnings.append(
                 f"{survey.path} and {files[0][1].path} have different columns, so some records lack "
                 + listed(sorted(odd), show=repr)

@@ -63,22 +63,22 @@ class JsonFields:
                 fields.append((key, self._type(prefix + key, child)))
         return [(key, kind) for key, kind in fields if kind is not None]
 
-    def _type(self, name: str, own: _Field) -> Any:
+    def _type(self, name: str, node: _Field) -> Any:
         """None for objects that never have a key, on their way to Examples."""
-        kinds = {kind: example for kind, traits in _KINDS.items() if (example := own.cells.first(traits))}
+        kinds = {kind: example for kind, traits in _KINDS.items() if (example := node.cells.first(traits))}
         if list(kinds) == ["a list"]:
-            items = self._type(name, own.children[None])
+            items = self._type(name, node.children[None])
             return None if items is None else pa.list_(items)
         if list(kinds) != ["an object"] or self._rules.declared(name) == "text":
-            kind, spelling = self._leaf(name, own.cells, kinds)
-        elif self._rules.allowed.keeps_values and _has_no_fixed_keys(own):
+            kind, spelling = self._leaf(name, node.cells, kinds)
+        elif self._rules.allowed.keeps_values and _has_no_fixed_keys(node):
             kind, spelling = _JSON
         else:
-            return pa.struct(fields) if (fields := self._fields(f"{name}/", own)) else None
-        is_plain_text = spelling == Spelling.TEXT and not own.cells.count(-1, Trait.WORD)
+            return pa.struct(fields) if (fields := self._fields(f"{name}/", node)) else None
+        is_plain_text = spelling == Spelling.TEXT and not node.cells.count(-1, Trait.WORD)
         if spelling != Spelling.AS_IT_IS and not is_plain_text:
-            self.spellings |= dict.fromkeys(own.paths, spelling)
-            self.conversions |= dict.fromkeys(own.paths if self._rules.declared(name) else (), spelling)
+            self.spellings |= dict.fromkeys(node.paths, spelling)
+            self.conversions |= dict.fromkeys(node.paths if self._rules.declared(name) else (), spelling)
         return kind
 
     def _leaf(self, name: str, cells: Cells, kinds: dict[str, Any]) -> Typed:
@@ -117,8 +117,8 @@ def _has_no_fixed_keys(objects: _Field) -> bool:
 
 
 def _field_at(root: _Field, path: bytes) -> _Field:
-    own = root
+    node = root
     for key in keys_of(path):
-        own = own.children[key]
-    own.paths.add(path)
-    return own
+        node = node.children[key]
+    node.paths.add(path)
+    return node

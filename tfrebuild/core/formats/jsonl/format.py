@@ -85,7 +85,9 @@ def _without_long_values(
     rest, columns = _native.cut_json(lines, limits.JSON_DEPTH, limits.COLUMNS, unread, list(texts.values()))
     if any(len(known) != rows for _, known in columns):
         raise changed(path)
-    return rest, {name: arrays.to_binary(*own).view(pa.string()) for name, own in zip(texts, columns, strict=True)}
+    return rest, {
+        name: arrays.to_binary(*column).view(pa.string()) for name, column in zip(texts, columns, strict=True)
+    }
 
 
 def _start_of_list(data: bytearray, keys: list[str]) -> int:
@@ -263,15 +265,15 @@ class JsonLines(RawFormat):
             # Every field takes memory in every row, so wide objects are read a few at a time.
             cuts: Any = np.flatnonzero(data == ord("\n"))[at_once - 1 :: at_once] + 1 if len(offsets) > at_once else []
             for at, piece in enumerate(np.split(data, cuts)):
-                own = offsets[at * at_once : (at + 1) * at_once]
-                before = [fault for fault in faults if at == len(cuts) or fault[0] < own[-1]]
+                piece_offsets = offsets[at * at_once : (at + 1) * at_once]
+                before = [fault for fault in faults if at == len(cuts) or fault[0] < piece_offsets[-1]]
                 faults = faults[len(before) :]
-                rows = parsed_lines(file.path, piece, len(own), rest)
+                rows = parsed_lines(file.path, piece, len(piece_offsets), rest)
                 if texts:
                     share = slice(at * at_once, (at + 1) * at_once)
                     columns = [texts[name][share] if name in texts else rows[name] for name in names]
                     rows = pa.RecordBatch.from_arrays(columns, schema=schema)
-                yield Block(rows, own, before)
+                yield Block(rows, piece_offsets, before)
 
     def keeping_whole(self, file: InputFile, columns: Collection[str]) -> InputFile:
         contents = file.surveyed
@@ -310,7 +312,7 @@ class JsonLines(RawFormat):
 
     def card_features(self, fields: Fields, schema: Any, noted: set[str]) -> list[dict[str, Any]]:
         """Without them `datasets` would guess from the first lines, and fail on a key that comes later."""
-        names = {label: own.names for label, own in fields.by_label().items() if own.names}
+        names = {label: feature.names for label, feature in fields.by_label().items() if feature.names}
         return (
             card_features(fields)
             if schema is None

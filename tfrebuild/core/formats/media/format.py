@@ -65,10 +65,10 @@ class _Files(Contents):
         return int(self.firsts[0])
 
     def within(self, start: int, stop: int) -> Self:
-        own = super().within(start, stop)
-        rows = np.arange(own.first, own.firsts[-1]) - self.first
+        part = super().within(start, stop)
+        rows = np.arange(part.first, part.firsts[-1]) - self.first
         paths, sizes, features = (arrays.take(each, rows) for each in (self.paths, self.sizes, self.features))
-        return replace(own, paths=paths, sizes=sizes, features=features)
+        return replace(part, paths=paths, sizes=sizes, features=features)
 
     def path(self, offset: int) -> str:
         return f"{self.root}/{self.paths[offset - self.first].as_py().decode(errors='surrogateescape')}"
@@ -207,7 +207,7 @@ def _column(storage: Storage, contents: _Files, name: str, offsets: Any) -> Any:
         return arrays.take(contents.paths, rows).view(pa.string())
     paths = list(map(contents.path, offsets.tolist()))
     is_own = np.array([_kind(path) == name for path in paths], bool)
-    paths = [path for path, own in zip(paths, is_own, strict=True) if own]
+    paths = [path for path, belongs in zip(paths, is_own, strict=True) if belongs]
     values = read_files(storage, paths)
     for path, value, size in zip(paths, values, contents.sizes[rows[is_own]].tolist(), strict=True):
         if value is None or len(value) != size:

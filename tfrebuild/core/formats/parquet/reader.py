@@ -75,7 +75,7 @@ class ParquetReader:
                 parquet = stack.enter_context(opened(self._storage, self._file))
                 if int96_columns(parquet):
                     self._in_microseconds = stack.enter_context(opened(self._storage, self._file, "us"))
-                own = own_fields(parquet.schema_arrow)
+                written = own_fields(parquet.schema_arrow)
                 groups = groups_in(parquet, self._file, self._range)
             except (pa.ArrowException, OSError, UnicodeError) as error:
                 if not is_damage(error):
@@ -84,10 +84,10 @@ class ParquetReader:
                     yield Damage(self._file.path, self.records, 0, None, cause_of(error), 0, False, self._file.size)
                 return
             for group, row, metadata in groups:
-                yield from self._group(parquet, group, metadata, row, own)
+                yield from self._group(parquet, group, metadata, row, written)
                 self.stored_bytes_read += self._file.size // parquet.num_row_groups
 
-    def _group(self, parquet: Any, group: int, metadata: Any, row: int, own: Any) -> Iterator[Batch | Damage]:
+    def _group(self, parquet: Any, group: int, metadata: Any, row: int, written: Any) -> Iterator[Batch | Damage]:
         end = row + metadata.num_rows
         rows_at_once = int(np.clip(metadata.num_rows * BATCH_BYTES // max(1, metadata.total_byte_size), 1, MOST_ROWS))
         scanned = self._conversion.scanned_columns
@@ -108,7 +108,7 @@ class ParquetReader:
                 yield Damage(self._file.path, self.records, row, end, cause_of(error), end - row, True, size)
                 self.records += end - row
                 return
-            yield as_records(rows, self._file, own, self._conversion, self.records, row, int96)
+            yield as_records(rows, self._file, written, self._conversion, self.records, row, int96)
             self.records += rows.num_rows
             row += rows.num_rows
 

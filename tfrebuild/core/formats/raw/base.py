@@ -116,8 +116,10 @@ def stored_blocks(storage: Storage, file: InputFile, numbers: Sequence[int]) -> 
 class _RawReader:
     """See `Reader`."""
 
-    def __init__(self, own: RawFormat, storage: Storage, file: InputFile, span: Range, conversion: Conversion) -> None:
-        self._format = own
+    def __init__(
+        self, raw_format: RawFormat, storage: Storage, file: InputFile, span: Range, conversion: Conversion
+    ) -> None:
+        self._format = raw_format
         self._storage = storage
         self._file = file
         self._conversion = conversion

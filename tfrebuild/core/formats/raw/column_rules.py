@@ -159,15 +159,15 @@ class ColumnRules:
 
     def _unless_one_mark(self, name: str, cells: Cells, delimiter: str) -> Typed | None:
         mark = self.decimal or ("," if cells.count(Trait.COMMA) else ".")
-        own, other = (Trait.COMMA, Trait.POINT) if mark == "," else (Trait.POINT, Trait.COMMA)
+        marked, other = (Trait.COMMA, Trait.POINT) if mark == "," else (Trait.POINT, Trait.COMMA)
         if example := cells.first(other):
             return self.refuse(name, f"has the decimal mark {mark!r}", example, "Use one mark throughout")
-        may_be_grouped = cells.count(own) and not cells.count(own, Trait.GROUPED)
+        may_be_grouped = cells.count(marked) and not cells.count(marked, Trait.GROUPED)
         if not self.decimal and (mark == "," or delimiter == ";") and may_be_grouped:
             remedy = f'Remove that, set `decimal: "{mark}"` beside `{"table" if self.is_table else "files"}`'
-            return self.refuse(name, "may hold a thousands separator", cells.first(own), remedy)
+            return self.refuse(name, "may hold a thousands separator", cells.first(marked), remedy)
         is_settled = self.is_table or self.decimal or self.declared(name)
-        if mark == delimiter and not is_settled and (example := cells.first(own)):
+        if mark == delimiter and not is_settled and (example := cells.first(marked)):
             return self.doubt(
                 name, "may hold lists, or numbers with a decimal comma", example, 'Set `input.decimal: ","`'
             )

@@ -197,16 +197,16 @@ class WebDataset(RawFormat):
         return features_of_members(noted)
 
 
-def _column(path: str, own: Any, samples: list[Sample], json: BlockSurvey) -> Arrow:
-    if own.name == "json":
-        return parsed_lines(path, json.tidied, len(samples), pa.schema([own])).column(0)
-    values = [each.key.encode() if own.name == KEY else each.members.get(own.name) for each in samples]
+def _column(path: str, feature: Any, samples: list[Sample], json: BlockSurvey) -> Arrow:
+    if feature.name == "json":
+        return parsed_lines(path, json.tidied, len(samples), pa.schema([feature])).column(0)
+    values = [each.key.encode() if feature.name == KEY else each.members.get(feature.name) for each in samples]
     known = np.array([value is not None for value in values])
-    if own.name == "cls":
+    if feature.name == "cls":
         return arrays.to_arrow(np.array([int(value or 0) for value in values], np.int64), known)
     filled = arrays.binary_of(value or b"" for value in values)
     column = pa.Array.from_buffers(pa.binary(), len(values), [arrays.validity(known), *filled.buffers()[1:]])
-    return as_media(column) if own.type == MEDIA else column.view(own.type)
+    return as_media(column) if feature.type == MEDIA else column.view(feature.type)
 
 
 FORMAT = WebDataset()

@@ -55,7 +55,7 @@ class TarWriter(StreamWriter):
 
     def spelt(self, columns: dict[str, Arrow], rows: int) -> Arrow:
         columns = {name: _plain(column) for name, column in columns.items()}
-        members = list(self._members({name: own for name, own in columns.items() if name != KEY}, rows))
+        members = list(self._members({name: column for name, column in columns.items() if name != KEY}, rows))
         _require_distinct(members)
         for extensions, content in (member for member in members if member[1].null_count < rows):
             used = (
@@ -88,7 +88,7 @@ class TarWriter(StreamWriter):
             else:
                 rest[name] = column
         inside = {name: name.removeprefix("json/") if self._has_keys else name for name in rest}
-        if twice := [own for name, own in inside.items() if own != name and own in rest]:
+        if twice := [json_key for name, json_key in inside.items() if json_key != name and json_key in rest]:
             raise DataError(
                 f"the features {twice[0]!r} and 'json/{twice[0]}' would share a key in the tar's JSON.\n"
                 "Drop or rename one with `columns`."

@@ -45,21 +45,21 @@ def surprise_for(comparisons: int) -> float:
 
 
 def role_of(pair: Pair) -> Role:
-    if any(is_time_like(pair.name, own) for own in pair.both):
+    if any(is_time_like(pair.name, side) for side in pair.both):
         return "times"
     # In a small sample any values may all differ, so the larger one decides.
-    larger = max(pair.both, key=lambda own: own.values)
+    larger = max(pair.both, key=lambda side: side.values)
     return "ids" if larger.values and is_id_like(pair.name, larger) else "values"
 
 
 def value_table(each: Sequence[Distribution]) -> Table:
     """No distribution may hold strings if another holds numbers."""
-    if not any(own.strings.total for own in each):
-        return Table.from_bins("values", [own.numbers for own in each])
-    larger = max(each, key=lambda own: own.values)
+    if not any(distribution.strings.total for distribution in each):
+        return Table.from_bins("values", [distribution.numbers for distribution in each])
+    larger = max(each, key=lambda distribution: distribution.values)
     if larger.distinct > larger.values / 2 and is_long(larger):
-        return Table.from_bins("sizes", [own.sizes for own in each])
-    return Table.from_bins("values", [own.strings for own in each], ordered=False)
+        return Table.from_bins("sizes", [distribution.sizes for distribution in each])
+    return Table.from_bins("values", [distribution.strings for distribution in each], ordered=False)
 
 
 def drift_of(pair: Pair, role: Role, surprise: float, threshold: float | None = None) -> Drift:
@@ -67,16 +67,16 @@ def drift_of(pair: Pair, role: Role, surprise: float, threshold: float | None = 
     groups = list(presence(pair))
     if role == "values":
         table = value_table(pair.both)
-        counts = np.column_stack([_grouped(table), [own.nans for own in pair.both]])
+        counts = np.column_stack([_grouped(table), [side.nans for side in pair.both]])
         distances = [_distance(table.of, counts, pair, surprise)]
-        exact = Table.from_bins("values", [own.strings for own in pair.both], False) if table.of == "sizes" else table
+        exact = Table.from_bins("values", [side.strings for side in pair.both], False) if table.of == "sizes" else table
         groups += [*single_values(pair, exact), *(ranges(pair, table) if table.ordered else ())]
         if pair.longest > 1:
-            lengths = Table.from_bins("lengths", [own.lengths for own in pair.both])
+            lengths = Table.from_bins("lengths", [side.lengths for side in pair.both])
             distances.append(_distance("lengths", _grouped(lengths), pair, surprise))
             groups += [*single_values(pair, lengths), *ranges(pair, lengths)]
     else:
-        distances = [_distance("presence", np.array([[own.records] for own in pair.both]), pair, surprise)]
+        distances = [_distance("presence", np.array([[side.records] for side in pair.both]), pair, surprise)]
         groups += _odd_times(pair) if role == "times" else ()
         groups += _repeated_id(pair) if role in ("ids", "times") or _all_differ(pair.old) else ()
     if threshold is not None:
@@ -94,13 +94,13 @@ def drift_of(pair: Pair, role: Role, surprise: float, threshold: float | None = 
 
 def _other_magnitude(pair: Pair, role: Role) -> str | None:
     if pair.old.numbers.total and pair.new.numbers.total:
-        old, new = (max(own.numbers.quantiles(np.array([0.1, 0.9])).tolist(), key=abs) for own in pair.both)
+        old, new = (max(side.numbers.quantiles(np.array([0.1, 0.9])).tolist(), key=abs) for side in pair.both)
         # A counter that has just begun grows a hundredfold in no time.
         least, most = sorted(max(abs(each), 100 if role == "ids" else 1) for each in (old, new))
         if most >= _OTHER_MAGNITUDE * least:
             return f"its {role} were around {shown(old)}, and are around {shown(new)}"
     elif role == "ids" and pair.old.strings.total and pair.new.strings.total:
-        old, new = (own.size / own.values for own in pair.both)
+        old, new = (side.size / side.values for side in pair.both)
         if abs(new - old) >= max(8, min(old, new)):
             return f"its ids were about {old:,.0f} bytes long, and are about {new:,.0f}"
     return None
@@ -109,34 +109,36 @@ def _other_magnitude(pair: Pair, role: Role) -> str | None:
 def _odd_times(pair: Pair) -> Iterator[Groups]:
     """Shows a change of unit or format that only some of the records have."""
     if not (bins := pair.old.numbers + pair.new.numbers).total:
-        others = [own.values - own.dates for own in pair.both]
+        others = [side.values - side.dates for side in pair.both]
         yield pair.counted("values", others, "{} of its values were not ISO 8601 dates, and {} are not")
         return
     usual = abs(float(bins.quantiles(np.array([0.5]))[0]))
     odd = []
-    for own in pair.both:
-        sizes = np.abs(own.numbers.numbers())
+    for side in pair.both:
+        sizes = np.abs(side.numbers.numbers())
         odd.append(
-            int(own.numbers.counts[(sizes > usual * _OTHER_MAGNITUDE) | (sizes < usual / _OTHER_MAGNITUDE)].sum())
+            int(side.numbers.counts[(sizes > usual * _OTHER_MAGNITUDE) | (sizes < usual / _OTHER_MAGNITUDE)].sum())
         )
     yield pair.counted("values", odd, f"{{}} of its times had another magnitude than {shown(usual)}, and {{}} have")
 
 
-def _all_differ(own: Distribution) -> bool:
-    return bool(own.distinct > 0.8 * own.values > 0)
+def _all_differ(distribution: Distribution) -> bool:
+    return bool(distribution.distinct > 0.8 * distribution.values > 0)
 
 
 def _repeated_id(pair: Pair) -> Iterator[Groups]:
     """Shows a placeholder that took the place of many ids."""
-    commonest = [int((own.strings if own.strings.total else own.numbers).counts.max(initial=0)) for own in pair.both]
-    least, most = sorted(count / max(1, own.values) for count, own in zip(commonest, pair.both, strict=True))
+    commonest = [
+        int((side.strings if side.strings.total else side.numbers).counts.max(initial=0)) for side in pair.both
+    ]
+    least, most = sorted(count / max(1, side.values) for count, side in zip(commonest, pair.both, strict=True))
     # Where ids repeat anyway, as users do, one of them may well be busy for a night.
     are_unique = any(map(_all_differ, pair.both))
     if most >= max(0.02 if are_unique else 0.1, 10 * least):
         yield pair.counted("values", commonest, "the commonest value was at most {} of its values, and is {}")
     # More values repeat more by nature, so only a dataset that is not much larger is held to this.
     if _all_differ(pair.old) and pair.new.distinct < 0.4 * pair.new.values and pair.new.values <= 2 * pair.old.values:
-        repeats = [max(0, round(own.values - own.distinct)) for own in pair.both]
+        repeats = [max(0, round(side.values - side.distinct)) for side in pair.both]
         yield pair.counted("values", repeats, "{} of its values repeated another, and {} do")
 
 
@@ -157,7 +159,7 @@ def _grouped(table: Table) -> Array:
 def _distance(of: str, counts: Array, pair: Pair, surprise: float) -> Drift:
     """Records without a value are one more bin. The values in a list share their record's weight."""
     sizes = np.array(pair.records)
-    holding = np.array([own.records for own in pair.both])
+    holding = np.array([side.records for side in pair.both])
     weights = counts * (holding / np.maximum(1, counts.sum(axis=1)))[:, None]
     weights = np.column_stack([weights, sizes - holding])
     weights = weights[:, weights.any(axis=0)]
@@ -170,6 +172,6 @@ def _distance(of: str, counts: Array, pair: Pair, surprise: float) -> Drift:
     freedom = weights.shape[1] - 1 + 0.4 * int(is_rare.sum())
     bound = freedom + 2 * math.sqrt(freedom * surprise) + 2 * surprise
     if pair.longest > 1 and of in ("values", "sizes"):
-        bound *= max(own.unevenness for own in pair.both)
+        bound *= max(side.unevenness for side in pair.both)
     by_chance = math.sqrt(bound * float((1 / sizes).sum()) / (8 * math.log(2)))
     return Drift(of, round(distance, 8), round(min(1, max(LEAST_DRIFT, by_chance)), 8))

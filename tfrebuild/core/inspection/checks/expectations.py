@@ -159,19 +159,21 @@ _CHECKS = ("unexpected", "absent", "kind", "steps", "length", "domain")
 
 
 def _cause(check: str, asked: Expectation | None, found: dict[str, Offenders], records: int) -> str | None:
-    own = found[check]
+    offenders = found[check]
     if asked is None:
-        return "the schema does not list it" if own.records else None
+        return "the schema does not list it" if offenders.records else None
     if check == "absent":
-        present = records - own.records
+        present = records - offenders.records
         # TensorFlow Metadata's writers often round the fraction to float32.
-        if own.records and (asked.min_fraction >= 1 or present < records * asked.min_fraction * (1 - 1e-7)):
+        if offenders.records and (asked.min_fraction >= 1 or present < records * asked.min_fraction * (1 - 1e-7)):
             share = "all records" if asked.min_fraction >= 1 else f"{100 * asked.min_fraction:g}% of the records"
             return f"missing, and the schema wants it in {share}"
         return (
             f"missing, and the schema wants it in at least {asked.min_count:,}" if present < asked.min_count else None
         )
-    if not own.records or (check == "domain" and 1 - own.values / found["held"].values >= asked.min_domain_mass):
+    if not offenders.records or (
+        check == "domain" and 1 - offenders.values / found["held"].values >= asked.min_domain_mass
+    ):
         return None
     if check == "kind":
         return f"not of the kind {asked.kind}"

@@ -162,9 +162,9 @@ def _role(pair: Pair, meanings: Sequence[Meaning]) -> Role:
     return "values" if any(each.is_duration for each in meanings) else role_of(pair)
 
 
-def _present(own: Distribution) -> int:
+def _present(distribution: Distribution) -> int:
     """A lone NaN is how a table says that it has no value."""
-    return int(own.records - own.nans * (own.longest <= 1))
+    return int(distribution.records - distribution.nans * (distribution.longest <= 1))
 
 
 def _broken_mean(bounds: Bounds, old: Distribution, new: Distribution) -> str | None:

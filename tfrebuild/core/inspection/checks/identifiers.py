@@ -25,36 +25,42 @@ _PER_SECOND = {1: r"s|secs?|seconds", 1e3: r"ms|msec|millis.*", 1e6: r"us|usec|m
 _YEAR = 365.25 * 86_400
 
 
-def is_long(own: Distribution) -> bool:
+def is_long(distribution: Distribution) -> bool:
     """Whether the strings are prose or files, rather than names."""
-    return own.spaces >= own.values or own.size > _LONGEST_ID * own.values
+    return distribution.spaces >= distribution.values or distribution.size > _LONGEST_ID * distribution.values
 
 
-def is_id_like(name: str, own: Distribution) -> bool:
+def is_id_like(name: str, distribution: Distribution) -> bool:
     if _NAMED_AS_ID.search(name) and not _NAMED_AS_CLASS.search(name):
-        return own.distinct > min(max(100, own.values / 100), max(1, own.values / 2))
-    if own.strings.total:
-        return own.values >= 20 and own.distinct > own.values / 2 and not is_long(own)
-    if own.values < 20 or own.values != own.records or own.distinct < 0.8 * own.values:
+        return distribution.distinct > min(max(100, distribution.values / 100), max(1, distribution.values / 2))
+    if distribution.strings.total:
+        return (
+            distribution.values >= 20 and distribution.distinct > distribution.values / 2 and not is_long(distribution)
+        )
+    if (
+        distribution.values < 20
+        or distribution.values != distribution.records
+        or distribution.distinct < 0.8 * distribution.values
+    ):
         return False
-    numbers = own.numbers.numbers()
+    numbers = distribution.numbers.numbers()
     # Amounts can be mostly different too. Ids repeat far less often than draws from their range would.
-    sampled = len(own.least_hashes)
-    by_chance = sampled * own.values / (2 * (numbers[-1] - numbers[0] + 1))
-    return bool(numbers[-1] >= 2**62 or (by_chance >= 5 and own.least_counts.sum() - sampled < by_chance / 4))
+    sampled = len(distribution.least_hashes)
+    by_chance = sampled * distribution.values / (2 * (numbers[-1] - numbers[0] + 1))
+    return bool(numbers[-1] >= 2**62 or (by_chance >= 5 and distribution.least_counts.sum() - sampled < by_chance / 4))
 
 
-def is_time_like(name: str, own: Distribution) -> bool:
+def is_time_like(name: str, distribution: Distribution) -> bool:
     """Whether the values are ISO 8601 text, or numbers whose name and range both say that they are times.
 
     The range alone shows nothing: sizes of some gigabytes lie where seconds since 1970 do.
     """
-    if not own.numbers.total:
-        return own.dates > own.values / 2
+    if not distribution.numbers.total:
+        return distribution.dates > distribution.values / 2
     words = [word.lower() for word in _WORD.findall(name)]
     if any(map(_AMOUNT_WORD.fullmatch, words)):
         return False
-    low, high = own.numbers.quantiles(np.array([0.1, 0.9]))
+    low, high = distribution.numbers.quantiles(np.array([0.1, 0.9]))
     names_a_day = any(map(_DAY_WORD.fullmatch, words))
     if names_a_day and (10_000 < low <= high < 50_000 or 19_700_000 < low <= high < 21_000_000):
         return True

@@ -54,12 +54,14 @@ def key_passes(
     """For each input, the pass that gives its ledgers digests of the key, which are equal where the values are."""
     types = [types_of_input(*side, carries=False) for side in sides]
     passes = []
-    for own, scales in zip(types, time_scales([(own, own.copy().rules([key], where)) for own in types]), strict=True):
+    for side_types, scales in zip(
+        types, time_scales([(side_types, side_types.copy().rules([key], where)) for side_types in types]), strict=True
+    ):
         step = KeyDigests([key], Position(StepConfig(where, key), 0, where, 0))
         step.scales = scales
         step.each_item = each_item
-        passes.append(Pass((), (step,)).bound(own))
-        own.result_shape(_rule_of(passes[-1]))  # shows type errors now
+        passes.append(Pass((), (step,)).bound(side_types))
+        side_types.result_shape(_rule_of(passes[-1]))  # shows type errors now
     return passes
 
 
@@ -128,7 +130,7 @@ class _Rows:
         first = np.lexsort([column[rows[0]] for column in reversed(places)])[:FIRST_KEPT]
         cases = tuple(
             tuple((int(places[0][row]), int(places[1][row]), int(places[2][row])) for row in case)
-            for case in zip(*(own[first] for own in rows), strict=True)
+            for case in zip(*(member_rows[first] for member_rows in rows), strict=True)
         )
         return Matches(Counter({name: len(rows[0])}), {name: cases})
 

@@ -89,7 +89,7 @@ def content_groups(old: Meaning, new: Meaning) -> Iterator[Groups]:
     """Shows that some of the values are another kind of file, or no file any more."""
     contents = old.contents, new.contents
     if len(names := sorted({*contents[0], *contents[1]})) > 1:
-        counts = np.array([[own[name] for name in names] for own in contents])
+        counts = np.array([[side[name] for name in names] for side in contents])
         longest = max(each.stats.max_length * (each.stats.steps or (1, 1))[1] for each in (old, new))
 
         def describe(at: int, was: str, now: str) -> str:

@@ -30,7 +30,7 @@ class Table:
     @classmethod
     def from_bins(cls, of: str, each: Sequence[Bins], ordered: bool = True) -> "Table":
         bins = sum(each[1:], each[0])
-        return cls(of, np.array([own.counts_at(bins) for own in each]), bins, ordered)
+        return cls(of, np.array([side.counts_at(bins) for side in each]), bins, ordered)
 
 
 @dataclass(frozen=True)

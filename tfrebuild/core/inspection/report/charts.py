@@ -73,13 +73,16 @@ def strata_shares(summaries: dict[str, KeySummary]) -> Strata:
     """The commonest strata."""
     counts = [dict(zip(s.table.keys.to_pylist(), s.table.counts.tolist(), strict=True)) for s in summaries.values()]
     totals: Counter[bytes] = Counter()
-    for own in counts:
-        totals.update(own)
+    for count_of in counts:
+        totals.update(count_of)
     first = next(iter(summaries.values()))
     rows = [
         (
             shortened(printable(first.show(key)), 40),
-            [own.get(key, 0 if s.is_complete else None) for own, s in zip(counts, summaries.values(), strict=True)],
+            [
+                count_of.get(key, 0 if s.is_complete else None)
+                for count_of, s in zip(counts, summaries.values(), strict=True)
+            ],
         )
         for key, _ in totals.most_common(_BARS)
     ]

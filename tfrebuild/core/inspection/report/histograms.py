@@ -70,7 +70,7 @@ def split_charts(request: ProfileRequest, dataset: Dataset, scan_stats: ScanStat
     for feature in [each for each in dict.fromkeys([*request.likely, *sorted(seen)]) if each in seen]:
         label = scan_stats.schema.label(feature)
         each = [found.get((split, feature), Distribution()) for split in records]
-        if any(is_id_like(label, own) for own in each if own.values):
+        if any(is_id_like(label, distribution) for distribution in each if distribution.values):
             ids.append(label)
         elif chart := feature_chart(label, each, list(records.values()), scan_stats.schema.features[feature].names):
             charts.append(chart)
@@ -83,7 +83,7 @@ def feature_chart(
     name: str, each: Sequence[Distribution], records: Sequence[int], class_names: Sequence[str] = ()
 ) -> FeatureChart | None:
     """None for a feature without values, or with too many strings to name."""
-    mixed = any(own.strings.total for own in each) and any(own.numbers.total for own in each)
+    mixed = any(split.strings.total for split in each) and any(split.numbers.total for split in each)
     table = None if mixed else value_table(each)
     if table is None or not table.bins.total:
         return None
@@ -91,7 +91,7 @@ def feature_chart(
         return None
     axis = None
     if not table.ordered:
-        names = {key: text for own in each for key, text in own.names.items()}
+        names = {key: text for split in each for key, text in split.names.items()}
         texts = [names[key].decode(errors="backslashreplace") or '""' for key in table.bins.keys.tolist()]
         labels, counts = _commonest(texts, table)
     elif len(table.bins.keys) <= _ROWS or (class_names and not table.bins.lost_bits):
@@ -102,11 +102,14 @@ def feature_chart(
     shares = 100 * counts / np.maximum(1, counts.sum(axis=1))[:, None]
     return FeatureChart(
         printable(name),
-        "sizes" if table.of == "sizes" else "in lists" * any(own.values > own.records for own in each),
-        [(shortened(printable(label), 32), own) for label, own in zip(labels, shares.T.round(1).tolist(), strict=True)],
+        "sizes" if table.of == "sizes" else "in lists" * any(split.values > split.records for split in each),
+        [
+            (shortened(printable(label), 32), percents)
+            for label, percents in zip(labels, shares.T.round(1).tolist(), strict=True)
+        ],
         axis,
-        [round(100 * (1 - own.records / max(1, count)), 1) for own, count in zip(each, records, strict=True)],
-        sum(own.nans for own in each),
+        [round(100 * (1 - split.records / max(1, count)), 1) for split, count in zip(each, records, strict=True)],
+        sum(split.nans for split in each),
     )
 
 
@@ -145,7 +148,7 @@ def _ranges(table: Table) -> tuple[list[str], Array, tuple[str, str]]:
     width = np.ceil((high - low + 1) / _COLUMNS) if whole else (high - low) / _COLUMNS
     columns = min(_COLUMNS, int((high - low) // width) + 1) if whole else _COLUMNS
     at = np.clip(np.floor((numbers - low) / width), 0, columns - 1).astype(int)
-    counts = np.array([np.bincount(at, own, columns) for own in table.counts])
+    counts = np.array([np.bincount(at, weights, columns) for weights in table.counts])
     starts = low + width * np.arange(columns)
     labels = [" to ".join(dict.fromkeys(_shown(x, table) for x in (s, s + width - whole))) for s in starts]
     axis = ("≤ " * bool(numbers[0] < low) + _shown(low, table), "≥ " * bool(numbers[-1] > high) + _shown(high, table))
