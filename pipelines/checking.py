@@ -61,7 +61,7 @@ def scan_and_match(
     if not any(each.source.dataset.files for each in inputs) or (match is None and runtime.runner == "direct"):
         return [scan_dataset(each.source, each.scan, runtime, each.probe) for each in inputs], Matches()
     tunings = [choose_tuning(each.source, runtime, each.probe) for each in inputs]
-    units = [each.source.units(own.bytes_per_unit(each.probe)) for each, own in zip(inputs, tunings, strict=True)]
+    units = [each.source.units(tuning.bytes_per_unit(each.probe)) for each, tuning in zip(inputs, tunings, strict=True)]
 
     def graph(pipeline: Any) -> Any:
         from tfrebuild.transforms.context import BuildContext
@@ -73,8 +73,8 @@ def scan_and_match(
 
         scanned = []
         results = []
-        for each, tuning, own in zip(inputs, tunings, units, strict=True):
-            context = BuildContext(Config(), each.source, each.probe, tuning, own)
+        for each, tuning, input_units in zip(inputs, tunings, units, strict=True):
+            context = BuildContext(Config(), each.source, each.probe, tuning, input_units)
             listed = pipeline | f"ListInputs{each.name}" >> ListInputs(context)
             scanned.append(listed | f"ScanRecords{each.name}" >> ScanRecords(each.scan))
             results.append(scanned[-1] | f"MergeSchemas{each.name}" >> Summarise())

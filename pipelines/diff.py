@@ -35,34 +35,34 @@ def diff(
     passes: Sequence[Pass | None] = key_passes(key, "--key", opened) if key else [None, None]
     inputs = [_prepared(name, *each, steps) for name, each, steps in zip(("Old", "New"), opened, passes, strict=True)]
     scan_stats, matches = scan_and_match(inputs, compare_inputs if key else None, runtime)
-    known = {label for own in scan_stats for label in own.schema.labels()}
+    known = {label for stats in scan_stats for label in stats.schema.labels()}
     for name in old.columns.keep or old.columns.drop or ():
-        if not any(own.schema.find(name) for own in scan_stats):
+        if not any(stats.schema.find(name) for stats in scan_stats):
             raise ConfigError(f"columns: no record has a feature {name!r}.\n{nearest(name, sorted(known), 'features')}")
     sides = []
-    said = []
-    for number, (each, config, own) in enumerate(zip(inputs, (old, new), scan_stats, strict=True)):
+    all_notes = []
+    for number, (each, config, stats) in enumerate(zip(inputs, (old, new), scan_stats, strict=True)):
         notes = [*each.source.dataset.warnings]
-        notes += [warnings.damage_skipped(damage_line(span.to_json())) for span in own.damage_in_order()[:10]]
-        if own.schema.foreign:
-            notes.append(warnings.only_counted(own.schema.foreign))
+        notes += [warnings.damage_skipped(damage_line(span.to_json())) for span in stats.damage_in_order()[:10]]
+        if stats.schema.foreign:
+            notes.append(warnings.only_counted(stats.schema.foreign))
         if key:
-            require_examples(own.schema, each.source.paths, "to match by")
-            each.require_key(own, f"--key, in the {each.name.lower()} dataset")
+            require_examples(stats.schema, each.source.paths, "to match by")
+            each.require_key(stats, f"--key, in the {each.name.lower()} dataset")
             keyed = matches.counts[f"keyed{number}"]
             distinct = matches.counts[f"keys{number}"]
-            if lacking := own.schema.records - keyed:
+            if lacking := stats.schema.records - keyed:
                 notes.append(warnings.unmatched_without_key(lacking))
             if keyed > distinct:
                 notes.append(warnings.keys_repeat(keyed, distinct))
-        said += [f"{each.name.lower()}: {note}" for note in notes]
-        sides.append(_side(each, config, own))
+        all_notes += [f"{each.name.lower()}: {note}" for note in notes]
+        sides.append(_side(each, config, stats))
     if not key:
-        return Difference(sides[0], sides[1], gate_rules, said)
+        return Difference(sides[0], sides[1], gate_rules, all_notes)
     cases = described_cases(inputs, matches)
-    records = {n: matches.counts[n] for n in CHANGES}
-    examples = {n: cases.get(n, []) for n in CHANGES}
-    return Difference(sides[0], sides[1], gate_rules, said, key, records, examples)
+    records = {change: matches.counts[change] for change in CHANGES}
+    examples = {change: cases.get(change, []) for change in CHANGES}
+    return Difference(sides[0], sides[1], gate_rules, all_notes, key, records, examples)
 
 
 def _prepared(name: str, config: Config, source: Source, probe: Probe, steps: Pass | None) -> Checked:

@@ -132,7 +132,7 @@ def _left_behind(upstream: list[BuildContext]) -> tuple[str, ...]:
     """Warnings for the manifest. Nothing shows that a user's own transform keeps what the numbers mean."""
     lost = {}
     for context in upstream:
-        if any(not own.source for spec in context.config.specs("vocabulary") for own in spec.values()):
+        if any(not vocabulary.source for spec in context.config.specs("vocabulary") for vocabulary in spec.values()):
             lost["vocabularies"] = "apply Vocabulary after it"
         if context.source.dataset.sidecars.names.after():
             lost["class names"] = "declare them in WriteShards' `schema`"

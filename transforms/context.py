@@ -49,11 +49,11 @@ class BuildContext:
         made = self.program.splits if self.compiled else self.source.dataset.splits
         return list(dict.fromkeys([*self.named_splits, *made]))
 
-    def types_with(self, own: SchemaSection) -> SchemaSection:
+    def types_with(self, step_schema: SchemaSection) -> SchemaSection:
         """A step's `schema` adds to the reader's."""
         read = self.config.types
-        conflicts = own if "on_conflict" in own.model_fields_set else read
-        return conflicts.model_copy(update={"features": read.features | own.features})
+        conflicts = step_schema if "on_conflict" in step_schema.model_fields_set else read
+        return conflicts.model_copy(update={"features": read.features | step_schema.features})
 
     @property
     def estimated_records(self) -> int:

@@ -36,9 +36,9 @@ def with_steps(
     if compiled.program.writes_parts and not folder:
         folder = _temporary_folder(ledgers.pipeline)
     # A PCollection may feed several transforms, so each gives the ledgers a context of its own.
-    own = flat_map(ledgers, "Ledgers", _itself, Ledger)
-    with_context(own, replace(context, config=config, source=source, compiled=compiled, parts_folder=folder))
-    return apply_passes(own, len(context.program.passes) if context.compiled else 1)
+    branch = flat_map(ledgers, "Ledgers", _itself, Ledger)
+    with_context(branch, replace(context, config=config, source=source, compiled=compiled, parts_folder=folder))
+    return apply_passes(branch, len(context.program.passes) if context.compiled else 1)
 
 
 def _itself(ledger: Ledger) -> list[Ledger]:
@@ -63,13 +63,13 @@ class _Step(Composite):
         self._sections = {"steps": [{self.name: value}], "schema": schema}
 
     def expand(self, pcoll: PCollection[AnyRecords]) -> PCollection[Records]:
-        own = load_config(self._sections, needs=())
+        step_config = load_config(self._sections, needs=())
         ledgers = to_ledgers(pcoll, self.needs_order)
         context = context_of(ledgers)
-        if not context.config.input and (named := getattr(own.steps[0].spec, "splits", None)):
+        if not context.config.input and (named := getattr(step_config.steps[0].spec, "splits", None)):
             require_splits(ledgers, f"{self.name}.splits", named)
-        steps = (*context.config.steps, *own.steps)
-        config = context.config.model_copy(update={"steps": steps, "types": context.types_with(own.types)})
+        steps = (*context.config.steps, *step_config.steps)
+        config = context.config.model_copy(update={"steps": steps, "types": context.types_with(step_config.types)})
         return to_records(with_steps(ledgers, config, context.source), len(context.config.steps))
 
 

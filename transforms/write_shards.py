@@ -54,26 +54,28 @@ class WriteShards(Composite):
         self._sections = {"output": {"path": path, **output}, "seed": seed, "schema": schema, "columns": columns}
 
     def expand(self, pcoll: PCollection[AnyRecords]) -> PCollection[dict[str, Any]]:
-        own = load_config(self._sections, needs=["output"])
+        write_config = load_config(self._sections, needs=["output"])
         ledgers = to_ledgers(pcoll, needs_order=True)
-        assert own.output is not None
-        if own.output.rejects:
+        assert write_config.output is not None
+        if write_config.output.rejects:
             raise ConfigError(
                 "WriteShards does not see what earlier steps dropped, so it has no rejects.\nUse `tfrebuild.rebuild`."
             )
         context = context_of(ledgers)
         sections = {
-            "output": own.output,
-            "seed": own.seed,
-            "columns": own.columns,
-            "types": context.types_with(own.types),
+            "output": write_config.output,
+            "seed": write_config.seed,
+            "columns": write_config.columns,
+            "types": context.types_with(write_config.types),
         }
         config = context.config.model_copy(update=sections)
-        destination = Destination(context.source.storage, own.output.path, self._overwrite)
+        destination = Destination(context.source.storage, write_config.output.path, self._overwrite)
         destination.require_replaceable()
         source = with_arrow_types(config, context.source, steps_of(config), can_carry=False)
         hidden = through_features(config, source, context.probe)
-        if config.skips_damage and (own.columns != Columns() or format_named(own.output.format).columnar):
+        if config.skips_damage and (
+            write_config.columns != Columns() or format_named(write_config.output.format).columnar
+        ):
             hidden.append(RequireExamples(None, Position(StepConfig("filter", None), -1, "input", 0)))
         result = write_dataset(with_steps(ledgers, config, source, hidden), destination)
         return flat_map(result, "Manifest", partial(_manifest, destination), dict[str, Any])

@@ -64,8 +64,8 @@ def _client(runtime: Runtime) -> Iterator[Any]:
             # loky starts processes without running the user's script again. Dask kills one that is slow to end.
             if not hasattr(Popen, "kill"):
                 Popen.kill = _kill
-            own = {"logging.distributed": "error", "worker.multiprocessing-method": "loky"}
-            stack.enter_context(dask.config.set({f"distributed.{key}": value for key, value in own.items()}))
+            settings = {"logging.distributed": "error", "worker.multiprocessing-method": "loky"}
+            stack.enter_context(dask.config.set({f"distributed.{key}": value for key, value in settings.items()}))
             # Dask's own default would serve a dashboard on every interface.
             cluster = distributed.LocalCluster(
                 n_workers=runtime.local_workers,

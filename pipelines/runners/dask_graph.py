@@ -57,13 +57,13 @@ def _group_by_key(bag: Any, partitions: int) -> Any:
     held = [parts[number::count] for number in range(count)]
     for stride in (pieces**power for power in range(rounds)):
         arriving: list[list[Any]] = [[] for _ in range(count)]
-        for number, own in enumerate(held):
-            cut = dask.delayed(_cut)(stride, pieces, *own)
+        for number, partition in enumerate(held):
+            cut = dask.delayed(_cut)(stride, pieces, *partition)
             first = number - number // stride % pieces * stride
-            for digit in range(pieces if own else 0):
+            for digit in range(pieces if partition else 0):
                 arriving[first + digit * stride].append(dask.delayed(itemgetter(digit))(cut))
         held = arriving
-    return dask.bag.from_delayed([dask.delayed(_grouped)(*own) for own in held])
+    return dask.bag.from_delayed([dask.delayed(_grouped)(*partition) for partition in held])
 
 
 def as_bag(pipeline: Any, partitions: int, topic: str, parking: Parking | None) -> Any:

@@ -97,12 +97,12 @@ def pack(value: object) -> bytes:
     paths = set(pickler.paths)
     storage = Storage()
     for path in sorted(pickler.paths):
-        own = import_roots(path)
+        file_roots = import_roots(path)
         roots += [
-            *own,
+            *file_roots,
             *(os.path.abspath(root) for root in sys.path if path.startswith(os.path.abspath(root) + os.sep)),
         ]
-        for each in (path, *filter(os.path.isfile, (f"{root}/__init__.py" for root in own))):
+        for each in (path, *filter(os.path.isfile, (f"{root}/__init__.py" for root in file_roots))):
             paths |= {each, *imported_beside(each, importlib.util.decode_source(storage.read(each)))}
     return pickle.dumps((roots, {path: storage.read(path) for path in paths}, file.getvalue()))
 

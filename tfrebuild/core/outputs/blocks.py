@@ -119,7 +119,7 @@ class Packer:
             picked = copies.columns_at(placements["row"][is_new])
             done = 0
         for destination, at in groups:
-            own = placements[at]
+            block_placements = placements[at]
             frames = copies.shared
             columns = None
             key = int(self._keys[destination])
@@ -129,12 +129,12 @@ class Packer:
             if copies.columns:
                 rows = slice(done, done := done + int(record[-1]) + 1)
                 columns = replace(Blob.of({name: column[rows] for name, column in picked.items()}), read_with=read_with)
-                own["row"] = record
+                block_placements["row"] = record
             if copies.sources is not None:
-                offsets = arrays.offsets_of(own["size"][fresh])
+                offsets = arrays.offsets_of(block_placements["size"][fresh])
                 data = np.empty(offsets[-1], np.uint8)
-                if copies.sources.gather(own[fresh], data) != len(offsets) - 1:
+                if copies.sources.gather(block_placements[fresh], data) != len(offsets) - 1:
                     raise spill_damaged()
-                own["offset"] = offsets[record]
+                block_placements["offset"] = offsets[record]
                 frames = replace(Blob.of(data), read_with=read_with)
-            yield key, Block(None if self._grouped else destination, Blob.of(own), frames, columns)
+            yield key, Block(None if self._grouped else destination, Blob.of(block_placements), frames, columns)

@@ -78,11 +78,11 @@ class FoldTasks:
         packer = self._to_groups(buckets, ledger) if self.buckets_per_group > 1 else self._to_buckets(buckets)
         for batch, at in current_batches(ledger, rows, set(step.features) <= set(ledger.replaced)) if len(rows) else ():
             check()
-            own = placements[at]
-            own["source"] = len(held)
-            own["offset"] = batch.starts
-            own["size"] = batch.sizes
-            own["crc"] = batch.crcs
+            batch_placements = placements[at]
+            batch_placements["source"] = len(held)
+            batch_placements["offset"] = batch.starts
+            batch_placements["size"] = batch.sizes
+            batch_placements["crc"] = batch.crcs
             held.append(batch)
             if at.stop == len(rows) or sum(len(each.data) for each in held) >= self.tuning.bucket_bytes:
                 sources = _native.Sources([each.data for each in held])

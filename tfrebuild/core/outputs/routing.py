@@ -227,9 +227,9 @@ class _Placer:
         for split in self._layout.splits:
             if split.shuffled and split.name in self._splits:
                 base = self._bases[split.name]
-                own = (
+                in_split = (
                     slice(None) if len(self._splits) == 1 else (positions >= base) & (positions < base + split.records)
                 )
                 seed = step_seed(self._router.seed, "shuffle", split.name)
-                positions[own] = base + shuffled(positions[own] - base, split.records, seed)
+                positions[in_split] = base + shuffled(positions[in_split] - base, split.records, seed)
         return positions

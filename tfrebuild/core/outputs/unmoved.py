@@ -29,8 +29,10 @@ class Unmoved:
     def rows(self, placements: Array, stored: Rows) -> Iterator[tuple[Arrow, Array]]:
         """Arrays of rows, each with the rows in it that the next placements stand for."""
 
-        def read(file: InputFile, own: Array) -> list[tuple[Arrow, Array]]:
-            found = rows_at(self.options.storage, file, Range(0), np.ascontiguousarray(own["offset"]), stored)
+        def read(file: InputFile, block_placements: Array) -> list[tuple[Arrow, Array]]:
+            found = rows_at(
+                self.options.storage, file, Range(0), np.ascontiguousarray(block_placements["offset"]), stored
+            )
             return [(array, rows) for array, _, rows in found]
 
         return self._by_block(placements, read)
@@ -38,28 +40,30 @@ class Unmoved:
     def records(self, placements: Array) -> Iterator[tuple[_native.Sources, Array]]:
         """Batches of records, each with the next placements, which now point into it."""
 
-        def read(file: InputFile, own: Array) -> list[tuple[_native.Sources, Array]]:
+        def read(file: InputFile, block_placements: Array) -> list[tuple[_native.Sources, Array]]:
             file.require_unchanged(self.options.storage)
-            own = own.copy()
-            places = [own[name].copy() for name in ("source", "offset", "size", "crc")]
+            block_placements = block_placements.copy()
+            places = [block_placements[name].copy() for name in ("source", "offset", "size", "crc")]
             found = []
-            for batch, at, rows in batches_at(self.options, file, Range(0), places, slice(0, len(own)), reuse=False):
-                own["source"][at] = 0
-                own["offset"][at] = batch.starts[rows]
-                found.append((_native.Sources([batch.data]), own[at]))
+            for batch, at, rows in batches_at(
+                self.options, file, Range(0), places, slice(0, len(block_placements)), reuse=False
+            ):
+                block_placements["source"][at] = 0
+                block_placements["offset"][at] = batch.starts[rows]
+                found.append((_native.Sources([batch.data]), block_placements[at]))
             return found
 
         return self._by_block(placements, read)
 
     def _by_block(self, placements: Array, read: Callable[[InputFile, Array], list[_T]]) -> Iterator[_T]:
         if not self.threads:
-            for file, own in self._blocks(placements):
-                yield from read(file, own)
+            for file, block_placements in self._blocks(placements):
+                yield from read(file, block_placements)
             return
         pending: deque[Future[list[_T]]] = deque()
         with ThreadPoolExecutor(self.threads) as pool:
-            for file, own in self._blocks(placements):
-                pending.append(pool.submit(read, file, own))
+            for file, block_placements in self._blocks(placements):
+                pending.append(pool.submit(read, file, block_placements))
                 if len(pending) > 2 * self.threads:
                     yield from pending.popleft().result()
             while pending:
@@ -68,6 +72,6 @@ class Unmoved:
     def _blocks(self, placements: Array) -> Iterator[tuple[InputFile, Array]]:
         for number, share in arrays.runs(placements["source"]):
             file = self.files[number]
-            own = placements[share]
-            for _, at in arrays.runs(np.searchsorted(file.surveyed.firsts, own["offset"], "right")):
-                yield file, own[at]
+            file_placements = placements[share]
+            for _, at in arrays.runs(np.searchsorted(file.surveyed.firsts, file_placements["offset"], "right")):
+                yield file, file_placements[at]

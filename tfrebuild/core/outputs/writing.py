@@ -128,7 +128,7 @@ class Writer:
             raw = stack.enter_context(self.destination.storage.create(path))
             file = Checksummed(raw if self.destination.in_bucket else stack.enter_context(DirectWriter(raw.fileno())))
             shard = stack.enter_context(closing(self._shard_writer(file, routes, number >= routes.first_reject_shard)))
-            for own, copies in self._opened([buckets[bucket] for bucket in sorted(buckets)]):
+            for bucket_blocks, copies in self._opened([buckets[bucket] for bucket in sorted(buckets)]):
                 placements = _in_order(copies.placements, position)
                 if isinstance(shard, RowWriter):
                     written = self._write_rows(shard, copies, placements, routes)
@@ -140,7 +140,7 @@ class Writer:
                     progress.count("records_written", share.stop - share.start)
                 position += len(placements)
                 if self.tuning.frees_spill:
-                    remove_spill(own)
+                    remove_spill(bucket_blocks)
                 del copies, written  # before the next bucket is read
             shard.flush()
         if (self.flushes or file.size >= _LARGE_SHARD_BYTES) and not is_url(path):

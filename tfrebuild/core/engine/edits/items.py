@@ -27,13 +27,14 @@ class ParallelItems:
         longest = np.maximum.reduce(list(self._lengths.values()))
         self.counts: Array = np.zeros_like(longest)  # of items, in each of `rows`
         self.counts[rows] = longest[rows]
-        for name, own in self._lengths.items():
-            if (unequal := (own != self.counts)[rows] & ((own > 0)[rows] | (name in required))).any():
+        for name, lengths in self._lengths.items():
+            if (unequal := (lengths != self.counts)[rows] & ((lengths > 0)[rows] | (name in required))).any():
                 row = rows[np.argmax(unequal)]
                 other = max(self._lengths, key=lambda each: self._lengths[each][row])
                 raise RowError(
                     row,
-                    f"{where}: {name!r} has {counted(own[row], 'item')} here, and {other!r} has {self.counts[row]}.\n"
+                    f"{where}: {name!r} has {counted(lengths[row], 'item')} here, "
+                    f"and {other!r} has {self.counts[row]}.\n"
                     "List under `features` only those that have one item for each box, or step. "
                     "Where an item is several values, declare a shape such as `[null, 4]`.",
                 )

@@ -140,7 +140,7 @@ class ResultType:
         by_record = None
         if self.sequence:
             steps = [[] if result is None else result if is_several(result) else [result] for result in results]
-            cells = [cell for own in steps for cell in own]
+            cells = [cell for record_steps in steps for cell in record_steps]
             present = np.array([result is not None for result in results], bool)
             by_record = present, arrays.offsets_of(list(map(len, steps)), np.int32)
 

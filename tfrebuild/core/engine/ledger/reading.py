@@ -61,11 +61,11 @@ def batches_at(
     with suppress(DamageError):
         for batch in options.batches(file, span, reuse):
             at = slice(done, done + int(np.searchsorted(offsets[done:end], batch.offsets[-1], "right")))
-            own = np.searchsorted(batch.offsets, offsets[at])
-            if not (np.array_equal(batch.crcs[own], crcs[at]) and np.array_equal(batch.sizes[own], sizes[at])):
+            rows = np.searchsorted(batch.offsets, offsets[at])
+            if not (np.array_equal(batch.crcs[rows], crcs[at]) and np.array_equal(batch.sizes[rows], sizes[at])):
                 break
-            if len(own):
-                yield batch, at, own
+            if len(rows):
+                yield batch, at, rows
             if (done := at.stop) == end:
                 return
     raise changed(file.path)
@@ -77,8 +77,8 @@ def stored_rows(ledger: Ledger, rows: Array, stored: Rows) -> Iterator[tuple[Arr
     spans = {span.file: span for span in ledger.unit.ranges}
     for number, share in arrays.runs(ledger["file"][rows]):
         file = ledger.unit.files[number]
-        for array, at, own in rows_at(ledger.read_options.storage, file, spans[number], offsets[share], stored):
-            yield array, slice(share.start + at.start, share.start + at.stop), own
+        for array, at, array_rows in rows_at(ledger.read_options.storage, file, spans[number], offsets[share], stored):
+            yield array, slice(share.start + at.start, share.start + at.stop), array_rows
 
 
 def rows_at(
@@ -114,7 +114,7 @@ class ComputedFeatures:
         if not self._places:
             return small
         read = _in_parts(ledger.read_options.storage, ledger.computed_parts, [each[at] for each in self._places], False)
-        bulky = Batch.joined([batch.select(own) for batch, _, own in read])
+        bulky = Batch.joined([batch.select(batch_rows) for batch, _, batch_rows in read])
         return bulky if small is None else overlaid(bulky, ledger.recomputed, small)
 
 
@@ -127,8 +127,8 @@ def current_batches(ledger: Ledger, rows: Array, only_computed: bool = False) ->
             assert features is not None
             yield features, at
         return
-    for batch, share, own in stored_batches(ledger, rows):
-        for at in arrays.slices(computed.sizes[share] + batch.sizes[own], _BATCH_BYTES):
-            stored = batch.select(own[at])
+    for batch, share, batch_rows in stored_batches(ledger, rows):
+        for at in arrays.slices(computed.sizes[share] + batch.sizes[batch_rows], _BATCH_BYTES):
+            stored = batch.select(batch_rows[at])
             at = slice(share.start + at.start, share.start + at.stop)
             yield spliced(stored, ledger.replaced, computed.batch(at)) if ledger.replaced else stored, at

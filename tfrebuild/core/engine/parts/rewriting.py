@@ -66,7 +66,7 @@ class PartMaker:
         steps = program.passes[number].steps
         digests = [sorted(step.digests(store.storage).items()) for step in steps]
         # Code that cannot be seen may have changed, so what it made is for this run alone.
-        unseen = uuid.uuid4() if any(digest is None for own in digests for _, digest in own) else None
+        unseen = uuid.uuid4() if any(digest is None for step_digests in digests for _, digest in step_digests) else None
         configs = [(step.name, step.where, step.position.config.resolved()) for step in steps]
         return cls(program, number, store, part_name(own_code_digest(), configs, digests, unseen))
 
@@ -147,10 +147,12 @@ class PartMaker:
                 first = rereading.begin(chunk.select(at), slice(share.start + at.start, share.start + at.stop))
                 for batch in run.through_steps(first):
                     written = run.written(batch)
-                    own = batch.sources[batch.rows]
+                    batch_sources = batch.sources[batch.rows]
                     below = earlier.batch(at) if earlier else None
-                    sources.append(own + at.start)
-                    yield written if below is None else overlaid(below.select(own), run.steps.replaced, written)
+                    sources.append(batch_sources + at.start)
+                    yield (
+                        written if below is None else overlaid(below.select(batch_sources), run.steps.replaced, written)
+                    )
                 events.extend(event._replace(sources=event.sources + at.start) for event in first.events)
 
         return self.store.write(name, batches(), lambda: PartNotes(np.concatenate(sources), events, run.stats()))
@@ -177,11 +179,13 @@ def _regrouped(batches: Iterator[tuple[Batch, slice]], lengths: list[int]) -> It
 def with_parts(steps: Pass, store: PartStore, ledger: Ledger, made: list[Part]) -> Ledger:
     parts = sorted(((part.rows.get(), part) for part in made), key=lambda pair: pair[0][0])
     contents: list[PartContents] = [part.contents.get() for _, part in parts]
-    notes: list[tuple[Array, PartNotes]] = [(rows, own.notes) for (rows, _), own in zip(parts, contents, strict=True)]
-    events = [event._replace(sources=rows[event.sources]) for rows, own in notes for event in own.events]
-    sources = np.concatenate([rows[own.sources] for rows, own in notes])
+    notes: list[tuple[Array, PartNotes]] = [
+        (rows, content.notes) for (rows, _), content in zip(parts, contents, strict=True)
+    ]
+    events = [event._replace(sources=rows[event.sources]) for rows, part_notes in notes for event in part_notes.events]
+    sources = np.concatenate([rows[part_notes.sources] for rows, part_notes in notes])
     ledger = after_events(ledger, steps, events, np.arange(ledger.rows))
-    ledger = ledger.with_stats(merge_stats(ScanStats(steps=by_id(steps, own.stats)) for _, own in notes))
+    ledger = ledger.with_stats(merge_stats(ScanStats(steps=by_id(steps, part_notes.stats)) for _, part_notes in notes))
     ledger = replace(ledger, part_names=ledger.part_names | {part.name: part.reused for _, part in parts})
     reshaped = [event.sources for event in events if event.amounts is not None and event.what != "items_dropped"]
     ledger, times = (
@@ -190,7 +194,7 @@ def with_parts(steps: Pass, store: PartStore, ledger: Ledger, made: list[Part]) 
     )
     ledger = repeated(ledger.hiding(np.flatnonzero(times == 0)), np.maximum(times, 1))
     ledger = with_true_origins(ledger, events, np.maximum(times, 1))
-    files = tuple(store.file(part.name, own) for (_, part), own in zip(parts, contents, strict=True))
+    files = tuple(store.file(part.name, content) for (_, part), content in zip(parts, contents, strict=True))
     return pointing_into(ledger, files, contents, steps.replaced if steps.writes == "computed" else None)
 
 
@@ -199,11 +203,11 @@ def pointing_into(
 ) -> Ledger:
     """The parts hold the ledger's records in order; or with `replaced`, their computed features."""
     rows = ledger.rows_in()
-    counts = [len(own.sizes) for own in contents]
+    counts = [len(content.sizes) for content in contents]
     if not len(rows):
         return ledger
-    offsets = np.concatenate([arrays.offsets_of(own.sizes)[:-1] for own in contents])
-    sizes, crcs = (np.concatenate([getattr(own, name) for own in contents]) for name in ("sizes", "crcs"))
+    offsets = np.concatenate([arrays.offsets_of(content.sizes)[:-1] for content in contents])
+    sizes, crcs = (np.concatenate([getattr(content, name) for content in contents]) for name in ("sizes", "crcs"))
     # A dropped row takes the place of the row before it, so that each part's rows stay in one run.
     nearest = np.maximum(np.searchsorted(rows, np.arange(ledger.rows), "right") - 1, 0)
     columns = np.repeat(np.arange(len(files), dtype=np.int32), counts), offsets, sizes, crcs

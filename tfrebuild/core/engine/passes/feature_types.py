@@ -135,7 +135,7 @@ class Types:
 
     def copy(self) -> "Types":
         containers: dict[str, Any] = {
-            name: copy.copy(own) for name, own in vars(self).items() if isinstance(own, dict | set | list)
+            name: copy.copy(value) for name, value in vars(self).items() if isinstance(value, dict | set | list)
         }
         containers["functions"] = self.functions
         return replace(self, **containers)
@@ -179,12 +179,12 @@ class Types:
 
     def copy_of(self, label: str) -> FeatureType:
         """The type of a feature that gets this one's values."""
-        own = self.of(label)
+        feature_type = self.of(label)
         said = self.declaration(label)
-        carried = own.carried or (
-            carrier_of(own.value_type or pa.null()) if self.carries and not said.content else None
+        carried = feature_type.carried or (
+            carrier_of(feature_type.value_type or pa.null()) if self.carries and not said.content else None
         )
-        declared = replace(own, value_type=None) if said.content or said.unit else own
+        declared = replace(feature_type, value_type=None) if said.content or said.unit else feature_type
         return replace(declared, declaration=said, names=self.class_names().get(label, ()), carried=carried)
 
     def labels(self) -> list[str]:
@@ -206,10 +206,12 @@ class Types:
         return with_inherited(given, {label: inherited} if inherited else {}).get(label, Declaration())
 
     def inherited(self) -> dict[str, Declaration]:
-        return {label: own.declaration for label, own in self.features.items() if own.declaration}
+        return {
+            label: feature_type.declaration for label, feature_type in self.features.items() if feature_type.declaration
+        }
 
     def texts(self) -> set[str]:
-        return {label for label, own in self.features.items() if own.is_text}
+        return {label for label, feature_type in self.features.items() if feature_type.is_text}
 
     def new_floats(self, label: str, sources: Iterable[str]) -> FeatureType:
         """They are float64, unless the floats that they come from are all float32."""
@@ -222,13 +224,15 @@ class Types:
         return FeatureType()
 
     def class_names(self) -> dict[str, Names]:
-        return {label: own.names for label, own in self.features.items() if own.names} | self.given_names
+        return {
+            label: feature_type.names for label, feature_type in self.features.items() if feature_type.names
+        } | self.given_names
 
     @property
     def needs_ranges(self) -> bool:
         """Whether anything depends on the range of new integers, which takes time to find."""
         config = self.config
-        typed = any(own.value_type or own.names for own in self.features.values())
+        typed = any(feature_type.value_type or feature_type.names for feature_type in self.features.values())
         return bool(
             typed or self.given_names or config.types.on_conflict == "widen" or not config.output or config.output.tfds
         )
@@ -399,7 +403,7 @@ class Types:
         value = rule.value(self.empty_view(rule.names), "whole")
         return "nested" if isinstance(value, Nested) else _SCALAR_KINDS.get(value.kind)
 
-    def put(self, label: str, shape: Shape, own: FeatureType) -> Target:
+    def put(self, label: str, shape: Shape, feature_type: FeatureType) -> Target:
         """The feature has new values from here on."""
         self._require_own_feature(label)
         replaces = self.shape(label).candidates
@@ -407,18 +411,24 @@ class Types:
         said = self.given.get(label, Declaration())
         if said.content == "float64" and shape.kind in ("int64", "float"):  # otherwise it describes a raw buffer
             self.given[label] = said = said.model_copy(update={"content": None})
-            own = replace(own, declaration=None, value_type=pa.float64(), carried="float64", names=(), unit=None)
+            feature_type = replace(
+                feature_type, declaration=None, value_type=pa.float64(), carried="float64", names=(), unit=None
+            )
             shape = replace(shape, kind="float")
-        own = replace(own, value_type=None, hub=None, carried=None) if said.content else own
+        feature_type = replace(feature_type, value_type=None, hub=None, carried=None) if said.content else feature_type
         self.features[label] = (
-            own.as_list(True) if shape.is_list and not (own.declaration and own.declaration.shape) else own
+            feature_type.as_list(True)
+            if shape.is_list and not (feature_type.declaration and feature_type.declaration.shape)
+            else feature_type
         )
         said = self.declaration(label)
         kind = "float" if said.content == "float32" and shape.kind == "int64" else shape.kind
         as_bytes = shape.as_bytes or said.content not in (None, "text")
         is_list = shape.is_list or bool(said.shape)
         counted = self.counted_type(label)
-        self.pending[label] = Shape(shape.candidates, kind, is_list, as_bytes, carried=own.carried, value_type=counted)
+        self.pending[label] = Shape(
+            shape.candidates, kind, is_list, as_bytes, carried=feature_type.carried, value_type=counted
+        )
         self.seen.add(label)
         self.dropped.discard(label)
         return Target(label, self.pending[label], said.content, replaces)
@@ -446,7 +456,7 @@ class Types:
     def reshape(self, label: str, sequence: bool, sizes: tuple[int | None, ...], step: int) -> Target:
         """The feature keeps its values, as a feature list or not. A record or a step then has these sizes."""
         shape = self.shape(label)
-        own = self.copy_of(label)
+        feature_type = self.copy_of(label)
         said = self.declaration(label)
         if label.startswith(LIST_PREFIX) and not sequence:
             raise ConfigError(
@@ -454,14 +464,18 @@ class Types:
             )
         if said.content not in (*RAW_DTYPES, "tensor"):  # otherwise the shape describes each value, and still holds
             form = Described if any(sizes) else StoredList if sizes else Declaration
-            own = replace(own, declaration=form.model_validate({"as": said.content, "shape": sizes or None}))
+            feature_type = replace(
+                feature_type, declaration=form.model_validate({"as": said.content, "shape": sizes or None})
+            )
             if label in self.given:
                 self.given[label] = self.given[label].model_copy(update={"shape": sizes or None})
         is_alike = (shape.candidates[0].sequence, self.holds_lists(label)) == (sequence, sizes[:1] == (None,))
-        own = replace(own, unit=self.unit_of(label), origin=own.origin if is_alike else None, untouched=False)
-        own = replace(own, cut_by=(*own.cut_by, step))
+        feature_type = replace(
+            feature_type, unit=self.unit_of(label), origin=feature_type.origin if is_alike else None, untouched=False
+        )
+        feature_type = replace(feature_type, cut_by=(*feature_type.cut_by, step))
         feature = shape.candidates[0]._replace(sequence=sequence)
-        return self.put(label, replace(shape, candidates=(feature,), is_list=bool(sizes)), own)
+        return self.put(label, replace(shape, candidates=(feature,), is_list=bool(sizes)), feature_type)
 
     def add(self, label: str, kind: str, where: str) -> Target:
         """A new feature with one value in each record."""

@@ -58,15 +58,17 @@ class Fold(Select):
 def stored_constant(types: Types, label: str, value: Any, where: str) -> Column:
     """One cell with a value or a list from the config, as the feature stores it."""
     values = as_list(value)
-    own = types.of(label)
+    feature_type = types.of(label)
     kind = types.shape(label).kind
     allowed = {"bytes": (str,), "int64": (int, bool), "float": (int, float), None: (str, int, bool, float)}[kind]
     fits = all(type(each) in allowed and (kind != "int64" or abs(each) < 2**63) for each in values)
     if not fits or (len(values) > 1 and types.exact and not types.holds_lists(label)):
         raise ConfigError(f"{where}: {value!r} does not fit {label!r}, which holds {kind} values.\nGive one that does.")
-    if own.carried == "decimal" or kind == "bytes":
+    if feature_type.carried == "decimal" or kind == "bytes":
         data = arrays.binary_of(str(each).encode() for each in values)
     else:
         data = np.array(values, np.int64 if kind == "int64" else np.float64 if kind else object)
-    column = column_of(data if kind else None, np.array([len(values)]), np.ones(1, bool), None, bool(own.carried))
-    return packed(column, own.carried)
+    column = column_of(
+        data if kind else None, np.array([len(values)]), np.ones(1, bool), None, bool(feature_type.carried)
+    )
+    return packed(column, feature_type.carried)

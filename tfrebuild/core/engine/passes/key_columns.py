@@ -130,8 +130,10 @@ class KeyDigests(Select):
 
 def scaled(rules: list[Rule], scales: Sequence[dict[str, int]], rounded: Container[int]) -> list[Rule]:
     return [
-        replace(rule, scales=own or {}, as_float32=part in rounded) if isinstance(rule, ExpressionRule) else rule
-        for part, (rule, own) in enumerate(zip_longest(rules, scales))
+        replace(rule, scales=part_scales or {}, as_float32=part in rounded)
+        if isinstance(rule, ExpressionRule)
+        else rule
+        for part, (rule, part_scales) in enumerate(zip_longest(rules, scales))
     ]
 
 
@@ -144,9 +146,9 @@ def time_scales(sides: Sequence[tuple[Types, Sequence[Rule]]]) -> list[list[dict
             units = [
                 NANOSECONDS.get(types.unit_of(name) or "") for (types, _), name in zip(sides, together, strict=True)
             ]
-            for own, name, unit in zip(scales, together, units, strict=True) if all(units) else ():
+            for side_scales, name, unit in zip(scales, together, units, strict=True) if all(units) else ():
                 if unit and (scale := unit // min(filter(None, units))) > 1:
-                    own[part][name] = scale
+                    side_scales[part][name] = scale
     return scales
 
 

@@ -61,7 +61,11 @@ class LedgerPass(PassRun):
         if self._computed and len(kept):
             features = Batch.of_binary(arrays.concatenate(self._computed))
             ledger = with_computed(ledger, kept, features, self.steps.replaced)
-        stats = {step: own for step, own in by_id(self.steps, self.stats()).items() if own != EditStats()}
+        stats = {
+            step: step_stats
+            for step, step_stats in by_id(self.steps, self.stats()).items()
+            if step_stats != EditStats()
+        }
         return ledger.with_stats(ScanStats(steps=stats)) if stats else ledger
 
 

@@ -108,7 +108,7 @@ class Lineage:
         """The features that now depend on something learnt."""
         names = self._now if names is None else names
         ancestors = {name: values.with_ancestors() for name in names if (values := self.of(name))}
-        return [name for name, own in ancestors.items() if any(each.is_learnt for each in own)]
+        return [name for name, history in ancestors.items() if any(each.is_learnt for each in history)]
 
     def loses_values(self) -> bool:
         """Whether any feature is dropped or overwritten."""

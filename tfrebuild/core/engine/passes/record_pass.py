@@ -191,7 +191,7 @@ def _located(batch: WorkingBatch) -> Iterator[None]:
 
 
 def by_id(steps: Pass, stats: Sequence[EditStats]) -> dict[int, EditStats]:
-    return {step.id: own for step, own in zip(steps.all_steps, stats, strict=True)}
+    return {step.id: step_stats for step, step_stats in zip(steps.all_steps, stats, strict=True)}
 
 
 def after_events(ledger: Ledger, steps: Pass, events: Iterable[Event], rows: Array) -> Ledger:
@@ -201,20 +201,22 @@ def after_events(ledger: Ledger, steps: Pass, events: Iterable[Event], rows: Arr
     together: dict[tuple[int, str, str], list[Event]] = defaultdict(list)
     for event in events:
         together[event.step, event.what, event.rule].append(event)
-    for (step, what, rule), own in sorted(together.items()):
+    for (step, what, rule), alike in sorted(together.items()):
         if ledger.trail:
-            ledger = with_notes(ledger, steps.all_steps[step], own, rows)
+            ledger = with_notes(ledger, steps.all_steps[step], alike, rows)
         if what in ONLY_FOR_TRAILS:
             continue
         ledger = replace(ledger, step=steps.all_steps[step].number)
-        chosen = rows[np.concatenate([e.sources for e in own])]
-        amounts = np.concatenate([np.ones(len(e.sources), np.int64) if e.amounts is None else e.amounts for e in own])
+        chosen = rows[np.concatenate([event.sources for event in alike])]
+        amounts = np.concatenate(
+            [np.ones(len(event.sources), np.int64) if event.amounts is None else event.amounts for event in alike]
+        )
         total = int((amounts * ledger.copies_of(chosen)).sum())
         if what == "damaged":  # the damage counts once, and the copies that it would have had never came to be
             ledger = ledger.counting("copies", len(chosen) - total)
             total = len(chosen)
         ledger = ledger.counting(what, total, rule)
-        known = [each.sources for each in own if each.amounts is None]
+        known = [event.sources for event in alike if event.amounts is None]
         if what in DROP_REASONS and known and ledger.rejects is not None:
             ledger = ledger.rejecting(np.unique(rows[np.concatenate(known)]), what, rule)
     return ledger

@@ -37,7 +37,12 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     units = {label: kind.unit for label, kind in conversion.types.items() if kind.unit}
     for column in source.arrow_schema or ():
         value_types |= {label: kind.value for label, kind in column_types(column.name, column.type)}
-    hub = {label: own for schema in conversion.files.schemas for label, own in hub_features(schema) if _says_more(own)}
+    hub = {
+        label: hub_feature
+        for schema in conversion.files.schemas
+        for label, hub_feature in hub_features(schema)
+        if _says_more(hub_feature)
+    }
     undeclared = {
         label: kind.value
         for label, kind in conversion.types.items()
@@ -87,7 +92,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
 
 
 def float64_features(types: Types) -> tuple[FeatureId, ...]:
-    labels = (label for label, own in types.features.items() if own.carried == "float64")
+    labels = (label for label, feature_type in types.features.items() if feature_type.carried == "float64")
     return tuple(feature for label in labels for feature in types.shape(label).candidates)
 
 
@@ -100,25 +105,25 @@ def _says_more(hub: dict[str, Any]) -> bool:
 def settle_computed(types: Types, written: Iterable[Schema]) -> None:
     """Computed features were seen only in the records that were left, and are scaled up to stand beside the others."""
     stored = types.schema
-    features = {f: own for f, own in stored.features.items() if f not in types.removed}
+    features = {feature: stats for feature, stats in stored.features.items() if feature not in types.removed}
     lists = stored.sequence_records
     for computed in written:
         lists = lists or computed.sequence_records
-        for feature, own in computed.features.items():
-            scaled = {name: getattr(own, name) * stored.records // computed.records for name in ("present", "size")}
-            features[feature] = replace(_as_before(types, feature, own), **scaled)
+        for feature, stats in computed.features.items():
+            scaled = {name: getattr(stats, name) * stored.records // computed.records for name in ("present", "size")}
+            features[feature] = replace(_as_before(types, feature, stats), **scaled)
     types.replaced |= types.removed
     _settle(types, replace(stored, features=features, sequence_records=lists))
 
 
 def settle_rewritten(types: Types, written: Schema) -> None:
-    features = {feature: _as_before(types, feature, own) for feature, own in written.features.items()}
+    features = {feature: _as_before(types, feature, stats) for feature, stats in written.features.items()}
     for feature, was in types.schema.features.items():
         known = types.of(types.schema.label(feature))
         if feature not in types.removed and (known.untouched or known.value_type is not None):
             features.setdefault(feature, replace(was, present=0, size=0))  # only dropped records had a value
     types.replaced = set()
-    types.stored_size = sum(own.size for own in features.values())
+    types.stored_size = sum(stats.size for stats in features.values())
     _settle(types, replace(written, features=features, files=types.schema.files))
     types.stored_float64 = float64_features(types)
 
@@ -130,9 +135,9 @@ def _settle(types: Types, schema: Schema) -> None:
     types.removed = set()
     types.dropped -= set(schema.labels())
     for feature, seen in schema.features.items():
-        own = types.of(label := schema.label(feature))
-        if seen.ints and not own.carried and not _holds(own.value_type or pa.int64(), *seen.ints):
-            types.features[label] = replace(own, value_type=None)
+        feature_type = types.of(label := schema.label(feature))
+        if seen.ints and not feature_type.carried and not _holds(feature_type.value_type or pa.int64(), *seen.ints):
+            types.features[label] = replace(feature_type, value_type=None)
 
 
 def _holds(kind: Any, low: int, high: int) -> bool:
@@ -142,12 +147,12 @@ def _holds(kind: Any, low: int, high: int) -> bool:
     return not pa.types.is_integer(kind) or bool(np.iinfo(str(kind)).min <= low and high <= np.iinfo(str(kind)).max)
 
 
-def _as_before(types: Types, feature: FeatureId, own: FeatureStats) -> FeatureStats:
+def _as_before(types: Types, feature: FeatureId, stats: FeatureStats) -> FeatureStats:
     """A list stays a list, and bytes stay bytes, though the values that are left might pass for less."""
     files = types.schema.files
     was = types.schema.features.get(feature)
-    said = types.of(types.schema.label(feature))
-    own = replace(own, files=files, files_by_kind=dict.fromkeys(own.first, files), files_with_lists=0)
-    if was and said.origin and was.max_length > 1 and own.length == (1, 1):
-        own = replace(own, length=(1, was.max_length))
-    return replace(own, contents=was.contents | own.contents) if was and said.untouched else own
+    feature_type = types.of(types.schema.label(feature))
+    stats = replace(stats, files=files, files_by_kind=dict.fromkeys(stats.first, files), files_with_lists=0)
+    if was and feature_type.origin and was.max_length > 1 and stats.length == (1, 1):
+        stats = replace(stats, length=(1, was.max_length))
+    return replace(stats, contents=was.contents | stats.contents) if was and feature_type.untouched else stats

@@ -122,8 +122,8 @@ class Step:
     @property
     def seed(self) -> int:
         """A repeated step draws afresh."""
-        own = getattr(self.spec, "seed", None)
-        seed: int = self.position.seed if own is None else own
+        given = getattr(self.spec, "seed", None)
+        seed: int = self.position.seed if given is None else given
         return step_seed(seed, "again", self.position.earlier) if self.position.earlier else seed
 
     def digests(self, storage: Storage) -> dict[str, str | None]:

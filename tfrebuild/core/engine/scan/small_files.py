@@ -37,8 +37,8 @@ class JoinedFiles(Batch):
     def files_and_records(self, rows: Array) -> tuple[Array, Array]:
         numbers, counts = np.array(self.files).T
         firsts = offsets_of(counts)
-        own = np.searchsorted(firsts, rows, "right") - 1
-        return numbers[own].astype(np.uint32), rows - firsts[own]
+        file_indices = np.searchsorted(firsts, rows, "right") - 1
+        return numbers[file_indices].astype(np.uint32), rows - firsts[file_indices]
 
 
 def has_small_files(unit: Unit) -> bool:

@@ -85,8 +85,8 @@ def counted_by_split(
     renumbered = np.empty(len(rows), np.int32)
     parts: list[KeyCounts] = []
     for split, at in ledger.by_split(rows, splits):
-        own, part = compacted(codes[at], values)
-        renumbered[at] = own + sum(map(len, parts))
+        split_codes, part = compacted(codes[at], values)
+        renumbered[at] = split_codes + sum(map(len, parts))
         parts.append(KeyCounts(keys.in_split(split, part.keys), part.counts))
     return renumbered, KeyCounts.concatenate(parts)
 

@@ -82,7 +82,7 @@ def count_keys(column: str, route: Route, ledger: Ledger) -> Iterator[tuple[int,
     if f"{name}_measure" in ledger:
         measures = ledger[f"{name}_measure"][rows]
         amounts |= {"measure_before": measures, "measure_after": measures * copies}
-    sums = {name: _native.running_totals(codes, own, len(counts))[1] for name, own in amounts.items()}
+    sums = {name: _native.running_totals(codes, amount, len(counts))[1] for name, amount in amounts.items()}
     yield from replace(counts, columns=sums).sent(ledger.id, route)[1].items()
 
 
@@ -90,9 +90,11 @@ def tally_keys(column: str, partitions: int, parcels: Iterable[Parcel]) -> Itera
     counts = KeyCounts.of(Runs.of(parcels).columns)
     totals = counts.totals(summed=tuple(counts.columns))[0]
     for split, rows, values in keys.by_split(totals.keys):
-        own = KeyCounts(values, totals.counts[rows], {name: column[rows] for name, column in totals.columns.items()})
-        kept = extremes(own, max(2_000, min(KEYS_CHARTED, _KEYS_SENT // partitions)))
-        yield KeyTally(column, split, len(own), int(own.counts.sum()), kept.to_blob())
+        split_counts = KeyCounts(
+            values, totals.counts[rows], {name: column[rows] for name, column in totals.columns.items()}
+        )
+        kept = extremes(split_counts, max(2_000, min(KEYS_CHARTED, _KEYS_SENT // partitions)))
+        yield KeyTally(column, split, len(split_counts), int(split_counts.counts.sum()), kept.to_blob())
 
 
 def extremes(counts: KeyCounts, most: int) -> KeyCounts:

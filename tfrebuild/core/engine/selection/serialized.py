@@ -52,12 +52,12 @@ def kept_batches(ledger: Ledger, finishing: Resolved) -> Iterator[tuple[InputFil
         weights = written_weights(ledger)[rows[at]] if finishing.weight_name else None
         batch = finished(batch, finishing, weights)
         for number in np.unique(files[at]).tolist():
-            own = np.flatnonzero(files[at] == number)
-            ends = np.cumsum(copies[at][own])
+            file_rows = np.flatnonzero(files[at] == number)
+            ends = np.cumsum(copies[at][file_rows])
             at_once = max(1, min(_COPIES_AT_ONCE, _LEDGER_BYTES // int(batch.sizes.max())))
             for first in range(0, int(ends[-1]), at_once):
                 slots = np.arange(first, min(ends[-1], first + at_once))
-                yield ledger.unit.files[number], batch.select(own[np.searchsorted(ends, slots, "right")])
+                yield ledger.unit.files[number], batch.select(file_rows[np.searchsorted(ends, slots, "right")])
 
 
 def written_weights(ledger: Ledger) -> Array:
@@ -91,9 +91,9 @@ def one_split_each(ledger: Ledger) -> Iterator[Ledger]:
     """The first of them keeps what is counted once."""
     numbers = ledger.split_numbers()
     for at, number in enumerate(np.unique(numbers[numbers != DROPPED]).tolist() or [0]):
-        own = ledger.changed(split=np.where(numbers == number, 0, DROPPED).astype(np.int16))
-        own = replace(own, splits=(ledger.splits[number],))
-        yield replace(own, stats=(), counts=Counter(), warnings=()) if at else own
+        split_ledger = ledger.changed(split=np.where(numbers == number, 0, DROPPED).astype(np.int16))
+        split_ledger = replace(split_ledger, splits=(ledger.splits[number],))
+        yield replace(split_ledger, stats=(), counts=Counter(), warnings=()) if at else split_ledger
 
 
 def size_by_origin(ledger: Ledger) -> tuple[Origin, int]:

@@ -76,7 +76,7 @@ class KeyedUse:
 
     def choose(self, path: str, names: list[str] | None) -> Choice:
         parts = len(self.spec.key)
-        if twice := [feature for feature, count in Counter(own for _, own in self.wanted).items() if count > 1]:
+        if twice := [feature for feature, count in Counter(name for _, name in self.wanted).items() if count > 1]:
             raise table_error(path, f"two columns would be the feature {twice[0]!r}.\nRename one under `columns`.")
         if names is None:  # the keys come first, and `columns` names the rest
             return Choice(list(range(parts)), {feature: at for at, (_, feature) in enumerate(self.wanted, parts)}, True)

@@ -66,10 +66,11 @@ class KeyedTable:
     def matches_nothing(self, stats: EditStats) -> str | None:
         if self.name in stats.matched_rows or not stats.unmatched_keys or not self.rows:
             return None
-        own = self.lookup.text(len(self.lookup) - 1)
-        example = keys.show(keys.plain(stats.unmatched_keys[-1]))
+        table_key = self.lookup.text(len(self.lookup) - 1)
+        record_key = keys.show(keys.plain(stats.unmatched_keys[-1]))
         return (
-            f"{self.lookup.where} matches no record: its keys look like {own!r:.80}, the records' like {example!r:.80}"
+            f"{self.lookup.where} matches no record: "
+            f"its keys look like {table_key!r:.80}, the records' like {record_key!r:.80}"
         )
 
     def require_no_near_miss(self, stats: EditStats) -> None:

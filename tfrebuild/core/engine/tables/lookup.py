@@ -66,10 +66,11 @@ class Lookup:
 
     def for_keys(self, names: tuple[Names, ...] = (), units: tuple[str | None, ...] = ()) -> "Lookup":
         columns = list(self.columns)
-        for part, (own, theirs) in enumerate(zip(self.own_names, names, strict=False)):
-            if own and theirs:
+        for part, (table_names, record_names) in enumerate(zip(self.own_names, names, strict=False)):
+            if table_names and record_names:
                 new = {
-                    b"%d" % old: b"%d" % number for old, number in enumerate(new_numbers(own, united([theirs, own])))
+                    b"%d" % old: b"%d" % number
+                    for old, number in enumerate(new_numbers(table_names, united([record_names, table_names])))
                 }
                 columns[part] = arrays.binary_of(new.get(text, text) for text in columns[part].to_pylist())
         return replace(self, columns=columns, names=names, units=units, own_names=())
