@@ -100,7 +100,9 @@ def config_of_inputs(
     config = load_config({"input": inputs, "output": output}, overrides, needs=["input"])
     if splits and config.input:
         config = config.model_copy(update={"input": config.input.model_copy(update={"only": list(splits)})})
-    unused = [*dict.fromkeys(step.name for step in config.steps), *["output"] * bool(config.output)]
+    unused = list(dict.fromkeys(step.name for step in config.steps))
+    if config.output:
+        unused.append("output")
     if unused and output is None:
         print(f"warning: {warnings.steps_unused(unused)}", file=sys.stderr)
     return config

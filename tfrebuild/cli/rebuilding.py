@@ -74,7 +74,8 @@ def run(
     """Rebuild a dataset as CONFIG says."""
     from tfrebuild.pipelines import launch
 
-    with running([*arguments, *["--dry_run=true"] * dry_run], workers, wait=not no_wait) as (operands, runtime):
+    flags = ["--dry_run=true"] if dry_run else []
+    with running([*arguments, *flags], workers, wait=not no_wait) as (operands, runtime):
         outcome = launch.rebuild(
             named_config(operands, overrides, runtime), runtime, overwrite, if_changed, clean_cache
         )
@@ -102,7 +103,8 @@ def convert(
     """Rewrite a dataset with the same records, splits and order."""
     from tfrebuild.pipelines import launch
 
-    with running([*arguments, *["--dry_run=true"] * dry_run], workers) as (inputs, runtime):
+    flags = ["--dry_run=true"] if dry_run else []
+    with running([*arguments, *flags], workers) as (inputs, runtime):
         if filter is not None:
             if not filter or any(override.startswith("filter") for override in overrides):
                 raise ConfigError("give one filter: an expression, with --filter or with --set.")

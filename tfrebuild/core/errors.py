@@ -51,7 +51,7 @@ def from_system(error: OSError | MemoryError) -> RebuildError:
 
 def counted(count: int, noun: str) -> str:
     """`1 key`, or `2,000 keys`."""
-    return f"{count:,} {noun}{'s' * int(count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(items: Iterable[Any], most: int = 50, show: Callable[[Any], str] = str) -> str:

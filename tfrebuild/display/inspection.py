@@ -33,8 +33,9 @@ def show_inspection(inspected: Inspected) -> None:
     scan_stats = inspected.scan_stats
     dataset = inspected.source.dataset
     schema = scan_stats.schema
-    sampled = " sampled (the rest were not read)" * inspected.sampled
-    sampled = " that pass the filter" * bool(inspected.request.only) + sampled
+    sampled = " sampled (the rest were not read)" if inspected.sampled else ""
+    if inspected.request.only:
+        sampled = " that pass the filter" + sampled
     say(
         f"{counted(schema.records, 'record')}{sampled} in {counted(len(dataset.files), 'file')}, "
         f"{byte_size(dataset.size)}",
@@ -72,7 +73,8 @@ def _section(title: str, lines: list[str]) -> None:
     if lines:
         say()
         say(title, "bold")
-        for line in lines[:_LINES] + [f"and {len(lines) - _LINES:,} more"] * (len(lines) > _LINES):
+        more = [f"and {len(lines) - _LINES:,} more"] if len(lines) > _LINES else []
+        for line in lines[:_LINES] + more:
             say(f"  {line}")
 
 
@@ -125,7 +127,7 @@ def inspection_page(inspected: Inspected, with_samples: bool) -> str:
     for number, file in enumerate(source.dataset.files):
         shards.setdefault(file.split, []).append((file.path, scan_stats.file_records[number], file.size))
     figures = {
-        "records" + " sampled" * inspected.sampled: scan_stats.schema.records,
+        ("records sampled" if inspected.sampled else "records"): scan_stats.schema.records,
         "files": len(source.paths),
         "features": len(scan_stats.schema.features),
     }

@@ -98,7 +98,8 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
         others = listed(map(os.path.basename, sorted(inspected.source.dataset.unaccounted)), 3)
         # A layout says which files are the records. Without one, only the user can.
         lines.append(f"  {'' if layouts else '# '}format: {kind}  # which leaves out {others}")
-    lines += ["  on_damage: skip"] * config.skips_damage
+    if config.skips_damage:
+        lines.append("  on_damage: skip")
     if not schema.foreign:
         lines += _types(schema, inspected.source) + _steps(schema, inspected.source, key)
     # Examples would move these floats by 1 or more.

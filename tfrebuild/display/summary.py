@@ -24,14 +24,14 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
     for reason, count in manifest["dropped"].items():
         unknown = reason == "damaged" and not manifest["damaged_count_is_exact"]
         if count or unknown:
-            rows.append(
-                (f"dropped: {DROP_REASONS[reason]}" + " (at least; the true number is unknown)" * unknown, count)
-            )
+            caveat = " (at least; the true number is unknown)" if unknown else ""
+            rows.append((f"dropped: {DROP_REASONS[reason]}{caveat}", count))
         if reason == "filter_unknown":
             rows += [
                 (f"  of those, by the rule {name}", dropped) for name, dropped in manifest.get("filters", {}).items()
             ]
-    rows += [("extra copies", manifest["copies"])] * bool(manifest["copies"])
+    if manifest["copies"]:
+        rows.append(("extra copies", manifest["copies"]))
     rows += [
         (text, count)
         for text, count in (("made by cutting up", manifest["made"]), ("merged into others", manifest["merged"]))
@@ -75,15 +75,11 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
 def _show_split(name: str, split: SplitEntry) -> None:
     count = split["shard_count"]
     size = sum(shard["bytes"] for shard in split["shards"]) if "shards" in split else split["record_bytes"]
-    each = (
-        f" of about {byte_size(size / count)}" + ("" if "shards" in split else " before compression") if count else ""
-    )
+    compression = "" if "shards" in split else " before compression"
+    each = f" of about {byte_size(size / count)}{compression}" if count else ""
+    shuffled = ", shuffled" if split["shuffled"] else ""
     say()
-    say(
-        f"{name}: {counted(split['records'], 'record')} in {counted(count, 'shard')}{each}"
-        + ", shuffled" * split["shuffled"],
-        "bold",
-    )
+    say(f"{name}: {counted(split['records'], 'record')} in {counted(count, 'shard')}{each}{shuffled}", "bold")
     entries = sorted(split["keys"], key=lambda entry: -entry["before"])
     if not entries:
         return

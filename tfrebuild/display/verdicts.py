@@ -32,10 +32,12 @@ def show_verdict(found: dict[str, Any]) -> None:
             if "places" in case:
                 say(f"  {shortened(keys.show(case['key']), 60)} is in {' and '.join(map(place_text, case['places']))}")
             else:
-                say(f"  {short_path(case['path'])}, record {case['record']}{': ' * bool(case['found'])}{case['found']}")
+                colon = ": " if case["found"] else ""
+                say(f"  {short_path(case['path'])}, record {case['record']}{colon}{case['found']}")
     intact = f"{counted(found['records'], 'intact record')} in {counted(found['files'], 'file')}"
-    faults = [f"DAMAGED in {counted(len(damage), 'place')}"] * bool(damage)
-    faults += [f"FAILED with {counted(len(problems), 'problem')}"] * bool(problems)
+    faults = [f"DAMAGED in {counted(len(damage), 'place')}"] if damage else []
+    if problems:
+        faults.append(f"FAILED with {counted(len(problems), 'problem')}")
     say("; ".join([*faults, intact]) if faults else f"ok: {intact}", "bold")
     if damage:
         say(

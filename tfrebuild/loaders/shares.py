@@ -124,7 +124,8 @@ class Shares:
                 rows = np.flatnonzero(
                     np.unpackbits(self._passes[number][seen // 8 :], count=seen % 8 + len(batch))[seen % 8 :]
                 )
-            if len(chosen := rows[max(0, start - passed) : stop - passed]):
+            chosen = rows[max(0, start - passed) : stop - passed]
+            if len(chosen):
                 yield held_rows(self._columns, batch, chosen, file)
             seen = seen + len(batch)
             passed = passed + len(rows)

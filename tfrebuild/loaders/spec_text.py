@@ -83,7 +83,7 @@ def spec_module(fields: Fields, renames: dict[str, str]) -> str:
     return (
         "\n\n".join(["import tensorflow as tf", *tables])
         + "\n\n"
-        + _DECODE_RAW * bool(raw)
+        + (_DECODE_RAW if raw else "")
         + "\n"
         + "\n".join(function)
         + "\n"

@@ -232,7 +232,7 @@ def _chunks(opened: Opened, batching: Batching, chunk: int) -> Any:
         [_COMPRESSIONS[file.compression] if by_tensorflow else "" for file in files],
         tf.constant([opened.typed.records[file.path] for file in files], tf.int64),
         list(range(len(files))),
-        [serialized_features(opened.source.unstored_partition(file) * by_tensorflow) for file in files],
+        [serialized_features(opened.source.unstored_partition(file) if by_tensorflow else ()) for file in files],
     )
 
     def payloads(number: Any) -> Iterator[Any]:

@@ -117,7 +117,8 @@ def _numbers(field: Field, value: Any) -> Any:
 
         spec = tf.RaggedTensorSpec([None] * ragged_rank + sizes[ragged_rank:], dtype, ragged_rank)
         return tf.map_fn(parse, value, fn_output_signature=spec)
-    shape = field.tensor[1] if field.tensor else (None,) if field.shape is None else field.shape
+    declared = (None,) if field.shape is None else field.shape
+    shape = field.tensor[1] if field.tensor else declared
     if field.tensor:  # its numbers are its last bytes
         size = math.prod(field.tensor[1]) * width
         value = tf.strings.substr(value, -size, size)

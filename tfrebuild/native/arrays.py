@@ -34,7 +34,8 @@ def spans(starts: Array, lengths: Array) -> Array:
 def slices(sizes: Array, most: int) -> Iterator[slice]:
     """Cuts items of these sizes into runs of about `most`. Each has at least one."""
     numbers = offsets_of(sizes)[:-1] // most
-    return map(slice, starts := np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), [*starts[1:], len(sizes)])
+    starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
+    return map(slice, starts, [*starts[1:], len(sizes)])
 
 
 def runs(numbers: Array) -> Iterator[tuple[int, slice]]:
@@ -56,7 +57,12 @@ def to_numpy(values: Arrow) -> Array:
     """The values of a boolean or numeric array; where it is null, they mean nothing."""
     if pa.types.is_boolean(values.type):
         return to_numpy(values.cast(pa.uint8())).view(bool)
-    letter = "f" if pa.types.is_floating(values.type) else "u" if pa.types.is_unsigned_integer(values.type) else "i"
+    if pa.types.is_floating(values.type):
+        letter = "f"
+    elif pa.types.is_unsigned_integer(values.type):
+        letter = "u"
+    else:
+        letter = "i"
     dtype = np.dtype(f"{letter}{values.type.byte_width}")
     if not len(values):
         return np.empty(0, dtype)

@@ -29,7 +29,11 @@ class ObjectReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (self._size() if whence == os.SEEK_END else self._position if whence else 0)
+        if whence == os.SEEK_END:
+            offset += self._size()
+        elif whence != os.SEEK_SET:
+            offset += self._position
+        self._position = offset
         return self._position
 
     def readinto(self, target: Any) -> int:

@@ -175,7 +175,9 @@ def is_public(pattern: str, given: dict[str, Any]) -> bool:
     store = Connection(of_storage(given), anonymous=True)
     try:
         if not (file := store.stat(pattern) if bucket_and_key(pattern)[1] else None):
-            prefix = re.split(r"[*?\[@]", pattern)[0] + "/" * (pattern.count("/") < 3)
+            prefix = re.split(r"[*?\[@]", pattern)[0]
+            if pattern.count("/") < 3:
+                prefix += "/"
             file = next((each for each in store.page(prefix, False, None)[0] if isinstance(each, FileInfo)), None)
         if file:
             store.read(file.path, 0, 1)

@@ -165,7 +165,9 @@ def likely_size(storage: Storage, file: InputFile, intact: int) -> int:
 def compression_of(head: bytes) -> str:
     """Of a file that is text or a tar inside, and so cannot begin like these by chance."""
     is_zstd = head.startswith(b"\x28\xb5\x2f\xfd") or head[1:4] == b"\x2a\x4d\x18"  # or a frame that zstd skips
-    return "gzip" if head.startswith(b"\x1f\x8b") else "zstd" if is_zstd else "none"
+    if head.startswith(b"\x1f\x8b"):
+        return "gzip"
+    return "zstd" if is_zstd else "none"
 
 
 def open_stream(storage: Storage, file: InputFile) -> Stream:

@@ -34,7 +34,9 @@ def holds_pieces(manifest: Manifest) -> bool:
     has_copies = manifest.get("input_holds_copies", False)
     names = [entry["step"] for entry in manifest.get("steps", ())]
     # Copies that are read back are records of their own, which a number or a function may tell apart.
-    parting = {"map", "aggregate", *["derive"] * bool(re.search(r"\b_(record|file)\b", str(manifest["config"])))}
+    parting = {"map", "aggregate"}
+    if re.search(r"\b_(record|file)\b", str(manifest["config"])):
+        parting.add("derive")
     for name in names:
         has_copies |= name == "resample" and bool(manifest.get("copies"))
         has_pieces |= name in ("explode", "window", "map") and bool(manifest.get("made"))

@@ -158,13 +158,12 @@ def _by_words(files: Sequence[InputFile], root: str, named: NamedSplits) -> dict
     deciding = {path: frozenset().union(*by_folder[path]) or words for path, words in by_name.items()}
     named.splits |= {path: _splits(words) for path, words in deciding.items()}
     overruled = [path for path, words in by_name.items() if words and not _splits(words) & named.splits[path]]
+    buried = [path for path in overruled if named.splits[path] == {"train"} and is_only_a_split(path)]
     found = _splits(frozenset().union(*deciding.values()))
     if overruled and len(found) == 1 and len(_splits(frozenset().union(*by_name.values()))) > 1:
         named.doubt = f"the folders say that all is {min(found)}, and the files' names that it is not: {overruled[0]}"
         named.guesses = {path: min(_splits(words)) for path, words in by_name.items() if words}
-    elif (buried := [path for path in overruled if named.splits[path] == {"train"} and is_only_a_split(path)]) and len(
-        buried
-    ) < len(files):
+    elif buried and len(buried) < len(files):
         named.doubt = f"the folder says that this is train, and its name that it is held out: {listed(buried, 3)}"
         named.guesses = {path: min(_splits(by_name[path])) for path in buried}
     elif overruled:

@@ -54,7 +54,9 @@ class Leaf:
         """Of the values in a record; None if only TFDS knows."""
         tensor = self.node.get("tensor")
         if tensor is None:
-            return "int64" if "classLabel" in self.node else "bytes" if self.node.keys() & {"text", "image"} else None
+            if "classLabel" in self.node:
+                return "int64"
+            return "bytes" if self.node.keys() & {"text", "image"} else None
         if tensor.get("encoding") in ("bytes", "zlib") or not re.search("int|bool|float", tensor["dtype"]):
             return "bytes"
         return "float" if "float" in tensor["dtype"] else "int64"

@@ -26,7 +26,8 @@ def table_holding(paths: Iterable[str], match: Match, storage: Storage) -> tuple
         if name in _LOG_FOLDERS and any(is_within(folder, table) for folder in folders):
             return table, _LOG_FOLDERS[name]
     for table, name in sorted(map(posixpath.split, folders)):
-        if name == "data" and storage.is_folder(metadata := f"{table}/metadata"):
+        metadata = f"{table}/metadata"
+        if name == "data" and storage.is_folder(metadata):
             found = storage.walk(metadata, lambda _: False)
             if any(".metadata.json" in posixpath.basename(file.path) for file in found):
                 return table, "an Iceberg"

@@ -94,8 +94,9 @@ class ValueConverter:
             exact = ~known if is_decimal else (numbers.astype(np.float32) == numbers) | np.isnan(numbers) | ~known
         if not exact.all():
             problem = "is decimal" if is_decimal else "is float64, with a value that float32 cannot hold"
-            others = ", or `as: text` for its digits" * is_decimal
-            others += ", or `as: int64` to keep its whole numbers exactly" * bool(whole_numbers(array)[1].all())
+            others = ", or `as: text` for its digits" if is_decimal else ""
+            if whole_numbers(array)[1].all():
+                others += ", or `as: int64` to keep its whole numbers exactly"
             self.require(exact, problem, ("as", "float32"), f"to round it{others}")
         return numbers
 

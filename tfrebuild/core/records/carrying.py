@@ -19,7 +19,9 @@ from tfrebuild.native.arrays import Arrow
 
 
 def carrier_of(kind: Any) -> Carried:
-    return "float64" if kind == pa.float64() else "decimal" if pa.types.is_decimal(kind) else None
+    if kind == pa.float64():
+        return "float64"
+    return "decimal" if pa.types.is_decimal(kind) else None
 
 
 def packed(column: Column, carried: Carried) -> Column:

@@ -56,11 +56,8 @@ def united(each: Iterable[Names]) -> Names:
     """The first names, and then those that only later ones have."""
     names, *later = each
     for later_names in later:
-        new = (
-            name
-            for name, number in zip(later_names, new_numbers(later_names, names), strict=True)
-            if number == NO_CLASS
-        )
+        numbers = new_numbers(later_names, names)
+        new = (name for name, number in zip(later_names, numbers, strict=True) if number == NO_CLASS)
         names = (*names, *(name for name in new if not isinstance(name, Unnamed)))
     return names
 
@@ -141,9 +138,8 @@ def fitting_names(schema: Schema, names: dict[str, Names], config: Config, notes
         uncovered = None if declared and config.filters_records else _uncovered(stats.ints or (), class_names)
         if uncovered is None:
             kept[label] = class_names
-        elif label in filtered or not (
-            declared or max(stats.ints or ()) >= len(class_names)
-        ):  # -100 is a mark, and no class
+        # -100 is a mark, and no class.
+        elif label in filtered or not (declared or max(stats.ints or ()) >= len(class_names)):
             notes.append(warnings.class_names_left_out(label, uncovered))
         else:
             raise _refusal(label, uncovered) if declared else _miscounted(label, uncovered)

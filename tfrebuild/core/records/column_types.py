@@ -77,7 +77,9 @@ def settled(types: Iterable[ColumnType]) -> ColumnType:
 
 def measures(kind: Any) -> str:
     """Columns of time can share a unit only if they measure the same."""
-    return "duration" if pa.types.is_duration(kind) else "time of day" if pa.types.is_time(kind) else "instant"
+    if pa.types.is_duration(kind):
+        return "duration"
+    return "time of day" if pa.types.is_time(kind) else "instant"
 
 
 def leaf_of(kind: Any) -> tuple[int, Any]:

@@ -35,7 +35,9 @@ class Column:
 
     @property
     def kind(self) -> str | None:
-        return "float" if self.kinds == ["float", "int64"] else self.kinds[0] if self.kinds else None
+        if self.kinds == ["float", "int64"]:
+            return "float"
+        return self.kinds[0] if self.kinds else None
 
     @property
     def is_float64(self) -> bool:

@@ -70,6 +70,5 @@ def _of_one_kind(
         # Decoded together, a record's values would depend on its neighbours.
         kinds = _native.kinds_of(data, starts, *feature)
         for rows_of_kind in (rows[kinds == kind] for kind in np.unique(kinds)):
-            yield Part(
-                feature, Column(*_native.Scanner([feature]).scan(data, starts[rows_of_kind])[0][0]), rows_of_kind
-            )
+            of_kind = Column(*_native.Scanner([feature]).scan(data, starts[rows_of_kind])[0][0])
+            yield Part(feature, of_kind, rows_of_kind)

@@ -122,7 +122,10 @@ class Fields:
     @cached_property
     def _by_label(self) -> dict[str, Field]:
         context = {field.name for field in self.fields if not field.sequence}
-        return {LIST_PREFIX * (field.sequence and field.name in context) + field.name: field for field in self.fields}
+        return {
+            (LIST_PREFIX + field.name if field.sequence and field.name in context else field.name): field
+            for field in self.fields
+        }
 
     def sometimes_missing(self) -> set[str]:
         """The labels of the features that some record lacks, or has no value of."""

@@ -71,9 +71,8 @@ class Conversion:
     keeps_values: bool = False  # the output holds what Examples do not, such as float64
     restores_structs: bool = False  # the writer puts them together again from their features
     rounded: frozenset[str] = frozenset()  # floats that were written as digits, and so may round to float32
-    moved: dict[str, str] = field(
-        default_factory=dict
-    )  # those that this would move by 1 or more, and the error to raise
+    # Those that this would move by 1 or more, and the error to raise.
+    moved: dict[str, str] = field(default_factory=dict)
     mixed: dict[str, str] = field(default_factory=dict)  # JSON of no one type, and the error for whatever needs one
     doubts: dict[str, str] = field(default_factory=dict)  # columns that may be misread, and the error for any use
     odd_ids: frozenset[str] = frozenset()  # those of them whose words may be ids among numbers
@@ -219,7 +218,8 @@ def _row_digests(batch: Any, without: frozenset[str], whole: Container[str]) -> 
     """A null counts as a column that the file lacks, as it does in a record. Records hold the `whole` ones already."""
     columns = {name: batch[name] for name in batch.schema.names if name not in whole}
     for name in list(columns) if without else ():
-        if not without.isdisjoint(opened := dict(leaves(name, columns[name]))):
+        opened = dict(leaves(name, columns[name]))
+        if not without.isdisjoint(opened):
             del columns[name]
             columns |= {label: leaf for label, leaf in opened.items() if label not in without}
     parts = [
@@ -266,7 +266,8 @@ def _stored(leaf: Arrow, problems: dict[str, Remedy]) -> StoredColumn:
         finite = numbers[np.isfinite(numbers)]
         total = exact_sum(finite)
     if types.is_floating(kind):
-        if len(numbers := numbers[~np.isnan(numbers)]):
+        numbers = numbers[~np.isnan(numbers)]
+        if len(numbers):
             span = float(numbers.min()) + 0.0, float(numbers.max()) + 0.0  # -0.0 ties with 0.0
     elif types.is_decimal(kind) or types.is_integer(kind):
         if types.is_decimal(kind) and kind.bit_width < 128:  # Arrow finds no bounds of the narrow ones
@@ -357,15 +358,16 @@ class _Column:
         values = innermost(array)
         if written.dtype is None:
             return True
-        return bool(values.type == pa.from_numpy_dtype(written.dtype)) and not (
-            values.null_count and self._depth_inside_values(written)
-        )
+        has_same_type = bool(values.type == pa.from_numpy_dtype(written.dtype))
+        return has_same_type and not (values.null_count and self._depth_inside_values(written))
 
     @staticmethod
     def _depth_inside_values(written: Field) -> int:
         if written.dtype is None:
             return 0
-        return len(written.tensor[1]) if written.tensor else 1 if written.shape is None else len(written.shape)
+        if written.tensor:
+            return len(written.tensor[1])
+        return 1 if written.shape is None else len(written.shape)
 
     def _depth_written(self, written: Field) -> int:
         cell = len(written.shape) if written.shape and written.dtype is None else written.is_list
@@ -390,9 +392,8 @@ class _Column:
             return buffers
         shapes = np.array(sizes, np.int64).reshape(len(sizes), len(offsets) - 1).T
         # Below an empty axis nothing shows the sizes, so the recorded ones stand in.
-        return _native.pack_tensors(
-            buffers, written.tensor[0], np.where(shapes < 0, np.maximum(written.tensor[1], 0), shapes)
-        )
+        shapes = np.where(shapes < 0, np.maximum(written.tensor[1], 0), shapes)
+        return _native.pack_tensors(buffers, written.tensor[0], shapes)
 
     def _require(self, holds: Array, problem: str, remedy: Remedy, effect: str) -> None:
         if holds.all():

@@ -143,4 +143,6 @@ def card_type(kind: Any) -> dict[str, Any]:
     if types.is_floating(kind) or types.is_decimal(kind):
         return {"dtype": "float32" if kind in (pa.float16(), pa.float32()) else "float64"}
     is_same = types.is_integer(kind) or types.is_boolean(kind) or types.is_null(kind)
-    return {"dtype": str(kind) if is_same else "int64" if types.is_duration(kind) else "string"}
+    if is_same:
+        return {"dtype": str(kind)}
+    return {"dtype": "int64" if types.is_duration(kind) else "string"}

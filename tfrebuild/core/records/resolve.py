@@ -131,7 +131,7 @@ def resolve(
         if new_name is None and feature in renames:
             raise ConfigError(f"columns: {label!r} is renamed but not kept.\n`keep` and `drop` take the old names.")
         if new_name != feature.name or len(stats.first) > 1:
-            edits.append(Edit(feature, new_name, WIDEN * (len(stats.first) > 1)))
+            edits.append(Edit(feature, new_name, WIDEN if len(stats.first) > 1 else 0))
         if new_name is not None:
             field = _observed(new_name, feature.sequence, stats, schema.records)
             if label in texts and field.content == "bytes" and stats.contents.keys() <= _UTF8:
@@ -181,7 +181,9 @@ def detected_content(stats: FeatureStats) -> str:
     seen = stats.contents.keys()
     if seen <= {"text", "empty"}:
         return "text"
-    return "image" if seen <= IMAGES else "audio" if seen <= AUDIO else "bytes"
+    if seen <= IMAGES:
+        return "image"
+    return "audio" if seen <= AUDIO else "bytes"
 
 
 def _observed(name: str, sequence: bool, stats: FeatureStats, records: int) -> Field:

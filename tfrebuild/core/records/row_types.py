@@ -85,13 +85,12 @@ def row_bytes(array: Arrow) -> Arrow:
         content = pc.binary_join(arrays.nest(row_bytes(values), arrays.offsets_of(lengths)), arrays.binary_scalar(b""))
     elif types.is_boolean(kind) or types.is_primitive(kind) or types.is_decimal(kind):
         # Files may store the same numbers in different widths.
-        wide = (
-            pa.float64()
-            if types.is_floating(kind)
-            else pa.int64()
-            if types.is_boolean(kind) or types.is_integer(kind)
-            else kind
-        )
+        if types.is_floating(kind):
+            wide = pa.float64()
+        elif types.is_boolean(kind) or types.is_integer(kind):
+            wide = pa.int64()
+        else:
+            wide = kind
         fixed = array.cast(wide, safe=False)
         content = fixed.view(pa.binary(fixed.type.byte_width)).cast(pa.binary())
     else:

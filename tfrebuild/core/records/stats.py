@@ -100,7 +100,9 @@ class Schema:
 
     @property
     def kind(self) -> str:
-        return "other" if self.foreign else "sequence_example" if self.sequence_records else "example"
+        if self.foreign:
+            return "other"
+        return "sequence_example" if self.sequence_records else "example"
 
     def label(self, feature: FeatureId) -> str:
         """The feature's name in configs, expressions and columns."""

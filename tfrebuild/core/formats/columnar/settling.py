@@ -113,7 +113,7 @@ def _doubts(label: str, kinds: set[ColumnType], types: dict[str, ColumnType], al
     typed = [each for each in kinds if not pa.types.is_null(each.value)]
     if len({each.unit for each in typed}) > 1 and not said.unit:
         names = listed(sorted({str(each.value) for each in typed}))
-        plain = ", and plain numbers stay as they are" * any(each.unit is None for each in typed)
+        plain = ", and plain numbers stay as they are" if any(each.unit is None for each in typed) else ""
         yield f"is {names} in different files; times are counted in {kind.unit}{plain}. Declare `unit` to choose"
     if len({len(each.sizes) > 1 for each in typed}) > 1 and not said.shape:
         yield (

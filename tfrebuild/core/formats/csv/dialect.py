@@ -129,8 +129,9 @@ def layout_of_input(path: str, head: bytes, section: Input) -> CsvLayout:
             f"Set `input.delimiter` to {top.delimiter!r} for a title, or else to a character that is in no row."
         )
     titles = [top.rows[each] for each in filled if each < at and not top.text(each).startswith(b"sep=")]
-    warnings = [f"{path}: line {top.line(at)} is the header, which leaves out {counted(len(titles), 'line')} above"]
-    return top.layout(at + 1, names, _is_padded(top, at), False, *warnings * bool(titles))
+    warning = f"{path}: line {top.line(at)} is the header, which leaves out {counted(len(titles), 'line')} above"
+    warnings = [warning] if titles else []
+    return top.layout(at + 1, names, _is_padded(top, at), False, *warnings)
 
 
 def _below_titles(top: Top, filled: list[int]) -> int:

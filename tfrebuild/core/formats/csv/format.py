@@ -204,7 +204,8 @@ def _like_versions(storage: Storage, files: list[InputFile], name: str) -> list[
     """
     having = [file for file in files if name in getattr(file.contents, "columns", ())]
     texts = pa.concat_arrays(in_shares(storage, having, partial(_distinct_texts, storage, name), reads_through=True))
-    if len(texts := texts.unique()) > _MOST_CODES:
+    texts = texts.unique()
+    if len(texts) > _MOST_CODES:
         return None
     spellings: dict[str, str] = {}
     for text in filter(_FRACTION.fullmatch, map(str.strip, texts.to_pylist())):

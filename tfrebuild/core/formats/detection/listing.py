@@ -77,7 +77,8 @@ class Images(Contents):
 
 def compressed(rows: Any) -> bytes:
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), rows.schema, options=options) as writer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
         writer.write_batch(rows)
     return bytes(sink.getvalue())
 

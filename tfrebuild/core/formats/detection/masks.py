@@ -25,7 +25,8 @@ def require_pycocotools() -> None:
 def as_png(inside: Array) -> bytes:
     from PIL import Image
 
-    Image.fromarray(np.ascontiguousarray(inside, np.uint8)).save(output := io.BytesIO(), "png", compress_level=1)
+    output = io.BytesIO()
+    Image.fromarray(np.ascontiguousarray(inside, np.uint8)).save(output, "png", compress_level=1)
     return output.getvalue()
 
 

@@ -74,7 +74,6 @@ def _turned(data: bytes, kind: str) -> bytes:
     image = opened(data)
     with decoding():
         upright = ImageOps.exif_transpose(image)
-        upright.save(
-            output := io.BytesIO(), kind, icc_profile=image.info.get("icc_profile"), exif=b"", **_OPTIONS.get(kind, {})
-        )
+        output = io.BytesIO()
+        upright.save(output, kind, icc_profile=image.info.get("icc_profile"), exif=b"", **_OPTIONS.get(kind, {}))
     return output.getvalue()

@@ -219,10 +219,9 @@ def _shared_depth(folder: Folder, splits_of: SplitsOf) -> int:
     """A folder that holds nothing but all the other folders, as `images` often does, is no class."""
     parents = {tuple(folder.below(posixpath.dirname(file.path)).split("/")) for file in folder.files}
     depth = folder.depth
-    while (
-        all(len(names) > depth + 1 for names in parents) and len(subfolders := {names[depth] for names in parents}) == 1
-    ):
-        if any(splits_of(list(subfolders)).values()):
+    while all(len(names) > depth + 1 for names in parents):
+        subfolders = {names[depth] for names in parents}
+        if len(subfolders) != 1 or any(splits_of(list(subfolders)).values()):
             break
         depth += 1
     return depth

@@ -155,7 +155,7 @@ def entries_of(files: list[InputFile], root: str, splits_of: SplitsOf) -> list[t
 def _references(features: Any, kind: str) -> dict[str, str]:
     """The columns that name files, by the feature that each gives. `kind` is that of the records' first files."""
     found = ((FILE_NAMES.fullmatch(field.name), is_list(field.type)) for field in features.schema)
-    return {match[1] or kind + "s" * holds_lists: match[0] for match, holds_lists in found if match}
+    return {match[1] or (f"{kind}s" if holds_lists else kind): match[0] for match, holds_lists in found if match}
 
 
 def _schema(storage: Storage, listings: list[Listing], references: dict[str, str], classes: list[str]) -> Any:

@@ -19,7 +19,9 @@ def _values_in(group: Any, column: int) -> int | None:
     """How many are not null, if the writer counted."""
     chunk = group.column(column)
     counted = chunk.statistics is not None and chunk.statistics.has_null_count
-    return int(chunk.num_values - chunk.statistics.null_count) if counted else None if group.num_rows else 0
+    if counted:
+        return int(chunk.num_values - chunk.statistics.null_count)
+    return None if group.num_rows else 0
 
 
 def _groups(parquet: Any) -> list[Any]:

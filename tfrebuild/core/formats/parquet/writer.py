@@ -44,7 +44,7 @@ class ParquetEncoder:
         for label, field in fields.by_label().items():
             depth, _ = leaf_of(self._schema.field(label).type)
             media = field.content in ("image", "audio")
-            path = label + ".list.element" * depth + ".bytes" * media
+            path = label + ".list.element" * depth + (".bytes" if media else "")
             codecs[path] = "none" if media else codec
             if field.content == "text":
                 dictionaries.append(path)
@@ -74,7 +74,8 @@ class ParquetEncoder:
 def typed_writer(file: Any, schema: Any, codec: str) -> Any:
     """For columns that have the input's own types."""
     try:
-        pq.ParquetWriter(empty := io.BytesIO(), schema).close()
+        empty = io.BytesIO()
+        pq.ParquetWriter(empty, schema).close()
     except pa.ArrowNotImplementedError as error:
         raise DataError(f"Parquet cannot hold a column ({error}).\nDrop it with `columns.drop`.") from None
     stored = pq.ParquetFile(empty).schema

@@ -108,7 +108,8 @@ def stored_blocks(storage: Storage, file: InputFile, numbers: Sequence[int]) -> 
         for number in numbers:
             start, end = file.surveyed.starts[number : number + 2].tolist()
             stream.seek(start)
-            if stream.fill(data := bytearray(end - start)) < len(data):
+            data = bytearray(end - start)
+            if stream.fill(data) < len(data):
                 raise changed(file.path)
             yield number, data
 
@@ -138,7 +139,9 @@ class _RawReader:
         for block in self._format.blocks(self._storage, file, numbers, names):
             done = 0
             for offset, cause in block.faults:
-                yield from self._batch(block, done, done := int(np.searchsorted(block.offsets, offset)))
+                before_fault = int(np.searchsorted(block.offsets, offset))
+                yield from self._batch(block, done, before_fault)
+                done = before_fault
                 place = file.place(self.records, offset)
                 yield Damage(place.path, self.records, offset, offset + 1, cause, 1, True, unit=place.unit)
                 self.records += 1

@@ -83,7 +83,8 @@ class ColumnRules:
         if self.allowed.columns.keeps(name) and (not self.allowed.lossy or self.declared(name)):
             raise DataError(refusal(name, problem, example, remedy))
         self.warn(name, f"{problem}, and has {example}; it is shown as text, and a rebuild needs `as: text`")
-        self._as_text.update([name] * self.allowed.columns.keeps(name))
+        if self.allowed.columns.keeps(name):
+            self._as_text.add(name)
         return TEXT
 
     def doubt(self, name: str, problem: str, example: Example, remedy: str) -> Typed:

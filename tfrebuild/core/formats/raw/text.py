@@ -43,7 +43,7 @@ def _each_here(
         return file, survey(file, -(-cores * file.size // max(1, total)))
 
     total = sum(file.size for file in files)
-    pool = ThreadPoolExecutor(max(cores, _REMOTE_FILES_AT_ONCE * is_url(files[0].path)))
+    pool = ThreadPoolExecutor(max(cores, _REMOTE_FILES_AT_ONCE) if is_url(files[0].path) else cores)
     try:
         return list(pool.map(one, files))
     finally:

@@ -68,7 +68,7 @@ class TFRecordReader:
     def __iter__(self) -> Iterator[Batch | Damage]:
         if self._file.problem:
             if self.end == 0:
-                advice = "; if it is CSV or JSON lines, set `input.format`" * (self._file.problem == "text")
+                advice = "; if it is CSV or JSON lines, set `input.format`" if self._file.problem == "text" else ""
                 yield self._damage(f"this is not a TFRecord file, but {self._file.problem}{advice}", None, 0, False)
             return
         with self._streams:

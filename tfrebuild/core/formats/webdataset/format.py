@@ -95,7 +95,8 @@ def _survey(storage: Storage, file: InputFile, most_bytes: int | None) -> _Found
         try:
             for sample in samples_in(file.path, buffered, _PARSED.__contains__, found.unnamed):
                 held.append(sample)
-                if seen.setdefault(hash(sample.key), extensions := hash(frozenset(sample.members))) != extensions:
+                extensions = hash(frozenset(sample.members))
+                if seen.setdefault(hash(sample.key), extensions) != extensions:
                     raise DataError(
                         f"{file.path}: the members of {sample.key!r} lie apart, and so would make several records.\n"
                         "Pack the tar again with `tar --sort=name`."

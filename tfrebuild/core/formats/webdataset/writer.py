@@ -121,7 +121,8 @@ class TarWriter(StreamWriter):
     def _distinct(self, keys: Arrow) -> Arrow:
         """Copies of a record would merge into one sample, so each later one gets a number."""
         texts = keys.to_pylist()
-        if len(fresh := dict.fromkeys(texts, 1)) == len(texts) and self._times.keys().isdisjoint(fresh):
+        fresh = dict.fromkeys(texts, 1)
+        if len(fresh) == len(texts) and self._times.keys().isdisjoint(fresh):
             self._times |= fresh
             return keys
         for at, text in enumerate(texts):

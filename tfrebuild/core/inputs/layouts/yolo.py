@@ -51,7 +51,12 @@ def recognise(match: Match, search: Search) -> Claim | None:
     images = annotated.images_among(files) if texts else {}
     stems = set(map(annotated.stem_of, images))
     labels = [file for file in texts if annotated.stem_of(file.path) in stems]
-    descriptions = [named] if named else _descriptions(files, match.root, storage) if labels else []
+    if named:
+        descriptions = [named]
+    elif labels:
+        descriptions = _descriptions(files, match.root, storage)
+    else:
+        descriptions = []
     is_described = any(not each.file.path.endswith(".txt") for each in descriptions)
     if not labels or not (is_described or search.section.format or _hold_boxes(labels, storage)):
         if search.section.format or named:

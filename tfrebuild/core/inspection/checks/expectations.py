@@ -149,10 +149,11 @@ def breaches(
     features = {*expected, *scan_stats.schema.features}
     for feature in sorted(features):
         clash = feature.sequence and FeatureId(feature.name, False) in features
+        label = LIST_PREFIX + feature.name if clash else feature.name
         found = {check: offenders.get((feature, check), Offenders()) for check in (*_CHECKS, "held")}
         for check in _CHECKS:
             if cause := _cause(check, expected.get(feature), found, records):
-                yield LIST_PREFIX * clash + feature.name, check, cause, found[check]
+                yield label, check, cause, found[check]
 
 
 _CHECKS = ("unexpected", "absent", "kind", "steps", "length", "domain")
@@ -168,12 +169,12 @@ def _cause(check: str, asked: Expectation | None, found: dict[str, Offenders], r
         if offenders.records and (asked.min_fraction >= 1 or present < records * asked.min_fraction * (1 - 1e-7)):
             share = "all records" if asked.min_fraction >= 1 else f"{100 * asked.min_fraction:g}% of the records"
             return f"missing, and the schema wants it in {share}"
-        return (
-            f"missing, and the schema wants it in at least {asked.min_count:,}" if present < asked.min_count else None
-        )
-    if not offenders.records or (
-        check == "domain" and 1 - offenders.values / found["held"].values >= asked.min_domain_mass
-    ):
+        if present < asked.min_count:
+            return f"missing, and the schema wants it in at least {asked.min_count:,}"
+        return None
+    if not offenders.records:
+        return None
+    if check == "domain" and 1 - offenders.values / found["held"].values >= asked.min_domain_mass:
         return None
     if check == "kind":
         return f"not of the kind {asked.kind}"
@@ -197,5 +198,10 @@ def _described(asked: Expectation) -> str:
     if asked.only:
         return "0 or 1"
     parts = ["integers" if asked.numbers == "int64" else "numbers"]
-    parts += [_range(asked.low, asked.high)] * ((asked.low, asked.high) != (None, None))
-    return ", ".join(parts + ["no NaN"] * asked.no_nan + ["no infinity"] * asked.no_infinity)
+    if (asked.low, asked.high) != (None, None):
+        parts.append(_range(asked.low, asked.high))
+    if asked.no_nan:
+        parts.append("no NaN")
+    if asked.no_infinity:
+        parts.append("no infinity")
+    return ", ".join(parts)

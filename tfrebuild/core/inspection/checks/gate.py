@@ -164,7 +164,8 @@ def _role(pair: Pair, meanings: Sequence[Meaning]) -> Role:
 
 def _present(distribution: Distribution) -> int:
     """A lone NaN is how a table says that it has no value."""
-    return int(distribution.records - distribution.nans * (distribution.longest <= 1))
+    lone_nans = distribution.nans if distribution.longest <= 1 else 0
+    return int(distribution.records - lone_nans)
 
 
 def _broken_mean(bounds: Bounds, old: Distribution, new: Distribution) -> str | None:

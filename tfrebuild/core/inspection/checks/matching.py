@@ -54,9 +54,8 @@ def key_passes(
     """For each input, the pass that gives its ledgers digests of the key, which are equal where the values are."""
     types = [types_of_input(*side, carries=False) for side in sides]
     passes = []
-    for side_types, scales in zip(
-        types, time_scales([(side_types, side_types.copy().rules([key], where)) for side_types in types]), strict=True
-    ):
+    scales_by_side = time_scales([(side_types, side_types.copy().rules([key], where)) for side_types in types])
+    for side_types, scales in zip(types, scales_by_side, strict=True):
         step = KeyDigests([key], Position(StepConfig(where, key), 0, where, 0))
         step.scales = scales
         step.each_item = each_item

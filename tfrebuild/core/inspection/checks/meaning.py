@@ -68,7 +68,8 @@ class Meaning:
             found["length"] = "single values" if stats.length[0] == 1 else f"lists of {stats.length[0]:,}"
         if stats.width and stats.height and stats.width[0] == stats.width[1] and stats.height[0] == stats.height[1]:
             found["size"] = f"images of {stats.width[0]} by {stats.height[0]} pixels"
-        if len(pixels := stats.pixels - {"uneven"}) == 1:
+        pixels = stats.pixels - {"uneven"}
+        if len(pixels) == 1:
             channels, bits = pixels.pop().split("x")
             if channels != "?":
                 found["pixels"] = f"{channels}-channel images of {bits} bits"
@@ -88,7 +89,8 @@ def changed_meaning(old: Meaning, new: Meaning) -> tuple[str, str] | None:
 def content_groups(old: Meaning, new: Meaning) -> Iterator[Groups]:
     """Shows that some of the values are another kind of file, or no file any more."""
     contents = old.contents, new.contents
-    if len(names := sorted({*contents[0], *contents[1]})) > 1:
+    names = sorted({*contents[0], *contents[1]})
+    if len(names) > 1:
         counts = np.array([[side[name] for name in names] for side in contents])
         longest = max(each.stats.max_length * (each.stats.steps or (1, 1))[1] for each in (old, new))
 

@@ -30,7 +30,7 @@ def conflicting(schema: Schema, paths: Sequence[str]) -> Iterator[Problem]:
     for feature, files in ({} if schema.foreign * 2 > schema.records else conflicts(schema, paths)).items():
         stats = schema.features[feature]
         kinds = " and ".join(
-            f"{kind} in {len(holding):,} file{'s' * (len(holding) != 1)}" for kind, holding in files.items()
+            f"{kind} in {len(holding):,} file{'' if len(holding) == 1 else 's'}" for kind, holding in files.items()
         )
         first = [offender(paths, stats.first[kind], kind) for kind in files]
         yield problem("conflict", schema.label(feature), stats.present, f"its type is {kinds}", first=first)

@@ -82,7 +82,8 @@ def _thumbnail(data: bytes, boxes: list[Box], name: str | None = None, masks: An
             image = image.convert("RGB")
             for number, mask in enumerate(masks):
                 image = _overlaid(image, opened(mask), number)
-            image.save(small := io.BytesIO(), "JPEG", quality=80)
+            small = io.BytesIO()
+            image.save(small, "JPEG", quality=80)
     except (Undecodable, Refused):
         return None  # the card still says what the bytes claim to be
     return Thumbnail(base64.b64encode(small.getvalue()).decode(), boxes, name)

@@ -54,7 +54,7 @@ def failure_lines(difference: Difference, most: int, with_values: bool = True) -
         else each.cause
         for each in difference.failed
     ]
-    more = [f"... and {len(lines) - most:,} more, which --json lists"] * (len(lines) > most)
+    more = [f"... and {len(lines) - most:,} more, which --json lists"] if len(lines) > most else []
     return [*map(printable, lines[:most]), *more]
 
 
@@ -90,11 +90,12 @@ def sections(difference: Difference, all_features: bool = False, with_values: bo
             each.split or "all",
             f"{each.drift.distance:.3f}",
             f"{each.drift.threshold:.3f}",
-            "drifted" * bool(each.failed),
+            "drifted" if each.failed else "",
         )
         for label, each in ranked[:shown]
     ]
-    drift += [(f"({len(ranked) - shown:,} more, which moved less)", "", "", "", "", "")] * (len(ranked) > shown)
+    if len(ranked) > shown:
+        drift.append((f"({len(ranked) - shown:,} more, which moved less)", "", "", "", "", ""))
     moving = [(label, each.role) for label, each in difference.judged.items() if label not in difference.drift]
     drift += [(label, role, "", "", "", "may move on") for label, role in moving]
     drift += [(label, "", "", "", "", "ignored") for label in found["ignored"]]
@@ -124,7 +125,9 @@ def _case_text(case: dict[str, Any], change: str, with_values: bool) -> str:
 
 
 def as_text(difference: Difference) -> str:
-    lines = [*failure_lines(difference, MOST_FAILURES), *[""] * bool(difference.failed)]
+    lines = failure_lines(difference, MOST_FAILURES)
+    if difference.failed:
+        lines.append("")
     for section in sections(difference).values():
         rows = [section.headings, *section.rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -163,13 +166,14 @@ def difference_page(difference: Difference, with_values: bool = True) -> str:
         "drifted": len(drifted),
     }
     passed = not difference.failed and not difference.too_few
+    headline = [] if passed else [verdict(difference)]
     failures = failure_lines(difference, MOST_FAILURES, with_values)
     return filled(
         "diff.html.jinja",
         name=f"{difference.old.name} → {difference.new.name}",
         kind="diff",
         figures=figures,
-        warnings=[*[verdict(difference)] * (not passed), *failures, *difference.warnings],
+        warnings=[*headline, *failures, *difference.warnings],
         passed=verdict(difference) if passed else "",
         sections=sections(difference, all_features=True, with_values=with_values),
         histograms=[each for each in charts if each] if with_values else [],

@@ -100,9 +100,10 @@ def feature_chart(
     else:
         labels, counts, axis = _ranges(table)
     shares = 100 * counts / np.maximum(1, counts.sum(axis=1))[:, None]
+    in_lists = "in lists" if any(split.values > split.records for split in each) else ""
     return FeatureChart(
         printable(name),
-        "sizes" if table.of == "sizes" else "in lists" * any(split.values > split.records for split in each),
+        "sizes" if table.of == "sizes" else in_lists,
         [
             (shortened(printable(label), 32), percents)
             for label, percents in zip(labels, shares.T.round(1).tolist(), strict=True)
@@ -122,7 +123,7 @@ def _shown(number: float, table: Table, digits: int = 5) -> str:
     if table.of == "sizes" and number >= 1000:
         return byte_size(number)
     text = f"{number:,.0f}" if 1e4 <= abs(number) < 1e13 else f"{number:.{digits}g}"
-    return text + " B" * (table.of == "sizes")
+    return f"{text} B" if table.of == "sizes" else text
 
 
 def _commonest(labels: list[str], table: Table) -> tuple[list[str], Array]:
@@ -151,5 +152,7 @@ def _ranges(table: Table) -> tuple[list[str], Array, tuple[str, str]]:
     counts = np.array([np.bincount(at, weights, columns) for weights in table.counts])
     starts = low + width * np.arange(columns)
     labels = [" to ".join(dict.fromkeys(_shown(x, table) for x in (s, s + width - whole))) for s in starts]
-    axis = ("≤ " * bool(numbers[0] < low) + _shown(low, table), "≥ " * bool(numbers[-1] > high) + _shown(high, table))
+    below = "≤ " if numbers[0] < low else ""
+    above = "≥ " if numbers[-1] > high else ""
+    axis = (below + _shown(low, table), above + _shown(high, table))
     return labels, counts, axis

@@ -116,7 +116,7 @@ def _in_brief(value: Any) -> Any:
     """With only the start of a long list."""
     if not isinstance(value, dict | list):
         return value
-    rest = [f"{len(value) - _CONFIG_ITEMS:,} more, in manifest.json"] * (len(value) > _CONFIG_ITEMS)
+    rest = [f"{len(value) - _CONFIG_ITEMS:,} more, in manifest.json"] if len(value) > _CONFIG_ITEMS else []
     if isinstance(value, list):
         return [*map(_in_brief, value[:_CONFIG_ITEMS]), *rest]
     return {key: _in_brief(item) for key, item in islice(value.items(), _CONFIG_ITEMS)} | dict.fromkeys(rest, "…")

@@ -61,7 +61,12 @@ def describe_bytes(value: bytes, longest: int) -> str:
     if content in ("text", "empty"):
         text = value.decode()
         return text if len(text) <= longest else f"{text[:longest]}… <text, {byte_size(len(value))}>"
-    name = _tensor(tensor) if tensor else content if content in _CONTENTS else "bytes"
+    if tensor:
+        name = _tensor(tensor)
+    elif content in _CONTENTS:
+        name = content
+    else:
+        name = "bytes"
     return f"<{name}{f' {image[0]}x{image[1]}' if image else ''}, {byte_size(len(value))}>"
 
 
@@ -103,9 +108,12 @@ def _type(stats: FeatureStats) -> str:
 
 
 def _shape(stats: FeatureStats) -> str:
-    cell = (
-        "" if stats.length is None else "scalar" if stats.length == (1, 1) else f"[{_span(stats.length, joint='..')}]"
-    )
+    if stats.length is None:
+        cell = ""
+    elif stats.length == (1, 1):
+        cell = "scalar"
+    else:
+        cell = f"[{_span(stats.length, joint='..')}]"
     return f"{_span(stats.steps, joint='..')} steps of {cell or 'nothing'}" if stats.steps else cell or "-"
 
 
@@ -118,7 +126,8 @@ def _presence(stats: FeatureStats, records: int) -> str:
 def _values(stats: FeatureStats) -> str:
     if stats.stored and stats.stored.problems and "bytes" not in stats.kinds:
         span = [_span(stats.stored.span, str)] if stats.stored.span else []
-        return ", ".join(span + [f"{stats.nans:,} NaN or null"] * bool(stats.nans))
+        nans = [f"{stats.nans:,} NaN or null"] if stats.nans else []
+        return ", ".join(span + nans)
     parts = []
     if stats.width and stats.height:
         parts.append(_span((f"{stats.width[0]}x{stats.height[0]}", f"{stats.width[1]}x{stats.height[1]}"), str))
@@ -136,7 +145,9 @@ def _values(stats: FeatureStats) -> str:
         parts.append(f"{_span((byte_size(stats.value_size[0]), byte_size(stats.value_size[1])), str)} each")
     if stats.floats:
         parts.append(_span(stats.floats, "{:.4g}".format))
-    return printable(", ".join(parts + [f"{stats.nans:,} NaN"] * bool(stats.nans)))
+    if stats.nans:
+        parts.append(f"{stats.nans:,} NaN")
+    return printable(", ".join(parts))
 
 
 def _value(value: str | int, stats: FeatureStats) -> str:
@@ -195,7 +206,8 @@ def damage_line(span: dict[str, Any]) -> str:
         return printable(f"{span['path']}, record {span['record']}: {span['cause']}")
     if "unit" in span:
         place = Place(span["path"], span["record"], span["offset"], span["unit"])
-        return printable(f"{place}: {span['cause']}" + "; the rest of the file is lost" * (lost is None))
+        rest = "; the rest of the file is lost" if lost is None else ""
+        return printable(f"{place}: {span['cause']}{rest}")
     unknown = "the number of records lost is unknown" + (f", about {likely:,} by their size" if likely else "")
     return printable(
         f"{span['path']}, record {span['record']}, offsets {span['offset']} to "
@@ -208,7 +220,8 @@ def loss_line(loss: dict[str, Any], exact: bool) -> str:
     """What skipping damage cost."""
     count = f"{'' if exact else 'about '}{loss['records']:,}"
     more = "" if loss["complete"] else ", and an unknown number more"
-    return f"Lost to damage: {count} record{'s' * (loss['records'] != 1)} ({byte_size(loss['bytes'])}){more}"
+    plural = "" if loss["records"] == 1 else "s"
+    return f"Lost to damage: {count} record{plural} ({byte_size(loss['bytes'])}){more}"
 
 
 def step_lines(manifest: Manifest) -> list[tuple[str, str, int, int]]:

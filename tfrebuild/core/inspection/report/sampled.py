@@ -85,7 +85,8 @@ def _places(source: Source, files: list[int], count: int) -> list[Range]:
 
 def _first(source: Source, spans: list[Range], records: int, size: float) -> Iterator[tuple[int, Batch]]:
     for span in spans:
-        with suppress(*[DataError] * span.guess):  # what looked like a frame lay inside a record
+        expected = [DataError] if span.guess else []  # what looked like a frame lay inside a record
+        with suppress(*expected):
             for batch in source.batches(span):
                 batch = batch.select(slice(min(records, int(np.searchsorted(np.cumsum(batch.sizes), size)) + 1)))
                 yield span.file, batch

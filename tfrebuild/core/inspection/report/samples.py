@@ -99,7 +99,7 @@ def _plain(record: Batch, most_features: int | None) -> Sample:
     features = sorted(known, key=lambda feature: feature[::-1])[:most_features]
     columns = _native.Scanner(features).scan(record.data, record.starts)[0]
     return {
-        LIST_PREFIX * (sequence and (name, False) in known) + name: _cells(Column(*decoded))
+        (LIST_PREFIX + name if sequence and (name, False) in known else name): _cells(Column(*decoded))
         for (name, sequence), decoded in zip(features, columns, strict=True)
     }
 
@@ -135,7 +135,9 @@ def as_json(value: Any, longest: int = 1000) -> Any:
         return items[0] if len(items) == 1 and not has_steps(value) else items
     if isinstance(value, np.floating):
         return float(str(value)) if np.isfinite(value) else str(value)
-    return describe_bytes(value, longest) if isinstance(value, bytes) else value if value is None else int(value)
+    if isinstance(value, bytes):
+        return describe_bytes(value, longest)
+    return None if value is None else int(value)
 
 
 def as_text(value: Any, most: int = 8) -> str:
