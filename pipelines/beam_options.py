@@ -133,7 +133,8 @@ def separate_options(arguments: Sequence[str], own_options: Iterable[str] = ()) 
         elif name in ("--dry_run", "--dry-run"):
             if not equals and pending and pending[0].lower() in _TRUTHS:
                 value = pending.pop(0)
-            options += [DRY_RUN] * _TRUTHS.get(value.lower(), True)
+            if _TRUTHS.get(value.lower(), True):
+                options.append(DRY_RUN)
         elif action := parser._option_string_actions.get(name):
             options += [argument, *([pending.pop(0)] if not equals and action.nargs != 0 and pending else [])]
         else:
@@ -171,9 +172,10 @@ def ignored_options(options: Sequence[str], runner: str, schemes: Collection[str
             return True
         # A portable job server may be any runner but Dataflow.
         others = [_OF_ONE_RUNNER["dataflow"]] if runner == "portable" else _OF_ONE_RUNNER.values()
-        return not among(
-            flag, [_NEVER_SUBMITTED, *_OF_STORAGE.values(), *others, _OF_A_JOB_SERVER * (runner == "dataflow")]
-        )
+        unused = [_NEVER_SUBMITTED, *_OF_STORAGE.values(), *others]
+        if runner == "dataflow":
+            unused.append(_OF_A_JOB_SERVER)
+        return not among(flag, unused)
 
     flags = dict.fromkeys(option.partition("=")[0] for option in options)
     return [flag for flag in flags if flag in classes and not is_used(flag)]

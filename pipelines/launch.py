@@ -60,10 +60,10 @@ def job_of(
     read += [path for other in compiled.other_inputs.values() for path in other.source.paths]
     require_apart(config, source, read, program.splits)
     for step in program.steps:
-        if isinstance(step, Select) and (
-            text := step.notice(probe.estimated_records() * program.keys_per_record(step))
-        ):
-            runtime.on_notice(text)
+        if isinstance(step, Select):
+            keys = probe.estimated_records() * program.keys_per_record(step)
+            if text := step.notice(keys):
+                runtime.on_notice(text)
     calls_user = config.calls_functions
     sources = (function.source for function in program.scan.after.functions.values())
     user_needs_beam = any(source is None or "apache_beam" in source for source in sources)

@@ -30,7 +30,9 @@ def unit_bytes(source: Source, runtime: Runtime, probe: Probe | None = None) -> 
         usual = max(4 << 20, min(64 << 20, share // 8), min(128 << 20, share // 32))
     else:
         usual = max(32 << 20, size // 4096)
-    features = 0 if size <= usual else len(probe.schema.features) if probe else features_at_start(source)
+    features = 0
+    if size > usual:
+        features = len(probe.schema.features) if probe else features_at_start(source)
     return min(1 << 30, max(usual, _BYTES_PER_FEATURE * features))
 
 
@@ -46,9 +48,8 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Pro
     files = [file.to_read for file in source.dataset.files]
     cache = available_memory()
     beyond_cache = sum(file.size for file in files) > cache / 3  # the output wants its share
-    tuning = replace(
-        tuning, beyond_cache=beyond_cache, frees_spill=runtime.runner == "direct"
-    )  # Dask may run a task again.
+    frees_spill = runtime.runner == "direct"  # Dask may run a task again.
+    tuning = replace(tuning, beyond_cache=beyond_cache, frees_spill=frees_spill)
     # A writer for each split would parse the whole input, so records stay there only if no step divides them.
     divides = any(isinstance(step, Select) and step.divides for step in program.steps)
     if not (divides or program.rewrites) and source.dataset.files and all(map(_has_blocks, source.dataset.files)):

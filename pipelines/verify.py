@@ -101,7 +101,8 @@ def _leaks(
     key: str, config: Config, source: Source, request: ProfileRequest, runtime: Runtime, notes: list[str]
 ) -> tuple[ScanStats, list[Problem]]:
     """And what else the scan found."""
-    if len(splits := source.dataset.splits) == 1:
+    splits = source.dataset.splits
+    if len(splits) == 1:
         raise ConfigError(
             f"--disjoint needs two splits, and the input has only {splits[0]!r}.\n"
             "Name the folder that holds them all, or say which files are in which: "

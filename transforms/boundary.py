@@ -151,7 +151,9 @@ def to_ledgers(pcoll: PCollection[AnyRecords], needs_order: bool, split: str | N
     context = BuildContext.of_serialized(pcoll.pipeline)
     require_exact_enough(upstream)
     may_be_plain = is_consistent_with(bytes, pcoll.element_type or Any)
-    known = [split] if split else origins(pcoll, upstream) if may_be_plain else []
+    known = [split] if split else []
+    if not split and may_be_plain:
+        known = origins(pcoll, upstream)
     batching = _Batched(_left_behind(upstream), context.source.storage)
     ledgers = pcoll | "Batch" >> beam.ParDo(batching, known).with_output_types(declare(Ledger))
     alike = upstream if pcoll.element_type is Records else []

@@ -84,7 +84,8 @@ def _nearest_sources(pcoll: Any) -> Iterator[Any]:
     seen = set()
     pending = [pcoll]
     while pending:
-        if id(current := pending.pop()) not in seen:
+        current = pending.pop()
+        if id(current) not in seen:
             seen.add(id(current))
             if has_context(current) or not getattr(current, "producer", None):
                 yield current

@@ -89,9 +89,8 @@ class RankByKey(Composite):
         answer_type = keyed_for(route.last - 1)
         if step.decides and route.partitions > 1:
             totals = apply_task(partitions, "Total", partial(_total, step, number), tuple[int, PartitionCounts])
-            everything = (
-                apply_task(totals, "ToOne", _to_decision, tuple[int, PartitionCounts]) | "Gather" >> beam.GroupByKey()
-            )
+            to_one = apply_task(totals, "ToOne", _to_decision, tuple[int, PartitionCounts])
+            everything = to_one | "Gather" >> beam.GroupByKey()
             decisions = apply_task(everything, "Decide", partial(_decide, step, number), tuple[int, Decisions])
             decided = (totals, decisions) | "JoinDecisions" >> JoinByKey(int)
             answers = apply_task(decided, "Answer", partial(_answer, route), answer_type)

@@ -136,7 +136,8 @@ class Dedupe(_Step):
 
     def __init__(self, key: Any = True, *, schema: dict[str, Any] | None = None, **keys: Any) -> None:
         is_short = not keys and isinstance(key, bool | str)
-        super().__init__(key if is_short else keys | ({} if key is True else {"key": key}), schema)
+        long_form = keys if key is True else keys | {"key": key}
+        super().__init__(key if is_short else long_form, schema)
 
 
 class Split(_Seeded):

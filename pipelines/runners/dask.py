@@ -88,9 +88,8 @@ def run_on_dask(job: Job, runtime: Runtime, folder: str | None) -> Any:
     storage = job.source.storage
     topic = f"tfrebuild-{job.id}"
     spill = Spill(folder) if folder and not is_url(folder) and not is_mounted_bucket(folder) else None
-    lightener, alarm = (
-        (spill or Overflow(storage, folder), Alarm(storage, f"{folder}/alarm")) if folder else (None, None)
-    )
+    lightener = (spill or Overflow(storage, folder)) if folder else None
+    alarm = Alarm(storage, f"{folder}/alarm") if folder else None
     size = job.source.unpacked_size()
     parking = Parking(storage, folder) if folder and not spill and size > _HELD_BYTES else None
     pipeline = TaskPipeline(

@@ -59,7 +59,8 @@ def _shared_folder(job: Job, runtime: Runtime, spill: str | None) -> Iterator[st
             yield folder
         return
     shared = runtime.given.get("temp_location") or (job.destination and job.destination.work_folder)
-    remote = f"{shared.rstrip('/')}/{job.destination.run_id if job.destination else job.id}.job" if shared else None
+    run_id = job.destination.run_id if job.destination else job.id
+    remote = f"{shared.rstrip('/')}/{run_id}.job" if shared else None
     try:
         yield remote
     finally:

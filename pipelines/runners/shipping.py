@@ -44,8 +44,9 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
     def _note(self, path: str) -> None:
-        if path.endswith(".py") and not path.startswith(_INSTALLED) and "-packages/" not in path:
-            self.paths.update([path] * os.path.isfile(path))
+        is_users_code = path.endswith(".py") and not path.startswith(_INSTALLED) and "-packages/" not in path
+        if is_users_code and os.path.isfile(path):
+            self.paths.add(path)
 
 
 class _SentModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -91,7 +92,8 @@ _sent_modules = _SentModules()
 
 def pack(value: object) -> bytes:
     """For `unpack` on a worker."""
-    pickler = _Pickler(file := io.BytesIO())
+    file = io.BytesIO()
+    pickler = _Pickler(file)
     pickler.dump(value)
     roots = list[str]()
     paths = set(pickler.paths)

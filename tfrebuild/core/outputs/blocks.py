@@ -125,9 +125,11 @@ class Packer:
             key = int(self._keys[destination])
             read_with = f"-{self._purpose}group{key}" if self._grouped else f"-{self._purpose}bucket{destination}"
             if copies.sources is not None or copies.columns:
-                record = np.cumsum(fresh := is_new[at]) - 1
+                fresh = is_new[at]
+                record = np.cumsum(fresh) - 1
             if copies.columns:
-                rows = slice(done, done := done + int(record[-1]) + 1)
+                rows = slice(done, done + int(record[-1]) + 1)
+                done = rows.stop
                 columns = replace(Blob.of({name: column[rows] for name, column in picked.items()}), read_with=read_with)
                 block_placements["row"] = record
             if copies.sources is not None:

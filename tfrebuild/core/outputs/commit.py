@@ -52,9 +52,8 @@ _DOCUMENTS = (SCHEMA, CARD, _REPORT)
 @dataclass(frozen=True)
 class Committed(Element):
     manifest: Manifest
-    parts: Counter[str] = field(
-        default_factory=Counter
-    )  # how many were `made`, `reused` and `removed`; see `remove_parts`
+    # How many were `made`, `reused` and `removed`; see `remove_parts`.
+    parts: Counter[str] = field(default_factory=Counter)
 
 
 def commit(
@@ -202,7 +201,9 @@ def _with_shards(plan: Plan, shards: list[Shard]) -> Manifest:
     splits = dict[str, SplitEntry]()
     first = 0
     for name, split in plan.manifest["splits"].items():
-        splits[name] = {**split, "shards": entries[first : (first := first + split["shard_count"])]}
+        end = first + split["shard_count"]
+        splits[name] = {**split, "shards": entries[first:end]}
+        first = end
     manifest: Manifest = {**plan.manifest, "splits": splits}
     manifest["documents"] = document_digests({SCHEMA: schema_document(plan.fields), **plan.documents})
     if "rejects" in manifest:

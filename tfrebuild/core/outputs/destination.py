@@ -176,7 +176,8 @@ def locked(output: str) -> Iterator[None]:
             aside,
         }:
             # An interrupted commit may still be running, and must never find its folder half emptied.
-            os.rename(path, doomed := f"{folder}/{uuid.uuid4().hex}")
+            doomed = f"{folder}/{uuid.uuid4().hex}"
+            os.rename(path, doomed)
             storage.remove(doomed)
         if os.path.exists(aside):
             if os.path.exists(output):

@@ -82,7 +82,8 @@ class Router:
 
     def positions(self, ledger: Ledger, wanted: Array, routes: Routes) -> Iterator[tuple[Array, Array]]:
         """For `why`: a row and a position for each copy of the rows that are marked as `wanted`."""
-        if len(found := np.flatnonzero(wanted[ledger.rows_in()])):
+        found = np.flatnonzero(wanted[ledger.rows_in()])
+        if len(found):
             placer = _Placer(self, ledger, routes)
             for placements in placer.copies(slice(found[0], found[-1] + 1)):
                 rows = placer.rows[placements["row"]]
@@ -202,9 +203,8 @@ class _Placer:
         # For now, `position` is where the record's first copy would go without a shuffle.
         self._splits = [name for name, _ in ledger.by_split(rows)]
         for name, at in ledger.by_split(rows):
-            self.records["position"][at] = (
-                arrays.offsets_of(self._copies[at])[:-1] + self._bases[name] + routes.first_slots[ledger.id][name]
-            )
+            copies_before = arrays.offsets_of(self._copies[at])[:-1]
+            self.records["position"][at] = copies_before + self._bases[name] + routes.first_slots[ledger.id][name]
 
     def copies(self, rows: slice) -> Iterator[Array]:
         """A placement for every copy of these records, in pieces of bounded size."""
@@ -227,9 +227,8 @@ class _Placer:
         for split in self._layout.splits:
             if split.shuffled and split.name in self._splits:
                 base = self._bases[split.name]
-                in_split = (
-                    slice(None) if len(self._splits) == 1 else (positions >= base) & (positions < base + split.records)
-                )
+                end = base + split.records
+                in_split = slice(None) if len(self._splits) == 1 else (positions >= base) & (positions < end)
                 seed = step_seed(self._router.seed, "shuffle", split.name)
                 positions[in_split] = base + shuffled(positions[in_split] - base, split.records, seed)
         return positions

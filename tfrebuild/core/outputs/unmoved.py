@@ -30,9 +30,8 @@ class Unmoved:
         """Arrays of rows, each with the rows in it that the next placements stand for."""
 
         def read(file: InputFile, block_placements: Array) -> list[tuple[Arrow, Array]]:
-            found = rows_at(
-                self.options.storage, file, Range(0), np.ascontiguousarray(block_placements["offset"]), stored
-            )
+            offsets = np.ascontiguousarray(block_placements["offset"])
+            found = rows_at(self.options.storage, file, Range(0), offsets, stored)
             return [(array, rows) for array, _, rows in found]
 
         return self._by_block(placements, read)
@@ -45,9 +44,8 @@ class Unmoved:
             block_placements = block_placements.copy()
             places = [block_placements[name].copy() for name in ("source", "offset", "size", "crc")]
             found = []
-            for batch, at, rows in batches_at(
-                self.options, file, Range(0), places, slice(0, len(block_placements)), reuse=False
-            ):
+            share = slice(0, len(block_placements))
+            for batch, at, rows in batches_at(self.options, file, Range(0), places, share, reuse=False):
                 block_placements["source"][at] = 0
                 block_placements["offset"][at] = batch.starts[rows]
                 found.append((_native.Sources([batch.data]), block_placements[at]))

@@ -56,7 +56,8 @@ def rows_of_unit(fates: Iterable[Fates], position: int | None, has_filter: bool,
     lost = _lost(ledger)
     if len(lost["identity"]):
         table = _with_lost(ledger, table, lost, keeps=position is None and not has_filter)
-    if len(unknown := np.flatnonzero((table["step"] == _NO_FATE) & (arrays.lengths_of(table["positions"]) == 0))):
+    unknown = np.flatnonzero((table["step"] == _NO_FATE) & (arrays.lengths_of(table["positions"]) == 0))
+    if len(unknown):
         place = ledger.as_read().place(table["origin"][unknown[0]])
         raise RebuildError("this record is neither written nor dropped, which is a fault in tfrebuild.", place)
     count = len(table.pop("origin"))
@@ -71,7 +72,8 @@ def _rows(ledger: Ledger, origins: Array, written: Table, dropped: Table) -> Tab
     dropped = joined([dropped, drops(np.array([np.iinfo(np.int64).max]), _NO_FATE, "")])
     rows = np.searchsorted(dropped["origin"], origins)
     is_noted = dropped["origin"][rows] == origins
-    if len(untraced := np.flatnonzero(is_noted & is_untraced(dropped)[rows])):
+    untraced = np.flatnonzero(is_noted & is_untraced(dropped)[rows])
+    if len(untraced):
         raise DataError(
             f"step {dropped['step'][rows[untraced[0]]]} gave this record's batch another number of records, and "
             "nothing says which of them come from which.\nLet the function return a feature that tells the records "

@@ -40,7 +40,7 @@ class KindsDiffer(RowError):
 
 def kinds_differ(name: str, places: dict[str, Place]) -> str:
     found = " and ".join(f"{_WORDS[kind]} for {replace(place, offset=None)}" for kind, place in places.items())
-    remedy = f", or declare `schema: {{features: {{{name}: {{as: float32}}}}}}`" * ("bytes" not in places)
+    remedy = "" if "bytes" in places else f", or declare `schema: {{features: {{{name}: {{as: float32}}}}}}`"
     return f"the new values of {name!r} differ in type: {found}.\nReturn one type{remedy}."
 
 
@@ -139,7 +139,12 @@ class ResultType:
         cells = results
         by_record = None
         if self.sequence:
-            steps = [[] if result is None else result if is_several(result) else [result] for result in results]
+            steps: list[Any] = []
+            for result in results:
+                if result is None:
+                    steps.append([])
+                else:
+                    steps.append(result if is_several(result) else [result])
             cells = [cell for record_steps in steps for cell in record_steps]
             present = np.array([result is not None for result in results], bool)
             by_record = present, arrays.offsets_of(list(map(len, steps)), np.int32)

@@ -78,7 +78,8 @@ class Blob:
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         # A PickleBuffer lets the coder keep the bytes out of the pickle.
-        data = None if self.data is None else (pickle.PickleBuffer if protocol >= 5 else bytes)(self.data)
+        wrap = pickle.PickleBuffer if protocol >= 5 else bytes
+        data = None if self.data is None else wrap(self.data)
         return Blob, (self.form, self.size, data, self.path, self.offset, self.read_with, self.storage)
 
 

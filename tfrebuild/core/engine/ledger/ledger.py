@@ -153,7 +153,9 @@ class Ledger(Element):
     def rows_in(self, splits: Container[str] | None = None) -> Array:
         """The records that are still there, in these splits or in any."""
         wanted = np.array([splits is None or name in splits for name in self.splits] + [False])
-        return np.flatnonzero(wanted[self["split"]]) if "split" in self else np.arange(self.rows * wanted[0])
+        if "split" in self:
+            return np.flatnonzero(wanted[self["split"]])
+        return np.arange(self.rows if wanted[0] else 0)
 
     def copies_of(self, rows: Array) -> Array:
         return np.asarray(self["copies"][rows], np.int64) if "copies" in self else np.ones(len(rows), np.int64)

@@ -58,7 +58,9 @@ def _chunk_numbers(ledger: Ledger, most_records: int) -> Array:
     for file, at in arrays.runs(ledger["part" if ledger.parts else "file"]):
         starts = arrays.offsets_of(sizes[at])
         is_fine = ledger.branch > 0 or (not ledger.parts and file < _FINELY_CUT_FILES)
-        parts = max(starts[-1] // _PART_BYTES, (len(starts) - 1) // _FEWEST_RECORDS * is_fine)
+        parts = starts[-1] // _PART_BYTES
+        if is_fine:
+            parts = max(parts, (len(starts) - 1) // _FEWEST_RECORDS)
         by_size = starts[:-1] * np.clip(parts, 1, _MOST_PARTS) // max(1, starts[-1])
         numbers[at] = at.start * (_MOST_PARTS + 1) + by_size + np.arange(len(by_size)) // most_records
     return numbers

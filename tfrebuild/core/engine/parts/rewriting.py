@@ -136,9 +136,9 @@ class PartMaker:
         run = rereading.run.afresh()
         sources = [np.empty(0, np.int64)]
         events = list[Event]()
-        earlier = (
-            ComputedFeatures(ledger, np.arange(share.start, share.stop)) if run.steps.writes == "computed" else None
-        )
+        earlier = None
+        if run.steps.writes == "computed":
+            earlier = ComputedFeatures(ledger, np.arange(share.start, share.stop))
 
         def batches() -> Iterator[Batch]:
             slices = arrays.slices(np.maximum(chunk.sizes, _BATCH_BYTES // _BATCH_RECORDS), _BATCH_BYTES)
@@ -150,9 +150,9 @@ class PartMaker:
                     batch_sources = batch.sources[batch.rows]
                     below = earlier.batch(at) if earlier else None
                     sources.append(batch_sources + at.start)
-                    yield (
-                        written if below is None else overlaid(below.select(batch_sources), run.steps.replaced, written)
-                    )
+                    if below is not None:
+                        written = overlaid(below.select(batch_sources), run.steps.replaced, written)
+                    yield written
                 events.extend(event._replace(sources=event.sources + at.start) for event in first.events)
 
         return self.store.write(name, batches(), lambda: PartNotes(np.concatenate(sources), events, run.stats()))
@@ -188,10 +188,8 @@ def with_parts(steps: Pass, store: PartStore, ledger: Ledger, made: list[Part]) 
     ledger = ledger.with_stats(merge_stats(ScanStats(steps=by_id(steps, part_notes.stats)) for _, part_notes in notes))
     ledger = replace(ledger, part_names=ledger.part_names | {part.name: part.reused for _, part in parts})
     reshaped = [event.sources for event in events if event.amounts is not None and event.what != "items_dropped"]
-    ledger, times = (
-        end_tallies(ledger, np.concatenate([sources[:0], *reshaped])),
-        np.bincount(sources, minlength=ledger.rows),
-    )
+    times = np.bincount(sources, minlength=ledger.rows)
+    ledger = end_tallies(ledger, np.concatenate([sources[:0], *reshaped]))
     ledger = repeated(ledger.hiding(np.flatnonzero(times == 0)), np.maximum(times, 1))
     ledger = with_true_origins(ledger, events, np.maximum(times, 1))
     files = tuple(store.file(part.name, content) for (_, part), content in zip(parts, contents, strict=True))

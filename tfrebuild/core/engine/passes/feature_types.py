@@ -181,9 +181,9 @@ class Types:
         """The type of a feature that gets this one's values."""
         feature_type = self.of(label)
         said = self.declaration(label)
-        carried = feature_type.carried or (
-            carrier_of(feature_type.value_type or pa.null()) if self.carries and not said.content else None
-        )
+        carried = feature_type.carried or None
+        if not carried and self.carries and not said.content:
+            carried = carrier_of(feature_type.value_type or pa.null())
         declared = replace(feature_type, value_type=None) if said.content or said.unit else feature_type
         return replace(declared, declaration=said, names=self.class_names().get(label, ()), carried=carried)
 
@@ -224,9 +224,8 @@ class Types:
         return FeatureType()
 
     def class_names(self) -> dict[str, Names]:
-        return {
-            label: feature_type.names for label, feature_type in self.features.items() if feature_type.names
-        } | self.given_names
+        stored = {label: feature_type.names for label, feature_type in self.features.items() if feature_type.names}
+        return stored | self.given_names
 
     @property
     def needs_ranges(self) -> bool:
@@ -416,11 +415,8 @@ class Types:
             )
             shape = replace(shape, kind="float")
         feature_type = replace(feature_type, value_type=None, hub=None, carried=None) if said.content else feature_type
-        self.features[label] = (
-            feature_type.as_list(True)
-            if shape.is_list and not (feature_type.declaration and feature_type.declaration.shape)
-            else feature_type
-        )
+        has_shape = feature_type.declaration and feature_type.declaration.shape
+        self.features[label] = feature_type.as_list(True) if shape.is_list and not has_shape else feature_type
         said = self.declaration(label)
         kind = "float" if said.content == "float32" and shape.kind == "int64" else shape.kind
         as_bytes = shape.as_bytes or said.content not in (None, "text")
@@ -440,8 +436,10 @@ class Types:
     def is_always_there(self, label: str) -> bool:
         feature = None if label in self.pending else self.schema.find(label)
         seen = self.schema.features[feature] if feature else None
-        lacking = seen and seen.kindless + seen.empty * (not self.holds_lists(label))
-        return seen is not None and not lacking and seen.present == self.schema.records
+        if seen is None:
+            return False
+        lacking = seen.kindless if self.holds_lists(label) else seen.kindless + seen.empty
+        return not lacking and seen.present == self.schema.records
 
     def holds_lists(self, label: str) -> bool:
         """Whether a record, or a step of a feature list, holds a list and not one value."""
@@ -464,15 +462,13 @@ class Types:
             )
         if said.content not in (*RAW_DTYPES, "tensor"):  # otherwise the shape describes each value, and still holds
             form = Described if any(sizes) else StoredList if sizes else Declaration
-            feature_type = replace(
-                feature_type, declaration=form.model_validate({"as": said.content, "shape": sizes or None})
-            )
+            declaration = form.model_validate({"as": said.content, "shape": sizes or None})
+            feature_type = replace(feature_type, declaration=declaration)
             if label in self.given:
                 self.given[label] = self.given[label].model_copy(update={"shape": sizes or None})
         is_alike = (shape.candidates[0].sequence, self.holds_lists(label)) == (sequence, sizes[:1] == (None,))
-        feature_type = replace(
-            feature_type, unit=self.unit_of(label), origin=feature_type.origin if is_alike else None, untouched=False
-        )
+        origin = feature_type.origin if is_alike else None
+        feature_type = replace(feature_type, unit=self.unit_of(label), origin=origin, untouched=False)
         feature_type = replace(feature_type, cut_by=(*feature_type.cut_by, step))
         feature = shape.candidates[0]._replace(sequence=sequence)
         return self.put(label, replace(shape, candidates=(feature,), is_list=bool(sizes)), feature_type)

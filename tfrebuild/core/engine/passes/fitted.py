@@ -155,7 +155,8 @@ class Learning:
             renames = (step.spec.rename for step in self._earlier if step.name == "columns")
             names = {old: new for rename in renames for old, new in rename.items() if not lineage.of(new, 0)}
             for label, values in read.items():
-                if self._is_same(name, what := f"the feature {label!r}", self._history(values, names)):
+                what = f"the feature {label!r}"
+                if self._is_same(name, what, self._history(values, names)):
                     del facts[what]
             self.require_same(name, facts)
             return

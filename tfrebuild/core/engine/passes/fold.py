@@ -66,9 +66,10 @@ def stored_constant(types: Types, label: str, value: Any, where: str) -> Column:
         raise ConfigError(f"{where}: {value!r} does not fit {label!r}, which holds {kind} values.\nGive one that does.")
     if feature_type.carried == "decimal" or kind == "bytes":
         data = arrays.binary_of(str(each).encode() for each in values)
+    elif kind == "int64":
+        data = np.array(values, np.int64)
     else:
-        data = np.array(values, np.int64 if kind == "int64" else np.float64 if kind else object)
-    column = column_of(
-        data if kind else None, np.array([len(values)]), np.ones(1, bool), None, bool(feature_type.carried)
-    )
+        data = np.array(values, np.float64 if kind else object)
+    lengths = np.array([len(values)])
+    column = column_of(data if kind else None, lengths, np.ones(1, bool), None, bool(feature_type.carried))
     return packed(column, feature_type.carried)

@@ -51,10 +51,11 @@ class LedgerPass(PassRun):
         ledger = after_events(ledger, self.steps, self._events, rows)
         kept = rows[np.concatenate(self._kept)]
         if len(kept) < len(rows):
-            ledger = (
-                ledger.taken(kept) if forgets_dropped else ledger.hiding(np.setdiff1d(rows, kept, assume_unique=True))
-            )
-            kept = np.arange(len(kept)) if forgets_dropped else kept
+            if forgets_dropped:
+                ledger = ledger.taken(kept)
+                kept = np.arange(len(kept))
+            else:
+                ledger = ledger.hiding(np.setdiff1d(rows, kept, assume_unique=True))
         while self._columns and len(kept):
             name, parts = self._columns.popitem()
             ledger = ledger.with_columns({name: arrays.concatenate(parts)}, kept)

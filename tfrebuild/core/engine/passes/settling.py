@@ -135,7 +135,8 @@ def _settle(types: Types, schema: Schema) -> None:
     types.removed = set()
     types.dropped -= set(schema.labels())
     for feature, seen in schema.features.items():
-        feature_type = types.of(label := schema.label(feature))
+        label = schema.label(feature)
+        feature_type = types.of(label)
         if seen.ints and not feature_type.carried and not _holds(feature_type.value_type or pa.int64(), *seen.ints):
             types.features[label] = replace(feature_type, value_type=None)
 

@@ -85,9 +85,8 @@ class TableInput:
         source = self.table.source
         if self.table.format.name == "parquet":
             return source.conversion.files.rows
-        return (
-            sum(file.contents.rows for file in source.dataset.files if file.contents) or self.probe.estimated_records()
-        )
+        surveyed = sum(file.contents.rows for file in source.dataset.files if file.contents)
+        return surveyed or self.probe.estimated_records()
 
     @property
     def row_bytes(self) -> int:

@@ -80,13 +80,15 @@ def offences(part: Part, expected: Expectation | None, file: int, first_record: 
         rows = np.flatnonzero(present & _beyond(steps, *expected.steps))
         yield "steps", offenders(part.rows[rows], [f"{count:,}" for count in steps[rows[:FIRST_KEPT]]])
     lengths = np.diff(column.offsets)
-    if len(cells := np.flatnonzero(column.typed & _beyond(lengths, *expected.length))):
+    cells = np.flatnonzero(column.typed & _beyond(lengths, *expected.length))
+    if len(cells):
         firsts = _first_of_each_row(cells, column.steps[1] if column.steps else np.arange(len(lengths) + 1))
         yield "length", offenders(part.rows_of_cells(cells), [f"{count:,}" for count in lengths[firsts]])
     if fits and column.values is not None:
         values = column.flat(column.kind)
         yield "held", Offenders(values=len(values))
-        if len(outside := np.flatnonzero(_outside(values, expected))):
+        outside = np.flatnonzero(_outside(values, expected))
+        if len(outside):
             shown = [_shown(values[int(at)]) for at in _first_of_each_row(outside, part.offsets)]
             yield "domain", offenders(part.rows_of_values(outside), shown, len(outside))
 

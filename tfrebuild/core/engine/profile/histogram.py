@@ -69,7 +69,10 @@ class Histogram:
             codes = np.unique(records * len(values) + codes) % len(values)
         counts: Counter[Any] = Counter()
         for item, count in zip(values.to_pylist(), np.bincount(codes).tolist(), strict=True):
-            counts["nan" if item != item else item[:_LONGEST] if isinstance(item, bytes) else item] += count
+            if item != item:
+                counts["nan"] += count
+            else:
+                counts[item[:_LONGEST] if isinstance(item, bytes) else item] += count
         if isinstance(items, np.ndarray):
             return cls(numbers=counts)
         # Ids would fill the list and be slow to sort, so a few stand for the values that occur once.
@@ -99,12 +102,11 @@ class Histogram:
         """Commonest first."""
         texts: Counter[str] = Counter()
         for value, count in self.counts.items():
-            is_float = isinstance(value, float)
-            texts[
-                value.decode(errors="backslashreplace")
-                if isinstance(value, bytes)
-                else str(np.float32(value) if is_float else value)
-            ] += count
+            if isinstance(value, bytes):
+                text = value.decode(errors="backslashreplace")
+            else:
+                text = str(np.float32(value) if isinstance(value, float) else value)
+            texts[text] += count
         return dict(sorted(texts.items(), key=lambda item: (-item[1], len(item[0]), item[0])))
 
 

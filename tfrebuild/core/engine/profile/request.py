@@ -80,7 +80,7 @@ class Profile:
         self, request: ProfileRequest, parts: Iterable[Part], file: int, batch: Batch, split: str = ""
     ) -> Array:
         """Returns the hashes of the records' contents, if they are asked for."""
-        contents = np.zeros(len(batch) * request.contents, np.uint64)
+        contents = np.zeros(len(batch) if request.contents else 0, np.uint64)
         for part in parts:
             if split in request.charted_splits and part.offsets[-1]:
                 if (split, part.feature) not in self.by_split:

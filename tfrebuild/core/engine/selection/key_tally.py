@@ -69,7 +69,9 @@ def count_keys(column: str, route: Route, ledger: Ledger) -> Iterator[tuple[int,
         return
     rows = np.flatnonzero(ledger[f"{name}_first"])
     copies = _copies(ledger)
-    copies = np.where(ended < 0, copies, ended) if (ended := ledger.get(f"{name}_copies")) is not None else copies
+    ended = ledger.get(f"{name}_copies")
+    if ended is not None:
+        copies = np.where(ended < 0, copies, ended)
     copies = copies if len(rows) == ledger.rows else np.add.reduceat(copies, rows)
     counted = ledger[f"{name}_split"][rows] != DROPPED
     if not counted.any():
@@ -90,9 +92,8 @@ def tally_keys(column: str, partitions: int, parcels: Iterable[Parcel]) -> Itera
     counts = KeyCounts.of(Runs.of(parcels).columns)
     totals = counts.totals(summed=tuple(counts.columns))[0]
     for split, rows, values in keys.by_split(totals.keys):
-        split_counts = KeyCounts(
-            values, totals.counts[rows], {name: column[rows] for name, column in totals.columns.items()}
-        )
+        columns = {name: column[rows] for name, column in totals.columns.items()}
+        split_counts = KeyCounts(values, totals.counts[rows], columns)
         kept = extremes(split_counts, max(2_000, min(KEYS_CHARTED, _KEYS_SENT // partitions)))
         yield KeyTally(column, split, len(split_counts), int(split_counts.counts.sum()), kept.to_blob())
 

@@ -30,7 +30,8 @@ def rows_in_line(ledger: Ledger) -> Array:
 
 class Offsets(Ranking):
     def ask(self, ledger: Ledger) -> RankRequest | None:
-        if not len(rows := rows_in_line(ledger)):
+        rows = rows_in_line(ledger)
+        if not len(rows):
             return None
         lines = ledger["line"][rows]
         ranks = ledger["rank"][rows]

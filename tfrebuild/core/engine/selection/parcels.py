@@ -72,7 +72,8 @@ class Runs:
 
     def parcels(self, addresses: Array) -> Iterator[tuple[int, Parcel]]:
         """One for each address, of which every run has one."""
-        ordered = self._taken(order := np.argsort(addresses, kind="stable"))
+        order = np.argsort(addresses, kind="stable")
+        ordered = self._taken(order)
         offsets = arrays.offsets_of(ordered.runs[:, ROWS])
         for address, at in arrays.runs(addresses[order]):
             rows = slice(offsets[at.start], offsets[at.stop])
@@ -90,8 +91,10 @@ class Route:
 
     @property
     def last(self) -> int:
+        if self.partitions <= _UNRELAYED * self.fan_out:
+            return 1
         hops = 1
-        while self.partitions > max(self.fan_out**hops, _UNRELAYED * self.fan_out * (hops == 1)):
+        while self.partitions > self.fan_out**hops:
             hops += 1
         return hops
 

@@ -227,7 +227,8 @@ def apply(ranking: Ranking, ledger: Ledger, answers: list[Parcel]) -> Ledger:
     held = Runs.of(answers)
     if held.notice.failure:
         return replace(ledger, failure=held.notice.failure)
-    back = np.empty_like(order := ledger["asked_order"])
+    order = ledger["asked_order"]
+    back = np.empty_like(order)
     back[order] = np.arange(len(order))
     by_key = {name: arrays.take(held.columns.pop(name), back) for name in list(held.columns)}
     rows = ledger["asked_rows"] if "asked_rows" in ledger else np.arange(ledger.rows)

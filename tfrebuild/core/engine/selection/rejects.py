@@ -29,9 +29,8 @@ def with_rejects_apart(ledger: Ledger) -> Iterator[Ledger]:
         columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
         order = np.lexsort((columns["offset"], columns["part" if parts else "file"]))
         branch = _FIRST_BRANCH * (ledger.branch + 1) + number
-        rejects = Ledger(
-            ledger.unit, ledger.read_options, (f"{REJECTS}/{folder}",), len(order), branch=branch, parts=parts
-        )
+        splits = (f"{REJECTS}/{folder}",)
+        rejects = Ledger(ledger.unit, ledger.read_options, splits, len(order), branch=branch, parts=parts)
         yield replace(rejects, float64=float64).changed(**{name: column[order] for name, column in columns.items()})
 
 

@@ -71,7 +71,8 @@ def _with_counts(ledger: Ledger, counted: Iterable[Ledger]) -> Ledger:
     for other in counted:
         counts[CountOf(EARLIER_STEPS, "damaged")] += other.merged_stats().damaged
         for (_, what, _), count in other.counts.items():
-            counts[CountOf(EARLIER_STEPS, what)] += count * (what in DROP_REASONS)
+            if what in DROP_REASONS:
+                counts[CountOf(EARLIER_STEPS, what)] += count
         warnings.update(other.warnings)
     return replace(ledger, counts=+counts, warnings=tuple(sorted(warnings)))
 

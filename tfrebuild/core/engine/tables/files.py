@@ -29,7 +29,8 @@ def table_files(path: str, storage: Storage) -> Dataset:
         raise ConfigError(f"cannot read the table {path}: {str(error).removeprefix(f'{path}: ')}") from None
     if dataset.missing_shards:
         raise ConfigError(f"{path}: {dataset.missing_shards[0]}.\nRestore them, or choose the files with a glob.")
-    if len(formats := dataset.by_format()) > 1:
+    formats = dataset.by_format()
+    if len(formats) > 1:
         raise ConfigError(f"{path} has files of several formats: {listed(formats)}.\nChoose some with a glob.")
     return dataset
 

@@ -35,7 +35,8 @@ class KeyedTable:
         """Each key's row, or -1. `records` says how many have each key, where that is not one."""
         found = self.lookup.find(wanted)
         stats.note_matches(found[found >= 0], self.name)
-        if len(at := np.flatnonzero(found < 0)):
+        at = np.flatnonzero(found < 0)
+        if len(at):
             unmatched = arrays.take(wanted, at).unique()
             stats.note_unmatched(unmatched, len(at) if records is None else int(records[at].sum()))
             if not self.exact:

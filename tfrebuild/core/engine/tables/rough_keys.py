@@ -30,7 +30,8 @@ def of_records(parts: list[Arrow], lookup: Lookup, cut_at: bytes) -> Array:
         numbers[tags == keys.BOOL] = data[starts[tags == keys.BOOL] + 1]
         numbers[tags == keys.NUMBER] = keys.rough_numbers(data, starts[tags == keys.NUMBER])
         found = _of_numbers(numbers)
-        if len(at := np.flatnonzero(tags == keys.TEXT)):
+        at = np.flatnonzero(tags == keys.TEXT)
+        if len(at):
             found[at] = _of_texts(lookup.in_numbers(part, keys.texts_of(arrays.take(encoded, at))), cut_at)
         hashes.append(found)
     return _combined(hashes)
@@ -52,7 +53,8 @@ def _of_texts(texts: Arrow, cut_at: bytes) -> Array:
         return _of_numbers(arrays.to_numpy(texts.view(pa.string()).cast(pa.int64())).astype(np.float64))
     texts = loosened(before(texts, cut_at) if cut_at else texts)
     hashes: Array = _native.hash_strings(arrays.strings_of(texts), 0)
-    if len(at := np.flatnonzero(arrays.to_numpy(pc.match_substring_regex(texts, NUMBER)))):
+    at = np.flatnonzero(arrays.to_numpy(pc.match_substring_regex(texts, NUMBER)))
+    if len(at):
         digits = pc.ascii_ltrim(pc.replace_substring(arrays.take(texts, at), ",", ".").view(pa.string()), "+")
         hashes[at] = _of_numbers(arrays.to_numpy(digits.cast(pa.float64())))
     for word, truth in BOOLEANS.items():
