@@ -67,8 +67,11 @@ def sections_in(value: Any) -> Iterator[Any]:
     if isinstance(value, Function):
         return
     inner = dict(value) if isinstance(value, Section) else value
-    for item in inner.values() if isinstance(inner, dict) else inner if isinstance(inner, list | tuple) else ():
-        yield from sections_in(item)
+    if isinstance(inner, dict):
+        inner = list(inner.values())
+    if isinstance(inner, list | tuple):
+        for item in inner:
+            yield from sections_in(item)
 
 
 def resolved_steps(config: Mapping[str, Any]) -> list[tuple[str, Any]]:

@@ -39,9 +39,9 @@ class Exclude(Near):
     @model_validator(mode="before")
     @classmethod
     def _near_as_key(cls, given: Any) -> Any:
-        return (
-            {"key": given["near"], **given} if isinstance(given, dict) and isinstance(given.get("near"), str) else given
-        )
+        if isinstance(given, dict) and isinstance(given.get("near"), str):
+            return {"key": given["near"], **given}
+        return given
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -200,7 +200,9 @@ def _short(number: float) -> float | str:
 def plain(key: bytes) -> Any:
     """The key as JSON can hold it: None if missing, a list if composite."""
     values = [value for _, value in parts_of(key)]
-    return values if len(values) > 1 else values[0] if values else None
+    if len(values) > 1:
+        return values
+    return values[0] if values else None
 
 
 def spelt(key: bytes) -> bytes:
@@ -210,7 +212,9 @@ def spelt(key: bytes) -> bytes:
 
 def show(key: Any) -> str:
     """A plain key in a table or a message."""
-    return "(missing)" if key is None else key if isinstance(key, str) and key else json.dumps(key, ensure_ascii=False)
+    if key is None:
+        return "(missing)"
+    return key if isinstance(key, str) and key else json.dumps(key, ensure_ascii=False)
 
 
 def in_split(split: str, keys: Arrow) -> Arrow:

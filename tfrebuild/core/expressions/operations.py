@@ -70,7 +70,12 @@ class Operations:
         kinds = set(map(_kind_of, literals)) or {"int"}
         if kinds != {"text"} and not kinds <= set(NUMBERS):
             raise Unfit("a list holds either numbers or strings")
-        kind = "text" if "text" in kinds else "float64" if "float64" in kinds else "int"
+        if "text" in kinds:
+            kind = "text"
+        elif "float64" in kinds:
+            kind = "float64"
+        else:
+            kind = "int"
         return Lists(self.ops.array(literals, kind), kind, self.ops.full(0, "int"), self.ops.full(len(literals), "int"))
 
     def scalar(self, value: Value) -> Scalars:

@@ -128,7 +128,8 @@ def syntax_tree(text: str) -> ast.expr:
     def stand_in(match: re.Match[str]) -> str:
         if match[1] is None:
             return match[0]
-        odd_names[key := f"{stem}{len(odd_names)}"] = match[1]
+        key = f"{stem}{len(odd_names)}"
+        odd_names[key] = match[1]
         return f" {key} "
 
     with warnings.catch_warnings(action="ignore"):

@@ -36,9 +36,9 @@ class Books:
         records = stats.schema.records + _change(by_step[-1])
         for number, each in enumerate(config.steps):
             step_counts = by_step[number]
-            steps.append(
-                {"step": each.name, "records_in": records, "records_out": (records := records + _change(step_counts))}
-            )
+            records_out = records + _change(step_counts)
+            steps.append({"step": each.name, "records_in": records, "records_out": records_out})
+            records = records_out
             if "items_dropped" in step_class(each.name).counts:
                 steps[-1]["items_dropped"] = step_counts["items_dropped"]
             if step_counts["items_packed"]:

@@ -79,12 +79,11 @@ def summarise_keys(tallies: list[KeyTally], names: tuple[Names, ...] = ()) -> di
     summaries = {}
     for split in sorted({tally.split for tally in tallies}, key=split_order):
         of_split = [tally for tally in tallies if tally.split == split]
-        table = extremes(
-            KeyCounts.concatenate([KeyCounts.from_blob(tally.extremes) for tally in of_split]), KEYS_CHARTED
-        )
-        summaries[split] = KeySummary(
-            table, sum(tally.distinct for tally in of_split), sum(tally.records for tally in of_split), names
-        )
+        counts = KeyCounts.concatenate([KeyCounts.from_blob(tally.extremes) for tally in of_split])
+        table = extremes(counts, KEYS_CHARTED)
+        distinct = sum(tally.distinct for tally in of_split)
+        records = sum(tally.records for tally in of_split)
+        summaries[split] = KeySummary(table, distinct, records, names)
     return summaries
 
 

@@ -36,7 +36,8 @@ def output_types(settings: PlanSettings, types: Types, input_schema: Schema, war
     if settings.rows:
         return _of_rows(settings, settings.rows, types, warnings)
     unknown = [name for name in config.types.features if name not in types.seen]
-    require_names(types.schema, unknown * (not types.schema.foreign), "schema.features")
+    if not types.schema.foreign:
+        require_names(types.schema, unknown, "schema.features")
     is_columnar = format_named(settings.output.format).columnar
     schema = types.schema if is_columnar else _with_float64_rounded(types)
     resolved = resolve(
@@ -47,10 +48,8 @@ def output_types(settings: PlanSettings, types: Types, input_schema: Schema, war
             f"the records have no features, and {format_named(settings.output.format).title} needs at least one column."
             "\nWrite TFRecords instead."
         )
-    stored = types.stored_size or sum(feature_stats.size for feature_stats in input_schema.features.values())
-    grown = (
-        sum(feature_stats.size for feature_stats in schema.features.values()) / max(1, stored) if types.replaced else 1
-    )
+    stored = types.stored_size or sum(stats.size for stats in input_schema.features.values())
+    grown = sum(stats.size for stats in schema.features.values()) / max(1, stored) if types.replaced else 1
     schema, resolved = _named(schema, replace(resolved, replaced=tuple(sorted(types.replaced))), types, warnings)
     share = grown * kept_share(schema, resolved)
     feature_types = _types_by_label(schema, resolved, types)
@@ -83,7 +82,8 @@ def rounding_float64(resolved: Resolved, types: Types) -> Resolved:
     edits = {edit.feature: edit for edit in resolved.edits}
     for feature in types.schema.features:
         is_dropped = feature in edits and edits[feature].new_name is None
-        if types.is_whole(label := types.schema.label(feature)) and not is_dropped:
+        label = types.schema.label(feature)
+        if types.is_whole(label) and not is_dropped:
             raise DataError(
                 f"a function gave dicts for {label!r}, and an Example holds none.\n"
                 f'Return each field by itself, as in "{label}/NAME"; drop it with `columns`; '
@@ -98,9 +98,8 @@ def _with_float64_rounded(types: Types) -> Schema:
     features = dict(types.schema.features)
     for feature in features.keys() & float64_features(types):
         stats = features[feature]
-        first, files = (
-            dict(zip(["float"], by_kind.values(), strict=False)) for by_kind in (stats.first, stats.files_by_kind)
-        )
+        first = dict(zip(["float"], stats.first.values(), strict=False))
+        files = dict(zip(["float"], stats.files_by_kind.values(), strict=False))
         features[feature] = replace(
             stats, first=cast(Any, first), files_by_kind=cast(Any, files), ints=None, inexact=None
         )

@@ -135,7 +135,8 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     text, label_notes = _label_map(output, dataset.sidecars.names.after())
     notes += label_notes
     if text:
-        documents[path := f"{VOCABULARIES}/label_map.pbtxt"] = text
+        path = f"{VOCABULARIES}/label_map.pbtxt"
+        documents[path] = text
         said.setdefault(VOCABULARIES, []).append(path)
     if settings.output.tfds:
         changes = tfds_changes(settings, types, output)

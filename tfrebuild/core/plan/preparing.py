@@ -40,7 +40,8 @@ def compile_config(config: Config, source: Source, traced: bool = False) -> Comp
     source = with_arrow_types(config, source, steps, can_carry=True)
     probe = Probe(for_probe(source))
     compiled = compile_steps(config, source, probe, [*through_features(config, source, probe), *steps], True, traced)
-    if isinstance(shuffle := config.output and config.output.shuffle, list) and compiled.program.splits_known:
+    shuffle = config.output and config.output.shuffle
+    if isinstance(shuffle, list) and compiled.program.splits_known:
         require_known_splits("output.shuffle", shuffle, compiled.program.splits)
     return compiled
 

@@ -90,7 +90,8 @@ class _Builder:
             return kind
         if pa.types.is_struct(plain) and not is_media(plain):
             children = [(each.name, self.column(f"{name}/{each.name}", each.type, depth)) for each in plain]
-            return pa.struct(kept) if (kept := [child for child in children if child[1] is not None]) else None
+            kept = [child for child in children if child[1] is not None]
+            return pa.struct(kept) if kept else None
         if is_list(plain) and not pa.types.is_map(plain) and labels != [name]:
             inner = self.column(name, plain.value_type, depth + 1)
             return None if inner is None else pa.list_(inner)

@@ -148,9 +148,8 @@ def _metadata(read: Any, columns: list[OutputColumn], fields: list[Any], compute
     typed = computed.arrow_schema
     computed_hub, new = (metadata_features(computed), new) if typed is None else (hub_columns(typed), _packed(new))
     for column, name, field in zip(columns, names, fields, strict=True):
-        hub, recorded = {"column": (described, read_fields), "computed": (computed_hub, new)}.get(
-            column.source, ({}, {})
-        )
+        by_source = {"column": (described, read_fields), "computed": (computed_hub, new)}
+        hub, recorded = by_source.get(column.source, ({}, {}))
         is_pruned = column.source == "column" and field.type != read.field(column.name).type
         features |= {name: hub[column.name]} if column.name in hub and not is_pruned else {}
         if column.name in recorded:
@@ -204,11 +203,18 @@ def fields_of(schema: Any) -> Fields:
         value = kind.value
         is_text = is_string(value)
         is_real = types.is_floating(value) or types.is_decimal(value)
-        stored = (
-            None if types.is_null(value) else "float" if is_real else "int64" if types.is_primitive(value) else "bytes"
-        )
+        if types.is_null(value):
+            stored = None
+        elif is_real:
+            stored = "float"
+        elif types.is_primitive(value):
+            stored = "int64"
+        else:
+            stored = "bytes"
         sequence = len(kind.sizes) == 2 and not kind.shape
-        content = ("text" if is_text else "bytes") if stored == "bytes" else None
+        content = None
+        if stored == "bytes":
+            content = "text" if is_text else "bytes"
         lengths = {"shape": kind.shape or (None,)} if kind.sizes else {"length": (1, 1)}
         fields.append(Field(label, sequence, stored, content=content, **lengths))
     return Fields("sequence_example" if any(field.sequence for field in fields) else "example", tuple(fields))

@@ -75,9 +75,8 @@ class RowDecoder:
         if stored is None or feature_type.value_type or self._types.given.get(label, Declaration()).content:
             return feature_type
         # Nothing watches whether a function changes a plain number, nor whether the items that a step adds still fit.
-        is_plain = (
-            field.kind != "bytes" and not field.is_list and feature_type == FeatureType(origin=label, untouched=True)
-        )
+        is_one_number = field.kind != "bytes" and not field.is_list
+        is_plain = is_one_number and feature_type == FeatureType(origin=label, untouched=True)
         may_not_fit = not feature_type.untouched and field.kind != "bytes" and not stored.unit
         if may_not_fit or (is_plain and self._types.config.specs("map")):
             return feature_type

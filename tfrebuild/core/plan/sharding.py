@@ -21,9 +21,11 @@ def split_names(settings: PlanSettings, records: Counter[str]) -> list[str]:
     names = sorted({*settings.program.splits, *records}, key=split_order)
     if len(names) > limits.SPLITS:
         raise too_many_splits()
-    reader = (
-        "TFDS" if settings.output.tfds else "Hugging Face" if format_named(settings.output.format).columnar else None
-    )
+    reader = None
+    if settings.output.tfds:
+        reader = "TFDS"
+    elif format_named(settings.output.format).columnar:
+        reader = "Hugging Face"
     if reader and "all" in map(str.lower, names):
         raise ConfigError(f"{reader} reserves the split name `all`.\nChoose another name.")
     if isinstance(settings.output.shuffle, list):
@@ -62,10 +64,10 @@ def lay_out_rejects(settings: PlanSettings, name: str, records: int, size: int) 
 
 def shard_name(output: Output, split: str, shard: int, shards: int, records: int) -> str:
     pattern = output.name or "{split}-{shard:05d}-of-{shards:05d}" + format_named(output.format).suffix(output.codec)
-    if format_named(output.format).columnar and not pattern.endswith(
-        suffix := format_named(output.format).suffix(output.codec)
-    ):
-        pattern += suffix  # `datasets` knows a file's format by its suffix alone
+    if format_named(output.format).columnar:
+        suffix = format_named(output.format).suffix(output.codec)
+        if not pattern.endswith(suffix):
+            pattern += suffix  # `datasets` knows a file's format by its suffix alone
     if output.tfds:
         pattern = f"{output.tfds}-{{split}}.{output.format}-{{shard:05d}}-of-{{shards:05d}}"
     return pattern.format(split=split, shard=shard, shards=shards, records=records)

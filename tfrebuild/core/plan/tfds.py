@@ -150,7 +150,8 @@ def _inferred(field: Field) -> Node:
 def _counts(leaf: Leaf, field: Field) -> tuple[int, ...] | None:
     """How few and how many times a record holds the leaf's shape; None if it does not fit."""
     low, high = field.length or (0, 0)
-    low *= field.always and not field.gaps
+    if not field.always or field.gaps:
+        low = 0
     if not leaf.unit or low % leaf.unit or high % leaf.unit or leaf.shape.count(None) > 1:
         return None
     optional = leaf.node.get("tensor", {}).get("optional")

@@ -28,7 +28,12 @@ def fit_image(leaf: Leaf, seen: FeatureStats, edit: ImageEdit | None, by_pillow:
         if by_pillow and channels != 1 and "1" in counts:
             return "its reader of ArrayRecord cannot decode grey images among others"
         image["dtype"] = "uint16" if any(name.endswith("x16") for name in seen.pixels) else "uint8"
-    described = edit.resize if edit and edit.resize else (-1, -1) if edit and edit.max_side else (height, width)
+    if edit and edit.resize:
+        described = edit.resize
+    elif edit and edit.max_side:
+        described = (-1, -1)
+    else:
+        described = (height, width)
     sides = [
         low if low == high and said > 0 else -1
         for said, (low, high) in zip(described, (seen.height, seen.width), strict=True)
@@ -36,10 +41,8 @@ def fit_image(leaf: Leaf, seen: FeatureStats, edit: ImageEdit | None, by_pillow:
     image["shape"] = {"dimensions": list(map(str, (*sides, channels)))}
     # TFDS refuses to open a description whose format or colour map does not suit its channels.
     named = edit.format if edit and edit.format else image.get("encodingFormat")
-    if channels in {"jpeg": (1, 3), "png": (1, 2, 3, 4)}.get(named, ()) and (named, image["dtype"]) != (
-        "jpeg",
-        "uint16",
-    ):
+    suits_channels = channels in {"jpeg": (1, 3), "png": (1, 2, 3, 4)}.get(named, ())
+    if suits_channels and (named, image["dtype"]) != ("jpeg", "uint16"):
         image["encodingFormat"] = named
     else:
         image.pop("encodingFormat", None)

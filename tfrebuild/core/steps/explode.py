@@ -48,10 +48,8 @@ class Explode(RecordStep):
     def prepare(self, setup: Setup, types: Types) -> None:
         features = (types.schema.find(name) for name in types.matching(self.spec.features, self.where))
         seen = (types.schema.features[feature] for feature in features if feature)
-        items = (
-            max((max(feature_stats.steps or feature_stats.length or (1,)) for feature_stats in seen), default=1)
-            / self.items_per_piece
-        )
+        longest = max((max(stats.steps or stats.length or (1,)) for stats in seen), default=1)
+        items = longest / self.items_per_piece
         self.growth = 4 ** int(math.log(max(1, items), 4))  # coarse, so that new files seldom change it
 
     @property
@@ -71,7 +69,10 @@ class Explode(RecordStep):
     def reshaped(self, types: Types, name: str) -> Target:
         if not types.shape(name).candidates[0].sequence:
             return types.reshape(name, False, types.item_shape(name), self.id)
-        return types.reshape(name, False, types.declaration(name).shape or (None,) * types.holds_lists(name), self.id)
+        step_shape = types.declaration(name).shape
+        if not step_shape:
+            step_shape = (None,) if types.holds_lists(name) else ()
+        return types.reshape(name, False, step_shape, self.id)
 
     def pieces(self, items: ParallelItems, batch: WorkingBatch) -> Pieces:
         records, numbers = items.every_item()

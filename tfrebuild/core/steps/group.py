@@ -108,9 +108,8 @@ class Group(Fold):
         ones = np.ones(len(firsts), bool)
         folded = {}
         for (label, feature), column in zip(self._features.items(), decoded(records, self.features), strict=True):
-            column = (
-                _filled(column, self._has_value(label, column), self._fill[label]) if label in self._fill else column
-            )
+            if label in self._fill:
+                column = _filled(column, self._has_value(label, column), self._fill[label])
             if label not in self._in_steps:
                 folded[feature] = take_records(column, firsts)
             elif self._in_steps[label]:
@@ -157,7 +156,8 @@ class _Sizes(Ranking):
                 ledger.place(rows[np.argmax(keyless)]),
             )
         if (lacking := np.diff(arrays.strings_of(ledger["lacks"])[0])[rows] > 0).any():
-            name = ledger["lacks"][row := int(rows[np.argmax(lacking)])].as_py().decode()
+            row = int(rows[np.argmax(lacking)])
+            name = ledger["lacks"][row].as_py().decode()
             raise DataError(
                 f"{self.where}: this record lacks {name!r}, so its group's lists would not line up.\n"
                 f"Give a value, as in `fill: {{{name}: VALUE}}`, or `[]` for none; or name it under `first`.",

@@ -53,14 +53,10 @@ class Prune(RecordStep):
             feature_type = types.copy_of(name)
             if (said := types.given.get(name)) and said.shape and said.shape[0] and not shape.candidates[0].sequence:
                 types.given[name] = said.model_copy(update={"shape": (None, *said.shape[1:])})
-            feature_type = (
-                feature_type
-                if shape.candidates[0].sequence
-                else feature_type.as_list(shape.is_list, types.item_shape(name))
-            )
-            self._targets.append(
-                types.put(name, shape, replace(feature_type, untouched=False, cut_by=(*feature_type.cut_by, self.id)))
-            )
+            if not shape.candidates[0].sequence:
+                feature_type = feature_type.as_list(shape.is_list, types.item_shape(name))
+            feature_type = replace(feature_type, untouched=False, cut_by=(*feature_type.cut_by, self.id))
+            self._targets.append(types.put(name, shape, feature_type))
 
     def identity(self) -> object:
         return self._widths

@@ -30,9 +30,10 @@ class Window(Explode):
 
     def reshaped(self, types: Types, name: str) -> Target:
         if types.shape(name).candidates[0].sequence:
-            return types.reshape(
-                name, True, types.declaration(name).shape or (None,) * types.holds_lists(name), self.id
-            )
+            step_shape = types.declaration(name).shape
+            if not step_shape:
+                step_shape = (None,) if types.holds_lists(name) else ()
+            return types.reshape(name, True, step_shape, self.id)
         return types.reshape(name, False, (None, *types.item_shape(name)), self.id)
 
     def pieces(self, items: ParallelItems, batch: WorkingBatch) -> Pieces:

@@ -34,9 +34,11 @@ def noting_roots(path: str) -> Iterator[None]:
 
 def import_roots(path: str) -> list[str]:
     """The file's folder, each one above it up to the one that holds its package, and those that it adds itself."""
-    roots = [folder := os.path.dirname(path)]
+    folder = os.path.dirname(path)
+    roots = [folder]
     while os.path.isfile(f"{folder}/__init__.py") and folder != os.path.dirname(folder):
-        roots.append(folder := os.path.dirname(folder))
+        folder = os.path.dirname(folder)
+        roots.append(folder)
     return roots + _added_roots.get(path, [])
 
 

@@ -44,7 +44,9 @@ def shape_of(name: str, schema: Schema, declarations: dict[str, Declaration]) ->
         return Shape(tuple(meanings(name)), None, bool(said.shape), as_bytes, stored)
     stats = schema.features[feature]
     widened = stats.kinds == ["float", "int64"] or (stats.kinds == ["int64"] and said.content == "float32")
-    kind = "float" if widened else stats.kinds[0] if len(stats.kinds) == 1 else None
+    kind = stats.kinds[0] if len(stats.kinds) == 1 else None
+    if widened:
+        kind = "float"
     return Shape((feature,), kind, stats.max_length > 1 or bool(said.shape), as_bytes, stored and stats.max_length <= 1)
 
 

@@ -46,7 +46,9 @@ class Keys:
             return self.values
         counts = np.diff(self.offsets)
         if (counts > 1).any():
-            remedy = "use `balance: {repeat_factor: 0.001}`, which is made for that, or " * (where == "resample.key")
+            remedy = ""
+            if where == "resample.key":
+                remedy = "use `balance: {repeat_factor: 0.001}`, which is made for that, or "
             raise RowError(
                 rows[np.argmax(counts > 1)],
                 f"{where} has several values in this record.\n"

@@ -356,7 +356,12 @@ def _result(types: Types, call: Call, rule: ExpressionRule | None, kind: str) ->
         return "int64", FeatureType()
     if not call.picks_value or kind in ("float64", "null"):
         return "float", FeatureType(value_type=pa.float64(), carried="float64")
-    stored = "bytes" if kind in STRINGS else "float" if kind == "float32" else "int64"
+    if kind in STRINGS:
+        stored = "bytes"
+    elif kind == "float32":
+        stored = "float"
+    else:
+        stored = "int64"
     if rule is None:
         return stored, FeatureType()
     copied = replace(types.copy_of(rule.bare_name).as_list(False), origin=None) if rule.bare_name else FeatureType()

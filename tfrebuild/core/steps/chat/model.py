@@ -127,7 +127,12 @@ def _as_its_class(settings: dict[str, Any], config: dict[str, Any]) -> dict[str,
     if name == "GPT2Tokenizer":
         splitter = {"type": "ByteLevel", "add_prefix_space": bool(prefix), "trim_offsets": True, "use_regex": True}
     elif name == "LlamaTokenizer" and not is_byte_level:
-        scheme = "never" if prefix is False else "always" if config.get("legacy") else "first"
+        if prefix is False:
+            scheme = "never"
+        elif config.get("legacy"):
+            scheme = "always"
+        else:
+            scheme = "first"
         splitter = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
     else:
         return config

@@ -72,7 +72,9 @@ class TurnFinder:
         turns = self._by_shape(text, messages) or self._by_marks(text, messages, tools)
         spans = _learnt(turns.spans, messages)
         if opening := self._style.opening:
-            spans = [(start + len(opening) * text.startswith(opening, start, end), end) for start, end in spans]
+            spans = [
+                (start + len(opening) if text.startswith(opening, start, end) else start, end) for start, end in spans
+            ]
         return turns._replace(spans=spans)
 
     def _by_shape(self, text: str, messages: list[Message]) -> Turns | None:

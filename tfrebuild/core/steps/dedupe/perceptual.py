@@ -84,5 +84,6 @@ def _digest_of_pixels(data: bytes) -> int:
 
 def thumbnail_of(likeness: Likeness) -> bytes:
     """A square JPEG of about a kilobyte."""
-    likeness.small.save(stored := io.BytesIO(), "JPEG", quality=50, optimize=True, comment=b"")
+    stored = io.BytesIO()
+    likeness.small.save(stored, "JPEG", quality=50, optimize=True, comment=b"")
     return stored.getvalue()

@@ -72,7 +72,8 @@ class Derive(RecordStep):
         for derivation in self._derivations:
             derivation.prepare(types)
         trial = copy.copy(self)
-        trial.bind(after := types.copy())
+        after = types.copy()
+        trial.bind(after)
         self._names = {each.name: each.rule.names for each in trial._derivations}
         is_bulky = sum(map(after.size, self.spec)) > BULKY_BYTES
         self.writes = max(

@@ -85,17 +85,14 @@ class FromExpression(Derivation):
             inner = types.item_shape(chosen)
             is_list = shape.is_list or (shape.candidates[0].sequence and types.shape(chosen).is_list)
             if types.shape(chosen).candidates[0].sequence:
-                feature_type = replace(
-                    feature_type if is_list else feature_type.as_list(False), origin=None, untouched=False
-                )
+                if not is_list:
+                    feature_type = feature_type.as_list(False)
+                feature_type = replace(feature_type, origin=None, untouched=False)
             else:
                 feature_type = replace(feature_type.as_list(is_list), origin=None)
                 self._warnings = [warnings.indexes_single_values(self.where, chosen)] if inner else []
-            feature_type = (
-                replace(feature_type, carried="float64", value_type=pa.float64())
-                if feature_type.carried == "decimal"
-                else feature_type
-            )
+            if feature_type.carried == "decimal":
+                feature_type = replace(feature_type, carried="float64", value_type=pa.float64())
         elif shape.kind == "float":
             feature_type = types.new_floats(self.name, self.rule.names)
         elif shape.kind == "bytes":
@@ -165,9 +162,8 @@ class FromFunction(Derivation):
             _may_round(types, self.name, self.rule),
         )
         # What the input declares of the bytes holds for new ones, unless it comes from a file beside the data.
-        declaration = (
-            None if isinstance(before.declaration, StoredList) or types.is_whole(self.name) else before.declaration
-        )
+        is_lost = isinstance(before.declaration, StoredList) or types.is_whole(self.name)
+        declaration = None if is_lost else before.declaration
         feature_type = FeatureType(declaration, value_type=carried and pa.float64(), hub=before.hub, carried=carried)
         types.sizes.pop(self.name, None)
         kind = "float" if carried and floats else None
@@ -187,7 +183,8 @@ class FromFunction(Derivation):
         column = stored.column(results)
         is_list = gives_lists(results, stored.sequence)
         batch.stats.note_kinds({FeatureId(self.name, stored.sequence): column}, batch.place)
-        batch.stats.lists.update([self.name] * is_list)
+        if is_list:
+            batch.stats.lists.add(self.name)
         if gives_text(results):
             batch.stats.texts.add(self.name)
         if column.offsets[-1]:

@@ -70,9 +70,8 @@ class FromMapping(Derivation):
         types.sizes[self.name] = sum(map(types.size, self.rule.names)) if shape.is_list else 0
         feature_type = types.new_floats(self.name, ()) if kind == "float" else FeatureType(is_text=kind == "bytes")
         self._may_round = types.declaration(self.name).content == "float32"
-        feature_type = feature_type.as_list(
-            shape.is_list, types.item_shape(self.rule.bare_name) if self.rule.bare_name else ()
-        )
+        item_shape = types.item_shape(self.rule.bare_name) if self.rule.bare_name else ()
+        feature_type = feature_type.as_list(shape.is_list, item_shape)
         return types.put(self.name, replace(shape, kind=kind, as_bytes=False), feature_type)
 
     def apply(self, batch: WorkingBatch) -> None:

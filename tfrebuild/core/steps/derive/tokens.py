@@ -34,7 +34,9 @@ def _located(name: Any, info: ValidationInfo) -> Any:
         if isinstance(name, str | os.PathLike)
         else ""
     )
-    return path if path.endswith(".json") else f"{path}/tokenizer.json" if os.path.isdir(path) else name
+    if path.endswith(".json"):
+        return path
+    return f"{path}/tokenizer.json" if os.path.isdir(path) else name
 
 
 class Tokenized(Section):

@@ -142,7 +142,8 @@ class Original:
         if not turned and self.orientation != 1:
             options["exif"] = Image.Exif()
             options["exif"][ORIENTATION] = self.orientation
-        image.save(output := io.BytesIO(), kind, **options)
+        output = io.BytesIO()
+        image.save(output, kind, **options)
         return output.getvalue()
 
 

@@ -199,7 +199,12 @@ class _Editor:
         view = self._specs[found.photo or ""].orientation
         sizes = {mask.size for mask in masks} if not is_alike else {tuple(self._said[row])}
         if not view and photo.upright != photo.stored:
-            view = "upright" if sizes == {photo.upright} else "stored" if sizes == {photo.stored} else None
+            if sizes == {photo.upright}:
+                view = "upright"
+            elif sizes == {photo.stored}:
+                view = "stored"
+            else:
+                view = None
         if photo.was_turned and view != "upright":
             raise Refused(
                 "a TIFF is turned by its orientation as it is read, and its masks or boxes may be of the stored pixels."

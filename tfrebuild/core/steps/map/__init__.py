@@ -147,20 +147,17 @@ class Map(RecordStep):
             if label in stats.changed:
                 feature_type = self._changed(label, feature_type, stats)
             if before.carried == "decimal" and not self._takes_arrow:
-                feature_type = (
-                    replace(feature_type, value_type=_decimal_type(before.value_type, kinds))
-                    if feature_type.carried
-                    else feature_type
-                )
+                if feature_type.carried:
+                    feature_type = replace(feature_type, value_type=_decimal_type(before.value_type, kinds))
             elif kinds:
                 feature_type = self._as_returned(label, feature_type, kinds)
             if feature_type.carried and label in types.given:  # it was declared as float64, if at all, and now is
                 types.given[label] = types.given[label].model_copy(update={"content": None})
             feature_type = replace(feature_type, is_text=feature_type.is_text or label in stats.texts)
             is_unsaid = label in stats.lists and not (feature_type.declaration and feature_type.declaration.shape)
-            types.features[label] = (
-                replace(feature_type.as_list(True), untouched=feature_type.untouched) if is_unsaid else feature_type
-            )
+            if is_unsaid:
+                feature_type = replace(feature_type.as_list(True), untouched=feature_type.untouched)
+            types.features[label] = feature_type
 
     def _changed(self, label: str, before: FeatureType, stats: EditStats) -> FeatureType:
         """New values keep the type of the old as far as they fit it. Class names and times no longer hold."""
@@ -174,7 +171,12 @@ class Map(RecordStep):
         if isinstance(said, StoredList) and said.content not in (*RAW_DTYPES, "tensor"):
             is_same = bool(said.shape and said.shape[1:]) and shapes == {(said.shape or ())[1:]}
             said = said if is_same else Declaration.model_validate({"as": said.content})
-        value_type = pa.float64() if carried else kind if fits else None
+        if carried:
+            value_type = pa.float64()
+        elif fits:
+            value_type = kind
+        else:
+            value_type = None
         return FeatureType(said, value_type=value_type, hub=before.hub, carried=carried)
 
     def _as_returned(self, label: str, feature_type: FeatureType, kinds: set[Any]) -> FeatureType:

@@ -54,7 +54,8 @@ def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
         batch.stats.changed.update(call.fields.by_label())
         batch.stats.lacking.update(call.fields.by_label())
         origins.append(np.full(len(result), given_rows[0]))
-    in_order = np.argsort(origin_rows := np.concatenate(origins), kind="stable")
+    origin_rows = np.concatenate(origins)
+    in_order = np.argsort(origin_rows, kind="stable")
     return batch.rewritten(Batch.joined(results).select(in_order), origin_rows[in_order])
 
 
@@ -105,7 +106,8 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         if not (field and field.dtype) and not pa.types.is_null(kind.value):
             stats.value_types.add((label, kind.value))
             stats.texts.update([label] if is_string(kind.value) else [])
-            stats.lists.update([label] * (len(kind.sizes) > bool(field and field.sequence)))
+            if len(kind.sizes) > (1 if field and field.sequence else 0):
+                stats.lists.add(label)
         if field and field.inner_sizes[1:] and len(kind.sizes) == len(field.inner_sizes):
             stats.item_shapes.add((label, cast(tuple[int, ...], field.inner_sizes[1:])))
     stats.note_kinds(all_columns(after.select(slice(1))), lambda _: batch.place(rows[0]))
@@ -123,9 +125,10 @@ def _nested_columns(
         stays_whole = was_whole and (is_nested(array.type) or array.type == pa.uint64())
         if stays_whole or (is_nested(array.type) and call.carries and holds_objects(array.type)):
             is_kept = field and label in same and not field.sequence
-            columns[FeatureId(label, False)] = (
-                decoded(given, [field.id])[0] if field and is_kept else whole_column(array)
-            )
+            if field and is_kept:
+                columns[FeatureId(label, False)] = decoded(given, [field.id])[0]
+            else:
+                columns[FeatureId(label, False)] = whole_column(array)
             stats.note_outline(label, outline_of_type(array.type))
         elif array.null_count < len(array):
             stats.flat.add(label)

@@ -39,7 +39,8 @@ def map_records(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
     batch.count("made", rows[counts > 1], counts[counts > 1] - 1)
     batch.drop(counts == 0, "map")
     given = before.select(np.repeat(np.arange(len(rows)), counts))
-    with rows_of(sources := np.repeat(rows, counts)):
+    sources = np.repeat(rows, counts)
+    with rows_of(sources):
         columns = _columns(call, results, given, batch.stats)
     batch.stats.note_kinds(
         {feature: column for feature, (column, _) in columns.items()}, lambda row: batch.place(sources[row])
@@ -108,9 +109,8 @@ def _columns(
     known = call.fields.by_label()
     columns: dict[FeatureId, tuple[Column, Carried]] = {}
     for name, returned in results.items():
-        values = (
-            returned[:1].tolist() if isinstance(returned, np.ndarray) else returned
-        )  # of plain numbers, one stands for all
+        # Of plain numbers, one stands for all.
+        values = returned[:1].tolist() if isinstance(returned, np.ndarray) else returned
         if not isinstance(name, str) or not name:
             row = next((row for row, value in enumerate(values) if value is not None), 0)
             raise _unusable(call, row, {name: values[row]})
@@ -141,7 +141,8 @@ def _columns(
             carried,
             bool(field and field.kind == "float"),
         )
-        columns[FeatureId(stored.name, sequence)] = (column := stored.column(returned)), carried
+        column = stored.column(returned)
+        columns[FeatureId(stored.name, sequence)] = column, carried
         if not (field and field.carried) and carried and column.kind == "float":
             stats.value_types.add((name, pa.float64()))
         if column.offsets[-1]:

@@ -27,7 +27,8 @@ class PackCut(PackLists):
 
     def _accounted(self, ledger: Ledger) -> Ledger:
         rows = rows_in_line(ledger)
-        if len(short := rows[ledger["line_total"][rows] < self.spec.length]):
+        short = rows[ledger["line_total"][rows] < self.spec.length]
+        if len(short):
             split = ledger.splits[ledger.split_numbers()[short[0]]]
             raise DataError(
                 f"{self.where}: {split} has only {counted(int(ledger['line_total'][short[0]]), 'item')}, too few for "
@@ -46,7 +47,8 @@ class PackCut(PackLists):
 
     def placed(self, ledger: Ledger, bucket_bytes: int) -> Placed:
         size = self.packs_in_bucket(bucket_bytes) * self.spec.length
-        starts, ends = self._kept(ledger, rows := ledger.rows_in())
+        rows = ledger.rows_in()
+        starts, ends = self._kept(ledger, rows)
         counts = ((ends - 1) // size - starts // size + 1) * (ends > starts)
         rows = np.repeat(rows, counts)
         buckets = arrays.spans(starts // size, counts)
@@ -82,9 +84,9 @@ class _Order(Ranking):
     def ask(self, ledger: Ledger) -> RankRequest | None:
         rows = ledger.rows_in()
         names = arrays.binary_of(split.encode() for split in ledger.splits)
-        return (
-            RankRequest(rows, *compacted(ledger.split_numbers()[rows].astype(np.int32), names)) if len(rows) else None
-        )
+        if not len(rows):
+            return None
+        return RankRequest(rows, *compacted(ledger.split_numbers()[rows].astype(np.int32), names))
 
     def decide(self, totals: KeyCounts, notes: Notes) -> dict[str, Array]:
         return {"seed": key_seeds(self.seed, "pack", totals.keys)}

@@ -10,7 +10,9 @@ _Item = Annotated[int | float | str, BeforeValidator(not_a_switch)]
 
 
 def _form(value: Any) -> str:
-    return "<dict>" if isinstance(value, dict) else "<list>" if isinstance(value, list | tuple) else "<one>"
+    if isinstance(value, dict):
+        return "<dict>"
+    return "<list>" if isinstance(value, list | tuple) else "<one>"
 
 
 class PackSpec(Section):

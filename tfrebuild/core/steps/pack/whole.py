@@ -94,7 +94,8 @@ class _Places(Ranking):
     seed: int
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
-        if not len(rows := ledger.rows_in()):
+        rows = ledger.rows_in()
+        if not len(rows):
             return None
         lines = np.array([step_seed(self.seed, "pack", split) for split in ledger.splits], np.uint64)
         lengths = rounded_up(ledger["amount"][rows], self.length)

@@ -140,7 +140,8 @@ class Resample(Select):
     def _with_inverse(self, ledger: Ledger) -> Ledger:
         if not self.spec.write_inverse:
             return ledger
-        ones = np.ones(len(rows := ledger.rows_in()), bool)
+        rows = ledger.rows_in()
+        ones = np.ones(len(rows), bool)
         column = column_of(1 / (ledger["expected"][rows] if "expected" in ledger else ones), ones, ones)
         return with_features(ledger, self.id, rows, {FeatureId(self.spec.write_inverse, False): column})
 

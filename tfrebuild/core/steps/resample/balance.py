@@ -54,7 +54,11 @@ def targets(
         raise DataError(
             f"size {size:,} cannot be met: {unkeyed:,} records without a key are kept, {unkeyed - size:,} too many."
         )
-    total = size - unkeyed if isinstance(size, int) else int(counts.sum()) if size == "same" else None
+    total: int | None = None
+    if isinstance(size, int):
+        total = size - unkeyed
+    elif size == "same":
+        total = int(counts.sum())
     name, setting = _chosen(spec.balance)
     if name not in STRATEGIES:
         raise ConfigError(f"resample.balance: {name!r} has no row in the table of strategies.")

@@ -24,9 +24,8 @@ def with_remainders(ledger: Ledger, result: RankResult, left: Array) -> Ledger:
     stretch = np.ceil(np.sqrt(result.by_key["total"])).astype(np.int64)
     by_key = {"key_seed": result.by_key["seed"], "stretch": stretch, "left": left}
     columns = {}
-    for name, values in (
-        {name: column[result.codes] for name, column in by_key.items()} | {"rank": result.shuffled_ranks()}
-    ).items():
+    by_row = {name: column[result.codes] for name, column in by_key.items()} | {"rank": result.shuffled_ranks()}
+    for name, values in by_row.items():
         columns[name] = np.zeros(ledger.rows, values.dtype)
         columns[name][result.rows] = values
     return ledger.changed(**columns)
@@ -37,7 +36,10 @@ class Remainders(Ranking):
     by_record: bool
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
-        if "left" not in ledger or not len(rows := np.flatnonzero(ledger["left"] > 0)):
+        if "left" not in ledger:
+            return None
+        rows = np.flatnonzero(ledger["left"] > 0)
+        if not len(rows):
             return None
         ranks = ledger["rank"][rows] // (1 if self.by_record else ledger["stretch"][rows])
         pairs = np.stack([ledger["key_seed"][rows], ranks.astype(np.uint64)], axis=1).astype(">u8")
@@ -54,15 +56,12 @@ class Remainders(Ranking):
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         left = result.by_key["left"][result.codes]
         total = result.by_key["total"][result.codes]
-        again = (left > 0) & (
-            left * (2 if self.by_record else 1) >= total
-        )  # the last record, if more than half is wanted
+        # The last record is taken if more than half of it is wanted.
+        again = (left > 0) & (left * (2 if self.by_record else 1) >= total)
         copies = np.array(ledger["copies"])
         undecided = np.zeros(ledger.rows, np.int64)
         copies[result.rows] += again
         undecided[result.rows] = np.where(again, 0, left)
-        return (
-            ledger.changed(*_UNDECIDED, copies=copies)
-            if self.by_record
-            else ledger.changed(copies=copies, left=undecided)
-        )
+        if self.by_record:
+            return ledger.changed(*_UNDECIDED, copies=copies)
+        return ledger.changed(copies=copies, left=undecided)

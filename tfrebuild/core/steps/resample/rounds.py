@@ -235,9 +235,8 @@ def weigh(resampling: Resampling, ledger: Ledger) -> Ledger:
             f"A weight is a number of copies, from 0 to the limit of {limits.COPIES:,}.",
             ledger.place(rows[np.argmax(bad)]),
         )
-    if (
-        not spec.key and not spec.write_weight and (bounded > warnings.MANY_COPIES).any()
-    ):  # with a key, the plan names the keys
+    # With a key, the plan names the keys.
+    if not spec.key and not spec.write_weight and (bounded > warnings.MANY_COPIES).any():
         ledger = replace(ledger, warnings=(*ledger.warnings, warnings.large_weights()))
     if not spec.write_weight:
         ledger = _expecting(spec, ledger, rows, bounded)

@@ -19,7 +19,10 @@ def parts_of(spec: SplitSpec) -> tuple[list[str], Array]:
         shares = np.array([spec.fractions[name] for name in names])
         return names, shares / shares.sum()
     folds = range(spec.folds or 0)
-    names = [f"fold{n}" if spec.holdout is None else "validation" if n == spec.holdout else "train" for n in folds]
+    if spec.holdout is None:
+        names = [f"fold{n}" for n in folds]
+    else:
+        names = ["validation" if n == spec.holdout else "train" for n in folds]
     return names, np.ones(len(folds)) / max(1, len(folds))
 
 

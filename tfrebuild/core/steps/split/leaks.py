@@ -119,7 +119,8 @@ class CountSharedKeys(Ranking):
     def ask(self, ledger: Ledger) -> RankRequest | None:
         (codes, values) = ledger.keys("hash")
         rows = ledger.rows_in()
-        if not len(rows := rows[~keys.is_missing(values)[codes[rows]]]):
+        rows = rows[~keys.is_missing(values)[codes[rows]]]
+        if not len(rows):
             return None
         codes, counts = compacted(codes[rows], values)
         in_train = np.isin(rows, ledger.rows_in({"train"}), assume_unique=True)

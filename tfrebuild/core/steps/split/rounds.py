@@ -91,7 +91,8 @@ def _measures(ledger: Ledger, rows: Array) -> Array:
 
 def split_by_offsets(spec: SplitSpec, ledger: Ledger) -> Ledger:
     """With `measure`, a record goes to the split in whose share of its stratum its middle lies."""
-    if not len(rows := rows_in_line(ledger)):
+    rows = rows_in_line(ledger)
+    if not len(rows):
         return ledger
     (names, shares) = parts_of(spec)
     middles = ledger["start"][rows] + ledger["amount"][rows] / 2
@@ -114,7 +115,8 @@ class Grouped(Ranking):
         (group_codes, groups) = ledger.keys("group")
         (stratum_codes, strata) = ledger.keys("stratum")
         rows = ledger.rows_in()
-        if not len(rows := rows[~keys.is_missing(groups)[group_codes[rows]]]):
+        rows = rows[~keys.is_missing(groups)[group_codes[rows]]]
+        if not len(rows):
             return None
         splits = ledger.split_numbers()[rows]
         in_train = np.array([name == "train" for name in ledger.splits])[splits]

@@ -96,7 +96,7 @@ class Vocabulary(Select):
         self._learning = self._learning.bound(types, {name: [name] for name in self.spec})
         for name in self.spec:
             shape = types.shape(name)
-            sizes = (None, *types.item_shape(name)) * types.holds_lists(name)
+            sizes = (None, *types.item_shape(name)) if types.holds_lists(name) else ()
             if given := types.given.get(name):
                 types.given[name] = given.model_copy(update={"content": None, "unit": None})
             if shape.kind != "bytes":  # otherwise declared names can only be meant for the ids
