@@ -69,6 +69,8 @@ __attribute__((always_inline)) inline uint32_t number_traits(const Number& numbe
   const bool is_integer = !number.mark && number.exponent.empty();
   uint32_t traits = is_integer ? kInteger : kReal;
   if (number.sign == '+') traits |= kUntidy | kPlus;
+  if (number.sign == '+' && is_integer && number.whole.size() >= 7) traits |= kLikePhone;
+  if (number.sign == '-') traits |= kMinus;
   if (number.whole.size() > 1 && number.whole[0] == '0') traits |= kPadded;
   if (number.mark) traits |= number.mark == '.' ? kPoint : kComma;
   if (!number.exponent.empty()) {

@@ -35,6 +35,8 @@ enum Trait : uint32_t {
   kTwoPlaces = 1 << 22,
   kEndsInZero = 1 << 23,
   kLikeRows = 1 << 24,
+  kMinus = 1 << 25,
+  kLikePhone = 1 << 26,
 };
 
 // How a column's cells are spelt again before Arrow reads them. kJson makes a string of a value's own JSON.

@@ -109,3 +109,17 @@ def test_a_folder_gives_its_feature_to_a_file_that_lacks_it_though_another_has_i
     write_rows("in/lang=de/a.jsonl", [{"t": "c", "lang": "de"}])
     write_rows("in/lang=en/a.jsonl", [{"t": "a"}])
     assert values(run("in", {"filter": "len(lang)"}, *steps)["train"], "lang") == ["de", "en"]
+
+
+def test_one_plain_number_does_not_take_the_plus_from_phone_numbers():
+    with pytest.raises(DataError, match=r"line 2: the column 'phone' may hold phone numbers"):
+        run(saved("phone\n+491511000000\n4155550123\n"))
+    rows = run(saved("gain,steps\n+4915110,+1\n-5,0\n"))["train"]
+    assert rows == [{"gain": 4915110, "steps": 1}, {"gain": -5, "steps": 0}]
+
+
+def test_a_long_integer_beside_a_fraction_is_copied_but_not_read():
+    rows = [{"id": 1, "x": 2**53 + 1}, {"id": 2, "x": 1.5}]
+    assert run(rows, {"filter": "id > 0"})["train"] == rows
+    with pytest.raises(DataError, match="cannot keep every digit"):
+        run(rows, {"filter": "x > 0"})

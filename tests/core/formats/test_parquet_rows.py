@@ -289,3 +289,41 @@ def test_random_columns_pass_the_steps_that_do_not_touch_them(steps):
     run(steps=steps)
     before, after = written("in").select(columns), written().select(columns)
     assert (after.schema, after.to_pylist()) == (before.schema, before.to_pylist())
+
+
+def ordered_dictionaries(array):
+    if pa.types.is_dictionary(array.type):
+        return [array.dictionary.to_pylist()] if array.type.ordered else []
+    if pa.types.is_struct(array.type):
+        return [found for child in array.flatten() for found in ordered_dictionaries(child)]
+    return ordered_dictionaries(array.values) if hasattr(array, "values") else []
+
+
+@pytest.mark.parametrize(
+    ("steps", "least"),
+    [
+        ([], 5),
+        ([{"filter": "id > 0"}, {"columns": {"rename": {"top": "a", "struct": "b", "list": "c"}}}], 5),
+        ([{"map": {"python": lambda record: record}}], 5),
+        ([{"map": {"python": lambda record: record}}, {"columns": {"rename": {"top": "a", "list": "c"}}}], 0),
+        ([{"columns": {"rename": {"top": "a", "list": "c"}}}, {"map": {"python": lambda record: record}}], 0),
+        ([{"derive": {"a": "top", "b": "struct"}}, {"explode": "list"}], 0),
+        ([{"group": {"by": "id"}}], 0),
+    ],
+)
+def test_ordered_categories_keep_their_order_at_any_depth(steps, least):
+    order = ["low", "mid", "high", "unused"]
+    values = pa.DictionaryArray.from_arrays(pa.array([2, 0, 1, 2], pa.int8()), order, ordered=True)
+    struct = pa.StructArray.from_arrays([values, pa.array(range(4))], ["level", "n"])
+    offsets = pa.array([0, 1, 2, 3, 4], pa.int32())
+    columns = {"id": range(4), "top": values, "struct": struct, "list": pa.ListArray.from_arrays(offsets, values)}
+    columns["structs"] = pa.ListArray.from_arrays(offsets, struct)
+    columns["map"] = pa.MapArray.from_arrays(offsets, pa.array(list("abcd")), values)
+    pq.write_table(pa.table(columns), "t.parquet")
+    output = {"path": "out", "format": "parquet", "shards": 2, "shuffle": False}
+    tfrebuild.rebuild({"input": "t.parquet", "steps": steps, "output": output})
+    for shard in Path("out/data").iterdir():
+        found = [each for column in pq.read_table(shard).columns for each in ordered_dictionaries(column.chunk(0))]
+        assert found == [order] * max(least, len(found))
+    if not steps:
+        assert pq.read_table("out/data").to_pylist() == pq.read_table("t.parquet").to_pylist()

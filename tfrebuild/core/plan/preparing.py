@@ -10,7 +10,7 @@ from tfrebuild.core.engine.compiler import Compiler, Program, steps_of, with_nee
 from tfrebuild.core.engine.passes.settling import types_of_input
 from tfrebuild.core.engine.passes.step import OtherInput, Position, Setup, Step
 from tfrebuild.core.engine.scan.scan import Scan
-from tfrebuild.core.errors import DataError, require_known_splits
+from tfrebuild.core.errors import ConfigError, DataError, require_known_splits
 from tfrebuild.core.expressions.rules.probe import Probe, shape_of
 from tfrebuild.core.formats.columnar.rows import NoCommonSchema, rows_of_files
 from tfrebuild.core.formats.files import InputFile
@@ -54,7 +54,14 @@ def compile_steps(
     setup = Setup(config, source, probe, source.dataset.splits, splits_known=bool(config.input), traced=traced)
     compiler = Compiler(setup, types_of_input(config, source, probe, is_columnar and is_whole_job), is_whole_job)
     for step in steps if is_whole_job else with_needed_steps(steps, source, is_whole_job):
-        compiler.add(step)
+        try:
+            compiler.add(step)
+        except ConfigError as error:
+            # Rules see a field of no one type as text, so the likely cause is in the data.
+            for label, problem in source.conversion.mixed.items():
+                if re.search(rf"(?<!\w){re.escape(label)}(?!\w)", str(error).partition("\n")[2]):
+                    raise DataError(problem) from None
+            raise
     if config.output and config.output.tfds and not format_named(config.output.format).read_by_tensorflow:
         compiler.add(RequireEveryFeature.after(config))
     program = compiler.program()

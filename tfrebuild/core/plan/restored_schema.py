@@ -14,7 +14,7 @@ from tfrebuild.core.records.fields import Fields, Whole
 from tfrebuild.core.records.hub_features import hub_columns
 from tfrebuild.core.records.leaves import depth_of, is_list, is_media
 from tfrebuild.core.records.restoring import with_values
-from tfrebuild.core.records.row_types import plain_type
+from tfrebuild.core.records.row_types import plain_type, without_order
 
 _HUB_DTYPES = {"halffloat": "float16", "date32[day]": "date32", "date64[ms]": "date64"}
 
@@ -59,7 +59,7 @@ class _Builder:
         self._is_unseen = is_unseen
         decoded = Decoder(self._fields).schema
         self.leaves = {
-            label: with_values(field, decoded.field(label).type, types[label].value_type)
+            label: without_order(with_values(field, decoded.field(label).type, types[label].value_type))
             for label, field in self._fields.items()
         }
 

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from tfrebuild.core import limits
 from tfrebuild.core.records.json_text import json_of
 from tfrebuild.core.records.leaves import is_list, is_string, item_type, unnest
-from tfrebuild.core.records.row_types import as_type, plain_type
+from tfrebuild.core.records.row_types import as_list_type, as_type, plain_type
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow
 
@@ -192,13 +192,6 @@ def _typed(array: Arrow, kind: Any) -> Arrow:
     if pa.types.is_date(kind):
         return array.cast(pa.date32()).cast(kind)
     return array.cast(_in_nanoseconds(kind) or kind).cast(kind)
-
-
-def as_list_type(lists: Arrow, kind: Any) -> Arrow:
-    """Plain lists as a map, or as any other kind of list of the same items."""
-    if pa.types.is_map(kind):
-        return pa.Array.from_buffers(kind, len(lists), lists.buffers()[:2], children=[lists.values])
-    return as_type(lists, kind)
 
 
 def _struct(children: list[Arrow], names: list[str], like: Arrow) -> Arrow:

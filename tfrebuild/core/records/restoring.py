@@ -12,9 +12,9 @@ from tfrebuild.core.errors import DataError
 from tfrebuild.core.records.column_types import column_types, leaf_of
 from tfrebuild.core.records.columns import Decoder
 from tfrebuild.core.records.fields import Field, Fields, Whole
-from tfrebuild.core.records.json_values import as_list_type, is_plain_json
+from tfrebuild.core.records.json_values import is_plain_json
 from tfrebuild.core.records.leaves import is_list, is_media, item_type, unnest
-from tfrebuild.core.records.row_types import as_type, plain_type, with_categories
+from tfrebuild.core.records.row_types import as_list_type, as_type, plain_type, with_categories
 from tfrebuild.core.records.whole_values import is_nested
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -100,7 +100,7 @@ class OutputDecoder(Decoder):
         try:
             columns = [assembled(column.name, column.type, decoded, len(starts)) for column in self._typed]
             for at, column in enumerate(self._typed):
-                columns[at] = with_categories(columns[at], column.type, self._categories.get(column.name))
+                columns[at] = with_categories(column.name, columns[at], column.type, self._categories)
         except pa.ArrowException as error:
             raise DataError(
                 f"a changed value does not fit its column's type ({error}).\nDeclare the feature's `as`."

@@ -1,13 +1,13 @@
 """Arrow types of whole columns: one for all files, and a plain one to move rows in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.records.leaves import is_list, unnest
+from tfrebuild.core.records.leaves import is_list, item_type, unnest
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
 
@@ -51,14 +51,67 @@ def as_type(array: Arrow, kind: Any) -> Arrow:
     return array.cast(kind)
 
 
-def with_categories(array: Arrow, kind: Any, categories: Arrow | None) -> Arrow:
+def dictionaries_in(label: str, kind: Any) -> Iterator[tuple[str, Any]]:
+    """The dictionary types in a column of this type, at any depth, each after the label of its feature."""
+    if pa.types.is_dictionary(kind):
+        yield label, kind
+    elif pa.types.is_struct(kind):
+        for child in kind:
+            yield from dictionaries_in(f"{label}/{child.name}", child.type)
+    elif is_list(kind):
+        yield from dictionaries_in(label, item_type(kind))
+
+
+def without_order(kind: Any) -> Any:
+    """For values of which it is not known what order their categories have."""
+    if not any(each.ordered for _, each in dictionaries_in("", kind)):
+        return kind
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, kind.value_type)
+    if pa.types.is_struct(kind):
+        return pa.struct([child.with_type(without_order(child.type)) for child in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(without_order(kind.key_type), without_order(kind.item_type))
+    return pa.list_(without_order(item_type(kind)))
+
+
+def categories_in(label: str, array: Arrow) -> Iterator[tuple[str, Arrow]]:
+    """Likewise the values of those dictionaries, in their stored order."""
+    if pa.types.is_dictionary(array.type):
+        yield label, array.dictionary
+    elif pa.types.is_struct(array.type):
+        for at, child in enumerate(array.type):
+            yield from categories_in(f"{label}/{child.name}", array.field(at))
+    elif is_list(array.type):
+        yield from categories_in(label, array.values)
+
+
+def with_categories(label: str, array: Arrow, kind: Any, categories: Mapping[str, Arrow]) -> Arrow:
     """`as_type`, where a dictionary begins with the input's categories, since their order may be that of the values."""
-    if categories is None or not pa.types.is_dictionary(kind):
+    if not any(inner in categories for inner, _ in dictionaries_in(label, kind)):
         return as_type(array, kind)
-    array = as_type(array, categories.type)
-    values = pc.unique(pa.concat_arrays([categories, array.drop_null()]))
+    array = as_type(array, plain_type(kind))
+    if pa.types.is_struct(kind):
+        children = [
+            with_categories(f"{label}/{child.name}", array.field(at), child.type, categories)
+            for at, child in enumerate(kind)
+        ]
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
+    if is_list(kind):
+        items, lengths, known = unnest(array)
+        items = with_categories(label, items, item_type(kind), categories)
+        return as_list_type(arrays.nest(items, arrays.offsets_of(lengths), known), kind)
+    array = as_type(array, categories[label].type)
+    values = pc.unique(pa.concat_arrays([categories[label], array.drop_null()]))
     indexes = pc.index_in(array, values).cast(kind.index_type)
     return pa.DictionaryArray.from_arrays(indexes, values, ordered=kind.ordered)
+
+
+def as_list_type(lists: Arrow, kind: Any) -> Arrow:
+    """Plain lists as a map, or as any other kind of list of the same items."""
+    if pa.types.is_map(kind):
+        return pa.Array.from_buffers(kind, len(lists), lists.buffers()[:2], children=[lists.values])
+    return as_type(lists, kind)
 
 
 def unified(fields: Sequence[Any]) -> Any | None:

@@ -16,7 +16,14 @@ from tfrebuild.core.formats.partition_features import with_partition
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.records.column_types import column_types
 from tfrebuild.core.records.from_arrow import Conversion
-from tfrebuild.core.records.row_types import as_type, plain_type, unified, with_categories
+from tfrebuild.core.records.row_types import (
+    as_type,
+    categories_in,
+    dictionaries_in,
+    plain_type,
+    unified,
+    with_categories,
+)
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
@@ -53,7 +60,7 @@ class _Rows(Rows):
     def stored(self, name: str, column: Arrow) -> Arrow:
         kind = self.schema.field(name).type
         try:
-            return with_categories(column, kind, self.categories.get(name))
+            return with_categories(name, column, kind, self.categories)
         except pa.ArrowInvalid as error:
             raise DataError(
                 f"column {name!r} has more values in all files together than {kind} holds ({error}).\n"
@@ -121,11 +128,10 @@ def rows_of_files(
         raise NoCommonSchema("none of the input's columns is kept")
     schema = pa.schema(fields, said.schemas[0].metadata)
     size, categories = _first_rows(storage, files, schema)
-    for each in (each for each in schema if pa.types.is_dictionary(each.type) and each.type.ordered):
-        try:
-            categories[each.name] = _ordered_categories(storage, files, each)
-        except CycleError:
-            raise NoCommonSchema(f"the categories of {each.name!r} have different orders in different files") from None
+    for column in schema:
+        for label, kind in dictionaries_in(column.name, column.type):
+            if kind.ordered:
+                categories[label] = pa.array(_ordered_categories(storage, files, column.name, label), kind.value_type)
     return _Rows(schema, max(size, said.row_size), int96_unit, categories)
 
 
@@ -143,15 +149,18 @@ def _first_rows(storage: Storage, files: Sequence[InputFile], schema: Any) -> tu
     return max(1, size // max(1, batch.num_rows)), categories
 
 
-def _ordered_categories(storage: Storage, files: Sequence[InputFile], column: Any) -> Arrow:
-    """Those of all files, in an order that agrees with each."""
+def _ordered_categories(storage: Storage, files: Sequence[InputFile], name: str, label: str) -> list[Any]:
+    """Those of all files, in an order that agrees with each. The feature `label` lies in the column `name`."""
     order = TopologicalSorter[Any]()
     for file in files:
-        batch = format_named(file.format).first_rows(storage, file, [column.name])
-        if batch and batch.num_columns and pa.types.is_dictionary(batch.column(0).type):
-            categories = batch.column(0).dictionary.to_pylist()
-            for category in categories[:1]:
-                order.add(category)
-            for lower, higher in pairwise(categories):
-                order.add(higher, lower)
-    return pa.array(list(order.static_order()), column.type.value_type)
+        batch = format_named(file.format).first_rows(storage, file, [name])
+        found = dict(categories_in(name, batch.column(0))) if batch and batch.num_columns else {}
+        categories = found[label].to_pylist() if label in found else []
+        for category in categories[:1]:
+            order.add(category)
+        for lower, higher in pairwise(categories):
+            order.add(higher, lower)
+    try:
+        return list(order.static_order())
+    except CycleError:
+        raise NoCommonSchema(f"the categories of {label!r} have different orders in different files") from None

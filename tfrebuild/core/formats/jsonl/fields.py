@@ -106,6 +106,11 @@ class JsonFields:
             return Typed(pa.float64() if cells.count(Trait.MISSING) else pa.null())
         if rules.allowed.keeps_values and not rules.declared(name) and cells.count(Trait.HUGE):
             return _JSON
+        long = cells.first(Trait.LONG)
+        if rules.allowed.keeps_values and not rules.declared(name) and long and cells.count(Trait.FRACTION):
+            problem = "holds floats, which cannot keep every digit"
+            rules.mixed[name] = refusal(name, problem, long, f"Fix the file, add `columns: {{drop: [{name}]}}`")
+            return _JSON
         return rules.of_numbers(name, cells, keeps_nan=True)
 
 

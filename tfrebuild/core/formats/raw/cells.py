@@ -39,6 +39,8 @@ class Trait(IntFlag):
     TWO_PLACES = auto()
     ENDS_IN_ZERO = auto()  # and has two places or more, as `1.10` has
     LIKE_ROWS = auto()  # a quoted cell whose lines would each be a row without the quotes
+    MINUS = auto()
+    LIKE_PHONE = auto()  # a plus, and seven digits or more
 
 
 NUMBER = Trait.INTEGER | Trait.REAL

@@ -153,6 +153,8 @@ class ColumnRules:
         is_phone_number = cells.count(Trait.PLUS, Trait.REAL) == numbers
         if word or padded or not numbers or is_phone_number:
             return TEXT
+        if (phone := cells.first(Trait.LIKE_PHONE)) and not cells.count(Trait.MINUS | Trait.REAL):
+            return self.doubt(name, "may hold phone numbers", phone, "For numbers, declare it `as: int64`")
         if (code := cells.first(Trait.CODE)) and not cells.count(Trait.REAL, Trait.CODE):
             self.warn(name, f"is text, because {code} looks like a code; declare `as: text`, or `as: float32`")
             return TEXT
