@@ -1,4 +1,5 @@
-# COCO's own folders, or a zip from Roboflow, as TFRecords for the Object Detection API. VOC and YOLO work the same.
+# COCO's own folders, or a zip from Roboflow, as TFRecords for the Object Detection API.
+# For VOC and YOLO leave out `prune`, since only COCO marks crowds.
 input: data/coco
 prune:
   features: image/object/*
