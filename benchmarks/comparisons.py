@@ -113,7 +113,12 @@ class Comparisons:
     def parquet(self) -> list[Contestant]:
         ours = self._rebuild("tfrebuild", "tabular-parquet", "--set", "output.format=parquet")
         command = [sys.executable, HERE / "duckdb_peer.py", ours.source, self.out]
-        return [ours, Contestant("DuckDB", ours.source, command, partial(checks.balanced, exact=False))]
+        return [
+            ours,
+            Contestant("DuckDB", ours.source, command, partial(checks.balanced, exact=False)),
+            self._bare("bare", "rebuild", "tabular-parquet", checks.balanced),
+            self._bare("bare, dictionaries", "rebuild_with_dictionaries", "tabular-parquet", checks.balanced),
+        ]
 
     def csv(self) -> list[Contestant]:
         return [
@@ -128,7 +133,8 @@ class Comparisons:
     def jsonl_filter(self) -> list[Contestant]:
         ours = self._from_raw("jsonl", "jsonl")
         ours = replace(ours, command=[*ours.command, "--set", "filter=copy == 0"], check=checks.only_originals)
-        return [*self._table_peers("filter", "jsonl", checks.only_originals), ours]
+        bare = self._bare("bare", "copy_beside_beam", "jsonl", checks.copied)
+        return [*self._table_peers("filter", "jsonl", checks.only_originals), ours, bare]
 
     def csv_growth(self) -> list[Contestant]:
         larger = replace(self._from_raw("csv-ten-times", "parquet"), name="ten times", slow=True)
@@ -189,7 +195,11 @@ class Comparisons:
         plain = self._from_raw("tabular-parquet", "parquet")
         step = json.dumps({"python": f"{_FUNCTIONS}:add_one_to_batch", "batched": True})
         mapped = replace(plain, name="batched", command=[*plain.command, "--set", f"map={step}"])
-        return [replace(plain, check=partial(checks.says, "Wrote")), replace(mapped, check=checks.has_one_more)]
+        return [
+            replace(plain, check=partial(checks.says, "Wrote")),
+            replace(mapped, check=checks.has_one_more),
+            self._bare("bare", "map_through_parts", "tabular-parquet", checks.has_one_more),
+        ]
 
     def why(self) -> list[Contestant]:
         run = self._rebuild("why", "tabular")
@@ -215,7 +225,8 @@ class Comparisons:
         """datatrove gets a tenth of the documents."""
         theirs = self._step_peer("datatrove, a tenth", "datatrove", "jsonl-tenth", checks.without_copies)
         theirs = replace(theirs, command=[self.data.datatrove_python(), *theirs.command[1:]], slow=True)
-        return [self._steps("tfrebuild", "jsonl", checks.without_copies, _NEAR), theirs]
+        ours = self._steps("tfrebuild", "jsonl", checks.without_copies, _NEAR)
+        return [replace(ours, command=[*ours.command, "--set", "output.format=parquet"]), theirs]
 
     def near_growth(self) -> list[Contestant]:
         usual, larger = (self._steps(name, name, checks.without_copies, _NEAR) for name in ("jsonl", "jsonl-ten-times"))
@@ -233,8 +244,9 @@ class Comparisons:
             {"pack": {"feature": "t", "length": 512, "separator": 50256}},
         )
         ours = self._steps("tfrebuild", "jsonl", partial(checks.packed, counts), *steps)
+        bare = self._bare("bare", "tokenize_through_parts", "jsonl", lambda *given: checks.says(str(counts[0]), *given))
         newest = ["env", f"PYTHONPATH={self.data.newest_tokenizers()}"]
-        return [replace(each, command=[*newest, *each.command]) for each in (theirs, ours)]
+        return [replace(each, command=[*newest, *each.command]) for each in (theirs, ours, bare)]
 
     def chat(self) -> list[Contestant]:
         check = partial(checks.same_chats, [])
@@ -256,6 +268,10 @@ class Comparisons:
     def _step_peer(self, name: str, job: str, workload: str, check: Check) -> Contestant:
         source = self.data.folder(workload)
         return Contestant(name, source, [sys.executable, _STEPS, job, source, self.out], check)
+
+    def _bare(self, name: str, job: str, workload: str, check: Check) -> Contestant:
+        source = self.data.folder(workload)
+        return Contestant(name, source, [sys.executable, HERE / "bare_trials.py", job, source, self.out], check)
 
     def _balanced_like(self, workload: str, times: int = 1) -> Check:
         """For an input that holds the workload's records, so many times."""
