@@ -3,16 +3,14 @@
 usage: bare_trials.py JOB IN_FOLDER OUT_FOLDER
 """
 
-import json
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from functions import add_one_to_batch
-from step_peers import CORES, TOKENIZER
+from step_peers import CORES, TOKENIZER, batches_of_texts
 
 SHARDS = 16
 
@@ -83,12 +81,10 @@ def tokenize_through_parts(source: Path, out: Path) -> None:
     tokenizer, tokens = Tokenizer.from_pretrained(TOKENIZER).compile(), 0
     part = out / "part"
     with part.open("wb") as written:
-        for path in sorted(source.iterdir()):
-            with path.open() as lines:
-                while texts := [json.loads(line)["text"] for line in islice(lines, 2000)]:
-                    ids = np.concatenate([np.from_dlpack(each.ids_dlpack) for each in tokenizer.encode_batch(texts)])
-                    ids.astype(np.uint16).tofile(written)
-                    tokens += len(ids) + len(texts)
+        for texts in batches_of_texts(source):
+            ids = np.concatenate([np.from_dlpack(each.ids_dlpack) for each in tokenizer.encode_batch(texts)])
+            ids.astype(np.uint16).tofile(written)
+            tokens += len(ids) + len(texts)
     shutil.copy(part, out / "ids")
     part.unlink()
     print(tokens)

@@ -265,13 +265,12 @@ class Comparisons:
         )
         return Contestant(name, source, [BIN / "tfrebuild", "run", config], check)
 
-    def _step_peer(self, name: str, job: str, workload: str, check: Check) -> Contestant:
+    def _step_peer(self, name: str, job: str, workload: str, check: Check, script: Path = _STEPS) -> Contestant:
         source = self.data.folder(workload)
-        return Contestant(name, source, [sys.executable, _STEPS, job, source, self.out], check)
+        return Contestant(name, source, [sys.executable, script, job, source, self.out], check)
 
     def _bare(self, name: str, job: str, workload: str, check: Check) -> Contestant:
-        source = self.data.folder(workload)
-        return Contestant(name, source, [sys.executable, HERE / "bare_trials.py", job, source, self.out], check)
+        return self._step_peer(name, job, workload, check, HERE / "bare_trials.py")
 
     def _balanced_like(self, workload: str, times: int = 1) -> Check:
         """For an input that holds the workload's records, so many times."""

@@ -6,6 +6,7 @@ usage: step_peers.py JOB IN_FOLDER OUT_FOLDER
 import json
 import os
 import sys
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -34,16 +35,21 @@ def duckdb_group(source: Path, out: Path) -> None:
     duckdb.execute(f"COPY ({query}) TO '{out}/all.parquet' (COMPRESSION zstd)")
 
 
+def batches_of_texts(source: Path) -> Iterator[list[str]]:
+    for path in sorted(source.iterdir()):
+        with path.open() as lines:
+            while texts := [json.loads(line)["text"] for line in islice(lines, 2000)]:
+                yield texts
+
+
 def encode_batch(source: Path, out: Path) -> None:
     """It only reads the texts, and counts their tokens."""
     from tokenizers import Tokenizer
 
     tokenizer, tokens = Tokenizer.from_pretrained(TOKENIZER), 0
     tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-    for path in sorted(source.iterdir()):
-        with path.open() as lines:
-            while texts := [json.loads(line)["text"] for line in islice(lines, 2000)]:
-                tokens += sum(map(len, tokenizer.encode_batch(texts))) + len(texts)
+    for texts in batches_of_texts(source):
+        tokens += sum(map(len, tokenizer.encode_batch(texts))) + len(texts)
     print(tokens)
 
 
