@@ -20,14 +20,14 @@ def _names(names: Iterable[str], most: int = 50) -> str:
 
 
 def records_left_out(reason: str, paths: Sequence[str]) -> str:
-    """They are no part of the dataset: a manifest or a card does not list them, or their names hide them from Hadoop,
-    Spark and Arrow too, as those of statistics and of unfinished files do. Any other such file stops the run.
+    """They are no part of the dataset: the config or a card chooses other files, or they are known to be summaries or
+    caches. Any other such file stops the run.
     """
     return f"left out, though they hold records ({reason}): {listed(paths, 3)}; name one as an input to read it"
 
 
 def not_in_manifest(paths: Sequence[str]) -> str:
-    """The dataset is what its run wrote, and all of that is there."""
+    """One that may hold records also stops the run, unless `input.format` says to do without it."""
     return f"skipped, as the manifest does not list them: {listed(paths, 3)}"
 
 

@@ -65,6 +65,54 @@ def test_a_file_that_may_hold_records_stops_the_run_unless_the_config_leaves_it_
     assert f"{name} would be left out" in cli("inspect", "in").err
 
 
+def rows(path, number):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    if path.endswith(".parquet"):
+        table(path, [number])
+    else:
+        Path(path).write_text(f"id\n{number}\n" if path.endswith(".csv") else f'{{"id": {number}}}\n')
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv", "jsonl"])
+@pytest.mark.parametrize("name", ["_b", ".b", "_new/b", ".new/b"])
+def test_a_hidden_name_loses_no_records_and_both_remedies_work(format, name):
+    rows(f"in/a.{format}", 1)
+    rows(f"in/{name}.{format}", 2)
+    for input in ("in", f"in/**/*.{format}", {"files": "in", "format": format}):
+        with pytest.raises(DataError, match="would be left out"):
+            counts(input)
+    assert counts("in/[!._]*") == {"train": 1}
+    assert counts(["in", f"in/{name}.{format}"]) == {"train": 2}
+
+
+def test_the_chosen_format_does_not_excuse_its_own_records_under_a_sidecar_name():
+    table("in/a.parquet")
+    table("in/b.txt")
+    with pytest.raises(DataError, match=r"b\.txt would be left out"):
+        counts({"files": "in", "format": "parquet"})
+
+
+def test_what_spark_and_macos_hide_stops_nothing():
+    for name in ("a.parquet", "_metadata", "_common_metadata", "_temporary/0/a.parquet"):
+        table(f"tables/{name}")
+    for name in ("a.jsonl", "._a.jsonl", "_MANIFEST.json", ".vscode/settings.json", "_stats.csv"):
+        rows(f"lines/{name}", 1)
+    assert counts("tables") == counts("lines") == {"train": 1}
+
+
+@pytest.mark.parametrize(
+    ("format", "name"), [("jsonl", "data/train-more"), ("parquet", "data/train-more"), ("parquet", "train-more")]
+)
+def test_records_that_were_added_to_a_rebuilt_dataset_stop_the_run(cli, format, name):
+    table("a.parquet")
+    cli("convert", "a.parquet", "--to", "in", "--format", format)
+    rows(f"in/{name}.{format}", 2)
+    with pytest.raises(DataError, match=r"would be left out.*manifest"):
+        counts("in")
+    assert counts({"files": "in", "format": format}) == {"train": 1}
+    assert counts(["in", f"in/{name}.{format}"]) == {"train": 2}
+
+
 def test_harmless_files_stop_nothing():
     harmless = (
         "README README.rst LICENSE-MIT SHA256SUMS a.md5 fetch.sh .DS_Store paper.pdf setup.cfg notes.txt Makefile"

@@ -66,11 +66,12 @@ def test_ordinary_names_get_no_question(cli, names):
 
 
 @pytest.mark.parametrize("name", ["_b.tfrecord", ".b", "_new/b", "x/.y/z/b"])
-def test_hidden_records_that_are_left_out_are_named(name):
+def test_hidden_records_stop_the_run(name):
     make(f"a {name}")
     for source in ("d", "d/*", "d/**"):
-        with pytest.warns(match="left out.*records"):
-            assert [record["id"] for record in tfrebuild.records(source)] == [0]
+        with pytest.raises(tfrebuild.DataError, match=r"left out.*records"):
+            tfrebuild.records(source)
+    assert [record["id"] for record in tfrebuild.records("d/a")] == [0]
     assert not tfrebuild.inspect(["d", f"d/{name}"]).to_dict()["warnings"]
 
 
@@ -184,10 +185,10 @@ def test_partition_folders_are_features(cli):
 
 
 def test_the_summary_and_the_manifest_say_what_was_left_out(cli):
-    make("a _b")
+    make("a _b.pb")
     Path("d/labels.txt").write_text("id,label\n")
     assert "d/labels.txt: a sidecar" in cli("convert", "d", "--to", "out").out
-    assert [os.path.relpath(entry["path"]) for entry in manifest_of("out")["ignored"]] == ["d/_b", "d/labels.txt"]
+    assert [os.path.relpath(entry["path"]) for entry in manifest_of("out")["ignored"]] == ["d/_b.pb", "d/labels.txt"]
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,7 @@ class Dataset:
     manifests: dict[str, Any] = field(default_factory=dict)  # of the rebuilt datasets, by folder
     sidecars: Sidecars = field(default_factory=Sidecars)
     unaccounted: dict[str, str] = field(default_factory=dict)  # what each ignored file is that may hold records
+    hidden_records: set[str] = field(default_factory=set)  # files and folders that only their names keep out
     missing_shards: list[str] = field(default_factory=list)  # a line for each series in a folder that has gaps
     named: dict[str, list[str]] = field(default_factory=dict)  # the raw files that each pattern gave
     holds_copies: bool = False  # of one record, as a manifest says

@@ -12,7 +12,7 @@ from tfrebuild.core import warnings
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.formats.media.kinds import kind_of
-from tfrebuild.core.formats.registry import recognise
+from tfrebuild.core.formats.registry import format_by_suffix, recognise
 from tfrebuild.core.formats.sniff import HEAD_BYTES
 from tfrebuild.core.inputs.card import CARD, read_card
 from tfrebuild.core.inputs.file_names import ROBOFLOW_LABELS, is_harmless, is_hidden
@@ -21,12 +21,17 @@ from tfrebuild.core.inputs.split_names import is_only_a_split, split_words
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, FileInfo, Storage, is_url, is_within, real, real_paths
 
 BY_NAME = "a sidecar, by its name"
+BY_MANIFEST = "not a shard in the manifest"
 TO_READ = "name one as an input to read it"
 
 # These hold only copies of the data, or none of it.
 TOOL_FOLDER = re.compile(
     r"\.git|\.dvc|\.cache|\.venv|__MACOSX|@eaDir|\.ipynb_checkpoints|__pycache__|_delta_log|"
     r"_tfrebuild|\..*\.tfrebuild"
+)
+# These look like records, but are summaries, unfinished or discarded files, or what editors and macOS keep.
+_NO_DATA = re.compile(
+    r"_(common_)?metadata|_.*\.pb|\._.*|_temporary|_spark_metadata|\.spark-staging.*|\.Trash.*|\.vscode|\.idea"
 )
 _UNREAD_MEDIA = re.compile(
     r"\.(hei[cf]|avif|jxl|jp2|dng|cr[23]|nef|arw|dcm|exr|svg|psd|m4a|aac|wma|amr|sph)$", re.IGNORECASE
@@ -47,7 +52,7 @@ class LeftOut:
         self._dataset = dataset
         self._storage = storage
         self._is_chosen = is_chosen
-        self._hidden_folders: set[str] = set()
+        self._hidden_folders: dict[str, bool] = {}  # whether a card's patterns leave each out
         self._unread: dict[str, str] = {}  # path: reason
         self._unlisted: set[str] = set()
         self.files: dict[str, FileInfo] = {}  # not looked into yet
@@ -77,8 +82,8 @@ class LeftOut:
         if not self._is_chosen:
             self._dataset.unaccounted[path] = what
 
-    def add_hidden(self, folders: frozenset[str]) -> None:
-        self._hidden_folders |= folders
+    def add_hidden(self, folders: frozenset[str], by_card: bool = False) -> None:
+        self._hidden_folders |= dict.fromkeys(folders, by_card)
         self._dataset.ignored |= dict.fromkeys(sorted(folders), "a hidden folder")
 
     def account(self, real_paths_read: Container[str]) -> None:
@@ -91,20 +96,38 @@ class LeftOut:
         targets = real_paths(file.path for file in unread)
         unread = [file for file, (target, _) in zip(unread, targets, strict=True) if target not in real_paths_read]
         holding = holding_records([file for file in unread if file.path not in self._unread], self._storage)
-        for path in holding:
-            if ignored[path] == BY_NAME and not is_hidden(posixpath.basename(path)):
-                self.add_unaccounted(path, "a file of records, though it has the name of a sidecar")
+        self._judge_records(unread, set(holding))
         self._judge([file for file in unread if ignored[file.path] == BY_NAME or file.path in self._unread], read)
         for path in [path for path in self._dataset.unaccounted if path in read or real(path) in real_paths_read]:
             del self._dataset.unaccounted[path]
         by_reason = defaultdict(list)
         for path in (path for path in holding if path not in self._dataset.unaccounted):
-            by_reason[ignored[path]].append(path)
+            if path not in self._dataset.hidden_records:
+                by_reason[ignored[path]].append(path)
         self._dataset.warnings += [warnings.records_left_out(reason, paths) for reason, paths in by_reason.items()]
         self._look_into_hidden_folders(read)
         others = [path for path in ignored if posixpath.dirname(path) not in self.described_folders]
         if folders := _unheeded_descriptions(others, self._storage):
             self._dataset.warnings.append(warnings.descriptions_unheeded(folders))
+
+    def _judge_records(self, files: list[FileInfo], holding: set[str]) -> None:
+        """Neither a name nor a manifest is reason enough to do without records. `holding` are known by content."""
+        formats = {file.format for file in self._dataset.files}
+        for file in files:
+            name, reason = posixpath.basename(file.path), self._dataset.ignored[file.path]
+            if _NO_DATA.fullmatch(name):
+                continue
+            if reason == BY_MANIFEST and file.path in holding:
+                self.add_unaccounted(file.path, f"a file of records, but {BY_MANIFEST}")
+            elif reason != BY_NAME:
+                continue
+            elif is_hidden(name):
+                if file.path in holding or _is_raw_data(file, formats):
+                    self._dataset.hidden_records.add(file.path)
+            elif file.path in holding:
+                self.add_unaccounted(file.path, "a file of records, though it has the name of a sidecar")
+                if self._is_chosen and recognise(heads_of([file], self._storage)[0]).format in formats:
+                    self._dataset.hidden_records.add(file.path)
 
     def _judge(self, files: list[FileInfo], read: set[str]) -> None:
         """Whatever is not known to be harmless may hold records."""
@@ -149,16 +172,20 @@ class LeftOut:
         return None
 
     def _look_into_hidden_folders(self, read: set[str]) -> None:
+        formats = {file.format for file in self._dataset.files} if self._hidden_folders else set()
         for folder in sorted(self._hidden_folders):
             name = posixpath.basename(folder)
             if any(is_within(path, folder) for path in read):
                 self._dataset.ignored.pop(folder, None)
-            elif TOOL_FOLDER.fullmatch(name):
+            elif TOOL_FOLDER.fullmatch(name) or _NO_DATA.fullmatch(name):
                 continue
-            elif self.within_entries and name[0] == "_" and _holds_media(folder, self._storage):
-                self.add_unaccounted(folder, "a folder of media files, which its underscore hides")
-            elif _may_hold_records(folder, self._storage):
-                self._dataset.warnings.append(warnings.records_left_out("a hidden folder", [folder]))
+            elif _may_hold_records(folder, formats, self._storage) or (
+                self.within_entries and name[0] == "_" and _holds_media(folder, self._storage)
+            ):
+                if self._hidden_folders[folder]:
+                    self._dataset.warnings.append(warnings.records_left_out("not in the dataset card", [folder]))
+                else:
+                    self._dataset.hidden_records.add(folder)
 
 
 def _without_suffixes(path: str) -> str:
@@ -202,12 +229,23 @@ def holding_records(files: Sequence[FileInfo], storage: Storage) -> list[str]:
     return [file.path for file, head in zip(files, heads, strict=True) if head and recognise(head).reads]
 
 
-def _may_hold_records(folder: str, storage: Storage) -> bool:
+def _is_raw_data(file: FileInfo, formats: set[str]) -> bool:
+    """Whether it is of a format that is being read. Hidden media are thumbnails, and hidden JSON may only describe."""
+    name = posixpath.basename(file.path).lower()
+    by_suffix = format_by_suffix(name)
+    if not (file.size and by_suffix and by_suffix.name in formats) or kind_of(name) or _NO_DATA.fullmatch(name):
+        return False
+    return not (name.endswith(".json") and _DESCRIBES.search(name))
+
+
+def _may_hold_records(folder: str, formats: set[str], storage: Storage) -> bool:
     try:
         files = list(islice(storage.walk(folder), _FILES_LOOKED_AT + 1))
     except OSError:
         return True
-    return len(files) > _FILES_LOOKED_AT or bool(holding_records(files, storage))
+    if len(files) > _FILES_LOOKED_AT or any(_is_raw_data(file, formats) for file in files):
+        return True
+    return bool(holding_records(files, storage))
 
 
 def _unheeded_descriptions(ignored: Sequence[str], storage: Storage) -> list[str]:
@@ -224,15 +262,21 @@ def _unheeded_descriptions(ignored: Sequence[str], storage: Storage) -> list[str
 
 def require_accounted(dataset: Dataset, named: Iterable[str], strict: bool) -> None:
     """`named` are the config's other paths, such as those of tables."""
-    others = {real(path) for path in named if is_url(path) or posixpath.isabs(path)} if dataset.unaccounted else ()
-    paths = [path for path in sorted(dataset.unaccounted) if not any(is_within(real(path), each) for each in others)]
-    if not paths:
+    hidden = dict.fromkeys(dataset.hidden_records, "skipped for its name, though it may hold records")
+    if not (dataset.unaccounted or hidden):
         return
-    more = f", and so would {listed(paths[1:], 3)}" if paths[1:] else ""
-    problem = f"{paths[0]} would be left out{more}. It is {dataset.unaccounted[paths[0]]}"
-    if strict:
-        raise DataError(
-            f"{problem}.\nTo read it too, list it in `input`. To do without it, choose the files with a glob, or their "
-            f"kind with `input.format`, as in --set input.format={dataset.files[0].format}."
-        )
-    dataset.warnings.append(problem)
+    others = {real(path) for path in named if is_url(path) or posixpath.isabs(path)}
+    format = dataset.files[0].format if dataset.files else "FORMAT"
+    choose = f"choose the files with a glob, or their kind with `input.format`, as in --set input.format={format}"
+    for found, remedy in (
+        (dataset.unaccounted, choose),
+        (hidden, "move it away, or choose the files with a glob, such as 'FOLDER/[!._]*'"),
+    ):
+        paths = [path for path in sorted(found) if not any(is_within(real(path), each) for each in others)]
+        if not paths:
+            continue
+        more = f", and so would {listed(paths[1:], 3)}" if paths[1:] else ""
+        problem = f"{paths[0]} would be left out{more}. It is {found[paths[0]]}"
+        if strict:
+            raise DataError(f"{problem}.\nTo read it too, list it in `input`. To do without it, {remedy}.")
+        dataset.warnings.append(problem)

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -103,7 +103,7 @@ def _glob(root: str, globs: list[str], storage: Storage) -> Match:
         *above, name = below(folder, root)
         if not _matches([*above, name], globs, partly=True):
             unentered.add(folder)
-            if _matches([*above, name.lstrip("._")], globs, partly=True):
+            if _matches([*above, name], globs, partly=True, hides=lambda _: False):
                 hidden.add(folder)
         return folder not in unentered
 
@@ -138,15 +138,17 @@ def _folder(root: str, storage: Storage) -> Match:
     return Match(root, files, "folder", frozenset(hidden), frozenset(hidden))
 
 
-def _matches(names: list[str], globs: list[str], partly: bool = False) -> bool:
+def _matches(
+    names: list[str], globs: list[str], partly: bool = False, hides: Callable[[str], bool] = is_hidden
+) -> bool:
     """Whether the path, or a folder above it, matches; with `partly`, whether anything below it could."""
     if not globs:
-        return not any(map(is_hidden, names if partly else names[:-1]))
+        return not any(map(hides, names if partly else names[:-1]))
     if not names:
         return partly
     if globs[0] == "**":
-        deeper = not is_hidden(names[0]) and _matches(names[1:], globs, partly)
-        return deeper or _matches(names, globs[1:], partly)
-    if (len(names) > 1 or partly) and is_hidden(names[0]) and not is_hidden(globs[0]):
+        deeper = not hides(names[0]) and _matches(names[1:], globs, partly, hides)
+        return deeper or _matches(names, globs[1:], partly, hides)
+    if (len(names) > 1 or partly) and hides(names[0]) and not is_hidden(globs[0]):
         return False
-    return (names[0] == globs[0] or fnmatchcase(names[0], globs[0])) and _matches(names[1:], globs[1:], partly)
+    return (names[0] == globs[0] or fnmatchcase(names[0], globs[0])) and _matches(names[1:], globs[1:], partly, hides)

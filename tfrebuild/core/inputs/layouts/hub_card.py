@@ -20,7 +20,7 @@ def recognise(match: Match, search: Search) -> Claim | None:
     # To `datasets`, a single underscore hides nothing.
     entered = [folder for folder in match.hidden_folders if re.match("_(?!_|tfrebuild$)", posixpath.basename(folder))]
     files = [*match.files, *(file for folder in entered for file in search.storage.walk(folder))]
-    search.left_out.add_hidden(match.hidden_folders.difference(entered))
+    search.left_out.add_hidden(match.hidden_folders.difference(entered), by_card=config.patterns is not None)
     chosen = _chosen(match, files, config, search)
     if not chosen:
         raise DataError(

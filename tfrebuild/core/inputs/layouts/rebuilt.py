@@ -2,7 +2,9 @@
 
 from tfrebuild.core import warnings
 from tfrebuild.core.errors import DamageError, listed
+from tfrebuild.core.inputs.file_names import is_harmless
 from tfrebuild.core.inputs.layouts.search import Claim, Search
+from tfrebuild.core.inputs.left_out import BY_MANIFEST
 from tfrebuild.core.inputs.manifest import COMMITTING, Manifest, is_tfds_file, read_manifest, shards_of
 from tfrebuild.core.inputs.patterns import Match
 from tfrebuild.storage.local import is_within
@@ -38,10 +40,12 @@ def _leave_out_others(match: Match, search: Search, manifest: Manifest, shards: 
     ours = shards | {f"{match.root}/{shard['path']}" for shard in manifest.get("rejects", ())}
     ours |= {f"{match.root}/{path}" for path in manifest.get("fitted", ())}
     others = [file for file in match.files if file.path not in ours]
-    left_out.add(others, "not a shard in the manifest")
+    left_out.add(others, BY_MANIFEST)
     left_out.add_hidden(match.hidden_folders)
     among_shards = (file.path for file in others if file.size >= 0 and is_within(file.path, f"{match.root}/data"))
     if strays := sorted(path for path in among_shards if not is_tfds_file(manifest, match.root, path)):
         search.dataset.warnings.append(warnings.not_in_manifest(strays))
         for path in strays:
             del left_out.files[path]  # one warning is enough
+            if not is_harmless(path):
+                left_out.add_unaccounted(path, f"in `data/`, but {BY_MANIFEST}")
