@@ -67,6 +67,9 @@ def kinds_of(data: _Buffer, starts: _Array, name: str, sequence: bool, /) -> _Ar
     """Per record, a bit for each kind that it holds of this feature."""
 
 def encode_columns(columns: Sequence[tuple[str, _Values, _Array, _Array, _Steps]], rows: int, /) -> _Frames: ...
+def measure_records(
+    data: _Buffer, starts: _Array, columns: Sequence[tuple[str, _Values, _Array, _Array, _Steps]], /
+) -> tuple[_Array, _Array]: ...
 def edit_records(
     data: _Buffer,
     starts: _Array,

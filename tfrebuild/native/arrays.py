@@ -104,6 +104,13 @@ def take(values: Arrow | Array, rows: Array) -> Any:
     return values[rows] if isinstance(values, np.ndarray) else values.take(to_arrow(rows))
 
 
+def as_run(rows: Array) -> slice | None:
+    """These rows as a slice, if they follow each other. Nothing need be copied then."""
+    if len(rows) and int(rows[-1]) - int(rows[0]) == len(rows) - 1 and (np.diff(rows) == 1).all():
+        return slice(int(rows[0]), int(rows[-1]) + 1)
+    return None
+
+
 def take_spans(values: Arrow | Array, starts: Array, lengths: Array) -> Any:
     """The values in these ranges, in a row."""
     if not isinstance(values, np.ndarray):

@@ -379,6 +379,14 @@ void bind_records(py::module_& m) {
     for (const ColumnArrays& column : columns) views.push_back(view_of(column, rows, keep_alive));
     return to_python(without_gil([&] { return encode_columns(views, rows); }));
   });
+  m.def("measure_records", [](const py::buffer& data, const Array<int64_t>& starts, const std::vector<ColumnArrays>& columns) {
+    const Borrowed borrowed(data);
+    py::list keep_alive;
+    std::vector<ColumnView> views;
+    for (const ColumnArrays& column : columns) views.push_back(view_of(column, size_t(starts.size()), keep_alive));
+    Measures measures = without_gil([&] { return measure_records(frames_of(borrowed, starts), views); });
+    return py::make_tuple(to_numpy(measures.sizes), to_numpy(measures.hashes));
+  });
   m.def("edit_records", [](const py::buffer& data, const Array<int64_t>& starts,
                            const std::vector<std::tuple<std::string, bool, std::optional<std::string>, int>>& rules,
                            const std::optional<std::pair<py::buffer, Array<int64_t>>>& added) {

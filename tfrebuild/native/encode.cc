@@ -2,6 +2,9 @@
 
 #include <stdexcept>
 
+#include "crc32c.h"
+#include "hash.h"
+
 namespace tfrebuild {
 namespace {
 
@@ -74,6 +77,48 @@ size_t likely_size(const std::vector<ColumnView>& columns, size_t rows) {
   return size;
 }
 
+// Adds each cell's map entry to its row's size, and its values to the row's hash. `list_size` measures some values.
+template <typename ListSize>
+void add_entries(const ColumnView& column, Buffer<uint64_t>& sizes, Buffer<uint64_t>& hashes, ListSize list_size) {
+  const size_t name = field_size(column.name.size());
+  const uint64_t seed = hash_bytes(column.name, 0);
+  for (size_t row = 0; row < sizes.size(); ++row) {
+    if (!column.typed[row]) continue;
+    uint64_t hash = seed;
+    const size_t list = list_size(size_t(column.offsets[row]), size_t(column.offsets[row + 1]), hash);
+    const size_t entry = name + list < 120 ? name + list + 6 : field_size(name + field_size(field_size(list)));
+    hashes[row] += mix(hash);
+    sizes[row] += entry;
+  }
+}
+
+void add_entries(const ColumnView& column, Buffer<uint64_t>& sizes, Buffer<uint64_t>& hashes) {
+  if (column.kind == Kind::kBytes) {
+    return add_entries(column, sizes, hashes, [&](size_t first, size_t end, uint64_t& hash) {
+      size_t size = 0;
+      for (size_t i = first; i < end; ++i) {
+        size += field_size(column.strings[i].size());
+        hash = mix(hash + column.strings[i].size()) ^ crc32c(column.strings[i], 0);
+      }
+      return size;
+    });
+  }
+  if (column.kind == Kind::kFloat) {
+    return add_entries(column, sizes, hashes, [&](size_t first, size_t end, uint64_t& hash) {
+      for (size_t i = first; i < end; ++i) hash = mix(hash) ^ load<uint32_t>(reinterpret_cast<const char*>(column.floats + i));
+      return first == end ? 0 : field_size(4 * (end - first));
+    });
+  }
+  add_entries(column, sizes, hashes, [&](size_t first, size_t end, uint64_t& hash) {
+    size_t size = 0;
+    for (size_t i = first; i < end; ++i) {
+      size += varint_size(uint64_t(column.ints[i]));
+      hash = mix(hash) ^ uint64_t(column.ints[i]);
+    }
+    return size ? field_size(size) : 0;
+  });
+}
+
 Values as_floats(const Values& values, ToFloat how, Buffer<char>& body) {
   if (how == ToFloat::kNo || values.kind != Kind::kInt64) return values;
   body.truncate(0);
@@ -127,6 +172,28 @@ FrameBuffer encode_columns(const std::vector<ColumnView>& columns, size_t rows) 
     out.close();
   }
   return out;
+}
+
+Measures measure_records(const Frames& frames, const std::vector<ColumnView>& columns) {
+  Measures measures;
+  Buffer<uint64_t> added;
+  std::fill_n(added.extend(frames.count), frames.count, 0);
+  std::fill_n(measures.hashes.extend(frames.count), frames.count, 0);
+  for (const ColumnView& column : columns) {
+    if (column.present) throw std::invalid_argument("a feature list cannot be measured");
+    if (column.kind != Kind::kNone) add_entries(column, added, measures.hashes);
+  }
+  for (size_t row = 0; row < frames.count; ++row) {
+    const Bytes payload = frames.payload(row);
+    Bytes features;
+    uint32_t tag;
+    Cursor cursor(payload);
+    const bool has_features = cursor.tag(tag) && tag == tag_of(1) && cursor.delimited(features);
+    const size_t rest = payload.size() - (has_features ? field_size(features.size()) : 0);
+    const size_t all = features.size() + added[row];
+    measures.sizes.push(uint32_t(std::min<size_t>(kFrameOverhead + rest + (all ? field_size(all) : 0), UINT32_MAX)));
+  }
+  return measures;
 }
 
 FrameBuffer edit_records(const Frames& frames, const std::vector<Edit>& edits, const Frames* added) {

@@ -23,6 +23,14 @@ struct ColumnView {
 
 FrameBuffer encode_columns(const std::vector<ColumnView>& columns, size_t rows);
 
+struct Measures {
+  Buffer<uint32_t> sizes;   // that the frames would have with the columns as further features
+  Buffer<uint64_t> hashes;  // of each row's values in the columns
+};
+
+// The frames come from `encode_columns` or `edit_records`, and none of the columns is a feature list.
+Measures measure_records(const Frames& frames, const std::vector<ColumnView>& columns);
+
 // How a feature's integers become floats.
 enum class ToFloat { kNo = 0, kByValue = 1, kFromDoubleBits = 2 };
 

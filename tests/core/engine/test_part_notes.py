@@ -30,11 +30,12 @@ def test_notes_come_back_as_they_were():
         files_read={"a": FileInfo("a", 1, 2), "b": None},
     )
     event = Event(0, "filter", "", np.array([4, 5]), np.array([True, False]))
-    written = PartContents(np.array([7], np.uint32), np.empty(0, np.uint32), PartNotes(np.arange(2), [event], [stats]))
+    places = {"size": np.array([7], np.uint32)}
+    written = PartContents(np.empty(0, np.uint32), 7, places, PartNotes(np.arange(2), [event], [stats]))
     found = contents_of(contents_as_bytes(written))
     assert found.notes.stats == [stats]
     np.testing.assert_equal(tuple(found.notes.events[0]), tuple(event))
-    np.testing.assert_array_equal(found.sizes, written.sizes, strict=True)
+    np.testing.assert_array_equal(found.places["size"], places["size"], strict=True)
 
 
 @pytest.mark.parametrize("form", ["pickle", "cut short", "empty"])

@@ -23,13 +23,13 @@ from tfrebuild.core.engine.passes.feature_types import RECORD_NUMBER, Types
 from tfrebuild.core.engine.passes.fitted import fitted_digests, require_fitted_used
 from tfrebuild.core.engine.passes.record_pass import Pass, PassRun
 from tfrebuild.core.engine.passes.settling import settle_computed, settle_rewritten
-from tfrebuild.core.engine.passes.step import Position, RecordStep, Round, Select, Setup, Step
+from tfrebuild.core.engine.passes.step import Position, RecordStep, Round, Select, Setup, Step, names_in
 from tfrebuild.core.engine.selection.serialized import written_weights
-from tfrebuild.core.errors import ConfigError, Place, listed
+from tfrebuild.core.errors import ConfigError, Place, RebuildError, listed
 from tfrebuild.core.expressions.python.uses import text_digest
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.records.resolve import require_names
-from tfrebuild.core.records.stats import FeatureId
+from tfrebuild.core.records.stats import LIST_PREFIX, FeatureId
 from tfrebuild.storage.local import Storage
 
 
@@ -96,6 +96,8 @@ class Program:
             steps = replace(self.passes[number].bound(after), meets_foreign=bool(before.schema.foreign))
             after.schema = after.schema if steps.needs_features else before.schema
             require_features(steps, before)
+            if met := sorted(after.pending.keys() & before.passengers.keys()):
+                raise RebuildError(f"a step sets {met[0]!r} unannounced, which is a fault in tfrebuild.")
             self._bound[number] = BoundPass(steps, before, after)
         return self._bound[number]
 
@@ -169,6 +171,7 @@ class Compiler:
         self._reads: set[str] | None = set()
         self._unused: set[str] = set()
         self._needs_features = False
+        self._passengers = dict(types.passengers)  # those that no step has named so far
         self._split_readers: list[tuple[str, set[str]]] = []  # where each is, and the names that it looks for
 
     def add(self, step: Step) -> None:
@@ -182,6 +185,7 @@ class Compiler:
         trial.begin_pass()
         _try_out(step, trial)
         self._note_reads(step)
+        self._note_names(step)
         self._note_split_readers(step, splits)
         if not self._fits(step, self._passes[-1]):
             self._passes.append(Pass())
@@ -203,6 +207,19 @@ class Compiler:
             self._unused = trial.dropped - self._reads
         if (trial.reads_whole_records and not step.compares_records) or step.reads_every_feature:
             self._reads = None
+
+    def _note_names(self, step: Step) -> None:
+        """A column that a step reads or sets is no passenger, and none is if the step needs whole records."""
+        trial = self._trial
+        if step.takes_passengers:
+            return
+        if trial.reads_whole_records or step.needs_records or step.reads_every_feature or step.compares_records:
+            self._passengers.clear()
+        read = (name.removeprefix(LIST_PREFIX) for _, name in trial.reads)
+        names = {*read, *trial.pending, *names_in(step.spec), trial.weight_name or ""}
+        for column in list(self._passengers):
+            if any(f"{name}/".startswith(f"{column}/") or column.startswith(f"{name}/") for name in names):
+                del self._passengers[column]
 
     def _note_split_readers(self, step: Step, splits: list[str] | None) -> None:
         """`splits` are those that reach the step, if they are known."""
@@ -249,6 +266,8 @@ class Compiler:
         columns = self._setup.config.columns
         if weight in (*(columns.keep or columns.drop or ()), *columns.rename) and weight not in self._trial.labels():
             self.add(StoreWeight(weight, self._setup.earlier[-1].position))
+        is_taken = any(step.takes_passengers for step in self._setup.earlier)
+        self._first_types.passengers = self._passengers if is_taken else {}
         types = self._first_types.copy()
         steps = self._passes[0].bound(types)
         before = replace(self._first_types, schema=types.schema, probe=None)

@@ -5,16 +5,30 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
-from tfrebuild.core.errors import DamageError, Place
+from tfrebuild.core.errors import DamageError, DataError, Place
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.records.from_arrow import Encoded
 from tfrebuild.core.records.gaps import joined_leaves
 from tfrebuild.core.records.leaves import is_list
+from tfrebuild.core.records.passengers import as_types, measured, one_type
 from tfrebuild.native import _native
-from tfrebuild.native.arrays import Array, Arrow, binary_of, offsets_of, strings_of, take, to_binary
+from tfrebuild.native.arrays import (
+    Array,
+    Arrow,
+    as_run,
+    binary_of,
+    concatenate,
+    offsets_of,
+    strings_of,
+    take,
+    to_binary,
+)
 
 HEADER_BYTES = 12
 FRAME_OVERHEAD = 16
+_MOST_FRAME_BYTES = 2**31 - 1
 _REMEDIES = {
     "not UTF-8": "Save the file as UTF-8",
     "more cells": "Name every column in the header and put quotes around a value that holds the delimiter",
@@ -39,6 +53,7 @@ class Batch:
     stored: Mapping[str, Any] = field(default_factory=dict)  # see `Encoded`
     exact: Mapping[str, Any] = field(default_factory=dict)
     columns: Any = None  # with `Conversion.keeps_columns`: the record batch as it was read, which `select` leaves whole
+    passengers: Mapping[str, Arrow] = field(default_factory=dict)  # see records/passengers.py
 
     @classmethod
     def of_frames(cls, data: Array, starts: Array, first_record: int = 0, first_row: int = 0) -> "Batch":
@@ -47,6 +62,16 @@ class Batch:
         crcs = data[ends[:, None] + np.arange(-4, 0)].view("<u4").reshape(-1)
         rows = np.arange(first_row, first_row + len(starts))
         return cls(data, starts, (ends - starts).astype(np.uint32), crcs, rows, first_record)
+
+    @classmethod
+    def of_encoded(cls, encoded: Encoded, first_record: int = 0, first_row: int = 0) -> "Batch":
+        return replace(
+            cls.of_frames(encoded.data, encoded.starts, first_record, first_row),
+            stored=encoded.stored,
+            exact=encoded.exact,
+            columns=encoded.columns,
+            passengers=encoded.passengers,
+        )
 
     @classmethod
     def of_payloads(cls, payloads: list[bytes]) -> "Batch":
@@ -69,20 +94,36 @@ class Batch:
         }
         data = np.concatenate([each.back_to_back() for each in batches])
         starts = offsets_of(np.concatenate([each.sizes for each in batches]))[:-1]
-        return replace(Batch.of_frames(data, starts), exact=exact)
+        passengers = {}
+        for name in dict.fromkeys(name for each in batches for name in each.passengers):
+            kind = one_type(name, {each.passengers[name].type for each in batches if name in each.passengers})
+            passengers[name] = concatenate(
+                [as_types(each.passengers, {name: kind}, len(each))[name] for each in batches]
+            )
+        return replace(Batch.of_frames(data, starts), exact=exact, passengers=passengers)
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def select(self, rows: Array | slice) -> "Batch":
+        numbers = np.arange(len(self))[rows] if self.exact or self.passengers else self.starts[:0]
+        run = as_run(numbers)
         return replace(
             self,
             starts=self.starts[rows],
             sizes=self.sizes[rows],
             crcs=self.crcs[rows],
             offsets=self.offsets[rows],
-            exact={name: take(leaf, np.arange(len(self))[rows]) for name, leaf in self.exact.items()},
+            exact={name: take(leaf, numbers) for name, leaf in self.exact.items()},
+            passengers={
+                name: column[run] if run else take(column, numbers) for name, column in self.passengers.items()
+            },
         )
+
+    def measures(self) -> dict[str, Array]:
+        """The ledger's columns that say of the records and their passengers what `size` and `crc` say of frames."""
+        sizes, hashes = measured(self.data, self.starts, self.passengers)
+        return {"full_size": sizes, "full_hash": hashes}
 
     def compacted(self) -> "Batch":
         """A copy whose frames lie back to back, and are all that it holds."""
@@ -107,6 +148,27 @@ class Batch:
         """One byte string for each."""
         compact = self.compacted()
         return to_binary((np.append(compact.starts, len(compact.data)), compact.data))
+
+    def as_one_frame(self) -> "Batch":
+        """A frame that holds all the records and their passengers, as Arrow IPC."""
+        rows = pa.RecordBatch.from_arrays([self.frames(), *self.passengers.values()], ["", *self.passengers])
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, rows.schema) as writer:
+            writer.write_batch(rows)
+        data = np.frombuffer(sink.getvalue(), np.uint8)
+        if len(data) >= _MOST_FRAME_BYTES:
+            raise DataError("a batch of results passes the limit of 2 GB.\nGive the step a smaller `batch_size`.")
+        return Batch.of_frames(*_native.frame_payloads((np.array([0, len(data)], np.int32), data)))
+
+    def inner_batches(self) -> Iterator["Batch"]:
+        """Undoes `as_one_frame`, for each frame. Anyone who shares a cache can write them, so they are validated."""
+        for start, size in zip(self.starts.tolist(), self.sizes.tolist(), strict=True):
+            rows = pa.ipc.open_stream(
+                pa.py_buffer(self.data[start + HEADER_BYTES : start + size - 4])
+            ).read_next_batch()
+            rows.validate(full=True)
+            passengers = dict(zip(rows.schema.names[1:], rows.columns[1:], strict=True))
+            yield replace(Batch.of_binary(rows.column(0)), passengers=passengers)
 
     def payloads(self) -> Iterator[bytes]:
         view = self.data.data

@@ -55,9 +55,8 @@ class Copies:
 
 def taken(column: Any, rows: Array) -> Any:
     """Without a shuffle the rows follow each other, and then nothing is copied."""
-    if len(rows) and int(rows[-1]) - int(rows[0]) == len(rows) - 1 and (np.diff(rows) == 1).all():
-        return column[rows[0] : rows[-1] + 1]
-    return arrays.take(column, rows)
+    run = arrays.as_run(rows)
+    return column[run] if run else arrays.take(column, rows)
 
 
 def in_windows(blocks: Iterable[Block], progress: Progress, tuning: Tuning) -> Iterator[Copies]:

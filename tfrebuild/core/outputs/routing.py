@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from tfrebuild.core.engine.edits.columns import finished
 from tfrebuild.core.engine.execution.blob import Blob
 from tfrebuild.core.engine.execution.elements import Stage
 from tfrebuild.core.engine.execution.progress import Progress
 from tfrebuild.core.engine.ledger.ledger import Ledger
-from tfrebuild.core.engine.ledger.reading import ComputedFeatures, stored_batches, stored_rows
+from tfrebuild.core.engine.ledger.reading import ComputedFeatures, current_batches, stored_batches, stored_rows
 from tfrebuild.core.engine.selection.rejects import is_reject
 from tfrebuild.core.engine.selection.seeds import shuffled, step_seed
 from tfrebuild.core.engine.selection.serialized import written_weights
@@ -21,6 +23,8 @@ from tfrebuild.core.outputs.blocks import Block, Copies, Packer, in_windows, spi
 from tfrebuild.core.plan.layout import Layout
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.tuning import Tuning
+from tfrebuild.core.records.passengers import as_types
+from tfrebuild.core.records.resolve import Resolved
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import drop_from_cache, is_url
@@ -49,9 +53,9 @@ class Router:
             and needs_two_rounds(self.tuning, routes.layout.bucket_count, len(routes.first_slots))
         )
         placer = _Placer(self, ledger, routes)
-        columns = _columns(ledger, placer.rows, routes)
         windows: Iterable[tuple[slice, Copies]]
         layout = routes.rejected_rows if is_reject(ledger.splits[0]) else routes.rows
+        columns = {} if layout and ledger.has_passengers else _columns(ledger, placer.rows, routes)
         if layout:
             placer.records["size"] = layout.rows.row_size
         is_unmoved = self._leaves_unmoved(ledger, routes)
@@ -60,11 +64,13 @@ class Router:
         in_place = is_unmoved or (self.tuning.in_place and not layout)
         if in_place:
             windows = [(slice(0, len(placer.rows)), Copies(placer.records, None, columns))]
+        elif layout and ledger.has_passengers:
+            windows = self._passenger_windows(ledger, placer, layout.rows, routes.resolved)
         elif layout:
             windows = self._row_windows(ledger, placer, columns, layout.rows)
         elif self._stays_cached(placer, routes, relayed):
             blocks = len(ledger.parts) * len(routes.first_slots) * routes.layout.bucket_count
-            in_parts = 0 < blocks <= _MOST_BLOCKS // 8 and not is_url(ledger.parts[0].path)
+            in_parts = 0 < blocks <= _MOST_BLOCKS // 8 and not (is_url(ledger.parts[0].path) or ledger.has_passengers)
             windows = (_part_windows if in_parts else self._shared_windows)(ledger, placer, columns)
             relayed = False
         else:
@@ -167,6 +173,25 @@ class Router:
                     placer.records["row"][window] = np.arange(len(indexes))
                 beside = {name: column[window] for name, column in columns.items()} | {"rows": rows}
                 yield window, Copies(placer.records, None, beside)
+
+    def _passenger_windows(
+        self, ledger: Ledger, placer: "_Placer", stored: Rows, resolved: Resolved
+    ) -> Iterator[tuple[slice, Copies]]:
+        """The same, where the rows are the passengers, and each record is all that was computed."""
+        types = {column.name: column.type for column in stored.schema}
+        weights = written_weights(ledger)[placer.rows] if resolved.weight_name else None
+        held: list[dict[str, Arrow]] = []
+        first = 0
+        for batch, at in current_batches(ledger, placer.rows):
+            rows = pa.StructArray.from_arrays(list(as_types(batch.passengers, types, len(batch)).values()), list(types))
+            records = finished(batch, resolved, None if weights is None else weights[at])
+            held.append({"rows": rows, "computed": records.frames()})
+            if at.stop == len(placer.rows) or (at.stop - first) * stored.row_size >= self.tuning.bucket_bytes // 2:
+                placer.records["row"][first : at.stop] = np.arange(at.stop - first)
+                columns = {name: arrays.concatenate([each.pop(name) for each in held]) for name in list(held[0])}
+                yield slice(first, at.stop), Copies(placer.records, None, columns)
+                held = []
+                first = at.stop
 
 
 def _part_windows(ledger: Ledger, placer: "_Placer", columns: dict[str, Any]) -> Iterator[tuple[slice, Copies]]:

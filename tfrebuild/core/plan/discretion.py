@@ -21,13 +21,13 @@ def traced(settings: PlanSettings, stats: ScanStats) -> Lineage:
     columns = settings.config.columns
     # Where rows move as Arrow, only the columns that rules read are seen as features.
     unseen = sorted(settings.column_names) if settings.rows else []
-    lineage = Lineage([*stats.schema.labels(), *unseen])
+    lineage = Lineage([*stats.schema.labels(), *unseen, *program.scan.before.passengers])
     for number in range(len(program.passes)):
         for step in program.bound(number, stats).steps.all_steps:
             lineage.begin_step()
             step.trace(lineage, stats.of_step(step.id))
     types = program.last(stats)
-    labels = {*types.labels(), *unseen, *filter(None, [types.weight_name])}
+    labels = {*types.labels(), *unseen, *types.passengers, *filter(None, [types.weight_name])}
     columns = columns.opened(labels)
     written = {label for label in labels if _keeps(columns, label, by_struct=bool(settings.rows))}
     lineage.end(written)

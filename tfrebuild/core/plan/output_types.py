@@ -9,6 +9,7 @@ from tfrebuild.core.engine.passes.settling import float64_features
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.plan.passengers import columns_of_features, kept_passengers, with_passengers, without_passengers
 from tfrebuild.core.plan.restored_schema import restored_schema
 from tfrebuild.core.plan.row_layout import RowLayout, fields_of, lay_out_rows, with_class_labels, with_stored_rows
 from tfrebuild.core.plan.settings import PlanSettings
@@ -40,10 +41,9 @@ def output_types(settings: PlanSettings, types: Types, input_schema: Schema, war
         require_names(types.schema, unknown, "schema.features")
     is_columnar = format_named(settings.output.format).columnar
     schema = types.schema if is_columnar else _with_float64_rounded(types)
-    resolved = resolve(
-        schema, types.config_now(config.columns), settings.paths, types.inherited(), types.weight_name, types.texts()
-    )
-    if is_columnar and not resolved.fields.fields:
+    config_now = types.config_now(columns_of_features(types))
+    resolved = resolve(schema, config_now, settings.paths, types.inherited(), types.weight_name, types.texts())
+    if is_columnar and not (resolved.fields.fields or kept_passengers(types)):
         raise DataError(
             f"the records have no features, and {format_named(settings.output.format).title} needs at least one column."
             "\nWrite TFRecords instead."
@@ -56,12 +56,16 @@ def output_types(settings: PlanSettings, types: Types, input_schema: Schema, war
     if not is_columnar:
         return OutputTypes(schema, rounding_float64(resolved, types), resolved.fields, share=share)
     fields = _carrying(resolved.fields, feature_types)
-    typed = restored_schema(
-        fields, feature_types, settings.arrow_schema, lambda label: _is_unseen(label, config, types)
-    )
+    read = without_passengers(settings.arrow_schema, settings.program.scan.before)
+    typed = restored_schema(fields, feature_types, read, lambda label: _is_unseen(label, config, types))
     resolved = replace(resolved, fields=replace(fields, arrow_schema=typed, categories=settings.categories))
     if format_named(settings.output.format).holds_json:
         resolved = replace(resolved, fields=with_json_texts(resolved.fields))
+    if kept_passengers(types):
+        size = sum(stats.size for stats in schema.features.values()) * kept_share(schema, resolved)
+        layout = with_passengers(resolved.fields, types, settings.arrow_schema, int(size / schema.records))
+        shown = with_passengers(replace(fields, arrow_schema=typed), types, settings.arrow_schema, 0).schema
+        return OutputTypes(schema, resolved, _described(shown, fields), shown, layout)
     return OutputTypes(schema, resolved, fields if typed is None else _described(typed, fields), typed, share=share)
 
 

@@ -19,6 +19,7 @@ from tfrebuild.core.inputs.conversions import for_probe, scanning_only
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.complete_records import RequireEveryFeature
 from tfrebuild.core.plan.nesting import with_whole_values
+from tfrebuild.core.plan.passengers import possible_passengers
 from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.warnings import types_of_features
 
@@ -52,7 +53,9 @@ def compile_steps(
     """In a user's pipeline each step is compiled before the next is known, so it gets passes of its own."""
     is_columnar = bool(config.output and format_named(config.output.format).columnar)
     setup = Setup(config, source, probe, source.dataset.splits, splits_known=bool(config.input), traced=traced)
-    compiler = Compiler(setup, types_of_input(config, source, probe, is_columnar and is_whole_job), is_whole_job)
+    types = types_of_input(config, source, probe, is_columnar and is_whole_job)
+    types.passengers = possible_passengers(source, types) if is_whole_job else {}
+    compiler = Compiler(setup, types, is_whole_job)
     for step in steps if is_whole_job else with_needed_steps(steps, source, is_whole_job):
         try:
             compiler.add(step)
@@ -65,6 +68,7 @@ def compile_steps(
     if config.output and config.output.tfds and not format_named(config.output.format).read_by_tensorflow:
         compiler.add(RequireEveryFeature.after(config))
     program = compiler.program()
+    source = replace(source, conversion=replace(source.conversion, passengers=program.scan.before.passengers))
     if config.output and not source.rows:
         require_rounding_harmless(source, config, program, is_columnar)
     reads = None if program.reads is None else list(program.reads)

@@ -19,6 +19,7 @@ from tfrebuild.core.records.column_types import ColumnType, Sizes, column_types
 from tfrebuild.core.records.fields import Carried, Field, Fields
 from tfrebuild.core.records.gaps import as_feature, fits_feature
 from tfrebuild.core.records.leaves import depth_of, innermost, is_list, is_media, leaves, retyped, unnest
+from tfrebuild.core.records.passengers import as_types
 from tfrebuild.core.records.row_types import row_bytes
 from tfrebuild.core.records.stored import Remedy, StoredColumn, exact_sum
 from tfrebuild.core.records.whole_values import whole_column
@@ -67,6 +68,7 @@ class Conversion:
     row_digests: frozenset[str] | None = None  # records also get a digest of the row, without these features
     carried: dict[str, Carried] = field(default_factory=dict)  # on their way to an output that holds them
     whole: dict[str, Any] = field(default_factory=dict)  # the nested columns that are not opened, with their types
+    passengers: dict[str, Any] = field(default_factory=dict)  # with their types; see passengers.py
     unused: frozenset[str] = frozenset()  # a step drops them before anything reads them
     keeps_values: bool = False  # the output holds what Examples do not, such as float64
     restores_structs: bool = False  # the writer puts them together again from their features
@@ -122,7 +124,8 @@ class Encoded:
     starts: Array
     stored: dict[str, tuple[StoredColumn, Arrow]]  # if lossy: the columns that may differ from their features
     exact: dict[str, Arrow]  # for rules and checks: the columns that float32 would round
-    columns: Any = None
+    columns: Any
+    passengers: dict[str, Arrow]
 
 
 def own_fields(schema: Any) -> dict[str, Field]:
@@ -138,6 +141,13 @@ def encode(batch: Any, written: dict[str, Field], conversion: Conversion, int96:
 
     `int96` has the same rows of the columns with INT96 timestamps, read as microseconds.
     """
+    kept = batch if conversion.keeps_columns else None
+    passengers = {}
+    if conversion.passengers:
+        passengers = as_types(
+            dict(zip(batch.schema.names, batch.columns, strict=True)), conversion.passengers, len(batch)
+        )
+        batch = batch.select([at for at, name in enumerate(batch.schema.names) if name not in passengers])
     columns: list[Any] = []
     labels = set()
     stored = {}
@@ -188,8 +198,7 @@ def encode(batch: Any, written: dict[str, Field], conversion: Conversion, int96:
                 _require_a_value_in_structs(name, array, conversion)
     if conversion.row_digests is not None:
         columns.append(_row_digests(batch, conversion.row_digests, conversion.whole))
-    kept = batch if conversion.keeps_columns else None
-    return Encoded(*_native.encode_columns(columns, batch.num_rows), stored, exact, kept)
+    return Encoded(*_native.encode_columns(columns, batch.num_rows), stored, exact, kept, passengers)
 
 
 def _require_a_value_in_structs(name: str, array: Arrow, conversion: Conversion) -> None:

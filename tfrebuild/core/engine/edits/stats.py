@@ -29,6 +29,7 @@ class EditStats:
     texts: set[str] = field(default_factory=set)  # and those for which it gave `str`
     changed: set[str] = field(default_factory=set)  # by a function, in at least one record
     value_types: set[tuple[str, Any]] = field(default_factory=set)  # the Arrow types of a function's columns
+    passengers: dict[tuple[str, Any], int] = field(default_factory=dict)  # their bytes, by name and Arrow type
     item_shapes: set[tuple[str, tuple[int, ...]]] = field(default_factory=set)  # of a function's arrays
     outlines: dict[str, Outline] = field(default_factory=dict)  # of a function's nested values
     flat: set[str] = field(default_factory=set)  # the features for which it gave other values
@@ -46,6 +47,9 @@ class EditStats:
 
     def note_outline(self, name: str, outline: Outline) -> None:
         self.outlines[name] = self.outlines.get(name, set()) | outline
+
+    def note_passenger(self, passenger: tuple[str, Any], size: int) -> None:
+        self.passengers[passenger] = self.passengers.get(passenger, 0) + size
 
     def note_matches(self, rows: Array, table: str = "") -> None:
         if len(rows):
@@ -88,6 +92,8 @@ class EditStats:
         self.texts |= other.texts
         self.changed |= other.changed
         self.value_types |= other.value_types
+        for passenger, size in other.passengers.items():
+            self.note_passenger(passenger, size)
         self.item_shapes |= other.item_shapes
         for name, outline in other.outlines.items():
             self.note_outline(name, outline)

@@ -4,6 +4,7 @@ Its columns have one row for each record, in order. Only one named `NAME_values`
 
   file, record, piece     the record's place in the input, which seeds act on; `piece` tells its pieces apart
   offset, size, crc       where its bytes are, and how to recognise them
+  full_size, full_hash    the same with its passengers, if records have any
   part, stored_offset     once a step has rewritten it: which of `parts` it is in, and its offset in the input
   split                   a number in `splits`, or DROPPED; absent while all are in the first
   copies                  absent means 1
@@ -142,6 +143,10 @@ class Ledger(Element):
             return self if self.failure or not self.has_records else change(self)
         except RebuildError as error:
             return replace(self, failure=Failure(error, rank or (Stage.STEPS, self.step, self.unit.number)))
+
+    @property
+    def has_passengers(self) -> bool:
+        return "full_size" in self
 
     @property
     def has_records(self) -> bool:

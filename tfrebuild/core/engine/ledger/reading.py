@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,7 +29,13 @@ def stored_batches(ledger: Ledger, rows: Array, reuse: bool = False) -> Iterator
     if not len(rows):
         return
     if ledger.parts:
-        yield from _in_parts(ledger.read_options.storage, ledger.parts, [ledger[n][rows] for n in PART_COLUMNS], reuse)
+        places = [ledger[name][rows] for name in PART_COLUMNS]
+        if ledger.has_passengers:
+            for number, at in arrays.runs(places[0]):
+                part = ledger.parts[number]
+                yield from _matched(_with_passengers(ledger.read_options.storage, part), part, places, at)
+        else:
+            yield from _in_parts(ledger.read_options.storage, ledger.parts, places, reuse)
     elif ledger.frames:
         offsets = ledger["offset"]
         yield Batch(ledger.frames.get(), offsets, ledger["size"], ledger["crc"], offsets), slice(0, len(rows)), rows
@@ -47,19 +54,35 @@ def _in_parts(
         yield from batches_at(ReadOptions(storage, Conversion()), parts[number], Range(number), places, at, reuse)
 
 
+def _with_passengers(storage: Storage, part: InputFile) -> Iterator[Batch]:
+    """The records' offsets are those that they would have in a part of their own."""
+    offset = 0
+    for stored in ReadOptions(storage, Conversion()).batches(part, Range(0, 0, part.size), reuse=False):
+        for batch in stored.inner_batches():
+            yield replace(batch, offsets=batch.starts + offset)
+            offset += len(batch.data)
+
+
 def batches_at(
     options: ReadOptions, file: InputFile, span: Range, places: list[Array], share: slice, reuse: bool
 ) -> Iterator[tuple[Batch, slice, Array]]:
     """Like `stored_batches`, for the `share` of the places that are in this file."""
+    first, last = places[1][[share.start, share.stop - 1]].tolist()
+    if file.to_read.is_plain:  # then an offset is where a frame starts, and nothing before it need be read
+        span = Range(span.file, first, last + 1)
+    elif file.contents:
+        span = Range(span.file, *file.contents.holding(first, last))
+    return _matched(options.batches(file, span, reuse), file, places, share)
+
+
+def _matched(
+    batches: Iterator[Batch], file: InputFile, places: list[Array], share: slice
+) -> Iterator[tuple[Batch, slice, Array]]:
     (_, offsets, sizes, crcs) = places
     done = share.start
     end = share.stop
-    if file.to_read.is_plain:  # then an offset is where a frame starts, and nothing before it need be read
-        span = Range(span.file, int(offsets[done]), int(offsets[end - 1]) + 1)
-    elif file.contents:
-        span = Range(span.file, *file.contents.holding(int(offsets[done]), int(offsets[end - 1])))
     with suppress(DamageError):
-        for batch in options.batches(file, span, reuse):
+        for batch in batches:
             at = slice(done, done + int(np.searchsorted(offsets[done:end], batch.offsets[-1], "right")))
             rows = np.searchsorted(batch.offsets, offsets[at])
             if not (np.array_equal(batch.crcs[rows], crcs[at]) and np.array_equal(batch.sizes[rows], sizes[at])):

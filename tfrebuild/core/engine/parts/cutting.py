@@ -20,6 +20,8 @@ _FINELY_CUT_FILES = 16
 _MOST_PARTS, _FEWEST_RECORDS = 8, 8  # of one file's range, and in a part of one that is small
 _NEEDED = (
     *PLACE_COLUMNS,
+    "full_size",
+    "full_hash",
     "part",
     "stored_offset",
     "split",
@@ -54,7 +56,7 @@ def cut_into_chunks(ledger: Ledger, tasks: int, most_records: int, batch_size: i
 def _chunk_numbers(ledger: Ledger, most_records: int) -> Array:
     """Dropped records count too, so that dropping one more changes only the part that it was in."""
     numbers = np.empty(ledger.rows, np.int64)
-    sizes = ledger["size"].astype(np.int64)
+    sizes = ledger["full_size" if ledger.has_passengers else "size"].astype(np.int64)
     for file, at in arrays.runs(ledger["part" if ledger.parts else "file"]):
         starts = arrays.offsets_of(sizes[at])
         is_fine = ledger.branch > 0 or (not ledger.parts and file < _FINELY_CUT_FILES)

@@ -35,8 +35,9 @@ class PartNotes:
 
 @dataclass(frozen=True)
 class PartContents:
-    sizes: Array
-    crcs: Array
+    crcs: Array  # of the frames that the file holds before this one
+    size: int  # of those frames
+    places: dict[str, Array]  # the ledger's columns for its records
     notes: Any  # whatever its maker needs to know again
 
 

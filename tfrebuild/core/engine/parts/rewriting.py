@@ -78,6 +78,11 @@ class PartMaker:
     def loads_model(self) -> bool:
         return any(step.loads_model for step in self.program.passes[self.number].steps)
 
+    @property
+    def _measures(self) -> bool:
+        """Whether a later function's batches are cut by the sizes of the results with their passengers."""
+        return any(step.takes_passengers for each in self.program.passes[self.number + 1 :] for step in each.steps)
+
     def __call__(
         self, chunks: Chunks, progress: Progress, stats: list[ScanStats]
     ) -> Iterator[tuple[LedgerId, Element]]:
@@ -125,11 +130,17 @@ class PartMaker:
         stored = (
             posixpath.basename(file.path) if ledger.parts else (file.path, file.size, file.version or file.modified)
         )
-        places = [ledger[name][at] for name in ("offset", "crc", "computed_crc") if name in ledger]
+        places = [ledger[name][at] for name in ("offset", "crc", "full_hash", "computed_crc") if name in ledger]
         small = Batch.of_binary(ledger["computed"]).crcs[at] if "computed" in ledger else None
         identities = [step.identity() for step in steps.steps], steps.types, sorted(steps.shapes.items())
         of_records = [each for step in steps.steps for each in step.record_identities(rereading, at)]
-        rest = ledger.replaced, ledger.read_options.recover, *rereading.origins(at), *of_records
+        rest = (
+            ledger.replaced,
+            ledger.read_options.recover,
+            ledger.has_passengers and self._measures,
+            *rereading.origins(at),
+            *of_records,
+        )
         return part_name(self.recipe, identities, stored, *places, small, *rest)
 
     def _make(self, name: str, ledger: Ledger, rereading: Rereading, chunk: Batch, share: slice) -> PartContents:
@@ -141,7 +152,8 @@ class PartMaker:
             earlier = ComputedFeatures(ledger, np.arange(share.start, share.stop))
 
         def batches() -> Iterator[Batch]:
-            slices = arrays.slices(np.maximum(chunk.sizes, _BATCH_BYTES // _BATCH_RECORDS), _BATCH_BYTES)
+            sizes = np.maximum(_full_sizes(ledger, chunk, share), _BATCH_BYTES // _BATCH_RECORDS)
+            slices = arrays.slices(sizes, _BATCH_BYTES)
             # A step that asks for batches of one size cuts them itself.
             for at in [slice(0, len(chunk))] if run.steps.batch_size else slices:
                 first = rereading.begin(chunk.select(at), slice(share.start + at.start, share.start + at.stop))
@@ -155,7 +167,18 @@ class PartMaker:
                     yield written
                 events.extend(event._replace(sources=event.sources + at.start) for event in first.events)
 
-        return self.store.write(name, batches(), lambda: PartNotes(np.concatenate(sources), events, run.stats()))
+        def notes() -> PartNotes:
+            return PartNotes(np.concatenate(sources), events, run.stats())
+
+        has_passengers = ledger.has_passengers and run.steps.writes == "records"
+        return self.store.write(name, batches(), notes, has_passengers, has_passengers and self._measures)
+
+
+def _full_sizes(ledger: Ledger, chunk: Batch, share: slice) -> Array:
+    """The ledger's sizes are without computed features."""
+    if not ledger.has_passengers:
+        return chunk.sizes
+    return chunk.measures()["full_size"] if ledger.replaced else ledger["full_size"][share]
 
 
 @lru_cache(maxsize=1 << 16)
@@ -201,15 +224,15 @@ def pointing_into(
 ) -> Ledger:
     """The parts hold the ledger's records in order; or with `replaced`, their computed features."""
     rows = ledger.rows_in()
-    counts = [len(content.sizes) for content in contents]
     if not len(rows):
         return ledger
-    offsets = np.concatenate([arrays.offsets_of(content.sizes)[:-1] for content in contents])
-    sizes, crcs = (np.concatenate([getattr(content, name) for content in contents]) for name in ("sizes", "crcs"))
+    sizes = [content.places["size"] for content in contents]
+    columns = {name: np.concatenate([content.places[name] for content in contents]) for name in contents[0].places}
+    columns["part"] = np.repeat(np.arange(len(files), dtype=np.int32), list(map(len, sizes)))
+    columns["offset"] = np.concatenate([arrays.offsets_of(each)[:-1] for each in sizes])
     # A dropped row takes the place of the row before it, so that each part's rows stay in one run.
     nearest = np.maximum(np.searchsorted(rows, np.arange(ledger.rows), "right") - 1, 0)
-    columns = np.repeat(np.arange(len(files), dtype=np.int32), counts), offsets, sizes, crcs
-    places = {name: column[nearest] for name, column in zip(PART_COLUMNS, columns, strict=True)}
+    places = {name: column[nearest] for name, column in columns.items()}
     ledger = replace(ledger.changed("computed", *(f"computed_{name}" for name in PART_COLUMNS)), recomputed=())
     if replaced is not None:
         ledger = ledger.changed(**{f"computed_{name}": column for name, column in places.items()})

@@ -1,4 +1,7 @@
-"""A folder of parts. A part is a TFRecord file whose last record lists the others, and so shows that it is whole."""
+"""A folder of parts. A part is a TFRecord file whose last frame lists the records, and so shows that it is whole.
+
+Where records have passengers, each other frame holds a whole batch of them, as Arrow IPC.
+"""
 
 import hashlib
 import pathlib
@@ -21,6 +24,7 @@ from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.formats.batch import Batch, Damage
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.tfrecord.frames import TFRecordReader
+from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import REQUESTS_AT_ONCE, Storage, is_url
 
 _SUFFIX = ".part"
@@ -34,7 +38,7 @@ class PartStore:
     folder: str
 
     def file(self, name: str, contents: PartContents) -> InputFile:
-        return InputFile(f"{self.folder}/{name}{_SUFFIX}", int(contents.sizes.sum()), 0)
+        return InputFile(f"{self.folder}/{name}{_SUFFIX}", contents.size, 0)
 
     def find(self, name: str) -> PartContents | None:
         """None unless the part is there, whole and undamaged."""
@@ -53,21 +57,33 @@ class PartStore:
         contents = contents_of(last[len(name) :])
         return contents if contents and np.array_equal(np.concatenate(crcs)[:-1], contents.crcs) else None
 
-    def write(self, name: str, batches: Iterable[Batch], notes: Callable[[], Any] = lambda: None) -> PartContents:
+    def write(
+        self,
+        name: str,
+        batches: Iterable[Batch],
+        notes: Callable[[], Any] = lambda: None,
+        has_passengers: bool = False,
+        measures: bool = False,
+    ) -> PartContents:
         """`notes` is called after the last batch."""
         path = f"{self.folder}/{name}{_SUFFIX}"
-        sizes = [np.empty(0, np.uint32)]
+        size = 0
         crcs = [np.empty(0, np.uint32)]
+        places = [_places(Batch.of_payloads([]), measures)]
         # An object appears only once it is whole, and a file only once it has its name.
         temporary = path if is_url(path) else f"{path}.{uuid.uuid4().hex}"
         try:
             with self.storage.create(temporary) as file:
-                for batch in batches:
-                    self._require_room(int(batch.sizes.sum()))
-                    file.write(batch.back_to_back().data)
-                    sizes.append(batch.sizes)
-                    crcs.append(batch.crcs)
-                contents = PartContents(np.concatenate(sizes), np.concatenate(crcs), notes())
+                for batch in filter(len, batches):
+                    stored = batch.as_one_frame() if has_passengers else batch
+                    data = stored.back_to_back()
+                    self._require_room(len(data))
+                    file.write(data.data)
+                    size += len(data)
+                    crcs.append(stored.crcs)
+                    places.append(_places(batch, measures))
+                columns = {column: np.concatenate([each[column] for each in places]) for column in places[0]}
+                contents = PartContents(np.concatenate(crcs), size, columns, notes())
                 file.write(Batch.of_payloads([name.encode() + contents_as_bytes(contents)]).data.data)
             if temporary != path:
                 self.storage.rename(temporary, path)
@@ -100,6 +116,10 @@ class PartStore:
     def _remove(self, path: str) -> None:
         with suppress(FileNotFoundError):  # two runs may clean at once
             self.storage.remove(path)
+
+
+def _places(batch: Batch, measures: bool) -> dict[str, Array]:
+    return {"size": batch.sizes, "crc": batch.crcs} | (batch.measures() if measures else {})
 
 
 def part_name(*ingredients: object) -> str:

@@ -121,6 +121,7 @@ class Types:
     # Every feature that the input's files list, though no record may show it, and its levels of lists.
     columns: dict[str, int] = field(default_factory=dict)
     json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
+    passengers: dict[str, Any] = field(default_factory=dict)  # with their types; see records/passengers.py
     # The rest is of the pass that is being bound.
     pending: dict[str, Shape] = field(default_factory=dict)  # features that have new values
     removed: set[FeatureId] = field(default_factory=set)

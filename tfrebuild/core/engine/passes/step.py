@@ -99,6 +99,7 @@ class Step:
     needs_all_features = False  # so it cannot run in the scan, which knows only the first records
     keeps_types = False  # it changes no feature's type, and adds none
     needs_records = False  # with it, rows cannot move as Arrow from one columnar format to another
+    takes_passengers = False  # it gets the columns that no other step names as Arrow, and gives them back so
     compares_records = False  # as wholes
     carries_float64 = False  # its results may be float64, even on the way to Examples
     reads_every_feature = False
@@ -278,5 +279,6 @@ class Select(Step):
 
 # The columns that outlast a step: the ledger's own, and those of later steps.
 _LASTING = re.compile(
-    r"file|record|piece|offset|size|crc|part|stored_offset|split|copies|written_weight|original|origin|(computed|tally_|learnt_|[0-9]+\.).*"
+    r"file|record|piece|offset|size|crc|part|stored_offset|split|copies|written_weight|original|origin"
+    r"|(full_|computed|tally_|learnt_|[0-9]+\.).*"
 )

@@ -192,4 +192,5 @@ def _places(number: int, batch: Batch) -> dict[str, Array]:
     else:
         files = np.full(len(rows), number, np.uint32)
         records = rows + batch.first_record
-    return dict(zip(PLACE_COLUMNS, (files, records, batch.offsets, batch.sizes, batch.crcs), strict=True))
+    places = dict(zip(PLACE_COLUMNS, (files, records, batch.offsets, batch.sizes, batch.crcs), strict=True))
+    return places | (batch.measures() if batch.passengers else {})

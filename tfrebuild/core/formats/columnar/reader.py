@@ -1,6 +1,5 @@
 """What the readers of Parquet and of Arrow files have in common."""
 
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -46,5 +45,4 @@ def as_records(
             raise
         problem = f"these rows cannot become records ({error}).\nRewrite the file with simpler types."
         raise DataError(problem, Place(file.path, record)) from None
-    batch = Batch.of_frames(encoded.data, encoded.starts, record, row)
-    return replace(batch, stored=encoded.stored, exact=encoded.exact, columns=encoded.columns)
+    return Batch.of_encoded(encoded, record, row)

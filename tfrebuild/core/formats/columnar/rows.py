@@ -33,7 +33,7 @@ class NoCommonSchema(Exception):
 
 
 @dataclass(frozen=True)
-class _Rows(Rows):
+class ColumnRows(Rows):
     schema: Any
     row_size: int = 1
     int96_unit: str | None = None
@@ -132,7 +132,7 @@ def rows_of_files(
         for label, kind in dictionaries_in(column.name, column.type):
             if kind.ordered:
                 categories[label] = pa.array(_ordered_categories(storage, files, column.name, label), kind.value_type)
-    return _Rows(schema, max(size, said.row_size), int96_unit, categories)
+    return ColumnRows(schema, max(size, said.row_size), int96_unit, categories)
 
 
 def _first_rows(storage: Storage, files: Sequence[InputFile], schema: Any) -> tuple[int, dict[str, Arrow]]:

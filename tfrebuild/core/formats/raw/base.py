@@ -163,6 +163,6 @@ class _RawReader:
             encoded = encode(with_partition(block.rows.slice(first, end - first), self._file), {}, self._conversion)
         except RowError as error:
             raise error.located(lambda row: self._file.place(self.records + row, int(offsets[row]))) from None
-        batch = Batch.of_frames(encoded.data, encoded.starts, self.records)
+        batch = Batch.of_encoded(encoded, self.records)
         self.records += len(offsets)
-        yield replace(batch, offsets=offsets, stored=encoded.stored, exact=encoded.exact, columns=encoded.columns)
+        yield replace(batch, offsets=offsets)

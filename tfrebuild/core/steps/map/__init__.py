@@ -22,6 +22,7 @@ from tfrebuild.core.expressions.python.models import Handed, batch_size_of, is_h
 from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.records.column_types import ColumnType
 from tfrebuild.core.records.fields import Whole
+from tfrebuild.core.records.passengers import one_type
 from tfrebuild.core.steps.map.by_batch import map_batches
 from tfrebuild.core.steps.map.by_record import map_records
 from tfrebuild.core.steps.map.call import MapCall
@@ -61,6 +62,8 @@ class Map(RecordStep):
         self._run = uuid.uuid4().hex if is_model(function) else None
         self.loads_model = bool(self._run)
         self.batch_size = self.spec.batch_size or (batch_size_of(function) if self._has_handler else None)
+        # A slow function gains nothing by passengers, and without them its parts outlast more changes to later steps.
+        self.takes_passengers = self._takes_arrow and not (self.loads_model or self.batch_size)
         if self.batch_size and not (self.spec.batched or self._has_handler):
             raise ConfigError(f"{self.where}.batch_size needs `batched: true`.\nAdd that, or leave the size out.")
 
@@ -95,6 +98,7 @@ class Map(RecordStep):
                 counted,
                 self._run,
                 self.batch_size,
+                dict(types.passengers),
             )
 
     @property
@@ -108,6 +112,7 @@ class Map(RecordStep):
             [field.without_statistics() for field in self._call.fields.fields],
             self._call.value_types,
             sorted(self._call.plain),
+            self._call.passengers,
         )
 
     def record_identities(self, records: Any, at: slice) -> Iterable[object]:
@@ -118,16 +123,13 @@ class Map(RecordStep):
         yield (map_batches if self._takes_arrow else map_records)(self._call, batch)
 
     def settle(self, types: Types, stats: EditStats) -> None:
-        for label in sorted(
-            {
-                *types.labels(),
-                *stats.changed,
-                *stats.lists,
-                *stats.texts,
-                *stats.outlines,
-                *(label for label, _ in stats.value_types),
-            }
-        ):
+        returned = {name: {kind for each, kind in stats.passengers if each == name} for name in types.passengers}
+        types.passengers = {name: one_type(name, kinds) for name, kinds in returned.items() if kinds}
+        for name in types.passengers:
+            size = sum(stats.passengers[name, kind] for kind in returned[name])
+            types.sizes[name] = size // max(1, stats.written.records)
+        labels = {*types.labels(), *stats.changed, *stats.lists, *stats.texts, *stats.outlines}
+        for label in sorted(labels.union(label for label, _ in stats.value_types) - returned.keys()):
             feature_type = types.of(label) if label in self._call.fields.by_label() else FeatureType()
             if isinstance(feature_type.carried, Whole) and label not in stats.changed:
                 continue

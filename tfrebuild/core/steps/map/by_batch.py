@@ -1,5 +1,6 @@
 """A `map` whose function takes and returns a `pyarrow.RecordBatch`."""
 
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -18,7 +19,9 @@ from tfrebuild.core.records.columns import Column, Decoder
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.from_arrow import Conversion, encode
 from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.records.passengers import as_types
 from tfrebuild.core.records.restoring import restored, with_values
+from tfrebuild.core.records.row_types import as_type, plain_type
 from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.records.whole_values import holds_objects, is_nested, whole_column
 from tfrebuild.core.steps.map.call import MapCall
@@ -63,14 +66,16 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     """The function's records, and the features that it plainly left as they were."""
     fields = call.fields.by_label()
     given = Decoder(fields).decode(records.data, records.starts)
-    columns = [
-        restored(given[label], with_values(field, given[label].type, call.value_types[label]))
+    passed = {
+        label: restored(given[label], with_values(field, given[label].type, call.value_types[label]))
         for label, field in fields.items()
-    ]
+    }
+    passed |= as_types(records.passengers, call.passengers, len(records))
+    names = sorted(passed, key=lambda name: fields[name].id[::-1] if name in fields else (False, name))
     try:
         function = call.loaded()
         with call.function.watched():
-            result = function(pa.RecordBatch.from_arrays(columns, list(fields)) if columns else given)
+            result = function(pa.RecordBatch.from_arrays([passed[name] for name in names], names) if names else given)
     except (Exception, SystemExit) as error:
         raise call.raised(rows[0], error) from None
     if isinstance(result, pa.Table):
@@ -79,14 +84,19 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         problem = f"{call.where}: {call.function.name} returned {result!r:.80}."
         raise RowError(rows[0], f"{problem}\nWith `batched: true`, return a pyarrow.RecordBatch.")
     returned = dict(zip(result.schema.names, result.columns, strict=True))
-    passed = dict(zip(fields, columns, strict=True))
+    if len(returned) < result.num_columns:
+        twice = next(name for name in returned if result.schema.names.count(name) > 1)
+        problem = f"{call.where}: {call.function.name} returned two columns called {twice!r}."
+        raise RowError(rows[0], f"{problem}\nReplace a column with `set_column`; `append_column` adds another.")
     same = {label for label, old in passed.items() if label in returned and old.equals(returned[label])}
     if result.num_rows != len(rows):
         note_sources(batch, rows, result.num_rows, sources_of(passed, returned))
     elif (sources := sources_if_moved(passed, returned, same)) is not None:
         note_sources(batch, rows, result.num_rows, sources)
-    nested = _nested_columns(call, records, returned, same, batch.stats)
-    result = result.drop_columns([feature.name for feature in nested])
+    features = {label: array for label, array in returned.items() if label not in call.passengers}
+    nested = _nested_columns(call, records, features, same, batch.stats)
+    passengers = {name: returned[name] for name in call.passengers if name in returned}
+    result = result.drop_columns([*passengers, *(feature.name for feature in nested)])
     fields = {label: field for label, field in fields.items() if not isinstance(field.carried, Whole)}
     types = {label: kind for column in result.schema for label, kind in column_types(column.name, column.type)}
     carried = {label: call.carrier(label, kind.value) for label, kind in types.items()}
@@ -111,7 +121,18 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         if field and field.inner_sizes[1:] and len(kind.sizes) == len(field.inner_sizes):
             stats.item_shapes.add((label, cast(tuple[int, ...], field.inner_sizes[1:])))
     stats.note_kinds(all_columns(after.select(slice(1))), lambda _: batch.place(rows[0]))
-    return spliced(after, (), encoded(nested, len(after))) if nested else after, same
+    after = spliced(after, (), encoded(nested, len(after))) if nested else after
+    stats.changed |= call.passengers.keys() - same
+    return _with_passengers(after, passengers, stats), same
+
+
+def _with_passengers(records: Batch, returned: dict[str, Arrow], stats: EditStats) -> Batch:
+    passengers = {name: as_type(column, plain_type(column.type)) for name, column in returned.items()}
+    if not (passengers and len(records)):
+        return records
+    for name, column in passengers.items():
+        stats.note_passenger((name, column.type), column.nbytes)
+    return replace(records, passengers=passengers)
 
 
 def _nested_columns(

@@ -29,6 +29,7 @@ class MapCall:
     counted: dict[str, Any]  # the types of the booleans and times among them
     run: str | None  # tells this run's model from another's, if the function is a model
     batch_size: int | None
+    passengers: dict[str, Any]  # with their types
 
     def loaded(self) -> Callable[[Any], Any]:
         function = self.function.load()

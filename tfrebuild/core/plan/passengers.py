@@ -1,0 +1,105 @@
+"""Which of the input's columns may be passengers, and where they stand in the output. See records/passengers.py."""
+
+import json
+from collections import Counter, defaultdict
+from typing import Any
+
+import pyarrow as pa
+
+from tfrebuild.core import FORMAT_VERSION
+from tfrebuild.core.config.model import Columns, StoredList
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.formats.batch import FRAME_OVERHEAD
+from tfrebuild.core.formats.columnar.rows import ColumnRows
+from tfrebuild.core.formats.hugging_face import metadata_features
+from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.plan.row_layout import OutputColumn, RowLayout
+from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.from_arrow import METADATA_KEY
+from tfrebuild.core.records.hub_features import hub_columns
+from tfrebuild.core.records.passengers import is_plain
+from tfrebuild.core.records.resolve import require_names
+from tfrebuild.core.records.restoring import OutputDecoder
+
+
+def possible_passengers(source: Source, types: Types) -> dict[str, Any]:
+    """The columns that have one plain type in all files, which says all that is known of them."""
+    output = types.config.output
+    conversion = source.conversion
+    # Rejects are written from records, and Parquet's oldest timestamps are checked as they become features.
+    if source.rows or source.arrow_schema is None or output is None or output.rejects or conversion.files.int96:
+        return {}
+    kinds = defaultdict(set)
+    for column in (column for schema in conversion.files.schemas for column in schema):
+        kinds[column.name].add(column.type)
+    taken = {*types.config.types.features, *conversion.whole, *types.class_names(), *conversion.mixed}
+    taken.update(name for file in source.dataset.files for name, _ in file.partition)
+    taken.update(
+        name for schema in conversion.files.schemas for name, times in Counter(schema.names).items() if times > 1
+    )
+    found = {}
+    for name, (kind, *others) in kinds.items():
+        said = types.of(name).declaration
+        is_described = said and (said.content or (said.shape and not isinstance(said, StoredList)))
+        if is_plain(kind) and not (others or name in taken or is_described or types.of(name).hub):
+            found[name] = kind
+    return found
+
+
+def columns_of_features(types: Types) -> Columns:
+    """The config's last `columns`, without the passengers that it names."""
+    columns = types.config.columns
+    if not types.passengers:
+        return columns
+    named = [name for name in columns.opened(types.labels()).named if name not in types.passengers]
+    require_names(types.schema, named, "columns", types.passengers)
+    rename = {old: new for old, new in columns.rename.items() if old not in types.passengers}
+    kept = [name for name in columns.keep or () if name not in types.passengers]
+    if kept:
+        return Columns(keep=kept, rename=rename)
+    dropped = types.labels() if columns.keep else [name for name in columns.drop or () if name not in types.passengers]
+    return Columns(drop=dropped, rename=rename) if dropped else Columns(rename=rename)
+
+
+def kept_passengers(types: Types) -> dict[str, str]:
+    """The output's name for each."""
+    columns = types.config.columns
+    for name in (name for name in types.passengers if name in columns.rename and not columns.keeps(name)):
+        raise ConfigError(f"columns: {name!r} is renamed but not kept.\n`keep` and `drop` take the old names.")
+    return {name: columns.rename.get(name, name) for name in types.passengers if columns.keeps(name)}
+
+
+def with_passengers(fields: Fields, types: Types, read: Any, record_size: int) -> RowLayout:
+    """The features and the passengers, in the order of the input's schema `read`. New columns come last."""
+    names = kept_passengers(types)
+    rows = pa.schema((name, types.passengers[name]) for name in names)
+    found = [(OutputColumn("column", each.name), each.with_name(names[each.name])) for each in rows]
+    found += [(OutputColumn("computed", each.name), each) for each in OutputDecoder(fields).schema]
+    if twice := [name for name, count in Counter(field.name for _, field in found).items() if count > 1]:
+        raise ConfigError(f"two features would be called {twice[0]!r}.\nDrop one, or choose another name.")
+    positions = {name: position for position, name in enumerate(read.names)}
+    found.sort(key=lambda pair: positions.get(pair[0].name, len(positions)))
+    described = hub_columns(read)
+    unchanged = [name for name in names if name in described and read.field(name).type == types.passengers[name]]
+    metadata = _metadata(fields, {names[name]: described[name] for name in unchanged})
+    size = FRAME_OVERHEAD + record_size + sum(types.sizes[name] for name in names)
+    schema = pa.schema([field for _, field in found], metadata)
+    return RowLayout(ColumnRows(rows, size), tuple(column for column, _ in found), schema, fields)
+
+
+def _metadata(fields: Fields, described: dict[str, Any]) -> dict[bytes, str]:
+    """Features that keep no type of the input remember their way back to Examples."""
+    if fields.arrow_schema is not None:
+        return {b"huggingface": json.dumps({"info": {"features": hub_columns(fields.arrow_schema) | described}})}
+    return {
+        b"huggingface": json.dumps({"info": {"features": metadata_features(fields) | described}}),
+        METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION} | fields.to_json()),
+    }
+
+
+def without_passengers(read: Any, types: Types) -> Any:
+    """The input's schema, as far as it describes features. `types` are those of the input."""
+    if read is None or not types.passengers:
+        return read
+    return pa.schema([column for column in read if column.name not in types.passengers], read.metadata)
