@@ -278,6 +278,7 @@ def random_array(rng, rows, depth, may_be_null=True):
         [{"explode": "xs"}],
         [{"map": lambda record: record | {"new": 1}}],
         [{"map": {"python": lambda batch: batch, "batched": True}}],
+        [{"map": {"python": lambda batch: batch, "batched": True, "batch_size": 3}}],
         [{"columns": {"rename": {"xs": "ys"}}}, {"dedupe": True}],
     ],
 )
@@ -285,6 +286,9 @@ def test_random_columns_pass_the_steps_that_do_not_touch_them(steps):
     rng = random.Random(1)
     columns = {f"plain{n}": random_array(rng, 8, 0) for n in range(8)}
     columns |= {f"nested{n}": pa.StructArray.from_arrays([random_array(rng, 8, n % 4)], ["x"]) for n in range(24)}
+    # pyarrow writes no list of views.
+    tops = [random_array(rng, 8, 1 + n % 3) for n in range(150)]
+    columns |= {f"top{n}": each for n, each in enumerate(tops) if "view" not in str(each.type)}
     save(pa.table(columns | {"id": range(8), "xs": [[1]] * 8}))
     run(steps=steps)
     before, after = written("in").select(columns), written().select(columns)

@@ -92,3 +92,21 @@ def test_a_field_that_is_dropped_after_a_function_is_not_published():
     steps = [{"map": same}, {"resample": {"key": "meta.name", "balance": "equal"}}]
     run(rows, *steps, columns={"drop": ["meta/name"]})
     assert not [path for path in Path("out").rglob("*.*") if b"qzx" in path.read_bytes()]
+
+
+@pytest.mark.parametrize("source", ["rows.jsonl", "rows.parquet"])
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([{"explode": "xs"}], [1, None, 3, None]),
+        ([{"explode": "ys"}, {"filter": "sum(xs) == 4"}], [[1, None, 3]]),
+        ([{"window": {"features": "xs", "size": 2}}], [[1, None]]),
+        ([{"group": {"by": "id"}}], [[[1, None, 3], [None], []]]),
+        ([{"map": lambda record: record | {"xs": [x or 0 for x in record["xs"]]}}], [[1, 0, 3], [0], []]),
+    ],
+)
+def test_nulls_in_lists_of_plain_values_pass_steps_that_rewrite_records(source, steps, expected):
+    rows = [{"id": 1, "ys": [7], "xs": xs} for xs in ([1, None, 3], [None], [])]
+    write_rows("rows.jsonl", rows)
+    pq.write_table(pa.Table.from_pylist(rows), "rows.parquet")
+    assert [row.get("xs") for row in run(source, *steps)["train"]] == expected

@@ -153,6 +153,10 @@ class Format(ABC):
         """A record batch, if it says more of the rows' size and their categories than `settle` did."""
         return None
 
+    def without_nulls(self, storage: Storage, file: InputFile) -> set[str]:
+        """The features that hold no null, as far as the file says so without being read."""
+        return set()
+
     # A format that can be written has a row in `CODECS`, and the methods below.
 
     def suffix(self, codec: str) -> str:

@@ -4,6 +4,7 @@ A column stays whole for functions, and through steps that rewrite records, sinc
 which keys an object has, and the nulls in lists. It is opened for a step that changes one field, and for Examples.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -32,10 +33,12 @@ from tfrebuild.core.records.whole_values import is_nested
 from tfrebuild.native import arrays
 
 
-def with_whole_values(config: Config, source: Source, steps: list[Step]) -> tuple[Source, list[Step]]:
+def with_whole_values(
+    config: Config, source: Source, steps: list[Step], with_gaps: Collection[str]
+) -> tuple[Source, list[Step]]:
     """The source, set to leave some columns whole, and the steps with those that open them."""
     is_columnar = bool(config.output and format_named(config.output.format).columnar)
-    nested = nested_columns(source, is_columnar)
+    nested = nested_columns(source, is_columnar, with_gaps)
     if not (nested and config.output):
         return source, steps
     names = {name for schema in source.conversion.files.schemas for name in schema.names} | {*source.conversion.types}
@@ -60,15 +63,15 @@ def with_whole_values(config: Config, source: Source, steps: list[Step]) -> tupl
     return replace(source, conversion=source.conversion.keeping_whole(whole)), steps
 
 
-def nested_columns(source: Source, is_columnar: bool) -> dict[str, Any]:
-    """For a columnar output a uint64 counts too, since no feature holds its upper half."""
+def nested_columns(source: Source, is_columnar: bool, with_gaps: Collection[str] = ()) -> dict[str, Any]:
+    """For a columnar output a uint64 counts too, since no feature holds its upper half. So do lists `with_gaps`."""
     if not all(format_named(name).columnar for name in source.dataset.by_format()):
         return {}
     schemas = source.conversion.files.schemas
     found = {}
     fields = [field for schema in schemas for field in schema]
     names = (field.name for field in fields if is_nested(field.type) or (is_columnar and field.type == pa.uint64()))
-    for name in dict.fromkeys(names):
+    for name in dict.fromkeys([*names, *sorted(with_gaps)]):
         settled = unified([field for field in fields if field.name == name])
         is_shaped = name in source.conversion.types and (
             source.conversion.types[name].shape or name in source.conversion.declared

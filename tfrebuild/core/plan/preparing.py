@@ -18,6 +18,7 @@ from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.complete_records import RequireEveryFeature
+from tfrebuild.core.plan.lists_with_gaps import lists_with_gaps
 from tfrebuild.core.plan.nesting import with_whole_values
 from tfrebuild.core.plan.passengers import possible_passengers
 from tfrebuild.core.records.leaves import is_string
@@ -36,15 +37,21 @@ class Compiled:
 
 def compile_config(config: Config, source: Source, traced: bool = False) -> Compiled:
     """For a whole job, whose steps share passes. If it is `traced`, its ledgers keep trails."""
-    steps = with_needed_steps(steps_of(config), source, is_whole_job=True)
-    source, steps = with_whole_values(config, source, steps)
-    source = with_arrow_types(config, source, steps, can_carry=True)
-    probe = Probe(for_probe(source))
-    compiled = compile_steps(config, source, probe, [*through_features(config, source, probe), *steps], True, traced)
+    compiled = _compile_job(config, source, traced, set())
+    if with_gaps := lists_with_gaps(compiled.source, compiled.program):
+        compiled = _compile_job(config, source, traced, with_gaps)
     shuffle = config.output and config.output.shuffle
     if isinstance(shuffle, list) and compiled.program.splits_known:
         require_known_splits("output.shuffle", shuffle, compiled.program.splits)
     return compiled
+
+
+def _compile_job(config: Config, source: Source, traced: bool, with_gaps: set[str]) -> Compiled:
+    steps = with_needed_steps(steps_of(config), source, is_whole_job=True)
+    source, steps = with_whole_values(config, source, steps, with_gaps)
+    source = with_arrow_types(config, source, steps, can_carry=True)
+    probe = Probe(for_probe(source))
+    return compile_steps(config, source, probe, [*through_features(config, source, probe), *steps], True, traced)
 
 
 def compile_steps(

@@ -22,7 +22,11 @@ from tfrebuild.core.errors import DataError
 from tfrebuild.core.records.columns import Column, arrow_of
 from tfrebuild.core.records.fields import Field, Whole
 from tfrebuild.core.records.json_values import is_json, is_plain_json
-from tfrebuild.core.records.whole_values import holds_objects, python_values, stored_type
+from tfrebuild.core.records.whole_values import holds_objects, is_nested, python_values, stored_type
+
+
+def _is_hollow(value: Any) -> bool:
+    return value is None or (isinstance(value, list) and all(map(_is_hollow, value)))
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,18 @@ class NestedResults:
         """Whether it has no one type, so that even its lists are stored as one text."""
         return bool(self._whole) and not pa.types.is_nested(self._type_before)
 
+    @property
+    def had_gaps(self) -> bool:
+        """Whether it was a list of plain values, which is whole only for the sake of its nulls."""
+        return pa.types.is_list(self._type_before) and not is_nested(self._type_before)
+
     def takes(self, values: Sequence[Any]) -> bool:
         """Whether these are stored whole, and not as a plain feature."""
         if self._is_any_value or has_objects(values):
             return True
         if self._whole and not holds_objects(self._whole.type):
             return all(isinstance(value, list | None) for value in values)
-        return bool(self._whole) and all(value is None or (isinstance(value, list) and not value) for value in values)
+        return bool(self._whole) and all(map(_is_hollow, values))
 
     def column(self, values: list[Any], stats: EditStats, given: Column | None = None) -> Column:
         """`given` has what the function got for each of them. A value that is still the same keeps its text."""

@@ -61,6 +61,19 @@ class ParquetFooters(Survey):
         except _UNREADABLE:
             return None
 
+    def without_nulls(self, file: InputFile) -> set[str]:
+        """Parquet counts an empty list as a null."""
+        try:
+            with opened(self.storage, file) as parquet:
+                groups = _groups(parquet)
+                return {
+                    label
+                    for at, (label, _) in enumerate(self.layout_of(parquet.schema_arrow).types)
+                    if all(_values_in(group, at) == group.column(at).num_values for group in groups)
+                }
+        except _UNREADABLE:
+            return set()
+
     def with_values(self, file: InputFile, layout: Layout, labels: set[str]) -> list[tuple[str, ColumnType]]:
         try:
             with opened(self.storage, file) as parquet:

@@ -51,6 +51,11 @@ class Parquet(Format):
 
         return read_tables(storage, file, span, rows, wanted)
 
+    def without_nulls(self, storage: Storage, file: InputFile) -> set[str]:
+        from tfrebuild.core.formats.parquet.footers import ParquetFooters
+
+        return ParquetFooters(storage).without_nulls(file)
+
     def first_rows(self, storage: Storage, file: InputFile, names: list[str]) -> Any:
         from tfrebuild.core.formats.parquet.reader import first_rows
 

@@ -18,7 +18,7 @@ from tfrebuild.core.records.column_types import column_types
 from tfrebuild.core.records.columns import Column, Decoder
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.from_arrow import Conversion, encode
-from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.records.leaves import is_list, is_string
 from tfrebuild.core.records.passengers import as_types
 from tfrebuild.core.records.restoring import restored, with_values
 from tfrebuild.core.records.row_types import as_type, plain_type
@@ -144,6 +144,7 @@ def _nested_columns(
         field = call.fields.by_label().get(label)
         was_whole = field is not None and isinstance(field.carried, Whole)
         stays_whole = was_whole and (is_nested(array.type) or array.type == pa.uint64())
+        stays_whole = stays_whole or (is_list(array.type) and call.nested(label).had_gaps)
         if stays_whole or (is_nested(array.type) and call.carries and holds_objects(array.type)):
             is_kept = field and label in same and not field.sequence
             if field and is_kept:
