@@ -45,9 +45,10 @@ def lay_out(settings: PlanSettings, name: str, records: int, size: int, share: f
         shuffled = name in output.shuffle
     else:
         shuffled = name == "train" or name in settings.resampled if output.shuffle is None else output.shuffle
-    return SplitLayout(
-        name, records, size, shards, shuffled, settings.tuning.buckets_per_shard(records, size, shards, computed)
+    buckets = settings.tuning.buckets_per_shard(
+        records, size, shards, computed, not format_named(output.format).columnar
     )
+    return SplitLayout(name, records, size, shards, shuffled, buckets)
 
 
 def too_many_for_the_hub(output: Output, splits: list[SplitLayout]) -> list[str]:

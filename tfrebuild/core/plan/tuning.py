@@ -37,6 +37,12 @@ class Tuning:
     def relay_tasks(self, group_bytes: float) -> int:
         return max(1, math.ceil(group_bytes / self.relay_bytes))
 
-    def buckets_per_shard(self, records: int, size: int, shards: int, computed: int = 0) -> int:
-        buckets = max(records / self.bucket_records, (computed + (0 if self.in_place else size)) / self.bucket_bytes)
+    def buckets_per_shard(self, records: int, size: int, shards: int, computed: int = 0, mapped: bool = False) -> int:
+        """`mapped` says that writers map the spilled records, and hold no rows of a table."""
+        stored = 0 if self.in_place else size / (self._mapped_bucket_bytes() if mapped else self.bucket_bytes)
+        buckets = max(records / self.bucket_records, computed / self.bucket_bytes + stored)
         return min(math.ceil(buckets / shards), records // shards) if shards else 0
+
+    def _mapped_bucket_bytes(self) -> int:
+        """Such a bucket takes only page cache. Fewer of them mean fewer blocks, for which a runner holds 5 kB each."""
+        return max(self.bucket_bytes, min(4 * self.bucket_bytes, self.cache_bytes // 32))
