@@ -66,7 +66,9 @@ class Scanner:
 def kinds_of(data: _Buffer, starts: _Array, name: str, sequence: bool, /) -> _Array:
     """Per record, a bit for each kind that it holds of this feature."""
 
-def encode_columns(columns: Sequence[tuple[str, _Values, _Array, _Array, _Steps]], rows: int, /) -> _Frames: ...
+def encode_columns(
+    columns: Sequence[tuple[str, _Values, _Array, _Array, _Steps]], rows: int, marks_empty: bool = False
+) -> _Frames: ...
 def measure_records(
     data: _Buffer, starts: _Array, columns: Sequence[tuple[str, _Values, _Array, _Array, _Steps]], /
 ) -> tuple[_Array, _Array]: ...

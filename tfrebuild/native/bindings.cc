@@ -373,12 +373,13 @@ void bind_records(py::module_& m) {
     });
     return to_numpy(kinds);
   });
-  m.def("encode_columns", [](const std::vector<ColumnArrays>& columns, size_t rows) {
+  m.def("encode_columns", [](const std::vector<ColumnArrays>& columns, size_t rows, bool marks_empty) {
     py::list keep_alive;
     std::vector<ColumnView> views;
     for (const ColumnArrays& column : columns) views.push_back(view_of(column, rows, keep_alive));
+    for (ColumnView& view : views) view.marks_empty = marks_empty;
     return to_python(without_gil([&] { return encode_columns(views, rows); }));
-  });
+  }, "columns"_a, "rows"_a, "marks_empty"_a = false);
   m.def("measure_records", [](const py::buffer& data, const Array<int64_t>& starts, const std::vector<ColumnArrays>& columns) {
     const Borrowed borrowed(data);
     py::list keep_alive;

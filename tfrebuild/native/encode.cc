@@ -25,6 +25,7 @@ struct Draft {
 
 Values cell_of(const ColumnView& column, size_t cell, Buffer<char>& body) {
   if (!column.typed[cell]) return {};
+  if (column.kind == Kind::kNone) return {Kind::kNone, 0, column.marks_empty ? kEmptyList : Bytes{}};
   const int32_t first = column.offsets[cell], last = column.offsets[cell + 1];
   const uint32_t count = uint32_t(last - first);
   if (column.kind == Kind::kFloat) {

@@ -19,6 +19,7 @@ struct ColumnView {
   const int64_t* ints = nullptr;
   const float* floats = nullptr;
   Strings strings;
+  bool marks_empty = false;  // if it has no kind, a typed cell is kEmptyList and not kindless
 };
 
 FrameBuffer encode_columns(const std::vector<ColumnView>& columns, size_t rows);

@@ -67,7 +67,8 @@ inline bool parse_usual_feature(Bytes message, Values& values) {
       values.kind = Kind::kInt64;
       return list.empty() || (sole_field(list, tag_of(1), values.body) && count_varints(values.body, values.count));
     default:
-      return false;
+      values = {Kind::kNone, 0, message};
+      return message == kEmptyList;
   }
 }
 
@@ -129,7 +130,9 @@ size_t list_size(const Values& values) {
   return values.kind == Kind::kBytes || values.body.empty() ? values.body.size() : field_size(values.body.size());
 }
 
-size_t feature_size(const Values& values) { return values.kind == Kind::kNone ? 0 : field_size(list_size(values)); }
+size_t feature_size(const Values& values) {
+  return values.kind == Kind::kNone ? values.body.size() : field_size(list_size(values));
+}
 
 }  // namespace
 
@@ -420,7 +423,7 @@ Verdict Parser::parse(Bytes payload) {
 
 void put_feature(Buffer<char>& to, uint32_t field, const Values& values) {
   put_header(to, field, feature_size(values));
-  if (values.kind == Kind::kNone) return;
+  if (values.kind == Kind::kNone) return append(to, values.body);
   put_header(to, uint32_t(values.kind), list_size(values));
   if (values.kind != Kind::kBytes && !values.body.empty()) put_header(to, 1, values.body.size());
   append(to, values.body);

@@ -19,6 +19,10 @@ constexpr size_t kMaxFeatures = 100000;
 // The numbers are the fields of the Feature message.
 enum class Kind : uint8_t { kNone = 0, kBytes = 1, kFloat = 2, kInt64 = 3 };
 
+// A Feature that stands for an empty list whose kind only other records show. It is an unknown field to protobuf, and
+// is written only between steps, on the way to an output of columns. It is read as Kind::kNone with this body.
+constexpr Bytes kEmptyList{"\x22\x00", 2};
+
 constexpr uint64_t kHighBits = 0x8080808080808080u;
 
 // The value of a varint of up to eight bytes, with nothing after it.

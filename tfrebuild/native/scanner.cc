@@ -43,7 +43,7 @@ __attribute__((always_inline)) inline void Column::add_cell(const Values& values
       values.each_int([&to](int64_t value) { *to++ = value; });
     }
   }
-  typed.push(usable);
+  typed.push(usable || (values.kind == Kind::kNone && values.body == kEmptyList));
   offsets.push(values_);
 }
 

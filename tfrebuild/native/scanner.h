@@ -18,7 +18,7 @@ struct ColumnName {
 struct Column {
   Kind kind = Kind::kNone;
   uint8_t kinds = 0;      // bit `k` is set if Kind `k` occurred
-  Buffer<bool> typed;     // false: absent or kindless
+  Buffer<bool> typed;     // false: absent or kindless, but for kEmptyList
   Buffer<int32_t> offsets;
   Buffer<bool> present;   // feature lists only
   Buffer<int32_t> step_offsets;

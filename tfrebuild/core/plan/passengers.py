@@ -18,6 +18,7 @@ from tfrebuild.core.plan.row_layout import OutputColumn, RowLayout
 from tfrebuild.core.records.fields import Fields
 from tfrebuild.core.records.from_arrow import METADATA_KEY
 from tfrebuild.core.records.hub_features import hub_columns
+from tfrebuild.core.records.pandas_metadata import pandas_metadata
 from tfrebuild.core.records.passengers import is_plain
 from tfrebuild.core.records.resolve import require_names
 from tfrebuild.core.records.restoring import OutputDecoder
@@ -84,7 +85,8 @@ def with_passengers(fields: Fields, types: Types, read: Any, record_size: int) -
     unchanged = [name for name in names if name in described and read.field(name).type == types.passengers[name]]
     metadata = _metadata(fields, {names[name]: described[name] for name in unchanged})
     size = FRAME_OVERHEAD + record_size + sum(types.sizes[name] for name in names)
-    schema = pa.schema([field for _, field in found], metadata)
+    for_pandas = pandas_metadata(read, ((column.name, field) for column, field in found))
+    schema = pa.schema([field for _, field in found], metadata | for_pandas)
     return RowLayout(ColumnRows(rows, size), tuple(column for column, _ in found), schema, fields)
 
 

@@ -13,6 +13,7 @@ from tfrebuild.core.records.columns import Decoder
 from tfrebuild.core.records.fields import Fields, Whole
 from tfrebuild.core.records.hub_features import hub_columns
 from tfrebuild.core.records.leaves import depth_of, is_list, is_media
+from tfrebuild.core.records.pandas_metadata import pandas_metadata
 from tfrebuild.core.records.restoring import with_values
 from tfrebuild.core.records.row_types import plain_type, without_order
 
@@ -34,9 +35,10 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
         ),
     }
     columns |= {label: kind for label, kind in builder.leaves.items() if label not in covered}
-    if columns == dict(zip(plain.names, plain.types, strict=True)) and not any(
-        feature.hub or feature.carried for feature in types.values()
-    ):
+    as_read = [name for name in (read.names if read else ()) if name in columns]
+    is_plain = columns == dict(zip(plain.names, plain.types, strict=True)) and as_read == sorted(as_read)
+    for_pandas = pandas_metadata(read, ((name, pa.field(name, kind)) for name, kind in columns.items())) if read else {}
+    if is_plain and not (for_pandas or any(feature.hub or feature.carried for feature in types.values())):
         return None
     said = hub_columns(read) if read else {}
     described = {}
@@ -49,7 +51,7 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
         )
         if found := said[name] if is_same else builder.description(name, kind):
             described[name] = found
-    return pa.schema(columns.items(), {b"huggingface": json.dumps({"info": {"features": described}})})
+    return pa.schema(columns.items(), {b"huggingface": json.dumps({"info": {"features": described}})} | for_pandas)
 
 
 class _Builder:

@@ -20,6 +20,7 @@ from tfrebuild.core.records.fields import Field, Fields
 from tfrebuild.core.records.from_arrow import METADATA_KEY, own_fields
 from tfrebuild.core.records.hub_features import hub_columns
 from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.records.pandas_metadata import pandas_metadata
 from tfrebuild.core.records.restoring import OutputDecoder
 from tfrebuild.core.records.stats import FeatureId
 
@@ -158,7 +159,7 @@ def _metadata(read: Any, columns: list[OutputColumn], fields: list[Any], compute
     if METADATA_KEY in metadata:
         kind = "sequence_example" if any(field["sequence"] for field in ours) else "example"
         kept[METADATA_KEY] = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, "fields": ours}).encode()
-    return kept
+    return kept | pandas_metadata(read, zip((column.name for column in columns), fields, strict=True))
 
 
 def _without_range_index(metadata: dict[bytes, bytes]) -> dict[bytes, bytes]:

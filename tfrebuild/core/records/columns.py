@@ -76,7 +76,8 @@ class Decoder:
 
 def arrow_of(field: Field, column: Column) -> Arrow:
     if field.kind is None:
-        cells = pa.nulls(len(column.typed))
+        is_always_empty = field.length == (0, 0)
+        cells = nest(pa.nulls(0), column.offsets, column.typed) if is_always_empty else pa.nulls(len(column.typed))
     else:
         if column.kind not in (None, field.kind, "int64" if field.kind == "float" else None):
             raise _unexpected(field)

@@ -53,7 +53,7 @@ def restored(array: Arrow, kind: Any) -> Arrow:
 
 def assembled(name: str, kind: Any, decoded: Mapping[str, Arrow], rows: int) -> Arrow:
     """Undoes `leaves`: the column of this type, from the features that it was opened into."""
-    if name in decoded and decoded[name].type == kind:
+    if name in decoded and decoded[name].type == kind and not _has_paths(name, kind, decoded):
         return decoded[name]
     if name in decoded and is_nested(decoded[name].type) and is_nested(kind):  # it was carried whole
         return as_list_type(decoded[name], kind)
@@ -80,6 +80,11 @@ def assembled(name: str, kind: Any, decoded: Mapping[str, Arrow], rows: int) -> 
     known = np.logical_or.reduce([np.zeros(rows, bool), *(present for _, _, present in opened.values())])
     lists = arrays.nest(items, arrays.offsets_of(lengths), known)
     return as_list_type(lists if pa.types.is_map(kind) else lists.cast(plain), kind)
+
+
+def _has_paths(name: str, kind: Any, decoded: Mapping[str, Arrow]) -> bool:
+    """An image or a sound is decoded without its path, which is a feature of its own."""
+    return is_media(leaf_of(kind)[1]) and f"{name}/path" in decoded
 
 
 class OutputDecoder(Decoder):

@@ -33,26 +33,26 @@ def file_numbers(files: Files) -> Iterator[int]:
 class FeatureStats:
     """A cell is a feature in one record, or one step of a feature list. Ranges are None until something is seen."""
 
-    first: dict[str, Position]  # by kind
-    files_by_kind: dict[str, Files]
-    files: Files
-    files_with_lists: Files
-    present: int
-    size: int
-    kindless: int  # cells
-    empty: int  # typed cells without values
-    length: tuple[int, int] | None  # of typed cells
-    steps: tuple[int, int] | None
-    contents: dict[str, int]  # how many bytes values hold text, JPEG, ...
-    value_size: tuple[int, int] | None
-    tensor: TensorType | None
-    inexact: tuple[Position, int] | None  # the first integer that float32 cannot hold
-    ints: tuple[int, int] | None
-    floats: tuple[float, float] | None
-    nans: int
-    width: tuple[int, int] | None
-    height: tuple[int, int] | None
-    common_values: CommonValues
+    first: dict[str, Position] = field(default_factory=dict)  # by kind
+    files_by_kind: dict[str, Files] = field(default_factory=dict)
+    files: Files = 0
+    files_with_lists: Files = 0
+    present: int = 0
+    size: int = 0
+    kindless: int = 0  # cells
+    empty: int = 0  # typed cells without values
+    length: tuple[int, int] | None = None  # of typed cells
+    steps: tuple[int, int] | None = None
+    contents: dict[str, int] = field(default_factory=dict)  # how many bytes values hold text, JPEG, ...
+    value_size: tuple[int, int] | None = None
+    tensor: TensorType | None = None
+    inexact: tuple[Position, int] | None = None  # the first integer that float32 cannot hold
+    ints: tuple[int, int] | None = None
+    floats: tuple[float, float] | None = None
+    nans: int = 0
+    width: tuple[int, int] | None = None
+    height: tuple[int, int] | None = None
+    common_values: CommonValues = field(default_factory=CommonValues)
     stored: StoredColumn | None = None  # the Parquet column behind it, when only looking
     names: tuple[str, ...] = ()  # of its classes; set after the merge, to be shown
     total: int = 0  # of the finite numbers, exactly, in units of 2^-149

@@ -33,6 +33,11 @@ def column_of(
         return Column([kind], values.astype(stored, copy=False), typed, offsets, steps)
 
 
+def empty_lists(known: Array) -> Column:
+    """Their kind shows only in other records. Examples hold no such list, so it suits only an output of columns."""
+    return Column([], None, known, np.zeros(len(known) + 1, np.int32), None)
+
+
 def column_of_value(value: Value, backend: Backend, keeps_float64: bool = False) -> Column:
     """An expression's result. What is unknown is absent."""
     if isinstance(value, Scalars):
@@ -57,7 +62,9 @@ def values_of(column: Column) -> Any:
 
 def take_values(column: Column, indexes: Array, lengths: Array, typed: Array) -> Column:
     """New cells of these lengths, which hold the column's values at `indexes`."""
-    taken = column_of(column.kind and arrays.take(values_of(column), indexes), lengths, typed, keeps_float64=True)
+    if not column.kind:
+        return empty_lists(typed & column.typed.any())
+    taken = column_of(arrays.take(values_of(column), indexes), lengths, typed, keeps_float64=True)
     return taken if column.digits is None else replace(taken, digits=arrays.take(column.digits, indexes))
 
 
@@ -96,7 +103,7 @@ def encoded(columns: Mapping[FeatureId, Column], rows: int) -> Batch:
         (feature.name, c.values.astype(np.float32) if c.is_float64 else c.values, c.typed, c.offsets, c.steps)
         for feature, c in columns.items()
     ]
-    return Batch.of_frames(*_native.encode_columns(native, rows))
+    return Batch.of_frames(*_native.encode_columns(native, rows, marks_empty=True))
 
 
 def spliced(batch: Batch, replaced: Collection[FeatureId], added: Batch | None) -> Batch:

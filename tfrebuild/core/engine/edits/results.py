@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrebuild.core.engine.edits.columns import column_of, require_float32
+from tfrebuild.core.engine.edits.columns import column_of, empty_lists, require_float32
 from tfrebuild.core.errors import DataError, Place, RowError
 from tfrebuild.core.expressions.rules.rule import IMMUTABLE
 from tfrebuild.core.records.columns import Column
@@ -131,6 +131,7 @@ class ResultType:
     floats: bool = False  # integers are stored as floats
     carried: Carried = None  # floats stay what the feature's were
     may_round: bool = False  # the floats that they come from are float32
+    keeps_empty: bool = False  # the output has columns, so an empty list of no kind need not be absent
 
     def column(self, results: Any) -> Column:
         """One result for each row of a batch, in a list or an array of numbers. None is absent."""
@@ -153,6 +154,8 @@ class ResultType:
             return int(np.searchsorted(by_record[1], cell, "right")) - 1 if by_record else cell
 
         kind, values, lengths, typed = self._of_one_type(cells) or self._one_by_one(cells, row_of)
+        if kind is None and typed.any():
+            return empty_lists(typed)
         if kind == "bytes":
             data = values if isinstance(values, pa.Array) else arrays.binary_of(values)
         else:
@@ -210,7 +213,7 @@ class ResultType:
                     raise KindsDiffer(self.name, first)
             values += items
             lengths.append(len(items))
-            typed.append(kind is not None)
+            typed.append(kind is not None or (self.keeps_empty and not self.sequence and cell is not None))
         return next(iter(first), None), values, np.array(lengths, np.int64), np.array(typed, bool)
 
     def _cell(self, cell: Any) -> tuple[str | None, list[Any]]:

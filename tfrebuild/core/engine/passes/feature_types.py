@@ -38,7 +38,7 @@ from tfrebuild.core.records.json_values import json_labels
 from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.records.plain import is_counted
 from tfrebuild.core.records.resolve import resolve, with_inherited
-from tfrebuild.core.records.stats import LIST_PREFIX, FeatureId, Schema
+from tfrebuild.core.records.stats import LIST_PREFIX, FeatureId, FeatureStats, Schema
 from tfrebuild.storage.local import Storage
 
 RECORD_NUMBER = "_record"
@@ -68,6 +68,7 @@ class FeatureType:
     untouched: bool = False  # it has that feature's items too
     is_fine: bool = False  # its values are float64 or decimals, though records that do not carry them round them
     is_text: bool = False  # whatever characters it holds
+    has_empty_lists: bool = False  # a function gave lists for it, of which the empty ones may have no kind
     cut_by: tuple[int, ...] = ()  # the ids of the steps that changed its number of items
 
     def as_list(self, is_list: bool, inner: tuple[int | None, ...] = ()) -> "FeatureType":
@@ -122,6 +123,8 @@ class Types:
     columns: dict[str, int] = field(default_factory=dict)
     json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
     passengers: dict[str, Any] = field(default_factory=dict)  # with their types; see records/passengers.py
+    order: tuple[str, ...] = ()  # of the input's columns and their fields, if it has columns
+    media: frozenset[str] = frozenset()  # those that hold Hugging Face images or sounds, with a path each
     # The rest is of the pass that is being bound.
     pending: dict[str, Shape] = field(default_factory=dict)  # features that have new values
     removed: set[FeatureId] = field(default_factory=set)
@@ -191,6 +194,12 @@ class Types:
     def labels(self) -> list[str]:
         kept = (self.schema.label(each) for each in sorted(self.schema.features) if each not in self.removed)
         return list(dict.fromkeys([*kept, *self.pending]))
+
+    def in_order(self, labels: Collection[str]) -> list[str]:
+        """As the input has its columns, where one that was renamed keeps its place. Others follow as they are given."""
+        places = {label: place for place, label in enumerate(self.order)}
+        free: dict[str | None, int] = {label: place for label, place in places.items() if label not in labels}
+        return sorted(labels, key=lambda label: places.get(label, free.get(self.of(label).origin, len(places))))
 
     def current_names(self) -> set[str]:
         """With the input's columns that the records seen so far lack, or that no step has read."""
@@ -441,6 +450,10 @@ class Types:
             return False
         lacking = seen.kindless if self.holds_lists(label) else seen.kindless + seen.empty
         return not lacking and seen.present == self.schema.records
+
+    def may_lack_kind(self, feature: FeatureId, seen: FeatureStats) -> bool:
+        """Whether records hold `empty_lists` of it, which statistics count as cells without a kind."""
+        return bool(self.carries and seen.kindless and not feature.sequence and self.of(feature.name).has_empty_lists)
 
     def holds_lists(self, label: str) -> bool:
         """Whether a record, or a step of a feature list, holds a list and not one value."""

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfrebuild.core.config.base import Function
-from tfrebuild.core.engine.edits.columns import encoded, spliced
+from tfrebuild.core.engine.edits.columns import column_of, decoded, encoded, spliced
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.step import Select
@@ -45,7 +45,14 @@ class RecordDigests:
             for label in types.features
             if types.is_whole(label) and label not in types.pending and label not in types.dropped
         ]
-        types.read(where, self._nested)
+        # A function's empty lists get their kind here, so its results must be settled first.
+        unsettled = [label for label, shape in types.pending.items() if shape.kind is None and types.carries]
+        self._kinds = {
+            feature: seen.kinds[0]
+            for feature, seen in types.schema.features.items()
+            if types.may_lack_kind(feature, seen) and seen.first and feature not in (*types.removed, *without)
+        }
+        types.read(where, [*self._nested, *unsettled])
         types.reads_whole_records = True
 
     def of(self, batch: WorkingBatch) -> Array:
@@ -55,6 +62,9 @@ class RecordDigests:
             column, shape = batch.view.column(label)
             if not shape.candidates[0].sequence:
                 respelt[shape.candidates[0]] = whole_column(arrow_of(field_of(shape), column))
+        for feature, kind in self._kinds.items():
+            column = decoded(records, [feature])[0]
+            respelt[feature] = column_of(column.flat(kind), np.diff(column.offsets), column.typed)
         if respelt or self._without:
             added = encoded(respelt, len(records)) if respelt else None
             records = spliced(records, [*self._without, *respelt], added)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from tfrebuild.core.expressions.rules.probe import Probe
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.records.carrying import carrier_of
-from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.column_types import column_types, leaf_of
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.hub_features import hub_features
 from tfrebuild.core.records.json_values import json_labels
-from tfrebuild.core.records.leaves import is_list
+from tfrebuild.core.records.leaves import is_list, is_media
 from tfrebuild.core.records.plain import is_counted
 from tfrebuild.core.records.stats import FeatureId, FeatureStats, Schema
 from tfrebuild.core.records.whole_values import stored_type
@@ -86,7 +87,10 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
         if label not in parents or kind.value != pa.null()
     }
     types.seen.update(label for name in conversion.whole for label in types.fields_inside(name))
-    fields = (field for schema in conversion.files.schemas for field in schema)
+    fields = [field for schema in conversion.files.schemas for field in schema]
+    leaves = ((field.name, *(label for label, _ in column_types(field.name, field.type))) for field in fields)
+    types.order = tuple(dict.fromkeys(chain.from_iterable(leaves)))
+    types.media = frozenset(field.name for field in fields if is_media(leaf_of(field.type)[1]))
     types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)
 
@@ -130,7 +134,7 @@ def settle_rewritten(types: Types, written: Schema) -> None:
 
 def _settle(types: Types, schema: Schema) -> None:
     types.seen.update(types.schema.labels())
-    types.schema = schema
+    types.schema = schema = _with_empty_lists(schema, types)
     types.pending = {}
     types.removed = set()
     types.dropped -= set(schema.labels())
@@ -139,6 +143,17 @@ def _settle(types: Types, schema: Schema) -> None:
         feature_type = types.of(label)
         if seen.ints and not feature_type.carried and not _holds(feature_type.value_type or pa.int64(), *seen.ints):
             types.features[label] = replace(feature_type, value_type=None)
+
+
+def _with_empty_lists(schema: Schema, types: Types) -> Schema:
+    """Of features for which a function gave nothing else. Beside a feature list, they were meant for that one."""
+    features = dict(schema.features)
+    for feature, seen in schema.features.items():
+        if types.may_lack_kind(feature, seen) and not seen.first:
+            features[feature] = replace(seen, length=(0, 0))
+            if feature._replace(sequence=True) in features:
+                del features[feature]
+    return replace(schema, features=features)
 
 
 def _holds(kind: Any, low: int, high: int) -> bool:

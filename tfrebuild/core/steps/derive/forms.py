@@ -160,6 +160,7 @@ class FromFunction(Derivation):
             floats,
             carried,
             _may_round(types, self.name, self.rule),
+            types.carries,
         )
         # What the input declares of the bytes holds for new ones, unless it comes from a file beside the data.
         is_lost = isinstance(before.declaration, StoredList) or types.is_whole(self.name)
@@ -193,7 +194,7 @@ class FromFunction(Derivation):
         batch.put(self.target._replace(shape=replace(shape, is_list=shape.is_list or is_list)), column)
 
     def _put_nested(self, results: list[Any], batch: WorkingBatch) -> None:
-        nested = NestedResults(self.where, self.name)
+        nested = NestedResults(self.where, self.name, None, self._stored.keeps_empty)
         seen = EditStats()
         column = nested.column(results, seen)
         batch.stats.add(seen)
@@ -207,6 +208,7 @@ class FromFunction(Derivation):
             types.features[self.name] = nested
             return
         feature_type = replace(types.of(self.name), is_text=self.name in stats.texts)
+        feature_type = replace(feature_type, has_empty_lists=self.name in stats.lists)
         if "float" not in stats.first_of_kind.get(self.name, ()):
             feature_type = replace(feature_type, carried=None, value_type=None)
         if kinds := {kind for name, kind in stats.value_types if name == self.name}:

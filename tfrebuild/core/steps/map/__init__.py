@@ -23,6 +23,7 @@ from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.records.column_types import ColumnType
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.passengers import one_type
+from tfrebuild.core.records.stats import FeatureId, FeatureStats
 from tfrebuild.core.steps.map.by_batch import map_batches
 from tfrebuild.core.steps.map.by_record import map_records
 from tfrebuild.core.steps.map.call import MapCall
@@ -87,6 +88,10 @@ class Map(RecordStep):
             counted = {label: kind for label in value_types if (kind := types.counted_type(label)) is not None}
             plain -= counted.keys()
             given = dict(types.given)
+            ids = {name: FeatureId(name, False) for name in types.passengers}
+            ids |= {label: field.id for label, field in fields.by_label().items()}
+            named = frozenset(label for label in ids if label in types.class_names())
+            typed = (label for label in fields.by_label() if types.carries and types.of(label).untouched)
             self._call = MapCall(
                 self.where,
                 function,
@@ -99,6 +104,10 @@ class Map(RecordStep):
                 self._run,
                 self.batch_size,
                 dict(types.passengers),
+                tuple(types.in_order(sorted(ids, key=lambda label: ids[label][::-1]))),
+                frozenset(label for label in types.media if {label, f"{label}/path"} <= ids.keys()),
+                named.union(typed) - plain,
+                named,
             )
 
     @property
@@ -113,6 +122,9 @@ class Map(RecordStep):
             self._call.value_types,
             sorted(self._call.plain),
             self._call.passengers,
+            self._call.order,
+            sorted(self._call.described),
+            sorted(self._call.named),
         )
 
     def record_identities(self, records: Any, at: slice) -> Iterable[object]:
@@ -156,10 +168,15 @@ class Map(RecordStep):
             if feature_type.carried and label in types.given:  # it was declared as float64, if at all, and now is
                 types.given[label] = types.given[label].model_copy(update={"content": None})
             feature_type = replace(feature_type, is_text=feature_type.is_text or label in stats.texts)
+            if label in stats.lists:
+                feature_type = replace(feature_type, has_empty_lists=True)
             is_unsaid = label in stats.lists and not (feature_type.declaration and feature_type.declaration.shape)
             if is_unsaid:
                 feature_type = replace(feature_type.as_list(True), untouched=feature_type.untouched)
             types.features[label] = feature_type
+        seen = {feature.name for feature in (*stats.written.features, *types.schema.features)}
+        valueless = {FeatureId(label, False): FeatureStats() for label in sorted(stats.valueless - seen)}
+        types.schema = replace(types.schema, features=types.schema.features | valueless)
 
     def _changed(self, label: str, before: FeatureType, stats: EditStats) -> FeatureType:
         """New values keep the type of the old as far as they fit it. Class names and times no longer hold."""
@@ -182,6 +199,8 @@ class Map(RecordStep):
         return FeatureType(said, value_type=value_type, hub=before.hub, carried=carried)
 
     def _as_returned(self, label: str, feature_type: FeatureType, kinds: set[Any]) -> FeatureType:
+        if all(map(pa.types.is_decimal, kinds)):  # Arrow infers the digits of each batch from its values
+            kinds = {one_type(label, kinds)}
         carriers = {self._call.carrier(label, kind) for kind in kinds}
         if len(carriers) > 1 or (len(kinds) > 1 and any(map(pa.types.is_temporal, kinds))):
             raise DataError(

@@ -7,24 +7,25 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration
-from tfrebuild.core.engine.edits.columns import all_columns, decoded, encoded, spliced
+from tfrebuild.core.engine.edits.columns import all_columns, decoded, empty_lists, encoded, spliced, take_cells
 from tfrebuild.core.engine.edits.nested_results import outline_of_type
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import RowError, rows_of
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.records.carrying import carrier_of
-from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.carrying import carrier_of, unpacked
+from tfrebuild.core.records.column_types import column_types, leaf_of
 from tfrebuild.core.records.columns import Column, Decoder
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.from_arrow import Conversion, encode
-from tfrebuild.core.records.leaves import is_list, is_string
+from tfrebuild.core.records.leaves import is_list, is_media, is_string, item_type
 from tfrebuild.core.records.passengers import as_types
-from tfrebuild.core.records.restoring import restored, with_values
+from tfrebuild.core.records.restoring import assembled, restored, with_values
 from tfrebuild.core.records.row_types import as_type, plain_type
 from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.records.whole_values import holds_objects, is_nested, whole_column
 from tfrebuild.core.steps.map.call import MapCall
+from tfrebuild.core.steps.map.picked import picked_rows
 from tfrebuild.core.steps.map.sources import note_sources, sources_if_moved, sources_of
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -54,8 +55,8 @@ def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
         amounts = np.zeros(len(given_rows), np.int64)
         amounts[0] = abs(len(result) - len(given_rows))
         batch.count("made" if len(result) > len(given_rows) else "map", given_rows, amounts)
-        batch.stats.changed.update(call.fields.by_label())
-        batch.stats.lacking.update(call.fields.by_label())
+        batch.stats.changed |= call.fields.by_label().keys() - (same & call.described)
+        batch.stats.lacking |= call.fields.by_label().keys() - (same & call.described)
         origins.append(np.full(len(result), given_rows[0]))
     origin_rows = np.concatenate(origins)
     in_order = np.argsort(origin_rows, kind="stable")
@@ -63,7 +64,7 @@ def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
 
 
 def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> tuple[Batch, set[str]]:
-    """The function's records, and the features that it plainly left as they were."""
+    """The function's records, and the features whose values it left as they were, though perhaps in other rows."""
     fields = call.fields.by_label()
     given = Decoder(fields).decode(records.data, records.starts)
     passed = {
@@ -71,7 +72,11 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         for label, field in fields.items()
     }
     passed |= as_types(records.passengers, call.passengers, len(records))
-    names = sorted(passed, key=lambda name: fields[name].id[::-1] if name in fields else (False, name))
+    for label in call.with_paths:
+        if is_media(leaf_of(passed[label].type)[1]):
+            passed[label] = assembled(label, passed[label].type, passed, len(records))
+            del passed[f"{label}/path"]
+    names = [name for name in call.order if name in passed]
     try:
         function = call.loaded()
         with call.function.watched():
@@ -94,7 +99,9 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     elif (sources := sources_if_moved(passed, returned, same)) is not None:
         note_sources(batch, rows, result.num_rows, sources)
     features = {label: array for label, array in returned.items() if label not in call.passengers}
-    nested = _nested_columns(call, records, features, same, batch.stats)
+    picked = picked_rows(passed, returned, call.described - same, call.named)
+    kept = dict.fromkeys(same, np.arange(len(records))) | picked
+    nested = _nested_columns(call, records, features, kept, batch.stats)
     passengers = {name: returned[name] for name in call.passengers if name in returned}
     result = result.drop_columns([*passengers, *(feature.name for feature in nested)])
     fields = {label: field for label, field in fields.items() if not isinstance(field.carried, Whole)}
@@ -120,10 +127,21 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
                 stats.lists.add(label)
         if field and field.inner_sizes[1:] and len(kind.sizes) == len(field.inner_sizes):
             stats.item_shapes.add((label, cast(tuple[int, ...], field.inner_sizes[1:])))
-    stats.note_kinds(all_columns(after.select(slice(1))), lambda _: batch.place(rows[0]))
+    if call.carries and len(after):
+        stats.valueless.update(
+            name for name in result.schema.names if name in types and result[name].null_count == len(after)
+        )
+    first = {
+        feature: unpacked(column, "float64") if carried.get(feature.name) == "float64" else column
+        for feature, column in all_columns(after.select(slice(1))).items()
+    }
+    stats.note_kinds(first, lambda _: batch.place(rows[0]))
     after = spliced(after, (), encoded(nested, len(after))) if nested else after
     stats.changed |= call.passengers.keys() - same
-    return _with_passengers(after, passengers, stats), same
+    return _with_passengers(after, passengers, stats), {
+        *kept,
+        *(f"{label}/path" for label in call.with_paths & {*kept}),
+    }
 
 
 def _with_passengers(records: Batch, returned: dict[str, Arrow], stats: EditStats) -> Batch:
@@ -136,9 +154,12 @@ def _with_passengers(records: Batch, returned: dict[str, Arrow], stats: EditStat
 
 
 def _nested_columns(
-    call: MapCall, given: Batch, returned: dict[str, Arrow], same: set[str], stats: EditStats
+    call: MapCall, given: Batch, returned: dict[str, Arrow], kept: dict[str, Array], stats: EditStats
 ) -> dict[FeatureId, Column]:
-    """Those that stay whole. On their way to Examples, new ones are opened into features as the input's are."""
+    """Those that stay whole, and empty lists of no type. `kept` has the given rows that a column's values are from.
+
+    On their way to Examples, new nested values are opened into features as the input's are.
+    """
     columns = {}
     for label, array in sorted(returned.items()):
         field = call.fields.by_label().get(label)
@@ -146,12 +167,18 @@ def _nested_columns(
         stays_whole = was_whole and (is_nested(array.type) or array.type == pa.uint64())
         stays_whole = stays_whole or (is_list(array.type) and call.nested(label).had_gaps)
         if stays_whole or (is_nested(array.type) and call.carries and holds_objects(array.type)):
-            is_kept = field and label in same and not field.sequence
-            if field and is_kept:
-                columns[FeatureId(label, False)] = decoded(given, [field.id])[0]
+            if field and label in kept and not field.sequence:
+                columns[FeatureId(label, False)] = take_cells(decoded(given, [field.id])[0], kept[label])
             else:
                 columns[FeatureId(label, False)] = whole_column(array)
             stats.note_outline(label, outline_of_type(array.type))
+        elif call.carries and _has_only_empty_lists(array) and not (field and field.sequence):
+            columns[FeatureId(label, False)] = empty_lists(arrays.known_of(array))
+            stats.lists.add(label)
         elif array.null_count < len(array):
             stats.flat.add(label)
     return columns
+
+
+def _has_only_empty_lists(array: Arrow) -> bool:
+    return is_list(array.type) and item_type(array.type) == pa.null() and not len(array.flatten())

@@ -57,7 +57,8 @@ def _results(
     results = _native.DictColumns(own_copy)
     counts = np.ones(len(records), np.int64)
     next_check = 0.0
-    given = iter(PlainDecoder(call.fields.by_label(), call.counted).records(records.data, records.starts))
+    fields = {label: call.fields.by_label()[label] for label in call.order}
+    given = iter(PlainDecoder(fields, call.counted).records(records.data, records.starts))
     if call.batch_size:  # the function is a handler, which takes lists of records
         for at in call.batches(slice(0, len(records))):
             with watching(None):
@@ -140,6 +141,7 @@ def _columns(
             floats,
             carried,
             bool(field and field.kind == "float"),
+            call.carries,
         )
         column = stored.column(returned)
         columns[FeatureId(stored.name, sequence)] = column, carried

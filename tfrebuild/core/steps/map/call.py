@@ -30,6 +30,10 @@ class MapCall:
     run: str | None  # tells this run's model from another's, if the function is a model
     batch_size: int | None
     passengers: dict[str, Any]  # with their types
+    order: tuple[str, ...]  # in which it gets the features and the passengers
+    with_paths: frozenset[str]  # images and sounds whose `path` is a feature beside them
+    described: frozenset[str]  # the features that would lose a type or class names by a change
+    named: frozenset[str]  # those with class names
 
     def loaded(self) -> Callable[[Any], Any]:
         function = self.function.load()
@@ -40,7 +44,7 @@ class MapCall:
         return (slice(start, min(start + size, at.stop)) for start in range(at.start, at.stop, size))
 
     def nested(self, label: str) -> NestedResults:
-        return NestedResults(self.where, label, self.fields.by_label().get(label))
+        return NestedResults(self.where, label, self.fields.by_label().get(label), self.carries)
 
     def new_floats(self, label: str) -> Carried:
         """Python's floats are float64, unless those that the function gets are all float32."""

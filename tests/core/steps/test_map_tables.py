@@ -1,0 +1,219 @@
+"""What a function gets of a table, and what stays of the columns that it leaves alone."""
+
+import io
+import json
+from decimal import Decimal
+from pathlib import Path
+
+import datasets
+import pandas as pd
+import PIL.Image
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+import tfrebuild
+
+# With a batch size there are no passengers, so every column passes as a feature.
+BOTH_WAYS = pytest.mark.parametrize("size", [None, 2])
+
+
+def batched(function, size=None):
+    return {"map": {"python": function, "batched": True} | ({"batch_size": size} if size else {})}
+
+
+def run(table, *steps, to="parquet", **sections):
+    if isinstance(table, pa.Table):
+        pq.write_table(table, "in.parquet")
+    source = table if isinstance(table, str) else "in.parquet"
+    output = {"path": "out", "format": to, "shuffle": False}
+    tfrebuild.rebuild({"input": source, "output": output} | ({"steps": list(steps)} if steps else {}) | sections)
+    if to == "jsonl":
+        return [json.loads(line) for line in next(Path("out/data").iterdir()).read_text().splitlines()]
+    return pq.read_table(next(Path("out/data").iterdir()))
+
+
+def hub_table(columns, **features):
+    return datasets.Dataset.from_dict(columns, datasets.Features(features)).data.table
+
+
+def hub_features(table):
+    return datasets.Features.from_arrow_schema(table.schema)
+
+
+def odd_ids(batch):
+    return batch.filter(pc.equal(pc.bit_wise_and(batch["id"], 1), 1))
+
+
+def backwards(batch):
+    return batch.sort_by([("id", "descending")])
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("source", ["in.parquet", "in.csv", "in.jsonl"])
+def test_a_function_gets_the_columns_in_the_inputs_order(source, size):
+    pq.write_table(pa.table({"text": ["hello"], "label": ["pos"]}), "in.parquet")
+    Path("in.csv").write_text("text,label\nhello,pos\n")
+    Path("in.jsonl").write_text('{"text": "hello", "label": "pos"}\n')
+    written = run(source, batched(lambda batch: batch.rename_columns(["sentence", "target"]), size))
+    assert written.to_pylist() == [{"sentence": "hello", "target": "pos"}]
+
+
+def test_a_renamed_column_keeps_its_place_and_a_new_one_comes_last():
+    steps = {"derive": {"a": "z + 1"}}, {"columns": {"rename": {"y": "b"}}}
+    written = run(pa.table({"z": [1], "y": [2], "x": [3]}), *steps, {"map": {"python": lambda r: {"n": " ".join(r)}}})
+    assert written["n"].to_pylist() == ["z b x a"]
+
+
+def pictures():
+    saved = io.BytesIO()
+    PIL.Image.new("RGB", (2, 2)).save(saved, "PNG")
+    images = [{"bytes": saved.getvalue(), "path": path} for path in ("secret.png", None, "2.png", "3.png")]
+    columns = {"id": [0, 1, 2, 3], "image": images, "more": [images[2:]] * 4, "xs": [[1]] * 4}
+    number = datasets.Value("int64")
+    return hub_table(columns, id=number, image=datasets.Image(), more=[datasets.Image()], xs=[number])
+
+
+@pytest.mark.parametrize(
+    "step", [batched(lambda batch: batch), batched(backwards), {"map": {"python": dict}}, {"explode": "xs"}]
+)
+def test_an_image_keeps_its_path(step):
+    written = run(pictures(), step).sort_by("id")
+    assert written.select(["image", "more"]).to_pylist() == pictures().select(["image", "more"]).to_pylist()
+    assert written.column_names == pictures().column_names
+    assert hub_features(written)["image"] == datasets.Image()
+
+
+def test_the_path_goes_with_an_image_that_a_batched_function_drops():
+    written = run(pictures(), batched(lambda batch: batch.drop_columns(["image", "more"])))
+    assert written.column_names == ["id", "xs"]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        batched(lambda batch: batch),
+        batched(lambda batch: batch, 2),
+        {"map": {"python": dict}},
+        {"derive": {"k": "id + 1"}},
+        {"columns": {"drop": ["id"]}},
+    ],
+)
+def test_pandas_reads_its_index_and_its_integers_with_nulls(step):
+    frame = pd.DataFrame({"id": [0, 1], "n": pd.array([2**53 + 1, None], "Int64")}, pd.Index(["p", "q"], name="key"))
+    frame.to_parquet("in.parquet")
+    pd.testing.assert_series_equal(run("in.parquet", step).to_pandas()["n"], frame["n"])
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("function", [odd_ids, backwards, lambda batch: batch.take([0, 0, 1])])
+def test_columns_keep_their_types_where_rows_are_only_picked(function, size):
+    table = pa.table(
+        {
+            "id": range(4),
+            "grade": pa.DictionaryArray.from_arrays([1, 0, 1, 1], ["low", "high"], ordered=True),
+            "counts": pa.array([[("k", n)] for n in range(4)], pa.map_(pa.string(), pa.int8())),
+            "uuid": pa.array([bytes([n] * 16) for n in range(4)], pa.uuid()),
+            "embedding": pa.array([[n, 1] for n in range(4)], pa.list_(pa.float32(), 2)),
+        }
+    )
+    written = run(table, batched(function, size))
+    assert written.schema.equals(pq.read_schema("in.parquet"))
+    assert written.to_pylist() == [table.to_pylist()[row] for row in written["id"].to_pylist()]
+
+
+def with_label(batch, labels):
+    return batch.set_column(batch.schema.get_field_index("label"), "label", labels)
+
+
+@pytest.mark.parametrize(
+    ("function", "keeps_names"),
+    [
+        (odd_ids, True),
+        (backwards, True),
+        (lambda batch: with_label(batch, pc.subtract(2, batch["label"])), False),
+        (lambda batch: odd_ids(with_label(batch, pc.subtract(2, batch["label"]))), False),
+        (lambda batch: with_label(batch, pc.subtract(2, batch["label"])).drop_columns(["id"]).slice(1), False),
+    ],
+)
+def test_class_names_stay_only_if_each_row_kept_its_class(function, keeps_names):
+    names = datasets.ClassLabel(names=["cat", "dog", "eel"])
+    columns = {"id": list(range(6)), "source": ["web"] * 6, "label": [0, 1, 2] * 2}
+    table = hub_table(columns, id=datasets.Value("int64"), source=datasets.Value("string"), label=names)
+    assert (hub_features(run(table, batched(function)))["label"] == names) is keeps_names
+
+
+def test_picked_rows_of_json_keep_their_keys():
+    rows = [{"id": number, "meta": meta} for number, meta in enumerate([{"a": 1}, {"b": None}, {"a": 1}, {}])]
+    Path("in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert run("in.jsonl", batched(odd_ids), to="jsonl") == rows[1::2]
+
+
+def test_new_decimals_stay_decimals_though_batches_differ_in_digits():
+    prices = [Decimal("0.5"), Decimal("1.5"), Decimal("100.25"), Decimal("7")]
+    add = batched(lambda batch: batch.append_column("price", pa.array([prices[n] for n in batch["id"].to_pylist()])), 2)
+    assert run(pa.table({"id": range(4)}), add)["price"].to_pylist() == prices
+
+
+def test_floats_of_two_widths_are_named():
+    def add(batch):
+        return batch.append_column("n", pa.array([0.1], pa.float64() if batch["id"][0].as_py() else pa.float32()))
+
+    with pytest.raises(tfrebuild.DataError, match="differ in type: double, float"):
+        run(pa.table({"id": [0, 1]}), batched(add, 1))
+
+
+@BOTH_WAYS
+def test_columns_without_values_stay(size):
+    add = batched(lambda batch: batch.append_column("note", pa.nulls(len(batch), pa.string())), size)
+    written = run(pa.table({"id": [1, 2], "tags": [[], None]}), add)
+    assert written.to_pydict() == {"id": [1, 2], "tags": [[], None], "note": [None, None]}
+    assert written["note"].type == pa.string()
+
+
+ROWS = 40_000  # so that whole batches have only empty lists
+
+
+def found_by(item):
+    return lambda id: None if id % 7 == 3 else [item] if id == 1 and item is not None else []
+
+
+def ways_to_add(found):
+    return {
+        "derive": {"derive": {"found": {"python": found}}},
+        "map": {"map": {"python": lambda record: record | {"found": found(record["id"])}}},
+        "batched": batched(lambda b: b.append_column("found", pa.array(map(found, b["id"].to_pylist()))), 5000),
+    }
+
+
+@pytest.mark.parametrize("way", ["derive", "map", "batched"])
+@pytest.mark.parametrize("item", ["word", 0.1, {"start": 1}, None])
+@pytest.mark.parametrize("later", [[], [{"map": {"python": dict}}], [{"explode": "xs"}]])
+def test_a_functions_empty_lists_stay_empty(way, item, later):
+    found = found_by(item)
+    written = run(pa.table({"id": range(ROWS), "xs": [[1]] * ROWS}), ways_to_add(found)[way], *later)
+    assert written["found"].to_pylist() == list(map(found, range(ROWS)))
+
+
+@pytest.mark.parametrize("way", ["derive", "map", "batched"])
+def test_empty_lists_are_alike_in_every_batch(way):
+    steps = ways_to_add(found_by("word"))[way], {"columns": {"drop": ["id"]}}, {"dedupe": True}
+    written = run(pa.table({"id": range(ROWS), "n": [1] * ROWS}), *steps)
+    assert written["found"].to_pylist() == [[], ["word"], None]
+
+
+def test_examples_get_no_feature_for_an_empty_list():
+    pq.write_table(pa.table({"id": [0, 1]}), "in.parquet")
+    steps = [ways_to_add(found_by("word"))["map"]]
+    tfrebuild.rebuild({"input": "in.parquet", "steps": steps, "output": {"path": "out", "shuffle": False}})
+    assert [record["found"] for record in tfrebuild.records("out")] == [None, ["word"]]
+
+
+@pytest.mark.parametrize("steps", [[], [{"map": {"python": dict}}], [{"filter": 'kind == "b"'}]])
+def test_categories_as_polars_saves_them(steps):
+    kinds = pa.DictionaryArray.from_arrays(pa.array([0, 0], pa.uint32()), pa.array(["b"], pa.string_view()))
+    table = pa.table({"kind": kinds, "kinds": pa.LargeListArray.from_arrays([0, 1, 2], kinds)})
+    with pa.ipc.new_file("in.arrow", table.schema) as writer:
+        writer.write_table(table)
+    assert run("in.arrow", *steps).to_pylist() == [{"kind": "b", "kinds": ["b"]}] * 2
