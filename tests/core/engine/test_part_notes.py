@@ -48,7 +48,7 @@ def test_a_part_whose_last_record_is_of_another_form_is_made_again(form):
     store = PartStore(Storage(), "cache")
     contents = store.find(part.stem)
     last = {"pickle": pickle.dumps(contents), "cut short": contents_as_bytes(contents)[:-40], "empty": b""}[form]
-    records = part.read_bytes()[: contents.sizes.sum()]
+    records = part.read_bytes()[: contents.size]
     part.write_bytes(records + Batch.of_payloads([part.stem.encode() + last]).data.tobytes())
     assert store.find(part.stem) is None
     tfrebuild.rebuild(config, overwrite=True)

@@ -102,7 +102,7 @@ def test_nulls_inside_lists_reach_the_function_and_the_output():
     after = run(batched(lambda batch: batch.append_column("seen", pa.array(map(str, batch.to_pylist())))))
     before = pq.read_table("in/0.parquet")
     assert after.sort_by("id").drop_columns("seen") == before
-    assert after.sort_by("id")["seen"][0].as_py() == "{'id': 1, 'none': None, 'xs': [1, None]}"
+    assert after.sort_by("id")["seen"][0].as_py() == "{'id': 1, 'xs': [1, None], 'none': None}"
 
 
 @pytest.mark.parametrize(
