@@ -146,6 +146,11 @@ def test_other_ways_out(steps):
 
 def test_an_index_that_pandas_stored_as_a_range_labels_no_other_rows():
     pd.DataFrame({"x": range(60)}, index=pd.RangeIndex(98765400, 98765460, name="case")).to_parquet("in.parquet")
-    tfrebuild.rebuild({"input": "in.parquet", "output": {"path": "out", "format": "parquet"}})
+    config = {"input": "in.parquet", "output": {"path": "out", "format": "parquet"}}
+    tfrebuild.rebuild(config)
+    written = pd.read_parquet(next(Path("out/data").iterdir()))
+    assert written.index.name == "case"
+    assert list(written.index) == list(written["x"] + 98765400)
+    tfrebuild.rebuild(config | {"columns": {"drop": ["case"]}}, overwrite=True)
     assert list(pd.read_parquet(next(Path("out/data").iterdir())).index) == list(range(60))
     assert marked_files("out") == []

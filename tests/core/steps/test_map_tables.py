@@ -133,14 +133,16 @@ def with_label(batch, labels):
         (odd_ids, True),
         (backwards, True),
         (lambda batch: with_label(batch, pc.subtract(2, batch["label"])), False),
+        (lambda batch: pa.record_batch(dict.fromkeys(["label", "copy"], pc.subtract(2, batch["label"]))), False),
         (lambda batch: odd_ids(with_label(batch, pc.subtract(2, batch["label"]))), False),
         (lambda batch: with_label(batch, pc.subtract(2, batch["label"])).drop_columns(["id"]).slice(1), False),
     ],
 )
 def test_class_names_stay_only_if_each_row_kept_its_class(function, keeps_names):
     names = datasets.ClassLabel(names=["cat", "dog", "eel"])
-    columns = {"id": list(range(6)), "source": ["web"] * 6, "label": [0, 1, 2] * 2}
-    table = hub_table(columns, id=datasets.Value("int64"), source=datasets.Value("string"), label=names)
+    columns = {"id": list(range(6)), "source": ["web"] * 6, "label": [0, 1, 2] * 2, "copy": [0, 1, 2] * 2}
+    number = datasets.Value("int64")
+    table = hub_table(columns, id=number, copy=number, source=datasets.Value("string"), label=names)
     assert (hub_features(run(table, batched(function)))["label"] == names) is keeps_names
 
 
@@ -217,3 +219,76 @@ def test_categories_as_polars_saves_them(steps):
     with pa.ipc.new_file("in.arrow", table.schema) as writer:
         writer.write_table(table)
     assert run("in.arrow", *steps).to_pylist() == [{"kind": "b", "kinds": ["b"]}] * 2
+
+
+def test_nested_categories_of_a_frame_in_memory():
+    kinds = pa.DictionaryArray.from_arrays(pa.array([0], pa.uint32()), pa.array(["b"], pa.string_view()))
+    table = pa.table({"kinds": pa.LargeListArray.from_arrays([0, 1], kinds)})
+    assert run("", input=table).to_pylist() == [{"kinds": ["b"]}]
+
+
+def test_a_column_that_is_left_alone_keeps_its_metadata():
+    kinds = pa.array(["b"]).dictionary_encode()
+    schema = pa.schema([pa.field("kind", kinds.type, metadata={"values": "a;b"})])
+    assert run(pa.table([kinds], schema), {"map": {"python": dict}}).schema.field("kind").metadata == {
+        b"values": b"a;b"
+    }
+
+
+@pytest.mark.parametrize("way", ["derive", "map"])
+@pytest.mark.parametrize("item", [[1, 2], ["a"], [[0.1]]])
+def test_a_functions_lists_of_lists_stay_so(way, item):
+    found = found_by(item)
+    table = pa.table({"id": range(ROWS)})
+    assert run(table, ways_to_add(found)[way])["found"].to_pylist() == list(map(found, range(ROWS)))
+
+
+@pytest.mark.parametrize("way", ["derive", "map"])
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        ({"explode": "found"}, [[1], [2, 3]]),
+        ({"window": {"features": "found", "size": 1}}, [[[1]], [[2, 3]]]),
+        ({"prune": {"features": "found", "keep": "len(found) > 1"}}, [[[2, 3]]]),
+        ({"derive": {"found": "len(found)"}}, [2]),
+        ({"derive": {"found": "found[1][0]"}}, [2]),
+        ({"map": {"python": dict}}, [[[1], [2, 3]]]),
+        (batched(lambda batch: batch), [[[1], [2, 3]]]),
+    ],
+)
+def test_later_steps_read_a_functions_lists_of_lists(way, step, expected):
+    add = ways_to_add(lambda id: [[1], [2, 3]])[way]
+    assert run(pa.table({"id": [0]}), add, step)["found"].to_pylist() == expected
+
+
+def test_a_batch_of_empty_lists_beside_lists_of_lists_needs_its_type():
+    with pytest.raises(tfrebuild.DataError, match="give the array its type"):
+        run(pa.table({"id": range(ROWS)}), ways_to_add(found_by([1]))["batched"])
+
+
+def test_expressions_read_the_texts_that_a_function_derives():
+    steps = ways_to_add(found_by("word"))["derive"], {"filter": '"word" in found'}
+    assert run(pa.table({"id": range(3)}), *steps)["id"].to_pylist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("step", "paths"),
+    [
+        ({"explode": "more"}, ["2.png", "3.png"]),
+        ({"window": {"features": "more", "size": 1}}, [["2.png"], ["3.png"]]),
+        ({"map": {"python": lambda record: record | {"more": [record["more"][0] + b" "]}}}, [[None]]),
+    ],
+)
+def test_no_image_of_a_list_gets_another_ones_path(step, paths):
+    written = run(pictures().slice(0, 1), step)
+    assert written.column_names == pictures().column_names
+    found = written["more"].to_pylist()
+    assert [each["path"] if isinstance(each, dict) else [it["path"] for it in each] for each in found] == paths
+
+
+@pytest.mark.parametrize("steps", [[], [{"filter": "key > 0"}], [batched(lambda batch: batch)]])
+@pytest.mark.parametrize("to", ["parquet", "jsonl"])
+def test_a_named_index_that_pandas_stored_as_a_range_is_a_column(steps, to):
+    pd.DataFrame({"x": range(5)}, pd.RangeIndex(10, 20, 2, name="key")).to_parquet("in.parquet", row_group_size=2)
+    written = run("in.parquet", *steps, to=to)
+    assert (written if to == "jsonl" else written.to_pylist()) == [{"x": x, "key": 10 + 2 * x} for x in range(5)]

@@ -19,7 +19,7 @@ from tfrebuild.core.errors import ConfigError, DataError, Place, RowError
 from tfrebuild.core.formats.arrow.reader import slices
 from tfrebuild.core.inputs.layouts.saved import SPLITS, STATE
 from tfrebuild.core.inputs.objects import has_splits, is_data, reader_of
-from tfrebuild.core.records.row_types import as_type, plain_type, row_bytes
+from tfrebuild.core.records.row_types import as_type, decodable, plain_type, row_bytes
 from tfrebuild.native import arrays
 from tfrebuild.storage.held import PREFIX, HeldFolder
 from tfrebuild.storage.local import Storage
@@ -181,7 +181,7 @@ class _Pieces:
         sizes = np.zeros(rows.num_rows, np.int64)
         for field, column in zip(self._schema, rows.columns, strict=True):
             try:
-                columns.append(as_type(column, field.type))
+                columns.append(as_type(as_type(column, decodable(pa.field("", column.type)).type), field.type))
                 sizes += _add_values(self._hashes[field.name], columns[-1])
             except pa.ArrowException as error:
                 problem = f"the column {field.name!r} is {field.type}, which cannot be read ({error})"

@@ -127,7 +127,8 @@ def _types_by_label(schema: Schema, resolved: Resolved, types: Types) -> dict[st
 
 
 def _carrying(fields: Fields, types: dict[str, FeatureType]) -> Fields:
-    carrying = (replace(field, carried=types[label].carried) for label, field in fields.by_label().items())
+    current = {label: field for label, field in fields.by_label().items() if not types[label].is_outdated}
+    carrying = (replace(field, carried=types[label].carried) for label, field in current.items())
     return replace(fields, fields=tuple(carrying))
 
 

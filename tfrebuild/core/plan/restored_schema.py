@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from tfrebuild.core.engine.passes.feature_types import FeatureType
 from tfrebuild.core.formats.hugging_face import class_label
-from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.column_types import column_types, media_columns
 from tfrebuild.core.records.columns import Decoder
 from tfrebuild.core.records.fields import Fields, Whole
 from tfrebuild.core.records.hub_features import hub_columns
 from tfrebuild.core.records.leaves import depth_of, is_list, is_media
 from tfrebuild.core.records.pandas_metadata import pandas_metadata
-from tfrebuild.core.records.restoring import with_values
+from tfrebuild.core.records.restoring import is_path_of, with_values
 from tfrebuild.core.records.row_types import plain_type, without_order
 
 _HUB_DTYPES = {"halffloat": "float16", "date32[day]": "date32", "date64[ms]": "date64"}
@@ -34,8 +34,14 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
             for label, _ in column_types(name, kind)
         ),
     }
+    for name in media_columns(read or ()):
+        if {name, f"{name}/path"} <= builder.leaves.keys() and is_path_of(
+            builder.leaves[f"{name}/path"], builder.leaves[name]
+        ):
+            covered.add(f"{name}/path")
     columns |= {label: kind for label, kind in builder.leaves.items() if label not in covered}
     as_read = [name for name in (read.names if read else ()) if name in columns]
+    columns = {name: columns[name] for name in (*as_read, *columns)}
     is_plain = columns == dict(zip(plain.names, plain.types, strict=True)) and as_read == sorted(as_read)
     for_pandas = pandas_metadata(read, ((name, pa.field(name, kind)) for name, kind in columns.items())) if read else {}
     if is_plain and not (for_pandas or any(feature.hub or feature.carried for feature in types.values())):
@@ -51,7 +57,16 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
         )
         if found := said[name] if is_same else builder.description(name, kind):
             described[name] = found
-    return pa.schema(columns.items(), {b"huggingface": json.dumps({"info": {"features": described}})} | for_pandas)
+    # A field's metadata may describe its values, as that of a Polars Enum does.
+    notes = {
+        each.name: each.metadata
+        for each in read or ()
+        if columns.get(each.name) == each.type and builder.is_as_read(each.name, each.type)
+    }
+    return pa.schema(
+        [pa.field(name, kind, metadata=notes.get(name)) for name, kind in columns.items()],
+        {b"huggingface": json.dumps({"info": {"features": described}})} | for_pandas,
+    )
 
 
 class _Builder:

@@ -20,7 +20,7 @@ from tfrebuild.core.records.fields import Field, Fields
 from tfrebuild.core.records.from_arrow import METADATA_KEY, own_fields
 from tfrebuild.core.records.hub_features import hub_columns
 from tfrebuild.core.records.leaves import is_string
-from tfrebuild.core.records.pandas_metadata import pandas_metadata
+from tfrebuild.core.records.pandas_metadata import PANDAS_KEY, pandas_metadata, said_by_pandas
 from tfrebuild.core.records.restoring import OutputDecoder
 from tfrebuild.core.records.stats import FeatureId
 
@@ -142,7 +142,7 @@ def _metadata(read: Any, columns: list[OutputColumn], fields: list[Any], compute
         and fields == list(read)
         and {*described, *read_fields} <= {*names}
     ):
-        return _without_range_index(metadata)
+        return _without_range_index(metadata, said_by_pandas(read))
     features = dict[str, Any]()
     ours = []
     new = computed.by_label()
@@ -162,13 +162,12 @@ def _metadata(read: Any, columns: list[OutputColumn], fields: list[Any], compute
     return kept | pandas_metadata(read, zip((column.name for column in columns), fields, strict=True))
 
 
-def _without_range_index(metadata: dict[bytes, bytes]) -> dict[bytes, bytes]:
+def _without_range_index(metadata: dict[bytes, bytes], said: dict[str, Any]) -> dict[bytes, bytes]:
     """pandas stores such an index as its two ends, and would give its labels to other rows once those have moved."""
-    said = json.loads(metadata.get(b"pandas", b"{}"))
     ranges = [each for each in said.get("index_columns", ()) if isinstance(each, dict)]
     if all((each.get("name"), each.get("start"), each.get("step")) == (None, 0, 1) for each in ranges):
         return metadata
-    return metadata | {b"pandas": json.dumps(said | {"index_columns": []}).encode()}
+    return metadata | {PANDAS_KEY: json.dumps(said | {"index_columns": []}).encode()}
 
 
 def _packed(fields: dict[str, Field]) -> dict[str, Field]:

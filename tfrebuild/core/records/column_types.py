@@ -50,6 +50,11 @@ def column_types(name: str, kind: Any, sizes: Sizes = ()) -> Iterator[tuple[str,
         yield name, ColumnType(kind, sizes)
 
 
+def media_columns(fields: Iterable[Any]) -> frozenset[str]:
+    """The names of those that hold Hugging Face images or sounds, alone or in lists."""
+    return frozenset(field.name for field in fields if is_media(leaf_of(field.type)[1]))
+
+
 def without_leaves(name: str, kind: Any, dropped: Container[str]) -> Any:
     """The type without the fields that have these labels, or None if nothing is left."""
     if name in dropped:

@@ -4,8 +4,16 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-_KEY = b"pandas"
+PANDAS_KEY = b"pandas"
 _DTYPES_WITH_NULLS = ("Int", "UInt", "Float", "boolean")
+
+
+def said_by_pandas(described: Any) -> dict[str, Any]:
+    """In an Arrow schema, or in a Parquet footer."""
+    try:
+        return dict(json.loads((described.metadata or {})[PANDAS_KEY]))
+    except (ValueError, LookupError, TypeError):
+        return {}
 
 
 def pandas_metadata(read: Any, written: Iterable[tuple[str, Any]]) -> dict[bytes, Any]:
@@ -13,7 +21,7 @@ def pandas_metadata(read: Any, written: Iterable[tuple[str, Any]]) -> dict[bytes
 
     Only the index and the dtypes with nulls are described. Without that, pandas would read an `Int64` as floats.
     """
-    said = json.loads((read.metadata or {}).get(_KEY, b"{}"))
+    said = said_by_pandas(read)
     types = dict(zip(read.names, read.types, strict=True))
     names = {old: field.name for old, field in written if types.get(old) == field.type}
     index = [old for old in said.get("index_columns", ()) if isinstance(old, str) and old in names]
@@ -27,4 +35,4 @@ def pandas_metadata(read: Any, written: Iterable[tuple[str, Any]]) -> dict[bytes
     if not columns:
         return {}
     kept = {"index_columns": [names[old] for old in index], "column_indexes": [], "columns": columns}
-    return {_KEY: json.dumps(kept).encode()}
+    return {PANDAS_KEY: json.dumps(kept).encode()}

@@ -84,7 +84,12 @@ def assembled(name: str, kind: Any, decoded: Mapping[str, Arrow], rows: int) -> 
 
 def _has_paths(name: str, kind: Any, decoded: Mapping[str, Arrow]) -> bool:
     """An image or a sound is decoded without its path, which is a feature of its own."""
-    return is_media(leaf_of(kind)[1]) and f"{name}/path" in decoded
+    return f"{name}/path" in decoded and is_path_of(decoded[f"{name}/path"].type, kind)
+
+
+def is_path_of(path: Any, kind: Any) -> bool:
+    """Whether a feature of the type `path` has one value for each image or sound of a column."""
+    return is_media(leaf_of(kind)[1]) and leaf_of(path)[0] == leaf_of(kind)[0]
 
 
 class OutputDecoder(Decoder):

@@ -34,6 +34,20 @@ def _plain_field(field: Any) -> Any:
     return field.with_type(plain_type(field.type))
 
 
+def decodable(field: Any) -> Any:
+    """Polars keeps its categories as string views, and Arrow cannot decode a dictionary of those."""
+    kind = field.type
+    if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
+        kind = pa.dictionary(kind.index_type, pa.string(), kind.ordered)
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(decodable, kind))
+    elif pa.types.is_fixed_size_list(kind):
+        kind = pa.list_(decodable(kind.value_field), kind.list_size)
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        kind = (pa.list_ if pa.types.is_list(kind) else pa.large_list)(decodable(kind.value_field))
+    return field.with_type(kind)
+
+
 def as_type(array: Arrow, kind: Any) -> Arrow:
     """Raises an ArrowException if a value would change."""
     if array.type == kind:

@@ -69,6 +69,7 @@ class FeatureType:
     is_fine: bool = False  # its values are float64 or decimals, though records that do not carry them round them
     is_text: bool = False  # whatever characters it holds
     has_empty_lists: bool = False  # a function gave lists for it, of which the empty ones may have no kind
+    is_outdated: bool = False  # paths, beside a list of images that a function changed without them
     cut_by: tuple[int, ...] = ()  # the ids of the steps that changed its number of items
 
     def as_list(self, is_list: bool, inner: tuple[int | None, ...] = ()) -> "FeatureType":
@@ -318,7 +319,10 @@ class Types:
             self.reads.append((where, name))
 
     def matching(self, patterns: Sequence[str], where: str) -> list[str]:
-        """The features with these names or globs. Only all records can show that one matches nothing."""
+        """The features with these names or globs. Only all records can show that one matches nothing.
+
+        On their way to a column of images or sounds, the paths come with those.
+        """
         known = self.labels()
         found = dict[str, None]()
         for pattern in patterns:
@@ -327,7 +331,8 @@ class Types:
             if not matched and self.exact and self.schema.records:
                 raise ConfigError(f"{where}: no feature matches {pattern!r}.\n{nearest(pattern, known, 'features')}")
             found |= dict.fromkeys(matched)
-        return list(found)
+        paths = (f"{label}/path" for label in found if label in self.media and self.carries)
+        return list(found | dict.fromkeys(path for path in paths if path in known))
 
     def function(self, given: Function, where: str) -> UserFunction:
         if callable(given.python):

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.engine.edits.nested_results import (
@@ -29,6 +31,11 @@ def _is_hollow(value: Any) -> bool:
     return value is None or (isinstance(value, list) and all(map(_is_hollow, value)))
 
 
+def _has_inner_lists(values: Sequence[Any]) -> bool:
+    lists = [value for value in values if isinstance(value, list | tuple)]
+    return not {list, tuple, np.ndarray}.isdisjoint(map(type, chain.from_iterable(lists)))
+
+
 @dataclass(frozen=True)
 class NestedResults:
     """A function's values for one name."""
@@ -37,6 +44,7 @@ class NestedResults:
     name: str
     like: Field | None = None  # the feature that it got under that name
     keeps_empty: bool = False  # see `ResultType`
+    takes_inner_lists: bool = False  # since an empty list could not show that it is meant for a feature list
 
     @property
     def _whole(self) -> Whole | None:
@@ -64,6 +72,8 @@ class NestedResults:
     def takes(self, values: Sequence[Any]) -> bool:
         """Whether these are stored whole, and not as a plain feature."""
         if self._is_any_value or has_objects(values):
+            return True
+        if self.takes_inner_lists and _has_inner_lists(values):
             return True
         if self._whole and not holds_objects(self._whole.type):
             return all(isinstance(value, list | None) for value in values)
@@ -96,8 +106,8 @@ class NestedResults:
             return None
         if self.name in stats.flat:
             raise DataError(
-                f"{self.where} gave dicts for {self.name!r} in some records, and other values in others.\n"
-                "Return one type."
+                f"{self.where} gave dicts or lists of lists for {self.name!r} in some records, "
+                "and other values in others.\nReturn one type."
             )
         kind = type_of_outline(self.where, self.name, outline, self._type_before)
         has_items = not self._is_any_value and any(not path and found == LIST for path, _, found in outline)

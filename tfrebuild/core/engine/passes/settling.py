@@ -10,15 +10,16 @@ import pyarrow as pa
 
 from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
+from tfrebuild.core.errors import DataError
 from tfrebuild.core.expressions.rules.probe import Probe
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.records.carrying import carrier_of
-from tfrebuild.core.records.column_types import column_types, leaf_of
+from tfrebuild.core.records.column_types import column_types, media_columns
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.hub_features import hub_features
 from tfrebuild.core.records.json_values import json_labels
-from tfrebuild.core.records.leaves import is_list, is_media
+from tfrebuild.core.records.leaves import is_list
 from tfrebuild.core.records.plain import is_counted
 from tfrebuild.core.records.stats import FeatureId, FeatureStats, Schema
 from tfrebuild.core.records.whole_values import stored_type
@@ -90,7 +91,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     fields = [field for schema in conversion.files.schemas for field in schema]
     leaves = ((field.name, *(label for label, _ in column_types(field.name, field.type))) for field in fields)
     types.order = tuple(dict.fromkeys(chain.from_iterable(leaves)))
-    types.media = frozenset(field.name for field in fields if is_media(leaf_of(field.type)[1]))
+    types.media = media_columns(fields)
     types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)
 
@@ -146,13 +147,17 @@ def _settle(types: Types, schema: Schema) -> None:
 
 
 def _with_empty_lists(schema: Schema, types: Types) -> Schema:
-    """Of features for which a function gave nothing else. Beside a feature list, they were meant for that one."""
+    """Of features for which a function gave nothing else."""
     features = dict(schema.features)
     for feature, seen in schema.features.items():
         if types.may_lack_kind(feature, seen) and not seen.first:
             features[feature] = replace(seen, length=(0, 0))
             if feature._replace(sequence=True) in features:
-                del features[feature]
+                raise DataError(
+                    f"a function gave lists of lists for {feature.name!r}, but a batch of only empty lists too, "
+                    "which have no type.\nReturn None for those; or, in a batched function, give the array its type, "
+                    "as in `pa.array(values, pa.list_(pa.list_(pa.int64())))`."
+                )
     return replace(schema, features=features)
 
 

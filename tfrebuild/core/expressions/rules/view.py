@@ -139,7 +139,7 @@ class View:
 
     def value_of(self, name: str, column: Column, shape: Shape) -> Lists:
         stored = column.kind or shape.kind
-        kind = "float64" if column.is_float64 or shape.carried else expression_kind(stored, shape)
+        kind = "float64" if column.is_float64 or (shape.carried and stored) else expression_kind(stored, shape)
         offsets = column.offsets.astype(np.int64)
         single = None if shape.is_list else name
         cells = Lists(

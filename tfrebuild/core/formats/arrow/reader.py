@@ -12,6 +12,7 @@ from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.tfrecord.frames import BATCH_BYTES
 from tfrebuild.core.records.columns import most_rows
 from tfrebuild.core.records.from_arrow import Conversion, own_fields
+from tfrebuild.core.records.row_types import decodable
 from tfrebuild.storage.local import Storage
 
 FILE_MAGIC = b"ARROW1"
@@ -28,23 +29,9 @@ def opened(storage: Storage, file: InputFile) -> Iterator[tuple[Any, Iterator[tu
         open_reader = pa.ipc.open_file if has_footer else pa.ipc.open_stream
         reader = open_reader(raw, options=pa.ipc.IpcReadOptions(use_threads=False))
         batches = _listed_batches(reader, file) if has_footer else _streamed_batches(reader, raw, file)
-        schema = pa.schema(map(_decodable, reader.schema), reader.schema.metadata)
+        schema = pa.schema(map(decodable, reader.schema), reader.schema.metadata)
         is_changed = schema != reader.schema
         yield schema, ((rows.cast(schema) if is_changed else rows, size) for rows, size in _valid(batches))
-
-
-def _decodable(field: Any) -> Any:
-    """Polars keeps its categories as string views, and Arrow cannot decode a dictionary of those."""
-    kind = field.type
-    if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
-        kind = pa.dictionary(kind.index_type, pa.string(), kind.ordered)
-    elif pa.types.is_struct(kind):
-        kind = pa.struct(map(_decodable, kind))
-    elif pa.types.is_fixed_size_list(kind):
-        kind = pa.list_(_decodable(kind.value_field), kind.list_size)
-    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        kind = (pa.list_ if pa.types.is_list(kind) else pa.large_list)(_decodable(kind.value_field))
-    return field.with_type(kind)
 
 
 def _listed_batches(reader: Any, file: InputFile) -> Iterator[tuple[Any, int]]:

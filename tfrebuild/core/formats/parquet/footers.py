@@ -7,6 +7,7 @@ import pyarrow as pa
 from tfrebuild.core.formats.columnar.declared import Layout
 from tfrebuild.core.formats.columnar.settling import Survey
 from tfrebuild.core.formats.files import InputFile
+from tfrebuild.core.formats.parquet.range_index import schema_of
 from tfrebuild.core.formats.parquet.reader import int96_columns, opened
 from tfrebuild.core.records.column_types import ColumnType
 from tfrebuild.core.records.leaves import innermost, leaves
@@ -52,7 +53,7 @@ class ParquetFooters(Survey):
     def layout(self, file: InputFile) -> Layout | None:
         try:
             with opened(self.storage, file) as parquet:
-                layout = self.layout_of(parquet.schema_arrow)
+                layout = self.layout_of(schema_of(parquet))
                 self.int96.update(int96_columns(parquet))
                 self.sizes.extend((group.num_rows, group.total_byte_size) for group in _groups(parquet))
                 unchecked = [label for label in layout.media if label not in self.without_bytes]
@@ -83,7 +84,9 @@ class ParquetFooters(Survey):
                     for at, (label, kind) in enumerate(layout.types)
                     if label in labels
                     and not pa.types.is_null(kind.value)
-                    and any(_values_in(group, at) != 0 for group in groups)
+                    and any(
+                        at == group.num_columns or _values_in(group, at) != 0 for group in groups
+                    )  # see `schema_of`
                 ]
         except _UNREADABLE:
             return []

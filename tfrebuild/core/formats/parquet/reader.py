@@ -13,6 +13,7 @@ from tfrebuild.core.formats.batch import Batch, Damage
 from tfrebuild.core.formats.columnar.reader import FIRST_ROWS, MOST_ROWS, READ_BYTES, as_records, corruption, is_damage
 from tfrebuild.core.formats.files import InputFile, Range
 from tfrebuild.core.formats.format import Rows
+from tfrebuild.core.formats.parquet.range_index import batches_of
 from tfrebuild.core.formats.tfrecord.frames import BATCH_BYTES
 from tfrebuild.core.records.columns import most_rows
 from tfrebuild.core.records.from_arrow import Conversion, own_fields
@@ -94,7 +95,7 @@ class ParquetReader:
         if scanned is not None:
             rows_at_once *= 4  # they are few
         rows_at_once = min(rows_at_once, most_rows(len(scanned or ()) or metadata.num_columns))
-        batches = parquet.iter_batches(rows_at_once, [group], scanned, use_threads=False)
+        batches = batches_of(parquet, rows_at_once, [group], row, scanned)
         again = self._in_microseconds
         coarse = again and again.iter_batches(rows_at_once, [group], int96_columns(again), use_threads=False)
         while row < end:
@@ -123,7 +124,7 @@ def read_tables(
                 if not np.ptp(np.searchsorted(wanted, [row, row + metadata.num_rows])):
                     continue
                 at_once = max(1, READ_BYTES // max(rows.row_size, metadata.total_byte_size // metadata.num_rows))
-                for batch in parquet.iter_batches(at_once, [group], rows.schema.names, use_threads=False):
+                for batch in batches_of(parquet, at_once, [group], row, rows.schema.names):
                     yield np.arange(row, row + batch.num_rows), batch
                     row += batch.num_rows
     except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -136,7 +137,7 @@ def read_tables(
 def first_rows(storage: Storage, file: InputFile, names: list[str]) -> Any:
     try:
         with opened(storage, file) as parquet:
-            return next(parquet.iter_batches(FIRST_ROWS, columns=names, use_threads=False))
+            return next(batches_of(parquet, FIRST_ROWS, None, 0, names))
     except (pa.ArrowException, OSError, ValueError, StopIteration):
         return None  # the scan reports damage
 

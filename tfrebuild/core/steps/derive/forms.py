@@ -10,7 +10,6 @@ from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import StoredList
 from tfrebuild.core.engine.edits.columns import column_of_value, require_float32
-from tfrebuild.core.engine.edits.nested_results import has_objects
 from tfrebuild.core.engine.edits.results import ResultType, gives_lists, gives_text, is_nested
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.counted_results import counted_results, one_counted_type
@@ -162,6 +161,10 @@ class FromFunction(Derivation):
             _may_round(types, self.name, self.rule),
             types.carries,
         )
+        is_shaped = (
+            self._stored.sequence or self._reads_steps or (self.name in types.given and types.given[self.name].shape)
+        )
+        self._nested = NestedResults(self.where, self.name, None, types.carries, types.carries and not is_shaped)
         # What the input declares of the bytes holds for new ones, unless it comes from a file beside the data.
         is_lost = isinstance(before.declaration, StoredList) or types.is_whole(self.name)
         declaration = None if is_lost else before.declaration
@@ -174,7 +177,7 @@ class FromFunction(Derivation):
         results: list[Any] = [None] * len(batch.view.batch)
         for row, result in zip(batch.rows.tolist(), self.rule.results(batch.view, batch.rows), strict=True):
             results[row] = result
-        if has_objects(results):
+        if self._nested.takes(results):
             self._put_nested(results, batch)
             return
         results = counted_results(self.where, self.name, results, None, batch.stats)
@@ -194,11 +197,10 @@ class FromFunction(Derivation):
         batch.put(self.target._replace(shape=replace(shape, is_list=shape.is_list or is_list)), column)
 
     def _put_nested(self, results: list[Any], batch: WorkingBatch) -> None:
-        nested = NestedResults(self.where, self.name, None, self._stored.keeps_empty)
         seen = EditStats()
-        column = nested.column(results, seen)
+        column = self._nested.column(results, seen)
         batch.stats.add(seen)
-        kind = nested.settled(seen)
+        kind = self._nested.settled(seen)
         assert kind is not None
         is_list = bool(kind.declaration and kind.declaration.shape)
         batch.put(self.target._replace(shape=replace(self.target.shape, is_list=is_list, carried=kind.carried)), column)

@@ -174,6 +174,9 @@ class Map(RecordStep):
             if is_unsaid:
                 feature_type = replace(feature_type.as_list(True), untouched=feature_type.untouched)
             types.features[label] = feature_type
+        for label in self._call.with_paths & stats.changed & stats.lists if not self._takes_arrow else ():
+            if (path := f"{label}/path") not in stats.changed:
+                types.features[path] = replace(types.of(path), is_outdated=True)
         seen = {feature.name for feature in (*stats.written.features, *types.schema.features)}
         valueless = {FeatureId(label, False): FeatureStats() for label in sorted(stats.valueless - seen)}
         types.schema = replace(types.schema, features=types.schema.features | valueless)

@@ -44,7 +44,9 @@ class MapCall:
         return (slice(start, min(start + size, at.stop)) for start in range(at.start, at.stop, size))
 
     def nested(self, label: str) -> NestedResults:
-        return NestedResults(self.where, label, self.fields.by_label().get(label), self.carries)
+        like = self.fields.by_label().get(label)
+        is_shaped = like or self.declared.get(label, Declaration()).shape or self.fields.kind == "sequence_example"
+        return NestedResults(self.where, label, like, self.carries, self.carries and not is_shaped)
 
     def new_floats(self, label: str) -> Carried:
         """Python's floats are float64, unless those that the function gets are all float32."""

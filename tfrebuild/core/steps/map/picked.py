@@ -6,6 +6,7 @@ Such a column keeps its type, its class names and the spelling of its JSON.
 from collections.abc import Collection, Mapping
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.records.row_types import row_bytes
@@ -18,22 +19,29 @@ def picked_rows(
 ) -> dict[str, Array]:
     """For each `wanted` column that holds only values that it was given, a given row with each of its values.
 
-    That is too little for those `named` by classes, since `1 - label` has the same values. The other such columns
-    must then settle the class of each given row, and each result must have that class.
+    That is too little for those `named` by classes, since `1 - label` has the same values. Then every column must be
+    such a one, the others must settle the class of each given row, and each result must have that class.
     """
     codes = _codes(given, returned, wanted)
     rows = len(next(iter(given.values()), ()))
     if all(len(each) == rows for each in codes.values()):  # there are no such columns, or no results
         return {label: each[rows:] for label, each in codes.items()}
     codes |= _codes(given, returned, given.keys() - wanted)
-    witnesses = _first_alike([each for label, each in codes.items() if label not in named], rows)
+    # Numbers that repeat may be a copy of the classes, and renumbered with them.
+    telling = [
+        each
+        for label, each in codes.items()
+        if label not in named
+        and not (pa.types.is_primitive(given[label].type) and (each[:rows] != np.arange(rows)).any())
+    ]
+    witnesses = _first_alike(telling, rows)
     picked = {}
     for label in codes.keys() & wanted:
         own = codes[label]
         agrees = witnesses is not None and (own[witnesses] == own)
         if label not in named:
             picked[label] = (witnesses if witnesses is not None and np.all(agrees) else own)[rows:]
-        elif np.all(agrees):
+        elif np.all(agrees) and codes.keys() == given.keys() & returned.keys():
             picked[label] = own[rows:]
     return picked
 
