@@ -1,5 +1,6 @@
 """The output's features and columns, from the types that the last step leaves."""
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -17,8 +18,9 @@ from tfrebuild.core.plan.tfds import Changes
 from tfrebuild.core.records.class_names import Names, fitting_names, named_fields, with_names
 from tfrebuild.core.records.column_types import column_types
 from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.json_text import NULLS_KEY
 from tfrebuild.core.records.resolve import ROUND_FLOAT64, Edit, Resolved, require_names, resolve
-from tfrebuild.core.records.restoring import with_json_texts
+from tfrebuild.core.records.restoring import OutputDecoder, with_json_texts
 from tfrebuild.core.records.stats import FeatureId, Schema
 
 
@@ -33,9 +35,34 @@ class OutputTypes:
 
 
 def output_types(settings: PlanSettings, types: Types, input_schema: Schema, warnings: list[str]) -> OutputTypes:
-    config = settings.config
     if settings.rows:
-        return _of_rows(settings, settings.rows, types, warnings)
+        output = _of_rows(settings, settings.rows, types, warnings)
+    else:
+        output = _of_records(settings, types, input_schema, warnings)
+    if list(settings.dataset.by_format()) != [settings.output.format]:
+        return output
+    nulls = format_named(settings.output.format).spelt_nulls(settings.dataset.files)
+    return _with_nulls(output, nulls, types) if nulls else output
+
+
+def _with_nulls(output: OutputTypes, nulls: frozenset[str], types: Types) -> OutputTypes:
+    """Arrow does not tell a null from an absent field, so the writer's schema says where the input had `nulls`."""
+    fields = output.resolved.fields
+    schema = output.rows.schema if output.rows else OutputDecoder(fields).schema
+    old_names = {new: old for old, new in types.config.columns.rename.items()}
+    renamed = []
+    for name in schema.names:
+        label = old_names.get(name, name)
+        origin = types.of(label).origin or label
+        renamed += [name + each.removeprefix(origin) for each in nulls if f"{each}/".startswith(f"{origin}/")]
+    schema = schema.with_metadata((schema.metadata or {}) | {NULLS_KEY: json.dumps(sorted(renamed))})
+    if output.rows:
+        return replace(output, rows=replace(output.rows, schema=schema))
+    return replace(output, resolved=replace(output.resolved, fields=replace(fields, arrow_schema=schema)))
+
+
+def _of_records(settings: PlanSettings, types: Types, input_schema: Schema, warnings: list[str]) -> OutputTypes:
+    config = settings.config
     unknown = [name for name in config.types.features if name not in types.seen]
     if not types.schema.foreign:
         require_names(types.schema, unknown, "schema.features")
@@ -137,7 +164,8 @@ def _is_unseen(label: str, config: Config, types: Types) -> bool:
     is_kept = (
         types.has_unseen and config.columns.opened([label, *types.seen]).keeps(label) and label not in types.dropped
     )
-    return is_kept and label not in types.seen
+    whole = types.root_of(label) or label
+    return is_kept and whole not in types.seen and whole not in types.dropped
 
 
 def _described(schema: Any, named: Fields) -> Fields:

@@ -1,5 +1,6 @@
 """Spells Arrow values as JSON, a column at a time."""
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,18 @@ from tfrebuild.core.records.row_types import as_type, plain_type
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow, binary_scalar
 
+NULLS_KEY = b"tfrebuild.nulls"  # a schema's metadata lists there the `nulls` for a writer of JSON
 _NOT_FINITE = {b"nan": b"NaN", b"inf": b"Infinity", b"-inf": b"-Infinity"}  # as Python and Arrow read them
 
 
-def json_objects(columns: dict[str, Arrow], rows: int, parent: str = "") -> Arrow:
-    """One for each row. A null leaves its key out."""
-    members = [
-        arrays.join(b"," + _quoted(arrays.binary_of([name.encode()]))[0].as_py() + b":", json_of(parent + name, column))
-        for name, column in columns.items()
-    ]
+def json_objects(columns: dict[str, Arrow], rows: int, parent: str = "", nulls: Container[str] = ()) -> Arrow:
+    """One for each row. A null leaves its key out, unless its label is among the `nulls`."""
+    members = []
+    for name, column in columns.items():
+        text = json_of(parent + name, column, nulls)
+        if parent + name in nulls:
+            text = pc.coalesce(text, binary_scalar(b"null"))
+        members.append(arrays.join(b"," + _quoted(arrays.binary_of([name.encode()]))[0].as_py() + b":", text))
     empty = pa.repeat(binary_scalar(b""), rows)
     joined = pc.binary_join_element_wise(empty, *members, binary_scalar(b""), null_handling="skip")
     return arrays.join(pc.binary_replace_slice(joined, 0, 1, b"{"), b"}")
@@ -43,7 +47,7 @@ def with_members(objects: Arrow, columns: dict[str, Arrow]) -> Arrow:
     return arrays.join(pc.binary_slice(objects, 0, -1), commas, pc.binary_replace_slice(added, 0, 1, b""))
 
 
-def json_of(name: str, array: Arrow) -> Arrow:
+def json_of(name: str, array: Arrow, nulls: Container[str] = ()) -> Arrow:
     """It is null where the array is."""
     types = pa.types
     if array.null_count == len(array):
@@ -61,10 +65,10 @@ def json_of(name: str, array: Arrow) -> Arrow:
         children = dict(zip((child.name for child in array.type), array.flatten(), strict=True))
         if is_media(array.type) and children["bytes"].null_count < len(array):
             raise _no_text(name)
-        text = json_objects(children, len(array), f"{name}/")
+        text = json_objects(children, len(array), f"{name}/", nulls)
     elif is_list(array.type):
         values, lengths, _ = unnest(array)
-        items = pc.coalesce(json_of(name, values), binary_scalar(b"null"))
+        items = pc.coalesce(json_of(name, values, nulls), binary_scalar(b"null"))
         text = arrays.join(
             b"[", pc.binary_join(arrays.nest(items, arrays.offsets_of(lengths)), binary_scalar(b",")), b"]"
         )

@@ -27,7 +27,8 @@ class Columns(RecordStep):
         labels = types.labels()
         spec = self.spec.opened(labels)
         for name in (*(spec.keep or spec.drop or ()), *spec.rename) if types.exact and types.schema.records else ():
-            if name not in labels and name not in types.seen - types.dropped:
+            is_only_null = name in (spec.drop or ()) and name in types.arrow_types.keys() - types.dropped
+            if name not in labels and name not in types.seen - types.dropped and not is_only_null:
                 raise ConfigError(
                     f"{self.where}: no record has a feature {name!r}.\n{nearest(name, labels, 'features')}"
                 )

@@ -33,7 +33,7 @@ class EditStats:
     item_shapes: set[tuple[str, tuple[int, ...]]] = field(default_factory=set)  # of a function's arrays
     outlines: dict[str, Outline] = field(default_factory=dict)  # of a function's nested values
     flat: set[str] = field(default_factory=set)  # the features for which it gave other values
-    valueless: set[str] = field(default_factory=set)  # its columns that had a type, and only nulls in some batch
+    valueless: set[str] = field(default_factory=set)  # its columns that had only nulls in some batch
     lacking: set[str] = field(default_factory=set)  # features that were absent where a rule was unknown
     first_of_kind: dict[str, dict[str, Place]] = field(default_factory=dict)  # of a function's results, by feature
     matched_rows: dict[str, int] = field(default_factory=dict)  # by table, a bit for each of its rows

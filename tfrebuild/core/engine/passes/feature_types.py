@@ -32,7 +32,7 @@ from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.records.class_names import Names
-from tfrebuild.core.records.column_types import ColumnType
+from tfrebuild.core.records.column_types import ColumnType, column_types
 from tfrebuild.core.records.fields import Carried, Field, Fields, Whole
 from tfrebuild.core.records.json_values import json_labels
 from tfrebuild.core.records.leaves import is_string
@@ -122,6 +122,7 @@ class Types:
     weight_name: str | None = None  # of a weight that waits in the ledger, and that the writer appends
     # Every feature that the input's files list, though no record may show it, and its levels of lists.
     columns: dict[str, int] = field(default_factory=dict)
+    arrow_types: dict[str, Any] = field(default_factory=dict)  # of the input's columns, if the output keeps them
     json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
     passengers: dict[str, Any] = field(default_factory=dict)  # with their types; see records/passengers.py
     order: tuple[str, ...] = ()  # of the input's columns and their fields, if it has columns
@@ -206,6 +207,11 @@ class Types:
         """With the input's columns that the records seen so far lack, or that no step has read."""
         unseen = self.columns.keys() - self.dropped if self.has_unseen else ()
         return {*self.labels(), *unseen}
+
+    def was_never_seen(self, name: str, kind: Any) -> bool:
+        """Whether no record has had a value for this column of the input, whole or opened into features."""
+        labels = [name] if self.is_whole(name) else [label for label, _ in column_types(name, kind)]
+        return {*self.seen, *self.dropped, *self.labels()}.isdisjoint([name, *labels])
 
     def guesses_fields(self) -> bool:
         """Whether a nested value is read whole that may have other fields, or kinds, than the first records show."""

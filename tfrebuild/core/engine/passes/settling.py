@@ -87,10 +87,11 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
         for label, kind in conversion.types.items()
         if label not in parents or kind.value != pa.null()
     }
-    types.seen.update(label for name in conversion.whole for label in types.fields_inside(name))
+    types.seen.update(label for name in conversion.whole for label in types.fields_inside(name) if label != name)
     fields = [field for schema in conversion.files.schemas for field in schema]
     leaves = ((field.name, *(label for label, _ in column_types(field.name, field.type))) for field in fields)
     types.order = tuple(dict.fromkeys(chain.from_iterable(leaves)))
+    types.arrow_types = {field.name: field.type for field in source.arrow_schema or ()}
     types.media = media_columns(fields)
     types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)

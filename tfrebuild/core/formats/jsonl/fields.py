@@ -14,6 +14,7 @@ from tfrebuild.core.formats.raw.column_rules import TEXT, ColumnRules, Typed, re
 from tfrebuild.core.records.json_values import Spelling, keys_of
 
 _JSON = Typed(pa.json_(), Spelling.JSON)
+_NULL = 0  # it has no trait
 _MANY_KEYS = 1000
 _SPARSE = 0.02
 _KINDS = {
@@ -53,6 +54,7 @@ class JsonFields:
         self.spellings: dict[bytes, int] = {}  # by path
         self.conversions: dict[bytes, int] = {}  # those of them that the config asks for
         self.paths: dict[str, set[bytes]] = defaultdict(set)  # of the keys, by label
+        self.nulls: set[str] = set()  # the labels of the keys that no object lacks, and that are null in some
         self.schema = pa.schema(self._fields("", root))
 
     def _fields(self, prefix: str, parent: _Field) -> list[tuple[str, Any]]:
@@ -60,6 +62,8 @@ class JsonFields:
         for key, child in parent.children.items():
             if key is not None:
                 self.paths[prefix + key] |= child.paths
+                if _NULL in child.cells.counts and sum(child.cells.counts.values()) == parent.cells.count(Trait.OBJECT):
+                    self.nulls.add(prefix + key)
                 fields.append((key, self._type(prefix + key, child)))
         return [(key, kind) for key, kind in fields if kind is not None]
 

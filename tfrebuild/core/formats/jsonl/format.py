@@ -27,7 +27,7 @@ from tfrebuild.core.formats.streams import open_stream
 from tfrebuild.core.records.columns import most_rows
 from tfrebuild.core.records.fields import Fields
 from tfrebuild.core.records.from_arrow import Conversion
-from tfrebuild.core.records.json_text import card_type, json_objects, lines_in, with_members
+from tfrebuild.core.records.json_text import NULLS_KEY, card_type, json_objects, lines_in, with_members
 from tfrebuild.core.records.json_values import ITEMS, Spelling, columns_of_lines
 from tfrebuild.core.records.leaves import depth_of
 from tfrebuild.core.text import start_of_text
@@ -41,9 +41,10 @@ _LONG_VALUE_BYTES = 100
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class JsonContents(Contents):
-    spellings: dict[bytes, int] = field(default_factory=dict)  # these three are as in `JsonFields`
+    spellings: dict[bytes, int] = field(default_factory=dict)  # these four are as in `JsonFields`
     conversions: dict[bytes, int] = field(default_factory=dict)
     paths: dict[str, set[bytes]] = field(default_factory=dict)
+    nulls: frozenset[str] = frozenset()
     absent: frozenset[str] = frozenset()  # the fields that only other files have
     whole: frozenset[bytes] = frozenset()  # the paths of the values that are read as their own text
 
@@ -169,9 +170,13 @@ _UNCLOSED = "the JSON array is never closed, so the file is cut short or has a s
 
 
 class _LinesWriter(StreamWriter):
+    def __init__(self, file: Any, schema: Any, codec: str) -> None:
+        super().__init__(file, codec)
+        self._nulls = frozenset(json.loads((schema.metadata or {}).get(NULLS_KEY, "[]")))
+
     def spelt(self, columns: dict[str, Arrow], rows: int) -> Arrow:
         if LINE not in columns:
-            return arrays.join(json_objects(columns, rows), b"\n")
+            return arrays.join(json_objects(columns, rows, nulls=self._nulls), b"\n")
         return arrays.join(with_members(columns.pop(LINE), columns), b"\n")
 
 
@@ -304,11 +309,16 @@ class JsonLines(RawFormat):
                 keys[path] = b"" if name is None else _key(name)
         return _Lines(pa.schema([(LINE, pa.binary())]), rows.row_size, keys)
 
+    def spelt_nulls(self, files: Sequence[InputFile]) -> frozenset[str]:
+        contents = files[0].surveyed
+        assert isinstance(contents, JsonContents)
+        return contents.nulls
+
     def suffix(self, codec: str) -> str:
         return f".jsonl{SUFFIXES[codec]}"
 
     def table_writer(self, file: Any, schema: Any, codec: str) -> TableWriter:
-        return _LinesWriter(file, codec)
+        return _LinesWriter(file, schema, codec)
 
     def card_features(self, fields: Fields, schema: Any, noted: set[str]) -> list[dict[str, Any]]:
         """Without them `datasets` would guess from the first lines, and fail on a key that comes later."""
@@ -336,6 +346,7 @@ def json_contents(survey: Survey, fields: JsonFields) -> JsonContents:
         spellings=fields.spellings,
         conversions=fields.conversions,
         paths=fields.paths,
+        nulls=frozenset(fields.nulls),
         absent=frozenset(name for name in fields.schema.names if fields.paths[name].isdisjoint(survey.columns)),
     )
 

@@ -92,6 +92,8 @@ class Map(RecordStep):
             ids |= {label: field.id for label, field in fields.by_label().items()}
             named = frozenset(label for label in ids if label in types.class_names())
             typed = (label for label in fields.by_label() if types.carries and types.of(label).untouched)
+            unseen = _unseen_columns(types)
+            labels = [*sorted(ids, key=lambda label: ids[label][::-1]), *unseen]
             self._call = MapCall(
                 self.where,
                 function,
@@ -104,10 +106,11 @@ class Map(RecordStep):
                 self._run,
                 self.batch_size,
                 dict(types.passengers),
-                tuple(types.in_order(sorted(ids, key=lambda label: ids[label][::-1]))),
+                tuple(types.in_order(labels)),
                 frozenset(label for label in types.media if {label, f"{label}/path"} <= ids.keys()),
                 named.union(typed) - plain,
                 named,
+                unseen,
             )
 
     @property
@@ -125,6 +128,7 @@ class Map(RecordStep):
             self._call.order,
             sorted(self._call.described),
             sorted(self._call.named),
+            self._call.unseen,
         )
 
     def record_identities(self, records: Any, at: slice) -> Iterable[object]:
@@ -178,7 +182,10 @@ class Map(RecordStep):
             if (path := f"{label}/path") not in stats.changed:
                 types.features[path] = replace(types.of(path), is_outdated=True)
         seen = {feature.name for feature in (*stats.written.features, *types.schema.features)}
-        valueless = {FeatureId(label, False): FeatureStats() for label in sorted(stats.valueless - seen)}
+        if stats.written.records:
+            types.dropped.update(self._call.unseen.keys() - stats.valueless - seen)
+        new = stats.valueless - seen - (self._call.unseen.keys() - {label for label, _ in stats.value_types})
+        valueless = {FeatureId(label, False): FeatureStats() for label in sorted(new)}
         types.schema = replace(types.schema, features=types.schema.features | valueless)
 
     def _changed(self, label: str, before: FeatureType, stats: EditStats) -> FeatureType:
@@ -228,6 +235,12 @@ class Map(RecordStep):
         unsure = [label for label in sorted(conclusion.stats.lacking) if label not in conclusion.after.given_names]
         if named := [label for label in unsure if conclusion.before.of(label).names]:
             conclusion.warnings.append(warnings.class_names_unsure(self.where, named))
+
+
+def _unseen_columns(types: Types) -> dict[str, Any]:
+    """Between tables such a column is written, so a function must get it in order to keep it or to drop it."""
+    columns = types.arrow_types if types.has_unseen else {}
+    return {name: kind for name, kind in columns.items() if name not in types.passengers and types.was_never_seen(name, kind)}
 
 
 def _decimal_type(before: Any, returned: set[Any]) -> Any:

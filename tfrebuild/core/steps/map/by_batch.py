@@ -1,7 +1,7 @@
 """A `map` whose function takes and returns a `pyarrow.RecordBatch`."""
 
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -72,6 +72,7 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         for label, field in fields.items()
     }
     passed |= as_types(records.passengers, call.passengers, len(records))
+    passed |= as_types({}, call.unseen, len(records))
     for label in call.with_paths:
         if is_media(leaf_of(passed[label].type)[1]):
             passed[label] = assembled(label, passed[label].type, passed, len(records))
@@ -93,6 +94,11 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         twice = next(name for name in returned if result.schema.names.count(name) > 1)
         problem = f"{call.where}: {call.function.name} returned two columns called {twice!r}."
         raise RowError(rows[0], f"{problem}\nReplace a column with `set_column`; `append_column` adds another.")
+    if still_null := [name for name in call.unseen if _is_still_null(returned.get(name), call.unseen[name])]:
+        batch.stats.valueless.update(still_null)
+        result = result.drop_columns(still_null)
+    returned = {name: column for name, column in returned.items() if name not in still_null}
+    passed = {name: column for name, column in passed.items() if name not in call.unseen}
     same = {label for label, old in passed.items() if label in returned and old.equals(returned[label])}
     if result.num_rows != len(rows):
         note_sources(batch, rows, result.num_rows, sources_of(passed, returned))
@@ -142,6 +148,10 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         *kept,
         *(f"{label}/path" for label in call.with_paths & {*kept}),
     }
+
+
+def _is_still_null(column: Arrow | None, kind: Any) -> bool:
+    return column is not None and column.type == kind and column.null_count == len(column)
 
 
 def _with_passengers(records: Batch, returned: dict[str, Arrow], stats: EditStats) -> Batch:

@@ -57,8 +57,10 @@ def _results(
     results = _native.DictColumns(own_copy)
     counts = np.ones(len(records), np.int64)
     next_check = 0.0
-    fields = {label: call.fields.by_label()[label] for label in call.order}
+    fields = {label: call.fields.by_label()[label] for label in call.order if label not in call.unseen}
     given = iter(PlainDecoder(fields, call.counted).records(records.data, records.starts))
+    if call.unseen:
+        given = map(dict.fromkeys(call.order).__or__, given)
     if call.batch_size:  # the function is a handler, which takes lists of records
         for at in call.batches(slice(0, len(records))):
             with watching(None):
@@ -115,6 +117,10 @@ def _columns(
         if not isinstance(name, str) or not name:
             row = next((row for row, value in enumerate(values) if value is not None), 0)
             raise _unusable(call, row, {name: values[row]})
+        if call.carries and all(value is None for value in values):
+            stats.valueless.add(name)
+            if name in call.unseen:
+                continue
         field = known.get(name)
         said = call.declared.get(name, Declaration())
         if (nested := call.nested(name)).takes(values):

@@ -34,6 +34,7 @@ class MapCall:
     with_paths: frozenset[str]  # images and sounds whose `path` is a feature beside them
     described: frozenset[str]  # the features that would lose a type or class names by a change
     named: frozenset[str]  # those with class names
+    unseen: dict[str, Any]  # the types of the input's columns that are null in every row, and so in no record
 
     def loaded(self) -> Callable[[Any], Any]:
         function = self.function.load()

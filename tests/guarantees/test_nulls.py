@@ -1,0 +1,128 @@
+"""A null stays a null through the steps that rewrite records, also in a column that has nothing else."""
+
+import json
+from pathlib import Path
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from jobs import write_rows
+
+import tfrebuild
+
+ROWS = [
+    {"id": 1, "a": None, "n": None, "xs": [1], "o": {"x": None, "y": 1}, "rare": 5},
+    {"id": 2, "a": "s", "n": None, "xs": [2], "o": None},
+    {"id": 3, "a": None, "n": None, "xs": [3], "o": {"x": 7, "y": 2}},
+]
+IDENTITIES = [
+    {"map": lambda record: record},
+    {"map": {"python": lambda batch: batch, "batched": True}},
+    {"map": {"python": lambda batch: batch, "batched": True, "batch_size": 2}},
+]
+ONLY_IDS = [
+    {"map": lambda record: {"id": record["id"]}},
+    {"map": {"python": lambda batch: batch.select(["id"]), "batched": True}},
+    {"map": {"python": lambda batch: batch.select(["id"]), "batched": True, "batch_size": 2}},
+]
+NULLS = pa.table(
+    {
+        "n": pa.nulls(2),
+        "id": [1, 2],
+        "small": pa.nulls(2, pa.int8()),
+        "text": pa.nulls(2, pa.string()),
+        "real": pa.nulls(2, pa.float64()),
+        "time": pa.nulls(2, pa.timestamp("ms")),
+        "list": pa.nulls(2, pa.list_(pa.int32())),
+        "struct": pa.nulls(2, pa.struct({"x": pa.int64()})),
+        "structs": pa.nulls(2, pa.list_(pa.struct({"x": pa.int64()}))),
+        "unsigned": pa.nulls(2, pa.uint64()),
+        "category": pa.nulls(2, pa.dictionary(pa.int32(), pa.string())),
+        "a/b": pa.nulls(2),
+    }
+)
+
+
+def rebuilt(path, *steps, to, **sections):
+    output = {"path": "out", "format": to, "shuffle": False}
+    tfrebuild.rebuild({"input": path, "steps": list(steps), "output": output} | sections)
+    [shard] = Path("out/data").iterdir()
+    return pq.read_table(shard) if to == "parquet" else list(map(json.loads, shard.read_text().splitlines()))
+
+
+def lines(*steps, rows=ROWS, **sections):
+    return rebuilt(write_rows("in.jsonl", rows), *steps, to="jsonl", **sections)
+
+
+def table(*steps):
+    pq.write_table(NULLS, "in.parquet")
+    return rebuilt("in.parquet", *steps, to="parquet")
+
+
+@pytest.mark.parametrize("step", IDENTITIES)
+def test_json_keeps_its_nulls_through_a_function_and_gains_none(step):
+    assert lines(step) == ROWS
+    loaded = datasets.load_dataset("out", split="train", cache_dir="cache")
+    assert list(loaded) == [{"rare": None} | row for row in ROWS]
+
+
+def test_json_keeps_its_nulls_through_explode():
+    assert lines({"explode": "xs"}) == [row | {"xs": row["id"]} for row in ROWS]
+
+
+def test_a_null_inside_an_opened_object_stays():
+    rows = [{"o": {"x": None, "xs": [1]}}, {"o": {"x": 5, "xs": [2]}}]
+    assert lines({"explode": "o/xs"}, rows=rows) == [{"o": {"x": None, "xs": 1}}, {"o": {"x": 5, "xs": 2}}]
+
+
+def test_json_keeps_its_nulls_beside_a_field_that_is_set():
+    assert [(row["a"], row["n"]) for row in lines({"derive": {"o/y": "id"}})] == [(row["a"], None) for row in ROWS]
+
+
+@pytest.mark.parametrize("step", IDENTITIES)
+@pytest.mark.parametrize("is_last", [True, False])
+def test_nulls_follow_a_new_name(step, is_last):
+    columns = {"columns": {"rename": {"a": "b"}}}
+    written = lines(step, **columns) if is_last else lines(columns, step)
+    assert written == [{("b" if key == "a" else key): value for key, value in row.items()} for row in ROWS]
+
+
+@pytest.mark.parametrize("step", ONLY_IDS)
+def test_a_function_drops_columns_of_nulls(step):
+    assert table(step) == NULLS.select(["id"])
+
+
+@pytest.mark.parametrize("step", ONLY_IDS)
+def test_a_function_drops_fields_of_nulls(step):
+    assert lines(step) == [{"id": row["id"]} for row in ROWS]
+
+
+@pytest.mark.parametrize("step", IDENTITIES)
+def test_a_function_keeps_columns_of_nulls(step):
+    assert table(step) == NULLS
+
+
+def test_a_function_gets_columns_of_nulls_and_may_fill_or_add_one():
+    written = table({"map": lambda record: {"n": repr(record), "new": None}})
+    assert written.to_pylist() == [{"n": repr(row), "new": None} for row in NULLS.to_pylist()]
+
+
+def test_explode_keeps_columns_of_nulls():
+    assert table({"derive": {"xs": "[1]"}}, {"explode": "xs"}).drop_columns("xs") == NULLS
+
+
+@pytest.mark.parametrize("size", [{}, {"batch_size": 1}])
+def test_a_batched_function_gets_columns_of_nulls_with_their_types_and_may_change_them(size):
+    def change(batch):
+        assert batch.drop_columns("category").schema == NULLS.drop_columns("category").schema
+        return pa.record_batch({"n": batch["n"].cast(pa.int8()), "struct": batch["id"], "list": batch["list"]})
+
+    written = table({"map": {"python": change, "batched": True} | size})
+    assert written == pa.table({"n": pa.nulls(2, pa.int8()), "list": NULLS["list"], "struct": [1, 2]})
+
+
+@pytest.mark.parametrize("step", IDENTITIES)
+def test_a_column_of_nulls_that_was_dropped_does_not_come_back(step):
+    gone = ["n", "struct", "small"]
+    assert table({"columns": {"drop": gone}}, step, step) == NULLS.drop_columns(gone)
