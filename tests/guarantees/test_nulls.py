@@ -126,3 +126,29 @@ def test_a_batched_function_gets_columns_of_nulls_with_their_types_and_may_chang
 def test_a_column_of_nulls_that_was_dropped_does_not_come_back(step):
     gone = ["n", "struct", "small"]
     assert table({"columns": {"drop": gone}}, step, step) == NULLS.drop_columns(gone)
+
+
+@pytest.mark.parametrize("step", IDENTITIES)
+@pytest.mark.parametrize("values", [[[[]], [[], []], [], None], [[1, "x"], [None], [], None], [[[1, "x"]], [[2]]]])
+def test_lists_of_empty_lists_and_of_mixed_values_pass_through_a_function(step, values):
+    rows = [{"id": number, "v": value} for number, value in enumerate(values)]
+    assert lines(step, rows=rows) == rows
+
+
+def adding(values, kind=None):
+    def add(batch):
+        return batch.append_column("v", pa.array([values[id - 1] for id in batch["id"].to_pylist()], kind))
+
+    return {"map": {"python": add, "batched": True, "batch_size": 1}}
+
+
+@pytest.mark.parametrize("values", [[[[]], [[], []]], [[[], None], [[]]]])
+def test_new_empty_lists_inside_lists_do_not_become_null(values):
+    assert table(adding(values))["v"].to_pylist() == values
+
+
+@pytest.mark.parametrize("values", [[[[]], [[1], []]], [[[1], []], [[]]]])
+def test_a_batch_of_empty_inner_lists_beside_others_needs_its_type(values):
+    with pytest.raises(tfrebuild.DataError, match="give an array of empty lists its type"):
+        table(adding(values))
+    assert table(adding(values, pa.list_(pa.list_(pa.int64()))))["v"].to_pylist() == values

@@ -29,7 +29,7 @@ from tfrebuild.core.records.fields import Carried
 from tfrebuild.core.records.from_arrow import Conversion, encode
 from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.records.row_types import unified
-from tfrebuild.core.records.whole_values import is_nested
+from tfrebuild.core.records.whole_values import has_untyped_inner_lists, is_nested
 from tfrebuild.native import arrays
 
 
@@ -70,7 +70,7 @@ def nested_columns(source: Source, is_columnar: bool, with_gaps: Collection[str]
     schemas = source.conversion.files.schemas
     found = {}
     fields = [field for schema in schemas for field in schema]
-    names = (field.name for field in fields if is_nested(field.type) or (is_columnar and field.type == pa.uint64()))
+    names = (field.name for field in fields if is_nested(field.type) or (is_columnar and _would_change(field.type)))
     for name in dict.fromkeys([*names, *sorted(with_gaps)]):
         settled = unified([field for field in fields if field.name == name])
         is_shaped = name in source.conversion.types and (
@@ -79,6 +79,10 @@ def nested_columns(source: Source, is_columnar: bool, with_gaps: Collection[str]
         if settled is not None and not is_shaped:
             found[name] = settled.type
     return found
+
+
+def _would_change(kind: Any) -> bool:
+    return kind == pa.uint64() or has_untyped_inner_lists(kind)
 
 
 def _ends_opened(name: str, kind: Any, config: Config, source: Source, rewrites: bool) -> bool:

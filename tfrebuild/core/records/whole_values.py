@@ -30,6 +30,11 @@ def is_nested(kind: Any) -> bool:
     return holds_objects(kind) or (depth_of(kind) > _LEVELS_OF_A_FEATURE and not pa.types.is_fixed_size_list(kind))
 
 
+def has_untyped_inner_lists(kind: Any) -> bool:
+    """A feature list cannot tell those from nulls, since an empty step has no kind."""
+    return depth_of(kind) == _LEVELS_OF_A_FEATURE and item_type(item_type(kind)) == pa.null()
+
+
 def _has_media(kind: Any) -> bool:
     if is_list(kind):
         return _has_media(item_type(kind))

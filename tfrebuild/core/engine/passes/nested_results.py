@@ -21,10 +21,11 @@ from tfrebuild.core.engine.edits.nested_results import (
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.feature_types import FeatureType
 from tfrebuild.core.errors import DataError
+from tfrebuild.core.records.column_types import leaf_of
 from tfrebuild.core.records.columns import Column, arrow_of
 from tfrebuild.core.records.fields import Field, Whole
 from tfrebuild.core.records.json_values import is_json, is_plain_json
-from tfrebuild.core.records.whole_values import holds_objects, is_nested, python_values, stored_type
+from tfrebuild.core.records.whole_values import is_nested, python_values, stored_type
 
 
 def _is_hollow(value: Any) -> bool:
@@ -75,7 +76,7 @@ class NestedResults:
             return True
         if self.takes_inner_lists and _has_inner_lists(values):
             return True
-        if self._whole and not holds_objects(self._whole.type):
+        if self._whole and not pa.types.is_struct(leaf_of(self._whole.type)[1]):
             return all(isinstance(value, list | None) for value in values)
         return bool(self._whole) and all(map(_is_hollow, values))
 
@@ -107,7 +108,7 @@ class NestedResults:
         if self.name in stats.flat:
             raise DataError(
                 f"{self.where} gave dicts or lists of lists for {self.name!r} in some records, "
-                "and other values in others.\nReturn one type."
+                "and other values in others.\nReturn one type. In a batch, give an array of empty lists its type."
             )
         kind = type_of_outline(self.where, self.name, outline, self._type_before)
         has_items = not self._is_any_value and any(not path and found == LIST for path, _, found in outline)

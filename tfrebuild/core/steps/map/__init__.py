@@ -240,7 +240,11 @@ class Map(RecordStep):
 def _unseen_columns(types: Types) -> dict[str, Any]:
     """Between tables such a column is written, so a function must get it in order to keep it or to drop it."""
     columns = types.arrow_types if types.has_unseen else {}
-    return {name: kind for name, kind in columns.items() if name not in types.passengers and types.was_never_seen(name, kind)}
+    return {
+        name: kind
+        for name, kind in columns.items()
+        if name not in types.passengers and types.was_never_seen(name, kind)
+    }
 
 
 def _decimal_type(before: Any, returned: set[Any]) -> Any:

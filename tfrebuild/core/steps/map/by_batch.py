@@ -23,7 +23,7 @@ from tfrebuild.core.records.passengers import as_types
 from tfrebuild.core.records.restoring import assembled, restored, with_values
 from tfrebuild.core.records.row_types import as_type, plain_type
 from tfrebuild.core.records.stats import FeatureId
-from tfrebuild.core.records.whole_values import holds_objects, is_nested, whole_column
+from tfrebuild.core.records.whole_values import has_untyped_inner_lists, holds_objects, is_nested, whole_column
 from tfrebuild.core.steps.map.call import MapCall
 from tfrebuild.core.steps.map.picked import picked_rows
 from tfrebuild.core.steps.map.sources import note_sources, sources_if_moved, sources_of
@@ -176,6 +176,7 @@ def _nested_columns(
         was_whole = field is not None and isinstance(field.carried, Whole)
         stays_whole = was_whole and (is_nested(array.type) or array.type == pa.uint64())
         stays_whole = stays_whole or (is_list(array.type) and call.nested(label).had_gaps)
+        stays_whole = stays_whole or (call.carries and has_untyped_inner_lists(array.type))
         if stays_whole or (is_nested(array.type) and call.carries and holds_objects(array.type)):
             if field and label in kept and not field.sequence:
                 columns[FeatureId(label, False)] = take_cells(decoded(given, [field.id])[0], kept[label])
