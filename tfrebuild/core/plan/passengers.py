@@ -9,12 +9,11 @@ import pyarrow as pa
 from tfrebuild.core import FORMAT_VERSION
 from tfrebuild.core.config.model import Columns, StoredList
 from tfrebuild.core.engine.passes.feature_types import Types
-from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD
 from tfrebuild.core.formats.columnar.rows import ColumnRows
 from tfrebuild.core.formats.hugging_face import metadata_features
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.plan.row_layout import OutputColumn, RowLayout
+from tfrebuild.core.plan.row_layout import OutputColumn, RowLayout, require_distinct, require_kept
 from tfrebuild.core.records.fields import Fields
 from tfrebuild.core.records.from_arrow import METADATA_KEY
 from tfrebuild.core.records.hub_features import hub_columns
@@ -66,9 +65,9 @@ def columns_of_features(types: Types) -> Columns:
 def kept_passengers(types: Types) -> dict[str, str]:
     """The output's name for each."""
     columns = types.config.columns
-    for name in (name for name in types.passengers if name in columns.rename and not columns.keeps(name)):
-        raise ConfigError(f"columns: {name!r} is renamed but not kept.\n`keep` and `drop` take the old names.")
-    return {name: columns.rename.get(name, name) for name in types.passengers if columns.keeps(name)}
+    kept = {name: columns.rename.get(name, name) for name in types.passengers if columns.keeps(name)}
+    require_kept((name for name in types.passengers if name in columns.rename), kept)
+    return kept
 
 
 def with_passengers(fields: Fields, types: Types, read: Any, record_size: int) -> RowLayout:
@@ -77,8 +76,7 @@ def with_passengers(fields: Fields, types: Types, read: Any, record_size: int) -
     rows = pa.schema((name, types.passengers[name]) for name in names)
     found = [(OutputColumn("column", each.name), each.with_name(names[each.name])) for each in rows]
     found += [(OutputColumn("computed", each.name), each) for each in OutputDecoder(fields).schema]
-    if twice := [name for name, count in Counter(field.name for _, field in found).items() if count > 1]:
-        raise ConfigError(f"two features would be called {twice[0]!r}.\nDrop one, or choose another name.")
+    require_distinct(field.name for _, field in found)
     positions = {name: position for position, name in enumerate(read.names)}
     found.sort(key=lambda pair: positions.get(pair[0].name, len(positions)))
     described = hub_columns(read)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -96,18 +96,26 @@ def lay_out_rows(
         for name, found in types.items()
         if (choice.keeps(name) and name not in dropped) or found[0].parent in (choice.keep or ())
     }
-    if lost := [name for name in choice.rename if name not in kept]:
-        raise ConfigError(f"columns: {lost[0]!r} is renamed but not kept.\n`keep` and `drop` take the old names.")
+    require_kept(choice.rename, kept)
     columns = [column for column, _ in kept.values()]
     fields = [field.with_name(choice.rename.get(name, name)) for name, (_, field) in kept.items()]
     if weight_name:
         columns.append(OutputColumn("weight", "written_weight"))
         fields.append(pa.field(weight_name, pa.float32()))
-    if twice := [name for name, count in Counter(field.name for field in fields).items() if count > 1]:
-        raise ConfigError(f"two features would be called {twice[0]!r}.\nDrop one, or choose another name.")
+    require_distinct(field.name for field in fields)
     return RowLayout(
         rows, tuple(columns), pa.schema(fields, _metadata(rows.schema, columns, fields, computed)), computed
     )
+
+
+def require_kept(renamed: Iterable[str], kept: Container[str]) -> None:
+    if lost := [name for name in renamed if name not in kept]:
+        raise ConfigError(f"columns: {lost[0]!r} is renamed but not kept.\n`keep` and `drop` take the old names.")
+
+
+def require_distinct(names: Iterable[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ConfigError(f"two features would be called {twice[0]!r}.\nDrop one, or choose another name.")
 
 
 def _is_struct(name: str, labels: Iterable[str]) -> bool:

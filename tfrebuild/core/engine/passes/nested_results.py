@@ -83,9 +83,8 @@ class NestedResults:
     def column(self, values: list[Any], stats: EditStats, given: Column | None = None) -> Column:
         """`given` has what the function got for each of them. A value that is still the same keeps its text."""
         has_items = not self._is_any_value and any(isinstance(value, list | tuple) for value in values)
-        if has_items and not (
-            self._whole or self.keeps_empty
-        ):  # as among plain results, which cannot tell what it is a list of
+        if has_items and not (self._whole or self.keeps_empty):
+            # An empty list is absent, as among plain results, which cannot tell what it is a list of.
             values = [None if isinstance(value, list | tuple) and not value else value for value in values]
         kept = {}
         if self.like and self._whole and given is not None and not self.like.sequence:

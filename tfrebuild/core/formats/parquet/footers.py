@@ -84,9 +84,8 @@ class ParquetFooters(Survey):
                     for at, (label, kind) in enumerate(layout.types)
                     if label in labels
                     and not pa.types.is_null(kind.value)
-                    and any(
-                        at == group.num_columns or _values_in(group, at) != 0 for group in groups
-                    )  # see `schema_of`
+                    # A range index follows the stored columns, and always has values.
+                    and any(at == group.num_columns or _values_in(group, at) != 0 for group in groups)
                 ]
         except _UNREADABLE:
             return []

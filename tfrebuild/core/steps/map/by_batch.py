@@ -71,8 +71,7 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         label: restored(given[label], with_values(field, given[label].type, call.value_types[label]))
         for label, field in fields.items()
     }
-    passed |= as_types(records.passengers, call.passengers, len(records))
-    passed |= as_types({}, call.unseen, len(records))
+    passed |= as_types(records.passengers, call.passengers | call.unseen, len(records))
     for label in call.with_paths:
         if is_media(leaf_of(passed[label].type)[1]):
             passed[label] = assembled(label, passed[label].type, passed, len(records))
