@@ -44,8 +44,8 @@ NULLS = pa.table(
 )
 
 
-def rebuilt(path, *steps, to, **sections):
-    output = {"path": "out", "format": to, "shuffle": False}
+def rebuilt(path, *steps, to, may_omit_nulls=None, **sections):
+    output = {"path": "out", "format": to, "shuffle": False} | ({"may_omit_nulls": True} if may_omit_nulls else {})
     tfrebuild.rebuild({"input": path, "steps": list(steps), "output": output} | sections)
     [shard] = Path("out/data").iterdir()
     return pq.read_table(shard) if to == "parquet" else list(map(json.loads, shard.read_text().splitlines()))
@@ -152,3 +152,94 @@ def test_a_batch_of_empty_inner_lists_beside_others_needs_its_type(values):
     with pytest.raises(tfrebuild.DataError, match="give an array of empty lists its type"):
         table(adding(values))
     assert table(adding(values, pa.list_(pa.list_(pa.int64()))))["v"].to_pylist() == values
+
+
+MIXED = [{"id": 1, "xs": [1], "a": None}, {"id": 2, "xs": [2]}, {"id": 3, "xs": [3], "a": "s"}]
+
+
+def batched(function):
+    return {"map": {"python": function, "batched": True}}
+
+
+def without(record, *names):
+    return {name: value for name, value in record.items() if name not in names}
+
+
+def require_stop(name, *steps, **sections):
+    with pytest.raises(tfrebuild.DataError, match=f"(?s)'{name}' holds nulls.*may_omit_nulls"):
+        lines(*steps, **sections)
+    assert not Path("out/data").exists()
+
+
+@pytest.mark.parametrize("step", [*IDENTITIES, {"explode": "xs"}])
+def test_a_field_that_is_null_here_and_absent_there_stops_until_its_nulls_may_go(step):
+    require_stop("a", step, rows=MIXED)
+    require_stop("b", {"columns": {"rename": {"a": "b"}}}, step, rows=MIXED)
+    written = lines(step, rows=MIXED, may_omit_nulls=True)
+    assert [without(row, "xs") for row in written] == [{"id": 1}, {"id": 2}, {"id": 3, "a": "s"}]
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([{"derive": {"k": "id"}}], [row | {"k": row["id"]} for row in MIXED]),
+        ([{"columns": {"drop": ["a"]}}, IDENTITIES[0]], [without(row, "a") for row in MIXED]),
+        ([{"map": lambda record: record | {"a": "t"}}], [row | {"a": "t"} for row in MIXED]),
+        ([ONLY_IDS[1]], [{"id": row["id"]} for row in MIXED]),
+    ],
+)
+def test_such_a_field_stops_nothing_that_loses_no_null(steps, expected):
+    assert lines(*steps, rows=MIXED) == expected
+
+
+@pytest.mark.parametrize("rows", [ROWS, MIXED])
+def test_nulls_that_a_function_removes_do_not_come_back(rows):
+    def strip(record):
+        return {name: value for name, value in record.items() if value is not None}
+
+    assert lines({"map": strip}, rows=rows) == list(map(strip, rows))
+
+
+def test_a_function_that_removes_only_some_nulls_stops():
+    require_stop("a", {"map": lambda record: without(record, "a") if record["id"] == 1 else record})
+
+
+@pytest.mark.parametrize(
+    "step",
+    [{"map": lambda record: {"b": record["a"]}}, batched(lambda batch: pa.record_batch({"b": batch["a"]}))],
+)
+@pytest.mark.parametrize("before", [[], [{"derive": {"k": "id"}}]])
+def test_nulls_follow_a_name_that_a_function_gives(before, step):
+    assert lines(*before, step) == [{"b": row["a"]} for row in ROWS]
+
+
+def test_nulls_follow_a_new_name_through_a_function_that_changes_the_values():
+    written = lines({"columns": {"rename": {"a": "b"}}}, {"map": lambda record: {"b": record["b"] and "t"}})
+    assert written == [{"b": None}, {"b": "t"}, {"b": None}]
+
+
+@pytest.mark.parametrize("name", ["o", "p"])
+def test_a_batched_function_that_makes_an_object_with_nulls_anew_stops(name):
+    def change(batch):
+        return pa.record_batch({name: pa.StructArray.from_arrays([batch["o"].field("x"), batch["id"]], ["x", "z"])})
+
+    require_stop(name, batched(change))
+
+
+def test_picked_objects_keep_their_nulls_unless_arrow_cannot_tell_them_apart():
+    rows = [{"o": {"x": None, "y": 1}}, {"o": {"y": 1}}, {"o": {"x": 5, "y": 2}}]
+    require_stop("o", batched(lambda batch: batch[1:]), rows=rows)
+    assert lines(batched(lambda batch: batch[1:]), rows=rows[::-2]) == rows[:1]
+
+
+@pytest.mark.parametrize("after", [[], [{"explode": "xs"}]])
+def test_a_field_that_is_set_anew_keeps_its_nulls_or_stops(after):
+    same = {"derive": {"a": 'a + "!"'}}
+    require_stop("a", same, *after, rows=MIXED)
+    assert [row["a"] for row in lines(same, *after)] == [None, "s!", None]
+
+
+@pytest.mark.parametrize("after", [[], [{"explode": "xs"}]])
+def test_filled_nulls_stop_nothing(after):
+    filled = lines({"derive": {"a": 'a if a is not None else "t"'}}, *after, rows=MIXED)
+    assert [row["a"] for row in filled] == ["t", "t", "s"]

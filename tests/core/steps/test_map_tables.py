@@ -292,3 +292,11 @@ def test_a_named_index_that_pandas_stored_as_a_range_is_a_column(steps, to):
     pd.DataFrame({"x": range(5)}, pd.RangeIndex(10, 20, 2, name="key")).to_parquet("in.parquet", row_group_size=2)
     written = run("in.parquet", *steps, to=to)
     assert (written if to == "jsonl" else written.to_pylist()) == [{"x": x, "key": 10 + 2 * x} for x in range(5)]
+
+
+@pytest.mark.parametrize("labels", [pd.Index([5, 7]), pd.MultiIndex.from_tuples([("a", "x"), ("a", "y")])])
+@pytest.mark.parametrize("size", [None, 2])
+def test_pandas_reads_column_labels_that_are_not_text(labels, size):
+    (frame := pd.DataFrame([[1, 2], [3, 4]], columns=labels)).to_parquet("in.parquet")
+    written = run("in.parquet", batched(lambda batch: batch.select([1]), size))
+    pd.testing.assert_frame_equal(written.to_pandas(), frame.iloc[:, 1:])

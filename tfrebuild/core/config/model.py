@@ -142,6 +142,7 @@ class Output(Section):
     samples: bool = True
     rejects: bool | None = None
     tfds: str | None = None
+    may_omit_nulls: bool | None = None
 
     @classmethod
     def long_form(cls, value: Any) -> Any:

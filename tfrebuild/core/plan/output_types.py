@@ -1,6 +1,5 @@
 """The output's features and columns, from the types that the last step leaves."""
 
-import json
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -10,6 +9,7 @@ from tfrebuild.core.engine.passes.settling import float64_features
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.plan.json_nulls import with_nulls
 from tfrebuild.core.plan.passengers import columns_of_features, kept_passengers, with_passengers, without_passengers
 from tfrebuild.core.plan.restored_schema import restored_schema
 from tfrebuild.core.plan.row_layout import RowLayout, fields_of, lay_out_rows, with_class_labels, with_stored_rows
@@ -18,7 +18,6 @@ from tfrebuild.core.plan.tfds import Changes
 from tfrebuild.core.records.class_names import Names, fitting_names, named_fields, with_names
 from tfrebuild.core.records.column_types import column_types
 from tfrebuild.core.records.fields import Fields
-from tfrebuild.core.records.json_text import NULLS_KEY
 from tfrebuild.core.records.resolve import ROUND_FLOAT64, Edit, Resolved, require_names, resolve
 from tfrebuild.core.records.restoring import OutputDecoder, with_json_texts
 from tfrebuild.core.records.stats import FeatureId, Schema
@@ -39,26 +38,13 @@ def output_types(settings: PlanSettings, types: Types, input_schema: Schema, war
         output = _of_rows(settings, settings.rows, types, warnings)
     else:
         output = _of_records(settings, types, input_schema, warnings)
-    if list(settings.dataset.by_format()) != [settings.output.format]:
+    if not types.nulls:
         return output
-    nulls = format_named(settings.output.format).spelt_nulls(settings.dataset.files)
-    return _with_nulls(output, nulls, types) if nulls else output
-
-
-def _with_nulls(output: OutputTypes, nulls: frozenset[str], types: Types) -> OutputTypes:
-    """Arrow does not tell a null from an absent field, so the writer's schema says where the input had `nulls`."""
-    fields = output.resolved.fields
-    schema = output.rows.schema if output.rows else OutputDecoder(fields).schema
-    old_names = {new: old for old, new in types.config.columns.rename.items()}
-    renamed = []
-    for name in schema.names:
-        label = old_names.get(name, name)
-        origin = types.of(label).origin or label
-        renamed += [name + each.removeprefix(origin) for each in nulls if f"{each}/".startswith(f"{origin}/")]
-    schema = schema.with_metadata((schema.metadata or {}) | {NULLS_KEY: json.dumps(sorted(renamed))})
     if output.rows:
-        return replace(output, rows=replace(output.rows, schema=schema))
-    return replace(output, resolved=replace(output.resolved, fields=replace(fields, arrow_schema=schema)))
+        return replace(output, rows=replace(output.rows, schema=with_nulls(output.rows.schema, types)))
+    fields = output.resolved.fields
+    fields = replace(fields, arrow_schema=with_nulls(OutputDecoder(fields).schema, types))
+    return replace(output, resolved=replace(output.resolved, fields=fields))
 
 
 def _of_records(settings: PlanSettings, types: Types, input_schema: Schema, warnings: list[str]) -> OutputTypes:

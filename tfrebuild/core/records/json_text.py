@@ -37,11 +37,11 @@ def lines_in(data: Any) -> Arrow:
     return pc.ascii_trim_whitespace(arrays.to_binary((ends, text)).view(pa.string())).view(pa.binary())
 
 
-def with_members(objects: Arrow, columns: dict[str, Arrow]) -> Arrow:
+def with_members(objects: Arrow, columns: dict[str, Arrow], nulls: Container[str] = ()) -> Arrow:
     """The objects keep their bytes, and these follow their own fields."""
     if not columns:
         return objects
-    added = json_objects(columns, len(objects))
+    added = json_objects(columns, len(objects), nulls=nulls)
     is_bare = pc.or_(pc.match_substring_regex(objects, r"^\{\s*\}$"), pc.equal(pc.binary_length(added), len("{}")))
     commas = pc.if_else(is_bare, binary_scalar(b""), binary_scalar(b","))
     return arrays.join(pc.binary_slice(objects, 0, -1), commas, pc.binary_replace_slice(added, 0, 1, b""))

@@ -1,7 +1,7 @@
 """Opens an Arrow column into leaves: plain lists of plain values, each of which becomes one feature."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,23 @@ def unnest(array: Arrow) -> tuple[Arrow, Array, Array]:
         array = array.cast(pa.list_(item_type(array.type)))
     known = known_of(array)
     return array.flatten(), to_numpy(pc.list_value_length(array)) * known, known
+
+
+def is_within(label: str, name: str) -> bool:
+    """Whether the label is this name, or that of a field inside it."""
+    return f"{label}/".startswith(f"{name}/")
+
+
+def renamed_within(by_label: Mapping[str, Any], rename: Mapping[str, str]) -> dict[str, Any]:
+    """The fields of a struct follow its new name."""
+    moved = {
+        new + label.removeprefix(old): label
+        for old, new in rename.items()
+        for label in by_label
+        if is_within(label, old)
+    }
+    others = (label for label in by_label if not any(is_within(label, name) for name in (*rename, *rename.values())))
+    return {label: by_label[label] for label in others} | {new: by_label[old] for new, old in moved.items()}
 
 
 def innermost(leaf: Arrow) -> Arrow:

@@ -10,6 +10,7 @@ from tfrebuild.core.engine.passes.lineage import Lineage
 from tfrebuild.core.engine.passes.step import RecordStep, Setup, names_a_field
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.records.leaves import is_within, renamed_within
 
 
 class Columns(RecordStep):
@@ -42,6 +43,9 @@ class Columns(RecordStep):
             label for label in dict.fromkeys([*labels, *spec.rename]) if not spec.keeps(label) or label in spec.rename
         ]
         types.has_unseen &= not spec.keep
+        kept = [name for name in (*labels, *types.arrow_types) if spec.keeps(name)]
+        nulls = {label: known for label, known in types.nulls.items() if _is_related(label, kept)}
+        types.nulls = renamed_within(nulls, spec.rename)
         types.dropped.update(spec.drop or ())
         self._removed = [feature for label in leaving for feature in types.drop(label)]
         self._targets = {}
@@ -67,6 +71,10 @@ class Columns(RecordStep):
         batch.remove(self._removed)
         for old, target in self._targets.items():
             batch.put(target, columns[old])
+
+
+def _is_related(label: str, names: list[str]) -> bool:
+    return any(is_within(label, name) or is_within(name, label) for name in names)
 
 
 STEP = Columns

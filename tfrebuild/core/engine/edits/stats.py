@@ -34,6 +34,9 @@ class EditStats:
     outlines: dict[str, Outline] = field(default_factory=dict)  # of a function's nested values
     flat: set[str] = field(default_factory=set)  # the features for which it gave other values
     valueless: set[str] = field(default_factory=set)  # its columns that had only nulls in some batch
+    keys: dict[str, int] = field(default_factory=dict)  # from JSON with nulls to JSON: how many results have each name
+    nulls: set[str] = field(default_factory=set)  # then: the names for which some result has None
+    respelt: set[str] = field(default_factory=set)  # and the nested values with nulls whose own text is not known
     lacking: set[str] = field(default_factory=set)  # features that were absent where a rule was unknown
     first_of_kind: dict[str, dict[str, Place]] = field(default_factory=dict)  # of a function's results, by feature
     matched_rows: dict[str, int] = field(default_factory=dict)  # by table, a bit for each of its rows
@@ -51,6 +54,11 @@ class EditStats:
 
     def note_passenger(self, passenger: tuple[str, Any], size: int) -> None:
         self.passengers[passenger] = self.passengers.get(passenger, 0) + size
+
+    def note_key(self, name: str, results: int, has_null: bool) -> None:
+        self.keys[name] = self.keys.get(name, 0) + results
+        if has_null:
+            self.nulls.add(name)
 
     def note_matches(self, rows: Array, table: str = "") -> None:
         if len(rows):
@@ -100,6 +108,9 @@ class EditStats:
             self.note_outline(name, outline)
         self.flat |= other.flat
         self.valueless |= other.valueless
+        for name, results in other.keys.items():
+            self.note_key(name, results, name in other.nulls)
+        self.respelt |= other.respelt
         self.lacking |= other.lacking
         for name, kinds in other.first_of_kind.items():
             for kind, place in kinds.items():

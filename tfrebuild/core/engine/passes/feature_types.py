@@ -124,6 +124,8 @@ class Types:
     columns: dict[str, int] = field(default_factory=dict)
     arrow_types: dict[str, Any] = field(default_factory=dict)  # of the input's columns, if the output keeps them
     json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
+    # From JSON to JSON: the fields that hold nulls, each with whether a record without a value had a null for certain.
+    nulls: dict[str, bool] = field(default_factory=dict)
     passengers: dict[str, Any] = field(default_factory=dict)  # with their types; see records/passengers.py
     order: tuple[str, ...] = ()  # of the input's columns and their fields, if it has columns
     media: frozenset[str] = frozenset()  # those that hold Hugging Face images or sounds, with a path each

@@ -54,7 +54,9 @@ class JsonFields:
         self.spellings: dict[bytes, int] = {}  # by path
         self.conversions: dict[bytes, int] = {}  # those of them that the config asks for
         self.paths: dict[str, set[bytes]] = defaultdict(set)  # of the keys, by label
-        self.nulls: set[str] = set()  # the labels of the keys that no object lacks, and that are null in some
+        self.nulls: dict[
+            str, bool
+        ] = {}  # the labels of the keys that are null somewhere, and whether no object lacks one
         self.schema = pa.schema(self._fields("", root))
 
     def _fields(self, prefix: str, parent: _Field) -> list[tuple[str, Any]]:
@@ -62,8 +64,8 @@ class JsonFields:
         for key, child in parent.children.items():
             if key is not None:
                 self.paths[prefix + key] |= child.paths
-                if _NULL in child.cells.counts and sum(child.cells.counts.values()) == parent.cells.count(Trait.OBJECT):
-                    self.nulls.add(prefix + key)
+                if _NULL in child.cells.counts:
+                    self.nulls[prefix + key] = sum(child.cells.counts.values()) == parent.cells.count(Trait.OBJECT)
                 fields.append((key, self._type(prefix + key, child)))
         return [(key, kind) for key, kind in fields if kind is not None]
 

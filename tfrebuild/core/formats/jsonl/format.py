@@ -44,7 +44,7 @@ class JsonContents(Contents):
     spellings: dict[bytes, int] = field(default_factory=dict)  # these four are as in `JsonFields`
     conversions: dict[bytes, int] = field(default_factory=dict)
     paths: dict[str, set[bytes]] = field(default_factory=dict)
-    nulls: frozenset[str] = frozenset()
+    nulls: dict[str, bool] = field(default_factory=dict)
     absent: frozenset[str] = frozenset()  # the fields that only other files have
     whole: frozenset[bytes] = frozenset()  # the paths of the values that are read as their own text
 
@@ -177,7 +177,7 @@ class _LinesWriter(StreamWriter):
     def spelt(self, columns: dict[str, Arrow], rows: int) -> Arrow:
         if LINE not in columns:
             return arrays.join(json_objects(columns, rows, nulls=self._nulls), b"\n")
-        return arrays.join(with_members(columns.pop(LINE), columns), b"\n")
+        return arrays.join(with_members(columns.pop(LINE), columns, self._nulls), b"\n")
 
 
 @dataclass(frozen=True)
@@ -309,7 +309,7 @@ class JsonLines(RawFormat):
                 keys[path] = b"" if name is None else _key(name)
         return _Lines(pa.schema([(LINE, pa.binary())]), rows.row_size, keys)
 
-    def spelt_nulls(self, files: Sequence[InputFile]) -> frozenset[str]:
+    def spelt_nulls(self, files: Sequence[InputFile]) -> dict[str, bool]:
         contents = files[0].surveyed
         assert isinstance(contents, JsonContents)
         return contents.nulls
@@ -346,7 +346,7 @@ def json_contents(survey: Survey, fields: JsonFields) -> JsonContents:
         spellings=fields.spellings,
         conversions=fields.conversions,
         paths=fields.paths,
-        nulls=frozenset(fields.nulls),
+        nulls=fields.nulls,
         absent=frozenset(name for name in fields.schema.names if fields.paths[name].isdisjoint(survey.columns)),
     )
 

@@ -27,6 +27,7 @@ from tfrebuild.core.records.stats import FeatureId, FeatureStats
 from tfrebuild.core.steps.map.by_batch import map_batches
 from tfrebuild.core.steps.map.by_record import map_records
 from tfrebuild.core.steps.map.call import MapCall
+from tfrebuild.core.steps.map.nulls import settle_nulls
 from tfrebuild.storage.local import Storage
 
 
@@ -111,6 +112,7 @@ class Map(RecordStep):
                 named.union(typed) - plain,
                 named,
                 unseen,
+                bool(types.nulls),
             )
 
     @property
@@ -129,6 +131,7 @@ class Map(RecordStep):
             sorted(self._call.described),
             sorted(self._call.named),
             self._call.unseen,
+            self._call.follows_nulls,
         )
 
     def record_identities(self, records: Any, at: slice) -> Iterable[object]:
@@ -139,6 +142,7 @@ class Map(RecordStep):
         yield (map_batches if self._takes_arrow else map_records)(self._call, batch)
 
     def settle(self, types: Types, stats: EditStats) -> None:
+        settle_nulls(self._call, types, stats)
         returned = {name: {kind for each, kind in stats.passengers if each == name} for name in types.passengers}
         types.passengers = {name: one_type(name, kinds) for name, kinds in returned.items() if kinds}
         for name in types.passengers:

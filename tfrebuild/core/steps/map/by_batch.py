@@ -15,13 +15,13 @@ from tfrebuild.core.errors import RowError, rows_of
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.records.carrying import carrier_of, unpacked
 from tfrebuild.core.records.column_types import column_types, leaf_of
-from tfrebuild.core.records.columns import Column, Decoder
+from tfrebuild.core.records.columns import Column, Decoder, arrow_of
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.from_arrow import Conversion, encode
-from tfrebuild.core.records.leaves import is_list, is_media, is_string, item_type
+from tfrebuild.core.records.leaves import innermost, is_list, is_media, is_string, item_type, leaves
 from tfrebuild.core.records.passengers import as_types
 from tfrebuild.core.records.restoring import assembled, restored, with_values
-from tfrebuild.core.records.row_types import as_type, plain_type
+from tfrebuild.core.records.row_types import as_type, plain_type, row_bytes
 from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.records.whole_values import has_untyped_inner_lists, holds_objects, is_nested, whole_column
 from tfrebuild.core.steps.map.call import MapCall
@@ -93,6 +93,8 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         twice = next(name for name in returned if result.schema.names.count(name) > 1)
         problem = f"{call.where}: {call.function.name} returned two columns called {twice!r}."
         raise RowError(rows[0], f"{problem}\nReplace a column with `set_column`; `append_column` adds another.")
+    for name, column in returned.items() if call.follows_nulls else ():
+        batch.stats.note_key(name, len(column), column.null_count > 0)
     if still_null := [name for name in call.unseen if _is_still_null(returned.get(name), call.unseen[name])]:
         batch.stats.valueless.update(still_null)
         result = result.drop_columns(still_null)
@@ -107,6 +109,11 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     picked = picked_rows(passed, returned, call.described - same, call.named)
     kept = dict.fromkeys(same, np.arange(len(records))) | picked
     nested = _nested_columns(call, records, features, kept, batch.stats)
+    if call.follows_nulls:
+        whole = (feature.name for feature in nested if feature.name not in same)
+        batch.stats.respelt.update(
+            name for name in whole if _may_lose_nulls(call, records, name, passed, returned, kept)
+        )
     passengers = {name: returned[name] for name in call.passengers if name in returned}
     result = result.drop_columns([*passengers, *(feature.name for feature in nested)])
     fields = {label: field for label, field in fields.items() if not isinstance(field.carried, Whole)}
@@ -147,6 +154,22 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         *kept,
         *(f"{label}/path" for label in call.with_paths & {*kept}),
     }
+
+
+def _may_lose_nulls(
+    call: MapCall, given: Batch, name: str, passed: dict[str, Arrow], returned: dict[str, Arrow], kept: dict[str, Array]
+) -> bool:
+    """A picked value gets the text of a row that is equal as Arrow, where a null and an absent field are the same."""
+    if not any(innermost(leaf).null_count for _, leaf in leaves(name, returned[name].drop_null())):
+        return False
+    if name not in kept:
+        return True
+    sources = sources_of(passed, returned)
+    if sources is not None and np.array_equal(sources, kept[name]):
+        return False
+    field = replace(call.fields.by_label()[name], carried=None, content="bytes", length=(0, 2))
+    texts = arrow_of(field, decoded(given, [field.id])[0])
+    return len(row_bytes(texts).unique()) > len(row_bytes(passed[name]).unique())
 
 
 def _is_still_null(column: Arrow | None, kind: Any) -> bool:

@@ -1,6 +1,7 @@
 """A `map` whose function takes one record, as a dict."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
@@ -24,6 +25,7 @@ from tfrebuild.core.records.fields import Carried, Fields, Whole
 from tfrebuild.core.records.plain import PlainDecoder
 from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.map.call import MapCall
+from tfrebuild.core.steps.map.nulls import note_dicts
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import Array
 
@@ -35,7 +37,7 @@ def map_records(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
     before = batch.records()
     function = call.loaded()
     with rows_of(rows), call.function.watched():
-        results, counts = _results(call, function, before, batch.check)
+        results, counts = _results(call, function, before, batch)
     batch.count("made", rows[counts > 1], counts[counts > 1] - 1)
     batch.drop(counts == 0, "map")
     given = before.select(np.repeat(np.arange(len(rows)), counts))
@@ -51,10 +53,26 @@ def map_records(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
 
 
 def _results(
-    call: MapCall, function: Callable[..., Any], records: Batch, check: Callable[[], None]
+    call: MapCall, function: Callable[..., Any], records: Batch, batch: WorkingBatch
 ) -> tuple[dict[Any, Any], Array]:
     """The values of all results by name, and how many results each record gave."""
     results = _native.DictColumns(own_copy)
+    layouts = Counter[tuple[str, ...]]()
+
+    def add_counting(result: dict[str, Any]) -> None:
+        layouts[tuple(result)] += 1
+        results.add(result)
+
+    counts = _call_all(call, function, records, batch.check, add_counting if call.follows_nulls else results.add)
+    by_name = results.take()
+    if call.follows_nulls:
+        note_dicts(layouts, by_name, batch.stats)
+    return by_name, counts
+
+
+def _call_all(
+    call: MapCall, function: Callable[..., Any], records: Batch, check: Callable[[], None], add: Callable[[Any], None]
+) -> Array:
     counts = np.ones(len(records), np.int64)
     next_check = 0.0
     fields = {label: call.fields.by_label()[label] for label in call.order if label not in call.unseen}
@@ -66,8 +84,8 @@ def _results(
             with watching(None):
                 check()
             for result in _inferred(call, function, list(islice(given, at.stop - at.start)), at.start):
-                results.add(result)
-        return results.take(), counts
+                add(result)
+        return counts
     for row, record in enumerate(given):
         if (now := time.monotonic()) > next_check:
             with watching(None):
@@ -76,19 +94,19 @@ def _results(
         try:
             result = function(record)
             if type(result) is dict:
-                results.add(result)
+                add(result)
                 continue
             counts[row] = 0
             for each in result if isinstance(result, list | tuple | Iterator) else [result]:
                 if not isinstance(each, Mapping):
                     raise _unusable(call, row, each)
-                results.add(dict(each))
+                add(dict(each))
                 counts[row] += 1
         except RowError:
             raise
         except (Exception, SystemExit) as error:
             raise call.raised(row, error) from None
-    return results.take(), counts
+    return counts
 
 
 def _inferred(call: MapCall, function: Callable[..., Any], records: list[Any], first: int) -> Any:

@@ -35,6 +35,7 @@ class MapCall:
     described: frozenset[str]  # the features that would lose a type or class names by a change
     named: frozenset[str]  # those with class names
     unseen: dict[str, Any]  # the types of the input's columns that are null in every row, and so in no record
+    follows_nulls: bool  # see nulls.py
 
     def loaded(self) -> Callable[[Any], Any]:
         function = self.function.load()
