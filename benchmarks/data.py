@@ -18,8 +18,12 @@ class Data:
     root: Path
     scale: float
 
+    @property
+    def _inputs(self) -> Path:
+        return self.root / ("data" if self.scale == 1 else f"data-{self.scale}")
+
     def folder(self, name: str) -> Path:
-        folder = self.root / ("data" if self.scale == 1 else f"data-{self.scale}") / name
+        folder = self._inputs / name
         if not folder.exists():
             print(f"generating {name}", file=sys.stderr)
             unfinished = folder.with_suffix(".unfinished")
@@ -28,6 +32,12 @@ class Data:
             self._generate(name, unfinished)
             unfinished.rename(folder)
         return folder
+
+    def remove_enlarged(self) -> None:
+        """Each of these serves one comparison, and together they would take 40 GB."""
+        for pattern in ("*-x[0-9]*", "*-ten-times"):
+            for folder in self._inputs.glob(pattern):
+                shutil.rmtree(folder)
 
     def _generate(self, name: str, folder: Path) -> None:
         if name == "demo":

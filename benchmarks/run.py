@@ -69,7 +69,8 @@ def main() -> None:
     if arguments.quick:
         arguments.names, arguments.runs, arguments.scale = arguments.names or QUICK, 1, arguments.scale / 4
     root = arguments.folder.resolve()
-    comparisons = Comparisons(Data(root, arguments.scale), root / "out").by_name()
+    data = Data(root, arguments.scale)
+    comparisons = Comparisons(data, root / "out").by_name()
     known = [*comparisons, "sweep"]
     if set(arguments.names) - set(known):
         parser.error(f"the comparisons are {', '.join(known)}")
@@ -82,6 +83,8 @@ def main() -> None:
         else:
             contestants = [each for each in comparisons[name]() if each.name not in arguments.without]
             compare(contestants, root / "out", arguments.runs)
+            if not arguments.names:
+                data.remove_enlarged()
 
 
 if __name__ == "__main__":
