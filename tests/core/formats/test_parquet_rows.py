@@ -331,3 +331,36 @@ def test_ordered_categories_keep_their_order_at_any_depth(steps, least):
         assert found == [order] * max(least, len(found))
     if not steps:
         assert pq.read_table("out/data").to_pylist() == pq.read_table("t.parquet").to_pylist()
+
+
+def random_turn(draw):
+    choices = {
+        "content": [None, "hi"],
+        "tags": [[], ["a"], None],
+        "tool": [None, {"name": "s"}, {"n": None}],
+        "at": [1],
+    }
+    return {name: draw.choice(values) for name, values in choices.items() if draw.random() < 0.6} | {"role": "user"}
+
+
+@pytest.mark.parametrize("steps", [[], [{"map": lambda record: record}]])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_field_that_only_one_file_has_stays_beside_fields_of_nulls(seed, steps):
+    """Each file has the types that pyarrow infers from its one row."""
+    draw = random.Random(seed)
+    rows = [{"turn": random_turn(draw), "turns": [random_turn(draw)]} for _ in range(3)]
+    for number, row in enumerate(rows):
+        save(pa.Table.from_pylist([row]), number)
+    run(**{"steps": steps} if steps else {})
+    assert written().to_pylist() == pa.Table.from_pylist(rows).to_pylist()
+
+
+@pytest.mark.parametrize("steps", [[], [{"map": lambda record: record}], [{"explode": "xs"}]])
+def test_uuids_go_to_json_as_text(steps):
+    ids = [uuid.UUID(int=1), None, uuid.UUID("f47ac10b-58cc-4372-a567-0e02b2c3d479")]
+    column = pa.array([each and each.bytes for each in ids], pa.uuid())
+    nested = pa.StructArray.from_arrays([column], ["id"])
+    save(pa.table({"id": column, "user": nested, "xs": [[1]] * 3}))
+    run(output={"format": "jsonl"}, **{"steps": steps} if steps else {})
+    loaded = load_dataset("out")["train"]
+    assert list(loaded["id"]) == [user["id"] for user in loaded["user"]] == [each and str(each) for each in ids]

@@ -55,6 +55,8 @@ def json_of(name: str, array: Arrow, nulls: Container[str] = ()) -> Arrow:
     if isinstance(array.type, pa.JsonType):
         # Line ends can only be spaces between values, since a string has them escaped.
         return pc.replace_substring_regex(array.storage.cast(pa.binary()), r"[\r\n]", " ")
+    if array.type == pa.uuid():
+        return _uuids(array.storage)
     if getattr(array.type, "extension_name", "") == "pandas.period":
         raise DataError(
             f"feature {name!r} holds pandas periods, which JSON would get as numbers.\nConvert them with `astype(str)`."
@@ -102,6 +104,14 @@ def _times(array: Arrow) -> Arrow:
         text = pc.if_else(arrays.to_arrow(has_seconds), _spelt(in_utc), text)
         text = pc.replace_substring_regex(text, r"([-+][0-9]{2})([0-9]{2})$", r"\1:\2")
     return pc.replace_substring(text, b" ", b"T")
+
+
+def _uuids(array: Arrow) -> Arrow:
+    """In the usual groups of hexadecimal digits."""
+    offsets, data = arrays.strings_of(array.cast(pa.binary()))
+    digits = arrays.to_binary((2 * offsets, np.frombuffer(data.tobytes().hex().encode(), np.uint8)))
+    text = pc.replace_substring_regex(digits, "^(.{8})(.{4})(.{4})(.{4})(.{12})$", r'"\1-\2-\3-\4-\5"')
+    return pc.if_else(array.is_valid(), text, pa.nulls(1, pa.binary())[0])
 
 
 def _quoted(texts: Arrow) -> Arrow:

@@ -14,8 +14,9 @@ from tfrebuild.core.formats.files import InputFile, Range
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.partition_features import with_partition
 from tfrebuild.core.formats.registry import format_named
-from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.column_types import ColumnType, Sizes, column_types
 from tfrebuild.core.records.from_arrow import Conversion
+from tfrebuild.core.records.leaves import is_media
 from tfrebuild.core.records.row_types import (
     as_type,
     categories_in,
@@ -109,7 +110,7 @@ def rows_of_files(
             for each in candidates
             if all(kind in said.types[label] for label, kind in column_types(name, each.type))
         ]
-        if (settled := unified(telling or candidates)) is None:
+        if (settled := unified(telling + _telling_more(candidates, telling, said.types) or candidates)) is None:
             found = listed(dict.fromkeys(str(each.type) for each in candidates), 3)
             raise NoCommonSchema(f"the column {name!r} is {found} in different files")
         fields.append(settled.with_nullable(settled.nullable or len(telling) < len(said.schemas)))
@@ -133,6 +134,29 @@ def rows_of_files(
             if kind.ordered:
                 categories[label] = pa.array(_ordered_categories(storage, files, column.name, label), kind.value_type)
     return ColumnRows(schema, max(size, said.row_size), int96_unit, categories)
+
+
+def _telling_more(candidates: list[Any], telling: list[Any], types: dict[str, set[ColumnType]]) -> list[Any]:
+    """Beside a field without values, a struct may have another, or a wider one, that no other file has."""
+    told = {leaf for each in telling for leaf in column_types(each.name, each.type)}
+    return [
+        _without_guesses(each.name, each, types)
+        for each in candidates
+        if any(kind in types[label] for label, kind in set(column_types(each.name, each.type)) - told)
+    ]
+
+
+def _without_guesses(label: str, column: Any, types: dict[str, set[ColumnType]], sizes: Sizes = ()) -> Any:
+    """Its fields that hold no value in its file get the null type, which gives way to any other."""
+    kind = column.type
+    if not any(leaf in types[name] for name, leaf in column_types(label, kind, sizes)):
+        return pa.field(column.name, pa.null())
+    if pa.types.is_struct(kind) and not is_media(kind):
+        kind = pa.struct([_without_guesses(f"{label}/{child.name}", child, types, sizes) for child in kind])
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        make = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        kind = make(_without_guesses(label, kind.value_field, types, (*sizes, None)))
+    return column.with_type(kind)
 
 
 def _first_rows(storage: Storage, files: Sequence[InputFile], schema: Any) -> tuple[int, dict[str, Arrow]]:
