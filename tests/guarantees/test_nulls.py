@@ -243,3 +243,44 @@ def test_a_field_that_is_set_anew_keeps_its_nulls_or_stops(after):
 def test_filled_nulls_stop_nothing(after):
     filled = lines({"derive": {"a": 'a if a is not None else "t"'}}, *after, rows=MIXED)
     assert [row["a"] for row in filled] == ["t", "t", "s"]
+
+
+def emptying(batch):
+    return batch.set_column(1, "a", pa.array([text or None for text in batch["a"].to_pylist()], pa.string()))
+
+
+@pytest.mark.parametrize("step", [{"map": lambda record: record | {"a": record["a"] or None}}, batched(emptying)])
+def test_a_value_that_a_function_makes_none_is_a_null_or_stops_beside_absent_ones(step):
+    rows = [{"id": 1, "a": ""}, {"id": 2, "a": "s"}]
+    require_stop("a", step, rows=[*rows, {"id": 3}])
+    assert lines(step, rows=rows) == [{"id": 1, "a": None}, rows[1]]
+
+
+def test_a_field_that_a_function_removes_is_no_null():
+    rows = [{"id": 1, "a": ""}, {"id": 2, "a": "s"}, {"id": 3}]
+    step = {"map": lambda record: without(record, "a") if record["a"] == "" else record}
+    assert lines(step, rows=rows) == [{"id": 1}, *rows[1:]]
+
+
+def test_a_new_none_is_a_null_though_the_input_has_none():
+    step = {"map": lambda record: record | {"b": record["id"] or None}}
+    assert lines(step, rows=[{"id": 0}, {"id": 1}]) == [{"id": 0, "b": None}, {"id": 1, "b": 1}]
+
+
+def test_a_batched_function_that_makes_an_object_with_nulls_of_its_own_stops():
+    require_stop("v", adding([{"k": 1, "a": None}]), rows=[{"id": 1}])
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize("columns", [{"drop": ["m/b"]}, {"keep": ["m/a"]}, {"rename": {"m/b": "b"}}])
+def test_an_object_that_is_left_with_only_nulls_does_not_vanish(columns, is_first):
+    steps = [{"columns": columns}, IDENTITIES[0]][:: 1 if is_first else -1]
+    with pytest.raises(tfrebuild.DataError, match="line 1: 'm' is an object with no value"):
+        lines(*steps, rows=[{"m": {"a": None, "b": 1}}, {"m": {"a": "x", "b": 1}}])
+
+
+@pytest.mark.parametrize("step", IDENTITIES)
+@pytest.mark.parametrize("columns", [{"drop": ["n", "struct"]}, {"keep": ["n", "id", "text"]}])
+def test_the_last_columns_may_name_a_column_of_nulls(step, columns):
+    expected = NULLS.select(columns["keep"]) if "keep" in columns else NULLS.drop_columns(columns["drop"])
+    assert table(step, {"columns": columns}) == expected

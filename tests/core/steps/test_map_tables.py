@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 from decimal import Decimal
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from judges import column
 
 import tfrebuild
 
@@ -300,3 +302,63 @@ def test_pandas_reads_column_labels_that_are_not_text(labels, size):
     (frame := pd.DataFrame([[1, 2], [3, 4]], columns=labels)).to_parquet("in.parquet")
     written = run("in.parquet", batched(lambda batch: batch.select([1]), size))
     pd.testing.assert_frame_equal(written.to_pandas(), frame.iloc[:, 1:])
+
+
+FLOAT32 = pa.table({"id": [1, 2], "score": pa.array([0.1, 0.9], pa.float32())})
+
+
+@pytest.mark.parametrize("to", ["parquet", "jsonl"])
+@pytest.mark.parametrize("prices", [[1234567.89, 1700000001.5], [0.5, 0.1]])
+def test_new_floats_are_not_rounded_for_a_float32_beside_them(prices, to):
+    written = run(FLOAT32, {"map": lambda record: record | {"price": prices[record["id"] - 1]}}, to=to)
+    assert [row["price"] for row in (written if to == "jsonl" else written.to_pylist())] == prices
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        [],
+        [{"filter": "copy == 0.1"}],
+        [{"filter": "copy < 0.9"}],
+        [{"derive": {"more": "copy * 3", "same": "copy"}}, {"filter": "same == 0.1"}],
+        [{"aggregate": {"features": {"most": "max(copy)", "usual": "mean(copy)"}}}],
+        [{"group": {"by": "copy"}}],
+        [{"map": lambda record: record}],
+        [batched(lambda batch: batch)],
+        [batched(odd_ids, 2)],
+    ],
+)
+def test_a_copy_of_a_float32_is_one_for_later_steps(later):
+    copied = run(FLOAT32, {"map": lambda record: record | {"copy": record["score"]}}, *later)
+    shutil.rmtree("out")
+    assert copied == run(FLOAT32.append_column("copy", FLOAT32["score"]), {"map": lambda record: record}, *later)
+
+
+@pytest.mark.parametrize("to", ["parquet", "jsonl"])
+@pytest.mark.parametrize(("before", "after"), [("a", ["a"]), (["a"], "a"), (1, [1]), ([1], 1), ([0.5], 0.5)])
+def test_one_value_becomes_a_list_of_one_and_back(before, after, to):
+    written = run(pa.table({"x": [before]}), {"map": lambda record: {"x": after}}, to=to)
+    assert (written if to == "jsonl" else written.to_pylist()) == [{"x": after}]
+
+
+@pytest.mark.parametrize("table", [pa.table({"id": [0], "text": ["a"]}), pa.table({"a": [[[1]]], "z": [1]})])
+def test_new_columns_come_last_though_the_others_are_in_alphabetical_order(table):
+    assert run(table, {"map": lambda record: record | {"n": 1}}) == table.append_column("n", [[1]])
+
+
+def test_integers_beside_floats_need_a_declared_type():
+    Path("in.jsonl").write_text('{"f": null}\n{"f": 0.1}\n')
+    filled = {"map": lambda record: {"f": record["f"] or 0}}
+    with pytest.raises(tfrebuild.DataError, match=r"(?s)integer for .*line 1 and a float for .*line 2.*float64"):
+        run("in.jsonl", filled)
+    assert run("in.jsonl", filled, schema={"features": {"f": {"as": "float64"}}}) == pa.table({"f": [0.0, 0.1]})
+
+
+@pytest.mark.parametrize("new", [0.5, 0.1])
+def test_a_raw_buffer_finds_its_way_back_to_examples_beside_a_new_float(new):
+    pq.write_table(FLOAT32.append_column("raw", [[b"\1\0\2\0"] * 2]), "in.parquet")
+    tfrebuild.rebuild({"input": "in.parquet", "output": "examples"})
+    step = {"map": lambda record: record | {"new": new}}
+    assert run("examples", step, schema={"features": {"raw": {"as": "int16"}}})["raw"].to_pylist() == [[1, 2]] * 2
+    tfrebuild.rebuild({"input": "out", "output": "back", "schema": {"features": {"new": {"as": "float32"}}}})
+    assert column("back", "raw") == ["\1\0\2\0"] * 2

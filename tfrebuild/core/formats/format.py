@@ -149,9 +149,12 @@ class Format(ABC):
         """Rows that keep their bytes, if its files have any, for its own writer. Features get these names, or go."""
         return None
 
-    def spelt_nulls(self, files: Sequence[InputFile]) -> dict[str, bool]:
-        """The fields for which these files spell out a null, each with whether no record leaves it out."""
-        return {}
+    def spelt_nulls(self, files: Sequence[InputFile]) -> dict[str, bool] | None:
+        """The fields for which these files spell out a null, each with whether no record leaves it out.
+
+        None if the format does not tell a null from an absent field.
+        """
+        return None
 
     def first_rows(self, storage: Storage, file: InputFile, names: list[str]) -> Any:
         """A record batch, if it says more of the rows' size and their categories than `settle` did."""

@@ -145,6 +145,7 @@ class Open(RecordStep):
             carried=carried,
             keeps_values=types.carries,
             restores_structs=types.carries,
+            columns_steps=tuple(types.config.specs("columns")),
             mixed={} if types.carries else self._mixed,
         )
 

@@ -17,6 +17,7 @@ from tfrebuild.core.plan.row_layout import OutputColumn, RowLayout, require_dist
 from tfrebuild.core.records.fields import Fields
 from tfrebuild.core.records.from_arrow import METADATA_KEY
 from tfrebuild.core.records.hub_features import hub_columns
+from tfrebuild.core.records.leaves import is_within
 from tfrebuild.core.records.pandas_metadata import pandas_metadata
 from tfrebuild.core.records.passengers import is_plain
 from tfrebuild.core.records.resolve import require_names
@@ -48,18 +49,25 @@ def possible_passengers(source: Source, types: Types) -> dict[str, Any]:
 
 
 def columns_of_features(types: Types) -> Columns:
-    """The config's last `columns`, without the passengers that it names."""
+    """The config's last `columns`, without the passengers and the columns of only nulls that it names."""
     columns = types.config.columns
-    if not types.passengers:
+    unseen = {*types.unseen_columns(), *(name for name in columns.drop or () if _has_no_values(name, types))}
+    others = {*types.passengers, *(unseen - columns.rename.keys())}
+    if not others:
         return columns
-    named = [name for name in columns.opened(types.labels()).named if name not in types.passengers]
-    require_names(types.schema, named, "columns", types.passengers)
-    rename = {old: new for old, new in columns.rename.items() if old not in types.passengers}
-    kept = [name for name in columns.keep or () if name not in types.passengers]
+    named = [name for name in columns.opened(types.labels()).named if name not in others]
+    require_names(types.schema, named, "columns", [*types.passengers, *unseen])
+    rename = {old: new for old, new in columns.rename.items() if old not in others}
+    kept = [name for name in columns.keep or () if name not in others]
     if kept:
         return Columns(keep=kept, rename=rename)
-    dropped = types.labels() if columns.keep else [name for name in columns.drop or () if name not in types.passengers]
+    dropped = types.labels() if columns.keep else [name for name in columns.drop or () if name not in others]
     return Columns(drop=dropped, rename=rename) if dropped else Columns(rename=rename)
+
+
+def _has_no_values(name: str, types: Types) -> bool:
+    is_listed = any(is_within(label, name) for label in types.columns) and name not in types.seen
+    return is_listed and not any(is_within(label, name) for label in types.labels())
 
 
 def kept_passengers(types: Types) -> dict[str, str]:
@@ -91,7 +99,8 @@ def with_passengers(fields: Fields, types: Types, read: Any, record_size: int) -
 def _metadata(fields: Fields, described: dict[str, Any]) -> dict[bytes, str]:
     """Features that keep no type of the input remember their way back to Examples."""
     if fields.arrow_schema is not None:
-        return {b"huggingface": json.dumps({"info": {"features": hub_columns(fields.arrow_schema) | described}})}
+        ours = {key: value for key, value in fields.arrow_schema.metadata.items() if key == METADATA_KEY}
+        return {b"huggingface": json.dumps({"info": {"features": hub_columns(fields.arrow_schema) | described}})} | ours
     return {
         b"huggingface": json.dumps({"info": {"features": metadata_features(fields) | described}}),
         METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION} | fields.to_json()),

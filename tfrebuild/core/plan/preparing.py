@@ -146,7 +146,8 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
         and sum(step.compares_records for step in steps) < 2
     ):
         return replace(source, rows=rows, arrow_schema=rows.schema)
-    conversion = replace(conversion.carrying(conversion.files.types if can_carry else ()), restores_structs=True)
+    conversion = conversion.carrying(conversion.files.types if can_carry else ())
+    conversion = replace(conversion, restores_structs=True, columns_steps=tuple(config.specs("columns")))
     return replace(source, arrow_schema=rows.schema, categories=rows.categories, conversion=conversion)
 
 

@@ -6,11 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from tfrebuild.core import FORMAT_VERSION
 from tfrebuild.core.engine.passes.feature_types import FeatureType
 from tfrebuild.core.formats.hugging_face import class_label
 from tfrebuild.core.records.column_types import column_types, media_columns
 from tfrebuild.core.records.columns import Decoder
 from tfrebuild.core.records.fields import Fields, Whole
+from tfrebuild.core.records.from_arrow import METADATA_KEY
 from tfrebuild.core.records.hub_features import hub_columns
 from tfrebuild.core.records.leaves import depth_of, is_list, is_media
 from tfrebuild.core.records.pandas_metadata import pandas_metadata
@@ -42,7 +44,10 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
     columns |= {label: kind for label, kind in builder.leaves.items() if label not in covered}
     as_read = [name for name in (read.names if read else ()) if name in columns]
     columns = {name: columns[name] for name in (*as_read, *columns)}
-    is_plain = columns == dict(zip(plain.names, plain.types, strict=True)) and as_read == sorted(as_read)
+    # Our own Parquet from Examples keeps its columns by name, with the metadata that leads back to those.
+    is_ours = read is not None and METADATA_KEY in (read.metadata or {})
+    is_in_order = as_read == sorted(as_read) and (is_ours or as_read == plain.names[: len(as_read)])
+    is_plain = columns == dict(zip(plain.names, plain.types, strict=True)) and is_in_order
     for_pandas = pandas_metadata(read, ((name, pa.field(name, kind)) for name, kind in columns.items())) if read else {}
     if is_plain and not (for_pandas or any(feature.hub or feature.carried for feature in types.values())):
         return None
@@ -63,10 +68,17 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
         for each in read or ()
         if columns.get(each.name) == each.type and builder.is_as_read(each.name, each.type)
     }
-    return pa.schema(
-        [pa.field(name, kind, metadata=notes.get(name)) for name, kind in columns.items()],
-        {b"huggingface": json.dumps({"info": {"features": described}})} | for_pandas,
-    )
+    metadata = {b"huggingface": json.dumps({"info": {"features": described}})} | for_pandas
+    if read is None or is_ours:
+        metadata |= _way_back(fields, {each.name for each in plain if columns.get(each.name) == each.type})
+    return pa.schema([pa.field(name, kind, metadata=notes.get(name)) for name, kind in columns.items()], metadata)
+
+
+def _way_back(fields: Fields, as_decoded: set[str]) -> dict[bytes, str]:
+    """Beside a float64, the other features still become the Examples that they were, such as raw buffers."""
+    own = tuple(field for label, field in fields.by_label().items() if label in as_decoded and not field.carried)
+    described = {"format_version": FORMAT_VERSION} | Fields(fields.kind, own).to_json()
+    return {METADATA_KEY: json.dumps(described)} if own else {}
 
 
 class _Builder:

@@ -18,7 +18,7 @@ from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.records.column_types import ColumnType, Sizes, column_types
 from tfrebuild.core.records.fields import Carried, Field, Fields
 from tfrebuild.core.records.gaps import as_feature, fits_feature
-from tfrebuild.core.records.leaves import depth_of, innermost, is_list, is_media, leaves, retyped, unnest
+from tfrebuild.core.records.leaves import depth_of, innermost, is_list, is_media, is_within, leaves, retyped, unnest
 from tfrebuild.core.records.passengers import as_types
 from tfrebuild.core.records.row_types import row_bytes
 from tfrebuild.core.records.stored import Remedy, StoredColumn, exact_sum
@@ -72,6 +72,7 @@ class Conversion:
     unused: frozenset[str] = frozenset()  # a step drops them before anything reads them
     keeps_values: bool = False  # the output holds what Examples do not, such as float64
     restores_structs: bool = False  # the writer puts them together again from their features
+    columns_steps: tuple[Columns, ...] = ()  # if so: all of the job's, which may take features out of them
     rounded: frozenset[str] = frozenset()  # floats that were written as digits, and so may round to float32
     # Those that this would move by 1 or more, and the error to raise.
     moved: dict[str, str] = field(default_factory=dict)
@@ -208,16 +209,20 @@ def _require_a_value_in_structs(name: str, array: Arrow, conversion: Conversion)
     children = array.flatten()
     for member, child in zip(array.type, children, strict=True):
         _require_a_value_in_structs(f"{name}/{member.name}", child, conversion)
-    empty = known_of(array) & ~np.logical_or.reduce([known_of(child) for child in children])
-    if not empty.any():
-        return
-    kept = [
-        label for label, _ in leaves(name, array) if conversion.is_wanted(label) and conversion.columns.keeps(label)
-    ]
-    if kept and not any(conversion.declared.get(label, Declaration()).content for label in kept):
+    labels = [label for label, _ in column_types(name, array.type)]
+    kept = [label for label in labels if conversion.is_wanted(label) and conversion.columns.keeps(label)]
+    for columns in conversion.columns_steps:
+        kept = [label for label in kept if columns.opened(labels).keeps(label) and label not in columns.rename]
+    staying = (
+        known_of(child)
+        for member, child in zip(array.type, children, strict=True)
+        if any(is_within(label, f"{name}/{member.name}") for label in kept)
+    )
+    empty = known_of(array) & ~np.logical_or.reduce([np.zeros(len(array), bool), *staying])
+    if kept and empty.any() and not any(conversion.declared.get(label, Declaration()).content for label in kept):
         raise RowError(
             int(np.argmax(empty)),
-            f"{name!r} is an object with no value in any field, and would become null on its way through these steps.\n"
+            f"{name!r} is an object with no value in any field that it keeps, and these steps would make it null.\n"
             f"Drop it with `columns.drop`, or accept that by declaring the `as` of one field, such as {kept[0]!r}, "
             "under `schema.features`.",
         )

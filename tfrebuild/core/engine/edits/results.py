@@ -39,8 +39,9 @@ class KindsDiffer(RowError):
 
 
 def kinds_differ(name: str, places: dict[str, Place]) -> str:
-    found = " and ".join(f"{_WORDS[kind]} for {replace(place, offset=None)}" for kind, place in places.items())
-    remedy = "" if "bytes" in places else f", or declare `schema: {{features: {{{name}: {{as: float32}}}}}}`"
+    shown = {kind: replace(place, offset=None) if place.unit == "offset" else place for kind, place in places.items()}
+    found = " and ".join(f"{_WORDS[kind]} for {place}" for kind, place in shown.items())
+    remedy = "" if "bytes" in places else f", or declare `schema: {{features: {{{name}: {{as: float32}}}}}}` or float64"
     return f"the new values of {name!r} differ in type: {found}.\nReturn one type{remedy}."
 
 
@@ -205,7 +206,7 @@ class ResultType:
                 raise RowError(
                     row_of(number),
                     f"{self.where} gave {cell!r:.80} for {self.name!r}, which {stored} and cannot hold that.\n"
-                    "Return text, bytes, an int64, a float, a list or an array of those, or None.",
+                    "Return None, text, bytes, an int64 or a float; or a list or an array of those, without None.",
                 ) from None
             if kind and kind not in first:
                 first[kind] = row_of(number)

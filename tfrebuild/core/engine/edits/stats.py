@@ -34,8 +34,11 @@ class EditStats:
     outlines: dict[str, Outline] = field(default_factory=dict)  # of a function's nested values
     flat: set[str] = field(default_factory=set)  # the features for which it gave other values
     valueless: set[str] = field(default_factory=set)  # its columns that had only nulls in some batch
-    keys: dict[str, int] = field(default_factory=dict)  # from JSON with nulls to JSON: how many results have each name
+    keys: dict[str, int] = field(default_factory=dict)  # from JSON to JSON: how many results have each name
     nulls: set[str] = field(default_factory=set)  # then: the names for which some result has None
+    emptied: set[str] = field(default_factory=set)  # those of them for which the function had got a value
+    given_none: set[str] = field(default_factory=set)  # the names for which it got None
+    got_nulls_inside: bool = False  # a batched one got an object with a null or an absent field
     respelt: set[str] = field(default_factory=set)  # and the nested values with nulls whose own text is not known
     lacking: set[str] = field(default_factory=set)  # features that were absent where a rule was unknown
     first_of_kind: dict[str, dict[str, Place]] = field(default_factory=dict)  # of a function's results, by feature
@@ -110,6 +113,9 @@ class EditStats:
         self.valueless |= other.valueless
         for name, results in other.keys.items():
             self.note_key(name, results, name in other.nulls)
+        self.emptied |= other.emptied
+        self.given_none |= other.given_none
+        self.got_nulls_inside |= other.got_nulls_inside
         self.respelt |= other.respelt
         self.lacking |= other.lacking
         for name, kinds in other.first_of_kind.items():

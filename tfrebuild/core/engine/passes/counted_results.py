@@ -31,7 +31,7 @@ def counted_results(where: str, name: str, values: list[Any], before: Any, stats
         raise RowError(
             next(row for row, value in enumerate(values) if value is not None),
             f"{where}: from here on, the new values of {name!r} are not times of one type ({error}).\n"
-            "Return one type, and finer times under a new name.",
+            "Return one type, and finer times under a new name. New times end at microseconds, but in a batched `map`.",
         ) from None
     stats.value_types.add((name, kind))
     return list(exact.cast(_in_lists(counted, times)).to_pylist())

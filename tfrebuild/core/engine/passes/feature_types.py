@@ -72,6 +72,15 @@ class FeatureType:
     is_outdated: bool = False  # paths, beside a list of images that a function changed without them
     cut_by: tuple[int, ...] = ()  # the ids of the steps that changed its number of items
 
+    @property
+    def is_float32(self) -> bool:
+        """Whether it is carried as float64, though a function gave only values that a float32 holds."""
+        return self.carried == "float64" and self.value_type == pa.float32()
+
+    @property
+    def has_fine_values(self) -> bool:
+        return self.is_fine or bool(self.carried and not self.is_float32)
+
     def as_list(self, is_list: bool, inner: tuple[int | None, ...] = ()) -> "FeatureType":
         """The same values, in lists whose items have the `inner` shape, or each by itself."""
         content = self.declaration.content if self.declaration else None
@@ -124,7 +133,8 @@ class Types:
     columns: dict[str, int] = field(default_factory=dict)
     arrow_types: dict[str, Any] = field(default_factory=dict)  # of the input's columns, if the output keeps them
     json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
-    # From JSON to JSON: the fields that hold nulls, each with whether a record without a value had a null for certain.
+    spells_nulls: bool = False  # the input and the output tell a null from an absent field, as JSON does
+    # If so: the fields that hold nulls, each with whether a record without a value had a null for certain.
     nulls: dict[str, bool] = field(default_factory=dict)
     passengers: dict[str, Any] = field(default_factory=dict)  # with their types; see records/passengers.py
     order: tuple[str, ...] = ()  # of the input's columns and their fields, if it has columns
@@ -210,10 +220,19 @@ class Types:
         unseen = self.columns.keys() - self.dropped if self.has_unseen else ()
         return {*self.labels(), *unseen}
 
-    def was_never_seen(self, name: str, kind: Any) -> bool:
+    def _was_never_seen(self, name: str, kind: Any) -> bool:
         """Whether no record has had a value for this column of the input, whole or opened into features."""
         labels = [name] if self.is_whole(name) else [label for label, _ in column_types(name, kind)]
         return {*self.seen, *self.dropped, *self.labels()}.isdisjoint([name, *labels])
+
+    def unseen_columns(self) -> dict[str, Any]:
+        """The types of those that are null in every row. No record has them, but between tables they are written."""
+        columns = self.arrow_types if self.has_unseen else {}
+        return {
+            name: kind
+            for name, kind in columns.items()
+            if name not in self.passengers and self._was_never_seen(name, kind)
+        }
 
     def guesses_fields(self) -> bool:
         """Whether a nested value is read whole that may have other fields, or kinds, than the first records show."""
@@ -236,7 +255,7 @@ class Types:
         """They are float64, unless the floats that they come from are all float32."""
         said = self.given.get(label, Declaration()).content
         floats = [self.of(name) for name in sources if self.shape(name).kind == "float"]
-        is_fine = any(each.carried or each.is_fine for each in floats)
+        is_fine = any(each.has_fine_values for each in floats)
         # On their way to Examples they are carried only if they come from float64, since that takes longer.
         if said == "float64" or (not said and (is_fine or (self.carries and not floats))):
             return FeatureType(value_type=pa.float64(), carried="float64")
@@ -271,7 +290,8 @@ class Types:
         if self.of(label).untouched and not said.content and (isinstance(said, StoredList) or not said.shape):
             shape = replace(shape, levels=self.columns.get(label, 0))
         shape = replace(shape, may_be_single=may_be_single, value_type=self.counted_type(label))
-        return replace(shape, kind="float" if carried else shape.kind, carried=carried)
+        kind = "float" if carried else shape.kind
+        return replace(shape, kind=kind, carried=carried, is_float32=self.of(label).is_float32)
 
     def counted_type(self, label: str) -> Any:
         """That of the booleans or the times that functions get for the feature's integers, or None."""
@@ -445,9 +465,8 @@ class Types:
         as_bytes = shape.as_bytes or said.content not in (None, "text")
         is_list = shape.is_list or bool(said.shape)
         counted = self.counted_type(label)
-        self.pending[label] = Shape(
-            shape.candidates, kind, is_list, as_bytes, carried=feature_type.carried, value_type=counted
-        )
+        shape = Shape(shape.candidates, kind, is_list, as_bytes, carried=feature_type.carried, value_type=counted)
+        self.pending[label] = replace(shape, is_float32=feature_type.is_float32)
         self.seen.add(label)
         self.dropped.discard(label)
         return Target(label, self.pending[label], said.content, replaces)

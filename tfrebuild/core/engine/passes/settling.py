@@ -92,19 +92,21 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     leaves = ((field.name, *(label for label, _ in column_types(field.name, field.type))) for field in fields)
     types.order = tuple(dict.fromkeys(chain.from_iterable(leaves)))
     types.arrow_types = {field.name: field.type for field in source.arrow_schema or ()}
-    types.nulls = _spelt_nulls(config, source)
+    nulls = _spelt_nulls(config, source)
+    types.spells_nulls = nulls is not None
+    types.nulls = nulls or {}
     types.media = media_columns(fields)
     types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)
 
 
-def _spelt_nulls(config: Config, source: Source) -> dict[str, bool]:
+def _spelt_nulls(config: Config, source: Source) -> dict[str, bool] | None:
     """Beside files of another format, a record without a value may be from those."""
     by_format = source.dataset.by_format()
     if config.output is None or config.output.format not in by_format:
-        return {}
+        return None
     nulls = format_named(config.output.format).spelt_nulls(by_format[config.output.format])
-    return nulls if len(by_format) == 1 else dict.fromkeys(nulls, False)
+    return nulls if nulls is None or len(by_format) == 1 else dict.fromkeys(nulls, False)
 
 
 def float64_features(types: Types) -> tuple[FeatureId, ...]:

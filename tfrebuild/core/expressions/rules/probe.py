@@ -33,6 +33,7 @@ class Shape:
     levels: int = 0  # of lists in its column, if it is one as the input has it
     inside: str | None = None  # the feature that holds it, if it is a field of a nested value that is stored whole
     value_type: Any = None  # of booleans and times, which records hold as integers
+    is_float32: bool = False  # it is carried as float64, but every value turned out to be a float32
 
 
 def shape_of(name: str, schema: Schema, declarations: dict[str, Declaration]) -> Shape:

@@ -47,7 +47,10 @@ def features_to_decode(shapes: dict[str, Shape]) -> list[FeatureId]:
 def _in_full(column: Column, shape: Shape, leaf: Arrow | None) -> Column:
     """Rules see float64 and decimals as they are stored, and not as the record rounds them."""
     if leaf is None or not carrier_of(innermost(leaf).type):
-        return column if column.is_float64 or not column.kind else unpacked(column, shape.carried)
+        if column.is_float64 or not column.kind:
+            return column
+        column = unpacked(column, shape.carried)
+        return replace(column, values=column.values.astype(np.float32)) if shape.is_float32 else column
     lacks_nulls = column.offsets[-1] < len(innermost(leaf))
     return unrounded(column, innermost(leaf) if lacks_nulls else leaf)
 
@@ -139,7 +142,8 @@ class View:
 
     def value_of(self, name: str, column: Column, shape: Shape) -> Lists:
         stored = column.kind or shape.kind
-        kind = "float64" if column.is_float64 or (shape.carried and stored) else expression_kind(stored, shape)
+        is_float64 = column.is_float64 or (shape.carried and stored and not shape.is_float32)
+        kind = "float64" if is_float64 else expression_kind(stored, shape)
         offsets = column.offsets.astype(np.int64)
         single = None if shape.is_list else name
         cells = Lists(

@@ -309,7 +309,7 @@ class JsonLines(RawFormat):
                 keys[path] = b"" if name is None else _key(name)
         return _Lines(pa.schema([(LINE, pa.binary())]), rows.row_size, keys)
 
-    def spelt_nulls(self, files: Sequence[InputFile]) -> dict[str, bool]:
+    def spelt_nulls(self, files: Sequence[InputFile]) -> dict[str, bool] | None:
         contents = files[0].surveyed
         assert isinstance(contents, JsonContents)
         return contents.nulls

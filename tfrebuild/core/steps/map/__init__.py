@@ -93,7 +93,7 @@ class Map(RecordStep):
             ids |= {label: field.id for label, field in fields.by_label().items()}
             named = frozenset(label for label in ids if label in types.class_names())
             typed = (label for label in fields.by_label() if types.carries and types.of(label).untouched)
-            unseen = _unseen_columns(types)
+            unseen = types.unseen_columns()
             labels = [*sorted(ids, key=lambda label: ids[label][::-1]), *unseen]
             self._call = MapCall(
                 self.where,
@@ -112,7 +112,8 @@ class Map(RecordStep):
                 named.union(typed) - plain,
                 named,
                 unseen,
-                bool(types.nulls),
+                types.spells_nulls,
+                frozenset(name for name, said in types.config.types.features.items() if said.content == "float64"),
             )
 
     @property
@@ -132,6 +133,7 @@ class Map(RecordStep):
             sorted(self._call.named),
             self._call.unseen,
             self._call.follows_nulls,
+            sorted(self._call.float64),
         )
 
     def record_identities(self, records: Any, at: slice) -> Iterable[object]:
@@ -171,6 +173,9 @@ class Map(RecordStep):
             if before.carried == "decimal" and not self._takes_arrow:
                 if feature_type.carried:
                     feature_type = replace(feature_type, value_type=_decimal_type(before.value_type, kinds))
+            elif pa.float32() in kinds and not self._takes_arrow:
+                value_type = pa.float64() if pa.float64() in kinds else pa.float32()
+                feature_type = replace(feature_type, value_type=value_type, carried="float64")
             elif kinds:
                 feature_type = self._as_returned(label, feature_type, kinds)
             if feature_type.carried and label in types.given:  # it was declared as float64, if at all, and now is
@@ -239,16 +244,6 @@ class Map(RecordStep):
         unsure = [label for label in sorted(conclusion.stats.lacking) if label not in conclusion.after.given_names]
         if named := [label for label in unsure if conclusion.before.of(label).names]:
             conclusion.warnings.append(warnings.class_names_unsure(self.where, named))
-
-
-def _unseen_columns(types: Types) -> dict[str, Any]:
-    """Between tables such a column is written, so a function must get it in order to keep it or to drop it."""
-    columns = types.arrow_types if types.has_unseen else {}
-    return {
-        name: kind
-        for name, kind in columns.items()
-        if name not in types.passengers and types.was_never_seen(name, kind)
-    }
 
 
 def _decimal_type(before: Any, returned: set[Any]) -> Any:

@@ -18,13 +18,14 @@ from tfrebuild.core.records.column_types import column_types, leaf_of
 from tfrebuild.core.records.columns import Column, Decoder, arrow_of
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.from_arrow import Conversion, encode
-from tfrebuild.core.records.leaves import innermost, is_list, is_media, is_string, item_type, leaves
+from tfrebuild.core.records.leaves import is_list, is_media, is_string, item_type
 from tfrebuild.core.records.passengers import as_types
 from tfrebuild.core.records.restoring import assembled, restored, with_values
 from tfrebuild.core.records.row_types import as_type, plain_type, row_bytes
 from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.records.whole_values import has_untyped_inner_lists, holds_objects, is_nested, whole_column
 from tfrebuild.core.steps.map.call import MapCall
+from tfrebuild.core.steps.map.nulls import has_nulls_inside, note_columns
 from tfrebuild.core.steps.map.picked import picked_rows
 from tfrebuild.core.steps.map.sources import note_sources, sources_if_moved, sources_of
 from tfrebuild.native import arrays
@@ -93,8 +94,8 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         twice = next(name for name in returned if result.schema.names.count(name) > 1)
         problem = f"{call.where}: {call.function.name} returned two columns called {twice!r}."
         raise RowError(rows[0], f"{problem}\nReplace a column with `set_column`; `append_column` adds another.")
-    for name, column in returned.items() if call.follows_nulls else ():
-        batch.stats.note_key(name, len(column), column.null_count > 0)
+    if call.follows_nulls:
+        note_columns(passed, returned, batch.stats)
     if still_null := [name for name in call.unseen if _is_still_null(returned.get(name), call.unseen[name])]:
         batch.stats.valueless.update(still_null)
         result = result.drop_columns(still_null)
@@ -160,7 +161,7 @@ def _may_lose_nulls(
     call: MapCall, given: Batch, name: str, passed: dict[str, Arrow], returned: dict[str, Arrow], kept: dict[str, Array]
 ) -> bool:
     """A picked value gets the text of a row that is equal as Arrow, where a null and an absent field are the same."""
-    if not any(innermost(leaf).null_count for _, leaf in leaves(name, returned[name].drop_null())):
+    if not has_nulls_inside(returned[name]):
         return False
     if name not in kept:
         return True

@@ -66,7 +66,7 @@ def _results(
     counts = _call_all(call, function, records, batch.check, add_counting if call.follows_nulls else results.add)
     by_name = results.take()
     if call.follows_nulls:
-        note_dicts(layouts, by_name, batch.stats)
+        note_dicts(call, layouts, by_name, records.select(np.repeat(np.arange(len(records)), counts)), batch.stats)
     return by_name, counts
 
 
@@ -153,10 +153,14 @@ def _columns(
             returned = returned if isinstance(returned, np.ndarray) else values
         sequence = field.sequence if field else not said.shape and _has_steps(values, call.fields)
         is_packed = bool(field and field.dtype)
-        floats = said.content in ("float32", "float64") and not is_packed
+        floats = (said.content == "float32" or name in call.float64) and not is_packed
         carried = field.carried if field else None
         if not field or field.kind != "float" or said.content == "float64":
             carried = carried or call.new_floats(name)
+        # Nothing says that new floats come from the float32 beside them, so they are kept until all have been seen.
+        was_float = bool(field and field.kind == "float")
+        may_be_float32 = call.carries and not (carried or said.content or is_packed or was_float)
+        carried = "float64" if may_be_float32 else carried
         stored = ResultType(
             call.where,
             field.name if field else name,
@@ -164,13 +168,16 @@ def _columns(
             field,
             floats,
             carried,
-            bool(field and field.kind == "float"),
+            was_float,
             call.carries,
         )
         column = stored.column(returned)
         columns[FeatureId(stored.name, sequence)] = column, carried
         if not (field and field.carried) and carried and column.kind == "float":
-            stats.value_types.add((name, pa.float64()))
+            is_float32 = may_be_float32 and _fits_float32(column.values)
+            stats.value_types.add((name, pa.float32() if is_float32 else pa.float64()))
+        if field and not is_packed and (field.is_list or sequence) != gives_lists(values, False):
+            stats.changed.update([name] if column.offsets[-1] else [])  # one item is stored as one value is
         if column.offsets[-1]:
             stats.flat.add(name)
         if not is_packed and gives_lists(values, sequence):
@@ -182,6 +189,11 @@ def _columns(
         if field and field.inner_sizes[1:]:
             stats.item_shapes |= {(name, getattr(value, "shape", ())[1:]) for value in values if value is not None}
     return columns
+
+
+def _fits_float32(values: Array) -> bool:
+    with np.errstate(over="ignore"):
+        return bool(np.array_equal(values.astype(np.float32), values, equal_nan=True))
 
 
 def _has_steps(values: list[Any], fields: Fields) -> bool:

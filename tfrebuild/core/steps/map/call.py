@@ -36,6 +36,7 @@ class MapCall:
     named: frozenset[str]  # those with class names
     unseen: dict[str, Any]  # the types of the input's columns that are null in every row, and so in no record
     follows_nulls: bool  # see nulls.py
+    float64: frozenset[str]  # the names that the config declares so, for which integers count as floats
 
     def loaded(self) -> Callable[[Any], Any]:
         function = self.function.load()
