@@ -272,7 +272,7 @@ def test_a_batched_function_that_makes_an_object_with_nulls_of_its_own_stops():
 
 
 @pytest.mark.parametrize("is_first", [True, False])
-@pytest.mark.parametrize("columns", [{"drop": ["m/b"]}, {"keep": ["m/a"]}, {"rename": {"m/b": "b"}}])
+@pytest.mark.parametrize("columns", [{"keep": ["m/a"]}, {"rename": {"m/b": "b"}}])
 def test_an_object_that_is_left_with_only_nulls_does_not_vanish(columns, is_first):
     steps = [{"columns": columns}, IDENTITIES[0]][:: 1 if is_first else -1]
     with pytest.raises(tfrebuild.DataError, match="line 1: 'm' is an object with no value"):
@@ -284,3 +284,19 @@ def test_an_object_that_is_left_with_only_nulls_does_not_vanish(columns, is_firs
 def test_the_last_columns_may_name_a_column_of_nulls(step, columns):
     expected = NULLS.select(columns["keep"]) if "keep" in columns else NULLS.drop_columns(columns["drop"])
     assert table(step, {"columns": columns}) == expected
+
+
+def test_a_column_that_a_function_makes_none_everywhere_stays():
+    assert lines({"map": lambda record: record | {"t": None}}, rows=[{"id": 1, "t": "a"}]) == [{"id": 1, "t": None}]
+
+
+def test_such_a_column_keeps_its_type():
+    assert table({"map": lambda record: {"id": None, "k": 1}}).to_pydict() == {"id": [None] * 2, "k": [1] * 2}
+    assert pq.read_table("out/data").schema.field("id").type == pa.int64()
+
+
+def test_a_field_of_only_nulls_opens_out_of_a_list_of_objects():
+    rows = [{"turns": [{"text": "a", "name": None}, {"text": "b", "name": None}]}]
+    assert lines({"columns": {"rename": {"turns/text": "t"}}}, rows=rows) == [
+        {"t": ["a", "b"], "turns/name": [None] * 2}
+    ]

@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import apache_beam as beam
+import datasets
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -336,7 +337,7 @@ def test_ordered_categories_keep_their_order_at_any_depth(steps, least):
 def random_turn(draw):
     choices = {
         "content": [None, "hi"],
-        "tags": [[], ["a"], None],
+        "tags": [[], ["a"], [None, None], None],
         "tool": [None, {"name": "s"}, {"n": None}],
         "at": [1],
     }
@@ -348,7 +349,7 @@ def random_turn(draw):
 def test_a_field_that_only_one_file_has_stays_beside_fields_of_nulls(seed, steps):
     """Each file has the types that pyarrow infers from its one row."""
     draw = random.Random(seed)
-    rows = [{"turn": random_turn(draw), "turns": [random_turn(draw)]} for _ in range(3)]
+    rows = [{"turn": random_turn(draw), "turns": [random_turn(draw)] * 2} for _ in range(3)]
     for number, row in enumerate(rows):
         save(pa.Table.from_pylist([row]), number)
     run(**{"steps": steps} if steps else {})
@@ -364,3 +365,73 @@ def test_uuids_go_to_json_as_text(steps):
     run(output={"format": "jsonl"}, **{"steps": steps} if steps else {})
     loaded = load_dataset("out")["train"]
     assert list(loaded["id"]) == [user["id"] for user in loaded["user"]] == [each and str(each) for each in ids]
+
+
+IDENTITY = {"map": lambda record: record}
+ID = uuid.UUID("f47ac10b-58cc-4372-a567-0e02b2c3d479")
+
+
+def struct_of(**fields):
+    return pa.table({"s": pa.StructArray.from_arrays(list(fields.values()), list(fields))})
+
+
+@pytest.mark.parametrize("step", [IDENTITY, {"map": {"python": lambda batch: batch, "batched": True}}])
+def test_integers_beside_booleans_stay_integers_for_a_function(step):
+    save(pa.table({"n": [True, False]}))
+    save(pa.table({"n": [2, 7]}), "b")
+    run(steps=[step])
+    assert written() == pa.table({"n": [1, 0, 2, 7]})
+
+
+def test_a_uuid_is_compared_with_text_only_as_text():
+    save(pa.table({"u": pa.array([ID.bytes, bytes(16)], pa.uuid())}))
+    with pytest.raises(tfrebuild.ConfigError, match=r"bytes of UUIDs.*as: text"):
+        run(filter=f'u == "{ID}"')
+    run(filter=f'u == "{ID}"', schema={"features": {"u": {"as": "text"}}})
+    assert written() == pa.table({"u": [str(ID)]})
+
+
+@pytest.mark.parametrize("step", [IDENTITY, {"explode": "ids"}])
+def test_uuids_keep_their_type_under_a_new_name_and_out_of_a_list(step):
+    ids = pa.array([ID.bytes], pa.uuid())
+    save(pa.table({"u": ids, "ids": pa.ListArray.from_arrays([0, 1], ids)}))
+    run(steps=[step, {"columns": {"rename": {"u": "w"}}}])
+    assert written().to_pylist() == [{"w": ID, "ids": [ID] if step is IDENTITY else ID}]
+
+
+def test_fields_keep_their_extension_types_beside_one_that_only_some_files_have():
+    tensor = pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((1, 2, 3), "f4"))
+    fields = {"t": tensor, "j": pa.array(["{}"], pa.json_()), "u": pa.array([ID.bytes], pa.uuid())}
+    save(struct_of(**fields))
+    save(struct_of(**fields, n=pa.array([1])), "b")
+    run()
+    assert written().schema == pq.read_schema("in/b.parquet")
+
+
+def test_tensors_of_two_shapes_are_not_flattened():
+    for shape in (2, 3), (3, 2):
+        save(pa.table({"t": pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((1, *shape), "f4"))}), shape[0])
+    run()
+    assert [np.shape(each) for each in written()["t"].to_pylist()] == [(2, 3), (3, 2)]
+
+
+@pytest.mark.parametrize("config", [{}, {"steps": [IDENTITY]}])
+@pytest.mark.parametrize("other", [None, {"a": 1, "b": 2}])
+def test_a_struct_with_required_fields_may_be_null_or_lack_one(other, config):
+    def required(*names):
+        return pa.struct(pa.field(name, pa.int64(), nullable=False) for name in names)
+
+    save(pa.table({"id": [0, 1], "s": pa.array([{"a": 2}, None], required("a"))}))
+    save(pa.table({"id": [2]} | ({"s": pa.array([other], required("a", "b"))} if other else {})), "b")
+    run(**config)
+    assert written()["s"].to_pylist() == [{"a": 2, "b": None} if other else {"a": 2}, None, other]
+
+
+def test_class_names_stay_in_a_struct_that_gains_a_field_in_a_later_file():
+    classes = datasets.ClassLabel(names=["cat", "dog"])
+    for name, more in ("a", {}), ("b", {"n": 5}):
+        fields = {"c": classes} | dict.fromkeys(more, datasets.Value("int64"))
+        rows = {"o": [{"c": 1} | more], "os": [[{"c": 0} | more]]}
+        save(datasets.Dataset.from_dict(rows, datasets.Features({"o": fields, "os": [fields]})).data.table, name)
+    run()
+    assert load_dataset("out")["train"].features == datasets.Features({"o": fields, "os": [fields]})

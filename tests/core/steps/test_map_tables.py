@@ -320,7 +320,7 @@ def test_new_floats_are_not_rounded_for_a_float32_beside_them(prices, to):
         [],
         [{"filter": "copy == 0.1"}],
         [{"filter": "copy < 0.9"}],
-        [{"derive": {"more": "copy * 3", "same": "copy"}}, {"filter": "same == 0.1"}],
+        [{"derive": {"same": "copy"}}, {"filter": "same == 0.1"}],
         [{"aggregate": {"features": {"most": "max(copy)", "usual": "mean(copy)"}}}],
         [{"group": {"by": "copy"}}],
         [{"map": lambda record: record}],
@@ -362,3 +362,8 @@ def test_a_raw_buffer_finds_its_way_back_to_examples_beside_a_new_float(new):
     assert run("examples", step, schema={"features": {"raw": {"as": "int16"}}})["raw"].to_pylist() == [[1, 2]] * 2
     tfrebuild.rebuild({"input": "out", "output": "back", "schema": {"features": {"new": {"as": "float32"}}}})
     assert column("back", "raw") == ["\1\0\2\0"] * 2
+
+
+def test_what_is_derived_from_a_new_float_is_float64_though_that_fits_float32():
+    midnight = {"map": lambda record: record | {"day": 1709251200.0}}
+    assert run(FLOAT32, midnight, {"derive": {"ts": "day + id"}})["ts"].to_pylist() == [1709251201, 1709251202]

@@ -48,6 +48,14 @@ class Expression:
         found = {node.id for node in nodes if isinstance(node, ast.Name) and id(node) not in fields}
         return [name for name in self.names if name in found]
 
+    @property
+    def holds_text(self) -> bool:
+        """Whether it has a text literal, or makes text with `str`."""
+        return any(
+            isinstance(node.value, str) if isinstance(node, ast.Constant) else getattr(node, "id", None) == "str"
+            for node in ast.walk(self.tree)
+        )
+
     def compared_with(self, name: str) -> set[str]:
         """The text literals that this name is compared with."""
         texts = set()

@@ -71,4 +71,4 @@ class RowWriter:
         whole = self._layout.rows.stored(name, moved["rows"].field(name))
         if column.source == "column":
             return as_type(whole, kind)
-        return dict(leaves(name, whole)).get(column.name, pa.nulls(len(whole), kind)).cast(kind)
+        return as_type(dict(leaves(name, whole)).get(column.name, pa.nulls(len(whole), kind)), kind)

@@ -16,7 +16,7 @@ from tfrebuild.core.engine.edits.columns import decoded, take_records
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Types, type_of_field
 from tfrebuild.core.engine.passes.lineage import Lineage
-from tfrebuild.core.engine.passes.step import RecordStep, Step, names_a_field
+from tfrebuild.core.engine.passes.step import RecordStep, Step, opens_column
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.expressions.rules.nested_fields import field_of, shape_of_field
 from tfrebuild.core.formats.batch import Batch
@@ -27,7 +27,7 @@ from tfrebuild.core.records.column_types import ColumnType, column_types
 from tfrebuild.core.records.columns import arrow_of
 from tfrebuild.core.records.fields import Carried
 from tfrebuild.core.records.from_arrow import Conversion, encode
-from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.records.leaves import is_string, is_within
 from tfrebuild.core.records.row_types import unified
 from tfrebuild.core.records.whole_values import has_untyped_inner_lists, is_nested
 from tfrebuild.native import arrays
@@ -61,6 +61,21 @@ def with_whole_values(
     for at, columns in sorted(opened.items(), reverse=True):
         steps.insert(at, Open(columns, steps[at - 1], source.conversion, is_last=at == len(read)))
     return replace(source, conversion=source.conversion.keeping_whole(whole)), steps
+
+
+def dropped_from_whole_values(config: Config, source: Source, steps: list[Step]) -> list[str]:
+    """The fields that the last `columns` drops from values that reach the writer whole, or that a function may make."""
+    if not (config.output and format_named(config.output.format).columnar and any(s.needs_records for s in steps)):
+        return []
+    opened = {name for step in steps if isinstance(step, Open) for name in step.spec}
+    whole = source.conversion.whole.keys() - opened
+    may_be_made = config.calls_functions
+    return [
+        name
+        for name in config.columns.drop or ()
+        if any(name.startswith(f"{column}/") for column in whole)
+        or (may_be_made and "/" in name and not any(is_within(label, name) for label in source.conversion.types))
+    ]
 
 
 def nested_columns(source: Source, is_columnar: bool, with_gaps: Collection[str] = ()) -> dict[str, Any]:
@@ -97,7 +112,7 @@ def _ends_opened(name: str, kind: Any, config: Config, source: Source, rewrites:
             return True
         if rewrites and label in source.dataset.sidecars.names.stored:
             return True
-    return rewrites and names_a_field(config.columns.named, name, kind)
+    return rewrites and opens_column(config.columns, name, kind)
 
 
 class Open(RecordStep):

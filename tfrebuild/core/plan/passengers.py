@@ -67,6 +67,7 @@ def columns_of_features(types: Types) -> Columns:
 
 def _has_no_values(name: str, types: Types) -> bool:
     is_listed = any(is_within(label, name) for label in types.columns) and name not in types.seen
+    is_listed = is_listed or ("/" in name and name in types.dropped)  # see `dropped_from_whole_values`
     return is_listed and not any(is_within(label, name) for label in types.labels())
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfrebuild.core.config.model import Config
+from tfrebuild.core.config.model import Columns, Config
 from tfrebuild.core.config.steps import StepConfig, step_class
 from tfrebuild.core.engine.compiler import Compiler, Program, steps_of, with_needed_steps
 from tfrebuild.core.engine.passes.settling import types_of_input
@@ -19,7 +19,7 @@ from tfrebuild.core.inputs.conversions import for_probe, scanning_only
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.complete_records import RequireEveryFeature
 from tfrebuild.core.plan.lists_with_gaps import lists_with_gaps
-from tfrebuild.core.plan.nesting import with_whole_values
+from tfrebuild.core.plan.nesting import dropped_from_whole_values, with_whole_values
 from tfrebuild.core.plan.passengers import possible_passengers
 from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.warnings import types_of_features
@@ -50,6 +50,8 @@ def _compile_job(config: Config, source: Source, traced: bool, with_gaps: set[st
     steps = with_needed_steps(steps_of(config), source, is_whole_job=True)
     source, steps = with_whole_values(config, source, steps, with_gaps)
     source = with_arrow_types(config, source, steps, can_carry=True)
+    if fields := dropped_from_whole_values(config, source, steps):
+        steps.append(hidden_step("columns", Columns(drop=fields), config, "columns"))
     probe = Probe(for_probe(source))
     return compile_steps(config, source, probe, [*through_features(config, source, probe), *steps], True, traced)
 
@@ -191,7 +193,7 @@ def through_features(config: Config, source: Source, probe: Probe) -> list[Step]
     return [hidden_step("derive", declared, config)] if declared else []
 
 
-def hidden_step(name: str, spec: Any, config: Config) -> Step:
+def hidden_step(name: str, spec: Any, config: Config, where: str = "schema.features") -> Step:
     """One that the config does not list."""
-    step: Step = step_class(name)(spec, Position(StepConfig(name, spec), -1, "schema.features", config.seed))
+    step: Step = step_class(name)(spec, Position(StepConfig(name, spec), -1, where, config.seed))
     return step

@@ -17,7 +17,7 @@ from tfrebuild.core.records.hub_features import hub_columns
 from tfrebuild.core.records.leaves import depth_of, is_list, is_media
 from tfrebuild.core.records.pandas_metadata import pandas_metadata
 from tfrebuild.core.records.restoring import is_path_of, with_values
-from tfrebuild.core.records.row_types import plain_type, without_order
+from tfrebuild.core.records.row_types import plain_type, with_optional_fields, without_order
 
 _HUB_DTYPES = {"halffloat": "float16", "date32[day]": "date32", "date64[ms]": "date64"}
 
@@ -71,7 +71,8 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
     metadata = {b"huggingface": json.dumps({"info": {"features": described}})} | for_pandas
     if read is None or is_ours:
         metadata |= _way_back(fields, {each.name for each in plain if columns.get(each.name) == each.type})
-    return pa.schema([pa.field(name, kind, metadata=notes.get(name)) for name, kind in columns.items()], metadata)
+    typed = (pa.field(name, kind, metadata=notes.get(name)) for name, kind in columns.items())
+    return pa.schema(map(with_optional_fields, typed), metadata)
 
 
 def _way_back(fields: Fields, as_decoded: set[str]) -> dict[bytes, str]:

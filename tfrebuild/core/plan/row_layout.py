@@ -47,7 +47,7 @@ class RowLayout:
 
 
 def _nested(kind: ColumnType) -> Any:
-    nested = kind.value
+    nested = kind.restored
     for _ in kind.sizes:
         nested = pa.list_(nested)
     return nested

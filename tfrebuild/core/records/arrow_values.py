@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.records.column_types import NANOSECONDS, ColumnType, measures
 from tfrebuild.core.records.fields import Carried
+from tfrebuild.core.records.json_text import uuid_texts
 from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.records.stored import Remedy
 from tfrebuild.native.arrays import Array, Arrow, known_of, strings_of, to_numpy
@@ -51,6 +52,8 @@ class ValueConverter:
         accepted = self.said.content
         if types.is_null(kind) and not len(array):
             return None
+        if accepted == "text" and self.settled and self.settled.is_uuid:
+            return strings_of(uuid_texts(array))
         if kind in _STRINGS or types.is_fixed_size_binary(kind):
             if accepted not in ("bytes", "text"):
                 content = "text" if is_string(kind) else "bytes"

@@ -1,12 +1,12 @@
 """One type for each Parquet column, from what all the files declare. Their order does not matter."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from tfrebuild.core.records.leaves import is_list, is_media, item_type, tensor_shape
+from tfrebuild.core.records.leaves import is_list, is_media, is_within, item_type, tensor_shape
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "days": 86_400 * 10**9}
 Sizes: TypeAlias = tuple[int | None, ...]
@@ -17,6 +17,12 @@ class ColumnType:
     value: Any  # the Arrow type inside the lists
     sizes: Sizes = ()  # of each level of lists, where the type fixes it
     is_tensor: bool = False
+    is_uuid: bool = False
+
+    @property
+    def restored(self) -> Any:
+        """The type that its values get back in a column."""
+        return pa.uuid() if self.is_uuid else self.value
 
     @property
     def unit(self) -> str | None:
@@ -36,6 +42,8 @@ def column_types(name: str, kind: Any, sizes: Sizes = ()) -> Iterator[tuple[str,
     """The types of a column's `leaves`, in the order in which Parquet stores them."""
     if isinstance(kind, pa.FixedShapeTensorType) and not sizes and kind.shape:
         yield name, ColumnType(kind.value_type, tensor_shape(kind), is_tensor=True)
+    elif kind == pa.uuid():
+        yield name, ColumnType(kind.storage_type, sizes, is_uuid=True)
     elif isinstance(kind, pa.BaseExtensionType):
         yield from column_types(name, kind.storage_type, sizes)
     elif pa.types.is_dictionary(kind):
@@ -74,10 +82,12 @@ def settled(types: Iterable[ColumnType]) -> ColumnType:
     """The deepest lists, the finest unit of time, and the sizes on which all agree."""
     every = sorted(set(types), key=lambda each: (NANOSECONDS.get(each.unit or "", 2**63), str(each)))
     typed = [each for each in every if not pa.types.is_null(each.value)] or every
+    typed.sort(key=lambda each: pa.types.is_boolean(each.value))  # beside numbers, booleans are 0 and 1
     depth = max(len(each.sizes) for each in every)
     agreed = [{each.sizes[level] if len(each.sizes) == depth else None for each in typed} for level in range(depth)]
     sizes = tuple(found.pop() if len(found) == 1 else None for found in agreed)
-    return ColumnType(typed[0].value, sizes, any(each.is_tensor for each in typed))
+    is_tensor = any(each.is_tensor for each in typed)
+    return ColumnType(typed[0].value, sizes, is_tensor, all(each.is_uuid for each in typed))
 
 
 def measures(kind: Any) -> str:
@@ -94,3 +104,12 @@ def leaf_of(kind: Any) -> tuple[int, Any]:
         depth = depth + 1
         kind = kind.value_type
     return depth, kind
+
+
+def stays_nested(name: str, kind: Any, dropped: Collection[str]) -> bool:
+    """Whether `without_leaves` can take out all of those that lie in this column, and leaves something."""
+    smaller = without_leaves(name, kind, dropped)
+    if smaller is None:
+        return False
+    inside = [each for each in dropped if each.startswith(f"{name}/")]
+    return not any(is_within(label, each) for label, _ in column_types(name, smaller) for each in inside)

@@ -56,7 +56,7 @@ def json_of(name: str, array: Arrow, nulls: Container[str] = ()) -> Arrow:
         # Line ends can only be spaces between values, since a string has them escaped.
         return pc.replace_substring_regex(array.storage.cast(pa.binary()), r"[\r\n]", " ")
     if array.type == pa.uuid():
-        return _uuids(array.storage)
+        return arrays.join(b'"', uuid_texts(array.storage), b'"')
     if getattr(array.type, "extension_name", "") == "pandas.period":
         raise DataError(
             f"feature {name!r} holds pandas periods, which JSON would get as numbers.\nConvert them with `astype(str)`."
@@ -106,11 +106,11 @@ def _times(array: Arrow) -> Arrow:
     return pc.replace_substring(text, b" ", b"T")
 
 
-def _uuids(array: Arrow) -> Arrow:
+def uuid_texts(array: Arrow) -> Arrow:
     """In the usual groups of hexadecimal digits."""
     offsets, data = arrays.strings_of(array.cast(pa.binary()))
     digits = arrays.to_binary((2 * offsets, np.frombuffer(data.tobytes().hex().encode(), np.uint8)))
-    text = pc.replace_substring_regex(digits, "^(.{8})(.{4})(.{4})(.{4})(.{12})$", r'"\1-\2-\3-\4-\5"')
+    text = pc.replace_substring_regex(digits, "^(.{8})(.{4})(.{4})(.{4})(.{12})$", r"\1-\2-\3-\4-\5")
     return pc.if_else(array.is_valid(), text, pa.nulls(1, pa.binary())[0])
 
 

@@ -44,7 +44,7 @@ def restored(array: Arrow, kind: Any) -> Arrow:
     if is_list(array.type):
         values, lengths, known = unnest(array)
         return arrays.nest(restored(values, kind.value_type), arrays.offsets_of(lengths), known).cast(kind)
-    if pa.types.is_binary(array.type) and "binary" not in str(kind):
+    if pa.types.is_binary(array.type) and "binary" not in str(plain_type(kind)):
         array = array.cast(pa.string())
     elif pa.types.is_temporal(kind) and kind.bit_width == 32 and pa.types.is_integer(array.type):
         array = array.cast(pa.int32())

@@ -1,37 +1,40 @@
 """Arrow types of whole columns: one for all files, and a plain one to move rows in."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrebuild.core.records.column_types import column_types
 from tfrebuild.core.records.leaves import is_list, item_type, unnest
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
 
 
-def plain_type(kind: Any) -> Any:
+def plain_type(kind: Any, keeps_extensions: bool = False) -> Any:
     """Without dictionaries, whose contents would depend on how the work was cut, and what Arrow cannot `take` from."""
     types = pa.types
+    plain = partial(_plain_field, keeps_extensions=keeps_extensions)
     if isinstance(kind, pa.BaseExtensionType):
-        return plain_type(kind.storage_type)
+        return kind if keeps_extensions else plain_type(kind.storage_type)
     if types.is_dictionary(kind):
         return plain_type(kind.value_type)
     if types.is_struct(kind):
-        return pa.struct([_plain_field(child) for child in kind])
+        return pa.struct([plain(child) for child in kind])
     if types.is_map(kind):
-        return pa.map_(_plain_field(kind.key_field), _plain_field(kind.item_field), kind.keys_sorted)
+        return pa.map_(plain(kind.key_field), plain(kind.item_field), kind.keys_sorted)
     if types.is_fixed_size_list(kind):
-        return pa.list_(_plain_field(kind.value_field), kind.list_size)
+        return pa.list_(plain(kind.value_field), kind.list_size)
     if is_list(kind):
-        return (pa.large_list if types.is_large_list(kind) else pa.list_)(_plain_field(kind.value_field))
+        return (pa.large_list if types.is_large_list(kind) else pa.list_)(plain(kind.value_field))
     return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
 
 
-def _plain_field(field: Any) -> Any:
-    return field.with_type(plain_type(field.type))
+def _plain_field(field: Any, keeps_extensions: bool = False) -> Any:
+    return field.with_type(plain_type(field.type, keeps_extensions))
 
 
 def decodable(field: Any) -> Any:
@@ -62,7 +65,29 @@ def as_type(array: Arrow, kind: Any) -> Arrow:
         return as_type(array, kind.value_type).dictionary_encode().cast(kind)
     if is_list(array.type) and pa.types.is_list(kind) and not len(array.flatten()):  # of a type that was a guess
         return arrays.nest(pa.nulls(0, kind.value_type), np.zeros(len(array) + 1), arrays.known_of(array)).cast(kind)
+    if _has_lists_of_nulls(array.type):  # Arrow's cast miscounts their items
+        if is_list(kind) and not pa.types.is_fixed_size_list(kind):
+            items, lengths, known = unnest(array)
+            lists = arrays.nest(as_type(items, item_type(kind)), arrays.offsets_of(lengths), known)
+            return _with_null_items(lists, kind) if _has_lists_of_nulls(lists.type) else as_list_type(lists, kind)
+        if pa.types.is_struct(kind) and pa.types.is_struct(array.type):
+            found = dict(zip(array.type.names, array.flatten(), strict=True))
+            children = [as_type(found.get(child.name, pa.nulls(len(array))), child.type) for child in kind]
+            return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
     return array.cast(kind)
+
+
+def _has_lists_of_nulls(kind: Any) -> bool:
+    if is_list(kind):
+        return bool(item_type(kind) == pa.null()) or _has_lists_of_nulls(item_type(kind))
+    return pa.types.is_struct(kind) and any(_has_lists_of_nulls(child.type) for child in kind)
+
+
+def _with_null_items(lists: Arrow, kind: Any) -> Arrow:
+    """`as_list_type` without a cast."""
+    offsets = lists.offsets.cast(pa.int64()) if pa.types.is_large_list(kind) else lists.offsets
+    buffers = [lists.buffers()[0], offsets.buffers()[1]]
+    return pa.Array.from_buffers(kind, len(lists), buffers, children=[lists.values])
 
 
 def dictionaries_in(label: str, kind: Any) -> Iterator[tuple[str, Any]]:
@@ -130,12 +155,31 @@ def as_list_type(lists: Arrow, kind: Any) -> Arrow:
 
 def unified(fields: Sequence[Any]) -> Any | None:
     """The narrowest field that holds every value of these, if there is one."""
-    same = all(field.type == fields[0].type for field in fields)
+    if all(field.type == fields[0].type for field in fields):
+        return _merged(fields)
+    fields = [with_optional_fields(field) for field in fields]  # since another file may lack one
+    found = _merged([_plain_field(field, keeps_extensions=True) for field in fields])
+    leaves = (leaf for field in fields for _, leaf in column_types("", field.type))
+    if found is None and not any(leaf.is_tensor for leaf in leaves):  # a tensor would lose its shape
+        return _merged([_plain_field(field) for field in fields])
+    return found
+
+
+def _merged(fields: Sequence[Any]) -> Any | None:
     try:
-        schemas = [pa.schema([field if same else _plain_field(field)]) for field in fields]
-        return pa.unify_schemas(schemas, promote_options="permissive")[0]
+        return pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive")[0]
     except pa.ArrowException:
         return None
+
+
+def with_optional_fields(field: Any) -> Any:
+    """A struct that Arrow makes null has nulls in its fields, which Parquet refuses in a required one."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        kind = pa.struct([with_optional_fields(child).with_nullable(True) for child in kind])
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        kind = (pa.list_ if pa.types.is_list(kind) else pa.large_list)(with_optional_fields(kind.value_field))
+    return field.with_type(kind)
 
 
 def row_bytes(array: Arrow) -> Arrow:

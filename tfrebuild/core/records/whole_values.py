@@ -1,17 +1,20 @@
 """Nested columns that records hold whole, as `Whole` describes, and the values that functions get of them."""
 
 import json
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrebuild.core import limits
 from tfrebuild.core.records.columns import Column, arrow_of
 from tfrebuild.core.records.fields import Field, Whole
-from tfrebuild.core.records.json_values import is_json, leaf_types, texts_of
+from tfrebuild.core.records.json_text import lines_in
+from tfrebuild.core.records.json_values import ITEMS, is_json, keys_of, leaf_types, texts_of
 from tfrebuild.core.records.leaves import depth_of, is_list, is_media, item_type, unnest
-from tfrebuild.native import arrays
+from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow, binary_scalar
 
 _LEVELS_OF_A_FEATURE = 2
@@ -99,3 +102,20 @@ def _parsed(value: Any, kind: Any) -> Any:
     if pa.types.is_struct(kind):
         return {child.name: _parsed(value[child.name], child.type) for child in kind}
     return json.loads(value) if is_json(kind) else value
+
+
+def without_fields(label: str, column: Column, dropped: Container[str]) -> Column:
+    """Takes those with these labels out of the texts. The other fields keep their bytes."""
+    if not column.kind or not column.offsets[-1]:
+        return column
+    offsets, data = arrays.strings_of(arrays.join(b'{"":', column.flat("bytes"), b"}\n"))
+    lines = data[offsets[0] : offsets[-1]]
+    paths = (path for _, path, *_ in _native.survey_json(lines, limits.JSON_DEPTH, limits.COLUMNS, None)[5])
+    gone = {path: b"" for path in paths if not path.endswith(ITEMS) and _label_at(label, path) in dropped}
+    edited = lines_in(_native.edit_json(lines, limits.JSON_DEPTH, limits.COLUMNS, gone, False))
+    return replace(column, values=arrays.strings_of(pc.binary_slice(edited, len('{"":'), -1)))
+
+
+def _label_at(label: str, path: bytes) -> str:
+    keys = [key for key in keys_of(path) if key is not None]
+    return "/".join([label, *keys[1:]])

@@ -5,12 +5,15 @@ from typing import Any
 
 from tfrebuild.core.config import model
 from tfrebuild.core.engine.edits.stats import EditStats
-from tfrebuild.core.engine.passes.feature_types import BULKY_BYTES, Types
+from tfrebuild.core.engine.passes.feature_types import BULKY_BYTES, Target, Types
 from tfrebuild.core.engine.passes.lineage import Lineage
-from tfrebuild.core.engine.passes.step import RecordStep, Setup, names_a_field
+from tfrebuild.core.engine.passes.step import RecordStep, Setup, opens_column
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
-from tfrebuild.core.errors import ConfigError, nearest
+from tfrebuild.core.errors import ConfigError, listed, nearest
+from tfrebuild.core.records.column_types import stays_nested, without_leaves
+from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.leaves import is_within, renamed_within
+from tfrebuild.core.records.whole_values import without_fields
 
 
 class Columns(RecordStep):
@@ -19,15 +22,29 @@ class Columns(RecordStep):
     needs_all_features = needs_records = True
 
     def needs_fields_of(self, column: str, kind: Any) -> bool:
-        return names_a_field(self.spec.named, column, kind)
+        return opens_column(self.spec, column, kind)
 
     def prepare(self, setup: Setup, types: Types) -> None:
-        self.writes = "computed" if sum(map(types.size, self.spec.rename)) > BULKY_BYTES else None
+        is_bulky = sum(map(types.size, self.spec.rename)) > BULKY_BYTES
+        may_prune = not set(self._fields) <= set(types.labels())  # such a name may lie in a whole value
+        self.writes = "computed" if is_bulky or may_prune else None
+
+    @property
+    def _fields(self) -> list[str]:
+        """The dropped names that may be those of fields."""
+        return [name for name in self.spec.drop or () if "/" in name]
 
     def bind(self, types: Types) -> None:
         labels = types.labels()
+        self._pruned = {}
+        pruned = set[str]()
+        for label in filter(types.is_whole, labels):
+            if fields := _fields_within(label, self._fields, types) if self.spec.keeps(label) else []:
+                self._pruned[label] = self._prune(label, fields, types)
+                pruned.update(fields)
         spec = self.spec.opened(labels)
-        for name in (*(spec.keep or spec.drop or ()), *spec.rename) if types.exact and types.schema.records else ():
+        named = [name for name in spec.named if name not in pruned]
+        for name in named if types.exact and types.schema.records else ():
             is_only_null = name in (spec.drop or ()) and name in types.arrow_types.keys() - types.dropped
             if name not in labels and name not in types.seen - types.dropped and not is_only_null:
                 raise ConfigError(
@@ -60,17 +77,35 @@ class Columns(RecordStep):
                 new, replace(shape, candidates=(shape.candidates[0]._replace(name=new),)), feature_type
             )
 
+    def _prune(self, label: str, fields: list[str], types: Types) -> Target:
+        """A whole value loses these fields, and stays whole."""
+        before = types.copy_of(label)
+        assert isinstance(before.carried, Whole)
+        if not stays_nested(label, before.carried.type, fields):
+            raise ConfigError(f"{self.where}: {label!r} cannot do without {listed(fields)}.\nDrop it as a whole.")
+        smaller = without_leaves(label, before.carried.type, fields)
+        types.read(f"{self.where}.drop", [label])
+        after = replace(before, value_type=smaller, carried=replace(before.carried, type=smaller), untouched=False)
+        return types.put(label, types.shape(label), after)
+
     def trace(self, lineage: Lineage, stats: EditStats) -> None:
         lineage.copy({new: old for old, new in self.spec.rename.items()})
 
     def identity(self) -> object:
-        return self._removed
+        return self._removed, self._pruned
 
     def apply(self, batch: WorkingBatch) -> None:
+        for label, target in self._pruned.items():
+            batch.put(target, without_fields(label, batch.view.column(label)[0], self._fields))
         columns = {old: batch.view.column(old)[0] for old in self._targets}
         batch.remove(self._removed)
         for old, target in self._targets.items():
             batch.put(target, columns[old])
+
+
+def _fields_within(label: str, names: list[str], types: Types) -> list[str]:
+    inside = types.fields_inside(label)
+    return [name for name in names if name.startswith(f"{label}/") and any(is_within(each, name) for each in inside)]
 
 
 def _is_related(label: str, names: list[str]) -> bool:

@@ -77,10 +77,6 @@ class FeatureType:
         """Whether it is carried as float64, though a function gave only values that a float32 holds."""
         return self.carried == "float64" and self.value_type == pa.float32()
 
-    @property
-    def has_fine_values(self) -> bool:
-        return self.is_fine or bool(self.carried and not self.is_float32)
-
     def as_list(self, is_list: bool, inner: tuple[int | None, ...] = ()) -> "FeatureType":
         """The same values, in lists whose items have the `inner` shape, or each by itself."""
         content = self.declaration.content if self.declaration else None
@@ -95,7 +91,7 @@ class FeatureType:
 def type_of_field(kind: ColumnType) -> FeatureType:
     """Of a field of a nested value."""
     is_fine = bool(carrier_of(kind.value))
-    found = FeatureType(value_type=kind.value, unit=kind.unit, is_fine=is_fine, is_text=is_string(kind.value))
+    found = FeatureType(value_type=kind.restored, unit=kind.unit, is_fine=is_fine, is_text=is_string(kind.value))
     return found.as_list(True) if kind.sizes else found
 
 
@@ -133,6 +129,7 @@ class Types:
     columns: dict[str, int] = field(default_factory=dict)
     arrow_types: dict[str, Any] = field(default_factory=dict)  # of the input's columns, if the output keeps them
     json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
+    uuids: frozenset[str] = frozenset()  # the input's features that hold the 16 bytes of one
     spells_nulls: bool = False  # the input and the output tell a null from an absent field, as JSON does
     # If so: the fields that hold nulls, each with whether a record without a value had a null for certain.
     nulls: dict[str, bool] = field(default_factory=dict)
@@ -255,7 +252,7 @@ class Types:
         """They are float64, unless the floats that they come from are all float32."""
         said = self.given.get(label, Declaration()).content
         floats = [self.of(name) for name in sources if self.shape(name).kind == "float"]
-        is_fine = any(each.has_fine_values for each in floats)
+        is_fine = any(each.carried or each.is_fine for each in floats)
         # On their way to Examples they are carried only if they come from float64, since that takes longer.
         if said == "float64" or (not said and (is_fine or (self.carries and not floats))):
             return FeatureType(value_type=pa.float64(), carried="float64")
@@ -398,6 +395,7 @@ class Types:
             self.leaves.update(name for name in rule.expression.leaves if not self.root_of(name))
             for name in rule.expression.named:
                 self._require_one_type(name, rule.where)
+                self._require_no_uuid_as_text(name, rule.expression)
             self.splits_named |= rule.expression.compared_with("_split")
         self.reads_whole_records |= takes_whole_records(rule)
         return rule
@@ -408,6 +406,14 @@ class Types:
             raise DataError(
                 f"{where}: {label!r} has conflicting types, and an expression needs one.\n"
                 f"Read it in a function, or declare `schema: {{features: {{{label}: {{as: text}}}}}}`."
+            )
+
+    def _require_no_uuid_as_text(self, label: str, expression: Expression) -> None:
+        is_uuid = self.of(label).origin in self.uuids and not self.declaration(label).content
+        if is_uuid and expression.holds_text:
+            raise expression.error(
+                f"{label!r} holds the bytes of UUIDs, which equal no text. "
+                f"Declare `schema: {{features: {{{self.of(label).origin}: {{as: text}}}}}}`."
             )
 
     def _holds_json(self, label: str) -> bool:

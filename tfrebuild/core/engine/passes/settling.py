@@ -38,7 +38,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     }
     units = {label: kind.unit for label, kind in conversion.types.items() if kind.unit}
     for column in source.arrow_schema or ():
-        value_types |= {label: kind.value for label, kind in column_types(column.name, column.type)}
+        value_types |= {label: kind.restored for label, kind in column_types(column.name, column.type)}
     hub = {
         label: hub_feature
         for schema in conversion.files.schemas
@@ -95,6 +95,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     nulls = _spelt_nulls(config, source)
     types.spells_nulls = nulls is not None
     types.nulls = nulls or {}
+    types.uuids = frozenset(label for label, kind in conversion.types.items() if kind.is_uuid)
     types.media = media_columns(fields)
     types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)

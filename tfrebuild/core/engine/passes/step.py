@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from tfrebuild.core.config.base import Function, Section
-from tfrebuild.core.config.model import Config
+from tfrebuild.core.config.model import Columns, Config
 from tfrebuild.core.config.steps import StepConfig, sections_in
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.ledger.changes import with_copies_apart
@@ -32,7 +32,7 @@ from tfrebuild.core.expressions.python.loading import UserFunction
 from tfrebuild.core.expressions.rules.probe import Probe
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.column_types import column_types, stays_nested
 from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage
 
@@ -200,6 +200,14 @@ def names_a_field(names: Iterable[str], column: str, kind: Any, or_whole: bool =
     return any(
         name.startswith(f"{column}/") or (or_whole and name == column) or fnmatch.filter(fields, name) for name in names
     )
+
+
+def opens_column(columns: Columns, column: str, kind: Any) -> bool:
+    """A nested column that only loses some of its fields stays whole."""
+    if names_a_field([*(columns.keep or ()), *columns.rename], column, kind):
+        return True
+    dropped = columns.drop or ()
+    return names_a_field(dropped, column, kind) and not stays_nested(column, kind, dropped)
 
 
 class RecordStep(Step):

@@ -16,6 +16,7 @@ from tfrebuild.core.formats.partition_features import with_partition
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.records.column_types import ColumnType, Sizes, column_types
 from tfrebuild.core.records.from_arrow import Conversion
+from tfrebuild.core.records.hub_features import with_merged_descriptions
 from tfrebuild.core.records.leaves import is_media
 from tfrebuild.core.records.row_types import (
     as_type,
@@ -24,6 +25,7 @@ from tfrebuild.core.records.row_types import (
     plain_type,
     unified,
     with_categories,
+    with_optional_fields,
 )
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
@@ -113,7 +115,8 @@ def rows_of_files(
         if (settled := unified(telling + _telling_more(candidates, telling, said.types) or candidates)) is None:
             found = listed(dict.fromkeys(str(each.type) for each in candidates), 3)
             raise NoCommonSchema(f"the column {name!r} is {found} in different files")
-        fields.append(settled.with_nullable(settled.nullable or len(telling) < len(said.schemas)))
+        is_everywhere = len(telling) == len(said.schemas)
+        fields.append(settled if is_everywhere else with_optional_fields(settled).with_nullable(True))
     if units := {label: said.unit for label, said in conversion.declared.items() if said.unit}:
         if units != dict.fromkeys(said.int96, "us") or not units.keys() <= by_name.keys():
             raise NoCommonSchema(f"a `unit` is declared for {listed(map(repr, units))}")
@@ -127,7 +130,7 @@ def rows_of_files(
     ]
     if not fields:
         raise NoCommonSchema("none of the input's columns is kept")
-    schema = pa.schema(fields, said.schemas[0].metadata)
+    schema = with_merged_descriptions(pa.schema(fields, said.schemas[0].metadata), said.schemas)
     size, categories = _first_rows(storage, files, schema)
     for column in schema:
         for label, kind in dictionaries_in(column.name, column.type):

@@ -286,7 +286,7 @@ def _kind(types: Types, call: Call, rule: ExpressionRule) -> str:
     if kind in STRINGS and call.function in ("sum", "mean", "std", "quantile", "bucket"):
         raise rule.expression.error("this function needs numbers, not strings.")
     # Rules see a float64 column in full, though the records that the kind comes from would round it.
-    is_fine = any(types.copy_of(name).has_fine_values for name in rule.names)
+    is_fine = any(each.is_fine or (each.carried and not each.is_float32) for each in map(types.copy_of, rule.names))
     return "float64" if kind == "float32" and (is_fine or not call.picks_value) else kind
 
 

@@ -168,7 +168,11 @@ class Map(RecordStep):
             if not self._takes_arrow and pa.int64() in kinds:  # Python's integers say nothing of their width
                 one_counted_type(self.where, label, kinds)
                 kinds -= {pa.int64(), pa.bool_()}
-            if label in stats.changed:
+            if label in stats.changed and _is_null_everywhere(label, stats):
+                # A feature without values stays only if it has a type.
+                value_type = before.value_type or pa.null()
+                feature_type = FeatureType(before.declaration, value_type=value_type, carried=before.carried)
+            elif label in stats.changed:
                 feature_type = self._changed(label, feature_type, stats)
             if before.carried == "decimal" and not self._takes_arrow:
                 if feature_type.carried:
@@ -244,6 +248,10 @@ class Map(RecordStep):
         unsure = [label for label in sorted(conclusion.stats.lacking) if label not in conclusion.after.given_names]
         if named := [label for label in unsure if conclusion.before.of(label).names]:
             conclusion.warnings.append(warnings.class_names_unsure(self.where, named))
+
+
+def _is_null_everywhere(label: str, stats: EditStats) -> bool:
+    return label in stats.valueless and not stats.written.find(label)
 
 
 def _decimal_type(before: Any, returned: set[Any]) -> Any:

@@ -134,7 +134,7 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     for label, kind in types.items() if len(after) else ():
         field = fields.get(label)
         if not (field and field.dtype) and not pa.types.is_null(kind.value):
-            stats.value_types.add((label, kind.value))
+            stats.value_types.add((label, kind.restored))
             stats.texts.update([label] if is_string(kind.value) else [])
             if len(kind.sizes) > (1 if field and field.sequence else 0):
                 stats.lists.add(label)
