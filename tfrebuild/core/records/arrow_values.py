@@ -52,7 +52,7 @@ class ValueConverter:
         accepted = self.said.content
         if types.is_null(kind) and not len(array):
             return None
-        if accepted == "text" and self.settled and self.settled.is_uuid:
+        if accepted == "text" and self.settled and self.settled.is_uuid and not is_string(kind):
             return strings_of(uuid_texts(array))
         if kind in _STRINGS or types.is_fixed_size_binary(kind):
             if accepted not in ("bytes", "text"):

@@ -1,14 +1,15 @@
 """One type for each Parquet column, from what all the files declare. Their order does not matter."""
 
 from collections.abc import Collection, Container, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from tfrebuild.core.records.leaves import is_list, is_media, is_within, item_type, tensor_shape
+from tfrebuild.core.records.leaves import is_list, is_media, is_string, is_within, item_type, tensor_shape
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "days": 86_400 * 10**9}
+UUID = "uuid"  # in place of a unit of time, for keys that are the 16 bytes of one
 Sizes: TypeAlias = tuple[int | None, ...]
 
 
@@ -87,7 +88,10 @@ def settled(types: Iterable[ColumnType]) -> ColumnType:
     agreed = [{each.sizes[level] if len(each.sizes) == depth else None for each in typed} for level in range(depth)]
     sizes = tuple(found.pop() if len(found) == 1 else None for found in agreed)
     is_tensor = any(each.is_tensor for each in typed)
-    return ColumnType(typed[0].value, sizes, is_tensor, all(each.is_uuid for each in typed))
+    uuids = [each for each in typed if each.is_uuid]
+    if uuids and all(each.is_uuid or is_string(each.value) for each in typed):
+        return replace(uuids[0], sizes=sizes)
+    return ColumnType(typed[0].value, sizes, is_tensor)
 
 
 def measures(kind: Any) -> str:

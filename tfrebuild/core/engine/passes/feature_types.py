@@ -32,7 +32,7 @@ from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.records.class_names import Names
-from tfrebuild.core.records.column_types import ColumnType, column_types
+from tfrebuild.core.records.column_types import UUID, ColumnType, column_types
 from tfrebuild.core.records.fields import Carried, Field, Fields, Whole
 from tfrebuild.core.records.json_values import json_labels
 from tfrebuild.core.records.leaves import is_string
@@ -317,6 +317,14 @@ class Types:
         """If the rule is no more than a feature that holds times."""
         return self.unit_of(rule.bare_name) if rule.bare_name else None
 
+    def key_unit(self, rule: Rule) -> str | None:
+        """What a key that is written as text must be counted in, to equal the rule's values."""
+        return UUID if self.holds_uuids(rule.bare_name or "") else self.time_unit(rule)
+
+    def holds_uuids(self, label: str) -> bool:
+        """As their 16 bytes."""
+        return self.of(label).origin in self.uuids and self.declaration(label).content != "text"
+
     def unit_of(self, label: str) -> str | None:
         """What a feature that was a column of times is counted in."""
         return self.declaration(label).unit or self.of(label).unit
@@ -409,8 +417,7 @@ class Types:
             )
 
     def _require_no_uuid_as_text(self, label: str, expression: Expression) -> None:
-        is_uuid = self.of(label).origin in self.uuids and not self.declaration(label).content
-        if is_uuid and expression.holds_text:
+        if self.holds_uuids(label) and expression.holds_text:
             raise expression.error(
                 f"{label!r} holds the bytes of UUIDs, which equal no text. "
                 f"Declare `schema: {{features: {{{self.of(label).origin}: {{as: text}}}}}}`."

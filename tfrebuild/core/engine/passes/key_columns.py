@@ -15,7 +15,7 @@ from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.step import Select
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.engine.tables.lookup import Lookup
-from tfrebuild.core.errors import DataError, RowError
+from tfrebuild.core.errors import ConfigError, DataError, RowError
 from tfrebuild.core.expressions import keys, times
 from tfrebuild.core.expressions.rules.near_misses import loosened
 from tfrebuild.core.expressions.rules.nested_fields import field_of
@@ -162,9 +162,27 @@ def time_scales(sides: Sequence[tuple[Types, Sequence[Rule]]]) -> list[list[dict
     return scales
 
 
+def require_uuids_alike(sides: Sequence[tuple[Types, Sequence[Rule]]], where: str) -> None:
+    for rules in zip(*(rules for _, rules in sides), strict=True):
+        named = [(types, name) for (types, _), rule in zip(sides, rules, strict=True) for name in rule.names]
+        uuids = [types.of(name).origin for types, name in named if types.holds_uuids(name)]
+        if uuids and any(_is_text(types, name) for types, name in named if not types.holds_uuids(name)):
+            raise ConfigError(
+                f"{where}: {uuids[0]!r} holds the bytes of UUIDs in one input, and the other has text, so nothing "
+                f"could match.\nDeclare `schema: {{features: {{{uuids[0]}: {{as: text}}}}}}`. If this job's own input "
+                "lacks that name, or the command takes no config, first rebuild the one with UUIDs so."
+            )
+
+
+def _is_text(types: Types, label: str) -> bool:
+    """Examples do not say so, but their first values show it."""
+    feature = types.schema.find(label)
+    return types.of(label).is_text or bool(feature and set(types.schema.features[feature].contents) == {"text"})
+
+
 def for_key(lookup: Lookup, key: Sequence[str | Function], where: str, types: Types) -> Lookup:
     """The lookup as this key needs it: with the names of its classes, and the units of its times."""
-    units = tuple(types.time_unit(types.compiled(part, where)) for part in key)
+    units = tuple(types.key_unit(types.compiled(part, where)) for part in key)
     return lookup.for_keys(names_of_key(key, types.class_names()), units)
 
 

@@ -17,11 +17,12 @@ from tfrebuild.core.expressions.arrow_forms import normalized
 from tfrebuild.core.expressions.rules.near_misses import loosened
 from tfrebuild.core.expressions.times import parse_times
 from tfrebuild.core.records.class_names import Names, key_name, new_numbers, united
-from tfrebuild.core.records.column_types import NANOSECONDS
+from tfrebuild.core.records.column_types import NANOSECONDS, UUID
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 _INTEGER = r"^[-+]?[0-9]{1,18}$"
+_UUID = r"(?i)^[ {]*[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}[ }]*$"
 NUMBER = r"(?i)^[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]{1,3})?|nan|inf|infinity)$"
 BOOLEANS = {b"true": True, b"yes": True, b"1": True, b"false": False, b"no": False, b"0": False}
 
@@ -42,7 +43,7 @@ class Lookup:
     numbers_are_weights: bool = True  # otherwise they only tell rows apart
     names: tuple[Names, ...] = ()  # of the classes in each part of the key, which may stand for their numbers
     own_names: tuple[Names, ...] = ()  # by which the table itself numbers those classes
-    units: tuple[str | None, ...] = ()  # for each part that is a time, what the records count it in
+    units: tuple[str | None, ...] = ()  # for each part that is a time or a UUID, what the records count it in
     doubts: tuple[Doubt, ...] = ()
     thousands_marks: str = ""  # that may separate thousands in a key that is a number
     composed: bool = False  # its text is compared in NFC
@@ -76,7 +77,7 @@ class Lookup:
         return replace(self, columns=columns, names=names, units=units, own_names=())
 
     def in_numbers(self, part: int, texts: Arrow, tag: int = keys.NUMBER) -> Arrow:
-        """Class names and times become the numbers that the records have for them in this part of the key."""
+        """Class names, times and UUIDs become what the records have for them in this part of the key."""
         texts = self._numbered(texts, self.names[part], tag) if self.names else texts
         return _counted_in(texts, self.units[part]) if self.units else texts
 
@@ -230,11 +231,21 @@ def _counted_in(texts: Arrow, unit: str | None) -> Arrow:
     """Dates and times become the numbers that the records have for them. One that lies between two matches none."""
     if unit is None:
         return texts
+    if unit == UUID:
+        return _uuid_bytes(texts)
     seconds, nanoseconds, is_time = parse_times(texts)
     size = NANOSECONDS[unit]
     count = seconds // (size // 10**9) if size >= 10**9 else seconds * (10**9 // size) + nanoseconds // size
     is_time &= (nanoseconds % size == 0) & (seconds % max(1, size // 10**9) == 0) & (abs(seconds) < 2**63 * 1e-9 * size)
     return pc.if_else(arrays.to_arrow(is_time), arrays.to_arrow(count).cast(pa.string()).view(pa.binary()), texts)
+
+
+def _uuid_bytes(texts: Arrow) -> Arrow:
+    """Whatever spells no UUID stays as it is."""
+    is_uuid = pc.match_substring_regex(texts, _UUID)
+    offsets, digits = arrays.strings_of(pc.replace_substring_regex(texts.filter(is_uuid), "[^0-9a-fA-F]", ""))
+    data = np.frombuffer(bytes.fromhex(digits[: offsets[-1]].tobytes().decode()), np.uint8)
+    return pc.replace_with_mask(texts, is_uuid, arrays.to_binary((offsets // 2, data)).cast(texts.type))
 
 
 def _read_as(precision: str, texts: Arrow, tag: int) -> Arrow:

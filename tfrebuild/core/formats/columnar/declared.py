@@ -8,6 +8,7 @@ from tfrebuild.core.config.model import Declaration, StoredList
 from tfrebuild.core.records.column_types import ColumnType, column_types, settled
 from tfrebuild.core.records.from_arrow import Conversion, Footers, own_fields
 from tfrebuild.core.records.hub_features import hub_features
+from tfrebuild.core.records.leaves import is_string
 
 
 @dataclass(frozen=True)
@@ -83,4 +84,13 @@ def with_layouts(
         types=types,
         inherited=allowed.inherited | _declarations(layouts, types),
         warnings=(*allowed.warnings, *warnings),
+        doubts=allowed.doubts | dict(_uuids_beside_text(seen, allowed)),
     )
+
+
+def _uuids_beside_text(seen: Mapping[str, set[ColumnType]], allowed: Conversion) -> Iterator[tuple[str, str]]:
+    for label, kinds in seen.items():
+        is_mixed = any(kind.is_uuid for kind in kinds) and any(is_string(kind.value) for kind in kinds)
+        if is_mixed and allowed.declared.get(label, Declaration()).content != "text":
+            remedy = f"Declare `schema: {{features: {{{label}: {{as: text}}}}}}`."
+            yield label, f"the column {label!r} holds the bytes of UUIDs in some files, and text in others.\n{remedy}"

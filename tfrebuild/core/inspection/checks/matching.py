@@ -14,7 +14,7 @@ from tfrebuild.core.config.model import Config
 from tfrebuild.core.config.steps import StepConfig
 from tfrebuild.core.engine.execution.elements import Element
 from tfrebuild.core.engine.ledger.ledger import Ledger
-from tfrebuild.core.engine.passes.key_columns import KeyDigests, time_scales
+from tfrebuild.core.engine.passes.key_columns import KeyDigests, require_uuids_alike, time_scales
 from tfrebuild.core.engine.passes.record_pass import Pass
 from tfrebuild.core.engine.passes.settling import types_of_input
 from tfrebuild.core.engine.passes.step import Position
@@ -54,8 +54,9 @@ def key_passes(
     """For each input, the pass that gives its ledgers digests of the key, which are equal where the values are."""
     types = [types_of_input(*side, carries=False) for side in sides]
     passes = []
-    scales_by_side = time_scales([(side_types, side_types.copy().rules([key], where)) for side_types in types])
-    for side_types, scales in zip(types, scales_by_side, strict=True):
+    keyed = [(side_types, side_types.copy().rules([key], where)) for side_types in types]
+    require_uuids_alike(keyed, where)
+    for side_types, scales in zip(types, time_scales(keyed), strict=True):
         step = KeyDigests([key], Position(StepConfig(where, key), 0, where, 0))
         step.scales = scales
         step.each_item = each_item

@@ -61,7 +61,7 @@ class FromMapping(Derivation):
     def bind(self, types: Types) -> Target:
         # Names that the config gives to this feature are those of its new values.
         names = types.class_names() | {self.name: types.of(self.name).names}
-        lookup = self._lookup.for_keys(names_of_key([self.spec.of], names), (types.time_unit(self.rule),))
+        lookup = self._lookup.for_keys(names_of_key([self.spec.of], names), (types.key_unit(self.rule),))
         self._table = KeyedTable.of(lookup, self.spec.exact, self.name)
         shape = Shape((FeatureId(self.name, False),))
         if isinstance(self.rule, ExpressionRule):

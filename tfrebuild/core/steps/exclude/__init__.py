@@ -12,7 +12,14 @@ from tfrebuild.core.config import tables
 from tfrebuild.core.config.base import as_list
 from tfrebuild.core.engine.ledger.trail import identities_of_rows
 from tfrebuild.core.engine.passes.feature_types import Types
-from tfrebuild.core.engine.passes.key_columns import KeyDigests, digest_columns, for_key, scaled, time_scales
+from tfrebuild.core.engine.passes.key_columns import (
+    KeyDigests,
+    digest_columns,
+    for_key,
+    require_uuids_alike,
+    scaled,
+    time_scales,
+)
 from tfrebuild.core.engine.passes.step import Conclusion, Position, RecordStep, Round, Select, Setup, Step
 from tfrebuild.core.engine.passes.table_input import TableInput
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
@@ -89,7 +96,9 @@ class ExcludeShared(AgainstOther, Select):
         rules = our_types.rules(self.spec.key, where)
         for our_rule, their_rule in zip(rules, other.rules, strict=True):
             _require_comparable(where, (our_types, our_rule), (other.types, their_rule))
-        self._scales, their_scales = time_scales([(our_types, rules), (other.types, other.rules)])
+        sides = [(our_types, rules), (other.types, other.rules)]
+        require_uuids_alike(sides, where)
+        self._scales, their_scales = time_scales(sides)
         self._rounded = [
             part
             for part, (our_rule, their_rule) in enumerate(zip(rules, other.rules, strict=True))
