@@ -9,7 +9,6 @@ import pytest
 from jobs import write_rows
 
 import tfrebuild
-from tfrebuild.cli import main
 
 IDS = [uuid.UUID(int=number * 0x1234567891234567891234567891) for number in range(1, 5)]
 AS_TEXT = {"features": {"u": {"as": "text"}}}
@@ -98,8 +97,7 @@ def test_the_files_of_one_input_must_spell_them_alike(other):
     assert sorted(kept(files, {"dedupe": {"key": "u"}}, schema=AS_TEXT)["u"].to_pylist()) == list(map(str, IDS))
 
 
-def test_diff_does_not_take_their_text_for_other_records(capsys):
+def test_diff_does_not_take_their_text_for_other_records(cli):
     saved("a.parquet", IDS, pa.uuid())
     saved("b.parquet", IDS, pa.string())
-    assert main(["diff", "a.parquet", "b.parquet", "--key", "u"]) != 0
-    assert "bytes of UUIDs" in capsys.readouterr().err
+    assert "bytes of UUIDs" in cli("diff", "a.parquet", "b.parquet", "--key", "u", status=2).err

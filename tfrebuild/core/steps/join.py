@@ -53,11 +53,13 @@ class Join(RecordStep):
         self._columns = {name: rows.column(label) for name, label in opened.table.values.items()}
         self._lists = {name for name, label in opened.table.values.items() if rows.holds_lists(label)}
         self._types = {name: opened.feature_type(name) for name in self._columns}
-        self._table = KeyedTable.of(for_key(rows.lookup(), self.spec.key, f"{self.where}.key", types), self.spec.exact)
+        self._listed = KeyedTable.of(rows.lookup(), self.spec.exact)
         self._sizes = {name: _size(column) // rows.count for name, column in self._columns.items()}
         self.writes = "computed" if sum(self._sizes.values()) > BULKY_BYTES else None
 
     def bind(self, types: Types) -> None:
+        lookup = for_key(self._listed.lookup, self.spec.key, f"{self.where}.key", types)
+        self._table = replace(self._listed, lookup=lookup)
         self._key = types.rules(self.spec.key, f"{self.where}.key")
         self._targets = []
         for name, column in self._columns.items():

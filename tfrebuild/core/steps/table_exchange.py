@@ -22,7 +22,7 @@ from tfrebuild.core.engine.ledger.ledger import OTHER_INPUT, Ledger
 from tfrebuild.core.engine.ledger.stats import ScanStats
 from tfrebuild.core.engine.ledger.trail import Trail, identities_of_rows
 from tfrebuild.core.engine.passes.feature_types import Target, Types
-from tfrebuild.core.engine.passes.key_columns import for_key
+from tfrebuild.core.engine.passes.key_columns import for_key, require_right_guess
 from tfrebuild.core.engine.passes.lineage import Lineage, names_read
 from tfrebuild.core.engine.passes.step import Conclusion, Position, Round, Select, Setup
 from tfrebuild.core.engine.passes.table_input import OtherTable, TableInput
@@ -38,7 +38,7 @@ from tfrebuild.core.errors import ConfigError, DataError, RebuildError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.inputs.source import Unit
+from tfrebuild.core.inputs.source import Range, Unit
 from tfrebuild.core.records.carrying import packed, unpacked
 from tfrebuild.core.records.columns import Column
 from tfrebuild.core.records.fields import Carried
@@ -47,6 +47,7 @@ from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 PIECE_BYTES = 16 << 20
+_FIRST_BYTES = 64 << 10  # of the table, which show how it spells its keys
 _USUAL_ROW_BYTES = 128  # a wider row counts as several keys, so that partitions and ledgers keep their size
 _PIECES_APART = 1_000_003  # a prime, so that the numbers of pieces spread evenly over any number of workers
 
@@ -113,7 +114,9 @@ class ExcludeByExchange(Select):
         table = opened.table
         empty = replace(TableRows(table, []).lookup(), composed=self.composed)
         cut_at = table.delimiter.encode() if table.cut_lists else b""
-        self._keys = _Keys(for_key(empty, self.spec.key, f"{self.where}.key", types), cut_at)
+        self._keys = _Keys(for_key(empty, self.spec.key, f"{self.where}.key", types.guessed()), cut_at)
+        first_piece = next(table.pieces([Range(0)], _FIRST_BYTES), []) if types.before_function else []
+        self._first_rows = TableRows(table, first_piece).lookup()
         self.records_per_key = min(1, _USUAL_ROW_BYTES / max(1, opened.row_bytes))
         scan = _TableScan(table, self._keys, self.id, setup.traced)
         setup.other_inputs[self.id] = OtherTable(
@@ -123,6 +126,8 @@ class ExcludeByExchange(Select):
 
     def bind(self, types: Types) -> None:
         self._key = types.rules(self.spec.key, f"{self.where}.key", composed=self.composed)
+        guessed = self._keys.of_rows(self._first_rows)
+        require_right_guess(guessed, self._first_rows, self.spec.key, f"{self.where}.key", types)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         parts = [rule.keys(batch.view, batch.rows).single(batch.rows, rule.where) for rule in self._key]

@@ -143,6 +143,7 @@ class Types:
     reads: list[tuple[str, str]] = field(default_factory=list)  # where each of those is read, and its name
     origins: set[str] = field(default_factory=set)  # such as `_split`
     reads_whole_records: bool = False
+    before_function: "Types | None" = None  # see `guessed`
     reads_unsettled: bool = False  # a function's results, or their fields, whose type shows only after the pass
     leaves: set[str] = field(default_factory=set)  # read only as fields of a whole nested value, so none need be there
     splits_named: set[str] = field(default_factory=set)  # the texts that `_split` is compared with
@@ -586,8 +587,15 @@ class Types:
         self.leaves = set()
         self.splits_named = set()
 
+    def guessed(self) -> "Types":
+        """A copy, with the features as they are if the functions before have left them alone."""
+        before = self.before_function or self
+        features = before.features | self.features
+        return replace(self.copy(), features=features, schema=before.schema, before_function=None)
+
     def forget_features(self) -> None:
         """After a function that may have done anything, until its results are seen."""
+        self.before_function = self.guessed()
         self.seen.update(self.labels())
         self.dropped.clear()
         self.columns = {}

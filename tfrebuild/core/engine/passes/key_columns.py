@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -162,16 +162,23 @@ def time_scales(sides: Sequence[tuple[Types, Sequence[Rule]]]) -> list[list[dict
     return scales
 
 
-def require_uuids_alike(sides: Sequence[tuple[Types, Sequence[Rule]]], where: str) -> None:
-    for rules in zip(*(rules for _, rules in sides), strict=True):
-        named = [(types, name) for (types, _), rule in zip(sides, rules, strict=True) for name in rule.names]
-        uuids = [types.of(name).origin for types, name in named if types.holds_uuids(name)]
-        if uuids and any(_is_text(types, name) for types, name in named if not types.holds_uuids(name)):
-            raise ConfigError(
-                f"{where}: {uuids[0]!r} holds the bytes of UUIDs in one input, and the other has text, so nothing "
-                f"could match.\nDeclare `schema: {{features: {{{uuids[0]}: {{as: text}}}}}}`. If this job's own input "
-                "lacks that name, or the command takes no config, first rebuild the one with UUIDs so."
-            )
+class KeyForm(NamedTuple):
+    """How an input holds one part of a key."""
+
+    kind: str | None
+    units: tuple[str | None, ...]  # of each feature that it reads
+    uuid: str | None  # the input's name for one of them that holds the bytes of UUIDs
+    has_text: bool
+
+    @classmethod
+    def of(cls, types: Types, rule: Rule) -> "KeyForm":
+        uuids = [name for name in rule.names if types.holds_uuids(name)]
+        return cls(
+            types.key_kind(rule) if isinstance(rule, ExpressionRule) else None,
+            tuple(map(types.unit_of, rule.names)),
+            types.of(uuids[0]).origin if uuids else None,
+            any(_is_text(types, name) for name in rule.names if name not in uuids),
+        )
 
 
 def _is_text(types: Types, label: str) -> bool:
@@ -180,10 +187,37 @@ def _is_text(types: Types, label: str) -> bool:
     return types.of(label).is_text or bool(feature and set(types.schema.features[feature].contents) == {"text"})
 
 
+def require_uuids_alike(forms: Sequence[KeyForm], where: str) -> None:
+    name = next((form.uuid for form in forms if form.uuid), None)
+    if name and any(form.has_text and not form.uuid for form in forms):
+        raise ConfigError(
+            f"{where}: {name!r} holds the bytes of UUIDs in one input, and the other has text, so nothing could "
+            f"match.\nDeclare `schema: {{features: {{{name}: {{as: text}}}}}}`. If this job's own input lacks that "
+            "name, or the command takes no config, first rebuild the one with UUIDs so."
+        )
+
+
 def for_key(lookup: Lookup, key: Sequence[str | Function], where: str, types: Types) -> Lookup:
     """The lookup as this key needs it: with the names of its classes, and the units of its times."""
     units = tuple(types.key_unit(types.compiled(part, where)) for part in key)
     return lookup.for_keys(names_of_key(key, types.class_names()), units)
+
+
+def require_right_guess(
+    guessed: Lookup, listed: Lookup, key: Sequence[str | Function], where: str, types: Types
+) -> None:
+    """`guessed` was made of `listed` before the results of a function were known."""
+    actual = for_key(listed, key, where, types)
+    if not types.exact or (guessed.names, guessed.units) == (actual.names, actual.units):
+        return
+    names = (types.compiled(part, where).bare_name for part in key)
+    tags = tuple(keys.TEXT if name and types.shape(name).kind == "bytes" else keys.NUMBER for name in names)
+    if guessed.compared(tags) != actual.compared(tags):
+        raise ConfigError(
+            f"{where}: an earlier function makes or changes the times, UUIDs or classes of this key, so those in "
+            f"{listed.where} would not be found.\n"
+            "Put this step before the function, or let that give the key as text, under a new name."
+        )
 
 
 def records_per_key(key: Sequence[str | Function], where: str, types: Types) -> int:

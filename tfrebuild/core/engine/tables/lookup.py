@@ -79,7 +79,17 @@ class Lookup:
     def in_numbers(self, part: int, texts: Arrow, tag: int = keys.NUMBER) -> Arrow:
         """Class names, times and UUIDs become what the records have for them in this part of the key."""
         texts = self._numbered(texts, self.names[part], tag) if self.names else texts
-        return _counted_in(texts, self.units[part]) if self.units else texts
+        unit = self.units[part] if self.units else None
+        if unit == UUID:
+            return _uuid_bytes(texts)
+        return texts if tag == keys.TEXT else _counted_in(texts, unit)
+
+    def compared(self, tags: tuple[int, ...]) -> list[Arrow]:
+        """Each part of its keys, for records whose parts are of these kinds."""
+        columns = self.columns if len(self.columns) == len(tags) else self._as_parts(len(tags))
+        if len(tags) in (len(self.names), len(self.units)):
+            return list(map(self.in_numbers, range(len(tags)), columns, tags))
+        return columns
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -140,9 +150,7 @@ class Lookup:
         """With the first row that has each row's key."""
         with self._building:
             if (tags, precision) not in self._indexes:
-                columns = self.columns if len(self.columns) == len(tags) else self._as_parts(len(tags))
-                if len(tags) in (len(self.names), len(self.units)):
-                    columns = list(map(self.in_numbers, range(len(tags)), columns, tags))
+                columns = self.compared(tags)
                 for column in (each for each, tag in zip(columns, tags, strict=True) if tag == keys.NUMBER):
                     self._require_plain(column)
                 if self.composed:
@@ -231,8 +239,6 @@ def _counted_in(texts: Arrow, unit: str | None) -> Arrow:
     """Dates and times become the numbers that the records have for them. One that lies between two matches none."""
     if unit is None:
         return texts
-    if unit == UUID:
-        return _uuid_bytes(texts)
     seconds, nanoseconds, is_time = parse_times(texts)
     size = NANOSECONDS[unit]
     count = seconds // (size // 10**9) if size >= 10**9 else seconds * (10**9 // size) + nanoseconds // size

@@ -14,7 +14,8 @@ from tfrebuild.core.config.model import Config
 from tfrebuild.core.config.steps import StepConfig
 from tfrebuild.core.engine.execution.elements import Element
 from tfrebuild.core.engine.ledger.ledger import Ledger
-from tfrebuild.core.engine.passes.key_columns import KeyDigests, require_uuids_alike, time_scales
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.key_columns import KeyDigests, KeyForm, require_uuids_alike, time_scales
 from tfrebuild.core.engine.passes.record_pass import Pass
 from tfrebuild.core.engine.passes.settling import types_of_input
 from tfrebuild.core.engine.passes.step import Position
@@ -54,8 +55,8 @@ def key_passes(
     """For each input, the pass that gives its ledgers digests of the key, which are equal where the values are."""
     types = [types_of_input(*side, carries=False) for side in sides]
     passes = []
-    keyed = [(side_types, side_types.copy().rules([key], where)) for side_types in types]
-    require_uuids_alike(keyed, where)
+    keyed = [(side_types, side_types.rules([key], where)) for side_types in map(Types.copy, types)]
+    require_uuids_alike([KeyForm.of(side_types, rule) for side_types, (rule,) in keyed], where)
     for side_types, scales in zip(types, time_scales(keyed), strict=True):
         step = KeyDigests([key], Position(StepConfig(where, key), 0, where, 0))
         step.scales = scales

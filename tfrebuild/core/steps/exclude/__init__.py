@@ -14,6 +14,7 @@ from tfrebuild.core.engine.ledger.trail import identities_of_rows
 from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.key_columns import (
     KeyDigests,
+    KeyForm,
     digest_columns,
     for_key,
     require_uuids_alike,
@@ -69,10 +70,11 @@ class ExcludeListed(RecordStep):
         rows = TableRows(table)
         self._identities = identities_of_rows(rows.places if setup.traced else [])
         setup.compared += table.source.dataset.files
-        lookup = replace(rows.lookup(), composed=True)
-        self._table = KeyedTable.of(for_key(lookup, self.spec.key, f"{self.where}.key", types), self.spec.exact)
+        self._listed = KeyedTable.of(replace(rows.lookup(), composed=True), self.spec.exact)
 
     def bind(self, types: Types) -> None:
+        lookup = for_key(self._listed.lookup, self.spec.key, f"{self.where}.key", types)
+        self._table = replace(self._listed, lookup=lookup)
         self._key = types.rules(self.spec.key, f"{self.where}.key", composed=True)
 
     def apply(self, batch: WorkingBatch) -> None:
@@ -92,13 +94,14 @@ class ExcludeShared(AgainstOther, Select):
     def prepare(self, setup: Setup, types: Types) -> None:
         other = self.other_dataset(setup, types)
         where = f"{self.where}.key"
-        our_types = types.copy()
-        rules = our_types.rules(self.spec.key, where)
-        for our_rule, their_rule in zip(rules, other.rules, strict=True):
-            _require_comparable(where, (our_types, our_rule), (other.types, their_rule))
-        sides = [(our_types, rules), (other.types, other.rules)]
-        require_uuids_alike(sides, where)
-        self._scales, their_scales = time_scales(sides)
+        known = types.copy()
+        for our_rule, their_rule in zip(known.rules(self.spec.key, where), other.rules, strict=True):
+            _require_comparable(where, (known, our_rule), (other.types, their_rule))
+        our_types = types.guessed()  # which `bind` checks
+        rules = [our_types.compiled(part, where) for part in self.spec.key]
+        self._units = [tuple(map(our_types.unit_of, rule.names)) for rule in rules]
+        self._theirs = [KeyForm.of(other.types, rule) for rule in other.rules]
+        self._scales, their_scales = time_scales([(our_types, rules), (other.types, other.rules)])
         self._rounded = [
             part
             for part, (our_rule, their_rule) in enumerate(zip(rules, other.rules, strict=True))
@@ -116,6 +119,14 @@ class ExcludeShared(AgainstOther, Select):
     def bind(self, types: Types) -> None:
         rules = types.rules(self.spec.key, f"{self.where}.key", unrounded=True, composed=True)
         self._key = scaled(rules, self._scales, self._rounded)
+        for rule, units, theirs in zip(rules, self._units, self._theirs, strict=True) if types.exact else ():
+            ours = KeyForm.of(types, rule)
+            _require_same_kind(f"{self.where}.key", rule, ours, theirs)
+            if ours.units != units and any(theirs.units) and (any(units) or ours.units != theirs.units):
+                raise ConfigError(
+                    f"{self.where}.key: an earlier function makes or changes its times, so those of the other dataset "
+                    "would not be found.\nRun the function in a job of its own."
+                )
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         return digest_columns(self._key, batch)
@@ -139,18 +150,7 @@ def _require_comparable(where: str, *sides: tuple[Types, Rule]) -> None:
                 f"{where}: the class {number} is {names[0]!r} in one input and {names[1]!r} in the other.\n"
                 "Give the feature one name in both, so that its classes are matched by name."
             )
-    kinds = [types.key_kind(rule) if isinstance(rule, ExpressionRule) else None for types, rule in sides]
-    if all(kinds) and kinds.count("nested") == 1:
-        raise ConfigError(
-            f"{where} is a nested value in one input only, so nothing could match.\n"
-            "Compare a field of it, and name the other input's feature with `other_key`."
-        )
-    if all(kinds) and (kinds[0] == "bytes") != (kinds[1] == "bytes"):
-        name = sides[0][1].bare_name or "KEY"
-        remedy = _AS_WHOLE_NUMBERS.format(name) if "float" in kinds else f"Compare them as text: `key: str({name})`."
-        raise ConfigError(
-            f"{where}: {name!r} is text in one input and a number in the other, so nothing could match.\n{remedy}"
-        )
+    _require_same_kind(where, sides[0][1], *(KeyForm.of(*side) for side in sides))
     spelt = [_spelt_feature(rule) for _, rule in sides]
     if (
         all(spelt)
@@ -159,6 +159,22 @@ def _require_comparable(where: str, *sides: tuple[Types, Rule]) -> None:
         raise ConfigError(
             f"{where}: {spelt[0]!r} holds floats in one input only, and as text '1.0' does not match '1'.\n"
             + _AS_WHOLE_NUMBERS.format(spelt[0])
+        )
+
+
+def _require_same_kind(where: str, rule: Rule, *forms: KeyForm) -> None:
+    require_uuids_alike(forms, where)
+    kinds = [form.kind for form in forms]
+    if all(kinds) and kinds.count("nested") == 1:
+        raise ConfigError(
+            f"{where} is a nested value in one input only, so nothing could match.\n"
+            "Compare a field of it, and name the other input's feature with `other_key`."
+        )
+    if all(kinds) and (kinds[0] == "bytes") != (kinds[1] == "bytes"):
+        name = rule.bare_name or "KEY"
+        remedy = _AS_WHOLE_NUMBERS.format(name) if "float" in kinds else f"Compare them as text: `key: str({name})`."
+        raise ConfigError(
+            f"{where}: {name!r} is text in one input and a number in the other, so nothing could match.\n{remedy}"
         )
 
 

@@ -14,7 +14,7 @@ from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.ledger.changes import with_features
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.passes.feature_types import Types
-from tfrebuild.core.engine.passes.key_columns import for_key, records_per_key
+from tfrebuild.core.engine.passes.key_columns import for_key, records_per_key, require_right_guess
 from tfrebuild.core.engine.passes.lineage import Lineage, names_read
 from tfrebuild.core.engine.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
@@ -49,9 +49,10 @@ class Resample(Select):
         self._weighed = self.splits | {"train" for step in setup.earlier if isinstance(step, Select) and step.divides}
         self.key, self.tallies = spec.key or [], "key" if spec.key else None
         self.records_per_key = records_per_key(self.key, f"{self.where}.key", types)
-        lookup = self._lookup(types.storage, setup.warnings)
+        self._listed = self._lookup(types.storage, setup.warnings)
+        lookup = for_key(self._listed, self.key, f"{self.where}.key", types.guessed()) if self._listed else None
         exact = spec.weight.exact if isinstance(spec.weight, Table) else True  # a key in the config must match anyway
-        self._table = KeyedTable.of(for_key(lookup, self.key, f"{self.where}.key", types), exact) if lookup else None
+        self._table = KeyedTable.of(lookup, exact) if lookup else None
         self.copies = self._makes_copies()
         self.keeps_types = not spec.write_inverse
         self.ends_pass = self.ends_pass or bool(spec.write_inverse)
@@ -90,6 +91,8 @@ class Resample(Select):
         spec = self.spec
         where = self.where
         self._key = types.rules(spec.key, f"{where}.key")
+        if self._table and self._listed:
+            require_right_guess(self._table.lookup, self._listed, self.key, f"{where}.key", types)
         self._weight: Rule | None = None
         if isinstance(spec.weight, Function) and spec.weight.args is None and spec.key:
             self._weight = FunctionRule(f"{where}.weight", types.function(spec.weight, f"{where}.weight"), None, {}, {})
