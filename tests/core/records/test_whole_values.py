@@ -87,10 +87,20 @@ def test_examples_get_a_feature_for_each_field():
     assert (column("out", "m/n"), column("out", "last/n")) == ([[1, 2]], [2])
 
 
-def test_a_field_that_is_dropped_after_a_function_is_not_published():
-    rows = [{"id": n, "meta": {"name": "qzx" + "ab"[n % 2], "n": n}} for n in range(4)]
-    steps = [{"map": same}, {"resample": {"key": "meta.name", "balance": "equal"}}]
-    run(rows, *steps, columns={"drop": ["meta/name"]})
+@pytest.mark.parametrize("before", [{"map": same}, {"map": {"python": same, "batched": True}}, {"explode": "items"}])
+@pytest.mark.parametrize(
+    "reader",
+    [
+        {"resample": {"key": "meta.name", "balance": "equal"}},
+        {"resample": {"key": "meta.name", "weight": {"values": {"qzxa": 1}, "default": 1}}},
+        {"filter": "meta.name != 'qzxc'"},
+    ],
+)
+@pytest.mark.parametrize("after", [[], [{"filter": "id >= 0"}]])
+def test_a_field_that_is_dropped_after_a_function_is_not_published(before, reader, after):
+    rows = [{"id": n, "items": [1, 2], "meta": {"name": "qzx" + "ab"[n % 2], "n": n}} for n in range(4)]
+    written = run(rows, before, reader, {"columns": {"drop": ["meta/name"]}}, *after)["train"]
+    assert {row["meta"]["n"] for row in written} == {0, 1, 2, 3}
     assert not [path for path in Path("out").rglob("*.*") if b"qzx" in path.read_bytes()]
 
 

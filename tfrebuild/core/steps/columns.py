@@ -89,6 +89,8 @@ class Columns(RecordStep):
         return types.put(label, types.shape(label), after)
 
     def trace(self, lineage: Lineage, stats: EditStats) -> None:
+        for label in self._pruned:
+            lineage.make([label], [label])  # what it held before is no longer all in the output
         lineage.copy({new: old for old, new in self.spec.rename.items()})
 
     def identity(self) -> object:
