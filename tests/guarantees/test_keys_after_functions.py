@@ -114,3 +114,46 @@ def test_a_key_that_a_function_made_must_suit_the_other_dataset(key, made, their
             kept(function, step)
     else:
         assert kept(function, step) == [1, 2]
+
+
+DROP_NAME = {"columns": {"drop": ["meta/name"]}}
+SHIFTED = {"map": lambda record: record | {"meta": record["meta"] | {"id": record["meta"]["id"] + 10}}}
+
+
+def kept_of_nested(steps, key, theirs=("id", "name"), **options):
+    rows = [{"n": n, "meta": {"id": n, "name": "ab"[n % 2]}} for n in range(3)]
+    pq.write_table(pa.Table.from_pylist(rows), "in.parquet")
+    pq.write_table(pa.table({"meta": [{name: rows[0]["meta"][name] for name in theirs}]}), "other.parquet")
+    return kept(*steps, {"exclude": {"input": "other.parquet", "key": key, **options}})
+
+
+@pytest.mark.parametrize(
+    ("steps", "key"),
+    [
+        ([SHIFTED], "meta.id"),
+        ([SHIFTED], "meta"),
+        ([SHIFTED, DROP_NAME], "meta.id"),
+        ([DROP_NAME], "meta"),
+        ([SAME, DROP_NAME], "meta"),
+        ([{"columns": {"keep": ["n", "meta/id"]}}], "meta"),
+        ([{"columns": {"rename": {"meta/name": "name"}}}], "meta"),
+    ],
+)
+def test_a_nested_key_that_was_changed_on_one_side_stops(steps, key):
+    with pytest.raises(tfrebuild.ConfigError, match="an earlier step changes 'meta"):
+        kept_of_nested(steps, key)
+
+
+@pytest.mark.parametrize("functions", [[], [SAME], [BATCHED]])
+@pytest.mark.parametrize("columns", [DROP_NAME, {"columns": {"keep": ["n", "meta/id"]}}])
+def test_the_fields_that_are_left_still_match(functions, columns):
+    assert kept_of_nested([*functions, columns], "meta.id") == [1, 2]
+    assert kept_of_nested([*functions, columns], "meta", theirs=["id"]) == [1, 2]
+
+
+def test_a_nested_value_that_was_kept_by_its_name_matches():
+    assert kept_of_nested([{"columns": {"keep": ["n", "meta"]}}], "meta") == [1, 2]
+
+
+def test_other_key_says_how_a_changed_field_is_matched():
+    assert kept_of_nested([SHIFTED], "meta.id", other_key="meta.id + 10") == [1, 2]

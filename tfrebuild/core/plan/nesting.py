@@ -169,7 +169,7 @@ class Open(RecordStep):
 
     def trace(self, lineage: Lineage, stats: EditStats) -> None:
         for name, (label, _) in self._targets.items():
-            lineage.make([name], [label])
+            lineage.make([name], [label], is_part=True)
 
     def apply(self, batch: WorkingBatch) -> None:
         if not self._shapes:

@@ -90,7 +90,7 @@ class Columns(RecordStep):
 
     def trace(self, lineage: Lineage, stats: EditStats) -> None:
         for label in self._pruned:
-            lineage.make([label], [label])  # what it held before is no longer all in the output
+            lineage.make([label], [label], is_part=True)  # what it held before is no longer all in the output
         lineage.copy({new: old for old, new in self.spec.rename.items()})
 
     def identity(self) -> object:

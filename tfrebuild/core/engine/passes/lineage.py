@@ -22,6 +22,7 @@ class Values:
     is_learnt: bool = False  # from other records
     is_code: bool = False  # they stand for the values that they replace, one for one
     is_slice: bool = False  # they are some items of their first source
+    is_part: bool = False  # they are some fields of their source, as those were
 
     def with_ancestors(self) -> set["Values"]:
         found = {self}
@@ -70,12 +71,14 @@ class Lineage:
         is_learnt: bool = False,
         is_code: bool = False,
         is_slice: bool = False,
+        is_part: bool = False,
     ) -> None:
         sources = tuple(self._read(reads, None))
+        step = len(self._before) - 1
         for label in labels:
             old = self.of(label)
             replaces = old if old in sources else None
-            self._now[label] = Values(label, len(self._before) - 1, sources, replaces, is_learnt, is_code, is_slice)
+            self._now[label] = Values(label, step, sources, replaces, is_learnt, is_code, is_slice, is_part)
             self._made.append(self._now[label])
 
     def copy(self, old_by_new: Mapping[str, str]) -> None:
@@ -127,7 +130,7 @@ class Lineage:
     def makers(self, label: str, step: int) -> set[int]:
         """The ids of the steps that had a hand in the values that this step gets."""
         ancestors = (each for values in self._read([label], step) for each in values.with_ancestors())
-        return {values.step for values in ancestors if values.step is not None}
+        return {values.step for values in ancestors if values.step is not None and not values.is_part}
 
     def written_from_learnt(self, step: int) -> list[str]:
         """The output's features that depend on what this step learnt."""

@@ -26,6 +26,7 @@ from tfrebuild.core.formats.files import Dataset, Range
 from tfrebuild.core.inputs.conversions import for_probe, scanning_only
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.records.leaves import is_within
 from tfrebuild.core.records.resolve import require_names
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
@@ -69,6 +70,11 @@ class AgainstOther(Step):
             shapes = (side.shape(name) for side in (types, other.types))
             if types.of(name).cut_by and any(shape.is_list or shape.candidates[0].sequence for shape in shapes):
                 raise self._changed(name)
+        # A nested value that has lost a field equals none of the other dataset's that still have it.
+        fields = [] if self.spec.other_key else sorted(name for name in other.types.leaves if _is_of_input(name, setup))
+        for columns in (step.spec.opened(fields) for step in setup.earlier if step.name == "columns"):
+            if lost := [name for name in fields if not columns.keeps(name) or name in columns.rename]:
+                raise self._changed(lost[0])
         return other
 
     def conclude(self, conclusion: Conclusion) -> None:
@@ -122,7 +128,7 @@ class OtherDataset:
         """The key's features that must be made alike in both. A new name that the other has is its own version."""
         names = {name for part in self.key for name in main.compiled(part, self.where).names}
         stored = {name for name in names if self._start.schema.find(name)}
-        return sorted(name for name in names if is_own or name not in stored or setup.probe.schema.find(name))
+        return sorted(name for name in names if is_own or name not in stored or _is_of_input(name, setup))
 
     def _same_steps(self, setup: Setup) -> tuple[RecordStep, ...]:
         """Those that compute the key, if the other dataset has what they read."""
@@ -194,6 +200,12 @@ class NotInOther(Ranking):
         if ledger.branch == OTHER_INPUT:
             return ledger
         return result.without(ledger, self.losses(result), "excluded")
+
+
+def _is_of_input(name: str, setup: Setup) -> bool:
+    """Whether the job's input has this feature, or holds whole the nested value of which it is a field."""
+    schema = setup.probe.schema
+    return bool(schema.find(name)) or any(is_within(name, label) for label in schema.labels())
 
 
 def _held_out(main: Source, other: Dataset) -> frozenset[str]:
