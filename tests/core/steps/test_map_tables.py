@@ -367,3 +367,20 @@ def test_a_raw_buffer_finds_its_way_back_to_examples_beside_a_new_float(new):
 def test_what_is_derived_from_a_new_float_is_float64_though_that_fits_float32():
     midnight = {"map": lambda record: record | {"day": 1709251200.0}}
     assert run(FLOAT32, midnight, {"derive": {"ts": "day + id"}})["ts"].to_pylist() == [1709251201, 1709251202]
+
+
+@pytest.mark.parametrize(("declared", "expected"), [(None, None), ("float64", 1700000001.5), ("float32", 1.7e9)])
+def test_a_float32_column_moves_a_returned_value_by_one_only_if_declared(declared, expected):
+    pq.write_table(pa.table({"x": pa.array([1.5], pa.float32())}), "narrow.parquet")
+    config = {
+        "input": "narrow.parquet",
+        "schema": {"features": {"x": {"as": declared}} if declared else {}},
+        "steps": [{"map": lambda record: {"x": record["x"] + 1.7e9}}],
+        "output": {"path": "out", "format": "parquet"},
+    }
+    if declared:
+        tfrebuild.rebuild(config)
+        assert pq.read_table("out/data")["x"].to_pylist() == [expected]
+    else:
+        with pytest.raises(tfrebuild.DataError, match="as: float64"):
+            tfrebuild.rebuild(config)

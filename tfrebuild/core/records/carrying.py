@@ -66,6 +66,6 @@ def rounding_problem(name: str, value: float) -> str:
         return f"{value} for {name!r}, and float32 ends at 3.4e38.\nScale it down, or take its logarithm."
     return (
         f"{value} for {name!r}, of which the float32 of an Example makes {rounded}.\n"
-        f"Derive an integer or a smaller number from it, write Parquet or JSON lines, or declare "
+        f"Derive an integer or a smaller number from it, write Parquet or JSON lines with `as: float64`, or declare "
         f"`schema: {{features: {{{name}: {{as: float32}}}}}}` to round it."
     )

@@ -168,8 +168,7 @@ def _columns(
             field,
             floats,
             carried,
-            was_float,
-            call.carries,
+            keeps_empty=call.carries,
         )
         column = stored.column(returned)
         columns[FeatureId(stored.name, sequence)] = column, carried
