@@ -45,6 +45,7 @@ class Scanner:
         values: bool = False,
         widening: bool = False,
         digests: bool = False,
+        zeroes_ints: bool = False,
     ) -> None: ...
     def scan(
         self, data: _Buffer, starts: _Array, first_record: int = 0, files: Sequence[tuple[int, int]] = ()
@@ -72,6 +73,11 @@ def encode_columns(
 def measure_records(
     data: _Buffer, starts: _Array, columns: Sequence[tuple[str, _Values, _Array, _Array, _Steps]], /
 ) -> tuple[_Array, _Array]: ...
+def join_lists(
+    data: _Buffer, starts: _Array, name: str, separator: bytes | None, skipped: _Array, counts: _Array, sizes: _Array, /
+) -> _Frames:
+    """See joining.h."""
+
 def edit_records(
     data: _Buffer,
     starts: _Array,

@@ -13,6 +13,7 @@
 #include "encode.h"
 #include "gather.h"
 #include "groups.h"
+#include "joining.h"
 #include "json.h"
 #include "key_index.h"
 #include "permute.h"
@@ -221,9 +222,9 @@ class PythonScanner {
  public:
   using Names = std::vector<std::pair<std::string, bool>>;
 
-  PythonScanner(const Names& columns, bool profile, bool values, bool widening, bool digests)
+  PythonScanner(const Names& columns, bool profile, bool values, bool widening, bool digests, bool zeroes_ints)
       : names_(named(columns)),
-        scanner_(names_, profile ? std::optional(ProfileOptions{values, widening}) : std::nullopt, digests) {}
+        scanner_(names_, profile ? std::optional(ProfileOptions{values, widening}) : std::nullopt, digests, zeroes_ints) {}
 
   py::tuple scan(const py::buffer& data, const Array<int64_t>& starts, uint64_t first_record, const Scanner::Files& files) {
     const Borrowed borrowed(data);
@@ -350,8 +351,8 @@ void bind_framing(py::module_& m) {
 
 void bind_records(py::module_& m) {
   py::class_<PythonScanner>(m, "Scanner")
-      .def(py::init<const PythonScanner::Names&, bool, bool, bool, bool>(), "columns"_a, py::kw_only(),
-           "profile"_a = false, "values"_a = false, "widening"_a = false, "digests"_a = false)
+      .def(py::init<const PythonScanner::Names&, bool, bool, bool, bool, bool>(), "columns"_a, py::kw_only(),
+           "profile"_a = false, "values"_a = false, "widening"_a = false, "digests"_a = false, "zeroes_ints"_a = false)
       .def("scan", &PythonScanner::scan, "data"_a, "starts"_a, "first_record"_a = 0, "files"_a = Scanner::Files())
       .def("end_file", &PythonScanner::end_file)
       .def("names", &PythonScanner::names)
@@ -387,6 +388,16 @@ void bind_records(py::module_& m) {
     for (const ColumnArrays& column : columns) views.push_back(view_of(column, size_t(starts.size()), keep_alive));
     Measures measures = without_gil([&] { return measure_records(frames_of(borrowed, starts), views); });
     return py::make_tuple(to_numpy(measures.sizes), to_numpy(measures.hashes));
+  });
+  m.def("join_lists", [](const py::buffer& data, const Array<int64_t>& starts, const std::string& name,
+                         const std::optional<std::string>& separator, const Array<int64_t>& skipped,
+                         const Array<int64_t>& counts, const Array<int64_t>& sizes) {
+    require(skipped.size() == starts.size() && counts.size() == starts.size(), "lengths differ");
+    const Borrowed borrowed(data);
+    const std::vector<int64_t> wanted(sizes.data(), sizes.data() + sizes.size());
+    return to_python(without_gil([&] {
+      return join_lists(frames_of(borrowed, starts), name, separator, {skipped.data(), counts.data()}, wanted);
+    }));
   });
   m.def("edit_records", [](const py::buffer& data, const Array<int64_t>& starts,
                            const std::vector<std::tuple<std::string, bool, std::optional<std::string>, int>>& rules,

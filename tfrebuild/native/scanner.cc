@@ -4,7 +4,7 @@ namespace tfrebuild {
 
 constexpr size_t kLargestReserved = 24 << 20;
 
-Column::Column(size_t rows) {
+Column::Column(size_t rows, bool zeroes_ints) : zeroes_ints_(zeroes_ints) {
   typed.reserve(rows);
   offsets.reserve(rows + 1);
   offsets.push(0);
@@ -38,6 +38,8 @@ __attribute__((always_inline)) inline void Column::add_cell(const Values& values
       }
     } else if (kind == Kind::kFloat) {
       values.each_int([this](int64_t value) { floats.push(float(value)); });
+    } else if (zeroes_ints_) {
+      std::fill_n(ints.extend(values.count), values.count, 0);
     } else {
       int64_t* to = ints.extend(values.count);
       values.each_int([&to](int64_t value) { *to++ = value; });
@@ -52,8 +54,13 @@ inline void Column::add_absent(size_t cells) {
   std::fill_n(offsets.extend(cells), cells, values_);
 }
 
-Scanner::Scanner(const std::vector<ColumnName>& columns, std::optional<ProfileOptions> profile, bool digests)
-    : string_bytes_(columns.size()), options_(profile), profile_(profile.value_or(ProfileOptions{})), digests_(digests) {
+Scanner::Scanner(const std::vector<ColumnName>& columns, std::optional<ProfileOptions> profile, bool digests,
+                 bool zeroes_ints)
+    : string_bytes_(columns.size()),
+      options_(profile),
+      profile_(profile.value_or(ProfileOptions{})),
+      digests_(digests),
+      zeroes_ints_(zeroes_ints) {
   for (const auto& [name, sequence] : columns) wanted_.emplace_back(parser_.section(sequence).id_of(name), sequence);
 }
 
@@ -103,7 +110,9 @@ Digest Scanner::digest_record() {
 Scanned Scanner::scan(const Frames& frames, uint64_t first_record, const Files& files) {
   Scanned scanned;
   scanned.columns.reserve(wanted_.size());
-  for (const size_t size : string_bytes_) scanned.columns.emplace_back(frames.count).strings.data.reserve(size + size / 8);
+  for (const size_t size : string_bytes_) {
+    scanned.columns.emplace_back(frames.count, zeroes_ints_).strings.data.reserve(size + size / 8);
+  }
   auto file = files.begin();
   for (size_t row = 0, record = first_record; row < frames.count; ++row) {
     const bool example = parser_.parse(frames.payload(row)) == Verdict::kExample;

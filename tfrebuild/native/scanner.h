@@ -26,13 +26,14 @@ struct Column {
   Buffer<float> floats;
   StringBuffer strings;
 
-  explicit Column(size_t rows);
+  Column(size_t rows, bool zeroes_ints);
   void add_cell(const Values& values);
   void add_absent(size_t cells);
 
  private:
   bool accept(Kind next);
   int32_t values_ = 0;
+  bool zeroes_ints_;
 };
 
 struct Scanned {
@@ -44,7 +45,9 @@ struct Scanned {
 class Scanner {
  public:
   // Digests are equal for records with the same features and values, however they were encoded.
-  Scanner(const std::vector<ColumnName>& columns, std::optional<ProfileOptions> profile, bool digests);
+  // With `zeroes_ints` every integer reads as 0, which spares decoding them where only their number matters.
+  Scanner(const std::vector<ColumnName>& columns, std::optional<ProfileOptions> profile, bool digests,
+          bool zeroes_ints = false);
 
   // `files` has the number and the count of records of each whole file, if the frames are those of several.
   using Files = std::vector<std::pair<uint32_t, size_t>>;
@@ -65,7 +68,7 @@ class Scanner {
   std::vector<size_t> string_bytes_;  // of each column in the last batch, to spare the next from growing by steps
   std::optional<ProfileOptions> options_;
   Profile profile_;
-  bool digests_;
+  bool digests_, zeroes_ints_;
   Buffer<int64_t> scratch_;
 };
 

@@ -128,3 +128,36 @@ def test_shuffled_packing_keeps_documents_whole_however_it_is_cut(tune):
     tune(unit_bytes=20_000, partition_rows=2000, fold_bytes=9000, fan_out=4)
     run_steps(step)
     assert data_files("out") == whole
+
+
+@pytest.mark.parametrize("kind", ["int", "float", "text"])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_packs_hold_the_items_in_order_whatever_their_encoded_size(kind, shuffle, tune):
+    random = np.random.default_rng(1)
+    draw = {
+        "int": lambda: int(random.integers(-(2**63), 2**63)) >> int(random.integers(64)),
+        "float": lambda: int(random.integers(1000)) / 8 + 0.0625,
+        "text": lambda: "é" * int(random.integers(1, 100)),
+    }[kind]
+    separator = draw()
+    lists = [[draw() for _ in range(random.integers(1, 60))] for _ in range(80)]
+    tune(fold_bytes=2000)
+    rows = [{"all": items} for items in lists]
+    step = {"feature": "t", "length": 23, "separator": separator, "shuffle": shuffle}
+    packs = values(run(rows, {"derive": {"t": "all"}}, {"columns": {"keep": ["t"]}}, {"pack": step})["train"], "t")
+    assert {len(pack) for pack in packs} == {23}
+    left = [item for pack in packs for item in pack]
+    unpacked_lists = [[*items, separator] for items in lists]
+    assert len(left) == sum(map(len, unpacked_lists)) // 23 * 23
+    while left:
+        candidates = unpacked_lists if shuffle else unpacked_lists[:1]
+        (found, *_) = (items for items in candidates if items[: len(left)] == left[: len(items)])
+        unpacked_lists.remove(found)
+        del left[: len(found)]
+
+
+def test_numbers_in_one_file_and_bytes_in_another_are_a_conflict():
+    write("in/a.tfrecord", [example(t=[1, 2, 3, 4])])
+    write("in/b.tfrecord", [example(t=[b"a", b"b", b"c", b"d"])])
+    with pytest.raises(tfrebuild.DataError, match="'t' has conflicting types"):
+        run("in", {"pack": {"feature": "t", "length": 4}})

@@ -12,7 +12,7 @@ from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.execution.blob import Blob
 from tfrebuild.core.engine.execution.elements import Element, Failure, Stage
 from tfrebuild.core.engine.execution.progress import Progress
-from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.ledger import PART_COLUMNS, Ledger
 from tfrebuild.core.engine.ledger.reading import current_batches
 from tfrebuild.core.engine.ledger.stats import ScanStats
 from tfrebuild.core.engine.ledger.trail import Trail
@@ -30,6 +30,9 @@ from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.records.stats import take_schema
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
+from tfrebuild.storage.local import is_url
+
+_RUNS_IN_A_PART = 16
 
 
 @dataclass(frozen=True)
@@ -70,23 +73,37 @@ class FoldTasks:
             columns["trail_source"] = origins
             columns["trail_interest"] = ledger.trail.interest_in(origins)
             columns["trail_identity"] = ledger.origin_identities(origins)
+        if not len(rows):
+            return
         placements = np.zeros(len(rows), _native.PLACEMENT)
-        held = list[Batch]()
-        first = 0
         placements["position"] = buckets
         placements["row"] = np.arange(len(rows))
         packer = self._to_groups(buckets, ledger) if self.buckets_per_group > 1 else self._to_buckets(buckets)
-        for batch, at in current_batches(ledger, rows, set(step.features) <= set(ledger.replaced)) if len(rows) else ():
+        only_computed = set(step.features) <= set(ledger.replaced)
+        copies = Copies(placements, None, columns)
+        in_parts = _parts_holding(ledger, rows, only_computed) if self.tuning.cache_bytes else None
+        if in_parts and _are_in_few_runs(in_parts[1][0], buckets):
+            windows = _part_windows(copies, *in_parts)
+        else:
+            windows = self._windows(copies, current_batches(ledger, rows, only_computed))
+        for window in windows:
             check()
-            batch_placements = placements[at]
-            batch_placements["source"] = len(held)
-            batch_placements["offset"] = batch.starts
-            batch_placements["size"] = batch.sizes
-            batch_placements["crc"] = batch.crcs
+            yield from packer.pack(window)
+
+    def _windows(self, copies: Copies, batches: Iterator[tuple[Batch, slice]]) -> Iterator[Copies]:
+        """Reads the records in windows, and points the placements into the window that holds them."""
+        held = list[Batch]()
+        first = 0
+        for batch, at in batches:
+            placements = copies.placements[at]
+            placements["source"] = len(held)
+            placements["offset"] = batch.starts
+            placements["size"] = batch.sizes
+            placements["crc"] = batch.crcs
             held.append(batch)
-            if at.stop == len(rows) or sum(len(each.data) for each in held) >= self.tuning.bucket_bytes:
+            if at.stop == len(copies.placements) or sum(len(each.data) for each in held) >= self.tuning.bucket_bytes:
                 sources = _native.Sources([each.data for each in held])
-                yield from packer.pack(Copies(placements[first : at.stop], sources, columns))
+                yield Copies(copies.placements[first : at.stop], sources, copies.columns)
                 held = []
                 first = at.stop
 
@@ -145,6 +162,37 @@ class FoldTasks:
         )
         ledger = ledger.with_stats(ScanStats(steps={step.id: EditStats(take_schema(scanner, 0, len(records)))}))
         return pointing_into(ledger, (self.store.file(name, contents),), [contents], None)
+
+
+def _parts_holding(
+    ledger: Ledger, rows: Array, only_computed: bool
+) -> tuple[tuple[InputFile, ...], list[Array]] | None:
+    """The local parts that hold all that is to be folded of these records, if any do, and the places in them."""
+    if only_computed and "computed" not in ledger:
+        parts = ledger.computed_parts
+        prefix = "computed_"
+    elif not (ledger.replaced or ledger.has_passengers):
+        parts = ledger.parts
+        prefix = ""
+    else:
+        return None
+    if not parts or is_url(parts[0].path):
+        return None
+    return parts, [ledger[f"{prefix}{name}"][rows] for name in PART_COLUMNS]
+
+
+def _are_in_few_runs(parts: Array, buckets: Array) -> bool:
+    """Each run makes a block. Records that scatter would make one for each part and each bucket."""
+    return int(np.count_nonzero(np.diff(buckets))) <= _RUNS_IN_A_PART * (1 + int(np.count_nonzero(np.diff(parts))))
+
+
+def _part_windows(copies: Copies, parts: tuple[InputFile, ...], places: list[Array]) -> Iterator[Copies]:
+    """A local part serves as a spill file as it is."""
+    for name, column in zip(("offset", "size", "crc"), places[1:], strict=True):
+        copies.placements[name] = column
+    for number, at in arrays.runs(places[0]):
+        shared = Blob("|u1", parts[number].size, path=parts[number].path)
+        yield replace(copies, placements=copies.placements[at], shared=shared)
 
 
 def _trail(step: Fold, columns: dict[str, Any], folded: Folded) -> Trail:

@@ -104,7 +104,9 @@ class Rereading:
         rows = self._rows[at]
         steps = self.run.steps
         starts = batch.starts if steps.shapes or steps.meets_foreign else batch.starts[:0]
-        decoded, foreign, _ = _native.Scanner(features_to_decode(steps.shapes)).scan(batch.data, starts)
+        only_lengths = all(step.reads_only_lengths for step in steps.all_steps)
+        scanner = _native.Scanner(features_to_decode(steps.shapes), zeroes_ints=only_lengths)
+        decoded, foreign, _ = scanner.scan(batch.data, starts)
         view = View(batch, InputFile("", 0, 0), steps.shapes, decoded)
         for name, column in self._origins.items():
             view = view.with_column(

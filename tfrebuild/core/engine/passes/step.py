@@ -103,6 +103,7 @@ class Step:
     compares_records = False  # as wholes
     carries_float64 = False  # its results may be float64, even on the way to Examples
     reads_every_feature = False
+    reads_only_lengths = False  # of lists, until it folds them
     reshapes = False  # its records are not the ones that it got, one for one
     growth = 1  # a guess of how many records it makes of each, which decides only how the work is cut
     reads_weight = True  # a weight that `resample` wrote before must be a feature by then

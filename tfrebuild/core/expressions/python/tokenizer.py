@@ -87,7 +87,8 @@ class Tokenizer:
         encodings = encode(texts, add_special_tokens=special_tokens)
         counts = np.fromiter(map(len, encodings), np.int64, len(encodings))
         if encodings and hasattr(encodings[0], "ids_dlpack"):
-            return np.concatenate(list(map(np.from_dlpack, map(attrgetter("ids_dlpack"), encodings)))), counts
+            each = list(map(np.from_dlpack, map(attrgetter("ids_dlpack"), encodings)))
+            return np.concatenate(each, dtype=np.int64), counts
         return np.fromiter(chain.from_iterable(map(attrgetter("ids"), encodings)), np.int64, counts.sum()), counts
 
     def _encode_by_words(self, texts: Sequence[str]) -> tuple[Array, Array]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tfrebuild.core.engine.edits.columns import encoded
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.passes.fold import Folded, Placed
 from tfrebuild.core.engine.passes.step import Round
@@ -16,7 +15,7 @@ from tfrebuild.core.engine.selection.relatives import count_parted
 from tfrebuild.core.engine.selection.seeds import key_seeds
 from tfrebuild.core.errors import DataError, counted
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.steps.pack.lists import PackLists
+from tfrebuild.core.steps.pack.lists import PackLists, side_by_side
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -67,7 +66,7 @@ class PackCut(PackLists):
         made = int(columns["count"].sum()) // length
         packs = self.joined(records, columns["skipped"], columns["count"], np.full(made, length))
         numbers = columns["start"][0] // length + np.arange(made)
-        return Folded(encoded(dict(sorted(packs.items())), made), numbers, np.zeros(made, np.int64), made)
+        return Folded(side_by_side(packs), numbers, np.zeros(made, np.int64), made)
 
     def made_of(self, columns: dict[str, Any], folded: Folded) -> tuple[Array, Array]:
         starts = columns["start"] - columns["start"][0]

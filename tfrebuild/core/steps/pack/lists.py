@@ -1,12 +1,13 @@
 """What both kinds of `pack` do: they check the lists, and lay pieces of them end to end."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core import warnings
-from tfrebuild.core.engine.edits.columns import column_of, decoded, values_of
+from tfrebuild.core.engine.edits.columns import encoded, spliced
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.fold import Fold, stored_constant
@@ -15,19 +16,19 @@ from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError, DataError, listed
 from tfrebuild.core.expressions.values import Lists
 from tfrebuild.core.formats.batch import Batch
-from tfrebuild.core.records.columns import Column
 from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.pack.spec import PackSpec
-from tfrebuild.native import arrays
+from tfrebuild.native import _native
 from tfrebuild.native.arrays import Array
 
-_ITEM_BYTES = 16  # while it is folded, which decides how many items make a bucket
+_ITEM_BYTES = 8  # about, as it is encoded, which decides how many items make a bucket
 
 
 class PackLists(Fold):
     spec_type = PackSpec
     spec: PackSpec
     counts = ("items_dropped",)
+    reads_only_lengths = True
 
     def bind(self, types: Types) -> None:
         names = self.spec.features
@@ -89,21 +90,15 @@ class PackLists(Fold):
     def packs_in_bucket(self, bucket_bytes: int) -> int:
         return max(1, bucket_bytes // (_ITEM_BYTES * len(self.features) * self.spec.length))
 
-    def joined(self, records: Batch, skipped: Array, counts: Array, sizes: Array) -> dict[FeatureId, Column]:
+    def joined(self, records: Batch, skipped: Array, counts: Array, sizes: Array) -> dict[FeatureId, Batch]:
         """Packs of these `sizes`. Each record gives `counts` items after `skipped`, and its separator is its last."""
-        packed = {}
-        for feature, column in zip(self.features, decoded(records, self.features), strict=True):
-            values = values_of(column)
-            starts = column.offsets[:-1] + skipped
-            lengths = counts
-            if separator := self._separators.get(feature.name):
-                kind = column.kind or separator.kind
-                values = arrays.concatenate([column.flat(kind), separator.flat(kind)])
-                has_separator = skipped + counts > np.diff(column.offsets)
-                starts = np.stack([starts, np.full(len(starts), len(values) - 1)], axis=1).reshape(-1)
-                lengths = np.stack([counts - has_separator, has_separator], axis=1).reshape(-1)
-            packed[feature] = column_of(arrays.take_spans(values, starts, lengths), sizes, np.ones(len(sizes), bool))
-        return packed
+        packs = {}
+        for feature in self.features:
+            column = self._separators.get(feature.name)
+            separator = next(encoded({feature: column}, 1).payloads()) if column else None
+            frames = _native.join_lists(records.data, records.starts, feature.name, separator, skipped, counts, sizes)
+            packs[feature] = Batch.of_frames(*frames)
+        return packs
 
     def conclude(self, conclusion: Conclusion) -> None:
         parallel = [label for label in self._left_out if label not in conclusion.stats.changed]
@@ -115,6 +110,12 @@ class PackLists(Fold):
             )
         if dropped := self.counted(conclusion, "no_items"):
             conclusion.warnings.append(warnings.nothing_to_pack(self.where, dropped, self.spec.features[0]))
+
+
+def side_by_side(packs: dict[FeatureId, Batch]) -> Batch:
+    """Records that have all these features, in the order of their names."""
+    first, *others = (packs[feature] for feature in sorted(packs))
+    return reduce(lambda records, added: spliced(records, (), added), others, first)
 
 
 def _may_be_parallel(types: Types, label: str) -> bool:

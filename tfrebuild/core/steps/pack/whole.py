@@ -25,7 +25,7 @@ from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.records.stats import FeatureId
-from tfrebuild.core.steps.pack.lists import PackLists
+from tfrebuild.core.steps.pack.lists import PackLists, side_by_side
 from tfrebuild.core.steps.pack.patterns import count_packs, patterns, rounded_up
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
@@ -78,8 +78,9 @@ class PackWhole(PackLists):
         firsts = np.flatnonzero(columns["place"] == 0)
         made = len(firsts)
         packs = self.joined(records, np.zeros_like(amounts), amounts, np.add.reduceat(amounts, firsts))
-        packs[_LENGTHS] = column_of(amounts, np.diff(firsts, append=len(amounts)), np.ones(made, bool))
-        return Folded(encoded(dict(sorted(packs.items())), made), columns["pack"][firsts], firsts, made)
+        lengths = column_of(amounts, np.diff(firsts, append=len(amounts)), np.ones(made, bool))
+        packs[_LENGTHS] = encoded({_LENGTHS: lengths}, made)
+        return Folded(side_by_side(packs), columns["pack"][firsts], firsts, made)
 
     def trace(self, lineage: Lineage, stats: EditStats) -> None:
         lineage.make([_LENGTHS.name], self.spec.features)
