@@ -101,9 +101,10 @@ def _collect(
     parts = of_type(Part, elements)
     if sum(part.records for part in parts) < len(ledger.rows_in()):
         return []  # some were abandoned, after a failure elsewhere
-    return [
-        with_parts(maker.program.bound(maker.number, stats[0]).steps, maker.store, ledger, parts) if parts else ledger
-    ]
+    if not parts:
+        return [ledger]
+    steps = maker.program.bound(maker.number, stats[0]).steps
+    return [ledger.after(partial(with_parts, steps, maker.store, made=parts), (*steps.rank, ledger.unit.number))]
 
 
 class WriteParts(Composite):

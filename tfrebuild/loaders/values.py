@@ -15,7 +15,7 @@ from tfrebuild.core.records.columns import Decoder
 from tfrebuild.core.records.fields import Field
 from tfrebuild.core.records.plain import dicts_of, for_dicts, is_counted, plain_values
 from tfrebuild.core.records.row_types import as_type
-from tfrebuild.core.records.whole_values import objects_of
+from tfrebuild.core.records.whole_values import in_python, objects_of
 from tfrebuild.loaders.media import MediaDecoder
 from tfrebuild.loaders.stored_columns import StoredColumns, has_dicts
 from tfrebuild.native.arrays import Array, Arrow
@@ -80,7 +80,7 @@ class Values:
             if has_dicts(kind):
                 return objects_of(as_type(column, kind))
             if pa.types.is_decimal(leaf) or (is_counted(leaf) and not self.fields[name].dtype):
-                return list(column.to_pylist())
+                return in_python(column)
         except (OverflowError, ValueError) as error:
             remedy = "Use read_arrow, or leave it out with features=."
             raise DataError(f"{name!r} has a value that Python cannot hold ({error}).\n{remedy}") from None

@@ -11,6 +11,10 @@ HEAD_BYTES = 1024
 _NO_RECORDS = ("text", "a PNG image", "a JPEG image", "an HTML page", "a Git LFS pointer")
 _FOREIGN = [
     (0, b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
+    *(
+        (30, first, "an Excel or other Office file; save its sheet as CSV")
+        for first in (b"[Content_Types]", b"docProps/")
+    ),
     (0, b"PK\x03\x04", "a zip archive, which is read as a folder if it is called `.zip` and is named as an input"),
     (0, b"\x89HDF\r\n", "an HDF5 file, which tfrebuild does not read; save its arrays as Parquet"),
     (0, b"\x93NUMPY", "a NumPy array, which is read if it is called `.npy`"),

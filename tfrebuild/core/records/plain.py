@@ -13,7 +13,7 @@ from tfrebuild.core.records.columns import Column, Decoder
 from tfrebuild.core.records.fields import Field, Whole
 from tfrebuild.core.records.leaves import depth_of
 from tfrebuild.core.records.restoring import restored
-from tfrebuild.core.records.whole_values import python_values
+from tfrebuild.core.records.whole_values import in_python, python_values
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
@@ -65,7 +65,7 @@ def as_typed(values: list[Any], kind: Any) -> list[Any]:
     counts = pa.array(values)
     for _ in range(depth_of(counts.type)):
         kind = pa.list_(kind)
-    return list(restored(counts, kind).to_pylist())
+    return in_python(restored(counts, kind))
 
 
 def dicts_of(columns: dict[str, Any], rows: int) -> Iterator[dict[str, Any]]:

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core import limits
+from tfrebuild.core.errors import DataError
 from tfrebuild.core.records.columns import Column, arrow_of
 from tfrebuild.core.records.fields import Field, Whole
 from tfrebuild.core.records.json_text import lines_in
 from tfrebuild.core.records.json_values import ITEMS, is_json, keys_of, leaf_types, texts_of
-from tfrebuild.core.records.leaves import depth_of, is_list, is_media, item_type, unnest
+from tfrebuild.core.records.leaves import depth_of, innermost, is_list, is_media, item_type, leaves, unnest
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow, binary_scalar
 
@@ -74,10 +75,22 @@ def python_values(field: Field, column: Column) -> list[Any]:
     return objects_of(arrow_of(field, column))
 
 
+def in_python(array: Arrow) -> list[Any]:
+    """Arrow would cut the nanoseconds off a time of day in silence."""
+    for _, leaf in leaves("", array) if pa.time64("ns") in leaf_types(array.type) else ():
+        times = innermost(leaf)
+        if times.type == pa.time64("ns") and (arrays.to_numpy(times.drop_null()) % 1000).any():
+            raise DataError(
+                "a time of day has nanoseconds, which Python's `time` does not hold.\nDeclare the feature's "
+                "`unit: ns` to get integers; or use a `map` with `batched: true`, or `read_arrow`."
+            )
+    return list(array.to_pylist())
+
+
 def objects_of(array: Arrow) -> list[Any]:
     """Dicts and lists, in which JSON is parsed."""
     array = _without_maps(array)
-    values: list[Any] = array.to_pylist()
+    values = in_python(array)
     if any(map(is_json, leaf_types(array.type))):
         return [_parsed(value, array.type) for value in values]
     return values

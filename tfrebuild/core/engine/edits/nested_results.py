@@ -166,6 +166,8 @@ def _leaf_types(values: list[Any], before: Any) -> set[Any]:
         return {
             pa.timestamp("ns" if getattr(value, "nanosecond", 0) else "us", value.tzinfo and "UTC") for value in values
         }
+    if isinstance(first, timedelta):
+        return {pa.duration("ns" if getattr(value, "nanoseconds", 0) else "us") for value in values}
     return {pa.infer_type(values if isinstance(first, Decimal) else [first])}
 
 

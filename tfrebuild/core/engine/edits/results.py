@@ -71,7 +71,8 @@ def decimal_types(results: list[Any]) -> set[Any]:
     numbers = [number for result in results if result is not None for number in _flat(result)[1]]
     if not all(isinstance(number, Decimal) and number.is_finite() for number in numbers):
         return {pa.float64()}
-    return {pa.decimal256(_MOST_DIGITS, max(0, -int(number.as_tuple().exponent))) for number in numbers}
+    sizes = {(max(1, number.adjusted() + 1), max(0, -int(number.as_tuple().exponent))) for number in numbers}
+    return {pa.decimal256(min(_MOST_DIGITS, whole + places), places) for whole, places in sizes}
 
 
 def _flat(value: Any) -> tuple[str | None, Any]:
@@ -206,8 +207,11 @@ class ResultType:
                 raise RowError(
                     row_of(number),
                     f"{self.where} gave {cell!r:.80} for {self.name!r}, which {stored} and cannot hold that.\n"
-                    "Return None, text, bytes, an int64 or a float; or a list or an array of those, without None.",
+                    "Return None, text, bytes, an int64, a float, a Decimal, a time, a UUID or a dict; or a list or an "
+                    "array of one of those, without None.",
                 ) from None
+            if kind == "float" and not self.floats and self.carried != "decimal":
+                self._require_exact(items, row_of(number))
             if kind and kind not in first:
                 first[kind] = row_of(number)
                 if len(first) > 1:
@@ -216,6 +220,16 @@ class ResultType:
             lengths.append(len(items))
             typed.append(kind is not None or (self.keeps_empty and not self.sequence and cell is not None))
         return next(iter(first), None), values, np.array(lengths, np.int64), np.array(typed, bool)
+
+    def _require_exact(self, numbers: list[Any], row: int) -> None:
+        for number in numbers:
+            if not isinstance(number, float) and abs(float(number)) >= 2**53 and float(number) != number:
+                raise RowError(
+                    row,
+                    f"{self.where} gave {number} for {self.name!r}, which holds floats, and would lose digits of it.\n"
+                    f"Return it as an int, apart from floats, or as text; or declare `schema: {{features: "
+                    f"{{{self.name}: {{as: float64}}}}}}` to round it.",
+                )
 
     def _cell(self, cell: Any) -> tuple[str | None, list[Any]]:
         if cell is None:

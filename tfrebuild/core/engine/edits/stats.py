@@ -27,6 +27,7 @@ class EditStats:
     written: Schema = field(default_factory=Schema)  # of the features or the records that the step's pass stored
     lists: set[str] = field(default_factory=set)  # the features for which a function gave a list
     texts: set[str] = field(default_factory=set)  # and those for which it gave `str`
+    binaries: set[str] = field(default_factory=set)  # or `bytes`
     changed: set[str] = field(default_factory=set)  # by a function, in at least one record
     value_types: set[tuple[str, Any]] = field(default_factory=set)  # the Arrow types of a function's columns
     passengers: dict[tuple[str, Any], int] = field(default_factory=dict)  # their bytes, by name and Arrow type
@@ -102,6 +103,7 @@ class EditStats:
         self.written = merge_schemas(self.written, other.written)
         self.lists |= other.lists
         self.texts |= other.texts
+        self.binaries |= other.binaries
         self.changed |= other.changed
         self.value_types |= other.value_types
         for passenger, size in other.passengers.items():

@@ -3,6 +3,7 @@
 Its columns have one row for each record, in order. Only one named `NAME_values` differs: `NAME` has codes into it.
 
   file, record, piece     the record's place in the input, which seeds act on; `piece` tells its pieces apart
+  traced_record           after a batched `map`, the record that it really comes from; inverted if that is a guess
   offset, size, crc       where its bytes are, and how to recognise them
   full_size, full_hash    the same with its passengers, if records have any
   part, stored_offset     once a step has rewritten it: which of `parts` it is in, and its offset in the input
@@ -168,6 +169,14 @@ class Ledger(Element):
     def pieces(self) -> Array:
         return np.array(self["piece"]) if "piece" in self else np.zeros(self.rows, np.uint64)
 
+    def traced_records(self) -> Array:
+        return np.array(self["traced_record" if "traced_record" in self else "record"], np.int64)
+
+    def records_of(self, rows: Array) -> Array:
+        """The number in its file of the record that each comes from, or may come from."""
+        numbers = self["traced_record" if "traced_record" in self else "record"][rows].astype(np.int64)
+        return np.asarray(np.maximum(numbers, ~numbers) + self.first_record)
+
     def by_split(self, rows: Array, column: str = "split") -> list[tuple[str, Array | slice]]:
         """Each split's share of `rows`, as indexes into `rows`."""
         if len(self.splits) == 1:
@@ -267,7 +276,7 @@ class Ledger(Element):
 
     def place(self, row: int) -> Place:
         file = self.unit.files[self["file"][row]]
-        record = self.first_record + int(self["record"][row])
+        record = int(self.records_of(np.array([row]))[0])
         column = "stored_offset" if self.parts else "offset"
         has_offset = column in self and self.unit.ranges[0].stop
         return file.place(record, int(self[column][row])) if has_offset else Place(file.path, record)

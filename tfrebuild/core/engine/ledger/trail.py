@@ -23,8 +23,10 @@ NOBODY = -1  # in each number of an identity
 HOLDER = "holder"  # for each result, the record whose piece the ledger takes it for
 MEMBER = "member"  # and the one that it really comes from
 UNUSED = "unused"  # the records that gave none
-UNTRACED = "untraced"  # all records, if it is unknown which gave what
-ONLY_FOR_TRAILS = (HOLDER, MEMBER, UNUSED, UNTRACED)
+UNTRACED = "untraced"  # the records of which it is unknown which gave what
+POOL = "pool"  # for each of those, the one that its results count as coming from
+UNCOUNTED = (HOLDER, MEMBER, UNUSED, UNTRACED, POOL)
+KEEP_AN_ID = "Let the function return a column that tells the records apart, such as an id, unchanged"
 IGNORED, ASKED, EXPLAINED = range(3)  # how much is wanted of an origin; an explanation has the values that a rule read
 
 

@@ -20,6 +20,7 @@ _FINELY_CUT_FILES = 16
 _MOST_PARTS, _FEWEST_RECORDS = 8, 8  # of one file's range, and in a part of one that is small
 _NEEDED = (
     *PLACE_COLUMNS,
+    "traced_record",
     "full_size",
     "full_hash",
     "part",

@@ -20,9 +20,9 @@ from tfrebuild.core.engine.ledger.stats import ScanStats, merge_stats
 from tfrebuild.core.engine.parts.cutting import Chunks
 from tfrebuild.core.engine.parts.notes import PartContents, PartNotes
 from tfrebuild.core.engine.parts.store import PartStore, own_code_digest, part_name
+from tfrebuild.core.engine.parts.true_sources import with_pools_checked, with_true_sources
 from tfrebuild.core.engine.passes.ledger_pass import Rereading
 from tfrebuild.core.engine.passes.record_pass import Pass, PassRun, after_events, by_id
-from tfrebuild.core.engine.passes.trailing import with_true_origins
 from tfrebuild.core.engine.passes.working_batch import Event
 from tfrebuild.core.engine.selection.key_tally import end_tallies
 from tfrebuild.core.errors import RebuildError
@@ -208,13 +208,14 @@ def with_parts(steps: Pass, store: PartStore, ledger: Ledger, made: list[Part]) 
     events = [event._replace(sources=rows[event.sources]) for rows, part_notes in notes for event in part_notes.events]
     sources = np.concatenate([rows[part_notes.sources] for rows, part_notes in notes])
     ledger = after_events(ledger, steps, events, np.arange(ledger.rows))
+    ledger = with_pools_checked(replace(ledger, step=steps.steps[-1].number), events)
     ledger = ledger.with_stats(merge_stats(ScanStats(steps=by_id(steps, part_notes.stats)) for _, part_notes in notes))
     ledger = replace(ledger, part_names=ledger.part_names | {part.name: part.reused for _, part in parts})
     reshaped = [event.sources for event in events if event.amounts is not None and event.what != "items_dropped"]
     times = np.bincount(sources, minlength=ledger.rows)
     ledger = end_tallies(ledger, np.concatenate([sources[:0], *reshaped]))
     ledger = repeated(ledger.hiding(np.flatnonzero(times == 0)), np.maximum(times, 1))
-    ledger = with_true_origins(ledger, events, np.maximum(times, 1))
+    ledger = with_true_sources(ledger, events, np.maximum(times, 1))
     files = tuple(store.file(part.name, content) for (_, part), content in zip(parts, contents, strict=True))
     return pointing_into(ledger, files, contents, steps.replaced if steps.writes == "computed" else None)
 

@@ -1,8 +1,9 @@
-"""The booleans and times that a user's function returned, as the integers that records hold."""
+"""The booleans, times and UUIDs that a user's function returned, as the integers and bytes that records hold."""
 
 from datetime import date, time, timedelta
 from itertools import chain
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,10 @@ from tfrebuild.core.records.leaves import depth_of, innermost
 
 def counted_results(where: str, name: str, values: list[Any], before: Any, stats: EditStats) -> list[Any]:
     """Notes their type. Times are counted as those were that the function got, which had the type `before`."""
-    kinds = _python_types(values)
+    kinds = python_types(values)
+    if UUID in kinds:
+        stats.value_types.add((name, pa.uuid()))
+        return list(map(_with_bytes_of_uuids, values))
     if not any(issubclass(kind, date | time | timedelta) for kind in kinds):
         for kind in kinds & {bool, np.bool_, int}:
             stats.value_types.add((name, pa.int64() if kind is int else pa.bool_()))
@@ -37,7 +41,14 @@ def counted_results(where: str, name: str, values: list[Any], before: Any, stats
     return list(exact.cast(_in_lists(counted, times)).to_pylist())
 
 
-def _python_types(values: list[Any]) -> set[type]:
+def _with_bytes_of_uuids(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_with_bytes_of_uuids, value))
+    return value.bytes if isinstance(value, UUID) else value
+
+
+def python_types(values: list[Any]) -> set[type]:
+    """Of the values, or of their items."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {np.ndarray}:
         return {
@@ -46,7 +57,7 @@ def _python_types(values: list[Any]) -> set[type]:
             if value is not None and value.dtype.kind in "biu"
         }
     if kinds and kinds <= {list, tuple}:
-        return _python_types(list(chain.from_iterable(filter(None, values))))
+        return python_types(list(chain.from_iterable(filter(None, values))))
     return kinds
 
 

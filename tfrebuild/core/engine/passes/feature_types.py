@@ -37,7 +37,7 @@ from tfrebuild.core.records.fields import Carried, Field, Fields, Whole
 from tfrebuild.core.records.json_values import json_labels
 from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.records.plain import is_counted
-from tfrebuild.core.records.resolve import resolve, with_inherited
+from tfrebuild.core.records.resolve import detected_content, resolve, with_inherited
 from tfrebuild.core.records.stats import LIST_PREFIX, FeatureId, FeatureStats, Schema
 from tfrebuild.storage.local import Storage
 
@@ -71,6 +71,7 @@ class FeatureType:
     has_empty_lists: bool = False  # a function gave lists for it, of which the empty ones may have no kind
     is_outdated: bool = False  # paths, beside a list of images that a function changed without them
     cut_by: tuple[int, ...] = ()  # the ids of the steps that changed its number of items
+    type_if_null: Any = None  # of a column that has no value in any record, where values would show it
 
     @property
     def is_float32(self) -> bool:
@@ -320,11 +321,20 @@ class Types:
 
     def key_unit(self, rule: Rule) -> str | None:
         """What a key that is written as text must be counted in, to equal the rule's values."""
-        return UUID if self.holds_uuids(rule.bare_name or "") else self.time_unit(rule)
+        return UUID if self.may_hold_uuids(rule.bare_name or "") else self.time_unit(rule)
 
     def holds_uuids(self, label: str) -> bool:
         """As their 16 bytes."""
-        return self.of(label).origin in self.uuids and self.declaration(label).content != "text"
+        known = self.of(label)
+        is_uuid = known.origin in self.uuids or known.value_type == pa.uuid()
+        return is_uuid and self.declaration(label).content != "text"
+
+    def may_hold_uuids(self, label: str) -> bool:
+        """Examples, and what a function copies, have no such type. There all values are 16 bytes that are no text."""
+        feature = None if label in self.pending else self.schema.find(label)
+        seen = self.schema.features[feature] if feature else FeatureStats()
+        is_binary = detected_content(seen) != "text" and not self.of(label).is_text
+        return self.holds_uuids(label) or (seen.value_size == (16, 16) and is_binary)
 
     def unit_of(self, label: str) -> str | None:
         """What a feature that was a column of times is counted in."""

@@ -172,11 +172,11 @@ class KeyForm(NamedTuple):
 
     @classmethod
     def of(cls, types: Types, rule: Rule) -> "KeyForm":
-        uuids = [name for name in rule.names if types.holds_uuids(name)]
+        uuids = [name for name in rule.names if types.may_hold_uuids(name)]
         return cls(
             types.key_kind(rule) if isinstance(rule, ExpressionRule) else None,
             tuple(map(types.unit_of, rule.names)),
-            types.of(uuids[0]).origin if uuids else None,
+            (types.of(uuids[0]).origin or uuids[0]) if uuids else None,
             any(_is_text(types, name) for name in rule.names if name not in uuids),
         )
 

@@ -14,9 +14,11 @@ from tfrebuild.core.engine.ledger.changes import with_computed
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.ledger.reading import current_batches
 from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.ledger.trail import KEEP_AN_ID
 from tfrebuild.core.engine.passes.feature_types import RECORD_NUMBER
 from tfrebuild.core.engine.passes.record_pass import Pass, PassRun, after_events, by_id
 from tfrebuild.core.engine.passes.working_batch import Event, WorkingBatch
+from tfrebuild.core.errors import DataError
 from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.expressions.rules.view import View, features_to_decode, origin_of
 from tfrebuild.core.formats.batch import Batch, not_an_example
@@ -131,7 +133,14 @@ class Rereading:
 def _origin(ledger: Ledger, rows: Array, name: str) -> Column:
     ones = np.ones(len(rows), bool)
     if name == RECORD_NUMBER:
-        return column_of(ledger["record"][rows] + ledger.first_record, ones, ones)
+        is_guess = ledger.traced_records()[rows] < 0
+        if is_guess.any():
+            raise DataError(
+                f"`_record` is unknown here, since a batched `map` dropped or repeated records.\n{KEEP_AN_ID}; or read "
+                "`_record` before that step.",
+                ledger.place(rows[np.argmax(is_guess)]),
+            )
+        return column_of(ledger.records_of(rows), ones, ones)
     if name == "_split":
         codes = ledger.split_numbers()[rows]
         texts = [split.encode() for split in ledger.splits]

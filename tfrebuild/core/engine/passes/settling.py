@@ -24,6 +24,7 @@ from tfrebuild.core.records.plain import is_counted
 from tfrebuild.core.records.stats import FeatureId, FeatureStats, Schema
 from tfrebuild.core.records.whole_values import stored_type
 
+_TYPES_OF_KINDS = {None: pa.null(), "int64": pa.int64(), "float": pa.float32(), "bytes": pa.string()}
 _PLAIN_HUB = {"_type": None, "id": None, "decode": True, "mode": None, "sampling_rate": None, "mono": True}
 
 
@@ -149,7 +150,7 @@ def settle_rewritten(types: Types, written: Schema) -> None:
 
 def _settle(types: Types, schema: Schema) -> None:
     types.seen.update(types.schema.labels())
-    types.schema = schema = _with_empty_lists(schema, types)
+    types.schema = schema = _with_null_columns(_with_empty_lists(schema, types), types)
     types.pending = {}
     types.removed = set()
     types.dropped -= set(schema.labels())
@@ -158,6 +159,19 @@ def _settle(types: Types, schema: Schema) -> None:
         feature_type = types.of(label)
         if seen.ints and not feature_type.carried and not _holds(feature_type.value_type or pa.int64(), *seen.ints):
             types.features[label] = replace(feature_type, value_type=None)
+
+
+def _with_null_columns(schema: Schema, types: Types) -> Schema:
+    """No record shows a new feature that is null in all of them, but between tables it is a column."""
+    features = dict(schema.features)
+    for label, shape in types.pending.items() if types.carries and schema.records else ():
+        if schema.find(label) is None and not shape.candidates[0].sequence:
+            known = types.of(label)
+            kind = known.value_type or known.type_if_null or _TYPES_OF_KINDS[shape.kind]
+            types.features[label] = replace(known, value_type=kind)
+            is_list = shape.is_list or bool(types.declaration(label).shape)
+            features[shape.candidates[0]] = FeatureStats(length=(0, 0) if is_list else None)
+    return replace(schema, features=features)
 
 
 def _with_empty_lists(schema: Schema, types: Types) -> Schema:

@@ -288,6 +288,6 @@ class Select(Step):
 
 # The columns that outlast a step: the ledger's own, and those of later steps.
 _LASTING = re.compile(
-    r"file|record|piece|offset|size|crc|part|stored_offset|split|copies|written_weight|original|origin"
+    r"file|record|traced_record|piece|offset|size|crc|part|stored_offset|split|copies|written_weight|original|origin"
     r"|(full_|computed|tally_|learnt_|[0-9]+\.).*"
 )

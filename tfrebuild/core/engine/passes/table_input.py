@@ -109,7 +109,10 @@ class TableInput:
         if stored is None or self.types.given.get(label, Declaration()).unit:
             return joined
         if self.types.carries and stored.value not in (pa.null(), pa.int64(), pa.string()):
-            joined = replace(joined, value_type=stored.value)
+            is_declared = bool(self.types.given.get(label, Declaration()).content)
+            joined = replace(joined, value_type=stored.value if is_declared else stored.restored)
+        elif self.types.carries:
+            joined = replace(joined, type_if_null=stored.value)
         said = joined.declaration or Declaration()
         if stored.value in _TEXT and not said.content:
             joined = replace(joined, declaration=said.model_copy(update={"content": "text"}))

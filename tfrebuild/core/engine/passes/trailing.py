@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from tfrebuild.core.engine.ledger.ledger import Ledger
-from tfrebuild.core.engine.ledger.trail import HOLDER, MEMBER, UNTRACED, UNUSED
+from tfrebuild.core.engine.ledger.trail import UNTRACED, UNUSED
 from tfrebuild.core.engine.passes.step import RecordStep, Step
 from tfrebuild.core.engine.passes.working_batch import Event
 from tfrebuild.core.inputs.manifest import DROP_REASONS
-from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
 
@@ -27,15 +26,3 @@ def with_notes(ledger: Ledger, step: Step, events: Sequence[Event], rows: Array)
         matched = step.matched(np.concatenate(matches))
     dropped = rows[np.concatenate([event.sources for event in exact])]
     return replace(ledger, step=step.number).noting(dropped, "map" if what == UNUSED else what, events[0].rule, matched)
-
-
-def with_true_origins(ledger: Ledger, events: Sequence[Event], times: Array) -> Ledger:
-    """Each row was just repeated this many `times`, and the events' sources are the rows from before."""
-    if ledger.trail is None or not any(event.what == HOLDER for event in events):
-        return ledger
-    holders, members = (np.concatenate([e.sources for e in events if e.what == what]) for what in (HOLDER, MEMBER))
-    firsts = arrays.offsets_of(times)
-    pieces = firsts[holders] + _native.running_totals(holders.astype(np.int32), None, len(times))[0]
-    origins = np.array(ledger["origin"])
-    origins[pieces] = origins[firsts[members]]
-    return ledger.changed(origin=origins)

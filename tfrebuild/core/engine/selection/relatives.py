@@ -13,7 +13,7 @@ def originals(ledger: Ledger, rows: Array) -> Array:
     """Two 64-bit numbers for each row, which are the same for relatives."""
     if "original" in ledger:
         return np.asarray(ledger["original"][rows])
-    numbers = (ledger["record"][rows] + ledger.first_record).astype(np.uint64)
+    numbers = ledger.records_of(rows).astype(np.uint64)
     return np.stack([file_seeds(0, "original", ledger, rows), numbers], axis=1)
 
 
@@ -25,7 +25,7 @@ def varies(values: Array, codes: Array, distinct: int) -> Array:
 
 def count_parted(ledger: Ledger, rows: Array, destinations: Array) -> int:
     """How many records have relatives among these rows that go to different destinations."""
-    if "piece" not in ledger and "original" not in ledger:
+    if not any(name in ledger for name in ("piece", "original", "traced_record")):
         return 0
     codes, counts = counted_digests(originals(ledger, rows))
     return int(varies(destinations, codes, len(counts)).sum())

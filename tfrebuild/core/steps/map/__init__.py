@@ -22,7 +22,9 @@ from tfrebuild.core.expressions.python.models import Handed, batch_size_of, is_h
 from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.records.column_types import ColumnType
 from tfrebuild.core.records.fields import Whole
+from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.records.passengers import one_type
+from tfrebuild.core.records.resolve import detected_content
 from tfrebuild.core.records.stats import FeatureId, FeatureStats
 from tfrebuild.core.steps.map.by_batch import map_batches
 from tfrebuild.core.steps.map.by_record import map_records
@@ -150,7 +152,7 @@ class Map(RecordStep):
         for name in types.passengers:
             size = sum(stats.passengers[name, kind] for kind in returned[name])
             types.sizes[name] = size // max(1, stats.written.records)
-        labels = {*types.labels(), *stats.changed, *stats.lists, *stats.texts, *stats.outlines}
+        labels = {*types.labels(), *stats.changed, *stats.lists, *stats.texts, *stats.binaries, *stats.outlines}
         for label in sorted(labels.union(label for label, _ in stats.value_types) - returned.keys()):
             feature_type = types.of(label) if label in self._call.fields.by_label() else FeatureType()
             if isinstance(feature_type.carried, Whole) and label not in stats.changed:
@@ -165,7 +167,8 @@ class Map(RecordStep):
                 feature_type = FeatureType()
             kinds = {kind for name, kind in stats.value_types if name == label}
             before = feature_type
-            if not self._takes_arrow and pa.int64() in kinds:  # Python's integers say nothing of their width
+            gave_integers = not self._takes_arrow and pa.int64() in kinds
+            if gave_integers:  # Python's integers say nothing of their width
                 one_counted_type(self.where, label, kinds)
                 kinds -= {pa.int64(), pa.bool_()}
             if label in stats.changed and _is_null_everywhere(label, stats):
@@ -174,7 +177,11 @@ class Map(RecordStep):
                 feature_type = FeatureType(before.declaration, value_type=value_type, carried=before.carried)
             elif label in stats.changed:
                 feature_type = self._changed(label, feature_type, stats)
-            if before.carried == "decimal" and not self._takes_arrow:
+            if gave_integers and feature_type.value_type == pa.bool_():
+                feature_type = replace(feature_type, value_type=None)
+            if before.carried != "decimal" and not self._takes_arrow and any(map(pa.types.is_decimal, kinds)):
+                feature_type = replace(feature_type, value_type=self._new_decimals(label, kinds), carried="decimal")
+            elif before.carried == "decimal" and not self._takes_arrow:
                 if feature_type.carried:
                     feature_type = replace(feature_type, value_type=_decimal_type(before.value_type, kinds))
             elif pa.float32() in kinds and not self._takes_arrow:
@@ -185,6 +192,8 @@ class Map(RecordStep):
             if feature_type.carried and label in types.given:  # it was declared as float64, if at all, and now is
                 types.given[label] = types.given[label].model_copy(update={"content": None})
             feature_type = replace(feature_type, is_text=feature_type.is_text or label in stats.texts)
+            if label in stats.binaries - stats.texts and _would_pass_for_text(label, feature_type, types, stats):
+                feature_type = FeatureType(value_type=pa.binary())
             if label in stats.lists:
                 feature_type = replace(feature_type, has_empty_lists=True)
             is_unsaid = label in stats.lists and not (feature_type.declaration and feature_type.declaration.shape)
@@ -221,6 +230,16 @@ class Map(RecordStep):
             value_type = None
         return FeatureType(said, value_type=value_type, hub=before.hub, carried=carried)
 
+    def _new_decimals(self, label: str, kinds: set[Any]) -> Any:
+        if not all(map(pa.types.is_decimal, kinds)):
+            raise DataError(
+                f"{self.where}: the new values of {label!r} differ in type: decimals and floats.\n"
+                f"Return one type, or declare `schema: {{features: {{{label}: {{as: float64}}}}}}`."
+            )
+        places = max(kind.scale for kind in kinds)
+        digits = max(kind.precision - kind.scale for kind in kinds) + places
+        return pa.decimal128(38, places) if digits <= 38 else pa.decimal256(76, places)
+
     def _as_returned(self, label: str, feature_type: FeatureType, kinds: set[Any]) -> FeatureType:
         if all(map(pa.types.is_decimal, kinds)):  # Arrow infers the digits of each batch from its values
             kinds = {one_type(label, kinds)}
@@ -248,6 +267,16 @@ class Map(RecordStep):
         unsure = [label for label in sorted(conclusion.stats.lacking) if label not in conclusion.after.given_names]
         if named := [label for label in unsure if conclusion.before.of(label).names]:
             conclusion.warnings.append(warnings.class_names_unsure(self.where, named))
+
+
+def _would_pass_for_text(label: str, known: FeatureType, types: Types, stats: EditStats) -> bool:
+    """From a table to Parquet, `bytes` stay bytes. Examples do not tell them from text, and JSON holds none."""
+    output = types.config.output
+    feature = stats.written.find(label)
+    if not (feature and types.arrow_types and output and output.format == "parquet") or label in types.given:
+        return False
+    is_typed = known.value_type is not None and not is_string(known.value_type)
+    return not is_typed and detected_content(stats.written.features[feature]) == "text"
 
 
 def _is_null_everywhere(label: str, stats: EditStats) -> bool:

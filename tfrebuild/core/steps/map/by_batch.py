@@ -27,7 +27,7 @@ from tfrebuild.core.records.whole_values import has_untyped_inner_lists, holds_o
 from tfrebuild.core.steps.map.call import MapCall
 from tfrebuild.core.steps.map.nulls import has_nulls_inside, note_columns
 from tfrebuild.core.steps.map.picked import picked_rows
-from tfrebuild.core.steps.map.sources import note_sources, sources_if_moved, sources_of
+from tfrebuild.core.steps.map.sources import Sources, count_results, note_sources, sources_if_moved, sources_of
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -52,10 +52,7 @@ def map_batches(call: MapCall, batch: WorkingBatch) -> WorkingBatch:
             batch.stats.changed |= call.changed_features(given, result, same)
             origins.append(given_rows)
             continue
-        # Nothing is sure to say which record a result comes from, so all count as pieces of the first.
-        amounts = np.zeros(len(given_rows), np.int64)
-        amounts[0] = abs(len(result) - len(given_rows))
-        batch.count("made" if len(result) > len(given_rows) else "map", given_rows, amounts)
+        # Nothing is sure to say which record a result comes from, so for seeds all count as pieces of the first.
         batch.stats.changed |= call.fields.by_label().keys() - (same & call.described)
         batch.stats.lacking |= call.fields.by_label().keys() - (same & call.described)
         origins.append(np.full(len(result), given_rows[0]))
@@ -102,18 +99,24 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     returned = {name: column for name, column in returned.items() if name not in still_null}
     passed = {name: column for name, column in passed.items() if name not in call.unseen}
     same = {label for label, old in passed.items() if label in returned and old.equals(returned[label])}
-    if result.num_rows != len(rows):
-        note_sources(batch, rows, result.num_rows, sources_of(passed, returned))
-    elif (sources := sources_if_moved(passed, returned, same)) is not None:
-        note_sources(batch, rows, result.num_rows, sources)
+    sources: Sources | None
+    if result.num_rows == len(rows):
+        sources = sources_if_moved(passed, returned, same, len(rows))
+    else:
+        sources = sources_of(passed, returned, len(rows), result.num_rows)
+    if sources:
+        note_sources(batch, rows, sources)
+        count_results(batch, rows, sources)
     features = {label: array for label, array in returned.items() if label not in call.passengers}
     picked = picked_rows(passed, returned, call.described - same, call.named)
     kept = dict.fromkeys(same, np.arange(len(records))) | picked
+    if sources and sources.is_exact:
+        kept |= _traced_values(call, passed, kept, sources.of_results)
     nested = _nested_columns(call, records, features, kept, batch.stats)
     if call.follows_nulls:
         whole = (feature.name for feature in nested if feature.name not in same)
         batch.stats.respelt.update(
-            name for name in whole if _may_lose_nulls(call, records, name, passed, returned, kept)
+            name for name in whole if _may_lose_nulls(call, records, name, passed, returned, kept, sources)
         )
     passengers = {name: returned[name] for name in call.passengers if name in returned}
     result = result.drop_columns([*passengers, *(feature.name for feature in nested)])
@@ -157,16 +160,32 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     }
 
 
+def _traced_values(call: MapCall, passed: dict[str, Arrow], kept: dict[str, Array], sources: Array) -> dict[str, Array]:
+    """Nested values that are equal as Arrow may be spelt differently, so each takes the text of its own record."""
+    whole = (label for label, field in call.fields.by_label().items() if isinstance(field.carried, Whole))
+    values = {label: row_bytes(passed[label]) for label in whole if label in kept}
+    return {
+        label: sources
+        for label, each in values.items()
+        if arrays.take(each, sources).equals(arrays.take(each, kept[label]))
+    }
+
+
 def _may_lose_nulls(
-    call: MapCall, given: Batch, name: str, passed: dict[str, Arrow], returned: dict[str, Arrow], kept: dict[str, Array]
+    call: MapCall,
+    given: Batch,
+    name: str,
+    passed: dict[str, Arrow],
+    returned: dict[str, Arrow],
+    kept: dict[str, Array],
+    sources: Sources | None,
 ) -> bool:
     """A picked value gets the text of a row that is equal as Arrow, where a null and an absent field are the same."""
     if not has_nulls_inside(returned[name]):
         return False
     if name not in kept:
         return True
-    sources = sources_of(passed, returned)
-    if sources is not None and np.array_equal(sources, kept[name]):
+    if sources and sources.is_exact and np.array_equal(sources.of_results, kept[name]):
         return False
     field = replace(call.fields.by_label()[name], carried=None, content="bytes", length=(0, 2))
     texts = arrow_of(field, decoded(given, [field.id])[0])

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -13,7 +14,7 @@ from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.engine.edits.columns import decoded, encoded
 from tfrebuild.core.engine.edits.results import ResultType, decimal_types, gives_lists, gives_text, is_nested
 from tfrebuild.core.engine.edits.stats import EditStats
-from tfrebuild.core.engine.passes.counted_results import counted_results
+from tfrebuild.core.engine.passes.counted_results import counted_results, python_types
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import RowError, rows_of
 from tfrebuild.core.expressions.python.watching import watching
@@ -148,6 +149,12 @@ def _columns(
             continue
         if field and isinstance(field.carried, Whole):
             field = None
+        kinds = python_types(values)
+        was_boolean = call.counted.get(name) == pa.bool_()
+        if field and kinds & ({int} if was_boolean else {bool, np.bool_}):
+            stats.changed.add(name)  # though records hold both as 0 and 1
+        if kinds == {bytes}:
+            stats.binaries.add(name)
         if not (field and field.dtype):
             values = counted_results(call.where, name, values, call.counted.get(name), stats)
             returned = returned if isinstance(returned, np.ndarray) else values
@@ -161,6 +168,10 @@ def _columns(
         was_float = bool(field and field.kind == "float")
         may_be_float32 = call.carries and not (carried or said.content or is_packed or was_float)
         carried = "float64" if may_be_float32 else carried
+        has_own_type = was_float or (field and field.carried) or said.content or is_packed or name in call.float64
+        if Decimal in kinds and call.carries and not has_own_type:
+            carried = "decimal"
+            stats.value_types.add((name, pa.decimal256(1, 0)))  # even beside floats, which then stop the run
         stored = ResultType(
             call.where,
             field.name if field else name,
@@ -172,7 +183,7 @@ def _columns(
         )
         column = stored.column(returned)
         columns[FeatureId(stored.name, sequence)] = column, carried
-        if not (field and field.carried) and carried and column.kind == "float":
+        if not (field and field.carried) and carried == "float64" and column.kind == "float":
             is_float32 = may_be_float32 and _fits_float32(column.values)
             stats.value_types.add((name, pa.float32() if is_float32 else pa.float64()))
         if field and not is_packed and (field.is_list or sequence) != gives_lists(values, False):

@@ -66,7 +66,7 @@ class GroupRelatives(Ranking):
         rows = ledger.rows_in({"train"})
         if not len(rows):
             return None
-        # The results of a batched `map` that gives fewer records look like pieces too, but none was made.
+        # Results of a batched `map` that could not be traced look like pieces too, though none may have been made.
         made = sum(ledger.counts[CountOf(number, "made")] for number in self.makers)
         related = len(rows) - len(counted_digests(originals(ledger, rows))[1]) if made else 0
         related += int(ledger["is_copied"].sum()) if "is_copied" in ledger else 0

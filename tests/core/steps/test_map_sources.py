@@ -1,0 +1,113 @@
+"""What is known of a record follows it through a batched `map` that drops, repeats or moves rows."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from jobs import run, values
+
+import tfrebuild
+
+SPLIT = {"split": {"fractions": {"train": 0.7, "test": 0.3}}}
+DOCUMENTS = [{"doc": doc, "t": [doc * 37 % 101, doc * 53 % 103, doc % 7]} for doc in range(200)]
+NUMBERED = [{"id": f"r{number}", "label": number % 3 // 2} for number in range(60)]
+
+
+def batched(function, size=None):
+    return {"map": {"python": function, "batched": True} | ({"batch_size": size} if size else {})}
+
+
+def backwards(batch):
+    return batch.take(list(range(len(batch)))[::-1])
+
+
+def without_the_first(batch):
+    return batch.slice(1)
+
+
+def halves_twice(batch):
+    return batch.take([row // 2 * 2 for row in range(len(batch))])
+
+
+def fewer_with_repeats(batch):
+    return batch.take([row // 2 for row in range(len(batch) // 2)])
+
+
+def filtered_and_changed(batch):
+    return batch.set_column(1, "t", pc.add(batch["t"], 1000)).filter(pc.greater(batch["t"], 3))
+
+
+def nameless(batch):
+    return pa.record_batch({"new": pc.binary_join_element_wise(batch[0].cast("string"), "!", "")}).slice(1)
+
+
+MOVES = [backwards, without_the_first, halves_twice, fewer_with_repeats]
+
+
+def shared(splits, name):
+    return set(values(splits["train"], name)) & set(values(splits["test"], name))
+
+
+@pytest.mark.parametrize("size", [None, 50])
+@pytest.mark.parametrize("function", [*MOVES, filtered_and_changed])
+def test_pieces_stay_together(function, size):
+    splits = run(DOCUMENTS, {"explode": "t"}, batched(function, size), SPLIT)
+    assert not shared(splits, "doc")
+    assert len(splits["test"]) / len(splits["train"]) == pytest.approx(3 / 7, abs=0.05)
+
+
+def test_pieces_that_are_only_lists_are_traced_too():
+    rows = [{"t": list(range(doc * 10, doc * 10 + 6))} for doc in range(100)]
+    splits = run(rows, {"window": {"features": ["t"], "size": 2}}, batched(backwards, 25), SPLIT)
+    train, test = ({row["t"][0] // 10 for row in splits[name]} for name in ("train", "test"))
+    assert len(test) == 30
+    assert not train & test
+
+
+@pytest.mark.parametrize("function", [halves_twice, fewer_with_repeats])
+def test_repeats_stay_together_and_are_counted_though_no_more_come_out(function):
+    splits = run(NUMBERED, batched(function, 20), SPLIT)
+    assert not shared(splits, "id")
+    ids = values(splits["train"] + splits["test"], "id")
+    manifest = json.loads(Path("out/manifest.json").read_text())
+    assert manifest["made"] == len(ids) - len(set(ids))
+    assert manifest["dropped"]["map"] == len(NUMBERED) - len(set(ids))
+
+
+@pytest.mark.parametrize("function", MOVES)
+def test_a_result_has_the_number_and_the_weight_of_its_record(function):
+    rows = run(NUMBERED, batched(function, 20), {"derive": {"number": "_record"}})["train"]
+    assert [f"r{number}" for number in values(rows, "number")] == values(rows, "id")
+    weighing = {"resample": {"key": "label", "balance": "equal", "write_weight": "w"}}
+    weights = {row["id"]: row["w"] for row in run(NUMBERED, weighing)["train"]}
+    assert len(set(weights.values())) == 2
+    rows = run(NUMBERED, weighing, batched(function))["train"]
+    assert values(rows, "w") == [weights[name] for name in values(rows, "id")]
+
+
+@pytest.mark.parametrize(
+    ("rows", "before", "after", "problem"),
+    [
+        (DOCUMENTS, [{"explode": "t"}], [SPLIT], "could part the pieces"),
+        (NUMBERED, [], [{"derive": {"number": "_record"}}], "`_record` is unknown"),
+        (NUMBERED, [{"resample": {"key": "label", "balance": "equal", "write_weight": "w"}}], [], "which weight"),
+    ],
+)
+def test_results_that_cannot_be_traced_stop_where_it_matters(rows, before, after, problem):
+    with pytest.raises(tfrebuild.RebuildError, match=f"(?s){problem}.*such as an id"):
+        run(rows, *before, batched(nameless, 50), *after)
+
+
+def test_they_are_split_one_by_one_if_no_record_has_relatives():
+    splits = run(NUMBERED, batched(nameless, 6), SPLIT)
+    assert (len(splits["train"]), len(splits["test"])) == (35, 15)
+
+
+@pytest.mark.parametrize(
+    "objects", [({"a": None, "b": 1}, {"b": 1}), ({"a": 1}, {"a": 1.0}), ({"a": 1, "b": 2}, {"b": 2, "a": 1})]
+)
+def test_objects_that_are_equal_as_arrow_keep_their_own_spelling(objects):
+    rows = [{"id": number, "meta": each} for number, each in enumerate(objects)]
+    assert json.dumps(run(rows, batched(backwards))["train"]) == json.dumps(rows[::-1])

@@ -1,0 +1,56 @@
+"""A batched `map` may drop, repeat and move records. What the ledger knows of a record then follows its results."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.trail import HOLDER, KEEP_AN_ID, MEMBER, POOL, UNTRACED
+from tfrebuild.core.engine.passes.working_batch import Event
+from tfrebuild.core.engine.selection.counts import counted_digests
+from tfrebuild.core.engine.selection.relatives import originals, varies
+from tfrebuild.core.errors import DataError
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array
+
+_FOLLOWING = ("origin", "original", "traced_record", "offset", "stored_offset", "written_weight")
+
+
+def _rows_of(events: Sequence[Event], what: str) -> Array:
+    return np.concatenate([np.empty(0, np.int64), *(event.sources for event in events if event.what == what)])
+
+
+def with_pools_checked(ledger: Ledger, events: Sequence[Event]) -> Ledger:
+    """The results of a pool count as those of its first record; see steps/map/sources.py."""
+    pooled = _rows_of(events, UNTRACED)
+    if not len(pooled):
+        return ledger
+    firsts = np.arange(ledger.rows)
+    firsts[pooled] = _rows_of(events, POOL)
+    if "written_weight" in ledger and (ledger["written_weight"][firsts] != ledger["written_weight"]).any():
+        raise DataError(
+            "a batched `map` drops or repeats records, and its results do not show which weight of `resample` is "
+            f"whose.\n{KEEP_AN_ID}; or put it before `resample`.",
+            ledger.place(pooled[0]),
+        )
+    rows = ledger.rows_in()
+    codes, counts = counted_digests(originals(ledger, rows))
+    # The first of a pool is among the rows, so it has a code too.
+    parted = varies(codes[np.searchsorted(rows, firsts[rows])], codes, len(counts))
+    numbers = ledger.traced_records()
+    numbers[pooled] = np.minimum(numbers[pooled], ~numbers[pooled])
+    return ledger.counting("parted", parted.sum()).changed(traced_record=numbers)
+
+
+def with_true_sources(ledger: Ledger, events: Sequence[Event], times: Array) -> Ledger:
+    """Each row was just repeated this many `times`, and the events' sources are the rows from before."""
+    holders = _rows_of(events, HOLDER)
+    if not len(holders):
+        return ledger
+    firsts = arrays.offsets_of(times)
+    pieces = firsts[holders] + _native.running_totals(holders.astype(np.int32), None, len(times))[0]
+    rows = np.arange(ledger.rows)
+    rows[pieces] = firsts[_rows_of(events, MEMBER)]
+    ledger = ledger.changed(traced_record=ledger.traced_records())
+    following = [name for name in ledger.columns if name in _FOLLOWING or name.startswith("learnt_")]
+    return ledger.changed(**{name: ledger[name][rows] for name in following})
