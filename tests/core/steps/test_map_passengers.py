@@ -97,6 +97,23 @@ def test_features_give_the_same_rows_in_the_same_order(steps, columns, monkeypat
     assert (with_passengers.schema, with_passengers.to_pylist()) == (without.schema, without.to_pylist())
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [batched(twice), SPLIT, {"derive": {"k": "id * 1000"}}, {"filter": "id % 5 > 0"}],
+        [batched(odd_ids), {"resample": {"key": "label", "weight": {"values": {0: 3, 1: 0.5, 2: 1}}}}],
+        [RESAMPLE, batched(with_size)],
+    ],
+)
+def test_writers_read_unshuffled_rows_from_their_parts(steps, monkeypatch, tune):
+    save(table(0, 201), table(201, 133).drop_columns(["price"]))
+    tune(bucket_records=37)
+    output = {"path": "out", "format": "parquet", "shards": 3, "shuffle": False}
+    from_parts = run(*steps, output=output)
+    monkeypatch.setattr(preparing, "possible_passengers", lambda *_: {})
+    assert from_parts == run(*steps, output=output).select(from_parts.column_names)
+
+
 def test_nulls_inside_lists_reach_the_function_and_the_output():
     save(pa.table({"id": [1, 2, 3], "xs": [[1, None], None, []], "none": pa.nulls(3, pa.string())}))
     after = run(batched(lambda batch: batch.append_column("seen", pa.array(map(str, batch.to_pylist())))))

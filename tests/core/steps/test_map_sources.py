@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from random import Random
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -91,6 +92,7 @@ def test_a_result_has_the_number_and_the_weight_of_its_record(function):
     ("rows", "before", "after", "problem"),
     [
         (DOCUMENTS, [{"explode": "t"}], [SPLIT], "could part the pieces"),
+        (NUMBERED, [], [SPLIT], "could part the pieces"),
         (NUMBERED, [], [{"derive": {"number": "_record"}}], "`_record` is unknown"),
         (NUMBERED, [{"resample": {"key": "label", "balance": "equal", "write_weight": "w"}}], [], "which weight"),
     ],
@@ -100,14 +102,78 @@ def test_results_that_cannot_be_traced_stop_where_it_matters(rows, before, after
         run(rows, *before, batched(nameless, 50), *after)
 
 
-def test_they_are_split_one_by_one_if_no_record_has_relatives():
-    splits = run(NUMBERED, batched(nameless, 6), SPLIT)
+def test_they_are_split_one_by_one_if_that_is_asked_for():
+    splits = run(NUMBERED, batched(nameless, 6), {"split": SPLIT["split"] | {"independent": True}})
     assert (len(splits["train"]), len(splits["test"])) == (35, 15)
+
+
+def tokenized(batch, **columns):
+    return pa.record_batch({"tokens": pc.split_pattern(batch["text"], " ")} | columns)
+
+
+def by_length(batch):
+    batch = batch.append_column("length", pc.utf8_length(batch["text"])).sort_by("length")
+    return tokenized(batch, stars=batch["stars"])
+
+
+def renumbered(batch):
+    return batch.sort_by("text").set_column(0, "id", pa.array(range(len(batch))))
+
+
+def chunked(batch):
+    rows = [row for row, text in enumerate(batch["text"]) for _ in range(len(text.as_py()) % 3)]
+    return tokenized(batch.take(pa.array(rows, pa.int64())))
+
+
+IN_ORDER = {
+    "clipped": lambda batch: tokenized(batch, stars=pc.min_element_wise(batch["stars"], 3)),
+    "mirrored": lambda batch: tokenized(batch, stars=pc.subtract(6, batch["stars"])),
+    "mirrored beside an id": lambda batch: tokenized(batch, id=batch["id"], stars=pc.subtract(6, batch["stars"])),
+    "tokenized": tokenized,
+}
+
+
+@pytest.mark.parametrize("size", [2, 5, 32, None])
+@pytest.mark.parametrize("name", [*IN_ORDER, "by_length", "renumbered", "chunked"])
+def test_weights_numbers_and_splits_are_right_or_the_run_stops(name, size):
+    random = Random(name)
+    stars = random.choices(range(1, 6), [1, 1, 2, 3, 5], k=160)
+    rows = [
+        {
+            "id": number,
+            "text": f"{random.random()} {'x' * random.randrange(30)} {number}",
+            "stars": each,
+            "piece": [0, 1],
+        }
+        for number, each in enumerate(stars)
+    ]
+    step = batched(IN_ORDER.get(name) or globals()[name], size)
+    weighing = {"resample": {"key": "stars", "balance": "equal", "write_weight": "w"}}
+    weights = values(run(rows, weighing)["train"], "w")
+
+    def numbers(split):
+        return [int((row.get("tokens") or row["text"].split())[-1]) for row in split]
+
+    def unless_stopped(*steps):
+        try:
+            return [run(rows, *steps)]
+        except tfrebuild.RebuildError as error:
+            assert "such as an id" in str(error)
+            assert name not in ("tokenized", "mirrored beside an id") or size == 2
+            return []
+
+    for splits in unless_stopped(weighing, step):
+        assert values(splits["train"], "w") == [weights[number] for number in numbers(splits["train"])]
+        assert name not in IN_ORDER or not json.loads(Path("out/manifest.json").read_text())["made"]
+    for splits in unless_stopped(step, {"derive": {"number": "_record"}}):
+        assert values(splits["train"], "number") == numbers(splits["train"])
+    for splits in unless_stopped({"explode": "piece"}, step, SPLIT):
+        assert not set(numbers(splits["train"])) & set(numbers(splits["test"]))
 
 
 @pytest.mark.parametrize(
     "objects", [({"a": None, "b": 1}, {"b": 1}), ({"a": 1}, {"a": 1.0}), ({"a": 1, "b": 2}, {"b": 2, "a": 1})]
 )
 def test_objects_that_are_equal_as_arrow_keep_their_own_spelling(objects):
-    rows = [{"id": number, "meta": each} for number, each in enumerate(objects)]
+    rows = [{"id": f"r{number}", "meta": each} for number, each in enumerate(objects)]
     assert json.dumps(run(rows, batched(backwards))["train"]) == json.dumps(rows[::-1])

@@ -54,6 +54,11 @@ def test_a_value_keeps_the_type_that_the_function_gave_it(given, function, expec
     assert found.type == expected.type or (given is LARGE and name == "x")
 
 
+def test_derive_takes_uuids_and_gives_bytes():
+    found = rebuilt({"u": UUIDS}, {"derive": {"b": lambda u: uuid.UUID(bytes=u).hex.encode()}})
+    assert found.equals(pa.table({"u": UUIDS, "b": [each.hex.encode() for each in IDS]}))
+
+
 def test_new_decimals_are_different_keys():
     assert len(rebuilt({"x": LARGE}, mapping(lambda record: {"k": record["x"]}), {"dedupe": "k"})) == 3
 

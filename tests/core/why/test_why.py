@@ -235,7 +235,7 @@ def test_a_function_of_batches_that_drops_records():
     rows = tfrebuild.why(odd)
     assert_written(rows, range(40), lambda record: [record["id"]])
     assert [row["reason"] for row in rows] == ["map", None] * 20
-    with pytest.raises(DataError, match="which of them come from which"):
+    with pytest.raises(DataError, match="which results come from which"):
         tfrebuild.why(config(lambda batch: batch.select(["kind"]).slice(1)))
 
 

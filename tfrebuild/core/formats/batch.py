@@ -59,7 +59,8 @@ class Batch:
     def of_frames(cls, data: Array, starts: Array, first_record: int = 0, first_row: int = 0) -> "Batch":
         """From frames that lie back to back and fill `data`."""
         ends = np.append(starts[1:], len(data))[: len(starts)]
-        crcs = data[ends[:, None] + np.arange(-4, 0)].view("<u4").reshape(-1)
+        words: Array = np.ndarray((max(0, len(data) - 3),), "<u4", data, strides=(1,))  # one starts at every byte
+        crcs = words[ends - 4]
         rows = np.arange(first_row, first_row + len(starts))
         return cls(data, starts, (ends - starts).astype(np.uint32), crcs, rows, first_record)
 

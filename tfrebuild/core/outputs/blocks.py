@@ -10,6 +10,7 @@ import numpy as np
 from tfrebuild.core.engine.execution.blob import Blob
 from tfrebuild.core.engine.execution.elements import Element, blobs_in
 from tfrebuild.core.engine.execution.progress import Progress
+from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.errors import RebuildError
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.native import _native, arrays
@@ -22,6 +23,7 @@ class Block(Element):
     placements: Blob
     frames: Blob | None  # its own or its ledger's; None: the placements point into the input files
     columns: Blob | None  # computed values, which the placements point into by `row`
+    ledger: Ledger | None = None  # with a row for each placement, if the writer reads the records from their parts
 
 
 @dataclass(frozen=True)

@@ -6,24 +6,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from tfrebuild.core.engine.edits.columns import finished
 from tfrebuild.core.engine.execution.blob import Blob
 from tfrebuild.core.engine.execution.elements import Stage
 from tfrebuild.core.engine.execution.progress import Progress
-from tfrebuild.core.engine.ledger.ledger import Ledger
-from tfrebuild.core.engine.ledger.reading import ComputedFeatures, current_batches, stored_batches, stored_rows
+from tfrebuild.core.engine.ledger.ledger import READING_COLUMNS, Ledger
+from tfrebuild.core.engine.ledger.reading import ComputedFeatures, stored_batches, stored_rows
 from tfrebuild.core.engine.selection.rejects import is_reject
 from tfrebuild.core.engine.selection.seeds import shuffled, step_seed
 from tfrebuild.core.engine.selection.serialized import written_weights
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.outputs.blocks import Block, Copies, Packer, in_windows, spill_damaged
+from tfrebuild.core.outputs.passenger_rows import passenger_rows
 from tfrebuild.core.plan.layout import Layout
 from tfrebuild.core.plan.plan import Routes
 from tfrebuild.core.plan.tuning import Tuning
-from tfrebuild.core.records.passengers import as_types
 from tfrebuild.core.records.resolve import Resolved
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
@@ -58,6 +56,9 @@ class Router:
         columns = {} if layout and ledger.has_passengers else _columns(ledger, placer.rows, routes)
         if layout:
             placer.records["size"] = layout.rows.row_size
+        if layout and ledger.has_passengers and self._leaves_in_parts(ledger, routes):
+            yield from _blocks_of_parts(ledger, placer, routes)
+            return
         is_unmoved = self._leaves_unmoved(ledger, routes)
         # Other splits' blocks hold their records, and a group's blocks must be alike.
         relayed = relayed and not is_unmoved
@@ -105,6 +106,11 @@ class Router:
         """Whether the ledger's records keep their order, so that writers can read them from the input themselves."""
         is_shuffled = any(split.shuffled for split in routes.layout.splits if split.name in ledger.splits)
         return bool(self.tuning.readers) and not (is_shuffled or is_reject(ledger.splits[0]))
+
+    def _leaves_in_parts(self, ledger: Ledger, routes: Routes) -> bool:
+        """Likewise from local parts. No split may be shuffled, since a bucket's blocks must be alike."""
+        is_local = bool(self.tuning.cache_bytes and ledger.parts) and not is_url(ledger.parts[0].path)
+        return is_local and not any(split.shuffled for split in routes.layout.splits)
 
     def _to_groups(self, layout: Layout, ledger: Ledger) -> Packer:
         starts = layout.buckets()[0][:: layout.buckets_per_group()]
@@ -177,21 +183,27 @@ class Router:
     def _passenger_windows(
         self, ledger: Ledger, placer: "_Placer", stored: Rows, resolved: Resolved
     ) -> Iterator[tuple[slice, Copies]]:
-        """The same, where the rows are the passengers, and each record is all that was computed."""
-        types = {column.name: column.type for column in stored.schema}
-        weights = written_weights(ledger)[placer.rows] if resolved.weight_name else None
+        """The same, where the rows are the passengers."""
         held: list[dict[str, Arrow]] = []
         first = 0
-        for batch, at in current_batches(ledger, placer.rows):
-            rows = pa.StructArray.from_arrays(list(as_types(batch.passengers, types, len(batch)).values()), list(types))
-            records = finished(batch, resolved, None if weights is None else weights[at])
-            held.append({"rows": rows, "computed": records.frames()})
+        for read, at in passenger_rows(ledger, placer.rows, stored, resolved):
+            held.append(read)
             if at.stop == len(placer.rows) or (at.stop - first) * stored.row_size >= self.tuning.bucket_bytes // 2:
                 placer.records["row"][first : at.stop] = np.arange(at.stop - first)
                 columns = {name: arrays.concatenate([each.pop(name) for each in held]) for name in list(held[0])}
                 yield slice(first, at.stop), Copies(placer.records, None, columns)
                 held = []
                 first = at.stop
+
+
+def _blocks_of_parts(ledger: Ledger, placer: "_Placer", routes: Routes) -> Iterator[tuple[int, Block]]:
+    """Each has a ledger of just its copies, by which the writer reads them."""
+    packer = Packer(*routes.layout.buckets(), grouped=False)
+    bare = ledger.bare()
+    for placements in placer.copies(slice(0, len(placer.rows))):
+        for key, block in packer.pack(Copies(placements, None, {})):
+            rows = placer.rows[block.placements.get()["row"]]
+            yield key, replace(block, ledger=bare.taken(rows, READING_COLUMNS))
 
 
 def _part_windows(ledger: Ledger, placer: "_Placer", columns: dict[str, Any]) -> Iterator[tuple[slice, Copies]]:

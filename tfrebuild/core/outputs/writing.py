@@ -25,6 +25,7 @@ from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import ReadOptions
 from tfrebuild.core.outputs.blocks import Block, Copies, remove_spill, spill_damaged, taken
 from tfrebuild.core.outputs.destination import Destination
+from tfrebuild.core.outputs.passenger_rows import passenger_rows
 from tfrebuild.core.outputs.record_writer import Checksummed, RecordWriter
 from tfrebuild.core.outputs.row_writer import RowWriter
 from tfrebuild.core.outputs.unmoved import Unmoved
@@ -130,7 +131,9 @@ class Writer:
             shard = stack.enter_context(closing(self._shard_writer(file, routes, number >= routes.first_reject_shard)))
             for bucket_blocks, copies in self._opened([buckets[bucket] for bucket in sorted(buckets)]):
                 placements = _in_order(copies.placements, position)
-                if isinstance(shard, RowWriter):
+                if isinstance(shard, RowWriter) and bucket_blocks[0].ledger:
+                    written = _write_from_parts(shard, bucket_blocks, routes)
+                elif isinstance(shard, RowWriter):
                     written = self._write_rows(shard, copies, placements, routes)
                 else:
                     written = self._write_records(shard, copies, placements, routes)
@@ -211,6 +214,22 @@ class Writer:
                 yield share
                 rows = rows[count:]
                 done = share.stop
+
+
+def _write_from_parts(shard: RowWriter, blocks: list[Block], routes: Routes) -> Iterator[slice]:
+    """Like `Writer._write_rows`, for blocks that each hold a run of positions."""
+    done = 0
+    for block in sorted(blocks, key=lambda block: block.placements.get()["position"][0]):
+        assert block.ledger is not None and routes.rows is not None
+        for columns, at in passenger_rows(
+            block.ledger, np.arange(block.ledger.rows), routes.rows.rows, routes.resolved
+        ):
+            first = 0
+            while count := min(shard.room, at.stop - at.start - first):
+                shard.add({name: column.slice(first, count) for name, column in columns.items()})
+                yield slice(done, done + count)
+                first += count
+                done += count
 
 
 def _in_order(placements: Array, first: int) -> Array:

@@ -75,8 +75,8 @@ def _rows(ledger: Ledger, origins: Array, written: Table, dropped: Table) -> Tab
     untraced = np.flatnonzero(is_noted & is_untraced(dropped)[rows])
     if len(untraced):
         raise DataError(
-            f"step {dropped['step'][rows[untraced[0]]]} gave this record's batch another number of records, and "
-            "nothing says which of them come from which.\nLet the function return a feature that tells the records "
+            f"step {dropped['step'][rows[untraced[0]]]} dropped, repeated or moved records of this one's batch, and "
+            "nothing says which results come from which.\nLet the function return a feature that tells the records "
             "apart, such as an id, or leave out `batched`.",
             ledger.as_read().place(origins[untraced[0]]),
         )

@@ -43,6 +43,12 @@ DROPPED = -1
 OTHER_INPUT = -1  # the branch of the ledgers of a dataset that is only compared with
 PLACE_COLUMNS = ("file", "record", "offset", "size", "crc")
 PART_COLUMNS = ("part", "offset", "size", "crc")
+# What it takes to read records as they are now, and to say where they come from.
+READING_COLUMNS = (
+    *PLACE_COLUMNS,
+    *("traced_record", "full_size", "full_hash", "part", "stored_offset", "split", "copies", "written_weight"),
+    *("computed", *(f"computed_{name}" for name in PART_COLUMNS)),
+)
 # The columns whose keys are stored as codes, by the last word of their names.
 _KEY_COLUMNS = ("key", "by", "hash", "stratum", "group", "labels")
 # The reasons for which `output.rejects` keeps nothing: such a record is as good as those that stay.

@@ -25,7 +25,8 @@ MEMBER = "member"  # and the one that it really comes from
 UNUSED = "unused"  # the records that gave none
 UNTRACED = "untraced"  # the records of which it is unknown which gave what
 POOL = "pool"  # for each of those, the one that its results count as coming from
-UNCOUNTED = (HOLDER, MEMBER, UNUSED, UNTRACED, POOL)
+UNCOUNTABLE = "uncountable"  # those of them that may have given any number of results
+TRACING = (HOLDER, MEMBER, UNUSED, UNTRACED, POOL, UNCOUNTABLE)
 KEEP_AN_ID = "Let the function return a column that tells the records apart, such as an id, unchanged"
 IGNORED, ASKED, EXPLAINED = range(3)  # how much is wanted of an origin; an explanation has the values that a rule read
 

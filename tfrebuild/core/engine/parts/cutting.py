@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfrebuild.core.engine.execution.elements import Element
-from tfrebuild.core.engine.ledger.ledger import PART_COLUMNS, PLACE_COLUMNS, Ledger
+from tfrebuild.core.engine.ledger.ledger import READING_COLUMNS, Ledger
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -18,18 +18,6 @@ _PART_BYTES = 4 << 20
 # loses little when it is killed. Cutting all so would make tiny parts of a dataset that has many files.
 _FINELY_CUT_FILES = 16
 _MOST_PARTS, _FEWEST_RECORDS = 8, 8  # of one file's range, and in a part of one that is small
-_NEEDED = (
-    *PLACE_COLUMNS,
-    "traced_record",
-    "full_size",
-    "full_hash",
-    "part",
-    "stored_offset",
-    "split",
-    "copies",
-    "computed",
-    *(f"computed_{n}" for n in PART_COLUMNS),
-)
 
 
 @dataclass(frozen=True)
@@ -51,7 +39,7 @@ def cut_into_chunks(ledger: Ledger, tasks: int, most_records: int, batch_size: i
     bare = ledger.bare()
     task_numbers = chunks * min(tasks, chunks[-1] + 1) // (chunks[-1] + 1)
     for _, at in arrays.runs(task_numbers):
-        yield Chunks(bare.taken(rows[at], _NEEDED).changed(row=rows[at], chunk=chunks[at]))
+        yield Chunks(bare.taken(rows[at], READING_COLUMNS).changed(row=rows[at], chunk=chunks[at]))
 
 
 def _chunk_numbers(ledger: Ledger, most_records: int) -> Array:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfrebuild.core.engine.ledger.ledger import Ledger
-from tfrebuild.core.engine.ledger.trail import HOLDER, KEEP_AN_ID, MEMBER, POOL, UNTRACED
+from tfrebuild.core.engine.ledger.trail import HOLDER, KEEP_AN_ID, MEMBER, POOL, UNCOUNTABLE, UNTRACED
 from tfrebuild.core.engine.passes.working_batch import Event
 from tfrebuild.core.engine.selection.counts import counted_digests
-from tfrebuild.core.engine.selection.relatives import originals, varies
+from tfrebuild.core.engine.selection.relatives import originals
+from tfrebuild.core.engine.selection.serialized import written_weights
 from tfrebuild.core.errors import DataError
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
@@ -27,19 +28,25 @@ def with_pools_checked(ledger: Ledger, events: Sequence[Event]) -> Ledger:
         return ledger
     firsts = np.arange(ledger.rows)
     firsts[pooled] = _rows_of(events, POOL)
-    if "written_weight" in ledger and (ledger["written_weight"][firsts] != ledger["written_weight"]).any():
+    weights = written_weights(ledger)
+    if any(np.ptp(weights[event.sources]) for event in events if event.what == UNTRACED):
         raise DataError(
-            "a batched `map` drops or repeats records, and its results do not show which weight of `resample` is "
-            f"whose.\n{KEEP_AN_ID}; or put it before `resample`.",
+            "a batched `map` drops, repeats or moves records, and its results do not show which weight of "
+            f"`resample` is whose.\n{KEEP_AN_ID}; or put it before `resample`.",
             ledger.place(pooled[0]),
         )
     rows = ledger.rows_in()
-    codes, counts = counted_digests(originals(ledger, rows))
+    codes, _ = counted_digests(originals(ledger, rows))
     # The first of a pool is among the rows, so it has a code too.
-    parted = varies(codes[np.searchsorted(rows, firsts[rows])], codes, len(counts))
+    pool_codes = codes[np.searchsorted(rows, firsts[rows])]
+    is_mixed = pool_codes != codes
+    has_relatives = np.bincount(codes)[codes] > 1
+    has_relatives |= has_relatives[np.searchsorted(rows, firsts[rows])]
+    ledger = ledger.counting("parted", (is_mixed & (has_relatives | ("original" in ledger))).sum())
+    ledger = ledger.counting(UNCOUNTABLE, is_mixed[np.searchsorted(rows, _rows_of(events, UNCOUNTABLE))].sum())
     numbers = ledger.traced_records()
     numbers[pooled] = np.minimum(numbers[pooled], ~numbers[pooled])
-    return ledger.counting("parted", parted.sum()).changed(traced_record=numbers)
+    return ledger.changed(traced_record=numbers)
 
 
 def with_true_sources(ledger: Ledger, events: Sequence[Event], times: Array) -> Ledger:

@@ -1,5 +1,6 @@
 """The booleans, times and UUIDs that a user's function returned, as the integers and bytes that records hold."""
 
+from dataclasses import replace
 from datetime import date, time, timedelta
 from itertools import chain
 from typing import Any
@@ -9,14 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.engine.edits.stats import EditStats
+from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
 from tfrebuild.core.errors import DataError, RowError, listed
 from tfrebuild.core.records.column_types import measures
-from tfrebuild.core.records.leaves import depth_of, innermost
+from tfrebuild.core.records.leaves import depth_of, innermost, is_string
 
 
 def counted_results(where: str, name: str, values: list[Any], before: Any, stats: EditStats) -> list[Any]:
     """Notes their type. Times are counted as those were that the function got, which had the type `before`."""
     kinds = python_types(values)
+    if kinds == {bytes}:
+        stats.binaries.add(name)
     if UUID in kinds:
         stats.value_types.add((name, pa.uuid()))
         return list(map(_with_bytes_of_uuids, values))
@@ -82,3 +86,13 @@ def one_counted_type(where: str, name: str, kinds: set[Any]) -> Any:
             f"{where}: the new values of {name!r} differ in type: {listed(sorted(map(str, kinds)))}.\nReturn one type."
         )
     return None if pa.int64() in kinds else next(iter(kinds))
+
+
+def as_binary_if_given_so(label: str, known: FeatureType, types: Types, stats: EditStats) -> FeatureType:
+    """From a table to Parquet, `bytes` that would pass for text stay bytes. Examples do not tell the two apart."""
+    output = types.config.output
+    is_between_tables = types.arrow_types and output and output.format == "parquet"
+    is_typed = label in types.given or (known.value_type is not None and not is_string(known.value_type))
+    if label not in stats.binaries - stats.texts or is_typed or not is_between_tables:
+        return known
+    return replace(known, value_type=None, untouched=False, is_text=False, type_if_text=pa.binary())

@@ -72,6 +72,7 @@ class FeatureType:
     is_outdated: bool = False  # paths, beside a list of images that a function changed without them
     cut_by: tuple[int, ...] = ()  # the ids of the steps that changed its number of items
     type_if_null: Any = None  # of a column that has no value in any record, where values would show it
+    type_if_text: Any = None  # of one whose bytes all look like text
 
     @property
     def is_float32(self) -> bool:
@@ -289,6 +290,7 @@ class Types:
         if self.of(label).untouched and not said.content and (isinstance(said, StoredList) or not said.shape):
             shape = replace(shape, levels=self.columns.get(label, 0))
         shape = replace(shape, may_be_single=may_be_single, value_type=self.counted_type(label))
+        shape = replace(shape, as_bytes=shape.as_bytes or self.holds_uuids(label))
         kind = "float" if carried else shape.kind
         return replace(shape, kind=kind, carried=carried, is_float32=self.of(label).is_float32)
 

@@ -136,8 +136,8 @@ def _origin(ledger: Ledger, rows: Array, name: str) -> Column:
         is_guess = ledger.traced_records()[rows] < 0
         if is_guess.any():
             raise DataError(
-                f"`_record` is unknown here, since a batched `map` dropped or repeated records.\n{KEEP_AN_ID}; or read "
-                "`_record` before that step.",
+                "`_record` is unknown here, since a batched `map` dropped, repeated or moved records.\n"
+                f"{KEEP_AN_ID}; or read `_record` before that step.",
                 ledger.place(rows[np.argmax(is_guess)]),
             )
         return column_of(ledger.records_of(rows), ones, ones)

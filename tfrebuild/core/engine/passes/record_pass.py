@@ -14,7 +14,7 @@ from tfrebuild.core.config.steps import sections_in
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.execution.elements import Rank, Stage
 from tfrebuild.core.engine.ledger.ledger import Ledger
-from tfrebuild.core.engine.ledger.trail import UNCOUNTED
+from tfrebuild.core.engine.ledger.trail import TRACING
 from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.step import RecordStep, Select, Step
 from tfrebuild.core.engine.passes.trailing import with_notes
@@ -204,7 +204,7 @@ def after_events(ledger: Ledger, steps: Pass, events: Iterable[Event], rows: Arr
     for (step, what, rule), alike in sorted(together.items()):
         if ledger.trail:
             ledger = with_notes(ledger, steps.all_steps[step], alike, rows)
-        if what in UNCOUNTED:
+        if what in TRACING:
             continue
         ledger = replace(ledger, step=steps.all_steps[step].number)
         chosen = rows[np.concatenate([event.sources for event in alike])]

@@ -21,6 +21,7 @@ from tfrebuild.core.records.hub_features import hub_features
 from tfrebuild.core.records.json_values import json_labels
 from tfrebuild.core.records.leaves import is_list
 from tfrebuild.core.records.plain import is_counted
+from tfrebuild.core.records.resolve import detected_content
 from tfrebuild.core.records.stats import FeatureId, FeatureStats, Schema
 from tfrebuild.core.records.whole_values import stored_type
 
@@ -159,6 +160,8 @@ def _settle(types: Types, schema: Schema) -> None:
         feature_type = types.of(label)
         if seen.ints and not feature_type.carried and not _holds(feature_type.value_type or pa.int64(), *seen.ints):
             types.features[label] = replace(feature_type, value_type=None)
+        if feature_type.type_if_text is not None and detected_content(seen) == "text":
+            types.features[label] = replace(feature_type, value_type=feature_type.type_if_text)
 
 
 def _with_null_columns(schema: Schema, types: Types) -> Schema:

@@ -12,7 +12,7 @@ from tfrebuild.core.config.model import StoredList
 from tfrebuild.core.engine.edits.columns import column_of_value, require_float32
 from tfrebuild.core.engine.edits.results import ResultType, gives_lists, gives_text, is_nested
 from tfrebuild.core.engine.edits.stats import EditStats
-from tfrebuild.core.engine.passes.counted_results import counted_results, one_counted_type
+from tfrebuild.core.engine.passes.counted_results import as_binary_if_given_so, counted_results, one_counted_type
 from tfrebuild.core.engine.passes.feature_types import RECORD_NUMBER, FeatureType, Target, Types
 from tfrebuild.core.engine.passes.nested_results import NestedResults
 from tfrebuild.core.engine.passes.step import Conclusion
@@ -216,5 +216,6 @@ class FromFunction(Derivation):
         if kinds := {kind for name, kind in stats.value_types if name == self.name}:
             kind = one_counted_type(self.where, self.name, kinds)
             feature_type = replace(feature_type, value_type=kind, unit=kind and ColumnType(kind).unit)
+        feature_type = as_binary_if_given_so(self.name, feature_type, types, stats)
         is_unsaid = self.name in stats.lists and not (feature_type.declaration and feature_type.declaration.shape)
         types.features[self.name] = feature_type.as_list(True) if is_unsaid else feature_type

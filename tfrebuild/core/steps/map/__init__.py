@@ -12,7 +12,7 @@ from tfrebuild.core.config.base import Count, Function
 from tfrebuild.core.config.mentions import mentioned
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
 from tfrebuild.core.engine.edits.stats import EditStats
-from tfrebuild.core.engine.passes.counted_results import one_counted_type
+from tfrebuild.core.engine.passes.counted_results import as_binary_if_given_so, one_counted_type
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
 from tfrebuild.core.engine.passes.lineage import Lineage
 from tfrebuild.core.engine.passes.step import Conclusion, RecordStep, Setup
@@ -22,9 +22,7 @@ from tfrebuild.core.expressions.python.models import Handed, batch_size_of, is_h
 from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.records.column_types import ColumnType
 from tfrebuild.core.records.fields import Whole
-from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.records.passengers import one_type
-from tfrebuild.core.records.resolve import detected_content
 from tfrebuild.core.records.stats import FeatureId, FeatureStats
 from tfrebuild.core.steps.map.by_batch import map_batches
 from tfrebuild.core.steps.map.by_record import map_records
@@ -192,8 +190,7 @@ class Map(RecordStep):
             if feature_type.carried and label in types.given:  # it was declared as float64, if at all, and now is
                 types.given[label] = types.given[label].model_copy(update={"content": None})
             feature_type = replace(feature_type, is_text=feature_type.is_text or label in stats.texts)
-            if label in stats.binaries - stats.texts and _would_pass_for_text(label, feature_type, types, stats):
-                feature_type = FeatureType(value_type=pa.binary())
+            feature_type = as_binary_if_given_so(label, feature_type, types, stats)
             if label in stats.lists:
                 feature_type = replace(feature_type, has_empty_lists=True)
             is_unsaid = label in stats.lists and not (feature_type.declaration and feature_type.declaration.shape)
@@ -267,16 +264,6 @@ class Map(RecordStep):
         unsure = [label for label in sorted(conclusion.stats.lacking) if label not in conclusion.after.given_names]
         if named := [label for label in unsure if conclusion.before.of(label).names]:
             conclusion.warnings.append(warnings.class_names_unsure(self.where, named))
-
-
-def _would_pass_for_text(label: str, known: FeatureType, types: Types, stats: EditStats) -> bool:
-    """From a table to Parquet, `bytes` stay bytes. Examples do not tell them from text, and JSON holds none."""
-    output = types.config.output
-    feature = stats.written.find(label)
-    if not (feature and types.arrow_types and output and output.format == "parquet") or label in types.given:
-        return False
-    is_typed = known.value_type is not None and not is_string(known.value_type)
-    return not is_typed and detected_content(stats.written.features[feature]) == "text"
 
 
 def _is_null_everywhere(label: str, stats: EditStats) -> bool:

@@ -114,7 +114,8 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         kept |= _traced_values(call, passed, kept, sources.of_results)
     nested = _nested_columns(call, records, features, kept, batch.stats)
     if call.follows_nulls:
-        whole = (feature.name for feature in nested if feature.name not in same)
+        in_place = same if sources is None or sources.is_exact else set()
+        whole = (feature.name for feature in nested if feature.name not in in_place)
         batch.stats.respelt.update(
             name for name in whole if _may_lose_nulls(call, records, name, passed, returned, kept, sources)
         )

@@ -153,8 +153,6 @@ def _columns(
         was_boolean = call.counted.get(name) == pa.bool_()
         if field and kinds & ({int} if was_boolean else {bool, np.bool_}):
             stats.changed.add(name)  # though records hold both as 0 and 1
-        if kinds == {bytes}:
-            stats.binaries.add(name)
         if not (field and field.dtype):
             values = counted_results(call.where, name, values, call.counted.get(name), stats)
             returned = returned if isinstance(returned, np.ndarray) else values

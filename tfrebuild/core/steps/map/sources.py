@@ -1,13 +1,17 @@
-"""Which record each result comes from, where a function drops, adds or moves records of a batch."""
+"""Which record each result comes from, where a function drops, adds or moves records of a batch.
 
-from collections.abc import Collection, Iterable, Mapping
+Only values can show that, and a function may also give a feature other values of its own, as by `1 - label`. So only
+features that tell the records apart are believed. Where the others show a move, the results count as untraced.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.engine.ledger.trail import HOLDER, MEMBER, POOL, UNTRACED, UNUSED
+from tfrebuild.core.engine.ledger.trail import HOLDER, MEMBER, POOL, UNCOUNTABLE, UNTRACED, UNUSED
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.records.row_types import row_bytes
 from tfrebuild.native import _native, arrays
@@ -15,6 +19,9 @@ from tfrebuild.native.arrays import Array, Arrow
 
 _BULKY_BYTES = 4096  # for each record; such values are compared only where the others leave it open
 _ROWS_CHECKED = 32
+_ENOUGH_RECORDS = 16  # fewer may all differ, and swap their values, by chance
+_MANY_CLASSES = 256
+_NO_CLASS_NAME = r"[0-9]|.{16}"
 
 
 class Sources(NamedTuple):
@@ -22,6 +29,7 @@ class Sources(NamedTuple):
 
     of_results: Array
     pools: Array | None = None  # for each record, the first of its pool; None if each result is traced
+    is_guess: bool = False  # then every record counts as pooled, since even the pool of a result may be another
 
     @property
     def is_exact(self) -> bool:
@@ -29,59 +37,80 @@ class Sources(NamedTuple):
 
     @property
     def pooled(self) -> Array:
-        """The records that are in a pool with others."""
         if self.pools is None:
             return np.empty(0, np.int64)
-        return np.flatnonzero(np.bincount(self.pools)[self.pools] > 1)
+        return np.flatnonzero((np.bincount(self.pools)[self.pools] > 1) | self.is_guess)
+
+
+class _Clue(NamedTuple):
+    """A feature whose results all have values that the batch had."""
+
+    values: Arrow  # of the records
+    ours: Array  # for each record, the first with its value
+    theirs: Array  # and for each result
+
+    @property
+    def is_permuted(self) -> bool:
+        return np.array_equal(np.sort(self.ours), np.sort(self.theirs))
+
+    @property
+    def varies_often(self) -> bool:
+        """So that a move of the records would show in it."""
+        changes = int(np.count_nonzero(np.diff(self.ours)))
+        return changes >= min(_ENOUGH_RECORDS, max(1, len(self.ours) // 3))
+
+    @property
+    def is_in_runs(self) -> bool:
+        """As the pieces of records are, and stay."""
+        return _never_falls(self.ours) and _never_falls(self.theirs)
 
 
 def sources_of(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], rows: int, results: int) -> Sources:
-    """By the features whose values the batch had too."""
-    small = [label for label in given if _is_small(given[label])]
-    codes = _codes(given, returned, small)
-    found = _by_codes(codes.values(), rows)
-    if found is None or not found.is_exact:
-        codes |= _codes(given, returned, [label for label in given if label not in small])
-        found = _by_codes(codes.values(), rows)
-    # A feature may have got other values of its own, as by `1 - label`. Those that tell all records apart still show.
-    found = found or _by_codes((each for each in codes.values() if _tells_apart(each[:rows])), rows)
+    """For another number of results than records."""
     if rows == 1 or not results:
         return Sources(np.zeros(results, np.int64))
-    return found or Sources(np.zeros(results, np.int64), np.zeros(rows, np.int64))
+    small = [label for label in given if _is_small(given[label])]
+    clues = _clues(given, returned, small)
+    if not ((found := _traced(clues)) and found.is_exact):
+        clues += _clues(given, returned, [label for label in given if label not in small])
+        found = _traced(clues)
+    if not found and len(clues) == len(given) == len(returned):  # the results are copies of whole records
+        found = _by_clues(clues)
+    return found or _guessed([clue for clue in clues if clue.is_in_runs], rows, results)
 
 
 def sources_if_moved(
     given: Mapping[str, Arrow], returned: Mapping[str, Arrow], same: Collection[str], rows: int
 ) -> Sources | None:
-    """For as many results as records. None unless they show a move that the `same` features agree with.
-
-    A function may also swap one feature's values, as in `1 - label`. So only a feature that tells all records apart is
-    believed, or several that agree, or one beside which nothing else has changed. Those must trace most records.
-    """
+    """For as many results as records. None if nothing shows that they are in another order."""
     changed = [label for label in given if label in returned and label not in same]
-    compared = [label for label in changed if _is_small(given[label])]
-    if len(compared) < len(changed) and not any(_is_an_id(given[label]) for label in same):
-        compared = changed
-    codes = _codes(given, returned, compared)
-    choices = [[each] for each in codes.values() if _tells_apart(each[:rows])]
-    if len(codes) > 1 or 0 < len(codes) == len(changed):
-        unchanged = _codes(given, returned, [label for label in same if _is_small(given[label])])
-        choices.insert(0, [*codes.values(), *unchanged.values()])
-    for choice in choices:
-        found = _by_codes(choice, rows)
-        if found is None or 2 * len(found.pooled) > rows:
-            continue
+    small = [label for label in changed if _is_small(given[label])]
+    clues = _clues(given, returned, small)
+    if not clues and len(small) == len(changed):
+        return None
+    unchanged = _clues(given, returned, [label for label in same if _is_small(given[label])])
+    keeps_order = any(clue.varies_often for clue in unchanged)
+    if not keeps_order:
+        clues += _clues(given, returned, [label for label in changed if label not in small])
+    if not clues:
+        return None
+    if found := _traced(clues, unchanged):
         sources = found.of_results
+        # One feature with repeats may as well have been clipped.
+        is_move = len(clues) > 1 or clues[0].is_permuted or _never_falls(sources)
         # Arrow can slice every type, but cannot take from all.
         moved = np.flatnonzero(sources != np.arange(rows))[:_ROWS_CHECKED].tolist()
-        if all(given[label].slice(sources[row], 1) == given[label].slice(row, 1) for label in same for row in moved):
+        pairs = ((given[label].slice(sources[row], 1), given[label].slice(row, 1)) for label in same for row in moved)
+        if is_move and all(source == result for source, result in pairs):
             return found
-    return None
+    if any(clue.is_permuted and (not keeps_order or _tell_apart([clue])) for clue in clues):
+        return _guessed([], rows, rows)
+    in_runs = [clue for clue in clues if clue.is_in_runs]
+    return _guessed(in_runs, rows, rows) if in_runs and not keeps_order else None
 
 
-def _codes(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], labels: Iterable[str]) -> dict[str, Array]:
-    """For each record and then each result, the first record with its value. Not for features with new values."""
-    codes = {}
+def _clues(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], labels: Iterable[str]) -> list[_Clue]:
+    clues = []
     for label in labels:
         before = given[label]
         after = returned.get(label)
@@ -92,42 +121,78 @@ def _codes(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], labels: It
             after = row_bytes(after)
         found = pc.index_in(after, before)
         if not found.null_count:
-            codes[label] = np.concatenate([arrays.to_numpy(pc.index_in(before, before)), arrays.to_numpy(found)])
-    return codes
+            clues.append(_Clue(given[label], arrays.to_numpy(pc.index_in(before, before)), arrays.to_numpy(found)))
+    return clues
 
 
-def _by_codes(columns: Iterable[Array], rows: int) -> Sources | None:
-    """None if there are no columns, or some result is like no record.
+def _traced(clues: Sequence[_Clue], beside: Sequence[_Clue] = ()) -> Sources | None:
+    """By all clues, or if those disagree, by the ones that each tell the records apart."""
+    found = _by_clues([*clues, *beside]) if _tell_apart(clues, beside) else None
+    return found or _by_clues([clue for clue in clues if _tell_apart([clue])])
+
+
+def _guessed(clues: Sequence[_Clue], rows: int, results: int) -> Sources:
+    """The records that the clues do not tell apart make a pool, and without clues all do."""
+    ours, theirs = _codes(clues) if clues else (np.zeros(rows, np.int32), np.zeros(results, np.int32))
+    if theirs.max() > ours.max():
+        return _guessed([], rows, results)
+    firsts = arrays.first_rows(ours, int(ours.max()) + 1)
+    return Sources(firsts[theirs], firsts[ours], is_guess=True)
+
+
+def _codes(clues: Sequence[_Clue]) -> tuple[Array, Array]:
+    """For the records and for the results, numbers that are equal where all clues are, in the order of their coming."""
+    rows = len(clues[0].ours)
+    codes = np.zeros(rows + len(clues[0].theirs), np.int32)
+    for clue in clues:
+        both = codes.astype(np.int64) << 32 | np.concatenate([clue.ours, clue.theirs])
+        codes = arrays.distinct(arrays.to_arrow(both))[0]
+    return codes[:rows], codes[rows:]
+
+
+def _by_clues(clues: Sequence[_Clue]) -> Sources | None:
+    """None if there are none, or some result is like no record.
 
     Records that are alike, and are all there once, are taken to keep their order.
     """
-    codes = None
-    for column in columns:
-        both = column if codes is None else codes.astype(np.int64) << 32 | column
-        codes = arrays.distinct(arrays.to_arrow(both))[0]
-    if codes is None:
+    if not clues:
         return None
-    ours = codes[:rows]
-    theirs = codes[rows:]
-    had = np.bincount(ours, minlength=len(codes))
-    if not had[theirs].all():
+    ours, theirs = _codes(clues)
+    had = np.bincount(ours)
+    if theirs.max() >= len(had):
         return None
-    ranks, counts = _native.running_totals(theirs, None, len(codes))
+    ranks, counts = _native.running_totals(theirs, None, len(had))
     is_pooled = (had > 1) & (counts != had) & (counts > 0)
     by_code = np.argsort(ours, kind="stable")
     starts = arrays.offsets_of(had)
     of_results = by_code[starts[theirs] + ranks * ((had > 1) & ~is_pooled)[theirs]]
     if not is_pooled.any():
         return Sources(of_results)
-    return Sources(of_results, np.where(is_pooled[ours], by_code[starts[ours]], np.arange(rows)))
+    return Sources(of_results, np.where(is_pooled[ours], by_code[starts[ours]], np.arange(len(ours))))
 
 
-def _tells_apart(codes: Array) -> bool:
-    return bool((codes == np.arange(len(codes))).all())
+def _tell_apart(clues: Sequence[_Clue], beside: Sequence[_Clue] = ()) -> bool:
+    """Whether most records are like no other, and that is no chance."""
+    if not clues:
+        return False
+    ours, _ = _codes([*clues, *beside])
+    if 2 * np.count_nonzero(np.bincount(ours) == 1) <= len(ours):
+        return False
+    return len(ours) >= _ENOUGH_RECORDS or len(clues) > 1 or not _may_be_classes(clues[0].values)
 
 
-def _is_an_id(column: Arrow) -> bool:
-    return _is_small(column) and len(column.unique()) == len(column)
+def _may_be_classes(values: Arrow) -> bool:
+    if pa.types.is_integer(values.type):
+        numbers = arrays.to_numpy(values.drop_null())
+        counts_up = len(numbers) >= 4 and (numbers[1:] > numbers[:-1]).all()
+        return bool(numbers.max(initial=0) < _MANY_CLASSES and not counts_up)
+    if values.type == pa.string():
+        return not pc.all(pc.match_substring_regex(values, _NO_CLASS_NAME)).as_py()
+    return values.type in (pa.bool_(), pa.float32(), pa.float64())
+
+
+def _never_falls(numbers: Array) -> bool:
+    return bool((np.diff(numbers) >= 0).all())
 
 
 def _is_plain(kind: pa.DataType) -> bool:
@@ -145,15 +210,18 @@ def note_sources(batch: WorkingBatch, rows: Array, sources: Sources) -> None:
     batch.count(MEMBER, rows[sources.of_results])
     is_used = arrays.marked(sources.of_results, len(rows))
     if sources.pools is not None:
-        pooled = sources.pooled
-        batch.count(UNTRACED, rows[pooled])
-        batch.count(POOL, rows[sources.pools[pooled]])
-        is_used[pooled] = True
+        batch.count(UNTRACED, rows[sources.pooled])
+        batch.count(POOL, rows[sources.pools[sources.pooled]])
+        is_used[sources.pooled] = True
+    if sources.is_guess and results != len(rows):
+        batch.count(UNCOUNTABLE, rows)
     batch.count(UNUSED, rows[~is_used])
 
 
 def count_results(batch: WorkingBatch, rows: Array, sources: Sources) -> None:
     """Of a pool, only the balance of records that were made and that went is known."""
+    if sources.is_guess:
+        sources = _guessed([], len(rows), len(sources.of_results))
     pools = np.arange(len(rows)) if sources.pools is None else sources.pools
     gains = np.bincount(sources.of_results, minlength=len(rows)) - np.bincount(pools, minlength=len(rows))
     for what, amounts in (("made", np.maximum(gains, 0)), ("map", np.maximum(-gains, 0))):

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tfrebuild.core import limits, warnings
 from tfrebuild.core.engine.ledger.ledger import Ledger
-from tfrebuild.core.engine.ledger.trail import KEEP_AN_ID
+from tfrebuild.core.engine.ledger.trail import KEEP_AN_ID, UNCOUNTABLE
 from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.fold import Fold
 from tfrebuild.core.engine.passes.key_columns import records_per_key
@@ -205,7 +205,8 @@ class Split(Select):
         has_relatives = False
         for step in self._earlier:
             if not isinstance(step, Fold):
-                if has_relatives and step.reshapes and step.counted(conclusion, "parted"):
+                is_parted = has_relatives and step.counted(conclusion, "parted")
+                if step.reshapes and (is_parted or step.counted(conclusion, UNCOUNTABLE)):
                     raise ConfigError(
                         f"the results of {step.where} do not show which record each comes from, so {self.where} could "
                         f"part the pieces or copies of one.\n{KEEP_AN_ID}. {RELATIVES_REMEDY}"
