@@ -79,6 +79,12 @@ class FeatureType:
         """Whether it is carried as float64, though a function gave only values that a float32 holds."""
         return self.carried == "float64" and self.value_type == pa.float32()
 
+    @property
+    def has_a_range(self) -> bool:
+        """Whether its values are integers of which not every int64 is one."""
+        kind = self.value_type or pa.int64()
+        return bool(self.names) or (not self.carried and pa.types.is_primitive(kind) and kind != pa.int64())
+
     def as_list(self, is_list: bool, inner: tuple[int | None, ...] = ()) -> "FeatureType":
         """The same values, in lists whose items have the `inner` shape, or each by itself."""
         content = self.declaration.content if self.declaration else None
@@ -269,7 +275,7 @@ class Types:
     def needs_ranges(self) -> bool:
         """Whether anything depends on the range of new integers, which takes time to find."""
         config = self.config
-        typed = any(feature_type.value_type or feature_type.names for feature_type in self.features.values())
+        typed = any(feature_type.has_a_range for feature_type in self.features.values())
         return bool(
             typed or self.given_names or config.types.on_conflict == "widen" or not config.output or config.output.tfds
         )

@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from itertools import chain, pairwise
 from operator import attrgetter
@@ -14,11 +14,10 @@ from typing import Any, Self
 import numpy as np
 
 from tfrebuild.core.errors import ConfigError
-from tfrebuild.native import _native, arrays
+from tfrebuild.core.expressions.python.known_words import KnownWords
+from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
-_WORDS_KEPT = 200_000  # the first that come, among which are the common ones
-_LONGEST_KEPT = 48  # characters of a word
 # Those of Llama 3 and Qwen are made of these parts. No match of one goes on from a visible character to a space.
 _PATTERN_PARTS = frozenset(
     [
@@ -45,8 +44,8 @@ def _loaded(packed: bytes) -> Any:
 
 
 @lru_cache(4)
-def _known_words(packed: bytes) -> dict[str, bytes]:
-    return {}
+def _known_words(packed: bytes) -> KnownWords:
+    return KnownWords()
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,6 @@ class Tokenizer:
         return np.fromiter(chain.from_iterable(map(attrgetter("ids"), encodings)), np.int64, counts.sum()), counts
 
     def _encode_by_words(self, texts: Sequence[str]) -> tuple[Array, Array]:
-        """Most words have come before, and looking them up is several times as fast as encoding them."""
         offsets, data = arrays.strings_of(arrays.binary_of(text.encode() for text in texts))
         is_cut = np.zeros(offsets[-1] + 1, bool)
         spaces = np.flatnonzero(data[1 : offsets[-1]] == ord(" ")) + 1
@@ -103,25 +101,9 @@ class Tokenizer:
                 is_cut[[marker.start() for marker in self.markers.finditer(every, start, end)]] = True
         is_cut[offsets] = True
         cuts = np.flatnonzero(is_cut)
-        codes, distinct = arrays.distinct(arrays.to_binary((cuts.astype(np.int32), data)))
-        found = self._ids_of_words(_native.python_strings(arrays.strings_of(distinct), np.ones(len(distinct), bool)))
-        sizes = np.fromiter(map(len, found), np.int64, len(found)) // 8
-        ids = arrays.take_spans(np.frombuffer(b"".join(found), np.int64), arrays.offsets_of(sizes)[codes], sizes[codes])
-        return ids, np.diff(arrays.offsets_of(sizes[codes])[np.searchsorted(cuts, offsets)])
-
-    def _ids_of_words(self, words: list[Any]) -> list[Any]:
-        """Those of each word, as the bytes of int64s."""
-        known = _known_words(self.packed)
-        found = list(map(known.get, words))
-        new = [number for number, ids in enumerate(found) if ids is None]
-        ids, counts = self._encode([words[number] for number in new], False)
-        data = ids.tobytes()
-        edges = (arrays.offsets_of(counts) * 8).tolist()
-        for number, start, end in zip(new, edges, edges[1:], strict=False):
-            found[number] = word_ids = data[start:end]
-            if len(known) < _WORDS_KEPT and len(words[number]) <= _LONGEST_KEPT:
-                known[words[number]] = word_ids
-        return found
+        words = arrays.to_binary((cuts.astype(np.int32), data))
+        ids, counts = _known_words(self.packed).ids_of(words, partial(self._encode, special_tokens=False))
+        return ids, np.diff(arrays.offsets_of(counts)[np.searchsorted(cuts, offsets)])
 
 
 @cache
