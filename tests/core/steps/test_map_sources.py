@@ -116,6 +116,11 @@ def by_length(batch):
     return tokenized(batch, stars=batch["stars"])
 
 
+def renamed(batch):
+    batch = batch.append_column("length", pc.utf8_length(batch["text"])).sort_by("length")
+    return tokenized(batch, doc=batch["id"], labels=batch["stars"])
+
+
 def renumbered(batch):
     return batch.sort_by("text").set_column(0, "id", pa.array(range(len(batch))))
 
@@ -134,7 +139,7 @@ IN_ORDER = {
 
 
 @pytest.mark.parametrize("size", [2, 5, 32, None])
-@pytest.mark.parametrize("name", [*IN_ORDER, "by_length", "renumbered", "chunked"])
+@pytest.mark.parametrize("name", [*IN_ORDER, "by_length", "renamed", "renumbered", "chunked"])
 def test_weights_numbers_and_splits_are_right_or_the_run_stops(name, size):
     random = Random(name)
     stars = random.choices(range(1, 6), [1, 1, 2, 3, 5], k=160)
@@ -177,3 +182,18 @@ def test_weights_numbers_and_splits_are_right_or_the_run_stops(name, size):
 def test_objects_that_are_equal_as_arrow_keep_their_own_spelling(objects):
     rows = [{"id": f"r{number}", "meta": each} for number, each in enumerate(objects)]
     assert json.dumps(run(rows, batched(backwards))["train"]) == json.dumps(rows[::-1])
+
+
+@pytest.mark.parametrize(
+    "change", [lambda batch: batch.sort_by("t"), lambda batch: batch.filter(pc.greater(batch["t"], 3))]
+)
+def test_an_id_that_the_pieces_of_a_record_share_is_enough(change):
+    def function(batch):
+        batch = change(batch)
+        return pa.record_batch({"doc": batch["doc"], "text": batch["t"].cast("string")})
+
+    weighing = {"resample": {"weight": "1 + doc % 3", "write_weight": "w"}}
+    rows = run(DOCUMENTS, {"explode": "t"}, weighing, batched(function), {"derive": {"number": "_record"}})["train"]
+    assert values(rows, "number") == values(rows, "doc")
+    assert values(rows, "w") == [1 + doc % 3 for doc in values(rows, "doc")]
+    assert not shared(run(DOCUMENTS, {"explode": "t"}, batched(function), SPLIT), "doc")

@@ -27,7 +27,7 @@ UNTRACED = "untraced"  # the records of which it is unknown which gave what
 POOL = "pool"  # for each of those, the one that its results count as coming from
 UNCOUNTABLE = "uncountable"  # those of them that may have given any number of results
 TRACING = (HOLDER, MEMBER, UNUSED, UNTRACED, POOL, UNCOUNTABLE)
-KEEP_AN_ID = "Let the function return a column that tells the records apart, such as an id, unchanged"
+KEEP_AN_ID = "Let the function return a column that tells the records apart, such as an id, under its own name"
 IGNORED, ASKED, EXPLAINED = range(3)  # how much is wanted of an origin; an explanation has the values that a rule read
 
 

@@ -28,24 +28,27 @@ def with_pools_checked(ledger: Ledger, events: Sequence[Event]) -> Ledger:
         return ledger
     firsts = np.arange(ledger.rows)
     firsts[pooled] = _rows_of(events, POOL)
-    weights = written_weights(ledger)
-    if any(np.ptp(weights[event.sources]) for event in events if event.what == UNTRACED):
-        raise DataError(
-            "a batched `map` drops, repeats or moves records, and its results do not show which weight of "
-            f"`resample` is whose.\n{KEEP_AN_ID}; or put it before `resample`.",
-            ledger.place(pooled[0]),
-        )
     rows = ledger.rows_in()
-    codes, _ = counted_digests(originals(ledger, rows))
-    # The first of a pool is among the rows, so it has a code too.
-    pool_codes = codes[np.searchsorted(rows, firsts[rows])]
-    is_mixed = pool_codes != codes
-    has_relatives = np.bincount(codes)[codes] > 1
-    has_relatives |= has_relatives[np.searchsorted(rows, firsts[rows])]
-    ledger = ledger.counting("parted", (is_mixed & (has_relatives | ("original" in ledger))).sum())
-    ledger = ledger.counting(UNCOUNTABLE, is_mixed[np.searchsorted(rows, _rows_of(events, UNCOUNTABLE))].sum())
+    codes = np.full(ledger.rows, -1)
+    codes[rows] = counted_digests(originals(ledger, rows))[0]
+    is_mixed = codes[firsts] != codes
+    has_relatives = (np.bincount(codes[rows])[codes] > 1) | ("original" in ledger)
+    ledger = ledger.counting("parted", (is_mixed & (has_relatives | has_relatives[firsts])).sum())
+    ledger = ledger.counting(UNCOUNTABLE, is_mixed[_rows_of(events, UNCOUNTABLE)].sum())
+    weights = written_weights(ledger)
     numbers = ledger.traced_records()
-    numbers[pooled] = np.minimum(numbers[pooled], ~numbers[pooled])
+    is_other_record = numbers[firsts] != numbers
+    for batch in (event.sources for event in events if event.what == UNTRACED):
+        # Where each pool has just the pieces of one record, its results are known to come from that.
+        is_unknown = is_other_record[batch].any()
+        if np.ptp(weights[batch]) if is_unknown else (weights[firsts[batch]] != weights[batch]).any():
+            raise DataError(
+                "a batched `map` drops, repeats or moves records, and its results do not show which weight of "
+                f"`resample` is whose.\n{KEEP_AN_ID}; or put it before `resample`.",
+                ledger.place(batch[0]),
+            )
+        if is_unknown:
+            numbers[batch] = np.minimum(numbers[batch], ~numbers[batch])
     return ledger.changed(traced_record=numbers)
 
 

@@ -61,8 +61,11 @@ class _Clue(NamedTuple):
 
     @property
     def is_in_runs(self) -> bool:
-        """As the pieces of records are, and stay."""
-        return _never_falls(self.ours) and _never_falls(self.theirs)
+        """As an id is that the pieces of a record share."""
+        if not _never_falls(self.ours):
+            return False
+        distinct = np.unique(self.ours)
+        return len(distinct) >= _ENOUGH_RECORDS or not _may_be_classes(_plain_at(self.values, distinct))
 
 
 def sources_of(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], rows: int, results: int) -> Sources:
@@ -86,14 +89,13 @@ def sources_if_moved(
     changed = [label for label in given if label in returned and label not in same]
     small = [label for label in changed if _is_small(given[label])]
     clues = _clues(given, returned, small)
-    if not clues and len(small) == len(changed):
+    is_renamed_and_moved = _has_permuted_twin(given, returned)
+    if not (clues or is_renamed_and_moved) and len(small) == len(changed):
         return None
     unchanged = _clues(given, returned, [label for label in same if _is_small(given[label])])
     keeps_order = any(clue.varies_often for clue in unchanged)
     if not keeps_order:
         clues += _clues(given, returned, [label for label in changed if label not in small])
-    if not clues:
-        return None
     if found := _traced(clues, unchanged):
         sources = found.of_results
         # One feature with repeats may as well have been clipped.
@@ -103,10 +105,25 @@ def sources_if_moved(
         pairs = ((given[label].slice(sources[row], 1), given[label].slice(row, 1)) for label in same for row in moved)
         if is_move and all(source == result for source, result in pairs):
             return found
-    if any(clue.is_permuted and (not keeps_order or _tell_apart([clue])) for clue in clues):
-        return _guessed([], rows, rows)
-    in_runs = [clue for clue in clues if clue.is_in_runs]
-    return _guessed(in_runs, rows, rows) if in_runs and not keeps_order else None
+    if keeps_order:
+        is_in_doubt = any(clue.is_permuted and _tell_apart([clue]) for clue in clues)
+        return _guessed([], rows, rows) if is_in_doubt else None
+    in_runs = [clue for clue in clues if clue.is_in_runs and (clue.is_permuted or _never_falls(clue.theirs))]
+    is_in_doubt = is_renamed_and_moved or any(clue.is_permuted for clue in clues)
+    return _guessed(in_runs, rows, rows) if in_runs or is_in_doubt else None
+
+
+def _has_permuted_twin(given: Mapping[str, Arrow], returned: Mapping[str, Arrow]) -> bool:
+    """Whether a new feature has the values of one that went, in another order.
+
+    It may also be a rank of that one, so it traces nothing.
+    """
+    gone = [given[label] for label in given if label not in returned and _is_small(given[label])]
+    new = [returned[label] for label in returned if label not in given]
+    for before, after in ((before, after) for before in gone for after in new if before.type == after.type):
+        if not before.equals(after) and any(clue.is_permuted for clue in _clues({"": before}, {"": after}, [""])):
+            return True
+    return False
 
 
 def _clues(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], labels: Iterable[str]) -> list[_Clue]:
@@ -179,6 +196,11 @@ def _tell_apart(clues: Sequence[_Clue], beside: Sequence[_Clue] = ()) -> bool:
     if 2 * np.count_nonzero(np.bincount(ours) == 1) <= len(ours):
         return False
     return len(ours) >= _ENOUGH_RECORDS or len(clues) > 1 or not _may_be_classes(clues[0].values)
+
+
+def _plain_at(values: Arrow, rows: Array) -> Arrow:
+    """Arrow cannot take from every type."""
+    return arrays.take(values if _is_plain(values.type) else row_bytes(values), rows)
 
 
 def _may_be_classes(values: Arrow) -> bool:
