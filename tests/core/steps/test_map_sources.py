@@ -121,6 +121,17 @@ def renamed(batch):
     return tokenized(batch, doc=batch["id"], labels=batch["stars"])
 
 
+def unseen(batch):
+    return tokenized(batch.append_column("length", pc.utf8_length(batch["text"])).sort_by("length"))
+
+
+def within_classes(batch):
+    batch = batch.append_column("length", pc.utf8_length(batch["text"]))
+    order = pc.sort_indices(batch, [("stars", "ascending"), ("length", "ascending")]).to_numpy()
+    places = pc.sort_indices(batch["stars"]).to_numpy()
+    return tokenized(batch.take(order[places.argsort()]), stars=batch["stars"])
+
+
 def renumbered(batch):
     return batch.sort_by("text").set_column(0, "id", pa.array(range(len(batch))))
 
@@ -139,7 +150,9 @@ IN_ORDER = {
 
 
 @pytest.mark.parametrize("size", [2, 5, 32, None])
-@pytest.mark.parametrize("name", [*IN_ORDER, "by_length", "renamed", "renumbered", "chunked"])
+@pytest.mark.parametrize(
+    "name", [*IN_ORDER, "by_length", "renamed", "unseen", "within_classes", "renumbered", "chunked"]
+)
 def test_weights_numbers_and_splits_are_right_or_the_run_stops(name, size):
     random = Random(name)
     stars = random.choices(range(1, 6), [1, 1, 2, 3, 5], k=160)
@@ -164,7 +177,7 @@ def test_weights_numbers_and_splits_are_right_or_the_run_stops(name, size):
             return [run(rows, *steps)]
         except tfrebuild.RebuildError as error:
             assert "such as an id" in str(error)
-            assert name not in ("tokenized", "mirrored beside an id") or size == 2
+            assert name != "mirrored beside an id" or size == 2
             return []
 
     for splits in unless_stopped(weighing, step):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfrebuild.core.engine.ledger.ledger import Ledger
-from tfrebuild.core.engine.ledger.trail import HOLDER, KEEP_AN_ID, MEMBER, POOL, UNCOUNTABLE, UNTRACED
+from tfrebuild.core.engine.ledger.trail import HOLDER, KEEP_AN_ID, MEMBER, POOL, UNCONFIRMED, UNCOUNTABLE, UNTRACED
 from tfrebuild.core.engine.passes.working_batch import Event
 from tfrebuild.core.engine.selection.counts import counted_digests
 from tfrebuild.core.engine.selection.relatives import originals
@@ -23,11 +23,11 @@ def _rows_of(events: Sequence[Event], what: str) -> Array:
 
 def with_pools_checked(ledger: Ledger, events: Sequence[Event]) -> Ledger:
     """The results of a pool count as those of its first record; see steps/map/sources.py."""
-    pooled = _rows_of(events, UNTRACED)
-    if not len(pooled):
+    batches = [event.sources for event in events if event.what in (UNTRACED, UNCONFIRMED)]
+    if not batches:
         return ledger
     firsts = np.arange(ledger.rows)
-    firsts[pooled] = _rows_of(events, POOL)
+    firsts[np.concatenate(batches)] = _rows_of(events, POOL)
     rows = ledger.rows_in()
     codes = np.full(ledger.rows, -1)
     codes[rows] = counted_digests(originals(ledger, rows))[0]
@@ -38,12 +38,12 @@ def with_pools_checked(ledger: Ledger, events: Sequence[Event]) -> Ledger:
     weights = written_weights(ledger)
     numbers = ledger.traced_records()
     is_other_record = numbers[firsts] != numbers
-    for batch in (event.sources for event in events if event.what == UNTRACED):
+    for batch in batches:
         # Where each pool has just the pieces of one record, its results are known to come from that.
         is_unknown = is_other_record[batch].any()
         if np.ptp(weights[batch]) if is_unknown else (weights[firsts[batch]] != weights[batch]).any():
             raise DataError(
-                "a batched `map` drops, repeats or moves records, and its results do not show which weight of "
+                "the results of a batched `map` do not show which weight of "
                 f"`resample` is whose.\n{KEEP_AN_ID}; or put it before `resample`.",
                 ledger.place(batch[0]),
             )

@@ -136,7 +136,7 @@ def _origin(ledger: Ledger, rows: Array, name: str) -> Column:
         is_guess = ledger.traced_records()[rows] < 0
         if is_guess.any():
             raise DataError(
-                "`_record` is unknown here, since a batched `map` dropped, repeated or moved records.\n"
+                "`_record` is unknown here, since the results of a batched `map` do not show whose they are.\n"
                 f"{KEEP_AN_ID}; or read `_record` before that step.",
                 ledger.place(rows[np.argmax(is_guess)]),
             )

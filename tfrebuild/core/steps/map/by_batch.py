@@ -27,7 +27,14 @@ from tfrebuild.core.records.whole_values import has_untyped_inner_lists, holds_o
 from tfrebuild.core.steps.map.call import MapCall
 from tfrebuild.core.steps.map.nulls import has_nulls_inside, note_columns
 from tfrebuild.core.steps.map.picked import picked_rows
-from tfrebuild.core.steps.map.sources import Sources, count_results, note_sources, sources_if_moved, sources_of
+from tfrebuild.core.steps.map.sources import (
+    Sources,
+    count_results,
+    note_sources,
+    note_unconfirmed,
+    sources_if_moved,
+    sources_of,
+)
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -107,6 +114,8 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     if sources:
         note_sources(batch, rows, sources)
         count_results(batch, rows, sources)
+    else:
+        note_unconfirmed(batch, rows, passed, same)
     features = {label: array for label, array in returned.items() if label not in call.passengers}
     picked = picked_rows(passed, returned, call.described - same, call.named)
     kept = dict.fromkeys(same, np.arange(len(records))) | picked

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.engine.ledger.trail import HOLDER, MEMBER, POOL, UNCOUNTABLE, UNTRACED, UNUSED
+from tfrebuild.core.engine.ledger.trail import HOLDER, MEMBER, POOL, UNCONFIRMED, UNCOUNTABLE, UNTRACED, UNUSED
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.records.row_types import row_bytes
 from tfrebuild.native import _native, arrays
@@ -113,6 +113,21 @@ def sources_if_moved(
     return _guessed(in_runs, rows, rows) if in_runs or is_in_doubt else None
 
 
+def note_unconfirmed(batch: WorkingBatch, rows: Array, given: Mapping[str, Arrow], same: Collection[str]) -> None:
+    """Nothing shows a move. But records that the `same` features do not tell apart may have moved unseen."""
+    if len(rows) == 1 or len(same) == len(given):
+        return
+    clues: list[_Clue] = []
+    for label in sorted((label for label in given if label in same), key=lambda label: not _is_small(given[label])):
+        clues += _clues(given, given, [label])
+        if 2 * np.count_nonzero(np.bincount(_codes(clues)[0]) == 1) > len(rows):
+            return
+    pools = _guessed(clues, len(rows), len(rows)).pools
+    assert pools is not None
+    batch.count(UNCONFIRMED, rows)
+    batch.count(POOL, rows[pools])
+
+
 def _has_permuted_twin(given: Mapping[str, Arrow], returned: Mapping[str, Arrow]) -> bool:
     """Whether a new feature has the values of one that went, in another order.
 
@@ -138,7 +153,8 @@ def _clues(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], labels: It
             after = row_bytes(after)
         found = pc.index_in(after, before)
         if not found.null_count:
-            clues.append(_Clue(given[label], arrays.to_numpy(pc.index_in(before, before)), arrays.to_numpy(found)))
+            own = found if after is before else pc.index_in(before, before)
+            clues.append(_Clue(given[label], arrays.to_numpy(own), arrays.to_numpy(found)))
     return clues
 
 
