@@ -19,6 +19,7 @@ from tfrebuild.native.arrays import Array, Arrow
 
 _BULKY_BYTES = 4096  # for each record; such values are compared only where the others leave it open
 _ROWS_CHECKED = 32
+_ROWS_SAMPLED = 256
 _ENOUGH_RECORDS = 16  # fewer may all differ, and swap their values, by chance
 _MANY_CLASSES = 256
 _NO_CLASS_NAME = r"[0-9]|.{16}"
@@ -115,7 +116,7 @@ def sources_if_moved(
 
 def note_unconfirmed(batch: WorkingBatch, rows: Array, given: Mapping[str, Arrow], same: Collection[str]) -> None:
     """Nothing shows a move. But records that the `same` features do not tell apart may have moved unseen."""
-    if len(rows) == 1 or len(same) == len(given):
+    if len(rows) == 1 or len(same) == len(given) or any(_is_mostly_distinct(given[label]) for label in same):
         return
     clues: list[_Clue] = []
     for label in sorted((label for label in given if label in same), key=lambda label: not _is_small(given[label])):
@@ -126,6 +127,14 @@ def note_unconfirmed(batch: WorkingBatch, rows: Array, given: Mapping[str, Arrow
     assert pools is not None
     batch.count(UNCONFIRMED, rows)
     batch.count(POOL, rows[pools])
+
+
+def _is_mostly_distinct(column: Arrow) -> bool:
+    """Then most records are like no other. The first values rule most features out cheaply."""
+    if not _is_small(column):
+        return False
+    first = column.slice(0, _ROWS_SAMPLED)
+    return len(first.unique()) == len(first) and 4 * len(column.unique()) > 3 * len(column)
 
 
 def _has_permuted_twin(given: Mapping[str, Arrow], returned: Mapping[str, Arrow]) -> bool:
