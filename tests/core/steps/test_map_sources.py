@@ -210,3 +210,27 @@ def test_an_id_that_the_pieces_of_a_record_share_is_enough(change):
     assert values(rows, "number") == values(rows, "doc")
     assert values(rows, "w") == [1 + doc % 3 for doc in values(rows, "doc")]
     assert not shared(run(DOCUMENTS, {"explode": "t"}, batched(function), SPLIT), "doc")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_few_records_that_share_an_id_may_have_swapped(first):
+    def function(batch):
+        batch = batch.sort_by([("id", "ascending"), ("text", "descending")]).slice(first)
+        return tokenized(batch, id=batch["id"])
+
+    rows = [{"id": 1000 + number - (number % 20 == 10), "text": f"a {number:03}"} for number in range(400)]
+    with pytest.raises(tfrebuild.DataError, match="`_record` is unknown"):
+        run(rows, batched(function), {"derive": {"number": "_record"}})
+
+
+def test_why_does_not_guess_an_order():
+    run([{"text": "a " * (number % 7)} for number in range(100)], batched(unseen))
+    config = {"input": "rows.jsonl", "steps": [batched(unseen)], "output": {"path": "other", "format": "jsonl"}}
+    with pytest.raises(tfrebuild.DataError, match="which results come from which"):
+        tfrebuild.why(config)
+
+
+def test_a_later_run_does_not_split_results_that_may_be_pieces():
+    run(NUMBERED, batched(nameless))
+    with pytest.raises(tfrebuild.ConfigError, match="an earlier run"):
+        tfrebuild.rebuild({"input": "out", "steps": [SPLIT], "output": {"path": "again", "format": "jsonl"}})

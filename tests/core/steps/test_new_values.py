@@ -68,6 +68,7 @@ def test_new_decimals_are_different_keys():
     [
         (mapping(lambda record: {"y": [2**60 + 1, 0.5]}), "would lose digits"),
         ({"derive": {"y": {"python": lambda x: Decimal(10**18 + 1)}}}, "would lose digits"),
+        ({"derive": {"y": {"python": lambda x: Decimal("1234567890123.456789")}}}, "would lose digits"),
         (mapping(lambda record: {"y": Decimal("0.1") if record["x"] else 0.5}), "decimals and floats"),
     ],
 )

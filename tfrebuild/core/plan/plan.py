@@ -11,6 +11,7 @@ from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.execution.elements import Element, earliest
 from tfrebuild.core.engine.ledger.ledger import LedgerId
 from tfrebuild.core.engine.ledger.stats import ScanStats
+from tfrebuild.core.engine.ledger.trail import UNCOUNTABLE
 from tfrebuild.core.engine.passes.step import Conclusion
 from tfrebuild.core.engine.selection.key_tally import TALLIED, KeyTally
 from tfrebuild.core.engine.selection.rejects import is_reject
@@ -155,7 +156,8 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         "read": books.read,
         "copies": books.total("copies"),
         "input_holds_copies": dataset.holds_copies,
-        "input_holds_pieces": dataset.holds_pieces,
+        # Results that were not traced may be pieces too, though none was counted as made.
+        "input_holds_pieces": dataset.holds_pieces or bool(books.total(UNCOUNTABLE)),
         "made": books.total("made"),
         "merged": books.total("merged"),
         "dropped": dict(books.dropped),

@@ -75,7 +75,7 @@ def _rows(ledger: Ledger, origins: Array, written: Table, dropped: Table) -> Tab
     untraced = np.flatnonzero(is_noted & is_untraced(dropped)[rows])
     if len(untraced):
         raise DataError(
-            f"step {dropped['step'][rows[untraced[0]]]} dropped, repeated or moved records of this one's batch, and "
+            f"step {dropped['step'][rows[untraced[0]]]} may drop, repeat or move records of this one's batch, and "
             "nothing says which results come from which.\nLet the function return a feature that tells the records "
             "apart, such as an id, or leave out `batched`.",
             ledger.as_read().place(origins[untraced[0]]),

@@ -223,11 +223,14 @@ class ResultType:
 
     def _require_exact(self, numbers: list[Any], row: int) -> None:
         for number in numbers:
-            if not isinstance(number, float) and abs(float(number)) >= 2**53 and float(number) != number:
+            is_cut = not isinstance(number, float) and abs(float(number)) >= 2**53 and float(number) != number
+            if self.carried and isinstance(number, Decimal) and abs(float(number)) < 2**53:
+                is_cut = Decimal(repr(float(number))) != number
+            if is_cut:
                 raise RowError(
                     row,
                     f"{self.where} gave {number} for {self.name!r}, which holds floats, and would lose digits of it.\n"
-                    f"Return it as an int, apart from floats, or as text; or declare `schema: {{features: "
+                    f"Return a float, text, or an int apart from floats; or declare `schema: {{features: "
                     f"{{{self.name}: {{as: float64}}}}}}` to round it.",
                 )
 

@@ -24,10 +24,9 @@ HOLDER = "holder"  # for each result, the record whose piece the ledger takes it
 MEMBER = "member"  # and the one that it really comes from
 UNUSED = "unused"  # the records that gave none
 UNTRACED = "untraced"  # the records of which it is unknown which gave what
-UNCONFIRMED = "unconfirmed"  # those whose results are only taken to keep their order, which is enough for `why`
-POOL = "pool"  # for each of those two kinds, the one that its results count as coming from
+POOL = "pool"  # for each of those, the one that its results count as coming from
 UNCOUNTABLE = "uncountable"  # the untraced ones that may have given any number of results
-TRACING = (HOLDER, MEMBER, UNUSED, UNTRACED, UNCONFIRMED, POOL, UNCOUNTABLE)
+TRACING = (HOLDER, MEMBER, UNUSED, UNTRACED, POOL, UNCOUNTABLE)
 KEEP_AN_ID = "Let the function return a column that tells the records apart, such as an id, under its own name"
 IGNORED, ASKED, EXPLAINED = range(3)  # how much is wanted of an origin; an explanation has the values that a rule read
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfrebuild.core.engine.ledger.ledger import Ledger
-from tfrebuild.core.engine.ledger.trail import HOLDER, KEEP_AN_ID, MEMBER, POOL, UNCONFIRMED, UNCOUNTABLE, UNTRACED
+from tfrebuild.core.engine.ledger.trail import HOLDER, KEEP_AN_ID, MEMBER, POOL, UNCOUNTABLE, UNTRACED
 from tfrebuild.core.engine.passes.working_batch import Event
 from tfrebuild.core.engine.selection.counts import counted_digests
 from tfrebuild.core.engine.selection.relatives import originals
@@ -23,7 +23,7 @@ def _rows_of(events: Sequence[Event], what: str) -> Array:
 
 def with_pools_checked(ledger: Ledger, events: Sequence[Event]) -> Ledger:
     """The results of a pool count as those of its first record; see steps/map/sources.py."""
-    batches = [event.sources for event in events if event.what in (UNTRACED, UNCONFIRMED)]
+    batches = [event.sources for event in events if event.what == UNTRACED]
     if not batches:
         return ledger
     firsts = np.arange(ledger.rows)

@@ -31,8 +31,8 @@ from tfrebuild.core.steps.map.sources import (
     Sources,
     count_results,
     note_sources,
-    note_unconfirmed,
     sources_if_moved,
+    sources_in_order,
     sources_of,
 )
 from tfrebuild.native import arrays
@@ -108,14 +108,12 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     same = {label for label, old in passed.items() if label in returned and old.equals(returned[label])}
     sources: Sources | None
     if result.num_rows == len(rows):
-        sources = sources_if_moved(passed, returned, same, len(rows))
+        sources = sources_if_moved(passed, returned, same, len(rows)) or sources_in_order(passed, same, len(rows))
     else:
         sources = sources_of(passed, returned, len(rows), result.num_rows)
     if sources:
         note_sources(batch, rows, sources)
         count_results(batch, rows, sources)
-    else:
-        note_unconfirmed(batch, rows, passed, same)
     features = {label: array for label, array in returned.items() if label not in call.passengers}
     picked = picked_rows(passed, returned, call.described - same, call.named)
     kept = dict.fromkeys(same, np.arange(len(records))) | picked

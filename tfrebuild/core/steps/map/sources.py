@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.core.engine.ledger.trail import HOLDER, MEMBER, POOL, UNCONFIRMED, UNCOUNTABLE, UNTRACED, UNUSED
+from tfrebuild.core.engine.ledger.trail import HOLDER, MEMBER, POOL, UNCOUNTABLE, UNTRACED, UNUSED
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.records.row_types import row_bytes
 from tfrebuild.native import _native, arrays
@@ -75,11 +75,11 @@ def sources_of(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], rows: 
         return Sources(np.zeros(results, np.int64))
     small = [label for label in given if _is_small(given[label])]
     clues = _clues(given, returned, small)
-    if not ((found := _traced(clues)) and found.is_exact):
+    if not ((found := _traced(clues, len(given))) and found.is_exact):
         clues += _clues(given, returned, [label for label in given if label not in small])
-        found = _traced(clues)
+        found = _traced(clues, len(given))
     if not found and len(clues) == len(given) == len(returned):  # the results are copies of whole records
-        found = _by_clues(clues)
+        found = _by_clues(clues, len(given))
     return found or _guessed([clue for clue in clues if clue.is_in_runs], rows, results)
 
 
@@ -90,14 +90,13 @@ def sources_if_moved(
     changed = [label for label in given if label in returned and label not in same]
     small = [label for label in changed if _is_small(given[label])]
     clues = _clues(given, returned, small)
-    is_renamed_and_moved = _has_permuted_twin(given, returned)
-    if not (clues or is_renamed_and_moved) and len(small) == len(changed):
+    if not clues and len(small) == len(changed):
         return None
     unchanged = _clues(given, returned, [label for label in same if _is_small(given[label])])
     keeps_order = any(clue.varies_often for clue in unchanged)
     if not keeps_order:
         clues += _clues(given, returned, [label for label in changed if label not in small])
-    if found := _traced(clues, unchanged):
+    if found := _traced(clues, len(given), unchanged):
         sources = found.of_results
         # One feature with repeats may as well have been clipped.
         is_move = len(clues) > 1 or clues[0].is_permuted or _never_falls(sources)
@@ -110,44 +109,26 @@ def sources_if_moved(
         is_in_doubt = any(clue.is_permuted and _tell_apart([clue]) for clue in clues)
         return _guessed([], rows, rows) if is_in_doubt else None
     in_runs = [clue for clue in clues if clue.is_in_runs and (clue.is_permuted or _never_falls(clue.theirs))]
-    is_in_doubt = is_renamed_and_moved or any(clue.is_permuted for clue in clues)
+    is_in_doubt = any(clue.is_permuted for clue in clues)
     return _guessed(in_runs, rows, rows) if in_runs or is_in_doubt else None
 
 
-def note_unconfirmed(batch: WorkingBatch, rows: Array, given: Mapping[str, Arrow], same: Collection[str]) -> None:
-    """Nothing shows a move. But records that the `same` features do not tell apart may have moved unseen."""
-    if len(rows) == 1 or len(same) == len(given) or any(_is_mostly_distinct(given[label]) for label in same):
-        return
-    clues: list[_Clue] = []
-    for label in sorted((label for label in given if label in same), key=lambda label: not _is_small(given[label])):
-        clues += _clues(given, given, [label])
-        if 2 * np.count_nonzero(np.bincount(_codes(clues)[0]) == 1) > len(rows):
-            return
-    pools = _guessed(clues, len(rows), len(rows)).pools
-    assert pools is not None
-    batch.count(UNCONFIRMED, rows)
-    batch.count(POOL, rows[pools])
+def sources_in_order(given: Mapping[str, Arrow], same: Collection[str], rows: int) -> Sources | None:
+    """Nothing shows a move, but records that the `same` features do not tell apart may have moved unseen.
 
-
-def _is_mostly_distinct(column: Arrow) -> bool:
-    """Then most records are like no other. The first values rule most features out cheaply."""
-    if not _is_small(column):
-        return False
-    first = column.slice(0, _ROWS_SAMPLED)
-    return len(first.unique()) == len(first) and 4 * len(column.unique()) > 3 * len(column)
-
-
-def _has_permuted_twin(given: Mapping[str, Arrow], returned: Mapping[str, Arrow]) -> bool:
-    """Whether a new feature has the values of one that went, in another order.
-
-    It may also be a rank of that one, so it traces nothing.
+    None if there are no such records.
     """
-    gone = [given[label] for label in given if label not in returned and _is_small(given[label])]
-    new = [returned[label] for label in returned if label not in given]
-    for before, after in ((before, after) for before in gone for after in new if before.type == after.type):
-        if not before.equals(after) and any(clue.is_permuted for clue in _clues({"": before}, {"": after}, [""])):
-            return True
-    return False
+    if rows == 1 or len(same) == len(given) or any(_is_an_id(given[label]) for label in same):
+        return None
+    pools = _guessed(_clues(given, given, same), rows, rows).pools
+    order = np.arange(rows)
+    return None if pools is None or np.array_equal(pools, order) else Sources(order, pools)
+
+
+def _is_an_id(column: Arrow) -> bool:
+    """The first values rule most features out cheaply."""
+    parts = (column.slice(0, _ROWS_SAMPLED), column)
+    return _is_small(column) and all(len(part.unique()) == len(part) for part in parts)
 
 
 def _clues(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], labels: Iterable[str]) -> list[_Clue]:
@@ -167,10 +148,10 @@ def _clues(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], labels: It
     return clues
 
 
-def _traced(clues: Sequence[_Clue], beside: Sequence[_Clue] = ()) -> Sources | None:
+def _traced(clues: Sequence[_Clue], features: int, beside: Sequence[_Clue] = ()) -> Sources | None:
     """By all clues, or if those disagree, by the ones that each tell the records apart."""
-    found = _by_clues([*clues, *beside]) if _tell_apart(clues, beside) else None
-    return found or _by_clues([clue for clue in clues if _tell_apart([clue])])
+    found = _by_clues([*clues, *beside], features) if _tell_apart(clues, beside) else None
+    return found or _by_clues([clue for clue in clues if _tell_apart([clue])], features)
 
 
 def _guessed(clues: Sequence[_Clue], rows: int, results: int) -> Sources:
@@ -192,10 +173,10 @@ def _codes(clues: Sequence[_Clue]) -> tuple[Array, Array]:
     return codes[:rows], codes[rows:]
 
 
-def _by_clues(clues: Sequence[_Clue]) -> Sources | None:
+def _by_clues(clues: Sequence[_Clue], features: int) -> Sources | None:
     """None if there are none, or some result is like no record.
 
-    Records that are alike, and are all there once, are taken to keep their order.
+    Records that are alike in all their `features`, and are all there once, can stand for each other.
     """
     if not clues:
         return None
@@ -204,7 +185,7 @@ def _by_clues(clues: Sequence[_Clue]) -> Sources | None:
     if theirs.max() >= len(had):
         return None
     ranks, counts = _native.running_totals(theirs, None, len(had))
-    is_pooled = (had > 1) & (counts != had) & (counts > 0)
+    is_pooled = (had > 1) & ((counts != had) | (len(clues) < features)) & (counts > 0)
     by_code = np.argsort(ours, kind="stable")
     starts = arrays.offsets_of(had)
     of_results = by_code[starts[theirs] + ranks * ((had > 1) & ~is_pooled)[theirs]]
@@ -270,7 +251,7 @@ def count_results(batch: WorkingBatch, rows: Array, sources: Sources) -> None:
     if sources.is_guess:
         sources = _guessed([], len(rows), len(sources.of_results))
     pools = np.arange(len(rows)) if sources.pools is None else sources.pools
-    gains = np.bincount(sources.of_results, minlength=len(rows)) - np.bincount(pools, minlength=len(rows))
+    gains = np.bincount(pools[sources.of_results], minlength=len(rows)) - np.bincount(pools, minlength=len(rows))
     for what, amounts in (("made", np.maximum(gains, 0)), ("map", np.maximum(-gains, 0))):
         if amounts.any():
             batch.count(what, rows, amounts)
