@@ -180,7 +180,7 @@ class Ledger(Element):
 
     def records_of(self, rows: Array) -> Array:
         """The number in its file of the record that each comes from, or may come from."""
-        numbers = self["traced_record" if "traced_record" in self else "record"][rows].astype(np.int64)
+        numbers = self.traced_records()[rows]
         return np.asarray(np.maximum(numbers, ~numbers) + self.first_record)
 
     def by_split(self, rows: Array, column: str = "split") -> list[tuple[str, Array | slice]]:

@@ -234,8 +234,7 @@ class Map(RecordStep):
                 f"Return one type, or declare `schema: {{features: {{{label}: {{as: float64}}}}}}`."
             )
         places = max(kind.scale for kind in kinds)
-        digits = max(kind.precision - kind.scale for kind in kinds) + places
-        return pa.decimal128(38, places) if digits <= 38 else pa.decimal256(76, places)
+        return _wide_decimal(max(kind.precision - kind.scale for kind in kinds), places)
 
     def _as_returned(self, label: str, feature_type: FeatureType, kinds: set[Any]) -> FeatureType:
         if all(map(pa.types.is_decimal, kinds)):  # Arrow infers the digits of each batch from its values
@@ -277,8 +276,11 @@ def _decimal_type(before: Any, returned: set[Any]) -> Any:
     places = max((kind.scale for kind in returned), default=0)
     if places <= before.scale:
         return before
-    digits = before.precision - before.scale + places
-    return pa.decimal128(38, places) if digits <= 38 else pa.decimal256(76, places)
+    return _wide_decimal(before.precision - before.scale, places)
+
+
+def _wide_decimal(whole_digits: int, places: int) -> Any:
+    return pa.decimal128(38, places) if whole_digits + places <= 38 else pa.decimal256(76, places)
 
 
 STEP = Map
