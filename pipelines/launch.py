@@ -64,7 +64,7 @@ def job_of(
             keys = probe.estimated_records() * program.keys_per_record(step)
             if text := step.notice(keys):
                 runtime.on_notice(text)
-    calls_user = config.calls_functions
+    calls_user = bool(program.scan.steps.functions)
     sources = (function.source for function in program.scan.after.functions.values())
     user_needs_beam = any(source is None or "apache_beam" in source for source in sources)
     compressed = worth_inflating(source, probe, runtime, read_twice=reads_twice or len(program.passes) > 1)

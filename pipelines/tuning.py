@@ -19,6 +19,7 @@ from tfrebuild.storage.zips import archive_in
 _MOST_MAPPED_FILES = 30_000  # Linux allows a process 65,530 mappings
 _LARGE_INPUT_BYTES = 256 << 30
 _CLUSTER_UNIT_RECORDS = 500_000  # a ledger then stays a small element
+_PICKED_RECORD_BYTES = 32 << 10
 _BYTES_PER_FEATURE = 32 << 10  # take as long to scan as a unit's statistics of one feature take to merge
 
 
@@ -52,8 +53,11 @@ def choose_tuning(config: Config, source: Source, runtime: Runtime, program: Pro
     tuning = replace(tuning, beyond_cache=beyond_cache, frees_spill=frees_spill)
     # A writer for each split would parse the whole input, so records stay there only if no step divides them.
     divides = any(isinstance(step, Select) and step.divides for step in program.steps)
-    if not (divides or program.rewrites) and source.dataset.files and all(map(_has_blocks, source.dataset.files)):
-        tuning = replace(tuning, readers=runtime.local_workers)
+    # Records that come from several inputs in turn would be picked one by one.
+    mixes_inputs = len(files) > (1 if divides else len(source.dataset.splits))
+    picks = not (beyond_cache or mixes_inputs) and all(map(_is_worth_picking, source.dataset.files))
+    if (picks or not divides) and not program.rewrites and files and all(map(_has_blocks, source.dataset.files)):
+        tuning = replace(tuning, readers=runtime.local_workers, picks=picks)
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         return tuning
     # Picking records out of the inputs at random is fastest while they stay cached, and ruinous otherwise.
@@ -74,6 +78,11 @@ def _has_blocks(file: InputFile) -> bool:
     if file.contents is None or is_url(stored.path):
         return False
     return file.contents.is_folder or (stored.compression == "none" and not archive_in(stored.path))
+
+
+def _is_worth_picking(file: InputFile) -> bool:
+    """Each copy is read by itself, which costs small records more than spilling them does."""
+    return bool(file.contents and file.contents.can_pick and file.size >= file.contents.rows * _PICKED_RECORD_BYTES)
 
 
 def worth_inflating(source: Source, probe: Probe, runtime: Runtime, read_twice: bool) -> dict[int, InputFile]:

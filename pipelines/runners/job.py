@@ -20,7 +20,7 @@ class Job:
     scan: Scan | None  # with `units`, the graph's first work, which can begin before the graph exists
     units: list[Unit]
     destination: Destination | None = None
-    calls_user: bool = False
+    calls_user: bool = False  # in the scan
     worth_inflating: dict[int, InputFile] = field(default_factory=dict)  # by number, for a local run
     over: Callable[[Source], "Job"] | None = None  # the same job, once those files have their copies
     user_needs_beam: bool = False  # a function may use the parts of Beam that a quick start leaves out

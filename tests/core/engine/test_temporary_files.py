@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from judges import data_files, example, write
+from PIL import Image
 
 import tfrebuild
 from tfrebuild.core.formats import streams
@@ -66,6 +67,29 @@ def test_a_compressed_file_is_inflated_once_if_there_is_room(tune, monkeypatch, 
     assert data_files("out") == expected
     assert sum(inflated) // len(plain) == (1 if room else 2)  # the rest is the look at the first records
     assert "inflated" not in str(manifest)
+
+
+@pytest.mark.parametrize("to", ["tfrecord", "parquet"])
+def test_shuffled_files_of_a_folder_are_not_spilled(tune, spilled, to):
+    for number in range(60):
+        folder = Path(f"in/class{number % 3}")
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.frombytes("L", (200, 200 + number), os.urandom(200 * (200 + number))).save(folder / f"{number}.png")
+    steps = [
+        {"filter": "not path.endswith('7.png')"},
+        {"derive": {"twice": "label * 2"}},
+        {"split": {"fractions": {"train": 0.7, "test": 0.3}}},
+        {"resample": {"weight": "label + 1"}},
+    ]
+    config = {"input": "in", "steps": steps, "output": {"path": "out", "format": to, "shards": 2, "rejects": True}}
+    tfrebuild.rebuild(config, workers=2)
+    picked = data_files("out")
+    spilled_when_picked = spilled[0]
+    spilled.clear()
+    tune(picks=False, readers=0)
+    tfrebuild.rebuild(config, workers=2, overwrite=True)
+    assert data_files("out") == picked
+    assert spilled[0] - spilled_when_picked > 2_000_000
 
 
 @pytest.mark.parametrize("to", ["tfrecord", "parquet", "jsonl"])

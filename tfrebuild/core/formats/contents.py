@@ -15,6 +15,7 @@ class Contents:
     """The file is cut into blocks of whole rows, each of which can be read by itself."""
 
     is_folder: ClassVar[bool] = False
+    can_pick: ClassVar[bool] = False  # each record is a file, so `picked` gives any of them in any order
     starts: Array  # of the blocks in the uncompressed file, and then where the last one ends
     firsts: Array  # the offset at which each block's rows begin to count, and then the next one
     unit: str  # what an offset counts, from 1: a line, an item or a sample
@@ -48,6 +49,10 @@ class Contents:
         return replace(
             self, starts=self.starts[first : end + 1], firsts=self.firsts[first : end + 1], tidy=self.tidy[first:end]
         )
+
+    def picked(self, offsets: Array) -> Self:
+        """One block of just these records, whose offsets then count from 0."""
+        raise NotImplementedError
 
     def place(self, path: str, record: int, offset: int) -> Place:
         return Place(path, record, offset, self.unit)

@@ -103,9 +103,9 @@ class Router:
             yield from packer.pack(copies)
 
     def _leaves_unmoved(self, ledger: Ledger, routes: Routes) -> bool:
-        """Whether the ledger's records keep their order, so that writers can read them from the input themselves."""
+        """Whether writers can read the ledger's records from the input themselves."""
         is_shuffled = any(split.shuffled for split in routes.layout.splits if split.name in ledger.splits)
-        return bool(self.tuning.readers) and not (is_shuffled or is_reject(ledger.splits[0]))
+        return bool(self.tuning.readers) and (self.tuning.picks or not is_shuffled) and not is_reject(ledger.splits[0])
 
     def _leaves_in_parts(self, ledger: Ledger, routes: Routes) -> bool:
         """Likewise from local parts. No split may be shuffled, since a bucket's blocks must be alike."""

@@ -1,9 +1,9 @@
-"""Raw records that keep their order need no spill files: the writer of their shard reads them from the input."""
+"""Raw records need no spill files if they keep their order, or are files: their shard's writer reads them itself."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -16,11 +16,13 @@ from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 _T = TypeVar("_T")
+_PICKED_BYTES = 4 << 20
+_PICKED_RECORDS = 256
 
 
 @dataclass(frozen=True)
 class Unmoved:
-    """Reads what ascending placements point to, a block of the input at a time."""
+    """Reads what placements point to, a block of the input at a time. They ascend, unless the file `can_pick`."""
 
     options: ReadOptions
     files: Sequence[InputFile]
@@ -71,5 +73,17 @@ class Unmoved:
         for number, share in arrays.runs(placements["source"]):
             file = self.files[number]
             file_placements = placements[share]
+            if file.surveyed.can_pick:
+                yield from _picked(file, file_placements)
+                continue
             for _, at in arrays.runs(np.searchsorted(file.surveyed.firsts, file_placements["offset"], "right")):
                 yield file, file_placements[at]
+
+
+def _picked(file: InputFile, placements: Array) -> Iterator[tuple[InputFile, Array]]:
+    """A few placements at a time, which then point into a file of just their records."""
+    for at in arrays.slices(np.maximum(placements["size"], _PICKED_BYTES // _PICKED_RECORDS), _PICKED_BYTES):
+        few = placements[at].copy()
+        contents = file.surveyed.picked(few["offset"].astype(np.int64))
+        few["offset"] = np.arange(len(few))
+        yield replace(file, contents=contents), few

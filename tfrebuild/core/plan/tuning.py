@@ -22,6 +22,7 @@ class Tuning:
     fan_out: int = 256  # buckets beyond which records are routed in two rounds; see also `Route`
     in_place: bool = False  # writers read records straight from the input files
     readers: int = 0  # threads with which writers read unshuffled raw records from the input files, if they may
+    picks: bool = False  # they read shuffled ones too, since each is a file
     cache_bytes: int = 0  # of spilled records that the page cache will hold
     beyond_cache: bool = False  # so pages that are done with make room at once
     frees_spill: bool = False  # as it is consumed, since no bundle runs twice

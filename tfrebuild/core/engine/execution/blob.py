@@ -4,13 +4,14 @@ import errno
 import os
 import pickle
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage
 
 
@@ -58,11 +59,27 @@ class Blob:
         if self.form == "pickle":
             return pickle.loads(data)
         if self.form not in ("array", "table"):
-            return np.frombuffer(data, _native.PLACEMENT if self.form == "placements" else self.form)
+            return np.frombuffer(data, self._dtype)
         batch = pa.ipc.open_stream(pa.py_buffer(data)).read_next_batch()
         if self.form == "array":
             return _from_arrow(batch.column(0))
         return dict(zip(batch.schema.names, map(_from_arrow, batch.columns), strict=True))
+
+    def taken(self, rows: Array) -> "Blob":
+        """Of a column. Numbers that follow each other are neither read nor spilled again."""
+        run = None if self.form in ("array", "table") else arrays.as_run(rows)
+        if run is None:
+            return Blob.of(arrays.take(self.get(), rows))
+        width = self._dtype.itemsize
+        start = run.start * width
+        size = len(rows) * width
+        if self.data is None:
+            return replace(self, offset=self.offset + start, size=size)
+        return replace(self, data=np.frombuffer(self.data, np.uint8, size, start), size=size)
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        return np.dtype(_native.PLACEMENT if self.form == "placements" else self.form)
 
     def mapped(self) -> Any:
         if self.data is not None:

@@ -133,9 +133,7 @@ class Ledger(Element):
     def taken(self, rows: Array, names: Iterable[str] | None = None) -> "Ledger":
         """With these rows, which may repeat, of these columns or of all."""
         blobs = {name: self.columns[name] for name in (self.columns if names is None else names) if name in self}
-        taken = {
-            name: Blob.of(arrays.take(blob.get(), rows)) for name, blob in blobs.items() if not name.endswith("_values")
-        }
+        taken = {name: blob.taken(rows) for name, blob in blobs.items() if not name.endswith("_values")}
         return replace(self, rows=len(rows), columns=blobs | taken)
 
     def bare(self) -> "Ledger":

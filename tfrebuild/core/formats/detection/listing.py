@@ -65,7 +65,8 @@ class Images(Contents):
         return replace(super().within(start, stop), tables=self.tables[blocks.start : blocks.stop])
 
     def rows_of(self, block: int) -> Any:
-        return pa.ipc.open_stream(self.tables[block]).read_next_batch()
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        return pa.ipc.open_stream(self.tables[block], options=options).read_next_batch()
 
     def place(self, path: str, record: int, offset: int) -> Place:
         block = int(np.searchsorted(self.firsts, offset, "right")) - 1

@@ -34,7 +34,7 @@ from tfrebuild.core.formats.raw.whole_files import read_files
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.leaves import innermost, is_list, unnest
 from tfrebuild.native import arrays
-from tfrebuild.native.arrays import Arrow
+from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
 _BLOCK_BYTES = 4 << 20
@@ -54,6 +54,7 @@ class _Files(Contents):
     """It is cut as if its files lay end to end. An offset counts the records from 0."""
 
     is_folder: ClassVar[bool] = True
+    can_pick: ClassVar[bool] = True
     root: str
     paths: Any  # below the root, as bytes
     sizes: Any  # -1 for a file that a table names, and that is not there
@@ -66,9 +67,15 @@ class _Files(Contents):
 
     def within(self, start: int, stop: int) -> Self:
         part = super().within(start, stop)
-        rows = np.arange(part.first, part.firsts[-1]) - self.first
+        return self._with_rows(np.arange(part.first, part.firsts[-1]), part.starts, part.firsts)
+
+    def picked(self, offsets: Array) -> Self:
+        return self._with_rows(offsets, np.array([0, 1]), np.array([0, len(offsets)]))
+
+    def _with_rows(self, offsets: Array, starts: Array, firsts: Array) -> Self:
+        rows = offsets - self.first
         paths, sizes, features = (arrays.take(each, rows) for each in (self.paths, self.sizes, self.features))
-        return replace(part, paths=paths, sizes=sizes, features=features)
+        return replace(self, starts=starts, firsts=firsts, paths=paths, sizes=sizes, features=features)
 
     def path(self, offset: int) -> str:
         return f"{self.root}/{self.paths[offset - self.first].as_py().decode(errors='surrogateescape')}"

@@ -78,9 +78,11 @@ def orientation_of(image: Any) -> int:
 
 def stored_size(data: bytes) -> Size:
     """From the header, before any EXIF orientation. It is (0, 0) for what is no image."""
-    with suppress(Undecodable, Refused):
-        width, height = _native.describe(data)[1] or opened(data).size
-        return width, height
+    content, size = _native.describe(data)[:2]
+    if content != "text":  # before it gives up, Pillow would load all its formats
+        with suppress(Undecodable, Refused):
+            width, height = size or opened(data).size
+            return width, height
     return 0, 0
 
 

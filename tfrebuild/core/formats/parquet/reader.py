@@ -20,6 +20,8 @@ from tfrebuild.core.records.from_arrow import Conversion, own_fields
 from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage, is_url
 
+_SAMPLED_ROWS = 2048  # that are decoded at once, where only the first few are wanted
+
 
 @contextmanager
 def opened(storage: Storage, file: InputFile, int96_unit: str | None = None) -> Iterator[Any]:
@@ -95,6 +97,8 @@ class ParquetReader:
         if scanned is not None:
             rows_at_once *= 4  # they are few
         rows_at_once = min(rows_at_once, most_rows(len(scanned or ()) or metadata.num_columns))
+        if self._conversion.sample_bytes:
+            rows_at_once = min(rows_at_once, _SAMPLED_ROWS)
         batches = batches_of(parquet, rows_at_once, [group], row, scanned)
         again = self._in_microseconds
         coarse = again and again.iter_batches(rows_at_once, [group], int96_columns(again), use_threads=False)

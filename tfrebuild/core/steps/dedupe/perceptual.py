@@ -2,7 +2,7 @@
 
 The image is turned upright, laid on white, and shrunk to 64 x 64 pixels. Each bit says whether one of 64 low
 frequencies of its brightness is clearly above 0. The very lowest are left out, since most photos are bright at the top
-and have a subject in the middle. All sums are of integers, so every machine gets the same bits.
+and have a subject in the middle. All sums are of integers that float64 holds, so every machine gets the same bits.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from tfrebuild.core.formats.media.image_files import TURNS, decoding, opened, or
 
 _SIDE = 64
 _LEAST_DECODED = 48  # JPEG can leave out the detail that is finer than this, and is then many times as fast
-_COSINES = np.rint(1024 * np.cos(np.outer(np.arange(11), np.arange(_SIDE) + 0.5) * np.pi / _SIDE)).astype(np.int64)
+_COSINES = np.rint(1024 * np.cos(np.outer(np.arange(11), np.arange(_SIDE) + 0.5) * np.pi / _SIDE))
 _SQUARED_RADII = np.add.outer(np.arange(11) ** 2, np.arange(11) ** 2).reshape(-1)
 _CHOSEN = np.argsort(_SQUARED_RADII, kind="stable")[np.count_nonzero(_SQUARED_RADII < 13) :][:64]
 _FAINT_WAVE = (1024 * _SIDE // 2) ** 2 // 32  # what a wave of 1/32 of a level of brightness adds to its frequency
@@ -48,7 +48,7 @@ def likeness_of(data: bytes) -> Likeness:
         small = small.transpose(Image.Transpose[TURNS[orientation]])
     size = (height, width) if orientation > 4 else (width, height)
 
-    brightness = np.asarray(small.convert("L"), np.int64)
+    brightness = np.asarray(small.convert("L"), np.int16)
     frequencies = (_COSINES @ brightness @ _COSINES.T).reshape(-1)[_CHOSEN]
     least = max(_FAINT_WAVE, np.abs(frequencies).sum() // (8 * len(_CHOSEN)))
     usual = np.bincount(brightness.reshape(-1)).argmax()

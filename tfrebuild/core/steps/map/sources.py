@@ -4,7 +4,7 @@ Only values can show that, and a function may also give a feature other values o
 features that tell the records apart are believed. Where the others show a move, the results count as untraced.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -118,17 +118,26 @@ def sources_in_order(given: Mapping[str, Arrow], same: Collection[str], rows: in
 
     None if there are no such records.
     """
-    if rows == 1 or len(same) == len(given) or any(_is_an_id(given[label]) for label in same):
+    small = [given[label] for label in same if _is_small(given[label])]
+    if rows == 1 or len(same) == len(given) or _any_is(_ascending, small) or _any_is(_distinct, small):
         return None
     pools = _guessed(_clues(given, given, same), rows, rows).pools
     order = np.arange(rows)
     return None if pools is None or np.array_equal(pools, order) else Sources(order, pools)
 
 
-def _is_an_id(column: Arrow) -> bool:
-    """The first values rule most features out cheaply."""
-    parts = (column.slice(0, _ROWS_SAMPLED), column)
-    return _is_small(column) and all(len(part.unique()) == len(part) for part in parts)
+def _any_is(test: Callable[[Arrow], bool], columns: Iterable[Arrow]) -> bool:
+    """The first values rule most columns out cheaply."""
+    return any(test(column.slice(0, _ROWS_SAMPLED)) and test(column) for column in columns)
+
+
+def _ascending(column: Arrow) -> bool:
+    """Most ids are, and this is far quicker to see than that they are distinct."""
+    return not column.null_count and pc.less(column[:-1], column[1:]).false_count == 0
+
+
+def _distinct(column: Arrow) -> bool:
+    return len(column.unique()) == len(column)
 
 
 def _clues(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], labels: Iterable[str]) -> list[_Clue]:
