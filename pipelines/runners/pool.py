@@ -1,5 +1,6 @@
 """This machine's cores, for one run's tasks: threads, or processes for user functions that hold the GIL."""
 
+import gc
 import os
 import pickle
 import signal
@@ -32,6 +33,7 @@ _in_this_process: dict[int, Task] = {}  # only in a worker process
 
 def _start_process(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(100_000)  # a batch of records is many objects, and no garbage
 
     def follow_parent() -> None:
         # A dead parent's children get another at once, while its own id lasts until someone has waited for it.

@@ -190,7 +190,11 @@ py::tuple to_python(Column& column, bool sequence) {
   py::object values = py::none(), steps = py::none();
   if (column.kind == Kind::kBytes) values = to_python(column.strings);
   if (column.kind == Kind::kFloat) values = to_numpy(column.floats);
-  if (column.kind == Kind::kInt64) values = to_numpy(column.ints);
+  if (column.kind == Kind::kInt64 && !column.zeroes_ints) values = to_numpy(column.ints);
+  if (column.kind == Kind::kInt64 && column.zeroes_ints) {
+    const int32_t count = column.offsets[column.offsets.size() - 1];
+    values = py::module_::import("numpy").attr("broadcast_to")(int64_t{0}, count);  // it takes no memory
+  }
   if (sequence) steps = py::make_tuple(to_numpy(column.present), to_numpy(column.step_offsets));
   return py::make_tuple(kinds, values, to_numpy(column.typed), to_numpy(column.offsets), steps);
 }

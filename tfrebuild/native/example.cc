@@ -9,16 +9,29 @@ namespace {
 
 inline uint32_t count_marks(uint64_t marks) { return uint32_t((marks >> 7) * 0x0101010101010101u >> 56); }
 
+// For a long list, such as token ids: counts whole varints in 64 bytes at a time, and takes them off.
+inline bool count_many_varints(Bytes& body, uint32_t& count) {
+  while (body.size() > 64) {
+    const uint64_t ends = varint_ends(body.data());
+    uint64_t runs = ~ends & ~ends >> 1;  // each step doubles the bytes in a row that have no end
+    runs &= runs >> 2;
+    if (runs & runs >> 4 & runs >> 6) return false;  // ten of them
+    count += uint32_t(__builtin_popcountll(ends));
+    body.remove_prefix(size_t(64 - __builtin_clzll(ends)));
+  }
+  return true;
+}
+
 // Counts packed varints eight bytes at a time. It reads up to 7 bytes before `body`, which the
 // headers of the enclosing messages always supply.
 inline bool count_varints(Bytes body, uint32_t& count) {
   count = 0;
   if (body.empty()) return true;
-  if (uint8_t(body.back()) >= 0x80) return false;
+  if (uint8_t(body.back()) >= 0x80 || !count_many_varints(body, count)) return false;
   const size_t head = (body.size() - 1) % 8 + 1;
   const uint64_t outside = (uint64_t{1} << (8 * (8 - head))) - 1;
   uint64_t ends = ~load<uint64_t>(body.data() + head - 8) & kHighBits & ~outside;
-  count = count_marks(ends);
+  count += count_marks(ends);
   if (body.size() == head) return true;
   size_t pending = ends ? size_t(__builtin_clzll(ends)) / 8 : head;
   bool too_long = false;

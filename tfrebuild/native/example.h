@@ -46,10 +46,8 @@ struct Values {
     const char *at = body.data(), *const end = at + body.size();
     // A long list, such as token ids: the ends of many values are found at once, so that none waits for the one before.
     while (end - at >= 64 + 8) {
-      uint64_t ends = 0;
-      for (int i = 0; i < 64; i += 16) ends |= uint64_t{marks_of_sixteen(at + i, [](auto c) { return c < 0x80; })} << i;
       size_t first = 0;
-      for (; ends; ends &= ends - 1) {
+      for (uint64_t ends = varint_ends(at); ends; ends &= ends - 1) {
         const size_t last = size_t(__builtin_ctzll(ends));
         uint64_t value = joined_sevens(load<uint64_t>(at + first) & ~uint64_t{0} >> (56 - 8 * (last - first)) % 64);
         if (last - first >= 8) Cursor({at + first, last + 1 - first}).varint(value);

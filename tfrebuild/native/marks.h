@@ -26,6 +26,13 @@ uint32_t marks_of_sixteen(const char* at, Test test) {
 #endif
 }
 
+// Bit i is set if at[i] is the last byte of a varint, for 64 bytes.
+inline uint64_t varint_ends(const char* at) {
+  uint64_t ends = 0;
+  for (int i = 0; i < 64; i += 16) ends |= uint64_t{marks_of_sixteen(at + i, [](auto c) { return c < 0x80; })} << i;
+  return ends;
+}
+
 // The first byte for which `test` holds, or `end`.
 template <typename Test>
 const char* find_marked(const char* at, const char* end, Test test) {

@@ -4,7 +4,7 @@ namespace tfrebuild {
 
 constexpr size_t kLargestReserved = 24 << 20;
 
-Column::Column(size_t rows, bool zeroes_ints) : zeroes_ints_(zeroes_ints) {
+Column::Column(size_t rows, bool zeroes) : zeroes_ints(zeroes) {
   typed.reserve(rows);
   offsets.reserve(rows + 1);
   offsets.push(0);
@@ -18,7 +18,7 @@ bool Column::accept(Kind next) {
   } else if (kind == Kind::kBytes || next == Kind::kBytes) {
     return false;
   } else if (kind == Kind::kInt64) {
-    for (size_t i = 0; i < ints.size(); ++i) floats.push(float(ints[i]));
+    for (size_t i = 0; i < size_t(values_); ++i) floats.push(zeroes_ints ? 0 : float(ints[i]));
     kind = Kind::kFloat;
   }
   return true;
@@ -38,9 +38,7 @@ __attribute__((always_inline)) inline void Column::add_cell(const Values& values
       }
     } else if (kind == Kind::kFloat) {
       values.each_int([this](int64_t value) { floats.push(float(value)); });
-    } else if (zeroes_ints_) {
-      std::fill_n(ints.extend(values.count), values.count, 0);
-    } else {
+    } else if (!zeroes_ints) {
       int64_t* to = ints.extend(values.count);
       values.each_int([&to](int64_t value) { *to++ = value; });
     }

@@ -22,18 +22,18 @@ struct Column {
   Buffer<int32_t> offsets;
   Buffer<bool> present;   // feature lists only
   Buffer<int32_t> step_offsets;
+  const bool zeroes_ints;  // and then `ints` stays empty
   Buffer<int64_t> ints;
   Buffer<float> floats;
   StringBuffer strings;
 
-  Column(size_t rows, bool zeroes_ints);
+  Column(size_t rows, bool zeroes);
   void add_cell(const Values& values);
   void add_absent(size_t cells);
 
  private:
   bool accept(Kind next);
   int32_t values_ = 0;
-  bool zeroes_ints_;
 };
 
 struct Scanned {

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 from generated import OddEncoder, datasets, field
+from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from judges import KINDLESS, example, frames, sequence_example, write
@@ -132,3 +133,18 @@ def test_long_lists_of_integers_are_read_and_written_as_protobuf_does(most_bits)
     (column,) = edits.decoded(Batch.of_payloads(payloads), [FeatureId("ids", False)])
     assert by_native(column) == lists
     assert list(edits.encoded({FeatureId("ids", False): column}, len(lists)).payloads()) == payloads
+
+
+@pytest.mark.parametrize("length", [9, 10, 11, 12, 70])
+def test_an_overlong_varint_is_found_anywhere_in_a_long_list(length):
+    bodies = (b"\x01" * before + b"\x81" * (length - 1) + b"\x01" * (150 - before) for before in range(150))
+    payloads = [field(1, field(1, field(1, b"x") + field(2, field(3, field(1, body))))) for body in bodies]
+    batch = Batch.of_payloads(payloads)
+    (column,), foreign, _ = _native.Scanner([("x", False)]).scan(batch.data, batch.starts)
+    if length > 10:
+        assert len(foreign) == len(payloads)
+        with pytest.raises(DecodeError):
+            tf.train.Example.FromString(payloads[60])
+    else:
+        expected = [by_protobuf(tf.train.Example.FromString(each).features.feature["x"]) for each in payloads]
+        assert by_native(Column(*column)) == expected

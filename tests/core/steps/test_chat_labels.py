@@ -128,11 +128,15 @@ def test_encoding_by_words_changes_no_id(is_like_llama):
         splitters[0] = {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}
         splitters[1]["use_regex"] = False
     tokenizer = Tokenizer.of(settings)
-    assert tokenizer.by_words
+    assert tokenizer.by_words and tokenizer.by_lines
     rng = random.Random(0)
-    pieces = [*WORDS.split(), *"    \n\n\t\r\xa0\u3000\x85\u0301'.я", "</s>", "</", "s>", "<"]
+    pieces = [*WORDS.split(), *"    \n\n\n\n1/\t\r\xa0\u3000\x85\u0301'.я", "</s>", "</", "s>", "<"]
     texts = ["".join(rng.choices(pieces, k=rng.randrange(12))) for _ in range(2000)]
     ids, counts = tokenizer.encode(texts)
     assert [each.tolist() for each in np.split(ids, np.cumsum(counts)[:-1])] == list(map(tokenizer.ids, texts))
+    settings["added_tokens"][2]["lstrip"] = True  # it then takes in the line end before it
+    tokenizer = Tokenizer.of(settings)
+    texts = [f"one\n{settings['added_tokens'][2]['content']}two"]
+    assert tokenizer.encode(texts)[0].tolist() == tokenizer.ids(texts[0])
     settings["added_tokens"][2]["rstrip"] = True
     assert not Tokenizer.of(settings).by_words

@@ -115,6 +115,10 @@ class Fields:
     arrow_schema: Any = None  # if the output gets back types of the input that features do not have
     categories: dict[str, Any] | None = None  # of its dictionary columns, as the input has them
 
+    @property
+    def come_from_columns(self) -> bool:
+        return self.categories is not None
+
     def by_label(self) -> dict[str, Field]:
         """Every caller gets the same dict, and must not change it."""
         return self._by_label

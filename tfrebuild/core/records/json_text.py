@@ -54,7 +54,9 @@ def json_of(name: str, array: Arrow, nulls: Container[str] = ()) -> Arrow:
         return pa.nulls(len(array), pa.binary())
     if isinstance(array.type, pa.JsonType):
         # Line ends can only be spaces between values, since a string has them escaped.
-        return pc.replace_substring_regex(array.storage.cast(pa.binary()), r"[\r\n]", " ")
+        texts = array.storage.cast(pa.binary())
+        has_line_ends = arrays.strings_of(texts)[1].min(initial=255) <= ord("\r")
+        return pc.replace_substring_regex(texts, r"[\r\n]", " ") if has_line_ends else texts
     if array.type == pa.uuid():
         return arrays.join(b'"', uuid_texts(array.storage), b'"')
     if getattr(array.type, "extension_name", "") == "pandas.period":

@@ -11,7 +11,7 @@ from tfrebuild.native.arrays import Array, Arrow
 
 _WORDS_KEPT = 200_000  # the first that come, among which are the common ones
 _LONGEST_KEPT = 48  # bytes of a word
-_LEAST_GROWTH = 1 / 16  # that is worth a new index
+_LEAST_GROWTH = 1 / 128  # that is worth a new index
 
 
 @dataclass(frozen=True)

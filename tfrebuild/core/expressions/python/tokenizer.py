@@ -53,6 +53,7 @@ class Tokenizer:
     packed: bytes  # its tokenizer.json, compressed
     switched_off: tuple[str, ...]  # its settings that would cut a text, pad it, or give it other ids each time
     by_words: bool  # a text's ids are those of its words, if each keeps the space before it
+    by_lines: bool  # a word also ends after a line end that stands between two visible characters
     markers: re.Pattern[bytes] | None  # finds added tokens, such as `<|im_end|>`, before which a word ends too
 
     @classmethod
@@ -64,7 +65,7 @@ class Tokenizer:
             owners[key][key] = None
         packed = zlib.compress(json.dumps(settings).encode(), 1)
         _loaded(packed)
-        return cls(packed, switched_off, _splits_at_spaces(settings), _markers(settings))
+        return cls(packed, switched_off, _splits_at_spaces(settings), _splits_lines(settings), _markers(settings))
 
     def token(self, number: int) -> str:
         """As the vocabulary spells it."""
@@ -95,6 +96,10 @@ class Tokenizer:
         is_cut = np.zeros(offsets[-1] + 1, bool)
         spaces = np.flatnonzero(data[1 : offsets[-1]] == ord(" ")) + 1
         is_cut[spaces] = _ends_visible()[data[spaces - 1]]
+        if self.by_lines:
+            line_ends = np.flatnonzero(data[1 : offsets[-1] - 1] == ord("\n")) + 1
+            following = data[line_ends + 1]
+            is_cut[line_ends + 1] |= _ends_visible()[data[line_ends - 1]] & (following > ord(" ")) & (following < 0x7F)
         if self.markers:
             every = data.tobytes()
             for start, end in pairwise(offsets.tolist()):
@@ -133,6 +138,12 @@ def _splits_at_spaces(settings: dict[str, Any]) -> bool:
         return False
     splitters = [part for part in earlier if part["type"] != "Digits"]
     return all(map(_is_known_split, splitters)) and bool(splitters or last.get("use_regex", True))
+
+
+def _splits_lines(settings: dict[str, Any]) -> bool:
+    """Only an added token could take such a line end together with what follows it."""
+    added = settings.get("added_tokens") or ()
+    return not any(token["lstrip"] or "\n" in token["content"].rstrip() for token in added)
 
 
 def _is_known_split(part: dict[str, Any]) -> bool:

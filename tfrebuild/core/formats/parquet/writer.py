@@ -19,6 +19,8 @@ from tfrebuild.core.records.leaves import innermost
 from tfrebuild.core.records.restoring import OutputDecoder
 from tfrebuild.native.arrays import Array
 
+_TOKEN_BYTES = 8 << 20  # of records with lists of integers, which take several times as much as columns
+
 
 class ParquetEncoder:
     batch_bytes = 24 << 20  # of records, for one row group; glibc maps every block of 32 MiB afresh
@@ -46,7 +48,11 @@ class ParquetEncoder:
             media = field.content in ("image", "audio")
             path = label + ".list.element" * depth + (".bytes" if media else "")
             codecs[path] = "none" if media else codec
-            if field.content == "text":
+            # Parquet that is made of TFRecords keeps the bytes that it has always had.
+            is_token_list = fields.come_from_columns and depth > 0 and field.kind == "int64"
+            if is_token_list:
+                self.batch_bytes = _TOKEN_BYTES
+            if field.content == "text" or is_token_list:
                 dictionaries.append(path)
             if field.content == "text" or field.kind != "bytes":
                 statistics.append(path)
@@ -81,15 +87,15 @@ def typed_writer(file: Any, schema: Any, codec: str) -> Any:
     stored = pq.ParquetFile(empty).schema
     leaves = [stored.column(at) for at in range(len(stored))]
     strings = {leaf.path: leaf.logical_type.type != "NONE" for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"}
+    integers = {leaf.path: leaf.max_repetition_level > 0 for leaf in leaves if leaf.physical_type in ("INT32", "INT64")}
     return pq.ParquetWriter(
         file,
         schema,
         compression={leaf.path: "none" if leaf.path.endswith(".bytes") else codec for leaf in leaves},
-        use_dictionary=[path for path, is_text in strings.items() if is_text],
+        # Texts repeat, and so do the integers in lists, which are mostly tokens.
+        use_dictionary=[path for path, repeats in (strings | integers).items() if repeats],
         # Packed integers leave the codec far less to do, and end up smaller too.
-        column_encoding={
-            leaf.path: "DELTA_BINARY_PACKED" for leaf in leaves if leaf.physical_type in ("INT32", "INT64")
-        },
+        column_encoding={path: "DELTA_BINARY_PACKED" for path, is_in_list in integers.items() if not is_in_list},
         write_statistics=[leaf.path for leaf in leaves if strings.get(leaf.path, True)],
         write_page_checksum=True,
         write_batch_size=1024 if all(strings.values()) else 32,  # a page is cut only between batches

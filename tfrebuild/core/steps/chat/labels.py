@@ -42,16 +42,19 @@ class Labeller:
     def _encode(self, chats: Sequence[Turns]) -> tuple[Array, Array, Array]:
         ids, counts = self._tokenizer.encode([chat.text for chat in chats])
         ids = ids.astype(np.int64, copy=False)
-        labels = np.full(len(ids), IGNORED)
+        labels = np.full_like(ids, IGNORED)
         offsets = arrays.offsets_of(counts)
         anchors = np.flatnonzero(np.isin(ids, list(self._anchors), kind="table"))
         shares = pairwise(np.searchsorted(anchors, offsets).tolist())
+        # Unlike a list, a memoryview makes a Python integer only of an id that is looked at.
+        each_id = ids.data
+        each_label = labels.data
         for chat, (first, end), (low, high) in zip(chats, pairwise(offsets.tolist()), shares, strict=True):
-            for start, stop in self._ranges(chat, ids[first:end].tolist(), (anchors[low:high] - first).tolist()):
-                labels[first + start : first + stop] = ids[first + start : first + stop]
+            for start, stop in self._ranges(chat, each_id[first:end], (anchors[low:high] - first).tolist()):
+                each_label[first + start : first + stop] = each_id[first + start : first + stop]
         return ids, labels, counts
 
-    def _ranges(self, chat: Turns, ids: list[int], places: list[int]) -> list[tuple[int, int]]:
+    def _ranges(self, chat: Turns, ids: Sequence[int], places: list[int]) -> list[tuple[int, int]]:
         """`places` are those of the anchors among the ids."""
         text = chat.text
         tokens = [self._anchors[ids[place]] for place in places]
@@ -69,7 +72,9 @@ class Labeller:
             head = text[starts[last] : edge]
             alone = self._ids_of_short(head) if len(head) < _SHORT else self._tokenizer.ids(head)
             end = places[last] + len(alone)
-            return end if ids[places[last] : end] == alone else self._counted(ids, places[last], alone, with_divided)
+            if list(ids[places[last] : end]) == alone:
+                return end
+            return self._counted(list(ids), places[last], alone, with_divided)
 
         return [(tokens_before(start, False), tokens_before(end, True)) for start, end in chat.spans if start < end]
 

@@ -21,7 +21,7 @@ from tfrebuild.core.steps.pack.spec import PackSpec
 from tfrebuild.native import _native
 from tfrebuild.native.arrays import Array
 
-_ITEM_BYTES = 8  # about, as it is encoded, which decides how many items make a bucket
+_ITEM_BYTES = 4  # about, as it is encoded, which decides how many items make a bucket
 
 
 class PackLists(Fold):
