@@ -1,6 +1,6 @@
 """The few primitives that every step is made of. They are those that all runners, Dask's too, get right."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import apache_beam as beam
@@ -65,11 +65,15 @@ class TaskPipeline(beam.Pipeline):
         self.one_machine = one_machine
         self.scanned: list[str] = []  # the files that workers will open, as far as the graph is built
 
+    def running(self, task: Task, output_type: Any, sides: Sequence[Any], is_long: bool) -> beam.PTransform:
+        return beam.ParDo(self.do_fn(task), *sides).with_output_types(output_type)
 
-def apply_task(pcoll: Any, label: str, task: Task, output_type: Any, *sides: Any) -> Any:
-    """A ParDo of work that is worth a core."""
-    do_fn = pcoll.pipeline.do_fn(task) if isinstance(pcoll.pipeline, TaskPipeline) else RunTask(task)
-    return pcoll | label >> beam.ParDo(do_fn, *sides).with_output_types(declare(output_type))
+
+def apply_task(pcoll: Any, label: str, task: Task, output_type: Any, *sides: Any, is_long: bool = False) -> Any:
+    """A ParDo of work that is worth a core. It `is_long` if it goes through records, and not only through ledgers."""
+    if isinstance(pcoll.pipeline, TaskPipeline):
+        return pcoll | label >> pcoll.pipeline.running(task, declare(output_type), sides, is_long)
+    return pcoll | label >> beam.ParDo(RunTask(task), *sides).with_output_types(declare(output_type))
 
 
 def flat_map(pcoll: Any, label: str, function: Callable[..., Any], output_type: Any) -> Any:

@@ -46,5 +46,5 @@ class FoldRecords(Composite):
         blocks = flat_map(routed, "Blocks", _blocks, tuple[int, Block])
         if per_group > 1:
             blocks = apply_task(blocks | "Groups" >> beam.GroupByKey(), "SecondRound", tasks.repack, tuple[int, Block])
-        folded = apply_task(blocks | "Buckets" >> beam.GroupByKey(), "Fold", tasks.fold, Ledger, stats)
+        folded = apply_task(blocks | "Buckets" >> beam.GroupByKey(), "Fold", tasks.fold, Ledger, stats, is_long=True)
         return with_context((flat_map(routed, "Spent", _ledgers, Ledger), folded) | beam.Flatten(), context)

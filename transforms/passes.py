@@ -123,7 +123,7 @@ class WriteParts(Composite):
         cutting = partial(_cut, math.ceil(_TASKS / max(1, len(context.units))), most_records, steps.batch_size)
         keyed = apply_task(ledgers, "Prepare", _together, tuple[LedgerId, Ledger])
         chunks = apply_task(keyed, "Cut", cutting, tuple[LedgerId, Chunks]) | Spread(Chunks)
-        parts = apply_task(chunks, "Rewrite", maker, tuple[LedgerId, Element], stats)
+        parts = apply_task(chunks, "Rewrite", maker, tuple[LedgerId, Element], stats, is_long=True)
         joined = (keyed, parts) | JoinByKey(LedgerId)
         return with_context(apply_task(joined, "Collect", partial(_collect, maker), Ledger, stats), context)
 

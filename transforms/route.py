@@ -71,7 +71,7 @@ class RouteRecords(Composite):
         context = context_of(ledgers)
         routes = routes_of(plan)
         router = Router(context.config.seed, context.tuning, _may_need_two_rounds(context))
-        blocks = apply_task(ledgers, "Route", partial(_route, router), tuple[int, Element], routes)
+        blocks = apply_task(ledgers, "Route", partial(_route, router), tuple[int, Element], routes, is_long=True)
         if router.has_second_round:
             direct = flat_map(blocks, "ForShards", partial(_in_round, False), tuple[int, Element])
             groups = flat_map(blocks, "ForGroups", partial(_in_round, True), tuple[int, Element]) | beam.GroupByKey()

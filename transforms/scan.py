@@ -48,7 +48,7 @@ class ScanRecords(Composite):
 
     def expand(self, units: PCollection[Unit]) -> PCollection[Ledger]:
         context = context_of(units)
-        scanned = apply_task(units, "Scan", self._scan.read, Scanned)
+        scanned = apply_task(units, "Scan", self._scan.read, Scanned, is_long=True)
         if not any(unit.ranges[0].start for unit in context.units):
             return with_context(flat_map(scanned, "Ledgers", _ledger, Ledger), context)
         seams = flat_map(scanned, "SeamsByFile", _seam_by_file, tuple[int, Seam]) | beam.GroupByKey()

@@ -47,5 +47,7 @@ class WriteBlocks(Composite):
         one_machine = isinstance(blocks.pipeline, TaskPipeline) and blocks.pipeline.one_machine
         options = context.compiled.scan.read_options if context.compiled and context.tuning.readers else None
         writer = Writer(self._destination, output, mapped, context.tuning, options, flushes=not one_machine)
-        shards = apply_task(blocks | beam.GroupByKey(), "Write", partial(_write, writer), Element, routes_of(plan))
+        shards = apply_task(
+            blocks | beam.GroupByKey(), "Write", partial(_write, writer), Element, routes_of(plan), is_long=True
+        )
         return with_context(shards, context)

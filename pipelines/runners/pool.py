@@ -6,7 +6,7 @@ import pickle
 import signal
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeAlias
@@ -66,6 +66,7 @@ class Pool:
         self.spill = spill
         self.progress = Progress(_alarm(spill))
         self.result: Any = None
+        self.submitted: dict[int, list[Future[_Done]]] = defaultdict(list)  # by task, until Beam takes their outputs
         self._workers = workers
         self._in_processes = processes
         self._tasks: list[Task] = []

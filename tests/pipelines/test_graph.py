@@ -67,6 +67,19 @@ def test_every_pcollection_has_a_type_and_no_pickling_coder(tune):
                 assert "Primitives" not in str(beam.coders.registry.get_coder(output.element_type)), node.full_label
 
 
+def test_waiting_between_bundles_changes_no_result_and_no_error(monkeypatch):
+    labelled("in", {0: 500, 1: 100})
+    config = {"input": "in", **EVERY_STEP, "exclude": None}
+    tfrebuild.rebuild(config, workers=2)
+    expected = data_files("out")
+    monkeypatch.setattr("tfrebuild.pipelines.runners.local._LARGE_INPUT_BYTES", 0)
+    tfrebuild.rebuild(config, workers=2, overwrite=True)
+    assert data_files("out") == expected
+    with pytest.raises(tfrebuild.DataError, match="ZeroDivisionError"):
+        tfrebuild.rebuild(config | {"map": lambda record: 1 / 0}, workers=2, overwrite=True)
+    assert data_files("out") == expected
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_overlapping_runs_change_nothing_of_the_process(workers):
     labelled("in", {0: 20, 1: 5})
