@@ -175,3 +175,12 @@ def test_a_copy_of_the_dataset_inside_it_is_no_class():
     make("d/rose/a.jpg", "d/iris/b.jpg", "d/flowers/rose/a.jpg", "d/flowers/iris/b.jpg")
     with pytest.raises(tfrebuild.DataError, match=r"'flowers' .* holds the classes 'iris', 'rose' again"):
         converted("d")
+
+
+def test_metadata_may_have_a_path_of_its_own():
+    make("d/a.jpg", "d/b.jpg")
+    Path("d/metadata.csv").write_text("file_name,path\na.jpg,/old/one\nb.jpg,/old/two\n")
+    converted("d")
+    rows = pq.read_table("out/data").to_pylist()
+    assert [row["path"] for row in rows] == ["/old/one", "/old/two"]
+    assert [row["image"]["bytes"] for row in rows] == [Path(f"d/{name}.jpg").read_bytes() for name in "ab"]

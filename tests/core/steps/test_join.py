@@ -137,3 +137,12 @@ def test_a_row_without_a_key_is_no_row_of_a_join():
     table = write_rows("table.jsonl", [{"id": 1, "v": 1}, {"id": None, "v": 2}])
     run(FLAGS, {"join": {"table": table, "key": "id", "missing": "keep"}})
     assert manifest_of("out")["joins"] == [{"rows": 1, "unmatched_rows": 0, "unmatched_records": 2}]
+
+
+@pytest.mark.parametrize("name", ["label", "other"])
+def test_a_warning_tells_of_values_that_records_without_a_row_lose(name):
+    Path("in.csv").write_text("id,label\n0,0\n1,1\n2,0\n")
+    Path("fix.csv").write_text(f"id,{name}\n0,1\n")
+    join = {"table": "fix.csv", "key": "id", "missing": "keep"}
+    warnings = tfrebuild.rebuild({"input": "in.csv", "join": join, "output": "out"})["warnings"]
+    assert ("2 records without a row now have no value" in str(warnings)) == (name == "label")

@@ -234,3 +234,32 @@ def test_a_later_run_does_not_split_results_that_may_be_pieces():
     run(NUMBERED, batched(nameless))
     with pytest.raises(tfrebuild.ConfigError, match="an earlier run"):
         tfrebuild.rebuild({"input": "out", "steps": [SPLIT], "output": {"path": "again", "format": "jsonl"}})
+
+
+@pytest.mark.parametrize(
+    "rows", [[{"text": f"d{n}", "label": n % 2} for n in range(200)], [{"text": f"d{n}"} for n in range(200)]]
+)
+def test_as_many_results_as_rows_are_not_split_if_they_repeat(rows):
+    def drawn(batch):
+        batch = batch.take(Random(0).choices(range(len(batch)), k=len(batch)))
+        return batch.set_column(0, "text", pc.utf8_upper(batch["text"]))
+
+    with pytest.raises(tfrebuild.RebuildError, match="independent"):
+        run(rows, batched(drawn), SPLIT)
+
+
+def test_pieces_that_are_cut_to_the_batch_s_size_are_not_split():
+    def chunked(batch):
+        pieces = [row | {"text": f"{row['text']}-{n}"} for row in batch.to_pylist() for n in range(3)]
+        return pa.RecordBatch.from_pylist(pieces[: len(batch)])
+
+    with pytest.raises(tfrebuild.RebuildError, match="independent"):
+        run([{"text": f"d{n}", "label": n % 2} for n in range(200)], batched(chunked), SPLIT)
+
+
+def test_cleaned_texts_with_flipped_labels_are_split():
+    def cleaned(batch):
+        return {"text": pc.utf8_lower(batch["text"]), "label": pc.subtract(1, batch["label"])}
+
+    rows = [{"text": f"D{n}" if n % 10 else f"d{n + 1}", "label": n % 3 // 2} for n in range(200)]
+    assert len(run(rows, batched(cleaned), SPLIT)["test"]) == 60

@@ -384,3 +384,44 @@ def test_a_float32_column_moves_a_returned_value_by_one_only_if_declared(declare
     else:
         with pytest.raises(tfrebuild.DataError, match="as: float64"):
             tfrebuild.rebuild(config)
+
+
+@pytest.mark.parametrize(
+    "convert", [pa.RecordBatch.to_pydict, pa.RecordBatch.to_pandas, lambda b: b.to_pandas().set_index("id")]
+)
+def test_a_function_may_return_a_dict_or_a_data_frame(convert):
+    table = pa.table({"id": [1, 2, 3], "x": [0.1, 0.2, None]})
+    assert run(table, batched(convert)).to_pydict() == table.to_pydict()
+
+
+def test_the_row_numbers_of_a_filtered_data_frame_are_no_column():
+    table = pa.table({"id": [1, 2, 3, 4]})
+    assert run(table, batched(lambda batch: batch.to_pandas().query("id != 2"))).to_pydict() == {"id": [1, 3, 4]}
+
+
+@pytest.mark.parametrize("result", [{"id": "ab"}, {"id": [1], "x": [1, 2]}, {"id": 1}, [{"id": 1}], None])
+def test_other_results_are_refused(result):
+    with pytest.raises(tfrebuild.DataError, match="a dict of equally long lists"):
+        run(pa.table({"id": [1, 2]}), batched(lambda batch: result))
+
+
+def test_integers_that_pandas_rounds_stop_the_run():
+    table = pa.table({"id": range(3), "ref": [2**60 + 1, None, 2**60 + 3]})
+    with pytest.raises(tfrebuild.DataError, match="integers of 'ref' as floats"):
+        run(table, batched(pa.RecordBatch.to_pandas))
+    assert (
+        run(table, batched(lambda batch: batch.to_pandas(types_mapper=pd.ArrowDtype))).to_pydict() == table.to_pydict()
+    )
+
+
+@pytest.mark.parametrize("flips", [False, True])
+def test_an_id_shows_whether_the_rows_kept_their_classes(flips):
+    def clean(batch):
+        batch = batch.slice(1).set_column(1, "text", pc.utf8_upper(batch["text"][1:]))
+        return batch.set_column(2, "label", pc.subtract(1, batch["label"])) if flips else batch
+
+    columns = {"id": [f"r{n}" for n in range(100)], "text": ["a b"] * 100, "label": [0, 1] * 50}
+    text = datasets.Value("string")
+    table = hub_table(columns, id=text, text=text, label=datasets.ClassLabel(names=["neg", "pos"]))
+    written = datasets.Features.from_arrow_schema(run(table, batched(clean)).schema)
+    assert getattr(written["label"], "names", None) == (None if flips else ["neg", "pos"])

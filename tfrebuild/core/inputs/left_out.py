@@ -36,6 +36,7 @@ _NO_DATA = re.compile(
 _UNREAD_MEDIA = re.compile(
     r"\.(hei[cf]|avif|jxl|jp2|dng|cr[23]|nef|arw|dcm|exr|svg|psd|m4a|aac|wma|amr|sph)$", re.IGNORECASE
 )
+_UNREADABLE = "an image or a sound in a format that tfrebuild does not read"
 _RAW_DATA = re.compile(r"\.(jsonl|ndjson|tar|tgz|csv|tsv|zip)(\.gz|\.zstd?)?$", re.IGNORECASE)
 _JSON_RECORDS = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|\{[^\n]*\}\s*\n\s*\{)")
 _ILLUSTRATIONS = re.compile(r"/(assets|docs?|figs|figures|plots)/[^/]*$", re.IGNORECASE)
@@ -152,7 +153,7 @@ class LeftOut:
         """
         stem, suffix = posixpath.splitext(posixpath.basename(file.path).lower())
         if _UNREAD_MEDIA.search(suffix):
-            return "an image or a sound in a format that tfrebuild does not read"
+            return _UNREADABLE
         if file.path in self._unlisted:
             return self._unread[file.path]
         if ROBOFLOW_LABELS.match(stem + suffix):
@@ -278,5 +279,6 @@ def require_accounted(dataset: Dataset, named: Iterable[str], strict: bool) -> N
         more = f", and so would {listed(paths[1:], 3)}" if paths[1:] else ""
         problem = f"{paths[0]} would be left out{more}. It is {found[paths[0]]}"
         if strict:
-            raise DataError(f"{problem}.\nTo read it too, list it in `input`. To do without it, {remedy}.")
+            to_read = "convert it" if found[paths[0]] == _UNREADABLE else "list it in `input`"
+            raise DataError(f"{problem}.\nTo read it too, {to_read}. To do without it, {remedy}.")
         dataset.warnings.append(problem)

@@ -90,9 +90,10 @@ class RawFinder:
             found = "; ".join(
                 f"{name}: {listed(map(posixpath.basename, sorted(paths)), 2)}" for name, paths in kinds.items()
             )
+            commonest = max(kinds, key=lambda name: len(kinds[name]))
             raise ConfigError(
                 f"{pattern} holds several kinds of files ({found}).\n"
-                f"Name the files, or choose a kind with `input.format`, as in --set input.format={next(iter(kinds))}. "
+                f"Name the files, or choose a kind with `input.format`, as in --set input.format={commonest}. "
                 "To read a table with the files that it names, give the table, and `derive` a feature with `file`."
             )
         return next(iter(kinds), None)

@@ -26,7 +26,7 @@ from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.expressions.rules.rule import combined_key
 from tfrebuild.core.records.columns import Column
 from tfrebuild.core.records.stats import FeatureId
-from tfrebuild.core.steps.table_exchange import JoinByExchange
+from tfrebuild.core.steps.table_exchange import JoinByExchange, report_join
 
 
 class Join(RecordStep):
@@ -51,6 +51,7 @@ class Join(RecordStep):
             raise ConfigError(f"{self.spec.table}: the table has no rows.")
         setup.warnings += opened.table.warnings
         self._columns = {name: rows.column(label) for name, label in opened.table.values.items()}
+        self._replaced = sorted(self._columns.keys() & types.current_names())
         self._lists = {name for name, label in opened.table.values.items() if rows.holds_lists(label)}
         self._types = {name: opened.feature_type(name) for name in self._columns}
         self._listed = KeyedTable.of(rows.lookup(), self.spec.exact)
@@ -93,7 +94,7 @@ class Join(RecordStep):
         self._table.require_no_near_miss(conclusion.stats)
         if problem := self._table.matches_nothing(conclusion.stats):
             raise ConfigError(f"{problem}.\nCheck `key_column`, and whether leading zeros or a file suffix were lost.")
-        conclusion.manifest.setdefault("joins", []).append(self._table.matches(conclusion.stats))
+        report_join(self, self._table.matches(conclusion.stats), self._replaced, conclusion)
 
     def for_other_input(self, names: Container[str]) -> "Join | None":
         if not any(name in names for name in self._columns):

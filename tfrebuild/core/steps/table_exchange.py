@@ -3,7 +3,7 @@
 Each partition makes a `Lookup` of its rows, so keys match exactly as they do in a table that is held whole.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,7 +24,7 @@ from tfrebuild.core.engine.ledger.trail import Trail, identities_of_rows
 from tfrebuild.core.engine.passes.feature_types import Target, Types
 from tfrebuild.core.engine.passes.key_columns import for_key, require_right_guess
 from tfrebuild.core.engine.passes.lineage import Lineage, names_read
-from tfrebuild.core.engine.passes.step import Conclusion, Position, Round, Select, Setup
+from tfrebuild.core.engine.passes.step import Conclusion, Position, Round, Select, Setup, Step
 from tfrebuild.core.engine.passes.table_input import OtherTable, TableInput
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.engine.selection.counts import KeyCounts, compacted
@@ -161,6 +161,7 @@ class JoinByExchange(ExcludeByExchange):
         values = sorted(opened.table.values.items())
         self._features = {name: (opened.first_shape(name), opened.feature_type(name)) for name, _ in values}
         self._carried = {name: opened.table.source.conversion.carried.get(label) for name, label in values}
+        self._replaced = sorted(self._features.keys() & types.current_names())
         self._targets = self._put(types.copy())
         super().prepare(setup, types)
 
@@ -212,7 +213,14 @@ class JoinByExchange(ExcludeByExchange):
         matches = {what: self.counted(conclusion, what) for what in ("rows", "unmatched_rows", "unmatched_records")}
         if matches["rows"] == matches["unmatched_rows"]:
             raise ConfigError(f"{self.spec.table} matches no record.\nCheck `key_column`.")
-        conclusion.manifest.setdefault("joins", []).append(matches)
+        report_join(self, matches, self._replaced, conclusion)
+
+
+def report_join(step: Step, matches: Mapping[str, Any], replaced: list[str], conclusion: Conclusion) -> None:
+    """`replaced` are the table's columns that the records had as features before."""
+    conclusion.manifest.setdefault("joins", []).append(matches)
+    if replaced and matches["unmatched_records"] and step.spec.missing == "keep":
+        conclusion.warnings.append(warnings.replaced_by_nothing(step.where, matches["unmatched_records"], replaced))
 
 
 def _as_stored(column: Column, carried: Carried, target: Target) -> Column:

@@ -137,6 +137,7 @@ class Types:
     columns: dict[str, int] = field(default_factory=dict)
     arrow_types: dict[str, Any] = field(default_factory=dict)  # of the input's columns, if the output keeps them
     json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
+    ranked: frozenset[str] = frozenset()  # the input's features whose categories have an order of their own
     uuids: frozenset[str] = frozenset()  # the input's features that hold the 16 bytes of one
     spells_nulls: bool = False  # the input and the output tell a null from an absent field, as JSON does
     # If so: the fields that hold nulls, each with whether a record without a value had a null for certain.
@@ -401,9 +402,10 @@ class Types:
             if not self.schema.records and not numeric and _PATH.fullmatch(given):
                 known.add(given)
             expression = parse(given, where, self._with_fields(known), self._with_fields(self.current_names()))
-            undeclared = (name for name in expression.named if not self.given.get(name, Declaration()).content)
+            undeclared = [name for name in expression.named if not self.given.get(name, Declaration()).content]
             of_json = tuple(filter(self._holds_json, undeclared))
-            return ExpressionRule(with_time_units(expression, self.unit_of), of_json=of_json)
+            ranked = tuple(name for name in undeclared if self.of(name).origin in self.ranked)
+            return ExpressionRule(with_time_units(expression, self.unit_of), of_json=of_json, ranked=ranked)
         function = self.function(given, where)
         args = given.args
         if args is None:
@@ -423,6 +425,7 @@ class Types:
             for name in rule.expression.named:
                 self._require_one_type(name, rule.where)
                 self._require_no_uuid_as_text(name, rule.expression)
+            rule.require_order_of_letters(rule.expression.put_in_order)
             self.splits_named |= rule.expression.compared_with("_split")
         self.reads_whole_records |= takes_whole_records(rule)
         return rule

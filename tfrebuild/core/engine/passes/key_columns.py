@@ -74,6 +74,8 @@ class RecordDigests:
 
 def order_keys(rule: Rule, view: View, rows: Array, compares_only: bool = False) -> Arrow:
     """Keys to sort by, or only to tell apart. NaN has no place in an order, so it counts as no value."""
+    if isinstance(rule, ExpressionRule) and not compares_only:
+        rule.require_order_of_letters([rule.bare_name])
     found = rule.keys(view, rows).single(rows, rule.where)
     is_text = arrays.to_numpy(pc.starts_with(found, chr(keys.TEXT)))
     if is_text.any() and not compares_only:

@@ -12,6 +12,7 @@ from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.expressions.rules.probe import Probe
+from tfrebuild.core.formats.columnar.rows import ranked_features
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.records.carrying import carrier_of
@@ -98,6 +99,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     types.spells_nulls = nulls is not None
     types.nulls = nulls or {}
     types.uuids = frozenset(label for label, kind in conversion.types.items() if kind.is_uuid)
+    types.ranked = ranked_features(source.storage, source.dataset.files, fields)
     types.media = media_columns(fields)
     types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)

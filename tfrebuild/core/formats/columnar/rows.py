@@ -17,7 +17,7 @@ from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.records.column_types import ColumnType, Sizes, column_types
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.hub_features import with_merged_descriptions
-from tfrebuild.core.records.leaves import is_media
+from tfrebuild.core.records.leaves import is_media, is_string
 from tfrebuild.core.records.row_types import (
     as_type,
     categories_in,
@@ -174,6 +174,25 @@ def _first_rows(storage: Storage, files: Sequence[InputFile], schema: Any) -> tu
     }
     size = sum(as_type(column, plain_type(column.type)).nbytes for column in batch.columns)
     return max(1, size // max(1, batch.num_rows)), categories
+
+
+def ranked_features(storage: Storage, files: Sequence[InputFile], columns: Sequence[Any]) -> frozenset[str]:
+    """Those whose categories have an order that is not that of their letters."""
+    ordered = {
+        (column.name, label)
+        for column in columns
+        for label, kind in dictionaries_in(column.name, column.type)
+        if kind.ordered and is_string(kind.value_type)
+    }
+    ranked = set()
+    for name, label in ordered:
+        try:
+            categories = _ordered_categories(storage, files, name, label)
+        except NoCommonSchema:
+            categories = None
+        if categories is None or categories != sorted(categories):
+            ranked.add(label)
+    return frozenset(ranked)
 
 
 def _ordered_categories(storage: Storage, files: Sequence[InputFile], name: str, label: str) -> list[Any]:

@@ -179,9 +179,11 @@ def _schema(storage: Storage, listings: list[Listing], references: dict[str, str
         kinds[name] = next((kind_of(each[0].as_py()) for each in named if len(each)), None) or "image"
         types[name] = pa.list_(MEDIA) if is_list(features[column].type) else MEDIA
     others = [(field.name, field.type) for field in features.schema if not FILE_NAMES.fullmatch(field.name)]
-    if taken := {*types, "path"} & {name for name, _ in others}:
+    names = {name for name, _ in others}
+    if taken := types.keys() & names:
         raise DataError(f"the metadata of {paths[0]} has a column {min(taken)!r}, as the files do.\nRename it.")
-    return described([*types.items(), ("path", pa.string()), *others], kinds, {"label": classes} if classes else {})
+    path = [] if "path" in names else [("path", pa.string())]
+    return described([*types.items(), *path, *others], kinds, {"label": classes} if classes else {})
 
 
 def _named_files(storage: Storage, names: Arrow) -> Arrow:

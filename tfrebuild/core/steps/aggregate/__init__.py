@@ -307,6 +307,7 @@ def _values(call: Call, rule: ExpressionRule, kind: str, batch: WorkingBatch, is
     if kind in STRINGS and call.function == "count":
         return {"known": known}
     if kind in STRINGS:
+        rule.require_order_of_letters([rule.bare_name])
         return {"known": known, "value": _with_sort_prefix(values, known, rows, rule.where)}
     columns = {"known": known & (values == values)}  # NaN is no value
     if is_sorted:

@@ -11,7 +11,7 @@ from tfrebuild.core.engine.edits.columns import all_columns, decoded, empty_list
 from tfrebuild.core.engine.edits.nested_results import outline_of_type
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
-from tfrebuild.core.errors import RowError, rows_of
+from tfrebuild.core.errors import rows_of
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.records.carrying import carrier_of, unpacked
 from tfrebuild.core.records.column_types import column_types, leaf_of
@@ -26,7 +26,8 @@ from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.records.whole_values import has_untyped_inner_lists, holds_objects, is_nested, whole_column
 from tfrebuild.core.steps.map.call import MapCall
 from tfrebuild.core.steps.map.nulls import has_nulls_inside, note_columns
-from tfrebuild.core.steps.map.picked import picked_rows
+from tfrebuild.core.steps.map.picked import picked_rows, traced_classes
+from tfrebuild.core.steps.map.returned import as_batch
 from tfrebuild.core.steps.map.sources import (
     Sources,
     count_results,
@@ -88,16 +89,8 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
             result = function(pa.RecordBatch.from_arrays([passed[name] for name in names], names) if names else given)
     except (Exception, SystemExit) as error:
         raise call.raised(rows[0], error) from None
-    if isinstance(result, pa.Table):
-        result = pa.RecordBatch.from_arrays([each.combine_chunks() for each in result.columns], schema=result.schema)
-    if not isinstance(result, pa.RecordBatch):
-        problem = f"{call.where}: {call.function.name} returned {result!r:.80}."
-        raise RowError(rows[0], f"{problem}\nWith `batched: true`, return a pyarrow.RecordBatch.")
+    result = as_batch(result, passed, f"{call.where}: {call.function.name}", rows[0])
     returned = dict(zip(result.schema.names, result.columns, strict=True))
-    if len(returned) < result.num_columns:
-        twice = next(name for name in returned if result.schema.names.count(name) > 1)
-        problem = f"{call.where}: {call.function.name} returned two columns called {twice!r}."
-        raise RowError(rows[0], f"{problem}\nReplace a column with `set_column`; `append_column` adds another.")
     if call.follows_nulls:
         note_columns(passed, returned, batch.stats)
     if still_null := [name for name in call.unseen if _is_still_null(returned.get(name), call.unseen[name])]:
@@ -116,6 +109,7 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         count_results(batch, rows, sources)
     features = {label: array for label, array in returned.items() if label not in call.passengers}
     picked = picked_rows(passed, returned, call.described - same, call.named)
+    picked |= traced_classes(passed, returned, call.named - same - picked.keys(), call.named)
     kept = dict.fromkeys(same, np.arange(len(records))) | picked
     if sources and sources.is_exact:
         kept |= _traced_values(call, passed, kept, sources.of_results)

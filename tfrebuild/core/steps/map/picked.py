@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.records.row_types import row_bytes
+from tfrebuild.core.steps.map.sources import sources_of
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -44,6 +45,19 @@ def picked_rows(
         elif np.all(agrees) and codes.keys() == given.keys() & returned.keys():
             picked[label] = own[rows:]
     return picked
+
+
+def traced_classes(
+    given: Mapping[str, Arrow], returned: Mapping[str, Arrow], wanted: Collection[str], named: Collection[str]
+) -> dict[str, Array]:
+    """Likewise for columns with class names, where an id shows each result's row, and it has kept that row's class."""
+    wanted = [label for label in wanted if label in given and label in returned]
+    others = {label: column for label, column in given.items() if label not in named}
+    if not (wanted and others):
+        return {}
+    sources = sources_of(others, returned, len(given[wanted[0]]), len(returned[wanted[0]]))
+    rows = sources.of_results
+    return {label: rows for label in wanted if sources.is_exact and arrays.take(given[label], rows) == returned[label]}
 
 
 def _codes(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], labels: Collection[str]) -> dict[str, Array]:

@@ -31,6 +31,7 @@ class Sources(NamedTuple):
     of_results: Array
     pools: Array | None = None  # for each record, the first of its pool; None if each result is traced
     is_guess: bool = False  # then every record counts as pooled, since even the pool of a result may be another
+    may_repeat: bool = False  # though the results are as many as the records
 
     @property
     def is_exact(self) -> bool:
@@ -55,6 +56,11 @@ class _Clue(NamedTuple):
         return np.array_equal(np.sort(self.ours), np.sort(self.theirs))
 
     @property
+    def is_drawn_anew(self) -> bool:
+        """Neither moved nor renumbered, as when rows are drawn with replacement, or cut into pieces."""
+        return not self.is_permuted and not np.array_equal(self.theirs, self.theirs[self.ours])
+
+    @property
     def varies_often(self) -> bool:
         """So that a move of the records would show in it."""
         changes = int(np.count_nonzero(np.diff(self.ours)))
@@ -70,7 +76,7 @@ class _Clue(NamedTuple):
 
 
 def sources_of(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], rows: int, results: int) -> Sources:
-    """For another number of results than records."""
+    """For results that need not be as many as the records, or in their order."""
     if rows == 1 or not results:
         return Sources(np.zeros(results, np.int64))
     small = [label for label in given if _is_small(given[label])]
@@ -90,7 +96,8 @@ def sources_if_moved(
     changed = [label for label in given if label in returned and label not in same]
     small = [label for label in changed if _is_small(given[label])]
     clues = _clues(given, returned, small)
-    if not clues and len(small) == len(changed):
+    repeats = any(_repeats_texts(given[label], returned[label]) for label in small)
+    if not (clues or repeats) and len(small) == len(changed):
         return None
     unchanged = _clues(given, returned, [label for label in same if _is_small(given[label])])
     keeps_order = any(clue.varies_often for clue in unchanged)
@@ -109,8 +116,19 @@ def sources_if_moved(
         is_in_doubt = any(clue.is_permuted and _tell_apart([clue]) for clue in clues)
         return _guessed([], rows, rows) if is_in_doubt else None
     in_runs = [clue for clue in clues if clue.is_in_runs and (clue.is_permuted or _never_falls(clue.theirs))]
+    may_repeat = not in_runs and (repeats or any(clue.is_drawn_anew for clue in clues))
+    if may_repeat and not any(clue.varies_often for clue in _clues(given, returned, same)):
+        return _guessed([], rows, rows)._replace(may_repeat=True)
     is_in_doubt = any(clue.is_permuted for clue in clues)
     return _guessed(in_runs, rows, rows) if in_runs or is_in_doubt else None
+
+
+def _repeats_texts(before: Arrow, after: Arrow) -> bool:
+    """Whether far more texts are equal than cleaning them would explain."""
+    if before.type != pa.string() or after.type != before.type or len(before) < _ENOUGH_RECORDS:
+        return False
+    distinct = len(after.unique()) + after.null_count
+    return 4 * distinct < 3 * len(after) and 4 * distinct < 3 * len(before.unique())
 
 
 def sources_in_order(given: Mapping[str, Arrow], same: Collection[str], rows: int) -> Sources | None:
@@ -250,7 +268,7 @@ def note_sources(batch: WorkingBatch, rows: Array, sources: Sources) -> None:
         batch.count(UNTRACED, rows[sources.pooled])
         batch.count(POOL, rows[sources.pools[sources.pooled]])
         is_used[sources.pooled] = True
-    if sources.is_guess and results != len(rows):
+    if sources.may_repeat or (sources.is_guess and results != len(rows)):
         batch.count(UNCOUNTABLE, rows)
     batch.count(UNUSED, rows[~is_used])
 
