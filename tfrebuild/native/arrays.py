@@ -146,6 +146,11 @@ def concatenate(parts: list[Any]) -> Any:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
 
 
+def whole(column: Any) -> Arrow:
+    """A table's column as one array. Arrow's `combine_chunks` would copy even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def join(*parts: Arrow | bytes) -> Arrow:
     """Concatenates byte strings row by row."""
     operands = [binary_scalar(part) if isinstance(part, bytes) else part for part in (*parts, b"")]

@@ -93,7 +93,7 @@ __attribute__((always_inline)) inline uint32_t number_traits(const Number& numbe
 }
 
 uint32_t word_traits(Bytes cell) {
-  if (cell.size() <= 9) {
+  if (cell.size() <= 9 && !is_digit(cell.back())) {
     if (is_one_of(cell, {"na", "n/a", "#n/a", "nan", "null"})) return kMissing | kUntidy;
     if (is_one_of(cell, {"true", "false"})) return kTruth | kUntidy;
     if (is_one_of(cell, {"inf", "-inf", "infinity", "-infinity"})) return kInfinite | kFraction;

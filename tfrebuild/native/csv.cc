@@ -40,6 +40,7 @@ class Rows {
     const char* start = at_;
     cells.clear();
     count = 0, fault = nullptr, has_quotes = false;
+    if (!dialect_.trims) take_plain_cells();
     for (;; ++at_) {
       const Cell cell = next_cell();
       if (++count <= dialect_.width + 1) {
@@ -60,6 +61,24 @@ class Rows {
   }
 
  private:
+  // Up to the cell that has a quote or ends the row. Finding sixteen bytes' delimiters at once, no cell waits for the last.
+  void take_plain_cells() {
+    const uint8_t delimiter = uint8_t(dialect_.delimiter);
+    const char* first = at_;
+    for (const char* at = at_; end_ - at >= 16; at += 16) {
+      const uint32_t others = marks_of_sixteen(at, [](auto c) { return (c == '"') | (c == '\n') | (c == '\r'); });
+      uint32_t ends = marks_of_sixteen(at, [delimiter](auto c) { return c == delimiter; }) & ((others & -others) - 1);
+      for (; ends && cells.size() < dialect_.width; ends &= ends - 1) {
+        const char* stop = at + __builtin_ctz(ends);
+        cells.emplace_back().text = Bytes(first, size_t(stop - first));
+        first = stop + 1;
+      }
+      if (others || ends) break;
+    }
+    at_ = first;
+    count = cells.size();
+  }
+
   Bytes until_stop() {
     const char* first = at_;
     const uint8_t delimiter = uint8_t(dialect_.delimiter);

@@ -93,15 +93,14 @@ def arrow_of(field: Field, column: Column) -> Arrow:
 
 
 def _scalars(field: Field, values: Arrow, column: Column) -> Arrow:
-    cells = np.flatnonzero(column.typed)
-    if len(values) != len(cells) or (column.offsets[cells] != np.arange(len(cells))).any():
+    if (np.diff(column.offsets) != column.typed).any() or len(values) != column.offsets[-1]:
         raise _unexpected(field)
     if len(values) == len(column.typed):
         return values
     if field.kind == "bytes":
         return values.take(to_arrow(column.offsets[:-1], column.typed))
     numbers = np.zeros(len(column.typed), to_numpy(values).dtype)
-    numbers[cells] = to_numpy(values)
+    numbers[column.typed] = to_numpy(values)
     return to_arrow(numbers, column.typed)
 
 

@@ -152,7 +152,7 @@ def columns_of_lines(lines: Any, schema: Any) -> list[Arrow]:
         arrow_json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
         arrow_json.ParseOptions(readable, unexpected_field_behavior="ignore"),
     )
-    return [_typed(column.combine_chunks(), field.type) for column, field in zip(table.columns, schema, strict=True)]
+    return [_typed(arrays.whole(column), field.type) for column, field in zip(table.columns, schema, strict=True)]
 
 
 def _readable(kind: Any) -> Any:

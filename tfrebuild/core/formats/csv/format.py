@@ -23,7 +23,7 @@ from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
 from tfrebuild.core.formats.shares import in_shares
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.json_values import Spelling
-from tfrebuild.native import _native
+from tfrebuild.native import _native, arrays
 from tfrebuild.storage.local import Storage
 
 _FEW_NUMBERS = 0.1  # so many ids in a column of text, such as hexadecimal ones, are numbers by chance
@@ -271,7 +271,7 @@ def _parsed(data: Any, rows: int, layout: CsvLayout, columns: dict[str, tuple[in
     )
     if table.num_rows != rows:
         raise pa.ArrowInvalid
-    return pa.RecordBatch.from_arrays([each.combine_chunks() for each in table.columns], list(columns))
+    return pa.RecordBatch.from_arrays(list(map(arrays.whole, table.columns)), list(columns))
 
 
 FORMAT = Csv()

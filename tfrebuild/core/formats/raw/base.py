@@ -136,7 +136,7 @@ class _RawReader:
             file.require_unchanged(self._storage)
         numbers = contents.blocks(self.start or 0, self.end)
         names = [name for name in contents.schema.names if scanned is None or name in scanned]
-        for block in self._format.blocks(self._storage, file, numbers, names):
+        for block in self._blocks(numbers, names):
             done = 0
             for offset, cause in block.faults:
                 before_fault = int(np.searchsorted(block.offsets, offset))
@@ -154,6 +154,14 @@ class _RawReader:
             offset = int(contents.firsts[-1])
             cause = contents.fault
             yield Damage(file.path, self.records, offset, None, cause, 1, False, open_ended=True, unit=contents.unit)
+
+    def _blocks(self, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
+        """Where no column is wanted and every line is a sound row, the survey has said all that there is to know."""
+        contents = self._file.surveyed
+        if names or not contents.tidy or not all(contents.tidy[number] for number in numbers):
+            return self._format.blocks(self._storage, self._file, numbers, names)
+        offsets = (np.arange(*contents.firsts[number : number + 2]) for number in numbers)
+        return (Block(no_columns(len(each)), each) for each in offsets)
 
     def _batch(self, block: Block, first: int, end: int) -> Iterator[Batch]:
         if first == end:

@@ -19,7 +19,7 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
         except (pa.ArrowException, ValueError, TypeError, OverflowError):
             remedy = "With `batched: true`, return a pyarrow.RecordBatch, a DataFrame, or a dict of equally long lists."
             raise RowError(row, f"{function} returned {result!r:.80}.\n{remedy}") from None
-        result = pa.RecordBatch.from_arrays([each.combine_chunks() for each in table.columns], schema=table.schema)
+        result = pa.RecordBatch.from_arrays(list(map(arrays.whole, table.columns)), schema=table.schema)
     names = result.schema.names
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)

@@ -127,7 +127,7 @@ def _repeats_texts(before: Arrow, after: Arrow) -> bool:
     """Whether far more texts are equal than cleaning them would explain."""
     if before.type != pa.string() or after.type != before.type or len(before) < _ENOUGH_RECORDS:
         return False
-    distinct = len(after.unique()) + after.null_count
+    distinct: int = len(after.unique()) + after.null_count
     return 4 * distinct < 3 * len(after) and 4 * distinct < 3 * len(before.unique())
 
 
