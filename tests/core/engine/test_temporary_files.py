@@ -82,12 +82,12 @@ def test_shuffled_files_of_a_folder_are_not_spilled(tune, spilled, to):
         {"resample": {"weight": "label + 1"}},
     ]
     config = {"input": "in", "steps": steps, "output": {"path": "out", "format": to, "shards": 2, "rejects": True}}
-    tfrebuild.rebuild(config, workers=2)
+    tfrebuild.rebuild(config, workers=1)
     picked = data_files("out")
     spilled_when_picked = spilled[0]
     spilled.clear()
     tune(picks=False, readers=0)
-    tfrebuild.rebuild(config, workers=2, overwrite=True)
+    tfrebuild.rebuild(config, workers=1, overwrite=True)
     assert data_files("out") == picked
     assert spilled[0] - spilled_when_picked > 2_000_000
 

@@ -1,7 +1,7 @@
 """Copies of records on their way to a shard, in blocks that each belong to one bucket of positions."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,8 @@ from tfrebuild.core.engine.execution.elements import Element, blobs_in
 from tfrebuild.core.engine.execution.progress import Progress
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.errors import RebuildError
+from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
@@ -59,6 +61,29 @@ def taken(column: Any, rows: Array) -> Any:
     """Without a shuffle the rows follow each other, and then nothing is copied."""
     run = arrays.as_run(rows)
     return column[run] if run else arrays.take(column, rows)
+
+
+def read_windows(copies: Copies, batches: Iterable[tuple[Batch, slice]], size: int) -> Iterator[tuple[slice, Copies]]:
+    """Holds about so many bytes of records at a time, and points their share of the placements into them."""
+    held: list[Array] = []
+    first = 0
+    for batch, at in batches:
+        placements = copies.placements[at]
+        placements["source"] = len(held)
+        placements["offset"] = batch.starts
+        placements["size"] = batch.sizes
+        placements["crc"] = batch.crcs
+        held.append(batch.data)
+        if at.stop == len(copies.placements) or sum(map(len, held)) >= size:
+            yield slice(first, at.stop), replace(copies, sources=_native.Sources(held))
+            held = []
+            first = at.stop
+
+
+def part_windows(copies: Copies, parts: Sequence[InputFile], numbers: Array) -> Iterator[tuple[slice, Copies]]:
+    """Likewise where each placement points into the local part of this number, which serves as a spill file."""
+    for number, at in arrays.runs(numbers):
+        yield at, replace(copies, shared=Blob("|u1", parts[number].size, path=parts[number].path))
 
 
 def in_windows(blocks: Iterable[Block], progress: Progress, tuning: Tuning) -> Iterator[Copies]:

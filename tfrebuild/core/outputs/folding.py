@@ -25,7 +25,16 @@ from tfrebuild.core.expressions import keys
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile, Range
 from tfrebuild.core.inputs.source import ReadOptions, Unit
-from tfrebuild.core.outputs.blocks import Block, Copies, Packer, in_windows, remove_spill, spill_damaged
+from tfrebuild.core.outputs.blocks import (
+    Block,
+    Copies,
+    Packer,
+    in_windows,
+    part_windows,
+    read_windows,
+    remove_spill,
+    spill_damaged,
+)
 from tfrebuild.core.plan.tuning import Tuning
 from tfrebuild.core.records.stats import take_schema
 from tfrebuild.native import _native, arrays
@@ -83,29 +92,15 @@ class FoldTasks:
         copies = Copies(placements, None, columns)
         in_parts = _parts_holding(ledger, rows, only_computed) if self.tuning.cache_bytes else None
         if in_parts and _are_in_few_runs(in_parts[1][0], buckets):
-            windows = _part_windows(copies, *in_parts)
+            parts, (numbers, *places) = in_parts
+            for name, column in zip(PART_COLUMNS[1:], places, strict=True):
+                placements[name] = column
+            windows = part_windows(copies, parts, numbers)
         else:
-            windows = self._windows(copies, current_batches(ledger, rows, only_computed))
-        for window in windows:
+            windows = read_windows(copies, current_batches(ledger, rows, only_computed), self.tuning.bucket_bytes)
+        for at, window in windows:
             check()
-            yield from packer.pack(window)
-
-    def _windows(self, copies: Copies, batches: Iterator[tuple[Batch, slice]]) -> Iterator[Copies]:
-        """Reads the records in windows, and points the placements into the window that holds them."""
-        held = list[Batch]()
-        first = 0
-        for batch, at in batches:
-            placements = copies.placements[at]
-            placements["source"] = len(held)
-            placements["offset"] = batch.starts
-            placements["size"] = batch.sizes
-            placements["crc"] = batch.crcs
-            held.append(batch)
-            if at.stop == len(copies.placements) or sum(len(each.data) for each in held) >= self.tuning.bucket_bytes:
-                sources = _native.Sources([each.data for each in held])
-                yield Copies(copies.placements[first : at.stop], sources, copies.columns)
-                held = []
-                first = at.stop
+            yield from packer.pack(replace(window, placements=placements[at]))
 
     def _to_buckets(self, buckets: Array) -> Packer:
         numbers = np.arange(int(buckets.max(initial=0)) + 1)
@@ -184,15 +179,6 @@ def _parts_holding(
 def _are_in_few_runs(parts: Array, buckets: Array) -> bool:
     """Each run makes a block. Records that scatter would make one for each part and each bucket."""
     return int(np.count_nonzero(np.diff(buckets))) <= _RUNS_IN_A_PART * (1 + int(np.count_nonzero(np.diff(parts))))
-
-
-def _part_windows(copies: Copies, parts: tuple[InputFile, ...], places: list[Array]) -> Iterator[Copies]:
-    """A local part serves as a spill file as it is."""
-    for name, column in zip(("offset", "size", "crc"), places[1:], strict=True):
-        copies.placements[name] = column
-    for number, at in arrays.runs(places[0]):
-        shared = Blob("|u1", parts[number].size, path=parts[number].path)
-        yield replace(copies, placements=copies.placements[at], shared=shared)
 
 
 def _trail(step: Fold, columns: dict[str, Any], folded: Folded) -> Trail:

@@ -15,9 +15,8 @@ from tfrebuild.core.engine.ledger.reading import ComputedFeatures, stored_batche
 from tfrebuild.core.engine.selection.rejects import is_reject
 from tfrebuild.core.engine.selection.seeds import shuffled, step_seed
 from tfrebuild.core.engine.selection.serialized import written_weights
-from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.format import Rows
-from tfrebuild.core.outputs.blocks import Block, Copies, Packer, in_windows, spill_damaged
+from tfrebuild.core.outputs.blocks import Block, Copies, Packer, in_windows, part_windows, read_windows, spill_damaged
 from tfrebuild.core.outputs.passenger_rows import passenger_rows
 from tfrebuild.core.plan.layout import Layout
 from tfrebuild.core.plan.plan import Routes
@@ -63,8 +62,9 @@ class Router:
         # Other splits' blocks hold their records, and a group's blocks must be alike.
         relayed = relayed and not is_unmoved
         in_place = is_unmoved or (self.tuning.in_place and not layout)
+        copies = Copies(placer.records, None, columns)
         if in_place:
-            windows = [(slice(0, len(placer.rows)), Copies(placer.records, None, columns))]
+            windows = [(slice(0, len(placer.rows)), copies)]
         elif layout and ledger.has_passengers:
             windows = self._passenger_windows(ledger, placer, layout.rows, routes.resolved)
         elif layout:
@@ -72,10 +72,14 @@ class Router:
         elif self._stays_cached(placer, routes, relayed):
             blocks = len(ledger.parts) * len(routes.first_slots) * routes.layout.bucket_count
             in_parts = 0 < blocks <= _MOST_BLOCKS // 8 and not (is_url(ledger.parts[0].path) or ledger.has_passengers)
-            windows = (_part_windows if in_parts else self._shared_windows)(ledger, placer, columns)
+            if in_parts:
+                windows = part_windows(copies, ledger.parts, ledger["part"][placer.rows])
+            else:
+                windows = self._shared_windows(ledger, placer, columns)
             relayed = False
         else:
-            windows = self._windows(ledger, placer, columns)
+            batches = ((batch.select(rows), at) for batch, at, rows in stored_batches(ledger, placer.rows))
+            windows = read_windows(copies, batches, self.tuning.bucket_bytes // 2)
         packer = self._to_groups(routes.layout, ledger) if relayed else Packer(*routes.layout.buckets(), grouped=False)
         for rows, window in windows:
             for placements in placer.copies(rows):
@@ -146,23 +150,10 @@ class Router:
             records["offset"][at] = offsets[at] - offsets[first]
         yield slice(first, len(records)), Copies(records, None, columns, Blob.of(data[:end]))
 
-    def _windows(self, ledger: Ledger, placer: "_Placer", columns: dict[str, Any]) -> Iterator[tuple[slice, Copies]]:
-        """Reads the records in windows, and points the placements into the window that holds them."""
-        held: list[Batch] = []
-        first = 0
-        for batch, at, rows in stored_batches(ledger, placer.rows):
-            placer.records["source"][at] = len(held)
-            placer.records["offset"][at] = batch.starts[rows]
-            held.append(batch)
-            if at.stop == len(placer.rows) or sum(len(batch.data) for batch in held) >= self.tuning.bucket_bytes // 2:
-                yield slice(first, at.stop), Copies(placer.records, _native.Sources([b.data for b in held]), columns)
-                held = []
-                first = at.stop
-
     def _row_windows(
         self, ledger: Ledger, placer: "_Placer", columns: dict[str, Any], stored: Rows
     ) -> Iterator[tuple[slice, Copies]]:
-        """The same, where the rows are themselves a column beside the placements."""
+        """Like `read_windows`, where the rows are themselves a column beside the placements."""
         held: list[Arrow] = []
         first = 0
         for array, at, rows in stored_rows(ledger, placer.rows, stored):
@@ -204,13 +195,6 @@ def _blocks_of_parts(ledger: Ledger, placer: "_Placer", routes: Routes) -> Itera
         for key, block in packer.pack(Copies(placements, None, {})):
             rows = placer.rows[block.placements.get()["row"]]
             yield key, replace(block, ledger=bare.taken(rows, READING_COLUMNS))
-
-
-def _part_windows(ledger: Ledger, placer: "_Placer", columns: dict[str, Any]) -> Iterator[tuple[slice, Copies]]:
-    """A local part serves as a spill file as it is."""
-    for number, at in arrays.runs(ledger["part"][placer.rows]):
-        part = ledger.parts[number]
-        yield at, Copies(placer.records, None, columns, Blob("|u1", part.size, path=part.path))
 
 
 def _columns(ledger: Ledger, rows: Array, routes: Routes) -> dict[str, Any]:
