@@ -10,11 +10,13 @@ from tfrebuild.core.engine.ledger.stats import ScanStats
 from tfrebuild.core.engine.profile.request import ProfileRequest
 from tfrebuild.core.engine.scan.scan import Scan
 from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.expressions.categories import require_no_comparison
 from tfrebuild.core.expressions.rules.probe import Probe, shape_of
 from tfrebuild.core.expressions.rules.rule import ExpressionRule
 from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.expressions.syntax import parse
 from tfrebuild.core.formats.batch import Batch
+from tfrebuild.core.formats.columnar.rows import ranked_features
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.records.resolve import require_examples, require_names, with_inherited
@@ -38,7 +40,10 @@ def compile_request(
     rules = [rule for rule in (only, *counted.values()) if rule]
     shapes = {name: shape_of(name, schema, declarations) for rule in rules for name in rule.names}
     nothing = View.decode(Batch.of_payloads([]), InputFile("", 0, 0), shapes)  # shows type errors now
+    ranked = ranked_features(source.storage, source.dataset.files, source.conversion.files.schemas)
+    ranked = {name: each for name, each in ranked.items() if name not in config.types.features}
     for rule in rules:
+        require_no_comparison(rule.expression, ranked, dict(zip(rule.names, rule.names, strict=True)))
         rule.verdicts(nothing, np.empty(0, np.int64)) if rule is only else rule.value(nothing, "items")
     return ProfileRequest(only, counted, shapes)
 

@@ -58,7 +58,7 @@ struct Fault {
 // What one block of whole rows holds.
 struct BlockSurvey {
   int32_t lines = 0;
-  int32_t blank_rows = 0;  // that have separators, and nothing else
+  int32_t blank_rows = 0;  // that have only separators, or that may be a single column's empty cells
   bool is_tidy = true;     // Arrow reads the block as it is
   Buffer<int32_t> row_lines;
   std::vector<Fault> faults;

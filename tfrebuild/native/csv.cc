@@ -180,7 +180,7 @@ BlockSurvey survey_csv(Bytes data, const Dialect& dialect, const std::vector<Spe
     survey.lines += rows.has_quotes ? line_ends(rows.row) + !is_line_end(rows.row.back()) : 1;
     const auto is_empty = [&](const Cell& cell) { return dialect.lenient ? cell.text.empty() : is_blank(cell); };
     if (!rows.fault && std::all_of(rows.cells.begin(), rows.cells.end(), is_empty)) {
-      survey.blank_rows += rows.count > 1;
+      survey.blank_rows += rows.count > 1 || dialect.width == 1;
     } else if (std::string fault = fault_of(rows, dialect, is_text); !fault.empty()) {
       survey.faults.push_back({line, std::move(fault)});
     } else {

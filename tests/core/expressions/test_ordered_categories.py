@@ -9,6 +9,9 @@ import tfrebuild
 RISKS = ["low", "medium", "high"]
 ORDERING = [
     {"filter": 'risk >= "medium"'},
+    {"filter": '(risk or "low") >= "medium"'},
+    {"filter": "risk > risk"},
+    {"derive": {"copy": "risk", "is_high": 'copy > "medium"'}},
     {"derive": {"worst": 'max(risk, "medium")'}},
     {"dedupe": {"key": "user", "keep": {"max": "risk"}}},
     {"group": {"by": "user", "order": "risk"}},
@@ -25,8 +28,30 @@ def write(categories, ordered=True):
 @pytest.mark.parametrize("to", ["parquet", "tfrecord"])
 @pytest.mark.parametrize("step", ORDERING)
 def test_putting_them_in_order_stops_the_run(step, to):
-    with pytest.raises(tfrebuild.ConfigError, match="'risk' have an order of their own"):
+    with pytest.raises(tfrebuild.RebuildError, match="have an order of their own"):
         run(write(RISKS), step, output={"path": "out", "format": to})
+
+
+@pytest.mark.parametrize("step", [ORDERING[0], ORDERING[-4]])
+def test_they_are_known_wherever_they_come_from(step):
+    def cut(batch):
+        return batch.to_pandas().assign(risk=lambda rows: pd.cut(rows["id"], 3, labels=RISKS))
+
+    rows = [{"id": number, "user": 1} for number in range(3)]
+    table = pd.DataFrame({"id": range(3), "risk": pd.Categorical(RISKS, RISKS, ordered=True)})
+    regrouped = [{"group": {"by": "user"}}, {"explode": "risk"}]
+    for source, steps in (
+        (rows, [{"join": {"table": table, "key": "id"}}]),
+        (rows, [{"map": {"python": cut, "batched": True}}]),
+        (write(RISKS), regrouped),
+    ):
+        with pytest.raises(tfrebuild.RebuildError, match="'risk' have an order of their own"):
+            run(source, *steps, step)
+
+
+def test_inspect_does_not_compare_them_either():
+    with pytest.raises(tfrebuild.ConfigError, match="order of their own"):
+        tfrebuild.inspect(write(RISKS), filter='risk >= "medium"')
 
 
 def test_the_remedies_work():

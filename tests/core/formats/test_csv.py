@@ -213,3 +213,9 @@ def test_a_cell_looks_the_same_wherever_it_lies_in_its_block(cell):
         return [tally for tally in survey.tallies if tally[0] == 0]
 
     assert traits("1") == traits("1" * 30)
+
+
+def test_blank_lines_in_a_single_column_get_a_warning():
+    Path("one.csv").write_text("x\n1\n\n3\n")
+    manifest = tfrebuild.rebuild({"input": "one.csv", "output": "out"})
+    assert manifest["read"] == 2 and "left out 1 row without any value" in str(manifest["warnings"])

@@ -263,3 +263,33 @@ def test_cleaned_texts_with_flipped_labels_are_split():
 
     rows = [{"text": f"D{n}" if n % 10 else f"d{n + 1}", "label": n % 3 // 2} for n in range(200)]
     assert len(run(rows, batched(cleaned), SPLIT)["test"]) == 60
+
+
+def resampled(batch):
+    return batch.to_pandas().sample(frac=1, replace=True, random_state=0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        resampled,
+        lambda batch: resampled(batch).drop(columns="id"),
+        lambda batch: resampled(batch).assign(id=range(len(batch))),
+        lambda batch: resampled(batch).assign(text=lambda rows: rows["text"].str.upper()),
+    ],
+)
+def test_rows_that_pandas_draws_with_replacement_do_not_leak(function):
+    try:
+        splits = run([{"id": n, "text": f"t{n}"} for n in range(300)], batched(function), SPLIT)
+    except tfrebuild.RebuildError as error:
+        assert function is not resampled and "independent" in str(error)
+    else:
+        assert set(values(splits["train"], "text")).isdisjoint(values(splits["test"], "text"))
+
+
+def test_a_text_id_is_followed_through_pandas():
+    def clean(batch):
+        return batch.to_pandas().query("label == 0").assign(label=5)
+
+    rows = run(NUMBERED, batched(clean), {"derive": {"number": "_record"}})["train"]
+    assert len(rows) == 40 and all(row["id"] == f"r{row['number']}" for row in rows)

@@ -7,6 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import datasets
+import numpy as np
 import pandas as pd
 import PIL.Image
 import pyarrow as pa
@@ -399,7 +400,9 @@ def test_the_row_numbers_of_a_filtered_data_frame_are_no_column():
     assert run(table, batched(lambda batch: batch.to_pandas().query("id != 2"))).to_pydict() == {"id": [1, 3, 4]}
 
 
-@pytest.mark.parametrize("result", [{"id": "ab"}, {"id": [1], "x": [1, 2]}, {"id": 1}, [{"id": 1}], None])
+@pytest.mark.parametrize(
+    "result", [{"id": "ab"}, {"id": [1], "x": [1, 2]}, {"id": 1}, [{"id": 1}], None, {"id": {0: 5}}, pd.Series([1])]
+)
 def test_other_results_are_refused(result):
     with pytest.raises(tfrebuild.DataError, match="a dict of equally long lists"):
         run(pa.table({"id": [1, 2]}), batched(lambda batch: result))
@@ -425,3 +428,45 @@ def test_an_id_shows_whether_the_rows_kept_their_classes(flips):
     table = hub_table(columns, id=text, text=text, label=datasets.ClassLabel(names=["neg", "pos"]))
     written = datasets.Features.from_arrow_schema(run(table, batched(clean)).schema)
     assert getattr(written["label"], "names", None) == (None if flips else ["neg", "pos"])
+
+
+def test_classes_that_are_flipped_and_then_sorted_lose_their_names():
+    def flip(batch):
+        return batch.to_pandas().assign(label=lambda rows: 1 - rows["label"]).sort_values("label")
+
+    columns = {"id": [f"r{number}" for number in range(12)], "label": [0] * 6 + [1] * 6}
+    table = hub_table(columns, id=datasets.Value("string"), label=datasets.ClassLabel(names=["neg", "pos"]))
+    assert b"neg" not in (run(table, batched(flip)).schema.metadata or {}).get(b"huggingface", b"")
+
+
+def test_arrays_in_a_dict_keep_their_values():
+    def embed(batch):
+        return {"id": batch["id"], "vector": np.eye(2, dtype=np.float32), "raw": np.array([b"a\0b", b"\xff"])}
+
+    assert run(pa.table({"id": [1, 2]}), batched(embed)).to_pydict() == {
+        "id": [1, 2],
+        "raw": [b"a\0b", b"\xff"],
+        "vector": [[1, 0], [0, 1]],
+    }
+
+
+def test_an_index_that_is_a_column_too_comes_once():
+    table = pa.table({"id": [5, 3]})
+    assert run(table, batched(lambda batch: batch.to_pandas().set_index("id", drop=False))).to_pydict() == {
+        "id": [5, 3]
+    }
+
+
+def test_categories_of_string_views_are_read():
+    def as_polars_would(batch):
+        return {
+            "id": batch["id"],
+            "kind": pa.DictionaryArray.from_arrays([1, 0], pa.array(["a", "b"], pa.string_view())),
+        }
+
+    assert run(pa.table({"id": [1, 2]}), batched(as_polars_would))["kind"].to_pylist() == ["b", "a"]
+
+
+def test_periods_are_refused():
+    with pytest.raises(tfrebuild.DataError, match="periods for 'month'"):
+        run(pa.table({"id": [1]}), batched(lambda batch: batch.to_pandas().assign(month=pd.Period("2020-01"))))

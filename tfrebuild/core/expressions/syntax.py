@@ -22,7 +22,6 @@ _ALLOWED = (
     *(ast.Subscript, ast.Slice, ast.List, ast.Tuple, ast.Set, ast.Constant, ast.Name, ast.Load, ast.Call),
     *(ast.Attribute, ast.ListComp, ast.GeneratorExp, ast.comprehension, ast.Store),
 )
-_ORDERING = ast.Lt | ast.LtE | ast.Gt | ast.GtE
 
 
 @dataclass(frozen=True)
@@ -56,18 +55,6 @@ class Expression:
             isinstance(node.value, str) if isinstance(node, ast.Constant) else getattr(node, "id", None) == "str"
             for node in ast.walk(self.tree)
         )
-
-    @property
-    def put_in_order(self) -> set[str]:
-        """The names that it compares by `<` and the like, or takes the `min` or `max` of."""
-        sides = []
-        for node in ast.walk(self.tree):
-            match node:
-                case ast.Compare(left, operators, others) if any(isinstance(each, _ORDERING) for each in operators):
-                    sides += [left, *others]
-                case ast.Call(ast.Name("min" | "max"), arguments):
-                    sides += arguments
-        return {side.id for side in sides if isinstance(side, ast.Name)}
 
     def compared_with(self, name: str) -> set[str]:
         """The text literals that this name is compared with."""

@@ -15,13 +15,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePosixPath
 
 from tfrebuild.core.config.model import Output
 from tfrebuild.core.engine.execution.elements import Element
 from tfrebuild.core.engine.parts.leases import Leases
 from tfrebuild.core.engine.parts.store import PartStore
-from tfrebuild.core.errors import DataError, RebuildError
+from tfrebuild.core.errors import DamageError, DataError, RebuildError
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.card import CARD
@@ -170,8 +171,13 @@ def _documents(
     from tfrebuild.core.inspection.report.sampled import staged_source
 
     paths = [shard.path for shard in shards]
-    written = staged_source(storage, manifest, output.format, paths) if output.samples else None
-    page = rebuild_page(posixpath.basename(output.path), manifest, plan, written)
+    page_of = partial(rebuild_page, posixpath.basename(output.path), manifest, plan)
+    try:
+        page = page_of(staged_source(storage, manifest, output.format, paths) if output.samples else None)
+    except DamageError:
+        raise
+    except DataError:  # rows that were only moved may be none that features can show
+        page = page_of(None)
     return {
         SCHEMA: schema_document(plan.fields),
         CARD: _card(storage, output, plan, manifest, shards),

@@ -23,8 +23,10 @@ def is_string(kind: Any) -> bool:
 
 
 def is_media(kind: Any) -> bool:
-    """A Hugging Face image or sound."""
-    return bool(pa.types.is_struct(kind)) and {child.name for child in kind} == {"bytes", "path"}
+    """A Hugging Face image or sound, and not a log's path with its number of bytes."""
+    if not pa.types.is_struct(kind) or sorted(kind.names) != ["bytes", "path"]:
+        return False
+    return kind.field("bytes").type in (pa.binary(), pa.large_binary(), pa.binary_view(), pa.null())
 
 
 def item_type(kind: Any) -> Any:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.records.column_types import column_types
-from tfrebuild.core.records.leaves import is_list, item_type, unnest
+from tfrebuild.core.records.leaves import is_list, is_string, item_type, unnest
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
 
@@ -123,6 +123,19 @@ def categories_in(label: str, array: Arrow) -> Iterator[tuple[str, Arrow]]:
             yield from categories_in(f"{label}/{child.name}", array.field(at))
     elif is_list(array.type):
         yield from categories_in(label, array.values)
+
+
+def ranked_in(batch: Any) -> dict[str, tuple[Any, ...]]:
+    """Those categories that have an order, which is not that of their values."""
+    ranked = {}
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        ordered = {label for label, kind in dictionaries_in(name, column.type) if kind.ordered}
+        for label, dictionary in categories_in(name, column) if ordered else ():
+            is_plain = is_string(dictionary.type) or pa.types.is_integer(dictionary.type)
+            categories = dictionary.drop_null().to_pylist() if label in ordered and is_plain else []
+            if categories != sorted(categories):
+                ranked[label] = tuple(categories)
+    return ranked
 
 
 def with_categories(label: str, array: Arrow, kind: Any, categories: Mapping[str, Arrow]) -> Arrow:

@@ -51,6 +51,7 @@ class Join(RecordStep):
             raise ConfigError(f"{self.spec.table}: the table has no rows.")
         setup.warnings += opened.table.warnings
         self._columns = {name: rows.column(label) for name, label in opened.table.values.items()}
+        self._ranked = opened.types.ranked
         self._replaced = sorted(self._columns.keys() & types.current_names())
         self._lists = {name for name, label in opened.table.values.items() if rows.holds_lists(label)}
         self._types = {name: opened.feature_type(name) for name in self._columns}
@@ -67,6 +68,7 @@ class Join(RecordStep):
             shape = Shape((FeatureId(name, column.steps is not None),), column.kind, name in self._lists)
             self._targets.append(types.put(name, shape, self._types[name]))
         types.sizes |= self._sizes
+        types.ranked |= self._ranked
 
     def apply(self, batch: WorkingBatch) -> None:
         wanted = combined_key(self._key, batch.view, batch.rows)

@@ -33,6 +33,7 @@ class EditStats:
     passengers: dict[tuple[str, Any], int] = field(default_factory=dict)  # their bytes, by name and Arrow type
     item_shapes: set[tuple[str, tuple[int, ...]]] = field(default_factory=set)  # of a function's arrays
     outlines: dict[str, Outline] = field(default_factory=dict)  # of a function's nested values
+    ranked: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # its categories that have an order of their own
     flat: set[str] = field(default_factory=set)  # the features for which it gave other values
     valueless: set[str] = field(default_factory=set)  # its columns that had only nulls in some batch
     keys: dict[str, int] = field(default_factory=dict)  # from JSON to JSON: how many results have each name
@@ -111,6 +112,8 @@ class EditStats:
         self.item_shapes |= other.item_shapes
         for name, outline in other.outlines.items():
             self.note_outline(name, outline)
+        for name, categories in other.ranked.items():
+            self.ranked[name] = tuple(sorted({*self.ranked.get(name, ()), *categories}, key=str))
         self.flat |= other.flat
         self.valueless |= other.valueless
         for name, results in other.keys.items():

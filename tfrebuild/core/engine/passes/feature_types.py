@@ -18,6 +18,7 @@ import pyarrow as pa
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import RAW_DTYPES, Columns, Config, Declaration, Described, StoredList
 from tfrebuild.core.errors import ConfigError, DataError, nearest
+from tfrebuild.core.expressions.categories import Ranked, require_no_comparison
 from tfrebuild.core.expressions.functions import reduced_features
 from tfrebuild.core.expressions.paths import leaves_of
 from tfrebuild.core.expressions.python.loading import UserFunction
@@ -137,7 +138,7 @@ class Types:
     columns: dict[str, int] = field(default_factory=dict)
     arrow_types: dict[str, Any] = field(default_factory=dict)  # of the input's columns, if the output keeps them
     json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
-    ranked: frozenset[str] = frozenset()  # the input's features whose categories have an order of their own
+    ranked: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # see expressions/categories.py
     uuids: frozenset[str] = frozenset()  # the input's features that hold the 16 bytes of one
     spells_nulls: bool = False  # the input and the output tell a null from an absent field, as JSON does
     # If so: the fields that hold nulls, each with whether a record without a value had a null for certain.
@@ -402,10 +403,11 @@ class Types:
             if not self.schema.records and not numeric and _PATH.fullmatch(given):
                 known.add(given)
             expression = parse(given, where, self._with_fields(known), self._with_fields(self.current_names()))
-            undeclared = [name for name in expression.named if not self.given.get(name, Declaration()).content]
+            undeclared = (name for name in expression.named if not self.given.get(name, Declaration()).content)
             of_json = tuple(filter(self._holds_json, undeclared))
-            ranked = tuple(name for name in undeclared if self.of(name).origin in self.ranked)
-            return ExpressionRule(with_time_units(expression, self.unit_of), of_json=of_json, ranked=ranked)
+            return ExpressionRule(
+                with_time_units(expression, self.unit_of), of_json=of_json, ranked=self.ranked_features()
+            )
         function = self.function(given, where)
         args = given.args
         if args is None:
@@ -416,6 +418,10 @@ class Types:
         declarations = {label: self.declaration(label) for label in (*self.inherited(), *self.given)}
         return FunctionRule(where, function, None if args is None else tuple(args), shapes, declarations)
 
+    def ranked_features(self) -> Ranked:
+        """Declaring one as text says that its letters count."""
+        return {name: each for name, each in self.ranked.items() if not self.given.get(name, Declaration()).content}
+
     def using(self, rule: Rule) -> Rule:
         self.read(rule.where, rule.names)
         self.origins |= rule.origins
@@ -425,7 +431,8 @@ class Types:
             for name in rule.expression.named:
                 self._require_one_type(name, rule.where)
                 self._require_no_uuid_as_text(name, rule.expression)
-            rule.require_order_of_letters(rule.expression.put_in_order)
+            as_read = {name: self.of(name).origin or "" for name in rule.names}
+            require_no_comparison(rule.expression, rule.ranked, as_read)
             self.splits_named |= rule.expression.compared_with("_split")
         self.reads_whole_records |= takes_whole_records(rule)
         return rule

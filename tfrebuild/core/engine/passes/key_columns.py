@@ -17,6 +17,7 @@ from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.engine.tables.lookup import Lookup
 from tfrebuild.core.errors import ConfigError, DataError, RowError
 from tfrebuild.core.expressions import keys, times
+from tfrebuild.core.expressions.categories import out_of_order, owner_of
 from tfrebuild.core.expressions.rules.near_misses import loosened
 from tfrebuild.core.expressions.rules.nested_fields import field_of
 from tfrebuild.core.expressions.rules.rule import ExpressionRule, Rule, whole_key
@@ -28,6 +29,8 @@ from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.records.whole_values import whole_column
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
+
+_MOST_CATEGORIES = 100  # that are looked at
 
 
 def digest_columns(rules: Sequence[Rule], batch: WorkingBatch) -> dict[str, Any]:
@@ -74,20 +77,19 @@ class RecordDigests:
 
 def order_keys(rule: Rule, view: View, rows: Array, compares_only: bool = False) -> Arrow:
     """Keys to sort by, or only to tell apart. NaN has no place in an order, so it counts as no value."""
-    if isinstance(rule, ExpressionRule) and not compares_only:
-        rule.require_order_of_letters([rule.bare_name])
     found = rule.keys(view, rows).single(rows, rule.where)
     is_text = arrays.to_numpy(pc.starts_with(found, chr(keys.TEXT)))
     if is_text.any() and not compares_only:
         texts = pc.binary_slice(arrays.take(found, np.flatnonzero(is_text)), 1, -2)
-        ordered = keys.encode_column(sortable_texts(texts, rows[is_text], rule.where))
+        ordered = keys.encode_column(sortable_texts(texts, rows[is_text], rule))
         found = pc.replace_with_mask(found, arrays.to_arrow(is_text), ordered)
     is_nan = pc.equal(found, keys.encode_column(np.array([np.nan]))[0])
     return keys.with_missing(found, ~arrays.to_numpy(is_nan))
 
 
-def sortable_texts(texts: Arrow, rows: Array, where: str) -> Arrow:
-    """Times in ISO 8601 sort by their instants. Other times, and numbers, would sort by their letters."""
+def sortable_texts(texts: Arrow, rows: Array, rule: Rule) -> Arrow:
+    """Times in ISO 8601 sort by their instants. Other times, numbers and categories would sort by their letters."""
+    where = rule.where
 
     def matching(pattern: str) -> Array:
         return arrays.to_numpy(pc.match_substring_regex(texts, pattern))
@@ -97,6 +99,10 @@ def sortable_texts(texts: Arrow, rows: Array, where: str) -> Arrow:
             shown = texts[int(np.argmax(faulty))].as_py().decode(errors="replace")
             raise RowError(rows[np.argmax(faulty)], f"{where}: {problem} {shown!r:.80}.\n{remedy}")
 
+    if isinstance(rule, ExpressionRule) and rule.ranked:
+        distinct = [text.decode(errors="replace") for text in texts.unique()[:_MOST_CATEGORIES].to_pylist()]
+        if name := owner_of(distinct, rule.ranked):
+            raise RowError(rows[0], f"{where}: {out_of_order(name)}")
     refuse(matching(times.UNSORTABLE_TIME), times.SORTED_AS_TEXT, times.READ_THE_TIME)
     if 2 * matching(times.STARTS_AS_ISO).sum() >= len(texts):
         refuse(~matching(times.STARTS_WITH_DIGIT), times.AMONG_TIMES, times.READ_OR_PASS_OVER)

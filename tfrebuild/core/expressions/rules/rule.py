@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Collection, Container, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, time, timedelta
 from functools import lru_cache, partial
@@ -18,6 +18,7 @@ from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.expressions import keys, whole_keys
 from tfrebuild.core.expressions.arrow_forms import normalized
+from tfrebuild.core.expressions.categories import Ranked
 from tfrebuild.core.expressions.evaluate import absence_problem, evaluate, holds_by_absence
 from tfrebuild.core.expressions.python.loading import UserFunction, user_traceback
 from tfrebuild.core.expressions.rules.probe import Shape, shape_of
@@ -66,7 +67,7 @@ class ExpressionRule:
     as_float32: bool = False  # its keys are rounded, to meet those of a dataset that has no float64
     scales: dict[str, int] = field(default_factory=dict)  # times are multiplied by these, to count in another's unit
     of_json: tuple[str, ...] = ()  # the features that it names and that have Arrow's `json` type
-    ranked: tuple[str, ...] = ()  # those whose categories have an order that is not that of their letters
+    ranked: Ranked = field(default_factory=dict, compare=False)
 
     @property
     def where(self) -> str:
@@ -84,15 +85,6 @@ class ExpressionRule:
     def bare_name(self) -> str | None:
         """The feature that it is, if it is no more than that."""
         return self.names[0] if self.names and isinstance(self.expression.tree, ast.Name) else None
-
-    def require_order_of_letters(self, names: Container[str | None]) -> None:
-        """These are about to be compared as text."""
-        for name in filter(names.__contains__, self.ranked):
-            raise self.expression.error(
-                f"the categories of {name!r} have an order of their own, and would be compared by their letters. "
-                f"Number them first, as in `derive: {{level: {{of: {name}, values: {{low: 0, high: 1}}}}}}`; "
-                "or declare the feature `as: text`."
-            )
 
     def value(self, view: View, want: str, rows: Array | None = None) -> Any:
         """For every record. Only in `rows`, or with None in all, is a value that it cannot use an error."""

@@ -17,18 +17,21 @@ from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.records.column_types import ColumnType, Sizes, column_types
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.hub_features import with_merged_descriptions
-from tfrebuild.core.records.leaves import is_media, is_string
+from tfrebuild.core.records.leaves import is_media
 from tfrebuild.core.records.row_types import (
     as_type,
     categories_in,
     dictionaries_in,
     plain_type,
+    ranked_in,
     unified,
     with_categories,
     with_optional_fields,
 )
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
+
+_FILES_LOOKED_AT = 32  # for categories, which mostly are the same in all
 
 
 class NoCommonSchema(Exception):
@@ -176,23 +179,20 @@ def _first_rows(storage: Storage, files: Sequence[InputFile], schema: Any) -> tu
     return max(1, size // max(1, batch.num_rows)), categories
 
 
-def ranked_features(storage: Storage, files: Sequence[InputFile], columns: Sequence[Any]) -> frozenset[str]:
-    """Those whose categories have an order that is not that of their letters."""
+def ranked_features(storage: Storage, files: Sequence[InputFile], schemas: Sequence[Any]) -> dict[str, tuple[Any, ...]]:
+    """The categories of those whose order is not that of their values."""
     ordered = {
-        (column.name, label)
-        for column in columns
-        for label, kind in dictionaries_in(column.name, column.type)
-        if kind.ordered and is_string(kind.value_type)
+        column.name
+        for schema in schemas
+        for column in schema
+        if any(kind.ordered for _, kind in dictionaries_in(column.name, column.type))
     }
-    ranked = set()
-    for name, label in ordered:
-        try:
-            categories = _ordered_categories(storage, files, name, label)
-        except NoCommonSchema:
-            categories = None
-        if categories is None or categories != sorted(categories):
-            ranked.add(label)
-    return frozenset(ranked)
+    ranked: dict[str, tuple[Any, ...]] = {}
+    for file in files[:: 1 + len(files) // _FILES_LOOKED_AT] if ordered else ():
+        batch = format_named(file.format).first_rows(storage, file, sorted(ordered))
+        for label, categories in ranked_in(batch).items() if batch else ():
+            ranked[label] = tuple(dict.fromkeys((*ranked.get(label, ()), *categories)))
+    return ranked
 
 
 def _ordered_categories(storage: Storage, files: Sequence[InputFile], name: str, label: str) -> list[Any]:

@@ -239,7 +239,7 @@ def _warn_of_layouts(files: list[tuple[CsvContents, Survey]], names: list[dict[s
     warnings += [warning for contents, _ in files for warning in contents.layout.warnings][:3]
     if blank := [survey for _, survey in files if survey.blank_rows]:
         count = counted(sum(survey.blank_rows for survey in blank), "row")
-        warnings.append(f"left out {count} of nothing but separators, in {listed((each.path for each in blank), 3)}")
+        warnings.append(f"left out {count} without any value, in {listed((each.path for each in blank), 3)}")
     for (_, survey), header in zip(files, names, strict=True):
         if header and names[0] and (odd := header.keys() ^ names[0].keys()):
             warnings.append(

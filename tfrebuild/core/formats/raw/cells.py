@@ -50,7 +50,7 @@ class BlockSurvey(NamedTuple):
     lines: int
     row_lines: Array  # of the sound rows, from 0
     faults: list[tuple[int, bytes]]
-    blank_rows: int  # that have separators, and nothing else
+    blank_rows: int  # that have only separators, or that may be a single column's empty cells
     is_tidy: bool  # each line is a row that Arrow reads as it is
     tallies: list[tuple[int, bytes, int, int, int, bytes]]  # column, path, traits, count, first line and its value
     tidied: Array

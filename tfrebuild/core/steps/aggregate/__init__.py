@@ -307,8 +307,7 @@ def _values(call: Call, rule: ExpressionRule, kind: str, batch: WorkingBatch, is
     if kind in STRINGS and call.function == "count":
         return {"known": known}
     if kind in STRINGS:
-        rule.require_order_of_letters([rule.bare_name])
-        return {"known": known, "value": _with_sort_prefix(values, known, rows, rule.where)}
+        return {"known": known, "value": _with_sort_prefix(values, known, rows, rule)}
     columns = {"known": known & (values == values)}  # NaN is no value
     if is_sorted:
         columns["sortable"] = keys.encode_column(values.astype(_DTYPES[kind]), unrounded=True)
@@ -337,10 +336,10 @@ def _applied(
     return count_below(ledger[f"value{number}"][rows[known]], figures.columns[name], found[known]), known
 
 
-def _with_sort_prefix(texts: Arrow, known: Array, rows: Array, where: str) -> Arrow:
+def _with_sort_prefix(texts: Arrow, known: Array, rows: Array, rule: ExpressionRule) -> Arrow:
     """A time comes after its spelling in UTC, by which it sorts. Any other text is as it was, but for its end."""
     is_known = arrays.to_arrow(known)
-    ordered = pc.replace_with_mask(texts, is_known, sortable_texts(texts.filter(is_known), rows[known], where))
+    ordered = pc.replace_with_mask(texts, is_known, sortable_texts(texts.filter(is_known), rows[known], rule))
     original = pc.if_else(pc.equal(ordered, texts), arrays.binary_scalar(b""), texts)
     return arrays.join(ordered, b"\0", original)
 

@@ -145,6 +145,7 @@ class Map(RecordStep):
 
     def settle(self, types: Types, stats: EditStats) -> None:
         settle_nulls(self._call, types, stats)
+        types.ranked |= stats.ranked
         returned = {name: {kind for each, kind in stats.passengers if each == name} for name in types.passengers}
         types.passengers = {name: one_type(name, kinds) for name, kinds in returned.items() if kinds}
         for name in types.passengers:

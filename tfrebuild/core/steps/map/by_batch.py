@@ -21,21 +21,14 @@ from tfrebuild.core.records.from_arrow import Conversion, encode
 from tfrebuild.core.records.leaves import is_list, is_media, is_string, item_type
 from tfrebuild.core.records.passengers import as_types
 from tfrebuild.core.records.restoring import assembled, restored, with_values
-from tfrebuild.core.records.row_types import as_type, plain_type, row_bytes
+from tfrebuild.core.records.row_types import as_type, plain_type, ranked_in, row_bytes
 from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.records.whole_values import has_untyped_inner_lists, holds_objects, is_nested, whole_column
 from tfrebuild.core.steps.map.call import MapCall
 from tfrebuild.core.steps.map.nulls import has_nulls_inside, note_columns
 from tfrebuild.core.steps.map.picked import picked_rows, traced_classes
 from tfrebuild.core.steps.map.returned import as_batch
-from tfrebuild.core.steps.map.sources import (
-    Sources,
-    count_results,
-    note_sources,
-    sources_if_moved,
-    sources_in_order,
-    sources_of,
-)
+from tfrebuild.core.steps.map.sources import Sources, comparable, count_results, note_sources, traced
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -90,6 +83,7 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     except (Exception, SystemExit) as error:
         raise call.raised(rows[0], error) from None
     result = as_batch(result, passed, f"{call.where}: {call.function.name}", rows[0])
+    batch.stats.ranked |= ranked_in(result)
     returned = dict(zip(result.schema.names, result.columns, strict=True))
     if call.follows_nulls:
         note_columns(passed, returned, batch.stats)
@@ -99,17 +93,17 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     returned = {name: column for name, column in returned.items() if name not in still_null}
     passed = {name: column for name, column in passed.items() if name not in call.unseen}
     same = {label for label, old in passed.items() if label in returned and old.equals(returned[label])}
-    sources: Sources | None
-    if result.num_rows == len(rows):
-        sources = sources_if_moved(passed, returned, same, len(rows)) or sources_in_order(passed, same, len(rows))
-    else:
-        sources = sources_of(passed, returned, len(rows), result.num_rows)
+    before, after = comparable(passed, returned)
+    sources = traced(before, after, len(rows), result.num_rows)
+    if sources and sources.has_moved and not sources.is_exact and same <= call.named:
+        batch.stats.changed |= same  # classes that are renumbered and then sorted can look as they did
+        batch.stats.lacking |= same
     if sources:
         note_sources(batch, rows, sources)
         count_results(batch, rows, sources)
     features = {label: array for label, array in returned.items() if label not in call.passengers}
     picked = picked_rows(passed, returned, call.described - same, call.named)
-    picked |= traced_classes(passed, returned, call.named - same - picked.keys(), call.named)
+    picked |= traced_classes(before, after, call.named - same - picked.keys(), call.named)
     kept = dict.fromkeys(same, np.arange(len(records))) | picked
     if sources and sources.is_exact:
         kept |= _traced_values(call, passed, kept, sources.of_results)
@@ -134,9 +128,9 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     conversion = Conversion(rounded | call.declared, needed=None, types=shaped, carried=carried)
     with rows_of(rows if len(rows) == result.num_rows else np.full(max(1, result.num_rows), rows[0])):
         frames = encode(result.select(np.argsort(result.schema.names).tolist()), fields, conversion)
-    after = Batch.of_frames(frames.data, frames.starts)
+    made = Batch.of_frames(frames.data, frames.starts)
     stats = batch.stats
-    for label, kind in types.items() if len(after) else ():
+    for label, kind in types.items() if len(made) else ():
         field = fields.get(label)
         if not (field and field.dtype) and not pa.types.is_null(kind.value):
             stats.value_types.add((label, kind.restored))
@@ -145,18 +139,18 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
                 stats.lists.add(label)
         if field and field.inner_sizes[1:] and len(kind.sizes) == len(field.inner_sizes):
             stats.item_shapes.add((label, cast(tuple[int, ...], field.inner_sizes[1:])))
-    if call.carries and len(after):
+    if call.carries and len(made):
         stats.valueless.update(
-            name for name in result.schema.names if name in types and result[name].null_count == len(after)
+            name for name in result.schema.names if name in types and result[name].null_count == len(made)
         )
     first = {
         feature: unpacked(column, "float64") if carried.get(feature.name) == "float64" else column
-        for feature, column in all_columns(after.select(slice(1))).items()
+        for feature, column in all_columns(made.select(slice(1))).items()
     }
     stats.note_kinds(first, lambda _: batch.place(rows[0]))
-    after = spliced(after, (), encoded(nested, len(after))) if nested else after
+    made = spliced(made, (), encoded(nested, len(made))) if nested else made
     stats.changed |= call.passengers.keys() - same
-    return _with_passengers(after, passengers, stats), {
+    return _with_passengers(made, passengers, stats), {
         *kept,
         *(f"{label}/path" for label in call.with_paths & {*kept}),
     }

@@ -5,6 +5,7 @@ features that tell the records apart are believed. Where the others show a move,
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ import pyarrow.compute as pc
 
 from tfrebuild.core.engine.ledger.trail import HOLDER, MEMBER, POOL, UNCOUNTABLE, UNTRACED, UNUSED
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
-from tfrebuild.core.records.row_types import row_bytes
+from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.records.row_types import as_type, plain_type, row_bytes
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -31,6 +33,7 @@ class Sources(NamedTuple):
     of_results: Array
     pools: Array | None = None  # for each record, the first of its pool; None if each result is traced
     is_guess: bool = False  # then every record counts as pooled, since even the pool of a result may be another
+    has_moved: bool = False  # there are as many results as records, and some seem to be in other places
     may_repeat: bool = False  # though the results are as many as the records
 
     @property
@@ -58,7 +61,11 @@ class _Clue(NamedTuple):
     @property
     def is_drawn_anew(self) -> bool:
         """Neither moved nor renumbered, as when rows are drawn with replacement, or cut into pieces."""
-        return not self.is_permuted and not np.array_equal(self.theirs, self.theirs[self.ours])
+        if self.is_permuted:
+            return False
+        if _tell_apart([self]):  # unless most values stay, as when some are clipped
+            return 2 * int(np.count_nonzero(self.theirs != self.ours)) > len(self.ours)
+        return not np.array_equal(self.theirs, self.theirs[self.ours])
 
     @property
     def varies_often(self) -> bool:
@@ -75,6 +82,34 @@ class _Clue(NamedTuple):
         return len(distinct) >= _ENOUGH_RECORDS or not _may_be_classes(_plain_at(self.values, distinct))
 
 
+def comparable(given: Mapping[str, Arrow], returned: Mapping[str, Arrow]) -> tuple[dict[str, Arrow], dict[str, Arrow]]:
+    """Both, without the differences that a round trip through pandas, Polars or Python makes to a column's type."""
+    before = {label: _as_plain_text(column) for label, column in given.items()}
+    after = {label: _as_plain_text(column) for label, column in returned.items() if label in given}
+    for label, column in after.items():
+        kinds = (before[label].type, column.type)
+        if kinds[0] != kinds[1] and (all(map(pa.types.is_integer, kinds)) or all(map(pa.types.is_floating, kinds))):
+            with suppress(pa.ArrowInvalid):
+                before[label] = before[label].cast(column.type)
+    return before, after
+
+
+def _as_plain_text(column: Arrow) -> Arrow:
+    kind = plain_type(column.type) if pa.types.is_dictionary(column.type) else column.type
+    if kind in (pa.large_binary(), pa.binary_view()):
+        return as_type(column, pa.binary())
+    return as_type(column, pa.string() if is_string(kind) else kind)
+
+
+def traced(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], rows: int, results: int) -> Sources | None:
+    """Of `comparable` columns. None if each result is that of the record in its place."""
+    if results != rows:
+        return sources_of(given, returned, rows, results)
+    same = {label for label, column in returned.items() if column.equals(given[label])}
+    moved = _sources_if_moved(given, returned, same, rows)
+    return moved._replace(has_moved=True) if moved else _sources_in_order(given, same, rows)
+
+
 def sources_of(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], rows: int, results: int) -> Sources:
     """For results that need not be as many as the records, or in their order."""
     if rows == 1 or not results:
@@ -89,7 +124,7 @@ def sources_of(given: Mapping[str, Arrow], returned: Mapping[str, Arrow], rows: 
     return found or _guessed([clue for clue in clues if clue.is_in_runs], rows, results)
 
 
-def sources_if_moved(
+def _sources_if_moved(
     given: Mapping[str, Arrow], returned: Mapping[str, Arrow], same: Collection[str], rows: int
 ) -> Sources | None:
     """For as many results as records. None if nothing shows that they are in another order."""
@@ -131,7 +166,7 @@ def _repeats_texts(before: Arrow, after: Arrow) -> bool:
     return 4 * distinct < 3 * len(after) and 4 * distinct < 3 * len(before.unique())
 
 
-def sources_in_order(given: Mapping[str, Arrow], same: Collection[str], rows: int) -> Sources | None:
+def _sources_in_order(given: Mapping[str, Arrow], same: Collection[str], rows: int) -> Sources | None:
     """Nothing shows a move, but records that the `same` features do not tell apart may have moved unseen.
 
     None if there are no such records.
