@@ -63,14 +63,34 @@ def map_through_parts(source: Path, out: Path) -> None:
         list(pool.map(write, list(pool.map(make_part, sorted(source.iterdir())))))
 
 
-def copy_beside_beam(source: Path, out: Path) -> None:
-    """It parses nothing. It only copies the files while Beam loads."""
-    from tfrebuild.cli.startup import starting_quickly
+def filter_beside_beam(source: Path, out: Path) -> None:
+    """It filters the lines while Beam loads and runs an empty pipeline, and settles no types."""
+    import numpy as np
+    import pyarrow as pa
+    from pyarrow import json
 
-    with ThreadPoolExecutor(1) as pool, starting_quickly(lean=True):
-        copying = pool.submit(shutil.copytree, source, out, dirs_exist_ok=True)
-        import apache_beam  # noqa: F401
-    copying.result()
+    from tfrebuild.cli.startup import starting_quickly
+    from tfrebuild.native import _native, arrays
+
+    def keep_originals(path: Path) -> None:
+        options = json.ParseOptions(pa.schema([("copy", pa.int64())]), unexpected_field_behavior="ignore")
+        with path.open("rb") as lines, (out / path.name).open("wb") as written:
+            while block := lines.read(2 << 20) + lines.readline():
+                data = np.frombuffer(block, np.uint8)
+                short, _ = _native.cut_json(data, 32, 1000, [b"\x01text"], [])
+                copies = json.read_json(pa.BufferReader(short), json.ReadOptions(use_threads=False), options)["copy"]
+                offsets = np.append(0, np.flatnonzero(data == ord("\n")) + 1)
+                kept = np.flatnonzero(arrays.to_numpy(arrays.whole(copies)) == 0)
+                written.write(_native.copy_spans(data, offsets[kept], np.diff(offsets)[kept]))
+
+    with ThreadPoolExecutor(CORES) as pool:
+        with starting_quickly(lean=True):
+            filtered = pool.map(keep_originals, sorted(source.iterdir()))
+            import apache_beam as beam
+            from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+        with beam.Pipeline(FnApiRunner(), argv=[]) as pipeline:
+            _ = pipeline | beam.Impulse()
+        list(filtered)
 
 
 def tokenize_through_parts(source: Path, out: Path) -> None:

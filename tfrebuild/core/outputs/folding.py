@@ -42,6 +42,7 @@ from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import is_url
 
 _RUNS_IN_A_PART = 16
+_MOST_BLOCKS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class FoldTasks:
         only_computed = set(step.features) <= set(ledger.replaced)
         copies = Copies(placements, None, columns)
         in_parts = _parts_holding(ledger, rows, only_computed) if self.tuning.cache_bytes else None
-        if in_parts and _are_in_few_runs(in_parts[1][0], buckets):
+        if in_parts and (_are_in_few_runs(in_parts[1][0], buckets) or self._stay_cached(in_parts[0], buckets)):
             parts, (numbers, *places) = in_parts
             for name, column in zip(PART_COLUMNS[1:], places, strict=True):
                 placements[name] = column
@@ -101,6 +102,13 @@ class FoldTasks:
         for at, window in windows:
             check()
             yield from packer.pack(replace(window, placements=placements[at]))
+
+    def _stay_cached(self, parts: tuple[InputFile, ...], buckets: Array) -> bool:
+        """Whether all ledgers' parts are few enough for each bucket to pick its records from them at random."""
+        count = int(buckets.max()) + 1
+        size = count * self.tuning.fold_bytes
+        all_parts = size * len(parts) / max(1, sum(part.size for part in parts))
+        return self.buckets_per_group == 1 and size <= self.tuning.cache_bytes and count * all_parts <= _MOST_BLOCKS
 
     def _to_buckets(self, buckets: Array) -> Packer:
         numbers = np.arange(int(buckets.max(initial=0)) + 1)

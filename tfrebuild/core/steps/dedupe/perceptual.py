@@ -85,5 +85,5 @@ def _digest_of_pixels(data: bytes) -> int:
 def thumbnail_of(likeness: Likeness) -> bytes:
     """A square JPEG of about a kilobyte."""
     stored = io.BytesIO()
-    likeness.small.save(stored, "JPEG", quality=50, optimize=True, comment=b"")
+    likeness.small.save(stored, "JPEG", quality=50, comment=b"")
     return stored.getvalue()
