@@ -80,6 +80,21 @@ def test_boxes(run):
     assert '<span class="box"' in Path("rebuilt/boxes/report.html").read_text()
 
 
+def test_boxes_were_drawn_on_the_upright_photo(run):
+    Path("data/photos").mkdir()
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for n in range(5):
+        Path(f"data/photos/{n}.jpg").write_bytes(image(n, (40, 20), exif=exif))
+    rows = "".join(f"{n}.jpg,cat,0,0,10,30\n" for n in range(5))
+    Path("data/boxes.csv").write_text(f"filename,class,xmin,ymin,xmax,ymax\n{rows}")
+    run("boxes")
+    (record,) = read_split("rebuilt/boxes", "validation")
+    stored = tf.train.Example.FromString(record).features.feature["image/encoded"].bytes_list.value[0]
+    assert tf.io.decode_jpeg(stored).shape == (40, 20, 3)
+    assert [value(record, f"image/object/bbox/{edge}") for edge in ("xmax", "ymax")] == [0.5, 0.75]
+
+
 def test_coco(run):
     objects = {f"{n}.jpg": [{"iscrowd": 0}, {"category_id": 3, "iscrowd": int(n > 0)}] for n in range(40)}
     photos(*(f"data/coco/train2017/{name}" for name in objects))

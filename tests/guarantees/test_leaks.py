@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from jobs import rows_by_split, run, values, write_rows
+from judges import image
 
 import tfrebuild
 from tfrebuild import ConfigError, DataError
@@ -228,7 +229,7 @@ def test_relatives_that_an_earlier_run_left_unequal_need_a_word(jobs):
     input = write_rows("series.jsonl", SERIES)
     for number, steps in enumerate(jobs):
         tfrebuild.rebuild({"input": input, "steps": steps, "output": (input := f"run{number}")})
-    with pytest.raises(ConfigError, match="an earlier run made several of the input's records out of one"):
+    with pytest.raises(ConfigError, match="several of the input's records were made of one"):
         run(input, {"split": QUARTER})
     assert_apart(run(input, {"split": QUARTER | {"group": "id"}}))
 
@@ -292,3 +293,26 @@ def test_a_text_without_words_is_excluded_as_it_is():
     other = write_rows("other.jsonl", [{"text": "😀😀"}, {"text": " "}])
     rows = [{"text": text} for text in ("😀😀", "😀", " ", "a 😀😀")]
     assert run(rows, {"exclude": {"key": "text", "input": other, "ngram": 3}})["train"] == rows[1:]
+
+
+@pytest.mark.parametrize("between", [None, "tfrecord"])
+def test_copies_in_a_tar_stay_together_though_their_keys_differ(between):
+    source = write_rows("in.jsonl", [{"id": n} for n in range(40)])
+    copies = {"key": "id", "weight": 3}
+    tfrebuild.rebuild({"input": source, "resample": copies, "output": {"path": "copies", "format": "webdataset"}})
+    source = "copies"
+    if between:
+        tfrebuild.rebuild({"input": source, "output": {"path": (source := "between"), "format": between}})
+    assert_apart(run(source, {"split": QUARTER}, {"derive": {"id": "`json/id`"}}))
+    assert len(run(source, {"dedupe": True})["train"]) == 40
+
+
+def test_a_photo_with_several_rows_of_metadata_is_in_one_split():
+    Path("photos").mkdir()
+    for n in range(40):
+        Path(f"photos/{n}.jpg").write_bytes(image(n))
+    write_rows("photos/metadata.jsonl", [{"file_name": f"{n // 2}.jpg", "box": n} for n in range(80)])
+    assert_apart(run("photos", {"split": QUARTER}, columns={"drop": ["image"]}), "path")
+    tfrebuild.rebuild({"input": "photos", "output": "converted"})
+    with pytest.raises(ConfigError, match="could land in different splits"):
+        run("converted", {"split": QUARTER}, columns={"drop": ["image"]})

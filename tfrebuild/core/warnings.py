@@ -60,9 +60,9 @@ def objects_without_outlines() -> str:
     return "some objects have no segmentation, so their masks are empty"
 
 
-def split_repeats_train(split: str, path: str) -> str:
-    """Each image is there once, and none passes for held out."""
-    return f"{path} gives {split} the very images of train, so there is no such split"
+def split_repeats_another(split: str, other: str, path: str) -> str:
+    """Each image is there once, and none passes for held out from a split that has it."""
+    return f"{path} gives {split} the very images of {other}, so there is no such split"
 
 
 def other_tasks_left_out(paths: Sequence[str]) -> str:

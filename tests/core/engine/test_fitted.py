@@ -4,6 +4,7 @@ import copy
 import json
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from jobs import rows_by_split, run, values, write_rows
@@ -133,3 +134,30 @@ def test_classes_must_be_numbered_alike():
     run(OLD, *steps, schema={"features": {"floor": {"names": ["low", "mid", "top"]}}})
     with pytest.raises(ConfigError, match="class names of 'floor'"):
         applied(NEW, steps, schema={"features": {"floor": {"names": ["mid", "low", "top"]}}})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "ids"),
+    [
+        ("1.1 1.1 1.10 w1 w2 w3", "1.10 1.10", [1, 1]),
+        ("False False True maybe", "True False", [1, 0]),
+        ("01234 01234 10001", "10001 10001", [1, 1]),
+        ("1 1 2", "2.0 1.0", [1, 0]),
+        ("1.0 1.0 2.0 2.5", "2 1", [1, 0]),
+    ],
+)
+def test_a_csv_column_keeps_the_type_that_it_was_learnt_with(old, new, ids):
+    steps = [{"derive": {"code": "str(code)"}}, {"vocabulary": {"code": {}}}]
+    for name, cells in (("old.csv", old), ("new.csv", new)):
+        Path(name).write_text("\n".join(["code", *cells.split()]))
+    run("old.csv", *steps)
+    assert values(applied([], steps, input="new.csv")[0], "code") == ids
+
+
+@pytest.mark.parametrize(("old", "new", "rule"), [(1, 1.0, "str(k)"), ("True", True, "k")])
+def test_a_typed_column_that_would_be_spelt_otherwise_stops(old, new, rule):
+    steps = [{"derive": {"code": rule}}, {"vocabulary": {"code": {}}}]
+    run([{"k": old}], *steps)
+    pq.write_table(pa.table({"k": [new]}), "new.parquet")
+    with pytest.raises(ConfigError, match=r"'k' is \w+ here, and was \w+ there"):
+        applied([], steps, input="new.parquet")

@@ -7,7 +7,7 @@ from jobs import run, write_rows
 
 from tfrebuild import ConfigError
 
-NEAR_MISS = r"only by case, spaces or Unicode form.\n.*exact: true"
+NEAR_MISS = r"only by case, spaces, Unicode form or a final `.0`.\n.*exact: true"
 
 
 def listing(kind, key, **more):
@@ -45,3 +45,11 @@ def test_spaces_around_one_records_key_are_a_slip_even_if_others_match():
     table = write_rows("table.jsonl", [{"k": "a"}])
     with pytest.raises(ConfigError, match="with spaces around it"):
         run([{"k": "a"}, {"k": "a "}, {"k": "b"}], {"exclude": {"key": "k", "table": table}})
+
+
+@pytest.mark.parametrize("kind", ["exclude", "join", "weight", "mapping"])
+def test_ids_that_pandas_wrote_as_floats_miss_only_nearly(kind):
+    rows = [{"k": "7"}, {"k": "dog"}]
+    with pytest.raises(ConfigError, match=NEAR_MISS):
+        run(rows, listing(kind, "7.0"))
+    assert "7" in [row["k"] for row in run(rows, listing(kind, "7.0", exact=True))["train"]]

@@ -3,10 +3,12 @@
 import random
 from datetime import UTC, datetime, timedelta
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from jobs import derived, run, values
+from jobs import derived, run, values, write_rows
 
-from tfrebuild import DataError
+from tfrebuild import ConfigError, DataError
 
 
 @pytest.mark.parametrize(
@@ -92,3 +94,22 @@ def test_numbers_are_not_sorted_as_text():
 def test_a_derived_time_is_still_a_time():
     steps = [{"derive": {"t": "timestamp(x)"}}, {"filter": 't >= "2031-01-02"'}]
     assert values(run([{"x": "2031-01-01"}, {"x": "2031-01-03"}], *steps)["train"], "x") == ["2031-01-03"]
+
+
+@pytest.mark.parametrize("rule", ["str(ts)[:10]", "str(all_ts[0])", "[str(t) for t in all_ts]", "str(ok)"])
+def test_str_of_a_time_or_a_boolean_does_not_give_the_stored_number(rule):
+    time = datetime(1970, 1, 2)
+    pq.write_table(pa.table({"ts": [time], "all_ts": [[time, time]], "ok": [True]}), "in.parquet")
+    with pytest.raises(ConfigError, match=r"str\(\) of a"):
+        run("in.parquet", {"derive": {"y": rule}})
+    meant = {"count": "str(int(ts))", "seconds": "str(timestamp(ts))", "word": "str(ok == 1)"}
+    (row,) = run("in.parquet", {"derive": meant})["train"]
+    assert [row[name] for name in meant] == ["86400000000", "86400", "True"]
+
+
+def test_the_advice_for_times_against_text_excludes_them():
+    pq.write_table(pa.table({"id": [1, 2], "ts": [datetime(2031, 3, day, 10) for day in (1, 2)]}), "in.parquet")
+    other = write_rows("held.jsonl", [{"ts": "2031-03-01 10:00:00"}])
+    with pytest.raises(ConfigError, match=r"`key: timestamp\(ts\)`"):
+        run("in.parquet", {"exclude": {"input": other, "key": "ts"}})
+    assert values(run("in.parquet", {"exclude": {"input": other, "key": "timestamp(ts)"}})["train"], "id") == [2]

@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from jobs import run, values
 from judges import example, write
 
 import tfrebuild
@@ -73,3 +74,23 @@ def test_a_weight_that_fails_names_its_record(fault):
     resample = {"key": "id", "weight": lambda key: fault() if key == 5 else 1}
     with pytest.raises(tfrebuild.DataError, match="record 5"):
         tfrebuild.plan({"input": "ids", "resample": resample, "output": "weighed"})
+
+
+@pytest.mark.parametrize("words", [("true", "false"), ("t", "f"), ("Yes", "No"), ("1", "0")])
+@pytest.mark.parametrize("step", [{"filter": "ok"}, {"filter": "not ok"}, {"derive": {"y": "ok and id > 0"}}])
+def test_words_for_true_and_false_are_no_condition(words, step):
+    with pytest.raises(tfrebuild.DataError, match=f"any text is true, even '{words[1]}'"):
+        run([{"id": n, "ok": word} for n, word in enumerate(words)], step)
+
+
+def test_other_text_is_true_unless_it_is_empty():
+    rows = [{"text": text} for text in ("no", "", "maybe")]
+    assert values(run(rows, {"filter": "text"})["train"], "text") == ["no", "maybe"]
+    assert values(run(rows[:2], {"derive": {"text": "text or '?'"}})["train"], "text") == ["no", "?"]
+
+
+def test_the_tensorflow_loader_refuses_such_words_too():
+    tf = pytest.importorskip("tensorflow")
+    write("words.tfrecord", [example(ok=word) for word in ("true", "false")])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="any text is true"):
+        list(tfrebuild.load("words.tfrecord", filter="ok"))

@@ -170,3 +170,8 @@ def test_our_own_tar_may_have_a_member_only_once():
     write("in", [example(id=0, mask=image(0)), example(id=1)])
     converted("in")
     assert [record["mask.jpg"] for record in tfrebuild.records("out")] == [image(0), None]
+
+
+def test_an_escaped_member_is_not_escaped_again():
+    Path("in.tar").write_bytes(packed([("a.image%2fencoded.jpg", image(1))]))
+    assert members_of(converted("in.tar")[0]) == [("a.image%2fencoded.jpg", image(1))]

@@ -125,3 +125,19 @@ def test_each_image_of_a_list_leads_its_own_mask():
     masks = [image(size=size, kind="PNG") for size in ((32, 16), (24, 16))]
     result = edited({"image": [PHOTO, image()], "mask": masks}, {"max_side": 8})
     assert [Image.open(io.BytesIO(each)).size for each in result["mask"]] == [(8, 4), (8, 5)]
+
+
+@pytest.mark.parametrize(("kind", "mode", "classes"), [("png", "1", [False, True]), ("jpeg", "L", [0, 255])])
+def test_a_mask_of_one_bit_or_in_jpeg_keeps_its_classes(kind, mode, classes):
+    pixels = np.zeros((16, 32), np.uint8)
+    pixels[:, 8:16] = 255
+    Image.fromarray(pixels).convert(mode).save(stored := io.BytesIO(), kind, quality=100)
+    (mask,) = edited({"mask": stored.getvalue()}, {"resize": [3, 5]})["mask"]
+    found = np.asarray(Image.open(io.BytesIO(mask)))
+    assert (found.shape, found.dtype == bool, np.unique(found).tolist()) == ((3, 5), mode == "1", classes)
+
+
+@pytest.mark.parametrize("place", ["json/", "json/image/", "meta/"])
+def test_a_size_inside_an_object_stays_true(place):
+    found = edited({f"{place}width": 32, f"{place}height": 16}, SQUEEZE)
+    assert (found[f"{place}width"], found[f"{place}height"]) == ([8], [8])

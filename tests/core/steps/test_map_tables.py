@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -470,3 +471,37 @@ def test_categories_of_string_views_are_read():
 def test_periods_are_refused():
     with pytest.raises(tfrebuild.DataError, match="periods for 'month'"):
         run(pa.table({"id": [1]}), batched(lambda batch: batch.to_pandas().assign(month=pd.Period("2020-01"))))
+
+
+@pytest.mark.parametrize("column", [[{"uid": 2**60 + 1}, None], [[2**60 + 1], [1, None]]])
+def test_nested_integers_that_pandas_rounds_stop_the_run(column):
+    with pytest.raises(tfrebuild.DataError, match="as floats, which round them"):
+        run(pa.table({"id": [1, 2], "x": column}), batched(lambda batch: batch.to_pandas()))
+
+
+@pytest.mark.parametrize("function", [pa.RecordBatch.to_pydict, lambda batch: batch.to_pandas().to_dict("list")])
+def test_a_dict_keeps_nanoseconds_and_missing_times(function):
+    times = pa.array([1930132800123456789, None], pa.timestamp("ns", "UTC"))
+    table = pa.table({"id": [1, 2], "ts": times, "took": pa.array([1500, 1], pa.duration("ns"))})
+    assert run(table, batched(lambda batch: function(batch))).equals(table)
+
+
+@pytest.mark.parametrize("form", [dict, pd.DataFrame])
+def test_a_date_does_not_cut_the_times_after_it(form):
+    times = [date(2031, 3, 1), datetime(2031, 3, 1, 12, 30)]
+    with pytest.raises(tfrebuild.DataError, match="'t' is a datetime here, and a date before"):
+        run(pa.table({"id": [1, 2]}), batched(lambda batch: form({"id": [1, 2], "t": times})))
+
+
+def test_a_tensor_is_a_column():
+    torch = pytest.importorskip("torch")
+    written = run(pa.table({"id": [1, 2]}), batched(lambda batch: {"id": batch["id"], "e": torch.eye(2)}))
+    assert written["e"].to_pylist() == [[1, 0], [0, 1]]
+
+
+def test_files_that_differ_in_their_time_zone_keep_their_types():
+    Path("in").mkdir()
+    for number, zone in enumerate(["America/New_York", "UTC"]):
+        table = pa.table({"ts": pa.array([number], pa.timestamp("us", zone)), "price": [9.99]})
+        pq.write_table(table, f"in/{number}.parquet")
+    assert run("in").equals(pa.table({"ts": pa.array([0, 1], pa.timestamp("us", "UTC")), "price": [9.99] * 2}))

@@ -25,6 +25,12 @@ _NOT_PARALLEL = (
     "the fields of a nested value have different numbers of items here",
     "Use one of its lists by itself, as in `len(objects.label)`.",
 )
+_TRUTH_WORD = "(?i)^(true|t|yes|y|1|false|f|no|n|0|)$"
+_FALSE_WORD = "(?i)^(false|f|no|n|0)$"
+_TEXT_IS_TRUE = (
+    "as a condition, any text is true, even",
+    'Compare it, as in `NAME == "true"`; or, to ask whether there is any text, write `len(NAME) > 0`.',
+)
 _DECLARE_A_LIST = "If that is a list, declare its `shape: [null]` under schema.features"
 
 
@@ -178,7 +184,18 @@ class _Evaluator(Operations):
         if isinstance(node, ast.BoolOp):
             truths = self._operands(node.op, node.values, self.truth_of)
             return reduce(self.either if isinstance(node.op, ast.Or) else self.both, truths)
-        return self.truth(self._operand(node))
+        return self._condition(self._operand(node))
+
+    def _condition(self, value: Value) -> Scalars:
+        """Any text is true, which cannot be meant where every text of the batch is a word such as `false`."""
+        if value.kind == "text" and (isinstance(value, Scalars) or value.single):
+            ops = self.ops
+            text = self.scalar(value)
+            first_row = ops.full(0, "int")
+            is_other = text.known & ~ops.matches(text.data, _TRUTH_WORD)
+            others = ops.take(ops.reduce("sum", ops.cast(is_other, "int"), first_row), first_row)
+            self.refuse(text.known & (others == 0) & ops.matches(text.data, _FALSE_WORD), *_TEXT_IS_TRUE, text.data)
+        return self.truth(value)
 
     def _operand(self, node: ast.expr) -> Value:
         """Of logic, in which a nested value counts as a list does: true, or else absent."""
@@ -251,7 +268,7 @@ class _Evaluator(Operations):
     def _fallback(self, is_or: bool, operands: list[Value]) -> Scalars:
         """`a or b` where a value is wanted: logic between conditions, otherwise Python's "first that is set"."""
         if any(operand.kind == "bool" or (isinstance(operand, Lists) and not operand.single) for operand in operands):
-            return reduce(self.either if is_or else self.both, map(self.truth, operands))
+            return reduce(self.either if is_or else self.both, map(self._condition, operands))
         *earlier, result = map(self.scalar, operands)
         for operand in reversed(earlier):
             truth = self.truth(operand)

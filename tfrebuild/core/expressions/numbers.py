@@ -33,7 +33,8 @@ _PATTERNS = {
 def common_kind(*values: Scalars) -> str:
     """A literal beside a float feature becomes float32, as in TensorFlow."""
     if any(value.kind not in NUMBERS for value in values):
-        raise Unfit(f"a number and a string cannot be combined ({' and '.join(value.kind for value in values)})")
+        kinds_met = " and ".join(value.kind for value in values)
+        raise Unfit(f"a number and a string cannot be combined ({kinds_met}); read text with float() or timestamp()")
     kinds = {value.kind for value in values}
     if not kinds & {"float32", "float64"}:
         return "bool" if kinds == {"bool"} else "int"

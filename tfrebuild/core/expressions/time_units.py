@@ -2,7 +2,7 @@
 
 import ast
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,23 @@ def unit_of_times(expression: Expression, unit_of: Callable[[str], str | None]) 
     rewriter = _Rewriter(expression, units)
     size = rewriter.units.get(rewriter.visit(copy.deepcopy(expression.tree)))
     return next((unit for unit, nanoseconds in NANOSECONDS.items() if nanoseconds == size), None)
+
+
+def require_no_count_as_text(expression: Expression, times: Collection[str], booleans: Collection[str]) -> None:
+    """Records store both kinds of features as integers. What `timestamp` gives is a plain number."""
+    rewriter = _Rewriter(expression, dict.fromkeys(times, 1))
+    for node in ast.walk(rewriter.visit(copy.deepcopy(expression.tree))) if times or booleans else ():
+        match node:
+            case ast.Call(ast.Name("str"), [ast.Name(name) | ast.Subscript(ast.Name(name))]) if name in booleans:
+                raise expression.error(
+                    "str() of a stored boolean would give 1 or 0. Write `str(int(NAME))` for that, or "
+                    "`str(NAME == 1)` for True or False."
+                )
+            case ast.Call(ast.Name("str"), [inner]) if rewriter.units.get(inner) == 1:
+                raise expression.error(
+                    "str() of a time would give the number that it is stored as. Write `str(int(NAME))` for that, or "
+                    "`timestamp(NAME) // 86400` for its day."
+                )
 
 
 class _Rewriter(ast.NodeTransformer):

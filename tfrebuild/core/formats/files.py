@@ -130,6 +130,12 @@ class Dataset:
     def splits(self) -> list[str]:
         return list(dict.fromkeys(file.split for file in self.files))
 
+    @property
+    def shared_file(self) -> str | None:
+        """The feature that holds a file, if several records of train are made of one and the same."""
+        surveyed = (file.contents for file in self.files if file.contents and file.split == "train")
+        return next((each.shared_file for each in surveyed if each.shared_file), None)
+
     def by_format(self) -> dict[str, list[InputFile]]:
         groups: dict[str, list[InputFile]] = {}
         for file in self.files:

@@ -24,6 +24,13 @@ def manifests_of(dataset: Dataset, storage: Storage) -> dict[str, Manifest]:
     return manifests
 
 
+def learnt_types(folder: str | None, storage: Storage) -> dict[str, str]:
+    """Those that the input's columns had when this output learnt from them."""
+    manifest = read_manifest(storage, folder) if folder else None
+    entries = manifest.get("learnt", []) if manifest else []
+    return {label: kind for entry in entries for label, kind in entry.get("types", {}).items()}
+
+
 def holds_copies(manifest: Manifest) -> bool:
     return bool(manifest.get("copies") or manifest.get("input_holds_copies"))
 
@@ -35,8 +42,9 @@ def holds_pieces(manifest: Manifest) -> bool:
     names = [entry["step"] for entry in manifest.get("steps", ())]
     # Copies that are read back are records of their own, which a number or a function may tell apart.
     parting = {"map", "aggregate"}
-    if re.search(r"\b_(record|file)\b", str(manifest["config"])):
+    if re.search(r"\b(_record|_file|__key__)\b", str(manifest["config"])):
         parting.add("derive")
+    has_pieces |= has_copies and "'__key__': '" in str(manifest["config"])  # it was renamed
     for name in names:
         has_copies |= name == "resample" and bool(manifest.get("copies"))
         has_pieces |= name in ("explode", "window", "map") and bool(manifest.get("made"))

@@ -107,6 +107,7 @@ class LearntEntry(TypedDict):
     name: str  # of the feature
     path: str | None  # of the file that holds it, unless it is not kept
     facts: dict[str, str]  # that must be the same wherever it is applied
+    types: NotRequired[dict[str, str]]  # of the input's columns that it was made of: text, bool, int64 or float64
 
 
 class Identity(TypedDict):

@@ -19,6 +19,7 @@ from tfrebuild.core.formats.renumbering import RenumberingReader
 from tfrebuild.core.formats.tfrecord.ranking_lists import RankingListReader
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.doubts import object_of_records, require_no_doubt
+from tfrebuild.core.inputs.earlier_runs import learnt_types
 from tfrebuild.core.inputs.left_out import require_accounted
 from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.inputs.sidecars import read_sidecars
@@ -134,6 +135,7 @@ class Source:
             each.require_installed()
         keeps_values = bool(keeps_values or config.output) and all(each.columnar for each in formats)
         conversion = Conversion(config.types.features, config.columns, lossy=lossy, keeps_values=keeps_values)
+        conversion = replace(conversion, learnt_types=learnt_types(config.fitted, storage))
         if is_cut_short := only_start and _takes_long_to_survey(dataset):
             dataset.files = dataset.files[:_FIRST_FILES]
             dataset.named = {}

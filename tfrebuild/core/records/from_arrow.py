@@ -81,6 +81,7 @@ class Conversion:
     odd_ids: frozenset[str] = frozenset()  # those of them whose words may be ids among numbers
     # CSV columns that are text, though they hold numbers too that may once have been all. True if those are most.
     numbers_among_text: dict[str, bool] = field(default_factory=dict)
+    learnt_types: dict[str, str] = field(default_factory=dict)  # in `fitted`; raw columns get them if the values fit
     sample_bytes: int | None = None  # only so much of each file will be read
 
     def only_moves(self, label: str) -> bool:

@@ -171,6 +171,9 @@ def unified(fields: Sequence[Any]) -> Any | None:
     if all(field.type == fields[0].type for field in fields):
         return _merged(fields)
     fields = [with_optional_fields(field) for field in fields]  # since another file may lack one
+    zones = {getattr(field.type, "tz", None) for field in fields}
+    if len(zones) > 1 and None not in zones:  # they count the same instants
+        fields = [field.with_type(pa.timestamp(field.type.unit, "UTC")) for field in fields]
     found = _merged([_plain_field(field, keeps_extensions=True) for field in fields])
     leaves = (leaf for field in fields for _, leaf in column_types("", field.type))
     if found is None and not any(leaf.is_tensor for leaf in leaves):  # a tensor would lose its shape

@@ -75,6 +75,12 @@ class Join(RecordStep):
         found = self._table.find(wanted, batch.stats)
         if self.spec.missing == "fail" and (found < 0).any():
             first = int(np.argmax(found < 0))
+            if wanted[first].as_py() == keys.MISSING:
+                raise RowError(
+                    batch.rows[first],
+                    f"{self.where}.key has no value in this record.\nName a feature that the records have, and the "
+                    "table's column under `key_column`; or set `missing` to `drop` or `keep` beside `table`.",
+                )
             raise RowError(
                 batch.rows[first],
                 f"{self.spec.table} has no row for the key {keys.show(keys.plain(wanted[first].as_py()))!r:.80}; "

@@ -82,3 +82,10 @@ def test_a_rotated_box_of_cvat_gives_the_box_around_it():
     rotation = "<attributes><attribute><name>rotation</name><value>270.0</value></attribute></attributes>"
     put("d/a.xml", voc("cat").replace("</object>", f"{rotation}</object>"))
     assert read("d") == {("train", "a.jpg"): [(1, "cat", 3, 3, 13, 11)]}
+
+
+def test_a_renamed_photo_has_its_own_name():
+    photos("d/1.jpg", "d/2.jpg")
+    put("d/1.xml", voc("cat", filename="2.jpg"))
+    put("d/2.xml", voc("dog", filename="IMG_9.jpg"))
+    assert [record["image/filename"] for record in tfrebuild.records("d")] == ["1.jpg", "2.jpg"]

@@ -117,3 +117,9 @@ def test_captions_are_no_labels():
     labelled("d/a.jpg", line="2 cats on a red sofa")
     with pytest.raises(DataError, match=r"a\.txt would be left out"):
         tfrebuild.rebuild({"input": "d", "output": "out"})
+
+
+def test_a_test_split_that_is_validation_again_is_read_once():
+    labelled("d/images/day/a.jpg", "d/images/night/b.jpg")
+    put("d/data.yaml", "test: images/night\ntrain: images/day\nval: images/night\nnames: [cat]")
+    assert read("d").keys() == {("train", "a.jpg"), ("validation", "b.jpg")}

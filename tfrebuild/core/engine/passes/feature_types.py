@@ -27,7 +27,7 @@ from tfrebuild.core.expressions.rules.probe import Probe, Shape, shape_of
 from tfrebuild.core.expressions.rules.rule import ExpressionRule, FunctionRule, Rule, takes_whole_records
 from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.expressions.syntax import ORIGINS, Expression, parse
-from tfrebuild.core.expressions.time_units import with_time_units
+from tfrebuild.core.expressions.time_units import require_no_count_as_text, with_time_units
 from tfrebuild.core.expressions.values import Lists, Nested
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
@@ -140,6 +140,7 @@ class Types:
     json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
     ranked: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # see expressions/categories.py
     uuids: frozenset[str] = frozenset()  # the input's features that hold the 16 bytes of one
+    booleans: frozenset[str] = frozenset()  # and those that hold 1 for true
     spells_nulls: bool = False  # the input and the output tell a null from an absent field, as JSON does
     # If so: the fields that hold nulls, each with whether a record without a value had a null for certain.
     nulls: dict[str, bool] = field(default_factory=dict)
@@ -403,6 +404,8 @@ class Types:
             if not self.schema.records and not numeric and _PATH.fullmatch(given):
                 known.add(given)
             expression = parse(given, where, self._with_fields(known), self._with_fields(self.current_names()))
+            times = [name for name in expression.names if self.of(name).unit and not self.declaration(name).unit]
+            require_no_count_as_text(expression, times, list(filter(self._holds_booleans, expression.names)))
             undeclared = (name for name in expression.named if not self.given.get(name, Declaration()).content)
             of_json = tuple(filter(self._holds_json, undeclared))
             return ExpressionRule(
@@ -451,6 +454,9 @@ class Types:
                 f"{label!r} holds the bytes of UUIDs, which equal no text. "
                 f"Declare `schema: {{features: {{{self.of(label).origin}: {{as: text}}}}}}`."
             )
+
+    def _holds_booleans(self, label: str) -> bool:
+        return self.of(label).origin in self.booleans and not self.declaration(label).content
 
     def _holds_json(self, label: str) -> bool:
         root = self.root_of(label) or label

@@ -11,6 +11,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+import pyarrow as pa
+
 from tfrebuild.core.config.hidden import slow_digest
 from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.lineage import Values
@@ -20,6 +22,7 @@ from tfrebuild.core.expressions.python.side_files import file_digest
 from tfrebuild.core.expressions.python.uses import text_digest
 from tfrebuild.core.expressions.syntax import syntax_tree
 from tfrebuild.core.inputs.manifest import MANIFEST, VOCABULARIES, LearntEntry, read_manifest
+from tfrebuild.core.records.leaves import is_string
 from tfrebuild.storage.local import Storage
 
 _DIGEST = "digest "
@@ -95,6 +98,8 @@ class Learning:
         self._id = step.id
         self._earlier = [earlier.position.config for earlier in setup.earlier]
         self._counts = setup.learnt
+        self._types = {label: _type_name(kind.value) for label, kind in setup.source.conversion.types.items()}
+        self._types_then: dict[str, dict[str, str]] = {}
         self._entries = learnt_in(self.folder, setup.source.storage) if self.folder else []
         self._then: dict[str, dict[str, str]] = {}  # this and the next two are by the feature's name
         self._facts: dict[str, dict[str, str]] = {}
@@ -121,6 +126,7 @@ class Learning:
                 "Make the steps as they were there, or learn again without `fitted`."
             )
         self._then[name] = left[0]["facts"]
+        self._types_then[name] = left[0].get("types", {})
         self.require_same(name, self._facts[name])
         if left[0]["path"] is None:
             raise ConfigError(
@@ -150,7 +156,10 @@ class Learning:
         facts = self._facts[name] | {
             f"the feature {label!r}": self._history(values, {}) for label, values in read.items()
         }
+        given = (each.label for values in read.values() for each in values.with_ancestors() if each.step is None)
+        types = {label: kind for label in sorted(given) if (kind := self._types.get(label))}
         if self.folder:
+            self._require_same_spelling(name, types, is_spelt="str(" in " ".join(facts.values()))
             # New data may call a column otherwise, and rename it to what it was.
             renames = (step.spec.rename for step in self._earlier if step.name == "columns")
             names = {old: new for rename in renames for old, new in rename.items() if not lineage.of(new, 0)}
@@ -162,8 +171,18 @@ class Learning:
             return
         if lineage.loses_values():
             facts = {what: _hidden(fact) if _MAY_HOLD_VALUE.search(fact) else fact for what, fact in facts.items()}
-        entry: LearntEntry = {"step": self._step, "name": name, "path": path, "facts": facts}
+        entry: LearntEntry = {"step": self._step, "name": name, "path": path, "facts": facts, "types": types}
         conclusion.manifest.setdefault("learnt", []).append(entry)
+
+    def _require_same_spelling(self, name: str, types: Mapping[str, str], is_spelt: bool) -> None:
+        """`str` makes other texts of 1 and 1.0, and no boolean equals the text `True`."""
+        for label, now in types.items():
+            then = self._types_then[name].get(label, now)
+            if {then, now} == {"text", "bool"} or (is_spelt and then != now and "text" not in (then, now)):
+                raise ConfigError(
+                    f"{self._where}: {name!r} does not match what {self.folder} learnt: {label!r} is {now} here, and "
+                    f"was {then} there.\nGive it that type, or learn again without `fitted`."
+                )
 
     def _is_same(self, name: str, what: str, now: str) -> bool:
         """A fact that only one side knows, such as the unit of a time, is no difference."""
@@ -199,6 +218,12 @@ class Learning:
             else:
                 told[values] = f"{input_names.get(values.label, values.label)} as given"
         return ", from ".join(told.values())
+
+
+def _type_name(kind: Any) -> str | None:
+    tests = {"text": is_string, "bool": pa.types.is_boolean, "int64": pa.types.is_integer}
+    others = "float64" if pa.types.is_floating(kind) else None
+    return next((name for name, test in tests.items() if test(kind)), others)
 
 
 def _hidden(fact: str) -> str:

@@ -22,6 +22,9 @@ from tfrebuild.core.expressions.rules.near_misses import loosened
 from tfrebuild.core.expressions.rules.nested_fields import field_of
 from tfrebuild.core.expressions.rules.rule import ExpressionRule, Rule, whole_key
 from tfrebuild.core.expressions.rules.view import View
+from tfrebuild.core.formats.files import Dataset
+from tfrebuild.core.formats.webdataset.writer import KEY
+from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.records.class_names import names_of_key
 from tfrebuild.core.records.column_types import NANOSECONDS
 from tfrebuild.core.records.columns import arrow_of
@@ -36,6 +39,12 @@ _MOST_CATEGORIES = 100  # that are looked at
 def digest_columns(rules: Sequence[Rule], batch: WorkingBatch) -> dict[str, Any]:
     found = whole_key(rules, batch.view, batch.rows)
     return {"digest": keys.digests(found), "has_digest": ~keys.is_missing(found)}
+
+
+def not_compared(dataset: Dataset) -> list[FeatureId]:
+    """A record in `split=train/` is the same as one in `split=test/`, and a tar gives each copy a key of its own."""
+    names = {name for file in dataset.files for name, _ in file.partition if names_split(name)}
+    return [FeatureId(name, False) for name in sorted(names | ({KEY} if dataset.holds_copies else set()))]
 
 
 class RecordDigests:

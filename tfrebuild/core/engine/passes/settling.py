@@ -99,6 +99,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     types.spells_nulls = nulls is not None
     types.nulls = nulls or {}
     types.uuids = frozenset(label for label, kind in conversion.types.items() if kind.is_uuid)
+    types.booleans = frozenset(label for label, kind in undeclared.items() if kind == pa.bool_())
     types.ranked = ranked_features(source.storage, source.dataset.files, conversion.files.schemas)
     types.media = media_columns(fields)
     types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))

@@ -136,7 +136,7 @@ class Lookup:
         tags = tuple(tag for tag, _ in keys.parts_of(example))
         if keys.TEXT not in tags:
             return np.full(len(unmatched), -1)
-        rows = self._index(tags, "loose")[0].find(arrays.strings_of(loosened(unmatched)))
+        rows = self._index(tags, "loose")[0].find(arrays.strings_of(_loose(unmatched)))
         return rows if self.keyless is None else np.where(np.isin(rows, self.keyless), -1, rows)
 
     @cached_property
@@ -157,7 +157,7 @@ class Lookup:
                     columns = [normalized(column, "NFC") for column in columns]
                 is_loose = precision == "loose"
                 joined = arrays.join(*map(partial(_read_as, "digits" if is_loose else precision), columns, tags))
-                encoded = arrays.strings_of(loosened(joined) if is_loose else joined)
+                encoded = arrays.strings_of(_loose(joined) if is_loose else joined)
                 index = _native.KeyIndex(encoded)
                 first_rows = index.find(encoded) if set(tags) != {keys.TEXT} else np.empty(0, np.int32)
                 if precision == "digits" and len(first_rows):  # `7` and `007` are one number
@@ -227,6 +227,13 @@ class Lookup:
                 f"Keep one of them{'' if self.lines is None else ', or check `key_column`'}."
             )
         return first_rows
+
+
+def _loose(encoded: Arrow) -> Arrow:
+    """pandas writes the id 7 as `7.0` if another is missing, so that too is only nearly another text."""
+    if pc.any(pc.match_substring(encoded, b".0\0\0")).as_py():
+        encoded = pc.replace_substring_regex(encoded, r"(\x04-?[0-9]+)\.0(\x00\x00)", r"\1\2")
+    return loosened(encoded)
 
 
 def are_plain_integers(texts: Arrow) -> bool:

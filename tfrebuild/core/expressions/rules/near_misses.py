@@ -32,6 +32,7 @@ def near_miss(where: str, listed: str | None = None, met: str | None = None) -> 
     ours = "this key" if listed is None else f"{listed!a:.80}"
     theirs = "the key of one" if met is None else f"{met!a:.80}"
     return ConfigError(
-        f"{where}: {ours} matches no record, and differs from {theirs} only by case, spaces or Unicode form.\n"
+        f"{where}: {ours} matches no record, and differs from {theirs} only by case, spaces, Unicode form or a "
+        "final `.0`.\n"
         "Spell both alike, as with `lower()` or `strip()`; or, if they really differ, add `exact: true`."
     )

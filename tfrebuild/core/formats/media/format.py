@@ -1,5 +1,6 @@
 """Folders of images, sounds, videos or arrays. All the files of a split are one input, so that a manifest lists few."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -264,6 +265,12 @@ def _labels(folder: Folder, classes: dict[str, str], names: list[str]) -> Any:
     return pa.RecordBatch.from_arrays([arrays.to_arrow(labels, labels >= 0)], ["label"])
 
 
+def _shared_file(files: list[InputFile]) -> str | None:
+    """A metadata table may have a row for each label or box."""
+    repeated = (path for path, times in Counter(file.path for file in files).items() if times > 1)
+    return next(map(_kind, repeated), None)
+
+
 def _contents(folder: Folder, listing: Listing, references: dict[str, str], schema: Any) -> _Files:
     files = listing.files
     sizes = np.array([file.size for file in files], np.int64)
@@ -281,6 +288,7 @@ def _contents(folder: Folder, listing: Listing, references: dict[str, str], sche
         None,
         bool((sizes < 0).any()),
         schema,
+        shared_file=None if references else _shared_file(files),
         root=folder.root,
         paths=paths,
         sizes=sizes,

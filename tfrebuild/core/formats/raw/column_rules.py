@@ -115,6 +115,8 @@ class ColumnRules:
             return TEXT
         if not cells.counts:
             return Typed(pa.null())
+        if not said and self.allowed.learnt_types.get(name) == "text":
+            return TEXT
         if cells.count(Trait.TRUTH) and not numbers and not cells.count(Trait.WORD | Trait.INFINITE):
             if said:
                 return self._numbers(name, cells, is_real=said != "int64")
@@ -180,6 +182,9 @@ class ColumnRules:
         """With `keeps_nan`, what is missing among floats is the float NaN."""
         said = self.declared(name)
         is_real = bool(cells.count(Trait.REAL | Trait.INFINITE))
+        learnt = self.allowed.learnt_types.get(name)
+        if learnt in _NUMBERS and not cells.count(Trait.FRACTION | Trait.INFINITE | Trait.LONG | Trait.MOVED):
+            is_real = learnt == "float64"
         if said == "int64" and (example := cells.first(Trait.FRACTION | Trait.HUGE)):
             return self.refuse(name, "is declared as int64", example, "Fix it, declare `as: float32`")
         if (example := cells.first(Trait.HUGE)) and (not said or cells.count(Trait.HUGE, Trait.INTEGER)):

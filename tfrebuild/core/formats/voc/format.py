@@ -173,7 +173,8 @@ def _survey(storage: Storage, samples: Sequence[Sample], names: set[str]) -> Sur
     for sample in samples:
         filename = next(filenames) if sample.annotation else ""
         count = next(objects) if sample.annotation else 0
-        named.append(sample._replace(name=filename or sample.name))
+        # The XML keeps the old name of a photo that was renamed, and that may now be another's.
+        named.append(sample._replace(name=filename) if filename and sample.image.size < 0 else sample)
         survey.without_masks += 0 if sample.mask_files[0] else count
     survey.has_damage = any(each.has_damage for each in seen)
     survey.samples = named

@@ -27,7 +27,7 @@ _SIZE = slice(124, 135)
 _CHECKSUM = slice(148, 154)
 _SAFE_KEY = r"^([\pL\pN_][^\x00-\x1f\x7f/\\:]*/)*[\pL\pN][^\x00-\x1f\x7f/\\:.]*$"
 _USUAL_SUFFIXES = {"jpeg": "jpg", "jfif": "jpg", "jpe": "jpg", "tif": "tiff", "apng": "png"}
-_SAFE_EXTENSION = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+_SAFE_EXTENSION = re.compile(r"([a-z0-9_-]|%[0-9a-f]{2})+(\.[a-z0-9_-]+)*")
 
 
 def _escaped(text: bytes) -> bytes:

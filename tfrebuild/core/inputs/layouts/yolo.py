@@ -12,6 +12,7 @@ import yaml
 from tfrebuild.core import limits, warnings
 from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.formats.detection.listing import Classes, Sample, entry_of
+from tfrebuild.core.formats.files import split_order
 from tfrebuild.core.formats.raw.whole_files import normalised
 from tfrebuild.core.formats.yolo.format import FORMAT, lines_of
 from tfrebuild.core.inputs.file_names import is_harmless
@@ -199,7 +200,7 @@ class _Splits:
     def read(self, descriptions: list[_Description], lists: list[FileInfo]) -> None:
         for description in (each for each in descriptions if each.file.path in self._files):
             folder = posixpath.dirname(description.file.path)
-            for split, paths in sorted(description.splits.items(), key=lambda pair: pair[0] != "train"):
+            for split, paths in sorted(description.splits.items(), key=lambda pair: split_order(pair[0])):
                 for path in filter(None, (_resolved(folder, path, self) for path in paths)):
                     self._add(path, split)
         for file in (
@@ -218,10 +219,10 @@ class _Splits:
         else:
             folders = [folder for folder in self._in_folder if is_within(folder, path)]
             members = {image: folder for folder in folders for image in self._in_folder[folder]}
-        if split != "train" and members and members.keys() == self._members["train"]:
-            self._search.dataset.warnings.append(warnings.split_repeats_train(split, path))
-            return
         for other, images in self._members.items():
+            if other != split and members and members.keys() == images:
+                self._search.dataset.warnings.append(warnings.split_repeats_another(split, other, path))
+                return
             if other != split and (shared := images.intersection(members)):
                 problem = f"{min(shared)} is in both the splits {other!r} and {split!r}"
                 remedy = "Remove it from one, or set `input.splits: merge` to take all images as train."

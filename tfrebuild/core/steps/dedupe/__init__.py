@@ -8,12 +8,10 @@ from pydantic import BeforeValidator, Discriminator, Tag, model_validator
 from tfrebuild.core.config.base import Rules, Section, check, switch
 from tfrebuild.core.config.near import Near
 from tfrebuild.core.engine.passes.feature_types import Types
-from tfrebuild.core.engine.passes.key_columns import RecordDigests, digest_columns, order_keys
+from tfrebuild.core.engine.passes.key_columns import RecordDigests, digest_columns, not_compared, order_keys
 from tfrebuild.core.engine.passes.step import Conclusion, Position, Round, Select, Setup, Step
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.inputs.partitions import names_split
-from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.dedupe.best import BestOfEach, Extreme
 from tfrebuild.core.steps.dedupe.near import BestOfBands, shown_pairs
 from tfrebuild.core.steps.dedupe.near_images import BestOfNearImages, shown_images
@@ -64,10 +62,8 @@ class Dedupe(Select):
 
     def prepare(self, setup: Setup, types: Types) -> None:
         if self.compares_records:
-            # A record in `split=train/` is a duplicate of the same one in `split=test/`.
-            folders = {name for file in setup.source.dataset.files for name, _ in file.partition if names_split(name)}
-            self._not_compared = [FeatureId(name, False) for name in sorted(folders)]
-            setup.compares_rows.append(frozenset({*types.pending, *folders}))
+            self._not_compared = not_compared(setup.source.dataset)
+            setup.compares_rows.append(frozenset({*types.pending, *(each.name for each in self._not_compared)}))
 
     def bind(self, types: Types) -> None:
         self._key = types.rules(self.spec.key, self.where, unrounded=True)

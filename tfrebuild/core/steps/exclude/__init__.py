@@ -172,7 +172,12 @@ def _require_same_kind(where: str, rule: Rule, *forms: KeyForm) -> None:
         )
     if all(kinds) and (kinds[0] == "bytes") != (kinds[1] == "bytes"):
         name = rule.bare_name or "KEY"
-        remedy = _AS_WHOLE_NUMBERS.format(name) if "float" in kinds else f"Compare them as text: `key: str({name})`."
+        if any(any(form.units) for form in forms):
+            remedy = f"Compare them by the second, with `key: timestamp({name})`; or give the text file as a `table`."
+        elif "float" in kinds:
+            remedy = _AS_WHOLE_NUMBERS.format(name)
+        else:
+            remedy = f"Compare them as text: `key: str({name})`."
         raise ConfigError(
             f"{where}: {name!r} is text in one input and a number in the other, so nothing could match.\n{remedy}"
         )

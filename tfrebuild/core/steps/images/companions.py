@@ -8,6 +8,8 @@ from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.core.records.fields import Field
 
 FACTS = ("height", "width", "channels", "format")
+_STEMS = ("image", "img", "json/image", "json/img")  # of the photo's facts
+_PLACES = ("", "json/", "meta/", "metadata/", "size/")  # of a `width` and a `height` that may be the photo's
 
 _MASK = re.compile(
     r"(.*[/_])?(masks?|seg|segmentations?|annotations?|labels?|trimaps?|panoptic_image|(seg|label)(mentation)?_?map)"
@@ -62,9 +64,10 @@ class Companions:
         photo = _photo([label for label in likely if label not in masks] or masks, specs)
         facts = {label: _facts(known, label.removesuffix("/encoded")) for label in images}
         taken = {label for each in facts.values() for label in each.values()}
-        shared = {fact: label for fact, label in _facts(known, "image", "img").items() if label not in taken}
+        shared = {fact: label for fact, label in _facts(known, *_STEMS).items() if label not in taken}
         numbers = [label for label, field in known.items() if field.kind in ("int64", "float")]
-        bare = {fact: fact for fact in FACTS[:2]} if set(FACTS[:2]) <= set(numbers) else {}
+        pairs = ({fact: place + fact for fact in FACTS[:2]} for place in _PLACES)
+        bare = next((pair for pair in pairs if set(pair.values()) <= set(numbers)), {})
         coordinates = _roles(numbers)
         coordinates |= {
             label: "text"
@@ -74,7 +77,7 @@ class Companions:
         if photo:
             facts[photo] = shared | facts[photo]
         else:
-            coordinates |= {label: "coordinate" for label in (*shared.values(), *bare) if label in numbers}
+            coordinates |= {label: "coordinate" for label in (*shared.values(), *bare.values()) if label in numbers}
         coordinates |= {label: "box" for label in boxes if label in known}
         layers = [
             label

@@ -50,8 +50,8 @@ class Mover:
                 elif role == "area":
                     self._scale_areas(label)
                 else:
-                    problem = "seems to describe pixels that move.\nName it under `boxes` if it holds boxes, "
-                    self._stop(label, self._stale(label), f"{problem}move it in `map`, {LEAVE}.")
+                    remedy = f"List whole boxes under `boxes`, rename edges to `xmin` and so on, {LEAVE}."
+                    self._stop(label, self._stale(label), f"seems to describe pixels that move.\n{remedy}")
             except RowError:
                 if label not in ignored:
                     raise

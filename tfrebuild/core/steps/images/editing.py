@@ -102,7 +102,8 @@ class Original:
         orientation = self.orientation if turns else 1
         frame = Frame.of(self.upright if turns else self.size, spec)
         was = _WRITTEN.get(image.format)
-        kind = spec.format or was or "png"
+        keeps_classes = is_mask and spec.filter == "nearest" and not spec.quality  # which another JPEG would blur
+        kind = spec.format or ("png" if keeps_classes and was == "jpeg" else was) or "png"
         asked: object = frame.moves or spec.quality or spec.format not in (None, was)
         asked = asked or (spec.mode and (image.mode not in _MODES[spec.mode] or image.has_transparency_data))
         asked = asked or (spec.frames and getattr(image, "is_animated", False))
@@ -115,7 +116,7 @@ class Original:
                 if asked or orientation != 1:
                     raise
                 rewrites = False
-            if not frame.crops:  # JPEG can shrink as it decodes, which is far quicker.
+            if not (frame.crops or keeps_classes):  # JPEG can shrink as it decodes, which is far quicker.
                 image.draft(None, frame.new[::-1] if orientation > 4 else frame.new)
             image.load()
         if not rewrites:
@@ -124,7 +125,7 @@ class Original:
             raise Refused(f"{kind} has no side longer than {_LONGEST_SIDE[kind]:,}.\nSet `max_side`, or `format: png`.")
         profile = image.info.get("icc_profile")
         with decoding():
-            image, kind = storable(image, kind, spec, warn)
+            image, kind = storable(image, kind, spec, is_mask, warn)
             image = _moved(image, orientation, frame, spec)
             data = self._encoded(packed(image) if spec.pixels else image, kind, spec, profile, turns, is_mask)
         return Picture(data, frame, len(opened(data).getbands()), kind)

@@ -65,7 +65,7 @@ def with_images_edited(
         label[:-1] + name for label, role in found.coordinates.items() if role == "point x" for name in _OF_POINTS
     ]
     facts = (label for image_facts in found.facts.values() for label in image_facts.values())
-    labels = list(dict.fromkeys([*found.images, *facts, *found.bare, *found.coordinates, *found.layers]))
+    labels = list(dict.fromkeys([*found.images, *facts, *found.bare.values(), *found.coordinates, *found.layers]))
     labels += [label for label in points if label in known and label not in labels]
     stored = zip(labels, decoded(batch, [known[label].id for label in labels]), strict=True)
     columns = {label: unpacked(column, known[label].carried) for label, column in stored}
@@ -288,8 +288,8 @@ class _Editor:
             changed[label] = column_of(data, np.diff(images.offsets), images.typed, images.steps)
             for fact, name in found.facts[label].items():
                 changed[name] = _kept_true(columns[name], fact, pictures, images, np.ones(len(self._frames), bool))
-            for fact in found.bare if label == found.photo else ():
-                changed[fact] = _kept_true(columns[fact], fact, pictures, images, self._bare_is_true)
+            for fact, name in found.bare.items() if label == found.photo else ():
+                changed[name] = _kept_true(columns[name], fact, pictures, images, self._bare_is_true)
         try:
             return changed | self._moved_coordinates(layouts)
         except RowError as error:

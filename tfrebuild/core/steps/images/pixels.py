@@ -47,7 +47,7 @@ def is_lossless_webp(data: bytes) -> bool:
     return False
 
 
-def storable(image: Any, kind: str, spec: ImageEdit, warn: Callable[[str], None]) -> tuple[Any, str]:
+def storable(image: Any, kind: str, spec: ImageEdit, is_mask: bool, warn: Callable[[str], None]) -> tuple[Any, str]:
     """The image in a mode that resizes smoothly, and the format that holds it. Grey stays grey."""
     from PIL import Image
 
@@ -59,7 +59,8 @@ def storable(image: Any, kind: str, spec: ImageEdit, warn: Callable[[str], None]
         image, kind = _storable_numbers(image, kind, spec, warn)
         if _is_wide(image):
             return image, kind
-    if image.mode == "P" and kind == "png" and not spec.mode and spec.filter == "nearest":
+    numbers_classes = image.mode == "P" or (image.mode == "1" and is_mask)
+    if numbers_classes and kind == "png" and not spec.mode and spec.filter == "nearest":
         return image, kind
     if image.mode == "CMYK":
         image = _from_cmyk(image, spec, warn)

@@ -8,6 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.errors import RowError
+from tfrebuild.core.inputs.python_rows import column_of
+from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.leaves import innermost, leaves
 from tfrebuild.core.records.row_types import decodable
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
@@ -18,6 +21,8 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
     if not isinstance(result, pa.RecordBatch):
         try:
             table = _as_table(result)
+        except RowError as error:
+            raise RowError(row, f"in what {function} returned, {error.message}") from None
         except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
             remedy = "With `batched: true`, return a pyarrow.RecordBatch, a DataFrame, or a dict of equally long lists."
             raise RowError(row, f"{function} returned {result!r:.80} ({error!s:.200}).\n{remedy}") from None
@@ -35,10 +40,10 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
             raise RowError(
                 row, f"{function} returned pandas periods for {name!r}, which would become numbers.\n{remedy}"
             )
-        if name in given and _are_rounded(given[name], column):
+        if label := name in given and _rounded_feature(name, given[name], column):
             raise RowError(
                 row,
-                f"{function} returned the integers of {name!r} as floats, which round them.\n"
+                f"{function} returned the integers of {label!r} as floats, which round them.\n"
                 "pandas does that to integers with nulls, unless you call `to_pandas(types_mapper=pd.ArrowDtype)`. "
                 "If you want floats, give them a new name.",
             )
@@ -52,22 +57,44 @@ def _as_table(result: Any) -> Any:
         raise TypeError(f"a {type(result).__name__} is no table")
     if index := getattr(getattr(result, "index", None), "names", None):  # of pandas, where only a named one is data
         levels = [name for name in index if name is not None and name not in result.columns]
-        return pa.Table.from_pandas(result.reset_index(levels) if levels else result, preserve_index=False)
+        return _of_frame(result.reset_index(levels) if levels else result)
     return pa.table(result)
+
+
+def _of_frame(frame: Any) -> Any:
+    """Arrow takes the type of Python's times from the first, and cuts the others to fit."""
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    for at, (column, dtype) in enumerate(zip(table.schema, frame.dtypes, strict=True)):
+        if dtype == "object" and pa.types.is_temporal(column.type):
+            values = frame.iloc[:, at]
+            table = table.set_column(at, column.name, column_of(column.name, list(values.where(values.notna(), None))))
+    return table
 
 
 def _as_column(name: str, values: Any) -> Any:
     if isinstance(values, str | bytes | Mapping | Set):  # Arrow would make a row of each letter, or of each key
         raise TypeError(f"{name!r} is no list")
-    if isinstance(values, np.ndarray) and (values.ndim > 1 or values.dtype.kind in "SU"):
-        # Arrow takes rows of numbers one at a time, and would end a text at its first zero byte.
-        return list(values) if values.ndim == 2 and values.dtype.kind not in "SU" else values.tolist()
-    return values
+    if hasattr(values, "__dlpack__") and not isinstance(values, pa.Array):  # a tensor
+        values = np.asarray(values)
+    if isinstance(values, np.ndarray) and (values.ndim > 1 or values.dtype.kind in "SUO"):
+        # Arrow would end a text at its first zero byte.
+        values = values.tolist() if values.dtype.kind in "SUO" else list(values)
+    return column_of(name, values) if isinstance(values, list | tuple) else values
+
+
+def _rounded_feature(name: str, before: Arrow, after: Arrow) -> str | None:
+    """Of those in this column. pandas makes floats of the integers in a nested value for a null at any depth."""
+    if not (before.null_count or pa.types.is_nested(before.type)):
+        return None
+    integers = {label for label, kind in column_types(name, before.type) if pa.types.is_integer(kind.value)}
+    floats = {label for label, kind in column_types(name, after.type) if kind.value == pa.float64()}
+    for label in sorted(integers & floats):
+        if _are_rounded(*(innermost(dict(leaves(name, column))[label]) for column in (before, after))):
+            return label
+    return None
 
 
 def _are_rounded(before: Arrow, after: Arrow) -> bool:
-    if not (pa.types.is_integer(before.type) and before.null_count and after.type == pa.float64()):
-        return False
     integers = before.drop_null()
     floats = integers.cast(pa.float64(), safe=False)
     rounded = floats.filter(pc.not_equal(floats.cast(before.type, safe=False), integers))

@@ -24,7 +24,14 @@ from tfrebuild.core.expressions.rules.rule import combined_key, identifying_key
 from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.steps.split.dividing import parts_of
-from tfrebuild.core.steps.split.leaks import CountParted, CountSharedKeys, FindCopies, GroupRelatives, MarkCopies
+from tfrebuild.core.steps.split.leaks import (
+    CountParted,
+    CountSharedKeys,
+    FindCopies,
+    GroupRelatives,
+    MarkCopies,
+    MarkSharedFiles,
+)
 from tfrebuild.core.steps.split.rounds import (
     RELATIVES_REMEDY,
     Grouped,
@@ -49,9 +56,10 @@ class Split(Select):
 
     def preceded_by(self, earlier: list[Step], source: Source, may_insert: bool) -> list[Step]:
         is_marked = any(isinstance(step, MarkCopies) for step in earlier)
-        if not (self._keeps_relatives and source.dataset.holds_copies) or is_marked:
+        shared = source.dataset.shared_file
+        if not (self._keeps_relatives and (source.dataset.holds_copies or shared)) or is_marked:
             return earlier
-        marking = MarkCopies(None, self.position)
+        marking = (MarkSharedFiles if shared else MarkCopies)(shared, self.position)
         return [marking, *earlier] if may_insert else [*earlier, marking]
 
     def prepare(self, setup: Setup, types: Types) -> None:
@@ -65,7 +73,7 @@ class Split(Select):
         is_regrouped = any(isinstance(step, Fold) and step.key for step in setup.earlier)
         if self._keeps_relatives and setup.source.dataset.holds_pieces and not is_regrouped:
             raise ConfigError(
-                f"{self.where}: an earlier run made several of the input's records out of one, as its manifest says, "
+                f"{self.where}: several of the input's records were made of one record or file, as its manifest says, "
                 f"and they could land in different splits.\n{RELATIVES_REMEDY}"
             )
         self._existing = list(setup.splits)

@@ -7,14 +7,16 @@ import numpy as np
 
 from tfrebuild.core.engine.ledger.ledger import CountOf, Ledger
 from tfrebuild.core.engine.passes.feature_types import Types
-from tfrebuild.core.engine.passes.key_columns import RecordDigests
+from tfrebuild.core.engine.passes.key_columns import RecordDigests, digest_columns, not_compared
 from tfrebuild.core.engine.passes.step import Round, Select, Setup
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.engine.selection.counts import KeyCounts, compacted, counted_digests
 from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.engine.selection.relatives import originals, varies
 from tfrebuild.core.engine.selection.seeds import step_seed
+from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.steps.split.rounds import RELATIVES_REMEDY
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -25,16 +27,38 @@ class MarkCopies(Select):
     keeps_types = compares_records = True
 
     def prepare(self, setup: Setup, types: Types) -> None:
-        setup.compares_rows.append(frozenset(types.pending))
+        self._not_compared = not_compared(setup.source.dataset)
+        setup.compares_rows.append(frozenset({*types.pending, *(each.name for each in self._not_compared)}))
 
     def bind(self, types: Types) -> None:
-        self._digests = RecordDigests(types, self.where)
+        self._digests = RecordDigests(types, self.where, self._not_compared)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         return {"original": self._digests.of(batch)}
 
     def rounds(self) -> list[Round]:
         return [_unchanged]
+
+
+class MarkSharedFiles(MarkCopies):
+    """Likewise where several rows of a metadata table name one file. `spec` is the feature that holds it."""
+
+    compares_records = False
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        """It reads that feature alone."""
+
+    def bind(self, types: Types) -> None:
+        self._file = types.feature_rule(self.spec, self.where)
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        found = digest_columns([self._file], batch)
+        if not found["has_digest"].all():
+            raise RowError(
+                batch.rows[np.argmin(found["has_digest"])],
+                f"{self.where}: some records share their {self.spec!r}, and this one has none.\n{RELATIVES_REMEDY}",
+            )
+        return {"original": found["digest"]}
 
 
 def _unchanged(ledger: Ledger) -> Ledger:
