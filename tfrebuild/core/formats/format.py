@@ -94,6 +94,7 @@ class Format(ABC):
     holds_json = False  # a nested value is read and written as its JSON text
     is_last_resort = False  # beside any other kind, its files are taken to describe those
     is_raw = False  # its files are surveyed before any record is read
+    group_bytes = 24 << 20  # of the rows that its `table_writer` gets at once
     indexed = False  # its files know where each record is, so it has a `picker`
 
     def require_installed(self) -> None:  # noqa: B027

@@ -15,16 +15,16 @@ from tfrebuild.core.records.row_types import as_type
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
 
-_GROUP_BYTES = 24 << 20
 _MOST_ROWS = 1 << 18
 
 
 class RowWriter:
     def __init__(self, file: Any, layout: RowLayout, output: Output) -> None:
         self._layout = layout
-        self._writer = format_named(output.format).table_writer(file, layout.schema, output.codec)
+        written = format_named(output.format)
+        self._writer = written.table_writer(file, layout.schema, output.codec)
         self._decoder = OutputDecoder(layout.computed)
-        self._group_rows = min(_MOST_ROWS, max(1, _GROUP_BYTES // layout.rows.row_size))
+        self._group_rows = min(_MOST_ROWS, max(1, written.group_bytes // layout.rows.row_size))
         self._held: list[dict[str, Any]] = []
         self._count = 0
 

@@ -230,6 +230,7 @@ class JsonLines(RawFormat):
     name = "jsonl"
     title = "JSON lines"
     holds_json = True
+    group_bytes = 1 << 20  # which the processor's cache holds while the lines are joined
     suffixes = rf"\.(jsonl?|ndjson){COMPRESSED}"
 
     def settle(
