@@ -316,3 +316,40 @@ def test_a_photo_with_several_rows_of_metadata_is_in_one_split():
     tfrebuild.rebuild({"input": "photos", "output": "converted"})
     with pytest.raises(ConfigError, match="could land in different splits"):
         run("converted", {"split": QUARTER}, columns={"drop": ["image"]})
+
+
+def test_rows_that_name_one_file_are_in_one_split():
+    Path("photos").mkdir()
+    for n in range(40):
+        Path(f"photos/{n}.txt").write_text(str(n))
+    reading = {"derive": {"content": {"file": "str(id) + '.txt'", "folder": "photos"}}}
+    schema = {"features": {"content": {"as": "text"}}}
+    assert_apart(run([{"id": n // 3, "caption": n} for n in range(120)], reading, {"split": QUARTER}, schema=schema))
+    distinct = [{"id": n} for n in range(40)]
+    plain = values(run(distinct, {"split": QUARTER})["test"], "id")
+    assert values(run(distinct, reading, {"split": QUARTER}, schema=schema)["test"], "id") == plain
+
+
+@pytest.mark.parametrize("how", ["group", "hash"])
+def test_the_key_of_a_copy_in_a_tar_counts_as_the_first(how):
+    source = write_rows("in.jsonl", [{"__key__": f"k{n}", "id": n} for n in range(40)])
+    copies = {"key": "id", "weight": 3}
+    tfrebuild.rebuild({"input": source, "resample": copies, "output": {"path": "copies", "format": "webdataset"}})
+    splits = run("copies", {"split": QUARTER | {how: "__key__"}}, {"derive": {"id": "`json/id`"}})
+    assert splits["test"]
+    assert set(values(splits["train"], "id")).isdisjoint(values(splits["test"], "id"))
+
+
+def test_packed_copies_are_not_split_by_a_later_run():
+    steps = [{"resample": {"key": "id", "weight": 2}}, {"pack": {"feature": "x", "length": 8}}]
+    tfrebuild.rebuild({"input": write_rows("in.jsonl", SERIES), "steps": steps, "output": "first"})
+    with pytest.raises(ConfigError, match="could land in different splits"):
+        run("first", {"split": QUARTER})
+
+
+def test_figures_of_an_earlier_run_are_not_split_unasked():
+    tfrebuild.rebuild({"input": write_rows("in.jsonl", TOWNS), "steps": [{"aggregate": MEAN}], "output": "first"})
+    tfrebuild.rebuild({"input": "first", "output": "second"})
+    with pytest.raises(ConfigError, match="would bring held-out values into training"):
+        run("second", {"split": QUARTER})
+    assert_apart(run("second", {"split": QUARTER | {"group": "street"}}), "street")

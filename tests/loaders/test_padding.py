@@ -68,3 +68,11 @@ def test_positions_without_padding(packed):
     assert by_tensorflow(packed, ragged=True)["position_ids"].to_list() == expected
     assert [record["position_ids"].numpy().tolist() for record in tfrebuild.load(packed)] == expected
     assert "position_ids" not in collate([{"seq_lengths": 3}, {"seq_lengths": 4}])
+
+
+@pytest.mark.parametrize("loader", [by_tensorflow, by_column])
+def test_a_tar_has_the_same_padding_under_other_names(packed, loader):
+    tfrebuild.rebuild({"input": packed, "output": {"path": "tar", "format": "webdataset", "shuffle": False}})
+    batch = loader("tar")
+    assert np.asarray(batch["json/targets"])[1].tolist() == [2, 2, -100, -100, -100]
+    assert np.asarray(batch["position_ids"])[0].tolist() == [0, 1, 0, 1, 2]

@@ -14,6 +14,7 @@ Fill: TypeAlias = float | Mapping[str, float | str | bytes] | None
 _NO_CLASS = -1
 # Losses pass over this label. Where `labels` hold it already, it pads them too, even if no manifest says so.
 IGNORED_LABEL = -100
+SEQUENCE_LENGTHS = ("seq_lengths", "json/seq_lengths")  # of the records in a pack, which give `position_ids`
 
 
 def fixed_shape(field: Field) -> tuple[int, ...] | None:

@@ -73,9 +73,11 @@ class MediaDecoder:
         return np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))
 
     def _unfit(self, image: Any) -> Refused:
+        usual = _mode_of([image], False)
+        other = "float32" if usual == self.mode else usual
         return Refused(
             f"an image has the mode {image.mode}, and would lose values as {self.mode!r}.\n"
-            f"Choose another, as in decode={{{self.name!r}: {_mode_of([image], False)!r}}}, or give all images one "
+            f"Choose another, as in decode={{{self.name!r}: {other!r}}}, or give all images one "
             "mode with the `images` step."
         )
 

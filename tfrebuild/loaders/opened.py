@@ -86,8 +86,7 @@ class Opened:
     @property
     def padding(self) -> dict[str, Any]:
         """The pad values that the manifests give."""
-        manifests = self.source.dataset.manifests.values()
-        return {name: value for manifest in manifests for name, value in manifest.get("padding", {}).items()}
+        return self.source.dataset.sidecars.padding
 
     def values(self) -> Values:
         return Values(self.wanted, self.columns and self.columns.schema, self.media)

@@ -25,6 +25,7 @@ from tfrebuild.core.records.fields import Field
 from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.loaders.filling import (
     IGNORED_LABEL,
+    SEQUENCE_LENGTHS,
     Fill,
     fixed_shape,
     given_for,
@@ -107,7 +108,7 @@ def tf_dataset(opened: Opened, batching: Batching) -> Any:
                 record |= _decoded_columns(opened.media[name], field, value, batching)
             else:
                 record |= _columns(name, field, value, batching)
-            if name == "seq_lengths" and _counts_positions(opened):
+            if name in SEQUENCE_LENGTHS and _counts_positions(opened, field):
                 positions = _position_ids(value)
                 record["position_ids"] = positions if batching.ragged or not batching.size else positions.to_tensor()
         return {name: _with_rows(value, size if exact else None) for name, value in record.items()}
@@ -131,7 +132,7 @@ def _padded_while_parsing(opened: Opened, batching: Batching) -> set[FeatureId]:
     """It is faster, but TensorFlow does it only for Examples. Here it is for the lists that need nothing but zeros."""
     if not batching.size or batching.ragged or batching.lengths or opened.typed.fields.kind != "example":
         return set()
-    special = {"labels", "seq_lengths", *opened.media}
+    special = {"labels", *SEQUENCE_LENGTHS, *opened.media}
     return {
         field.id
         for name, field in opened.wanted.items()
@@ -139,8 +140,7 @@ def _padded_while_parsing(opened: Opened, batching: Batching) -> set[FeatureId]:
     }
 
 
-def _counts_positions(opened: Opened) -> bool:
-    field = opened.wanted["seq_lengths"]
+def _counts_positions(opened: Opened, field: Field) -> bool:
     is_plain_list = field.kind == "int64" and field.is_list and len(field.shape or ()) < 2
     return is_plain_list and not (field.sequence or field.carried) and "position_ids" not in opened.wanted
 

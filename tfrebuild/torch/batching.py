@@ -20,6 +20,7 @@ from tfrebuild.core.records.column_types import leaf_of
 from tfrebuild.core.records.leaves import unnest
 from tfrebuild.loaders.filling import (
     IGNORED_LABEL,
+    SEQUENCE_LENGTHS,
     Fill,
     fixed_shape,
     given_for,
@@ -203,8 +204,9 @@ def collate(
         else:
             padded[name] = _of_values(stacking, [record[name] for record in records])
     batch = {name: values for name, (values, _) in padded.items()}
-    if "seq_lengths" in padded and "position_ids" not in padded:
-        batch |= _position_ids(*padded["seq_lengths"])
+    for name in SEQUENCE_LENGTHS:
+        if name in padded and "position_ids" not in batch:
+            batch |= _position_ids(*padded[name])
     for name, (_, counts) in padded.items() if lengths else ():
         if counts is not None:
             if f"{name}_length" in padded:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from datetime import date, datetime
 from pathlib import Path
 
 import pyarrow as pa
@@ -161,3 +162,31 @@ def test_a_typed_column_that_would_be_spelt_otherwise_stops(old, new, rule):
     pq.write_table(pa.table({"k": [new]}), "new.parquet")
     with pytest.raises(ConfigError, match=r"'k' is \w+ here, and was \w+ there"):
         applied([], steps, input="new.parquet")
+
+
+@pytest.mark.parametrize(("rule", "is_same"), [("ts / 3600", False), ("hour(ts)", True)])
+def test_a_time_in_another_unit_stops_where_that_changes_a_derived_value(rule, is_same):
+    steps = [{"derive": {"h": rule}}, {"aggregate": {"fit": "train", "features": {"m": "mean(h)"}}}]
+    for unit in ("ns", "us"):
+        pq.write_table(pa.table({"ts": pa.array([datetime(1970, 1, 1, 5)], pa.timestamp(unit))}), f"{unit}.parquet")
+    run("ns.parquet", *steps)
+    if is_same:
+        assert values(applied([], steps, input="us.parquet")[0], "m") == [5]
+    else:
+        with pytest.raises(ConfigError, match="'ts' is a time in us here"):
+            applied([], steps, input="us.parquet")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "step"),
+    [
+        (pa.array([date(2031, 3, 1)]), ["2031-03-01"], {"vocabulary": {"k": {}}}),
+        ([0.1], pa.array([0.1], "float32"), {"aggregate": {"per": "k", "fit": "train", "features": {"n": "count()"}}}),
+    ],
+)
+def test_keys_that_could_no_longer_be_found_stop(old, new, step):
+    for name, column in (("old", old), ("new", new)):
+        pq.write_table(pa.table({"k": column}), f"{name}.parquet")
+    run("old.parquet", step)
+    with pytest.raises(ConfigError, match="does not match what"):
+        applied([], [step], input="new.parquet")

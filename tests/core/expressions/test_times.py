@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from jobs import derived, run, values, write_rows
 
+import tfrebuild
 from tfrebuild import ConfigError, DataError
 
 
@@ -113,3 +114,61 @@ def test_the_advice_for_times_against_text_excludes_them():
     with pytest.raises(ConfigError, match=r"`key: timestamp\(ts\)`"):
         run("in.parquet", {"exclude": {"input": other, "key": "ts"}})
     assert values(run("in.parquet", {"exclude": {"input": other, "key": "timestamp(ts)"}})["train"], "id") == [2]
+
+
+def in_two_units(path="in.parquet"):
+    start = datetime(2024, 3, 10, 5)
+    hour = timedelta(hours=1)
+    columns = {
+        "id": [0, 1],
+        "ts": pa.array([start, start + 24 * hour], pa.timestamp("ns")),
+        "end": pa.array([start + hour, start + 25 * hour], pa.timestamp("ms")),
+        "day": [start.date()] * 2,
+        "fine": pa.array([hour] * 2, pa.duration("ns")),
+        "coarse": pa.array([hour] * 2, pa.duration("s")),
+    }
+    pq.write_table(pa.table(columns), path)
+    return path
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        "fine / coarse == 1",
+        "coarse * 2 > fine",
+        "abs(-coarse) >= fine",
+        "ts + 2 * coarse > end",
+        "end % coarse == ts % fine",
+        "coarse * 10**9 == fine",
+        "fine / 1e9 == coarse",
+        "fine // 1000000000 // 60 == 60",
+    ],
+)
+def test_times_in_different_units_meet_through_arithmetic(truth):
+    assert values(run(in_two_units(), {"derive": {"y": truth}})["train"], "y") == [1, 1]
+
+
+def test_a_new_feature_keeps_its_unit():
+    figures = {"aggregate": {"features": {"total": "sum(coarse)", "usual": "mean(coarse)"}}}
+    truths = {"next": "day + 1", "later": "next > ts", "less": "fine < total", "same": "fine == usual"}
+    row = run(in_two_units(), figures, {"derive": truths})["train"][0]
+    assert [row[name] for name in ("later", "less", "same")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "parquet"])
+def test_a_later_run_knows_the_units_of_an_output(format):
+    output = {"path": "first", "format": format}
+    tfrebuild.rebuild({"input": in_two_units(), "derive": {"took": "end - ts"}, "output": output})
+    assert values(run("first", {"derive": {"y": "end > ts and took == coarse"}})["train"], "y") == [1, 1]
+
+
+def test_outputs_in_other_units_are_excluded_and_not_merged():
+    for unit in ("ms", "ns"):
+        pq.write_table(pa.table({"ts": pa.array([datetime(2024, 3, 10)], pa.timestamp(unit))}), f"{unit}.parquet")
+        tfrebuild.rebuild({"input": f"{unit}.parquet", "output": unit})
+    pq.write_table(pa.table({"id": [0, 1], "ts": [datetime(2024, 3, day) for day in (10, 11)]}), "in.parquet")
+    assert values(run("in.parquet", {"exclude": {"input": "ms", "key": "ts"}})["train"], "id") == [1]
+    with pytest.raises(DataError, match="count 'ts' in different units: ms, ns"):
+        run(["ms", "ns"])
+    with pytest.raises(DataError, match="hashes 'ts', which the files count in ms, ns"):
+        run(["ms.parquet", "ns.parquet"], {"split": {"fractions": {"train": 0.5, "test": 0.5}, "hash": "ts"}})

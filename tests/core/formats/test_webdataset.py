@@ -175,3 +175,14 @@ def test_our_own_tar_may_have_a_member_only_once():
 def test_an_escaped_member_is_not_escaped_again():
     Path("in.tar").write_bytes(packed([("a.image%2fencoded.jpg", image(1))]))
     assert members_of(converted("in.tar")[0]) == [("a.image%2fencoded.jpg", image(1))]
+
+
+@pytest.mark.parametrize("to", ["parquet", "tfrecord"])
+def test_the_classes_of_rebuilt_tars_are_matched_by_name(to):
+    for path in ("a/cat", "a/dog", "b/ant", "b/cat"):
+        Path(path).mkdir(parents=True)
+        Path(path, "1.jpg").write_bytes(image(1))
+    for name in "ab":
+        tfrebuild.rebuild({"input": name, "output": {"path": f"{name}_tar", "format": "webdataset", "shuffle": False}})
+    converted(["a_tar", "b_tar"], to)
+    assert [record["json/label"] for record in tfrebuild.records("out", features=["json/label"])] == [0, 1, 2, 0]

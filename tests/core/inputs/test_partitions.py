@@ -1,5 +1,6 @@
 """Features that are stored in folders' names."""
 
+import jobs
 import pytest
 from jobs import write_rows
 from judges import column, example, write
@@ -20,3 +21,12 @@ def test_the_folder_of_its_split_does_not_make_a_record_differ(format):
         write_rows(f"in/split={split}/part.jsonl", [{"id": n} for n in ids])
     manifest = tfrebuild.rebuild({"input": "in", "dedupe": True, "output": {"path": "out", "format": format}})
     assert manifest["dropped"]["duplicate"] == 1
+
+
+def test_fractions_in_folders_are_not_ordered_as_text():
+    for rate in ("2.5", "10.5"):
+        jobs.write_rows(f"data/rate={rate}/rows.jsonl", [{"id": 1}])
+    with pytest.raises(tfrebuild.DataError, match=r"read numbers with `float\(\)`"):
+        jobs.run("data", {"dedupe": {"key": "id", "keep": {"max": "rate"}}})
+    kept = jobs.run("data", {"dedupe": {"key": "id", "keep": {"max": "float(rate)"}}})
+    assert jobs.values(kept["train"], "rate") == ["10.5"]

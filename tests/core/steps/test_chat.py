@@ -158,3 +158,13 @@ def test_a_model_by_its_name():
     assert [row["input_ids"] for row in written] == [judge.apply_chat_template(each)["input_ids"] for each in chats]
     learnt = [judge.decode([label for label in row["labels"] if label >= 0]) for row in written]
     assert learnt == [f"{WORDS}<|im_end|>", "3\n\n4<|im_end|> ok<|im_end|>"]
+
+
+def test_a_system_prompt_beside_the_messages_is_not_left_out(model):
+    own = [{"role": "system", "content": "three"}, *chat("one", "two")]
+    rows = [{"system": "four", "messages": own[1:]}, {"messages": own[1:]}, {"system": "four", "messages": own}]
+    with pytest.raises(tfrebuild.ConfigError, match="would leave out the feature 'system'"):
+        run(rows, {"chat": {"with": model}})
+    meant = [[{"role": "system", "content": "four"}, *own[1:]], own[1:], own]
+    written = run(rows, {"chat": {"with": model, "system": "system"}})["train"]
+    assert made(written) == [judged(judge_of(model), messages, None, TEMPLATE) for messages in meant]

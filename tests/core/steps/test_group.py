@@ -1,5 +1,6 @@
 """The `group` step."""
 
+import jobs
 import pytest
 from examples import parquet_rows, run_steps
 from judges import example, write
@@ -22,3 +23,13 @@ def test_a_group_needs_every_listed_feature(monkeypatch):
     monkeypatch.setattr(limits, "RECORD_BYTES", 60)
     with pytest.raises(tfrebuild.DataError, match=r"the key u hold"):
         run_steps(known, filled)
+
+
+def test_what_one_pattern_fills_with_nothing_stays_parallel():
+    rows = [{"photo": 1, "box_x": 1, "box_class": "cat"}, {"photo": 2}]
+    step = {"group": {"by": "photo", "fill": {"box_*": []}}}
+    assert jobs.values(jobs.run(rows, step)["train"], "box_x") == [[1], []]
+    with pytest.raises(tfrebuild.DataError, match="lacks 'box_class', so its group's lists would not line up"):
+        jobs.run([*rows, {"photo": 1, "box_x": 2}], step)
+    step["group"]["fill"]["box_class"] = "unknown"
+    assert jobs.run([rows[0], {"photo": 1, "box_x": 2}], step)["train"][0]["box_class"] == ["cat", "unknown"]

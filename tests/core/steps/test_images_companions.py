@@ -141,3 +141,15 @@ def test_a_mask_of_one_bit_or_in_jpeg_keeps_its_classes(kind, mode, classes):
 def test_a_size_inside_an_object_stays_true(place):
     found = edited({f"{place}width": 32, f"{place}height": 16}, SQUEEZE)
     assert (found[f"{place}width"], found[f"{place}height"]) == ([8], [8])
+
+
+def test_fractions_stay_beside_other_edges_that_count_pixels():
+    found = edited({"xmin": [8], "xmax": [16], "box/xmin": [0.25], "box/xmax": [0.5]}, SQUEEZE)
+    assert [found[name] for name in ("xmin", "xmax", "box/xmin", "box/xmax")] == [[2], [4], [0.25], [0.5]]
+
+
+def test_a_mask_is_known_with_the_suffix_of_a_member():
+    classes = np.kron(np.arange(0, 256, 2, dtype=np.uint8).reshape(8, 16), np.ones((2, 2), np.uint8))
+    (mask,) = edited({"mask.png": png(classes)}, {"resize": [5, 7]})["mask.png"]
+    found = np.asarray(Image.open(io.BytesIO(mask)))
+    assert (found.shape, (found % 2).any()) == ((5, 7), False)

@@ -505,3 +505,36 @@ def test_files_that_differ_in_their_time_zone_keep_their_types():
         table = pa.table({"ts": pa.array([number], pa.timestamp("us", zone)), "price": [9.99]})
         pq.write_table(table, f"in/{number}.parquet")
     assert run("in").equals(pa.table({"ts": pa.array([0, 1], pa.timestamp("us", "UTC")), "price": [9.99] * 2}))
+
+
+@pytest.mark.parametrize(
+    ("column", "written"),
+    [
+        (np.ma.masked_equal([5, -9], -9), [5, None]),
+        (["a", float("nan")], ["a", None]),
+    ],
+)
+def test_masks_and_missing_texts_become_nulls(column, written):
+    table = run(pa.table({"id": [1, 2]}), batched(lambda batch: {"id": batch["id"], "x": column}))
+    assert table["x"].to_pylist() == written
+
+
+@pytest.mark.parametrize("column", [pd.Series([0, 10]).sort_values(ascending=False), pd.DataFrame({"a": [1, 2]})])
+def test_a_series_in_another_order_or_a_frame_is_no_column(column):
+    with pytest.raises(tfrebuild.DataError, match=r"different indexes|is no list"):
+        run(pa.table({"id": [1, 2]}), batched(lambda batch: {"id": pd.Series([1, 2]), "x": column}))
+
+
+def test_tensors_may_be_ragged_and_may_not_need_gradients():
+    torch = pytest.importorskip("torch")
+    table = pa.table({"id": [1, 2]})
+    with pytest.raises(tfrebuild.DataError, match="detach"):
+        run(table, batched(lambda batch: {"id": batch["id"], "e": torch.ones(2, requires_grad=True)}))
+    written = run(table, batched(lambda batch: {"id": batch["id"], "e": [torch.arange(1), torch.arange(2)]}))
+    assert written["e"].to_pylist() == [[0], [0, 1]]
+
+
+def test_a_mask_inside_a_list_is_not_lost():
+    column = np.ma.masked_equal([[5, 6], [-9, 7]], -9)
+    with pytest.raises(tfrebuild.DataError, match="has a null inside a list"):
+        run(pa.table({"id": [1, 2]}), batched(lambda batch: {"id": batch["id"], "x": column}))

@@ -278,3 +278,10 @@ def test_a_cut_file_on_a_runner_with_workers_of_its_own(cli, tune):
     assert [row["record"] for row in rows] == [*range(1900), *range(1901, 2000)]
     assert [row["matched"]["record"] for row in rows[1500:]] == [row["record"] - 1500 for row in rows[1500:]]
     assert_written(rows[:1500], range(1500), lambda record: [record["id"]])
+
+
+def test_a_duplicate_is_not_said_to_share_what_ranks_it(cli):
+    source = write_rows("rows.jsonl", [{"text": "x", "score": 1}, {"text": "x", "score": 2}])
+    config = {"input": source, "dedupe": {"key": "text", "keep": {"max": "score"}}, "output": OUTPUT}
+    Path("job.yaml").write_text(json.dumps(config))
+    assert "its text 'x' is that of" in cli("why", "job.yaml", "--filter", "score == 1").out

@@ -18,7 +18,7 @@ def out_of_order(name: str) -> str:
     return (
         f"the categories of {name!r} have an order of their own, and would be compared as plain values.\n"
         f"Number them first, as in `derive: {{level: {{of: {name}, values: {{low: 0, high: 1}}}}}}`; "
-        "or declare the feature `as: text`."
+        "read numbers with `float()`; or declare the feature `as: text`."
     )
 
 

@@ -2,9 +2,12 @@
 
 import ast
 import copy
-from collections.abc import Callable, Collection
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
+
+import pyarrow as pa
 
 from tfrebuild.core.expressions.syntax import Expression
 from tfrebuild.core.expressions.times import parse_times
@@ -28,10 +31,11 @@ def unit_of_times(expression: Expression, unit_of: Callable[[str], str | None]) 
     return next((unit for unit, nanoseconds in NANOSECONDS.items() if nanoseconds == size), None)
 
 
-def require_no_count_as_text(expression: Expression, times: Collection[str], booleans: Collection[str]) -> None:
-    """Records store both kinds of features as integers. What `timestamp` gives is a plain number."""
-    rewriter = _Rewriter(expression, dict.fromkeys(times, 1))
-    for node in ast.walk(rewriter.visit(copy.deepcopy(expression.tree))) if times or booleans else ():
+def require_no_count_as_text(expression: Expression, counted: Mapping[str, Any]) -> None:
+    """`counted` has the types of the times and booleans, which records store as integers."""
+    booleans = {name for name, kind in counted.items() if kind == pa.bool_()}
+    rewriter = _Rewriter(expression, dict.fromkeys(counted.keys() - booleans, 1))
+    for node in ast.walk(rewriter.visit(copy.deepcopy(expression.tree))) if counted else ():
         match node:
             case ast.Call(ast.Name("str"), [ast.Name(name) | ast.Subscript(ast.Name(name))]) if name in booleans:
                 raise expression.error(
@@ -43,6 +47,17 @@ def require_no_count_as_text(expression: Expression, times: Collection[str], boo
                     "str() of a time would give the number that it is stored as. Write `str(int(NAME))` for that, or "
                     "`timestamp(NAME) // 86400` for its day."
                 )
+
+
+def _converts(factor: ast.expr) -> bool:
+    """Whether it is a number such as 1000, 1e-9 or `60 * 60`, by which the user changes the unit."""
+    match factor:
+        case ast.Constant(int(number) | float(number)) if 0 < number < math.inf:
+            whole = round(max(number, 1 / number))
+            return whole % 60 == 0 or whole % 1000 == 0
+        case ast.BinOp(left, operator, right):
+            return isinstance(operator, ast.Pow) or _converts(left) or _converts(right)
+    return False
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -61,7 +76,9 @@ class _Rewriter(ast.NodeTransformer):
         match node:
             case ast.Name(name):
                 unit = self._by_name.get(name)
-            case ast.Subscript(inner):
+            case ast.Subscript(inner) | ast.UnaryOp(ast.USub() | ast.UAdd(), inner):
+                unit = self.units.get(inner)
+            case ast.Call(ast.Name("abs" | "sum" | "mean" | "round" | "floor"), [inner]):
                 unit = self.units.get(inner)
             case ast.Call(ast.Name("timestamp" | "hour" | "weekday" as function), [inner, *time_format]):
                 node.args += [ast.Constant(self.units[inner])] if inner in self.units and not time_format else []
@@ -74,10 +91,21 @@ class _Rewriter(ast.NodeTransformer):
                 unit, (node.body, node.orelse) = self._alike([node.body, node.orelse])
             case ast.BinOp(op=ast.Add() | ast.Sub()):
                 unit, (node.left, node.right) = self._alike([node.left, node.right])
+            case ast.BinOp(op=ast.Mult() | ast.Div() | ast.FloorDiv() | ast.Mod()):
+                unit = self._product(node)
             case ast.Compare():
                 _, (node.left, *node.comparators) = self._alike([node.left, *node.comparators])
         self.units.update({node: unit} if unit else {})
         return node
+
+    def _product(self, node: ast.BinOp) -> int | None:
+        """Twice a duration is a duration, and the ratio of two is a number."""
+        if node.left in self.units and node.right in self.units:
+            unit, (node.left, node.right) = self._alike([node.left, node.right])
+            return unit if isinstance(node.op, ast.Mod) else None
+        if isinstance(node.op, ast.Mult) and node.right in self.units:
+            return None if _converts(node.left) else self.units[node.right]
+        return None if _converts(node.right) and not isinstance(node.op, ast.Mod) else self.units.get(node.left)
 
     def _comprehension(self, node: ast.ListComp) -> ast.ListComp:
         """Its variables count as their lists do, and its result as its items do."""

@@ -106,6 +106,7 @@ class Sidecars:
     tfds_info: dict[str, Any] = field(default_factory=dict)
     digests: dict[str, str | None] = field(default_factory=dict)  # of the files that were used
     padding: dict[str, int] = field(default_factory=dict)  # as the manifests have it
+    units: dict[str, set[str]] = field(default_factory=dict)  # of times, likewise
 
 
 @dataclass
@@ -123,6 +124,7 @@ class Dataset:
     named: dict[str, list[str]] = field(default_factory=dict)  # the raw files that each pattern gave
     holds_copies: bool = False  # of one record, as a manifest says
     holds_pieces: bool = False  # likewise
+    holds_figures: bool = False  # likewise
     splits_unclear: bool = False  # and so all is train, which only commands that look may assume
     unchosen_config: ConfigError | None = None  # of a dataset card, so all its files are taken; likewise
 

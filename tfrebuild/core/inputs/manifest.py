@@ -107,7 +107,7 @@ class LearntEntry(TypedDict):
     name: str  # of the feature
     path: str | None  # of the file that holds it, unless it is not kept
     facts: dict[str, str]  # that must be the same wherever it is applied
-    types: NotRequired[dict[str, str]]  # of the input's columns that it was made of: text, bool, int64 or float64
+    types: NotRequired[dict[str, str]]  # of the input's columns that it was made of, such as text or int64
 
 
 class Identity(TypedDict):
@@ -127,6 +127,7 @@ class Manifest(Identity):
     copies: int
     input_holds_copies: NotRequired[bool]
     input_holds_pieces: NotRequired[bool]
+    holds_figures: NotRequired[bool]  # that were learnt from the other records of a key, which a split would leak
     config_digest: NotRequired[str]  # of the whole config, where `config` leaves something out
     made: int  # this and `merged` and `steps` are absent from manifests of the first two releases
     merged: int
@@ -141,6 +142,7 @@ class Manifest(Identity):
     ignored_omitted: int
     weights: TableMatches | None
     padding: NotRequired[dict[str, int]]  # by feature, where the loaders are not to pad with 0
+    units: NotRequired[dict[str, str]]  # by feature, for those that count time
     filters: NotRequired[dict[str, int]]
     joins: NotRequired[list[TableMatches]]
     rejects: NotRequired[list[ShardEntry]]  # empty in a plan

@@ -1,11 +1,14 @@
 """Spark and Hive keep a partition column only in the names of folders, such as `label=3`."""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 from urllib.parse import unquote
 
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.patterns import below
+
+_FRACTION = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 def key_and_value(folder: str) -> tuple[str, str] | None:
@@ -21,6 +24,16 @@ def with_partitions(files: list[InputFile], root: str) -> list[InputFile]:
         replace(file, partition=tuple((name, value if name in texts else int(value)) for name, value in pairs))
         for file, pairs in zip(files, known, strict=True)
     ]
+
+
+def numbers_as_text(files: list[InputFile]) -> dict[str, tuple[str, ...]]:
+    """The values, in order, of the features such as `rate=2.5` whose texts would sort otherwise."""
+    values = defaultdict(set)
+    for name, value in (pair for file in files for pair in file.partition):
+        values[name].add(value if isinstance(value, str) else "")
+    numeric = {name: texts for name, texts in values.items() if all(map(_FRACTION.fullmatch, texts))}
+    ordered = {name: sorted(sorted(texts), key=float) for name, texts in numeric.items()}
+    return {name: tuple(texts) for name, texts in ordered.items() if texts != sorted(texts)}
 
 
 def names_split(key: str) -> bool:

@@ -15,7 +15,7 @@ from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.files import Dataset, Sidecars
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.classes import names_by_file, settle_classes
-from tfrebuild.core.inputs.earlier_runs import holds_copies, holds_pieces, manifests_of
+from tfrebuild.core.inputs.earlier_runs import as_read, holds_copies, holds_pieces, manifests_of
 from tfrebuild.core.inputs.name_files import names_in
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Node, leaves, read_tree
 from tfrebuild.core.records.class_names import DETECTION_LABEL, ClassNames, Names, Unnamed
@@ -48,9 +48,13 @@ def read_sidecars(
     manifests = manifests_of(dataset, storage)
     dataset.holds_copies = any(map(holds_copies, manifests.values()))
     dataset.holds_pieces = any(map(holds_pieces, manifests.values()))
+    dataset.holds_figures = any(manifest.get("holds_figures") for manifest in manifests.values())
+    units = defaultdict(set)
     for folder, manifest in manifests.items():
         fields = Fields.from_json(manifest["schema"]).by_label().items()
-        by_folder[f"{folder}/data"] = {label: field.names for label, field in fields if field.names}
+        by_folder[f"{folder}/data"] = as_read(manifest, {label: field.names for label, field in fields if field.names})
+        for label, unit in as_read(manifest, manifest.get("units", {})).items():
+            units[label].add(unit)
     stored = settle_classes(config, dataset, names_by_file(dataset, in_files, by_folder), given, leading)
     for folder in manifests if DETECTION_LABEL in stored else ():
         stored[DETECTION_LABEL] = _as_in_label_map(stored[DETECTION_LABEL], folder, storage)
@@ -63,8 +67,8 @@ def read_sidecars(
     dataset.ignored |= {
         path: "read for what it says of the features" for path in reader.digests if path in dataset.ignored
     }
-    padding = _agreed(pair for manifest in manifests.values() for pair in manifest.get("padding", {}).items())
-    return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests, padding)
+    padding = _agreed(pair for each in manifests.values() for pair in as_read(each, each.get("padding", {})).items())
+    return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests, padding, dict(units))
 
 
 def _as_in_label_map(names: Names, folder: str, storage: Storage) -> Names:

@@ -12,6 +12,7 @@ from tfrebuild.core.engine.execution.elements import Element, earliest
 from tfrebuild.core.engine.ledger.ledger import LedgerId
 from tfrebuild.core.engine.ledger.stats import ScanStats
 from tfrebuild.core.engine.ledger.trail import UNCOUNTABLE
+from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.step import Conclusion
 from tfrebuild.core.engine.selection.key_tally import TALLIED, KeyTally
 from tfrebuild.core.engine.selection.rejects import is_reject
@@ -184,6 +185,10 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     manifest.update(cast(Any, said | ({"rejects": []} if settings.output.rejects else {})))
     if padding := padding_of(settings, lineage, {*output.fields.by_label(), *manifest["schema"].get("arrow", ())}):
         manifest["padding"] = padding
+    if time_units := _time_units(types):
+        manifest["units"] = time_units
+    if dataset.holds_figures:
+        manifest["holds_figures"] = True
     if config.calls_functions:
         used = merged_uses([settings.used, *(each.used for each in stats.steps.values())])
         manifest["used"] = condensed(used, config.written)
@@ -203,6 +208,13 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         sum((tally.parts for tally in tallies), Counter()),
         frozenset(name for tally in tallies for name in tally.part_names),
     )
+
+
+def _time_units(types: Types) -> dict[str, str]:
+    """Of the written features. Examples do not say what their integers count, so a later run would not know."""
+    columns = types.config.columns
+    units = ((label, types.unit_of(label)) for label in sorted(types.labels()) if columns.keeps(label))
+    return {columns.rename.get(label, label): unit for label, unit in units if unit}
 
 
 def _conclusions(program: Program, shared: Conclusion, stats: ScanStats) -> dict[str, Any]:

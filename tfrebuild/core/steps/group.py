@@ -1,6 +1,7 @@
 """`group`: one record for each key in each split, in the order in which the keys first come."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Annotated, Any
 
 import numpy as np
@@ -51,16 +52,17 @@ class Group(Fold):
         kept = {*spec.by, *types.matching(spec.first or (), f"{where}.first")}
         fill = spec.fill or {}
         labels = types.labels()
-        self._fill = {
-            label: stored_constant(types, label, value, f"{where}.fill")
-            for pattern, value in fill.items()
-            for label in types.matching([pattern], f"{where}.fill")
-        }
+        patterns = {label: pattern for pattern in fill for label in types.matching([pattern], f"{where}.fill")}
+        self._fill = {label: stored_constant(types, label, fill[it], f"{where}.fill") for label, it in patterns.items()}
         self._features = {label: types.shape(label).candidates[0] for label in labels}
         self.features = list(self._features.values())
         self._in_steps = {label: types.holds_lists(label) for label in labels if label not in kept}
         self._unsure = [name for name in self._in_steps if name not in self._fill and not types.is_always_there(name)]
-        types.read(where, self._unsure)
+        # What one pattern fills with nothing stays parallel only if a record lacks all of it, or none.
+        scalars = [label for label, in_steps in self._in_steps.items() if not in_steps]
+        empty = (pattern for pattern, value in fill.items() if value == [])
+        self._parallel = [[label for label in scalars if patterns.get(label) == pattern] for pattern in empty]
+        types.read(where, [*self._unsure, *chain(*self._parallel)])
         for label, in_steps in self._in_steps.items():
             if self._features[label].sequence:
                 raise ConfigError(
@@ -77,7 +79,12 @@ class Group(Fold):
         lacks = np.zeros(len(rows), np.int64)
         for number, label in enumerate(self._unsure, 1):
             lacks[~self._has_value(label, view.column(label)[0])[rows]] = number
-        columns["lacks"] = arrays.take(arrays.binary_of(name.encode() for name in ("", *self._unsure)), lacks)
+        names = ["", *self._unsure]
+        for labels in filter(None, self._parallel):
+            has = np.stack([self._has_value(label, view.column(label)[0])[rows] for label in labels])
+            lacks = np.where(has.any(axis=0) & ~has.all(axis=0), len(names) + has.argmin(axis=0), lacks)
+            names += labels
+        columns["lacks"] = arrays.take(arrays.binary_of(name.encode() for name in names), lacks)
         if self._order:
             parts = [order_keys(rule, view, rows) for rule in self._order]
             columns["order"] = arrays.join(*parts)

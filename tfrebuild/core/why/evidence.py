@@ -17,6 +17,7 @@ from tfrebuild.core.engine.passes.record_pass import Pass, PassRun
 from tfrebuild.core.engine.passes.step import Step
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import RowError, shortened
+from tfrebuild.core.steps.dedupe.best import Extreme
 
 _MOST_FEATURES = 6
 _MOST_CHARACTERS = 60
@@ -47,11 +48,15 @@ def _values(batch: WorkingBatch, step: Step, steps: Pass, rule: str) -> Iterator
     config = step.position.config
     if named := getattr(config.spec, "all", {}).get(rule):
         config = replace(config, spec=named)
+    # Duplicates have only their key in common, and not what ranks them.
+    if is_ranked := isinstance(getattr(config.spec, "keep", None), Extreme):
+        config = replace(config, spec=config.spec.model_copy(update={"keep": None}))
     view = batch.view
     names = mentioned_by(view.shapes, [config])
     place = f"{step.where}.all.{rule}." if rule else f"{step.where}."
     # The config need not spell out the fields of a nested value, or what a function takes.
-    names |= {name for where, name in steps.reads if f"{where}.".startswith(place) and name in view.shapes}
+    reads = ((where, name) for where, name in steps.reads if not is_ranked or where != f"{step.where}.keep")
+    names |= {name for where, name in reads if f"{where}.".startswith(place) and name in view.shapes}
     for name in sorted(names)[:_MOST_FEATURES] if len(batch.rows) == 1 else ():
         with suppress(RowError):
             (value,) = view.plain(view.feature(name), batch.rows, name, lenient=True)

@@ -27,7 +27,7 @@ from tfrebuild.core.expressions.rules.probe import Probe, Shape, shape_of
 from tfrebuild.core.expressions.rules.rule import ExpressionRule, FunctionRule, Rule, takes_whole_records
 from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.expressions.syntax import ORIGINS, Expression, parse
-from tfrebuild.core.expressions.time_units import require_no_count_as_text, with_time_units
+from tfrebuild.core.expressions.time_units import require_no_count_as_text, unit_of_times, with_time_units
 from tfrebuild.core.expressions.values import Lists, Nested
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
@@ -140,7 +140,7 @@ class Types:
     json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
     ranked: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # see expressions/categories.py
     uuids: frozenset[str] = frozenset()  # the input's features that hold the 16 bytes of one
-    booleans: frozenset[str] = frozenset()  # and those that hold 1 for true
+    counted: dict[str, Any] = field(default_factory=dict)  # the types of the input's booleans and times
     spells_nulls: bool = False  # the input and the output tell a null from an absent field, as JSON does
     # If so: the fields that hold nulls, each with whether a record without a value had a null for certain.
     nulls: dict[str, bool] = field(default_factory=dict)
@@ -330,6 +330,10 @@ class Types:
         """If the rule is no more than a feature that holds times."""
         return self.unit_of(rule.bare_name) if rule.bare_name else None
 
+    def counted_in(self, rule: ExpressionRule) -> str | None:
+        """If the rule's values are times, however it computes them."""
+        return unit_of_times(parse(rule.expression.text, rule.where, rule.names), self.unit_of)
+
     def key_unit(self, rule: Rule) -> str | None:
         """What a key that is written as text must be counted in, to equal the rule's values."""
         return UUID if self.may_hold_uuids(rule.bare_name or "") else self.time_unit(rule)
@@ -404,8 +408,8 @@ class Types:
             if not self.schema.records and not numeric and _PATH.fullmatch(given):
                 known.add(given)
             expression = parse(given, where, self._with_fields(known), self._with_fields(self.current_names()))
-            times = [name for name in expression.names if self.of(name).unit and not self.declaration(name).unit]
-            require_no_count_as_text(expression, times, list(filter(self._holds_booleans, expression.names)))
+            counted = {name: kind for name in expression.names if (kind := self._stored_as_integers(name))}
+            require_no_count_as_text(expression, counted)
             undeclared = (name for name in expression.named if not self.given.get(name, Declaration()).content)
             of_json = tuple(filter(self._holds_json, undeclared))
             return ExpressionRule(
@@ -455,8 +459,10 @@ class Types:
                 f"Declare `schema: {{features: {{{self.of(label).origin}: {{as: text}}}}}}`."
             )
 
-    def _holds_booleans(self, label: str) -> bool:
-        return self.of(label).origin in self.booleans and not self.declaration(label).content
+    def _stored_as_integers(self, label: str) -> Any:
+        """Like `counted_type`, also where neither a function nor the output needs that type."""
+        is_declared = self.given.get(label, Declaration()).given("content", "unit")
+        return None if is_declared else self.counted_type(label) or self.counted.get(self.of(label).origin or "")
 
     def _holds_json(self, label: str) -> bool:
         root = self.root_of(label) or label

@@ -14,6 +14,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from tfrebuild.core.config.hidden import slow_digest
+from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.lineage import Values
 from tfrebuild.core.engine.passes.step import Conclusion, Setup, Step
@@ -22,10 +23,12 @@ from tfrebuild.core.expressions.python.side_files import file_digest
 from tfrebuild.core.expressions.python.uses import text_digest
 from tfrebuild.core.expressions.syntax import syntax_tree
 from tfrebuild.core.inputs.manifest import MANIFEST, VOCABULARIES, LearntEntry, read_manifest
+from tfrebuild.core.records.column_types import ColumnType
 from tfrebuild.core.records.leaves import is_string
 from tfrebuild.storage.local import Storage
 
 _DIGEST = "digest "
+_TIME = "a time in "
 _MAY_HOLD_VALUE = re.compile(r"""['"]|[0-9]{4}""")
 
 
@@ -98,7 +101,10 @@ class Learning:
         self._id = step.id
         self._earlier = [earlier.position.config for earlier in setup.earlier]
         self._counts = setup.learnt
-        self._types = {label: _type_name(kind.value) for label, kind in setup.source.conversion.types.items()}
+        conversion = setup.source.conversion
+        self._types = {
+            label: _type_name(kind, conversion.declared.get(label)) for label, kind in conversion.types.items()
+        }
         self._types_then: dict[str, dict[str, str]] = {}
         self._entries = learnt_in(self.folder, setup.source.storage) if self.folder else []
         self._then: dict[str, dict[str, str]] = {}  # this and the next two are by the feature's name
@@ -159,7 +165,7 @@ class Learning:
         given = (each.label for values in read.values() for each in values.with_ancestors() if each.step is None)
         types = {label: kind for label in sorted(given) if (kind := self._types.get(label))}
         if self.folder:
-            self._require_same_spelling(name, types, is_spelt="str(" in " ".join(facts.values()))
+            self._require_same_types(name, types, " ".join(facts.values()))
             # New data may call a column otherwise, and rename it to what it was.
             renames = (step.spec.rename for step in self._earlier if step.name == "columns")
             names = {old: new for rename in renames for old, new in rename.items() if not lineage.of(new, 0)}
@@ -174,11 +180,10 @@ class Learning:
         entry: LearntEntry = {"step": self._step, "name": name, "path": path, "facts": facts, "types": types}
         conclusion.manifest.setdefault("learnt", []).append(entry)
 
-    def _require_same_spelling(self, name: str, types: Mapping[str, str], is_spelt: bool) -> None:
-        """`str` makes other texts of 1 and 1.0, and no boolean equals the text `True`."""
+    def _require_same_types(self, name: str, types: Mapping[str, str], rules: str) -> None:
         for label, now in types.items():
             then = self._types_then[name].get(label, now)
-            if {then, now} == {"text", "bool"} or (is_spelt and then != now and "text" not in (then, now)):
+            if then != now and _gives_other_values({then, now}, label, rules):
                 raise ConfigError(
                     f"{self._where}: {name!r} does not match what {self.folder} learnt: {label!r} is {now} here, and "
                     f"was {then} there.\nGive it that type, or learn again without `fitted`."
@@ -220,10 +225,21 @@ class Learning:
         return ", from ".join(told.values())
 
 
-def _type_name(kind: Any) -> str | None:
+def _type_name(kind: ColumnType, declared: Declaration | None) -> str | None:
+    if kind.unit:
+        return f"{_TIME}{declared.unit if declared and declared.unit else kind.unit}"
     tests = {"text": is_string, "bool": pa.types.is_boolean, "int64": pa.types.is_integer}
-    others = "float64" if pa.types.is_floating(kind) else None
-    return next((name for name, test in tests.items() if test(kind)), others)
+    others = "float64" if pa.types.is_floating(kind.value) else None
+    return next((name for name, test in tests.items() if test(kind.value)), others)
+
+
+def _gives_other_values(types: set[str], label: str, rules: str) -> bool:
+    """`str` makes other texts of 1 and 1.0, no boolean equals the text `True`, and a time counts in its unit."""
+    if not any(each.startswith(_TIME) for each in types):
+        return types == {"text", "bool"} or ("str(" in rules and "text" not in types)
+    name = re.escape(label)
+    rest, converted = re.subn(rf"(timestamp|hour|weekday)\({name}[,)]", "", rules.replace(f"{label} as given", ""))
+    return not converted or bool(re.search(rf"\b{name}\b(?! =)", rest))
 
 
 def _hidden(fact: str) -> str:

@@ -10,17 +10,18 @@ import pyarrow as pa
 
 from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
-from tfrebuild.core.errors import DataError
+from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.expressions.rules.probe import Probe
 from tfrebuild.core.formats.columnar.rows import ranked_features
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.inputs.partitions import numbers_as_text
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.records.column_types import column_types, media_columns
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.hub_features import hub_features
 from tfrebuild.core.records.json_values import json_labels
-from tfrebuild.core.records.leaves import is_list
+from tfrebuild.core.records.leaves import is_list, is_string
 from tfrebuild.core.records.plain import is_counted
 from tfrebuild.core.records.resolve import detected_content
 from tfrebuild.core.records.stats import FeatureId, FeatureStats, Schema
@@ -39,7 +40,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
         for label, kind in conversion.types.items()
         if source.arrow_schema is not None or (config.calls_functions and is_counted(kind.value))
     }
-    units = {label: kind.unit for label, kind in conversion.types.items() if kind.unit}
+    units = _units(source)
     for column in source.arrow_schema or ():
         value_types |= {label: kind.restored for label, kind in column_types(column.name, column.type)}
     hub = {
@@ -99,11 +100,30 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     types.spells_nulls = nulls is not None
     types.nulls = nulls or {}
     types.uuids = frozenset(label for label, kind in conversion.types.items() if kind.is_uuid)
-    types.booleans = frozenset(label for label, kind in undeclared.items() if kind == pa.bool_())
+    types.counted = {label: kind for label, kind in undeclared.items() if is_counted(kind)}
     types.ranked = ranked_features(source.storage, source.dataset.files, conversion.files.schemas)
+    types.ranked |= numbers_as_text(source.dataset.files)
     types.media = media_columns(fields)
     types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)
+
+
+def _units(source: Source) -> dict[str, str]:
+    """Of the columns of times, and of the integers that an earlier run made of such."""
+    columns = source.conversion.types
+    units = {label: kind.unit for label, kind in columns.items() if kind.unit}
+    for label, said in source.dataset.sidecars.units.items():
+        if label in columns and is_string(columns[label].value):
+            continue  # JSON has instants as text
+        declared = source.conversion.declared.get(label, Declaration()).unit
+        found = said | ({declared or units[label]} if label in units else set())
+        if len(found) > 1 and source.conversion.columns.keeps(label):
+            raise DataError(
+                f"the inputs count {label!r} in different units: {listed(sorted(found))}.\n"
+                "Rebuild them with one `unit` for it under `schema.features`."
+            )
+        units.setdefault(label, min(said))
+    return units
 
 
 def _spelt_nulls(config: Config, source: Source) -> dict[str, bool] | None:

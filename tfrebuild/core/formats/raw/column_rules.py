@@ -82,7 +82,7 @@ class ColumnRules:
         assert example is not None
         if self.allowed.columns.keeps(name) and (not self.allowed.lossy or self.declared(name)):
             raise DataError(refusal(name, problem, example, remedy))
-        self.warn(name, f"{problem}, and has {example}; it is shown as text, and a rebuild needs `as: text`")
+        self.warn(name, f"{problem}, and has {example}; it is shown as text, and a rebuild may need `as: text`")
         if self.allowed.columns.keeps(name):
             self._as_text.add(name)
         return TEXT

@@ -112,7 +112,7 @@ class Aggregate(Select):
                 # New data need not have the values, as with the mean of a label.
                 kind = self._given.kind(name)
                 is_there = set(rule.names) <= set(types.labels())
-                keeps_type = is_there and call.picks_value and _is_alike(kind, _kind(types.copy(), call, rule))
+                keeps_type = is_there and (not call.picks_value or _is_alike(kind, _kind(types.copy(), call, rule)))
             else:
                 kind = _kind(types, call, rule)
                 keeps_type = True
@@ -132,7 +132,12 @@ class Aggregate(Select):
         """The key 7 would not find the figures of the key '7'."""
         kinds = [types.key_kind(rule) if isinstance(rule, ExpressionRule) else None for rule in self._key]
         words = {"bytes": "text", "nested": "a nested value"}
-        return {f"part {part} of `per`": words.get(kind, "a number") for part, kind in enumerate(kinds, 1) if kind}
+        facts = {f"part {part} of `per`": words.get(kind, "a number") for part, kind in enumerate(kinds, 1) if kind}
+        for rule, kind in zip(self._key, kinds, strict=True):
+            if kind == "float" and rule.bare_name:
+                is_fine = types.of(rule.bare_name).is_fine or types.of(rule.bare_name).carried
+                facts[f"the precision of {rule.bare_name!r}"] = "float64" if is_fine else "float32"
+        return facts
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         columns = {}
@@ -230,6 +235,8 @@ class Aggregate(Select):
                 f"{where}.fit: {written[0]!r} would bring what is learnt from {fit} into training.\n"
                 "Set `fit: train`, or `fit: all` to learn from every record."
             )
+        if self.learns and self.spec.per and written:
+            conclusion.manifest["holds_figures"] = True
         lacking = f"{fit or self._learning.folder} lacks the key"
         for what, cause in (("keyless", "`per` has no value"), ("unfitted", lacking)):
             if count := self.counted(conclusion, what):
@@ -352,10 +359,13 @@ def _without_sort_prefix(texts: Arrow) -> Arrow:
 
 def _result(types: Types, call: Call, rule: ExpressionRule | None, kind: str) -> tuple[str, FeatureType]:
     """The kind and the type of the new feature. One of a feature's values has that feature's type."""
-    if call.function in _WHOLE or (kind in ("bool", "int") and call.function == "sum"):
+    if call.function in _WHOLE:
         return "int64", FeatureType()
+    unit = types.counted_in(rule) if rule else None
+    if kind in ("bool", "int") and call.function == "sum":
+        return "int64", FeatureType(unit=unit)
     if not call.picks_value or kind in ("float64", "null"):
-        return "float", FeatureType(value_type=pa.float64(), carried="float64")
+        return "float", FeatureType(value_type=pa.float64(), carried="float64", unit=unit)
     if kind in STRINGS:
         stored = "bytes"
     elif kind == "float32":
@@ -366,7 +376,7 @@ def _result(types: Types, call: Call, rule: ExpressionRule | None, kind: str) ->
         return stored, FeatureType()
     copied = replace(types.copy_of(rule.bare_name).as_list(False), origin=None) if rule.bare_name else FeatureType()
     value_type = None if copied.carried else copied.value_type
-    return stored, replace(copied, unit=types.time_unit(rule), carried=None, value_type=value_type)
+    return stored, replace(copied, unit=unit, carried=None, value_type=value_type)
 
 
 STEP = Aggregate

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Collection
 from datetime import date
 from functools import lru_cache
+from itertools import chain
 from typing import Annotated, Any, ClassVar
 
 import jinja2
@@ -25,7 +26,13 @@ from tfrebuild.core.expressions.python.side_files import table_bytes
 from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.steps.chat.labels import IGNORED, Labeller
-from tfrebuild.core.steps.chat.messages import ASSISTANT, Spelling, require_no_parts_as_text, tools_of
+from tfrebuild.core.steps.chat.messages import (
+    ASSISTANT,
+    Spelling,
+    require_no_parts_as_text,
+    tools_of,
+    with_system_prompt,
+)
 from tfrebuild.core.steps.chat.model import TOKENIZER, ChatModel, model_files
 from tfrebuild.core.steps.chat.opened import features_of, values_of
 from tfrebuild.core.steps.chat.template import ChatError, Template
@@ -52,6 +59,7 @@ class ChatSpec(Section):
     packages = ("tokenizers",)
     messages: Name = "messages"
     tools: Name | None = None
+    system: Name | None = None
     model: Annotated[Name, BeforeValidator(_located)] = Field(alias="with")
     template: Path | None = None
     variables: dict[Name, JsonValue] | None = None
@@ -113,6 +121,14 @@ class Chat(RecordStep):
             types.read(f"{self.where}.{key}", features)
         if self.spec.tools in types.columns:  # it may be null in every record
             types.leaves.add(self.spec.tools)
+        if self.spec.system:
+            types.read(f"{self.where}.system", [self.spec.system])
+            types.leaves.update({self.spec.system} & types.columns.keys())
+        elif "system" in types.labels():
+            raise ConfigError(
+                f"{self.where} would leave out the feature 'system', and the template may put its own prompt there.\n"
+                "Add `system: system`; or, if it is no prompt, rename or drop it in a `columns` step before."
+            )
         if "labels" in types.labels() and "input_ids" not in types.labels():
             raise ConfigError(
                 f"{self.where} would overwrite the feature 'labels'.\nRename or drop it in a `columns` step before."
@@ -149,9 +165,11 @@ class Chat(RecordStep):
         spelling = Spelling(self.spec.fields or {}, self.spec.roles or {})
         finders = self._templates.finders()
         found: list[Turns | None] = []
-        for row, chat, listed_tools in zip(batch.rows.tolist(), given[self.spec.messages], all_tools, strict=True):
+        prompts = batch.view.values(self.spec.system, batch.rows) if self.spec.system else [None] * len(batch.rows)
+        chats = zip(batch.rows.tolist(), given[self.spec.messages], all_tools, prompts, strict=True)
+        for row, chat, listed_tools, prompt in chats:
             try:
-                messages = spelling.messages(chat)
+                messages = with_system_prompt(spelling.messages(chat), prompt)
                 if self._content_is_declared:
                     require_no_parts_as_text(messages)
                 tools = tools_of(listed_tools)
@@ -163,7 +181,7 @@ class Chat(RecordStep):
         return found
 
     def trace(self, lineage: Lineage, stats: EditStats) -> None:
-        lineage.make(_MADE, [feature for features in self._features.values() for feature in features])
+        lineage.make(_MADE, [*chain(*self._features.values()), *filter(None, [self.spec.system])])
 
     def conclude(self, conclusion: Conclusion) -> None:
         if dropped := self.counted(conclusion, "no_assistant"):

@@ -71,6 +71,15 @@ def require_no_parts_as_text(messages: list[Message]) -> None:
             )
 
 
+def with_system_prompt(messages: list[Message], prompt: Any) -> list[Message]:
+    """A chat that begins with a system message keeps that one."""
+    if prompt is not None and not isinstance(prompt, str):
+        raise ChatError(f"the system prompt is no text, but {prompt!r:.80}.\nMend the record, or filter it out.")
+    if not prompt or (messages and messages[0]["role"] == "system"):
+        return messages
+    return [{"role": "system", "content": prompt}, *messages]
+
+
 def tools_of(value: Any) -> Tools:
     return _objects(value, "tools")
 

@@ -62,6 +62,11 @@ class Derive(RecordStep):
         specs = (spec for spec in self.spec.values() if isinstance(spec, NamedFile))
         return {path: digest for spec in specs for path, digest in FromFile.listings(spec, storage, written).items()}
 
+    def file_rule(self) -> str | None:
+        """Unless that reads another feature that this step makes."""
+        rules = ((name, spec.file) for name, spec in self.spec.items() if isinstance(spec, NamedFile))
+        return next((rule for name, rule in rules if not any(each in rule for each in self.spec if each != name)), None)
+
     def needs_fields_of(self, column: str, kind: Any) -> bool:
         return names_a_field(self.spec, column, kind)
 
@@ -90,6 +95,9 @@ class Derive(RecordStep):
                 each.rule = types.compiled(each.source, each.where, also=derivations.keys() - {name})
         self._derivations = [derivations[name] for name in self._in_order(derivations)]
         for each in self._derivations:
+            # Only now is it known which of the new features that it reads hold times.
+            if isinstance(each.source, str) and not each.rule.bare_name and derivations.keys() & set(each.rule.names):
+                each.rule = types.compiled(each.source, each.where, also=each.rule.names)
             types.using(each.rule)
             each.target = each.bind(types)
 

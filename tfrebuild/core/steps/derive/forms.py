@@ -19,8 +19,6 @@ from tfrebuild.core.engine.passes.step import Conclusion
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.expressions.rules.rule import ExpressionRule, FunctionRule, Rule
-from tfrebuild.core.expressions.syntax import parse
-from tfrebuild.core.expressions.time_units import unit_of_times
 from tfrebuild.core.records.column_types import ColumnType
 from tfrebuild.core.records.columns import Column
 from tfrebuild.core.records.stats import FeatureId
@@ -93,13 +91,12 @@ class FromExpression(Derivation):
             if feature_type.carried == "decimal":
                 feature_type = replace(feature_type, carried="float64", value_type=pa.float64())
         elif shape.kind == "float":
-            feature_type = types.new_floats(self.name, self.rule.names)
+            feature_type = replace(types.new_floats(self.name, self.rule.names), unit=types.counted_in(self.rule))
         elif shape.kind == "bytes":
             strings = (name for name in self.rule.names if types.shape(name).kind == "bytes")
             feature_type = FeatureType(is_text=not shape.as_bytes and all(types.of(name).is_text for name in strings))
         else:
-            written = parse(self.spec, self.where, self.rule.names)
-            feature_type = FeatureType(unit=unit_of_times(written, types.unit_of) if shape.kind == "int64" else None)
+            feature_type = FeatureType(unit=types.counted_in(self.rule) if shape.kind == "int64" else None)
         self._may_round = _may_round(types, self.name, self.rule)
         types.sizes[self.name] = size
         return types.put(self.name, shape, feature_type)

@@ -11,14 +11,16 @@ FACTS = ("height", "width", "channels", "format")
 _STEMS = ("image", "img", "json/image", "json/img")  # of the photo's facts
 _PLACES = ("", "json/", "meta/", "metadata/", "size/")  # of a `width` and a `height` that may be the photo's
 
+_SUFFIX = r"(\.[a-z]{3,4})?"  # of a tar's member
 _MASK = re.compile(
     r"(.*[/_])?(masks?|seg|segmentations?|annotations?|labels?|trimaps?|panoptic_image|(seg|label)(mentation)?_?map)"
-    r"(_ids?)?(/encoded)?|image/segmentation/.*|segmentation_.*",
+    rf"(_ids?)?(/encoded)?{_SUFFIX}|image/segmentation/.*|segmentation_.*",
     re.IGNORECASE,
 )
-_PHOTO = re.compile(r"(image|img|photo|picture|rgb|jpe?g)(/encoded|_raw)?", re.IGNORECASE)
+_PHOTO = re.compile(rf"(image|img|photo|picture|rgb|jpe?g)(/encoded|_raw)?{_SUFFIX}", re.IGNORECASE)
 _LAYER = re.compile(
-    r"(.*[/_])?(depths?|disparity|flow|normals|heat_?maps?|gt|target|semantic)(_?map|/encoded)?", re.IGNORECASE
+    rf"(.*[/_])?(depths?|disparity|flow|normals|heat_?maps?|gt|target|semantic)(_?map|/encoded)?{_SUFFIX}",
+    re.IGNORECASE,
 )
 _OUTLINES = (
     r"(.*[/_])?(b?box(es)?|bndbox|(key)?points?|kps|landmarks?|polygons?|contours?|segmentations?|joints|rois?|quads?"

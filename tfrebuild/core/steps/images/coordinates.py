@@ -1,5 +1,6 @@
 """Moves boxes, key points and areas with the pixels that they describe, and stops at what it cannot move."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -83,7 +84,8 @@ class Mover:
         """For each record. All edges of its boxes have one unit, though one at the border is near 0 in either."""
         group = next((each for each in (_EDGES, _POINTS) if self._roles[label] in each), ())
         in_pixels = np.zeros(len(self._moves), bool)
-        for other in [other for other, role in self._roles.items() if role in group] or [label]:
+        alike = [other for other, role in self._roles.items() if role in group and _stem(other) == _stem(label)]
+        for other in alike or [label]:
             is_large = (np.abs(self._values(other)) > _LARGEST_FRACTION) | (self._columns[other].kind == "int64")
             in_pixels[self._rows(other)[is_large]] = True
         return in_pixels
@@ -214,6 +216,11 @@ class Mover:
             most = size * np.where(in_pixels, self._new.prod(axis=1), 1)[rows[crops]]
             areas[crops] = np.where(share < 1, np.minimum(areas[crops] * share, most), areas[crops])
         self._put(label, areas, self._stale(label))
+
+
+def _stem(label: str) -> str:
+    """What the edges of one box have in common, or the axes of one point."""
+    return re.sub(r"(?i)[xy](_?(min|max)s?)?$", "", label)
 
 
 def _with_last(label: str, old: str, new: str) -> str:

@@ -23,7 +23,7 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
             table = _as_table(result)
         except RowError as error:
             raise RowError(row, f"in what {function} returned, {error.message}") from None
-        except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
+        except (pa.ArrowException, ValueError, TypeError, OverflowError, RuntimeError) as error:
             remedy = "With `batched: true`, return a pyarrow.RecordBatch, a DataFrame, or a dict of equally long lists."
             raise RowError(row, f"{function} returned {result!r:.80} ({error!s:.200}).\n{remedy}") from None
         result = pa.RecordBatch.from_arrays(list(map(arrays.whole, table.columns)), schema=table.schema)
@@ -52,6 +52,9 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
 
 def _as_table(result: Any) -> Any:
     if isinstance(result, Mapping):
+        indexes = [each.index for each in result.values() if hasattr(each, "iloc")]
+        if not all(indexes[0].equals(index) for index in indexes[1:]):
+            raise ValueError("its Series have different indexes, so their rows may not belong together")
         return pa.table({name: _as_column(name, values) for name, values in result.items()})
     if not hasattr(result, "__arrow_c_stream__") or getattr(result, "ndim", 2) != 2:
         raise TypeError(f"a {type(result).__name__} is no table")
@@ -72,14 +75,30 @@ def _of_frame(frame: Any) -> Any:
 
 
 def _as_column(name: str, values: Any) -> Any:
-    if isinstance(values, str | bytes | Mapping | Set):  # Arrow would make a row of each letter, or of each key
+    # Arrow would make a row of each letter, or of each key.
+    if isinstance(values, str | bytes | Mapping | Set) or hasattr(values, "columns"):
         raise TypeError(f"{name!r} is no list")
-    if hasattr(values, "__dlpack__") and not isinstance(values, pa.Array):  # a tensor
-        values = np.asarray(values)
+    values = _as_numpy(values)
+    if np.ma.isMaskedArray(values) and values.ndim > 1:
+        values = values.tolist()
     if isinstance(values, np.ndarray) and (values.ndim > 1 or values.dtype.kind in "SUO"):
         # Arrow would end a text at its first zero byte.
         values = values.tolist() if values.dtype.kind in "SUO" else list(values)
-    return column_of(name, values) if isinstance(values, list | tuple) else values
+    if not isinstance(values, list | tuple):
+        return values
+    types = set(map(type, values))
+    if any(hasattr(kind, "__dlpack__") for kind in types):
+        values = [value.tolist() if np.ma.isMaskedArray(value) else _as_numpy(value) for value in values]
+    if {str, float} <= types:  # pandas has NaN for a missing text
+        values = [value if value == value else None for value in values]
+    return column_of(name, values)
+
+
+def _as_numpy(value: Any) -> Any:
+    """If it is a tensor. One without an axis is a number."""
+    if not hasattr(value, "__dlpack__") or isinstance(value, pa.Array | np.ndarray):
+        return value
+    return np.asarray(value)[()]
 
 
 def _rounded_feature(name: str, before: Arrow, after: Arrow) -> str | None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core import limits, warnings
+from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.ledger.trail import KEEP_AN_ID, UNCOUNTABLE
 from tfrebuild.core.engine.passes.feature_types import Types
@@ -22,7 +24,9 @@ from tfrebuild.core.errors import ConfigError, DataError, RowError, listed
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.rules.rule import combined_key, identifying_key
 from tfrebuild.core.expressions.rules.view import View
+from tfrebuild.core.formats.webdataset.writer import KEY
 from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.steps.split.dividing import parts_of
 from tfrebuild.core.steps.split.leaks import (
     CountParted,
@@ -44,6 +48,8 @@ from tfrebuild.core.steps.split.rounds import (
 from tfrebuild.core.steps.split.spec import SplitSpec
 from tfrebuild.native.arrays import Array, Arrow
 
+_COPY_NUMBER = r"(~[0-9]+)+\x00\x00$"
+
 
 class Split(Select):
     spec_type = SplitSpec
@@ -56,11 +62,16 @@ class Split(Select):
 
     def preceded_by(self, earlier: list[Step], source: Source, may_insert: bool) -> list[Step]:
         is_marked = any(isinstance(step, MarkCopies) for step in earlier)
-        shared = source.dataset.shared_file
-        if not (self._keeps_relatives and (source.dataset.holds_copies or shared)) or is_marked:
+        if not self._keeps_relatives or is_marked:
             return earlier
-        marking = (MarkSharedFiles if shared else MarkCopies)(shared, self.position)
-        return [marking, *earlier] if may_insert else [*earlier, marking]
+        if source.dataset.holds_copies or source.dataset.shared_file:
+            shared = source.dataset.shared_file
+            marking = (MarkSharedFiles if shared else MarkCopies)(shared, self.position)
+            return [marking, *earlier] if may_insert else [*earlier, marking]
+        for at, step in enumerate(takewhile(lambda step: not step.reshapes, earlier)) if may_insert else ():
+            if rule := step.file_rule():
+                return [*earlier[:at], MarkSharedFiles(rule, step.position), *earlier[at:]]
+        return earlier
 
     def prepare(self, setup: Setup, types: Types) -> None:
         if setup.splits_known and "train" not in setup.splits:
@@ -71,7 +82,14 @@ class Split(Select):
         if copier := next((step for step in setup.earlier if isinstance(step, Select) and step.copies), None):
             raise self._after_copies(copier.where)
         is_regrouped = any(isinstance(step, Fold) and step.key for step in setup.earlier)
-        if self._keeps_relatives and setup.source.dataset.holds_pieces and not is_regrouped:
+        dataset = setup.source.dataset
+        if self._keeps_relatives and dataset.holds_figures and not is_regrouped:
+            raise ConfigError(
+                f"{self.where}: in an earlier run `aggregate` gave each record figures of the others of its key, which "
+                f"would bring held-out values into training.\nSplit in that run, before it. {RELATIVES_REMEDY}"
+            )
+        holds_pieces = dataset.holds_pieces or (dataset.holds_copies and dataset.shared_file)
+        if self._keeps_relatives and holds_pieces and not is_regrouped:
             raise ConfigError(
                 f"{self.where}: several of the input's records were made of one record or file, as its manifest says, "
                 f"and they could land in different splits.\n{RELATIVES_REMEDY}"
@@ -88,6 +106,7 @@ class Split(Select):
         if self.spec.measure and not self.spec.group:
             self.records_per_key = 1
         self._numbers_as_text = self._mostly_numbers(setup, types)
+        self._numbers_copies = dataset.holds_copies
         self._earlier = list(setup.earlier)
         # A fold makes new records, of which the ledger does not say what they were.
         last_fold = max((step.id for step in setup.earlier if isinstance(step, Fold)), default=-1)
@@ -104,6 +123,8 @@ class Split(Select):
             calls_hash = isinstance(part, str) and "hash(" in part
             is_key = bool(rule.bare_name and self.spec.hash)
             for name in rule.names:
+                if is_key or calls_hash:
+                    self._require_one_unit(name, setup.source.conversion, types)
                 is_mostly_numbers = mixed.get(types.of(name).origin or "")
                 if is_mostly_numbers and is_key:
                     found.add(name)
@@ -114,6 +135,16 @@ class Split(Select):
                         f"Declare `schema: {{features: {{{name}: {{as: text}}}}}}`, which holds whatever is added."
                     )
         return found
+
+    def _require_one_unit(self, name: str, conversion: Conversion, types: Types) -> None:
+        origin = types.of(name).origin or ""
+        units = {kind.unit for kind in conversion.files.types.get(origin, ()) if kind.unit}
+        if len(units) > 1 and not conversion.declared.get(origin, Declaration()).unit:
+            raise DataError(
+                f"{self.where} hashes {name!r}, which the files count in {listed(sorted(units))}. A time hashes "
+                "differently in a finer unit, so records may have moved between splits since that came.\n"
+                f"Declare the `unit` of {origin!r} that it first had, under `schema.features`."
+            )
 
     def _after_copies(self, copier: str) -> ConfigError:
         return ConfigError(
@@ -155,6 +186,11 @@ class Split(Select):
         if name not in ("hash", "group"):
             return combined_key(self._keys[name], view, rows, optional=optional)
         parts = [identifying_key(rule, view, rows, optional) for rule in self._keys[name]]
+        if self._numbers_copies:  # as a tar does, at the end of their keys
+            parts = [
+                pc.replace_substring_regex(part, _COPY_NUMBER, "\0\0") if rule.bare_name == KEY else part
+                for part, rule in zip(parts, self._keys[name], strict=True)
+            ]
         if name == "group":
             return keys.combine(parts)
         return keys.combine([_as_numbers(part) if it else part for part, it in zip(parts, self._spelt, strict=True)])

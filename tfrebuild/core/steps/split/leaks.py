@@ -14,9 +14,7 @@ from tfrebuild.core.engine.selection.counts import KeyCounts, compacted, counted
 from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult
 from tfrebuild.core.engine.selection.relatives import originals, varies
 from tfrebuild.core.engine.selection.seeds import step_seed
-from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.steps.split.rounds import RELATIVES_REMEDY
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -41,24 +39,38 @@ class MarkCopies(Select):
 
 
 class MarkSharedFiles(MarkCopies):
-    """Likewise where several rows of a metadata table name one file. `spec` is the feature that holds it."""
+    """Likewise for the rows of a table that name one and the same file. `spec` is the rule that tells which."""
 
     compares_records = False
 
     def prepare(self, setup: Setup, types: Types) -> None:
-        """It reads that feature alone."""
+        """It compares no whole rows."""
 
     def bind(self, types: Types) -> None:
-        self._file = types.feature_rule(self.spec, self.where)
+        self._file = types.rule(self.spec, self.where)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        found = digest_columns([self._file], batch)
-        if not found["has_digest"].all():
-            raise RowError(
-                batch.rows[np.argmin(found["has_digest"])],
-                f"{self.where}: some records share their {self.spec!r}, and this one has none.\n{RELATIVES_REMEDY}",
-            )
-        return {"original": found["digest"]}
+        return digest_columns([self._file], batch)
+
+    def rounds(self) -> list[Round]:
+        return [_SharedFiles()]
+
+
+class _SharedFiles(Ranking):
+    decides = False
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        rows = ledger.rows_in({"train"})
+        rows = rows[ledger["has_digest"][rows]]
+        return RankRequest(rows, *counted_digests(ledger["digest"][rows])) if len(rows) else None
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        sharing = result.rows[result.by_key["total"][result.codes] > 1]
+        if not len(sharing):
+            return ledger
+        marks = originals(ledger, np.arange(ledger.rows))
+        marks[sharing] = ledger["digest"][sharing]
+        return ledger.changed(original=marks)
 
 
 def _unchanged(ledger: Ledger) -> Ledger:
@@ -72,7 +84,7 @@ class FindCopies(Ranking):
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
         rows = ledger.rows_in({"train"})
-        return RankRequest(rows, *counted_digests(ledger["original"][rows])) if len(rows) else None
+        return RankRequest(rows, *counted_digests(originals(ledger, rows))) if len(rows) else None
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
         copied = result.rows[result.by_key["total"][result.codes] > 1]
