@@ -353,3 +353,30 @@ def test_figures_of_an_earlier_run_are_not_split_unasked():
     with pytest.raises(ConfigError, match="would bring held-out values into training"):
         run("second", {"split": QUARTER})
     assert_apart(run("second", {"split": QUARTER | {"group": "street"}}), "street")
+
+
+def test_shared_files_that_cannot_be_kept_together_stop_a_split():
+    for n in range(40):
+        write_rows(f"photos/{n}.txt", [n])
+    rows = [{"id": n // 3, "caption": n} for n in range(120)]
+    reading = {"derive": {"name": "str(id) + '.txt'", "content": {"file": "name", "folder": "photos"}}}
+    schema = {"features": {"content": {"as": "text"}}}
+    assert_apart(run(rows, reading, {"split": QUARTER}, schema=schema))
+    with pytest.raises(ConfigError, match="reads one file for several records"):
+        run(rows, {"map": {"python": same}}, reading, {"split": QUARTER}, schema=schema)
+    pieces = run(rows[::3], {"map": {"python": thrice}}, reading, {"split": QUARTER}, schema=schema)
+    assert_apart(pieces)
+    tfrebuild.rebuild({"input": write_rows("in.jsonl", rows), "steps": [reading], "output": "first"})
+    with pytest.raises(ConfigError, match="made of one record or file"):
+        run("first", {"split": QUARTER}, columns={"drop": ["content"]})
+
+
+def test_a_file_is_known_in_another_spelling_and_in_a_list():
+    for n in range(41):
+        write_rows(f"photos/{n}.txt", [n])
+    steps = {"derive": {"content": {"file": "name", "folder": "photos"}}}, {"split": QUARTER}
+    columns = {"drop": ["content"]}
+    spelt = [{"id": n // 2, "name": f"{'./' * (n % 2)}{n // 2}.txt"} for n in range(80)]
+    assert_apart(run(spelt, *steps, columns=columns))
+    with pytest.raises(ConfigError, match="reads one file for several records"):
+        run([{"name": [f"{n}.txt", f"{n + 1}.txt"]} for n in range(40)], *steps, columns=columns)

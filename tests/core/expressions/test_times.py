@@ -142,6 +142,12 @@ def in_two_units(path="in.parquet"):
         "coarse * 10**9 == fine",
         "fine / 1e9 == coarse",
         "fine // 1000000000 // 60 == 60",
+        "float(fine) / coarse == 1",
+        "int(coarse) * 3 > fine",
+        "ts < end // 3600000 * 3600000",
+        "timestamp(ts) // 60 // 60 // 24 >= day",
+        "fine * 1e-9 - coarse == 0",
+        "3600 / coarse * coarse == 3600",
     ],
 )
 def test_times_in_different_units_meet_through_arithmetic(truth):
@@ -155,11 +161,14 @@ def test_a_new_feature_keeps_its_unit():
     assert [row[name] for name in ("later", "less", "same")] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("format", ["tfrecord", "parquet"])
+@pytest.mark.parametrize("format", ["tfrecord", "parquet", "jsonl"])
 def test_a_later_run_knows_the_units_of_an_output(format):
     output = {"path": "first", "format": format}
     tfrebuild.rebuild({"input": in_two_units(), "derive": {"took": "end - ts"}, "output": output})
-    assert values(run("first", {"derive": {"y": "end > ts and took == coarse"}})["train"], "y") == [1, 1]
+    assert values(run("first", {"derive": {"y": "end > ts and took == coarse and fine == coarse"}})["train"], "y") == [
+        1,
+        1,
+    ]
 
 
 def test_outputs_in_other_units_are_excluded_and_not_merged():
@@ -172,3 +181,12 @@ def test_outputs_in_other_units_are_excluded_and_not_merged():
         run(["ms", "ns"])
     with pytest.raises(DataError, match="hashes 'ts', which the files count in ms, ns"):
         run(["ms.parquet", "ns.parquet"], {"split": {"fractions": {"train": 0.5, "test": 0.5}, "hash": "ts"}})
+
+
+@pytest.mark.parametrize(
+    "rule",
+    ["fine > coarse * 60", "fine / 1e6 > coarse", "1000 * fine / coarse", "1 / coarse * fine", "1 / fine < 1 / coarse"],
+)
+def test_a_time_that_is_scaled_to_a_third_unit_stops(rule):
+    with pytest.raises(ConfigError, match="scaled by hand"):
+        run(in_two_units(), {"derive": {"y": rule}})

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Container, Sequence
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from tfrebuild.core.config.base import Function, FunctionForm, Name, TextForm, f
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.feature_types import BULKY_BYTES, Types
 from tfrebuild.core.engine.passes.lineage import Lineage, names_read
-from tfrebuild.core.engine.passes.step import Conclusion, RecordStep, Setup, names_a_field
+from tfrebuild.core.engine.passes.step import Conclusion, Position, RecordStep, Setup, Step, names_a_field
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.expressions.rules.rule import takes_whole_records
@@ -20,6 +21,7 @@ from tfrebuild.core.steps.derive.file import FromFile, NamedFile
 from tfrebuild.core.steps.derive.forms import Derivation, FromExpression, FromFunction
 from tfrebuild.core.steps.derive.mapped import FromMapping, Mapped
 from tfrebuild.core.steps.derive.tokens import FromTokenizer, Tokenized
+from tfrebuild.core.steps.split.shared_files import MarkSharedFiles
 from tfrebuild.storage.local import Storage
 
 
@@ -52,6 +54,20 @@ class Derive(RecordStep):
     spec_type = dict[Name, _Derived]
     carries_float64 = True
 
+    @classmethod
+    def from_spec(cls, spec: Any, position: Position) -> list[Step]:
+        """The name of a file is looked at before the step, unless it is made of what the step sets."""
+        steps: list[Step] = [cls(spec, position)]
+        before = 0
+        for name, rule in ((name, each.file) for name, each in spec.items() if isinstance(each, NamedFile)):
+            marking = MarkSharedFiles(rule, replace(position, where=f"{position.where}.{name}"))
+            if any(other in rule for other in spec if other != name):
+                steps.append(marking)
+            else:
+                steps.insert(before, marking)
+                before += 1
+        return steps
+
     def digests(self, storage: Storage) -> dict[str, str | None]:
         by_derivation = (_DERIVATIONS[type(spec)].digests(spec, storage) for spec in self.spec.values())
         return super().digests(storage) | {
@@ -61,11 +77,6 @@ class Derive(RecordStep):
     def listings(self, storage: Storage, written: Sequence[str]) -> dict[str, str | None]:
         specs = (spec for spec in self.spec.values() if isinstance(spec, NamedFile))
         return {path: digest for spec in specs for path, digest in FromFile.listings(spec, storage, written).items()}
-
-    def file_rule(self) -> str | None:
-        """Unless that reads another feature that this step makes."""
-        rules = ((name, spec.file) for name, spec in self.spec.items() if isinstance(spec, NamedFile))
-        return next((rule for name, rule in rules if not any(each in rule for each in self.spec if each != name)), None)
 
     def needs_fields_of(self, column: str, kind: Any) -> bool:
         return names_a_field(self.spec, column, kind)

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,6 @@ from tfrebuild.core.steps.split.leaks import (
     FindCopies,
     GroupRelatives,
     MarkCopies,
-    MarkSharedFiles,
 )
 from tfrebuild.core.steps.split.rounds import (
     RELATIVES_REMEDY,
@@ -45,6 +43,7 @@ from tfrebuild.core.steps.split.rounds import (
     split_by_name,
     split_by_offsets,
 )
+from tfrebuild.core.steps.split.shared_files import MarkSharedFiles
 from tfrebuild.core.steps.split.spec import SplitSpec
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -61,17 +60,12 @@ class Split(Select):
         return not (self.spec.given("group", "hash", "by") or self.spec.independent)
 
     def preceded_by(self, earlier: list[Step], source: Source, may_insert: bool) -> list[Step]:
-        is_marked = any(isinstance(step, MarkCopies) for step in earlier)
-        if not self._keeps_relatives or is_marked:
+        shared = source.dataset.shared_file
+        is_marked = any(isinstance(step, MarkCopies) and step.name == self.name for step in earlier)
+        if not (self._keeps_relatives and (source.dataset.holds_copies or shared)) or is_marked:
             return earlier
-        if source.dataset.holds_copies or source.dataset.shared_file:
-            shared = source.dataset.shared_file
-            marking = (MarkSharedFiles if shared else MarkCopies)(shared, self.position)
-            return [marking, *earlier] if may_insert else [*earlier, marking]
-        for at, step in enumerate(takewhile(lambda step: not step.reshapes, earlier)) if may_insert else ():
-            if rule := step.file_rule():
-                return [*earlier[:at], MarkSharedFiles(rule, step.position), *earlier[at:]]
-        return earlier
+        marking = (MarkSharedFiles if shared else MarkCopies)(shared, self.position)
+        return [marking, *earlier] if may_insert else [*earlier, marking]
 
     def prepare(self, setup: Setup, types: Types) -> None:
         if setup.splits_known and "train" not in setup.splits:
@@ -212,7 +206,7 @@ class Split(Select):
         if spec.measure:
             one_by_one += [Offsets(), partial(split_by_offsets, spec)]
         makers = tuple(step.number for step in self._since_fold if step.reshapes)
-        copies: list[Round] = [FindCopies() for step in self._since_fold if isinstance(step, MarkCopies)]
+        copies: list[Round] = [FindCopies()] if any(isinstance(step, MarkCopies) for step in self._since_fold) else []
         if not (self._keeps_relatives and (makers or copies)):
             return one_by_one
         return [*copies, GroupRelatives(makers), *one_by_one, Grouped(spec, self.seed)]
@@ -233,6 +227,7 @@ class Split(Select):
             raise self._after_copies("resample")
         if self._keeps_relatives:
             self._require_relatives_unfolded(conclusion)
+            self._require_shared_files_marked(conclusion)
         filled = {rule for step, what, rule in conclusion.counts if (step, what) == (self.number, "assigned")}
         for step in self._earlier if len(filled) > 1 else ():
             if isinstance(step, Select) and step.learns:
@@ -244,6 +239,14 @@ class Split(Select):
             conclusion.warnings.append(warnings.hashed_keys_shared(self.where, shared))
         if self.spec.by and "train" not in filled:
             conclusion.warnings.append(warnings.no_train(self.where))
+
+    def _require_shared_files_marked(self, conclusion: Conclusion) -> None:
+        for step in self._since_fold:
+            if isinstance(step, MarkSharedFiles) and step.unmarked(conclusion):
+                raise ConfigError(
+                    f"{step.where} reads one file for several records, which {self.where} could put into different "
+                    f"splits.\n{RELATIVES_REMEDY}"
+                )
 
     def _require_relatives_unfolded(self, conclusion: Conclusion) -> None:
         has_relatives = False

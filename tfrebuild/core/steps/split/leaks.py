@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrebuild.core.engine.ledger.ledger import CountOf, Ledger
 from tfrebuild.core.engine.passes.feature_types import Types
-from tfrebuild.core.engine.passes.key_columns import RecordDigests, digest_columns, not_compared
+from tfrebuild.core.engine.passes.key_columns import RecordDigests, not_compared
 from tfrebuild.core.engine.passes.step import Round, Select, Setup
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.engine.selection.counts import KeyCounts, compacted, counted_digests
@@ -36,41 +36,6 @@ class MarkCopies(Select):
 
     def rounds(self) -> list[Round]:
         return [_unchanged]
-
-
-class MarkSharedFiles(MarkCopies):
-    """Likewise for the rows of a table that name one and the same file. `spec` is the rule that tells which."""
-
-    compares_records = False
-
-    def prepare(self, setup: Setup, types: Types) -> None:
-        """It compares no whole rows."""
-
-    def bind(self, types: Types) -> None:
-        self._file = types.rule(self.spec, self.where)
-
-    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
-        return digest_columns([self._file], batch)
-
-    def rounds(self) -> list[Round]:
-        return [_SharedFiles()]
-
-
-class _SharedFiles(Ranking):
-    decides = False
-
-    def ask(self, ledger: Ledger) -> RankRequest | None:
-        rows = ledger.rows_in({"train"})
-        rows = rows[ledger["has_digest"][rows]]
-        return RankRequest(rows, *counted_digests(ledger["digest"][rows])) if len(rows) else None
-
-    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        sharing = result.rows[result.by_key["total"][result.codes] > 1]
-        if not len(sharing):
-            return ledger
-        marks = originals(ledger, np.arange(ledger.rows))
-        marks[sharing] = ledger["digest"][sharing]
-        return ledger.changed(original=marks)
 
 
 def _unchanged(ledger: Ledger) -> Ledger:

@@ -1,0 +1,92 @@
+"""The rows of a table that name one and the same file, such as a photo's captions, must not be split apart."""
+
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.fold import Fold
+from tfrebuild.core.engine.passes.step import Conclusion, Round, Setup
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.engine.selection.counts import KeyCounts, counted_digests
+from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult
+from tfrebuild.core.engine.selection.relatives import originals, varies
+from tfrebuild.core.expressions import keys
+from tfrebuild.core.steps.split.leaks import MarkCopies
+from tfrebuild.native import _native, arrays
+from tfrebuild.native.arrays import Array
+
+_NEEDLESS_IN_A_PATH = r"(^\x04|/)(?:\.?/)+"  # in the key of `./a.jpg` or `photos//a.jpg`
+
+
+class MarkSharedFiles(MarkCopies):
+    """Makes relatives of such rows. `spec` is the rule that tells which file each has.
+
+    A record has only one set of relatives. So one that may have some already, or has several files, is only counted.
+    """
+
+    compares_records = False
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        since_fold = takewhile(lambda step: not isinstance(step, Fold), reversed(setup.earlier))
+        self._marks = not any(step.reshapes or isinstance(step, MarkCopies) for step in since_fold)
+
+    def bind(self, types: Types) -> None:
+        self._file = types.rule(self.spec, self.where)
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        found = self._file.keys(batch.view, batch.rows, several=True)
+        names = pc.replace_substring_regex(found.values, _NEEDLESS_IN_A_PATH, r"\1")
+        offsets = np.arange(len(names) + 1) if found.offsets is None else found.offsets
+        is_named = ~keys.is_missing(names)
+        digests = arrays.to_arrow(keys.digests(names)[is_named, 0])
+        return {"files": arrays.nest(digests, arrays.offsets_of(is_named)[offsets])}
+
+    def rounds(self) -> list[Round]:
+        return [_SharedFiles(self._marks, str(self.id))]
+
+    def unmarked(self, conclusion: Conclusion) -> int:
+        return self.counted(conclusion, "unmarked", str(self.id))
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        if self.counted(conclusion, "sharing", str(self.id)):
+            conclusion.manifest["input_holds_pieces"] = True
+
+
+@dataclass(frozen=True)
+class _SharedFiles(Ranking):
+    """Finds the files that records of train share without being relatives yet."""
+
+    decides = False
+    marks: bool
+    counted_as: str
+
+    def ask(self, ledger: Ledger) -> RankRequest | None:
+        rows = ledger.rows_in({"train"})
+        files = arrays.take(ledger["files"], rows)
+        rows = np.repeat(rows, arrays.lengths_of(files))
+        if not len(rows):
+            return None
+        codes, counts = counted_digests(arrays.to_numpy(files.flatten())[:, None])
+        high, low = originals(ledger, rows).T
+        owners = _native.mix(np.ascontiguousarray(high)) + low
+        columns = {"owner": owners[arrays.first_rows(codes, len(counts))], "shared": varies(owners, codes, len(counts))}
+        return RankRequest(rows, codes, replace(counts, columns=columns))
+
+    def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
+        within_a_ledger = arrays.marked(codes[counts.columns["shared"]], distinct)
+        return {"shared": (within_a_ledger | varies(counts.columns["owner"], codes, distinct))[codes]}
+
+    def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
+        sharing = np.unique(result.rows[result.by_key["shared"][result.codes]])
+        marked = sharing[(arrays.lengths_of(ledger["files"])[sharing] == 1) & self.marks]
+        if len(marked):
+            relatives = originals(ledger, np.arange(ledger.rows))
+            relatives[marked] = arrays.to_numpy(arrays.take(ledger["files"], marked).flatten())[:, None]
+            ledger = ledger.changed(original=relatives)
+        ledger = ledger.counting("unmarked", len(sharing) - len(marked), self.counted_as)
+        return ledger.counting("sharing", len(sharing), self.counted_as)
