@@ -22,7 +22,7 @@ from tfrebuild.native.arrays import Array
 IGNORED = -100  # by PyTorch's cross-entropy
 _ANCHOR = re.compile(r"[<\[]\S+[>\]]")
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
-_CHARACTERS_AT_ONCE = 1 << 20  # each takes some dozens of bytes while it is encoded
+_CHARACTERS_AT_ONCE = 1 << 18  # each takes some dozens of bytes while it is encoded
 _SHORT = 200  # characters
 
 
