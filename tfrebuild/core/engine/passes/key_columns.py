@@ -12,7 +12,7 @@ from tfrebuild.core.config.base import Function
 from tfrebuild.core.engine.edits.columns import column_of, decoded, encoded, spliced
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.passes.feature_types import Types
-from tfrebuild.core.engine.passes.step import Select
+from tfrebuild.core.engine.passes.step import Select, Setup
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.engine.tables.lookup import Lookup
 from tfrebuild.core.errors import ConfigError, DataError, RowError
@@ -22,7 +22,6 @@ from tfrebuild.core.expressions.rules.near_misses import loosened
 from tfrebuild.core.expressions.rules.nested_fields import field_of
 from tfrebuild.core.expressions.rules.rule import ExpressionRule, Rule, whole_key
 from tfrebuild.core.expressions.rules.view import View
-from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.formats.webdataset.writer import KEY
 from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.records.class_names import names_of_key
@@ -41,10 +40,16 @@ def digest_columns(rules: Sequence[Rule], batch: WorkingBatch) -> dict[str, Any]
     return {"digest": keys.digests(found), "has_digest": ~keys.is_missing(found)}
 
 
-def not_compared(dataset: Dataset) -> list[FeatureId]:
-    """A record in `split=train/` is the same as one in `split=test/`, and a tar gives each copy a key of its own."""
+def compare_records(setup: Setup, types: Types) -> list[FeatureId]:
+    """Tells the scan that a step compares whole records. Returns the features that do not count.
+
+    A record in `split=train/` is the same as one in `split=test/`, and a tar gives each copy a key of its own.
+    """
+    dataset = setup.source.dataset
     names = {name for file in dataset.files for name, _ in file.partition if names_split(name)}
-    return [FeatureId(name, False) for name in sorted(names | ({KEY} if dataset.holds_copies else set()))]
+    names |= {KEY} if dataset.holds_copies else set()
+    setup.compares_rows.append(frozenset({*types.pending, *names}))
+    return [FeatureId(name, False) for name in sorted(names)]
 
 
 class RecordDigests:

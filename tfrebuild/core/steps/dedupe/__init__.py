@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Discriminator, Tag, model_validator
 from tfrebuild.core.config.base import Rules, Section, check, switch
 from tfrebuild.core.config.near import Near
 from tfrebuild.core.engine.passes.feature_types import Types
-from tfrebuild.core.engine.passes.key_columns import RecordDigests, digest_columns, not_compared, order_keys
+from tfrebuild.core.engine.passes.key_columns import RecordDigests, compare_records, digest_columns, order_keys
 from tfrebuild.core.engine.passes.step import Conclusion, Position, Round, Select, Setup, Step
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.expressions import keys
@@ -62,8 +62,7 @@ class Dedupe(Select):
 
     def prepare(self, setup: Setup, types: Types) -> None:
         if self.compares_records:
-            self._not_compared = not_compared(setup.source.dataset)
-            setup.compares_rows.append(frozenset({*types.pending, *(each.name for each in self._not_compared)}))
+            self._not_compared = compare_records(setup, types)
 
     def bind(self, types: Types) -> None:
         self._key = types.rules(self.spec.key, self.where, unrounded=True)

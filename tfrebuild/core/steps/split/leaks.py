@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrebuild.core.engine.ledger.ledger import CountOf, Ledger
 from tfrebuild.core.engine.passes.feature_types import Types
-from tfrebuild.core.engine.passes.key_columns import RecordDigests, not_compared
+from tfrebuild.core.engine.passes.key_columns import RecordDigests, compare_records
 from tfrebuild.core.engine.passes.step import Round, Select, Setup
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.engine.selection.counts import KeyCounts, compacted, counted_digests
@@ -25,8 +25,7 @@ class MarkCopies(Select):
     keeps_types = compares_records = True
 
     def prepare(self, setup: Setup, types: Types) -> None:
-        self._not_compared = not_compared(setup.source.dataset)
-        setup.compares_rows.append(frozenset({*types.pending, *(each.name for each in self._not_compared)}))
+        self._not_compared = compare_records(setup, types)
 
     def bind(self, types: Types) -> None:
         self._digests = RecordDigests(types, self.where, self._not_compared)
@@ -82,11 +81,32 @@ class GroupRelatives(Ranking):
         return ledger.with_columns({"group": keys.merged(in_train, keys.encode_column(groups), None)})
 
 
-@dataclass(frozen=True)
-class CountParted(Ranking):
-    """Counts the records whose key, in a step that learnt by it, the split has put into several splits."""
+class FindVarying(Ranking):
+    """Gives each key `varies`: whether its records, in all ledgers, have more than one value."""
 
     decides = False
+
+    def request(self, rows: Array, digests: Array, values: Array) -> RankRequest | None:
+        if not len(rows):
+            return None
+        codes, counts = counted_digests(digests[:, None])
+        columns = {"value": values[arrays.first_rows(codes, len(counts))], "varies": varies(values, codes, len(counts))}
+        return RankRequest(rows, codes, replace(counts, columns=columns))
+
+    def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
+        within_a_ledger = arrays.marked(codes[counts.columns["varies"]], distinct)
+        return {"varies": (within_a_ledger | varies(counts.columns["value"], codes, distinct))[codes]}
+
+
+def split_digests(ledger: Ledger, rows: Array) -> Array:
+    """A number for each row's split, which is the same in all ledgers."""
+    return np.asarray(np.array([step_seed(0, name) for name in ledger.splits], np.uint64)[ledger.split_numbers()[rows]])
+
+
+@dataclass(frozen=True)
+class CountParted(FindVarying):
+    """Counts the records whose key, in a step that learnt by it, the split has put into several splits."""
+
     step: int  # its id
 
     def ask(self, ledger: Ledger) -> RankRequest | None:
@@ -94,19 +114,10 @@ class CountParted(Ranking):
             return None
         learnt = ledger[f"learnt_{self.step}"]
         rows = np.flatnonzero(ledger["divided"] & (learnt != 0))
-        if not len(rows):
-            return None
-        splits = np.array([step_seed(0, name) for name in ledger.splits], np.uint64)[ledger.split_numbers()[rows]]
-        codes, counts = counted_digests(learnt[rows, None])
-        columns = {"split": splits[arrays.first_rows(codes, len(counts))], "parted": varies(splits, codes, len(counts))}
-        return RankRequest(rows, codes, replace(counts, columns=columns))
-
-    def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
-        within_a_ledger = arrays.marked(codes[counts.columns["parted"]], distinct)
-        return {"parted": (within_a_ledger | varies(counts.columns["split"], codes, distinct))[codes]}
+        return self.request(rows, learnt[rows], split_digests(ledger, rows))
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        return ledger.counting("parted", result.by_key["parted"][result.codes].sum(), str(self.step))
+        return ledger.counting("parted", result.by_key["varies"][result.codes].sum(), str(self.step))
 
 
 class CountSharedKeys(Ranking):

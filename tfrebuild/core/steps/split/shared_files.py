@@ -1,6 +1,6 @@
 """The rows of a table that name one and the same file, such as a photo's captions, must not be split apart."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
@@ -12,13 +12,11 @@ from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.fold import Fold
 from tfrebuild.core.engine.passes.step import Conclusion, Round, Setup
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
-from tfrebuild.core.engine.selection.counts import KeyCounts, counted_digests
-from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult
-from tfrebuild.core.engine.selection.relatives import originals, varies
+from tfrebuild.core.engine.selection.ranking import RankRequest, RankResult
+from tfrebuild.core.engine.selection.relatives import originals
 from tfrebuild.core.expressions import keys
-from tfrebuild.core.steps.split.leaks import MarkCopies
+from tfrebuild.core.steps.split.leaks import FindVarying, MarkCopies
 from tfrebuild.native import _native, arrays
-from tfrebuild.native.arrays import Array
 
 _NEEDLESS_IN_A_PATH = r"(^\x04|/)(?:\.?/)+"  # in the key of `./a.jpg` or `photos//a.jpg`
 
@@ -58,10 +56,9 @@ class MarkSharedFiles(MarkCopies):
 
 
 @dataclass(frozen=True)
-class _SharedFiles(Ranking):
+class _SharedFiles(FindVarying):
     """Finds the files that records of train share without being relatives yet."""
 
-    decides = False
     marks: bool
     counted_as: str
 
@@ -69,20 +66,11 @@ class _SharedFiles(Ranking):
         rows = ledger.rows_in({"train"})
         files = arrays.take(ledger["files"], rows)
         rows = np.repeat(rows, arrays.lengths_of(files))
-        if not len(rows):
-            return None
-        codes, counts = counted_digests(arrays.to_numpy(files.flatten())[:, None])
         high, low = originals(ledger, rows).T
-        owners = _native.mix(np.ascontiguousarray(high)) + low
-        columns = {"owner": owners[arrays.first_rows(codes, len(counts))], "shared": varies(owners, codes, len(counts))}
-        return RankRequest(rows, codes, replace(counts, columns=columns))
-
-    def settle(self, counts: KeyCounts, codes: Array, distinct: int) -> dict[str, Array]:
-        within_a_ledger = arrays.marked(codes[counts.columns["shared"]], distinct)
-        return {"shared": (within_a_ledger | varies(counts.columns["owner"], codes, distinct))[codes]}
+        return self.request(rows, arrays.to_numpy(files.flatten()), _native.mix(np.ascontiguousarray(high)) + low)
 
     def apply(self, ledger: Ledger, result: RankResult) -> Ledger:
-        sharing = np.unique(result.rows[result.by_key["shared"][result.codes]])
+        sharing = np.unique(result.rows[result.by_key["varies"][result.codes]])
         marked = sharing[(arrays.lengths_of(ledger["files"])[sharing] == 1) & self.marks]
         if len(marked):
             relatives = originals(ledger, np.arange(ledger.rows))
