@@ -380,3 +380,40 @@ def test_a_file_is_known_in_another_spelling_and_in_a_list():
     assert_apart(run(spelt, *steps, columns=columns))
     with pytest.raises(ConfigError, match="reads one file for several records"):
         run([{"name": [f"{n}.txt", f"{n + 1}.txt"]} for n in range(40)], *steps, columns=columns)
+
+
+def test_a_record_that_pack_cuts_is_not_split_apart():
+    pack = {"pack": {"feature": "x", "length": 4}}
+    with pytest.raises(ConfigError, match="cuts records in two"):
+        run(SERIES, pack, {"split": QUARTER})
+    assert run(SERIES, pack, {"split": QUARTER | {"independent": True}})["test"]
+    tfrebuild.rebuild({"input": write_rows("in.jsonl", SERIES), "steps": [pack], "output": "first"})
+    with pytest.raises(ConfigError, match="could land in different splits"):
+        run("first", {"split": QUARTER})
+
+
+def test_a_file_that_is_read_after_the_split_is_in_one_split():
+    for n in range(40):
+        write_rows(f"photos/{n}.txt", [n])
+    rows = [{"id": n // 3, "caption": n} for n in range(120)]
+    reading = {"derive": {"content": {"file": "str(id) + '.txt'", "folder": "photos"}}}
+    columns = {"drop": ["content"]}
+    with pytest.raises(ConfigError, match="records that are in different splits"):
+        run(rows, {"split": QUARTER}, reading, columns=columns)
+    assert_apart(run(rows, {"split": QUARTER | {"group": "id"}}, reading, columns=columns))
+    assert_apart(run(rows[::3], {"split": QUARTER}, reading, columns=columns))
+
+
+def test_a_file_that_a_second_column_of_metadata_shares_is_in_one_split():
+    Path("photos").mkdir()
+    for n in range(120):
+        Path(f"photos/{n}.jpg").write_bytes(image(n))
+    rows = [{"id": n // 2, "a_file_name": f"{n}.jpg", "b_file_name": f"{80 + n // 2}.jpg"} for n in range(80)]
+    write_rows("photos/metadata.jsonl", rows)
+    assert_apart(run("photos", {"split": QUARTER}, columns={"keep": ["id"]}))
+
+
+def test_a_time_is_excluded_in_another_spelling():
+    held = write_rows("held.jsonl", [{"ts": "2024-03-10T05:00:00.000000"}])
+    rows = [{"id": n, "ts": f"2024-03-10 0{5 + n}:00:00"} for n in range(2)]
+    assert values(run(rows, {"exclude": {"input": held, "key": "ts"}})["train"], "id") == [1]

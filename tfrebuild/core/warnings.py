@@ -118,14 +118,6 @@ def nothing_excluded(where: str, problem: str) -> str:
     return f"{where}: {problem}"
 
 
-def replaced_by_nothing(where: str, records: int, names: Sequence[str]) -> str:
-    """A table's column replaces a feature in every record, as after a left join, so old and new values never mix."""
-    return (
-        f"{where}: the table replaces {_names(names)}, so {counted(records, 'record')} without a row now have no value "
-        "there; to keep theirs, give the column a new name under `columns`, and `derive` one of the two"
-    )
-
-
 def other_key_changed(where: str, names: Sequence[str]) -> str:
     """Both datasets' keys are made alike, so that equal records are found."""
     return (

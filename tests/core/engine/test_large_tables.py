@@ -67,7 +67,9 @@ def both_ways(monkeypatch, tune):
 )
 def test_join(both_ways, suffix, key, missing, format):
     join = {"table": save(suffix), "key": key, "missing": missing}
-    both_ways([{"join": join | {"columns": ["x", "word"]}}, {"join": join | {"columns": {"x": "again"}}}], format)
+    # A record that is kept without a row may not lose the word that it has.
+    columns = {"x": "x", "word": "new_word" if missing == "keep" else "word"}
+    both_ways([{"join": join | {"columns": columns}}, {"join": join | {"columns": {"x": "again"}}}], format)
 
 
 def test_exclude(both_ways):

@@ -46,7 +46,8 @@ def test_tables_as_people_save_them(name, content, options):
         Path(name).write_text(content, newline="")
     else:
         pq.write_table(pa.Table.from_pylist([*ROWS, {"id": 9}]), name)
-    manifest = run_examples(join={"table": name, "key": "id", "missing": "keep", **options})
+    join = {"table": name, "key": "id", "missing": "keep", **options}
+    manifest = run_examples(steps=[{"columns": {"drop": ["n"]}}, {"join": join}])
     assert_written([example(row) for row in (*ROWS, {"id": 3})])
     assert manifest["joins"] == [{"rows": 3, "unmatched_rows": 1, "unmatched_records": 1}]
 
@@ -139,10 +140,17 @@ def test_a_row_without_a_key_is_no_row_of_a_join():
     assert manifest_of("out")["joins"] == [{"rows": 1, "unmatched_rows": 0, "unmatched_records": 2}]
 
 
-@pytest.mark.parametrize("name", ["label", "other"])
-def test_a_warning_tells_of_values_that_records_without_a_row_lose(name):
+def test_records_without_a_row_do_not_lose_their_values():
     Path("in.csv").write_text("id,label\n0,0\n1,1\n2,0\n")
-    Path("fix.csv").write_text(f"id,{name}\n0,1\n")
+    Path("fix.csv").write_text("id,label\n0,1\n")
     join = {"table": "fix.csv", "key": "id", "missing": "keep"}
-    warnings = tfrebuild.rebuild({"input": "in.csv", "join": join, "output": "out"})["warnings"]
-    assert ("2 records without a row now have no value" in str(warnings)) == (name == "label")
+    with pytest.raises(tfrebuild.ConfigError, match="2 records without a row would lose"):
+        run("in.csv", {"join": join})
+    either = {"derive": {"label": "label if new is None else new"}}
+    assert [row["label"] for row in run("in.csv", {"join": join | {"columns": {"label": "new"}}}, either)["train"]] == [
+        1,
+        1,
+        0,
+    ]
+    dropped = run("in.csv", {"columns": {"drop": ["label"]}}, {"join": join})["train"]
+    assert [row.get("label") for row in dropped] == [1, None, None]

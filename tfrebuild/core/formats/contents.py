@@ -24,7 +24,7 @@ class Contents:
     has_damage: bool = False
     schema: Any = None  # of all the format's files
     tidy: Sequence[bool] = ()  # for each block of text, whether Arrow reads it as it is
-    shared_file: str | None = None  # the feature that holds a file, if several records are made of one and the same
+    shared_files: Sequence[str] = ()  # the features for which several records have one and the same file
 
     @property
     def size(self) -> int:

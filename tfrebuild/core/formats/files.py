@@ -133,10 +133,10 @@ class Dataset:
         return list(dict.fromkeys(file.split for file in self.files))
 
     @property
-    def shared_file(self) -> str | None:
-        """The feature that holds a file, if several records of train are made of one and the same."""
+    def shared_files(self) -> list[str]:
+        """The features for which several records of train have one and the same file."""
         surveyed = (file.contents for file in self.files if file.contents and file.split == "train")
-        return next((each.shared_file for each in surveyed if each.shared_file), None)
+        return sorted({name for contents in surveyed for name in contents.shared_files})
 
     def by_format(self) -> dict[str, list[InputFile]]:
         groups: dict[str, list[InputFile]] = {}

@@ -158,7 +158,7 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         "copies": books.total("copies"),
         "input_holds_copies": dataset.holds_copies,
         # Results that were not traced may be pieces too, though none was counted as made.
-        "input_holds_pieces": dataset.holds_pieces or bool(dataset.shared_file or books.total(UNCOUNTABLE)),
+        "input_holds_pieces": dataset.holds_pieces or bool(dataset.shared_files or books.total(UNCOUNTABLE)),
         "made": books.total("made"),
         "merged": books.total("merged"),
         "dropped": dict(books.dropped),

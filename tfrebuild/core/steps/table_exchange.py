@@ -34,7 +34,7 @@ from tfrebuild.core.engine.tables.keyed import KeyedTable
 from tfrebuild.core.engine.tables.lookup import Lookup
 from tfrebuild.core.engine.tables.rows import TableRows, cut_line_problem
 from tfrebuild.core.engine.tables.table import Table
-from tfrebuild.core.errors import ConfigError, DataError, RebuildError
+from tfrebuild.core.errors import ConfigError, DataError, RebuildError, counted, listed
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.formats.batch import Batch
@@ -222,7 +222,11 @@ def report_join(step: Step, matches: Mapping[str, Any], replaced: list[str], con
     """`replaced` are the table's columns that the records had as features before."""
     conclusion.manifest.setdefault("joins", []).append(matches)
     if replaced and matches["unmatched_records"] and step.spec.missing == "keep":
-        conclusion.warnings.append(warnings.replaced_by_nothing(step.where, matches["unmatched_records"], replaced))
+        raise ConfigError(
+            f"{step.where}: the table replaces {listed(map(repr, replaced))}, so "
+            f"{counted(matches['unmatched_records'], 'record')} without a row would lose what they have there.\n"
+            "Give the column a new name under `columns`, and `derive` one of the two; or drop the old feature before."
+        )
 
 
 def _as_stored(column: Column, carried: Carried, target: Target) -> Column:

@@ -144,11 +144,12 @@ class KeyDigests(Select):
     scales: Sequence[dict[str, int]] = ()  # for each part; see `time_scales`
     rounded: Container[int] = ()  # the parts that count as float32
     composed = False  # its text is compared in NFC
+    as_instants = False  # and its times by their instants, however they are spelt
     each_item = False  # each item of a list is a key, whatever its spaces and its Unicode form
 
     def bind(self, types: Types) -> None:
         rules = types.rules(self.spec, self.where, unrounded=True, composed=self.composed)
-        self.rules = scaled(rules, self.scales, self.rounded)
+        self.rules = scaled(by_instants(rules) if self.as_instants else rules, self.scales, self.rounded)
 
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         if not self.each_item:
@@ -158,6 +159,10 @@ class KeyDigests(Select):
         offsets = arrays.offsets_of(known)[np.arange(len(known) + 1) if found.offsets is None else found.offsets]
         digests = arrays.rows_as_binary(keys.digests(loosened(found.values, folds_case=False))[known].view(np.uint8))
         return {"digests": arrays.nest(digests, offsets)}
+
+
+def by_instants(rules: list[Rule]) -> list[Rule]:
+    return [replace(rule, as_instants=True) if isinstance(rule, ExpressionRule) else rule for rule in rules]
 
 
 def scaled(rules: list[Rule], scales: Sequence[dict[str, int]], rounded: Container[int]) -> list[Rule]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfrebuild.core.config.mentions import mentioned_by
 from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
 from tfrebuild.core.errors import DataError, listed
@@ -40,7 +41,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
         for label, kind in conversion.types.items()
         if source.arrow_schema is not None or (config.calls_functions and is_counted(kind.value))
     }
-    units = _units(source)
+    units = _units(config, source)
     for column in source.arrow_schema or ():
         value_types |= {label: kind.restored for label, kind in column_types(column.name, column.type)}
     hub = {
@@ -108,7 +109,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)
 
 
-def _units(source: Source) -> dict[str, str]:
+def _units(config: Config, source: Source) -> dict[str, str]:
     """Of the columns of times, and of the integers that an earlier run made of such."""
     columns = source.conversion.types
     units = {label: kind.unit for label, kind in columns.items() if kind.unit}
@@ -117,7 +118,8 @@ def _units(source: Source) -> dict[str, str]:
             continue  # JSON has instants as text
         declared = source.conversion.declared.get(label, Declaration()).unit
         found = said | ({declared or units[label]} if label in units else set())
-        if len(found) > 1 and source.conversion.columns.keeps(label):
+        is_read = mentioned_by([label], (step for step in config.steps if step.name != "columns"))
+        if len(found) > 1 and (is_read or source.conversion.columns.keeps(label)):
             raise DataError(
                 f"the inputs count {label!r} in different units: {listed(sorted(found))}.\n"
                 "Rebuild them with one `unit` for it under `schema.features`."

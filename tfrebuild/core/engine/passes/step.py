@@ -262,6 +262,11 @@ class Select(Step):
     learns: str | None = None  # how to mean it, if what it takes from all records would leak across a later split
     splits: frozenset[str] = frozenset()  # that it resamples, and that are therefore shuffled
 
+    @property
+    def keeps_relatives(self) -> bool:
+        """Whether it divides records, and the config has not said which of them belong together."""
+        return False
+
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         """Columns for the ledger, with a value for each of `batch.rows`."""
         return {}

@@ -24,6 +24,7 @@ from tfrebuild.core.expressions.python.loading import UserFunction, user_traceba
 from tfrebuild.core.expressions.rules.probe import Shape, shape_of
 from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.expressions.syntax import ORIGINS, Expression
+from tfrebuild.core.expressions.times import in_time_order
 from tfrebuild.core.expressions.values import NUMBERS, Lists, Nested, Scalars
 from tfrebuild.core.records.columns import Column
 from tfrebuild.core.records.stats import LIST_PREFIX, Schema, take_schema
@@ -64,6 +65,7 @@ class ExpressionRule:
     expression: Expression
     unrounded: bool = False  # its keys keep float64's precision, even if it reads no float64
     composed: bool = False  # its keys of text are in NFC, so that every Unicode form of a text is one key
+    as_instants: bool = False  # and those that are times in ISO 8601 have one spelling
     as_float32: bool = False  # its keys are rounded, to meet those of a dataset that has no float64
     scales: dict[str, int] = field(default_factory=dict)  # times are multiplied by these, to count in another's unit
     of_json: tuple[str, ...] = ()  # the features that it names and that have Arrow's `json` type
@@ -159,13 +161,16 @@ class ExpressionRule:
         if self.as_float32:
             return value, lambda data: keys.encode_column(data.astype(np.float32))
         if self.composed and value.kind == "text":
-            return value, lambda data: keys.encode_column(normalized(data, "NFC"))
+            return value, lambda data: keys.encode_column(self._in_one_form(data))
         unrounded = self.unrounded or view.has_float64(self.names)
         return value, partial(keys.encode_column, unrounded=unrounded)
 
     def _encode_field(self, data: Any) -> Arrow:
         is_text = self.composed and not isinstance(data, np.ndarray)
-        return keys.encode_column(normalized(data, "NFC") if is_text else data, unrounded=True)
+        return keys.encode_column(self._in_one_form(data) if is_text else data, unrounded=True)
+
+    def _in_one_form(self, texts: Arrow) -> Arrow:
+        return normalized(in_time_order(texts) if self.as_instants else texts, "NFC")
 
 
 def _require_no_json_string(view: View, name: str, where: str) -> None:

@@ -265,10 +265,13 @@ def _labels(folder: Folder, classes: dict[str, str], names: list[str]) -> Any:
     return pa.RecordBatch.from_arrays([arrays.to_arrow(labels, labels >= 0)], ["label"])
 
 
-def _shared_file(files: list[InputFile]) -> str | None:
-    """A metadata table may have a row for each label or box."""
-    repeated = (path for path, times in Counter(file.path for file in files).items() if times > 1)
-    return next(map(_kind, repeated), None)
+def _shared_files(listing: Listing, references: dict[str, str]) -> list[str]:
+    """A metadata table may have a row for each label, box or question."""
+    named = {name: innermost(listing.features[column]).drop_null() for name, column in references.items()}
+    shared = {name for name, paths in named.items() if len(paths.unique()) < len(paths)}
+    if not (references and listing.is_from_table):
+        shared |= {_kind(path) for path, times in Counter(file.path for file in listing.files).items() if times > 1}
+    return sorted(shared)
 
 
 def _contents(folder: Folder, listing: Listing, references: dict[str, str], schema: Any) -> _Files:
@@ -288,7 +291,7 @@ def _contents(folder: Folder, listing: Listing, references: dict[str, str], sche
         None,
         bool((sizes < 0).any()),
         schema,
-        shared_file=None if references else _shared_file(files),
+        shared_files=_shared_files(listing, references),
         root=folder.root,
         paths=paths,
         sizes=sizes,

@@ -124,7 +124,7 @@ class Chat(RecordStep):
         if self.spec.system:
             types.read(f"{self.where}.system", [self.spec.system])
             types.leaves.update({self.spec.system} & types.columns.keys())
-        elif "system" in types.labels():
+        elif "system" in types.current_names():
             raise ConfigError(
                 f"{self.where} would leave out the feature 'system', and the template may put its own prompt there.\n"
                 "Add `system: system`; or, if it is no prompt, rename or drop it in a `columns` step before."

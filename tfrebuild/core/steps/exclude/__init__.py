@@ -15,6 +15,7 @@ from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.key_columns import (
     KeyDigests,
     KeyForm,
+    by_instants,
     digest_columns,
     for_key,
     require_uuids_alike,
@@ -113,12 +114,15 @@ class ExcludeShared(AgainstOther, Select):
         digests.scales = their_scales
         digests.rounded = self._rounded
         digests.composed = True
+        # A function's keys are left as it gives them, so then the other side's must be too.
+        self._as_instants = all(isinstance(rule, ExpressionRule) for rule in (*rules, *other.rules))
+        digests.as_instants = self._as_instants
         setup.other_inputs[self.id] = other.scanned_with(digests)
         self._spared = other.spared
 
     def bind(self, types: Types) -> None:
         rules = types.rules(self.spec.key, f"{self.where}.key", unrounded=True, composed=True)
-        self._key = scaled(rules, self._scales, self._rounded)
+        self._key = scaled(by_instants(rules) if self._as_instants else rules, self._scales, self._rounded)
         for rule, units, theirs in zip(rules, self._units, self._theirs, strict=True) if types.exact else ():
             ours = KeyForm.of(types, rule)
             _require_same_kind(f"{self.where}.key", rule, ours, theirs)

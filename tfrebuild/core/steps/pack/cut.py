@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.passes.fold import Folded, Placed
-from tfrebuild.core.engine.passes.step import Round
+from tfrebuild.core.engine.passes.step import Conclusion, Round
 from tfrebuild.core.engine.selection.counts import KeyCounts, compacted
 from tfrebuild.core.engine.selection.offsets import Offsets, lined_up, rows_in_line
 from tfrebuild.core.engine.selection.ranking import Notes, Ranking, RankRequest, RankResult
@@ -36,7 +36,14 @@ class PackCut(PackLists):
         starts, ends = self._kept(ledger, rows)
         dropped = ledger["amount"][rows].sum() - (ends - starts).sum()
         ledger = ledger.counting("parted", count_parted(ledger, rows, rows))
+        is_cut = (ends > starts) & (starts // self.spec.length != (ends - 1) // self.spec.length)
+        ledger = ledger.counting("cut", is_cut.sum())
         return ledger.counting("merged", len(rows)).counting("items_dropped", dropped)
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        super().conclude(conclusion)
+        if self.counted(conclusion, "cut"):
+            conclusion.manifest["input_holds_pieces"] = True
 
     def _kept(self, ledger: Ledger, rows: Array) -> tuple[Array, Array]:
         """Where the items of each record start and end, without its split's remainder."""

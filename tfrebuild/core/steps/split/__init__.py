@@ -56,16 +56,15 @@ class Split(Select):
     keeps_types = divides = needs_intact_records = True
 
     @property
-    def _keeps_relatives(self) -> bool:
+    def keeps_relatives(self) -> bool:
         return not (self.spec.given("group", "hash", "by") or self.spec.independent)
 
     def preceded_by(self, earlier: list[Step], source: Source, may_insert: bool) -> list[Step]:
-        shared = source.dataset.shared_file
-        is_marked = any(isinstance(step, MarkCopies) and step.name == self.name for step in earlier)
-        if not (self._keeps_relatives and (source.dataset.holds_copies or shared)) or is_marked:
+        if not self.keeps_relatives or any(isinstance(step, MarkCopies) and step.name == self.name for step in earlier):
             return earlier
-        marking = (MarkSharedFiles if shared else MarkCopies)(shared, self.position)
-        return [marking, *earlier] if may_insert else [*earlier, marking]
+        marking: list[Step] = [MarkCopies(None, self.position)] if source.dataset.holds_copies else []
+        marking += [MarkSharedFiles(name, self.position) for name in source.dataset.shared_files]
+        return [*marking, *earlier] if may_insert else [*earlier, *marking]
 
     def prepare(self, setup: Setup, types: Types) -> None:
         if setup.splits_known and "train" not in setup.splits:
@@ -77,13 +76,12 @@ class Split(Select):
             raise self._after_copies(copier.where)
         is_regrouped = any(isinstance(step, Fold) and step.key for step in setup.earlier)
         dataset = setup.source.dataset
-        if self._keeps_relatives and dataset.holds_figures and not is_regrouped:
+        if self.keeps_relatives and dataset.holds_figures:
             raise ConfigError(
                 f"{self.where}: in an earlier run `aggregate` gave each record figures of the others of its key, which "
                 f"would bring held-out values into training.\nSplit in that run, before it. {RELATIVES_REMEDY}"
             )
-        holds_pieces = dataset.holds_pieces or (dataset.holds_copies and dataset.shared_file)
-        if self._keeps_relatives and holds_pieces and not is_regrouped:
+        if self.keeps_relatives and dataset.holds_pieces and not is_regrouped:
             raise ConfigError(
                 f"{self.where}: several of the input's records were made of one record or file, as its manifest says, "
                 f"and they could land in different splits.\n{RELATIVES_REMEDY}"
@@ -105,7 +103,7 @@ class Split(Select):
         # A fold makes new records, of which the ledger does not say what they were.
         last_fold = max((step.id for step in setup.earlier if isinstance(step, Fold)), default=-1)
         self._since_fold = setup.earlier[last_fold + 1 :]
-        if self._keeps_relatives and any(step.reshapes or isinstance(step, MarkCopies) for step in self._since_fold):
+        if self.keeps_relatives and any(step.reshapes or isinstance(step, MarkCopies) for step in self._since_fold):
             self.records_per_key = 1
 
     def _mostly_numbers(self, setup: Setup, types: Types) -> set[str]:
@@ -207,7 +205,7 @@ class Split(Select):
             one_by_one += [Offsets(), partial(split_by_offsets, spec)]
         makers = tuple(step.number for step in self._since_fold if step.reshapes)
         copies: list[Round] = [FindCopies()] if any(isinstance(step, MarkCopies) for step in self._since_fold) else []
-        if not (self._keeps_relatives and (makers or copies)):
+        if not (self.keeps_relatives and (makers or copies)):
             return one_by_one
         return [*copies, GroupRelatives(makers), *one_by_one, Grouped(spec, self.seed)]
 
@@ -225,9 +223,9 @@ class Split(Select):
             for (step, what, _), count in conclusion.counts.items()
         ):
             raise self._after_copies("resample")
-        if self._keeps_relatives:
+        if self.keeps_relatives:
             self._require_relatives_unfolded(conclusion)
-            self._require_shared_files_marked(conclusion)
+            self._require_nothing_shared(conclusion)
         filled = {rule for step, what, rule in conclusion.counts if (step, what) == (self.number, "assigned")}
         for step in self._earlier if len(filled) > 1 else ():
             if isinstance(step, Select) and step.learns:
@@ -240,8 +238,13 @@ class Split(Select):
         if self.spec.by and "train" not in filled:
             conclusion.warnings.append(warnings.no_train(self.where))
 
-    def _require_shared_files_marked(self, conclusion: Conclusion) -> None:
-        for step in self._since_fold:
+    def _require_nothing_shared(self, conclusion: Conclusion) -> None:
+        for step in self._earlier:
+            if isinstance(step, Fold) and step.counted(conclusion, "cut"):
+                raise ConfigError(
+                    f"{step.where} cuts records in two, and {self.where} could put the halves into different splits.\n"
+                    "Split first; or, if that does no harm, set `independent: true`."
+                )
             if isinstance(step, MarkSharedFiles) and step.unmarked(conclusion):
                 raise ConfigError(
                     f"{step.where} reads one file for several records, which {self.where} could put into different "
