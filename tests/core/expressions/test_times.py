@@ -183,6 +183,19 @@ def test_outputs_in_other_units_are_excluded_and_not_merged():
         run(["ms.parquet", "ns.parquet"], {"split": {"fractions": {"train": 0.5, "test": 0.5}, "hash": "ts"}})
 
 
+def test_a_hashed_time_may_not_change_its_unit_from_one_run_to_the_next():
+    times = [datetime(2024, 3, day) for day in range(1, 30)]
+    config = {"input": "in.parquet", "split": {"fractions": {"train": 0.5, "test": 0.5}, "hash": "ts"}, "output": "out"}
+    pq.write_table(pa.table({"ts": pa.array(times, pa.timestamp("ns"))}), "in.parquet")
+    tfrebuild.rebuild(config)
+    before = list(tfrebuild.records("out", split="test"))
+    pq.write_table(pa.table({"ts": pa.array(times, pa.timestamp("us"))}), "in.parquet")
+    with pytest.raises(DataError, match="count in ns, us"):
+        tfrebuild.rebuild(config, overwrite=True)
+    tfrebuild.rebuild(config | {"schema": {"features": {"ts": {"unit": "ns"}}}}, overwrite=True)
+    assert list(tfrebuild.records("out", split="test")) == before
+
+
 @pytest.mark.parametrize(
     "rule",
     ["fine > coarse * 60", "fine / 1e6 > coarse", "1000 * fine / coarse", "1 / coarse * fine", "1 / fine < 1 / coarse"],

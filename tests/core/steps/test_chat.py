@@ -56,6 +56,34 @@ def test_tool_calls_of_any_shape_reach_the_template_as_they_are_written():
     }
 
 
+@pytest.mark.parametrize("way", ["file", "file and map", "memory", "function", "batched function"])
+def test_tool_calls_reach_a_later_run_through_parquet_as_they_were_written(model, way):
+    rows = [
+        {"messages": [*chat("one"), call(z=3, a=None)], "tools": [{"parameters": {"n": {"default": 1}, "b": 2}}]},
+        {"messages": [*chat("two"), call(a="x", z=2.5)], "tools": [{"parameters": {"b": 1, "n": {"default": 0.5}}}]},
+    ]
+
+    def by_record(record):
+        return rows[record["id"]]
+
+    def by_batch(batch):
+        return {name: [rows[number][name] for number in batch["id"].to_pylist()] for name in rows[0]}
+
+    write_rows("rows.jsonl", rows)
+    numbers = [{"id": 0}, {"id": 1}]
+    config = {
+        "file": {"input": "rows.jsonl"},
+        "file and map": {"input": "rows.jsonl", "map": {"python": lambda record: record}},
+        "memory": {"input": rows},
+        "function": {"input": numbers, "map": {"python": by_record}},
+        "batched function": {"input": numbers, "map": {"python": by_batch, "batched": True}},
+    }[way]
+    tfrebuild.rebuild(config | {"output": {"path": "first", "format": "parquet", "shuffle": False}})
+    assert [row["tools"] for row in tfrebuild.records("first")] == [row["tools"] for row in rows]
+    expected = [judged(judge_of(model), row["messages"], row["tools"], TEMPLATE) for row in rows]
+    assert made(run("first", {"chat": {"with": model, "tools": "tools"}})["train"]) == expected
+
+
 def test_a_typed_column_gives_no_tool_the_arguments_of_another(model):
     rows = [
         {"messages": [*chat("one"), call(a=1), call(b={"c": "x"}), call()], "tools": [{"name": "f", "a": {"n": 1}}]},
@@ -66,6 +94,8 @@ def test_a_typed_column_gives_no_tool_the_arguments_of_another(model):
     pq.write_table(pa.Table.from_pylist(rows), "structs.parquet")
     step = {"chat": {"with": model, "tools": "tools"}}
     assert made(run("structs.parquet", {"map": {"python": lambda record: record}}, step)["train"]) == expected
+    as_dicts = {"map": {"python": lambda batch: batch.to_pydict(), "batched": True}}
+    assert made(run("structs.parquet", as_dicts, step)["train"]) == expected
 
     maps = pa.array([[list(each.items()) for each in chat("one", "two")]], pa.list_(pa.map_(pa.string(), pa.string())))
     pq.write_table(pa.table({"messages": maps}), "maps.parquet")

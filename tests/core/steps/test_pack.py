@@ -77,6 +77,15 @@ def test_a_record_that_is_too_long():
         tfrebuild.rebuild({"input": "out", "steps": [{"pack": step}], "output": "again"})
 
 
+def test_a_record_that_truncating_would_rob_of_its_labels_is_dropped():
+    labels = [[-100, -100, -100, 5], [-100, -100, 6, 7], [-100] * 4, [8]]
+    rows = [{"ids": [number] * len(each), "labels": each} for number, each in enumerate(labels)]
+    packs = run(rows, {"pack": {"feature": BOTH, "length": 3, "whole": True, "too_long": "truncate"}})["train"]
+    assert sorted(unpacked(packs)) == [([1] * 3, [-100, -100, 6]), ([2] * 3, [-100] * 3), ([3], [8])]
+    assert manifest()["dropped"]["too_long"] == 1
+    assert manifest()["steps"][0]["items_dropped"] == 2
+
+
 def test_copies_go_to_different_packs():
     rows = [record(number, 2) for number in range(6)]
     run(rows, {"resample": {"weight": "3"}}, {"pack": {"feature": BOTH, "length": 6, "whole": True}})

@@ -1,8 +1,9 @@
 """Python's rows as Arrow columns. `pyarrow.array` alone would cut a datetime beside a date, and drop late keys."""
 
 import datetime
+import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from decimal import Decimal
 from itertools import chain
 from operator import attrgetter, methodcaller
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.errors import RowError
+from tfrebuild.core.records.json_values import is_of_a_tool
 from tfrebuild.native.arrays import Array, Arrow, offsets_of
 
 # The first that fits a value is its kind. A column holds values of one kind.
@@ -42,21 +44,23 @@ def batch_of(rows: Sequence[Any]) -> Any:
         if _kind(kind) != "a dict":
             row = list(map(type, rows)).index(kind)
             raise RowError(row, f"a row is {kind.__name__}.\nGive dicts, named tuples or beam.Rows.")
-    return pa.RecordBatch.from_struct_array(_structs("", rows, np.ones(len(rows), bool)))
+    return pa.RecordBatch.from_struct_array(_structs("", rows, np.ones(len(rows), bool), ()))
 
 
-def column_of(label: str, values: Sequence[Any]) -> Arrow:
-    """Raises a RowError if a value would change."""
+def column_of(label: str, values: Sequence[Any], structs: Container[str] = ()) -> Arrow:
+    """Raises a RowError if a value would change. `structs` are the labels of the dicts that came from a struct."""
     types = set(map(type, values))
     if absent := types & _absent_types():
         values = [None if type(value) in absent else value for value in values]
     types -= {type(None), *absent}
     kinds = set(map(_kind, types))
+    if "a dict" in kinds and is_of_a_tool(label) and label not in structs:
+        return _json_texts(label, values)
     if len(kinds) > 1:
         _require_alike(label, [None if value is None else _kind(type(value)) for value in values])
     if kinds in ({"a dict"}, {"a list"}):
         known = np.fromiter((value is not None for value in values), bool, len(values))
-        return _structs(label, values, known) if kinds == {"a dict"} else _lists(label, values, known)
+        return (_structs if kinds == {"a dict"} else _lists)(label, values, known, structs)
     if any(issubclass(kind, set | frozenset) for kind in types):
         raise RowError(_first_known(values), f"{label!r} is a set, which has no order.\nGive sorted(...) of it.")
     try:
@@ -103,20 +107,31 @@ def _require_alike(label: str, kinds: list[str | None]) -> None:
             )
 
 
-def _structs(label: str, values: Iterable[Any], known: Array) -> Arrow:
+def _json_texts(label: str, values: Sequence[Any]) -> Arrow:
+    texts = []
+    for row, value in enumerate(values):
+        try:
+            texts.append(None if value is None else json.dumps(value, default=methodcaller("tolist")))
+        except (AttributeError, TypeError, ValueError):
+            raise RowError(row, f"{label!r} has a value that JSON lacks.\nConvert it to text first.") from None
+    return pa.array(texts, pa.json_())
+
+
+def _structs(label: str, values: Iterable[Any], known: Array, structs: Container[str]) -> Arrow:
     dicts = [value._asdict() if hasattr(value, "_asdict") else value or {} for value in values]
     children = {}
     for key in dict.fromkeys(chain.from_iterable(dicts)):
         if not isinstance(key, str):
             row = next(row for row, each in enumerate(dicts) if key in each)
             raise RowError(row, f"{label or 'the row'} has the key {key!r}, which is no text.\nUse str(key).")
-        children[key] = column_of(f"{label}/{key}" if label else key, list(map(methodcaller("get", key), dicts)))
+        items = list(map(methodcaller("get", key), dicts))
+        children[key] = column_of(f"{label}/{key}" if label else key, items, structs)
     if not children:
         return pa.array([{} if each else None for each in known], pa.struct([]))
     return pa.StructArray.from_arrays(list(children.values()), list(children), mask=pa.array(~known))
 
 
-def _lists(label: str, values: Sequence[Any], known: Array) -> Arrow:
+def _lists(label: str, values: Sequence[Any], known: Array, structs: Container[str]) -> Arrow:
     lists = [value for value in values if value is not None]
     lengths = np.zeros(len(values), np.int64)
     try:
@@ -125,7 +140,10 @@ def _lists(label: str, values: Sequence[Any], known: Array) -> Arrow:
         raise RowError(_first_known(values), f"{label!r} has an array with no axis.\nGive its item().") from None
     offsets = offsets_of(lengths)
     try:
-        items = _array_items(lists) if _are_alike_arrays(lists) else column_of(label, list(chain.from_iterable(lists)))
+        if _are_alike_arrays(lists):
+            items = _array_items(lists)
+        else:
+            items = column_of(label, list(chain.from_iterable(lists)), structs)
     except RowError as error:
         raise RowError(int(np.searchsorted(offsets, error.row, "right")) - 1, error.message) from None
     form = pa.ListArray if offsets[-1] < 2**31 else pa.LargeListArray

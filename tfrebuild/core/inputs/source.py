@@ -135,7 +135,11 @@ class Source:
             each.require_installed()
         keeps_values = bool(keeps_values or config.output) and all(each.columnar for each in formats)
         conversion = Conversion(config.types.features, config.columns, lossy=lossy, keeps_values=keeps_values)
-        conversion = replace(conversion, learnt_types=learnt_types(config.fitted, storage))
+        conversion = replace(
+            conversion,
+            writes_structs=keeps_values and bool(config.output) and not formats[-1].holds_json,
+            learnt_types=learnt_types(config.fitted, storage),
+        )
         if is_cut_short := only_start and _takes_long_to_survey(dataset):
             dataset.files = dataset.files[:_FIRST_FILES]
             dataset.named = {}

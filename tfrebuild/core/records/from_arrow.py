@@ -71,6 +71,7 @@ class Conversion:
     passengers: dict[str, Any] = field(default_factory=dict)  # with their types; see passengers.py
     unused: frozenset[str] = frozenset()  # a step drops them before anything reads them
     keeps_values: bool = False  # the output holds what Examples do not, such as float64
+    writes_structs: bool = False  # and it stores objects as those, and not as their JSON
     restores_structs: bool = False  # the writer puts them together again from their features
     columns_steps: tuple[Columns, ...] = ()  # if so: all of the job's, which may take features out of them
     rounded: frozenset[str] = frozenset()  # floats that were written as digits, and so may round to float32

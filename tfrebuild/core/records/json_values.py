@@ -23,6 +23,7 @@ from tfrebuild.native.arrays import Arrow
 
 ITEMS = b"\x02"  # a step of a path, as in native/json.h
 _STEP = re.compile(rb"\x01([^\x01\x02]*)|\x02")
+_OF_A_TOOL = re.compile(r"(.*/)?((tool_calls(/function)?|function_call)/arguments|tools(/function)?/parameters)")
 
 
 class Spelling(IntEnum):
@@ -39,6 +40,14 @@ def keys_of(path: bytes) -> Iterator[str | None]:
     """None stands for the items of a list."""
     for step in _STEP.finditer(path):
         yield None if step[1] is None else json.loads(b'"%s"' % step[1])
+
+
+def is_of_a_tool(label: str) -> bool:
+    """Whether a chat's objects there have keys of each tool's own, so that they need the `json` type.
+
+    A struct has one order and type of fields, and no absent ones. A model would learn `3.0` for `3`.
+    """
+    return bool(_OF_A_TOOL.fullmatch(label))
 
 
 def is_json(kind: Any) -> bool:

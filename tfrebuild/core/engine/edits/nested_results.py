@@ -19,7 +19,7 @@ import pyarrow as pa
 from tfrebuild.core.engine.edits.columns import column_of
 from tfrebuild.core.errors import DataError, RowError, listed
 from tfrebuild.core.records.columns import Column
-from tfrebuild.core.records.json_values import is_json, is_plain_json
+from tfrebuild.core.records.json_values import is_json, is_of_a_tool, is_plain_json
 from tfrebuild.core.records.leaves import is_list, is_string, item_type
 from tfrebuild.native import arrays
 
@@ -175,6 +175,7 @@ def type_of_outline(where: str, name: str, outline: Outline, before: Any) -> Any
     """An object's fields keep the order that they had `before`."""
     kinds = defaultdict(set)
     places: dict[Path, tuple[int, int]] = {path: (0, place) for path, place, _ in outline_of_type(before)}
+    structs = {path for path, _, kind in outline_of_type(before) if kind == OBJECT}
     children = defaultdict(set)
     for path, place, kind in outline:
         kinds[path].add(kind)
@@ -189,13 +190,14 @@ def type_of_outline(where: str, name: str, outline: Outline, before: Any) -> Any
         )
         if found == {LIST}:
             return pa.list_(type_at((*path, None)))
-        if found == {OBJECT} and 0 < len(fields) <= _MANY_KEYS:
+        label = "/".join([name, *filter(None, path)])
+        has_fixed_keys = 0 < len(fields) <= _MANY_KEYS and (path in structs or not is_of_a_tool(label))
+        if found == {OBJECT} and has_fixed_keys:
             return pa.struct((child[-1], type_at(child)) for child in fields)
         if (common := _common_type(found)) is not None:
             return common
         inside = {kind for other, _, kind in outline if other[: len(path)] == path} - {_EXACT_INTEGER, pa.float32()}
         if not all(map(is_plain_json, inside)):
-            label = "/".join([name, *filter(None, path)])
             raise DataError(
                 f"{where}: the new values of {label!r} differ in type: {listed(sorted(map(str, inside)))}.\n"
                 "Return one type."

@@ -11,7 +11,7 @@ from tfrebuild.core import limits
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.raw.cells import NUMBER, Cells, Survey, Trait
 from tfrebuild.core.formats.raw.column_rules import TEXT, ColumnRules, Typed, refusal
-from tfrebuild.core.records.json_values import Spelling, keys_of
+from tfrebuild.core.records.json_values import Spelling, is_of_a_tool, keys_of
 
 _JSON = Typed(pa.json_(), Spelling.JSON)
 _NULL = 0  # it has no trait
@@ -77,7 +77,7 @@ class JsonFields:
             return None if items is None else pa.list_(items)
         if list(kinds) != ["an object"] or self._rules.declared(name) == "text":
             kind, spelling = self._leaf(name, node.cells, kinds)
-        elif self._rules.allowed.keeps_values and _has_no_fixed_keys(node):
+        elif self._fits_no_struct(name, node):
             kind, spelling = _JSON
         else:
             return pa.struct(fields) if (fields := self._fields(f"{name}/", node)) else None
@@ -86,6 +86,10 @@ class JsonFields:
             self.spellings |= dict.fromkeys(node.paths, spelling)
             self.conversions |= dict.fromkeys(node.paths if self._rules.declared(name) else (), spelling)
         return kind
+
+    def _fits_no_struct(self, name: str, objects: _Field) -> bool:
+        allowed = self._rules.allowed
+        return (allowed.keeps_values and _has_no_fixed_keys(objects)) or (allowed.writes_structs and is_of_a_tool(name))
 
     def _leaf(self, name: str, cells: Cells, kinds: dict[str, Any]) -> Typed:
         rules = self._rules

@@ -1,5 +1,6 @@
 """Makes a record batch of what a batched function returns, and refuses what must be a mistake."""
 
+import re
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -20,7 +21,7 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
     """`function` names it in messages, which point to this `row`."""
     if not isinstance(result, pa.RecordBatch):
         try:
-            table = _as_table(result)
+            table = _as_table(result, given)
         except RowError as error:
             raise RowError(row, f"in what {function} returned, {error.message}") from None
         except (pa.ArrowException, ValueError, TypeError, OverflowError, RuntimeError) as error:
@@ -50,12 +51,12 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
     return result
 
 
-def _as_table(result: Any) -> Any:
+def _as_table(result: Any, given: Mapping[str, Arrow]) -> Any:
     if isinstance(result, Mapping):
         indexes = [each.index for each in result.values() if hasattr(each, "iloc")]
         if not all(indexes[0].equals(index) for index in indexes[1:]):
             raise ValueError("its Series have different indexes, so their rows may not belong together")
-        return pa.table({name: _as_column(name, values) for name, values in result.items()})
+        return pa.table({name: _as_column(name, values, given.get(name)) for name, values in result.items()})
     if not hasattr(result, "__arrow_c_stream__") or getattr(result, "ndim", 2) != 2:
         raise TypeError(f"a {type(result).__name__} is no table")
     if index := getattr(getattr(result, "index", None), "names", None):  # of pandas, where only a named one is data
@@ -74,7 +75,7 @@ def _of_frame(frame: Any) -> Any:
     return table
 
 
-def _as_column(name: str, values: Any) -> Any:
+def _as_column(name: str, values: Any, before: Arrow | None) -> Any:
     # Arrow would make a row of each letter, or of each key.
     if isinstance(values, str | bytes | Mapping | Set) or hasattr(values, "columns"):
         raise TypeError(f"{name!r} is no list")
@@ -91,7 +92,8 @@ def _as_column(name: str, values: Any) -> Any:
         values = [value.tolist() if np.ma.isMaskedArray(value) else _as_numpy(value) for value in values]
     if {str, float} <= types:  # pandas has NaN for a missing text
         values = [value if value == value else None for value in values]
-    return column_of(name, values)
+    fields = (label for label, _ in ([] if before is None else column_types(name, before.type)))
+    return column_of(name, values, {label[: slash.start()] for label in fields for slash in re.finditer("/", label)})
 
 
 def _as_numpy(value: Any) -> Any:

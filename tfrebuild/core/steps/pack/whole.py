@@ -16,7 +16,8 @@ from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
 from tfrebuild.core.engine.passes.fold import Folded, Placed
 from tfrebuild.core.engine.passes.lineage import Lineage
-from tfrebuild.core.engine.passes.step import Round
+from tfrebuild.core.engine.passes.step import Round, Setup
+from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.engine.selection.counts import KeyCounts
 from tfrebuild.core.engine.selection.ranking import Notes, Ranking, RankRequest, RankResult
 from tfrebuild.core.engine.selection.relatives import count_parted
@@ -25,11 +26,13 @@ from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.records.stats import FeatureId
+from tfrebuild.core.steps.chat.labels import IGNORED
 from tfrebuild.core.steps.pack.lists import PackLists, side_by_side
 from tfrebuild.core.steps.pack.patterns import count_packs, patterns, rounded_up
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array
 
+_LABELS = "labels"
 _LENGTHS = FeatureId("seq_lengths", False)
 # The records of one length in the packs of one pattern: how many they are, which packs, and their first place in each.
 _RUN = np.dtype([("records", "<i8"), ("first_pack", "<i8"), ("packs", "<i8"), ("first_place", "<i8")])
@@ -44,6 +47,25 @@ class PackWhole(PackLists):
             )
         super().bind(types)
         types.put(_LENGTHS.name, Shape((_LENGTHS,), "int64", True), FeatureType())
+
+    @property
+    def _may_cut_labels(self) -> bool:
+        return self.spec.too_long == "truncate" and _LABELS in self.spec.features
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        self.reads_only_lengths = not self._may_cut_labels
+
+    def columns(self, batch: WorkingBatch) -> dict[str, Any]:
+        columns = super().columns(batch)
+        if self._may_cut_labels:
+            labels = batch.view.column(_LABELS)[0]
+            learnt = arrays.offsets_of(labels.flat("int64") != IGNORED if labels.kind == "int64" else [0])
+            edges = np.minimum(labels.offsets, len(learnt) - 1).astype(np.int64)
+            starts = edges[batch.rows]
+            ends = edges[batch.rows + 1]
+            cuts = np.minimum(starts + self.spec.length, ends)
+            columns["loses_labels"] = (learnt[cuts] == learnt[starts]) & (learnt[ends] > learnt[cuts])
+        return columns
 
     def rounds(self) -> list[Round]:
         return [self.checked, self._fitted, _Places(self.spec.length, self.spec.shuffle, self.seed)]
@@ -62,6 +84,10 @@ class PackWhole(PackLists):
                 "Give a greater `length`, or add `too_long: drop` or `too_long: truncate`.",
                 ledger.place(too_long[0]),
             )
+        if "loses_labels" in ledger:  # such a record would fill a pack, whose loss is then NaN
+            is_useless = ledger["loses_labels"][too_long]
+            ledger = ledger.without(too_long[is_useless], "too_long")
+            too_long = too_long[~is_useless]
         ledger = ledger.counting("items_dropped", (amounts[too_long] - length).sum())
         return ledger.changed(amount=np.minimum(amounts, length))
 

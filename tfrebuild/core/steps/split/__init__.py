@@ -24,8 +24,8 @@ from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.rules.rule import combined_key, identifying_key
 from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.formats.webdataset.writer import KEY
+from tfrebuild.core.inputs.manifest import read_manifest
 from tfrebuild.core.inputs.source import Source
-from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.steps.split.dividing import parts_of
 from tfrebuild.core.steps.split.leaks import (
     CountParted,
@@ -116,7 +116,7 @@ class Split(Select):
             is_key = bool(rule.bare_name and self.spec.hash)
             for name in rule.names:
                 if is_key or calls_hash:
-                    self._require_one_unit(name, setup.source.conversion, types)
+                    self._require_one_unit(name, setup, types)
                 is_mostly_numbers = mixed.get(types.of(name).origin or "")
                 if is_mostly_numbers and is_key:
                     found.add(name)
@@ -128,13 +128,20 @@ class Split(Select):
                     )
         return found
 
-    def _require_one_unit(self, name: str, conversion: Conversion, types: Types) -> None:
+    def _require_one_unit(self, name: str, setup: Setup, types: Types) -> None:
+        """In all files, and in the output that this one replaces."""
+        conversion = setup.source.conversion
         origin = types.of(name).origin or ""
         units = {kind.unit for kind in conversion.files.types.get(origin, ()) if kind.unit}
+        if units and setup.config.output:
+            with suppress(DataError):  # a damaged output is replaced all the same
+                replaced = read_manifest(types.storage, setup.config.output.path)
+                units.update(filter(None, [replaced and replaced.get("units", {}).get(name)]))
         if len(units) > 1 and not conversion.declared.get(origin, Declaration()).unit:
             raise DataError(
-                f"{self.where} hashes {name!r}, which the files count in {listed(sorted(units))}. A time hashes "
-                "differently in a finer unit, so records may have moved between splits since that came.\n"
+                f"{self.where} hashes {name!r}, which the files count in {listed(sorted(units))}, with any "
+                "that this run replaces. A time hashes differently in a finer unit, so records may have moved "
+                "between splits since that came.\n"
                 f"Declare the `unit` of {origin!r} that it first had, under `schema.features`."
             )
 
