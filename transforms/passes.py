@@ -12,10 +12,9 @@ from apache_beam.pvalue import PCollection
 from tfrebuild.core.engine.compiler import Program
 from tfrebuild.core.engine.execution.elements import Element, Failure, earliest, of_type
 from tfrebuild.core.engine.execution.progress import Progress
-from tfrebuild.core.engine.ledger.changes import with_copies_together
 from tfrebuild.core.engine.ledger.ledger import Ledger, LedgerId
 from tfrebuild.core.engine.ledger.stats import ScanStats
-from tfrebuild.core.engine.parts.cutting import Chunks, cut_into_chunks
+from tfrebuild.core.engine.parts.cutting import Chunks, Cutter
 from tfrebuild.core.engine.parts.rewriting import Part, PartMaker, with_parts
 from tfrebuild.core.engine.parts.store import PartStore
 from tfrebuild.core.engine.passes.fold import Fold
@@ -79,16 +78,14 @@ class RereadRecords(Composite):
         )
 
 
-def _together(ledger: Ledger, progress: Progress) -> list[tuple[LedgerId, Ledger]]:
-    return [(ledger.id, ledger.after(with_copies_together))]
+def _prepare(cutter: Cutter, ledger: Ledger, progress: Progress) -> list[tuple[LedgerId, Ledger]]:
+    return [(ledger.id, ledger.after(cutter.prepared))]
 
 
-def _cut(
-    tasks: int, most_records: int, batch_size: int | None, keyed: tuple[LedgerId, Ledger], progress: Progress
-) -> Iterator[tuple[LedgerId, Chunks]]:
+def _cut(cutter: Cutter, keyed: tuple[LedgerId, Ledger], progress: Progress) -> Iterator[tuple[LedgerId, Chunks]]:
     """The keys only spread the tasks, and differ first in what a runner is likeliest to spread by."""
-    for number, chunks in enumerate(cut_into_chunks(keyed[1], tasks, most_records, batch_size)):
-        yield (keyed[0][0] % 2**40 * tasks + number, keyed[0][1]), chunks
+    for number, chunks in enumerate(cutter.cut(keyed[1])):
+        yield (keyed[0][0] % 2**40 * cutter.tasks + number, keyed[0][1]), chunks
 
 
 def _collect(
@@ -119,10 +116,9 @@ class WriteParts(Composite):
         stats = stats_of(ledgers)
         maker = PartMaker.of(context.program, self._number, part_store(ledgers))
         steps = context.program.passes[self._number]
-        most_records = min(step.most_records for step in steps.steps)
-        cutting = partial(_cut, math.ceil(_TASKS / max(1, len(context.units))), most_records, steps.batch_size)
-        keyed = apply_task(ledgers, "Prepare", _together, tuple[LedgerId, Ledger])
-        chunks = apply_task(keyed, "Cut", cutting, tuple[LedgerId, Chunks]) | Spread(Chunks)
+        cutter = Cutter.of(steps, math.ceil(_TASKS / max(1, len(context.units))))
+        keyed = apply_task(ledgers, "Prepare", partial(_prepare, cutter), tuple[LedgerId, Ledger])
+        chunks = apply_task(keyed, "Cut", partial(_cut, cutter), tuple[LedgerId, Chunks]) | Spread(Chunks)
         parts = apply_task(chunks, "Rewrite", maker, tuple[LedgerId, Element], stats, is_long=True)
         joined = (keyed, parts) | JoinByKey(LedgerId)
         return with_context(apply_task(joined, "Collect", partial(_collect, maker), Ledger, stats), context)

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.formats.batch import FRAME_OVERHEAD
 from tfrebuild.core.formats.columnar.rows import ColumnRows
 from tfrebuild.core.formats.hugging_face import metadata_features
-from tfrebuild.core.inputs.source import Source
+from tfrebuild.core.inputs.source import ReadOptions, Source
 from tfrebuild.core.plan.row_layout import OutputColumn, RowLayout, require_distinct, require_kept
 from tfrebuild.core.records.fields import Fields
 from tfrebuild.core.records.from_arrow import METADATA_KEY
@@ -46,6 +47,15 @@ def possible_passengers(source: Source, types: Types) -> dict[str, Any]:
         if is_plain(kind) and not (others or name in taken or is_described or types.of(name).hub):
             found[name] = kind
     return found
+
+
+def reading_without_passengers(source: Source) -> ReadOptions | None:
+    """None if there are none, or if damage in any column is to drop its rows."""
+    conversion = source.conversion
+    if not conversion.passengers or source.recover:
+        return None
+    names = {name for schema in conversion.files.schemas for name in schema.names} - conversion.passengers.keys()
+    return replace(source, conversion=replace(conversion, scanned_columns=sorted(names))).read_options
 
 
 def columns_of_features(types: Types) -> Columns:

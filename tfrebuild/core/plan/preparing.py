@@ -20,7 +20,7 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.complete_records import RequireEveryFeature
 from tfrebuild.core.plan.lists_with_gaps import lists_with_gaps
 from tfrebuild.core.plan.nesting import dropped_from_whole_values, with_whole_values
-from tfrebuild.core.plan.passengers import possible_passengers
+from tfrebuild.core.plan.passengers import possible_passengers, reading_without_passengers
 from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.warnings import types_of_features
 
@@ -96,6 +96,7 @@ def compile_steps(
         needs_features=bool(edits or program.needs_features),
         # This also finds the range of integers, which class names must cover.
         widening=config.types.on_conflict == "widen" or bool(source.dataset.sidecars.names),
+        without_passengers=reading_without_passengers(scanned),
     )
     return Compiled(source, probe, program, scan, setup.other_inputs, setup.compared)
 

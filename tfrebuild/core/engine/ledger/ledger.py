@@ -5,7 +5,7 @@ Its columns have one row for each record, in order. Only one named `NAME_values`
   file, record, piece     the record's place in the input, which seeds act on; `piece` tells its pieces apart
   traced_record           after a batched `map`, the record that it really comes from; inverted if that is a guess
   offset, size, crc       where its bytes are, and how to recognise them
-  full_size, full_hash    the same with its passengers, if records have any
+  full_size, full_hash    the same with its passengers, but only while a `map` makes parts of them
   part, stored_offset     once a step has rewritten it: which of `parts` it is in, and its offset in the input
   split                   a number in `splits`, or DROPPED; absent while all are in the first
   copies                  absent means 1
@@ -33,6 +33,7 @@ from tfrebuild.core.engine.ledger.stats import ScanStats, merge_stats
 from tfrebuild.core.engine.ledger.trail import EXPLAINED, Note, Trail, identities_of
 from tfrebuild.core.errors import Place, RebuildError
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.inputs.source import ReadOptions, Unit
 from tfrebuild.core.records.stats import FeatureId
@@ -81,6 +82,7 @@ class Ledger(Element):
     branch: int = 0  # tells apart the ledgers that have one unit's number
     first_record: int = 0  # to add to the column `record`
     frames: Blob | None = None  # the records themselves, only if they came from a user's own transform
+    held: Batch | None = None  # or within the task that has just read them all; the column `row` points into it
     parts: tuple[InputFile, ...] = ()
     computed_parts: tuple[InputFile, ...] = ()
     replaced: tuple[FeatureId, ...] = ()  # the stored features that computed ones hide, or that a step dropped
@@ -151,7 +153,7 @@ class Ledger(Element):
 
     @property
     def has_passengers(self) -> bool:
-        return "full_size" in self
+        return bool(self.read_options.conversion.passengers)
 
     @property
     def has_records(self) -> bool:

@@ -1,7 +1,7 @@
 """Reads a ledger's records again, from the input or from parts, and checks that they are what the ledger saw."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -28,7 +28,9 @@ def stored_batches(ledger: Ledger, rows: Array, reuse: bool = False) -> Iterator
     """
     if not len(rows):
         return
-    if ledger.parts:
+    if ledger.held is not None:
+        yield ledger.held, slice(0, len(rows)), ledger["row"][rows]
+    elif ledger.parts:
         places = [ledger[name][rows] for name in PART_COLUMNS]
         if ledger.has_passengers:
             for number, at in arrays.runs(places[0]):
@@ -72,16 +74,17 @@ def batches_at(
         span = Range(span.file, first, last + 1)
     elif file.contents:
         span = Range(span.file, *file.contents.holding(first, last))
-    return _matched(options.batches(file, span, reuse), file, places, share)
+    # The scan has not read any passengers, so damage in those is no sign of a change.
+    return _matched(options.batches(file, span, reuse), file, places, share, not options.conversion.passengers)
 
 
 def _matched(
-    batches: Iterator[Batch], file: InputFile, places: list[Array], share: slice
+    batches: Iterator[Batch], file: InputFile, places: list[Array], share: slice, was_intact: bool = True
 ) -> Iterator[tuple[Batch, slice, Array]]:
     (_, offsets, sizes, crcs) = places
     done = share.start
     end = share.stop
-    with suppress(DamageError):
+    with suppress(DamageError) if was_intact else nullcontext():
         for batch in batches:
             at = slice(done, done + int(np.searchsorted(offsets[done:end], batch.offsets[-1], "right")))
             rows = np.searchsorted(batch.offsets, offsets[at])

@@ -17,7 +17,7 @@ from tfrebuild.core.engine.ledger.changes import repeated
 from tfrebuild.core.engine.ledger.ledger import PART_COLUMNS, Ledger, LedgerId
 from tfrebuild.core.engine.ledger.reading import ComputedFeatures, current_batches
 from tfrebuild.core.engine.ledger.stats import ScanStats, merge_stats
-from tfrebuild.core.engine.parts.cutting import Chunks
+from tfrebuild.core.engine.parts.cutting import Chunks, Cutter
 from tfrebuild.core.engine.parts.notes import PartContents, PartNotes
 from tfrebuild.core.engine.parts.store import PartStore, own_code_digest, part_name
 from tfrebuild.core.engine.parts.true_sources import with_pools_checked, with_true_sources
@@ -78,11 +78,6 @@ class PartMaker:
     def loads_model(self) -> bool:
         return any(step.loads_model for step in self.program.passes[self.number].steps)
 
-    @property
-    def _measures(self) -> bool:
-        """Whether a later function's batches are cut by the sizes of the results with their passengers."""
-        return any(step.takes_passengers for each in self.program.passes[self.number + 1 :] for step in each.steps)
-
     def __call__(
         self, chunks: Chunks, progress: Progress, stats: list[ScanStats]
     ) -> Iterator[tuple[LedgerId, Element]]:
@@ -91,6 +86,8 @@ class PartMaker:
         try:
             progress.check(rank)
             steps = self.program.bound(self.number, stats[0]).steps
+            if "chunk" not in ledger:
+                ledger = Cutter.of(steps).cut_after_reading(ledger)
             for part in self._parts(steps, ledger, partial(progress.check, rank)):
                 progress.count("records_edited", part.records)
                 progress.count("parts_reused" if part.reused else "parts_made", 1)
@@ -137,7 +134,6 @@ class PartMaker:
         rest = (
             ledger.replaced,
             ledger.read_options.recover,
-            ledger.has_passengers and self._measures,
             *rereading.origins(at),
             *of_records,
         )
@@ -171,12 +167,12 @@ class PartMaker:
             return PartNotes(np.concatenate(sources), events, run.stats())
 
         has_passengers = ledger.has_passengers and run.steps.writes == "records"
-        return self.store.write(name, batches(), notes, has_passengers, has_passengers and self._measures)
+        return self.store.write(name, batches(), notes, has_passengers)
 
 
 def _full_sizes(ledger: Ledger, chunk: Batch, share: slice) -> Array:
     """The ledger's sizes are without computed features."""
-    if not ledger.has_passengers:
+    if "full_size" not in ledger:
         return chunk.sizes
     return chunk.measures()["full_size"] if ledger.replaced else ledger["full_size"][share]
 
@@ -207,7 +203,7 @@ def with_parts(steps: Pass, store: PartStore, ledger: Ledger, made: list[Part]) 
     ]
     events = [event._replace(sources=rows[event.sources]) for rows, part_notes in notes for event in part_notes.events]
     sources = np.concatenate([rows[part_notes.sources] for rows, part_notes in notes])
-    ledger = after_events(ledger, steps, events, np.arange(ledger.rows))
+    ledger = after_events(ledger.changed("full_size", "full_hash"), steps, events, np.arange(ledger.rows))
     ledger = with_pools_checked(replace(ledger, step=steps.steps[-1].number), events)
     ledger = ledger.with_stats(merge_stats(ScanStats(steps=by_id(steps, part_notes.stats)) for _, part_notes in notes))
     ledger = replace(ledger, part_names=ledger.part_names | {part.name: part.reused for _, part in parts})

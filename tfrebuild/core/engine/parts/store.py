@@ -63,13 +63,12 @@ class PartStore:
         batches: Iterable[Batch],
         notes: Callable[[], Any] = lambda: None,
         has_passengers: bool = False,
-        measures: bool = False,
     ) -> PartContents:
         """`notes` is called after the last batch."""
         path = f"{self.folder}/{name}{_SUFFIX}"
         size = 0
         crcs = [np.empty(0, np.uint32)]
-        places = [_places(Batch.of_payloads([]), measures)]
+        places = [_places(Batch.of_payloads([]))]
         # An object appears only once it is whole, and a file only once it has its name.
         temporary = path if is_url(path) else f"{path}.{uuid.uuid4().hex}"
         try:
@@ -81,7 +80,7 @@ class PartStore:
                     file.write(data.data)
                     size += len(data)
                     crcs.append(stored.crcs)
-                    places.append(_places(batch, measures))
+                    places.append(_places(batch))
                 columns = {column: np.concatenate([each[column] for each in places]) for column in places[0]}
                 contents = PartContents(np.concatenate(crcs), size, columns, notes())
                 file.write(Batch.of_payloads([name.encode() + contents_as_bytes(contents)]).data.data)
@@ -118,8 +117,8 @@ class PartStore:
             self.storage.remove(path)
 
 
-def _places(batch: Batch, measures: bool) -> dict[str, Array]:
-    return {"size": batch.sizes, "crc": batch.crcs} | (batch.measures() if measures else {})
+def _places(batch: Batch) -> dict[str, Array]:
+    return {"size": batch.sizes, "crc": batch.crcs}
 
 
 def part_name(*ingredients: object) -> str:

@@ -31,7 +31,7 @@ class Scan(ScanSettings):
         ranges = []
         for span in unit.ranges:
             progress.check((Stage.SCAN, unit.number))
-            reader = self.read_options.reader(unit.files[span.file], span)
+            reader = (self.without_passengers or self.read_options).reader(unit.files[span.file], span)
             try:
                 scanner.read(span.file, unit.files[span.file], reader)
             except RebuildError as error:

@@ -42,6 +42,7 @@ class ScanSettings:
     values: bool = False  # ranges, commonest values and image sizes
     request: ProfileRequest = field(default_factory=ProfileRequest)
     records_per_file: int | None = None  # to sample
+    without_passengers: ReadOptions | None = None  # how the scan itself reads, if it can leave those unread
 
     @property
     def holds_gil(self) -> bool:
@@ -192,5 +193,4 @@ def _places(number: int, batch: Batch) -> dict[str, Array]:
     else:
         files = np.full(len(rows), number, np.uint32)
         records = rows + batch.first_record
-    places = dict(zip(PLACE_COLUMNS, (files, records, batch.offsets, batch.sizes, batch.crcs), strict=True))
-    return places | (batch.measures() if batch.passengers else {})
+    return dict(zip(PLACE_COLUMNS, (files, records, batch.offsets, batch.sizes, batch.crcs), strict=True))
