@@ -151,6 +151,19 @@ def whole(column: Any) -> Arrow:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def as_stream(batch: Any) -> Array:
+    """The bytes of Arrow IPC. They are counted first, since a buffer that grows is copied several times."""
+
+    def write(sink: Any) -> Any:
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        return sink
+
+    buffer = pa.allocate_buffer(write(pa.MockOutputStream()).size())
+    write(pa.FixedSizeBufferWriter(buffer))
+    return np.frombuffer(buffer, np.uint8)
+
+
 def join(*parts: Arrow | bytes) -> Arrow:
     """Concatenates byte strings row by row."""
     operands = [binary_scalar(part) if isinstance(part, bytes) else part for part in (*parts, b"")]

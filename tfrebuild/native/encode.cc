@@ -78,18 +78,29 @@ size_t likely_size(const std::vector<ColumnView>& columns, size_t rows) {
   return size;
 }
 
+// Half of `mix`, which is enough to tell that a value has changed.
+uint64_t stirred(uint64_t x) {
+  x *= kGolden;
+  return x ^ (x >> 32);
+}
+
+// Like `field_size`, but quick for the short bodies that most cells have.
+size_t short_field_size(size_t body) { return body < 0x80 ? body + 2 : field_size(body); }
+
 // Adds each cell's map entry to its row's size, and its values to the row's hash. `list_size` measures some values.
 template <typename ListSize>
 void add_entries(const ColumnView& column, Buffer<uint64_t>& sizes, Buffer<uint64_t>& hashes, ListSize list_size) {
   const size_t name = field_size(column.name.size());
   const uint64_t seed = hash_bytes(column.name, 0);
-  for (size_t row = 0; row < sizes.size(); ++row) {
-    if (!column.typed[row]) continue;
+  const bool* typed = column.typed;
+  const int32_t* offsets = column.offsets;
+  uint64_t *row_sizes = sizes.data(), *row_hashes = hashes.data();
+  for (size_t row = 0, rows = sizes.size(); row < rows; ++row) {
+    if (!typed[row]) continue;
     uint64_t hash = seed;
-    const size_t list = list_size(size_t(column.offsets[row]), size_t(column.offsets[row + 1]), hash);
-    const size_t entry = name + list < 120 ? name + list + 6 : field_size(name + field_size(field_size(list)));
-    hashes[row] += mix(hash);
-    sizes[row] += entry;
+    const size_t list = list_size(size_t(offsets[row]), size_t(offsets[row + 1]), hash);
+    row_hashes[row] += stirred(hash);
+    row_sizes[row] += name + list < 120 ? name + list + 6 : field_size(name + field_size(field_size(list)));
   }
 }
 
@@ -98,25 +109,25 @@ void add_entries(const ColumnView& column, Buffer<uint64_t>& sizes, Buffer<uint6
     return add_entries(column, sizes, hashes, [&](size_t first, size_t end, uint64_t& hash) {
       size_t size = 0;
       for (size_t i = first; i < end; ++i) {
-        size += field_size(column.strings[i].size());
-        hash = mix(hash + column.strings[i].size()) ^ crc32c(column.strings[i], 0);
+        size += short_field_size(column.strings[i].size());
+        hash = stirred(hash + column.strings[i].size()) ^ crc32c(column.strings[i], 0);
       }
       return size;
     });
   }
   if (column.kind == Kind::kFloat) {
     return add_entries(column, sizes, hashes, [&](size_t first, size_t end, uint64_t& hash) {
-      for (size_t i = first; i < end; ++i) hash = mix(hash) ^ load<uint32_t>(reinterpret_cast<const char*>(column.floats + i));
-      return first == end ? 0 : field_size(4 * (end - first));
+      for (size_t i = first; i < end; ++i) hash = stirred(hash) ^ load<uint32_t>(reinterpret_cast<const char*>(column.floats + i));
+      return first == end ? 0 : short_field_size(4 * (end - first));
     });
   }
   add_entries(column, sizes, hashes, [&](size_t first, size_t end, uint64_t& hash) {
     size_t size = 0;
     for (size_t i = first; i < end; ++i) {
       size += varint_size(uint64_t(column.ints[i]));
-      hash = mix(hash) ^ uint64_t(column.ints[i]);
+      hash = stirred(hash) ^ uint64_t(column.ints[i]);
     }
-    return size ? field_size(size) : 0;
+    return size ? short_field_size(size) : 0;
   });
 }
 

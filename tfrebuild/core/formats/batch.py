@@ -18,6 +18,7 @@ from tfrebuild.native.arrays import (
     Array,
     Arrow,
     as_run,
+    as_stream,
     binary_of,
     concatenate,
     offsets_of,
@@ -107,6 +108,10 @@ class Batch:
         return len(self.starts)
 
     def select(self, rows: Array | slice) -> "Batch":
+        if not isinstance(rows, slice) and rows.dtype != bool:
+            rows = as_run(rows) or rows
+        if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
+            return self
         numbers = np.arange(len(self))[rows] if self.exact or self.passengers else self.starts[:0]
         run = as_run(numbers)
         return replace(
@@ -152,11 +157,8 @@ class Batch:
 
     def as_one_frame(self) -> "Batch":
         """A frame that holds all the records and their passengers, as Arrow IPC."""
-        rows = pa.RecordBatch.from_arrays([self.frames(), *self.passengers.values()], ["", *self.passengers])
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, rows.schema) as writer:
-            writer.write_batch(rows)
-        data = np.frombuffer(sink.getvalue(), np.uint8)
+        frames = to_binary((offsets_of(self.sizes), self.back_to_back()))
+        data = as_stream(pa.RecordBatch.from_arrays([frames, *self.passengers.values()], ["", *self.passengers]))
         if len(data) >= _MOST_FRAME_BYTES:
             raise DataError("a batch of results passes the limit of 2 GB.\nGive the step a smaller `batch_size`.")
         return Batch.of_frames(*_native.frame_payloads((np.array([0, len(data)], np.int32), data)))

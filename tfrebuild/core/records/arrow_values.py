@@ -82,7 +82,8 @@ class ValueConverter:
             numbers = self._times(array, microseconds) if types.is_temporal(kind) else to_numpy(array)
         if is_real or accepted == "float32":
             with np.errstate(over="ignore", invalid="ignore"):
-                return np.where(known, numbers.astype(np.float32), np.float32(np.nan))
+                numbers = numbers.astype(np.float32, copy=False)
+            return np.where(known, numbers, np.float32(np.nan)) if array.null_count else numbers
         if numbers.dtype == np.uint64 and accepted != "int64":
             fits = (numbers < 2**63) | ~known
             self.require(fits, "is uint64, with a value past int64", ("as", "int64"), "to keep its 64 bits")

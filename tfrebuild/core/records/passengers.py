@@ -64,22 +64,21 @@ def measured(data: Array, starts: Array, passengers: Mapping[str, Arrow]) -> tup
 
     Batches are cut by those sizes, so that a function gets the same batches whichever columns are passengers.
     """
-    features = [_as_feature(*leaf) for name, column in passengers.items() for leaf in leaves(name, column)]
+    one_each = np.arange(len(starts) + 1, dtype=np.int32)
+    features = [_as_feature(*leaf, one_each) for name, column in passengers.items() for leaf in leaves(name, column)]
     return _native.measure_records(data, starts, features)
 
 
-def _as_feature(label: str, leaf: Arrow) -> tuple[str, Any, Array, Array, None]:
+def _as_feature(label: str, leaf: Arrow, one_each: Array) -> tuple[str, Any, Array, Array, None]:
     """Whatever no feature holds is passed over, since this one is only measured."""
     known = known_of(leaf)
+    offsets = one_each
     if is_list(leaf.type):
-        offsets = np.arange(len(leaf) + 1)
         while is_list(leaf.type):
             leaf, lengths, _ = unnest(leaf)
             offsets = offsets_of(lengths, np.int32)[offsets]
     elif leaf.null_count:
         offsets = offsets_of(known, np.int32)
         leaf = leaf.drop_null()
-    else:
-        offsets = np.arange(len(leaf) + 1, dtype=np.int32)
     values = ValueConverter(Declaration(), None, lambda *_: None, carrier_of(leaf.type)).convert(leaf)
-    return label, values, known & (values is not None), offsets, None
+    return label, values, np.zeros_like(known) if values is None else known, offsets, None

@@ -32,12 +32,8 @@ class Blob:
             data = np.ascontiguousarray(value).view(np.uint8)
             return cls("placements" if value.dtype.names else value.dtype.str, len(data), data)
         columns = value if isinstance(value, dict) else {"": value}
-        batch = pa.RecordBatch.from_arrays([_to_arrow(column) for column in columns.values()], list(columns))
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_batch(batch)
-        buffer = sink.getvalue()
-        return cls("table" if isinstance(value, dict) else "array", buffer.size, np.frombuffer(buffer, np.uint8))
+        data = arrays.as_stream(pa.RecordBatch.from_arrays(list(map(_to_arrow, columns.values())), list(columns)))
+        return cls("table" if isinstance(value, dict) else "array", len(data), data)
 
     @classmethod
     def pickled(cls, value: object) -> "Blob":

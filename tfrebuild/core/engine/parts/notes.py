@@ -69,11 +69,7 @@ _AS_THEY_ARE = frozenset({type(None), bool, float, str})
 def contents_as_bytes(contents: PartContents) -> bytes:
     columns: list[Arrow] = []
     text = json.dumps(_tagged(contents, columns), separators=(",", ":"), check_circular=False)
-    batch = pa.RecordBatch.from_arrays(columns, [""] * len(columns), metadata={"json": text})
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    return bytes(sink.getvalue())
+    return bytes(arrays.as_stream(pa.RecordBatch.from_arrays(columns, [""] * len(columns), metadata={"json": text})))
 
 
 def contents_of(data: bytes) -> PartContents | None:
