@@ -10,7 +10,7 @@ from importlib.abc import MetaPathFinder
 # Beam imports these if they are installed, and does without them otherwise. They are most of its start-up.
 _OPTIONAL_FOR_BEAM = frozenset(
     {"apache_beam.io.gcp", "apitools", "google.api_core", "google.auth", "google.cloud"}
-    | {"azure", "boto3", "botocore", "bson", "hdfs", "pandas", "pymongo"}
+    | {"absl", "azure", "boto3", "botocore", "bson", "dill", "hdfs", "pandas", "pymongo"}
 )
 
 

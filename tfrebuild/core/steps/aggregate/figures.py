@@ -112,7 +112,8 @@ class Figures:
         import pyarrow.parquet as pq
 
         try:
-            table = pq.ParquetFile(pa.BufferReader(storage.read(path))).read()
+            # A thread of Arrow's that lets go of Python's bytes while Python exits would abort the process.
+            table = pq.ParquetFile(pa.BufferReader(storage.read(path)), pre_buffer=False).read(use_threads=False)
             columns = {name: table[name].combine_chunks() for name in names}
             digests = table[_DIGEST].combine_chunks() if has_key else None
         except (OSError, KeyError, pa.ArrowException) as error:
