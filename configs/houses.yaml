@@ -1,5 +1,6 @@
 # Scale, bucket and number the features by what train shows. Next month, without the label `sold`:
 # tfrebuild run houses.yaml --set input=data/new.csv --set steps.0=null --set fitted=rebuilt/houses --set output.path=rebuilt/new
+# Add `--set output.shuffle=false` to keep the rows in their order.
 input: data/houses.csv
 steps:
   - split: {fractions: {train: 0.8, test: 0.2}}

@@ -291,9 +291,11 @@ def run_would_stop(problem: str) -> str:
     return f"a run would stop, because {problem.splitlines()[0].removesuffix('.')}"
 
 
-def all_unknown(problem: str) -> str:
+def mostly_unknown(where: str, name: str, unknown: int, values: int) -> str:
     """A few new records may well have only new values, and `fitted` has checked that they are made alike."""
-    return f"{problem}, so every id is -1"
+    return (
+        f"{where}: {unknown:,} of {counted(values, 'value')} of {name!r} are not in what was learnt, so their id is -1"
+    )
 
 
 # Class names

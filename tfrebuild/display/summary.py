@@ -34,7 +34,7 @@ def show_summary(manifest: Manifest, planned: bool) -> None:
         rows.append(("extra copies", manifest["copies"]))
     rows += [
         (text, count)
-        for text, count in (("made by cutting up", manifest["made"]), ("merged into others", manifest["merged"]))
+        for text, count in (("made by steps", manifest["made"]), ("merged into others", manifest["merged"]))
         if count
     ]
     if steps := step_lines(manifest):

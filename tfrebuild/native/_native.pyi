@@ -169,6 +169,10 @@ def items_as_lines(data: bytearray, /) -> tuple[int, bool]:
 def edit_json(
     data: _Buffer, most_depth: int, most_fields: int, keys: dict[bytes, bytes], compacts: bool, /
 ) -> bytes: ...
+def json_leaves(texts: _Strings, most_depth: int, /) -> tuple[_Array, _Strings, _Strings, _Array, _Strings]:
+    """The fields of `JsonLeaves` in json.h."""
+
+def are_json(texts: _Strings, most_depth: int, /) -> bool: ...
 def cut_json(
     data: _Buffer, most_depth: int, most_fields: int, dropped: list[bytes], texts: list[bytes], /
 ) -> tuple[_Array, list[tuple[tuple[_Array, _Array], _Array]]]:

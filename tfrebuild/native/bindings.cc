@@ -689,6 +689,16 @@ void bind_text(py::module_& m) {
     for (TextColumn& column : cut.texts) columns.append(py::make_tuple(to_python(column.strings), to_numpy(column.known)));
     return py::make_tuple(to_numpy_as<uint8_t>(cut.rest), columns);
   });
+  m.def("json_leaves", [](const StringArrays& texts, size_t depth) {
+    const Strings strings = strings_of(texts);
+    JsonLeaves found = without_gil([&] { return json_leaves(strings, depth); });
+    return py::make_tuple(to_numpy(found.owners), to_python(found.paths), to_python(found.places), to_numpy(found.kinds),
+                          to_python(found.values));
+  });
+  m.def("are_json", [](const StringArrays& texts, size_t depth) {
+    const Strings strings = strings_of(texts);
+    return without_gil([&] { return are_json(strings, depth); });
+  });
   m.def("items_as_lines", [](const py::buffer& buffer) {
     const Borrowed data(buffer, true);
     return without_gil([&] { return items_as_lines(data.data(), data.bytes().size()); });

@@ -84,6 +84,13 @@ class LineParser {
     return value(fields[0], 0) && (peek(), at_ == end_ || fail("more follows the JSON object"));
   }
 
+  // Like `parse`, for a value of any kind.
+  bool parse_value(Bytes text) {
+    at_ = text.data(), end_ = at_ + text.size();
+    values.clear();
+    return is_utf8(text) && value(fields[0], 0) && (peek(), at_ == end_);
+  }
+
  private:
   bool fail(std::string cause) { return fault = std::move(cause), false; }
 
@@ -267,7 +274,90 @@ void remove_spaces(Buffer<char>& text, size_t first) {
   text.truncate(kept);
 }
 
+class LeafFinder {
+ public:
+  JsonLeaves leaves;
+
+  void add(int64_t owner, const std::vector<Value>& values) {
+    owner_ = owner;
+    walk(values, 0);
+  }
+
+  void add_leaf(int64_t owner, JsonLeaves::Kind kind, Bytes value) {
+    leaves.owners.push(owner);
+    leaves.paths.push(path_);
+    leaves.places.push({reinterpret_cast<const char*>(place_.data()), place_.size() * sizeof(uint32_t)});
+    leaves.kinds.push(kind);
+    leaves.values.push(value);
+  }
+
+ private:
+  // Of the value at this index, and those inside it.
+  static size_t end_of(const std::vector<Value>& values, size_t at) {
+    const char* end = values[at].text.data() + values[at].text.size();
+    while (++at < values.size() && values[at].text.data() < end) {}
+    return at;
+  }
+
+  void walk(const std::vector<Value>& values, size_t at) {
+    const uint32_t traits = values[at].traits;
+    const Bytes text = values[at].text;
+    if (traits == kObject) return walk_object(values, at);
+    if (traits == kArray) return walk_array(values, at);
+    if (traits == kWord) return add_leaf(owner_, JsonLeaves::kText, unescaped(text.substr(1, text.size() - 2)));
+    if (traits == kTruth) return add_leaf(owner_, JsonLeaves::kInt64, text == "true" ? "1" : "0");
+    if (!traits) return;
+    const JsonLeaves::Kind whole = traits & kHuge ? JsonLeaves::kText : JsonLeaves::kInt64;
+    add_leaf(owner_, traits & kInteger ? whole : JsonLeaves::kFloat64, text);
+  }
+
+  void walk_object(const std::vector<Value>& values, size_t at) {
+    const size_t outer = path_.size();
+    for (size_t child = at + 1, end = end_of(values, at); child < end; child = end_of(values, child)) {
+      const Bytes key = values[child].key;
+      path_ += '/' + unescaped(key.substr(1, key.size() - 2));
+      walk(values, child);
+      path_.resize(outer);
+    }
+  }
+
+  void walk_array(const std::vector<Value>& values, size_t at) {
+    std::vector<size_t> items;
+    for (size_t item = at + 1, end = end_of(values, at); item < end; item = end_of(values, item)) items.push_back(item);
+    for (size_t index = 0; index < items.size(); ++index) {
+      place_.insert(place_.end(), {uint32_t(index), uint32_t(items.size())});
+      walk(values, items[index]);
+      place_.resize(place_.size() - 2);
+    }
+  }
+
+  int64_t owner_ = 0;
+  std::string path_;
+  std::vector<uint32_t> place_;
+};
+
 }  // namespace
+
+JsonLeaves json_leaves(const Strings& texts, size_t depth) {
+  LineParser parser({depth, SIZE_MAX}, nullptr);
+  LeafFinder finder;
+  for (size_t i = 0; i < texts.count; ++i) {
+    if (parser.parse_value(texts[i])) {
+      finder.add(int64_t(i), parser.values);
+    } else {
+      finder.add_leaf(int64_t(i), JsonLeaves::kText, texts[i]);
+    }
+  }
+  return std::move(finder.leaves);
+}
+
+bool are_json(const Strings& texts, size_t depth) {
+  LineParser parser({depth, SIZE_MAX}, nullptr);
+  for (size_t i = 0; i < texts.count; ++i) {
+    if (!parser.parse_value(texts[i])) return false;
+  }
+  return true;
+}
 
 Buffer<char> edit_json(Bytes data, JsonLimits limits, const std::map<std::string, std::string>& keys, bool compacts) {
   Buffer<char> edited;

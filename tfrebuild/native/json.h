@@ -36,6 +36,21 @@ struct CutLines {
 CutLines cut_json(Bytes data, JsonLimits limits, const std::vector<std::string>& dropped,
                   const std::vector<std::string>& texts);
 
+// The innermost values of JSON texts, without the nulls. A text that is no JSON counts as a string.
+struct JsonLeaves {
+  enum Kind : uint8_t { kText, kInt64, kFloat64 };  // true and false are 1 and 0, and a longer integer is text
+
+  Buffer<int64_t> owners;  // the number of each one's text
+  StringBuffer paths;      // its keys, unescaped, each after a slash
+  StringBuffer places;     // for each array that it lies in, its index and that array's length, as uint32
+  Buffer<uint8_t> kinds;
+  StringBuffer values;
+};
+JsonLeaves json_leaves(const Strings& texts, size_t depth);
+
+// Whether all of these are JSON.
+bool are_json(const Strings& texts, size_t depth);
+
 // Puts the items of an array on a line each, without changing the size. `data` starts between two items. Returns how
 // many bytes are whole items, and whether the array ends there.
 std::pair<size_t, bool> items_as_lines(char* data, size_t size);

@@ -80,14 +80,33 @@ def test_figures_are_kept_and_applied_to_records_without_the_label():
     assert values(rows_by_split("again")["train"], "m") == [2.0, 2.0]
 
 
+def test_new_data_may_leave_a_column_empty():
+    steps = [
+        {"aggregate": {"fit": "train", "features": {"usual": "median(price)"}}},
+        {"aggregate": {"per": "shop", "fit": "train", "features": {"n": "count()"}}},
+        {"derive": {"price": "price if price is not None else usual"}},
+        {"vocabulary": {"site": {}}},
+    ]
+    run(OLD, *steps)
+    (row,), _ = applied([{"shop": None, "floor": 1, "price": None, "site": None}], steps)
+    assert [row.get(name) for name in ("price", "n", "site")] == [5.0, None, None]
+    with pytest.raises(ConfigError, match="no record has a feature 'price'"):
+        applied([{"shop": "a", "site": "x"}], steps)
+
+
+def test_mostly_new_values_are_pointed_out():
+    run(OLD, {"vocabulary": {"site": {}}})
+    rows, manifest = applied([{"site": site} for site in ("x", "X", "X")], [{"vocabulary": {"site": {}}}])
+    assert values(rows, "site") == [0, -1, -1]
+    assert any("2 of 3 values of 'site'" in warning for warning in manifest["warnings"])
+
+
 def test_new_data_may_rename_a_column_to_what_it_was():
     run(OLD, *STEPS)
     renamed = [{"cost" if name == "price" else name: value for name, value in row.items()} for row in NEW]
     assert applied(renamed, [{"columns": {"rename": {"cost": "price"}}}, *STEPS])[0] == applied(NEW, STEPS)[0]
     with pytest.raises(ConfigError, match="from floor as given here"):
         applied(NEW, [{"columns": {"rename": {"floor": "price", "price": "floor"}}}, *STEPS[:2]])
-    with pytest.raises(ConfigError, match="has such a column, but no value"):
-        applied([row | {"price": None} for row in NEW], STEPS)
 
 
 def test_a_vocabulary_from_an_output_does_not_lose_its_start():

@@ -186,6 +186,7 @@ def test_outputs_in_other_units_are_excluded_and_not_merged():
 def test_a_hashed_time_may_not_change_its_unit_from_one_run_to_the_next():
     times = [datetime(2024, 3, day) for day in range(1, 30)]
     config = {"input": "in.parquet", "split": {"fractions": {"train": 0.5, "test": 0.5}, "hash": "ts"}, "output": "out"}
+    config["columns"] = {"rename": {"ts": "time"}}
     pq.write_table(pa.table({"ts": pa.array(times, pa.timestamp("ns"))}), "in.parquet")
     tfrebuild.rebuild(config)
     before = list(tfrebuild.records("out", split="test"))

@@ -56,7 +56,7 @@ def test_tool_calls_of_any_shape_reach_the_template_as_they_are_written():
     }
 
 
-@pytest.mark.parametrize("way", ["file", "file and map", "memory", "function", "batched function"])
+@pytest.mark.parametrize("way", ["file", "file and map", "file and pandas", "memory", "function", "batched function"])
 def test_tool_calls_reach_a_later_run_through_parquet_as_they_were_written(model, way):
     rows = [
         {"messages": [*chat("one"), call(z=3, a=None)], "tools": [{"parameters": {"n": {"default": 1}, "b": 2}}]},
@@ -74,6 +74,7 @@ def test_tool_calls_reach_a_later_run_through_parquet_as_they_were_written(model
     config = {
         "file": {"input": "rows.jsonl"},
         "file and map": {"input": "rows.jsonl", "map": {"python": lambda record: record}},
+        "file and pandas": {"input": "rows.jsonl", "map": {"python": lambda batch: batch.to_pandas(), "batched": True}},
         "memory": {"input": rows},
         "function": {"input": numbers, "map": {"python": by_record}},
         "batched function": {"input": numbers, "map": {"python": by_batch, "batched": True}},

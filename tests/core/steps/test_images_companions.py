@@ -81,6 +81,8 @@ def test_edges_areas_and_points():
         ({"landmarks": [12, 14]}, SQUEEZE, "seems to describe"),
         ({"nose_x": 12.0, "nose_y": 3.0}, SQUEEZE, "seems to describe"),
         ({"x1": 12, "y1": 3}, SQUEEZE, "seems to describe"),
+        ({"xmin": 4, "ymin": 2, "w": 8, "h": 6}, SQUEEZE, "seems to describe"),
+        ({"xmin": 4, "ymin": 2, "box_width": 8, "box_height": 6}, SQUEEZE, "seems to describe"),
         ({"xmin": 50000.0}, SQUEEZE, "far outside"),
         ({"xmin": 20, "width": 64, "height": 32}, SQUEEZE, "not those of its photo"),
         ({"objects/area": 30.0}, CROP, "no box"),

@@ -154,3 +154,14 @@ def test_records_without_a_row_do_not_lose_their_values():
     ]
     dropped = run("in.csv", {"columns": {"drop": ["label"]}}, {"join": join})["train"]
     assert [row.get("label") for row in dropped] == [1, None, None]
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_join_after_a_function_erases_nothing_either(batched):
+    table = write_rows("table.jsonl", [{"id": 1, "s": "new"}])
+    steps = (
+        {"map": {"python": lambda it: it, "batched": batched}},
+        {"join": {"table": table, "key": "id", "missing": "keep"}},
+    )
+    with pytest.raises(tfrebuild.ConfigError, match="replaces 's', so 1 record without a row would lose"):
+        run([{"id": 1, "s": "old"}, {"id": 3, "s": "mine"}], *steps)

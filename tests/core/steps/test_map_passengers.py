@@ -157,3 +157,42 @@ def test_measured_sizes_are_those_of_the_features(seed):
     whole = encode(rows, {}, conversion)
     sizes, _ = measured(rest.data, rest.starts, {name: rows[name] for name in names})
     np.testing.assert_array_equal(sizes, np.diff(whole.starts, append=len(whole.data)))
+
+
+def many_files(texts):
+
+    Path("many").mkdir(exist_ok=True)
+    for number in range(40):
+        ids = range(30 * number, 30 * number + 30)
+        table = pa.table({"text": [texts(each) for each in ids], "id": ids})
+        pq.write_table(table, f"many/{number:02}.parquet", compression="none", write_page_checksum=True)
+
+
+def without_each_first(batch):
+    return batch.slice(1)
+
+
+@pytest.mark.parametrize("held_bytes", [1, 1 << 20])
+def test_a_function_gets_the_same_batches_wherever_passengers_are_measured(held_bytes, monkeypatch):
+    many_files(lambda number: "x" * (number % 50))
+    steps = [{"filter": "id % 7 > 0"}, {"map": {"python": without_each_first, "batched": True}}]
+    config = {"input": "many", "steps": steps, "output": {"path": "out", "format": "parquet", "shuffle": False}}
+    tfrebuild.rebuild(config)
+    expected = pq.read_table("out/data")
+    monkeypatch.setattr("tfrebuild.transforms.passes._TASKS", 1)
+    monkeypatch.setattr("tfrebuild.core.engine.parts.cutting._HELD_BYTES", held_bytes)
+    tfrebuild.rebuild(config, overwrite=True)
+    assert pq.read_table("out/data") == expected and 900 < len(expected) < 1000
+
+
+@pytest.mark.parametrize("tasks", [1, 32])
+def test_damage_in_a_passenger_is_named_or_skipped(tasks, monkeypatch):
+    monkeypatch.setattr("tfrebuild.transforms.passes._TASKS", tasks)
+    many_files(lambda number: f"text {number}")
+    path = Path("many/03.parquet")
+    path.write_bytes(path.read_bytes().replace(b"text 95", b"text 59", 1))
+    config = {"map": {"python": lambda batch: batch, "batched": True}, "output": {"path": "out", "format": "parquet"}}
+    with pytest.raises(tfrebuild.DataError, match=r"03.parquet.*corrupt"):
+        tfrebuild.rebuild(config | {"input": "many"})
+    tfrebuild.rebuild(config | {"input": {"files": "many", "on_damage": "skip"}})
+    assert sorted(pq.read_table("out/data")["id"].to_pylist()) == [*range(90), *range(120, 1200)]

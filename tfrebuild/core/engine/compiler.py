@@ -124,9 +124,10 @@ class Program:
 
 
 def require_features(steps: Pass, types: Types) -> None:
-    """Only all records can show that none has a feature."""
+    """Only all records can show that none has a feature. New data for `fitted` may be few, and leave a column empty."""
     for where, name in steps.reads if types.schema.records else ():
-        if name not in types.seen and name not in steps.leaves:
+        may_be_empty = name in steps.leaves or (types.config.fitted and name in types.current_names())
+        if name not in types.seen and not may_be_empty:
             require_names(types.schema, [name], where, types.current_names())
 
 

@@ -41,7 +41,7 @@ def evaluate(expression: Expression, backend: Backend, want: str = "scalar", nee
     steps apart, and gives what a feature can hold. `whole` gives anything, even a Nested.
     `needed` marks the records in which a value that cannot be used is an error. None is all.
     """
-    evaluator = _Evaluator(backend, expression.where, needed)
+    evaluator = _Evaluator(backend, expression, needed)
     try:
         if want == "truth":
             return evaluator.truth_of(expression.tree)
@@ -61,7 +61,7 @@ def holds_by_absence(expression: Expression, backend: Backend) -> Data:
     """For each record, whether the condition holds if what is absent differs from everything, as it does in Python."""
     if not any(isinstance(node, ast.Not | ast.NotEq | ast.NotIn) for node in ast.walk(expression.tree)):
         return backend.full(False, "bool")
-    truth = _AbsentDiffers(backend, expression.where, backend.full(False, "bool")).truth_of(expression.tree)
+    truth = _AbsentDiffers(backend, expression, backend.full(False, "bool")).truth_of(expression.tree)
     return truth.data & truth.known
 
 
@@ -104,9 +104,10 @@ def _fields(value: Value | Nested) -> list[Value]:
 
 
 class _Evaluator(Operations):
-    def __init__(self, ops: Backend, where: str, needed: Data | None) -> None:
+    def __init__(self, ops: Backend, expression: Expression, needed: Data | None) -> None:
         super().__init__(ops)
-        self.where = where
+        self.expression = expression
+        self.where = expression.where
         self._needed = needed
         # Every part is evaluated for every record. Each of these gives the records for which Python would get here.
         self._guards: list[Callable[[], Data]] = []
@@ -139,8 +140,9 @@ class _Evaluator(Operations):
             case ast.Name(name):
                 return self.named(name)
             case ast.Dict(paths, leaves):
-                pairs = zip(paths, leaves, strict=True)
-                return Nested({ast.literal_eval(path): self.value(leaf) for path, leaf in pairs if path})
+                nodes = {ast.literal_eval(path): leaf for path, leaf in zip(paths, leaves, strict=True) if path}
+                of_json = (path for path, leaf in nodes.items() if ast.unparse(leaf) in self.expression.of_json)
+                return Nested({path: self.value(leaf) for path, leaf in nodes.items()}, frozenset(of_json))
             case ast.ListComp(element, [ast.comprehension(ast.Tuple(names), ast.Tuple(lists), conditions)]):
                 variables = dict(zip(map(ast.unparse, names), lists, strict=True))
                 return _Comprehension(self, variables).lists(element, conditions)
@@ -332,7 +334,7 @@ class _Comprehension(_AbsentDiffers):
         self._known = outer.listed(_fields(whole)[0]).known
         self._positions, self._records = outer.ops.spread(outer.ops.full(0, "int"), self._counts)
         needed = outer.ops.take(outer.where_needed(outer.ops.full(True, "bool")), self._records)
-        super().__init__(outer.ops.for_items(self._records), outer.where, needed)
+        super().__init__(outer.ops.for_items(self._records), outer.expression, needed)
 
     def lists(self, element: ast.expr, conditions: list[ast.expr]) -> Value | Nested:
         outer = self._outer

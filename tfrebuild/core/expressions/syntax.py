@@ -30,6 +30,7 @@ class Expression:
     text: str
     tree: ast.expr
     names: tuple[str, ...]  # of the features that it reads
+    of_json: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
 
     @property
     def origins(self) -> set[str]:

@@ -50,9 +50,10 @@ class Nested:
     """An object, as the values of its innermost fields by their paths. In a list of objects, each is a list."""
 
     fields: dict[str, Value]
+    of_json: frozenset[str] = frozenset()  # the paths of those that are JSON texts
 
     def mapped(self, change: Callable[[Value], Value]) -> "Nested":
-        return Nested({path: change(field) for path, field in self.fields.items()})
+        return Nested({path: change(field) for path, field in self.fields.items()}, self.of_json)
 
 
 class Backend(Protocol):

@@ -1,19 +1,30 @@
 """One key for all of a list, or of a nested value. Datasets are split by these, so they can never change."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrebuild.core import limits
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.values import Backend, Data, Lists, Nested, Scalars, Value
-from tfrebuild.native import arrays
+from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
 Encoder: TypeAlias = Callable[[Data], Arrow]
 
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
+_INTEGER, _REAL = 1, 2  # as `JsonLeaves` in native/json.h has them
+
+
+class _Leaves(NamedTuple):
+    """The innermost values of one field, without the nulls."""
+
+    owners: Array  # which of the rows each belongs to
+    places: Arrow  # for each list that it lies in, its index and that list's length
+    values: Data
 
 
 def of_value(ops: Backend, value: Value, rows: Array, encode: Encoder) -> Arrow:
@@ -23,22 +34,61 @@ def of_value(ops: Backend, value: Value, rows: Array, encode: Encoder) -> Arrow:
 
 
 def of_nested(ops: Backend, value: Nested, rows: Array, encode: Encoder) -> Arrow:
-    """A digest, which is short enough for a ledger.
+    """The sum of a digest for each innermost value, with its path and its place.
 
-    A field without a value adds nothing, so that the key does not depend on which fields other records have.
+    So the key depends neither on the order of fields, nor on which fields other records have, nor on whether an object
+    is stored as a struct, as features or as JSON.
     """
-    parts = []
+    sums = np.zeros((len(rows), 2), np.uint64)
     known = np.zeros(len(rows), bool)
-    for path, field in sorted(value.fields.items()):
-        has_value = _has_value(field, rows)
-        if has_value.any():
-            name = keys.encode_column(arrays.binary_of([path.encode()]))[0].as_py()
-            part = arrays.join(name, keys.encode_column(of_value(ops, field, rows, encode)))
-            parts.append(pc.if_else(arrays.to_arrow(has_value), part, arrays.binary_scalar(b"")))
-            known |= has_value
-    digests = keys.digests(arrays.join(*parts, b"")).view(np.uint8) if parts else np.zeros((len(rows), 16), np.uint8)
+    for path, field in value.fields.items():
+        owners, places, values = _leaves(ops, field, rows)
+        if not len(owners):
+            continue
+        paths: Any = f"/{path}".encode() if path else b""
+        if path in value.of_json:
+            texts, inner_paths, inner_places, encoded = _inside_json(values, encode)
+            owners = owners[texts]
+            places = arrays.join(arrays.take(places, texts), inner_places)
+            paths = arrays.join(paths, inner_paths)
+        else:
+            encoded = encode(values)
+        np.add.at(sums, owners, keys.digests(arrays.join(keys.encode_column(places), encoded, b"\0", paths)))
+        known[owners] = True
+    digests = sums.view(np.uint8)
     digits = _HEX_DIGITS[np.stack([digests >> 4, digests & 15], axis=2).reshape(len(rows), 32)]
     return keys.with_missing(keys.encode_column(arrays.rows_as_binary(digits)), known)
+
+
+def _leaves(ops: Backend, value: Value, rows: Array) -> _Leaves:
+    owners = np.arange(len(rows))
+    places = np.empty((len(rows), 0), np.uint32)
+    while isinstance(value, Lists):
+        lengths = value.lengths[rows]
+        parents = np.repeat(np.arange(len(rows)), lengths)
+        indexes = np.arange(len(parents)) - arrays.offsets_of(lengths)[parents]
+        rows = value.starts[rows][parents] + indexes
+        owners = owners[parents]
+        places = places[parents]
+        if not value.single:
+            places = np.column_stack([places, indexes, lengths[parents]]).astype(np.uint32)
+        value = value.items if isinstance(value.items, Lists) else Scalars(value.kind, value.items, value.items_known)
+    there = slice(None) if value.known is None else value.known[rows]
+    return _Leaves(
+        owners[there], arrays.rows_as_binary(places[there].view(np.uint8)), ops.take(value.data, rows[there])
+    )
+
+
+def _inside_json(texts: Arrow, encode: Encoder) -> tuple[Array, Arrow, Arrow, Arrow]:
+    """For each innermost value: which of the texts holds it, its path and its place there, and its key."""
+    owners, paths, places, kinds, spelt = _native.json_leaves(arrays.strings_of(texts), limits.JSON_DEPTH)
+    values = arrays.to_binary(spelt)
+    encoded = encode(values)
+    for kind, number_type in ((_INTEGER, pa.int64()), (_REAL, pa.float64())):
+        is_number = arrays.to_arrow(kinds == kind)
+        numbers = arrays.to_numpy(values.filter(is_number).view(pa.string()).cast(number_type))
+        encoded = pc.replace_with_mask(encoded, is_number, encode(numbers))
+    return owners, arrays.to_binary(paths), arrays.to_binary(places), encoded
 
 
 def _of_lists(ops: Backend, lists: Lists, rows: Array, encode: Encoder) -> Arrow:
@@ -50,17 +100,3 @@ def _of_lists(ops: Backend, lists: Lists, rows: Array, encode: Encoder) -> Arrow
     if lists.items_known is not None:
         items = keys.with_missing(items, lists.items_known[indexes])
     return keys.of_lists(items, arrays.offsets_of(lists.lengths[rows]))
-
-
-def _has_value(value: Value, rows: Array) -> Array:
-    if isinstance(value, Scalars):
-        return np.asarray(value.known[rows])
-    lengths = value.lengths[rows]
-    indexes = arrays.spans(value.starts[rows], lengths)
-    if isinstance(value.items, Lists):
-        known = _has_value(value.items, indexes)
-    elif value.items_known is not None:
-        known = value.items_known[indexes]
-    else:
-        return np.asarray(lengths > 0)
-    return np.diff(arrays.offsets_of(known)[arrays.offsets_of(lengths)]) > 0

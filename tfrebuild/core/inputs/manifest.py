@@ -143,6 +143,7 @@ class Manifest(Identity):
     weights: TableMatches | None
     padding: NotRequired[dict[str, int]]  # by feature, where the loaders are not to pad with 0
     units: NotRequired[dict[str, str]]  # by feature, for those that count time
+    hashed_units: NotRequired[dict[str, str]]  # likewise for the input's features that `split` hashed
     filters: NotRequired[dict[str, int]]
     joins: NotRequired[list[TableMatches]]
     rejects: NotRequired[list[ShardEntry]]  # empty in a plan

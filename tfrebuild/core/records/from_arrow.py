@@ -150,7 +150,9 @@ def encode(batch: Any, written: dict[str, Field], conversion: Conversion, int96:
         passengers = as_types(
             dict(zip(batch.schema.names, batch.columns, strict=True)), conversion.passengers, len(batch)
         )
-        batch = batch.select([at for at, name in enumerate(batch.schema.names) if name not in passengers])
+        # In one order, so that a record is the same whether or not its passengers were read.
+        named = sorted((name, at) for at, name in enumerate(batch.schema.names) if name not in passengers)
+        batch = batch.select([at for _, at in named])
     columns: list[Any] = []
     labels = set()
     stored = {}

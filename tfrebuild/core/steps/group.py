@@ -167,8 +167,8 @@ class _Sizes(Ranking):
             name = ledger["lacks"][row].as_py().decode()
             raise DataError(
                 f"{self.where}: this record lacks {name!r}, so its group's lists would not line up.\n"
-                f"Give it a value of its own, as in `fill: {{{name}: VALUE}}`, or `[]` for none; or name it "
-                "under `first`.",
+                f"Give it a value of its own, as in `fill: {{{name}: VALUE}}`, or `[]` for none. List under "
+                "`first` whatever is the same for all of a group, such as an image's width and height.",
                 ledger.place(row),
             )
 

@@ -52,7 +52,6 @@ class Join(RecordStep):
         setup.warnings += opened.table.warnings
         self._columns = {name: rows.column(label) for name, label in opened.table.values.items()}
         self._ranked = opened.types.ranked
-        self._replaced = sorted(self._columns.keys() & types.current_names())
         self._lists = {name for name, label in opened.table.values.items() if rows.holds_lists(label)}
         self._types = {name: opened.feature_type(name) for name in self._columns}
         self._listed = KeyedTable.of(rows.lookup(), self.spec.exact)
@@ -63,6 +62,7 @@ class Join(RecordStep):
         lookup = for_key(self._listed.lookup, self.spec.key, f"{self.where}.key", types)
         self._table = replace(self._listed, lookup=lookup)
         self._key = types.rules(self.spec.key, f"{self.where}.key")
+        self._replaced = sorted(self._columns.keys() & types.current_names())
         self._targets = []
         for name, column in self._columns.items():
             shape = Shape((FeatureId(name, column.steps is not None),), column.kind, name in self._lists)

@@ -162,12 +162,12 @@ class JoinByExchange(ExcludeByExchange):
         self._features = {name: (opened.first_shape(name), opened.feature_type(name)) for name, _ in values}
         self._carried = {name: opened.table.source.conversion.carried.get(label) for name, label in values}
         self._ranked = opened.types.ranked
-        self._replaced = sorted(self._features.keys() & types.current_names())
         self._targets = self._put(types.copy())
         super().prepare(setup, types)
 
     def _put(self, types: Types) -> list[Target]:
         types.ranked |= self._ranked
+        self._replaced = sorted(self._features.keys() & types.current_names())
         return [types.put(name, shape, known) for name, (shape, known) in self._features.items()]
 
     def bind(self, types: Types) -> None:

@@ -28,7 +28,7 @@ from tfrebuild.core.expressions.rules.rule import ExpressionRule, FunctionRule, 
 from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.expressions.syntax import ORIGINS, Expression, parse
 from tfrebuild.core.expressions.time_units import require_no_count_as_text, unit_of_times, with_time_units
-from tfrebuild.core.expressions.values import Lists, Nested
+from tfrebuild.core.expressions.values import Lists
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.records.carrying import carrier_of
@@ -410,11 +410,10 @@ class Types:
             expression = parse(given, where, self._with_fields(known), self._with_fields(self.current_names()))
             counted = {name: kind for name in expression.names if (kind := self._stored_as_integers(name))}
             require_no_count_as_text(expression, counted)
-            undeclared = (name for name in expression.named if not self.given.get(name, Declaration()).content)
-            of_json = tuple(filter(self._holds_json, undeclared))
-            return ExpressionRule(
-                with_time_units(expression, self.unit_of), of_json=of_json, ranked=self.ranked_features()
-            )
+            undeclared = (name for name in expression.names if not self.given.get(name, Declaration()).content)
+            of_json = frozenset(filter(self._holds_json, undeclared))
+            expression = replace(with_time_units(expression, self.unit_of), of_json=of_json)
+            return ExpressionRule(expression, ranked=self.ranked_features())
         function = self.function(given, where)
         args = given.args
         if args is None:
@@ -496,8 +495,8 @@ class Types:
 
     def key_kind(self, rule: ExpressionRule) -> str | None:
         """As a feature would store the rule's values, or `nested`."""
-        value = rule.value(self.empty_view(rule.names), "whole")
-        return "nested" if isinstance(value, Nested) else _SCALAR_KINDS.get(value.kind)
+        view = self.empty_view(rule.names)
+        return "nested" if rule.is_nested(view) else _SCALAR_KINDS.get(rule.value(view, "whole").kind)
 
     def put(self, label: str, shape: Shape, feature_type: FeatureType) -> Target:
         """The feature has new values from here on."""

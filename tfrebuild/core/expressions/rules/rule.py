@@ -68,7 +68,6 @@ class ExpressionRule:
     as_instants: bool = False  # and those that are times in ISO 8601 have one spelling
     as_float32: bool = False  # its keys are rounded, to meet those of a dataset that has no float64
     scales: dict[str, int] = field(default_factory=dict)  # times are multiplied by these, to count in another's unit
-    of_json: tuple[str, ...] = ()  # the features that it names and that have Arrow's `json` type
     ranked: Ranked = field(default_factory=dict, compare=False)
 
     @property
@@ -91,7 +90,7 @@ class ExpressionRule:
     def value(self, view: View, want: str, rows: Array | None = None) -> Any:
         """For every record. Only in `rows`, or with None in all, is a value that it cannot use an error."""
         needed = None if rows is None or len(rows) == len(view.batch) else arrays.marked(rows, len(view.batch))
-        for name in self.of_json:
+        for name in sorted(self.expression.of_json and self.expression.of_json.intersection(self.expression.named)):
             _require_no_json_string(view, name, self.where)
         for name, scale in self.scales.items():
             view = view.with_column(name, _scaled(name, view.column(name)[0], scale), view.shapes[name])
@@ -140,11 +139,15 @@ class ExpressionRule:
     def whole_keys(self, view: View, rows: Array) -> Arrow:
         """One key for each record, even of a list, a feature list or a nested value."""
         value, encode = self._key_values(view, "whole", rows)
+        if self.bare_name in self.expression.of_json:
+            return whole_keys.of_nested(view.backend, Nested({"": value}, frozenset([""])), rows, self._encode_field)
         of_whole = whole_keys.of_nested if isinstance(value, Nested) else whole_keys.of_value
         return of_whole(view.backend, value, rows, encode)
 
     def is_nested(self, view: View) -> bool:
         """Whether its values are objects, or lists of them."""
+        if self.bare_name in self.expression.of_json:
+            return True
         return bool(self.expression.leaves) and isinstance(self.value(view, "whole", np.empty(0, np.int64)), Nested)
 
     def _key_values(self, view: View, want: str, rows: Array) -> tuple[Any, Callable[[Any], Arrow]]:

@@ -38,6 +38,7 @@ _ROLES = {
     r"|(cent(er|re)|b?box|point|landmark)s?[/_][xywh])s?",
     "outline": rf"{_OUTLINES}|.*(image|img)[/_](shape|size)",
 }
+_SIZE = re.compile(r"(.*[/_])?([wh]|(b?box|obj(ect)?)e?s?[/_]?(w|h|width|height))", re.IGNORECASE)
 # With one of these words, a feature says something of boxes or points that no pixel changes.
 _NO_GEOMETRY = re.compile(
     r"(^|[/_])(num|n|count|ids?|labels?|class(es)?|category|scores?|conf(idence)?s?|visib\w+|occlu\w+|weights?|types?"
@@ -123,6 +124,8 @@ def _roles(numbers: Collection[str]) -> dict[str, str]:
         is_point = re.fullmatch(r"(.*[/_])?[xy]", label) and {f"{stem}x", f"{stem}y"} <= set(numbers)
         if is_point and f"{stem}z" not in numbers:
             roles.setdefault(label, "pixel")
+    if "x" in roles.values():  # a box may be a corner and a size
+        roles |= {label: "coordinate" for label in numbers if _SIZE.fullmatch(label)}
     if {"left", "top"} <= set(numbers):
         roles |= dict.fromkeys(("left", "top"), "coordinate")
     # Without boxes, an `area` may be that of a house.

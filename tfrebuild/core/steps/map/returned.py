@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.inputs.python_rows import column_of
 from tfrebuild.core.records.column_types import column_types
+from tfrebuild.core.records.json_values import json_again
 from tfrebuild.core.records.leaves import innermost, leaves
 from tfrebuild.core.records.row_types import decodable
 from tfrebuild.native import arrays
@@ -35,7 +36,9 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
         twice = next(name for name in names if names.count(name) > 1)
         remedy = "Replace a column with `set_column`; `append_column` adds another."
         raise RowError(row, f"{function} returned two columns called {twice!r}.\n{remedy}")
-    for name, column in zip(names, result.columns, strict=True):
+    for at, (name, column) in enumerate(zip(names, result.columns, strict=True)):
+        if name in given and (typed := json_again(column, given[name].type)).type != column.type:
+            result = result.set_column(at, name, typed)
         if getattr(column.type, "extension_name", "") == "pandas.period":
             remedy = "Convert them with `astype(str)` or `dt.to_timestamp()`."
             raise RowError(

@@ -97,6 +97,7 @@ class Split(Select):
         self.records_per_key = min(records_per_key(key, f"{self.where}.{name}", types) for name, key in parts)
         if self.spec.measure and not self.spec.group:
             self.records_per_key = 1
+        self._hashed_units: dict[str, str | None] = {}
         self._numbers_as_text = self._mostly_numbers(setup, types)
         self._numbers_copies = dataset.holds_copies
         self._earlier = list(setup.earlier)
@@ -134,9 +135,10 @@ class Split(Select):
         origin = types.of(name).origin or ""
         units = {kind.unit for kind in conversion.files.types.get(origin, ()) if kind.unit}
         if units and setup.config.output:
+            self._hashed_units[origin] = types.unit_of(name)
             with suppress(DataError):  # a damaged output is replaced all the same
                 replaced = read_manifest(types.storage, setup.config.output.path)
-                units.update(filter(None, [replaced and replaced.get("units", {}).get(name)]))
+                units.update(filter(None, [replaced and replaced.get("hashed_units", {}).get(origin)]))
         if len(units) > 1 and not conversion.declared.get(origin, Declaration()).unit:
             raise DataError(
                 f"{self.where} hashes {name!r}, which the files count in {listed(sorted(units))}, with any "
@@ -230,6 +232,8 @@ class Split(Select):
             for (step, what, _), count in conclusion.counts.items()
         ):
             raise self._after_copies("resample")
+        if self._hashed_units:
+            conclusion.manifest.setdefault("hashed_units", {}).update(self._hashed_units)
         if self.keeps_relatives:
             self._require_relatives_unfolded(conclusion)
             self._require_nothing_shared(conclusion)

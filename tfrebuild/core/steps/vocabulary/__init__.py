@@ -164,14 +164,15 @@ class Vocabulary(Select):
                 self._learning.conclude(
                     name, None if name in self._files else self._publish(name, conclusion), conclusion
                 )
-            if self.counted(conclusion, "known", name) or not self.counted(conclusion, "values", name):
-                continue
-            problem = f"{self.where}: no value of {name!r} is in {spec.source or 'what was learnt'}"
+            values = self.counted(conclusion, "values", name)
+            known = self.counted(conclusion, "known", name)
             if name in self._files and not spec.source:
-                conclusion.warnings.append(warnings.all_unknown(problem))
-                continue
-            remedy = "Check that each line is a value, and nothing else" if spec.source else "Lower `min_count`"
-            raise DataError(f"{problem}, so every id would be -1.\n{remedy}.")
+                if 2 * known < values:
+                    conclusion.warnings.append(warnings.mostly_unknown(self.where, name, values - known, values))
+            elif values and not known:
+                problem = f"{self.where}: no value of {name!r} is in {spec.source or 'what was learnt'}"
+                remedy = "Check that each line is a value, and nothing else" if spec.source else "Lower `min_count`"
+                raise DataError(f"{problem}, so every id would be -1.\n{remedy}.")
 
     def _publish(self, name: str, conclusion: Conclusion) -> str | None:
         """The file has the name that the feature has in the output. It is empty if no value was met at all."""
