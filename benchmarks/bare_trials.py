@@ -1,31 +1,49 @@
-"""The least that our method costs with the same libraries: in memory, with no checks, statistics or report.
+"""The least that our method costs with the same libraries: with no checks, statistics or report.
 
 usage: bare_trials.py JOB IN_FOLDER OUT_FOLDER
 """
 
-import shutil
+import mmap
 import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from functions import add_one_to_batch
-from step_peers import CORES, TOKENIZER, batches_of_texts
+from step_peers import CORES, TOKENIZER
 
 SHARDS = 16
+
+
+def _beside_beam(work: Callable[[], Any]) -> Any:
+    """Does the work while Beam loads, as the command loads it, and runs an empty pipeline."""
+    from tfrebuild.cli.startup import starting_quickly
+
+    with ThreadPoolExecutor(1) as beside:
+        with starting_quickly(lean=True):
+            done = beside.submit(work)
+            import apache_beam as beam
+            from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+        with beam.Pipeline(FnApiRunner(), argv=[]) as pipeline:
+            _ = pipeline | beam.Impulse()
+        return done.result()
 
 
 def _write_parquet(table: Any, path: Path) -> None:
     import pyarrow.parquet as pq
 
-    pq.write_table(table, path, compression="zstd", use_dictionary=["label", "c0", "c1", "c2"])
+    pq.write_table(
+        table, path, compression="zstd", use_dictionary=["label", "c0", "c1", "c2"], write_page_checksum=True
+    )
 
 
 def rebuild(source: Path, out: Path, dictionaries: tuple[str, ...] = ()) -> None:
     import numpy as np
     import pyarrow.parquet as pq
 
-    table = pq.ParquetDataset(sorted(source.iterdir()), read_dictionary=dictionaries).read().combine_chunks()
+    dataset = pq.ParquetDataset(sorted(source.iterdir()), read_dictionary=dictionaries, page_checksum_verification=True)
+    table = _beside_beam(lambda: dataset.read().combine_chunks())
     passing = np.flatnonzero(table["score"].to_numpy() < np.float32(0.9))
     labels = table["label"].to_numpy()[passing].astype(np.uint8)
     by_label = np.split(passing[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1])
@@ -63,51 +81,85 @@ def map_through_parts(source: Path, out: Path) -> None:
         list(pool.map(write, list(pool.map(make_part, sorted(source.iterdir())))))
 
 
-def filter_beside_beam(source: Path, out: Path) -> None:
-    """It filters the lines while Beam loads and runs an empty pipeline, and settles no types."""
+def filter_lines(source: Path, out: Path) -> None:
+    """It finds the lines while Beam loads, and settles no types. As exact shards require, it writes only afterwards."""
     import numpy as np
     import pyarrow as pa
     from pyarrow import json
 
-    from tfrebuild.cli.startup import starting_quickly
     from tfrebuild.native import _native, arrays
+    from tfrebuild.storage.direct import DirectWriter
 
-    def keep_originals(path: Path) -> None:
+    def find_originals(path: Path) -> list[tuple[Any, Any, Any]]:
         options = json.ParseOptions(pa.schema([("copy", pa.int64())]), unexpected_field_behavior="ignore")
-        with path.open("rb") as lines, (out / path.name).open("wb") as written:
-            while block := lines.read(2 << 20) + lines.readline():
-                data = np.frombuffer(block, np.uint8)
-                short, _ = _native.cut_json(data, 32, 1000, [b"\x01text"], [])
-                copies = json.read_json(pa.BufferReader(short), json.ReadOptions(use_threads=False), options)["copy"]
-                offsets = np.append(0, np.flatnonzero(data == ord("\n")) + 1)
-                kept = np.flatnonzero(arrays.to_numpy(arrays.whole(copies)) == 0)
-                written.write(_native.copy_spans(data, offsets[kept], np.diff(offsets)[kept]))
+        found = []
+        for data in _blocks_of_lines(path):
+            short, _ = _native.cut_json(data, 32, 1000, [b"\x01text"], [])
+            copies = json.read_json(pa.BufferReader(short), json.ReadOptions(use_threads=False), options)["copy"]
+            offsets = np.append(0, np.flatnonzero(data == ord("\n")) + 1)
+            kept = np.flatnonzero(arrays.to_numpy(arrays.whole(copies)) == 0)
+            found.append((data, offsets[kept], np.diff(offsets)[kept]))
+        return found
 
+    def write(path: Path, found: list[tuple[Any, Any, Any]]) -> None:
+        with (out / path.name).open("wb") as file, DirectWriter(file.fileno()) as written:
+            for spans in found:
+                written.write(_native.copy_spans(*spans))
+
+    paths = sorted(source.iterdir())
     with ThreadPoolExecutor(CORES) as pool:
-        with starting_quickly(lean=True):
-            filtered = pool.map(keep_originals, sorted(source.iterdir()))
-            import apache_beam as beam
-            from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-        with beam.Pipeline(FnApiRunner(), argv=[]) as pipeline:
-            _ = pipeline | beam.Impulse()
-        list(filtered)
+        list(pool.map(write, paths, _beside_beam(lambda: list(pool.map(find_originals, paths)))))
+
+
+def _blocks_of_lines(path: Path) -> Iterator[Any]:
+    import numpy as np
+
+    with path.open("rb") as file:
+        lines = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    start = 0
+    while start < len(lines):
+        end = lines.find(b"\n", start + (2 << 20)) + 1 or len(lines)
+        yield np.frombuffer(lines, np.uint8, end - start, start)
+        start = end
 
 
 def tokenize_through_parts(source: Path, out: Path) -> None:
-    """It takes the ids out of the tokenizer, writes them to a part, and copies that. It neither packs nor encodes."""
+    """The ids go to parts once, and are packed from there straight into TFRecords, with no shuffle."""
     import numpy as np
     from tokenizers import Tokenizer
 
-    tokenizer, tokens = Tokenizer.from_pretrained(TOKENIZER).compile(), 0
-    part = out / "part"
-    with part.open("wb") as written:
-        for texts in batches_of_texts(source):
-            ids = np.concatenate([np.from_dlpack(each.ids_dlpack) for each in tokenizer.encode_batch(texts)])
-            ids.astype(np.uint16).tofile(written)
-            tokens += len(ids) + len(texts)
-    shutil.copy(part, out / "ids")
-    part.unlink()
-    print(tokens)
+    from tfrebuild.native import _native, arrays
+    from tfrebuild.storage.direct import DirectWriter
+
+    tokenizer = Tokenizer.from_pretrained(TOKENIZER).compile()
+
+    def encoded(ids: Any, counts: Any) -> Any:
+        column = ("t", ids, np.ones(len(counts), bool), arrays.offsets_of(counts, np.int32), None)
+        return _native.encode_columns([column], len(counts), False)
+
+    def make_part(numbered: tuple[int, Any]) -> tuple[Path, Any, Any]:
+        _, ((strings, known),) = _native.cut_json(numbered[1], 32, 1000, [], [b"\x01text"])
+        encodings = tokenizer.encode_batch(_native.python_strings(strings, known))
+        counts = np.fromiter(map(len, encodings), np.int64)
+        ids = np.concatenate([np.from_dlpack(each.ids_dlpack) for each in encodings], dtype=np.int64)
+        data, starts = encoded(ids, counts)
+        data.tofile(part := out / f"{numbered[0]}.part")
+        return part, starts, counts + 1
+
+    def write(shard: int) -> None:
+        separator = bytes(encoded(np.array([50256]), [1])[0][12:-4])
+        with (out / f"{shard:02}.tfrecord").open("wb") as file, DirectWriter(file.fileno()) as written:
+            for part, starts, counts in parts[shard::SHARDS]:
+                sizes = np.diff(np.arange(0, counts.sum(), 512), append=counts.sum())
+                data = np.fromfile(part, np.uint8)
+                written.write(_native.join_lists(data, starts, "t", separator, 0 * counts, counts, sizes)[0])
+                part.unlink()
+
+    blocks = enumerate(block for path in sorted(source.iterdir()) for block in _blocks_of_lines(path))
+    with ThreadPoolExecutor(CORES) as pool:
+        parts = _beside_beam(lambda: list(pool.map(make_part, blocks)))
+        list(pool.map(write, range(SHARDS)))
+    print(sum(int(counts.sum()) for _, _, counts in parts))
 
 
 if __name__ == "__main__":

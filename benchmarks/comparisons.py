@@ -133,7 +133,7 @@ class Comparisons:
     def jsonl_filter(self) -> list[Contestant]:
         ours = self._from_raw("jsonl", "jsonl")
         ours = replace(ours, command=[*ours.command, "--set", "filter=copy == 0"], check=checks.only_originals)
-        bare = self._bare("bare", "filter_beside_beam", "jsonl", checks.only_originals)
+        bare = self._bare("bare", "filter_lines", "jsonl", checks.only_originals)
         return [*self._table_peers("filter", "jsonl", checks.only_originals), ours, bare]
 
     def csv_growth(self) -> list[Contestant]:
