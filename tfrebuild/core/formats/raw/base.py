@@ -1,7 +1,7 @@
 """A raw format surveys its files once, and then reads any block of them as Arrow. The rest follows from that."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
@@ -25,6 +25,7 @@ from tfrebuild.native.arrays import Array
 from tfrebuild.storage.local import Storage
 
 COMPRESSED = r"(\.gz|\.zstd?)?"
+_SMALL_BYTES = 256 << 10
 
 
 class Block(NamedTuple):
@@ -114,6 +115,29 @@ def stored_blocks(storage: Storage, file: InputFile, numbers: Sequence[int]) -> 
             yield number, data
 
 
+def _joined_while_small(blocks: Iterable[Block]) -> Iterator[Block]:
+    """A few columns of long rows make small blocks, and each batch costs the steps some time of its own."""
+    held: list[Block] = []
+    size = 0
+    for block in blocks:
+        if held and (size >= _SMALL_BYTES or block.rows.schema != held[0].rows.schema):
+            yield _joined(held)
+            held = []
+            size = 0
+        held.append(block)
+        size += block.rows.nbytes + block.offsets.nbytes
+    if held:
+        yield _joined(held)
+
+
+def _joined(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    rows = pa.concat_batches([block.rows for block in blocks])
+    faults = [fault for block in blocks for fault in block.faults]
+    return Block(rows, np.concatenate([block.offsets for block in blocks]), faults)
+
+
 class _RawReader:
     """See `Reader`."""
 
@@ -136,7 +160,8 @@ class _RawReader:
             file.require_unchanged(self._storage)
         numbers = contents.blocks(self.start or 0, self.end)
         names = [name for name in contents.schema.names if scanned is None or name in scanned]
-        for block in self._blocks(numbers, names):
+        blocks = self._blocks(numbers, names)
+        for block in blocks if scanned is None else _joined_while_small(blocks):
             done = 0
             for offset, cause in block.faults:
                 before_fault = int(np.searchsorted(block.offsets, offset))
