@@ -307,8 +307,9 @@ class LeafFinder {
     if (traits == kWord) return add_leaf(owner_, JsonLeaves::kText, unescaped(text.substr(1, text.size() - 2)));
     if (traits == kTruth) return add_leaf(owner_, JsonLeaves::kInt64, text == "true" ? "1" : "0");
     if (!traits) return;
-    const JsonLeaves::Kind whole = traits & kHuge ? JsonLeaves::kText : JsonLeaves::kInt64;
-    add_leaf(owner_, traits & kInteger ? whole : JsonLeaves::kFloat64, text);
+    if (!(traits & kInteger)) return add_leaf(owner_, JsonLeaves::kFloat64, text);
+    if (!(traits & kHuge)) return add_leaf(owner_, JsonLeaves::kInt64, text);
+    add_leaf(owner_, JsonLeaves::kText, '\0' + std::string(text));
   }
 
   void walk_object(const std::vector<Value>& values, size_t at) {

@@ -38,7 +38,7 @@ CutLines cut_json(Bytes data, JsonLimits limits, const std::vector<std::string>&
 
 // The innermost values of JSON texts, without the nulls. A text that is no JSON counts as a string.
 struct JsonLeaves {
-  enum Kind : uint8_t { kText, kInt64, kFloat64 };  // true and false are 1 and 0, and a longer integer is text
+  enum Kind : uint8_t { kText, kInt64, kFloat64 };  // true is 1, and a longer integer is text after a zero byte
 
   Buffer<int64_t> owners;  // the number of each one's text
   StringBuffer paths;      // its keys, unescaped, each after a slash

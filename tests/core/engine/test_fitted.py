@@ -88,8 +88,10 @@ def test_new_data_may_leave_a_column_empty():
         {"vocabulary": {"site": {}}},
     ]
     run(OLD, *steps)
-    (row,), _ = applied([{"shop": None, "floor": 1, "price": None, "site": None}], steps)
-    assert [row.get(name) for name in ("price", "n", "site")] == [5.0, None, None]
+    (row,), _ = applied([{"shop": None, "price": None, "site": "x"}], steps, columns={"drop": ["shop"]})
+    assert [row.get(name) for name in ("price", "n", "site")] == [5.0, None, 0]
+    with pytest.raises(ConfigError, match="column 'site', but no value in it"):
+        applied([{"shop": "a", "price": 1, "site": None}], steps)
     with pytest.raises(ConfigError, match="no record has a feature 'price'"):
         applied([{"shop": "a", "site": "x"}], steps)
 

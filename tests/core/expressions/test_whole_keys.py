@@ -2,11 +2,14 @@
 
 import json
 import random
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from jobs import run, values, write_rows
+
+import tfrebuild
 
 
 def drawn(rng):
@@ -51,13 +54,47 @@ def test_json_and_structs_give_the_same_keys(inside):
             assert values(run(input, {"exclude": {"input": other, "key": "meta"}})["train"], "id") == others
         split = {"split": {"fractions": {"train": 0.5, "test": 0.5}, "hash": "meta"}}
         tests.append(values(run(input, split)["test"], "id"))
+        tests[-1] += values(run(input, {"derive": {"h": "hash(meta)"}})["train"], "h")
     assert tests[0] == tests[1]
 
 
 def test_json_that_no_struct_holds_is_told_apart():
     texts = ['{"a":1}', '{"a":"1"}', '{"a":[1]}', '{"a":[1,null]}', '{"a":{"b":1}}', "{not json", '{"a":1e999}']
     texts += ['{"a":18446744073709551616}', '{"a":18446744073709551617}', '{"a":NaN}', '{"a":-Infinity}']
+    texts += ['{"a":"18446744073709551617"}']
     column = pa.array([*texts, ' { "b": null, "\\u0061": 1.0 } '], pa.json_())
     pq.write_table(pa.table({"id": range(len(column)), "meta": column}), "in.parquet")
     kept = run("in.parquet", {"dedupe": "meta"}, columns={"keep": ["id"]})["train"]
     assert values(kept, "id") == list(range(len(texts)))
+
+
+def test_a_map_is_an_object_whatever_the_order_of_its_entries():
+    objects = [{"a": {"x": [1]}, "b": {"y": [2, 3]}}, {"b": {"y": [2, 3]}, "a": {"x": [1]}}, {"a": {"y": [1]}}]
+    objects.append({"a": {"y": [2, 3]}, "b": {"x": [1]}})
+    kind = pa.map_(pa.string(), pa.map_(pa.string(), pa.list_(pa.int64())))
+    pq.write_table(pa.table({"id": range(4), "meta": pa.array(objects, kind)}), "maps.parquet")
+    only_ids = {"columns": {"keep": ["id"]}}
+    assert values(run("maps.parquet", {"dedupe": "meta"}, **only_ids)["train"], "id") == [0, 2, 3]
+    step = {"exclude": {"input": as_structs("other.jsonl", objects[1:3], False), "key": "meta"}}
+    assert values(run("maps.parquet", step, **only_ids)["train"], "id") == [3]
+    tfrebuild.rebuild({"input": "maps.parquet", "output": {"path": "entries", "format": "jsonl"}})
+    with pytest.raises(tfrebuild.ConfigError, match="lists of keys and values in the other"):
+        run("maps.parquet", {"exclude": {"input": "entries", "key": "meta"}})
+
+
+def test_floats_match_the_tfrecords_that_were_made_of_them():
+    objects = [{"a": number + 0.1, "s": "x"} for number in range(20)]
+    ours = as_structs("ours.jsonl", objects, False)
+    for name, count in (("some", 5), ("all", 20)):
+        tfrebuild.rebuild({"input": as_structs("theirs.jsonl", objects[:count], False), "output": name})
+    assert values(run(ours, {"exclude": {"input": "some", "key": "meta"}})["train"], "id") == list(range(5, 20))
+    split = {"split": {"fractions": {"train": 0.5, "test": 0.5}, "hash": "meta"}}
+    assert sorted(values(run("all", split)["test"], "id")) == values(run(ours, split)["test"], "id")
+
+
+def test_verify_finds_a_leak_however_it_is_spelt(cli):
+    Path("in").mkdir()
+    for split, text in (("train", '{"a":1,"b":2}'), ("test", '{"b": 2, "a": 1}')):
+        pq.write_table(pa.table({"meta": pa.array([text], pa.json_())}), f"in/{split}.parquet")
+    ran = cli("verify", "in", "--disjoint", "meta", status=1)
+    assert "in more than one split" in ran.out

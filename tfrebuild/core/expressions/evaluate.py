@@ -140,9 +140,8 @@ class _Evaluator(Operations):
             case ast.Name(name):
                 return self.named(name)
             case ast.Dict(paths, leaves):
-                nodes = {ast.literal_eval(path): leaf for path, leaf in zip(paths, leaves, strict=True) if path}
-                of_json = (path for path, leaf in nodes.items() if ast.unparse(leaf) in self.expression.of_json)
-                return Nested({path: self.value(leaf) for path, leaf in nodes.items()}, frozenset(of_json))
+                pairs = zip(paths, leaves, strict=True)
+                return self._nested({ast.literal_eval(path): ast.unparse(leaf) for path, leaf in pairs if path})
             case ast.ListComp(element, [ast.comprehension(ast.Tuple(names), ast.Tuple(lists), conditions)]):
                 variables = dict(zip(map(ast.unparse, names), lists, strict=True))
                 return _Comprehension(self, variables).lists(element, conditions)
@@ -228,6 +227,14 @@ class _Evaluator(Operations):
             lengths = self.listed(field).lengths
             self.refuse((lengths != counts) & (lengths > 0), *_NOT_PARALLEL)
 
+    def _nested(self, features: dict[str, str]) -> Nested:
+        """Of the features at these paths."""
+        return Nested(
+            {path: _plain(self.named(name)) for path, name in features.items()},
+            frozenset(path for path, name in features.items() if name in self.expression.of_json),
+            frozenset(path for path, name in features.items() if name in self.expression.map_keys),
+        )
+
     def _nested_length(self, value: Nested) -> Scalars:
         for path, field in value.fields.items():
             if field.kind != "null" and (isinstance(field, Scalars) or field.single):
@@ -240,7 +247,7 @@ class _Evaluator(Operations):
         if self.ops.name != "Arrow":
             raise Unfit("TensorFlow has no op that hashes a nested value. Hash a field, or use tfrebuild.records")
         rows = self.ops.starts_of(self.ops.full(1, "int"))
-        key = whole_keys.of_nested(self.ops, value, rows, partial(keys.encode_column, unrounded=True))
+        key = whole_keys.of_nested(self.ops, value, rows, keys.encode_column)
         return Scalars("int", arrow_forms.hashed(key), ~keys.is_missing(key))
 
     def _is(self, value: Value, truth: bool) -> Data:
@@ -304,6 +311,8 @@ class _Evaluator(Operations):
             raise Unfit(f"{name}() cannot take {written} arguments")
         if row.spreads and isinstance(nodes[-1], ast.Tuple | ast.List):
             nodes = [*nodes[:-1], *nodes[-1].elts]
+        if name == "hash" and ast.unparse(nodes[0]) in self.expression.of_json:
+            return self._nested_hash(self._nested({"": ast.unparse(nodes[0])}))
         values = list(map(self.whole, nodes))
         if name in ("len", "hash") and isinstance(values[0], Nested):
             return self._nested_length(values[0]) if name == "len" else self._nested_hash(values[0])

@@ -31,6 +31,7 @@ class Expression:
     tree: ast.expr
     names: tuple[str, ...]  # of the features that it reads
     of_json: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
+    map_keys: frozenset[str] = frozenset()  # and those that are the keys of an Arrow map
 
     @property
     def origins(self) -> set[str]:

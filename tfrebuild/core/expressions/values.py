@@ -51,9 +51,10 @@ class Nested:
 
     fields: dict[str, Value]
     of_json: frozenset[str] = frozenset()  # the paths of those that are JSON texts
+    map_keys: frozenset[str] = frozenset()  # and of those that are the keys of a map, beside its `value`
 
     def mapped(self, change: Callable[[Value], Value]) -> "Nested":
-        return Nested({path: change(field) for path, field in self.fields.items()}, self.of_json)
+        return replace(self, fields={path: change(field) for path, field in self.fields.items()})
 
 
 class Backend(Protocol):

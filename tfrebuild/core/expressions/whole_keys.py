@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from tfrebuild.core import limits
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.values import Backend, Data, Lists, Nested, Scalars, Value
+from tfrebuild.core.records.leaves import is_within
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 
@@ -23,7 +24,8 @@ class _Leaves(NamedTuple):
     """The innermost values of one field, without the nulls."""
 
     owners: Array  # which of the rows each belongs to
-    places: Arrow  # for each list that it lies in, its index and that list's length
+    places: Array  # a row for each, with its index in each list that it lies in, and that list's length
+    items: Array  # likewise the number of the item that holds it, among all items of that level
     values: Data
 
 
@@ -37,22 +39,24 @@ def of_nested(ops: Backend, value: Nested, rows: Array, encode: Encoder) -> Arro
     """The sum of a digest for each innermost value, with its path and its place.
 
     So the key depends neither on the order of fields, nor on which fields other records have, nor on whether an object
-    is stored as a struct, as features or as JSON.
+    is stored as a struct, a map, features or JSON.
     """
     sums = np.zeros((len(rows), 2), np.uint64)
     known = np.zeros(len(rows), bool)
-    for path, field in value.fields.items():
-        owners, places, values = _leaves(ops, field, rows)
-        if not len(owners):
+    map_keys = {path: _leaves(ops, value.fields[path], rows) for path in sorted(value.map_keys, key=len)}
+    for path in value.fields.keys() - map_keys.keys():
+        leaves = _leaves(ops, value.fields[path], rows)
+        if not len(leaves.owners):
             continue
-        paths: Any = f"/{path}".encode() if path else b""
+        owners = leaves.owners
+        paths, places = _as_in_objects(path, leaves, map_keys)
         if path in value.of_json:
-            texts, inner_paths, inner_places, encoded = _inside_json(values, encode)
+            texts, inner_paths, inner_places, encoded = _inside_json(leaves.values, encode)
             owners = owners[texts]
             places = arrays.join(arrays.take(places, texts), inner_places)
-            paths = arrays.join(paths, inner_paths)
+            paths = arrays.join(arrays.take(paths, texts), inner_paths)
         else:
-            encoded = encode(values)
+            encoded = encode(leaves.values)
         np.add.at(sums, owners, keys.digests(arrays.join(keys.encode_column(places), encoded, b"\0", paths)))
         known[owners] = True
     digests = sums.view(np.uint8)
@@ -62,21 +66,44 @@ def of_nested(ops: Backend, value: Nested, rows: Array, encode: Encoder) -> Arro
 
 def _leaves(ops: Backend, value: Value, rows: Array) -> _Leaves:
     owners = np.arange(len(rows))
-    places = np.empty((len(rows), 0), np.uint32)
+    places = np.empty((len(rows), 0, 2), np.uint32)
+    items = np.empty((len(rows), 0), np.int64)
     while isinstance(value, Lists):
         lengths = value.lengths[rows]
         parents = np.repeat(np.arange(len(rows)), lengths)
-        indexes = np.arange(len(parents)) - arrays.offsets_of(lengths)[parents]
+        numbers = np.arange(len(parents))
+        indexes = numbers - arrays.offsets_of(lengths)[parents]
         rows = value.starts[rows][parents] + indexes
         owners = owners[parents]
         places = places[parents]
+        items = items[parents]
         if not value.single:
-            places = np.column_stack([places, indexes, lengths[parents]]).astype(np.uint32)
+            place = np.column_stack([indexes, lengths[parents]]).astype(np.uint32)
+            places = np.concatenate([places, place[:, None]], axis=1)
+            items = np.column_stack([items, numbers])
         value = value.items if isinstance(value.items, Lists) else Scalars(value.kind, value.items, value.items_known)
     there = slice(None) if value.known is None else value.known[rows]
-    return _Leaves(
-        owners[there], arrays.rows_as_binary(places[there].view(np.uint8)), ops.take(value.data, rows[there])
-    )
+    return _Leaves(owners[there], places[there], items[there], ops.take(value.data, rows[there]))
+
+
+def _as_in_objects(path: str, leaves: _Leaves, map_keys: dict[str, _Leaves]) -> tuple[Arrow, Arrow]:
+    """Their paths and places. A map is stored as a list of entries, but its keys belong to the path."""
+    pieces: list[Any] = []
+    levels = list(range(leaves.items.shape[1]))
+    done = 0
+    for key_path, found in map_keys.items():
+        stem = key_path.removesuffix("key")
+        level = found.items.shape[1] - 1
+        if is_within(path, f"{stem}value") and level in levels:
+            names = arrays.to_arrow(found.values) if isinstance(found.values, np.ndarray) else found.values
+            names = names.cast(pa.string()).view(pa.binary()) if names.type != pa.binary() else names
+            pieces += [path[done : len(stem)].encode(), arrays.take(names, leaves.items[:, level])]
+            levels.remove(level)
+            done = len(f"{stem}value")
+    count = len(leaves.owners)
+    start = pa.repeat(arrays.binary_scalar(b"/" if path else b""), count)
+    places = np.ascontiguousarray(leaves.places[:, levels]).reshape(count, 2 * len(levels))
+    return arrays.join(start, *pieces, path[done:].encode()), arrays.rows_as_binary(places.view(np.uint8))
 
 
 def _inside_json(texts: Arrow, encode: Encoder) -> tuple[Array, Arrow, Arrow, Arrow]:

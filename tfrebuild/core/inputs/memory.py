@@ -19,7 +19,7 @@ from tfrebuild.core.errors import ConfigError, DataError, Place, RowError
 from tfrebuild.core.formats.arrow.reader import slices
 from tfrebuild.core.inputs.layouts.saved import SPLITS, STATE
 from tfrebuild.core.inputs.objects import has_splits, is_data, reader_of
-from tfrebuild.core.records.row_types import as_type, decodable, plain_type, row_bytes
+from tfrebuild.core.records.row_types import as_decodable, as_type, decodable, plain_type, row_bytes
 from tfrebuild.native import arrays
 from tfrebuild.storage.held import PREFIX, HeldFolder
 from tfrebuild.storage.local import Storage
@@ -147,7 +147,9 @@ class _Pieces:
         for name, count in Counter(schema.names).items():
             if count > 1:
                 raise DataError(f"{where} has {count} columns called {name!r}.\nRename or drop all but one.")
-        self._schema = pa.schema([each.with_type(_without_views(each.type)) for each in schema], schema.metadata)
+        self._schema = pa.schema(
+            [each.with_type(_without_views(each.type)) for each in map(decodable, schema)], schema.metadata
+        )
         self._hashes = {name: hashlib.sha256() for name in schema.names}
         self._categories = hashlib.sha256()
 
@@ -181,7 +183,7 @@ class _Pieces:
         sizes = np.zeros(rows.num_rows, np.int64)
         for field, column in zip(self._schema, rows.columns, strict=True):
             try:
-                columns.append(as_type(as_type(column, decodable(pa.field("", column.type)).type), field.type))
+                columns.append(as_type(as_decodable(column), field.type))
                 sizes += _add_values(self._hashes[field.name], columns[-1])
             except pa.ArrowException as error:
                 problem = f"the column {field.name!r} is {field.type}, which cannot be read ({error})"
@@ -210,6 +212,4 @@ def _without_views(kind: Any) -> Any:
     """Polars gives text as views, of which each slice would be written with all the text of the whole."""
     if "_view" not in str(kind):
         return kind
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, plain_type(kind.value_type), kind.ordered)
     return plain_type(kind)

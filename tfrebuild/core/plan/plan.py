@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, cast
 
 from tfrebuild.core import FORMAT_VERSION, VERSION, warnings
-from tfrebuild.core.engine.compiler import Program
+from tfrebuild.core.engine.compiler import Program, require_empty_columns_filled
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.execution.elements import Element, earliest
 from tfrebuild.core.engine.ledger.ledger import LedgerId
@@ -222,6 +222,7 @@ def _conclusions(program: Program, shared: Conclusion, stats: ScanStats) -> dict
     for number in range(len(program.passes)):
         bound = program.bound(number, stats)
         after = program.settled(number, stats)
+        require_empty_columns_filled(bound.steps, bound.before, program.last(stats))
         require_lists_reduced(bound.after.reduced, bound.before, after)
         for step in bound.steps.all_steps:
             shared.warnings.extend(sorted(stats.of_step(step.id).warnings))

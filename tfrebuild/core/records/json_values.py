@@ -83,28 +83,6 @@ def is_plain_json(kind: Any) -> bool:
     )
 
 
-def json_again(array: Arrow, before: Any) -> Arrow:
-    """pandas and Python hold JSON as plain text. Where the type `before` has `json`, such text gets it back."""
-    kind = array.type
-    if kind == before or not any(map(is_json, leaf_types(before))):
-        return array
-    if pa.types.is_struct(kind) and pa.types.is_struct(before):
-        known = {child.name: child.type for child in before}
-        children = [
-            json_again(child, known.get(name, pa.null()))
-            for name, child in zip(kind.names, array.flatten(), strict=True)
-        ]
-        return _struct(children, kind.names, array)
-    if is_list(kind) and is_list(before) and not pa.types.is_map(kind):
-        items, lengths, known_lists = unnest(array)
-        return arrays.nest(json_again(items, item_type(before)), arrays.offsets_of(lengths), known_lists)
-    if is_json(before) and is_string(kind) and not is_json(kind):
-        texts = as_type(array, pa.string())
-        if _native.are_json(arrays.strings_of(texts.drop_null()), limits.JSON_DEPTH):
-            return as_type(texts, pa.json_())
-    return array
-
-
 def texts_of(array: Arrow) -> Arrow:
     """A null stays null."""
     return json_of("", _spellable(array))

@@ -34,6 +34,16 @@ def item_type(kind: Any) -> Any:
     return pa.struct([kind.key_field, kind.item_field]) if pa.types.is_map(kind) else kind.value_type
 
 
+def map_keys_in(name: str, kind: Any) -> Iterator[str]:
+    """The labels of the keys of a column's maps."""
+    if pa.types.is_map(kind):
+        yield f"{name}/key"
+    if is_list(kind):
+        yield from map_keys_in(name, item_type(kind))
+    for child in kind if pa.types.is_struct(kind) else ():
+        yield from map_keys_in(f"{name}/{child.name}", child.type)
+
+
 def depth_of(kind: Any) -> int:
     return 1 + depth_of(kind.value_type) if is_list(kind) else 0
 

@@ -1,6 +1,6 @@
 """Arrow types of whole columns: one for all files, and a plain one to move rows in."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,8 @@ from tfrebuild.core.records.column_types import column_types
 from tfrebuild.core.records.leaves import is_list, is_string, item_type, unnest
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
+
+_VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
 
 def plain_type(kind: Any, keeps_extensions: bool = False) -> Any:
@@ -30,7 +32,7 @@ def plain_type(kind: Any, keeps_extensions: bool = False) -> Any:
         return pa.list_(plain(kind.value_field), kind.list_size)
     if is_list(kind):
         return (pa.large_list if types.is_large_list(kind) else pa.list_)(plain(kind.value_field))
-    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
+    return _VIEWS.get(kind, kind)
 
 
 def _plain_field(field: Any, keeps_extensions: bool = False) -> Any:
@@ -38,17 +40,50 @@ def _plain_field(field: Any, keeps_extensions: bool = False) -> Any:
 
 
 def decodable(field: Any) -> Any:
-    """Polars keeps its categories as string views, and Arrow cannot decode a dictionary of those."""
-    kind = field.type
-    if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
-        kind = pa.dictionary(kind.index_type, pa.string(), kind.ordered)
-    elif pa.types.is_struct(kind):
-        kind = pa.struct(map(decodable, kind))
-    elif pa.types.is_fixed_size_list(kind):
-        kind = pa.list_(decodable(kind.value_field), kind.list_size)
-    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        kind = (pa.list_ if pa.types.is_list(kind) else pa.large_list)(decodable(kind.value_field))
-    return field.with_type(kind)
+    """Polars keeps all strings as views. Arrow cannot decode a dictionary of those, or slice them inside a list."""
+    is_plain_view = field.type in tuple(_VIEWS)
+    return field if is_plain_view else field.with_type(_with_leaves(field.type, _without_view))
+
+
+def as_decodable(array: Arrow) -> Arrow:
+    """Arrow garbles JSON that is stored as views when it casts or flattens it, so it first gets them as mere views."""
+    kind = decodable(pa.field("", array.type)).type
+    if kind == array.type:
+        return array
+    stored, wanted = (_with_leaves(each, _json_as_stored) for each in (array.type, kind))
+    return array.cast(kind) if wanted == kind else array.view(stored).cast(wanted).view(kind)
+
+
+def decodable_rows(rows: Any) -> Any:
+    schema = pa.schema(map(decodable, rows.schema), rows.schema.metadata)
+    if schema == rows.schema:
+        return rows
+    return pa.RecordBatch.from_arrays(list(map(as_decodable, rows.columns)), schema=schema)
+
+
+def _with_leaves(kind: Any, change: Callable[[Any], Any]) -> Any:
+    def changed(field: Any) -> Any:
+        return field.with_type(_with_leaves(field.type, change))
+
+    if pa.types.is_struct(kind):
+        return pa.struct(map(changed, kind))
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(changed(kind.value_field), kind.list_size)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return (pa.list_ if pa.types.is_list(kind) else pa.large_list)(changed(kind.value_field))
+    return change(kind)
+
+
+def _without_view(kind: Any) -> Any:
+    if pa.types.is_dictionary(kind) and kind.value_type in _VIEWS:
+        return pa.dictionary(kind.index_type, _VIEWS[kind.value_type], kind.ordered)
+    if isinstance(kind, pa.JsonType):
+        return pa.json_() if kind.storage_type in _VIEWS else kind
+    return kind if isinstance(kind, pa.BaseExtensionType) else _VIEWS.get(kind, kind)
+
+
+def _json_as_stored(kind: Any) -> Any:
+    return kind.storage_type if isinstance(kind, pa.JsonType) else kind
 
 
 def as_type(array: Arrow, kind: Any) -> Arrow:

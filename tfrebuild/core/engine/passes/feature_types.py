@@ -138,6 +138,7 @@ class Types:
     columns: dict[str, int] = field(default_factory=dict)
     arrow_types: dict[str, Any] = field(default_factory=dict)  # of the input's columns, if the output keeps them
     json_columns: frozenset[str] = frozenset()  # those of them that have Arrow's `json` type
+    map_keys: frozenset[str] = frozenset()  # the input's features that are the keys of an Arrow map
     ranked: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # see expressions/categories.py
     uuids: frozenset[str] = frozenset()  # the input's features that hold the 16 bytes of one
     counted: dict[str, Any] = field(default_factory=dict)  # the types of the input's booleans and times
@@ -412,7 +413,8 @@ class Types:
             require_no_count_as_text(expression, counted)
             undeclared = (name for name in expression.names if not self.given.get(name, Declaration()).content)
             of_json = frozenset(filter(self._holds_json, undeclared))
-            expression = replace(with_time_units(expression, self.unit_of), of_json=of_json)
+            map_keys = frozenset(name for name in expression.leaves if (self.of(name).origin or name) in self.map_keys)
+            expression = replace(with_time_units(expression, self.unit_of), of_json=of_json, map_keys=map_keys)
             return ExpressionRule(expression, ranked=self.ranked_features())
         function = self.function(given, where)
         args = given.args

@@ -20,7 +20,7 @@ from tfrebuild.core.expressions import keys, times
 from tfrebuild.core.expressions.categories import out_of_order, owner_of
 from tfrebuild.core.expressions.rules.near_misses import loosened
 from tfrebuild.core.expressions.rules.nested_fields import field_of
-from tfrebuild.core.expressions.rules.rule import ExpressionRule, Rule, whole_key
+from tfrebuild.core.expressions.rules.rule import ExpressionRule, Rule, item_keys, whole_key
 from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.formats.webdataset.writer import KEY
 from tfrebuild.core.inputs.partitions import names_split
@@ -154,7 +154,7 @@ class KeyDigests(Select):
     def columns(self, batch: WorkingBatch) -> dict[str, Any]:
         if not self.each_item:
             return digest_columns(self.rules, batch)
-        found = self.rules[0].keys(batch.view, batch.rows, several=True)
+        found = item_keys(self.rules[0], batch.view, batch.rows)
         known = ~keys.is_missing(found.values)
         offsets = arrays.offsets_of(known)[np.arange(len(known) + 1) if found.offsets is None else found.offsets]
         digests = arrays.rows_as_binary(keys.digests(loosened(found.values, folds_case=False))[known].view(np.uint8))

@@ -169,8 +169,10 @@ class ExpressionRule:
         return value, partial(keys.encode_column, unrounded=unrounded)
 
     def _encode_field(self, data: Any) -> Arrow:
-        is_text = self.composed and not isinstance(data, np.ndarray)
-        return keys.encode_column(self._in_one_form(data) if is_text else data, unrounded=True)
+        if not isinstance(data, np.ndarray):
+            return keys.encode_column(self._in_one_form(data) if self.composed else data)
+        is_rounded = self.as_float32 and data.dtype == np.float64
+        return keys.encode_column(data.astype(np.float32) if is_rounded else data, self.unrounded)
 
     def _in_one_form(self, texts: Arrow) -> Arrow:
         return normalized(in_time_order(texts) if self.as_instants else texts, "NFC")
@@ -460,6 +462,14 @@ def identifying_key(rule: Rule, view: View, rows: Array, optional: bool = False)
     if isinstance(rule, ExpressionRule) and rule.is_nested(view):
         return rule.whole_keys(view, rows)
     return combined_key([rule], view, rows, optional)
+
+
+def item_keys(rule: Rule, view: View, rows: Array) -> Keys:
+    """One for each item of a list, but one for all of a nested value."""
+    if isinstance(rule, ExpressionRule) and rule.is_nested(view):
+        found = rule.whole_keys(view, rows)
+        return Keys(found, None, lambda: list(map(keys.plain, found.to_pylist())))
+    return rule.keys(view, rows, several=True)
 
 
 def whole_key(rules: Sequence[Rule], view: View, rows: Array) -> Arrow:

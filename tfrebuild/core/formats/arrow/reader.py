@@ -12,7 +12,7 @@ from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.tfrecord.frames import BATCH_BYTES
 from tfrebuild.core.records.columns import most_rows
 from tfrebuild.core.records.from_arrow import Conversion, own_fields
-from tfrebuild.core.records.row_types import decodable
+from tfrebuild.core.records.row_types import decodable, decodable_rows
 from tfrebuild.storage.local import Storage
 
 FILE_MAGIC = b"ARROW1"
@@ -30,8 +30,7 @@ def opened(storage: Storage, file: InputFile) -> Iterator[tuple[Any, Iterator[tu
         reader = open_reader(raw, options=pa.ipc.IpcReadOptions(use_threads=False))
         batches = _listed_batches(reader, file) if has_footer else _streamed_batches(reader, raw, file)
         schema = pa.schema(map(decodable, reader.schema), reader.schema.metadata)
-        is_changed = schema != reader.schema
-        yield schema, ((rows.cast(schema) if is_changed else rows, size) for rows, size in _valid(batches))
+        yield schema, ((decodable_rows(rows), size) for rows, size in _valid(batches))
 
 
 def _listed_batches(reader: Any, file: InputFile) -> Iterator[tuple[Any, int]]:

@@ -22,7 +22,7 @@ from tfrebuild.core.engine.passes.step import Position
 from tfrebuild.core.engine.selection.parcels import Parcel, Route, Runs
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.expressions.rules.probe import Probe
-from tfrebuild.core.expressions.rules.rule import ExpressionRule
+from tfrebuild.core.expressions.rules.rule import ExpressionRule, item_keys
 from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.inputs.source import Range, Source
 from tfrebuild.native import arrays
@@ -62,7 +62,7 @@ def key_passes(
         step.scales = scales
         step.each_item = each_item
         passes.append(Pass((), (step,)).bound(side_types))
-        side_types.result_shape(_rule_of(passes[-1]))  # shows type errors now
+        side_types.key_kind(_rule_of(passes[-1]))  # shows type errors now
     return passes
 
 
@@ -180,7 +180,7 @@ def keys_at(source: Source, steps: Pass, places: Iterable[tuple[int, int]]) -> d
             while pending and (row := pending[0] - batch.first_record) < len(batch):
                 view = View.decode(batch.select(slice(row, row + 1)), source.dataset.files[number], steps.shapes)
                 try:
-                    encoded = rule.keys(view, np.zeros(1, np.int64), several=True).values.to_pylist()
+                    encoded = item_keys(rule, view, np.zeros(1, np.int64)).values.to_pylist()
                 except (RowError, IndexError):  # the file has changed since
                     encoded = []
                 found[number, pending.pop(0)] = encoded

@@ -1,6 +1,7 @@
 """`exclude`: drops the records whose key is in a table, or in another dataset."""
 
 import ast
+import re
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -31,6 +32,7 @@ from tfrebuild.core.engine.tables.rows import TableRows
 from tfrebuild.core.engine.tables.table import Table
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.expressions.rules.rule import ExpressionRule, Rule, combined_key
+from tfrebuild.core.expressions.syntax import Expression
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.steps.exclude.near import ExcludeNear
@@ -39,6 +41,8 @@ from tfrebuild.core.steps.exclude.other import AgainstOther, NotInOther
 from tfrebuild.core.steps.table_exchange import ExcludeByExchange
 from tfrebuild.native.arrays import Array
 
+_MAP_KEY = re.compile(r".*/key")
+_MAP_FIELD = re.compile(r".*/(key|value(/.*)?)")
 _AS_WHOLE_NUMBERS = (
     "Give both `key` and `other_key`, with `str(int({0}))` for the floats and `str({0})` for the others."
 )
@@ -106,8 +110,9 @@ class ExcludeShared(AgainstOther, Select):
         self._rounded = [
             part
             for part, (our_rule, their_rule) in enumerate(zip(rules, other.rules, strict=True))
-            if {_precision(setup.source, our_types, our_rule), _precision(other.source, other.types, their_rule)}
-            == {32, 64}
+            if _differ(
+                _precisions(setup.source, our_types, our_rule), _precisions(other.source, other.types, their_rule)
+            )
         ]
         digests = KeyDigests(other.key, replace(self.position, where=other.where))
         digests.id = self.id
@@ -139,12 +144,22 @@ class ExcludeShared(AgainstOther, Select):
         return [NotInOther(self._spared)]
 
 
-def _precision(source: Source, types: Types, rule: Rule) -> int | None:
-    """In bits, if the key is a stored float."""
-    if not rule.bare_name or rule.bare_name in types.pending or types.shape(rule.bare_name).kind != "float":
-        return None
-    column = source.conversion.types.get(rule.bare_name)
-    return 64 if column and carrier_of(column.value) and not types.declaration(rule.bare_name).content else 32
+def _precisions(source: Source, types: Types, rule: Rule) -> list[int]:
+    """In bits, of the stored floats that the key is, or has as fields. JSON may hold any."""
+    if not isinstance(rule, ExpressionRule):
+        return []
+    found = []
+    for name in [rule.bare_name] if rule.bare_name else rule.expression.leaves:
+        column = source.conversion.types.get(name)
+        if name in rule.expression.of_json:
+            found.append(64)
+        elif name not in types.pending and types.shape(name).kind == "float":
+            found.append(64 if column and carrier_of(column.value) and not types.declaration(name).content else 32)
+    return found
+
+
+def _differ(ours: list[int], theirs: list[int]) -> bool:
+    return ours != theirs and ((32 in ours and 64 in theirs) or (64 in ours and 32 in theirs))
 
 
 def _require_comparable(where: str, *sides: tuple[Types, Rule]) -> None:
@@ -155,6 +170,7 @@ def _require_comparable(where: str, *sides: tuple[Types, Rule]) -> None:
                 "Give the feature one name in both, so that its classes are matched by name."
             )
     _require_same_kind(where, sides[0][1], *(KeyForm.of(*side) for side in sides))
+    _require_maps_alike(where, [rule.expression for _, rule in sides if isinstance(rule, ExpressionRule)])
     spelt = [_spelt_feature(rule) for _, rule in sides]
     if (
         all(spelt)
@@ -163,6 +179,18 @@ def _require_comparable(where: str, *sides: tuple[Types, Rule]) -> None:
         raise ConfigError(
             f"{where}: {spelt[0]!r} holds floats in one input only, and as text '1.0' does not match '1'.\n"
             + _AS_WHOLE_NUMBERS.format(spelt[0])
+        )
+
+
+def _require_maps_alike(where: str, expressions: list[Expression]) -> None:
+    """TFRecords and JSON lines that were made of a map hold it as a list of keys and values."""
+    lists = [each for each in expressions if not each.map_keys and any(map(_MAP_KEY.fullmatch, each.leaves))]
+    has_map = any(each.map_keys for each in expressions)
+    is_only_that = len(lists) == 1 and all(map(_MAP_FIELD.fullmatch, lists[0].leaves))
+    if lists and (has_map or (is_only_that and not any(each.of_json for each in expressions))):
+        raise ConfigError(
+            f"{where} is a map or an object in one input, and lists of keys and values in the other, so nothing could "
+            "match.\nCompare with the files that those lists were made of, or by a feature such as an id."
         )
 
 

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.inputs.python_rows import column_of
 from tfrebuild.core.records.column_types import column_types
-from tfrebuild.core.records.json_values import json_again
 from tfrebuild.core.records.leaves import innermost, leaves
-from tfrebuild.core.records.row_types import decodable
+from tfrebuild.core.records.row_types import decodable_rows
+from tfrebuild.core.steps.map.json_results import with_json_again
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
 
@@ -29,16 +29,19 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
             remedy = "With `batched: true`, return a pyarrow.RecordBatch, a DataFrame, or a dict of equally long lists."
             raise RowError(row, f"{function} returned {result!r:.80} ({error!s:.200}).\n{remedy}") from None
         result = pa.RecordBatch.from_arrays(list(map(arrays.whole, table.columns)), schema=table.schema)
-    if (schema := pa.schema(map(decodable, result.schema))) != result.schema:
-        result = result.cast(schema)
+    result = decodable_rows(result)
     names = result.schema.names
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         remedy = "Replace a column with `set_column`; `append_column` adds another."
         raise RowError(row, f"{function} returned two columns called {twice!r}.\n{remedy}")
+    try:
+        typed = with_json_again(dict(zip(names, result.columns, strict=True)), given)
+    except RowError as error:
+        raise RowError(row, f"in what {function} returned, {error.message}") from None
     for at, (name, column) in enumerate(zip(names, result.columns, strict=True)):
-        if name in given and (typed := json_again(column, given[name].type)).type != column.type:
-            result = result.set_column(at, name, typed)
+        if typed[name].type != column.type:
+            result = result.set_column(at, name, typed[name])
         if getattr(column.type, "extension_name", "") == "pandas.period":
             remedy = "Convert them with `astype(str)` or `dt.to_timestamp()`."
             raise RowError(
