@@ -2,6 +2,7 @@
 
 import json
 import random
+from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
@@ -55,6 +56,7 @@ def test_json_and_structs_give_the_same_keys(inside):
         split = {"split": {"fractions": {"train": 0.5, "test": 0.5}, "hash": "meta"}}
         tests.append(values(run(input, split)["test"], "id"))
         tests[-1] += values(run(input, {"derive": {"h": "hash(meta)"}})["train"], "h")
+        assert not inside or values(run(input, {"dedupe": "meta[-1].call"})["train"], "id") == firsts
     assert tests[0] == tests[1]
 
 
@@ -75,6 +77,10 @@ def test_a_map_is_an_object_whatever_the_order_of_its_entries():
     pq.write_table(pa.table({"id": range(4), "meta": pa.array(objects, kind)}), "maps.parquet")
     only_ids = {"columns": {"keep": ["id"]}}
     assert values(run("maps.parquet", {"dedupe": "meta"}, **only_ids)["train"], "id") == [0, 2, 3]
+    renaming = [{"columns": {"rename": {"meta": "new"}}}, {"dedupe": "new"}]
+    tfrebuild.rebuild({"input": "maps.parquet", "steps": renaming, "output": {"path": "new", "format": "parquet"}})
+    renamed = pq.read_table("new/data").sort_by("id")
+    assert renamed["id"].to_pylist() == [0, 2, 3] and renamed["new"].type == kind
     step = {"exclude": {"input": as_structs("other.jsonl", objects[1:3], False), "key": "meta"}}
     assert values(run("maps.parquet", step, **only_ids)["train"], "id") == [3]
     tfrebuild.rebuild({"input": "maps.parquet", "output": {"path": "entries", "format": "jsonl"}})
@@ -90,6 +96,17 @@ def test_floats_match_the_tfrecords_that_were_made_of_them():
     assert values(run(ours, {"exclude": {"input": "some", "key": "meta"}})["train"], "id") == list(range(5, 20))
     split = {"split": {"fractions": {"train": 0.5, "test": 0.5}, "hash": "meta"}}
     assert sorted(values(run("all", split)["test"], "id")) == values(run(ours, split)["test"], "id")
+
+
+def test_decimals_that_a_float_would_merge_stop_the_run():
+    def deduped(*numbers):
+        column = pa.array([{"x": Decimal(number)} for number in numbers], pa.struct({"x": pa.decimal128(38, 18)}))
+        pq.write_table(pa.table({"id": range(len(numbers)), "meta": column}), "in.parquet")
+        return values(run("in.parquet", {"dedupe": "meta"}, columns={"keep": ["id"]})["train"], "id")
+
+    assert deduped("1.5", "1.50", "123456.123456789") == [0, 2]
+    with pytest.raises(tfrebuild.DataError, match="more digits than a nested key keeps"):
+        deduped("1.000000000000000001", "1.000000000000000002")
 
 
 def test_verify_finds_a_leak_however_it_is_spelt(cli):

@@ -42,6 +42,11 @@ def test_text_of_the_functions_own_stays_text():
     assert values(mapped(lambda batch: {"top": ["7", "8", "9"]}), "top") == ["7", "8", "9"]
 
 
+def test_a_new_column_is_no_json_just_because_a_value_is_the_same():
+    assert values(mapped(lambda batch: batch.to_pandas().assign(version="1")), "version") == ["1"] * 3
+    assert values(mapped(lambda batch: {"version": ["1"] * len(batch)}), "version") == ["1"] * 3
+
+
 def test_text_beside_json_stops():
     with pytest.raises(tfrebuild.DataError, match=r"json\.dumps"):
         mapped(lambda batch: {"top": ["redacted", *batch["top"].to_pylist()[1:]]})

@@ -413,7 +413,7 @@ class Types:
             require_no_count_as_text(expression, counted)
             undeclared = (name for name in expression.names if not self.given.get(name, Declaration()).content)
             of_json = frozenset(filter(self._holds_json, undeclared))
-            map_keys = frozenset(name for name in expression.leaves if (self.of(name).origin or name) in self.map_keys)
+            map_keys = frozenset(name for name in expression.leaves if self._as_read(name) in self.map_keys)
             expression = replace(with_time_units(expression, self.unit_of), of_json=of_json, map_keys=map_keys)
             return ExpressionRule(expression, ranked=self.ranked_features())
         function = self.function(given, where)
@@ -425,6 +425,11 @@ class Types:
         shapes = {label: self.shape(label) for label in self.labels()} if args is None else {}
         declarations = {label: self.declaration(label) for label in (*self.inherited(), *self.given)}
         return FunctionRule(where, function, None if args is None else tuple(args), shapes, declarations)
+
+    def _as_read(self, label: str) -> str:
+        """The input's name for the feature, or for this field of a whole value."""
+        root = self.root_of(label) or label
+        return (self.of(root).origin or root) + label.removeprefix(root)
 
     def ranked_features(self) -> Ranked:
         """Declaring one as text says that its letters count."""

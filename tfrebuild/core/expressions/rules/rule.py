@@ -87,6 +87,14 @@ class ExpressionRule:
         """The feature that it is, if it is no more than that."""
         return self.names[0] if self.names and isinstance(self.expression.tree, ast.Name) else None
 
+    @property
+    def _gives_json(self) -> bool:
+        """Whether it is a feature of that type, or items of one."""
+        node = self.expression.tree
+        while isinstance(node, ast.Subscript):
+            node = node.value
+        return isinstance(node, ast.Name) and node.id in self.expression.of_json
+
     def value(self, view: View, want: str, rows: Array | None = None) -> Any:
         """For every record. Only in `rows`, or with None in all, is a value that it cannot use an error."""
         needed = None if rows is None or len(rows) == len(view.batch) else arrays.marked(rows, len(view.batch))
@@ -139,14 +147,14 @@ class ExpressionRule:
     def whole_keys(self, view: View, rows: Array) -> Arrow:
         """One key for each record, even of a list, a feature list or a nested value."""
         value, encode = self._key_values(view, "whole", rows)
-        if self.bare_name in self.expression.of_json:
+        if self._gives_json:
             return whole_keys.of_nested(view.backend, Nested({"": value}, frozenset([""])), rows, self._encode_field)
         of_whole = whole_keys.of_nested if isinstance(value, Nested) else whole_keys.of_value
         return of_whole(view.backend, value, rows, encode)
 
     def is_nested(self, view: View) -> bool:
         """Whether its values are objects, or lists of them."""
-        if self.bare_name in self.expression.of_json:
+        if self._gives_json:
             return True
         return bool(self.expression.leaves) and isinstance(self.value(view, "whole", np.empty(0, np.int64)), Nested)
 
@@ -160,6 +168,8 @@ class ExpressionRule:
             return value, lambda texts: keys.encode_digits(pc.replace_substring_regex(texts, "^$", "0"))
         value = self.value(view, want, rows)
         if isinstance(value, Nested):
+            for name in filter(view.has_digits, self.expression.leaves):
+                _require_few_digits(view, name, self.where)
             return value, self._encode_field
         if self.as_float32:
             return value, lambda data: keys.encode_column(data.astype(np.float32))
@@ -187,6 +197,16 @@ def _require_no_json_string(view: View, name: str, where: str) -> None:
         raise DataError(
             f"{where}: {name!r} has the type `json`, in which a text has quotes and escapes.\n"
             "Read it in a function, which gets its values parsed."
+        )
+
+
+def _require_few_digits(view: View, name: str, where: str) -> None:
+    """Inside a nested key a decimal counts as a float64."""
+    digits = view.column(name)[0].digits
+    if pc.any(pc.match_substring_regex(digits, r"^[^E]*[1-9](\.?[0-9]){14,}\.?[1-9]")).as_py():
+        raise DataError(
+            f"{where}: the decimal {name!r} has more digits than a nested key keeps.\n"
+            f"Declare `schema: {{features: {{{name}: {{as: text}}}}}}`, or name the fields as parts of the key."
         )
 
 
