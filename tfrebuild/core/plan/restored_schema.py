@@ -43,8 +43,9 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
             covered.add(f"{name}/path")
     columns |= {label: kind for label, kind in builder.leaves.items() if label not in covered}
     for label, feature in types.items():  # records hold a renamed map as a list of its entries
-        if builder.is_whole(label) and feature.untouched and read and feature.origin in read.names:
-            columns[label] = read.field(feature.origin).type
+        is_renamed = feature.untouched and feature.origin != label
+        if is_renamed and builder.is_whole(label) and read and feature.origin in read.names:
+            columns[label] = without_order(read.field(feature.origin).type)
     as_read = [name for name in (read.names if read else ()) if name in columns]
     columns = {name: columns[name] for name in (*as_read, *columns)}
     # Our own Parquet from Examples keeps its columns by name, with the metadata that leads back to those.
