@@ -49,7 +49,7 @@ class Cutter:
     def prepared(self, ledger: Ledger) -> Ledger:
         """Passengers must be read to be measured. A ledger's only task does that itself, and so reads them once."""
         ledger = with_copies_together(ledger)
-        return replace(_measured(ledger), held=None) if self.tasks > 1 and self._lacks_measures(ledger) else ledger
+        return _measured(ledger, 0) if self.tasks > 1 and self._lacks_measures(ledger) else ledger
 
     def cut(self, ledger: Ledger) -> Iterator[Chunks]:
         if ledger.failure or not ledger.has_records:
@@ -65,7 +65,7 @@ class Cutter:
             yield Chunks(bare.taken(rows[at], READING_COLUMNS).changed(row=rows[at], chunk=chunks[at]))
 
     def cut_after_reading(self, ledger: Ledger) -> Ledger:
-        ledger = _measured(ledger)
+        ledger = _measured(ledger, _HELD_BYTES)
         rows, chunks = self._rows_and_chunks(ledger)
         return ledger.taken(rows).changed(chunk=chunks)
 
@@ -81,8 +81,8 @@ class Cutter:
         return rows, np.cumsum(np.diff(chunks, prepend=chunks[0]) != 0)
 
 
-def _measured(ledger: Ledger) -> Ledger:
-    """It also holds its records, unless they are too many."""
+def _measured(ledger: Ledger, most_held: int) -> Ledger:
+    """It also holds its records, unless they take more than so many bytes."""
     measures = []
     held = []
     size = 0
@@ -90,7 +90,7 @@ def _measured(ledger: Ledger) -> Ledger:
         held.append(batch.select(rows))
         measures.append(held[-1].measures())
         size += int(measures[-1]["full_size"].sum())
-        if size > _HELD_BYTES:
+        if size > most_held:
             held.clear()
     columns = {name: np.concatenate([each[name] for each in measures]) for name in measures[0]}
     return replace(ledger.changed(**columns), held=Batch.joined(held) if held else None)
