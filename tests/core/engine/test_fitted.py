@@ -98,9 +98,20 @@ def test_new_data_may_leave_a_column_empty():
 
 def test_mostly_new_values_are_pointed_out():
     run(OLD, {"vocabulary": {"site": {}}})
-    rows, manifest = applied([{"site": site} for site in ("x", "X", "X")], [{"vocabulary": {"site": {}}}])
+    rows, manifest = applied([{"site": site} for site in ("x", "new", "new")], [{"vocabulary": {"site": {}}}])
     assert values(rows, "site") == [0, -1, -1]
     assert any("2 of 3 values of 'site'" in warning for warning in manifest["warnings"])
+
+
+@pytest.mark.parametrize(("sites", "ids"), [(("x", "X", "X"), [0, -1, -1]), (("x", "x", "Y "), [0, 0, -1])])
+def test_values_that_miss_what_was_learnt_only_by_their_spelling_stop(sites, ids):
+    run(OLD, {"vocabulary": {"site": {}}})
+    rows = [{"site": site} for site in sites]
+    with pytest.raises(ConfigError, match="only by case"):
+        applied(rows, [{"vocabulary": {"site": {}}}])
+    assert values(applied(rows, [{"vocabulary": {"site": {"exact": True}}}])[0], "site") == ids
+    with pytest.raises(ConfigError, match="`exact` goes with `from`"):
+        run(OLD, {"vocabulary": {"site": {"exact": True}}})
 
 
 def test_new_data_may_rename_a_column_to_what_it_was():

@@ -85,6 +85,14 @@ def test_tool_calls_reach_a_later_run_through_parquet_as_they_were_written(model
     assert made(run("first", {"chat": {"with": model, "tools": "tools"}})["train"]) == expected
 
 
+def test_arguments_that_the_template_would_encode_twice_stop(model):
+    message = call()
+    message["tool_calls"][0]["function"]["arguments"] = '{"a": 1}'
+    rows = [{"messages": [*chat("one"), message]}]
+    with pytest.raises(tfrebuild.DataError, match="which the template encodes again"):
+        run(rows, {"chat": {"with": model}})
+
+
 def test_a_typed_column_gives_no_tool_the_arguments_of_another(model):
     rows = [
         {"messages": [*chat("one"), call(a=1), call(b={"c": "x"}), call()], "tools": [{"name": "f", "a": {"n": 1}}]},

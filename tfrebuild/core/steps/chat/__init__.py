@@ -29,6 +29,7 @@ from tfrebuild.core.steps.chat.labels import IGNORED, Labeller
 from tfrebuild.core.steps.chat.messages import (
     ASSISTANT,
     Spelling,
+    require_arguments_encoded_once,
     require_no_parts_as_text,
     tools_of,
     with_system_prompt,
@@ -175,6 +176,8 @@ class Chat(RecordStep):
                 tools = tools_of(listed_tools)
                 finder = finders["tool_use" if tools is not None and "tool_use" in finders else "default"]
                 turns = finder.find(messages, tools) if any(each["role"] == ASSISTANT for each in messages) else None
+                if turns:
+                    require_arguments_encoded_once(messages, turns.text)
             except ChatError as error:
                 raise RowError(row, f"{self.where}: {error}") from None
             found.append(turns if turns and turns.spans else None)

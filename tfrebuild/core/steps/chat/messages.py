@@ -105,11 +105,31 @@ def _parsed(value: Any) -> Any:
         return value
 
 
-def called_tools(message: Message) -> Iterator[str]:
-    """Their names, as far as those are plain enough to look the same in any template."""
+def _functions(message: Message) -> Iterator[dict[str, Any]]:
     calls = message.get("tool_calls")
     for call in calls if isinstance(calls, list) else [message.get("function_call")]:
         function = call.get("function") or call if isinstance(call, dict) else None
-        name = function.get("name") if isinstance(function, dict) else None
+        if isinstance(function, dict):
+            yield function
+
+
+def require_arguments_encoded_once(messages: list[Message], rendered: str) -> None:
+    """OpenAI's form and pandas have them as JSON text, of which many templates make a quoted string."""
+    for number, message in enumerate(messages):
+        for function in _functions(message) if len(message) > 2 or "content" not in message else ():
+            arguments = function.get("arguments")
+            is_text = isinstance(arguments, str) and isinstance(_parsed(arguments), dict)
+            if is_text and json.dumps(arguments, ensure_ascii=False) in rendered:
+                raise ChatError(
+                    f"message {number} has `arguments` as JSON text, which the template encodes again, so that a model "
+                    "would learn to write a quoted string.\nParse them in a `map` before, with `json.loads`; or name a "
+                    "`template` that writes such text as it is."
+                )
+
+
+def called_tools(message: Message) -> Iterator[str]:
+    """Their names, as far as those are plain enough to look the same in any template."""
+    for function in _functions(message):
+        name = function.get("name")
         if isinstance(name, str) and json.dumps(name)[1:-1] == name:
             yield name

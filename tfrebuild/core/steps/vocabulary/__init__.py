@@ -49,7 +49,6 @@ class VocabularySpec(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         check(not (self.source and self.given("min_count", "size", "fit")), "a file leaves nothing to learn or limit")
-        check(self.source or not self.exact, "`exact` goes with `from`")
         return self
 
 
@@ -74,9 +73,11 @@ class Vocabulary(Select):
         for name, spec in self.spec.items():
             if spec.source and spec.start is None:
                 self._require_start_at_0(spec.source, types.storage)
+            if spec.exact and not (spec.source or setup.config.fitted):
+                raise ConfigError(f"{self.where}.{name}: `exact` goes with `from` or `fitted`.\nLeave it out.")
             facts = {"min_count": spec.min_count or 1, "size": spec.size, "fit": spec.fit or "train"}
             if not spec.source and (path := self._learning.begin(name, facts | {"start": spec.start or 0})):
-                self._files[name] = VocabularyFile.read(path, types.storage, exact=True)
+                self._files[name] = VocabularyFile.read(path, types.storage, exact=bool(spec.exact))
         learnt = [name for name, spec in self.spec.items() if name not in self._files and spec.fit != "all"]
         self.learns = f"write `{learnt[0]}: {{fit: all}}`" if learnt else None
         if learnt and setup.splits_known:
@@ -167,6 +168,7 @@ class Vocabulary(Select):
             values = self.counted(conclusion, "values", name)
             known = self.counted(conclusion, "known", name)
             if name in self._files and not spec.source:
+                self._files[name].require_no_near_miss(conclusion.stats, name, even_if_matched=2 * known < values)
                 if 2 * known < values:
                     conclusion.warnings.append(warnings.mostly_unknown(self.where, name, values - known, values))
             elif values and not known:

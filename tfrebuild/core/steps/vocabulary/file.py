@@ -75,8 +75,10 @@ class VocabularyFile:
             stats.note_matches(arrays.to_numpy(missed), f"{name}\0nearly")
         return ids
 
-    def require_no_near_miss(self, stats: EditStats, name: str) -> None:
-        slips = stats.unmatched_rows(len(self.lines), name) & ~stats.unmatched_rows(len(self.lines), f"{name}\0nearly")
+    def require_no_near_miss(self, stats: EditStats, name: str, even_if_matched: bool = False) -> None:
+        """A line that some records do match is a slip only `even_if_matched`, as where most values are unknown."""
+        slips = ~stats.unmatched_rows(len(self.lines), f"{name}\0nearly")
+        slips &= stats.unmatched_rows(len(self.lines), name) | even_if_matched
         if slips.any():
             row = int(np.argmax(slips))
             raise near_miss(f"{self.path}, line {row + 1}", self.lines[row].as_py().decode(errors="replace"))
