@@ -31,6 +31,9 @@ def diff(
     if old.columns.rename:
         raise ConfigError("diff compares features by their stored names.\nLeave `columns.rename` out.")
     sources = [open_source(config, runtime, lossy=True, reports_gaps=True) for config in (old, new)]
+    # A side that has only lists keeps the entries in their order, so then the other must too.
+    maps = sources[0].conversion.files.map_keys() & sources[1].conversion.files.map_keys()
+    sources = [replace(source, conversion=replace(source.conversion, sorted_maps=maps)) for source in sources]
     opened = [(config, source, Probe(source)) for config, source in zip((old, new), sources, strict=True)]
     passes: Sequence[Pass | None] = key_passes(key, "--key", opened) if key else [None, None]
     inputs = [_prepared(name, *each, steps) for name, each, steps in zip(("Old", "New"), opened, passes, strict=True)]

@@ -203,7 +203,7 @@ def test_a_time_in_another_unit_stops_where_that_changes_a_derived_value(rule, i
         pq.write_table(pa.table({"ts": pa.array([datetime(1970, 1, 1, 5)], pa.timestamp(unit))}), f"{unit}.parquet")
     run("ns.parquet", *steps)
     if is_same:
-        assert values(applied([], steps, input="us.parquet")[0], "m") == [5]
+        assert values(applied([], steps, input="us.parquet", columns={"drop": ["ts"]})[0], "m") == [5]
     else:
         with pytest.raises(ConfigError, match="'ts' is a time in us here"):
             applied([], steps, input="us.parquet")
@@ -222,3 +222,18 @@ def test_keys_that_could_no_longer_be_found_stop(old, new, step):
     run("old.parquet", step)
     with pytest.raises(ConfigError, match="does not match what"):
         applied([], [step], input="new.parquet")
+
+
+def test_a_written_column_that_no_figure_reads_keeps_its_type_or_stops():
+    learning = {"vocabulary": {"site": {}}}
+    old = {"site": ["x"], "zip": ["A1"], "size": [2.5], "seen": [datetime(2031, 3, 1)]}
+    pq.write_table(pa.table(old), "old.parquet")
+    Path("new.csv").write_text("site,zip,size,seen\nx,12,3,2031-03-02T00:00:00\n")
+    run("old.parquet", learning)
+    with pytest.raises(ConfigError, match="'seen' would be written as text, and was a time in us"):
+        applied([], [learning], input="new.csv")
+    steps = [{"derive": {"seen": "timestamp(seen)"}}, learning]
+    tfrebuild.rebuild({"input": "old.parquet", "steps": steps, "output": "out"}, overwrite=True)
+    (row,), _ = applied([], steps, input="new.csv")
+    assert json.dumps([row["zip"], row["size"]]) == '["12", 3.0]'
+    assert row["seen"] == next(iter(tfrebuild.records("out")))["seen"] + 86400

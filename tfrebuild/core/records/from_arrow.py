@@ -18,7 +18,18 @@ from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.records.column_types import ColumnType, Sizes, column_types
 from tfrebuild.core.records.fields import Carried, Field, Fields
 from tfrebuild.core.records.gaps import as_feature, fits_feature
-from tfrebuild.core.records.leaves import depth_of, innermost, is_list, is_media, is_within, leaves, retyped, unnest
+from tfrebuild.core.records.leaves import (
+    depth_of,
+    innermost,
+    is_list,
+    is_media,
+    is_within,
+    leaves,
+    map_keys_in,
+    retyped,
+    unnest,
+)
+from tfrebuild.core.records.maps import with_sorted_maps
 from tfrebuild.core.records.passengers import as_types
 from tfrebuild.core.records.row_types import row_bytes
 from tfrebuild.core.records.stored import Remedy, StoredColumn, exact_sum
@@ -49,6 +60,10 @@ class Footers:
     class_names: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)  # by path, and then by label
     rows: int = 0  # as Parquet's footers count them
 
+    def map_keys(self) -> frozenset[str]:
+        columns = (column for schema in self.schemas for column in schema)
+        return frozenset(label for column in columns for label in map_keys_in(column.name, column.type))
+
 
 @dataclass(frozen=True)
 class Conversion:
@@ -66,6 +81,7 @@ class Conversion:
     keeps_columns: bool = False  # the records come with the columns that they were made of, for the loaders
     scanned_columns: list[str] | None = None  # None is all
     row_digests: frozenset[str] | None = None  # records also get a digest of the row, without these features
+    sorted_maps: frozenset[str] = frozenset()  # the labels of their keys, where the records are only compared
     carried: dict[str, Carried] = field(default_factory=dict)  # on their way to an output that holds them
     whole: dict[str, Any] = field(default_factory=dict)  # the nested columns that are not opened, with their types
     passengers: dict[str, Any] = field(default_factory=dict)  # with their types; see passengers.py
@@ -146,6 +162,8 @@ def encode(batch: Any, written: dict[str, Field], conversion: Conversion, int96:
     """
     kept = batch if conversion.keeps_columns else None
     passengers = {}
+    for at, name in enumerate(batch.schema.names) if conversion.sorted_maps else ():
+        batch = batch.set_column(at, name, with_sorted_maps(name, batch.column(at), conversion.sorted_maps))
     if conversion.passengers:
         passengers = as_types(
             dict(zip(batch.schema.names, batch.columns, strict=True)), conversion.passengers, len(batch)
@@ -240,10 +258,10 @@ def _row_digests(batch: Any, without: frozenset[str], whole: Container[str]) -> 
         if not without.isdisjoint(opened):
             del columns[name]
             columns |= {label: leaf for label, leaf in opened.items() if label not in without}
-    parts = [
-        pc.if_else(column.is_valid(), join(f"{name}\0".encode(), row_bytes(column)), binary_scalar(b""))
-        for name, column in sorted(columns.items(), key=lambda pair: pair[0])
-    ]
+    parts = []
+    for name, column in sorted(columns.items(), key=lambda pair: pair[0]):
+        values = row_bytes(with_sorted_maps(name, column, set(map_keys_in(name, column.type))))
+        parts.append(pc.if_else(column.is_valid(), join(f"{name}\0".encode(), values), binary_scalar(b"")))
     rows = batch.num_rows
     digests = _native.digest_strings(strings_of(join(*parts))).view(np.int64) if parts else np.zeros(2 * rows, np.int64)
     return ROW_DIGEST, digests, np.ones(rows, bool), np.arange(0, 2 * rows + 1, 2, dtype=np.int32), None

@@ -413,7 +413,7 @@ class Types:
             require_no_count_as_text(expression, counted)
             undeclared = (name for name in expression.names if not self.given.get(name, Declaration()).content)
             of_json = frozenset(filter(self._holds_json, undeclared))
-            map_keys = frozenset(name for name in expression.leaves if self._as_read(name) in self.map_keys)
+            map_keys = frozenset(filter(self.is_map_key, expression.leaves))
             expression = replace(with_time_units(expression, self.unit_of), of_json=of_json, map_keys=map_keys)
             return ExpressionRule(expression, ranked=self.ranked_features())
         function = self.function(given, where)
@@ -426,10 +426,17 @@ class Types:
         declarations = {label: self.declaration(label) for label in (*self.inherited(), *self.given)}
         return FunctionRule(where, function, None if args is None else tuple(args), shapes, declarations)
 
-    def _as_read(self, label: str) -> str:
-        """The input's name for the feature, or for this field of a whole value."""
+    def is_map_key(self, label: str) -> bool:
+        """A function gets a map as a list of entries, so what it gives in that form is a map, under any name."""
         root = self.root_of(label) or label
-        return (self.of(root).origin or root) + label.removeprefix(root)
+        if (self.of(root).origin or root) + label.removeprefix(root) in self.map_keys:
+            return True
+        if not (self.map_keys and label.endswith("/key") and self.is_whole(root) and self.of(root).origin is None):
+            return False
+        stem = label.removesuffix("key")
+        fields = self.fields_inside(root)
+        members = {name.removeprefix(stem).partition("/")[0] for name in fields if name.startswith(stem)}
+        return members == {"key", "value"} and bool(fields[label].sizes)
 
     def ranked_features(self) -> Ranked:
         """Declaring one as text says that its letters count."""

@@ -102,9 +102,8 @@ class Learning:
         self._earlier = [earlier.position.config for earlier in setup.earlier]
         self._counts = setup.learnt
         conversion = setup.source.conversion
-        self._types = {
-            label: _type_name(kind, conversion.declared.get(label)) for label, kind in conversion.types.items()
-        }
+        named = ((label, _type_name(kind, conversion.declared.get(label))) for label, kind in conversion.types.items())
+        self._types = {label: name for label, name in named if name}
         self._types_then: dict[str, dict[str, str]] = {}
         self._entries = learnt_in(self.folder, setup.source.storage) if self.folder else []
         self._then: dict[str, dict[str, str]] = {}  # this and the next two are by the feature's name
@@ -162,10 +161,12 @@ class Learning:
         facts = self._facts[name] | {
             f"the feature {label!r}": self._history(values, {}) for label, values in read.items()
         }
-        given = (each.label for values in read.values() for each in values.with_ancestors() if each.step is None)
-        types = {label: kind for label in sorted(given) if (kind := self._types.get(label))}
+        given = {each.label for values in read.values() for each in values.with_ancestors() if each.step is None}
+        written = lineage.written_as_given()
+        types = {label: self._types[label] for label in sorted((given | written) & self._types.keys())}
         if self.folder:
-            self._require_same_types(name, types, " ".join(facts.values()))
+            self._require_same_types(name, given & types.keys(), " ".join(facts.values()))
+            self._require_written_alike(name, written & types.keys(), conclusion.after)
             # New data may call a column otherwise, and rename it to what it was.
             renames = (step.spec.rename for step in self._earlier if step.name == "columns")
             names = {old: new for rename in renames for old, new in rename.items() if not lineage.of(new, 0)}
@@ -180,13 +181,28 @@ class Learning:
         entry: LearntEntry = {"step": self._step, "name": name, "path": path, "facts": facts, "types": types}
         conclusion.manifest.setdefault("learnt", []).append(entry)
 
-    def _require_same_types(self, name: str, types: Mapping[str, str], rules: str) -> None:
-        for label, now in types.items():
+    def _require_same_types(self, name: str, labels: Iterable[str], rules: str) -> None:
+        for label in sorted(labels):
+            now = self._types[label]
             then = self._types_then[name].get(label, now)
             if then != now and _gives_other_values({then, now}, label, rules):
                 raise ConfigError(
                     f"{self._where}: {name!r} does not match what {self.folder} learnt: {label!r} is {now} here, and "
                     f"was {then} there.\nGive it that type, or learn again without `fitted`."
+                )
+
+    def _require_written_alike(self, name: str, labels: Iterable[str], types: Types) -> None:
+        """A model that was trained on the earlier output would get other values, though no figure reads them."""
+        # A table's numbers mean the same in any type, and an Example holds a boolean as an integer.
+        alike = {"int64", "float64"} if types.carries else {"int64", "bool"}
+        for label in sorted(labels):
+            now = self._types[label]
+            then = self._types_then[name].get(label, now)
+            if then != now and {then, now} != alike and not types.config.types.features.get(label):
+                remedy = f"`derive` it as `timestamp({label})`" if _TIME in then + now else "declare its `as`"
+                raise ConfigError(
+                    f"fitted: {label!r} would be written as {now}, and was {then} for {self.folder}.\n"
+                    f"In both runs, {remedy}; or drop it with `columns`."
                 )
 
     def _is_same(self, name: str, what: str, now: str) -> bool:

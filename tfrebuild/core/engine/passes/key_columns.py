@@ -26,7 +26,10 @@ from tfrebuild.core.formats.webdataset.writer import KEY
 from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.records.class_names import names_of_key
 from tfrebuild.core.records.column_types import NANOSECONDS
-from tfrebuild.core.records.columns import arrow_of
+from tfrebuild.core.records.columns import Column, arrow_of
+from tfrebuild.core.records.leaves import is_within
+from tfrebuild.core.records.maps import in_order_of, with_sorted_maps
+from tfrebuild.core.records.row_types import row_bytes
 from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.core.records.whole_values import whole_column
 from tfrebuild.native import _native, arrays
@@ -49,7 +52,22 @@ def compare_records(setup: Setup, types: Types) -> list[FeatureId]:
     names = {name for file in dataset.files for name, _ in file.partition if names_split(name)}
     names |= {KEY} if dataset.holds_copies else set()
     setup.compares_rows.append(frozenset({*types.pending, *names}))
-    return [FeatureId(name, False) for name in sorted(names)]
+    without = [FeatureId(name, False) for name in sorted(names)]
+    if setup.source.rows:  # the digest of the row has its maps in order already
+        entries = sorted({label for _, label in _entries(types)})
+        without += [FeatureId(label, sequence) for label in entries for sequence in (False, True)]
+    return without
+
+
+def _entries(types: Types) -> list[tuple[str, str]]:
+    """The features that maps are opened into, each after the one with its map's keys. Inner maps come first."""
+    stored = sorted(name for name in types.current_names() if name not in types.pending and not types.root_of(name))
+    return [
+        (key, label)
+        for key in sorted(filter(types.is_map_key, stored), key=len, reverse=True)
+        for label in stored
+        if label == key or is_within(label, key.removesuffix("key") + "value")
+    ]
 
 
 class RecordDigests:
@@ -69,7 +87,10 @@ class RecordDigests:
             for feature, seen in types.schema.features.items()
             if types.may_lack_kind(feature, seen) and seen.first and feature not in (*types.removed, *without)
         }
-        types.read(where, [*self._nested, *unsettled])
+        inside = (label for root in self._nested for label in types.fields_inside(root))
+        self._map_keys = set(filter(types.is_map_key, inside))
+        self._entries = [(key, label) for key, label in _entries(types) if FeatureId(label, False) not in without]
+        types.read(where, [*self._nested, *unsettled, *(label for _, label in self._entries)])
         types.reads_whole_records = True
 
     def of(self, batch: WorkingBatch) -> Array:
@@ -78,15 +99,35 @@ class RecordDigests:
         for label in self._nested:
             column, shape = batch.view.column(label)
             if not shape.candidates[0].sequence:
-                respelt[shape.candidates[0]] = whole_column(arrow_of(field_of(shape), column))
+                values = with_sorted_maps(label, arrow_of(field_of(shape), column), self._map_keys)
+                respelt[shape.candidates[0]] = whole_column(values)
         for feature, kind in self._kinds.items():
             column = decoded(records, [feature])[0]
             respelt[feature] = column_of(column.flat(kind), np.diff(column.offsets), column.typed)
+        respelt |= self._sorted_entries(batch.view)
         if respelt or self._without:
             added = encoded(respelt, len(records)) if respelt else None
             records = spliced(records, [*self._without, *respelt], added)
         digests = _native.Scanner([], digests=True).scan(records.data, records.starts[batch.rows])[2]
         return np.asarray(digests.view(np.uint64).reshape(-1, 2))
+
+    def _sorted_entries(self, view: View) -> dict[FeatureId, Column]:
+        lists = {label: _as_lists(view.column(label)[0]) for _, label in self._entries}
+        keys_now: dict[str, Arrow] = {}
+        for key, label in self._entries:
+            lists[label] = in_order_of(keys_now.setdefault(key, lists[key]), lists[label])
+        every = np.ones(len(view.batch), bool)
+        return {
+            view.column(label)[1].candidates[0]: column_of(row_bytes(values), every, every)
+            for label, values in lists.items()
+        }
+
+
+def _as_lists(column: Column) -> Arrow:
+    values = column.flat(column.kind) if column.digits is None else column.digits
+    items = arrays.to_arrow(values) if isinstance(values, np.ndarray) else values
+    cells = arrays.nest(items, column.offsets, column.typed)
+    return arrays.nest(cells, column.steps[1], column.steps[0]) if column.steps else cells
 
 
 def order_keys(rule: Rule, view: View, rows: Array, compares_only: bool = False) -> Arrow:

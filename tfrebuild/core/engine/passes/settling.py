@@ -22,7 +22,7 @@ from tfrebuild.core.records.column_types import column_types, media_columns
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.hub_features import hub_features
 from tfrebuild.core.records.json_values import json_labels
-from tfrebuild.core.records.leaves import is_list, is_string, map_keys_in
+from tfrebuild.core.records.leaves import is_list, is_string
 from tfrebuild.core.records.plain import is_counted
 from tfrebuild.core.records.resolve import detected_content
 from tfrebuild.core.records.stats import FeatureId, FeatureStats, Schema
@@ -106,7 +106,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     types.ranked |= numbers_as_text(source.dataset.files)
     types.media = media_columns(fields)
     types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))
-    types.map_keys = frozenset(label for field in fields for label in map_keys_in(field.name, field.type))
+    types.map_keys = conversion.files.map_keys()
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)
 
 
