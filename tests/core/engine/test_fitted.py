@@ -73,6 +73,9 @@ def test_figures_are_kept_and_applied_to_records_without_the_label():
     refused(r"overlaps the input", output="out")
 
     config = {"input": "new.jsonl", "steps": STEPS[:2], "fitted": "out", "output": AGAIN}
+    with pytest.raises(ConfigError, match="'site' would be written as text, and is integers"):
+        tfrebuild.rebuild(config, overwrite=True)
+    config["columns"] = {"drop": ["site"]}
     tfrebuild.rebuild(config, overwrite=True)
     run([row | {"price": 1.0} for row in OLD], *STEPS[:2])
     assert not Path("out/fitted/step-2.parquet").exists()
@@ -90,8 +93,12 @@ def test_new_data_may_leave_a_column_empty():
     run(OLD, *steps)
     (row,), _ = applied([{"shop": None, "price": None, "site": "x"}], steps, columns={"drop": ["shop"]})
     assert [row.get(name) for name in ("price", "n", "site")] == [5.0, None, 0]
-    with pytest.raises(ConfigError, match="column 'site', but no value in it"):
-        applied([{"shop": "a", "price": 1, "site": None}], steps)
+    Path("new.csv").write_text("shop,price,site\n,NA,\n")
+    output = {"path": "table", "format": "parquet"}
+    tfrebuild.rebuild({"input": "new.csv", "steps": steps, "fitted": "out", "output": output})
+    table = pq.read_table("table/data", columns=["shop", "price", "site"])
+    assert table.schema.types == [pa.string(), pa.float64(), pa.int64()]
+    assert table.to_pylist() == [{"shop": None, "price": 5.0, "site": None}]
     with pytest.raises(ConfigError, match="no record has a feature 'price'"):
         applied([{"shop": "a", "site": "x"}], steps)
 
@@ -230,10 +237,62 @@ def test_a_written_column_that_no_figure_reads_keeps_its_type_or_stops():
     pq.write_table(pa.table(old), "old.parquet")
     Path("new.csv").write_text("site,zip,size,seen\nx,12,3,2031-03-02T00:00:00\n")
     run("old.parquet", learning)
-    with pytest.raises(ConfigError, match="'seen' would be written as text, and was a time in us"):
+    with pytest.raises(ConfigError, match="'seen' would be written as text, and is a time"):
         applied([], [learning], input="new.csv")
     steps = [{"derive": {"seen": "timestamp(seen)"}}, learning]
     tfrebuild.rebuild({"input": "old.parquet", "steps": steps, "output": "out"}, overwrite=True)
     (row,), _ = applied([], steps, input="new.csv")
     assert json.dumps([row["zip"], row["size"]]) == '["12", 3.0]'
     assert row["seen"] == next(iter(tfrebuild.records("out")))["seen"] + 86400
+
+
+MEAN = {"aggregate": {"fit": "train", "features": {"m": "mean(v)"}}}
+
+
+def in_both_runs(old, new, *steps, format="parquet", **sections):
+    """Returns the second output's folder."""
+    for name, columns, more in (("old", old, {}), ("new", new, {"fitted": "old"} | sections)):
+        pq.write_table(pa.table(columns), f"{name}.parquet")
+        output = {"path": name, "format": format}
+        tfrebuild.rebuild({"input": f"{name}.parquet", "steps": list(steps), "output": output} | more, overwrite=True)
+    return "new"
+
+
+def test_arithmetic_on_a_time_in_another_unit_stops_though_no_figure_reads_it():
+    old, new = ({"v": [1], "t": pa.array([datetime(1970, 1, 3)], pa.timestamp(unit))} for unit in ("ms", "ns"))
+    dropped = {"columns": {"drop": ["t"]}}
+    steps = [MEAN, {"derive": {"days": "t / 86400000"}}, dropped]
+    with pytest.raises(ConfigError, match=r"'t' is a time in ns here.*\n.*unit: ms"):
+        in_both_runs(old, new, *steps)
+    folder = in_both_runs(old, new, *steps, schema={"features": {"t": {"unit": "ms"}}})
+    assert pq.read_table(f"{folder}/data")["days"].to_pylist() == [2.0]
+    folder = in_both_runs(old, new, MEAN, {"derive": {"late": "t > '1970-01-02'"}}, dropped)
+    assert pq.read_table(f"{folder}/data")["late"].to_pylist() == [True]
+    with pytest.raises(ConfigError, match="'t' would be written in ns, and counts ms"):
+        in_both_runs(old, new, MEAN)
+
+
+def test_examples_keep_the_kinds_and_the_shapes_that_a_model_was_trained_on():
+    filled = {"derive": {"v": "v or 1"}}
+    with pytest.raises(ConfigError, match="'v' would be written as floats, and is integers"):
+        in_both_runs({"v": [1, 3]}, {"v": [2.0, None]}, MEAN, filled, format="tfrecord")
+    declared = {"features": {"v": {"as": "int64"}}}
+    folder = in_both_runs({"v": [1, 3]}, {"v": [2.0, None]}, MEAN, filled, format="tfrecord", schema=declared)
+    assert sorted(repr(record["v"]) for record in tfrebuild.records(folder)) == ["1", "2"]
+    with pytest.raises(ConfigError, match="'x' would be written as other lists"):
+        in_both_runs({"v": [1], "x": [1]}, {"v": [1], "x": [[1, 2]]}, MEAN, format="tfrecord")
+
+
+def test_classes_keep_the_numbers_that_they_had():
+    datasets = pytest.importorskip("datasets")
+    for name, names, more in (("old", ["cat", "dog"], {}), ("new", ["dog", "cat"], {"fitted": "old"})):
+        features = datasets.Features({"v": datasets.Value("int64"), "y": datasets.ClassLabel(names=names)})
+        rows = datasets.Dataset.from_dict({"v": [1], "y": [names.index("dog")]}, features)
+        tfrebuild.rebuild({"input": rows, "steps": [MEAN], "output": {"path": name, "format": "parquet"}} | more)
+        assert pq.read_table(f"{name}/data")["y"].to_pylist() == [1]
+
+
+def test_buckets_stop_at_floats_of_another_precision():
+    step = {"aggregate": {"fit": "train", "features": {"b": "bucket(v, 2)"}}}
+    with pytest.raises(ConfigError, match="the precision of 'v' is float32 here"):
+        in_both_runs({"v": [0.1, 0.1, 0.3]}, {"v": pa.array([0.1], "float32")}, step)

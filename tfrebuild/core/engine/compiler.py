@@ -131,18 +131,6 @@ def require_features(steps: Pass, types: Types) -> None:
             require_names(types.schema, [name], where, types.current_names())
 
 
-def require_empty_columns_filled(steps: Pass, before: Types, last: Types) -> None:
-    """Under `fitted`. A column without values has no type, so the output would lack a feature that training had."""
-    for where, name in steps.reads if before.config.fitted and before.schema.records else ():
-        is_written = name not in last.dropped and last.config.columns.keeps(name)
-        is_filled = (feature := last.schema.find(name)) and last.schema.features[feature].present
-        if name not in before.seen and name not in steps.leaves and is_written and not is_filled:
-            raise ConfigError(
-                f"{where}: the input has a column {name!r}, but no value in it, so the output would lack it.\n"
-                f"In both runs, first `derive` it as `{name} or FALLBACK`; or drop it with `columns`."
-            )
-
-
 def steps_of(config: Config) -> list[Step]:
     names = [each.name for each in config.steps]
     steps = list[Step]()

@@ -4,15 +4,28 @@ import posixpath
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TypeVar
 
+import pyarrow as pa
+
+from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.formats.webdataset.writer import KEY
 from tfrebuild.core.inputs.manifest import Manifest, read_manifest
 from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.from_arrow import Conversion
+from tfrebuild.core.records.leaves import is_string
 from tfrebuild.storage.local import Storage
 
+TIME = "a time in "  # and then its unit
+_TYPE_TESTS = {
+    "text": is_string,
+    "bool": pa.types.is_boolean,
+    "int64": pa.types.is_integer,
+    "float64": pa.types.is_floating,
+}
 _T = TypeVar("_T")
 _FOLDERS_LOOKED_IN = 64  # in a bucket, each look is a request
 
@@ -29,11 +42,39 @@ def manifests_of(dataset: Dataset, storage: Storage) -> dict[str, Manifest]:
     return manifests
 
 
-def learnt_types(folder: str | None, storage: Storage) -> dict[str, str]:
-    """Those that the input's columns had when this output learnt from them."""
-    manifest = read_manifest(storage, folder) if folder else None
-    entries = manifest.get("learnt", []) if manifest else []
-    return {label: kind for entry in entries for label, kind in entry.get("types", {}).items()}
+@dataclass(frozen=True)
+class Fitted:
+    """The types in the run whose output the config's `fitted` names."""
+
+    input_types: dict[str, str] = field(default_factory=dict)  # as `type_names` gives them
+    fields: Fields = field(default_factory=lambda: Fields("example"))  # this and the next are of its output
+    units: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, config: Config, storage: Storage) -> "Fitted":
+        manifest = read_manifest(storage, config.fitted) if config.fitted else None
+        if manifest is None:
+            return cls()
+        types = manifest.get("input_types", {})
+        # New data may call a column otherwise, and rename it to what it was.
+        renames = (pair for columns in config.specs("columns") for pair in columns.rename.items())
+        types = {old: types[new] for old, new in renames if new in types} | types
+        return cls(types, Fields.from_json(manifest["schema"]), manifest.get("units", {}))
+
+    @property
+    def class_names(self) -> dict[str, tuple[str, ...]]:
+        return {label: each.names for label, each in self.fields.by_label().items() if each.names}
+
+
+def type_names(conversion: Conversion) -> dict[str, str]:
+    """Of the input's columns, as far as the type decides what rules make of a value."""
+    names = {}
+    for label, kind in conversion.types.items():
+        if kind.unit:
+            names[label] = TIME + (conversion.declared.get(label, Declaration()).unit or kind.unit)
+        elif name := next((name for name, test in _TYPE_TESTS.items() if test(kind.value)), None):
+            names[label] = name
+    return names
 
 
 def as_read(manifest: Manifest, by_feature: Mapping[str, _T]) -> dict[str, _T]:

@@ -107,7 +107,6 @@ class LearntEntry(TypedDict):
     name: str  # of the feature
     path: str | None  # of the file that holds it, unless it is not kept
     facts: dict[str, str]  # that must be the same wherever it is applied
-    types: NotRequired[dict[str, str]]  # of the input's columns that it was made of, such as text or int64
 
 
 class Identity(TypedDict):
@@ -150,6 +149,7 @@ class Manifest(Identity):
     vocabularies: NotRequired[list[str]]
     fitted: NotRequired[list[str]]
     learnt: NotRequired[list[LearntEntry]]
+    input_types: NotRequired[dict[str, str]]  # beside `learnt`: of the columns that it used, such as text or int64
     near_duplicates: NotRequired[list[NearPair]]  # a few; for the terminal and the report, never stored
     used: NotRequired[dict[str, str]]  # by the functions: see `expressions/python/uses.py`
     documents: NotRequired[dict[str, str]]  # digests, which show whether the owner has edited one

@@ -19,7 +19,7 @@ from tfrebuild.core.formats.renumbering import RenumberingReader
 from tfrebuild.core.formats.tfrecord.ranking_lists import RankingListReader
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.doubts import object_of_records, require_no_doubt
-from tfrebuild.core.inputs.earlier_runs import learnt_types
+from tfrebuild.core.inputs.earlier_runs import Fitted
 from tfrebuild.core.inputs.left_out import require_accounted
 from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.inputs.sidecars import read_sidecars
@@ -134,11 +134,12 @@ class Source:
         for each in formats:
             each.require_installed()
         keeps_values = bool(keeps_values or config.output) and all(each.columnar for each in formats)
+        fitted = Fitted.read(config, storage)
         conversion = Conversion(config.types.features, config.columns, lossy=lossy, keeps_values=keeps_values)
         conversion = replace(
             conversion,
             writes_structs=keeps_values and bool(config.output) and not formats[-1].holds_json,
-            learnt_types=learnt_types(config.fitted, storage),
+            learnt_types=fitted.input_types,
         )
         if is_cut_short := only_start and _takes_long_to_survey(dataset):
             dataset.files = dataset.files[:_FIRST_FILES]
@@ -164,7 +165,8 @@ class Source:
                 raise DataError(problem)
             dataset.warnings.append(problem.replace(".\n", ". "))
         dataset.warnings += conversion.warnings
-        dataset.sidecars = read_sidecars(config, dataset, conversion.files.class_names, classes or {}, storage)
+        leading = classes or fitted.class_names
+        dataset.sidecars = read_sidecars(config, dataset, conversion.files.class_names, leading, storage)
         source = cls(storage, dataset, conversion, config.skips_damage, is_cut_short=is_cut_short)
         if lossy or (config.output and format_named(config.output.format).columnar):
             return source

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, cast
 
 from tfrebuild.core import FORMAT_VERSION, VERSION, warnings
-from tfrebuild.core.engine.compiler import Program, require_empty_columns_filled
+from tfrebuild.core.engine.compiler import Program
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.execution.elements import Element, earliest
 from tfrebuild.core.engine.ledger.ledger import LedgerId
@@ -21,6 +21,7 @@ from tfrebuild.core.expressions.python.uses import condensed, merged_uses
 from tfrebuild.core.formats.batch import estimate_loss
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.manifest import VOCABULARIES, Manifest, SplitEntry, identity
+from tfrebuild.core.plan.as_fitted import require_times_alike, require_written_alike, used_types
 from tfrebuild.core.plan.books import Books
 from tfrebuild.core.plan.discretion import Discretion, traced
 from tfrebuild.core.plan.faults import require_lists_reduced, require_no_fault, require_records, require_splits_kept
@@ -187,6 +188,11 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         manifest["padding"] = padding
     if time_units := _time_units(types):
         manifest["units"] = time_units
+    if "learnt" in manifest:
+        manifest["input_types"] = used_types(settings.input_types, config, lineage)
+    if config.fitted:
+        require_times_alike(settings.fitted, settings.input_types, config)
+        require_written_alike(settings.fitted, output.fields, time_units, config)
     if dataset.holds_figures:
         manifest["holds_figures"] = True
     if config.calls_functions:
@@ -222,7 +228,6 @@ def _conclusions(program: Program, shared: Conclusion, stats: ScanStats) -> dict
     for number in range(len(program.passes)):
         bound = program.bound(number, stats)
         after = program.settled(number, stats)
-        require_empty_columns_filled(bound.steps, bound.before, program.last(stats))
         require_lists_reduced(bound.after.reduced, bound.before, after)
         for step in bound.steps.all_steps:
             shared.warnings.extend(sorted(stats.of_step(step.id).warnings))

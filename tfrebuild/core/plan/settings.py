@@ -9,6 +9,7 @@ from tfrebuild.core.engine.passes.step import Select
 from tfrebuild.core.expressions.python.uses import Uses, merged_uses
 from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.formats.format import Rows
+from tfrebuild.core.inputs.earlier_runs import Fitted, type_names
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.tuning import Tuning
 
@@ -28,6 +29,8 @@ class PlanSettings:
     stored_names: frozenset[str] = frozenset()  # and of those columns alone
     categories: dict[str, Any] | None = None  # and of its dictionary columns
     used: Uses = field(default_factory=dict)  # by functions at the launcher, as on the other dataset of `exclude`
+    input_types: dict[str, str] = field(default_factory=dict)
+    fitted: Fitted = field(default_factory=Fitted)
 
     @classmethod
     def of(cls, config: Config, source: Source, tuning: Tuning, program: Program, units: int) -> "PlanSettings":
@@ -49,6 +52,8 @@ class PlanSettings:
             stored_names=stored,
             categories=source.categories,
             used=used,
+            input_types=type_names(source.conversion),
+            fitted=Fitted.read(config, source.storage),
         )
 
     @property

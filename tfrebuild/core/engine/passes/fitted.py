@@ -11,10 +11,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-import pyarrow as pa
-
 from tfrebuild.core.config.hidden import slow_digest
-from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.lineage import Values
 from tfrebuild.core.engine.passes.step import Conclusion, Setup, Step
@@ -22,13 +19,11 @@ from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.expressions.python.side_files import file_digest
 from tfrebuild.core.expressions.python.uses import text_digest
 from tfrebuild.core.expressions.syntax import syntax_tree
+from tfrebuild.core.inputs.earlier_runs import TIME, type_names
 from tfrebuild.core.inputs.manifest import MANIFEST, VOCABULARIES, LearntEntry, read_manifest
-from tfrebuild.core.records.column_types import ColumnType
-from tfrebuild.core.records.leaves import is_string
 from tfrebuild.storage.local import Storage
 
 _DIGEST = "digest "
-_TIME = "a time in "
 _MAY_HOLD_VALUE = re.compile(r"""['"]|[0-9]{4}""")
 
 
@@ -102,9 +97,8 @@ class Learning:
         self._earlier = [earlier.position.config for earlier in setup.earlier]
         self._counts = setup.learnt
         conversion = setup.source.conversion
-        named = ((label, _type_name(kind, conversion.declared.get(label))) for label, kind in conversion.types.items())
-        self._types = {label: name for label, name in named if name}
-        self._types_then: dict[str, dict[str, str]] = {}
+        self._types = type_names(conversion)
+        self._types_then = conversion.learnt_types
         self._entries = learnt_in(self.folder, setup.source.storage) if self.folder else []
         self._then: dict[str, dict[str, str]] = {}  # this and the next two are by the feature's name
         self._facts: dict[str, dict[str, str]] = {}
@@ -131,7 +125,6 @@ class Learning:
                 "Make the steps as they were there, or learn again without `fitted`."
             )
         self._then[name] = left[0]["facts"]
-        self._types_then[name] = left[0].get("types", {})
         self.require_same(name, self._facts[name])
         if left[0]["path"] is None:
             raise ConfigError(
@@ -161,12 +154,10 @@ class Learning:
         facts = self._facts[name] | {
             f"the feature {label!r}": self._history(values, {}) for label, values in read.items()
         }
-        given = {each.label for values in read.values() for each in values.with_ancestors() if each.step is None}
-        written = lineage.written_as_given()
-        types = {label: self._types[label] for label in sorted((given | written) & self._types.keys())}
         if self.folder:
-            self._require_same_types(name, given & types.keys(), " ".join(facts.values()))
-            self._require_written_alike(name, written & types.keys(), conclusion.after)
+            given = (each.label for values in read.values() for each in values.with_ancestors() if each.step is None)
+            types = {label: kind for label in sorted(given) if (kind := self._types.get(label))}
+            self._require_same_types(name, types, " ".join(facts.values()))
             # New data may call a column otherwise, and rename it to what it was.
             renames = (step.spec.rename for step in self._earlier if step.name == "columns")
             names = {old: new for rename in renames for old, new in rename.items() if not lineage.of(new, 0)}
@@ -178,31 +169,16 @@ class Learning:
             return
         if lineage.loses_values():
             facts = {what: _hidden(fact) if _MAY_HOLD_VALUE.search(fact) else fact for what, fact in facts.items()}
-        entry: LearntEntry = {"step": self._step, "name": name, "path": path, "facts": facts, "types": types}
+        entry: LearntEntry = {"step": self._step, "name": name, "path": path, "facts": facts}
         conclusion.manifest.setdefault("learnt", []).append(entry)
 
-    def _require_same_types(self, name: str, labels: Iterable[str], rules: str) -> None:
-        for label in sorted(labels):
-            now = self._types[label]
-            then = self._types_then[name].get(label, now)
+    def _require_same_types(self, name: str, types: Mapping[str, str], rules: str) -> None:
+        for label, now in types.items():
+            then = self._types_then.get(label, now)
             if then != now and _gives_other_values({then, now}, label, rules):
                 raise ConfigError(
                     f"{self._where}: {name!r} does not match what {self.folder} learnt: {label!r} is {now} here, and "
                     f"was {then} there.\nGive it that type, or learn again without `fitted`."
-                )
-
-    def _require_written_alike(self, name: str, labels: Iterable[str], types: Types) -> None:
-        """A model that was trained on the earlier output would get other values, though no figure reads them."""
-        # A table's numbers mean the same in any type, and an Example holds a boolean as an integer.
-        alike = {"int64", "float64"} if types.carries else {"int64", "bool"}
-        for label in sorted(labels):
-            now = self._types[label]
-            then = self._types_then[name].get(label, now)
-            if then != now and {then, now} != alike and not types.config.types.features.get(label):
-                remedy = f"`derive` it as `timestamp({label})`" if _TIME in then + now else "declare its `as`"
-                raise ConfigError(
-                    f"fitted: {label!r} would be written as {now}, and was {then} for {self.folder}.\n"
-                    f"In both runs, {remedy}; or drop it with `columns`."
                 )
 
     def _is_same(self, name: str, what: str, now: str) -> bool:
@@ -241,17 +217,9 @@ class Learning:
         return ", from ".join(told.values())
 
 
-def _type_name(kind: ColumnType, declared: Declaration | None) -> str | None:
-    if kind.unit:
-        return f"{_TIME}{declared.unit if declared and declared.unit else kind.unit}"
-    tests = {"text": is_string, "bool": pa.types.is_boolean, "int64": pa.types.is_integer}
-    others = "float64" if pa.types.is_floating(kind.value) else None
-    return next((name for name, test in tests.items() if test(kind.value)), others)
-
-
 def _gives_other_values(types: set[str], label: str, rules: str) -> bool:
     """`str` makes other texts of 1 and 1.0, no boolean equals the text `True`, and a time counts in its unit."""
-    if not any(each.startswith(_TIME) for each in types):
+    if not any(each.startswith(TIME) for each in types):
         return types == {"text", "bool"} or ("str(" in rules and "text" not in types)
     name = re.escape(label)
     rest, converted = re.subn(rf"(timestamp|hour|weekday)\({name}[,)]", "", rules.replace(f"{label} as given", ""))

@@ -137,9 +137,10 @@ class Lineage:
         learnt = {values for values in self._made if values.step == step and values.is_learnt}
         return [label for label, values in self._written.items() if learnt and learnt & values.with_ancestors()]
 
-    def written_as_given(self) -> set[str]:
-        """The input's names for the values that the output holds unchanged."""
-        return {values.label for values in self._written.values() if values.step is None}
+    def inputs_of_written(self) -> set[str]:
+        """The input's names for the values that the output is made of."""
+        ancestors = (each for values in self._written.values() for each in values.with_ancestors())
+        return {values.label for values in ancestors if values.step is None}
 
     def last_label(self, name: str, step: int) -> str | None:
         """Of the output's feature that this step left under this name, whatever was done to it since."""

@@ -113,7 +113,7 @@ class JsonFields:
                 else Typed(pa.bool_())
             )
         if not kinds:
-            return Typed(pa.float64() if cells.count(Trait.MISSING) else pa.null())
+            return Typed(pa.float64()) if cells.count(Trait.MISSING) else rules.without_values(name)
         if rules.allowed.keeps_values and not rules.declared(name) and cells.count(Trait.HUGE):
             return _JSON
         long = cells.first(Trait.LONG)

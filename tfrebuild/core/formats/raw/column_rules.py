@@ -18,6 +18,7 @@ from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.json_values import Spelling
 
 _NUMBERS = ("int64", "float32", "float64")
+_LEARNT_TYPES = {"text": pa.string(), "bool": pa.bool_(), "int64": pa.int64(), "float64": pa.float64()}
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average|all):?", re.IGNORECASE)
 _FORMATTED_NUMBER = re.compile(
     r"[-+(]?([$€£¥₹] ?-?[0-9][0-9., ]*|[0-9][0-9., ]*[%$€£¥₹]|[0-9]{1,3}([, .][0-9]{3})+[.,][0-9]+|"
@@ -104,6 +105,10 @@ class ColumnRules:
         if not any(cells.count(Trait.POINT) for cells in numeric):
             self.decimal = self.decimal or ("," if any(c.count(Trait.COMMA, Trait.GROUPED) for c in numeric) else None)
 
+    def without_values(self, name: str) -> Typed:
+        """A few new rows for `fitted` may well leave a column empty."""
+        return Typed(_LEARNT_TYPES.get(self.allowed.learnt_types.get(name, ""), pa.null()))
+
     def of_text(self, name: str, cells: Cells, delimiter: str) -> Typed:
         """For a CSV, in which any value may be text."""
         said = self.declared(name)
@@ -114,9 +119,12 @@ class ColumnRules:
         if said not in (None, *_NUMBERS):
             return TEXT
         if not cells.counts:
-            return Typed(pa.null())
-        if not said and self.allowed.learnt_types.get(name) == "text":
+            return self.without_values(name)
+        learnt = None if said else self.allowed.learnt_types.get(name)
+        if learnt == "text":
             return TEXT
+        if learnt in _NUMBERS and not cells.count(-1, Trait.MISSING):
+            return self._numbers(name, cells, is_real=learnt == "float64")
         if cells.count(Trait.TRUTH) and not numbers and not cells.count(Trait.WORD | Trait.INFINITE):
             if said:
                 return self._numbers(name, cells, is_real=said != "int64")

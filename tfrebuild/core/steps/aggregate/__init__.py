@@ -133,8 +133,10 @@ class Aggregate(Select):
         kinds = [types.key_kind(rule) if isinstance(rule, ExpressionRule) else None for rule in self._key]
         words = {"bytes": "text", "nested": "a nested value"}
         facts = {f"part {part} of `per`": words.get(kind, "a number") for part, kind in enumerate(kinds, 1) if kind}
-        for rule, kind in zip(self._key, kinds, strict=True):
-            if kind == "float" and rule.bare_name:
+        # The float32 nearest to 0.1 is another key than 0.1, and lies beyond a bucket's edge there.
+        calls = zip(self._calls.values(), self._rules, strict=True)
+        for rule in (*self._key, *(rule for call, rule in calls if call.function == "bucket")):
+            if rule.bare_name and types.shape(rule.bare_name).kind == "float":
                 is_fine = types.of(rule.bare_name).is_fine or types.of(rule.bare_name).carried
                 facts[f"the precision of {rule.bare_name!r}"] = "float64" if is_fine else "float32"
         return facts
