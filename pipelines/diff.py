@@ -4,6 +4,8 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pyarrow as pa
+
 from tfrebuild.core import warnings
 from tfrebuild.core.config.load import ConfigSource
 from tfrebuild.core.config.model import Config
@@ -19,6 +21,7 @@ from tfrebuild.core.inspection.checks.gate_rules import GateRules, load_rules
 from tfrebuild.core.inspection.checks.matching import compare_inputs, key_passes
 from tfrebuild.core.inspection.checks.side import Side
 from tfrebuild.core.inspection.report.phrases import damage_line
+from tfrebuild.core.records.column_types import settled
 from tfrebuild.core.records.resolve import require_examples
 from tfrebuild.pipelines.checking import Checked, about_features, described_cases, scan_and_match
 from tfrebuild.pipelines.runtime import Runtime, open_source
@@ -31,9 +34,7 @@ def diff(
     if old.columns.rename:
         raise ConfigError("diff compares features by their stored names.\nLeave `columns.rename` out.")
     sources = [open_source(config, runtime, lossy=True, reports_gaps=True) for config in (old, new)]
-    # A side that has only lists keeps the entries in their order, so then the other must too.
-    maps = sources[0].conversion.files.map_keys() & sources[1].conversion.files.map_keys()
-    sources = [replace(source, conversion=replace(source.conversion, sorted_maps=maps)) for source in sources]
+    sources = [_comparable(sources[0], sources[1]), _comparable(sources[1], sources[0])]
     opened = [(config, source, Probe(source)) for config, source in zip((old, new), sources, strict=True)]
     passes: Sequence[Pass | None] = key_passes(key, "--key", opened) if key else [None, None]
     inputs = [_prepared(name, *each, steps) for name, each, steps in zip(("Old", "New"), opened, passes, strict=True)]
@@ -66,6 +67,19 @@ def diff(
     records = {change: matches.counts[change] for change in CHANGES}
     examples = {change: cases.get(change, []) for change in CHANGES}
     return Difference(sides[0], sides[1], gate_rules, all_notes, key, records, examples)
+
+
+def _comparable(source: Source, other: Source) -> Source:
+    """Set to give equal values alike: maps in one order, and times in one unit."""
+    ours = source.conversion
+    theirs = other.conversion
+    types = dict(ours.types)
+    for label in types.keys() & theirs.types.keys():
+        if all(pa.types.is_timestamp(each.types[label].value) for each in (ours, theirs)):
+            types[label] = replace(types[label], value=settled([types[label], theirs.types[label]]).value)
+    # A side that has only lists keeps the entries in their order, so then the other must too.
+    maps = ours.files.map_keys() & theirs.files.map_keys()
+    return replace(source, conversion=replace(ours, types=types, sorted_maps=maps))
 
 
 def _prepared(name: str, config: Config, source: Source, probe: Probe, steps: Pass | None) -> Checked:

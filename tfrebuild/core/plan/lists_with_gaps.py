@@ -28,7 +28,8 @@ def lists_with_gaps(source: Source, program: Program) -> set[str]:
     if source.rows or source.arrow_schema is None:
         return set()
     others = {*conversion.whole, *conversion.passengers, *conversion.declared}
-    lists = {column.name for column in source.arrow_schema if is_list(column.type) and not is_nested(column.type)}
+    columns = (column for schema in conversion.files.schemas for column in schema)
+    lists = {column.name for column in columns if is_list(column.type) and not is_nested(column.type)}
     names = set(filter(replace(conversion, needed=program.reads, unused=program.unused).is_wanted, lists - others))
     if not names:
         return set()

@@ -4,7 +4,7 @@ A column stays whole for functions, and through steps that rewrite records, sinc
 which keys an object has, and the nulls in lists. It is opened for a step that changes one field, and for Examples.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -47,8 +47,7 @@ def with_whole_values(
     whole = {}
     opened: dict[int, list[str] | None] = {}  # before the step with this index
     for name, kind in nested.items():
-        needing = (at for at, step in enumerate(steps) if step.needs_fields_of(name, kind) and name not in read[at])
-        end = next(needing, None)
+        end = next((at for at in _needing_fields(steps, name, kind) if name not in read[at]), None)
         if end is None and _ends_opened(name, kind, config, source, rewrites):
             end = len(steps)
         if any(name in each for each in read[:end]) or (is_columnar and rewrites and end is None):
@@ -61,6 +60,13 @@ def with_whole_values(
     for at, columns in sorted(opened.items(), reverse=True):
         steps.insert(at, Open(columns, steps[at - 1], source.conversion, is_last=at == len(read)))
     return replace(source, conversion=source.conversion.keeping_whole(whole)), steps
+
+
+def _needing_fields(steps: list[Step], column: str, kind: Any) -> Iterator[int]:
+    for at, step in enumerate(steps):
+        if step.needs_fields_of(column, kind):
+            yield at
+        kind = step.whole_type_after(column, kind)
 
 
 def dropped_from_whole_values(config: Config, source: Source, steps: list[Step]) -> list[str]:

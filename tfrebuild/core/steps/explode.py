@@ -15,7 +15,7 @@ from tfrebuild.core.engine.passes.feature_types import Target, Types
 from tfrebuild.core.engine.passes.step import Conclusion, RecordStep, Setup, names_a_field
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.records.columns import Column
-from tfrebuild.core.records.leaves import is_list
+from tfrebuild.core.records.leaves import is_list, item_type
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -58,6 +58,9 @@ class Explode(RecordStep):
 
     def needs_fields_of(self, column: str, kind: Any) -> bool:
         return names_a_field(self.spec.features, column, kind, or_whole=not is_list(kind))
+
+    def whole_type_after(self, column: str, kind: Any) -> Any:
+        return item_type(kind) if is_list(kind) and column in self.spec.features else kind
 
     def bind(self, types: Types) -> None:
         names = types.matching(self.spec.features, f"{self.where}.features")

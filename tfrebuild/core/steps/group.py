@@ -1,10 +1,12 @@
 """`group`: one record for each key in each split, in the order in which the keys first come."""
 
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from itertools import chain
 from typing import Annotated, Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic import Field
 
 from tfrebuild.core import limits
@@ -15,7 +17,7 @@ from tfrebuild.core.engine.ledger.reading import ComputedFeatures, current_batch
 from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.fold import Fold, Folded, Placed, stored_constant
 from tfrebuild.core.engine.passes.key_columns import digest_columns, order_keys, require_order
-from tfrebuild.core.engine.passes.step import Round, Setup
+from tfrebuild.core.engine.passes.step import Round, Setup, names_a_field, names_in
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.engine.selection.counts import KeyCounts, counted_digests, within_splits
 from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult
@@ -40,6 +42,14 @@ class Group(Fold):
     spec_type = GroupSpec
     spec: GroupSpec
     reads_every_feature = True
+
+    def needs_fields_of(self, column: str, kind: Any) -> bool:
+        """`first` only copies a value that it names whole."""
+        others = names_in(self.spec.model_copy(update={"first": None}))
+        return names_a_field(others, column, kind, or_whole=True) or names_a_field(self.spec.first or (), column, kind)
+
+    def whole_type_after(self, column: str, kind: Any) -> Any:
+        return kind if any(fnmatchcase(column, pattern) for pattern in self.spec.first or ()) else pa.list_(kind)
 
     def prepare(self, setup: Setup, types: Types) -> None:
         self.key = self.spec.by

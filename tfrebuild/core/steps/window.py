@@ -1,6 +1,6 @@
 """`window`: one record for each window of parallel lists."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,6 +27,9 @@ class Window(Explode):
     @property
     def items_per_piece(self) -> int:
         return self.spec.stride or self.spec.size
+
+    def whole_type_after(self, column: str, kind: Any) -> Any:
+        return kind
 
     def reshaped(self, types: Types, name: str) -> Target:
         if types.shape(name).candidates[0].sequence:

@@ -32,9 +32,11 @@ def _is_hollow(value: Any) -> bool:
     return value is None or (isinstance(value, list) and all(map(_is_hollow, value)))
 
 
-def _has_inner_lists(values: Sequence[Any]) -> bool:
+def _fit_no_feature(values: Sequence[Any]) -> bool:
+    """Whether their lists hold lists, or None beside values, which show the type."""
     lists = [value for value in values if isinstance(value, list | tuple)]
-    return not {list, tuple, np.ndarray}.isdisjoint(map(type, chain.from_iterable(lists)))
+    kinds = set(map(type, chain.from_iterable(lists)))
+    return not kinds.isdisjoint({list, tuple, np.ndarray}) or {type(None)} < kinds
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class NestedResults:
         """Whether these are stored whole, and not as a plain feature."""
         if self._is_any_value or has_objects(values):
             return True
-        if self.takes_inner_lists and _has_inner_lists(values):
+        if self.takes_inner_lists and _fit_no_feature(values):
             return True
         if self._whole and not pa.types.is_struct(leaf_of(self._whole.type)[1]):
             return all(isinstance(value, list | None) for value in values)
@@ -106,7 +108,7 @@ class NestedResults:
             return None
         if self.name in stats.flat:
             raise DataError(
-                f"{self.where} gave dicts or lists of lists for {self.name!r} in some records, "
+                f"{self.where} gave dicts, lists of lists or lists with None for {self.name!r} in some records, "
                 "and other values in others.\nReturn one type. In a batch, give an array of empty lists its type."
             )
         kind = type_of_outline(self.where, self.name, outline, self._type_before)

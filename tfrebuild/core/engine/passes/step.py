@@ -161,6 +161,10 @@ class Step:
         """Whether a nested column of this type must be opened into features before it."""
         return not self.keeps_types and names_a_field(names_in(self.spec), column, kind, or_whole=True)
 
+    def whole_type_after(self, column: str, kind: Any) -> Any:
+        """Of a nested column of this type that it gets whole."""
+        return kind
+
     def preceded_by(self, earlier: list["Step"], source: Source, may_insert: bool) -> list["Step"]:
         """The steps before it, with any that it needs there. Without `may_insert`, those can only come last."""
         return earlier

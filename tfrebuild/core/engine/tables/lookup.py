@@ -1,6 +1,7 @@
 """Numbers by key, from a config or a table. Their keys are text, read as whatever type the data's keys have."""
 
 import json
+import math
 import threading
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -44,6 +45,7 @@ class Lookup:
     names: tuple[Names, ...] = ()  # of the classes in each part of the key, which may stand for their numbers
     own_names: tuple[Names, ...] = ()  # by which the table itself numbers those classes
     units: tuple[str | None, ...] = ()  # for each part that is a time or a UUID, what the records count it in
+    own_units: tuple[str | None, ...] = ()  # for each part that is a duration, what the table counts it in
     doubts: tuple[Doubt, ...] = ()
     thousands_marks: str = ""  # that may separate thousands in a key that is a number
     composed: bool = False  # its text is compared in NFC
@@ -74,7 +76,10 @@ class Lookup:
                     for old, number in enumerate(new_numbers(table_names, united([record_names, table_names])))
                 }
                 columns[part] = arrays.binary_of(new.get(text, text) for text in columns[part].to_pylist())
-        return replace(self, columns=columns, names=names, units=units, own_names=())
+        for part, (have, want) in enumerate(zip(self.own_units, units, strict=False)):
+            if have and want and want != have and want in NANOSECONDS:
+                columns[part] = _recounted(columns[part], have, want)
+        return replace(self, columns=columns, names=names, units=units, own_names=(), own_units=())
 
     def in_numbers(self, part: int, texts: Arrow, tag: int = keys.NUMBER) -> Arrow:
         """Class names, times and UUIDs become what the records have for them in this part of the key."""
@@ -246,11 +251,21 @@ def _counted_in(texts: Arrow, unit: str | None) -> Arrow:
     """Dates and times become the numbers that the records have for them. One that lies between two matches none."""
     if unit is None:
         return texts
-    seconds, nanoseconds, is_time = parse_times(texts)
+    # A time of day is counted from midnight, as that time on the first day of 1970 is.
+    seconds, nanoseconds, is_time = parse_times(pc.replace_substring_regex(texts, r"^(\d\d:\d\d)", r"1970-01-01T\1"))
     size = NANOSECONDS[unit]
     count = seconds // (size // 10**9) if size >= 10**9 else seconds * (10**9 // size) + nanoseconds // size
     is_time &= (nanoseconds % size == 0) & (seconds % max(1, size // 10**9) == 0) & (abs(seconds) < 2**63 * 1e-9 * size)
     return pc.if_else(arrays.to_arrow(is_time), arrays.to_arrow(count).cast(pa.string()).view(pa.binary()), texts)
+
+
+def _recounted(counts: Arrow, have: str, want: str) -> Arrow:
+    """Durations in another unit, by their digits, which cannot overflow. One between two counts is no number."""
+    zeros = "0" * round(abs(math.log10(NANOSECONDS[have] / NANOSECONDS[want])))
+    if NANOSECONDS[have] > NANOSECONDS[want]:
+        return pc.replace_substring_regex(counts, r"^(-?[1-9]\d*)$", rf"\1{zeros}")
+    with_unit = pc.replace_substring_regex(counts, r"^(-?[1-9]\d*)$", rf"\1 {have}")
+    return pc.replace_substring_regex(with_unit, f"{zeros} {have}$", "")
 
 
 def _uuid_bytes(texts: Arrow) -> Arrow:

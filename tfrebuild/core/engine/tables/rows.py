@@ -109,10 +109,15 @@ class TableRows:
             self._lines(),
             numbers_are_weights=weights is not None,
             own_names=tuple(classes.get(label, ()) for label in table.keys),
+            own_units=tuple(map(self._unit_of_durations, table.keys)),
             doubts=self._doubts(),
             thousands_marks=marks,
             keyless=np.flatnonzero(is_keyless) if is_keyless.any() else None,
         )
+
+    def _unit_of_durations(self, label: str) -> str | None:
+        stored = self.table.source.conversion.types.get(label)
+        return stored.unit if stored and pa.types.is_duration(stored.value) else None
 
     def _digests(self) -> Array:
         """Rows that are listed twice must agree, so each gets a number that stands for its values."""

@@ -171,6 +171,8 @@ def _require_comparable(where: str, *sides: tuple[Types, Rule]) -> None:
             )
     _require_same_kind(where, sides[0][1], *(KeyForm.of(*side) for side in sides))
     _require_maps_alike(where, [rule.expression for _, rule in sides if isinstance(rule, ExpressionRule)])
+    for ours, theirs in (sides, sides[::-1]):
+        _require_fields_alike(where, ours, theirs)
     spelt = [_spelt_feature(rule) for _, rule in sides]
     if (
         all(spelt)
@@ -180,6 +182,26 @@ def _require_comparable(where: str, *sides: tuple[Types, Rule]) -> None:
             f"{where}: {spelt[0]!r} holds floats in one input only, and as text '1.0' does not match '1'.\n"
             + _AS_WHOLE_NUMBERS.format(spelt[0])
         )
+
+
+def _require_fields_alike(where: str, ours: tuple[Types, Rule], theirs: tuple[Types, Rule]) -> None:
+    """Of a nested key. JSON has no times, and spells them as text."""
+    their_fields = _fields_by_path(theirs[1])
+    holds_json = isinstance(theirs[1], ExpressionRule) and theirs[1].expression.of_json
+    for path, label in _fields_by_path(ours[1]).items():
+        is_text_there = path in their_fields and theirs[0].of(their_fields[path]).is_text
+        is_number = ours[0].shape(label).kind in ("int64", "float")
+        if (is_number and is_text_there) or (ours[0].unit_of(label) and holds_json and path not in their_fields):
+            raise ConfigError(
+                f"{where}: {label!r} is a time or a number in one input and text in the other, so nothing could "
+                "match.\nList the fields as the key's parts, with `timestamp()` or `str()` around that one."
+            )
+
+
+def _fields_by_path(rule: Rule) -> dict[str, str]:
+    """The two inputs may call the whole value differently."""
+    leaves = rule.expression.leaves if isinstance(rule, ExpressionRule) else ()
+    return {label.partition("/")[2]: label for label in sorted(leaves) if "/" in label}
 
 
 def _require_maps_alike(where: str, expressions: list[Expression]) -> None:

@@ -18,7 +18,7 @@ from tfrebuild.core.records.column_types import column_types, leaf_of
 from tfrebuild.core.records.columns import Column, Decoder, arrow_of
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.from_arrow import Conversion, encode
-from tfrebuild.core.records.leaves import is_list, is_media, is_string, item_type
+from tfrebuild.core.records.leaves import is_list, is_media, is_string, item_type, unnest
 from tfrebuild.core.records.passengers import as_types
 from tfrebuild.core.records.restoring import assembled, restored, with_values
 from tfrebuild.core.records.row_types import as_type, plain_type, ranked_in, row_bytes
@@ -215,11 +215,13 @@ def _nested_columns(
         stays_whole = was_whole and (is_nested(array.type) or array.type == pa.uint64())
         stays_whole = stays_whole or (is_list(array.type) and call.nested(label).had_gaps)
         stays_whole = stays_whole or (call.carries and has_untyped_inner_lists(array.type))
+        stays_whole = stays_whole or (call.nested(label).takes_inner_lists and _has_null_items(array))
         if stays_whole or (is_nested(array.type) and call.carries and holds_objects(array.type)):
             if field and label in kept and not field.sequence:
                 columns[FeatureId(label, False)] = take_cells(decoded(given, [field.id])[0], kept[label])
             else:
                 columns[FeatureId(label, False)] = whole_column(array)
+                stats.changed.update([label] if field and field.sequence else [])  # it is stored in another way now
             stats.note_outline(label, outline_of_type(array.type))
         elif call.carries and _has_only_empty_lists(array) and not (field and field.sequence):
             columns[FeatureId(label, False)] = empty_lists(arrays.known_of(array))
@@ -227,6 +229,11 @@ def _nested_columns(
         elif array.null_count < len(array):
             stats.flat.add(label)
     return columns
+
+
+def _has_null_items(array: Arrow) -> bool:
+    """Those of no type would not show what the column is."""
+    return is_list(array.type) and item_type(array.type) != pa.null() and bool(unnest(array)[0].null_count)
 
 
 def _has_only_empty_lists(array: Arrow) -> bool:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tfrebuild.core import limits
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.records.json_values import is_json, leaf_types
-from tfrebuild.core.records.leaves import is_list, is_string, unnest
+from tfrebuild.core.records.leaves import depth_of, is_list, is_string, unnest
 from tfrebuild.core.records.row_types import as_type
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow
@@ -38,9 +38,15 @@ def _typed(label: str, array: Arrow, before: Arrow, are_json: Callable[[str, Arr
             for name, child in zip(kind.names, array.flatten(), strict=True)
         ]
         return pa.StructArray.from_arrays(children, kind.names, mask=array.is_null())
-    if is_list(kind) and is_list(before.type) and not pa.types.is_map(kind):
+    if depth_of(before.type) > depth_of(kind):  # the function has made rows of its items
+        return _typed(label, array, unnest(before)[0], are_json)
+    if is_list(kind) and not pa.types.is_map(kind):
         items, lengths, known_lists = unnest(array)
-        items = _typed(label, items, unnest(before)[0], are_json)
+        has_same_depth = depth_of(before.type) == depth_of(kind)
+        typed = _typed(label, items, unnest(before)[0] if has_same_depth else before, are_json)
+        if typed.type == items.type:
+            return array
+        items = typed
         return arrays.nest(items, arrays.offsets_of(lengths), known_lists)
     if is_json(before.type) and is_string(kind) and not is_json(kind):
         texts = as_type(array, pa.string())

@@ -20,6 +20,7 @@ from tfrebuild.native.arrays import Arrow
 
 def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -> Any:
     """`function` names it in messages, which point to this `row`."""
+    is_from_pandas = hasattr(result, "iloc")
     if not isinstance(result, pa.RecordBatch):
         try:
             table = _as_table(result, given)
@@ -47,13 +48,16 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
             raise RowError(
                 row, f"{function} returned pandas periods for {name!r}, which would become numbers.\n{remedy}"
             )
-        if label := name in given and _rounded_feature(name, given[name], column):
-            raise RowError(
-                row,
-                f"{function} returned the integers of {label!r} as floats, which round them.\n"
-                "pandas does that to integers with nulls, unless you call `to_pandas(types_mapper=pd.ArrowDtype)`. "
-                "If you want floats, give them a new name.",
-            )
+        for source in [name] if name in given else sorted(given.keys() - set(names)):  # it may have been renamed
+            if label := _rounded_feature(source, given[source], column):
+                raise RowError(
+                    row,
+                    f"{function} returned the integers of {label!r} as floats, which round them.\n"
+                    "pandas does that to integers with nulls, unless you call `to_pandas(types_mapper=pd.ArrowDtype)`. "
+                    "If you want floats, return them beside the integers, under a new name.",
+                )
+        if is_from_pandas and name in given and _were_integers(given[name], column):
+            result = result.set_column(at, name, column.cast(given[name].type))
     return result
 
 
@@ -107,6 +111,14 @@ def _as_numpy(value: Any) -> Any:
     if not hasattr(value, "__dlpack__") or isinstance(value, pa.Array | np.ndarray):
         return value
     return np.asarray(value)[()]
+
+
+def _were_integers(before: Arrow, after: Arrow) -> bool:
+    """Whether these floats are only what pandas makes of integers that have a null among them."""
+    if not (before.null_count and pa.types.is_integer(before.type) and after.type == pa.float64()):
+        return False
+    is_filled = len(after) == len(before) and not after.null_count
+    return not is_filled and not pc.is_in(after, before.cast(pa.float64(), safe=False)).false_count
 
 
 def _rounded_feature(name: str, before: Arrow, after: Arrow) -> str | None:

@@ -1,0 +1,125 @@
+"""Steps that rewrite records give in one run what they give in a run each, also on nested values."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from jobs import write_rows
+
+import tfrebuild
+from tfrebuild import DataError
+
+ROWS = [
+    {"user": "a", "turns": [{"role": "user", "content": None}], "place": {"ip": "1", "ok": True}, "gaps": [1, None]},
+    {"user": "a", "turns": [{"role": "user", "content": "yo"}], "place": {"ip": "2", "ok": None}, "gaps": [2]},
+]
+GROUP = {"group": {"by": "user"}}
+
+
+def rebuilt(source, *steps, path="out"):
+    output = {"path": path, "format": "parquet", "shuffle": False}
+    tfrebuild.rebuild({"input": source, "steps": list(steps), "output": output}, overwrite=True)
+    return pq.read_table(f"{path}/data")
+
+
+def table_of(rows):
+    pq.write_table(pa.Table.from_pylist(rows), "in.parquet")
+    return "in.parquet"
+
+
+def batched(function):
+    return {"map": {"python": function, "batched": True}}
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        [{"map": lambda record: record}],
+        [batched(lambda batch: batch)],
+        [{"map": lambda record: record}, {"columns": {"drop": ["turns"]}}],
+        [{"map": lambda record: record}, {"columns": {"rename": {"turns": "chats"}}}],
+        [{"window": {"features": "place", "size": 2}}],
+        [{"prune": {"features": "place", "keep": "place.ip != '2'"}}],
+        [{"explode": ["turns", "place", "gaps"]}],
+    ],
+)
+def test_steps_after_a_group(later):
+    source = table_of(ROWS)
+    rebuilt(source, GROUP, path="grouped")
+    assert rebuilt(source, GROUP, *later).to_pylist() == rebuilt("grouped", *later, path="apart").to_pylist()
+
+
+def test_first_copies_whatever_it_names():
+    step = {"group": {"by": "user", "first": ["turns", "place", "gaps"]}}
+    assert rebuilt(table_of(ROWS), step).to_pylist() == ROWS[:1]
+
+
+def test_a_function_reads_a_list_with_nulls_that_is_dropped_after_it():
+    steps = [{"map": lambda record: {**record, "n": len(record["gaps"])}}, {"columns": {"keep": ["n"]}}]
+    assert rebuilt(table_of(ROWS), *steps).to_pydict() == {"n": [2, 1]}
+
+
+@pytest.mark.parametrize(
+    "step",
+    [{"map": lambda record: {"ids": [None, 0, 1, None]}}, batched(lambda batch: {"ids": [[None, 0, 1, None]] * 2})],
+)
+def test_a_function_gives_new_lists_with_nulls(step):
+    assert rebuilt(table_of(ROWS), step).to_pydict() == {"ids": [[None, 0, 1, None]] * 2}
+
+
+@pytest.mark.parametrize("step", [{"map": lambda record: {"ids": [None]}}, batched(lambda batch: {"ids": [[None]]})])
+def test_lists_of_only_nulls_have_no_type(step):
+    with pytest.raises(DataError, match="'ids'"):
+        rebuilt(table_of(ROWS), step)
+
+
+def test_integers_with_nulls_pass_through_pandas_or_stop():
+    rows = [{"id": 1, "n": 3}, {"id": 2, "n": None}]
+    assert rebuilt(table_of(rows), batched(lambda batch: batch.to_pandas())).equals(pa.Table.from_pylist(rows))
+    halved = rebuilt(table_of(rows), batched(lambda batch: batch.to_pandas().eval("n = n / 2")))
+    assert halved["n"].to_pylist() == [1.5, None]
+    rows[0]["n"] = 2**60 + 1
+    with pytest.raises(DataError, match="integers of 'n' as floats"):
+        rebuilt(table_of(rows), batched(lambda batch: batch.to_pandas().rename(columns={"n": "other"})))
+
+
+def test_json_keeps_its_type_where_pandas_makes_rows_of_items():
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": {"x": 1}}}]}
+    source = write_rows("in.jsonl", [{"turns": [call]}])
+    expected = rebuilt(source, {"explode": "turns"})
+    assert rebuilt(source, batched(lambda batch: batch.to_pandas().explode("turns"))).equals(expected)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("s", "ms"), ("ns", "s")])
+def test_durations_meet_a_table_in_another_unit(ours, theirs):
+    def durations(seconds, unit):
+        return pa.array(seconds, pa.duration("s")).cast(pa.duration(unit))
+
+    pq.write_table(pa.table({"k": durations([0, 1000, -1], theirs), "name": ["none", "long", "back"]}), "t.parquet")
+    pq.write_table(pa.table({"k": durations([1, 1000, -1, 0], ours)}), "in.parquet")
+    joined = rebuilt("in.parquet", {"join": {"key": "k", "table": "t.parquet", "missing": "keep"}})
+    assert joined["name"].to_pylist() == [None, "long", "back", "none"]
+
+
+def test_times_of_day_meet_a_table():
+    pq.write_table(pa.table({"k": pa.array([0, 9 * 3600, 5], pa.time32("s")).cast(pa.time64("us"))}), "in.parquet")
+    pq.write_table(pa.table({"k": pa.array([0, 9 * 3600_000], pa.time32("ms"))}), "t.parquet")
+    Path("t.csv").write_text("k\n00:00\n09:00:00\n")
+    for table in ("t.parquet", "t.csv"):
+        assert rebuilt("in.parquet", {"exclude": {"key": "k", "table": table}})["k"][0].as_py().second == 5
+
+
+def test_a_nested_time_stops_against_its_text():
+    pq.write_table(pa.table({"k": pa.array([{"t": 0}], pa.struct([("t", pa.timestamp("s"))]))}), "in.parquet")
+    Path("other.jsonl").write_text(json.dumps({"k": {"t": "1970-01-01T00:00:00"}}))
+    with pytest.raises(tfrebuild.ConfigError, match="'k/t' is a time or a number in one input and text"):
+        rebuilt("in.parquet", {"exclude": {"key": "k", "input": "other.jsonl"}})
+
+
+def test_diff_takes_an_instant_for_the_same_in_any_unit():
+    for name, unit in (("old", "us"), ("new", "ns")):
+        times = pa.array([1, 2 + (name == "new")], pa.timestamp("s")).cast(pa.timestamp(unit))
+        pq.write_table(pa.table({"id": [1, 2], "t": times}), f"{name}.parquet")
+    assert tfrebuild.diff("old.parquet", "new.parquet", key="id").to_dict()["records"]["changed"] == 1
