@@ -1,6 +1,7 @@
 """Steps that rewrite records give in one run what they give in a run each, also on nested values."""
 
 import json
+from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
@@ -123,3 +124,83 @@ def test_diff_takes_an_instant_for_the_same_in_any_unit():
         times = pa.array([1, 2 + (name == "new")], pa.timestamp("s")).cast(pa.timestamp(unit))
         pq.write_table(pa.table({"id": [1, 2], "t": times}), f"{name}.parquet")
     assert tfrebuild.diff("old.parquet", "new.parquet", key="id").to_dict()["records"]["changed"] == 1
+
+
+COLUMNS = {
+    "floats": [[0.1, 0.2], [1e-300]],
+    "texts": [["a", "b"], ["c"]],
+    "grid": [[[1, 2], [3]], [[4]]],
+    "object": [{"p": [1, 2]}, {"p": [3]}],
+    "category": pa.array(["x", "y"]).dictionary_encode(),
+}
+
+
+def in_lists(column):
+    return pa.ListArray.from_arrays(range(len(column) + 1), column)
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+@pytest.mark.parametrize("how", ["map", "batched", "derive"])
+def test_a_function_adds_and_takes_off_a_level_of_lists(name, how):
+    def steps(of_value, of_column):
+        return {
+            "map": {"map": lambda record: {"v": of_value(record["v"])}},
+            "batched": batched(lambda batch: pa.table({"v": of_column(batch["v"])})),
+            "derive": {"derive": {"v": {"python": of_value, "args": ["v"]}}},
+        }[how]
+
+    column = pa.table({"v": COLUMNS[name]})["v"].combine_chunks()
+    pq.write_table(pa.table({"v": column}), "flat.parquet")
+    pq.write_table(pa.table({"v": in_lists(column)}), "deep.parquet")
+    deeper = rebuilt("flat.parquet", steps(lambda value: [value], in_lists))
+    assert deeper.to_pydict() == {"v": in_lists(column).to_pylist()}
+    flatter = rebuilt("deep.parquet", steps(lambda value: value[0], lambda lists: lists.flatten()))
+    assert flatter.to_pydict() == {"v": column.to_pylist()}
+
+
+def test_lists_of_different_lengths_are_not_joined_unasked():
+    step = {"map": lambda record: {"ids": [record["ids"][:2], record["ids"][2:]]}}
+    config = {"input": table_of([{"ids": [1, 2, 3]}]), "steps": [step], "output": "out"}
+    with pytest.raises(DataError, match="lists of different lengths for 'ids'"):
+        tfrebuild.rebuild(config)
+    tfrebuild.rebuild(config | {"schema": {"features": {"ids": {"shape": [None]}}}})
+    assert next(iter(tfrebuild.records("out")))["ids"].tolist() == [1, 2, 3]
+
+
+def test_an_object_that_a_function_made_is_no_list_of_one_item():
+    step = {"map": lambda record: {"chunks": {"text": ["a", "b"]}}}
+    with pytest.raises(tfrebuild.ConfigError, match="'chunks' is an object that a step made"):
+        rebuilt(table_of(ROWS), step, {"explode": "chunks"})
+    step = {"map": lambda record: {"place": [record["place"]] * 2}}
+    assert rebuilt(table_of(ROWS[1:]), step, {"explode": "place"}).to_pydict() == {"place": [ROWS[1]["place"]] * 2}
+
+
+def test_a_batch_of_items_from_a_list_with_nulls():
+    steps = [{"explode": "gaps"}, batched(lambda batch: batch)]
+    assert rebuilt(table_of(ROWS), *steps)["gaps"].to_pylist() == [1, None, 2]
+
+
+def test_derive_copies_a_nested_value():
+    copied = rebuilt(table_of(ROWS), {"derive": {"again": "turns"}})
+    assert copied["again"].to_pylist() == [row["turns"] for row in ROWS]
+
+
+def test_every_function_gets_a_decimal_in_full():
+    amounts = [Decimal("12345678901234567890.12"), Decimal("0.10"), None]
+    source = table_of([{"amount": amount} for amount in amounts])
+    assert rebuilt(source, {"derive": {"text": {"python": lambda amount: repr(amount)}}})["text"].to_pylist() == list(
+        map(repr, amounts)
+    )
+    assert rebuilt(source, {"filter": {"python": lambda amount: amount == amounts[0]}}).num_rows == 1
+
+
+@pytest.mark.parametrize("new", [3, [1], []])
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_a_list_of_lists_gives_way_to_any_value(new, is_batched):
+    step = batched(lambda batch: {"v": [new]}) if is_batched else {"map": lambda record: {"v": new}}
+    assert rebuilt(table_of([{"v": [[1], [2, 3]]}]), step).to_pydict() == {"v": [new]}
+
+
+def test_an_empty_list_takes_the_type_of_the_results_beside_it():
+    step = {"map": lambda record: {"text": [len(word) for word in record["text"].split()]}}
+    assert rebuilt(table_of([{"text": ""}, {"text": "a bc"}]), step).to_pydict() == {"text": [[], [1, 2]]}

@@ -536,5 +536,5 @@ def test_tensors_may_be_ragged_and_may_not_need_gradients():
 
 def test_a_mask_inside_a_list_is_not_lost():
     column = np.ma.masked_equal([[5, 6], [-9, 7]], -9)
-    with pytest.raises(tfrebuild.DataError, match="has a null inside a list"):
-        run(pa.table({"id": [1, 2]}), batched(lambda batch: {"id": batch["id"], "x": column}))
+    written = run(pa.table({"id": [1, 2]}), batched(lambda batch: {"id": batch["id"], "x": column}))
+    assert written["x"].to_pylist() == [[5, 6], [None, 7]]

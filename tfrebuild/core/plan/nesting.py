@@ -25,7 +25,7 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.records.carrying import carrier_of, unpacked
 from tfrebuild.core.records.column_types import ColumnType, column_types
 from tfrebuild.core.records.columns import arrow_of
-from tfrebuild.core.records.fields import Carried
+from tfrebuild.core.records.fields import Carried, Whole
 from tfrebuild.core.records.from_arrow import Conversion, encode
 from tfrebuild.core.records.leaves import is_string, is_within
 from tfrebuild.core.records.row_types import unified
@@ -58,7 +58,7 @@ def with_whole_values(
         opened[len(steps)] = None  # with whatever functions have made of them
     steps = list(steps)
     for at, columns in sorted(opened.items(), reverse=True):
-        steps.insert(at, Open(columns, steps[at - 1], source.conversion, is_last=at == len(read)))
+        steps.insert(at, Open(columns, steps[at - 1], source.conversion, steps[at] if at < len(read) else None))
     return replace(source, conversion=source.conversion.keeping_whole(whole)), steps
 
 
@@ -128,13 +128,17 @@ class Open(RecordStep):
     needs_all_features = needs_settled_types = needs_records = carries_float64 = True
     reads_weight = False
 
-    def __init__(self, columns: list[str] | None, before: Step, conversion: Conversion, is_last: bool) -> None:
+    def __init__(self, columns: list[str] | None, before: Step, conversion: Conversion, after: Step | None) -> None:
+        """`after` is the step that needs the fields, unless the output does."""
         super().__init__(columns, before.position)
         self._mixed = conversion.mixed
-        self._is_last = is_last
+        self._after = after
+        self._is_last = after is None
 
     def bind(self, types: Types) -> None:
         labels = [label for label in types.labels() if types.is_whole(label) and label in (self.spec or [label])]
+        if self._after:  # a function may have made a list of an object
+            labels = [label for label in labels if self._after.needs_fields_of(label, _type_of(label, types))]
         columns = types.config.columns
         if self._is_last and not types.carries:
             labels = [label for label in labels if _is_kept(label, types)]
@@ -192,6 +196,12 @@ class Open(RecordStep):
         batch.remove(self._removed)
         for target, column in zip(targets, columns, strict=True):
             batch.put(target, unpacked(column, target.shape.carried) if column.kind else column)
+
+
+def _type_of(label: str, types: Types) -> Any:
+    shape = types.shape(label)
+    assert isinstance(shape.carried, Whole)
+    return pa.list_(shape.carried.type) if shape.is_list or shape.candidates[0].sequence else shape.carried.type
 
 
 def _is_kept(label: str, types: Types) -> bool:

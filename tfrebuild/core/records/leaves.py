@@ -45,7 +45,7 @@ def map_keys_in(name: str, kind: Any) -> Iterator[str]:
 
 
 def depth_of(kind: Any) -> int:
-    return 1 + depth_of(kind.value_type) if is_list(kind) else 0
+    return 1 + depth_of(item_type(kind)) if is_list(kind) else 0
 
 
 def unnest(array: Arrow) -> tuple[Arrow, Array, Array]:

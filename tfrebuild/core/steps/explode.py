@@ -65,6 +65,8 @@ class Explode(RecordStep):
     def bind(self, types: Types) -> None:
         names = types.matching(self.spec.features, f"{self.where}.features")
         types.read(f"{self.where}.features", names)
+        for name in names:
+            types.require_items(name, f"{self.where}.features")
         self._widths = {name: types.item_width(name) for name in names}
         self._targets = [self.reshaped(types, name) for name in names]
         self._index = types.add(self.spec.index, "int64", f"{self.where}.index") if self.spec.index else None

@@ -49,6 +49,7 @@ class Prune(RecordStep):
         self._widths = {name: types.item_width(name) for name in names}
         self._targets = []
         for name in names:
+            types.require_items(name, f"{self.where}.features")
             shape = types.shape(name)
             feature_type = types.copy_of(name)
             if (said := types.given.get(name)) and said.shape and said.shape[0] and not shape.candidates[0].sequence:

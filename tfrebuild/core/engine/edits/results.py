@@ -53,6 +53,12 @@ def is_nested(value: Any) -> bool:
     return value.ndim > 1 if isinstance(value, np.ndarray) else is_several(value) and any(map(is_several, value))
 
 
+def _is_ragged(value: Any) -> bool:
+    """No shape could divide its values again."""
+    has_lists = isinstance(value, list | tuple) and len(value) > 1 and is_several(value[0])
+    return has_lists and len({len(item) if is_several(item) else 1 for item in value}) > 1
+
+
 def gives_lists(results: list[Any], sequence: bool) -> bool:
     """Whether any cell is a list, and not a single value."""
     if IMMUTABLE.issuperset(map(type, results)):
@@ -134,6 +140,7 @@ class ResultType:
     carried: Carried = None  # floats stay what the feature's were
     may_round: bool = False  # the floats that they come from are float32
     keeps_empty: bool = False  # the output has columns, so an empty list of no kind need not be absent
+    is_shaped: bool = False  # so lists of lists are meant to be flattened
 
     def column(self, results: Any) -> Column:
         """One result for each row of a batch, in a list or an array of numbers. None is absent."""
@@ -199,6 +206,8 @@ class ResultType:
         values: list[Any] = []
         lengths = []
         typed = []
+        kind_before = self._kind_before()
+        keeps_empty = bool(kind_before) or (self.keeps_empty and not self.sequence)
         for number, cell in enumerate(cells):
             try:
                 kind, items = self._cell(cell)
@@ -210,6 +219,13 @@ class ResultType:
                     "Return None, text, bytes, an int64, a float, a Decimal, a time, a UUID or a dict; or a list or an "
                     "array of one of those, without None.",
                 ) from None
+            if not self.is_shaped and _is_ragged(cell):
+                raise RowError(
+                    row_of(number),
+                    f"{self.where} gave lists of different lengths for {self.name!r}, which would be joined into one.\n"
+                    "Write Parquet or JSON lines, let a `map` return them under a new name, or to join them declare "
+                    f"`schema: {{features: {{{self.name}: {{shape: [null]}}}}}}`.",
+                )
             if kind == "float" and not self.floats and self.carried != "decimal":
                 self._require_exact(items, row_of(number))
             if kind and kind not in first:
@@ -218,8 +234,15 @@ class ResultType:
                     raise KindsDiffer(self.name, first)
             values += items
             lengths.append(len(items))
-            typed.append(kind is not None or (self.keeps_empty and not self.sequence and cell is not None))
-        return next(iter(first), None), values, np.array(lengths, np.int64), np.array(typed, bool)
+            typed.append(kind is not None or (keeps_empty and cell is not None))
+        kind = next(iter(first), kind_before if any(typed) else None)
+        return kind, values, np.array(lengths, np.int64), np.array(typed, bool)
+
+    def _kind_before(self) -> str | None:
+        """Empty lists take it, unless other results beside them have another."""
+        if self.like is None:
+            return None
+        return "float" if self.like.carried or (self.floats and self.like.kind == "int64") else self.like.kind
 
     def _require_exact(self, numbers: list[Any], row: int) -> None:
         for number in numbers:
@@ -238,6 +261,4 @@ class ResultType:
         if cell is None:
             return None, []
         kind, items = _flat(_packed(cell, self.like) if self.like and self.like.dtype else cell)
-        if kind is None and self.like:
-            kind = "float" if self.like.carried else self.like.kind
         return "float" if self.floats and kind == "int64" else kind, items

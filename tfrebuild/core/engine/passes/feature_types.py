@@ -205,6 +205,16 @@ class Types:
                 f"Name {root!r}, or change the field in that function."
             )
 
+    def require_items(self, label: str, where: str) -> None:
+        """For a step that cuts lists. Those in an object of the input are opened for it, but not a function's."""
+        whole = self.of(label).carried
+        is_list = self.holds_lists(label) or self.shape(label).candidates[0].sequence
+        if self.exact and isinstance(whole, Whole) and pa.types.is_struct(whole.type) and not is_list:
+            raise ConfigError(
+                f"{where}: {label!r} is an object that a step made, and no list.\n"
+                "Give a list of objects, or each list as a feature of its own."
+            )
+
     def copy_of(self, label: str) -> FeatureType:
         """The type of a feature that gets this one's values."""
         feature_type = self.of(label)

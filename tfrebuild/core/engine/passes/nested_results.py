@@ -1,6 +1,6 @@
 """What `map` and `derive` share for functions that return nested values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -32,10 +32,14 @@ def _is_hollow(value: Any) -> bool:
     return value is None or (isinstance(value, list) and all(map(_is_hollow, value)))
 
 
-def _fit_no_feature(values: Sequence[Any]) -> bool:
-    """Whether their lists hold lists, or None beside values, which show the type."""
-    lists = [value for value in values if isinstance(value, list | tuple)]
-    kinds = set(map(type, chain.from_iterable(lists)))
+def _fit_no_feature(values: Iterable[Any], levels: int) -> bool:
+    """Whether so many levels of lists hold further lists, or None beside values, which show the type."""
+    items = chain.from_iterable(value for value in values if isinstance(value, list | tuple))
+    if levels > 1:
+        steps = list(items)
+        has_axes = any(step.ndim >= levels for step in steps if isinstance(step, np.ndarray))
+        return has_axes or _fit_no_feature(steps, levels - 1)
+    kinds = set(map(type, items))
     return not kinds.isdisjoint({list, tuple, np.ndarray}) or {type(None)} < kinds
 
 
@@ -47,7 +51,8 @@ class NestedResults:
     name: str
     like: Field | None = None  # the feature that it got under that name
     keeps_empty: bool = False  # see `ResultType`
-    takes_inner_lists: bool = False  # since an empty list could not show that it is meant for a feature list
+    # Of lists that a plain feature would hold, beyond which values stay whole. None if they are flattened instead.
+    levels: int | None = None
 
     @property
     def _whole(self) -> Whole | None:
@@ -76,7 +81,7 @@ class NestedResults:
         """Whether these are stored whole, and not as a plain feature."""
         if self._is_any_value or has_objects(values):
             return True
-        if self.takes_inner_lists and _fit_no_feature(values):
+        if self.levels and _fit_no_feature(values, self.levels):
             return True
         if self._whole and not pa.types.is_struct(leaf_of(self._whole.type)[1]):
             return all(isinstance(value, list | None) for value in values)
@@ -88,6 +93,8 @@ class NestedResults:
         if has_items and not (self._whole or self.keeps_empty):
             # An empty list is absent, as among plain results, which cannot tell what it is a list of.
             values = [None if isinstance(value, list | tuple) and not value else value for value in values]
+        if self.like and has_items != self.like.is_list and any(value is not None for value in values):
+            stats.changed.add(self.name)  # a list of one item is stored as that item is
         kept = {}
         if self.like and self._whole and given is not None and not self.like.sequence:
             texts = arrow_of(replace(self.like, carried=None, content="bytes", length=(0, 2)), given).to_pylist()

@@ -165,11 +165,10 @@ def settle_computed(types: Types, written: Iterable[Schema]) -> None:
 
 def settle_rewritten(types: Types, written: Schema) -> None:
     features = {feature: _as_before(types, feature, stats) for feature, stats in written.features.items()}
+    new = written.features.keys() - types.schema.features.keys()
     for feature, was in types.schema.features.items():
         known = types.of(types.schema.label(feature))
-        has_other_form = feature._replace(sequence=not feature.sequence) in written.features and types.is_whole(
-            feature.name
-        )
+        has_other_form = feature._replace(sequence=not feature.sequence) in new
         if feature not in types.removed and (known.untouched or known.value_type is not None) and not has_other_form:
             features.setdefault(feature, replace(was, present=0, size=0))  # only dropped records had a value
     types.replaced = set()

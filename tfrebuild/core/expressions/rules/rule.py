@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, time, timedelta
+from decimal import Decimal
 from functools import lru_cache, partial
 from itertools import starmap
 from numbers import Real
@@ -408,7 +409,7 @@ def _as_verdict(result: Any) -> bool | None:
     if result is None or result is True or result is False:
         return result
     value = np.asarray(result).item() if hasattr(result, "__array__") and np.size(result) == 1 else result
-    if isinstance(value, Real | re.Match) and value == value:
+    if isinstance(value, Real | Decimal | re.Match) and value == value:
         return bool(value)
     if isinstance(result, Coroutine):
         result.close()
@@ -417,7 +418,7 @@ def _as_verdict(result: Any) -> bool | None:
 
 
 def _as_weight(result: Any) -> float | None:
-    if result is None or isinstance(result, int | float | Real | np.bool_):
+    if result is None or isinstance(result, int | float | Real | Decimal | np.bool_):
         return None if result is None else float(result)
     raise _Unusable(f"returned {result!r:.80}.\nA weight must be a number.")
 
@@ -427,6 +428,10 @@ def _as_key(result: Any) -> Any:
         result = result.tolist()
     if isinstance(result, date | time | timedelta):
         return str(result)
+    if isinstance(result, Decimal) and result.is_finite():
+        if abs(result) < 2**53:
+            return float(result)
+        result = int(result) if result == int(result) else result
     if (
         result is None
         or isinstance(result, str | bytes | float)

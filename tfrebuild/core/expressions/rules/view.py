@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import replace
+from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
@@ -114,7 +115,7 @@ class View:
         if column.digits is not None and (too_long := np.abs(column.values) >= 2**53).any():
             raise RowError(
                 column.row_of(int(np.searchsorted(column.offsets, np.argmax(too_long), "right")) - 1),
-                f"the decimal {name!r} has more digits here than an expression or a function keeps.\n"
+                f"the decimal {name!r} has more digits here than an expression keeps.\n"
                 f"Use it alone as a key, or declare `schema: {{features: {{{name}: {{as: int64}}}}}}` or `as: text`.",
             )
         value = self.value_of(name, column, shape)
@@ -137,8 +138,15 @@ class View:
         if shape and isinstance(shape.carried, Whole):
             column, shape = self._column(name)
             return list(map(python_values(field_of(shape), column).__getitem__, rows.tolist()))
+        if shape and not shape.inside and name not in self._leaves and self.has_digits(name):
+            return list(map(_as_decimals, self.plain(self._digits(name), rows, f"feature {name!r}")))
         values = self.plain(self.feature(name), rows, f"feature {name!r}", lenient)
         return as_typed(values, shape.value_type) if shape and shape.value_type else values
+
+    def _digits(self, name: str) -> Lists:
+        column, shape = self._column(name)
+        texts = replace(column, kinds=["bytes"], values=arrays.strings_of(column.digits), digits=None)
+        return self.value_of(name, texts, replace(shape, kind="bytes", carried=None, as_bytes=False))
 
     def value_of(self, name: str, column: Column, shape: Shape) -> Lists:
         stored = column.kind or shape.kind
@@ -249,3 +257,9 @@ class View:
             if known.all()
             else [item if there else None for item, there in zip(values, known.tolist(), strict=True)]
         )
+
+
+def _as_decimals(digits: Any) -> Any:
+    if isinstance(digits, list):
+        return list(map(_as_decimals, digits))
+    return None if digits is None else Decimal(digits)

@@ -1,7 +1,7 @@
 """`derive`: new features, or new values for old ones. Each way to make one is a `Derivation`."""
 
 import copy
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any
@@ -77,6 +77,12 @@ class Derive(RecordStep):
     def listings(self, storage: Storage, written: Sequence[str]) -> dict[str, str | None]:
         specs = (spec for spec in self.spec.values() if isinstance(spec, NamedFile))
         return {path: digest for spec in specs for path, digest in FromFile.listings(spec, storage, written).items()}
+
+    def reads_whole(self, columns: Collection[str], storage: Storage) -> set[str]:
+        copied = {
+            rule for name, rule in self.spec.items() if isinstance(rule, str) and rule in columns and rule != name
+        }
+        return super().reads_whole(columns, storage) | copied
 
     def needs_fields_of(self, column: str, kind: Any) -> bool:
         return names_a_field(self.spec, column, kind)

@@ -21,7 +21,7 @@ from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.expressions.rules.rule import ExpressionRule, FunctionRule, Rule
 from tfrebuild.core.records.column_types import ColumnType
 from tfrebuild.core.records.columns import Column
-from tfrebuild.core.records.stats import FeatureId
+from tfrebuild.core.records.stats import FeatureId, meanings
 from tfrebuild.storage.local import Storage
 
 
@@ -148,6 +148,7 @@ class FromFunction(Derivation):
         self._reads_steps = any(types.shape(name).candidates[0].sequence for name in self.rule.names)
         carried = types.new_floats(self.name, self.rule.names).carried
         floats = types.declaration(self.name).content in ("float32", "float64")
+        is_shaped = bool(self.name in types.given and types.given[self.name].shape)
         self._stored = ResultType(
             self.where,
             self.name,
@@ -157,16 +158,17 @@ class FromFunction(Derivation):
             carried,
             _may_round(types, self.name, self.rule),
             types.carries,
+            is_shaped,
         )
-        is_shaped = (
-            self._stored.sequence or self._reads_steps or (self.name in types.given and types.given[self.name].shape)
-        )
-        self._nested = NestedResults(self.where, self.name, None, types.carries, types.carries and not is_shaped)
+        levels = 1 + (self._stored.sequence or self._reads_steps) if types.carries and not is_shaped else None
+        self._nested = NestedResults(self.where, self.name, None, types.carries, levels)
         # What the input declares of the bytes holds for new ones, unless it comes from a file beside the data.
         is_lost = isinstance(before.declaration, StoredList) or types.is_whole(self.name)
         declaration = None if is_lost else before.declaration
         feature_type = FeatureType(declaration, value_type=carried and pa.float64(), hub=before.hub, carried=carried)
         types.sizes.pop(self.name, None)
+        # The results may be a feature list where the old values were none, or the other way round.
+        types.removed.update(each for each in meanings(self.name) if each not in types.schema.features)
         kind = "float" if carried and floats else None
         return types.put(self.name, Shape((FeatureId(self.name, self._stored.sequence),), kind), feature_type)
 

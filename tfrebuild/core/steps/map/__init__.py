@@ -144,6 +144,7 @@ class Map(RecordStep):
         yield (map_batches if self._takes_arrow else map_records)(self._call, batch)
 
     def settle(self, types: Types, stats: EditStats) -> None:
+        self._require_one_form(stats)
         settle_nulls(self._call, types, stats)
         types.ranked |= stats.ranked
         returned = {name: {kind for each, kind in stats.passengers if each == name} for name in types.passengers}
@@ -207,6 +208,17 @@ class Map(RecordStep):
         new = stats.valueless - seen - (self._call.unseen.keys() - {label for label, _ in stats.value_types})
         valueless = {FeatureId(label, False): FeatureStats() for label in sorted(new)}
         types.schema = replace(types.schema, features=types.schema.features | valueless)
+
+    def _require_one_form(self, stats: EditStats) -> None:
+        """A feature list and a feature of one name would be written as two."""
+        given = {field.id for field in self._call.fields.fields}
+        for name in sorted(feature.name for feature in given if feature.sequence):
+            both = {FeatureId(name, False), FeatureId(name, True)}
+            if both <= stats.written.features.keys() and not both <= given:
+                raise DataError(
+                    f"{self.where}: {name!r} was a list of lists, and only some of its new values are.\n"
+                    "Return them under a new name, and drop the old one."
+                )
 
     def _changed(self, label: str, before: FeatureType, stats: EditStats) -> FeatureType:
         """New values keep the type of the old as far as they fit it. Class names and times no longer hold."""

@@ -18,7 +18,7 @@ from tfrebuild.core.records.column_types import column_types, leaf_of
 from tfrebuild.core.records.columns import Column, Decoder, arrow_of
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.from_arrow import Conversion, encode
-from tfrebuild.core.records.leaves import is_list, is_media, is_string, item_type, unnest
+from tfrebuild.core.records.leaves import depth_of, is_list, is_media, is_string, item_type, unnest
 from tfrebuild.core.records.passengers import as_types
 from tfrebuild.core.records.restoring import assembled, restored, with_values
 from tfrebuild.core.records.row_types import as_type, plain_type, ranked_in, row_bytes
@@ -83,6 +83,9 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     except (Exception, SystemExit) as error:
         raise call.raised(rows[0], error) from None
     result = as_batch(result, passed, f"{call.where}: {call.function.name}", rows[0])
+    for at, label in enumerate(result.schema.names):
+        if label in fields and fields[label].sequence and _has_only_empty_lists(result[label]):
+            result = result.set_column(at, label, result[label].cast(passed[label].type))
     batch.stats.ranked |= ranked_in(result)
     returned = dict(zip(result.schema.names, result.columns, strict=True))
     if call.follows_nulls:
@@ -93,6 +96,10 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
     returned = {name: column for name, column in returned.items() if name not in still_null}
     passed = {name: column for name, column in passed.items() if name not in call.unseen}
     same = {label for label, old in passed.items() if label in returned and old.equals(returned[label])}
+    # A list of one item is stored as that item is, so only the types show such a change.
+    batch.stats.changed.update(
+        label for label in passed.keys() & returned.keys() if _differ_in_depth(passed[label], returned[label])
+    )
     before, after = comparable(passed, returned)
     sources = traced(before, after, len(rows), result.num_rows)
     if sources and sources.has_moved and not sources.is_exact and same <= call.named:
@@ -135,7 +142,8 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         if not (field and field.dtype) and not pa.types.is_null(kind.value):
             stats.value_types.add((label, kind.restored))
             stats.texts.update([label] if is_string(kind.value) else [])
-            if len(kind.sizes) > (1 if field and field.sequence else 0):
+            has_steps = bool(field and field.sequence and (len(kind.sizes) > 1 or not field.is_list))
+            if len(kind.sizes) > has_steps:
                 stats.lists.add(label)
         if field and field.inner_sizes[1:] and len(kind.sizes) == len(field.inner_sizes):
             stats.item_shapes.add((label, cast(tuple[int, ...], field.inner_sizes[1:])))
@@ -154,6 +162,10 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
         *kept,
         *(f"{label}/path" for label in call.with_paths & {*kept}),
     }
+
+
+def _differ_in_depth(before: Arrow, after: Arrow) -> bool:
+    return after.null_count < len(after) and depth_of(plain_type(before.type)) != depth_of(plain_type(after.type))
 
 
 def _traced_values(call: MapCall, passed: dict[str, Arrow], kept: dict[str, Array], sources: Array) -> dict[str, Array]:
@@ -215,15 +227,18 @@ def _nested_columns(
         stays_whole = was_whole and (is_nested(array.type) or array.type == pa.uint64())
         stays_whole = stays_whole or (is_list(array.type) and call.nested(label).had_gaps)
         stays_whole = stays_whole or (call.carries and has_untyped_inner_lists(array.type))
-        stays_whole = stays_whole or (call.nested(label).takes_inner_lists and _has_null_items(array))
-        if stays_whole or (is_nested(array.type) and call.carries and holds_objects(array.type)):
+        levels = call.nested(label).levels
+        stays_whole = stays_whole or (levels == 1 and _has_null_items(array))
+        stays_whole = stays_whole or (is_nested(array.type) and call.carries and (levels or holds_objects(array.type)))
+        if field and (was_whole != bool(stays_whole) or (was_whole and field.sequence)):
+            stats.changed.add(label)  # it is stored in another way now
+        if stays_whole:
             if field and label in kept and not field.sequence:
                 columns[FeatureId(label, False)] = take_cells(decoded(given, [field.id])[0], kept[label])
             else:
                 columns[FeatureId(label, False)] = whole_column(array)
-                stats.changed.update([label] if field and field.sequence else [])  # it is stored in another way now
             stats.note_outline(label, outline_of_type(array.type))
-        elif call.carries and _has_only_empty_lists(array) and not (field and field.sequence):
+        elif call.carries and _has_only_empty_lists(array):
             columns[FeatureId(label, False)] = empty_lists(arrays.known_of(array))
             stats.lists.add(label)
         elif array.null_count < len(array):

@@ -12,7 +12,14 @@ import pyarrow as pa
 
 from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.engine.edits.columns import decoded, encoded
-from tfrebuild.core.engine.edits.results import ResultType, decimal_types, gives_lists, gives_text, is_nested
+from tfrebuild.core.engine.edits.results import (
+    ResultType,
+    decimal_types,
+    gives_lists,
+    gives_text,
+    is_nested,
+    is_several,
+)
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.counted_results import counted_results, python_types
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
@@ -157,6 +164,8 @@ def _columns(
             values = counted_results(call.where, name, values, call.counted.get(name), stats)
             returned = returned if isinstance(returned, np.ndarray) else values
         sequence = field.sequence if field else not said.shape and _has_steps(values, call.fields)
+        if call.carries and sequence and not any(map(is_several, values)):
+            sequence = all(value is None for value in values)  # a table has single values as they are
         is_packed = bool(field and field.dtype)
         floats = (said.content == "float32" or name in call.float64) and not is_packed
         carried = field.carried if field else None
@@ -178,6 +187,7 @@ def _columns(
             floats,
             carried,
             keeps_empty=call.carries,
+            is_shaped=call.is_shaped(name),
         )
         column = stored.column(returned)
         columns[FeatureId(stored.name, sequence)] = column, carried

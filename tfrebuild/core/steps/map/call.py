@@ -48,8 +48,15 @@ class MapCall:
 
     def nested(self, label: str) -> NestedResults:
         like = self.fields.by_label().get(label)
-        is_shaped = like or self.declared.get(label, Declaration()).shape or self.fields.kind == "sequence_example"
-        return NestedResults(self.where, label, like, self.carries, self.carries and not is_shaped)
+        # Other lists of lists stay whole, since an empty list could not show that it is meant for a feature list.
+        has_steps = like.sequence if like else self.fields.kind == "sequence_example"
+        levels = 1 + has_steps if self.carries and not self.is_shaped(label) else None
+        return NestedResults(self.where, label, like, self.carries, levels)
+
+    def is_shaped(self, label: str) -> bool:
+        """Whether a shape says what the feature's values are once they are flattened."""
+        like = self.fields.by_label().get(label)
+        return bool(self.declared.get(label, Declaration()).shape or (like and (like.dtype or like.inner_sizes[1:])))
 
     def new_floats(self, label: str) -> Carried:
         """Python's floats are float64, unless those that the function gets are all float32."""
