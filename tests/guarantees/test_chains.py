@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from jobs import write_rows
+from jobs import rows_by_split, write_rows
 
 import tfrebuild
 from tfrebuild import DataError
@@ -204,3 +204,38 @@ def test_a_list_of_lists_gives_way_to_any_value(new, is_batched):
 def test_an_empty_list_takes_the_type_of_the_results_beside_it():
     step = {"map": lambda record: {"text": [len(word) for word in record["text"].split()]}}
     assert rebuilt(table_of([{"text": ""}, {"text": "a bc"}]), step).to_pydict() == {"text": [[], [1, 2]]}
+
+
+MIXED = [{"k": 1, "m": {"any": 1, "items": [1, 2]}}, {"k": 1, "m": {"any": {"q": "s"}, "items": [3]}}]
+
+
+def as_lines(rows, *steps):
+    output = {"path": "out", "format": "jsonl", "shuffle": False}
+    tfrebuild.rebuild({"input": write_rows("in.jsonl", rows), "steps": list(steps), "output": output}, overwrite=True)
+    return rows_by_split()["train"]
+
+
+def test_json_stays_json_where_a_step_opens_the_object_around_it():
+    exploded = as_lines(MIXED, {"explode": "m/items"})
+    assert [row["m"]["any"] for row in exploded] == [1, 1, {"q": "s"}]
+    renamed = as_lines(MIXED, {"columns": {"rename": {"m/items": "items"}}})
+    assert [row["m/any"] for row in renamed] == [1, {"q": "s"}]
+    assert rebuilt("in.jsonl", {"explode": "m/items"}, path="table")["m"].type.field("any").type == pa.json_()
+
+
+def test_a_uuid_stays_one_where_a_step_opens_the_object_around_it():
+    ids = pa.array([bytes(16)], pa.uuid())
+    pq.write_table(
+        pa.table({"m": pa.StructArray.from_arrays([ids, pa.array([[1, 2]])], ["id", "items"])}), "in.parquet"
+    )
+    assert rebuilt("in.parquet", {"explode": "m/items"})["m"].type.field("id").type == pa.uuid()
+
+
+def test_a_fill_is_spelt_as_json_in_a_column_of_json():
+    pq.write_table(pa.table({"k": [1, 1], "v": pa.array(["[1]", None], pa.json_())}), "in.parquet")
+    (row,) = rebuilt("in.parquet", {"group": {"by": "k", "fill": {"v": "none"}}}).to_pylist()
+    assert list(map(json.loads, row["v"])) == [[1], "none"]
+
+
+def test_a_null_among_lists_is_exploded_to_a_null():
+    assert as_lines([{"v": [[1], None]}], {"explode": "v"}) == [{"v": [1]}, {"v": None}]

@@ -115,7 +115,8 @@ class _Builder:
     def column(self, name: str, kind: Any, depth: int = 0) -> Any:
         """The type for one of the input's columns, inside `depth` lists. None leaves its features each by itself."""
         labels = [label for label, _ in column_types(name, kind)]
-        plain = plain_type(kind)
+        # Its fields keep types such as `json` and `uuid`.
+        plain = plain_type(getattr(kind, "storage_type", kind), keeps_extensions=True)
         if self.is_whole(name) and not depth:
             return kind if self.is_as_read(name, kind) else self.leaves[name]
         if not any(label in self.leaves for label in labels):

@@ -19,10 +19,13 @@ class ColumnType:
     sizes: Sizes = ()  # of each level of lists, where the type fixes it
     is_tensor: bool = False
     is_uuid: bool = False
+    is_json: bool = False
 
     @property
     def restored(self) -> Any:
         """The type that its values get back in a column."""
+        if self.is_json:
+            return pa.json_()
         return pa.uuid() if self.is_uuid else self.value
 
     @property
@@ -45,6 +48,8 @@ def column_types(name: str, kind: Any, sizes: Sizes = ()) -> Iterator[tuple[str,
         yield name, ColumnType(kind.value_type, tensor_shape(kind), is_tensor=True)
     elif kind == pa.uuid():
         yield name, ColumnType(kind.storage_type, sizes, is_uuid=True)
+    elif isinstance(kind, pa.JsonType):
+        yield name, ColumnType(kind.storage_type, sizes, is_json=True)
     elif isinstance(kind, pa.BaseExtensionType):
         yield from column_types(name, kind.storage_type, sizes)
     elif pa.types.is_dictionary(kind):
@@ -91,7 +96,7 @@ def settled(types: Iterable[ColumnType]) -> ColumnType:
     uuids = [each for each in typed if each.is_uuid]
     if uuids and all(each.is_uuid or is_string(each.value) for each in typed):
         return replace(uuids[0], sizes=sizes)
-    return ColumnType(typed[0].value, sizes, is_tensor)
+    return ColumnType(typed[0].value, sizes, is_tensor, is_json=all(each.is_json for each in typed))
 
 
 def measures(kind: Any) -> str:

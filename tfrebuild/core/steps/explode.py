@@ -74,6 +74,8 @@ class Explode(RecordStep):
     def reshaped(self, types: Types, name: str) -> Target:
         if not types.shape(name).candidates[0].sequence:
             return types.reshape(name, False, types.item_shape(name), self.id)
+        if types.spells_nulls:  # an item that is no list was a null
+            types.nulls[name] = True
         step_shape = types.declaration(name).shape
         if not step_shape:
             step_shape = (None,) if types.holds_lists(name) else ()

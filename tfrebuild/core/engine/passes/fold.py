@@ -1,5 +1,6 @@
 """A step that makes new records of several. Its rounds decide where each record goes, and there it folds them."""
 
+import json
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.formats.batch import Batch
 from tfrebuild.core.records.carrying import packed
 from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.json_values import is_json
 from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
@@ -59,6 +61,8 @@ def stored_constant(types: Types, label: str, value: Any, where: str) -> Column:
     """One cell with a value or a list from the config, as the feature stores it."""
     values = as_list(value)
     feature_type = types.of(label)
+    if is_json(feature_type.value_type):
+        values = list(map(json.dumps, values))
     kind = types.shape(label).kind
     allowed = {"bytes": (str,), "int64": (int, bool), "float": (int, float), None: (str, int, bool, float)}[kind]
     fits = all(type(each) in allowed and (kind != "int64" or abs(each) < 2**63) for each in values)
