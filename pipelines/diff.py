@@ -21,7 +21,7 @@ from tfrebuild.core.inspection.checks.gate_rules import GateRules, load_rules
 from tfrebuild.core.inspection.checks.matching import compare_inputs, key_passes
 from tfrebuild.core.inspection.checks.side import Side
 from tfrebuild.core.inspection.report.phrases import damage_line
-from tfrebuild.core.records.column_types import settled
+from tfrebuild.core.records.column_types import ColumnType, settled
 from tfrebuild.core.records.resolve import require_examples
 from tfrebuild.pipelines.checking import Checked, about_features, described_cases, scan_and_match
 from tfrebuild.pipelines.runtime import Runtime, open_source
@@ -34,6 +34,7 @@ def diff(
     if old.columns.rename:
         raise ConfigError("diff compares features by their stored names.\nLeave `columns.rename` out.")
     sources = [open_source(config, runtime, lossy=True, reports_gaps=True) for config in (old, new)]
+    stored_types = [source.conversion.types for source in sources]
     sources = [_comparable(sources[0], sources[1]), _comparable(sources[1], sources[0])]
     opened = [(config, source, Probe(source)) for config, source in zip((old, new), sources, strict=True)]
     passes: Sequence[Pass | None] = key_passes(key, "--key", opened) if key else [None, None]
@@ -60,7 +61,7 @@ def diff(
             if keyed > distinct:
                 notes.append(warnings.keys_repeat(keyed, distinct))
         all_notes += [f"{each.name.lower()}: {note}" for note in notes]
-        sides.append(_side(each, config, stats))
+        sides.append(_side(each, config, stats, stored_types[number]))
     if not key:
         return Difference(sides[0], sides[1], gate_rules, all_notes)
     cases = described_cases(inputs, matches)
@@ -89,12 +90,11 @@ def _prepared(name: str, config: Config, source: Source, probe: Probe, steps: Pa
     return Checked(name, source, probe, Scan(source.read_options, steps, request=request))
 
 
-def _side(checked: Checked, config: Config, scan_stats: ScanStats) -> Side:
+def _side(checked: Checked, config: Config, scan_stats: ScanStats, stored_types: dict[str, ColumnType]) -> Side:
     assert config.input is not None
     schema = scan_stats.schema
     asks_about = checked.scan.request.asks_about
     compared = {f: stats for f, stats in schema.features.items() if asks_about(f) and not schema.foreign}
     name = posixpath.basename(config.input.patterns[0].rstrip("/"))
-    return Side(
-        name, checked.source, replace(scan_stats, schema=replace(schema, features=compared)), checked.probe.schema
-    )
+    scan_stats = replace(scan_stats, schema=replace(schema, features=compared))
+    return Side(name, checked.source, scan_stats, checked.probe.schema, stored_types)

@@ -10,6 +10,7 @@ from tfrebuild.core.engine.profile.distribution import Distribution
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.inspection.checks.meaning import Meaning
+from tfrebuild.core.records.column_types import ColumnType
 from tfrebuild.core.records.stats import FeatureId, FeatureStats, Schema
 
 
@@ -19,6 +20,7 @@ class Side:
     source: Source
     scan_stats: ScanStats  # of the features that are compared
     probed: Schema  # of the first records, which knows their commonest values
+    column_types: dict[str, ColumnType]  # as they are stored, though `source` may count times in the other side's unit
 
     @property
     def features(self) -> dict[FeatureId, FeatureStats]:
@@ -49,10 +51,9 @@ class Side:
 
     def meaning(self, feature: FeatureId) -> Meaning:
         label = self.scan_stats.schema.label(feature)
-        source = self.source
-        known = source.dataset.sidecars.names
+        known = self.source.dataset.sidecars.names
         names = known.given.get(label) or known.stored.get(label, ())
-        return Meaning(self.features[feature], names, source.conversion.types.get(label), self._declarations.get(label))
+        return Meaning(self.features[feature], names, self.column_types.get(label), self._declarations.get(label))
 
     def lacks(self, other: "Side") -> list[FeatureId]:
         """A column of nulls reads as no feature at all, so there a feature that never has a kind is not missed."""
