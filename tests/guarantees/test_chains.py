@@ -239,3 +239,58 @@ def test_a_fill_is_spelt_as_json_in_a_column_of_json():
 
 def test_a_null_among_lists_is_exploded_to_a_null():
     assert as_lines([{"v": [[1], None]}], {"explode": "v"}) == [{"v": [1]}, {"v": None}]
+
+
+WITH_EMPTY_LISTS = {
+    "texts": pa.array([["a"], [], None]),
+    "floats": pa.array([[], [0.1], None]),
+    "flags": pa.array([[True], [], None]),
+    "decimals": pa.array([[Decimal("1.50")], [], None]),
+    "gaps": pa.array([[1, None], [], None]),
+    "grid": pa.array([[[1, 2], []], [], None, [[]]]),
+    "grid with gaps": pa.array([[["a"], None, []], [], None]),
+}
+
+
+@pytest.mark.parametrize("kind", WITH_EMPTY_LISTS)
+def test_a_function_tells_an_empty_list_from_a_null(kind):
+    column = WITH_EMPTY_LISTS[kind]
+    pq.write_table(pa.table({"id": range(len(column)), "v": column}), "in.parquet")
+    seen = {"named": {"python": lambda v: repr(v)}, "whole": {"python": lambda record: repr(record["v"])}}
+    for name in seen:
+        texts = rebuilt("in.parquet", {"derive": {name: seen[name]}})[name]
+        assert texts.to_pylist() == list(map(repr, column.to_pylist()))
+    for name in ("v", "new") if kind != "decimals" else ():
+        copied = rebuilt("in.parquet", {"derive": {name: {"python": lambda v: v}}})[name]
+        assert copied.to_pylist() == column.to_pylist()
+
+
+BERLIN = pa.timestamp("ns", "Europe/Berlin")
+LOST_IN_PYTHON = {
+    "duration": pa.array([1500, None], pa.duration("ms")),
+    "instant": pa.array([1500, None], pa.timestamp("ms", "Europe/Berlin")),
+    "time of day": pa.array([1500, None], pa.time32("ms")),
+    "durations": pa.array([[{"d": 5}], None], pa.list_(pa.struct([("d", pa.duration("ms"))]))),
+    "integer field": pa.array([{"n": 123, "s": "a"}, {"n": None, "s": "b"}]),
+    "integer fields": pa.array([[{"n": 123}, {"n": None}], []]),
+    "integers with gaps": pa.array([[1, None], [2]]),
+    "nanoseconds": pa.array([{"t": 17 * 10**17 + 1}, {"t": None}], pa.struct([("t", BERLIN)])),
+    "nanoseconds in lists": pa.array([[{"t": 17 * 10**17 + 1}, None], []], pa.list_(pa.struct([("t", BERLIN)]))),
+    "zones": pa.array([[17 * 10**17 + 1], []], pa.list_(BERLIN)),
+}
+
+
+@pytest.mark.parametrize("kind", LOST_IN_PYTHON)
+@pytest.mark.parametrize("method", ["to_pydict", "to_pandas"])
+def test_a_batch_that_only_passes_through_python_keeps_its_types(kind, method):
+    pq.write_table(pa.table({"v": LOST_IN_PYTHON[kind]}), "in.parquet")
+    passed = rebuilt("in.parquet", batched(lambda batch: getattr(batch, method)()))
+    assert passed.equals(pq.read_table("in.parquet"))
+
+
+def test_a_unit_of_time_that_a_function_chose_stays():
+    pq.write_table(pa.table({"v": LOST_IN_PYTHON["duration"]}), "in.parquet")
+    chosen = rebuilt("in.parquet", batched(lambda batch: batch.to_pandas().astype("timedelta64[us]")))
+    assert chosen["v"].type == pa.duration("us")
+    doubled = rebuilt("in.parquet", {"derive": {"v": {"python": lambda v: v and 2 * v}}})
+    assert doubled["v"].combine_chunks().equals(pa.array([3000, None], pa.duration("ms")))

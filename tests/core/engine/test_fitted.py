@@ -2,6 +2,7 @@
 
 import copy
 import json
+import uuid
 from datetime import date, datetime
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from jobs import rows_by_split, run, values, write_rows
+from judges import example, write
 
 import tfrebuild
 from tfrebuild import ConfigError
@@ -296,3 +298,33 @@ def test_buckets_stop_at_floats_of_another_precision():
     step = {"aggregate": {"fit": "train", "features": {"b": "bucket(v, 2)"}}}
     with pytest.raises(ConfigError, match="the precision of 'v' is float32 here"):
         in_both_runs({"v": [0.1, 0.1, 0.3]}, {"v": pa.array([0.1], "float32")}, step)
+
+
+def test_a_list_stays_one_in_examples_that_have_one_value_each():
+    steps = [{"derive": {"n": "len(tags)", "first": "tags[0]"}}, {"vocabulary": {"tags": {}}}]
+    write("old.tfrecord", [example(tags=["action", "drama"]), example(tags=["drama"])])
+    write("new.tfrecord", [example(tags=["drama"])])
+    run("old.tfrecord", *steps)
+    assert applied([], steps, input="new.tfrecord")[0] == [{"first": "drama", "n": 1, "tags": [0]}]
+
+
+@pytest.mark.parametrize(("old", "new"), [(["drama"], "drama"), ("drama", ["drama"])])
+def test_a_column_of_lists_does_not_stand_in_for_single_values(old, new):
+    steps = [MEAN, {"derive": {"n": "len(tags)"}}, {"columns": {"drop": ["tags"]}}]
+    with pytest.raises(ConfigError, match=r"'tags' holds .* here, and held"):
+        in_both_runs({"v": [1], "tags": [old]}, {"v": [1], "tags": [new]}, *steps)
+
+
+def test_a_time_that_is_converted_under_its_own_name_may_come_as_text():
+    steps = [{"derive": {"v": "timestamp(v)"}}, MEAN]
+    folder = in_both_runs({"v": [datetime(1970, 1, 2)]}, {"v": ["1970-01-03 00:00:00"]}, *steps)
+    assert pq.read_table(f"{folder}/data").to_pylist() == [{"v": 2 * 86400, "m": 86400}]
+
+
+def test_uuids_do_not_meet_their_texts_unless_declared():
+    text = "f47ac10b-58cc-4372-a567-0e02b2c3d479"
+    columns = {"u": [text]}, {"u": pa.array([uuid.UUID(text).bytes], pa.uuid())}
+    with pytest.raises(ConfigError, match="'u' is uuid here, and was text there"):
+        in_both_runs(*columns, {"vocabulary": {"u": {}}})
+    folder = in_both_runs(*columns, {"vocabulary": {"u": {}}}, schema={"features": {"u": {"as": "text"}}})
+    assert pq.read_table(f"{folder}/data")["u"].to_pylist() == [0]

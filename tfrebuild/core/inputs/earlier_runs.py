@@ -14,6 +14,7 @@ from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.formats.webdataset.writer import KEY
 from tfrebuild.core.inputs.manifest import Manifest, read_manifest
+from tfrebuild.core.records.column_types import UUID
 from tfrebuild.core.records.fields import Fields
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.leaves import is_string
@@ -47,6 +48,7 @@ class Fitted:
     """The types in the run whose output the config's `fitted` names."""
 
     input_types: dict[str, str] = field(default_factory=dict)  # as `type_names` gives them
+    input_lists: dict[str, bool] = field(default_factory=dict)
     fields: Fields = field(default_factory=lambda: Fields("example"))  # this and the next are of its output
     units: dict[str, str] = field(default_factory=dict)
 
@@ -55,11 +57,15 @@ class Fitted:
         manifest = read_manifest(storage, config.fitted) if config.fitted else None
         if manifest is None:
             return cls()
-        types = manifest.get("input_types", {})
         # New data may call a column otherwise, and rename it to what it was.
-        renames = (pair for columns in config.specs("columns") for pair in columns.rename.items())
-        types = {old: types[new] for old, new in renames if new in types} | types
-        return cls(types, Fields.from_json(manifest["schema"]), manifest.get("units", {}))
+        renames = [pair for columns in config.specs("columns") for pair in columns.rename.items()]
+
+        def by_either_name(then: dict[str, _T]) -> dict[str, _T]:
+            return {old: then[new] for old, new in renames if new in then} | then
+
+        types = by_either_name(manifest.get("input_types", {}))
+        lists = by_either_name(manifest.get("input_lists", {}))
+        return cls(types, lists, Fields.from_json(manifest["schema"]), manifest.get("units", {}))
 
     @property
     def class_names(self) -> dict[str, tuple[str, ...]]:
@@ -70,8 +76,11 @@ def type_names(conversion: Conversion) -> dict[str, str]:
     """Of the input's columns, as far as the type decides what rules make of a value."""
     names = {}
     for label, kind in conversion.types.items():
+        said = conversion.declared.get(label, Declaration())
         if kind.unit:
-            names[label] = TIME + (conversion.declared.get(label, Declaration()).unit or kind.unit)
+            names[label] = TIME + (said.unit or kind.unit)
+        elif kind.is_uuid:
+            names[label] = "text" if said.content == "text" else UUID
         elif name := next((name for name, test in _TYPE_TESTS.items() if test(kind.value)), None):
             names[label] = name
     return names

@@ -150,6 +150,7 @@ class Manifest(Identity):
     fitted: NotRequired[list[str]]
     learnt: NotRequired[list[LearntEntry]]
     input_types: NotRequired[dict[str, str]]  # beside `learnt`: of the columns that it used, such as text or int64
+    input_lists: NotRequired[dict[str, bool]]  # and whether each held lists
     near_duplicates: NotRequired[list[NearPair]]  # a few; for the terminal and the report, never stored
     used: NotRequired[dict[str, str]]  # by the functions: see `expressions/python/uses.py`
     documents: NotRequired[dict[str, str]]  # digests, which show whether the owner has edited one

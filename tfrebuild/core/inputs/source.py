@@ -140,6 +140,7 @@ class Source:
             conversion,
             writes_structs=keeps_values and bool(config.output) and not formats[-1].holds_json,
             learnt_types=fitted.input_types,
+            learnt_lists=frozenset(label for label, is_list in fitted.input_lists.items() if is_list),
         )
         if is_cut_short := only_start and _takes_long_to_survey(dataset):
             dataset.files = dataset.files[:_FIRST_FILES]

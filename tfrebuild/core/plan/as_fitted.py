@@ -3,23 +3,46 @@
 import ast
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
 
 from tfrebuild.core.config.mentions import mentioned_by
 from tfrebuild.core.config.model import Config
+from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.lineage import Lineage
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.expressions.syntax import syntax_tree
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.earlier_runs import TIME, Fitted
 from tfrebuild.core.records.fields import Field, Fields
+from tfrebuild.core.records.stats import Schema
 
+_T = TypeVar("_T")
 _KINDS = {"bytes": "text", "int64": "integers", "float": "floats"}
 
 
-def used_types(types: Mapping[str, str], config: Config, lineage: Lineage) -> dict[str, str]:
+def of_used(types: Mapping[str, _T], config: Config, lineage: Lineage) -> dict[str, _T]:
     """Of the input's columns, for the manifest. It must not name the others, since a name can be data too."""
     used = lineage.inputs_of_written() | mentioned_by(types, config.steps)
     return {label: kind for label, kind in types.items() if label in used}
+
+
+def input_lists(given: Types, seen: Schema, config: Config, lineage: Lineage) -> dict[str, bool]:
+    """Whether rules take each feature of the input for a list, if it is used and has values."""
+    types = replace(given, schema=seen)
+    labels = {seen.label(feature): None for feature, stats in sorted(seen.features.items()) if stats.max_length}
+    return {label: types.shape(label).is_list for label in of_used(labels, config, lineage)}
+
+
+def require_lists_alike(fitted: Fitted, lists: Mapping[str, bool], config: Config) -> None:
+    """`len`, an index and `in` work on the letters of one text, and on the items of a list."""
+    for label in sorted(mentioned_by(lists, config.steps)):
+        if fitted.input_lists.get(label, lists[label]) != lists[label]:
+            now, then = ("lists", "single values") if lists[label] else ("single values", "lists")
+            raise ConfigError(
+                f"fitted: {label!r} holds {now} here, and held {then} for {config.fitted}.\n"
+                "Give it that shape, or learn again without `fitted`."
+            )
 
 
 def require_times_alike(fitted: Fitted, types: Mapping[str, str], config: Config) -> None:

@@ -21,7 +21,13 @@ from tfrebuild.core.expressions.python.uses import condensed, merged_uses
 from tfrebuild.core.formats.batch import estimate_loss
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.manifest import VOCABULARIES, Manifest, SplitEntry, identity
-from tfrebuild.core.plan.as_fitted import require_times_alike, require_written_alike, used_types
+from tfrebuild.core.plan.as_fitted import (
+    input_lists,
+    of_used,
+    require_lists_alike,
+    require_times_alike,
+    require_written_alike,
+)
 from tfrebuild.core.plan.books import Books
 from tfrebuild.core.plan.discretion import Discretion, traced
 from tfrebuild.core.plan.faults import require_lists_reduced, require_no_fault, require_records, require_splits_kept
@@ -189,8 +195,10 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     if time_units := _time_units(types):
         manifest["units"] = time_units
     if "learnt" in manifest:
-        manifest["input_types"] = used_types(settings.input_types, config, lineage)
+        manifest["input_types"] = of_used(settings.input_types, config, lineage)
+        manifest["input_lists"] = input_lists(program.scan.before, stats.schema, config, lineage)
     if config.fitted:
+        require_lists_alike(settings.fitted, input_lists(program.scan.before, stats.schema, config, lineage), config)
         require_times_alike(settings.fitted, settings.input_types, config)
         require_written_alike(settings.fitted, output.fields, time_units, config)
     if dataset.holds_figures:

@@ -99,6 +99,7 @@ class Conversion:
     # CSV columns that are text, though they hold numbers too that may once have been all. True if those are most.
     numbers_among_text: dict[str, bool] = field(default_factory=dict)
     learnt_types: dict[str, str] = field(default_factory=dict)  # in `fitted`; raw columns get them if the values fit
+    learnt_lists: frozenset[str] = frozenset()  # the features that were lists in that run
     sample_bytes: int | None = None  # only so much of each file will be read
 
     def only_moves(self, label: str) -> bool:

@@ -434,7 +434,8 @@ class Types:
                 args = None
         shapes = {label: self.shape(label) for label in self.labels()} if args is None else {}
         declarations = {label: self.declaration(label) for label in (*self.inherited(), *self.given)}
-        return FunctionRule(where, function, None if args is None else tuple(args), shapes, declarations)
+        names = None if args is None else tuple(args)
+        return FunctionRule(where, function, names, shapes, declarations, keeps_empty=bool(self.order))
 
     def is_map_key(self, label: str) -> bool:
         """A function gets a map as a list of entries, so what it gives in that form is a map, under any name."""

@@ -8,7 +8,7 @@ import ast
 import copy
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from tfrebuild.core.config.hidden import slow_digest
@@ -21,6 +21,7 @@ from tfrebuild.core.expressions.python.uses import text_digest
 from tfrebuild.core.expressions.syntax import syntax_tree
 from tfrebuild.core.inputs.earlier_runs import TIME, type_names
 from tfrebuild.core.inputs.manifest import MANIFEST, VOCABULARIES, LearntEntry, read_manifest
+from tfrebuild.core.records.column_types import UUID
 from tfrebuild.storage.local import Storage
 
 _DIGEST = "digest "
@@ -155,9 +156,7 @@ class Learning:
             f"the feature {label!r}": self._history(values, {}) for label, values in read.items()
         }
         if self.folder:
-            given = (each.label for values in read.values() for each in values.with_ancestors() if each.step is None)
-            types = {label: kind for label in sorted(given) if (kind := self._types.get(label))}
-            self._require_same_types(name, types, " ".join(facts.values()))
+            self._require_same_types(name, read.values(), " ".join(facts.values()))
             # New data may call a column otherwise, and rename it to what it was.
             renames = (step.spec.rename for step in self._earlier if step.name == "columns")
             names = {old: new for rename in renames for old, new in rename.items() if not lineage.of(new, 0)}
@@ -172,14 +171,28 @@ class Learning:
         entry: LearntEntry = {"step": self._step, "name": name, "path": path, "facts": facts}
         conclusion.manifest.setdefault("learnt", []).append(entry)
 
-    def _require_same_types(self, name: str, types: Mapping[str, str], rules: str) -> None:
-        for label, now in types.items():
+    def _require_same_types(self, name: str, read: Collection[Values], rules: str) -> None:
+        ancestors = {each for values in read for each in values.with_ancestors()}
+        for label in sorted(self._types.keys() & {each.label for each in ancestors if each.step is None}):
+            now = self._types[label]
             then = self._types_then.get(label, now)
-            if then != now and _gives_other_values({then, now}, label, rules):
+            if then.startswith(TIME) or now.startswith(TIME):
+                readers = [self._rule(each) for each in ancestors if _has_given(each.sources, label)]
+                readers += [" ".join(self._facts[name].values())] if _has_given(read, label) else []
+                differs = not all(_only_converts(rule, label) for rule in readers)
+            else:
+                differs = _gives_other_values({then, now}, rules)
+            if then != now and differs:
+                remedy = "Declare the UUIDs `as: text` in both runs" if UUID in (then, now) else "Give it that type"
                 raise ConfigError(
                     f"{self._where}: {name!r} does not match what {self.folder} learnt: {label!r} is {now} here, and "
-                    f"was {then} there.\nGive it that type, or learn again without `fitted`."
+                    f"was {then} there.\n{remedy}, or learn again without `fitted`."
                 )
+
+    def _rule(self, values: Values) -> str:
+        """That made them, if a `derive` did."""
+        step = None if values.step is None else self._earlier[values.step]
+        return normal_form(step.resolved()[values.label]) if step and step.name == "derive" else ""
 
     def _is_same(self, name: str, what: str, now: str) -> bool:
         """A fact that only one side knows, such as the unit of a time, is no difference."""
@@ -206,7 +219,7 @@ class Learning:
                 continue
             step = None if values.step is None else self._earlier[values.step]
             if step and step.name == "derive":
-                told[values] = f"{values.label} = {normal_form(step.resolved()[values.label])}"
+                told[values] = f"{values.label} = {self._rule(values)}"
                 pending += values.sources
             elif step and step.name in ("aggregate", "vocabulary"):
                 told[values] = f"{step.name} of {values.label}"
@@ -217,13 +230,20 @@ class Learning:
         return ", from ".join(told.values())
 
 
-def _gives_other_values(types: set[str], label: str, rules: str) -> bool:
-    """`str` makes other texts of 1 and 1.0, no boolean equals the text `True`, and a time counts in its unit."""
-    if not any(each.startswith(TIME) for each in types):
-        return types == {"text", "bool"} or ("str(" in rules and "text" not in types)
+def _has_given(sources: Iterable[Values], label: str) -> bool:
+    return any(each.step is None and each.label == label for each in sources)
+
+
+def _gives_other_values(types: set[str], rules: str) -> bool:
+    """`str` makes other texts of 1 and 1.0, and no boolean or UUID equals its text."""
+    return UUID in types or types == {"text", "bool"} or ("str(" in rules and "text" not in types)
+
+
+def _only_converts(rule: str, label: str) -> bool:
+    """Whether the rule gives the same for a time in any unit, and for its text."""
     name = re.escape(label)
-    rest, converted = re.subn(rf"(timestamp|hour|weekday)\({name}[,)]", "", rules.replace(f"{label} as given", ""))
-    return not converted or bool(re.search(rf"\b{name}\b(?! =)", rest))
+    rest, converted = re.subn(rf"(timestamp|hour|weekday)\({name}[,)]", "", rule)
+    return bool(converted) and not re.search(rf"\b{name}\b", rest)
 
 
 def _hidden(fact: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.mentions import mentioned_by
-from tfrebuild.core.config.model import Config, Declaration
+from tfrebuild.core.config.model import RAW_DTYPES, Config, Declaration, StoredList
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.expressions.rules.probe import Probe
@@ -20,6 +20,7 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.records.column_types import column_types, media_columns
 from tfrebuild.core.records.fields import Whole
+from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.hub_features import hub_features
 from tfrebuild.core.records.json_values import json_labels
 from tfrebuild.core.records.leaves import is_list, is_string
@@ -33,7 +34,7 @@ _PLAIN_HUB = {"_type": None, "id": None, "decode": True, "mode": None, "sampling
 
 
 def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) -> Types:
-    declarations = source.declarations()
+    declarations = _with_learnt_lists(source.declarations(), source.conversion)
     names = source.dataset.sidecars.names
     conversion = source.conversion
     value_types = {
@@ -236,3 +237,13 @@ def _as_before(types: Types, feature: FeatureId, stats: FeatureStats) -> Feature
     if was and feature_type.origin and was.max_length > 1 and stats.length == (1, 1):
         stats = replace(stats, length=(1, was.max_length))
     return replace(stats, contents=was.contents | stats.contents) if was and feature_type.untouched else stats
+
+
+def _with_learnt_lists(declarations: dict[str, Declaration], conversion: Conversion) -> dict[str, Declaration]:
+    """A few new Examples for `fitted` may have one value each, and then do not show that a feature is a list."""
+    lists: dict[str, Declaration] = {}
+    for label in conversion.learnt_lists - conversion.types.keys():
+        said = declarations.get(label, Declaration())
+        if not said.shape and said.content not in (*RAW_DTYPES, "tensor"):
+            lists[label] = StoredList.model_validate({"as": said.content, "shape": (None,)})
+    return declarations | lists

@@ -248,6 +248,7 @@ class FunctionRule:
     args: tuple[str, ...] | None  # None: the key if there is one, otherwise the whole record as a dict
     shapes: dict[str, Shape]  # of the features that a whole record is known to have
     declarations: dict[str, Declaration]
+    keeps_empty: bool = False  # the input has columns, which tell an empty list from a null
     unrounded: bool = False
     composed: bool = False
     bare_name = None
@@ -303,7 +304,7 @@ class FunctionRule:
 
     def _arguments(self, view: View, rows: Array) -> list[list[Any]]:
         if self.args is not None:
-            return [view.values(name, rows) for name in self.args]
+            return [view.values(name, rows, keeps_empty=self.keeps_empty) for name in self.args]
         scanner = _native.Scanner([], profile=True)
         scanner.scan(view.batch.data, view.batch.starts)
         seen = take_schema(scanner, 0, len(view.batch))
@@ -315,7 +316,7 @@ class FunctionRule:
         shapes = {name: known.get(name) or shape_of(name, Schema(), self.declarations) for name in names}
         shapes = {name: replace(shapes[name], candidates=(f,)) for name, f in zip(names, seen.features, strict=True)}
         whole = View.decode(view.batch, view.file, shapes)
-        columns = [whole.values(name, rows, lenient=True) for name in names]
+        columns = [whole.values(name, rows, lenient=True, keeps_empty=self.keeps_empty) for name in names]
         return [
             [
                 _Record({name: column[i] for name, column in zip(names, columns, strict=True) if column[i] is not None})

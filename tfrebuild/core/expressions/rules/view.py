@@ -1,7 +1,7 @@
 """A batch as rules see it: the features that they name, and where the records came from."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from itertools import pairwise
@@ -132,16 +132,34 @@ class View:
             self._opened[label] = View.decode(batch, self.file, shapes)
         return self._opened[label]
 
-    def values(self, name: str, rows: Array, lenient: bool = False) -> list[Any]:
-        """The feature as a function gets it. A nested value is whole, with just the keys that it has."""
+    def values(self, name: str, rows: Array, lenient: bool = False, keeps_empty: bool = False) -> list[Any]:
+        """The feature as a function gets it. A nested value is whole, with just the keys that it has.
+
+        Any other empty list is None, unless it `keeps_empty`.
+        """
         shape = self.shapes.get(name)
         if shape and isinstance(shape.carried, Whole):
             column, shape = self._column(name)
             return list(map(python_values(field_of(shape), column).__getitem__, rows.tolist()))
+        present = self._present_lists(name) if shape and keeps_empty else []
         if shape and not shape.inside and name not in self._leaves and self.has_digits(name):
-            return list(map(_as_decimals, self.plain(self._digits(name), rows, f"feature {name!r}")))
-        values = self.plain(self.feature(name), rows, f"feature {name!r}", lenient)
+            return list(map(_as_decimals, self.plain(self._digits(name), rows, f"feature {name!r}", present=present)))
+        values = self.plain(self.feature(name), rows, f"feature {name!r}", lenient, present)
         return as_typed(values, shape.value_type) if shape and shape.value_type else values
+
+    def _present_lists(self, name: str) -> list[Array]:
+        """For each level of the feature's lists, which of them are no null."""
+        if inside := self.shapes[name].inside:
+            return self._fields_of(inside)._present_lists(name)
+        if name not in self._leaves:
+            column = self._column(name)[0]
+            return [column.steps[0], column.typed] if column.steps else [column.typed]
+        levels = []
+        items = self._leaves[name]
+        while is_list(items.type):
+            items, _, known = unnest(items)
+            levels.append(known)
+        return levels
 
     def _digits(self, name: str) -> Lists:
         column, shape = self._column(name)
@@ -218,8 +236,13 @@ class View:
             column = replace(column, kinds=["float"], values=column.flat("float"))
         return column, shape
 
-    def plain(self, value: Value, rows: Array, what: str, lenient: bool = False) -> list[Any]:
-        """Python values for the user's function: None where there is no value, and `str` for text."""
+    def plain(
+        self, value: Value, rows: Array, what: str, lenient: bool = False, present: Sequence[Array] = ()
+    ) -> list[Any]:
+        """Python values for the user's function: None where there is no value, and `str` for text.
+
+        `present` is as `_present_lists` gives it. Without it, an empty list counts as no value.
+        """
         if isinstance(value, Lists) and value.single:
             if not isinstance(value.items, Lists) and (value.lengths[rows] > 1).any():
                 raise several_values(rows[np.argmax(value.lengths[rows] > 1)], value.single)
@@ -234,10 +257,12 @@ class View:
                 known = np.ones(len(inner), bool) if value.items_known is None else value.items_known
                 inner = Scalars(value.kind, inner, known)
             try:
-                items = self.plain(inner, indexes, what, lenient)
+                items = self.plain(inner, indexes, what, lenient, present[1:])
             except RowError as error:
                 raise RowError(np.repeat(rows, lengths)[np.argmax(indexes == error.row)], error.message) from None
-            return [items[start:end] or None for start, end in pairwise(offsets.tolist())]
+            known = (lengths > 0) | (present[0][rows] if present else False)
+            bounds = zip(pairwise(offsets.tolist()), known.tolist(), strict=True)
+            return [items[start:end] if is_there else None for (start, end), is_there in bounds]
         else:
             data = arrays.take(value.data, rows)
             known = value.known[rows]

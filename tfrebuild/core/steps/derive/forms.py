@@ -21,6 +21,7 @@ from tfrebuild.core.expressions.rules.probe import Shape
 from tfrebuild.core.expressions.rules.rule import ExpressionRule, FunctionRule, Rule
 from tfrebuild.core.records.column_types import ColumnType
 from tfrebuild.core.records.columns import Column
+from tfrebuild.core.records.fields import Field
 from tfrebuild.core.records.stats import FeatureId, meanings
 from tfrebuild.storage.local import Storage
 
@@ -145,15 +146,20 @@ class FromFunction(Derivation):
     def bind(self, types: Types) -> Target:
         before = types.of(self.name)
         stored = types.schema.find(self.name)
-        self._reads_steps = any(types.shape(name).candidates[0].sequence for name in self.rule.names)
+        self._counted_before = types.counted_type(self.name) if self.name in self.rule.names else None
+        # Between tables a new list of lists stays whole, since a feature list would lose its empty lists.
+        is_between_tables = types.carries and bool(types.order)
+        reads_steps = any(types.shape(name).candidates[0].sequence for name in self.rule.names)
+        self._reads_steps = reads_steps and not is_between_tables
+        has_steps = bool(stored and stored.sequence)
         carried = types.new_floats(self.name, self.rule.names).carried
         floats = types.declaration(self.name).content in ("float32", "float64")
         is_shaped = bool(self.name in types.given and types.given[self.name].shape)
         self._stored = ResultType(
             self.where,
             self.name,
-            bool(stored and stored.sequence),
-            None,
+            has_steps,
+            Field(self.name, True, types.shape(self.name).kind) if has_steps and is_between_tables else None,
             floats,
             carried,
             _may_round(types, self.name, self.rule),
@@ -179,7 +185,7 @@ class FromFunction(Derivation):
         if self._nested.takes(results):
             self._put_nested(results, batch)
             return
-        results = counted_results(self.where, self.name, results, None, batch.stats)
+        results = counted_results(self.where, self.name, results, self._counted_before, batch.stats)
         stored = self._stored
         if self._reads_steps and not self.target.shape.is_list and any(map(is_nested, results)):
             stored = replace(stored, sequence=True)

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from tfrebuild.core import limits
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.records.json_values import is_json, leaf_types
-from tfrebuild.core.records.leaves import depth_of, is_list, is_string, unnest
+from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.records.row_types import as_type
+from tfrebuild.core.steps.map.lost_types import retyped
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow
 
@@ -28,31 +29,14 @@ def with_json_again(returned: Mapping[str, Arrow], given: Mapping[str, Arrow]) -
 
 
 def _typed(label: str, array: Arrow, before: Arrow, are_json: Callable[[str, Arrow, Arrow], bool]) -> Arrow:
-    kind = array.type
-    if kind == before.type or not any(map(is_json, leaf_types(before.type))):
-        return array
-    if pa.types.is_struct(kind) and pa.types.is_struct(before.type) and kind.num_fields:
-        known = dict(zip(before.type.names, before.flatten(), strict=True))
-        children = [
-            _typed(f"{label}/{name}", child, known.get(name, child), are_json)
-            for name, child in zip(kind.names, array.flatten(), strict=True)
-        ]
-        return pa.StructArray.from_arrays(children, kind.names, mask=array.is_null())
-    if depth_of(before.type) > depth_of(kind):  # the function has made rows of its items
-        return _typed(label, array, unnest(before)[0], are_json)
-    if is_list(kind) and not pa.types.is_map(kind):
-        items, lengths, known_lists = unnest(array)
-        has_same_depth = depth_of(before.type) == depth_of(kind)
-        typed = _typed(label, items, unnest(before)[0] if has_same_depth else before, are_json)
-        if typed.type == items.type:
-            return array
-        items = typed
-        return arrays.nest(items, arrays.offsets_of(lengths), known_lists)
-    if is_json(before.type) and is_string(kind) and not is_json(kind):
-        texts = as_type(array, pa.string())
-        if are_json(label, texts, as_type(before, pa.string())):
-            return as_type(texts, pa.json_())
-    return array
+    def as_json(label: str, leaf: Arrow, leaf_before: Arrow) -> Arrow:
+        if is_json(leaf_before.type) and is_string(leaf.type) and not is_json(leaf.type):
+            texts = as_type(leaf, pa.string())
+            if are_json(label, texts, as_type(leaf_before, pa.string())):
+                return as_type(texts, pa.json_())
+        return leaf
+
+    return retyped(label, array, before, as_json) if any(map(is_json, leaf_types(before.type))) else array
 
 
 def _are_still_json(label: str, texts: Arrow, before: Arrow) -> bool:

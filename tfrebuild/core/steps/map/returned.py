@@ -14,13 +14,14 @@ from tfrebuild.core.records.column_types import column_types
 from tfrebuild.core.records.leaves import innermost, leaves
 from tfrebuild.core.records.row_types import decodable_rows
 from tfrebuild.core.steps.map.json_results import with_json_again
+from tfrebuild.core.steps.map.lost_types import as_before_pandas, as_before_python, retyped
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
 
 
 def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -> Any:
     """`function` names it in messages, which point to this `row`."""
-    is_from_pandas = hasattr(result, "iloc")
+    returned = result
     if not isinstance(result, pa.RecordBatch):
         try:
             table = _as_table(result, given)
@@ -41,8 +42,6 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
     except RowError as error:
         raise RowError(row, f"in what {function} returned, {error.message}") from None
     for at, (name, column) in enumerate(zip(names, result.columns, strict=True)):
-        if typed[name].type != column.type:
-            result = result.set_column(at, name, typed[name])
         if getattr(column.type, "extension_name", "") == "pandas.period":
             remedy = "Convert them with `astype(str)` or `dt.to_timestamp()`."
             raise RowError(
@@ -56,9 +55,22 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
                     "pandas does that to integers with nulls, unless you call `to_pandas(types_mapper=pd.ArrowDtype)`. "
                     "If you want floats, return them beside the integers, under a new name.",
                 )
-        if is_from_pandas and name in given and _were_integers(given[name], column):
-            result = result.set_column(at, name, column.cast(given[name].type))
+        restored = _with_lost_types(name, typed[name], given[name], returned) if name in given else typed[name]
+        if restored.type != column.type:
+            result = result.set_column(at, name, restored)
     return result
+
+
+def _with_lost_types(name: str, column: Arrow, before: Arrow, returned: Any) -> Arrow:
+    """A type that the function chose stays, as that of an Arrow array or of a Series that holds no objects."""
+    is_from_pandas = hasattr(returned, "iloc")
+    if not (is_from_pandas or isinstance(returned, Mapping)) or name not in returned:
+        return column
+    values = returned[name]
+    holds_objects = isinstance(values, list | tuple) or str(getattr(values, "dtype", "")) == "object"
+    if is_from_pandas and (holds_objects or pa.types.is_integer(before.type)):
+        column = retyped(name, column, before, as_before_pandas)
+    return retyped(name, column, before, as_before_python) if holds_objects else column
 
 
 def _as_table(result: Any, given: Mapping[str, Arrow]) -> Any:
@@ -111,14 +123,6 @@ def _as_numpy(value: Any) -> Any:
     if not hasattr(value, "__dlpack__") or isinstance(value, pa.Array | np.ndarray):
         return value
     return np.asarray(value)[()]
-
-
-def _were_integers(before: Arrow, after: Arrow) -> bool:
-    """Whether these floats are only what pandas makes of integers that have a null among them."""
-    if not (before.null_count and pa.types.is_integer(before.type) and after.type == pa.float64()):
-        return False
-    is_filled = len(after) == len(before) and not after.null_count
-    return not is_filled and not pc.is_in(after, before.cast(pa.float64(), safe=False)).false_count
 
 
 def _rounded_feature(name: str, before: Arrow, after: Arrow) -> str | None:

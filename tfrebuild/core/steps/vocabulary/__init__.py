@@ -224,7 +224,7 @@ class _Counted(Ranking):
         if broken := next((line for line in lines if b"\n" in line or b"\r" in line), None):
             raise DataError(
                 f"vocabulary: {self.name!r} has the value {broken.decode(errors='replace')!r:.80}, and the file has "
-                "one value on each line.\nReplace the line breaks in a `derive` step before."
+                "one value on each line.\nReplace the line breaks in a `derive` step, or declare UUIDs `as: text`."
             )
         notes.documents[f"{self.step}/{self.name}"] = file_of(lines)
         return {"id": ids}
