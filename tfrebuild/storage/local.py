@@ -188,7 +188,8 @@ class Storage:
     def read(self, path: str, most: int = -1) -> bytes:
         if archive := self.archive(path):
             return archive.read(path, most)
-        with open(self._on_disk(path), "rb") as file:
+        # A whole file needs no buffer, and setting one up takes two more system calls.
+        with open(self._on_disk(path), "rb", buffering=0 if most < 0 else -1) as file:
             return file.read(most)
 
     def write(self, path: str, data: bytes) -> None:

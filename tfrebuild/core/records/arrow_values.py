@@ -58,7 +58,7 @@ class ValueConverter:
             if accepted not in ("bytes", "text"):
                 content = "text" if is_string(kind) else "bytes"
                 self.require(known, _NULL_INSIDE, ("as", content), "to store it as an empty string")
-            return strings_of(array.cast(pa.binary()))
+            return strings_of(array if kind in (pa.string(), pa.binary()) else array.cast(pa.binary()))
         if self.carried:
             self.require(known, _NULL_INSIDE, ("as", "float32"), "to store it as NaN")
         if self.carried == "float64":

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrebuild.native.arrays import Array, Arrow, known_of, nest, offsets_of, take, to_numpy
+from tfrebuild.native.arrays import Array, Arrow, known_of, lengths_of, nest, offsets_of, take, to_numpy
 
 
 def is_list(kind: Any) -> bool:
@@ -53,7 +53,21 @@ def unnest(array: Arrow) -> tuple[Arrow, Array, Array]:
     if pa.types.is_map(array.type):
         array = array.cast(pa.list_(item_type(array.type)))
     known = known_of(array)
+    if _is_whole_list(array):
+        return _items(array), lengths_of(array), known
     return array.flatten(), to_numpy(pc.list_value_length(array)) * known, known
+
+
+def _is_whole_list(array: Arrow) -> bool:
+    """Then its offsets say all. Arrow's functions let go of the GIL, which costs a thread more than their work."""
+    return pa.types.is_list(array.type) and len(array) > 0 and not array.null_count
+
+
+def _items(array: Arrow) -> Arrow:
+    if not _is_whole_list(array):
+        return array.flatten()
+    offsets = to_numpy(array.offsets)
+    return array.values.slice(int(offsets[0]), int(offsets[-1] - offsets[0]))
 
 
 def is_within(label: str, name: str) -> bool:
@@ -75,7 +89,7 @@ def renamed_within(by_label: Mapping[str, Any], rename: Mapping[str, str]) -> di
 
 def innermost(leaf: Arrow) -> Arrow:
     while is_list(leaf.type):
-        leaf = leaf.flatten()
+        leaf = _items(leaf)
     return leaf
 
 

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.jsonl.fields import JsonFields
 from tfrebuild.core.formats.jsonl.format import FORMAT as JSON
 from tfrebuild.core.formats.jsonl.format import json_contents, survey_json
+from tfrebuild.core.formats.raw.base import Block
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.json_values import Spelling, keys_of
@@ -62,7 +65,13 @@ class JsonList:
             spellings |= dict.fromkeys(contents.paths[as_json], Spelling.JSON)
         file = replace(self._file, contents=replace(contents, schema=schema, spellings=spellings))
         pieces: dict[str, list[Arrow]] = {name: [] for name in present}
-        for block in JSON.blocks(self._storage, file, range(len(contents.starts) - 1), present):
+
+        def read(number: int) -> list[Block]:
+            return list(JSON.blocks(self._storage, file, [number], present))
+
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            blocks = list(chain.from_iterable(pool.map(read, range(len(contents.starts) - 1))))
+        for block in blocks:
             for item, cause in block.faults:
                 raise DamageError(f"{file.path}, item {item} of {self._key!r}: {cause}.\nMend the file.")
             for name in present:

@@ -34,7 +34,7 @@ IMAGE = "image/encoded"
 MASK = OBJECT + "mask"
 CLASS_MASK = "image/segmentation/class/encoded"
 _POINTS = {"x": pa.float32(), "y": pa.float32(), "visibility": pa.int64()}
-_BLOCK_BYTES = 6 << 20
+_BLOCK_BYTES = 12 << 20
 _BLOCK_IMAGES = 512
 
 

@@ -65,8 +65,8 @@ class Images(Contents):
         return replace(super().within(start, stop), tables=self.tables[blocks.start : blocks.stop])
 
     def rows_of(self, block: int) -> Any:
-        options = pa.ipc.IpcReadOptions(use_threads=False)
-        return pa.ipc.open_stream(self.tables[block], options=options).read_next_batch()
+        stream = pa.CompressedInputStream(pa.BufferReader(self.tables[block]), "zstd")
+        return pa.ipc.open_stream(stream.read_buffer()).read_next_batch()
 
     def place(self, path: str, record: int, offset: int) -> Place:
         block = int(np.searchsorted(self.firsts, offset, "right")) - 1
@@ -77,11 +77,8 @@ class Images(Contents):
 
 
 def compressed(rows: Any) -> bytes:
-    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
-        writer.write_batch(rows)
-    return bytes(sink.getvalue())
+    """As a whole, since Arrow's own option would set zstd up anew for each of the many small buffers."""
+    return bytes(pa.compress(arrays.as_stream(rows), "zstd"))
 
 
 def path_column(files: Sequence[FileInfo | None]) -> Any:
