@@ -52,7 +52,6 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: .venv/.torch
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode polars
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 stress: .venv/.dev

@@ -4,6 +4,7 @@ import json
 from decimal import Decimal
 from pathlib import Path
 
+import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -158,10 +159,16 @@ def test_a_function_adds_and_takes_off_a_level_of_lists(name, how):
     assert flatter.to_pydict() == {"v": column.to_pylist()}
 
 
-def test_lists_of_different_lengths_are_not_joined_unasked():
-    step = {"map": lambda record: {"ids": [record["ids"][:2], record["ids"][2:]]}}
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"map": lambda record: {"ids": [record["ids"][:2], record["ids"][2:]]}},
+        {"derive": {"ids": {"python": lambda ids: [[each] for each in ids]}}},
+    ],
+)
+def test_lists_of_lists_are_not_joined_unasked(step):
     config = {"input": table_of([{"ids": [1, 2, 3]}]), "steps": [step], "output": "out"}
-    with pytest.raises(DataError, match="lists of different lengths for 'ids'"):
+    with pytest.raises(DataError, match="a list of lists for 'ids'"):
         tfrebuild.rebuild(config)
     tfrebuild.rebuild(config | {"schema": {"features": {"ids": {"shape": [None]}}}})
     assert next(iter(tfrebuild.records("out")))["ids"].tolist() == [1, 2, 3]
@@ -288,9 +295,20 @@ def test_a_batch_that_only_passes_through_python_keeps_its_types(kind, method):
     assert passed.equals(pq.read_table("in.parquet"))
 
 
+@pytest.mark.parametrize("kind", [pa.duration("s"), pa.time32("ms"), pa.list_(pa.duration("s"))])
+def test_units_of_time_that_polars_lacks_come_back(kind):
+    pq.write_table(pa.table({"v": pa.array([[5] if pa.types.is_list(kind) else 5, None], kind)}), "in.parquet")
+    assert rebuilt("in.parquet", batched(lambda batch: polars.from_arrow(batch))).equals(pq.read_table("in.parquet"))
+
+
 def test_a_unit_of_time_that_a_function_chose_stays():
     pq.write_table(pa.table({"v": LOST_IN_PYTHON["duration"]}), "in.parquet")
     chosen = rebuilt("in.parquet", batched(lambda batch: batch.to_pandas().astype("timedelta64[us]")))
     assert chosen["v"].type == pa.duration("us")
     doubled = rebuilt("in.parquet", {"derive": {"v": {"python": lambda v: v and 2 * v}}})
     assert doubled["v"].combine_chunks().equals(pa.array([3000, None], pa.duration("ms")))
+
+
+def test_group_keeps_empty_lists_though_a_function_gave_no_other():
+    steps = [{"derive": {"words": {"python": lambda text: text.split()}}}, {"group": {"by": "user"}}]
+    assert rebuilt(table_of([{"user": 1, "text": ""}] * 2), *steps)["words"].to_pylist() == [[[], []]]

@@ -75,6 +75,20 @@ def test_of_floats(text):
     assert by_both(text, "float32", FLOATS) == [float(np.float32(x)) if isinstance(x, float) else x for x in expected]
 
 
+@pytest.mark.parametrize("digits", [1, 2, 3, 7, -1, -3])
+def test_round_beside_a_half(digits):
+    halves = [float(f"{number}5e{-digits - 1}") for number in (*range(-300, 300), 123456789012, 45035996273704)]
+    near = [math.nextafter(half, towards) for half in halves for towards in (half, -math.inf, math.inf)]
+    near += [1e308, -1e308, 5e-324, math.inf]
+    assert by_both(f"round(x, {digits})", "float64", near) == [round(x, digits) for x in near]
+
+
+def test_split_at_every_space():
+    texts = [f"a{each}b {each}" for each in map(chr, range(0x3100))]
+    assert by_both("'|'.join(x.split())", "text", texts) == ["|".join(x.split()).encode() for x in texts]
+    assert by_both("len(x.split())", "text", [b"\xffa\xc2\xa0b c"]) == [2]
+
+
 def test_upper_of_every_long_established_letter():
     letters = [c for c in map(chr, range(0x10000)) if unicodedata.ucd_3_2_0.category(c) not in ("Cn", "Cs", "Co")]
     letters = [c for c in letters if c.upper() != c]

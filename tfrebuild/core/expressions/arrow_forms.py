@@ -108,6 +108,11 @@ def upper(data: Arrow) -> Arrow:
     return _text_or_ascii(data, _upper_text, pc.ascii_upper)
 
 
+def blanked(data: Arrow, pattern: str) -> Arrow:
+    """With a space for each match, where it is UTF-8."""
+    return _text_or_ascii(data, lambda text: pc.replace_substring_regex(text, pattern, " "), lambda others: others)
+
+
 def strip(data: Arrow, letters: str) -> Arrow:
     ascii_letters = "".join(filter(str.isascii, letters))
     return _text_or_ascii(data, lambda text: pc.utf8_trim(text, letters), lambda raw: pc.ascii_trim(raw, ascii_letters))

@@ -12,11 +12,13 @@ from typing import Any
 
 from tfrebuild.core.expressions import arrow_forms, numbers, tensorflow_forms, times
 from tfrebuild.core.expressions.operations import Operations
-from tfrebuild.core.expressions.values import STRINGS, Data, Form, Scalars, Unfit, Value
+from tfrebuild.core.expressions.values import STRINGS, Backend, Data, Form, Scalars, Unfit, Value
 from tfrebuild.native import arrays
 
 NOT_LITERAL = object()
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+# Those at which Python splits text, and neither Arrow nor TensorFlow does.
+_OTHER_SPACES = "[" + "".join(f"\\x{{{ord(each):x}}}" for each in _WHITESPACE if not each.encode().isspace()) + "]"
 _MOST_DIGITS = 18
 _LARGEST_EXPONENT = 709.782712893384  # beyond it, Python's `exp` overflows
 
@@ -119,6 +121,19 @@ def _abs(call: Call, x: Scalars) -> Scalars:
     return do.choice(do.compare("Lt", x, do.constant(0)), do.binary("Mult", do.constant(-1), x), x)
 
 
+def _error_of_product(ops: Backend, a: Data, b: Data) -> Data:
+    """What float64 rounds off `a * b`, by Dekker's method: halves of 26 bits multiply exactly."""
+
+    def halves(number: Data) -> tuple[Data, Data]:
+        shifted = number * ops.full(2**27 + 1, "float64")
+        high = shifted - (shifted - number)
+        return high, number - high
+
+    a_high, a_low = halves(a)
+    b_high, b_low = halves(b)
+    return ((a_high * b_high - a * b) + a_high * b_low + a_low * b_high) + a_low * b_low
+
+
 def _round(call: Call, x: Scalars) -> Scalars:
     ops = call.do.ops
     digits = call.literal(1)
@@ -131,7 +146,15 @@ def _round(call: Call, x: Scalars) -> Scalars:
         return numbers.to_int(ops, Scalars("float64", call.form(wide), x.known, x.literal), downwards=False)
     scale = ops.full(10 ** abs(digits), "float64")
     scaled = wide * scale if digits >= 0 else wide / scale
-    rounded = call.form(scaled) / scale if digits >= 0 else call.form(scaled) * scale
+    # Scaling rounds too, and can make a half of what is just beside one, as 2.675 is. What it lost then decides.
+    if digits >= 0:
+        lost = _error_of_product(ops, wide, scale)
+    else:
+        lost = (wide - scaled * scale) - _error_of_product(ops, scaled, scale)
+    below = ops.floor(scaled)
+    is_false_half = (scaled - below == 0.5) & (lost != 0)
+    whole = ops.where(is_false_half, below + ops.cast(lost > 0, "float64"), call.form(scaled))
+    rounded = whole / scale if digits >= 0 else whole * scale
     return replace(x, data=ops.cast(ops.where(abs(scaled) < 2.0**53, rounded, wide), x.kind))
 
 
@@ -202,6 +225,8 @@ def _split(call: Call, text: Scalars) -> Value:
         raise Unfit(".split() takes a literal separator that is not empty, and perhaps a count")
     if separator is None and most >= 0:
         raise Unfit(".split() takes a count only with a separator")
+    if separator is None:
+        text = replace(text, data=call.form(text.data, _OTHER_SPACES))
     return call.do.pieces(text, separator, max(most, -1))
 
 
@@ -303,7 +328,9 @@ FUNCTIONS = {
     "str": Function(_of("value", _str), arrow=arrow_forms.spelt, tensorflow=tensorflow_forms.spelt),
     "startswith": Function(_of("string", partial(_affix, at_end=False)), 2, 2, method=True, spreads=True),
     "endswith": Function(_of("string", partial(_affix, at_end=True)), 2, 2, method=True, spreads=True),
-    "split": Function(_of("string", _split), most=3, method=True),
+    "split": Function(
+        _of("string", _split), most=3, method=True, arrow=arrow_forms.blanked, tensorflow=tensorflow_forms.blanked
+    ),
     "lower": Function(_of("string", _mapped), method=True, arrow=arrow_forms.lower, tensorflow=tensorflow_forms.lower),
     "upper": Function(_of("string", _mapped), method=True, arrow=arrow_forms.upper, tensorflow=tensorflow_forms.upper),
     "strip": Function(

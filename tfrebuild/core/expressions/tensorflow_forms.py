@@ -87,6 +87,10 @@ def upper(tf: Any, data: Data) -> Data:
     return _recased(tf, tf.strings.upper, data, data)
 
 
+def blanked(tf: Any, data: Data, pattern: str) -> Data:
+    return tf.where(is_utf8(tf, data), tf.strings.regex_replace(data, pattern, " "), data)
+
+
 def strip(tf: Any, data: Data, letters: str) -> Data:
     def stripped(of: str) -> Data:
         run = "[" + "".join(f"\\x{{{ord(letter):x}}}" for letter in of) + "]+"

@@ -144,8 +144,13 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
         return source
     source = replace(source, stored_rows=rows)
     is_renumbered = any(file.renumbered for file in source.dataset.files)
+    is_reshaped = any(
+        label in conversion.types and 0 < len(conversion.types[label].sizes) < len(said.shape or ())
+        for label, said in conversion.inherited.items()
+        if not said.content
+    )
     if (
-        not (is_renumbered or any(step.needs_records for step in steps))
+        not (is_renumbered or is_reshaped or any(step.needs_records for step in steps))
         and sum(step.compares_records for step in steps) < 2
     ):
         return replace(source, rows=rows, arrow_schema=rows.schema)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tfrebuild.core import FORMAT_VERSION
 from tfrebuild.core.engine.passes.feature_types import FeatureType
 from tfrebuild.core.formats.hugging_face import class_label
-from tfrebuild.core.records.column_types import column_types, media_columns
+from tfrebuild.core.records.column_types import ColumnType, column_types, media_columns
 from tfrebuild.core.records.columns import Decoder
 from tfrebuild.core.records.fields import Fields, Whole
 from tfrebuild.core.records.from_arrow import METADATA_KEY
@@ -73,7 +73,9 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
         if columns.get(each.name) == each.type and builder.is_as_read(each.name, each.type)
     }
     metadata = {b"huggingface": json.dumps({"info": {"features": described}})} | for_pandas
-    if read is None or is_ours:
+    # Other lists of lists would be read back as feature lists.
+    is_reshaped = any(builder.is_reshaped(*leaf) for each in read or () for leaf in column_types(each.name, each.type))
+    if read is None or is_ours or is_reshaped:
         metadata |= _way_back(fields, {each.name for each in plain if columns.get(each.name) == each.type})
     typed = (pa.field(name, kind, metadata=notes.get(name)) for name, kind in columns.items())
     return pa.schema(map(with_optional_fields, typed), metadata)
@@ -104,7 +106,14 @@ class _Builder:
         """Whether every leaf of the column has the values and the names that it had in the input."""
         if self.is_whole(name):
             return self._is_untouched(name)
-        return all(self._is_untouched(label) for label, _ in column_types(name, kind))
+        return all(
+            self._is_untouched(label) and not self.is_reshaped(label, leaf) for label, leaf in column_types(name, kind)
+        )
+
+    def is_reshaped(self, label: str, read: ColumnType) -> bool:
+        """Whether a shape divides the input's lists further, as that of keypoints does."""
+        field = self._fields.get(label)
+        return bool(field and not field.dtype and 0 < len(read.sizes) < len(field.shape or ()))
 
     def _is_untouched(self, label: str) -> bool:
         if (feature := self._types.get(label)) is None:

@@ -47,7 +47,11 @@ def one_type(name: str, kinds: Collection[Any]) -> Any:
         if not pa.types.is_null(leaf.value):
             families.setdefault(label, set()).add(_family(leaf.value))
     if found is None or any(len(each) > 1 for each in families.values()):
-        raise DataError(f"the new values of {name!r} differ in type: {listed(map(str, in_order))}.\nReturn one type.")
+        are_numbers = any({"integer", pa.float64()} <= each for each in families.values())
+        cause = " pandas makes floats of integers beside a null, so end with `astype`." if are_numbers else ""
+        raise DataError(
+            f"the new values of {name!r} differ in type: {listed(map(str, in_order))}.\nReturn one type.{cause}"
+        )
     return found.type
 
 

@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from annotated import coco, objects_of, photos, put, voc
 from judges import column, example, image, load_dataset, manifest_of, read_split, value, write
@@ -111,3 +113,28 @@ def test_the_label_map_lists_every_id_in_use_and_keeps_its_two_names():
     tfrebuild.rebuild({"input": "out", "output": "again"})
     expected = 'item { id: 0 name: "/m/a" display_name: "Cat" } item { id: 1 name: "dog" }'
     assert label_map("out") == label_map("again") == expected
+
+
+@pytest.mark.parametrize("step", [None, {"images": {"image/encoded": {"resize": [10, 20]}}}, {"map": lambda it: it}])
+def test_keypoints_in_parquet_stay_with_their_objects(street, step):
+    steps = [step] if step else []
+    tfrebuild.rebuild({"input": street, "steps": steps, "output": {"path": "table", "format": "parquet"}})
+    rows = {row["image/filename"]: row for row in pq.read_table("table/data").to_pylist()}
+    assert rows["0.jpg"]["image/object/keypoint/visibility"] == [[2, 0], [2, 1]]
+    assert rows["1.jpg"]["image/object/keypoint/visibility"] == []
+    pruning = {"prune": {"features": "image/object/*", "keep": f"`{LABEL}` == 3"}}
+    tfrebuild.rebuild({"input": "table", "steps": [pruning], "output": "by_table"})
+    tfrebuild.rebuild({"input": street, "steps": [*steps, pruning], "output": "direct"})
+    by_table, direct = (
+        {each["image/filename"]: repr(each["image/object/keypoint/x"]) for each in tfrebuild.records(folder)}
+        for folder in ("by_table", "direct")
+    )
+    assert by_table == direct and "0.55" in direct["0.jpg"]
+    assert tfrebuild.inspect("by_table").to_dict()["kind"] == "example"
+
+
+def test_a_declared_shape_divides_a_column_on_its_way_through_a_function():
+    pq.write_table(pa.table({"points": [[1, 2, 3, 4], []]}), "in.parquet")
+    config = {"input": "in.parquet", "schema": {"features": {"points": {"shape": [None, 2]}}}, "map": lambda it: it}
+    tfrebuild.rebuild(config | {"output": {"path": "out", "format": "parquet", "shuffle": False}})
+    assert pq.read_table("out/data")["points"].to_pylist() == [[[1, 2], [3, 4]], []]

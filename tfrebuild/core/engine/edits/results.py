@@ -53,10 +53,8 @@ def is_nested(value: Any) -> bool:
     return value.ndim > 1 if isinstance(value, np.ndarray) else is_several(value) and any(map(is_several, value))
 
 
-def _is_ragged(value: Any) -> bool:
-    """No shape could divide its values again."""
-    has_lists = isinstance(value, list | tuple) and len(value) > 1 and is_several(value[0])
-    return has_lists and len({len(item) if is_several(item) else 1 for item in value}) > 1
+def _holds_lists(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) > 0 and is_several(value[0])
 
 
 def gives_lists(results: list[Any], sequence: bool) -> bool:
@@ -219,12 +217,12 @@ class ResultType:
                     "Return None, text, bytes, an int64, a float, a Decimal, a time, a UUID or a dict; or a list or an "
                     "array of one of those, without None.",
                 ) from None
-            if not self.is_shaped and _is_ragged(cell):
+            if not self.is_shaped and _holds_lists(cell):
                 raise RowError(
                     row_of(number),
-                    f"{self.where} gave lists of different lengths for {self.name!r}, which would be joined into one.\n"
-                    "Write Parquet or JSON lines, let a `map` return them under a new name, or to join them declare "
-                    f"`schema: {{features: {{{self.name}: {{shape: [null]}}}}}}`.",
+                    f"{self.where} gave a list of lists for {self.name!r}, which would be joined into one.\n"
+                    "Write Parquet or JSON lines, let a `map` return it under a new name, or declare its shape, such "
+                    f"as `[null, 4]`. `schema: {{features: {{{self.name}: {{shape: [null]}}}}}}` joins them.",
                 )
             if kind == "float" and not self.floats and self.carried != "decimal":
                 self._require_exact(items, row_of(number))

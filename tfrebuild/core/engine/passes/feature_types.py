@@ -563,7 +563,7 @@ class Types:
 
     def may_lack_kind(self, feature: FeatureId, seen: FeatureStats) -> bool:
         """Whether records hold `empty_lists` of it, which statistics count as cells without a kind."""
-        return bool(self.carries and seen.kindless and not feature.sequence and self.of(feature.name).has_empty_lists)
+        return bool(self.carries and seen.kindless and self.of(feature.name).has_empty_lists)
 
     def holds_lists(self, label: str) -> bool:
         """Whether a record, or a step of a feature list, holds a list and not one value."""

@@ -85,7 +85,8 @@ class RecordDigests:
         self._kinds = {
             feature: seen.kinds[0]
             for feature, seen in types.schema.features.items()
-            if types.may_lack_kind(feature, seen) and seen.first and feature not in (*types.removed, *without)
+            if types.may_lack_kind(feature, seen) and seen.first and not feature.sequence
+            if feature not in (*types.removed, *without)
         }
         inside = (label for root in self._nested for label in types.fields_inside(root))
         self._map_keys = set(filter(types.is_map_key, inside))

@@ -212,7 +212,7 @@ def _with_empty_lists(schema: Schema, types: Types) -> Schema:
     for feature, seen in schema.features.items():
         if types.may_lack_kind(feature, seen) and not seen.first:
             features[feature] = replace(seen, length=(0, 0))
-            if feature._replace(sequence=True) in features:
+            if not feature.sequence and feature._replace(sequence=True) in features:
                 raise DataError(
                     f"a function gave lists of lists for {feature.name!r}, but a batch of only empty lists too, "
                     "which have no type.\nReturn None for those; or, in a batched function, give the array its type, "

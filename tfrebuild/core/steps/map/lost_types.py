@@ -1,4 +1,4 @@
-"""pandas and Python lack some of Arrow's types. Values that return in place of those get their type back."""
+"""pandas, Polars and Python lack some of Arrow's types. Values that return in place of those get their type back."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,7 +38,18 @@ def retyped(label: str, array: Arrow, before: Arrow, retype: Callable[[str, Arro
 
 def as_before_python(label: str, array: Arrow, before: Arrow) -> Arrow:
     """Python's times count microseconds. They get the unit that they had, if they fit it."""
-    if not (pa.types.is_temporal(before.type) and ColumnType(array.type).unit == "us"):
+    return _in_unit_of(array, before) if ColumnType(array.type).unit == "us" else array
+
+
+def as_before_polars(label: str, array: Arrow, before: Arrow) -> Arrow:
+    """It has no seconds, and counts every time of day in nanoseconds."""
+    units = ColumnType(before.type).unit, ColumnType(array.type).unit
+    is_forced = units == ("s", "ms") or (pa.types.is_time(before.type) and units[1] == "ns")
+    return _in_unit_of(array, before) if is_forced else array
+
+
+def _in_unit_of(array: Arrow, before: Arrow) -> Arrow:
+    if not pa.types.is_temporal(before.type):
         return array
     is_alike = measures(array.type) == measures(before.type) and not pa.types.is_date(before.type)
     if not is_alike or bool(_zone(array)) != bool(_zone(before)):
