@@ -1,9 +1,11 @@
 """Steps that rewrite records give in one run what they give in a run each, also on nested values."""
 
 import json
+import tarfile
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -312,3 +314,22 @@ def test_a_unit_of_time_that_a_function_chose_stays():
 def test_group_keeps_empty_lists_though_a_function_gave_no_other():
     steps = [{"derive": {"words": {"python": lambda text: text.split()}}}, {"group": {"by": "user"}}]
     assert rebuilt(table_of([{"user": 1, "text": ""}] * 2), *steps)["words"].to_pylist() == [[[], []]]
+
+
+@pytest.mark.parametrize("order", [None, (1, 2, 0)])
+@pytest.mark.parametrize("step", [{"filter": "id >= 0"}, {"map": lambda it: it}, batched(lambda it: it)])
+def test_arrow_tensors_keep_their_type_in_parquet_and_their_shape_in_json(order, step):
+    stored = np.arange(48).reshape(2, 2, 3, 4)
+    kind = pa.fixed_shape_tensor(pa.int16(), (2, 3, 4), permutation=order)
+    tensors = pa.ExtensionArray.from_storage(kind, pa.array([*stored.reshape(2, -1), None], kind.storage_type))
+    expected = [each.transpose(order or (0, 1, 2)).tolist() for each in stored]  # as Arrow's specification has it
+    pq.write_table(pa.table({"id": range(3), "t": tensors}), "in.parquet")
+    assert rebuilt("in.parquet", step).equals(pq.read_table("in.parquet"))
+    for format in ("jsonl", "webdataset"):
+        output = {"path": format, "format": format, "shuffle": False}
+        tfrebuild.rebuild({"input": "in.parquet", "steps": [step], "output": output})
+    lines = next(Path("jsonl/data").iterdir()).read_text().splitlines()
+    with tarfile.open(next(Path("webdataset/data").iterdir())) as tar:
+        members = [tar.extractfile(member).read() for member in tar]
+    for texts in (lines, members):
+        assert [json.loads(text).get("t") for text in texts] == [*expected, None]

@@ -98,7 +98,7 @@ def _mode_of(images: list[Any], holds_classes: bool) -> str:
         return "float32"
     if any(map(_is_wide, images)):
         return "uint16"
-    if holds_classes and modes and modes <= {"1", "L", "P"}:
+    if holds_classes and modes <= {"1", "L", "P"}:
         return "classes"
     if modes and modes <= {"1", "L"}:
         return "grey"

@@ -63,6 +63,9 @@ class TensorFlowBackend:
     def floor(self, data: Data) -> Data:
         return tf.floor(data)
 
+    def power(self, bases: Data, exponents: Data) -> Data:
+        return tf.pow(bases, exponents)
+
     def is_in(self, data: Data, choices: Data) -> Data:
         return tf.reduce_any(tf.equal(data[:, None], choices[None, :]), axis=1)
 

@@ -83,6 +83,13 @@ def test_round_beside_a_half(digits):
     assert by_both(f"round(x, {digits})", "float64", near) == [round(x, digits) for x in near]
 
 
+def test_powers_are_pythons_and_unknown_where_it_has_none():
+    assert by_both("x ** -0.5", "float64", [4.0, 0.0, -4.0]) == [0.5, None, None]
+    assert by_both("x ** -1", "int", [2, 0, -2]) == [0.5, None, -0.5]
+    bases = np.random.default_rng(0).random(500).tolist()
+    assert values("x ** 2.5", "float64", bases, ArrowBackend) == [x**2.5 for x in bases]
+
+
 def test_split_at_every_space():
     texts = [f"a{each}b {each}" for each in map(chr, range(0x3100))]
     assert by_both("'|'.join(x.split())", "text", texts) == ["|".join(x.split()).encode() for x in texts]

@@ -110,6 +110,21 @@ def test_arrays_keep_their_dtype_and_shape(shapes):
     assert "int16" in str(pq.read_table("out/data").schema.field("array").type)
 
 
+@pytest.mark.parametrize("shape", [(4,), (2, 3), (2, 1, 3)])
+@pytest.mark.parametrize("steps", [{}, {"map": lambda record: record}])
+def test_arrays_of_one_shape_keep_it_in_every_output(shape, steps):
+    datasets = pytest.importorskip("datasets")
+    array = np.arange(np.prod(shape), dtype=np.int16).reshape(shape)
+    Path("in/cat").mkdir(parents=True)
+    np.save("in/cat/0.npy", array)
+    for format in ("parquet", "jsonl", "tfrecord"):
+        tfrebuild.rebuild({"input": "in", "output": {"path": format, "format": format}} | steps)
+    for format in ("parquet", "jsonl"):
+        assert datasets.load_dataset(format + "/", cache_dir="cache")["train"][0]["array"] == array.tolist()
+    assert tfrebuild.inspect("tfrecord").to_dict()["kind"] == "example"
+    assert next(tfrebuild.records("tfrecord"))["array"].tolist() == array.tolist()
+
+
 def test_a_named_array_has_no_header_among_its_numbers():
     np.save("a.npy", np.arange(4, dtype=np.float32))
     config = {"derive": {"x": {"file": "name"}}, "input": write_rows("in.jsonl", [{"name": "a.npy"}])}

@@ -79,6 +79,10 @@ class ArrowBackend:
     def floor(self, data: Data) -> Data:
         return np.floor(data)
 
+    def power(self, bases: Data, exponents: Data) -> Data:
+        """The last bit of NumPy's depends on the processor."""
+        return arrays.to_numpy(pc.power(arrays.to_arrow(bases), arrays.to_arrow(exponents)))
+
     def is_in(self, data: Data, choices: Data) -> Data:
         return np.isin(data, choices) if isinstance(data, np.ndarray) else arrays.to_numpy(pc.is_in(data, choices))
 

@@ -55,6 +55,9 @@ def arithmetic(ops: Backend, name: str, a: Scalars, b: Scalars, exponent: Any = 
         if kind == "int":
             known &= (x != -(2**63)) | (y != -1)
         y = ops.where(known, y, ops.full(1, kind))
+    if name == "Pow" and kind != "int":
+        has_no_result = ((x == 0) & (y < 0)) | ((x < 0) & (y > ops.floor(y)))
+        return Scalars(kind, ops.power(x, y), known & ~has_no_result, a.literal and b.literal)
     result = _OPERATORS[name](x, y)
     if kind == "int" and name in ("Add", "Sub", "Mult", "Pow"):
         known &= not_wrapped(ops, result, _OPERATORS[name](ops.cast(x, "float64"), ops.cast(y, "float64")))

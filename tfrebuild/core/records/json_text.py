@@ -1,6 +1,7 @@
 """Spells Arrow values as JSON, a column at a time."""
 
 from collections.abc import Container
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrebuild.core.errors import DataError
-from tfrebuild.core.records.leaves import is_list, is_media, item_type, unnest
+from tfrebuild.core.records.leaves import is_list, is_media, item_type, tensors_as_lists, unnest
 from tfrebuild.core.records.row_types import as_type, plain_type
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow, binary_scalar
@@ -57,6 +58,8 @@ def json_of(name: str, array: Arrow, nulls: Container[str] = ()) -> Arrow:
         texts = array.storage.cast(pa.binary())
         has_line_ends = arrays.strings_of(texts)[1].min(initial=255) <= ord("\r")
         return pc.replace_substring_regex(texts, r"[\r\n]", " ") if has_line_ends else texts
+    if isinstance(array.type, pa.FixedShapeTensorType):
+        return json_of(name, tensors_as_lists(array), nulls)
     if array.type == pa.uuid():
         return arrays.join(b'"', uuid_texts(array.storage), b'"')
     if getattr(array.type, "extension_name", "") == "pandas.period":
@@ -149,6 +152,8 @@ def card_type(kind: Any) -> dict[str, Any]:
     types = pa.types
     if isinstance(kind, pa.JsonType):
         return {"dtype": "json"}
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return card_type(reduce(lambda inner, _: pa.list_(inner), kind.shape or [1], kind.value_type))
     if not (types.is_struct(kind) or is_list(kind)):
         kind = plain_type(kind)
     if types.is_struct(kind):

@@ -101,7 +101,7 @@ def tensor_shape(kind: Any) -> tuple[int, ...]:
 def leaves(name: str, array: Arrow, in_list: bool = False) -> Iterator[tuple[str, Arrow]]:
     """A struct's fields are called `parent/child`."""
     if isinstance(array.type, pa.FixedShapeTensorType):
-        yield from leaves(name, _tensors(array, flat=in_list), in_list)
+        yield from leaves(name, tensors_as_lists(array, flat=in_list), in_list)
     elif isinstance(array, pa.ExtensionArray):
         yield from leaves(name, array.storage, in_list)
     elif pa.types.is_dictionary(array.type):
@@ -123,7 +123,7 @@ def leaves(name: str, array: Arrow, in_list: bool = False) -> Iterator[tuple[str
         yield name, array
 
 
-def _tensors(array: Arrow, flat: bool) -> Arrow:
+def tensors_as_lists(array: Arrow, flat: bool = False) -> Arrow:
     kind = array.type
     values, _, known = unnest(array.storage)
     if kind.permutation:
@@ -133,6 +133,17 @@ def _tensors(array: Arrow, flat: bool) -> Arrow:
     for axis in range(len(shape) - 1, 0, -1):
         values = nest(values, np.arange(int(known.sum()) * math.prod(shape[:axis]) + 1) * shape[axis])
     return nest(values, offsets_of(known * shape[0]), known)
+
+
+def lists_as_tensors(lists: Arrow, kind: Any) -> Arrow:
+    """Undoes `tensors_as_lists`."""
+    known = known_of(lists)
+    values = innermost(lists)
+    if kind.permutation:
+        logical = np.arange(len(values)).reshape(int(known.sum()), *tensor_shape(kind))
+        values = take(values, logical.transpose(0, *(np.argsort(kind.permutation) + 1)).reshape(-1))
+    flat = nest(values, offsets_of(known * math.prod(kind.shape)), known)
+    return pa.ExtensionArray.from_storage(kind, flat.cast(kind.storage_type))
 
 
 def retyped(leaf: Arrow, depth: int, value_type: Any) -> Arrow:

@@ -13,7 +13,7 @@ from tfrebuild.core.records.column_types import column_types, leaf_of
 from tfrebuild.core.records.columns import Decoder
 from tfrebuild.core.records.fields import Field, Fields, Whole
 from tfrebuild.core.records.json_values import is_plain_json
-from tfrebuild.core.records.leaves import is_list, is_media, item_type, unnest
+from tfrebuild.core.records.leaves import depth_of, is_list, is_media, item_type, lists_as_tensors, unnest
 from tfrebuild.core.records.row_types import as_list_type, as_type, plain_type, with_categories
 from tfrebuild.core.records.whole_values import is_nested
 from tfrebuild.native import arrays
@@ -57,6 +57,8 @@ def assembled(name: str, kind: Any, decoded: Mapping[str, Arrow], rows: int) -> 
         return decoded[name]
     if name in decoded and is_nested(decoded[name].type) and is_nested(kind):  # it was carried whole
         return as_list_type(decoded[name], kind)
+    if name in decoded and isinstance(kind, pa.FixedShapeTensorType) and depth_of(decoded[name].type) > 1:
+        return lists_as_tensors(decoded[name], kind)
     plain = plain_type(kind)
     labels = [label for label, _ in column_types(name, plain) if label in decoded]
     if not labels:

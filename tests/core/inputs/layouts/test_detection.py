@@ -138,3 +138,21 @@ def test_a_declared_shape_divides_a_column_on_its_way_through_a_function():
     config = {"input": "in.parquet", "schema": {"features": {"points": {"shape": [None, 2]}}}, "map": lambda it: it}
     tfrebuild.rebuild(config | {"output": {"path": "out", "format": "parquet", "shuffle": False}})
     assert pq.read_table("out/data")["points"].to_pylist() == [[[1, 2], [3, 4]], []]
+
+
+def test_masks_in_a_tar_are_not_left_behind_by_their_objects(street):
+    tfrebuild.rebuild({"input": street, "output": {"path": "tar", "format": "webdataset"}})
+    config = {"input": "tar", "prune": {"features": "json/image/object/*", "keep": f"`json/{LABEL}` == 3"}}
+    with pytest.raises(tfrebuild.ConfigError, match=r"mask_0.png' is an item of a list"):
+        tfrebuild.rebuild(config | {"output": "out"})
+    masks = [f"image%2fobject%2fmask_{number}.png" for number in range(2)]
+    tfrebuild.rebuild(config | {"columns": {"drop": masks}, "output": "out"})
+
+
+def test_masks_decode_to_one_channel_though_the_first_photo_has_none(street):
+    steps = {
+        "filter": "`image/source_id` != '0'",
+        "output": {"path": "out", "format": "array_record", "shuffle": False},
+    }
+    tfrebuild.rebuild({"input": street} | steps)
+    assert np.shape(list(tfrebuild.records("out", decode=True))[-1]["image/object/mask"])[-1] == 1

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -45,6 +46,7 @@ from tfrebuild.storage.local import Storage
 RECORD_NUMBER = "_record"
 BULKY_BYTES = 128  # for each record; more than this of text or lists does not go into the ledger
 _PATH = re.compile(r"[^\W\d]\w*(/[^\W\d]\w*)+")
+_NUMBERED_MEMBER = re.compile(r"(.+)_[0-9]+\.\w+")
 _SCALAR_KINDS = {
     "bool": "int64",
     "int": "int64",
@@ -400,9 +402,19 @@ class Types:
             matched = matched or leaves_of(pattern, known)
             if not matched and self.exact and self.schema.records:
                 raise ConfigError(f"{where}: no feature matches {pattern!r}.\n{nearest(pattern, known, 'features')}")
+            self._require_no_items_apart(pattern, [name for name in known if name not in matched], where)
             found |= dict.fromkeys(matched)
         paths = (f"{label}/path" for label in found if label in self.media and self.carries)
         return list(found | dict.fromkeys(path for path in paths if path in known))
+
+    def _require_no_items_apart(self, pattern: str, others: list[str], where: str) -> None:
+        """A tar has a list of masks as numbered members, which would no longer line up with the lists in its JSON."""
+        for label in filter(self.config.columns.keeps, others):
+            if (member := _NUMBERED_MEMBER.fullmatch(label)) and fnmatchcase(f"json/{unquote(member[1])}", pattern):
+                raise ConfigError(
+                    f"{where}: {label!r} is an item of a list that belongs with {pattern!r}, but a tar holds it apart."
+                    "\nTake this step before writing the tar, or drop those members with `columns`."
+                )
 
     def function(self, given: Function, where: str) -> UserFunction:
         if callable(given.python):

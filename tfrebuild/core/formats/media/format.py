@@ -28,7 +28,7 @@ from tfrebuild.core.formats.media.folders import (
 )
 from tfrebuild.core.formats.media.kinds import KINDS, MEDIA, as_media, described, kind_of
 from tfrebuild.core.formats.media.metadata import FILE_NAMES, with_metadata
-from tfrebuild.core.formats.media.npy_files import array_column, array_type, loaded
+from tfrebuild.core.formats.media.npy_files import array_column, array_type, loaded, with_tensors
 from tfrebuild.core.formats.raw.base import Block, RawFormat, no_columns
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
 from tfrebuild.core.formats.raw.whole_files import read_files
@@ -130,7 +130,7 @@ class Media(RawFormat):
             replace(file, contents=_contents(folder, listing, references, schema))
             for file, folder, listing in zip(files, folders, listings, strict=True)
         ]
-        return settled, rules.conversion(schema, settled)
+        return settled, with_tensors(rules.conversion(schema, settled), "array")
 
     def blocks(self, storage: Storage, file: InputFile, numbers: Sequence[int], names: list[str]) -> Iterator[Block]:
         contents = file.surveyed

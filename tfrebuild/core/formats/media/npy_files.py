@@ -1,15 +1,17 @@
 """NumPy's `.npy` files as a column, with their dtype and shape."""
 
 import io
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.raw.whole_files import for_each_path
+from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
@@ -36,7 +38,7 @@ def _header(storage: Storage, path: str) -> tuple[tuple[int, ...], np.dtype[Any]
 
 
 def array_type(storage: Storage, paths: Sequence[str]) -> Any:
-    """One for all these files: a tensor if they have one shape, and otherwise nested lists."""
+    """One for all these files: nested lists, of fixed sizes where they agree. `datasets` opens no tensor type."""
     headers = dict(zip(for_each_path(lambda path: _header(storage, path), paths), paths, strict=True))
     (shape, dtype), *others = headers
     for other in (each for each in others if (len(each[0]), each[1]) != (len(shape), dtype)):
@@ -45,12 +47,20 @@ def array_type(storage: Storage, paths: Sequence[str]) -> Any:
             f"{other[0]}.\nGive all arrays one dtype, and the same number of axes."
         )
     kind = pa.from_numpy_dtype(dtype)
-    if shape and all(shape) and not others:
-        return pa.fixed_shape_tensor(kind, shape)
+    is_tensor = all(shape) and not others
     for axis in reversed(range(len(shape))):
-        is_fixed = axis and shape[axis] and all(other[axis] == shape[axis] for other, _ in others)
+        is_fixed = (axis or is_tensor) and shape[axis] and all(other[axis] == shape[axis] for other, _ in others)
         kind = pa.list_(kind, shape[axis] if is_fixed else -1)
     return kind
+
+
+def with_tensors(conversion: Conversion, label: str) -> Conversion:
+    """Arrays of one shape are a feature of that shape, where other lists of lists would be a feature list."""
+    kind = conversion.types.get(label)
+    if not (kind and kind.sizes and all(kind.sizes)):
+        return conversion
+    types = conversion.types | {label: replace(kind, is_tensor=True)}
+    return replace(conversion, types=types, inherited=conversion.inherited | {label: Declaration(shape=kind.sizes)})
 
 
 def loaded(path: str, content: bytes) -> Array:
@@ -66,8 +76,6 @@ def array_column(values: list[Array], kind: Any) -> Arrow:
     if not values:
         return pa.nulls(0, kind)
     column = pa.array(np.concatenate(values, axis=None))
-    if isinstance(kind, pa.FixedShapeTensorType):
-        return pa.ExtensionArray.from_storage(kind, pa.FixedSizeListArray.from_arrays(column, math.prod(kind.shape)))
     shapes = np.array([value.shape for value in values], np.int64)
     for axis in reversed(range(shapes.shape[1])):
         column = arrays.nest(column, arrays.offsets_of(np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1))))

@@ -146,8 +146,9 @@ def _with_media_lists_opened(columns: dict[str, Arrow]) -> Iterator[tuple[str, A
 
 
 def _plain(column: Arrow) -> Arrow:
-    """JSON of no one type stays what it is, so that it is not quoted as text."""
-    return column if "arrow.json" in str(column.type) else as_type(column, plain_type(column.type))
+    """JSON of no one type stays what it is, so that it is not quoted as text. So does a tensor, for its shape."""
+    is_kept = any(name in str(column.type) for name in ("arrow.json", "arrow.fixed_shape_tensor"))
+    return column if is_kept else as_type(column, plain_type(column.type))
 
 
 def features_of_members(noted: set[str]) -> list[dict[str, Any]] | None:
