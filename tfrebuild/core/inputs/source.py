@@ -24,7 +24,7 @@ from tfrebuild.core.inputs.left_out import require_accounted
 from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.inputs.sidecars import read_sidecars
 from tfrebuild.core.records.class_names import Names
-from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.fields import Fields, without_disputed_shapes
 from tfrebuild.core.records.from_arrow import Conversion, Footers
 from tfrebuild.core.records.leaves import is_string
 from tfrebuild.storage.local import Storage
@@ -222,11 +222,12 @@ class Source:
 
     def declarations(self) -> dict[str, Declaration]:
         """What the input says about itself, in a sidecar, a manifest or its files' metadata."""
-        said = dict(self.dataset.sidecars.declarations)
+        said: list[tuple[str, Declaration]] = []
         for manifest in (each for each in self.dataset.manifests.values() if "arrow" not in each["schema"]):
             fields = Fields.from_json(manifest["schema"]).by_label().items()
-            said |= {label: field.declaration() for label, field in fields if self.keeps_types or not field.dtype}
-        return said | self.conversion.inherited
+            said += [(label, field.declaration()) for label, field in fields if self.keeps_types or not field.dtype]
+        in_manifests = without_disputed_shapes(dict(said), said)
+        return self.dataset.sidecars.declarations | in_manifests | self.conversion.inherited
 
     def texts(self) -> set[str]:
         """The features that the input says are text, whatever characters they hold."""

@@ -1,6 +1,8 @@
 """One settled type per feature: what loaders, specs and writers work from, and what a manifest stores."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -145,3 +147,21 @@ class Fields:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Fields":
         return cls(data["kind"], tuple(map(Field.from_json, data["fields"])))
+
+
+def without_disputed_shapes(
+    merged: dict[str, Declaration], said: Iterable[tuple[str, Declaration]]
+) -> dict[str, Declaration]:
+    """One input's shape would regroup the values of another. Where they differ, the feature is a flat list."""
+    shapes = defaultdict(set)
+    for label, each in said:
+        if each.shape and each.shape[1:]:
+            shapes[label].add(each.shape[1:])
+    flat: dict[str, Declaration] = {}
+    for label in (label for label, found in shapes.items() if len(found) > 1):
+        content = merged[label].content
+        is_packed = content in (*RAW_DTYPES, "tensor")
+        flat[label] = (Declaration if is_packed else StoredList).model_validate(
+            {"as": content, "shape": None if is_packed else (None,)}
+        )
+    return merged | flat

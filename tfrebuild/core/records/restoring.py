@@ -65,7 +65,10 @@ def assembled(name: str, kind: Any, decoded: Mapping[str, Arrow], rows: int) -> 
         return pa.nulls(rows, kind)
     if pa.types.is_struct(plain):
         names = [name if is_media(plain) and child.name == "bytes" else f"{name}/{child.name}" for child in plain]
-        children = [assembled(label, child.type, decoded, rows) for label, child in zip(names, plain, strict=True)]
+        children = []
+        for label, child, own in zip(names, plain, kind if pa.types.is_struct(kind) else plain, strict=True):
+            is_tensor = isinstance(own.type, pa.FixedShapeTensorType)
+            children.append(as_type(assembled(label, own.type if is_tensor else child.type, decoded, rows), child.type))
         absent = arrays.to_arrow(~np.logical_or.reduce(list(map(arrays.known_of, children))))
         return as_type(pa.StructArray.from_arrays(children, fields=list(plain), mask=absent), kind)
     if not is_list(plain):

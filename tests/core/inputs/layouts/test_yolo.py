@@ -123,3 +123,11 @@ def test_a_test_split_that_is_validation_again_is_read_once():
     labelled("d/images/day/a.jpg", "d/images/night/b.jpg")
     put("d/data.yaml", "test: images/night\ntrain: images/day\nval: images/night\nnames: [cat]")
     assert read("d").keys() == {("train", "a.jpg"), ("validation", "b.jpg")}
+
+
+def test_poses_with_other_numbers_of_points_are_not_called_damage():
+    for folder, points in (("a", 1), ("b", 2)):
+        labelled(f"{folder}/images/{folder}.jpg", line=LINE + " 0.25 0.5 2" * points)
+        put(f"{folder}/data.yaml", f"names: [cat]\nkpt_shape: [{points}, 3]")
+    with pytest.raises(tfrebuild.DataError, match="differ in `kpt_shape`"):
+        tfrebuild.rebuild({"input": ["a", "b"], "output": "out"})

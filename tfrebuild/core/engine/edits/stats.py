@@ -31,7 +31,7 @@ class EditStats:
     changed: set[str] = field(default_factory=set)  # by a function, in at least one record
     value_types: set[tuple[str, Any]] = field(default_factory=set)  # the Arrow types of a function's columns
     passengers: dict[tuple[str, Any], int] = field(default_factory=dict)  # their bytes, by name and Arrow type
-    item_shapes: set[tuple[str, tuple[int, ...]]] = field(default_factory=set)  # of a function's arrays
+    shapes: set[tuple[str, tuple[int | None, ...]]] = field(default_factory=set)  # of a function's arrays
     outlines: dict[str, Outline] = field(default_factory=dict)  # of a function's nested values
     ranked: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # its categories that have an order of their own
     flat: set[str] = field(default_factory=set)  # the features for which it gave other values
@@ -109,7 +109,7 @@ class EditStats:
         self.value_types |= other.value_types
         for passenger, size in other.passengers.items():
             self.note_passenger(passenger, size)
-        self.item_shapes |= other.item_shapes
+        self.shapes |= other.shapes
         for name, outline in other.outlines.items():
             self.note_outline(name, outline)
         for name, categories in other.ranked.items():

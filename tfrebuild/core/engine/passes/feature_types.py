@@ -447,7 +447,12 @@ class Types:
         shapes = {label: self.shape(label) for label in self.labels()} if args is None else {}
         declarations = {label: self.declaration(label) for label in (*self.inherited(), *self.given)}
         names = None if args is None else tuple(args)
-        return FunctionRule(where, function, names, shapes, declarations, keeps_empty=bool(self.order))
+        item_shapes = {
+            label: tuple(size or 1 for size in self.item_shape(label))
+            for label, said in self.inherited().items()
+            if self.order and (said.shape or ())[1:] and not self.shape(label).candidates[0].sequence
+        }
+        return FunctionRule(where, function, names, shapes, declarations, bool(self.order), item_shapes)
 
     def is_map_key(self, label: str) -> bool:
         """A function gets a map as a list of entries, so what it gives in that form is a map, under any name."""

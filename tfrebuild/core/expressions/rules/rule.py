@@ -249,6 +249,7 @@ class FunctionRule:
     shapes: dict[str, Shape]  # of the features that a whole record is known to have
     declarations: dict[str, Declaration]
     keeps_empty: bool = False  # the input has columns, which tell an empty list from a null
+    item_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of its columns of arrays
     unrounded: bool = False
     composed: bool = False
     bare_name = None
@@ -304,7 +305,7 @@ class FunctionRule:
 
     def _arguments(self, view: View, rows: Array) -> list[list[Any]]:
         if self.args is not None:
-            return [view.values(name, rows, keeps_empty=self.keeps_empty) for name in self.args]
+            return [self._values(view, name, rows) for name in self.args]
         scanner = _native.Scanner([], profile=True)
         scanner.scan(view.batch.data, view.batch.starts)
         seen = take_schema(scanner, 0, len(view.batch))
@@ -316,13 +317,19 @@ class FunctionRule:
         shapes = {name: known.get(name) or shape_of(name, Schema(), self.declarations) for name in names}
         shapes = {name: replace(shapes[name], candidates=(f,)) for name, f in zip(names, seen.features, strict=True)}
         whole = View.decode(view.batch, view.file, shapes)
-        columns = [whole.values(name, rows, lenient=True, keeps_empty=self.keeps_empty) for name in names]
+        columns = [self._values(whole, name, rows, lenient=True) for name in names]
         return [
             [
                 _Record({name: column[i] for name, column in zip(names, columns, strict=True) if column[i] is not None})
                 for i in range(len(rows))
             ]
         ]
+
+    def _values(self, view: View, name: str, rows: Array, lenient: bool = False) -> list[Any]:
+        values = view.values(name, rows, lenient, self.keeps_empty)
+        for size in reversed(self.item_shapes.get(name, ())):
+            values = [flat and [flat[at : at + size] for at in range(0, len(flat), size)] for flat in values]
+        return values
 
     def _call(
         self,

@@ -6,6 +6,7 @@ from typing import Any
 
 from tfrebuild.core.config.model import Declaration, StoredList
 from tfrebuild.core.records.column_types import ColumnType, column_types, settled
+from tfrebuild.core.records.fields import without_disputed_shapes
 from tfrebuild.core.records.from_arrow import Conversion, Footers, own_fields
 from tfrebuild.core.records.hub_features import hub_features
 from tfrebuild.core.records.leaves import is_string
@@ -52,6 +53,7 @@ def _declarations(layouts: list[Layout], types: dict[str, ColumnType]) -> dict[s
     said: dict[str, Declaration] = {}
     for label, declaration in (item for layout in layouts for item in layout.said.items()):
         said[label] = max(said.get(label, declaration), declaration, key=lambda it: (bool(it.content), bool(it.shape)))
+    said = without_disputed_shapes(said, (item for layout in layouts for item in layout.said.items()))
     foreign = {label for layout in layouts for label, _ in layout.types if label not in layout.written}
     for label, kind in types.items():
         known = said.get(label, Declaration())

@@ -113,7 +113,7 @@ def rows_of_files(
         telling = [
             each
             for each in candidates
-            if all(kind in said.types[label] for label, kind in column_types(name, each.type))
+            if all(_is_among(kind, said.types[label]) for label, kind in column_types(name, each.type))
         ]
         if (settled := unified(telling + _telling_more(candidates, telling, said.types) or candidates)) is None:
             found = listed(dict.fromkeys(str(each.type) for each in candidates), 3)
@@ -142,20 +142,26 @@ def rows_of_files(
     return ColumnRows(schema, max(size, said.row_size), int96_unit, categories)
 
 
+def _is_among(kind: ColumnType, found: set[ColumnType]) -> bool:
+    """A Hugging Face array has its sizes in the file's metadata, and not in its type."""
+    shaped = (each for each in found if each.shape and len(each.sizes) == len(kind.sizes))
+    return kind in found or any(each.value == kind.value and not any(kind.sizes) for each in shaped)
+
+
 def _telling_more(candidates: list[Any], telling: list[Any], types: dict[str, set[ColumnType]]) -> list[Any]:
     """Beside a field without values, a struct may have another, or a wider one, that no other file has."""
     told = {leaf for each in telling for leaf in column_types(each.name, each.type)}
     return [
         _without_guesses(each.name, each, types)
         for each in candidates
-        if any(kind in types[label] for label, kind in set(column_types(each.name, each.type)) - told)
+        if any(_is_among(kind, types[label]) for label, kind in set(column_types(each.name, each.type)) - told)
     ]
 
 
 def _without_guesses(label: str, column: Any, types: dict[str, set[ColumnType]], sizes: Sizes = ()) -> Any:
     """Its fields that hold no value in its file get the null type, which gives way to any other."""
     kind = column.type
-    if not any(leaf in types[name] for name, leaf in column_types(label, kind, sizes)):
+    if not any(_is_among(leaf, types[name]) for name, leaf in column_types(label, kind, sizes)):
         return pa.field(column.name, pa.null())
     if pa.types.is_struct(kind) and not is_media(kind):
         kind = pa.struct([_without_guesses(f"{label}/{child.name}", child, types, sizes) for child in kind])

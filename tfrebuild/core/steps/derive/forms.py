@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function
-from tfrebuild.core.config.model import StoredList
+from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
 from tfrebuild.core.engine.edits.columns import column_of_value, require_float32
 from tfrebuild.core.engine.edits.results import ResultType, gives_lists, gives_text, is_nested
+from tfrebuild.core.engine.edits.shapes import require_shape, shapes_of
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.counted_results import as_binary_if_given_so, counted_results, one_counted_type
 from tfrebuild.core.engine.passes.feature_types import RECORD_NUMBER, FeatureType, Target, Types
@@ -22,6 +23,7 @@ from tfrebuild.core.expressions.rules.rule import ExpressionRule, FunctionRule, 
 from tfrebuild.core.records.column_types import ColumnType
 from tfrebuild.core.records.columns import Column
 from tfrebuild.core.records.fields import Field
+from tfrebuild.core.records.resolve import with_inherited
 from tfrebuild.core.records.stats import FeatureId, meanings
 from tfrebuild.storage.local import Storage
 
@@ -171,6 +173,8 @@ class FromFunction(Derivation):
         # What the input declares of the bytes holds for new ones, unless it comes from a file beside the data.
         is_lost = isinstance(before.declaration, StoredList) or types.is_whole(self.name)
         declaration = None if is_lost else before.declaration
+        said = with_inherited(types.given, {self.name: declaration or Declaration()})[self.name]
+        self._shape = () if said.content in (*RAW_DTYPES, "tensor") else said.shape or ()
         feature_type = FeatureType(declaration, value_type=carried and pa.float64(), hub=before.hub, carried=carried)
         types.sizes.pop(self.name, None)
         # The results may be a feature list where the old values were none, or the other way round.
@@ -185,6 +189,8 @@ class FromFunction(Derivation):
         if self._nested.takes(results):
             self._put_nested(results, batch)
             return
+        if self._shape[1:]:
+            require_shape(self.where, self.name, shapes_of(results, self._shape), self._shape)
         results = counted_results(self.where, self.name, results, self._counted_before, batch.stats)
         stored = self._stored
         if self._reads_steps and not self.target.shape.is_list and any(map(is_nested, results)):

@@ -11,6 +11,7 @@ from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Count, Function
 from tfrebuild.core.config.mentions import mentioned
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
+from tfrebuild.core.engine.edits.shapes import one_shape, require_shape
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.counted_results import as_binary_if_given_so, one_counted_type
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
@@ -145,6 +146,8 @@ class Map(RecordStep):
 
     def settle(self, types: Types, stats: EditStats) -> None:
         self._require_one_form(stats)
+        for label, said in types.given.items():
+            require_shape(self.where, label, (shape for name, shape in stats.shapes if name == label), said.shape or ())
         settle_nulls(self._call, types, stats)
         types.ranked |= stats.ranked
         returned = {name: {kind for each, kind in stats.passengers if each == name} for name in types.passengers}
@@ -176,7 +179,7 @@ class Map(RecordStep):
                 value_type = before.value_type or pa.null()
                 feature_type = FeatureType(before.declaration, value_type=value_type, carried=before.carried)
             elif label in stats.changed:
-                feature_type = self._changed(label, feature_type, stats)
+                feature_type = self._changed(label, feature_type, stats, types)
             if gave_integers and feature_type.value_type == pa.bool_():
                 feature_type = replace(feature_type, value_type=None)
             if before.carried != "decimal" and not self._takes_arrow and any(map(pa.types.is_decimal, kinds)):
@@ -220,7 +223,7 @@ class Map(RecordStep):
                     "Return them under a new name, and drop the old one."
                 )
 
-    def _changed(self, label: str, before: FeatureType, stats: EditStats) -> FeatureType:
+    def _changed(self, label: str, before: FeatureType, stats: EditStats, types: Types) -> FeatureType:
         """New values keep the type of the old as far as they fit it. Class names and times no longer hold."""
         kind = before.value_type or pa.null()
         said = before.declaration
@@ -228,10 +231,8 @@ class Map(RecordStep):
         carried = before.carried if "float" in kinds else None
         is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
         fits = "int64" in kinds if is_whole else pa.types.is_binary(kind) and "bytes" in kinds
-        shapes = {shape for name, shape in stats.item_shapes if name == label}
-        if isinstance(said, StoredList) and said.content not in (*RAW_DTYPES, "tensor"):
-            is_same = bool(said.shape and said.shape[1:]) and shapes == {(said.shape or ())[1:]}
-            said = said if is_same else Declaration.model_validate({"as": said.content})
+        if said and said.content not in (*RAW_DTYPES, "tensor"):
+            said = self._reshaped(label, said, stats, types)
         if carried:
             value_type = pa.float64()
         elif fits:
@@ -239,6 +240,19 @@ class Map(RecordStep):
         else:
             value_type = None
         return FeatureType(said, value_type=value_type, hub=before.hub, carried=carried)
+
+    def _reshaped(self, label: str, said: Declaration, stats: EditStats, types: Types) -> Declaration:
+        """What the input `said` of the feature, with the shape of its new values."""
+        shapes = {shape for name, shape in stats.shapes if name == label}
+        is_declared = label in types.given and types.given[label].shape
+        shape = one_shape(self.where, label, shapes) if shapes and not is_declared else ()
+        # Examples hold every array flat, so there a flat result says nothing against the old shape.
+        is_flat_example = len(shape) == 1 and bool((said.shape or ())[1:]) and not types.order
+        if shape[1:] or (shape and shape[0] and not (is_flat_example or isinstance(said, StoredList))):
+            return said.model_copy(update={"shape": shape})
+        if isinstance(said, StoredList) or (shape and not is_flat_example):
+            return Declaration.model_validate({"as": said.content})
+        return said
 
     def _new_decimals(self, label: str, kinds: set[Any]) -> Any:
         if not all(map(pa.types.is_decimal, kinds)):

@@ -1,7 +1,7 @@
 """A `map` whose function takes and returns a `pyarrow.RecordBatch`."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -146,7 +146,7 @@ def _called(call: MapCall, records: Batch, batch: WorkingBatch, rows: Array) -> 
             if len(kind.sizes) > has_steps:
                 stats.lists.add(label)
         if field and field.inner_sizes[1:] and len(kind.sizes) == len(field.inner_sizes):
-            stats.item_shapes.add((label, cast(tuple[int, ...], field.inner_sizes[1:])))
+            stats.shapes.add((label, field.inner_sizes))
     if call.carries and len(made):
         stats.valueless.update(
             name for name in result.schema.names if name in types and result[name].null_count == len(made)

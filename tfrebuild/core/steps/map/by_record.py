@@ -20,6 +20,7 @@ from tfrebuild.core.engine.edits.results import (
     is_nested,
     is_several,
 )
+from tfrebuild.core.engine.edits.shapes import shapes_of
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.counted_results import counted_results, python_types
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
@@ -204,8 +205,10 @@ def _columns(
             stats.value_types.update((name, kind) for kind in decimal_types(values))
         if gives_text(values):
             stats.texts.add(name)
-        if field and field.inner_sizes[1:]:
-            stats.item_shapes |= {(name, getattr(value, "shape", ())[1:]) for value in values if value is not None}
+        if field and field.shape and any(field.shape) and not (is_packed or sequence):
+            shapes = shapes_of(values, field.shape)
+            stats.shapes |= {(name, shape) for shape in shapes}
+            stats.changed.update([name] if shapes - {field.shape} else [])  # though the numbers may be as they were
     return columns
 
 
