@@ -145,7 +145,7 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
     source = replace(source, stored_rows=rows)
     is_renumbered = any(file.renumbered for file in source.dataset.files)
     is_reshaped = any(
-        label in conversion.types and 0 < len(conversion.types[label].sizes) < len(said.shape or ())
+        label in conversion.types and conversion.types[label].is_divided_by(said.shape)
         for label, said in conversion.inherited.items()
         if not said.content
     )

@@ -111,9 +111,8 @@ class _Builder:
         )
 
     def is_reshaped(self, label: str, read: ColumnType) -> bool:
-        """Whether a shape divides the input's lists further, as that of keypoints does."""
         field = self._fields.get(label)
-        return bool(field and not field.dtype and 0 < len(read.sizes) < len(field.shape or ()))
+        return bool(field and not field.dtype and read.is_divided_by(field.shape))
 
     def _is_untouched(self, label: str) -> bool:
         if (feature := self._types.get(label)) is None:

@@ -41,6 +41,10 @@ class ColumnType:
         fixed = None not in self.sizes[1:] and 0 not in self.sizes
         return self.sizes if fixed and (self.is_tensor or len(self.sizes) > 2) else None
 
+    def is_divided_by(self, shape: Sizes | None) -> bool:
+        """Whether this shape has more axes than the column has levels of lists, as that of keypoints has."""
+        return 0 < len(self.sizes) < len(shape or ())
+
 
 def column_types(name: str, kind: Any, sizes: Sizes = ()) -> Iterator[tuple[str, ColumnType]]:
     """The types of a column's `leaves`, in the order in which Parquet stores them."""

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-import numpy as np
-
+from tfrebuild.core.engine.edits.results import is_several
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.records.column_types import Sizes
 
@@ -18,7 +17,7 @@ def shapes_of(values: Iterable[Any], before: Sizes) -> set[Sizes]:
 def _shape(value: Any) -> Sizes:
     if not isinstance(value, list | tuple):
         return tuple(getattr(value, "shape", ()))
-    if not (value and isinstance(value[0], list | tuple | np.ndarray)):
+    if not (value and is_several(value[0])):
         return (len(value),)
     first, *others = set(map(_shape, value))
     return len(value), *((None,) if others else first)

@@ -176,13 +176,15 @@ class Learning:
         for label in sorted(self._types.keys() & {each.label for each in ancestors if each.step is None}):
             now = self._types[label]
             then = self._types_then.get(label, now)
+            if then == now:
+                continue
             if then.startswith(TIME) or now.startswith(TIME):
                 readers = [self._rule(each) for each in ancestors if _has_given(each.sources, label)]
                 readers += [" ".join(self._facts[name].values())] if _has_given(read, label) else []
                 differs = not all(_only_converts(rule, label) for rule in readers)
             else:
                 differs = _gives_other_values({then, now}, rules)
-            if then != now and differs:
+            if differs:
                 remedy = "Declare the UUIDs `as: text` in both runs" if UUID in (then, now) else "Give it that type"
                 raise ConfigError(
                     f"{self._where}: {name!r} does not match what {self.folder} learnt: {label!r} is {now} here, and "

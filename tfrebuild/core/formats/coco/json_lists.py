@@ -66,11 +66,13 @@ class JsonList:
         file = replace(self._file, contents=replace(contents, schema=schema, spellings=spellings))
         pieces: dict[str, list[Arrow]] = {name: [] for name in present}
 
-        def read(number: int) -> list[Block]:
-            return list(JSON.blocks(self._storage, file, [number], present))
+        def read(numbers: Array) -> list[Block]:
+            return list(JSON.blocks(self._storage, file, numbers.tolist(), present))
 
+        # One run of blocks for each thread, since every seek in a zipped file inflates all that comes before.
+        runs = np.array_split(np.arange(len(contents.starts) - 1), pa.cpu_count())
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            blocks = list(chain.from_iterable(pool.map(read, range(len(contents.starts) - 1))))
+            blocks = list(chain.from_iterable(pool.map(read, runs)))
         for block in blocks:
             for item, cause in block.faults:
                 raise DamageError(f"{file.path}, item {item} of {self._key!r}: {cause}.\nMend the file.")

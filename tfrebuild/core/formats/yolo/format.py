@@ -94,12 +94,12 @@ class Yolo(DetectionFormat):
     title = "YOLO"
 
     def survey(self, storage: Storage, entries: Sequence[Listed], with_masks: bool) -> list[Survey]:
+        """Only the job's tasks read all the files. A sample of them shows what else their lines hold."""
         if len(points := sorted({entry.description[0] for entry in entries})) > 1:
             raise DataError(
                 f"the inputs differ in `kpt_shape`: some have {points[0]} keypoints, and others {points[-1]}.\n"
                 "Rebuild them one by one."
             )
-        """Only the job's tasks read all the files. A sample of them shows what else their lines hold."""
         if with_masks:
             require_pycocotools()
         surveys = []

@@ -11,7 +11,7 @@ from tfrebuild.core.errors import RowError
 from tfrebuild.core.records.json_values import is_json, leaf_types
 from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.records.row_types import as_type
-from tfrebuild.core.steps.map.lost_types import retyped
+from tfrebuild.core.steps.map.lost_types import with_fields_retyped
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow
 
@@ -36,7 +36,7 @@ def _typed(label: str, array: Arrow, before: Arrow, are_json: Callable[[str, Arr
                 return as_type(texts, pa.json_())
         return leaf
 
-    return retyped(label, array, before, as_json) if any(map(is_json, leaf_types(before.type))) else array
+    return with_fields_retyped(label, array, before, as_json) if any(map(is_json, leaf_types(before.type))) else array
 
 
 def _are_still_json(label: str, texts: Arrow, before: Arrow) -> bool:

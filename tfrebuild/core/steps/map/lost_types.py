@@ -12,7 +12,7 @@ from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
 
 
-def retyped(label: str, array: Arrow, before: Arrow, retype: Callable[[str, Arrow, Arrow], Arrow]) -> Arrow:
+def with_fields_retyped(label: str, array: Arrow, before: Arrow, retype: Callable[[str, Arrow, Arrow], Arrow]) -> Arrow:
     """`retype` gets the values of each field whose type has changed, and those that the function got for it."""
     kind = array.type
     if kind == before.type:
@@ -20,18 +20,18 @@ def retyped(label: str, array: Arrow, before: Arrow, retype: Callable[[str, Arro
     if pa.types.is_struct(kind) and pa.types.is_struct(before.type) and kind.num_fields:
         known = dict(zip(before.type.names, before.flatten(), strict=True))
         children = [
-            retyped(f"{label}/{name}", child, known.get(name, child), retype)
+            with_fields_retyped(f"{label}/{name}", child, known.get(name, child), retype)
             for name, child in zip(kind.names, array.flatten(), strict=True)
         ]
         if all(child.type == field.type for child, field in zip(children, kind, strict=True)):
             return array
         return pa.StructArray.from_arrays(children, kind.names, mask=array.is_null())
     if depth_of(before.type) > depth_of(kind):  # the function has made rows of its items
-        return retyped(label, array, unnest(before)[0], retype)
+        return with_fields_retyped(label, array, unnest(before)[0], retype)
     if is_list(kind) and not pa.types.is_map(kind):
         items, lengths, known_lists = unnest(array)
         has_same_depth = depth_of(before.type) == depth_of(kind)
-        typed = retyped(label, items, unnest(before)[0] if has_same_depth else before, retype)
+        typed = with_fields_retyped(label, items, unnest(before)[0] if has_same_depth else before, retype)
         return array if typed.type == items.type else arrays.nest(typed, arrays.offsets_of(lengths), known_lists)
     return retype(label, array, before)
 

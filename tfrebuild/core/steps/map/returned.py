@@ -14,7 +14,12 @@ from tfrebuild.core.records.column_types import column_types
 from tfrebuild.core.records.leaves import innermost, leaves
 from tfrebuild.core.records.row_types import decodable_rows
 from tfrebuild.core.steps.map.json_results import with_json_again
-from tfrebuild.core.steps.map.lost_types import as_before_pandas, as_before_polars, as_before_python, retyped
+from tfrebuild.core.steps.map.lost_types import (
+    as_before_pandas,
+    as_before_polars,
+    as_before_python,
+    with_fields_retyped,
+)
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Arrow
 
@@ -64,15 +69,15 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
 def _with_lost_types(name: str, column: Arrow, before: Arrow, returned: Any) -> Arrow:
     """A type that the function chose stays, as that of an Arrow array or of a Series that holds no objects."""
     if type(returned).__module__.startswith("polars."):
-        return retyped(name, column, before, as_before_polars)
+        return with_fields_retyped(name, column, before, as_before_polars)
     is_from_pandas = hasattr(returned, "iloc")
     if not (is_from_pandas or isinstance(returned, Mapping)) or name not in returned:
         return column
     values = returned[name]
     holds_objects = isinstance(values, list | tuple) or str(getattr(values, "dtype", "")) == "object"
     if is_from_pandas and (holds_objects or pa.types.is_integer(before.type)):
-        column = retyped(name, column, before, as_before_pandas)
-    return retyped(name, column, before, as_before_python) if holds_objects else column
+        column = with_fields_retyped(name, column, before, as_before_pandas)
+    return with_fields_retyped(name, column, before, as_before_python) if holds_objects else column
 
 
 def _as_table(result: Any, given: Mapping[str, Arrow]) -> Any:

@@ -171,8 +171,8 @@ def _sources_in_order(given: Mapping[str, Arrow], same: Collection[str], rows: i
 
     None if there are no such records.
     """
-    in_order = [column for label, column in given.items() if label in same]  # ids tend to come first
-    if rows == 1 or len(same) == len(given) or _any_is(_ascending, in_order) or _any_is(_distinct, in_order):
+    small = [given[label] for label in same if _is_small(given[label])]
+    if rows == 1 or len(same) == len(given) or _any_is(_ascending, small) or _any_is(_distinct, small):
         return None
     pools = _guessed(_clues(given, given, same), rows, rows).pools
     order = np.arange(rows)
@@ -180,8 +180,8 @@ def _sources_in_order(given: Mapping[str, Arrow], same: Collection[str], rows: i
 
 
 def _any_is(test: Callable[[Arrow], bool], columns: Iterable[Arrow]) -> bool:
-    """Of the small ones. The first values rule most columns out cheaply."""
-    return any(test(column.slice(0, _ROWS_SAMPLED)) and test(column) for column in filter(_is_small, columns))
+    """The first values rule most columns out cheaply."""
+    return any(test(column.slice(0, _ROWS_SAMPLED)) and test(column) for column in columns)
 
 
 def _ascending(column: Arrow) -> bool:
