@@ -333,3 +333,28 @@ def test_arrow_tensors_keep_their_type_in_parquet_and_their_shape_in_json(order,
         members = [tar.extractfile(member).read() for member in tar]
     for texts in (lines, members):
         assert [json.loads(text).get("t") for text in texts] == [*expected, None]
+
+
+@pytest.mark.parametrize("how", ["derive", "map"])
+def test_no_function_gets_none_for_the_empty_list_of_another(how):
+    def config(words):
+        making = {"derive": {"words": {"python": words}}, "map": lambda record: {"words": words(record["text"])}}
+        steps = [{how: making[how]}, {"filter": {"python": lambda words: words is not None}}]
+        return {"input": table_of([{"text": "a b"}, {"text": ""}]), "steps": steps, "output": "out"}
+
+    with pytest.raises(DataError, match="would get None for the empty lists"):
+        tfrebuild.rebuild(config(lambda text: text.split()))
+    assert tfrebuild.rebuild(config(lambda text: text.split() or None))["splits"]["train"]["records"] == 1
+
+
+def test_polars_changes_no_unit_of_time_through_arrow_or_a_dict():
+    pq.write_table(pa.table({"v": pa.array([5], pa.duration("s"))}), "in.parquet")
+    with pytest.raises(DataError, match="in another unit of time"):
+        rebuilt("in.parquet", batched(lambda batch: polars.from_arrow(batch).to_arrow()))
+    passed = rebuilt("in.parquet", batched(lambda batch: {"v": polars.from_arrow(batch)["v"]}))
+    assert passed.equals(pq.read_table("in.parquet"))
+
+
+def test_one_text_is_not_joined_as_a_list_of_itself():
+    with pytest.raises(tfrebuild.ConfigError, match="'text' is one text"):
+        rebuilt(table_of([{"text": "ab"}]), {"derive": {"joined": "'-'.join(text)"}})

@@ -78,7 +78,15 @@ def test_one_input_does_not_lend_its_shape_to_another(format):
     for name, array in (("a", ARRAY), ("b", ARRAY.reshape(3, 2))):
         first = rebuilt(folder_of(array, name), format="tfrecord", path=f"{name}1")
         sources.append(rebuilt(first, format=format, path=f"{name}2"))
-    assert arrays_in(rebuilt(sources, format="tfrecord")) == [list(range(6))] * 2
+    with pytest.raises(DataError, match="give 'array' different shapes"):
+        rebuilt(sources, format="tfrecord")
+    flat = {"features": {"array": {"shape": [None]}}}
+    assert arrays_in(rebuilt(sources, format="tfrecord", schema=flat)) == [list(range(6))] * 2
+    if format == "parquet":
+        assert pq.read_table(rebuilt(sources) + "/data")["array"].to_pylist() == [
+            [[0, 1, 2], [3, 4, 5]],
+            [[0, 1], [2, 3], [4, 5]],
+        ]
 
 
 @pytest.mark.parametrize("step", [{"explode": "items"}, {"map": lambda record: record}])
@@ -95,3 +103,14 @@ def test_a_hugging_face_array_in_a_struct_passes_through(steps):
     rows = [{"seen": {"t": [ARRAY.tolist()], "k": 1}}]
     source = datasets.Dataset.from_list(rows, features=datasets.Features({"seen": fields}))
     assert pq.read_table(rebuilt(source, *steps) + "/data").to_pylist() == rows
+
+
+def test_a_declared_shape_scrambles_no_array_of_another_rank_or_name():
+    source = folder_of(ARRAY)
+    with pytest.raises(DataError, match=r"items of the shape \[2, 1\]"):
+        rebuilt(source, changing(lambda array: array.T[..., None]), schema={"features": {"array": {"shape": [2, 3]}}})
+    declared = {"features": {"new": {"shape": [2, 3]}}}
+    with pytest.raises(DataError, match=r"'new' items of the shape \[2\]"):
+        rebuilt(source, {"map": lambda record: {"new": record["array"].T}}, schema=declared)
+    step = {"map": lambda record: {"new": record["array"][..., None]}}
+    assert arrays_in(rebuilt(source, step, schema=declared), "new") == [ARRAY.tolist()]

@@ -90,6 +90,10 @@ class Described(StoredList):
     """Said by a file beside the data, so it holds only as far as the values agree."""
 
 
+class Disputed(StoredList):
+    """The inputs give the feature different shapes, so only the config can say which it has."""
+
+
 class SchemaSection(Section):
     on_conflict: Literal["fail", "widen"] = "fail"
     features: dict[str, Declaration] = Field(default_factory=dict)

@@ -12,7 +12,7 @@ from typing import Any
 
 from tfrebuild.core.expressions import arrow_forms, numbers, tensorflow_forms, times
 from tfrebuild.core.expressions.operations import Operations
-from tfrebuild.core.expressions.values import STRINGS, Backend, Data, Form, Scalars, Unfit, Value
+from tfrebuild.core.expressions.values import STRINGS, Backend, Data, Form, Lists, Scalars, Unfit, Value
 from tfrebuild.native import arrays
 
 NOT_LITERAL = object()
@@ -105,7 +105,10 @@ def _join(call: Call) -> Scalars:
     separator = call.literal(0)
     if not isinstance(separator, bytes):
         raise Unfit('join() takes a literal separator, as in `" ".join(words)`')
-    lists = do.flattened(do.listed(call.arguments[1]))
+    items = call.arguments[1]
+    if isinstance(items, Lists) and items.single and items.kind in STRINGS and not isinstance(items.items, Lists):
+        raise Unfit(f"join() needs a list, and {items.single!r} is one text; if it is a list, declare `shape: [null]`")
+    lists = do.flattened(do.listed(items))
     known = do.ops.full(True, "bool") if lists.known is None else lists.known
     if lists.kind == "null":
         return Scalars("text", do.ops.full(b"", "text"), known)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
-from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
+from tfrebuild.core.config.model import RAW_DTYPES, Declaration, Disputed, StoredList
 from tfrebuild.core.records.stats import LIST_PREFIX, FeatureId, TensorType
 
 # TensorFlow's DataType numbers, for the types that both Arrow and NumPy have.
@@ -152,16 +152,12 @@ class Fields:
 def without_disputed_shapes(
     merged: dict[str, Declaration], said: Iterable[tuple[str, Declaration]]
 ) -> dict[str, Declaration]:
-    """One input's shape would regroup the values of another. Where they differ, the feature is a flat list."""
+    """One input's shape would regroup the values of another. So where they differ, none holds."""
     shapes = defaultdict(set)
     for label, each in said:
         if each.shape and each.shape[1:]:
             shapes[label].add(each.shape[1:])
-    flat: dict[str, Declaration] = {}
-    for label in (label for label, found in shapes.items() if len(found) > 1):
-        content = merged[label].content
-        is_packed = content in (*RAW_DTYPES, "tensor")
-        flat[label] = (Declaration if is_packed else StoredList).model_validate(
-            {"as": content, "shape": None if is_packed else (None,)}
-        )
-    return merged | flat
+    disputed = (label for label, found in shapes.items() if len(found) > 1)
+    return merged | {
+        label: Disputed.model_validate({"as": merged[label].content, "shape": (None,)}) for label in disputed
+    }

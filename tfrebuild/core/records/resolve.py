@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfrebuild.core.config.model import RAW_DTYPES, Config, Declaration, Described, StoredList
+from tfrebuild.core.config.model import RAW_DTYPES, Config, Declaration, Described, Disputed, StoredList
 from tfrebuild.core.errors import ConfigError, DataError, Place, listed, nearest
 from tfrebuild.core.records.fields import TENSOR_DTYPES, Field, Fields
 from tfrebuild.core.records.stats import LIST_PREFIX, FeatureId, FeatureStats, Schema, file_numbers
@@ -206,6 +206,11 @@ def _declared(field: Field, stats: FeatureStats, said: Declaration, label: str) 
     def refuse(problem: str) -> DataError:
         return DataError(f"schema.features: {label!r} {problem}.\nChange or remove that declaration.")
 
+    if isinstance(said, Disputed):
+        raise DataError(
+            f"the inputs give {label!r} different shapes, and a feature has one.\nRebuild them one by one, or declare "
+            f"`schema: {{features: {{{label}: {{shape: [null]}}}}}}` to flatten it."
+        )
     if isinstance(said, Described):
         return _described(field, stats, said, label)
     content = said.content

@@ -64,6 +64,12 @@ def gives_lists(results: list[Any], sequence: bool) -> bool:
     return any(map(is_nested if sequence else is_several, results))
 
 
+def loses_empty_lists(results: list[Any], column: Column) -> bool:
+    return (
+        not column.steps and not column.typed.all() and sum(each is not None for each in results) > column.typed.sum()
+    )
+
+
 def gives_text(results: list[Any]) -> bool:
     """By the first value. A feature that holds other bytes too is no text for that reason."""
     first = next((result for result in results if result is not None), None)

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import numpy as np
+
 from tfrebuild.core.engine.edits.results import is_several
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.records.column_types import Sizes
@@ -38,8 +40,16 @@ def one_shape(where: str, name: str, shapes: Collection[Sizes]) -> Sizes:
 def require_shape(where: str, name: str, shapes: Iterable[Sizes], said: Sizes) -> None:
     """A flat result may be divided by the shape that is `said`. One with other sizes would be scrambled."""
     for shape in shapes:
-        if len(shape) == len(said) and shape[1:] != said[1:]:
+        if shape[1:] != said[1:] and (len(shape) == len(said) or not _only_divides(shape[1:], said[1:])):
             raise DataError(
                 f"{where} gave {name!r} items of the shape {list(shape[1:])}, and its `shape` has {list(said[1:])}.\n"
                 "Return them under a new name, and declare that one's `shape`."
             )
+
+
+def _only_divides(one: Sizes, other: Sizes) -> bool:
+    """Whether the axes of one are those of the other, with some joined."""
+    if None in (*one, *other):
+        return not (one and other)
+    first, second = (set(np.cumprod([1, *reversed(sizes)]).tolist()) for sizes in (one, other))
+    return first <= second or second <= first

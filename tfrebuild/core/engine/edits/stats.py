@@ -32,6 +32,7 @@ class EditStats:
     value_types: set[tuple[str, Any]] = field(default_factory=set)  # the Arrow types of a function's columns
     passengers: dict[tuple[str, Any], int] = field(default_factory=dict)  # their bytes, by name and Arrow type
     shapes: set[tuple[str, tuple[int | None, ...]]] = field(default_factory=set)  # of a function's arrays
+    lost_empty_lists: set[str] = field(default_factory=set)  # it gave some for these, and they became absent
     outlines: dict[str, Outline] = field(default_factory=dict)  # of a function's nested values
     ranked: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # its categories that have an order of their own
     flat: set[str] = field(default_factory=set)  # the features for which it gave other values
@@ -110,6 +111,7 @@ class EditStats:
         for passenger, size in other.passengers.items():
             self.note_passenger(passenger, size)
         self.shapes |= other.shapes
+        self.lost_empty_lists |= other.lost_empty_lists
         for name, outline in other.outlines.items():
             self.note_outline(name, outline)
         for name, categories in other.ranked.items():

@@ -72,6 +72,7 @@ class FeatureType:
     is_fine: bool = False  # its values are float64 or decimals, though records that do not carry them round them
     is_text: bool = False  # whatever characters it holds
     has_empty_lists: bool = False  # a function gave lists for it, of which the empty ones may have no kind
+    lost_empty_lists: bool = False  # those are absent instead, on their way to Examples
     is_outdated: bool = False  # paths, beside a list of images that a function changed without them
     cut_by: tuple[int, ...] = ()  # the ids of the steps that changed its number of items
     type_if_null: Any = None  # of a column that has no value in any record, where values would show it
@@ -482,8 +483,17 @@ class Types:
             as_read = {name: self.of(name).origin or "" for name in rule.names}
             require_no_comparison(rule.expression, rule.ranked, as_read)
             self.splits_named |= rule.expression.compared_with("_split")
+        elif rule.keeps_empty:
+            self._require_empty_lists_kept(self.labels() if takes_whole_records(rule) else rule.names, rule.where)
         self.reads_whole_records |= takes_whole_records(rule)
         return rule
+
+    def _require_empty_lists_kept(self, labels: Iterable[str], where: str) -> None:
+        if lost := [label for label in labels if self.of(label).lost_empty_lists]:
+            raise DataError(
+                f"{where} would get None for the empty lists that a function gave for {lost[0]!r}, since an Example "
+                "needs their type.\nLet that function return None for them, or a NumPy array; or use an expression."
+            )
 
     def _require_one_type(self, label: str, where: str) -> None:
         whole = self.of(self.root_of(label) or label).carried

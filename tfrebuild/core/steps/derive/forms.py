@@ -10,7 +10,7 @@ from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
 from tfrebuild.core.engine.edits.columns import column_of_value, require_float32
-from tfrebuild.core.engine.edits.results import ResultType, gives_lists, gives_text, is_nested
+from tfrebuild.core.engine.edits.results import ResultType, gives_lists, gives_text, is_nested, loses_empty_lists
 from tfrebuild.core.engine.edits.shapes import require_shape, shapes_of
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.counted_results import as_binary_if_given_so, counted_results, one_counted_type
@@ -200,6 +200,8 @@ class FromFunction(Derivation):
         batch.stats.note_kinds({FeatureId(self.name, stored.sequence): column}, batch.place)
         if is_list:
             batch.stats.lists.add(self.name)
+        if loses_empty_lists(results, column):
+            batch.stats.lost_empty_lists.add(self.name)
         if gives_text(results):
             batch.stats.texts.add(self.name)
         if column.offsets[-1]:
@@ -221,7 +223,9 @@ class FromFunction(Derivation):
             types.features[self.name] = nested
             return
         feature_type = replace(types.of(self.name), is_text=self.name in stats.texts)
-        feature_type = replace(feature_type, has_empty_lists=self.name in stats.lists)
+        feature_type = replace(
+            feature_type, has_empty_lists=self.name in stats.lists, lost_empty_lists=self.name in stats.lost_empty_lists
+        )
         if "float" not in stats.first_of_kind.get(self.name, ()):
             feature_type = replace(feature_type, carried=None, value_type=None)
         if kinds := {kind for name, kind in stats.value_types if name == self.name}:

@@ -198,6 +198,8 @@ class Map(RecordStep):
             feature_type = as_binary_if_given_so(label, feature_type, types, stats)
             if label in stats.lists:
                 feature_type = replace(feature_type, has_empty_lists=True)
+            if label in stats.lost_empty_lists:
+                feature_type = replace(feature_type, lost_empty_lists=True)
             is_unsaid = label in stats.lists and not (feature_type.declaration and feature_type.declaration.shape)
             if is_unsaid:
                 feature_type = replace(feature_type.as_list(True), untouched=feature_type.untouched)

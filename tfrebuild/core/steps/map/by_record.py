@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.config.model import RAW_DTYPES, Declaration
 from tfrebuild.core.engine.edits.columns import decoded, encoded
 from tfrebuild.core.engine.edits.results import (
     ResultType,
@@ -19,6 +19,7 @@ from tfrebuild.core.engine.edits.results import (
     gives_text,
     is_nested,
     is_several,
+    loses_empty_lists,
 )
 from tfrebuild.core.engine.edits.shapes import shapes_of
 from tfrebuild.core.engine.edits.stats import EditStats
@@ -203,12 +204,15 @@ def _columns(
             stats.lists.add(name)
         if carried == "decimal":
             stats.value_types.update((name, kind) for kind in decimal_types(values))
+        if loses_empty_lists(values, column):
+            stats.lost_empty_lists.add(name)
         if gives_text(values):
             stats.texts.add(name)
-        if field and field.shape and any(field.shape) and not (is_packed or sequence):
-            shapes = shapes_of(values, field.shape)
-            stats.shapes |= {(name, shape) for shape in shapes}
-            stats.changed.update([name] if shapes - {field.shape} else [])  # though the numbers may be as they were
+        shape = (field and field.shape) or said.shape or ()
+        if any(shape) and not (is_packed or sequence or said.content in (*RAW_DTYPES, "tensor")):
+            shapes = shapes_of(values, shape)
+            stats.shapes |= {(name, each) for each in shapes}
+            stats.changed.update([name] if field and shapes - {shape} else [])  # though the numbers may be as they were
     return columns
 
 

@@ -1,6 +1,7 @@
 """Makes a record batch of what a batched function returns, and refuses what must be a mistake."""
 
 import re
+import sys
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -27,6 +28,7 @@ from tfrebuild.native.arrays import Arrow
 def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -> Any:
     """`function` names it in messages, which point to this `row`."""
     returned = result
+    may_be_from_polars = isinstance(result, pa.Table) and "polars" in sys.modules
     if not isinstance(result, pa.RecordBatch):
         try:
             table = _as_table(result, given)
@@ -60,15 +62,27 @@ def as_batch(result: Any, given: Mapping[str, Arrow], function: str, row: int) -
                     "pandas does that to integers with nulls, unless you call `to_pandas(types_mapper=pd.ArrowDtype)`. "
                     "If you want floats, return them beside the integers, under a new name.",
                 )
+        if may_be_from_polars and _has_polars_units(name, column, given.get(name, column)):
+            remedy = "Return Polars' frame without `to_arrow()`; or, for a new unit, use a new name."
+            raise RowError(row, f"{function} returned {name!r} in another unit of time, as Polars does.\n{remedy}")
         restored = _with_lost_types(name, typed[name], given[name], returned) if name in given else typed[name]
         if restored.type != column.type:
             result = result.set_column(at, name, restored)
     return result
 
 
+def _is_of_polars(value: Any) -> bool:
+    return type(value).__module__.startswith("polars.")
+
+
+def _has_polars_units(name: str, column: Arrow, before: Arrow) -> bool:
+    """In an Arrow table, nothing tells those from units that the function chose."""
+    return bool(with_fields_retyped(name, column, before, as_before_polars).type != column.type)
+
+
 def _with_lost_types(name: str, column: Arrow, before: Arrow, returned: Any) -> Arrow:
     """A type that the function chose stays, as that of an Arrow array or of a Series that holds no objects."""
-    if type(returned).__module__.startswith("polars."):
+    if _is_of_polars(returned[name] if isinstance(returned, Mapping) else returned):
         return with_fields_retyped(name, column, before, as_before_polars)
     is_from_pandas = hasattr(returned, "iloc")
     if not (is_from_pandas or isinstance(returned, Mapping)) or name not in returned:
@@ -108,6 +122,8 @@ def _as_column(name: str, values: Any, before: Arrow | None) -> Any:
     # Arrow would make a row of each letter, or of each key.
     if isinstance(values, str | bytes | Mapping | Set) or hasattr(values, "columns"):
         raise TypeError(f"{name!r} is no list")
+    if _is_of_polars(values) and values.dtype.is_temporal():
+        return values.to_arrow()  # Arrow would take Python's times from it, which end at microseconds
     values = _as_numpy(values)
     if np.ma.isMaskedArray(values) and values.ndim > 1:
         values = values.tolist()
