@@ -1,5 +1,6 @@
 """Each function's values in both back ends, against Python's."""
 
+import itertools
 import math
 import re
 import struct
@@ -100,6 +101,11 @@ def test_upper_of_every_long_established_letter():
     letters = [c for c in map(chr, range(0x10000)) if unicodedata.ucd_3_2_0.category(c) not in ("Cn", "Cs", "Co")]
     letters = [c for c in letters if c.upper() != c]
     assert by_both("x.upper()", "text", letters) == [c.upper().encode() for c in letters]
+
+
+def test_lower_gives_a_final_sigma_where_python_does():
+    texts = ["".join(letters) for letters in itertools.product("\u03a3\u0391 .1\u0301", repeat=5)]
+    assert by_both("x.lower()", "text", texts) == [text.lower().encode() for text in texts]
 
 
 def test_what_is_not_utf8_changes_only_in_its_ascii():

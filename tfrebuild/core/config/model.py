@@ -81,6 +81,11 @@ class Declaration(Section):
         )
         return self
 
+    @property
+    def packs_numbers(self) -> bool:
+        """Whether each value is bytes that hold an array. The shape then describes that array, and no list."""
+        return self.content in (*RAW_DTYPES, "tensor")
+
 
 class StoredList(Declaration):
     """`shape: [null]`, said by the type of a file's column rather than by the user."""
@@ -117,9 +122,13 @@ class Columns(Section):
             return inside or [name]
 
         lists = {key: getattr(self, key) for key in ("keep", "drop")}
-        return self.model_copy(
-            update={key: [leaf for name in names for leaf in leaves(name)] for key, names in lists.items() if names}
-        )
+        opened = {key: [leaf for name in names for leaf in leaves(name)] for key, names in lists.items() if names}
+        chosen = self.model_copy(update=opened)
+        rename: dict[str, str] = {}
+        for old, new in sorted(self.rename.items()):  # so a field's own new name wins over that of its parent
+            kept = list(filter(chosen.keeps, leaves(old))) or leaves(old)
+            rename |= {leaf: new + leaf.removeprefix(old) for leaf in kept}
+        return chosen if rename == self.rename else chosen.model_copy(update={"rename": rename})
 
     @property
     def named(self) -> list[str]:

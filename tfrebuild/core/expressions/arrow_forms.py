@@ -19,6 +19,15 @@ from tfrebuild.native.arrays import Array, Arrow
 rint = np.rint
 sqrt = np.sqrt
 
+SIGMA = "\u03a3"
+_CASED = r"\p{Lu}\p{Ll}\p{Lt}"
+_WITHIN_A_WORD = r"\p{Mn}\p{Me}\p{Cf}\p{Lm}\p{Sk}'.:\x{b7}\x{387}\x{2018}\x{2019}"
+# A pattern and its replacement, for a capital sigma that follows a letter and has none after it.
+FINAL_SIGMA = (
+    f"([{_CASED}][{_WITHIN_A_WORD}]*){SIGMA}([{_WITHIN_A_WORD}]*(?:[^{_CASED}{_WITHIN_A_WORD}]|$))",
+    "\\1\u03c2\\2",
+)
+
 
 def as_text(data: Arrow) -> tuple[Arrow, Array]:
     """The values that are UTF-8, with the others emptied, and which those are."""
@@ -85,8 +94,15 @@ def spelt(numbers: Array) -> Arrow:
     return arrays.to_binary((arrays.offsets_of((padded > 0).sum(axis=1)), padded[padded > 0]))
 
 
+def _lower_text(text: Arrow) -> Arrow:
+    """Arrow goes letter by letter, where Python gives a sigma its final form at the end of a word."""
+    if arrays.strings_of(text)[1].max(initial=0) >= 0x80 and pc.any(pc.match_substring(text, SIGMA)).as_py():
+        text = pc.replace_substring_regex(text, *FINAL_SIGMA)
+    return pc.utf8_lower(text)
+
+
 def lower(data: Arrow) -> Arrow:
-    return _text_or_ascii(data, pc.utf8_lower, pc.ascii_lower)
+    return _text_or_ascii(data, _lower_text, pc.ascii_lower)
 
 
 @cache

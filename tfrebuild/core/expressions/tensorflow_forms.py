@@ -78,8 +78,10 @@ def _recased(tf: Any, op: Any, text: Data, data: Data) -> Data:
 
 
 def lower(tf: Any, data: Data) -> Data:
-    # ICU treats these two specially, and Arrow does not.
-    simple = tf.strings.regex_replace(tf.strings.regex_replace(data, "\u0130", "i"), "\u03a3", "\u03c3")
+    # ICU has rules of its own for a sigma and a dotted I, so those are settled first, as the Arrow form settles them.
+    simple = data
+    for pattern, replacement in (arrow_forms.FINAL_SIGMA, (arrow_forms.SIGMA, "\u03c3"), ("\u0130", "i")):
+        simple = tf.strings.regex_replace(simple, pattern, replacement)
     return _recased(tf, tf.strings.lower, simple, data)
 
 

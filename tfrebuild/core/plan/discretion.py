@@ -30,7 +30,8 @@ def traced(settings: PlanSettings, stats: ScanStats) -> Lineage:
     labels = {*types.labels(), *unseen, *types.passengers, *filter(None, [types.weight_name])}
     columns = columns.opened(labels)
     written = {label for label in labels if _keeps(columns, label, by_struct=bool(settings.rows))}
-    lineage.end(written)
+    renames = settings.opened_columns(labels).rename
+    lineage.end({label: renames.get(label, label) for label in written})
     return lineage
 
 

@@ -172,7 +172,8 @@ def _of_rows(settings: PlanSettings, rows: Rows, types: Types, warnings: list[st
     if format_named(settings.output.format).holds_json:
         fields = with_json_texts(fields)
     known = {*settings.column_names, *types.seen}
-    layout = lay_out_rows(rows, settings.config, fields, types.replaced, known, types.weight_name)
+    by_field = settings.opened_columns(known)
+    layout = lay_out_rows(rows, settings.config, fields, types.replaced, known, by_field, types.weight_name)
     described = _fields_of_rows(layout, types.class_names())
     layout = with_class_labels(layout, described)
     resolved = Resolved(described, weight_name=types.weight_name)

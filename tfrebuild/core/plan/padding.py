@@ -11,10 +11,8 @@ def padding_of(settings: PlanSettings, lineage: Lineage, written: Container[str]
     given = [(lineage.of(name, 0), value) for name, value in settings.dataset.sidecars.padding.items()]
     for step in settings.program.steps:
         given += [(lineage.of(name, step.id + 1), value) for name, value in step.padding.items()]
-    columns = settings.config.columns
     found: dict[str, int] = {}
-    for label in filter(columns.keeps, lineage.labels() if given else ()):
-        name = columns.rename.get(label, label)
+    for label, name in lineage.output_names.items() if given else ():
         earlier = list(_earlier(lineage.of(label))) if name in written else []
         for values, value in given:
             if values in earlier:

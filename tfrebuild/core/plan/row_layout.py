@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tfrebuild.core import FORMAT_VERSION
-from tfrebuild.core.config.model import Config
+from tfrebuild.core.config.model import Columns, Config
 from tfrebuild.core.errors import ConfigError, nearest
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.format import Rows
@@ -59,16 +59,17 @@ def lay_out_rows(
     computed: Fields,
     replaced: Iterable[FeatureId],
     known: set[str],
+    by_field: Columns,
     weight_name: str | None,
 ) -> RowLayout:
     """A struct is opened into its fields only if the config keeps, renames or sets one.
 
-    `known` are all of the input's names.
+    `known` are all of the input's names. `by_field` is the config's `columns`, with fields in place of structs.
     """
     choice = config.columns
     new = computed.by_label()
     named = [*(choice.keep or choice.drop or ()), *choice.rename]
-    dropped = {*(choice.opened(known).drop or ())}
+    dropped = {*(by_field.drop or ())}
     structs = {name for name in choice.drop or () if _is_struct(name, known)}
     for where, names in (("columns", named), ("schema.features", config.types.features)):
         if unknown := [name for name in names if name not in known and name not in new and name not in structs]:
@@ -86,19 +87,19 @@ def lay_out_rows(
             if smaller is not None:
                 types[field.name] = OutputColumn("column", field.name), field.with_type(smaller)
         else:
-            whole = field.name in named and field.name not in leaves  # the struct itself is kept, or dropped
-            for label, kind in leaves.items() if not whole or choice.keep else ():
+            for label, kind in leaves.items():
                 types[label] = OutputColumn("leaf", label, field.name), pa.field(label, _nested(kind))
     types = {name: found for name, found in types.items() if name not in gone or name in new}
     types |= {field.name: (OutputColumn("computed", field.name), field) for field in OutputDecoder(computed).schema}
     kept = {
         name: found
         for name, found in types.items()
-        if (choice.keeps(name) and name not in dropped) or found[0].parent in (choice.keep or ())
+        if by_field.keeps(name) or (found[0].parent or name) in (choice.keep or ())
     }
-    require_kept(choice.rename, kept)
+    renames = by_field.rename | choice.rename
+    require_kept(choice.rename, {*kept, *(name.partition("/")[0] for name in kept if name in renames)})
     columns = [column for column, _ in kept.values()]
-    fields = [field.with_name(choice.rename.get(name, name)) for name, (_, field) in kept.items()]
+    fields = [field.with_name(renames.get(name, name)) for name, (_, field) in kept.items()]
     if weight_name:
         columns.append(OutputColumn("weight", "written_weight"))
         fields.append(pa.field(weight_name, pa.float32()))

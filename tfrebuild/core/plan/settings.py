@@ -1,9 +1,10 @@
 """The settings that a plan is made from."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfrebuild.core.config.model import Config, Output
+from tfrebuild.core.config.model import Columns, Config, Output
 from tfrebuild.core.engine.compiler import Program, fingerprints
 from tfrebuild.core.engine.passes.step import Select
 from tfrebuild.core.expressions.python.uses import Uses, merged_uses
@@ -27,6 +28,7 @@ class PlanSettings:
     arrow_schema: Any = None  # the input's, if its columns keep their types
     column_names: frozenset[str] = frozenset()  # then: of the input's columns, and of their features
     stored_names: frozenset[str] = frozenset()  # and of those columns alone
+    struct_names: frozenset[str] = frozenset()  # and of those among them whose fields are the features
     categories: dict[str, Any] | None = None  # and of its dictionary columns
     used: Uses = field(default_factory=dict)  # by functions at the launcher, as on the other dataset of `exclude`
     input_types: dict[str, str] = field(default_factory=dict)
@@ -50,11 +52,17 @@ class PlanSettings:
             arrow_schema=source.arrow_schema,
             column_names=stored.union(source.conversion.types),
             stored_names=stored,
+            struct_names=stored.difference(source.conversion.types),
             categories=source.categories,
             used=used,
             input_types=type_names(source.conversion),
             fitted=Fitted.read(config, source.storage),
         )
+
+    def opened_columns(self, labels: Iterable[str]) -> Columns:
+        """The last `columns`, for these features. Where rows move as Arrow, a struct has only the input's fields."""
+        outside = {label for label in labels if label.partition("/")[0] not in self.struct_names}
+        return self.config.columns.opened(outside | (self.column_names - self.struct_names))
 
     @property
     def output(self) -> Output:

@@ -154,7 +154,7 @@ def with_inherited(given: dict[str, Declaration], inherited: dict[str, Declarati
             merged[label] = stored
         elif isinstance(stored, Described):
             continue
-        elif said.shape is None and stored.shape and stored.content not in (*RAW_DTYPES, "tensor"):
+        elif said.shape is None and stored.shape and not stored.packs_numbers:
             merged[label] = stored.model_copy(update={"content": said.content, "unit": said.unit})
     return merged
 

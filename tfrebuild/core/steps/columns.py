@@ -25,7 +25,7 @@ class Columns(RecordStep):
         return opens_column(self.spec, column, kind)
 
     def prepare(self, setup: Setup, types: Types) -> None:
-        is_bulky = sum(map(types.size, self.spec.rename)) > BULKY_BYTES
+        is_bulky = sum(map(types.size, self.spec.opened(types.labels()).rename)) > BULKY_BYTES
         may_prune = not set(self._fields) <= set(types.labels())  # such a name may lie in a whole value
         self.writes = "computed" if is_bulky or may_prune else None
 
@@ -43,6 +43,7 @@ class Columns(RecordStep):
                 self._pruned[label] = self._prune(label, fields, types)
                 pruned.update(fields)
         spec = self.spec.opened(labels)
+        self._renames = spec.rename
         named = [name for name in spec.named if name not in pruned]
         for name in named if types.exact and types.schema.records else ():
             is_only_null = name in (spec.drop or ()) and name in types.arrow_types.keys() - types.dropped
@@ -91,7 +92,7 @@ class Columns(RecordStep):
     def trace(self, lineage: Lineage, stats: EditStats) -> None:
         for label in self._pruned:
             lineage.make([label], [label], is_part=True)  # what it held before is no longer all in the output
-        lineage.copy({new: old for old, new in self.spec.rename.items()})
+        lineage.copy({new: old for old, new in self._renames.items()})
 
     def identity(self) -> object:
         return self._removed, self._pruned

@@ -17,7 +17,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tfrebuild.core.config.base import Function
-from tfrebuild.core.config.model import RAW_DTYPES, Columns, Config, Declaration, Described, StoredList
+from tfrebuild.core.config.model import Columns, Config, Declaration, Described, StoredList
 from tfrebuild.core.errors import ConfigError, DataError, nearest
 from tfrebuild.core.expressions.categories import Ranked, require_no_comparison
 from tfrebuild.core.expressions.functions import reduced_features
@@ -91,12 +91,12 @@ class FeatureType:
 
     def as_list(self, is_list: bool, inner: tuple[int | None, ...] = ()) -> "FeatureType":
         """The same values, in lists whose items have the `inner` shape, or each by itself."""
-        content = self.declaration.content if self.declaration else None
-        if content in (*RAW_DTYPES, "tensor"):  # its shape describes each value
+        before = self.declaration or Declaration()
+        if before.packs_numbers:
             return replace(self, untouched=False)
         form = Described if inner else StoredList
         shape = (None, *inner) if is_list else inner or None
-        said = (form if shape else Declaration).model_validate({"as": content, "shape": shape})
+        said = (form if shape else Declaration).model_validate({"as": before.content, "shape": shape})
         return replace(self, declaration=said, untouched=False)
 
 
@@ -338,7 +338,7 @@ class Types:
 
     def item_shape(self, label: str) -> tuple[int | None, ...]:
         said = self.declaration(label)
-        return () if said.content in (*RAW_DTYPES, "tensor") else (said.shape or ())[1:]
+        return () if said.packs_numbers else (said.shape or ())[1:]
 
     def time_unit(self, rule: Rule) -> str | None:
         """If the rule is no more than a feature that holds times."""
@@ -596,7 +596,7 @@ class Types:
         """Whether a record, or a step of a feature list, holds a list and not one value."""
         said = self.declaration(label)
         feature = self.schema.find(label)
-        if said.shape and said.content not in (*RAW_DTYPES, "tensor"):
+        if said.shape and not said.packs_numbers:
             return True
         if label in self.pending or feature is None:
             return self.shape(label).is_list
@@ -611,7 +611,7 @@ class Types:
             raise ConfigError(
                 f"two features would be called {label.removeprefix(LIST_PREFIX)!r}.\nRename one in a `columns` step."
             )
-        if said.content not in (*RAW_DTYPES, "tensor"):  # otherwise the shape describes each value, and still holds
+        if not said.packs_numbers:
             form = Described if any(sizes) else StoredList if sizes else Declaration
             declaration = form.model_validate({"as": said.content, "shape": sizes or None})
             feature_type = replace(feature_type, declaration=declaration)

@@ -4,7 +4,7 @@ It is worked out at the plan, where even what a `map` changed is known. It says 
 records is written, and what the files beside the shards may show.
 """
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tfrebuild.core.expressions.rules.rule import Rule, takes_whole_records
@@ -54,7 +54,8 @@ class Lineage:
         self._now: dict[str, Values] = {}  # of the features that a step has changed
         self._before: list[dict[str, Values]] = []  # the same, by the id of the step that got them
         self._made: list[Values] = []
-        self._written: dict[str, Values] = {}  # this and the next are known at the end
+        self.output_names: dict[str, str] = {}  # by label; this and the rest are known at the end
+        self._written: dict[str, Values] = {}
         self._shown: set[Values] = set()  # as they are, or in a code
 
     def labels(self) -> set[str]:
@@ -84,9 +85,10 @@ class Lineage:
     def copy(self, old_by_new: Mapping[str, str]) -> None:
         self._now |= {new: values for new, old in old_by_new.items() if (values := self.of(old))}
 
-    def end(self, written: Container[str]) -> None:
-        """With the labels of the output's features, before the last `columns` renames them."""
+    def end(self, written: dict[str, str]) -> None:
+        """With the labels of the output's features, and what the last `columns` calls each."""
         self.begin_step()
+        self.output_names = written
         self._written = {label: values for label, values in (self._stored | self._now).items() if label in written}
         for last in self._written.values():
             for values in last.with_predecessors():

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrebuild.core.config.mentions import mentioned_by
-from tfrebuild.core.config.model import RAW_DTYPES, Config, Declaration, StoredList
+from tfrebuild.core.config.model import Config, Declaration, StoredList
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.expressions.rules.probe import Probe
@@ -244,6 +244,6 @@ def _with_learnt_lists(declarations: dict[str, Declaration], conversion: Convers
     lists: dict[str, Declaration] = {}
     for label in conversion.learnt_lists - conversion.types.keys():
         said = declarations.get(label, Declaration())
-        if not said.shape and said.content not in (*RAW_DTYPES, "tensor"):
+        if not said.shape and not said.packs_numbers:
             lists[label] = StoredList.model_validate({"as": said.content, "shape": (None,)})
     return declarations | lists

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Function
-from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
+from tfrebuild.core.config.model import Declaration, StoredList
 from tfrebuild.core.engine.edits.columns import column_of_value, require_float32
 from tfrebuild.core.engine.edits.results import ResultType, gives_lists, gives_text, is_nested, loses_empty_lists
 from tfrebuild.core.engine.edits.shapes import require_shape, shapes_of
@@ -174,7 +174,7 @@ class FromFunction(Derivation):
         is_lost = isinstance(before.declaration, StoredList) or types.is_whole(self.name)
         declaration = None if is_lost else before.declaration
         said = with_inherited(types.given, {self.name: declaration or Declaration()})[self.name]
-        self._shape = () if said.content in (*RAW_DTYPES, "tensor") else said.shape or ()
+        self._shape = () if said.packs_numbers else said.shape or ()
         feature_type = FeatureType(declaration, value_type=carried and pa.float64(), hub=before.hub, carried=carried)
         types.sizes.pop(self.name, None)
         # The results may be a feature list where the old values were none, or the other way round.

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tfrebuild.core import warnings
 from tfrebuild.core.config.base import Count, Function
 from tfrebuild.core.config.mentions import mentioned
-from tfrebuild.core.config.model import RAW_DTYPES, Declaration, StoredList
+from tfrebuild.core.config.model import Declaration, StoredList
 from tfrebuild.core.engine.edits.shapes import one_shape, require_shape
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.counted_results import as_binary_if_given_so, one_counted_type
@@ -233,7 +233,7 @@ class Map(RecordStep):
         carried = before.carried if "float" in kinds else None
         is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
         fits = "int64" in kinds if is_whole else pa.types.is_binary(kind) and "bytes" in kinds
-        if said and said.content not in (*RAW_DTYPES, "tensor"):
+        if said and not said.packs_numbers:
             said = self._reshaped(label, said, stats, types)
         if carried:
             value_type = pa.float64()

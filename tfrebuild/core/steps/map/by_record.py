@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrebuild.core.config.model import RAW_DTYPES, Declaration
+from tfrebuild.core.config.model import Declaration
 from tfrebuild.core.engine.edits.columns import decoded, encoded
 from tfrebuild.core.engine.edits.results import (
     ResultType,
@@ -209,7 +209,7 @@ def _columns(
         if gives_text(values):
             stats.texts.add(name)
         shape = (field and field.shape) or said.shape or ()
-        if any(shape) and not (is_packed or sequence or said.content in (*RAW_DTYPES, "tensor")):
+        if any(shape) and not (is_packed or sequence or said.packs_numbers):
             shapes = shapes_of(values, shape)
             stats.shapes |= {(name, each) for each in shapes}
             stats.changed.update([name] if field and shapes - {shape} else [])  # though the numbers may be as they were

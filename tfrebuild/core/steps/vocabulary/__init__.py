@@ -182,7 +182,7 @@ class Vocabulary(Select):
         label = conclusion.lineage.last_label(name, self.id)
         if label is None:
             return None
-        name = conclusion.config.columns.rename.get(label, label)
+        name = conclusion.lineage.output_names[label]
         if (path := f"{VOCABULARIES}/{quote(name, safe=' ')}.txt") in conclusion.documents:
             raise ConfigError(f"{self.where}: two vocabularies would be {path}.\nGive one feature another name.")
         conclusion.documents[path] = lines

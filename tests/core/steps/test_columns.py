@@ -1,0 +1,57 @@
+"""The `columns` step, among the steps and as the last."""
+
+import pyarrow as pa
+import pytest
+from judges import manifest_of
+
+import tfrebuild
+
+META = pa.struct([("n", pa.int8()), ("site", pa.string()), ("seen", pa.timestamp("ms"))])
+TABLE = pa.table({"id": [1], "meta": pa.array([{"n": 1, "site": "a", "seen": 5}], META)})
+SET_A_FIELD = {"derive": {"meta/n": "meta.n + 10"}}
+FORMATS = ["tfrecord", "parquet", "jsonl"]
+
+
+def rebuilt(steps, output_format):
+    tfrebuild.rebuild({"input": TABLE, "steps": steps, "output": {"path": "out", "format": output_format}})
+    (record,) = tfrebuild.records("out")
+    if isinstance(record.get("meta"), dict):  # some routes put the struct together again
+        record |= {f"meta/{name}": value for name, value in record.pop("meta").items()}
+    return {name: value for name, value in record.items() if not name.endswith("/seen")}
+
+
+@pytest.mark.parametrize("output_format", FORMATS)
+@pytest.mark.parametrize("later", [[], [{"filter": "id > 0"}]])
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"keep": ["id", "meta"]}, {"id": 1, "meta/n": 11, "meta/site": "a"}),
+        ({"drop": ["meta"]}, {"id": 1}),
+        ({"rename": {"meta": "about"}}, {"id": 1, "about/n": 11, "about/site": "a"}),
+        ({"rename": {"meta": "about", "meta/n": "n"}}, {"id": 1, "n": 11, "about/site": "a"}),
+        ({"keep": ["id", "meta/n"], "rename": {"meta": "about"}}, {"id": 1, "about/n": 11}),
+    ],
+)
+def test_fields_go_with_their_object_after_a_step_has_set_one(output_format, later, columns, expected):
+    assert rebuilt([SET_A_FIELD, {"columns": columns}, *later], output_format) == expected
+
+
+@pytest.mark.parametrize("output_format", FORMATS)
+def test_a_feature_under_the_name_of_another_is_no_field_of_it(output_format):
+    rows = [{"image": "a", "image/width": 3}]
+    output = {"path": "out", "format": output_format}
+    tfrebuild.rebuild({"input": rows, "columns": {"drop": ["image"]}, "output": output})
+    assert list(tfrebuild.records("out")) == [{"image/width": 3}]
+
+
+@pytest.mark.parametrize("output_format", ["tfrecord", "parquet"])
+@pytest.mark.parametrize(("columns", "name"), [({"keep": ["meta"]}, "meta"), ({"rename": {"meta": "about"}}, "about")])
+def test_units_and_vocabularies_have_the_names_of_the_written_fields(output_format, columns, name):
+    rebuilt([{"vocabulary": {"meta/site": {}}}, {"columns": columns}], output_format)
+    assert manifest_of("out")["units"] == {f"{name}/seen": "ms"}
+    assert manifest_of("out")["vocabularies"] == [f"vocabularies/{name}%2Fsite.txt"]
+
+
+def test_an_object_that_is_renamed_must_be_kept():
+    with pytest.raises(tfrebuild.ConfigError, match="renamed but not kept"):
+        rebuilt([{"columns": {"keep": ["id"], "rename": {"meta": "about"}}}], "tfrecord")
