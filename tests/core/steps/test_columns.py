@@ -1,6 +1,7 @@
 """The `columns` step, among the steps and as the last."""
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from judges import manifest_of
 
@@ -55,3 +56,19 @@ def test_units_and_vocabularies_have_the_names_of_the_written_fields(output_form
 def test_an_object_that_is_renamed_must_be_kept():
     with pytest.raises(tfrebuild.ConfigError, match="renamed but not kept"):
         rebuilt([{"columns": {"keep": ["id"], "rename": {"meta": "about"}}}], "tfrecord")
+
+
+@pytest.mark.parametrize("step", [{"filter": "id > 0"}, {"map": lambda record: record}])
+@pytest.mark.parametrize("is_last", [False, True])
+def test_a_renamed_column_keeps_its_type(step, is_last):
+    columns = {
+        "level": pa.DictionaryArray.from_arrays(pa.array([1], pa.int8()), ["low", "high", "unused"], ordered=True),
+        "pair": pa.array([[1, 2]], pa.list_(pa.int32(), 2)),
+        "text": pa.array(["a"], pa.large_string()),
+    }
+    rename = {"columns": {"rename": {name: f"new_{name}" for name in columns}}}
+    steps = [step, rename] if is_last else [rename, step]
+    output = {"path": "out", "format": "parquet"}
+    tfrebuild.rebuild({"input": pa.table({"id": [1], **columns}), "steps": steps, "output": output})
+    written = pq.read_table("out/data")
+    assert {name: written[f"new_{name}"].chunk(0) for name in columns} == columns

@@ -538,3 +538,9 @@ def test_a_mask_inside_a_list_is_not_lost():
     column = np.ma.masked_equal([[5, 6], [-9, 7]], -9)
     written = run(pa.table({"id": [1, 2]}), batched(lambda batch: {"id": batch["id"], "x": column}))
     assert written["x"].to_pylist() == [[5, 6], [None, 7]]
+
+
+@pytest.mark.parametrize("function", [pa.RecordBatch.to_pydict, pa.RecordBatch.to_pandas])
+def test_decimals_keep_their_precision_through_python(function):
+    table = pa.table({"id": [1, 2], "price": pa.array([Decimal("1.10"), None], pa.decimal128(20, 2))})
+    assert run(table, batched(lambda batch: function(batch))).equals(table)

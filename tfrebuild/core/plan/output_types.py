@@ -71,7 +71,8 @@ def _of_records(settings: PlanSettings, types: Types, input_schema: Schema, warn
     fields = _carrying(resolved.fields, feature_types)
     read = without_passengers(settings.arrow_schema, settings.program.scan.before)
     typed = restored_schema(fields, feature_types, read, lambda label: _is_unseen(label, config, types))
-    resolved = replace(resolved, fields=replace(fields, arrow_schema=typed, categories=settings.categories))
+    categories = _under_new_names(settings.categories, feature_types)
+    resolved = replace(resolved, fields=replace(fields, arrow_schema=typed, categories=categories))
     if format_named(settings.output.format).holds_json:
         resolved = replace(resolved, fields=with_json_texts(resolved.fields))
     if kept_passengers(types):
@@ -80,6 +81,12 @@ def _of_records(settings: PlanSettings, types: Types, input_schema: Schema, warn
         shown = with_passengers(replace(fields, arrow_schema=typed), types, settings.arrow_schema, 0).schema
         return OutputTypes(schema, resolved, _described(shown, fields), shown, layout)
     return OutputTypes(schema, resolved, fields if typed is None else _described(typed, fields), typed, share=share)
+
+
+def _under_new_names(categories: dict[str, Any] | None, types: dict[str, FeatureType]) -> dict[str, Any] | None:
+    if not categories:
+        return categories
+    return categories | {label: categories[each.origin] for label, each in types.items() if each.origin in categories}
 
 
 def kept_share(schema: Schema, resolved: Resolved) -> float:

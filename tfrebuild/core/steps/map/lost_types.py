@@ -37,7 +37,10 @@ def with_fields_retyped(label: str, array: Arrow, before: Arrow, retype: Callabl
 
 
 def as_before_python(label: str, array: Arrow, before: Arrow) -> Arrow:
-    """Python's times count microseconds. They get the unit that they had, if they fit it."""
+    """Python's times count microseconds, and its decimals have no precision. They get what they had, if they fit."""
+    if pa.types.is_decimal(array.type) and pa.types.is_decimal(before.type) and array.type.scale <= before.type.scale:
+        with suppress(pa.ArrowInvalid):
+            return array.cast(before.type)
     return _in_unit_of(array, before) if ColumnType(array.type).unit == "us" else array
 
 
