@@ -100,6 +100,12 @@ def test_a_type_comes_from_all_values(cells, values, warning):
         ("a,a\n1,2\n", "2 columns are called 'a'"),
         ("a;b\n1;1,234\n", "line 2.*thousands"),
         ("a,b\n1,1.5\n2,12%\n", r"(?s)line 3.*'12%'.*as: text"),
+        ("text\tlabels\na\t27\nb\t8,20\nc\t1,4\n", "line 3.*may hold lists"),
+        ("span\tscore\n0,5\t0.5\n12,25\t0.25\n", "'span' may hold lists"),
+        ("id,genres|tags\n1,a|b\n2,c|d\n", "both ',' and '.' divide"),
+        ("# exported, by a tool\nname,city\nann,rome\n", "line 1: this may be a header, or a comment"),
+        ('"a","b"\n"1",5,"x"\n"2",6,"y"\n', "one cell more than this header"),
+        ("NA,spam\n1,ham\n2,spam\n", "may be a header"),
         ("a,b\n", "gives no record"),
         ("", "gives no record"),
         ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
@@ -108,6 +114,20 @@ def test_a_type_comes_from_all_values(cells, values, warning):
 def test_what_is_refused(content, message):
     with pytest.raises(tfrebuild.DataError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "last"),
+    [
+        ("word,count\nword,5\ncat,2\n", {"word": "cat", "count": 2}),
+        ("name\tprice\na\t27\nb\t3,05\nc\t1,4\n", {"name": "c", "price": 1.4}),
+        ("name\tscore\na\t1\nb\t0,5\n", {"name": "b", "score": 0.5}),
+        ("name;price, net\na;1,5\n", {"name": "a", "price, net": 1.5}),
+        ("# x,y\n1,2\n", {"# x": 1, "y": 2}),
+    ],
+)
+def test_what_only_looks_doubtful_is_read(content, last):
+    assert read(content)[0][-1] == last
 
 
 def test_each_bad_row_is_dropped_and_counted_alone():

@@ -207,3 +207,44 @@ def test_a_system_prompt_beside_the_messages_is_not_left_out(model):
     meant = [[{"role": "system", "content": "four"}, *own[1:]], own[1:], own]
     written = run(rows, {"chat": {"with": model, "system": "system"}})["train"]
     assert made(written) == [judged(judge_of(model), messages, None, TEMPLATE) for messages in meant]
+
+
+ENDS_WITH_EOS = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+ENDS_WITH_EOS += "{% if add_generation_prompt %}assistant:{% endif %}"
+
+
+def without_special_tokens(model_type):
+    folder = Path(write_model("model"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": ENDS_WITH_EOS}))
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+    return str(folder)
+
+
+def test_the_type_of_the_model_gives_the_special_tokens_that_its_files_do_not_name():
+    judge = judge_of(without_special_tokens("gpt2"))
+    messages = chat("one", "two")
+    (row,) = run([{"messages": messages}], {"chat": {"with": "model"}})["train"]
+    assert row["input_ids"] == judge.apply_chat_template(messages, return_dict=False)
+    assert row["labels"][-1] == judge.eos_token_id
+
+
+def test_an_end_token_that_nothing_names_stops_the_run():
+    without_special_tokens("unheard_of")
+    with pytest.raises(tfrebuild.ConfigError, match="uses `eos_token`"):
+        run([{"messages": chat("one", "two")}], {"chat": {"with": "model"}})
+    step = {"chat": {"with": "model", "variables": {"eos_token": "</s>"}}}
+    assert len(run([{"messages": chat("one", "two")}], step)["train"]) == 1
+
+
+def test_parts_that_a_template_would_print_stop_the_run():
+    write_model("model", ENDS_WITH_EOS)
+    with pytest.raises(tfrebuild.DataError, match="message 1 has a list of parts"):
+        run([{"messages": chat("one", [{"type": "text", "text": "two"}])}], {"chat": {"with": "model"}})
+
+
+def test_a_window_of_the_ids_needs_their_labels(model):
+    rows = [{"messages": chat("one", "two")}]
+    with pytest.raises(tfrebuild.ConfigError, match="leave their 'labels' whole"):
+        run(rows, {"chat": {"with": model}}, {"window": {"features": "input_ids", "size": 4}})
+    windows = run(rows, {"chat": {"with": model}}, {"window": {"features": MADE, "size": 4}})["train"]
+    assert {len(row[name]) for row in windows for name in MADE} == {4}

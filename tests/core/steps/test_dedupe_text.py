@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 from examples import run_with_rejects
+from jobs import run, values, write_rows
 from judges import column, example, read, value, write
 
+import tfrebuild
 from tfrebuild.core.expressions.rules.words import alphabet
 from tfrebuild.native import _native, arrays
 
@@ -84,3 +86,25 @@ def test_ngrams_match_exactly(texts):
     matching = [text.title() for text in own if ngrams(text, 13) & known]
     assert [value(each, "text") for each in read(next(Path("out/rejects/excluded").iterdir()))] == matching
     assert 300 < len(matching) < 700 and manifest["warnings"] == []
+
+
+def excluded(texts, held, ngram=13):
+    step = {"key": "text", "input": write_rows("eval.jsonl", [{"text": text} for text in held]), "ngram": ngram}
+    kept = values(run([{"text": text} for text in [*texts, "other"]], {"exclude": step})["train"], "text")
+    return [text for text in texts if text not in kept]
+
+
+def test_ngrams_see_through_typesetting_and_scripts_without_spaces():
+    question = "Janet has 16 ducks and she eats five eggs for breakfast every single morning"
+    lao = "ຂ້ອຍຮັກພາສາລາວຫຼາຍທີ່ສຸດ"
+    forms = [("16", "\uff11\uff16"), ("five", "\ufb01ve"), ("breakfast", "break\u00adfast")]
+    copies = [*(question.replace(*form) for form in forms), f"ກກ{lao}ກກ"]
+    assert excluded(copies, [question, lao]) == copies
+
+
+def test_a_common_phrase_in_the_other_dataset_stops_the_run():
+    questions = [f"Ann has {n} ducks and sells two of them. How many are left?" for n in range(30)]
+    with pytest.raises(tfrebuild.DataError, match=r"'How many\?' is in the other dataset, and 30 longer"):
+        excluded(questions, ["How many?"])
+    assert excluded(questions, ["How many?"], ngram=2) == questions
+    assert len(excluded(["how many"] * 30, ["How many?"])) == 30

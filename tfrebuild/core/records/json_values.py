@@ -23,7 +23,9 @@ from tfrebuild.native.arrays import Arrow
 
 ITEMS = b"\x02"  # a step of a path, as in native/json.h
 _STEP = re.compile(rb"\x01([^\x01\x02]*)|\x02")
-_OF_A_TOOL = re.compile(r"(.*/)?((tool_calls(/function)?|function_call)/arguments|tools(/function)?/parameters)")
+_OF_A_TOOL = re.compile(
+    r"(.*/)?((tool_calls(/function)?|function_call)/arguments|tools(/function)?/(parameters|input_schema))"
+)
 
 
 class Spelling(IntEnum):

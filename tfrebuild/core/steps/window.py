@@ -7,7 +7,9 @@ import numpy as np
 from tfrebuild.core.config.base import Count
 from tfrebuild.core.engine.edits.items import ParallelItems
 from tfrebuild.core.engine.passes.feature_types import Target, Types
+from tfrebuild.core.engine.passes.step import Setup
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
+from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.records.columns import Column
 from tfrebuild.core.steps.explode import Explode, ExplodeSpec, Pieces
 from tfrebuild.native import _native, arrays
@@ -27,6 +29,17 @@ class Window(Explode):
     @property
     def items_per_piece(self) -> int:
         return self.spec.stride or self.spec.size
+
+    def prepare(self, setup: Setup, types: Types) -> None:
+        super().prepare(setup, types)
+        cut = types.matching(self.spec.features, self.where)
+        # `chat` says how its labels are padded, in this run or in an input's manifest.
+        padded = {*setup.source.dataset.sidecars.padding, *(name for step in setup.earlier for name in step.padding)}
+        if "input_ids" in cut and "labels" not in cut and "labels" in padded & types.current_names():
+            raise ConfigError(
+                f"{self.where} would cut 'input_ids' and leave their 'labels' whole.\n"
+                "List both under `features`, or drop the labels in a `columns` step before."
+            )
 
     def whole_type_after(self, column: str, kind: Any) -> Any:
         return kind

@@ -49,6 +49,7 @@ class EditStats:
     unmatched_records: int = 0
     unmatched_keys: tuple[bytes, ...] = ()  # the last in order, to show
     matches: dict[tuple[int, bool], bytes] = field(default_factory=dict)  # texts, by a shared key and whether they went
+    holders: dict[int, int] = field(default_factory=dict)  # by another dataset's text, the longer ones that match it
     compared: set[tuple[bool, str]] = field(default_factory=set)  # `text` or `image`, and whether in the other input
     damage: list[Damage] = field(default_factory=list)  # that only this step could see
     warnings: set[str] = field(default_factory=set)
@@ -72,6 +73,10 @@ class EditStats:
             bits[rows] = True
             found = int.from_bytes(np.packbits(bits, bitorder="little").tobytes(), "little")
             self.matched_rows[table] = self.matched_rows.get(table, 0) | found
+
+    def note_holders(self, texts: Iterable[int], counts: Iterable[int]) -> None:
+        for text, count in zip(map(int, texts), map(int, counts), strict=True):
+            self.holders[text] = self.holders.get(text, 0) + count
 
     def unmatched_rows(self, rows: int, table: str = "") -> Array:
         bits = self.matched_rows.get(table, 0).to_bytes(-(-rows // 8), "little")
@@ -136,6 +141,7 @@ class EditStats:
             self.matches[match] = min(text, self.matches.get(match, text))
         kept = sorted({key for key, _ in self.matches})[:MATCHES_KEPT]
         self.matches = {match: text for match, text in self.matches.items() if match[0] in kept}
+        self.note_holders(other.holders, other.holders.values())
         self.compared |= other.compared
         self.damage += other.damage
         self.warnings |= other.warnings

@@ -4,6 +4,7 @@ import unicodedata
 from functools import cache
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tfrebuild.core.errors import ConfigError
 from tfrebuild.core.expressions.arrow_forms import normalized
@@ -18,6 +19,9 @@ _CODE_POINTS = 0x20000  # beyond these there are only Chinese characters
 _ALL_CODE_POINTS = 0x40000
 _WITHOUT_SPACES = (
     (0x0E01, 0x0E59),  # Thai
+    (0x0E81, 0x0EDF),  # Lao
+    (0x1000, 0x109F),  # Burmese
+    (0x1780, 0x17E9),  # Khmer
     (0x3005, 0x3007),
     (0x3041, 0x30FF),  # kana
     (0x31F0, 0x31FF),
@@ -58,7 +62,13 @@ def texts_of(rule: Rule, view: View, rows: Array, several: bool = False) -> tupl
     return arrays.take(value.items, arrays.spans(value.starts[rows], lengths)), np.repeat(np.arange(len(rows)), lengths)
 
 
-def wording_of(rule: Rule, view: View, rows: Array, several: bool = False) -> tuple[Arrow, Array]:
-    """Like `texts_of`, for texts that are compared by their words, whatever their Unicode form."""
-    texts, owners = texts_of(rule, view, rows, several)
-    return normalized(texts, "NFC"), owners
+def wording_of(rule: Rule, view: View, rows: Array) -> tuple[Arrow, Array]:
+    """Like `texts_of` with `several`, without what typesetting changes: wide letters, ligatures and soft hyphens."""
+    texts, owners = texts_of(rule, view, rows, several=True)
+    return pc.replace_substring(normalized(texts, "NFKC"), "\u00ad", ""), owners
+
+
+def word_count(text: str) -> int:
+    roles = alphabet()[[min(ord(letter), _ALL_CODE_POINTS - 1) for letter in text], 0]
+    letters = roles[roles != _MARK] == _LETTER
+    return int((np.diff(letters.astype(int), prepend=0) == 1).sum() + (roles == _WORD_BY_ITSELF).sum())

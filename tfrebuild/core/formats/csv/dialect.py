@@ -16,6 +16,8 @@ from tfrebuild.core.text import start_of_text, without_mark
 NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?$"
 _DELIMITERS = "\t;|,"  # the comma last, since it may be a decimal mark
 _TOP_ROWS = 200
+_NO_VALUE = re.compile(r"\W*(n/?a|nan|null|none)?\W*", re.IGNORECASE)
+_SEPARATING_COMMA = re.compile(r"(?<![0-9]),(?! )|,(?![0-9 ])")  # neither in a number, nor in prose
 
 
 class Dialect(NamedTuple):
@@ -79,6 +81,13 @@ class Top:
 
         return max(_DELIMITERS, key=fit)
 
+    def may_be_divided_by_commas(self) -> bool:
+        """Whether commas, too, divide every row alike, in a file whose name suggests them."""
+        widths = {len(row) for row in self._split(",")[0] if row}
+        if self.delimiter in ",\t" or self.usual_delimiter != "," or len(widths) != 1 or widths == {1}:
+            return False
+        return any(_SEPARATING_COMMA.search(cell) for row in self.rows for cell in row)
+
     def line(self, row: int) -> int:
         return self._firsts[row] + 1
 
@@ -105,6 +114,8 @@ def layout_of_input(path: str, head: bytes, section: Input) -> CsvLayout:
         if not top.is_whole or len(top.rows) == _TOP_ROWS or without_mark(head).strip(b' \t\r\n,;|"'):
             raise DataError(f"{path}: no header is among its first rows, or that is too long.\nCheck the format.")
         return top.layout(len(top.rows), [], False, False)
+    if not section.delimiter and top.may_be_divided_by_commas():
+        raise DataError(f"{path}: both ',' and {top.delimiter!r} divide its rows alike.\nSet `input.delimiter`.")
     if header is False or isinstance(header, list):
         first = filled[0]
         row = top.rows[filled[0]]
@@ -118,6 +129,11 @@ def layout_of_input(path: str, head: bytes, section: Input) -> CsvLayout:
     below = [top.rows[each] for each in filled if each > at]
     if header is None:
         _require_header(top, at, below)
+    if len(below) > 1 and all(len(row) == len(names) + 1 and row[-1] for row in below) and len(names) > 1:
+        raise DataError(
+            f"{path}, line {top.line(at)}: the rows have one cell more than this header.\n"
+            "Add the name that it lacks. In R, `write.table` leaves out the first, unless it gets `col.names=NA`."
+        )
     if twice := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
         raise DataError(
             f"{path}, line {top.line(at)}: {names.count(twice[0])} columns are called {twice[0]!r}.\n"
@@ -160,9 +176,19 @@ def _is_padded(top: Top, row: int) -> bool:
 
 def _require_header(top: Top, at: int, below: list[list[str]]) -> None:
     names = top.rows[at]
-    for position, name in enumerate(names):
-        recurs = any(row[position : position + 1] == [name] and row != names for row in below)
-        if name and (re.match(NUMBER, name) or (recurs and len(names) > 1)):
+    below = [row for row in below if row != names]
+    columns = [[row[position] for row in below if len(row) > position] for position in range(len(names))]
+    heads_numbers = any(
+        len(cells) > 1 and not _NO_VALUE.fullmatch(name) and all(re.match(NUMBER, cell) for cell in cells)
+        for name, cells in zip(names, columns, strict=True)
+    )
+    if names[0].startswith("# ") and below and not any(re.match(NUMBER, cell) for cell in below[0]):
+        raise DataError(
+            f"{top.path}, line {top.line(at)}: this may be a header, or a comment.\n"
+            "Remove a comment; or set `input.header: true`."
+        )
+    for name, cells in zip(names, columns, strict=True):
+        if name and (re.match(NUMBER, name) or (name in cells and len(names) > 1 and not heads_numbers)):
             raise DataError(
                 f"{top.path}, line {top.line(at)}: this may be a header, or a row, since it has {name!r:.60}.\n"
                 "Set `input.header` to `true`, to `false`, or to a list of the columns' names."

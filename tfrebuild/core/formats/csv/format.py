@@ -15,9 +15,10 @@ from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import DataError, counted, listed
 from tfrebuild.core.formats.contents import Contents
 from tfrebuild.core.formats.csv.dialect import CsvLayout, layout_of_input
+from tfrebuild.core.formats.csv.lookalikes import like_lists, like_versions, needless_zero
 from tfrebuild.core.formats.files import InputFile, changed
 from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
-from tfrebuild.core.formats.raw.cells import NUMBER, BlockSurvey, Cells, Example, Survey, Trait
+from tfrebuild.core.formats.raw.cells import NUMBER, BlockSurvey, Cells, Survey, Trait
 from tfrebuild.core.formats.raw.column_rules import TEXT, ColumnRules, Typed
 from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
 from tfrebuild.core.formats.shares import in_shares
@@ -29,7 +30,6 @@ from tfrebuild.storage.local import Storage
 _FEW_NUMBERS = 0.1  # so many ids in a column of text, such as hexadecimal ones, are numbers by chance
 _NO_PLAIN_NUMBER = Trait.PADDED | Trait.CODE | Trait.HUGE
 _MOST_CODES = 10_000
-_FRACTION = re.compile(r"[0-9]+[.,][0-9]+")
 _LONE_QUOTE = re.compile(rb'^"\t|\t"\t|\t"\r?$', re.MULTILINE)
 
 
@@ -86,6 +86,8 @@ def settle_csv(
     _require_same_spelling([file.path for file, _ in surveyed], positions)
     _warn_of_layouts([pair for _, pair in surveyed], positions, rules.warnings)
     delimiter = max(contents.layout.dialect.delimiter for _, (contents, _) in surveyed)
+    # Semicolons come with decimal commas, and other delimiters say nothing of them.
+    doubts_commas = delimiter != ";" and not rules.decimal
     if delimiter != ",":
         rules.note_decimal_mark(cells.values())
     types = {name: rules.of_text(name, column, delimiter) for name, column in cells.items()}
@@ -100,11 +102,18 @@ def settle_csv(
             for (file, (contents, _)), position_of in zip(surveyed, positions, strict=True)
         ]
 
-    for name in (name for name, typed in types.items() if typed.type == pa.float64() and not rules.declared(name)):
-        with_zero = _may_have_two_spellings(cells[name])
-        if with_zero and (pair := _like_versions(storage, typed_as({**types, name: TEXT}), name)):
+    floats = [name for name, typed in types.items() if typed.type == pa.float64()]
+    has_points = any(cells[name].count(Trait.POINT) for name in floats)
+    for name in (name for name in floats if not rules.declared(name)):
+        with_zero = needless_zero(cells[name])
+        with_comma = cells[name].first(Trait.COMMA) if doubts_commas else None
+        texts = _spellings(storage, typed_as({**types, name: TEXT}), name) if with_zero or with_comma else []
+        if with_zero and (pair := like_versions(texts)):
             problem = f"has both {pair[0]} and {pair[1]}, which may be versions or codes"
             types[name] = rules.doubt(name, problem, with_zero, "For numbers, declare it `as: float64`")
+        elif with_comma and like_lists(texts, is_odd_as_numbers=has_points or bool(with_zero)):
+            problem = "may hold lists, or numbers with a decimal comma"
+            types[name] = rules.doubt(name, problem, with_comma, "For numbers, declare it `as: float64`")
     settled = typed_as(types)
     conversion = rules.conversion(settled[0].surveyed.schema, settled)
     mixed = {}
@@ -190,33 +199,12 @@ def _require_same_spelling(paths: list[str], names: list[dict[str, int]]) -> Non
                 )
 
 
-def _may_have_two_spellings(cells: Cells) -> Example | None:
-    """A number that ends in a needless zero, if others have fewer places."""
-    if cells.count(Trait.ONE_PLACE):
-        return cells.first(Trait.ENDS_IN_ZERO)
-    return cells.first(Trait.ENDS_IN_ZERO, Trait.TWO_PLACES) if cells.count(Trait.TWO_PLACES) else None
-
-
-def _like_versions(storage: Storage, files: list[InputFile], name: str) -> list[str] | None:
-    """Two spellings of one number, such as `1.1` and `1.10`, or a count that goes from `3.9` to `3.10`.
-
-    Codes are few, so it gives up on a column of many values.
-    """
+def _spellings(storage: Storage, files: list[InputFile], name: str) -> list[str]:
+    """The column's distinct texts. Codes and labels are few, so there are none for a column of many values."""
     having = [file for file in files if name in getattr(file.contents, "columns", ())]
     texts = pa.concat_arrays(in_shares(storage, having, partial(_distinct_texts, storage, name), reads_through=True))
     texts = texts.unique()
-    if len(texts) > _MOST_CODES:
-        return None
-    spellings: dict[str, str] = {}
-    for text in filter(_FRACTION.fullmatch, map(str.strip, texts.to_pylist())):
-        if (other := spellings.setdefault(text.rstrip("0"), text)) != text:
-            return [other, text]
-    # Whoever writes a number as 3.10 would write 3.90 too.
-    written = set(spellings.values())
-    for text in sorted(text for text in written if text.endswith(".10")):
-        if shorter := sorted(written.intersection(f"{text[:-2]}{digit}" for digit in range(10))):
-            return [shorter[-1], text]
-    return None
+    return [] if len(texts) > _MOST_CODES else list(map(str.strip, texts.to_pylist()))
 
 
 def _distinct_texts(storage: Storage, name: str, files: Sequence[InputFile]) -> Any:

@@ -31,6 +31,7 @@ from tfrebuild.core.steps.chat.messages import (
     Spelling,
     require_arguments_encoded_once,
     require_no_parts_as_text,
+    require_parts_understood,
     tools_of,
     with_system_prompt,
 )
@@ -115,6 +116,12 @@ class Chat(RecordStep):
                 f"{self.where}: {spec.model} has no default chat template.\n"
                 "Name the model's instruction-tuned form under `with`, or a Jinja file under `template`."
             )
+        is_known = "eos_token" in self._model.variables or "eos_token" in (spec.variables or {})
+        if not is_known and any("eos_token" in source for source in sources.values()):
+            raise ConfigError(
+                f"{self.where}: the template uses `eos_token`, and the files of {spec.model} name none, so a model "
+                "would not learn to stop.\nGive it under `variables`."
+            )
 
     def bind(self, types: Types) -> None:
         self._features = {name: features_of(name, types) for name in self._named}
@@ -178,6 +185,7 @@ class Chat(RecordStep):
                 turns = finder.find(messages, tools) if any(each["role"] == ASSISTANT for each in messages) else None
                 if turns:
                     require_arguments_encoded_once(messages, turns.text)
+                    require_parts_understood(messages, turns.text)
             except ChatError as error:
                 raise RowError(row, f"{self.where}: {error}") from None
             found.append(turns if turns and turns.spans else None)

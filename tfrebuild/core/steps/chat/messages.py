@@ -71,6 +71,17 @@ def require_no_parts_as_text(messages: list[Message]) -> None:
             )
 
 
+def require_parts_understood(messages: list[Message], rendered: str) -> None:
+    """A template that expects text prints a list of parts as Python does."""
+    for number, message in enumerate(messages):
+        content = message.get("content")
+        if isinstance(content, list) and content and isinstance(content[0], dict) and str(content) in rendered:
+            raise ChatError(
+                f"message {number} has a list of parts, which the template writes with its brackets and keys.\n"
+                "Join their texts in a `map` before, or name a `template` that takes parts."
+            )
+
+
 def with_system_prompt(messages: list[Message], prompt: Any) -> list[Message]:
     """A chat that begins with a system message keeps that one."""
     if prompt is not None and not isinstance(prompt, str):

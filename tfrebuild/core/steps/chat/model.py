@@ -30,7 +30,8 @@ _CLASS_TOKENS = {
     "GPT2Tokenizer": dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>"),
     "LlamaTokenizer": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
 }
-_MODELS_THAT_USE_THE_CLASS = (None, "gpt2", "llama", "phi")
+# By the type of the model, the class that it gets if the files name none.
+_MODELS_THAT_USE_THE_CLASS = {None: "", "gpt2": "GPT2Tokenizer", "llama": "", "phi": "GPT2Tokenizer"}
 
 
 def model_files(name: str, storage: Storage) -> dict[str, bytes]:
@@ -86,8 +87,10 @@ class ChatModel:
             config |= parsed(_SPECIAL_TOKENS)
         if config.get("split_special_tokens"):
             raise ValueError("`split_special_tokens` would break up the markers of a chat")
-        if parsed(_MODEL).get("model_type") in _MODELS_THAT_USE_THE_CLASS:
-            config = _as_its_class(settings, config)
+        model = parsed(_MODEL)
+        if (usual := _MODELS_THAT_USE_THE_CLASS.get(model.get("model_type"))) is not None:
+            name = config.get("tokenizer_class") or model.get("tokenizer_class") or usual
+            config = _as_its_class(name.removesuffix("Fast"), settings, config)
         extra = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
         named = {
             key: token for key, token in config.items() if key.endswith("_token") and isinstance(token, str | dict)
@@ -119,9 +122,8 @@ def _content(token: str | dict[str, Any]) -> str:
     return token if isinstance(token, str) else str(token["content"])
 
 
-def _as_its_class(settings: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+def _as_its_class(name: str, settings: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
     """Changes how `settings` split a text, and returns the config with the class's defaults."""
-    name = (config.get("tokenizer_class") or "").removesuffix("Fast")
     prefix = config.get("add_prefix_space")
     is_byte_level = "ByteLevel" in json.dumps([settings.get("pre_tokenizer"), settings.get("decoder")])
     if name == "GPT2Tokenizer":

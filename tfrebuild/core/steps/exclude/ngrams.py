@@ -11,17 +11,21 @@ import pyarrow.compute as pc
 from tfrebuild.core import limits
 from tfrebuild.core.engine.ledger.trail import identities_of_rows
 from tfrebuild.core.engine.passes.feature_types import Types
-from tfrebuild.core.engine.passes.step import RecordStep, Setup
+from tfrebuild.core.engine.passes.step import Conclusion, RecordStep, Setup
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import DataError, RowError
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.arrow_forms import as_text
 from tfrebuild.core.expressions.evaluate import evaluate
-from tfrebuild.core.expressions.rules.words import alphabet, wording_of
+from tfrebuild.core.expressions.rules.words import alphabet, word_count, wording_of
 from tfrebuild.core.expressions.syntax import parse
 from tfrebuild.core.steps.exclude.other import AgainstOther, OtherDataset
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
+
+# A short text is a common phrase, and no leak, if it is a small part of so many records and of such a share of all.
+_COMMON_RECORDS = 20
+_COMMON_SHARE = 0.05
 
 
 class _Index:
@@ -48,6 +52,10 @@ class _Index:
         is_wordless = pc.match_substring_regex(as_text(self.texts)[0], r"^\s*[^\pL\pN\s][^\pL\pN]*$")
         return np.flatnonzero(arrays.to_numpy(is_wordless))
 
+    @cached_property
+    def sizes(self) -> Array:
+        return np.diff(arrays.strings_of(self.texts)[0])
+
     def sources_in(self, texts: Arrow) -> Array:
         """For each text, the number of one of the other dataset's that it shares words with, or -1."""
         found = self.ngrams.sources_in(alphabet(), arrays.strings_of(texts))
@@ -73,7 +81,7 @@ class ExcludeNgrams(AgainstOther, RecordStep):
         identities = [np.empty((0, 3), np.int64)]
         for batch in other.batches():
             try:
-                found = [wording_of(rule, batch.view, batch.rows, several=True) for rule in other.rules]
+                found = [wording_of(rule, batch.view, batch.rows) for rule in other.rules]
             except RowError as error:
                 raise error.located(batch.place) from None
             parts += [texts for texts, _ in found]
@@ -95,14 +103,31 @@ class ExcludeNgrams(AgainstOther, RecordStep):
 
     def apply(self, batch: WorkingBatch) -> None:
         matches = np.full(len(batch.rows), -1)
+        longest = np.zeros(len(batch.rows), np.int64)
         for rule in self._rules:
-            texts, owners = wording_of(rule, batch.view, batch.rows, several=True)
+            texts, owners = wording_of(rule, batch.view, batch.rows)
             np.maximum.at(matches, owners, self._index.sources_in(texts))
+            np.maximum.at(longest, owners, np.diff(arrays.strings_of(texts)[0]))
         found = matches >= 0
         if self._spared:  # a held-out split of the input itself, which is what the others are compared with
             files = evaluate(parse("_file", self.where, ()), batch.view.backend).data
             found &= ~arrays.to_numpy(pc.is_in(files, arrays.binary_of(map(os.fsencode, self._spared))))[batch.rows]
+        is_small_part = 2 * self._index.sizes[matches[found]] < longest[found]
+        batch.stats.note_holders(*np.unique(matches[found][is_small_part], return_counts=True))
         batch.drop(found, "excluded", matches=matches)
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        super().conclude(conclusion)
+        records = conclusion.records.total() + self.counted(conclusion, "excluded")
+        for number, holders in sorted(conclusion.stats.holders.items()):
+            if holders < max(_COMMON_RECORDS, _COMMON_SHARE * records):
+                continue
+            text = self._index.texts[number].as_py().decode(errors="replace")
+            if word_count(text) < self._index.n:
+                raise DataError(
+                    f"{self.where}: {text!r:.80} is in the other dataset, and {holders:,} longer texts would go for "
+                    "holding these few words.\nTake it out of that dataset, or give `ngram` no more words than it has."
+                )
 
     def matched(self, numbers: Array) -> Array:
         return np.asarray(self._identities[numbers])
