@@ -249,3 +249,8 @@ def test_disjoint_sees_through_spaces_and_unicode_forms(cli):
     table("in/train.parquet", who=["caf\u00e9", "ann"])
     table("in/test.parquet", who=["cafe\u0301", "ann "])
     assert cli("verify", "in", "--disjoint", "who", "--json", status=1).json["problems"][0]["values"] == 2
+
+
+def test_a_column_that_became_a_list_of_one_is_retyped():
+    difference = tfrebuild.diff([{"y": 1}, {"y": 2}], [{"y": [1]}, {"y": [2]}]).to_dict()
+    assert difference["retyped"]["y"]["meaning"] == {"old": "single values", "new": "lists of single values"}

@@ -16,8 +16,8 @@ FORMATS = ["tfrecord", "parquet", "jsonl"]
 def rebuilt(steps, output_format):
     tfrebuild.rebuild({"input": TABLE, "steps": steps, "output": {"path": "out", "format": output_format}})
     (record,) = tfrebuild.records("out")
-    if isinstance(record.get("meta"), dict):  # some routes put the struct together again
-        record |= {f"meta/{name}": value for name, value in record.pop("meta").items()}
+    for parent in [name for name in record if isinstance(record[name], dict)]:  # some routes restore the struct
+        record |= {f"{parent}/{name}": value for name, value in record.pop(parent).items()}
     return {name: value for name, value in record.items() if not name.endswith("/seen")}
 
 
@@ -72,3 +72,29 @@ def test_a_renamed_column_keeps_its_type(step, is_last):
     tfrebuild.rebuild({"input": pa.table({"id": [1], **columns}), "steps": steps, "output": output})
     written = pq.read_table("out/data")
     assert {name: written[f"new_{name}"].chunk(0) for name in columns} == columns
+
+
+@pytest.mark.parametrize("output_format", FORMATS)
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [({"keep": ["m/inner"]}, {"m/inner/z": 2}), ({"rename": {"m/inner": "top"}}, {"m/k": 1, "top/z": 2})],
+)
+def test_an_object_inside_another_has_a_name(output_format, columns, expected):
+    rows = [{"m": {"k": 1, "inner": {"z": 2}}}]
+    tfrebuild.rebuild({"input": rows, "columns": columns, "output": {"path": "out", "format": output_format}})
+    assert list(tfrebuild.records("out")) == [expected]
+
+
+def test_later_steps_name_the_fields_of_a_renamed_object():
+    steps = [{"columns": {"rename": {"meta": "m"}}}, {"derive": {"m/n": "m.n + 1"}}, {"columns": {"drop": ["m/seen"]}}]
+    assert rebuilt(steps, "jsonl") == {"id": 1, "m/n": 2, "m/site": "a"}
+
+
+def test_a_key_that_another_column_has_replaced_is_not_compared_with_the_old_one():
+    rows = [{"raw": "A ", "text": "A"}, {"raw": "B ", "text": "B"}]
+    steps = [
+        {"columns": {"drop": ["text"], "rename": {"raw": "text"}}},
+        {"exclude": {"key": "text", "input": rows[:1]}},
+    ]
+    with pytest.raises(tfrebuild.ConfigError, match="an earlier step changes 'text'"):
+        tfrebuild.rebuild({"input": rows, "steps": steps, "output": "out"})

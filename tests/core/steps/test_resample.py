@@ -247,3 +247,11 @@ def test_inverse_weights_restore_each_class():
     run_steps({"resample": {"key": "label", "balance": "equal", "write_inverse": "w"}})
     assert np.bincount(column("out", "label"), column("out", "w")) == pytest.approx([100, 10])
     assert column("out", "w", "test") == [1]
+
+
+def test_a_field_has_its_class_names_however_it_is_spelt():
+    rows = [{"meta": {"kind": kind}} for kind in (0, 0, 0, 1)]
+    resample = {"key": "meta.kind", "balance": {"target": {"cat": 0.25, "dog": 0.75}}}
+    schema = {"features": {"meta/kind": {"names": ["cat", "dog"]}}}
+    tfrebuild.rebuild({"input": rows, "schema": schema, "resample": resample, "output": "out"})
+    assert sorted(record["meta/kind"] for record in tfrebuild.records("out")) == [0, 1, 1, 1]

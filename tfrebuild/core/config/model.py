@@ -226,6 +226,11 @@ class Config(Section):
         """The folders that a run fills."""
         return tuple(path for path in (self.output and self.output.path, self.cache) if isinstance(path, str))
 
+    @property
+    def earlier_columns(self) -> list[Columns]:
+        """The `columns` steps but for the last of all, which is left to the writer."""
+        return [each for each in self.specs("columns") if each is not self.columns]
+
     def specs(self, name: str) -> list[Any]:
         """The values of the steps that have this name."""
         return [step.spec for step in self.steps if step.name == name]

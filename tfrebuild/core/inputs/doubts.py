@@ -16,7 +16,7 @@ _FEW_FILES = 10  # More files than this, of one object each, are records.
 
 
 def require_no_doubt(conversion: Conversion, config: Config) -> None:
-    choices = [each.opened(conversion.types) for each in (*config.specs("columns"), config.columns)]
+    choices = [each.opened(conversion.types) for each in (*config.earlier_columns, config.columns)]
     read = mentioned_by(conversion.doubts, (step for step in config.steps if step.name != "columns"))
     # `split.hash` leaves numbers where they were when words join them.
     hashed = {part for spec in config.specs("split") for part in spec.hash or () if isinstance(part, str)}

@@ -42,18 +42,21 @@ def with_whole_values(
     if not (nested and config.output):
         return source, steps
     names = {name for schema in source.conversion.files.schemas for name in schema.names} | {*source.conversion.types}
+    names.update(new for columns in config.specs("columns") for new in columns.rename.values())
     read = [step.reads_whole(names, source.storage) for step in steps]
     rewrites = not is_columnar or any(step.needs_records for step in steps)
     whole = {}
     opened: dict[int, list[str] | None] = {}  # before the step with this index
     for name, kind in nested.items():
-        end = next((at for at in _needing_fields(steps, name, kind) if name not in read[at]), None)
-        if end is None and _ends_opened(name, kind, config, source, rewrites):
+        called = _names_through(steps, name)
+        end = next((at for at in _needing_fields(steps, called, kind) if called[at] not in read[at]), None)
+        if end is None and called[-1] and _ends_opened(name, called[-1], kind, config, source, rewrites):
             end = len(steps)
-        if any(name in each for each in read[:end]) or (is_columnar and rewrites and end is None):
+        is_read_whole = any(now in each for now, each in zip(called, read[:end], strict=False))
+        if is_read_whole or (is_columnar and rewrites and end is None):
             whole[name] = kind
             if end is not None:
-                opened[end] = [*(opened.get(end) or ()), name]
+                opened[end] = [*(opened.get(end) or ()), called[end]]
     if whole and not is_columnar:
         opened[len(steps)] = None  # with whatever functions have made of them
     steps = list(steps)
@@ -62,9 +65,17 @@ def with_whole_values(
     return replace(source, conversion=source.conversion.keeping_whole(whole)), steps
 
 
-def _needing_fields(steps: list[Step], column: str, kind: Any) -> Iterator[int]:
-    for at, step in enumerate(steps):
-        if step.needs_fields_of(column, kind):
+def _names_through(steps: list[Step], column: str) -> list[str]:
+    """A column's name before each step, and at the end. It is empty once another column has taken it."""
+    names = [column]
+    for step in steps:
+        names.append(step.name_after(names[-1]) or "")
+    return names
+
+
+def _needing_fields(steps: list[Step], names: list[str], kind: Any) -> Iterator[int]:
+    for at, (step, column) in enumerate(zip(steps, names, strict=False)):
+        if column and step.needs_fields_of(column, kind):
             yield at
         kind = step.whole_type_after(column, kind)
 
@@ -74,7 +85,7 @@ def dropped_from_whole_values(config: Config, source: Source, steps: list[Step])
     if not (config.output and format_named(config.output.format).columnar and any(s.needs_records for s in steps)):
         return []
     opened = {name for step in steps if isinstance(step, Open) for name in step.spec}
-    whole = source.conversion.whole.keys() - opened
+    whole = {_names_through(steps, name)[-1] for name in source.conversion.whole} - opened
     may_be_made = config.calls_functions
     return [
         name
@@ -106,19 +117,20 @@ def _would_change(kind: Any) -> bool:
     return kind == pa.uint64() or has_untyped_inner_lists(kind)
 
 
-def _ends_opened(name: str, kind: Any, config: Config, source: Source, rewrites: bool) -> bool:
+def _ends_opened(name: str, last_name: str, kind: Any, config: Config, source: Source, rewrites: bool) -> bool:
     """Whether the output, or what the config says of it, needs the column's fields."""
     assert config.output is not None
     if not format_named(config.output.format).columnar:
         return True
     for label, leaf in column_types(name, kind):
-        said = config.types.features.get(label, Declaration())
+        declared = config.types.features
+        said = declared.get(label) or declared.get(last_name + label.removeprefix(name), Declaration())
         is_text_already = is_string(leaf.value) and said.content in ("text", "bytes")
         if said.given("shape", "names", "unit") or (said.content and not is_text_already):
             return True
         if rewrites and label in source.dataset.sidecars.names.stored:
             return True
-    return rewrites and opens_column(config.columns, name, kind)
+    return rewrites and opens_column(config.columns, last_name, kind)
 
 
 class Open(RecordStep):

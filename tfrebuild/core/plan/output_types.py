@@ -11,6 +11,7 @@ from tfrebuild.core.formats.format import Rows
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.plan.json_nulls import with_nulls
 from tfrebuild.core.plan.passengers import columns_of_features, kept_passengers, with_passengers, without_passengers
+from tfrebuild.core.plan.renamed_input import Renaming
 from tfrebuild.core.plan.restored_schema import restored_schema
 from tfrebuild.core.plan.row_layout import RowLayout, fields_of, lay_out_rows, with_class_labels, with_stored_rows
 from tfrebuild.core.plan.settings import PlanSettings
@@ -70,8 +71,16 @@ def _of_records(settings: PlanSettings, types: Types, input_schema: Schema, warn
         return OutputTypes(schema, rounding_float64(resolved, types), resolved.fields, share=share)
     fields = _carrying(resolved.fields, feature_types)
     read = without_passengers(settings.arrow_schema, settings.program.scan.before)
-    typed = restored_schema(fields, feature_types, read, lambda label: _is_unseen(label, config, types))
-    categories = _under_new_names(settings.categories, feature_types)
+    renaming = Renaming.of(read.names if read else (), [*config.earlier_columns, config.columns])
+    before_last = Renaming.of(renaming.names, config.earlier_columns)
+
+    def is_unseen(label: str) -> bool:
+        first = renaming.undone().label(label) or label
+        now = before_last.label(first) or first
+        return _is_unseen(first, types) and _is_kept(now, config, types)
+
+    typed = restored_schema(fields, renaming.origins(feature_types), read and renaming.schema(read), is_unseen)
+    categories = settings.categories and renaming.keys(settings.categories)
     resolved = replace(resolved, fields=replace(fields, arrow_schema=typed, categories=categories))
     if format_named(settings.output.format).holds_json:
         resolved = replace(resolved, fields=with_json_texts(resolved.fields))
@@ -81,12 +90,6 @@ def _of_records(settings: PlanSettings, types: Types, input_schema: Schema, warn
         shown = with_passengers(replace(fields, arrow_schema=typed), types, settings.arrow_schema, 0).schema
         return OutputTypes(schema, resolved, _described(shown, fields), shown, layout)
     return OutputTypes(schema, resolved, fields if typed is None else _described(typed, fields), typed, share=share)
-
-
-def _under_new_names(categories: dict[str, Any] | None, types: dict[str, FeatureType]) -> dict[str, Any] | None:
-    if not categories:
-        return categories
-    return categories | {label: categories[each.origin] for label, each in types.items() if each.origin in categories}
 
 
 def kept_share(schema: Schema, resolved: Resolved) -> float:
@@ -152,13 +155,14 @@ def _carrying(fields: Fields, types: dict[str, FeatureType]) -> Fields:
     return replace(fields, fields=tuple(carrying))
 
 
-def _is_unseen(label: str, config: Config, types: Types) -> bool:
-    """Whether this leaf of the input never held a value, and nothing dropped it."""
-    is_kept = (
-        types.has_unseen and config.columns.opened([label, *types.seen]).keeps(label) and label not in types.dropped
-    )
+def _is_unseen(label: str, types: Types) -> bool:
+    """Whether this leaf of the input never held a value."""
     whole = types.root_of(label) or label
-    return is_kept and whole not in types.seen and whole not in types.dropped
+    return types.has_unseen and whole not in types.seen and types.dropped.isdisjoint([label, whole])
+
+
+def _is_kept(label: str, config: Config, types: Types) -> bool:
+    return label not in types.dropped and config.columns.opened([label, *types.seen]).keeps(label)
 
 
 def _described(schema: Any, named: Fields) -> Fields:

@@ -61,8 +61,8 @@ def reading_without_passengers(source: Source) -> ReadOptions | None:
 def columns_of_features(types: Types) -> Columns:
     """The config's last `columns`, without the passengers and the columns of only nulls that it names."""
     columns = types.config.columns
-    unseen = {*types.unseen_columns(), *(name for name in columns.drop or () if _has_no_values(name, types))}
-    others = {*types.passengers, *(unseen - columns.rename.keys())}
+    unseen = {*types.unseen_columns(), *(name for name in columns.named if _has_no_values(name, types))}
+    others = {*types.passengers, *unseen}
     if not others:
         return columns
     named = [name for name in columns.opened(types.labels()).named if name not in others]

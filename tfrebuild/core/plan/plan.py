@@ -226,8 +226,9 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
 
 def _time_units(types: Types) -> dict[str, str]:
     """Of the written features. Examples do not say what their integers count, so a later run would not know."""
-    columns = types.config.columns.opened(types.current_names())
-    units = ((label, types.unit_of(label)) for label in sorted(types.current_names()) if columns.keeps(label))
+    labels = types.with_fields(types.current_names())
+    columns = types.config.columns.opened(labels)
+    units = ((label, types.unit_of(label)) for label in sorted(labels) if columns.keeps(label))
     return {columns.rename.get(label, label): unit for label, unit in units if unit}
 
 

@@ -21,7 +21,7 @@ from tfrebuild.core.plan.complete_records import RequireEveryFeature
 from tfrebuild.core.plan.lists_with_gaps import lists_with_gaps
 from tfrebuild.core.plan.nesting import dropped_from_whole_values, with_whole_values
 from tfrebuild.core.plan.passengers import possible_passengers, reading_without_passengers
-from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.records.leaves import is_string, is_within
 from tfrebuild.core.warnings import types_of_features
 
 
@@ -132,7 +132,9 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
     def wanted(name: str, labels: list[str]) -> bool:
         if output.rejects or keeps_no_column or any(step.name == "columns" for step in steps):
             return True
-        return not {name, *labels}.isdisjoint(choice.keep) if choice.keep else name not in (choice.drop or ())
+        if choice.keep:
+            return any(is_within(label, kept) for label in (name, *labels) for kept in choice.keep)
+        return name not in (choice.drop or ())
 
     conversion = source.conversion
     widen = config.types.on_conflict == "widen"

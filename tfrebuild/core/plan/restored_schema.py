@@ -42,13 +42,10 @@ def restored_schema(fields: Fields, types: dict[str, FeatureType], read: Any, is
         ):
             covered.add(f"{name}/path")
     columns |= {label: kind for label, kind in builder.leaves.items() if label not in covered}
-    for label, feature in types.items():
-        if feature.untouched and feature.origin != label and read and feature.origin in read.names:
-            kind = read.field(feature.origin).type
-            if builder.is_whole(label):  # records hold a map as a list of its entries
-                columns[label] = without_order(kind)
-            elif builder.is_renamed(label, kind):
-                columns[label] = kind
+    for label, feature in types.items():  # records hold a renamed map as a list of its entries
+        is_renamed = feature.untouched and feature.origin != label
+        if is_renamed and builder.is_whole(label) and read and feature.origin in read.names:
+            columns[label] = without_order(read.field(feature.origin).type)
     as_read = [name for name in (read.names if read else ()) if name in columns]
     columns = {name: columns[name] for name in (*as_read, *columns)}
     # Our own Parquet from Examples keeps its columns by name, with the metadata that leads back to those.
@@ -108,29 +105,20 @@ class _Builder:
     def is_as_read(self, name: str, kind: Any) -> bool:
         """Whether every leaf of the column has the values and the names that it had in the input."""
         if self.is_whole(name):
-            return self._is_untouched(name, name)
+            return self._is_untouched(name)
         return all(
-            self._is_untouched(label, label) and not self.is_reshaped(label, leaf)
-            for label, leaf in column_types(name, kind)
+            self._is_untouched(label) and not self.is_reshaped(label, leaf) for label, leaf in column_types(name, kind)
         )
-
-    def is_renamed(self, label: str, kind: Any) -> bool:
-        """Whether the feature is all of a column of this type, under another name, and no copy of it."""
-        origin = self._types[label].origin or ""
-        is_copy = origin in self._types and self._types[origin].origin == origin
-        leaves = dict(column_types(label, kind))
-        is_same = list(leaves) == [label] and not self.is_reshaped(label, leaves[label])
-        return is_same and not is_copy and self._is_untouched(label, origin)
 
     def is_reshaped(self, label: str, read: ColumnType) -> bool:
         field = self._fields.get(label)
         return bool(field and not field.dtype and read.is_divided_by(field.shape))
 
-    def _is_untouched(self, label: str, origin: str) -> bool:
+    def _is_untouched(self, label: str) -> bool:
         if (feature := self._types.get(label)) is None:
             return self._is_unseen(label)
         is_named_alike = (self._fields[label].names or ()) == feature.names
-        return feature.untouched and feature.origin == origin and feature.value_type is not None and is_named_alike
+        return feature.untouched and feature.origin == label and feature.value_type is not None and is_named_alike
 
     def column(self, name: str, kind: Any, depth: int = 0) -> Any:
         """The type for one of the input's columns, inside `depth` lists. None leaves its features each by itself."""

@@ -19,7 +19,7 @@ from tfrebuild.core.records.column_types import ColumnType, column_types, leaf_o
 from tfrebuild.core.records.fields import Field, Fields
 from tfrebuild.core.records.from_arrow import METADATA_KEY, own_fields
 from tfrebuild.core.records.hub_features import hub_columns
-from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.records.leaves import is_string, is_within
 from tfrebuild.core.records.pandas_metadata import PANDAS_KEY, pandas_metadata, said_by_pandas
 from tfrebuild.core.records.restoring import OutputDecoder
 from tfrebuild.core.records.stats import FeatureId
@@ -70,7 +70,7 @@ def lay_out_rows(
     new = computed.by_label()
     named = [*(choice.keep or choice.drop or ()), *choice.rename]
     dropped = {*(by_field.drop or ())}
-    structs = {name for name in choice.drop or () if _is_struct(name, known)}
+    structs = {name for name in named if _is_struct(name, known)}
     for where, names in (("columns", named), ("schema.features", config.types.features)):
         if unknown := [name for name in names if name not in known and name not in new and name not in structs]:
             raise ConfigError(
@@ -83,7 +83,9 @@ def lay_out_rows(
         # A struct that only loses fields stays a struct, if its type allows that.
         smaller = without_leaves(field.name, field.type, choice.drop or ())
         left = {label for label, _ in column_types(field.name, smaller)} if smaller is not None else set()
-        if (left - {field.name}).isdisjoint({*named, *dropped}) and (leaves.keys() - {field.name}).isdisjoint(gone):
+        inner = [name for name in (*named, *dropped) if name.startswith(f"{field.name}/")]
+        is_named = any(is_within(label, name) for label in left for name in inner)
+        if not is_named and (leaves.keys() - {field.name}).isdisjoint(gone):
             if smaller is not None:
                 types[field.name] = OutputColumn("column", field.name), field.with_type(smaller)
         else:
@@ -97,7 +99,8 @@ def lay_out_rows(
         if by_field.keeps(name) or (found[0].parent or name) in (choice.keep or ())
     }
     renames = by_field.rename | choice.rename
-    require_kept(choice.rename, {*kept, *(name.partition("/")[0] for name in kept if name in renames)})
+    renamed = renames.keys() & kept.keys()
+    require_kept(choice.rename, {old for old in choice.rename if any(is_within(name, old) for name in renamed)})
     columns = [column for column, _ in kept.values()]
     fields = [field.with_name(renames.get(name, name)) for name, (_, field) in kept.items()]
     if weight_name:

@@ -13,11 +13,12 @@ from tfrebuild.core.engine.selection.given_rows import leaf_types
 from tfrebuild.core.engine.selection.serialized import kept_batches
 from tfrebuild.core.errors import DataError, listed
 from tfrebuild.core.formats.columnar.declared import layout_of, with_layouts
+from tfrebuild.core.plan.renamed_input import Renaming
 from tfrebuild.core.plan.restored_schema import restored_schema
 from tfrebuild.core.records.columns import Decoder
 from tfrebuild.core.records.fields import Field
 from tfrebuild.core.records.from_arrow import Conversion
-from tfrebuild.core.records.resolve import require_examples, resolve
+from tfrebuild.core.records.resolve import require_examples, resolve, with_inherited
 from tfrebuild.core.records.restoring import assembled, restored, with_values
 
 
@@ -27,7 +28,9 @@ class RowDecoder:
         require_examples(types.schema, types.paths, "to make rows of")
         self._types = types
         self._stored = leaf_types(read)
-        inherited = self._stored_lists(read) | types.inherited()
+        renaming = Renaming.of(read.names, types.config.specs("columns"))
+        read = renaming.schema(read)
+        inherited = with_inherited(types.inherited(), self._stored_lists(read))
         self._resolved = resolve(types.schema, types.config_now(), types.paths, inherited, types.weight_name)
         found = self._resolved.fields
         fields = replace(found, fields=tuple(self._plain(label, field) for label, field in found.by_label().items()))
@@ -35,7 +38,9 @@ class RowDecoder:
         self._require_unrounded(rounded)
         self._decoder = Decoder(self._fields)
         self._typed = {label: self._feature_type(label, field) for label, field in self._fields.items()}
-        self._schema = restored_schema(fields, self._typed, read, self._is_unseen) or self._decoder.schema
+        self._undone = renaming.undone()
+        typed = restored_schema(fields, renaming.origins(self._typed), read, self._is_unseen)
+        self._schema = typed or self._decoder.schema
         for column in read:
             if pa.types.is_null(column.type) and self._is_unseen(column.name):
                 self._schema = self._schema.append(column)
@@ -53,7 +58,7 @@ class RowDecoder:
 
     def _stored_lists(self, read: Any) -> dict[str, Declaration]:
         """A list is one even if no row has two items."""
-        seen = {label: {kind} for label, kind in self._stored.items()}
+        seen = {label: {kind} for label, kind in leaf_types(read).items()}
         declared = with_layouts(Conversion(), {"": layout_of(read.remove_metadata())}, seen, 0, ()).inherited
         return {label: said for label, said in declared.items() if self._types.of(label).untouched}
 
@@ -84,7 +89,9 @@ class RowDecoder:
 
     def _is_unseen(self, label: str) -> bool:
         """Whether no row had a value for it, and no step dropped it."""
-        return self._types.has_unseen and label not in self._types.seen and label not in self._fields
+        types = self._types
+        names = {label, self._undone.label(label)}
+        return types.has_unseen and names.isdisjoint([*types.seen, *types.dropped, *self._fields])
 
     def _with_times(self, label: str, counts: Any) -> Any:
         """A record counts them in the feature's unit, which need not be the column's."""

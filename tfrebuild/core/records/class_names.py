@@ -82,7 +82,8 @@ def _told_apart(names: Sequence[str]) -> Iterator[tuple[str, int]]:
 def names_of_key(rules: Sequence[Any] | None, names: dict[str, Names]) -> tuple[Names, ...]:
     """For each part of a key, its names if it is just a feature, or one item of it."""
     matches = (_ONE_FEATURE.fullmatch(rule) if isinstance(rule, str) else None for rule in rules or ())
-    return tuple(names.get(match[1], ()) if match else () for match in matches)
+    labels = (match[1] if match else "" for match in matches)
+    return tuple(names.get(label) or names.get(label.replace(".", "/"), ()) for label in labels)
 
 
 def name_of(value: Any, names: Names) -> str | None:

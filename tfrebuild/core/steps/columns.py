@@ -24,6 +24,11 @@ class Columns(RecordStep):
     def needs_fields_of(self, column: str, kind: Any) -> bool:
         return opens_column(self.spec, column, kind)
 
+    def name_after(self, column: str) -> str | None:
+        if column in self.spec.rename:
+            return self.spec.rename[column]
+        return None if column in self.spec.rename.values() else column
+
     def prepare(self, setup: Setup, types: Types) -> None:
         is_bulky = sum(map(types.size, self.spec.opened(types.labels()).rename)) > BULKY_BYTES
         may_prune = not set(self._fields) <= set(types.labels())  # such a name may lie in a whole value
@@ -42,12 +47,14 @@ class Columns(RecordStep):
             if fields := _fields_within(label, self._fields, types) if self.spec.keeps(label) else []:
                 self._pruned[label] = self._prune(label, fields, types)
                 pruned.update(fields)
-        spec = self.spec.opened(labels)
+        spec = types.by_feature(self.spec)
         self._renames = spec.rename
         named = [name for name in spec.named if name not in pruned]
+        # The files list a column even if it is null in every record.
+        of_files = {*types.columns, *types.arrow_types} - types.dropped if types.has_unseen else set()
+        known = {*labels, *(types.seen - types.dropped), *of_files, *(name.partition("/")[0] for name in of_files)}
         for name in named if types.exact and types.schema.records else ():
-            is_only_null = name in (spec.drop or ()) and name in types.arrow_types.keys() - types.dropped
-            if name not in labels and name not in types.seen - types.dropped and not is_only_null:
+            if name not in known:
                 raise ConfigError(
                     f"{self.where}: no record has a feature {name!r}.\n{nearest(name, labels, 'features')}"
                 )
@@ -56,11 +63,13 @@ class Columns(RecordStep):
                 f"{self.where}: {lost[0]!r} is renamed but not kept.\n`keep` and `drop` take the old names."
             )
         types.read(f"{self.where}.rename", spec.rename)
+        types.leaves.update(spec.rename.keys() - {*labels})
+        _rename_what_is_said(types, spec)
         moved = {old: (types.shape(old), types.copy_of(old), types.size(old)) for old in spec.rename}
         leaving = [
             label for label in dict.fromkeys([*labels, *spec.rename]) if not spec.keeps(label) or label in spec.rename
         ]
-        types.has_unseen &= not spec.keep
+        types.dropped.update(name for name in of_files if spec.keep and not _is_related(name, spec.keep))
         kept = [name for name in (*labels, *types.arrow_types) if spec.keeps(name)]
         nulls = {label: known for label, known in types.nulls.items() if _is_related(label, kept)}
         types.nulls = renamed_within(nulls, spec.rename)
@@ -104,6 +113,16 @@ class Columns(RecordStep):
         batch.remove(self._removed)
         for old, target in self._targets.items():
             batch.put(target, columns[old])
+
+
+def _rename_what_is_said(types: Types, spec: model.Columns) -> None:
+    """What the config declares of a whole value's fields follows them, and images stay images."""
+    whole = {old: new for old, new in spec.rename.items() if types.is_whole(old)}
+    of_fields = {label: said for label, said in types.given.items() if types.root_of(label)}
+    types.given = {label: types.given[label] for label in types.given if label not in of_fields}
+    types.given |= renamed_within(of_fields, whole)
+    others = (label for label in types.media if label in spec.rename or label not in spec.rename.values())
+    types.media = frozenset(spec.rename.get(label, label) for label in others)
 
 
 def _fields_within(label: str, names: list[str], types: Types) -> list[str]:

@@ -77,6 +77,7 @@ class FeatureType:
     cut_by: tuple[int, ...] = ()  # the ids of the steps that changed its number of items
     type_if_null: Any = None  # of a column that has no value in any record, where values would show it
     type_if_text: Any = None  # of one whose bytes all look like text
+    fields: tuple[tuple[str, "FeatureType"], ...] = ()  # of a copied whole value, by what follows its name in theirs
 
     @property
     def is_float32(self) -> bool:
@@ -154,6 +155,7 @@ class Types:
     # The rest is of the pass that is being bound.
     pending: dict[str, Shape] = field(default_factory=dict)  # features that have new values
     removed: set[FeatureId] = field(default_factory=set)
+    taken_over: set[str] = field(default_factory=set)  # the names that now stand for another feature's values
     shapes: dict[str, Shape] = field(default_factory=dict)  # of the stored features that are read
     reads: list[tuple[str, str]] = field(default_factory=list)  # where each of those is read, and its name
     origins: set[str] = field(default_factory=set)  # such as `_split`
@@ -192,7 +194,7 @@ class Types:
                 return root if label in self.fields_inside(root) else None
         return None
 
-    def _with_fields(self, labels: Iterable[str]) -> set[str]:
+    def with_fields(self, labels: Iterable[str]) -> set[str]:
         """Expressions know a whole value by its fields, as they know one that was opened."""
         whole = [label for label in self.features if self.is_whole(label)]
         others = {label for label in labels if label not in whole and not self._was_inside(label, whole)}
@@ -226,7 +228,12 @@ class Types:
         if not carried and self.carries and not said.content:
             carried = carrier_of(feature_type.value_type or pa.null())
         declared = replace(feature_type, value_type=None) if said.content or said.unit else feature_type
-        return replace(declared, declaration=said, names=self.class_names().get(label, ()), carried=carried)
+        names = self.class_names()
+        inside = self.fields_inside(label).keys() - {label} if self.is_whole(label) else ()
+        fields = tuple(
+            (name.removeprefix(label), replace(self.of(name), names=names.get(name, ()))) for name in sorted(inside)
+        )
+        return replace(declared, declaration=said, names=names.get(label, ()), carried=carried, fields=fields)
 
     def labels(self) -> list[str]:
         kept = (self.schema.label(each) for each in sorted(self.schema.features) if each not in self.removed)
@@ -311,7 +318,7 @@ class Types:
         carried = self.of(label).carried
         said = self.declaration(label)
         if self.of(label).untouched and not said.content and (isinstance(said, StoredList) or not said.shape):
-            shape = replace(shape, levels=self.columns.get(label, 0))
+            shape = replace(shape, levels=self.columns.get(self.of(label).origin or "", 0))
         shape = replace(shape, may_be_single=may_be_single, value_type=self.counted_type(label))
         shape = replace(shape, as_bytes=shape.as_bytes or self.holds_uuids(label))
         kind = "float" if carried else shape.kind
@@ -431,7 +438,7 @@ class Types:
             # With no records to look at, a key such as `image/class` is far likelier a name than a division.
             if not self.schema.records and not numeric and _PATH.fullmatch(given):
                 known.add(given)
-            expression = parse(given, where, self._with_fields(known), self._with_fields(self.current_names()))
+            expression = parse(given, where, self.with_fields(known), self.with_fields(self.current_names()))
             counted = {name: kind for name in expression.names if (kind := self._stored_as_integers(name))}
             require_no_count_as_text(expression, counted)
             undeclared = (name for name in expression.names if not self.given.get(name, Declaration()).content)
@@ -553,6 +560,11 @@ class Types:
     def put(self, label: str, shape: Shape, feature_type: FeatureType) -> Target:
         """The feature has new values from here on."""
         self._require_own_feature(label)
+        if feature_type.origin != self.of(label).origin:
+            self.taken_over.add(label)
+        self.features |= {label + suffix: field_type for suffix, field_type in feature_type.fields}
+        self.dropped.difference_update(label + suffix for suffix, _ in feature_type.fields)
+        feature_type = replace(feature_type, fields=())
         replaces = self.shape(label).candidates
         self.removed.update(replaces, shape.candidates)
         said = self.given.get(label, Declaration())
@@ -648,7 +660,31 @@ class Types:
         """With the declarations of the features that there are."""
         declared = {name: said for name, said in self.given.items() if self.schema.find(name)}
         types = self.config.types.model_copy(update={"features": declared})
-        return self.config.model_copy(update={"columns": (columns or Columns()).opened(self.labels()), "types": types})
+        return self.config.model_copy(update={"columns": self.by_feature(columns or Columns()), "types": types})
+
+    def by_feature(self, columns: Columns) -> Columns:
+        """With features in place of the nested values that it names, and each image's or sound's path beside it.
+
+        In Examples a path is a feature like any other. There it goes with its image only where it would be
+        left behind, or stand beside another.
+        """
+        labels = self.labels()
+        chosen = columns.opened(labels)
+        paths = {label: f"{label}/path" for label in self.media if {label, f"{label}/path"} <= {*labels}}
+        paths = {label: path for label, path in sorted(paths.items()) if path not in chosen.named}
+        update: dict[str, Any] = {}
+        if chosen.drop:
+            update["drop"] = [*chosen.drop, *(paths[label] for label in chosen.drop if label in paths)]
+        elif chosen.keep and self.carries:
+            update["keep"] = [*chosen.keep, *(paths[label] for label in chosen.keep if label in paths)]
+        chosen = chosen.model_copy(update=update)
+        reuses_a_name = not self.media.isdisjoint(chosen.rename.values())
+        following = {
+            paths[old]: f"{new}/path"
+            for old, new in chosen.rename.items()
+            if old in paths and chosen.keeps(paths[old]) and (self.carries or reuses_a_name)
+        }
+        return chosen.model_copy(update={"rename": chosen.rename | following}) if following else chosen
 
     def fields(self) -> Fields:
         """Those that have new values in this pass are known only as far as their steps said."""

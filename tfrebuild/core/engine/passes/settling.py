@@ -183,6 +183,7 @@ def _settle(types: Types, schema: Schema) -> None:
     types.schema = schema = _with_null_columns(_with_empty_lists(schema, types), types)
     types.pending = {}
     types.removed = set()
+    types.taken_over = set()
     types.dropped -= set(schema.labels())
     for feature, seen in schema.features.items():
         label = schema.label(feature)
@@ -231,8 +232,9 @@ def _holds(kind: Any, low: int, high: int) -> bool:
 def _as_before(types: Types, feature: FeatureId, stats: FeatureStats) -> FeatureStats:
     """A list stays a list, and bytes stay bytes, though the values that are left might pass for less."""
     files = types.schema.files
-    was = types.schema.features.get(feature)
-    feature_type = types.of(types.schema.label(feature))
+    label = types.schema.label(feature)
+    was = None if label in types.taken_over else types.schema.features.get(feature)
+    feature_type = types.of(label)
     stats = replace(stats, files=files, files_by_kind=dict.fromkeys(stats.first, files), files_with_lists=0)
     if was and feature_type.origin and was.max_length > 1 and stats.length == (1, 1):
         stats = replace(stats, length=(1, was.max_length))

@@ -157,6 +157,10 @@ class Step:
                 found.update(columns if takes_record else args)
         return found
 
+    def name_after(self, column: str) -> str | None:
+        """What it calls a column, or None if it gives that name to another."""
+        return column
+
     def needs_fields_of(self, column: str, kind: Any) -> bool:
         """Whether a nested column of this type must be opened into features before it."""
         return not self.keeps_types and names_a_field(names_in(self.spec), column, kind, or_whole=True)

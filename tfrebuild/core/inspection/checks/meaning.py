@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from tfrebuild.core.config.model import RAW_DTYPES, Declaration
 from tfrebuild.core.inspection.checks.shares import Groups
@@ -48,6 +49,8 @@ class Meaning:
             found["unit"] = f"{measures(self.column.value)}s in {self.column.unit}".replace("of days", "of day")
         elif stats.stored and stats.kinds == ["int64"]:
             found["unit"] = "plain numbers"
+        if self.column and self.column.value != pa.null():
+            found["levels"] = "lists of " * len(self.column.sizes) + "single values"
         if self.declared and self.declared.content in RAW_DTYPES and stats.kinds == ["bytes"]:
             found["buffer"] = f"buffers of {self.declared.content}"
         if self.declared and self.declared.shape and len(self.declared.shape) > 1 and None not in self.declared.shape:

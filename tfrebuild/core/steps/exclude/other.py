@@ -80,7 +80,9 @@ class AgainstOther(Step):
     def conclude(self, conclusion: Conclusion) -> None:
         """Only its results show what a `map` changed."""
         for name in self._shared_names:
-            if not conclusion.lineage.makers(name, self.id) <= self._repeated:
+            first, now = (conclusion.lineage.of(name, step) for step in (0, self.id))
+            is_replaced = first and now and now.step is None and now is not first  # by a column that was renamed
+            if is_replaced or not conclusion.lineage.makers(name, self.id) <= self._repeated:
                 raise self._changed(name)
 
     def _changed(self, name: str) -> ConfigError:

@@ -127,7 +127,7 @@ class DropUndecodable(RecordStep):
 
 def _dropped_unread(labels: Collection[str], config: Config) -> frozenset[str]:
     """What no step reads and no output holds does no harm if it goes stale."""
-    if config.specs("map") or any(each.rename for each in config.specs("columns") if each is not config.columns):
+    if config.specs("map") or any(each.rename for each in config.earlier_columns):
         return frozenset()
     columns = config.columns.opened(labels)
     dropped = {label for label in labels if not columns.keeps(label)}
