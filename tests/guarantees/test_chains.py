@@ -5,6 +5,7 @@ import tarfile
 from decimal import Decimal
 from pathlib import Path
 
+import datasets
 import numpy as np
 import polars
 import pyarrow as pa
@@ -358,3 +359,23 @@ def test_polars_changes_no_unit_of_time_through_arrow_or_a_dict():
 def test_one_text_is_not_joined_as_a_list_of_itself():
     with pytest.raises(tfrebuild.ConfigError, match="'text' is one text"):
         rebuilt(table_of([{"text": "ab"}]), {"derive": {"joined": "'-'.join(text)"}})
+
+
+@pytest.mark.parametrize("earlier", [[], [{"derive": {"place/ip": "user"}}], [{"map": lambda record: record}]])
+@pytest.mark.parametrize(
+    ("step", "value"),
+    [
+        ({"join": {"table": [{"user": "a", "place": "Rome"}], "key": "user"}}, "Rome"),
+        ({"aggregate": {"features": {"place": "count()"}}}, 2),
+    ],
+)
+def test_a_new_feature_replaces_the_struct_of_its_name(earlier, step, value):
+    written = rebuilt(table_of(ROWS), *earlier, step, {"map": lambda record: record})
+    assert written.to_pylist() == [row | {"place": value} for row in ROWS]
+
+
+def test_a_field_keeps_its_class_names_through_a_map_and_a_prune():
+    features = datasets.Features({"objects": datasets.List({"kind": datasets.ClassLabel(names=["cat", "dog"])})})
+    datasets.Dataset.from_dict({"objects": [[{"kind": 0}, {"kind": 1}]]}, features).to_parquet("in.parquet")
+    steps = {"map": lambda record: record}, {"prune": {"features": "objects", "keep": "objects.kind == 1"}}
+    assert datasets.Features.from_arrow_schema(rebuilt("in.parquet", *steps).schema) == features

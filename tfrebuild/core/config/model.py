@@ -134,6 +134,12 @@ class Columns(Section):
     def named(self) -> list[str]:
         return [*(self.keep or self.drop or ()), *self.rename]
 
+    def name_after(self, name: str) -> str | None:
+        """None if it gives that name to another."""
+        if name in self.rename:
+            return self.rename[name]
+        return None if name in self.rename.values() else name
+
     def keeps(self, name: str) -> bool:
         return name not in (self.drop or ()) if self.keep is None else name in self.keep
 

@@ -192,7 +192,7 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     manifest.update(cast(Any, said | ({"rejects": []} if settings.output.rejects else {})))
     if padding := padding_of(settings, lineage, {*output.fields.by_label(), *manifest["schema"].get("arrow", ())}):
         manifest["padding"] = padding
-    if time_units := _time_units(types):
+    if time_units := _time_units(types, output):
         manifest["units"] = time_units
     if "learnt" in manifest:
         manifest["input_types"] = of_used(settings.input_types, config, lineage)
@@ -224,12 +224,14 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     )
 
 
-def _time_units(types: Types) -> dict[str, str]:
+def _time_units(types: Types, output: OutputTypes) -> dict[str, str]:
     """Of the written features. Examples do not say what their integers count, so a later run would not know."""
     labels = types.with_fields(types.current_names())
     columns = types.config.columns.opened(labels)
     units = ((label, types.unit_of(label)) for label in sorted(labels) if columns.keeps(label))
-    return {columns.rename.get(label, label): unit for label, unit in units if unit}
+    found = {columns.rename.get(label, label): unit for label, unit in units if unit}
+    # Where rows move as Arrow, a step may have replaced a struct without reading its fields.
+    return {name: unit for name, unit in found.items() if name in output.fields.by_label()} if output.rows else found
 
 
 def _conclusions(program: Program, shared: Conclusion, stats: ScanStats) -> dict[str, Any]:

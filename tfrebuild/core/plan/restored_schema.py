@@ -127,6 +127,8 @@ class _Builder:
         plain = plain_type(getattr(kind, "storage_type", kind), keeps_extensions=True)
         if self.is_whole(name) and not depth:
             return kind if self.is_as_read(name, kind) else self.leaves[name]
+        if name in self.leaves and name not in labels:  # a feature has taken the name of the struct
+            return None
         if not any(label in self.leaves for label in labels):
             return kind if all(map(self._is_unseen, labels)) else None
         if self.is_as_read(name, kind):

@@ -25,9 +25,7 @@ class Columns(RecordStep):
         return opens_column(self.spec, column, kind)
 
     def name_after(self, column: str) -> str | None:
-        if column in self.spec.rename:
-            return self.spec.rename[column]
-        return None if column in self.spec.rename.values() else column
+        return self.spec.name_after(column)
 
     def prepare(self, setup: Setup, types: Types) -> None:
         is_bulky = sum(map(types.size, self.spec.opened(types.labels()).rename)) > BULKY_BYTES
@@ -64,7 +62,7 @@ class Columns(RecordStep):
             )
         types.read(f"{self.where}.rename", spec.rename)
         types.leaves.update(spec.rename.keys() - {*labels})
-        _rename_what_is_said(types, spec)
+        _rename_what_is_said(types, self.spec)
         moved = {old: (types.shape(old), types.copy_of(old), types.size(old)) for old in spec.rename}
         leaving = [
             label for label in dict.fromkeys([*labels, *spec.rename]) if not spec.keeps(label) or label in spec.rename
@@ -116,13 +114,13 @@ class Columns(RecordStep):
 
 
 def _rename_what_is_said(types: Types, spec: model.Columns) -> None:
-    """What the config declares of a whole value's fields follows them, and images stay images."""
+    """What the config declares of a whole value's fields follows them, and images and structs stay such."""
     whole = {old: new for old, new in spec.rename.items() if types.is_whole(old)}
     of_fields = {label: said for label, said in types.given.items() if types.root_of(label)}
     types.given = {label: types.given[label] for label in types.given if label not in of_fields}
     types.given |= renamed_within(of_fields, whole)
-    others = (label for label in types.media if label in spec.rename or label not in spec.rename.values())
-    types.media = frozenset(spec.rename.get(label, label) for label in others)
+    types.media = frozenset(filter(None, map(spec.name_after, types.media)))
+    types.structs = frozenset(filter(None, map(spec.name_after, types.structs)))
 
 
 def _fields_within(label: str, names: list[str], types: Types) -> list[str]:

@@ -152,6 +152,7 @@ class Types:
     passengers: dict[str, Any] = field(default_factory=dict)  # with their types; see records/passengers.py
     order: tuple[str, ...] = ()  # of the input's columns and their fields, if it has columns
     media: frozenset[str] = frozenset()  # those that hold Hugging Face images or sounds, with a path each
+    structs: frozenset[str] = frozenset()  # those that the writer is to put together again from their fields
     # The rest is of the pass that is being bound.
     pending: dict[str, Shape] = field(default_factory=dict)  # features that have new values
     removed: set[FeatureId] = field(default_factory=set)
@@ -176,7 +177,8 @@ class Types:
     def of(self, label: str) -> FeatureType:
         root = self.root_of(label)
         if root and not self.features[root].untouched:
-            return type_of_field(self.fields_inside(root)[label])
+            names = self.features.get(label, FeatureType()).names
+            return replace(type_of_field(self.fields_inside(root)[label]), names=names)
         return self.features.get(label) or FeatureType(origin=label, untouched=True)
 
     def is_whole(self, label: str) -> bool:
@@ -562,10 +564,12 @@ class Types:
         self._require_own_feature(label)
         if feature_type.origin != self.of(label).origin:
             self.taken_over.add(label)
+        outdated = [feature for part in self._outdated_by(label, feature_type) for feature in self.drop(part)]
+        self.forget_fields(label)
         self.features |= {label + suffix: field_type for suffix, field_type in feature_type.fields}
         self.dropped.difference_update(label + suffix for suffix, _ in feature_type.fields)
         feature_type = replace(feature_type, fields=())
-        replaces = self.shape(label).candidates
+        replaces = (*self.shape(label).candidates, *outdated)
         self.removed.update(replaces, shape.candidates)
         said = self.given.get(label, Declaration())
         if said.content == "float64" and shape.kind in ("int64", "float"):  # otherwise it describes a raw buffer
@@ -587,6 +591,23 @@ class Types:
         self.seen.add(label)
         self.dropped.discard(label)
         return Target(label, self.pending[label], said.content, replaces)
+
+    def _outdated_by(self, label: str, new: FeatureType) -> list[str]:
+        """The other features of a column that is replaced: a struct's fields, or the path of an image."""
+        if label not in self.structs:
+            return []
+        labels = self.labels()
+        if label not in self.media:
+            return [name for name in labels if name.startswith(f"{label}/") and label not in labels]
+        is_another_image = label in labels and new.origin not in (None, self.of(label).origin)
+        return [name for name in labels if name == f"{label}/path" and is_another_image]
+
+    def forget_fields(self, label: str) -> None:
+        """Of a whole value that gives way to another."""
+        if self.is_whole(label):
+            for name in self.features.keys() - {*self.labels()}:
+                if name.startswith(f"{label}/"):
+                    self.features[name] = FeatureType()
 
     def feature_rule(self, label: str, where: str) -> Rule:
         """The rule that is just this feature, whatever its name."""
@@ -647,6 +668,7 @@ class Types:
         gone = list(self.shape(label).candidates)
         if self.is_whole(label):
             self.dropped.update(self.fields_inside(label))
+            self.forget_fields(label)
         self.removed.update(gone)
         self.pending.pop(label, None)
         self.given.pop(label, None)

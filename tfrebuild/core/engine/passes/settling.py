@@ -18,7 +18,7 @@ from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.partitions import numbers_as_text
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.records.carrying import carrier_of
-from tfrebuild.core.records.column_types import column_types, media_columns
+from tfrebuild.core.records.column_types import column_types, leaf_of, media_columns
 from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.hub_features import hub_features
@@ -106,6 +106,8 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     types.ranked = ranked_features(source.storage, source.dataset.files, conversion.files.schemas)
     types.ranked |= numbers_as_text(source.dataset.files)
     types.media = media_columns(fields)
+    if conversion.restores_structs:
+        types.structs = frozenset(field.name for field in fields if pa.types.is_struct(leaf_of(field.type)[1]))
     types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))
     types.map_keys = conversion.files.map_keys()
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)

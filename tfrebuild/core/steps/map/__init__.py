@@ -160,6 +160,7 @@ class Map(RecordStep):
             feature_type = types.of(label) if label in self._call.fields.by_label() else FeatureType()
             if isinstance(feature_type.carried, Whole) and label not in stats.changed:
                 continue
+            types.forget_fields(label)
             if nested := self._call.nested(label).settled(stats):
                 types.features[label] = nested
                 continue
