@@ -334,6 +334,15 @@ def test_a_resolved_config_has_only_its_own_steps():
     assert tfrebuild.rebuild(config | {"dedupe": False}, overwrite=True)["config"] == config
 
 
+def test_an_environment_variable_that_a_function_only_looks_for(monkeypatch):
+    Path("flag.py").write_text("import os\ndef tag(record):\n    return {'is_set': int('TAG' in os.environ)}\n")
+    config = {"input": [{"id": 0}], "map": {"python": "flag.py:tag"}, "output": "out"}
+    tfrebuild.rebuild(config)
+    monkeypatch.setenv("TAG", "")
+    tfrebuild.rebuild(config, if_changed=True)
+    assert list(tfrebuild.records("out")) == [{"is_set": 1}]
+
+
 def test_an_environment_variable_that_a_function_reads(monkeypatch):
     Path("salted.py").write_text("import os\ndef tag(record):\n    return record | {'tag': os.environ['TAG']}\n")
     jobs.write_rows("rows.jsonl", [{"id": 1}])

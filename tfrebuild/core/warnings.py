@@ -36,6 +36,11 @@ def other_formats_left_out(reason: str, paths: Sequence[str]) -> str:
     return f"left out, as {reason}: {listed(paths, 3)}"
 
 
+def files_may_be_copies(first: str, second: str) -> str:
+    """A folder means all its files, and nothing but their names suggests that these hold the same records."""
+    return f"{first} and {second} are both read; if they are copies, name one set with a glob"
+
+
 def descriptions_unheeded(folders: Sequence[str]) -> str:
     """A glob is the way to choose other files than they list."""
     return f"a manifest or card is heeded only if its folder is the input: {listed(folders, 3)}"

@@ -1,5 +1,6 @@
 """Every file of an input is read, is a known sidecar, or is left out by the config. Otherwise the run stops."""
 
+import gzip
 import io
 import json
 import tarfile
@@ -224,4 +225,22 @@ def test_other_suffixes_of_images_and_classes_that_are_numbers():
     assert column("out", "path") == ["0/a.jfif", "2/a.jpg"]
     Path("in/1/b.heic").write_bytes(bytes(20))
     with pytest.raises(DataError, match=r"b\.heic would be left out"):
+        counts("in")
+
+
+def test_records_that_may_be_there_twice_get_a_warning():
+    for name in ("00000-of-00001", "00000-of-00002", "00001-of-00002"):
+        write_rows(f"series/train-{name}.jsonl", [{"id": 1}])
+    write_rows("packed/a.jsonl", [{"id": 1}])
+    Path("packed/a.jsonl.gz").write_bytes(gzip.compress(Path("packed/a.jsonl").read_bytes()))
+    for folder in ("series", "packed"):
+        assert "are both read" in tfrebuild.plan({"input": folder, "output": "out"})["warnings"][0]
+    assert not tfrebuild.plan({"input": "series/*-of-00002.jsonl", "output": "out"})["warnings"]
+
+
+def test_a_stray_image_does_not_make_one_class_of_all():
+    for name in ("banner", "pets/cat/1", "pets/dog/1"):
+        Path(f"in/{name}").parent.mkdir(parents=True, exist_ok=True)
+        Path(f"in/{name}.jpg").write_bytes(image())
+    with pytest.raises(DataError, match="the only class would be 'pets'"):
         counts("in")

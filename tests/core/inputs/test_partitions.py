@@ -30,3 +30,10 @@ def test_fractions_in_folders_are_not_ordered_as_text():
         jobs.run("data", {"dedupe": {"key": "id", "keep": {"max": "rate"}}})
     kept = jobs.run("data", {"dedupe": {"key": "id", "keep": {"max": "float(rate)"}}})
     assert jobs.values(kept["train"], "rate") == ["10.5"]
+
+
+def test_a_split_of_one_partition_gets_the_key_that_the_others_have():
+    for year in (2021, 2022, 2023):
+        write_rows(f"in/year={year}/part.jsonl", [{"id": 0}])
+    rows = jobs.run({"splits": {"train": "in/year=202[12]", "test": "in/year=2023"}})
+    assert {split: jobs.values(each, "year") for split, each in rows.items()} == {"train": [2021, 2022], "test": [2023]}

@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import yaml
 
 from tfrebuild.core import limits
+from tfrebuild.core.config.base import as_list
 from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.text import text_of
 from tfrebuild.storage.local import Storage
@@ -17,6 +19,7 @@ from tfrebuild.storage.local import Storage
 CARD = "README.md"
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
+_UNREADABLE = (yaml.YAMLError, RecursionError, LookupError, TypeError, AttributeError)
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class CardConfig:
     is_default: bool
     folder: str  # below the card's; the patterns start there
     patterns: dict[str, list[str]] | None  # by split; None leaves the splits to the files' names
+    options: dict[str, Any]  # all of its keys, of which some say how `datasets` is to read the files
 
     def splits_of(self, path: str) -> list[str] | None:
         """None if the file is no part of this config."""
@@ -39,18 +43,45 @@ class CardConfig:
         return [split for split, patterns in self.patterns.items() if any(map(listed_by, patterns))] or None
 
 
-def read_card(storage: Storage, path: str) -> list[CardConfig]:
-    """Nothing, if there is no such file or it lists no configs."""
+def _section(storage: Storage, path: str, key: str) -> Any:
+    """Of the front matter, as text, lists and mappings. It is empty if there is no such file or key."""
     if storage.stat(path) is None:
         return []
     front = _FRONT_MATTER.match(text_of(storage.read(path, limits.YAML_BYTES), "replace"))
-    if not front or not re.search(r"^configs *:", front[1], re.MULTILINE):
+    if not front or not re.search(rf"^{key} *:", front[1], re.MULTILINE):
         return []
+    return yaml.load(front[1], yaml.BaseLoader)[key]
+
+
+def class_names_in_card(storage: Storage, path: str, config: str | None) -> dict[str, tuple[str, ...]]:
+    """By label: those of that config, or with None those that all configs share. A card that does not read has none."""
+    with suppress(*_UNREADABLE):
+        infos = as_list(_section(storage, path, "dataset_info"))
+        infos = [each for each in infos if config is None or each.get("config_name", config) == config]
+        first, *others = (dict(_class_names("", info.get("features", []))) for info in infos or [{}])
+        return {label: names for label, names in first.items() if all(each.get(label) == names for each in others)}
+    return {}
+
+
+def _class_names(label: str, said: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
+    if isinstance(said, list):
+        for field in said:
+            yield from _class_names(f"{label}/{field['name']}" if label else field["name"], field)
+    elif isinstance(said, dict) and "class_label" in said:
+        names = said["class_label"]["names"]
+        in_order = [names[str(number)] for number in range(len(names))] if isinstance(names, dict) else names
+        yield label, tuple(map(_text, in_order))
+    elif isinstance(said, dict):
+        for key in said.keys() & {"dtype", "struct", "sequence", "list", "large_list"}:
+            yield from _class_names(label, said[key])
+
+
+def read_card(storage: Storage, path: str) -> list[CardConfig]:
+    """Nothing, if there is no such file or it lists no configs."""
     try:
-        entries = yaml.load(front[1], yaml.BaseLoader)["configs"]  # which builds only text, lists and mappings
         # Early cards listed bare names, which say nothing about files.
-        return [_config(path, entry) for entry in entries if not isinstance(entry, str)]
-    except (yaml.YAMLError, RecursionError, LookupError, TypeError, AttributeError) as error:
+        return [_config(path, entry) for entry in _section(storage, path, "configs") if not isinstance(entry, str)]
+    except _UNREADABLE as error:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
         raise DataError(
             f"the `configs` of the dataset card {path} do not read ({cause}).\n"
@@ -90,7 +121,7 @@ def _config(card: str, entry: Any) -> CardConfig:
         for split, paths in by_split.items()
     }
     is_default = name == "default" or entry.get("default", "").lower() in ("true", "yes", "on")
-    return CardConfig(card, name, is_default, _text(entry.get("data_dir") or "."), patterns)
+    return CardConfig(card, name, is_default, _text(entry.get("data_dir") or "."), patterns, entry)
 
 
 def _text(value: Any) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+from tfrebuild.core import warnings
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import ConfigError, DamageError, DataError, listed, nearest
 from tfrebuild.core.formats.detection.listing import Listed
@@ -16,12 +17,12 @@ from tfrebuild.core.formats.registry import format_named, recognise
 from tfrebuild.core.formats.shares import in_shares
 from tfrebuild.core.formats.sniff import may_hold_records
 from tfrebuild.core.inputs.file_names import ANY_FORMAT, BY_CONTENT, SHARD
-from tfrebuild.core.inputs.layouts import claim_of, media, rebuilt, tfds
+from tfrebuild.core.inputs.layouts import claim_of, hub_card, media, rebuilt, tfds
 from tfrebuild.core.inputs.layouts.search import Claim, Search
 from tfrebuild.core.inputs.left_out import TO_READ, heads_of, holding_records
-from tfrebuild.core.inputs.partitions import with_partitions
+from tfrebuild.core.inputs.partitions import with_partitions, with_same_keys
 from tfrebuild.core.inputs.patterns import Match, expand_all, natural_order
-from tfrebuild.core.inputs.series import series_of
+from tfrebuild.core.inputs.series import copies_among, series_of
 from tfrebuild.core.inputs.split_names import name_splits
 from tfrebuild.core.inputs.versioned_tables import refuse_table, table_holding, table_problem
 from tfrebuild.storage.local import FileInfo, Storage, real_paths
@@ -42,6 +43,10 @@ def discover(section: Input, storage: Storage, strict: bool = True) -> Dataset:
     finder.require_keys_used()
     finder.left_out.account(finder.owners)
     dataset = finder.dataset
+    if section.sources or isinstance(section.splits, dict):
+        dataset.files = with_same_keys(dataset.files)
+    if section.splits == "auto" and strict:
+        hub_card.require_none_passed_over(finder)
     dataset.files.sort(key=lambda file: (split_order(file.split), file.source or ""))
     dataset = _only(section.only, dataset) if section.only else dataset
     finder.report_absences(dataset, section.only)
@@ -110,6 +115,8 @@ class _Finder(Search):
         for match in matches:
             self._require_no_table(match, found)
         for match, paths in given:
+            if match.form == "folder" and (twins := copies_among(read.intersection(paths))):
+                self.dataset.warnings.append(warnings.files_may_be_copies(*twins))
             if all(path in self.raw.formats and path not in ranks for path in paths):
                 self.dataset.named[match.pattern] = paths
         return [replace(file, partition=()) if file.path in ranks else file for file in with_partitions(found, root)]

@@ -16,9 +16,26 @@ def key_and_value(folder: str) -> tuple[str, str] | None:
     return (unquote(key), unquote(value)) if key and equals else None
 
 
+def _said_by_folders(file: InputFile, root: str) -> dict[str, str]:
+    return dict(filter(None, map(key_and_value, below(file.path, root)[:-1])))
+
+
 def with_partitions(files: list[InputFile], root: str) -> list[InputFile]:
-    found = [dict(filter(None, map(key_and_value, below(file.path, root)[:-1]))).items() for file in files]
-    known = [[pair for pair in pairs if pair[1] != "__HIVE_DEFAULT_PARTITION__"] for pairs in found]
+    return _typed(files, [_said_by_folders(file, root) for file in files])
+
+
+def with_same_keys(files: list[InputFile]) -> list[InputFile]:
+    """A split or a source that is one partition has its key above its root, where the others have it below theirs."""
+    keys = {name for file in files for name, _ in file.partition}
+    found = []
+    for file in files if keys else ():
+        above = {name: value for name, value in _said_by_folders(file, "").items() if name in keys}
+        found.append(above | {name: str(value) for name, value in file.partition})
+    return _typed(files, found) if keys else files
+
+
+def _typed(files: list[InputFile], found: list[dict[str, str]]) -> list[InputFile]:
+    known = [[pair for pair in pairs.items() if pair[1] != "__HIVE_DEFAULT_PARTITION__"] for pairs in found]
     texts = {name for pairs in known for name, value in pairs if not re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value)}
     return [
         replace(file, partition=tuple((name, value if name in texts else int(value)) for name, value in pairs))

@@ -53,6 +53,8 @@ def expand(pattern: str, storage: Storage) -> Match:
     match = _with_archives_opened(_expand(pattern, storage), storage)
     if not match.files:
         cause = "holds no files" if match.form == "folder" else "matches no file"
+        if match.hidden_folders:
+            cause += f" outside hidden folders such as {min(match.hidden_folders)}, which you must name or glob"
         raise ConfigError(
             f"the input {pattern} {cause}.\nCheck the path; in a config it is relative to the config file."
         )

@@ -1,8 +1,9 @@
-"""Which shards of a `-00003-of-00016` series are not there."""
+"""Which shards of a `-00003-of-00016` series are not there, and which are there twice."""
 
 import posixpath
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from tfrebuild.core.inputs.patterns import SERIES
 
@@ -30,3 +31,16 @@ def gaps(paths: Iterable[str], unless_elsewhere: bool = False) -> list[str]:
 def series_of(gap: str) -> str:
     """What the paths of the shards start with, in a line that `gaps` gave."""
     return gap.rpartition("-*-of-")[0] + "-"
+
+
+def copies_among(paths: Collection[str]) -> tuple[str, str] | None:
+    """A file beside its compressed form, or shards of two series that have one name."""
+    first: dict[tuple[str, str], re.Match[str]] = {}
+    for path in sorted(paths):
+        if (plain := re.sub(r"\.(gz|zstd?)$", "", path)) != path and plain in paths:
+            return plain, path
+        if name := SERIES.fullmatch(path):
+            other = first.setdefault((name["stem"], name["suffix"]), name)
+            if int(other["shards"]) != int(name["shards"]):
+                return other[0], path
+    return None

@@ -5,21 +5,25 @@ import json
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from tfrebuild.core import warnings
 from tfrebuild.core.config.model import Config
-from tfrebuild.core.errors import ConfigError
+from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.formats.files import Dataset, Sidecars
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.inputs.card import CARD, class_names_in_card
 from tfrebuild.core.inputs.classes import names_by_file, settle_classes
 from tfrebuild.core.inputs.earlier_runs import as_read, holds_copies, holds_pieces, manifests_of
 from tfrebuild.core.inputs.name_files import names_in
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Node, leaves, read_tree
 from tfrebuild.core.records.class_names import DETECTION_LABEL, ClassNames, Names, Unnamed
 from tfrebuild.core.records.fields import Fields
+from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.storage.local import Storage, is_within
 
 _T = TypeVar("_T", bound=Hashable)
@@ -31,11 +35,11 @@ _FOLDERS_LOOKED_IN = 16
 def read_sidecars(
     config: Config,
     dataset: Dataset,
-    in_files: Mapping[str, Mapping[str, Names]],
+    conversion: Conversion,
     leading: Mapping[str, Names],
     storage: Storage,
 ) -> Sidecars:
-    """`in_files` are the names that the shards themselves give, by path. What cannot be used becomes a warning.
+    """What cannot be used becomes a warning.
 
     Where the files number the same classes differently, they are told how to renumber them, first by `leading`.
     """
@@ -46,6 +50,11 @@ def read_sidecars(
     for folder, described in trees.items():
         by_folder[folder] = by_folder.get(folder, {}) | dict(reader.tfds_names(folder, described))
     manifests = manifests_of(dataset, storage)
+    in_files = conversion.files.class_names
+    integers = {label for label, kind in conversion.types.items() if pa.types.is_integer(kind.value)}
+    for folder, names in reader.cards(config.input.config if config.input else None, integers, manifests).items():
+        _require_same_order(folder, names, in_files)
+        by_folder[folder] = by_folder.get(folder, {}) | names
     dataset.holds_copies = any(map(holds_copies, manifests.values()))
     dataset.holds_pieces = any(map(holds_pieces, manifests.values()))
     dataset.holds_figures = any(manifest.get("holds_figures") for manifest in manifests.values())
@@ -69,6 +78,17 @@ def read_sidecars(
     }
     padding = _agreed(pair for each in manifests.values() for pair in as_read(each, each.get("padding", {})).items())
     return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests, padding, dict(units))
+
+
+def _require_same_order(folder: str, in_card: dict[str, Names], in_files: Mapping[str, Mapping[str, Names]]) -> None:
+    """`datasets` goes by the card, which may as well be out of date as a correction."""
+    for path, by_label in in_files.items():
+        for label, names in by_label.items() if is_within(path, folder) else ():
+            if names != in_card.get(label) and sorted(names) == sorted(in_card.get(label, ())):
+                raise DataError(
+                    f"{folder}/{CARD} and {path} number the classes of {label!r} differently.\n"
+                    "Mend the one that is wrong; or, to go by the files, name them with a glob."
+                )
 
 
 def _as_in_label_map(names: Names, folder: str, storage: Storage) -> Names:
@@ -138,6 +158,16 @@ class _Reader:
         return [
             (key, names) for key, path in files.items() if self._storage.stat(path) and (names := self._names(path))
         ]
+
+    def cards(self, config: str | None, labels: Container[str], rebuilt: Container[str]) -> dict[str, dict[str, Names]]:
+        """By folder, the class names that its Hugging Face card has for these labels. The `rebuilt` have manifests."""
+        found = {}
+        for path in (path for path in self._dataset.ignored if posixpath.basename(path) == CARD):
+            said = {} if posixpath.dirname(path) in rebuilt else class_names_in_card(self._storage, path, config)
+            if names := {label: said[label] for label in said if label in labels}:
+                self.digests[path] = hashlib.sha256(repr(names).encode()).hexdigest()
+                found[posixpath.dirname(path)] = names
+        return found
 
     def label_maps(self) -> dict[str, dict[str, Names]]:
         """By folder. Where several in one folder disagree, nothing says which is meant."""

@@ -167,7 +167,7 @@ class Source:
             dataset.warnings.append(problem.replace(".\n", ". "))
         dataset.warnings += conversion.warnings
         leading = classes or fitted.class_names
-        dataset.sidecars = read_sidecars(config, dataset, conversion.files.class_names, leading, storage)
+        dataset.sidecars = read_sidecars(config, dataset, conversion, leading, storage)
         source = cls(storage, dataset, conversion, config.skips_damage, is_cut_short=is_cut_short)
         if lossy or (config.output and format_named(config.output.format).columnar):
             return source

@@ -1,7 +1,9 @@
 """Hugging Face folders give the splits and rows that `datasets.load_dataset` gives, or a question."""
 
+import shutil
 from pathlib import Path
 
+import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -131,3 +133,48 @@ def test_a_card_that_cannot_be_followed_is_named(cli):
     make("", config(data_files="*.csv"))
     assert "lists no TFRecord" in cli("head", "hub", status=1).err
     assert cli("inspect", "hub/data/*", "--json").json["records"] == 1
+
+
+def repository(folder, names, in_file=None):
+    """With the labels 0 and 1, in that order."""
+    label = datasets.ClassLabel(names=in_file) if in_file else datasets.Value("int64")
+    rows = datasets.Dataset.from_dict({"label": [0, 1]}, datasets.Features({"label": label}))
+    rows.to_parquet(f"{folder}/data/train{ONLY}.parquet")
+    feature = {"name": "label", "dtype": {"class_label": {"names": {str(n): name for n, name in enumerate(names)}}}}
+    front = {"dataset_info": {"features": [feature]}, "configs": [config(data_files=splits(train="data/train-*"))]}
+    Path(folder, "README.md").write_text(f"---\n{yaml.safe_dump(front)}---\n")
+    return folder
+
+
+def test_the_class_names_of_a_card_count():
+    sources = {"a": repository("a", ["neg", "pos"]), "b": repository("b", ["pos", "neg"])}
+    tfrebuild.rebuild({"input": {"sources": sources}, "output": {"path": "out", "format": "parquet", "shuffle": False}})
+
+    def names(folder):
+        rows = load_dataset(folder)["train"]
+        return rows.features["label"].int2str(list(rows["label"]))
+
+    assert names("out") == names("a") + names("b") == ["neg", "pos", "pos", "neg"]
+
+
+def test_a_card_and_its_files_must_number_the_classes_alike():
+    repository("hub", ["pos", "neg"], in_file=["neg", "pos"])
+    with pytest.raises(tfrebuild.DataError, match="number the classes of 'label' differently"):
+        tfrebuild.rebuild({"input": "hub", "output": "out"})
+    assert tfrebuild.rebuild({"input": "hub/data/*", "output": "out"})["schema"]["fields"][0]["names"] == ["neg", "pos"]
+
+
+def test_a_reading_option_of_a_card_is_not_passed_over():
+    make("unused", config(data_files="d.csv", column_names=["text", "id"], sep=","))
+    Path("hub/d.csv").write_text("good,one\nbad,two\n")
+    with pytest.raises(tfrebuild.DataError, match=r"(?s)has `column_names`.*`input.header`"):
+        ours()
+    assert ours(header=["text", "id"]) == {"train": ["one", "two"]}
+
+
+def test_a_card_below_the_input_keeps_its_test_split_out_of_train():
+    make("a b", config(data_files=splits(train="a.parquet", test="b.parquet")))
+    shutil.make_archive("hub", "zip", ".", "hub")
+    with pytest.raises(tfrebuild.ConfigError, match=r"(?s)b.parquet in 'test'.*Take \S*hub.zip/hub as the input"):
+        ours(files="hub.zip")
+    assert ours(files="hub.zip/hub") == theirs()

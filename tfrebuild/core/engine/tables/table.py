@@ -63,7 +63,7 @@ class Table:
             raise self._reworded(error) from None
         dataset = self.source.dataset
         conversion = self.source.conversion
-        dataset.sidecars = read_sidecars(Config.model_construct(), dataset, conversion.files.class_names, {}, storage)
+        dataset.sidecars = read_sidecars(Config.model_construct(), dataset, conversion, {}, storage)
         self.warnings = dataset.warnings + [f"{path}: {warning}" for warning in conversion.warnings]
         self._narrow()
 

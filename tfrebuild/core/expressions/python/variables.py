@@ -18,8 +18,10 @@ def _names_read(source: str | bytes) -> Iterator[str]:
     with suppress(SyntaxError, ValueError):  # importing it says so
         for node in ast.walk(ast.parse(source)):
             match node:
-                case ast.Subscript(reader, ast.Constant(str(name)), ast.Load()) | ast.Call(
-                    reader, [ast.Constant(str(name)), *_]
+                case (
+                    ast.Subscript(reader, ast.Constant(str(name)), ast.Load())
+                    | ast.Call(reader, [ast.Constant(str(name)), *_])
+                    | ast.Compare(ast.Constant(str(name)), [ast.In() | ast.NotIn()], [reader])
                 ):
                     if ast.unparse(reader).endswith(("environ", "environ.get", "getenv")):
                         yield name

@@ -130,6 +130,19 @@ def require_no_inner_copy(folder: Folder) -> None:
             )
 
 
+def require_no_wrapping_class(folder: Folder) -> None:
+    """A stray image beside `PetImages/Cat` and `PetImages/Dog` would make `PetImages` the class of both."""
+    parents = {tuple(folder.classes_of(file)[:2]) for file in folder.files}
+    nested = parents - {()}
+    if () in parents and len({names[0] for names in nested}) == 1 < len(nested) and {2} == set(map(len, nested)):
+        stray = next(file.path for file in folder.files if not folder.classes_of(file))
+        top = min(nested)[0]
+        raise DataError(
+            f"because of {stray}, the only class would be {top!r}, and not the folders in it.\n"
+            "Take that folder as the input; or, if it is a class, declare `schema.features.label.names`."
+        )
+
+
 def classes_by_folder(folders: list[Folder]) -> dict[str, str]:
     """Splits may spell a class differently, and the only folder of an unlabelled split is no class."""
     tops = [_tops(folder) - {""} for folder in folders]

@@ -24,6 +24,7 @@ from tfrebuild.core.formats.media.folders import (
     layout_of_folders,
     require_no_inner_copy,
     require_no_masks,
+    require_no_wrapping_class,
     with_masks,
 )
 from tfrebuild.core.formats.media.kinds import KINDS, MEDIA, as_media, described, kind_of
@@ -121,6 +122,7 @@ class Media(RawFormat):
                 require_no_masks(folders)
                 for folder in folders:
                     require_no_inner_copy(folder)
+                    require_no_wrapping_class(folder)
             classes = classes_by_folder(folders)
             names = _class_names(folders, classes, declared, rules.warnings)
             listings = [Listing(folder.files, _labels(folder, classes, names)) for folder in folders]

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from contextlib import suppress
 
 from tfrebuild.core.errors import ConfigError, DataError, listed, nearest
 from tfrebuild.core.inputs.card import CARD, CardConfig, choose_a_config, chosen_config, read_card
@@ -12,11 +13,23 @@ from tfrebuild.core.inputs.patterns import Match
 from tfrebuild.core.inputs.series import gaps
 from tfrebuild.storage.local import FileInfo
 
+# The keys of a config by which `datasets` reads other records, each with the key of `input` that can say the same.
+_READING_OPTIONS = {
+    **dict.fromkeys(("column_names", "names", "header"), "header"),
+    **dict.fromkeys(("sep", "delimiter"), "delimiter"),
+    **dict.fromkeys(("na_values", "skiprows", "nrows", "comment", "thousands", "quotechar", "escapechar", "sample_by")),
+    **dict.fromkeys(("usecols", "columns", "filters")),
+}
+# With these values they say what holds anyway, or is detected.
+_USUAL = {"header": ("infer", "0"), "quotechar": ('"',), "sample_by": ("line",), "skiprows": ("0",)}
+_USUAL |= dict.fromkeys(("sep", "delimiter"), (",", ";", "|", "\t", "\\t"))
+
 
 def recognise(match: Match, search: Search) -> Claim | None:
     config = _config(match, search)
     if config is None:
         return None
+    _require_no_reading_option(config, search)
     # To `datasets`, a single underscore hides nothing.
     entered = [folder for folder in match.hidden_folders if re.match("_(?!_|tfrebuild$)", posixpath.basename(folder))]
     files = [*match.files, *(file for folder in entered for file in search.storage.walk(folder))]
@@ -35,6 +48,34 @@ def recognise(match: Match, search: Search) -> Claim | None:
     if config.folder != "." and config.patterns is None:
         claim.root = f"{match.root}/{posixpath.normpath(config.folder)}"
     return claim
+
+
+def _require_no_reading_option(config: CardConfig, search: Search) -> None:
+    for option, key in _READING_OPTIONS.items():
+        is_said = option in config.options and config.options[option] not in _USUAL.get(option, ("", "null"))
+        if is_said and not (key and search.section.given(key)):
+            remedy = f"Say it with `input.{key}`" if key else "To read the files as they are, name them with globs"
+            problem = f"{config.card} has `{option}`, with which `datasets` reads other values than tfrebuild would"
+            search.stop_or_warn(DataError(f"{problem}.\n{remedy}."))
+
+
+def require_none_passed_over(search: Search) -> None:
+    """A card below the input's folder is not heeded, which must not put its held-out files into train."""
+    for path in search.dataset.ignored:
+        folder, name = posixpath.split(path)
+        if name != CARD or folder in search.left_out.described_folders:
+            continue
+        configs = []
+        with suppress(DataError):
+            configs = read_card(search.storage, path)
+        for file in search.dataset.files if configs else ():
+            is_inside = file.split == "train" and file.path.startswith(f"{folder}/")
+            splits = {split for config in configs if is_inside for split in config.splits_of(file.path) or ()}
+            if splits and "train" not in splits:
+                raise ConfigError(
+                    f"{path} puts {file.path} in {min(splits)!r}, but a card counts only in the input's own folder.\n"
+                    f"Take {folder} as the input; or, to train on all, set `input.splits: merge`."
+                )
 
 
 def _config(match: Match, search: Search) -> CardConfig | None:
