@@ -361,17 +361,26 @@ def test_one_text_is_not_joined_as_a_list_of_itself():
         rebuilt(table_of([{"text": "ab"}]), {"derive": {"joined": "'-'.join(text)"}})
 
 
-@pytest.mark.parametrize("earlier", [[], [{"derive": {"place/ip": "user"}}], [{"map": lambda record: record}]])
 @pytest.mark.parametrize(
     ("step", "value"),
     [
         ({"join": {"table": [{"user": "a", "place": "Rome"}], "key": "user"}}, "Rome"),
         ({"aggregate": {"features": {"place": "count()"}}}, 2),
+        ({"derive": {"place": "user"}}, "a"),
     ],
 )
-def test_a_new_feature_replaces_the_struct_of_its_name(earlier, step, value):
-    written = rebuilt(table_of(ROWS), *earlier, step, {"map": lambda record: record})
+def test_a_new_feature_is_not_lost_to_an_opened_struct_of_its_name(step, value):
+    opening = {"derive": {"place/ip": "user"}}
+    later = {"prune": {"features": "turns", "keep": "True"}}
+    with pytest.raises(tfrebuild.ConfigError, match="would replace 'place'"):
+        rebuilt(table_of(ROWS), opening, step, later)
+    written = rebuilt(table_of(ROWS), opening, {"columns": {"drop": ["place"]}}, step, later)
     assert written.to_pylist() == [row | {"place": value} for row in ROWS]
+
+
+def test_a_rename_leaves_the_features_below_its_new_name():
+    steps = {"derive": {"spot/n": "1"}}, {"columns": {"rename": {"place": "spot"}}}, {"filter": "True"}
+    assert rebuilt(table_of(ROWS), *steps)["spot/n"].to_pylist() == [1, 1]
 
 
 def test_a_field_keeps_its_class_names_through_a_map_and_a_prune():

@@ -73,6 +73,8 @@ class Columns(RecordStep):
         types.nulls = renamed_within(nulls, spec.rename)
         types.dropped.update(spec.drop or ())
         self._removed = [feature for label in leaving for feature in types.drop(label)]
+        structs = frozenset(filter(None, map(self.spec.name_after, types.structs)))
+        types.structs = frozenset()  # while names change hands, none is that of an opened struct
         self._targets = {}
         for old, (shape, feature_type, size) in moved.items():
             new = spec.rename[old]
@@ -84,6 +86,7 @@ class Columns(RecordStep):
             self._targets[old] = types.put(
                 new, replace(shape, candidates=(shape.candidates[0]._replace(name=new),)), feature_type
             )
+        types.structs = structs
 
     def _prune(self, label: str, fields: list[str], types: Types) -> Target:
         """A whole value loses these fields, and stays whole."""
@@ -114,13 +117,12 @@ class Columns(RecordStep):
 
 
 def _rename_what_is_said(types: Types, spec: model.Columns) -> None:
-    """What the config declares of a whole value's fields follows them, and images and structs stay such."""
+    """What the config declares of a whole value's fields follows them, and images stay images."""
     whole = {old: new for old, new in spec.rename.items() if types.is_whole(old)}
     of_fields = {label: said for label, said in types.given.items() if types.root_of(label)}
     types.given = {label: types.given[label] for label in types.given if label not in of_fields}
     types.given |= renamed_within(of_fields, whole)
     types.media = frozenset(filter(None, map(spec.name_after, types.media)))
-    types.structs = frozenset(filter(None, map(spec.name_after, types.structs)))
 
 
 def _fields_within(label: str, names: list[str], types: Types) -> list[str]:

@@ -564,12 +564,12 @@ class Types:
         self._require_own_feature(label)
         if feature_type.origin != self.of(label).origin:
             self.taken_over.add(label)
-        outdated = [feature for part in self._outdated_by(label, feature_type) for feature in self.drop(part)]
+        self._require_no_opened_struct(label)
         self.forget_fields(label)
         self.features |= {label + suffix: field_type for suffix, field_type in feature_type.fields}
         self.dropped.difference_update(label + suffix for suffix, _ in feature_type.fields)
         feature_type = replace(feature_type, fields=())
-        replaces = (*self.shape(label).candidates, *outdated)
+        replaces = self.shape(label).candidates
         self.removed.update(replaces, shape.candidates)
         said = self.given.get(label, Declaration())
         if said.content == "float64" and shape.kind in ("int64", "float"):  # otherwise it describes a raw buffer
@@ -592,15 +592,14 @@ class Types:
         self.dropped.discard(label)
         return Target(label, self.pending[label], said.content, replaces)
 
-    def _outdated_by(self, label: str, new: FeatureType) -> list[str]:
-        """The other features of a column that is replaced: a struct's fields, or the path of an image."""
-        if label not in self.structs:
-            return []
-        labels = self.labels()
-        if label not in self.media:
-            return [name for name in labels if name.startswith(f"{label}/") and label not in labels]
-        is_another_image = label in labels and new.origin not in (None, self.of(label).origin)
-        return [name for name in labels if name == f"{label}/path" and is_another_image]
+    def _require_no_opened_struct(self, label: str) -> None:
+        """Its fields would outlast it."""
+        labels = self.labels() if label in self.structs else [label]
+        if label not in labels and any(name.startswith(f"{label}/") for name in labels):
+            raise ConfigError(
+                f"a step would replace {label!r}, whose fields are features of their own here.\n"
+                "Drop it in a `columns` step before, or choose another name."
+            )
 
     def forget_fields(self, label: str) -> None:
         """Of a whole value that gives way to another."""
