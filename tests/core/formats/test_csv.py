@@ -97,6 +97,7 @@ def test_a_type_comes_from_all_values(cells, values, warning):
         ("1,x\n2,y\n", "line 1: this may be a header, or a row"),
         ("cat,yes\ndog,yes\n", "may be a header"),
         ("text\nhello; there\nfoo; bar\n", "line 1: this may be a title"),
+        ("tags\nred\nred;blue\ngreen;red\nblue;green\n", "line 1: this may be a title"),
         ("a,a\n1,2\n", "2 columns are called 'a'"),
         ("a;b\n1;1,234\n", "line 2.*thousands"),
         ("a,b\n1,1.5\n2,12%\n", r"(?s)line 3.*'12%'.*as: text"),

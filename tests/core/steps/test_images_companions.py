@@ -8,6 +8,7 @@ import tensorflow as tf
 from judges import example, image
 from PIL import Image
 
+import tfrebuild
 from tfrebuild.core.config.images import ImageEdit
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.formats.batch import Batch
@@ -29,7 +30,7 @@ def edited(features, spec, **others):
         fields.append(Field(name, kind=kind, length=(0, 2), content=content if kind == "bytes" else None))
     layouts = dict(specs["image"].boxes or {})
     batch, types = Batch.of_payloads([payload]), Fields("example", tuple(fields))
-    result = with_images_edited(batch, specs, types, layouts, frozenset(), pytest.fail, bool, pytest.fail)
+    result = with_images_edited(batch, specs, types, layouts, {}, frozenset(), pytest.fail, bool, pytest.fail)
     found = tf.train.Example.FromString(next(result.payloads())).features.feature
     return {name: list(getattr(each, each.WhichOneof("kind")).value) for name, each in found.items()}
 
@@ -80,6 +81,8 @@ def test_edges_areas_and_points():
         ({"bbox": "[1, 2, 3, 4]"}, SQUEEZE, "seems to describe"),
         ({"landmarks": [12, 14]}, SQUEEZE, "seems to describe"),
         ({"nose_x": 12.0, "nose_y": 3.0}, SQUEEZE, "seems to describe"),
+        ({"landmarks/nose_x": 12, "landmarks/nose_y": 3}, SQUEEZE, "seems to describe"),
+        ({"objects/boundingBox": [10, 2, 20, 12]}, SQUEEZE, "seems to describe"),
         ({"x1": 12, "y1": 3}, SQUEEZE, "seems to describe"),
         ({"xmin": 4, "ymin": 2, "w": 8, "h": 6}, SQUEEZE, "seems to describe"),
         ({"xmin": 4, "ymin": 2, "box_width": 8, "box_height": 6}, SQUEEZE, "seems to describe"),
@@ -100,6 +103,12 @@ def test_what_would_go_stale_stops_the_run(features, spec, cause):
         edited(features, spec)
     left = edited(features, spec | {"companions": False})
     assert left.keys() == {"image", *features} and left["image"] != [PHOTO]
+
+
+def test_boxes_under_a_new_name_do_not_go_stale():
+    steps = [{"columns": {"rename": {"bbox": "coords"}}}, {"images": {"image": SQUEEZE}}]
+    with pytest.raises(tfrebuild.DataError, match="'coords' seems to describe"):
+        tfrebuild.rebuild({"input": [{"image": PHOTO, "bbox": [10, 2, 20, 12]}], "steps": steps, "output": "out"})
 
 
 def test_what_stays_true_stops_nothing():

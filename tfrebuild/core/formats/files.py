@@ -117,6 +117,7 @@ class Dataset:
     layouts: list[str] = field(default_factory=list)  # that were recognised, each once
     unread_folders: list[InputFile] = field(default_factory=list)  # of other splits; their classes count too
     manifests: dict[str, Any] = field(default_factory=dict)  # of the rebuilt datasets, by folder
+    card_configs: dict[str, str] = field(default_factory=dict)  # the one that is read, by the path of its card
     sidecars: Sidecars = field(default_factory=Sidecars)
     unaccounted: dict[str, str] = field(default_factory=dict)  # what each ignored file is that may hold records
     hidden_records: set[str] = field(default_factory=set)  # files and folders that only their names keep out

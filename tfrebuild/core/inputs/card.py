@@ -57,7 +57,7 @@ def class_names_in_card(storage: Storage, path: str, config: str | None) -> dict
     """By label: those of that config, or with None those that all configs share. A card that does not read has none."""
     with suppress(*_UNREADABLE):
         infos = as_list(_section(storage, path, "dataset_info"))
-        infos = [each for each in infos if config is None or each.get("config_name", config) == config]
+        infos = [each for each in infos if config in (None, each.get("config_name", "default"))]
         first, *others = (dict(_class_names("", info.get("features", []))) for info in infos or [{}])
         return {label: names for label, names in first.items() if all(each.get(label) == names for each in others)}
     return {}

@@ -52,7 +52,7 @@ def read_sidecars(
     manifests = manifests_of(dataset, storage)
     in_files = conversion.files.class_names
     integers = {label for label, kind in conversion.types.items() if pa.types.is_integer(kind.value)}
-    for folder, names in reader.cards(config.input.config if config.input else None, integers, manifests).items():
+    for folder, names in reader.cards(integers, manifests).items():
         _require_same_order(folder, names, in_files)
         by_folder[folder] = by_folder.get(folder, {}) | names
     dataset.holds_copies = any(map(holds_copies, manifests.values()))
@@ -159,10 +159,11 @@ class _Reader:
             (key, names) for key, path in files.items() if self._storage.stat(path) and (names := self._names(path))
         ]
 
-    def cards(self, config: str | None, labels: Container[str], rebuilt: Container[str]) -> dict[str, dict[str, Names]]:
+    def cards(self, labels: Container[str], rebuilt: Container[str]) -> dict[str, dict[str, Names]]:
         """By folder, the class names that its Hugging Face card has for these labels. The `rebuilt` have manifests."""
         found = {}
         for path in (path for path in self._dataset.ignored if posixpath.basename(path) == CARD):
+            config = self._dataset.card_configs.get(path)
             said = {} if posixpath.dirname(path) in rebuilt else class_names_in_card(self._storage, path, config)
             if names := {label: said[label] for label in said if label in labels}:
                 self.digests[path] = hashlib.sha256(repr(names).encode()).hexdigest()

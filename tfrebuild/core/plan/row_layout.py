@@ -188,23 +188,23 @@ def _packed(fields: dict[str, Field]) -> dict[str, Field]:
 
 
 def with_class_labels(rows: RowLayout, fields: Fields) -> RowLayout:
-    """Hugging Face's metadata gains the names of a struct's opened fields, and loses those that files dispute."""
-    if b"huggingface" not in (rows.schema.metadata or {}):
-        return rows
+    """Hugging Face's metadata gains the names that it lacks, as a card's, and loses those that files dispute."""
     features = hub_columns(rows.schema)
     named = {field.name: field for field in fields.fields}
     for column, field in zip(rows.columns, rows.schema, strict=True):
         depth, leaf = leaf_of(field.type)
         names = named[field.name].names if field.name in named else None
-        if column.source == "leaf" and names and leaf == pa.int64():
+        has_names = '"ClassLabel"' in json.dumps(features.get(field.name))
+        if names and leaf == pa.int64() and (column.source == "leaf" or not has_names):
             features[field.name] = class_label(names, depth)
-        elif field.name in named and not names and '"ClassLabel"' in json.dumps(features.get(field.name)):
+        elif field.name in named and not names and has_names:
             features.pop(field.name, None)
     if features == hub_columns(rows.schema):
         return rows
-    hub = json.loads(rows.schema.metadata[b"huggingface"])
+    metadata = rows.schema.metadata or {}
+    hub = json.loads(metadata[b"huggingface"]) if hub_columns(rows.schema) else {"info": {}}
     text = json.dumps(hub | {"info": hub["info"] | {"features": features}})
-    return replace(rows, schema=rows.schema.with_metadata(rows.schema.metadata | {b"huggingface": text}))
+    return replace(rows, schema=rows.schema.with_metadata(metadata | {b"huggingface": text}))
 
 
 def fields_of(schema: Any) -> Fields:

@@ -157,6 +157,17 @@ def test_the_class_names_of_a_card_count():
     assert names("out") == names("a") + names("b") == ["neg", "pos", "pos", "neg"]
 
 
+def test_the_names_of_the_default_config_reach_the_output():
+    repository("hub", ["neg", "pos"])
+    front = yaml.safe_load(Path("hub/README.md").read_text().strip("-\n"))
+    other = {"config_name": "other", "features": [{"name": "label", "dtype": "int64"}]}
+    front["dataset_info"] = [front["dataset_info"] | {"config_name": "default"}, other]
+    front["configs"].append(config("other", data_files="other/*"))
+    Path("hub/README.md").write_text(f"---\n{yaml.safe_dump(front)}---\n")
+    tfrebuild.rebuild({"input": "hub", "output": {"path": "out", "format": "parquet"}})
+    assert load_dataset("out")["train"].features == load_dataset("hub")["train"].features
+
+
 def test_a_card_and_its_files_must_number_the_classes_alike():
     repository("hub", ["pos", "neg"], in_file=["neg", "pos"])
     with pytest.raises(tfrebuild.DataError, match="number the classes of 'label' differently"):

@@ -139,9 +139,10 @@ def layout_of_input(path: str, head: bytes, section: Input) -> CsvLayout:
             f"{path}, line {top.line(at)}: {names.count(twice[0])} columns are called {twice[0]!r}.\n"
             "Rename one. If this line is no header, set `input.header` to `false`, or to a list of names."
         )
-    if not section.delimiter and filled[:2] == [at - 1, at] and re.fullmatch(rb"[\w\"]+\s*", top.text(at - 1)):
+    has_no_gap = filled[0] < at and filled.index(at) == at - filled[0]
+    if not section.delimiter and has_no_gap and re.fullmatch(rb"[\w\"]+\s*", top.text(filled[0])):
         raise DataError(
-            f"{path}, line {top.line(at - 1)}: this may be a title, or the header of a single column.\n"
+            f"{path}, line {top.line(filled[0])}: this may be a title, or the header of a single column.\n"
             f"Set `input.delimiter` to {top.delimiter!r} for a title, or else to a character that is in no row."
         )
     titles = [top.rows[each] for each in filled if each < at and not top.text(each).startswith(b"sep=")]

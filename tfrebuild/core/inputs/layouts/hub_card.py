@@ -17,12 +17,19 @@ from tfrebuild.storage.local import FileInfo
 _READING_OPTIONS = {
     **dict.fromkeys(("column_names", "names", "header"), "header"),
     **dict.fromkeys(("sep", "delimiter"), "delimiter"),
+    "quoting": "quoted",
     **dict.fromkeys(("na_values", "skiprows", "nrows", "comment", "thousands", "quotechar", "escapechar", "sample_by")),
     **dict.fromkeys(("usecols", "columns", "filters")),
 }
 # With these values they say what holds anyway, or is detected.
-_USUAL = {"header": ("infer", "0"), "quotechar": ('"',), "sample_by": ("line",), "skiprows": ("0",)}
-_USUAL |= dict.fromkeys(("sep", "delimiter"), (",", ";", "|", "\t", "\\t"))
+_USUAL = {
+    "header": ("infer", "0"),
+    **dict.fromkeys(("sep", "delimiter"), (",", ";", "|", "\t", "\\t")),
+    "quoting": ("0", "1"),
+    "quotechar": ('"',),
+    "sample_by": ("line",),
+    "skiprows": ("0",),
+}
 
 
 def recognise(match: Match, search: Search) -> Claim | None:
@@ -30,6 +37,7 @@ def recognise(match: Match, search: Search) -> Claim | None:
     if config is None:
         return None
     _require_no_reading_option(config, search)
+    search.dataset.card_configs[config.card] = config.name
     # To `datasets`, a single underscore hides nothing.
     entered = [folder for folder in match.hidden_folders if re.match("_(?!_|tfrebuild$)", posixpath.basename(folder))]
     files = [*match.files, *(file for folder in entered for file in search.storage.walk(folder))]

@@ -44,7 +44,7 @@ class Labeller:
         ids = ids.astype(np.int64, copy=False)
         labels = np.full_like(ids, IGNORED)
         offsets = arrays.offsets_of(counts)
-        anchors = np.flatnonzero(np.isin(ids, list(self._anchors), kind="table"))
+        anchors = np.flatnonzero(np.isin(ids, np.array(list(self._anchors), np.int64), kind="table"))
         shares = pairwise(np.searchsorted(anchors, offsets).tolist())
         # Unlike a list, a memoryview makes a Python integer only of an id that is looked at.
         each_id = ids.data

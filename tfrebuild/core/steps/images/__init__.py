@@ -59,12 +59,15 @@ class Images(RecordStep):
         self._layouts |= declared
         if types.exact:
             self._fields = types.fields()
+            origins = ((label, types.of(label).origin) for label in self._fields.by_label())
+            self._origins = {label: origin for label, origin in origins if origin and origin != label}
             self._unseen = _dropped_unread(self._fields.by_label(), types.config)
         for name in self.spec:
             types.features[name] = replace(types.of(name), untouched=False)
 
     def identity(self) -> object:
-        return [field.without_statistics() for field in self._fields.fields], self._layouts, sorted(self._unseen)
+        fields = [field.without_statistics() for field in self._fields.fields]
+        return fields, self._layouts, self._origins, sorted(self._unseen)
 
     def apply(self, batch: WorkingBatch) -> Iterator[WorkingBatch]:
         rows = batch.rows
@@ -86,6 +89,7 @@ class Images(RecordStep):
                 specs,
                 self._fields,
                 self._layouts,
+                self._origins,
                 self._unseen,
                 on_damage,
                 batch.check,

@@ -1,7 +1,7 @@
 """Which features describe an image, judged by the names that the Object Detection API, TFDS and Hugging Face use."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from tfrebuild.core.config.images import ImageEdit
@@ -23,7 +23,7 @@ _LAYER = re.compile(
     re.IGNORECASE,
 )
 _OUTLINES = (
-    r"(.*[/_])?(b?box(es)?|bndbox|(key)?points?|kps|landmarks?|polygons?|contours?|segmentations?|joints|rois?|quads?"
+    r"(.*[/_])?((b|bounding)?box(es)?|bndbox|(key)?points?|kps|landmarks?|polygons?|contours?|segmentations?|joints|rois?|quads?"
     r"|rle|encoded_?pixels)([/_].*)?"
 )
 # The first that fits a feature's name is its role. `coordinates.py` moves the first six, and the rest stop the run.
@@ -60,7 +60,9 @@ class Companions:
     layers: list[str]  # that may hold a number for each pixel, and are no encoded images
 
     @classmethod
-    def find(cls, specs: dict[str, ImageEdit], known: dict[str, Field], boxes: Collection[str]) -> "Companions":
+    def find(
+        cls, specs: dict[str, ImageEdit], known: dict[str, Field], boxes: Collection[str], origins: Mapping[str, str]
+    ) -> "Companions":
         images = [label for label, field in known.items() if label in specs or _may_be_image(label, field)]
         masks = [label for label in images if _MASK.fullmatch(label)]
         likely = [label for label in images if label in specs or known[label].content or is_photo(label)]
@@ -71,7 +73,9 @@ class Companions:
         numbers = [label for label, field in known.items() if field.kind in ("int64", "float")]
         pairs = ({fact: place + fact for fact in FACTS[:2]} for place in _PLACES)
         bare = next((pair for pair in pairs if set(pair.values()) <= set(numbers)), {})
-        coordinates = _roles(numbers)
+        # Boxes and outlines stay what they are when they are renamed.
+        coordinates = {label: "outline" for label in numbers if _role(origins.get(label, "")) in ("box", "outline")}
+        coordinates |= _roles(numbers)
         coordinates |= {
             label: "text"
             for label, field in known.items()
@@ -123,7 +127,8 @@ def _roles(numbers: Collection[str]) -> dict[str, str]:
         stem = label[:-1]
         is_point = re.fullmatch(r"(.*[/_])?[xy]", label) and {f"{stem}x", f"{stem}y"} <= set(numbers)
         if is_point and f"{stem}z" not in numbers:
-            roles.setdefault(label, "pixel")
+            # An outline needs several numbers, but each axis of a landmark is one.
+            roles[label] = "coordinate" if roles.get(label) == "outline" else roles.get(label, "pixel")
     if "x" in roles.values():  # a box may be a corner and a size
         roles |= {label: "coordinate" for label in numbers if _SIZE.fullmatch(label)}
     if {"left", "top"} <= set(numbers):

@@ -43,6 +43,7 @@ def with_images_edited(
     specs: dict[str, ImageEdit],
     fields: Fields,
     layouts: dict[str, str],
+    origins: dict[str, str],
     unseen: frozenset[str],
     on_damage: Callable[[int, str], None],
     check: Callable[[], None],
@@ -51,13 +52,13 @@ def with_images_edited(
     """`on_damage` hears of each row with an image that does not decode, and may raise. So may `check`.
 
     `layouts` are those of the boxes that have a known one, and `unseen` the features that are dropped unread.
-    `warn` may hear the same sentence many times.
+    `origins` has the input's name for each feature that has got another. `warn` may hear the same sentence many times.
     """
     known = fields.by_label()
     for name in specs:
         if known[name].kind not in ("bytes", None):
             raise DataError(f"images: {name!r} holds {known[name].kind} values, not encoded images.")
-    found = Companions.find(specs, known, layouts)
+    found = Companions.find(specs, known, layouts, origins)
     for name in layouts:
         if name in known and known[name].kind == "bytes":
             raise DataError(f"images: {name!r} holds text or bytes, not boxes.\nMake numbers of it in `derive`.")
