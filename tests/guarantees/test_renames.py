@@ -7,6 +7,7 @@ from pathlib import Path
 
 import apache_beam as beam
 import datasets
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -108,3 +109,17 @@ def test_a_swap_in_a_pipeline():
         rows = pipeline | beam.Create([{"a": [1], "b": 2, "c": {"x": 3}}]) | FromRows()
         renamed = rows | Columns(rename={"a": "b", "b": "a", "c": "d"}) | ToRows()
         assert_that(renamed, equal_to([{"b": [1], "a": 2, "d": {"x": 3}}]))
+
+
+def test_a_file_may_fill_in_an_image_that_has_only_a_path():
+    Path("1.jpg").write_bytes(image(1))
+    kind = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+    table = pa.table({"image": pa.array([{"path": "1.jpg"}], kind)})
+    steps = [{"derive": {"image": {"file": "`image/path`"}}}, MAP]
+    tfrebuild.rebuild({"input": table, "steps": steps, "output": {"path": "out", "format": "parquet"}})
+    assert pq.read_table("out/data")["image"].to_pylist() == [{"bytes": image(1), "path": "1.jpg"}]
+
+
+def test_the_path_of_a_dropped_image_is_in_no_vocabulary():
+    written({"a": "image"}, [{"vocabulary": {"a/path": {}}}, {"columns": {"drop": ["a"]}}], "tfrecord")
+    assert not [path for path in Path("out").rglob("*.*") if b"1.jpg" in path.read_bytes()]

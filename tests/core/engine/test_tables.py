@@ -6,6 +6,8 @@ import json
 from decimal import Decimal
 from pathlib import Path
 
+import datasets
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -176,3 +178,38 @@ def test_folders_that_are_refused(files, message):
         Path("t", name).write_text(text)
     with pytest.raises(tfrebuild.ConfigError, match=message):
         joined("t", missing="keep")
+
+
+def kept_ids(table, **keys):
+    config = {"input": [{"id": n} for n in range(6)], "exclude": {"key": "id", "table": table, **keys}, "output": "out"}
+    tfrebuild.rebuild(config, overwrite=True)
+    return sorted(record["id"] for record in tfrebuild.records("out"))
+
+
+def test_the_index_of_a_data_frame_is_not_passed_over():
+    pd.DataFrame({"uid": [4, 5], "n": [1, 2]}).set_index("uid").to_parquet("t.parquet")
+    with pytest.raises(tfrebuild.ConfigError, match="its first column 'n', or its index 'uid'"):
+        kept_ids("t.parquet")
+    assert kept_ids("t.parquet", key_column="uid") == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("listed", [pd.DataFrame({"id": [4, 5]}), pd.Series([4, 5])])
+def test_json_in_the_default_form_of_pandas_is_refused(listed):
+    listed.to_json("t.json")
+    with pytest.raises(tfrebuild.ConfigError, match="as pandas writes"):
+        kept_ids("t.json")
+    listed.to_json("t.json", orient="records")
+    assert kept_ids("t.json") == [0, 1, 2, 3]
+
+
+def test_a_name_that_is_the_number_of_another_class_is_refused():
+    stars = datasets.Features({"label": datasets.ClassLabel(names=["1", "2", "3"])})
+    rows = datasets.Dataset.from_dict({"label": [0, 1, 2]}, stars)
+
+    def kept(key, table):
+        tfrebuild.rebuild({"input": rows, "exclude": {"key": key, "table": table}, "output": "out"}, overwrite=True)
+        return sorted(record["label"] for record in tfrebuild.records("out"))
+
+    with pytest.raises(tfrebuild.ConfigError, match="'1' is the name of class 0"):
+        kept("label", [{"label": "1"}])
+    assert kept("int(label)", [{"label": 1}]) == kept("label", rows.select([1])) == [0, 2]

@@ -52,3 +52,18 @@ def test_rejects_hold_what_was_dropped_as_it_was_read(cli, tune, output):
     assert run_examples(**config) == manifest and {path: path.read_bytes() for path in before} == before
     run_examples()
     assert not Path("out/rejects").exists()
+
+
+def test_a_rejected_line_of_json_keeps_its_bytes():
+    line = '{"id": 1, "top": null, "x": 1e2, "m": {"a": null}}\n'
+    Path("in.jsonl").write_text(line + '{"id": 0, "top": 1, "x": 0.5, "m": {"a": 1}}\n')
+    output = {"path": "out", "format": "jsonl", "rejects": True}
+    tfrebuild.rebuild({"input": "in.jsonl", "filter": "id == 0", "columns": {"drop": ["m/a"]}, "output": output})
+    assert [path.read_text() for path in Path("out/rejects/filter").iterdir()] == [line]
+
+
+def test_a_reject_shows_the_dropped_columns_that_no_feature_holds():
+    rows = [{"id": 0, "x": 0.1, "words": ["a"]}, {"id": 1, "x": 0.2, "words": ["b", None]}]
+    config = {"input": rows, "filter": "id == 0", "columns": {"keep": ["id"]}}
+    tfrebuild.rebuild(config | {"output": {"path": "out", "rejects": True}})
+    assert list(tfrebuild.records("out/rejects/filter")) == [{"id": 1, "x": pytest.approx(0.2), "words": ["b", ""]}]

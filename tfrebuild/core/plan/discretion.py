@@ -28,10 +28,10 @@ def traced(settings: PlanSettings, stats: ScanStats) -> Lineage:
             step.trace(lineage, stats.of_step(step.id))
     types = program.last(stats)
     labels = {*types.labels(), *unseen, *types.passengers, *filter(None, [types.weight_name])}
-    columns = columns.opened(labels)
+    by_feature = settings.opened_columns(labels) if settings.rows else types.by_feature(columns)
+    columns = (columns if settings.rows else by_feature).opened(labels)
     written = {label for label in labels if _keeps(columns, label, by_struct=bool(settings.rows))}
-    renames = settings.opened_columns(labels).rename
-    lineage.end({label: renames.get(label, label) for label in written})
+    lineage.end({label: by_feature.rename.get(label, label) for label in written})
     return lineage
 
 

@@ -1,9 +1,9 @@
 """The output's features and columns, from the types that the last step leaves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from tfrebuild.core.config.model import Config
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
 from tfrebuild.core.engine.passes.settling import float64_features
 from tfrebuild.core.errors import DataError
@@ -72,14 +72,8 @@ def _of_records(settings: PlanSettings, types: Types, input_schema: Schema, warn
     fields = _carrying(resolved.fields, feature_types)
     read = without_passengers(settings.arrow_schema, settings.program.scan.before)
     renaming = Renaming.of(read.names if read else (), [*config.earlier_columns, config.columns])
-    before_last = Renaming.of(renaming.names, config.earlier_columns)
-
-    def is_unseen(label: str) -> bool:
-        first = renaming.undone().label(label) or label
-        now = before_last.label(first) or first
-        return _is_unseen(first, types) and _is_kept(now, config, types)
-
-    typed = restored_schema(fields, renaming.origins(feature_types), read and renaming.schema(read), is_unseen)
+    is_null_column = _finder_of_null_columns(renaming, types)
+    typed = restored_schema(fields, renaming.origins(feature_types), read and renaming.schema(read), is_null_column)
     categories = settings.categories and renaming.keys(settings.categories)
     resolved = replace(resolved, fields=replace(fields, arrow_schema=typed, categories=categories))
     if format_named(settings.output.format).holds_json:
@@ -155,14 +149,20 @@ def _carrying(fields: Fields, types: dict[str, FeatureType]) -> Fields:
     return replace(fields, fields=tuple(carrying))
 
 
-def _is_unseen(label: str, types: Types) -> bool:
-    """Whether this leaf of the input never held a value."""
-    whole = types.root_of(label) or label
-    return types.has_unseen and whole not in types.seen and types.dropped.isdisjoint([label, whole])
+def _finder_of_null_columns(renaming: Renaming, types: Types) -> Callable[[str], bool]:
+    """It says, by a leaf's name in the output, whether that never held a value, and nothing dropped it."""
+    config = types.config
+    undone = renaming.undone()
+    before_last = Renaming.of(renaming.names, config.earlier_columns)
 
+    def is_unseen(written: str) -> bool:
+        label = undone.label(written) or written
+        now = before_last.label(label) or label
+        whole = types.root_of(label) or label
+        is_kept = types.dropped.isdisjoint([label, whole, now]) and config.columns.opened([now, *types.seen]).keeps(now)
+        return types.has_unseen and is_kept and whole not in types.seen
 
-def _is_kept(label: str, config: Config, types: Types) -> bool:
-    return label not in types.dropped and config.columns.opened([label, *types.seen]).keeps(label)
+    return is_unseen
 
 
 def _described(schema: Any, named: Fields) -> Fields:

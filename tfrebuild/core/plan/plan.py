@@ -35,7 +35,7 @@ from tfrebuild.core.plan.key_summary import KeySummary, key_warnings, summarise_
 from tfrebuild.core.plan.layout import Layout, SplitLayout
 from tfrebuild.core.plan.output_types import OutputTypes, origins, output_types, tfds_changes
 from tfrebuild.core.plan.padding import padding_of
-from tfrebuild.core.plan.row_layout import RowLayout
+from tfrebuild.core.plan.row_layout import RowLayout, with_stored_rows
 from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.sharding import lay_out, lay_out_rejects, shard_names, split_names, too_many_for_the_hub
 from tfrebuild.core.plan.tally import Tally
@@ -124,6 +124,8 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     rejected_rows = None
     if settings.stored_rows and not rejects_are_rewritten:
         rejected_rows = RowLayout.as_read(settings.stored_rows.unedited())
+        if list(dataset.by_format()) == [settings.output.format]:
+            rejected_rows = with_stored_rows(rejected_rows, dataset.files, ())
         for name, count in rejected.items():
             sizes[name] = count * rejected_rows.rows.row_size
     elif rejected and (rounded := [each.name for each in program.scan.steps.stored_float64]):

@@ -21,7 +21,7 @@ from tfrebuild.core.plan.complete_records import RequireEveryFeature
 from tfrebuild.core.plan.lists_with_gaps import lists_with_gaps
 from tfrebuild.core.plan.nesting import dropped_from_whole_values, with_whole_values
 from tfrebuild.core.plan.passengers import possible_passengers, reading_without_passengers
-from tfrebuild.core.records.leaves import is_string, is_within
+from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.warnings import types_of_features
 
 
@@ -127,14 +127,13 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
         return _rounding_last(source, steps) if can_carry else source
 
     stored = {*source.conversion.types, *(name for schema in source.conversion.files.schemas for name in schema.names)}
-    keeps_no_column = bool(choice.keep) and stored.isdisjoint(choice.keep or ())  # only computed ones; rows need one
+    kept = {*(choice.opened(stored).keep or ())}
+    keeps_no_column = bool(kept) and stored.isdisjoint(kept)  # only computed ones; rows need one
 
     def wanted(name: str, labels: list[str]) -> bool:
         if output.rejects or keeps_no_column or any(step.name == "columns" for step in steps):
             return True
-        if choice.keep:
-            return any(is_within(label, kept) for label in (name, *labels) for kept in choice.keep)
-        return name not in (choice.drop or ())
+        return not kept.isdisjoint([name, *labels]) if choice.keep else name not in (choice.drop or ())
 
     conversion = source.conversion
     widen = config.types.on_conflict == "widen"

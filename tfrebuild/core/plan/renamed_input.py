@@ -10,6 +10,7 @@ import pyarrow as pa
 from tfrebuild.core.config.model import Columns
 from tfrebuild.core.engine.passes.feature_types import FeatureType
 from tfrebuild.core.records.hub_features import hub_columns
+from tfrebuild.core.records.leaves import with_parents
 from tfrebuild.core.records.pandas_metadata import PANDAS_KEY, pandas_metadata
 
 
@@ -38,8 +39,8 @@ class Renaming:
 
     def label(self, label: str) -> str | None:
         """Of a column, or of a field of one."""
-        ends = (at for at, letter in reversed(list(enumerate(f"{label}/"))) if letter == "/")
-        return next((self.names[label[:end]] + label[end:] for end in ends if label[:end] in self.names), None)
+        column = next((name for name in with_parents(label) if name in self.names), None)
+        return None if column is None else self.names[column] + label.removeprefix(column)
 
     def undone(self) -> "Renaming":
         return Renaming({new: old for old, new in self.names.items()})

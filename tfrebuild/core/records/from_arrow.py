@@ -86,6 +86,7 @@ class Conversion:
     whole: dict[str, Any] = field(default_factory=dict)  # the nested columns that are not opened, with their types
     passengers: dict[str, Any] = field(default_factory=dict)  # with their types; see passengers.py
     unused: frozenset[str] = frozenset()  # a step drops them before anything reads them
+    keeps_rejects: bool = False  # which show the columns that are dropped, too
     keeps_values: bool = False  # the output holds what Examples do not, such as float64
     writes_structs: bool = False  # and it stores objects as those, and not as their JSON
     restores_structs: bool = False  # the writer puts them together again from their features
@@ -206,9 +207,7 @@ def encode(batch: Any, written: dict[str, Field], conversion: Conversion, int96:
         except RowError as refusal:
             if conversion.is_wanted(label):
                 refusals[label] = refusal
-            # It is about to be dropped, so an empty stand-in does.
-            rows = len(leaf)
-            columns.append((label, np.empty(0, np.int64), np.ones(rows, bool), np.zeros(rows + 1, np.int32), None))
+            columns.append(_stand_in(label, leaf, conversion))
         if conversion.lossy and not column.written:
             shown = leaf if microseconds is None else microseconds
             stored[label] = _stored(shown, column.problems), shown
@@ -223,6 +222,13 @@ def encode(batch: Any, written: dict[str, Field], conversion: Conversion, int96:
     if conversion.row_digests is not None:
         columns.append(_row_digests(batch, conversion.row_digests, conversion.whole))
     return Encoded(*_native.encode_columns(columns, batch.num_rows), stored, exact, kept, passengers)
+
+
+def _stand_in(label: str, leaf: Arrow, conversion: Conversion) -> tuple[Any, ...]:
+    """For a column that no feature holds, and that is about to be dropped. Only rejects need its values."""
+    if conversion.keeps_rejects:
+        return _Column(label, None, replace(conversion, lossy=True)).native(leaf, None)
+    return label, np.empty(0, np.int64), np.ones(len(leaf), bool), np.zeros(len(leaf) + 1, np.int32), None
 
 
 def _require_a_value_in_structs(name: str, array: Arrow, conversion: Conversion) -> None:

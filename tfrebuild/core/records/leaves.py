@@ -75,6 +75,12 @@ def is_within(label: str, name: str) -> bool:
     return f"{label}/".startswith(f"{name}/")
 
 
+def with_parents(label: str) -> list[str]:
+    """It, and then each name that it lies within, from the nearest on."""
+    names = label.split("/")
+    return ["/".join(names[:end]) for end in range(len(names), 0, -1)]
+
+
 def renamed_within(by_label: Mapping[str, Any], rename: Mapping[str, str]) -> dict[str, Any]:
     """The fields of a struct follow its new name."""
     moved = {

@@ -1,5 +1,6 @@
 """`columns` among the steps. As the last of all it is left to the writer, and never comes here."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.errors import ConfigError, listed, nearest
 from tfrebuild.core.records.column_types import stays_nested, without_leaves
 from tfrebuild.core.records.fields import Whole
-from tfrebuild.core.records.leaves import is_within, renamed_within
+from tfrebuild.core.records.leaves import is_within, renamed_within, with_parents
 from tfrebuild.core.records.whole_values import without_fields
 
 
@@ -67,9 +68,9 @@ class Columns(RecordStep):
         leaving = [
             label for label in dict.fromkeys([*labels, *spec.rename]) if not spec.keeps(label) or label in spec.rename
         ]
-        types.dropped.update(name for name in of_files if spec.keep and not _is_related(name, spec.keep))
+        types.dropped |= of_files - _related(of_files, spec.keep) if spec.keep else set()
         kept = [name for name in (*labels, *types.arrow_types) if spec.keeps(name)]
-        nulls = {label: known for label, known in types.nulls.items() if _is_related(label, kept)}
+        nulls = {label: types.nulls[label] for label in sorted(_related(types.nulls, kept))}
         types.nulls = renamed_within(nulls, spec.rename)
         types.dropped.update(spec.drop or ())
         self._removed = [feature for label in leaving for feature in types.drop(label)]
@@ -130,8 +131,11 @@ def _fields_within(label: str, names: list[str], types: Types) -> list[str]:
     return [name for name in names if name.startswith(f"{label}/") and any(is_within(each, name) for each in inside)]
 
 
-def _is_related(label: str, names: list[str]) -> bool:
-    return any(is_within(label, name) or is_within(name, label) for name in names)
+def _related(labels: Iterable[str], names: Iterable[str]) -> set[str]:
+    """Those that are one of the names, lie within one, or hold one."""
+    named = set(names)
+    holding = {parent for name in named for parent in with_parents(name)}
+    return {label for label in labels if label in holding or not named.isdisjoint(with_parents(label))}
 
 
 STEP = Columns

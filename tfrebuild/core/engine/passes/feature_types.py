@@ -686,8 +686,8 @@ class Types:
     def by_feature(self, columns: Columns) -> Columns:
         """With features in place of the nested values that it names, and each image's or sound's path beside it.
 
-        In Examples a path is a feature like any other. There it goes with its image only where it would be
-        left behind, or stand beside another.
+        On the way to Examples a path is a feature like any other, so there it only goes when its image is dropped, or
+        takes another image's name.
         """
         labels = self.labels()
         chosen = columns.opened(labels)

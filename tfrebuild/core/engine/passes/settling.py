@@ -107,7 +107,8 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     types.ranked |= numbers_as_text(source.dataset.files)
     types.media = media_columns(fields)
     if conversion.restores_structs:
-        types.structs = frozenset(field.name for field in fields if pa.types.is_struct(leaf_of(field.type)[1]))
+        structs = (field.name for field in fields if pa.types.is_struct(leaf_of(field.type)[1]))
+        types.structs = frozenset(structs) - types.media
     types.json_columns = frozenset(label for field in fields for label in json_labels(field.name, field.type))
     types.map_keys = conversion.files.map_keys()
     return replace(types, probe=probe, stored_float64=float64_features(types), columns=columns)

@@ -5,7 +5,8 @@ import json
 import re
 from typing import Any
 
-from tfrebuild.core.engine.tables.choice import Use, table_error
+from tfrebuild.core.config.tables import Exclude
+from tfrebuild.core.engine.tables.choice import KeyedUse, Use, table_error
 from tfrebuild.core.engine.tables.files import whole_text
 from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.raw.text import head_of, not_text
@@ -59,7 +60,12 @@ def _rewritten(path: str, data: bytes, use: Use) -> bytes:
     except (ValueError, RecursionError) as error:
         raise table_error(path, f"this is not JSON ({error}).\n{_SHAPES}") from None
     if isinstance(found, dict) and found.keys() >= set(use.key_names) > set():
+        if any(isinstance(found[name], dict) for name in use.key_names):
+            raise table_error(path, 'this is a table as pandas writes it.\nSave it with `orient="records"`.')
         return data.replace(b"\n", b" ")  # it is one row
+    is_list_of_keys = isinstance(use, KeyedUse) and isinstance(use.spec, Exclude)
+    if is_list_of_keys and isinstance(found, dict) and len(found) > 1 and [*found] == [*map(str, range(len(found)))]:
+        raise table_error(path, "its keys only count the rows, as pandas writes a Series.\nSave a list of the keys.")
     items = found.pairs if isinstance(found, _Object) else found
     if not isinstance(items, list):
         raise table_error(path, f"the JSON has another shape.\n{_SHAPES}")

@@ -79,6 +79,8 @@ class Lookup:
         for part, (have, want) in enumerate(zip(self.own_units, units, strict=False)):
             if have and want and want != have and want in NANOSECONDS:
                 columns[part] = _recounted(columns[part], have, want)
+        # A table that has class names of its own holds their numbers for certain.
+        names = tuple(() if any(self.own_names[part : part + 1]) else each for part, each in enumerate(names))
         return replace(self, columns=columns, names=names, units=units, own_names=(), own_units=())
 
     def in_numbers(self, part: int, texts: Arrow, tag: int = keys.NUMBER) -> Arrow:
@@ -187,7 +189,6 @@ class Lookup:
             )
 
     def _numbered(self, texts: Arrow, names: Names, tag: int) -> Arrow:
-        """Where a name is also a class's number, it is the number."""
         if tag != keys.NUMBER or not names:
             return texts
         numbers = [b"%d" % number for number in range(len(names))]
@@ -199,6 +200,13 @@ class Lookup:
             name = shared[0].decode(errors="replace")
             raise ConfigError(
                 f"{self.where}: several classes are called {name!r}.\nGive the number of the one you mean."
+            )
+        named = dict(zip(spelt, numbers, strict=True))
+        if unclear := sorted(text for text in set(given).intersection(numbers) if named.get(text, text) != text):
+            key = unclear[0].decode()
+            raise ConfigError(
+                f"{self.where}: {key!r} is the name of class {int(named[unclear[0]])}, and the number of the class "
+                f"{names[int(key)]!r}.\nGive numbers, and match them with a value that has no names, as `int(label)`."
             )
         return arrays.take(arrays.binary_of(by_name.get(text, text) for text in given), codes)
 

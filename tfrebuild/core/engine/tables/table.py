@@ -26,6 +26,7 @@ from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.records.carrying import carrier_of
 from tfrebuild.core.records.fields import Carried
 from tfrebuild.core.records.from_arrow import Conversion
+from tfrebuild.core.records.pandas_metadata import said_by_pandas
 from tfrebuild.core.records.stats import FeatureId
 from tfrebuild.native import _native
 from tfrebuild.storage.local import Storage
@@ -142,8 +143,19 @@ class Table:
         if choice.is_by_position and not self.format.columnar:
             raise table_error(self.path, f"its features have no order.\nName them with {self.use.naming_keys}.")
         self.keys = [names[at] for at in choice.keys]
+        self._require_no_index_passed_over()
         self.values = {name: names[at] for name, at in choice.values.items()}
         self._take(*self.format.settle(storage, files, self._allowed(), section))
+
+    def _require_no_index_passed_over(self) -> None:
+        """pandas shows an index as the first column, and stores it as the last."""
+        if {name.casefold() for name in self.keys} == {name.casefold() for name in self.use.key_names}:
+            return
+        for schema in self.source.conversion.files.schemas:
+            index = (name for name in said_by_pandas(schema).get("index_columns", ()) if isinstance(name, str))
+            if others := [name for name in index if name not in self.keys and not name.startswith("__index_level_")]:
+                problem = f"the key may be its first column {self.keys[0]!r}, or its index {others[0]!r}"
+                raise table_error(self.path, f"{problem}.\nName it with `key_column`.")
 
     def _take(self, files: list[InputFile], conversion: Conversion) -> None:
         self.source = replace(self.source, dataset=replace(self.source.dataset, files=files), conversion=conversion)
