@@ -27,11 +27,13 @@ def with_partitions(files: list[InputFile], root: str) -> list[InputFile]:
 def with_same_keys(files: list[InputFile]) -> list[InputFile]:
     """A split or a source that is one partition has its key above its root, where the others have it below theirs."""
     keys = {name for file in files for name, _ in file.partition}
+    if not keys:
+        return files
     found = []
-    for file in files if keys else ():
+    for file in files:
         above = {name: value for name, value in _said_by_folders(file, "").items() if name in keys}
         found.append(above | {name: str(value) for name, value in file.partition})
-    return _typed(files, found) if keys else files
+    return _typed(files, found)
 
 
 def _typed(files: list[InputFile], found: list[dict[str, str]]) -> list[InputFile]:

@@ -11,6 +11,7 @@ from tfrebuild.core.engine.passes.lineage import Lineage, names_read
 from tfrebuild.core.inputs.manifest import Manifest
 from tfrebuild.core.plan.settings import PlanSettings
 from tfrebuild.core.plan.shown_config import without_dropped_values
+from tfrebuild.core.records.leaves import with_parents
 
 _QUOTES_SOMETHING = re.compile(r"""(?<!\w)b?['"]""")
 _NAMED_FILE = re.compile(r"^the file .*(?= for .* is not there$)", re.DOTALL)  # its path was made of a record's values
@@ -36,8 +37,8 @@ def traced(settings: PlanSettings, stats: ScanStats) -> Lineage:
 
 
 def _keeps(columns: Columns, label: str, by_struct: bool) -> bool:
-    names = [label[: match.start()] for match in re.finditer("/", label) if by_struct]
-    return (any if columns.keep else all)(map(columns.keeps, [label, *names]))
+    names = with_parents(label) if by_struct else [label]
+    return (any if columns.keep else all)(map(columns.keeps, names))
 
 
 @dataclass(frozen=True)

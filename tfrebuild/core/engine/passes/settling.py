@@ -23,7 +23,7 @@ from tfrebuild.core.records.fields import Whole
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.hub_features import hub_features
 from tfrebuild.core.records.json_values import json_labels
-from tfrebuild.core.records.leaves import is_list, is_string
+from tfrebuild.core.records.leaves import is_list, is_string, with_parents
 from tfrebuild.core.records.plain import is_counted
 from tfrebuild.core.records.resolve import detected_content
 from tfrebuild.core.records.stats import FeatureId, FeatureStats, Schema
@@ -87,7 +87,7 @@ def types_of_input(config: Config, source: Source, probe: Probe, carries: bool) 
     }
     types = Types(config, source.paths, probe.schema, features, given, dict(names.given), {}, source.storage, carries)
     # A file in which an object is always null lists it as a feature, beside the fields that other files list.
-    parents = {label[:at] for label in conversion.types for at, letter in enumerate(label) if letter == "/"}
+    parents = {parent for label in conversion.types for parent in with_parents(label)[1:]}
     columns = {
         label: 0 if kind.shape else len(kind.sizes)
         for label, kind in conversion.types.items()

@@ -193,7 +193,7 @@ class Lookup:
             return texts
         numbers = [b"%d" % number for number in range(len(names))]
         spelt = [name.encode(errors="surrogateescape") for name in names]
-        by_name = dict(zip(spelt, numbers, strict=True)) | dict(zip(numbers, numbers, strict=True))
+        by_name = dict(zip(spelt, numbers, strict=True))
         codes, values = arrays.distinct(texts)
         given = values.to_pylist()
         if shared := sorted({name for name, count in Counter(spelt).items() if count > 1} & set(given) - set(numbers)):
@@ -201,11 +201,10 @@ class Lookup:
             raise ConfigError(
                 f"{self.where}: several classes are called {name!r}.\nGive the number of the one you mean."
             )
-        named = dict(zip(spelt, numbers, strict=True))
-        if unclear := sorted(text for text in set(given).intersection(numbers) if named.get(text, text) != text):
+        if unclear := sorted(text for text in set(given).intersection(numbers) if by_name.get(text, text) != text):
             key = unclear[0].decode()
             raise ConfigError(
-                f"{self.where}: {key!r} is the name of class {int(named[unclear[0]])}, and the number of the class "
+                f"{self.where}: {key!r} is the name of class {int(by_name[unclear[0]])}, and the number of the class "
                 f"{names[int(key)]!r}.\nGive numbers, and match them with a value that has no names, as `int(label)`."
             )
         return arrays.take(arrays.binary_of(by_name.get(text, text) for text in given), codes)

@@ -83,8 +83,10 @@ class Top:
 
     def may_be_divided_by_commas(self) -> bool:
         """Whether commas, too, divide every row alike, in a file whose name suggests them."""
+        if self.delimiter in ",\t" or self.usual_delimiter != ",":
+            return False
         widths = {len(row) for row in self._split(",")[0] if row}
-        if self.delimiter in ",\t" or self.usual_delimiter != "," or len(widths) != 1 or widths == {1}:
+        if len(widths) != 1 or widths == {1}:
             return False
         return any(_SEPARATING_COMMA.search(cell) for row in self.rows for cell in row)
 

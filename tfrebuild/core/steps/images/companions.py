@@ -23,8 +23,8 @@ _LAYER = re.compile(
     re.IGNORECASE,
 )
 _OUTLINES = (
-    r"(.*[/_])?((b|bounding)?box(es)?|bndbox|(key)?points?|kps|landmarks?|polygons?|contours?|segmentations?|joints|rois?|quads?"
-    r"|rle|encoded_?pixels)([/_].*)?"
+    r"(.*[/_])?((b|bounding)?box(es)?|bndbox|(key)?points?|kps|landmarks?|polygons?|contours?|segmentations?"
+    r"|joints|rois?|quads?|rle|encoded_?pixels)([/_].*)?"
 )
 # The first that fits a feature's name is its role. `coordinates.py` moves the first six, and the rest stop the run.
 _ROLES = {

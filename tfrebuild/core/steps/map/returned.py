@@ -1,6 +1,5 @@
 """Makes a record batch of what a batched function returns, and refuses what must be a mistake."""
 
-import re
 import sys
 from collections.abc import Mapping, Set
 from typing import Any
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 from tfrebuild.core.errors import RowError
 from tfrebuild.core.inputs.python_rows import column_of
 from tfrebuild.core.records.column_types import column_types
-from tfrebuild.core.records.leaves import innermost, leaves
+from tfrebuild.core.records.leaves import innermost, leaves, with_parents
 from tfrebuild.core.records.row_types import decodable_rows
 from tfrebuild.core.steps.map.json_results import with_json_again
 from tfrebuild.core.steps.map.lost_types import (
@@ -138,7 +137,7 @@ def _as_column(name: str, values: Any, before: Arrow | None) -> Any:
     if {str, float} <= types:  # pandas has NaN for a missing text
         values = [value if value == value else None for value in values]
     fields = (label for label, _ in ([] if before is None else column_types(name, before.type)))
-    return column_of(name, values, {label[: slash.start()] for label in fields for slash in re.finditer("/", label)})
+    return column_of(name, values, {parent for label in fields for parent in with_parents(label)[1:]})
 
 
 def _as_numpy(value: Any) -> Any:
