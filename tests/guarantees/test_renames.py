@@ -123,3 +123,8 @@ def test_a_file_may_fill_in_an_image_that_has_only_a_path():
 def test_the_path_of_a_dropped_image_is_in_no_vocabulary():
     written({"a": "image"}, [{"vocabulary": {"a/path": {}}}, {"columns": {"drop": ["a"]}}], "tfrecord")
     assert not [path for path in Path("out").rglob("*.*") if b"1.jpg" in path.read_bytes()]
+
+
+def test_an_image_that_replaces_another_does_not_get_its_path():
+    (rows, _), _ = written({"a": "image", "b": "other image"}, [{"derive": {"a": "b"}}, MAP], "parquet")
+    assert [row["a"] for row in rows] == [{"bytes": image(2), "path": None}] * 2

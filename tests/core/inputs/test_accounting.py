@@ -228,13 +228,16 @@ def test_other_suffixes_of_images_and_classes_that_are_numbers():
         counts("in")
 
 
-def test_records_that_may_be_there_twice_get_a_warning():
+def test_records_that_may_be_there_twice_stop_the_run():
     for name in ("00000-of-00001", "00000-of-00002", "00001-of-00002"):
         write_rows(f"series/train-{name}.jsonl", [{"id": 1}])
     write_rows("packed/a.jsonl", [{"id": 1}])
     Path("packed/a.jsonl.gz").write_bytes(gzip.compress(Path("packed/a.jsonl").read_bytes()))
     for folder in ("series", "packed"):
-        assert "are both read" in tfrebuild.plan({"input": folder, "output": "out"})["warnings"][0]
+        with pytest.raises(DataError, match="may be two copies of the same records"):
+            counts(folder)
+    held_out = {"splits": {"test": "packed"}}
+    assert "are both read" in tfrebuild.plan({"input": held_out, "output": "out"})["warnings"][0]
     assert not tfrebuild.plan({"input": "series/*-of-00002.jsonl", "output": "out"})["warnings"]
 
 

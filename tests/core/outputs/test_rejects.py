@@ -62,8 +62,11 @@ def test_a_rejected_line_of_json_keeps_its_bytes():
     assert [path.read_text() for path in Path("out/rejects/filter").iterdir()] == [line]
 
 
-def test_a_reject_shows_the_dropped_columns_that_no_feature_holds():
+def test_a_dropped_column_must_fit_the_rejects():
     rows = [{"id": 0, "x": 0.1, "words": ["a"]}, {"id": 1, "x": 0.2, "words": ["b", None]}]
-    config = {"input": rows, "filter": "id == 0", "columns": {"keep": ["id"]}}
-    tfrebuild.rebuild(config | {"output": {"path": "out", "rejects": True}})
+    output = {"path": "out", "rejects": True}
+    config = {"input": rows, "filter": "id == 0", "columns": {"keep": ["id"]}, "output": output}
+    with pytest.raises(tfrebuild.DataError, match=r"Leave out `output\.rejects`"):
+        tfrebuild.rebuild(config)
+    tfrebuild.rebuild(config | {"schema": {"features": {"x": {"as": "float32"}, "words": {"as": "text"}}}})
     assert list(tfrebuild.records("out/rejects/filter")) == [{"id": 1, "x": pytest.approx(0.2), "words": ["b", ""]}]

@@ -98,3 +98,22 @@ def test_a_key_that_another_column_has_replaced_is_not_compared_with_the_old_one
     ]
     with pytest.raises(tfrebuild.ConfigError, match="an earlier step changes 'text'"):
         tfrebuild.rebuild({"input": rows, "steps": steps, "output": "out"})
+
+
+SAME = {"map": {"python": lambda batch: batch, "batched": True}}
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ([SAME, {"columns": {"rename": {"n": "x"}}}], "two features would be called 'x'"),
+        ([{"map": lambda record: record}, {"columns": {"rename": {"x": "n"}}}], "two features would be called 'n'"),
+        ([{"columns": {"rename": {"x": "n"}}}, SAME], "two features would be called 'n'"),
+        ([{"map": lambda record: record}, {"columns": {"keep": ["x"], "rename": {"n": "m"}}}], "renamed but not kept"),
+        ([{"columns": {"rename": {"s": "t"}}}, SAME], "would lose its type"),
+    ],
+)
+def test_a_column_of_only_nulls_is_not_lost(steps, message):
+    table = pa.table({"x": ["a"], "n": pa.nulls(1, pa.int16()), "s": pa.nulls(1, META)})
+    with pytest.raises(tfrebuild.ConfigError, match=message):
+        tfrebuild.rebuild({"input": table, "steps": steps, "output": {"path": "out", "format": "parquet"}})

@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -43,24 +42,25 @@ class CardConfig:
         return [split for split, patterns in self.patterns.items() if any(map(listed_by, patterns))] or None
 
 
-def _section(storage: Storage, path: str, key: str) -> Any:
-    """Of the front matter, as text, lists and mappings. It is empty if there is no such file or key."""
+def _section(storage: Storage, path: str, key: str, word: str = "") -> Any:
+    """Of the front matter, as text, lists and mappings. It is empty if there is no such file, key or `word`."""
     if storage.stat(path) is None:
         return []
     front = _FRONT_MATTER.match(text_of(storage.read(path, limits.YAML_BYTES), "replace"))
-    if not front or not re.search(rf"^{key} *:", front[1], re.MULTILINE):
+    if not front or word not in front[1] or not re.search(rf"^{key} *:", front[1], re.MULTILINE):
         return []
     return yaml.load(front[1], yaml.BaseLoader)[key]
 
 
 def class_names_in_card(storage: Storage, path: str, config: str | None) -> dict[str, tuple[str, ...]]:
-    """By label: those of that config, or with None those that all configs share. A card that does not read has none."""
-    with suppress(*_UNREADABLE):
-        infos = as_list(_section(storage, path, "dataset_info"))
+    """By label: those of that config, or with None those that all configs share."""
+    try:
+        infos = as_list(_section(storage, path, "dataset_info", "class_label"))
         infos = [each for each in infos if config in (None, each.get("config_name", "default"))]
         first, *others = (dict(_class_names("", info.get("features", []))) for info in infos or [{}])
-        return {label: names for label, names in first.items() if all(each.get(label) == names for each in others)}
-    return {}
+    except _UNREADABLE as error:
+        raise _unreadable("class names", path, error) from None
+    return {label: names for label, names in first.items() if all(each.get(label) == names for each in others)}
 
 
 def _class_names(label: str, said: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -68,9 +68,10 @@ def _class_names(label: str, said: Any) -> Iterator[tuple[str, tuple[str, ...]]]
         for field in said:
             yield from _class_names(f"{label}/{field['name']}" if label else field["name"], field)
     elif isinstance(said, dict) and "class_label" in said:
-        names = said["class_label"]["names"]
+        names = said["class_label"].get("names", [])
         in_order = [names[str(number)] for number in range(len(names))] if isinstance(names, dict) else names
-        yield label, tuple(map(_text, in_order))
+        if in_order:
+            yield label, tuple(map(str, in_order))
     elif isinstance(said, dict):
         for key in said.keys() & {"dtype", "struct", "sequence", "list", "large_list"}:
             yield from _class_names(label, said[key])
@@ -82,11 +83,15 @@ def read_card(storage: Storage, path: str) -> list[CardConfig]:
         # Early cards listed bare names, which say nothing about files.
         return [_config(path, entry) for entry in _section(storage, path, "configs") if not isinstance(entry, str)]
     except _UNREADABLE as error:
-        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        raise DataError(
-            f"the `configs` of the dataset card {path} do not read ({cause}).\n"
-            f"Mend the card, or choose the files with a glob, such as {posixpath.dirname(path)}/data/*."
-        ) from None
+        raise _unreadable("`configs`", path, error) from None
+
+
+def _unreadable(what: str, path: str, error: Exception) -> DataError:
+    cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+    return DataError(
+        f"the {what} of the dataset card {path} do not read ({cause}).\n"
+        f"Mend the card, or choose the files with a glob, such as {posixpath.dirname(path)}/data/*."
+    )
 
 
 def chosen_config(configs: Sequence[CardConfig], name: str | None) -> CardConfig | None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 from tfrebuild.core import warnings
 from tfrebuild.core.config.input import Input
@@ -22,7 +22,7 @@ from tfrebuild.core.inputs.layouts.search import Claim, Search
 from tfrebuild.core.inputs.left_out import TO_READ, heads_of, holding_records
 from tfrebuild.core.inputs.partitions import with_partitions, with_same_keys
 from tfrebuild.core.inputs.patterns import Match, expand_all, natural_order
-from tfrebuild.core.inputs.series import copies_among, series_of
+from tfrebuild.core.inputs.series import beside_compressed, of_two_series, series_of
 from tfrebuild.core.inputs.split_names import name_splits
 from tfrebuild.core.inputs.versioned_tables import refuse_table, table_holding, table_problem
 from tfrebuild.storage.local import FileInfo, Storage, real_paths
@@ -45,11 +45,12 @@ def discover(section: Input, storage: Storage, strict: bool = True) -> Dataset:
     dataset = finder.dataset
     if section.sources or isinstance(section.splits, dict):
         dataset.files = with_same_keys(dataset.files)
-    if section.splits == "auto" and strict:
-        hub_card.require_none_passed_over(finder)
+    if strict:
+        hub_card.require_none_passed_over(finder, finder.in_folders)
     dataset.files.sort(key=lambda file: (split_order(file.split), file.source or ""))
     dataset = _only(section.only, dataset) if section.only else dataset
     finder.report_absences(dataset, section.only)
+    finder.report_copies(dataset)
     return dataset
 
 
@@ -65,6 +66,7 @@ class _Finder(Search):
     def __init__(self, section: Input, storage: Storage, strict: bool) -> None:
         super().__init__(section, storage, strict)
         self.owners: dict[str, str] = {}  # the split or source of each file, by its real path
+        self.in_folders = set[str]()  # the paths that only their folder names
 
     def add(self, files: list[InputFile], owner: str) -> None:
         for file, (target, _) in zip(files, real_paths(file.path for file in files), strict=True):
@@ -115,8 +117,7 @@ class _Finder(Search):
         for match in matches:
             self._require_no_table(match, found)
         for match, paths in given:
-            if match.form == "folder" and (twins := copies_among(read.intersection(paths))):
-                self.dataset.warnings.append(warnings.files_may_be_copies(*twins))
+            self.in_folders.update(paths if match.form == "folder" else ())
             if all(path in self.raw.formats and path not in ranks for path in paths):
                 self.dataset.named[match.pattern] = paths
         return [replace(file, partition=()) if file.path in ranks else file for file in with_partitions(found, root)]
@@ -129,6 +130,18 @@ class _Finder(Search):
         for split, card in self.absent_splits.items() if only is None else ():
             remedy = f"Fetch its files, or do without it: `input.only: [{', '.join(dataset.splits)}]`."
             self.stop_or_warn(DataError(f"{card} lists the split {split!r}, of which no shard is here.\n{remedy}"))
+
+    def report_copies(self, dataset: Dataset) -> None:
+        """Of files that may hold the same records. Where a series has a gap, that says more."""
+        splits = {file.path: file.split for file in dataset.files if file.path in self.in_folders}
+        packed = list(beside_compressed(splits))
+        stops_anyway = dataset.missing_shards and self.section.on_damage != "skip"
+        series = () if stops_anyway else of_two_series(splits)
+        for first, second in islice(chain(series, (pair for pair in packed if splits[pair[0]] == "train")), 1):
+            remedy = "Remove one set; or name the files that you mean, with globs."
+            self.stop_or_warn(DataError(f"{first} and {second} may be two copies of the same records.\n{remedy}"))
+        held_out = [pair for pair in packed if splits[pair[0]] != "train"]
+        dataset.warnings += [warnings.held_out_files_may_be_copies(*pair) for pair in held_out[:1]]
 
     def _nothing_in(self, matches: list[Match]) -> DataError:
         patterns = [match.pattern for match in matches]

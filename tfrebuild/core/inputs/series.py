@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from tfrebuild.core.inputs.patterns import SERIES
 
@@ -33,14 +33,16 @@ def series_of(gap: str) -> str:
     return gap.rpartition("-*-of-")[0] + "-"
 
 
-def copies_among(paths: Collection[str]) -> tuple[str, str] | None:
-    """A file beside its compressed form, or shards of two series that have one name."""
+def of_two_series(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Shards that have one name, and differ in how many there are to be."""
     first: dict[tuple[str, str], re.Match[str]] = {}
-    for path in sorted(paths):
-        if (plain := re.sub(r"\.(gz|zstd?)$", "", path)) != path and plain in paths:
-            return plain, path
-        if name := SERIES.fullmatch(path):
-            other = first.setdefault((name["stem"], name["suffix"]), name)
-            if int(other["shards"]) != int(name["shards"]):
-                return other[0], path
-    return None
+    for name in filter(None, map(SERIES.fullmatch, paths)):
+        other = first.setdefault((name["stem"], name["suffix"]), name)
+        if int(other["shards"]) != int(name["shards"]):
+            yield other[0], name[0]
+
+
+def beside_compressed(paths: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Files whose compressed form is there too."""
+    pairs = ((re.sub(r"\.(gz|zstd?)$", "", path), path) for path in sorted(paths))
+    return ((plain, path) for plain, path in pairs if plain != path and plain in paths)

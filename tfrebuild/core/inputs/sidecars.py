@@ -162,7 +162,7 @@ class _Reader:
     def cards(self, labels: Container[str], rebuilt: Container[str]) -> dict[str, dict[str, Names]]:
         """By folder, the class names that its Hugging Face card has for these labels. The `rebuilt` have manifests."""
         found = {}
-        for path in (path for path in self._dataset.ignored if posixpath.basename(path) == CARD):
+        for path in (path for path in self._dataset.ignored if labels and posixpath.basename(path) == CARD):
             config = self._dataset.card_configs.get(path)
             said = {} if posixpath.dirname(path) in rebuilt else class_names_in_card(self._storage, path, config)
             if names := {label: said[label] for label in said if label in labels}:

@@ -139,7 +139,7 @@ class Source:
         conversion = replace(
             conversion,
             writes_structs=keeps_values and bool(config.output) and not formats[-1].holds_json,
-            keeps_rejects=bool(config.output and config.output.rejects),
+            keeps_rejects=bool(config.output and config.output.rejects) and not keeps_values,
             learnt_types=fitted.input_types,
             learnt_lists=frozenset(label for label, is_list in fitted.input_lists.items() if is_list),
         )

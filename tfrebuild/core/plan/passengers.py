@@ -62,6 +62,10 @@ def columns_of_features(types: Types) -> Columns:
     """The config's last `columns`, without the passengers and the columns of only nulls that it names."""
     columns = types.config.columns
     unseen = {*types.unseen_columns(), *(name for name in columns.named if _has_no_values(name, types))}
+    require_kept(unseen & columns.rename.keys(), set(filter(columns.keeps, unseen)))
+    if columns.rename and types.unseen_columns():
+        kept_names = filter(columns.keeps, {*types.labels(), *types.unseen_columns()})
+        require_distinct(columns.rename.get(name, name) for name in sorted(kept_names))
     others = {*types.passengers, *unseen}
     if not others:
         return columns

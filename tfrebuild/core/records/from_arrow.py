@@ -49,6 +49,7 @@ from tfrebuild.native.arrays import (
 
 METADATA_KEY = b"tfrebuild"
 ROW_DIGEST = "(row)"
+_DROP_IT = "Drop it with `columns.drop`"
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Conversion:
     whole: dict[str, Any] = field(default_factory=dict)  # the nested columns that are not opened, with their types
     passengers: dict[str, Any] = field(default_factory=dict)  # with their types; see passengers.py
     unused: frozenset[str] = frozenset()  # a step drops them before anything reads them
-    keeps_rejects: bool = False  # which show the columns that are dropped, too
+    keeps_rejects: bool = False  # as Examples, which hold the columns that are dropped, too
     keeps_values: bool = False  # the output holds what Examples do not, such as float64
     writes_structs: bool = False  # and it stores objects as those, and not as their JSON
     restores_structs: bool = False  # the writer puts them together again from their features
@@ -207,7 +208,12 @@ def encode(batch: Any, written: dict[str, Field], conversion: Conversion, int96:
         except RowError as refusal:
             if conversion.is_wanted(label):
                 refusals[label] = refusal
-            columns.append(_stand_in(label, leaf, conversion))
+            elif conversion.keeps_rejects:
+                remedy = "Leave out `output.rejects`, which holds dropped columns too"
+                refusals[label] = RowError(refusal.row, refusal.message.replace(_DROP_IT, remedy))
+            # It is about to be dropped, so an empty stand-in does.
+            rows = len(leaf)
+            columns.append((label, np.empty(0, np.int64), np.ones(rows, bool), np.zeros(rows + 1, np.int32), None))
         if conversion.lossy and not column.written:
             shown = leaf if microseconds is None else microseconds
             stored[label] = _stored(shown, column.problems), shown
@@ -222,13 +228,6 @@ def encode(batch: Any, written: dict[str, Field], conversion: Conversion, int96:
     if conversion.row_digests is not None:
         columns.append(_row_digests(batch, conversion.row_digests, conversion.whole))
     return Encoded(*_native.encode_columns(columns, batch.num_rows), stored, exact, kept, passengers)
-
-
-def _stand_in(label: str, leaf: Arrow, conversion: Conversion) -> tuple[Any, ...]:
-    """For a column that no feature holds, and that is about to be dropped. Only rejects need its values."""
-    if conversion.keeps_rejects:
-        return _Column(label, None, replace(conversion, lossy=True)).native(leaf, None)
-    return label, np.empty(0, np.int64), np.ones(len(leaf), bool), np.zeros(len(leaf) + 1, np.int32), None
 
 
 def _require_a_value_in_structs(name: str, array: Arrow, conversion: Conversion) -> None:
@@ -453,4 +452,4 @@ class _Column:
             option = f"schema.features.{self.label}.{key}={value}"
             option = f"'{option}'" if key == "shape" else option
             effect = f"declare `schema: {{features: {{{self.label}: {{{key}: {value}}}}}}}` (--set {option}) {effect}"
-        raise RowError(row, f"column {self.label!r} {problem}.\nDrop it with `columns.drop`, or {effect}.")
+        raise RowError(row, f"column {self.label!r} {problem}.\n{_DROP_IT}, or {effect}.")

@@ -61,6 +61,12 @@ class Columns(RecordStep):
             raise ConfigError(
                 f"{self.where}: {lost[0]!r} is renamed but not kept.\n`keep` and `drop` take the old names."
             )
+        if types.exact and types.config.specs("map"):
+            for name in filter(types.is_whole, sorted(spec.rename.keys() - {*labels})):
+                raise ConfigError(
+                    f"{self.where}: {name!r} is null in every record, and a function would lose its type under a new "
+                    "name.\nRename it in the last step, or drop it."
+                )
         types.read(f"{self.where}.rename", spec.rename)
         types.leaves.update(spec.rename.keys() - {*labels})
         _rename_what_is_said(types, self.spec)
@@ -76,10 +82,11 @@ class Columns(RecordStep):
         self._removed = [feature for label in leaving for feature in types.drop(label)]
         structs = frozenset(filter(None, map(self.spec.name_after, types.structs)))
         types.structs = frozenset()  # while names change hands, none is that of an opened struct
+        null_columns = types.unseen_columns() if types.exact and moved else {}
         self._targets = {}
         for old, (shape, feature_type, size) in moved.items():
             new = spec.rename[old]
-            if new in types.labels():
+            if new in types.labels() or new in null_columns:
                 raise ConfigError(
                     f"{self.where}: two features would be called {new!r}.\nDrop one, or choose another name."
                 )

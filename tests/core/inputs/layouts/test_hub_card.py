@@ -189,3 +189,19 @@ def test_a_card_below_the_input_keeps_its_test_split_out_of_train():
     with pytest.raises(tfrebuild.ConfigError, match=r"(?s)b.parquet in 'test'.*Take \S*hub.zip/hub as the input"):
         ours(files="hub.zip")
     assert ours(files="hub.zip/hub") == theirs()
+
+
+def test_class_names_that_do_not_read_stop_the_run():
+    repository("hub", ["neg", "pos"])
+    Path("hub/README.md").write_text(Path("hub/README.md").read_text().replace("'1': pos", "'2': pos"))
+    with pytest.raises(tfrebuild.DataError, match=r"the class names of the dataset card .* do not read"):
+        tfrebuild.rebuild({"input": "hub", "output": "out"})
+
+
+def test_a_reading_option_counts_in_a_card_below_the_input():
+    Path("hub").mkdir()
+    make("", config(data_files="d.csv", skiprows=1))
+    Path("hub/d.csv").write_text("a,b\ntext,id\ngood,one\n")
+    shutil.make_archive("hub", "zip", ".", "hub")
+    with pytest.raises(tfrebuild.DataError, match="has `skiprows`"):
+        ours(files="hub.zip")

@@ -565,6 +565,9 @@ class Types:
         if feature_type.origin != self.of(label).origin:
             self.taken_over.add(label)
         self._require_no_opened_struct(label)
+        is_another = shape.kind in ("int64", "float") or feature_type.origin not in (None, self.of(label).origin)
+        if label in self.media and is_another and (path := f"{label}/path") not in self.pending:
+            self.features[path] = replace(self.of(path), is_outdated=True)
         self.forget_fields(label)
         self.features |= {label + suffix: field_type for suffix, field_type in feature_type.fields}
         self.dropped.difference_update(label + suffix for suffix, _ in feature_type.fields)

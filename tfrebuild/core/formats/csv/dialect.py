@@ -16,7 +16,7 @@ from tfrebuild.core.text import start_of_text, without_mark
 NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?$"
 _DELIMITERS = "\t;|,"  # the comma last, since it may be a decimal mark
 _TOP_ROWS = 200
-_NO_VALUE = re.compile(r"\W*(n/?a|nan|null|none)?\W*", re.IGNORECASE)
+_NO_VALUE = re.compile(r"\W*(n/?a|nan|null|none|unknown|missing|inf)?\W*", re.IGNORECASE)
 _SEPARATING_COMMA = re.compile(r"(?<![0-9]),(?! )|,(?![0-9 ])")  # neither in a number, nor in prose
 
 

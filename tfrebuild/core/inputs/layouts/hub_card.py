@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Container
 from contextlib import suppress
 
 from tfrebuild.core.errors import ConfigError, DataError, listed, nearest
@@ -67,8 +68,11 @@ def _require_no_reading_option(config: CardConfig, search: Search) -> None:
             search.stop_or_warn(DataError(f"{problem}.\n{remedy}."))
 
 
-def require_none_passed_over(search: Search) -> None:
-    """A card below the input's folder is not heeded, which must not put its held-out files into train."""
+def require_none_passed_over(search: Search, in_folders: Container[str]) -> None:
+    """A card below the input's folder is not heeded. That must not misread its files, or put held-out ones in train.
+
+    `in_folders` are the files that no glob has chosen.
+    """
     for path in search.dataset.ignored:
         folder, name = posixpath.split(path)
         if name != CARD or folder in search.left_out.described_folders:
@@ -77,9 +81,12 @@ def require_none_passed_over(search: Search) -> None:
         with suppress(DataError):
             configs = read_card(search.storage, path)
         for file in search.dataset.files if configs else ():
-            is_inside = file.split == "train" and file.path.startswith(f"{folder}/")
-            splits = {split for config in configs if is_inside for split in config.splits_of(file.path) or ()}
-            if splits and "train" not in splits:
+            inside = configs if file.path.startswith(f"{folder}/") else []
+            listing = [(config, said) for config in inside if (said := config.splits_of(file.path)) is not None]
+            for config, _ in listing if file.path in in_folders else ():
+                _require_no_reading_option(config, search)
+            splits = sorted(split for _, each in listing for split in each)
+            if search.section.splits == "auto" and file.split == "train" and splits and "train" not in splits:
                 raise ConfigError(
                     f"{path} puts {file.path} in {min(splits)!r}, but a card counts only in the input's own folder.\n"
                     f"Take {folder} as the input; or, to train on all, set `input.splits: merge`."
