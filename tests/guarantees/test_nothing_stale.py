@@ -343,8 +343,11 @@ def test_an_environment_variable_that_a_function_only_looks_for(monkeypatch):
     assert list(tfrebuild.records("out")) == [{"is_set": 1}]
 
 
-def test_an_environment_variable_that_a_function_reads(monkeypatch):
-    Path("salted.py").write_text("import os\ndef tag(record):\n    return record | {'tag': os.environ['TAG']}\n")
+@pytest.mark.parametrize(
+    "read", ["os.environ['TAG']", "dict(os.environ)['TAG']", "os.getenv('tag'.upper())", "os.path.expandvars('$TAG')"]
+)
+def test_an_environment_variable_that_a_function_reads(monkeypatch, read):
+    Path("salted.py").write_text(f"import os\ndef tag(record):\n    return record | {{'tag': {read}}}\n")
     jobs.write_rows("rows.jsonl", [{"id": 1}])
     for tag in ("first", "second"):
         monkeypatch.setenv("TAG", tag)

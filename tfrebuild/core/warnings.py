@@ -36,8 +36,8 @@ def other_formats_left_out(reason: str, paths: Sequence[str]) -> str:
     return f"left out, as {reason}: {listed(paths, 3)}"
 
 
-def held_out_files_may_be_copies(first: str, second: str) -> str:
-    """A folder means all its files. Both stay in their own split, which nothing divides or learns from by default."""
+def held_out_file_in_several_forms(first: str, second: str) -> str:
+    """The input has no other file, so all records count alike, in a split that nothing divides or learns from."""
     return f"{first} and {second} are both read; if they are copies, name one set with a glob"
 
 

@@ -238,6 +238,9 @@ def test_records_that_may_be_there_twice_stop_the_run():
             counts(folder)
     held_out = {"splits": {"test": "packed"}}
     assert "are both read" in tfrebuild.plan({"input": held_out, "output": "out"})["warnings"][0]
+    write_rows("packed/b.jsonl", [{"id": 2}])
+    with pytest.raises(DataError, match="may be two copies of the same records"):
+        counts(held_out)
     assert not tfrebuild.plan({"input": "series/*-of-00002.jsonl", "output": "out"})["warnings"]
 
 

@@ -164,3 +164,23 @@ def test_a_mask_is_known_with_the_suffix_of_a_member():
     (mask,) = edited({"mask.png": png(classes)}, {"resize": [5, 7]})["mask.png"]
     found = np.asarray(Image.open(io.BytesIO(mask)))
     assert (found.shape, (found % 2).any()) == ((5, 7), False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[{"bbox": [4, 2, 16, 10], "label": "cat"}]',
+        '{"objects":[{"xmin":4,"ymin":2}]}',
+        "[{'x': 5, 'y': 2, 'width': 8, 'height': 4}]",
+        '{"shapes": [{"points": [[4.5, 2], [8, 9]]}]}',
+    ],
+)
+def test_boxes_in_json_text_stop_the_run_where_pixels_move(text):
+    with pytest.raises(RowError, match="'regions' seems to describe pixels that move"):
+        edited({"regions": text}, SQUEEZE)
+    assert edited({"regions": text}, {"format": "png"})["regions"] == [text.encode()]
+
+
+@pytest.mark.parametrize("text", ["2 boxes, 3 points", '{"points": 12, "boxes": []}', '{"x": 1, "y": 2, "z": 3}'])
+def test_other_text_stays(text):
+    assert edited({"regions": text}, SQUEEZE)["regions"] == [text.encode()]

@@ -137,11 +137,13 @@ class _Finder(Search):
         packed = list(beside_compressed(splits))
         stops_anyway = dataset.missing_shards and self.section.on_damage != "skip"
         series = () if stops_anyway else of_two_series(splits)
-        for first, second in islice(chain(series, (pair for pair in packed if splits[pair[0]] == "train")), 1):
+        is_one_file = bool(packed) and len(dataset.files) == 1 + sum(plain == packed[0][0] for plain, _ in packed)
+        if is_one_file and splits[packed[0][0]] != "train":
+            dataset.warnings.append(warnings.held_out_file_in_several_forms(*packed[0]))
+            return
+        for first, second in islice(chain(series, packed), 1):
             remedy = "Remove one set; or name the files that you mean, with globs."
             self.stop_or_warn(DataError(f"{first} and {second} may be two copies of the same records.\n{remedy}"))
-        held_out = [pair for pair in packed if splits[pair[0]] != "train"]
-        dataset.warnings += [warnings.held_out_files_may_be_copies(*pair) for pair in held_out[:1]]
 
     def _nothing_in(self, matches: list[Match]) -> DataError:
         patterns = [match.pattern for match in matches]

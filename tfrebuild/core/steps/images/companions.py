@@ -58,6 +58,7 @@ class Companions:
     bare: dict[str, str]  # `width` and `height`, which may as well be a parcel's
     coordinates: dict[str, str]  # each with its role
     layers: list[str]  # that may hold a number for each pixel, and are no encoded images
+    notes: list[str]  # other texts, which may be JSON with boxes in it
 
     @classmethod
     def find(
@@ -91,7 +92,9 @@ class Companions:
             for label, field in known.items()
             if is_layer(label) and label not in images and field.content != "text"
         ]
-        return cls(images, [label for label in masks if label != photo], photo, facts, bare, coordinates, layers)
+        notes = [label for label, field in known.items() if field.content == "text" and label not in coordinates]
+        masks = [label for label in masks if label != photo]
+        return cls(images, masks, photo, facts, bare, coordinates, layers, notes)
 
 
 def is_mask(label: str) -> bool:

@@ -19,6 +19,12 @@ _LARGEST_FRACTION = 1.5  # Fractions of a side may pass 1 a little. Anything lar
 _MARGIN = 0.25  # of a side; a number that lies further outside the image is no place in it
 _EDGES = ("x", "y")
 _POINTS = ("point x", "point y")
+# What shows coordinates in a text: any numbers if its name says so, and otherwise a key of JSON or of a Python dict.
+_IN_TEXT = {
+    "text": r"[0-9][ ,;]+[0-9]",
+    "note": r"""(?i)["']((b|bounding_?)?box(es)?(_2d)?|(key)?points|polygons?|segmentation)["']: ?\[[\[\s]*[0-9.]+,"""
+    r"""|["']x_?min["']: ?[0-9]|["']x["']: ?[0-9.]+, ?["']y["']: ?[0-9.]+, ?["']w(idth)?["']""",
+}
 
 
 class Mover:
@@ -37,7 +43,7 @@ class Mover:
     def refuse(self, where: Array, cause: str, ignored: frozenset[str], only_pixels: bool = False) -> None:
         """For the records in which nothing can be moved."""
         for label in (label for label in self._roles if label not in ignored):
-            records = where & self._in_pixels(label) if only_pixels and self._roles[label] != "text" else where
+            records = where & self._in_pixels(label) if only_pixels and self._roles[label] not in _IN_TEXT else where
             self._stop(label, self._stale(label) & records[self._rows(label)], f"{cause}.\nMove it in `map`, {LEAVE}.")
 
     def moved(self, layouts: Mapping[str, str], ignored: frozenset[str]) -> dict[str, Column]:
@@ -94,10 +100,10 @@ class Mover:
         """Which of its values would no longer be true. Fractions of the image stay true unless it is cropped."""
         role = self._roles[label]
         rows = self._rows(label)
-        if role == "text":
+        if role in _IN_TEXT:
             texts = values_of(self._columns[label]).cast(pa.binary())
-            has_numbers = arrays.to_numpy(pc.match_substring_regex(texts, r"[0-9][ ,;]+[0-9]"))
-            is_packed = np.full(len(rows), label.endswith("counts"))  # as COCO's run lengths are
+            has_numbers = arrays.to_numpy(pc.match_substring_regex(texts, _IN_TEXT[role]))
+            is_packed = np.full(len(rows), role == "text" and label.endswith("counts"))  # as COCO's run lengths are
             return self._moves[rows] & (has_numbers | is_packed)  # type: ignore[no-any-return]
         in_pixels = self._in_pixels(label)
         stale = (self._moves & in_pixels) | (self._crops & (role != "pixel"))

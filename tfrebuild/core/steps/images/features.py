@@ -67,7 +67,7 @@ def with_images_edited(
     ]
     facts = (label for image_facts in found.facts.values() for label in image_facts.values())
     labels = list(dict.fromkeys([*found.images, *facts, *found.bare.values(), *found.coordinates, *found.layers]))
-    labels += [label for label in points if label in known and label not in labels]
+    labels += [label for label in (*points, *found.notes) if label in known and label not in labels]
     stored = zip(labels, decoded(batch, [known[label].id for label in labels]), strict=True)
     columns = {label: unpacked(column, known[label].carried) for label, column in stored}
     editor = _Editor(specs, found, columns, len(batch), unseen, warn)
@@ -297,7 +297,8 @@ class _Editor:
             raise RowError(error.row, f"images.{found.photo or min(self._specs)}: {error.message}") from None
 
     def _moved_coordinates(self, layouts: dict[str, str]) -> dict[str, Column]:
-        mover = Mover(self._columns, self._found.coordinates, self._frames)
+        roles = self._found.coordinates | dict.fromkeys(self._found.notes, "note")
+        mover = Mover(self._columns, roles, self._frames)
         mover.refuse(
             self._sizes_differ, "may describe any of the record's images, which do not move alike", self._unseen
         )
