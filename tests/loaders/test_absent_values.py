@@ -97,3 +97,18 @@ def test_the_printed_spec(cli):
     assert_array_equal(parsed["age"], [0, nan])
     with pytest.raises(tf.errors.InvalidArgumentError, match="visits"):
         module["parse"](records)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint32"])
+def test_a_printed_spec_makes_up_no_buffer(cli, dtype):
+    numbers = np.array([[1, 2], [3, 4]], dtype)
+    write("buffers", [example(id=0, raw=numbers.tobytes()), example(id=1)])
+    module = {}
+    exec(cli("spec", "buffers", "--set", f"schema.features.raw={{as: {dtype}, shape: [2, 2]}}").out, module)
+    whole, lacking = tf.data.TFRecordDataset("buffers")
+    assert_array_equal(module["parse"](whole)["raw"], numbers, strict=True)
+    if dtype == "uint32":
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            module["parse"](lacking)
+    else:
+        assert_array_equal(module["parse"]([whole, lacking])["raw"], [numbers, np.full((2, 2), nan)])

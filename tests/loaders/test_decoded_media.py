@@ -124,3 +124,22 @@ def test_nothing_is_lost_or_made_up():
 
     with pytest.raises(tfrebuild.DataError, match="a record lacks"):
         collate(list(RecordStream("absent", decode=True)))
+
+
+def sound_in(kind, rate=8000):
+    soundfile.write(stored := io.BytesIO(), np.zeros(rate), rate, format=kind)
+    return stored.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["MP3", "AIFF", "AU", "NIST", "RF64"])
+def test_sounds_are_known_by_their_content(kind):
+    write("sounds", [example(clip=sound_in(kind))])
+    (record,) = tfrebuild.records("sounds", decode=True)
+    assert record["clip"].shape == (8000, 1)
+
+
+def test_sounds_of_different_rates_need_to_be_asked_for():
+    write("sounds", [example(clip=sound_in("WAV", rate)) for rate in (8000, 16000)])
+    with pytest.raises(tfrebuild.DataError, match="8,000 and 16,000 Hz"):
+        list(tfrebuild.records("sounds", decode=True))
+    assert [len(each["clip"]) for each in tfrebuild.records("sounds", decode={"clip": "audio"})] == [8000, 16000]

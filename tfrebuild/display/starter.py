@@ -100,12 +100,12 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
         lines.append(f"  {'' if layouts else '# '}format: {kind}  # which leaves out {others}")
     if config.skips_damage:
         lines.append("  on_damage: skip")
+    needs_float64 = bool(inspected.source.conversion.moved) or any(map(_is_moved, schema.features.values()))
     if not schema.foreign:
-        lines += _types(schema, inspected.source) + _steps(schema, inspected.source, key)
-    # Examples would move these floats by 1 or more.
+        lines += _types(schema, inspected.source, needs_float64) + _steps(schema, inspected.source, key)
     formats = (
         "parquet  # which holds the float64 of this input"
-        if inspected.source.conversion.moved
+        if needs_float64
         else "tfrecord  # or parquet, jsonl, webdataset, array_record"
     )
     inside = any(is_within(os.getcwd(), pattern) for pattern in patterns)
@@ -120,7 +120,14 @@ def starter_config(inspected: Inspected, config: Config, key: str | None) -> str
     return "\n".join(map(printable, [*lines, "", "seed: 0"]))
 
 
-def _types(schema: Schema, source: Source) -> list[str]:
+def _is_moved(stats: FeatureStats) -> bool:
+    """Whether the float32 of an Example would move the column's floats by 1 or more."""
+    stored = stats.stored
+    is_rounded = stored and "float64" in stored.types and (stored.declaration() or {}).get("as") == "float32"
+    return bool(stored and is_rounded and max(map(abs, stored.span or [0])) > 2**24)
+
+
+def _types(schema: Schema, source: Source, writes_parquet: bool) -> list[str]:
     clashing = {
         schema.label(feature): stats for feature, stats in sorted(schema.features.items()) if len(stats.first) > 1
     }
@@ -135,7 +142,7 @@ def _types(schema: Schema, source: Source) -> list[str]:
     for feature, stats in sorted(schema.features.items()):
         name = feature.name
         stored = stats.stored
-        if stored is None or name in hopeless:
+        if stored is None or name in hopeless or writes_parquet:
             continue
         needed = stored.declaration()
         if needed is None:
@@ -177,27 +184,29 @@ def _steps(schema: Schema, source: Source, key: str | None) -> list[str]:
     name = _expression(schema.label(feature)) if feature else "label"
     splits = source.dataset.splits
     lines = ["", f"# filter: {_yaml(f'{name} is not None')}", "# dedupe: true"]
+    stats = schema.features[feature] if feature else None
+    has_several = bool(stats and (stats.max_length > 1 or stats.steps))
     if splits == ["train"]:
         lines += [
             "",
             "# split:",
             "#   fractions: {train: 0.8, validation: 0.1, test: 0.1}",
-            f"#   stratify: {_yaml(name)}",
+            f"#   stratify: {_yaml(f'{name}[0]' if has_several else name)}",
         ]
         if ids := [f.name for f, s in sorted(schema.features.items()) if _is_id(f, s, schema.records)]:
             lines.append(
                 f"#   # hash: {_yaml(_expression(ids[0]))}  # instead of stratify, to keep splits as data grows"
             )
-    stats = schema.features[feature] if feature else None
     section = ["resample:", f"  key: {_yaml(name)}"]
-    if stats and (stats.max_length > 1 or stats.steps):
+    if has_several:
         section.append("  balance: {repeat_factor: 0.01}  # a record has several labels; the rarest decides")
     else:
         section += [
             "  balance: equal  # or {temperature: 2}, {target: {...}}, ...",
             "  size: same  # or undersample, oversample, a number",
         ]
-        if stats and (stats.present < schema.records or stats.min_length == 0):
+        is_unlabelled = bool(stats and stats.names and stats.ints and stats.ints[0] == -1)
+        if stats and (stats.present < schema.records or stats.min_length == 0 or is_unlabelled):
             section.append("  missing: keep  # some records have no key; or drop")
     if "train" not in splits and len(splits) > 1:
         section.append(f"  splits: {_yaml(splits[:1])}")

@@ -35,6 +35,7 @@ class MediaDecoder:
     name: str  # of the feature
     mode: str
     is_guessed: bool  # from the first images, so that a later one may not fit
+    rate: int | None = None  # that all sounds must have, since the arrays do not show it
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -49,12 +50,21 @@ class MediaDecoder:
         if not isinstance(value, bytes):
             return value and list(map(self, value))
         try:
-            return audio_files.samples(value) if self.mode == "audio" else self._pixels(opened(value))
+            return self._samples(value) if self.mode == "audio" else self._pixels(opened(value))
         except Undecodable as error:
             remedy = f"Leave such records out with filter='decodes(`{self.name}`)', or rebuild with that filter."
             raise DataError(f"a value of {self.name!r} does not decode ({error}).\n{remedy}") from None
         except Refused as error:
             raise DataError(f"feature {self.name!r}: {error}") from None
+
+    def _samples(self, sound: bytes) -> Array:
+        samples, rate = audio_files.samples(sound)
+        if self.rate not in (None, rate):
+            raise Refused(
+                f"the sounds have the sampling rates {self.rate:,} and {rate:,} Hz, and arrays would not show which.\n"
+                f"Give them one rate in a `map`; or, to get each at its own, set decode={{{self.name!r}: 'audio'}}."
+            )
+        return np.asarray(samples)
 
     def _pixels(self, image: Any) -> Array:
         with decoding():
@@ -119,7 +129,7 @@ def media_decoders(decode: Decode, fields: dict[str, Field], first: dict[str, li
     for name, values in first.items():
         sounds = sum(_native.describe(value)[0] in AUDIO for value in values)
         if fields[name].content == "audio" or 2 * sounds > len(values):
-            decoders[name] = MediaDecoder(name, "audio", True)
+            decoders[name] = MediaDecoder(name, "audio", True, _first_rate(values))
         elif 2 * len(found := _headers(values)) > len(values) or fields[name].content == "image":
             images[name] = found
     # A palette beside a photo numbers classes, whatever its name is.
@@ -128,6 +138,13 @@ def media_decoders(decode: Decode, fields: dict[str, Field], first: dict[str, li
         is_palette = all(image.mode == "P" and image.format == "PNG" for image in found)
         decoders[name] = MediaDecoder(name, _mode_of(found, is_mask(name) or (has_photo and is_palette)), True)
     return decoders
+
+
+def _first_rate(sounds: list[bytes]) -> int | None:
+    for sound in sounds:
+        with suppress(Undecodable):
+            return audio_files.samples(sound)[1]
+    return None
 
 
 def _headers(values: list[bytes]) -> list[Any]:

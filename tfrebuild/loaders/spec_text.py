@@ -1,19 +1,24 @@
 """A Python module that parses the dataset with TensorFlow, to paste into a notebook."""
 
 from tfrebuild.core.records.fields import Field, Fields
+from tfrebuild.loaders.filling import fixed_shape
 
 _DTYPES = {"bytes": "tf.string", "float": "tf.float32", "int64": "tf.int64", None: "tf.string"}
 _DEFAULTS = {"bytes": 'b""', "float": 'float("nan")', "int64": "-1"}
 
 _DECODE_RAW = '''
-def _numbers(buffers, dtype):
-    """Raw bytes as numbers, on a new last axis, padded with 0."""
+def _numbers(buffers, dtype, shape=(None,)):
+    """Raw bytes as numbers, on new last axes. The first of those may vary, and is then padded with 0."""
     if isinstance(buffers, tf.RaggedTensor):
-        return buffers.with_flat_values(_numbers(buffers.flat_values, dtype))
+        return buffers.with_flat_values(_numbers(buffers.flat_values, dtype, shape))
     flat = tf.reshape(buffers, [-1])
-    numbers = tf.io.decode_raw(tf.strings.reduce_join(flat), dtype)
-    rows = tf.RaggedTensor.from_row_lengths(numbers, tf.strings.length(flat) // dtype.size).to_tensor()
-    return tf.reshape(rows, tf.concat([tf.shape(buffers), tf.shape(rows)[1:]], 0))
+    stored = {tf.uint32: tf.int32, tf.uint64: tf.int64}.get(dtype, dtype)
+    numbers = tf.io.decode_raw(tf.strings.reduce_join(flat), stored)
+    if None in shape:
+        numbers = tf.RaggedTensor.from_row_lengths(numbers, tf.strings.length(flat) // dtype.size).to_tensor()
+        shape = [tf.shape(numbers)[1] // math.prod(shape[1:]), *shape[1:]]
+    numbers = tf.reshape(numbers, [*tf.unstack(tf.shape(buffers)), *shape])
+    return numbers if stored == dtype else tf.bitcast(numbers, dtype)
 
 '''
 
@@ -31,7 +36,12 @@ def _feature(field: Field) -> str:
     if field.fixed_length and field.always:
         return f"tf.io.FixedLenFeature({field.cell_shape()}, {dtype}),"
     if field.fixed_length and not field.is_list:
-        if field.kind == "int64" and not field.names:
+        is_buffer = field.dtype and not field.tensor and fixed_shape(field) is not None
+        if is_buffer and "float" in str(field.dtype):
+            nans = f'tf.fill({list(field.shape or ())}, tf.constant(float("nan"), tf.{field.dtype}))'
+            default = f"{nans}.numpy().tobytes()"
+            return f"tf.io.FixedLenFeature([], {dtype}, default_value={default}),  # absent from some records"
+        if is_buffer or (field.kind == "int64" and not field.names):
             return f"tf.io.FixedLenFeature([], {dtype}),  # absent from some records, which need a default_value"
         default = _DEFAULTS[str(field.kind)]
         return f"tf.io.FixedLenFeature([], {dtype}, default_value={default}),  # absent from some records"
@@ -68,8 +78,10 @@ def spec_module(fields: Fields, renames: dict[str, str]) -> str:
     else:
         tables = [_dictionary("FEATURES", context)]
         body = ["record = tf.io.parse_example(serialized, FEATURES)"]
-    raw = {_quoted(label): field.dtype for label, field in labelled.items() if field.dtype and not field.tensor}
-    body += [f"record[{name}] = _numbers(record[{name}], tf.{dtype})" for name, dtype in raw.items()]
+    raw = {_quoted(label): field for label, field in labelled.items() if field.dtype and not field.tensor}
+    for name, field in raw.items():
+        shape = "" if field.shape is None else f", {list(field.shape)}"
+        body.append(f"record[{name}] = _numbers(record[{name}], tf.{field.dtype}{shape})")
     if renames:
         body += [f"names = {renames!r}", "record = {names.get(name, name): value for name, value in record.items()}"]
     if not fields.fields:
@@ -81,7 +93,7 @@ def spec_module(fields: Fields, renames: dict[str, str]) -> str:
         "    return record",
     ]
     return (
-        "\n\n".join(["import tensorflow as tf", *tables])
+        "\n\n".join([*(["import math"] if raw else []), "import tensorflow as tf", *tables])
         + "\n\n"
         + (_DECODE_RAW if raw else "")
         + "\n"

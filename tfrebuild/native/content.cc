@@ -125,6 +125,32 @@ bool parse_shape(Bytes message, std::vector<int64_t>& shape) {
   return true;
 }
 
+// The size of the MP3 frame that starts at `at`, or 0.
+size_t mp3_frame(Bytes bytes, size_t at) {
+  constexpr uint32_t kBitRates[2][16] = {{0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0},
+                                         {0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0}};
+  constexpr uint32_t kSampleRates[4][4] = {{11025, 12000, 8000}, {}, {22050, 24000, 16000}, {44100, 48000, 32000}};
+  if (at + 4 > bytes.size()) return 0;
+  const uint32_t header = big_endian(bytes, at, 4);
+  if ((header & 0xffe60000) != 0xffe20000) return 0;
+  const uint32_t version = header >> 19 & 3;
+  const uint32_t bit_rate = 1000 * kBitRates[version == 3][header >> 12 & 15];
+  const uint32_t sample_rate = kSampleRates[version][header >> 10 & 3];
+  if (!bit_rate || !sample_rate) return 0;
+  return (version == 3 ? 144 : 72) * bit_rate / sample_rate + (header >> 9 & 1);
+}
+
+// An MP3 without a tag has no magic number, and a frame's header may occur by chance. Three in a row do not.
+bool has_mp3_frames(Bytes bytes) {
+  size_t at = 0;
+  for (int frame = 0; frame < 3; ++frame) {
+    const size_t size = mp3_frame(bytes, at);
+    if (!size) return false;
+    at += size;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool is_utf8(Bytes bytes) {
@@ -147,10 +173,14 @@ Content classify(Bytes bytes) {
   if (has(bytes, 0, "\x89PNG\r\n\x1a\n")) return Content::kPng;
   if (has(bytes, 0, "GIF87a") || has(bytes, 0, "GIF89a")) return Content::kGif;
   if (has(bytes, 0, "RIFF") && has(bytes, 8, "WEBP")) return Content::kWebp;
-  if (has(bytes, 0, "RIFF") && has(bytes, 8, "WAVE")) return Content::kWav;
+  if ((has(bytes, 0, "RIFF") || has(bytes, 0, "RF64")) && has(bytes, 8, "WAVE")) return Content::kWav;
+  if (has(bytes, 0, "NIST_1A\n")) return Content::kWav;  // as TIMIT calls these files
+  if (has(bytes, 0, "FORM") && has(bytes, 8, "AIF")) return Content::kAiff;
+  if (has(bytes, 0, ".snd\0\0"sv)) return Content::kAu;
+  if (has(bytes, 0, "\x93NUMPY")) return Content::kNpy;
   if (has(bytes, 0, "fLaC")) return Content::kFlac;
   if (has(bytes, 0, "OggS\0"sv)) return Content::kOgg;
-  if (has(bytes, 0, "ID3\3\0"sv) || has(bytes, 0, "ID3\4\0"sv)) return Content::kMp3;
+  if (has(bytes, 0, "ID3\3\0"sv) || has(bytes, 0, "ID3\4\0"sv) || has_mp3_frames(bytes)) return Content::kMp3;
   return parse_tensor(bytes) ? Content::kTensor : characters;
 }
 

@@ -22,9 +22,12 @@ enum class Content : uint8_t {
   kFlac,
   kOgg,
   kMp3,
+  kAiff,
+  kAu,
+  kNpy,
 };
-constexpr const char* kContentNames[] = {"text", "empty", "controls", "opaque", "tensor", "jpeg", "png",
-                                         "webp", "gif",   "wav",      "flac",   "ogg",    "mp3"};
+constexpr const char* kContentNames[] = {"text", "empty", "controls", "opaque", "tensor", "jpeg", "png", "webp",
+                                         "gif",  "wav",   "flac",     "ogg",    "mp3",    "aiff", "au",  "npy"};
 constexpr size_t kContents = std::size(kContentNames);
 
 struct ImageSize {

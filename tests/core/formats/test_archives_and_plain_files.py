@@ -171,7 +171,7 @@ def packed(*names):
 def test_members_of_a_tar_that_would_make_half_records_or_stray_columns():
     with pytest.raises(DataError, match="the members of 'a' lie apart"):
         converted(packed("a.jpg", "b.jpg", "a.txt", "b.txt"))
-    with pytest.raises(DataError, match=r"would make the column 'v2\.jpg'"):
+    with pytest.raises(DataError, match=r"'v2\.jpg' would be a column"):
         converted(packed("a.jpg", "b.v2.jpg"))
     assert converted(packed("a.seg.jpg", "b.seg.jpg", "a.seg.jpg"))["read"] == 3
 

@@ -4,6 +4,7 @@ import io
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from judges import example, write
@@ -184,3 +185,34 @@ def test_metadata_may_have_a_path_of_its_own():
     rows = pq.read_table("out/data").to_pylist()
     assert [row["path"] for row in rows] == ["/old/one", "/old/two"]
     assert [row["image"]["bytes"] for row in rows] == [Path(f"d/{name}.jpg").read_bytes() for name in "ab"]
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "classes"),
+    [
+        (["good/pump", "good/fan"], ["good/pump", "bad/fan"], {"train": ["good", "good"], "test": ["bad", "good"]}),
+        (["ann/one", "bob/two"], ["cy/three", "cy/four"], {"train": ["ann", "bob"], "test": ["cy", "cy"]}),
+        (["cat/a", "dog/b"], ["all/cat", "all/dog"], {"train": ["cat", "dog"], "test": ["cat", "dog"]}),
+    ],
+)
+def test_the_only_folder_of_a_split_is_a_class_where_the_other_splits_have_theirs(train, test, classes):
+    make(*(f"d/train/{folder}/a.png" for folder in train), *(f"d/test/{folder}/a.png" for folder in test))
+    names = next(each["names"] for each in converted("d")["schema"]["fields"] if each["name"] == "label")
+    for split, expected in classes.items():
+        assert [names[each["label"]] for each in tfrebuild.records("out", split=split)] == expected
+
+
+def test_a_list_of_held_out_files_is_not_passed_over():
+    make("d/cat/a.png", "d/dog/b.png")
+    Path("d/testing_list.txt").write_text("dog/b.png\n")
+    with pytest.raises(tfrebuild.DataError, match="named like a split"):
+        converted("d")
+    assert converted("d", exclude={"key": "path", "table": "d/testing_list.txt"})["splits"]["train"]["records"] == 1
+
+
+def test_arrays_keep_their_shape_when_they_are_rounded():
+    array = np.arange(6).reshape(3, 2) / 7
+    Path("d").mkdir()
+    np.save("d/a.npy", array)
+    converted("d", schema={"features": {"array": {"as": "float32"}}})
+    assert pq.read_table("out/data")["array"].to_pylist() == [array.astype(np.float32).tolist()]

@@ -435,3 +435,10 @@ def test_class_names_stay_in_a_struct_that_gains_a_field_in_a_later_file():
         save(datasets.Dataset.from_dict(rows, datasets.Features({"o": fields, "os": [fields]})).data.table, name)
     run()
     assert load_dataset("out")["train"].features == datasets.Features({"o": fields, "os": [fields]})
+
+
+def test_a_float64_stays_one_where_only_new_columns_are_left():
+    pq.write_table(pa.table({"x": [0.1, 0.2]}), "in.parquet")
+    output = {"path": "out", "format": "parquet", "shuffle": False}
+    tfrebuild.rebuild({"input": "in.parquet", "derive": {"y": "x * 2"}, "columns": {"drop": ["x"]}, "output": output})
+    assert pq.read_table("out/data").to_pydict() == {"y": [0.2, 0.4]}

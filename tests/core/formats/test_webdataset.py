@@ -6,6 +6,7 @@ import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from judges import example, write
@@ -186,3 +187,49 @@ def test_the_classes_of_rebuilt_tars_are_matched_by_name(to):
         tfrebuild.rebuild({"input": name, "output": {"path": f"{name}_tar", "format": "webdataset", "shuffle": False}})
     converted(["a_tar", "b_tar"], to)
     assert [record["json/label"] for record in tfrebuild.records("out", features=["json/label"])] == [0, 1, 2, 0]
+
+
+def test_files_with_numbers_after_a_dot_are_not_one_sample_unless_declared():
+    Path("a.tar").write_bytes(packed([(f"{genre}.{n:05}.jpg", image(n)) for genre in "ab" for n in range(3)]))
+    with pytest.raises(tfrebuild.DataError, match=r"'00000\.jpg' would be a column"):
+        converted("a.tar")
+    assert converted("a.tar", schema={"features": {"00000.jpg": {"as": "image"}}})[1]["read"] == 2
+
+
+def test_a_tar_of_several_splits_is_not_all_train():
+    Path("a.tar").write_bytes(packed([(f"set/{split}/cat/1.jpg", image(1)) for split in ("test", "train")]))
+    with pytest.raises(tfrebuild.DataError, match="holds the folders test, train"):
+        converted("a.tar")
+    by_key = {"by": "'test' if '/test/' in __key__ else 'train'"}
+    splits = converted({"files": "a.tar", "splits": "merge"}, split=by_key)[1]["splits"]
+    assert {name: split["records"] for name, split in splits.items()} == {"train": 1, "test": 1}
+
+
+def test_a_declared_array_gives_its_numbers_without_its_header():
+    array = np.arange(6, dtype=np.float32).reshape(3, 2)
+    np.save(stored := io.BytesIO(), array)
+    Path("a.tar").write_bytes(packed([("a.npy", stored.getvalue())]))
+
+    def declaring(shape):
+        return {"features": {"npy": {"as": "float32", "shape": shape}}}
+
+    shard, _ = converted("a.tar", "parquet", schema=declaring([None, 2]))
+    assert pq.read_table(shard)["npy"].to_pylist() == [array.tolist()]
+    with pytest.raises(tfrebuild.DataError, match=r"has the shape \[3, 2\]"):
+        converted("a.tar", "parquet", schema=declaring([2, 3]))
+    write("in.tfrecord", [example(npy=stored.getvalue())])
+    with pytest.raises(tfrebuild.DataError, match="no bare numbers"):
+        converted("in.tfrecord", "parquet", schema=declaring([None, 2]))
+
+
+@pytest.mark.parametrize("texts", [(b"[1,2]", b"[3]"), (b'{"caption":null,"n":1}', b'{"caption":"x","n":2}')])
+def test_json_members_keep_their_form_and_their_nulls(texts):
+    members = [(f"{key}.json", text) for key, text in zip("ab", texts, strict=True)]
+    Path("a.tar").write_bytes(packed(members))
+    assert members_of(converted("a.tar")[0]) == members
+
+
+def test_a_class_member_may_be_declared_as_text():
+    Path("a.tar").write_bytes(packed([("a.cls", b"cat\n"), ("b.cls", b"dog")]))
+    shard, _ = converted("a.tar", "parquet", schema={"features": {"cls": {"as": "text"}}})
+    assert pq.read_table(shard)["cls"].to_pylist() == ["cat", "dog"]

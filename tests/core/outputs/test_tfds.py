@@ -81,7 +81,7 @@ def test_shapes_dtypes_and_names_need_no_declaring(original, cli):
     exec(cli("spec", "in").out, module)
     parsed = module["parse"](next(iter(tf.data.TFRecordDataset(tf.io.gfile.glob("in/*tfrecord*")).batch(3))))
     assert parsed["objects/box"].to_list()[2] == [[0, 0, 0.5, 1]] * 3
-    assert parsed["raw"][1].numpy().tolist() == [1, 1, 1, 1, 0, 0]
+    assert parsed["raw"][1].numpy().tolist() == [[1, 1], [1, 1], [0, 0]]
     record = list(tfrebuild.records("in"))[2]
     assert record["grid"].tolist() == [[2, 3, 4], [5, 6, 7]]
     assert (record["raw"].dtype, record["raw"].shape, record["objects/box"].shape) == (np.int16, (3, 2), (3, 4))
@@ -198,3 +198,27 @@ def test_adult_loads(corpus):
         sum(len(batch["age"]) for batch in copy.as_dataset(split="train+test", batch_size=4096))
         == TRUTH["adult"]["records"]
     )
+
+
+def stored(folder, feature, value, splits=("train",)):
+    features = F.FeaturesDict({"x": feature})
+    for split in splits:
+        write(f"{folder}/set-{split}.tfrecord-00000-of-00001", [features.serialize_example({"x": value})])
+    infos = [tfds.core.SplitInfo(split, shard_lengths=[1], num_bytes=0) for split in splits]
+    tfds.folder_dataset.write_metadata(
+        data_dir=os.path.abspath(folder), features=features, split_infos=infos, check_data=False
+    )
+
+
+def test_dev_beside_validation_stays_a_split():
+    stored("in", F.Scalar(np.int64), 1, ("train", "dev", "validation"))
+    assert sorted(rebuilt().info.splits) == ["dev", "train", "validation"]
+
+
+def test_buffers_are_not_taken_for_another_coding():
+    for folder, dtype, encoding in (("a", np.float32, "bytes"), ("b", np.int32, "bytes"), ("c", np.float32, "zlib")):
+        stored(folder, F.Tensor(shape=(2,), dtype=dtype, encoding=encoding), np.ones(2, dtype))
+    with pytest.raises(tfrebuild.DataError, match=r"float32 as bytes in .*, and int32 as bytes"):
+        rebuilt(["a", "b"])
+    with pytest.raises(tfrebuild.DataError, match="says that it is compressed"):
+        rebuilt("c", schema={"features": {"x": {"as": "float32"}}})

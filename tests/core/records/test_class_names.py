@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import jobs
 import pytest
 from judges import counts, example, load_dataset, manifest_of, write
 
@@ -132,3 +133,31 @@ def test_inputs_that_disagree_get_the_first_ones_names(named):
         manifest = tfrebuild.rebuild({"input": [source, "b"], "output": {"path": path, "format": "parquet"}})
         assert (names_in(manifest), "differently" in str(manifest["warnings"])) == ({"label": NAMES}, True)
         assert load_dataset(path)["train"].features["label"].names == NAMES
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"resample": {"key": "label", "weight": {"values": {"dog": 2}, "default": 1}}},
+        {"derive": {"barks": {"of": "label", "values": {"dog": 1}, "default": 0}}},
+        {"exclude": {"key": "label", "table": [{"label": "dog"}]}},
+        {"join": {"key": "label", "table": [{"label": "dog", "barks": 1}], "missing": "keep"}},
+    ],
+)
+def test_declared_names_do_not_stand_for_values_that_a_later_step_changes(step):
+    rows = [{"label": 1}, {"label": 2}]
+    schema = {"features": {"label": {"names": ["cat", "dog"]}}}
+    from_zero = {"derive": {"label": "label - 1"}}
+    with pytest.raises(tfrebuild.ConfigError, match="a later step changes it"):
+        jobs.run(rows, step, from_zero, schema=schema)
+    assert jobs.values(jobs.run(rows, from_zero, step, schema=schema)["train"], "label").count(0) == 1
+
+
+def test_unlabelled_records_are_no_class_to_balance():
+    rows = [{"label": label} for label in (0, 0, 0, 1, -1)]
+    schema = {"features": {"label": {"names": ["cat", "dog"]}}}
+    balance = {"key": "label", "balance": "equal"}
+    with pytest.raises(tfrebuild.DataError, match="the class -1"):
+        jobs.run(rows, {"resample": balance}, schema=schema)
+    written = jobs.run(rows, {"resample": balance | {"missing": "keep"}}, schema=schema)["train"]
+    assert sorted(jobs.values(written, "label")) == [-1, 0, 0, 1, 1]

@@ -287,3 +287,12 @@ def case():
     if not CASES.is_dir():
         pytest.skip("the folder of reported cases is absent; TFREBUILD_CASES names it")
     return CASES.joinpath
+
+
+def test_head_and_init_keep_times_in_seconds(cli):
+    Path("in.csv").write_text("ts\n1700000001.25\n")
+    pq.write_table(pa.table({"ts": [1700000001.25]}), "in.parquet")
+    assert json.loads(cli("head", "in.csv", "--json").out) == [{"ts": 1700000001.25}]
+    Path("job.yaml").write_text(cli("init", "in.parquet").out)
+    cli("run", "job.yaml")
+    assert pq.read_table("rebuilt/data")["ts"].to_pylist() == [1700000001.25]

@@ -41,6 +41,7 @@ _RAW_DATA = re.compile(r"\.(jsonl|ndjson|tar|tgz|csv|tsv|zip)(\.gz|\.zstd?)?$", 
 _JSON_RECORDS = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|\{[^\n]*\}\s*\n\s*\{)")
 _ILLUSTRATIONS = re.compile(r"/(assets|docs?|figs|figures|plots)/[^/]*$", re.IGNORECASE)
 _DESCRIBES = re.compile(r"schema|label|class|categor|meta|stat|index|info|config|vocab|manifest")
+_LIST_WORD = re.compile(r"list|ids|files|names|images")  # as in `testing_list.txt` and `testlist01.txt`
 _FEW_FIGURES = 5
 _FILES_LOOKED_AT = 1_000  # in one hidden folder
 
@@ -166,7 +167,8 @@ class LeftOut:
             return "named like a media file, whose caption or annotations it may hold"
         if _DESCRIBES.search(stem):
             return None
-        if split_words(stem) and is_only_a_split(file.path) and _without_suffixes(file.path) not in described:
+        split = _LIST_WORD.sub("", stem)
+        if split_words(split) and is_only_a_split(split) and _without_suffixes(file.path) not in described:
             return "named like a split, whose records it may hold or list"
         if suffix == ".json" and _JSON_RECORDS.match(heads_of([file], self._storage, needed=False)[0]):
             return "JSON records, beside files of another format"

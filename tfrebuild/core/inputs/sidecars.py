@@ -45,6 +45,8 @@ def read_sidecars(
     """
     reader = _Reader(dataset, storage)
     trees = reader.trees()
+    if not conversion.lossy:
+        _require_one_coding(trees, config)
     given = {label: reader.given(label, said.names) for label, said in config.types.features.items() if said.names}
     by_folder = reader.label_maps()
     for folder, described in trees.items():
@@ -78,6 +80,26 @@ def read_sidecars(
     }
     padding = _agreed(pair for each in manifests.values() for pair in as_read(each, each.get("padding", {})).items())
     return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests, padding, dict(units))
+
+
+def _require_one_coding(trees: Mapping[str, Node], config: Config) -> None:
+    first: dict[str, tuple[str, str]] = {}
+    for folder, tree in trees.items():
+        for leaf in leaves(tree):
+            if not leaf.coding or not config.columns.opened([leaf.key]).keeps(leaf.key):
+                continue
+            other, coding = first.setdefault(leaf.key, (folder, leaf.coding))
+            if coding != leaf.coding:
+                raise DataError(
+                    f"{leaf.key!r} holds {coding} in {other}, and {leaf.coding} in {folder}.\n"
+                    "Rebuild them one by one, or drop it with `columns`."
+                )
+            said = config.types.features.get(leaf.key)
+            if leaf.is_compressed and said and said.packs_numbers and not config.specs("map"):
+                raise DataError(
+                    f"{leaf.key!r} is declared as {said.content}, and {folder}/{FEATURES} says that it is compressed."
+                    "\nInflate it with `zlib.decompress` in a `map`, or remove that declaration."
+                )
 
 
 def _require_same_order(folder: str, in_card: dict[str, Names], in_files: Mapping[str, Mapping[str, Names]]) -> None:

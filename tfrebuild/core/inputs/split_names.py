@@ -55,12 +55,13 @@ def name_splits(files: Sequence[InputFile], root: str, described: dict[str, str]
     named = NamedSplits()
     renamed: dict[str, str] = {}
     rest = []
+    validating = {split for split in tfds.values() if _SPLIT_OF.get(split) == "validation"}
     for file in files:
         spelt = next((split for prefix, split in tfds.items() if file.path.startswith(prefix)), None)
         if split := described.get(file.path):
             named.splits[file.path] = {re.sub(r"\W", "_", split)}
         elif spelt:
-            renamed[spelt] = "validation" if _SPLIT_OF.get(spelt) == "validation" else re.sub(r"\W", "_", spelt)
+            renamed[spelt] = "validation" if validating == {spelt} else re.sub(r"\W", "_", spelt)
             named.splits[file.path] = {renamed[spelt]}
         else:
             rest.append(file)

@@ -37,6 +37,18 @@ class Leaf:
         return tensor.get("dtype") if tensor.get("encoding") == "bytes" else None
 
     @property
+    def is_compressed(self) -> bool:
+        return bool(self.node.get("tensor", {}).get("encoding") == "zlib")
+
+    @property
+    def coding(self) -> str | None:
+        """What the stored values mean, where only `features.json` says so."""
+        if self.raw_dtype or self.is_compressed:
+            return f"{self.node['tensor'].get('dtype')} as {self.node['tensor']['encoding']}"
+        rate = int(self.node.get("audio", {}).get("sampleRate") or 0)
+        return f"samples at {rate:,} Hz" if rate > 0 else None
+
+    @property
     def own_shape(self) -> tuple[int | None, ...]:
         sizes = map(int, self.node.get("tensor", {}).get("shape", {}).get("dimensions", ()))
         return tuple(None if size < 0 else size for size in sizes)

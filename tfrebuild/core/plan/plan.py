@@ -13,6 +13,8 @@ from tfrebuild.core.engine.ledger.ledger import LedgerId
 from tfrebuild.core.engine.ledger.stats import ScanStats
 from tfrebuild.core.engine.ledger.trail import UNCOUNTABLE
 from tfrebuild.core.engine.passes.feature_types import Types
+from tfrebuild.core.engine.passes.key_columns import with_later_names
+from tfrebuild.core.engine.passes.lineage import Lineage
 from tfrebuild.core.engine.passes.step import Conclusion
 from tfrebuild.core.engine.selection.key_tally import TALLIED, KeyTally
 from tfrebuild.core.engine.selection.rejects import is_reject
@@ -153,7 +155,7 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
         changes = tfds_changes(settings, types, output)
         files = tfds_files(settings.output, output.fields, changes, dataset.sidecars, splits, notes)
         documents |= {f"data/{name}": text.encode(errors="backslashreplace") for name, text in files.items()}
-    keyed, strata = (_summaries(program, column, stats, key_tallies) for column in TALLIED)
+    keyed, strata = (_summaries(program, column, stats, key_tallies, lineage) for column in TALLIED)
     balanced = any(getattr(step.spec, "balance", None) for step in [program.tallying("key")] if step)
     summaries = keyed if program.tallying("key") else strata
     damage = stats.damage_in_order()
@@ -248,11 +250,15 @@ def _conclusions(program: Program, shared: Conclusion, stats: ScanStats) -> dict
     return shared.manifest
 
 
-def _summaries(program: Program, column: str, stats: ScanStats, tallies: list[KeyTally]) -> dict[str, KeySummary]:
+def _summaries(
+    program: Program, column: str, stats: ScanStats, tallies: list[KeyTally], lineage: Lineage
+) -> dict[str, KeySummary]:
     if (step := program.tallying(column)) is None:
         return {}
     number = next(number for number, each in enumerate(program.passes) if step in each.selects)
-    names = names_of_key(step.key, program.bound(number, stats).after.class_names())
+    types = program.bound(number, stats).after
+    earlier = {label: types.of(label).names for label in with_later_names(types, lineage, step.id)}
+    names = names_of_key(step.key, types.class_names() | earlier)
     return summarise_keys([each for each in tallies if each.column == column], names)
 
 

@@ -126,9 +126,11 @@ def with_arrow_types(config: Config, source: Source, steps: list[Step], can_carr
     if not format_named(output.format).columnar:
         return _rounding_last(source, steps) if can_carry else source
 
-    stored = {*source.conversion.types, *(name for schema in source.conversion.files.schemas for name in schema.names)}
+    columns = {name for schema in source.conversion.files.schemas for name in schema.names}
+    stored = {*source.conversion.types, *columns}
     kept = {*(choice.opened(stored).keep or ())}
-    keeps_no_column = bool(kept) and stored.isdisjoint(kept)  # only computed ones; rows need one
+    # Rows need a column, though only computed ones may be written.
+    keeps_no_column = stored.isdisjoint(kept) if kept else columns <= {*(choice.drop or ())}
 
     def wanted(name: str, labels: list[str]) -> bool:
         if output.rejects or keeps_no_column or any(step.name == "columns" for step in steps):

@@ -59,7 +59,7 @@ def tfds_files(
     if lists := [repr(label) for label, field in fields.by_label().items() if field.sequence]:
         raise DataError(
             f"output.tfds: TFDS reads only Examples, and there are the feature lists {', '.join(lists)}.\n"
-            "Drop them with `columns.drop`; for a Parquet column of nested lists, declare its `shape`."
+            "Drop them with `columns.drop`; for arrays or nested lists, declare their `shape`, as in [null, 3]."
         )
     if fields.kind == "other" or not fields.fields:
         raise DataError("output.tfds: TFDS reads only Examples that have features.\nRemove `tfds`.")

@@ -81,9 +81,13 @@ def _told_apart(names: Sequence[str]) -> Iterator[tuple[str, int]]:
 
 def names_of_key(rules: Sequence[Any] | None, names: dict[str, Names]) -> tuple[Names, ...]:
     """For each part of a key, its names if it is just a feature, or one item of it."""
+    return tuple(names.get(label, ()) for label in labels_of_key(rules, names))
+
+
+def labels_of_key(rules: Sequence[Any] | None, known: Container[str]) -> list[str]:
     matches = (_ONE_FEATURE.fullmatch(rule) if isinstance(rule, str) else None for rule in rules or ())
     labels = (match[1] if match else "" for match in matches)
-    return tuple(names.get(label) or names.get(label.replace(".", "/"), ()) for label in labels)
+    return [label if label in known else label.replace(".", "/") for label in labels]
 
 
 def name_of(value: Any, names: Names) -> str | None:

@@ -16,7 +16,7 @@ from tfrebuild.core.records.stats import LIST_PREFIX, FeatureId, FeatureStats, S
 IMAGES = {"jpeg", "png", "webp", "gif"}
 _UTF8 = {"text", "empty", "controls"}
 WIDEN, ROUND_FLOAT64 = 1, 2  # as `ToFloat` in native/encode.h
-AUDIO = {"wav", "flac", "ogg", "mp3"}
+AUDIO = {"wav", "flac", "ogg", "mp3", "aiff", "au"}
 
 
 @dataclass(frozen=True)
@@ -133,6 +133,7 @@ def resolve(
         if new_name != feature.name or len(stats.first) > 1:
             edits.append(Edit(feature, new_name, WIDEN if len(stats.first) > 1 else 0))
         if new_name is not None:
+            _require_bare_numbers(label, stats, config.types.features.get(label, Declaration()))
             field = _observed(new_name, feature.sequence, stats, schema.records)
             if label in texts and field.content == "bytes" and stats.contents.keys() <= _UTF8:
                 field = replace(field, content="text")
@@ -145,6 +146,20 @@ def resolve(
     return Resolved(Fields(schema.kind, tuple(fields)), tuple(edits), (), weight_name)
 
 
+def _require_bare_numbers(label: str, stats: FeatureStats, said: Declaration) -> None:
+    """The header of a file would be read as numbers too. Bytes are numbers as they are, so `uint8` may be meant."""
+    seen = stats.contents.keys() - {"empty"}
+    if said.content not in RAW_DTYPES or not seen or not seen <= {"npy", "tensor", *IMAGES, *AUDIO}:
+        return
+    if said.content == "uint8" and seen.isdisjoint({"npy", "tensor"}):
+        return
+    remedy = "Declare it `as: tensor`" if seen == {"tensor"} else "Decode them in a `map`, or remove that declaration"
+    raise DataError(
+        f"schema.features: {label!r} is declared as {said.content}, and its values are no bare numbers, "
+        f"but {listed(sorted(seen))} files with a header.\n{remedy}."
+    )
+
+
 def with_inherited(given: dict[str, Declaration], inherited: dict[str, Declaration]) -> dict[str, Declaration]:
     """Saying what a column's values are does not undo the lists that its file declares."""
     merged = inherited | given
@@ -154,7 +169,7 @@ def with_inherited(given: dict[str, Declaration], inherited: dict[str, Declarati
             merged[label] = stored
         elif isinstance(stored, Described):
             continue
-        elif said.shape is None and stored.shape and not stored.packs_numbers:
+        elif said.shape is None and stored.shape and (stored.content == said.content or not stored.packs_numbers):
             merged[label] = stored.model_copy(update={"content": said.content, "unit": said.unit})
     return merged
 

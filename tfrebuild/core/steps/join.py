@@ -13,7 +13,7 @@ from tfrebuild.core.config.base import as_list
 from tfrebuild.core.engine.edits.columns import take_records
 from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.passes.feature_types import BULKY_BYTES, Types
-from tfrebuild.core.engine.passes.key_columns import for_key
+from tfrebuild.core.engine.passes.key_columns import for_key, require_names_hold
 from tfrebuild.core.engine.passes.lineage import Lineage, names_read
 from tfrebuild.core.engine.passes.step import Conclusion, Position, RecordStep, Setup, Step
 from tfrebuild.core.engine.passes.table_input import TableInput
@@ -100,6 +100,7 @@ class Join(RecordStep):
 
     def conclude(self, conclusion: Conclusion) -> None:
         self._table.require_no_near_miss(conclusion.stats)
+        require_names_hold(self._table.lookup, self.spec.key, self.id, conclusion)
         if problem := self._table.matches_nothing(conclusion.stats):
             raise ConfigError(f"{problem}.\nCheck `key_column`, and whether leading zeros or a file suffix were lost.")
         report_join(self, self._table.matches(conclusion.stats), self._replaced, conclusion)

@@ -1,5 +1,6 @@
 """Ledger columns for the steps and commands that compare records by a key."""
 
+import re
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -12,7 +13,8 @@ from tfrebuild.core.config.base import Function
 from tfrebuild.core.engine.edits.columns import column_of, decoded, encoded, spliced
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.passes.feature_types import Types
-from tfrebuild.core.engine.passes.step import Select, Setup
+from tfrebuild.core.engine.passes.lineage import Lineage
+from tfrebuild.core.engine.passes.step import Conclusion, Select, Setup
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.engine.tables.lookup import Lookup
 from tfrebuild.core.errors import ConfigError, DataError, RowError
@@ -24,7 +26,7 @@ from tfrebuild.core.expressions.rules.rule import ExpressionRule, Rule, item_key
 from tfrebuild.core.expressions.rules.view import View
 from tfrebuild.core.formats.webdataset.writer import KEY
 from tfrebuild.core.inputs.partitions import names_split
-from tfrebuild.core.records.class_names import names_of_key
+from tfrebuild.core.records.class_names import labels_of_key, names_of_key
 from tfrebuild.core.records.column_types import NANOSECONDS
 from tfrebuild.core.records.columns import Column, arrow_of
 from tfrebuild.core.records.leaves import is_within
@@ -166,6 +168,12 @@ def sortable_texts(texts: Arrow, rows: Array, rule: Rule) -> Arrow:
         digits = arrays.to_numpy(pc.find_substring_regex(texts, r"\.|$"))
         remedy = "Sort by `float(NAME)`; or, to sort them as text, by `'#' + NAME`."
         refuse(digits != digits[0], "as text, 10 comes before 9, and these are numbers such as", remedy)
+    if len(texts) and matching(r"^(v[0-9]+(\.[0-9]+)*|[0-9]+(\.[0-9]+){2,})$").all():
+        lengths = pc.replace_substring_regex(texts, "[0-9]", "0")
+        shortest = lengths[int(np.argmin(arrays.to_numpy(pc.binary_length(lengths))))].as_py()
+        is_alike = arrays.to_numpy(pc.match_substring_regex(lengths, rf"^{re.escape(shortest.decode())}(\.0)*$"))
+        remedy = "Sort by a function that gives their numbers; or, to sort them as text, by `'#' + NAME`."
+        refuse(~is_alike, "as text, 10 comes before 9, and these are versions such as", remedy)
     return times.in_time_order(texts)
 
 
@@ -270,6 +278,25 @@ def for_key(lookup: Lookup, key: Sequence[str | Function], where: str, types: Ty
     """The lookup as this key needs it: with the names of its classes, and the units of its times."""
     units = tuple(types.key_unit(types.compiled(part, where)) for part in key)
     return lookup.for_keys(names_of_key(key, types.class_names()), units)
+
+
+def with_later_names(types: Types, lineage: Lineage, step: int) -> set[str]:
+    """The features whose declared class names are those of the values that a later step gives them."""
+    return {
+        label
+        for label, names in types.given_names.items()
+        if lineage.of(label, step + 1) is not lineage.of(label) and names != types.of(label).names
+    }
+
+
+def require_names_hold(lookup: Lookup, key: Sequence[str | Function], step: int, conclusion: Conclusion) -> None:
+    later = with_later_names(conclusion.before, conclusion.lineage, step)
+    for part, label in enumerate(labels_of_key(key, later)):
+        if label in later and lookup.names and lookup.names_a_class(part):
+            raise ConfigError(
+                f"{lookup.where} names classes of {label!r}, but the declared names are those of its last values, and "
+                "a later step changes it.\nList the steps under `steps`, and put that one first; or give numbers."
+            )
 
 
 def require_right_guess(

@@ -98,6 +98,11 @@ class Lookup:
             return list(map(self.in_numbers, range(len(tags)), columns, tags))
         return columns
 
+    def names_a_class(self, part: int) -> bool:
+        """Whether any of its keys has a class's name in this part."""
+        columns = self.columns if len(self.columns) == len(self.names) else self._as_parts(len(self.names))
+        return not self._numbered(columns[part], self.names[part], keys.NUMBER).equals(columns[part])
+
     def __len__(self) -> int:
         return len(self.numbers)
 

@@ -49,13 +49,12 @@ class Keys:
             return self.values
         counts = np.diff(self.offsets)
         if (counts > 1).any():
-            remedy = ""
+            remedy = "Pick"
             if where == "resample.key":
-                remedy = "use `balance: {repeat_factor: 0.001}`, which is made for that, or "
+                remedy = "Use `balance: {repeat_factor: 0.001}`, which is made for that, or pick"
             raise RowError(
                 rows[np.argmax(counts > 1)],
-                f"{where} has several values in this record.\n"
-                f"Either {remedy}pick one, as in `labels[0]` or `min(labels)`.",
+                f"{where} has several values in this record.\n{remedy} one, as in `labels[0]` or `min(labels)`.",
             )
         padded = arrays.concatenate([self.values, arrays.binary_of([keys.MISSING])])
         return arrays.take(padded, np.where(counts > 0, self.offsets[:-1], len(self.values)))

@@ -57,11 +57,12 @@ def _duration_by_frames(data: bytes, sample_rate: int) -> float:
     return samples / sample_rate if is_whole else -1
 
 
-def samples(data: bytes) -> Any:
-    """As float32, with a row for each frame and a column for each channel."""
+def samples(data: bytes) -> tuple[Any, int]:
+    """As float32, with a row for each frame and a column for each channel; and the sampling rate."""
     soundfile = _library()
     try:
-        return soundfile.read(io.BytesIO(data), dtype="float32", always_2d=True)[0]
+        values, rate = soundfile.read(io.BytesIO(data), dtype="float32", always_2d=True)
+        return values, rate
     except soundfile.SoundFileError:
         raise Undecodable("it is no sound that soundfile reads") from None
 

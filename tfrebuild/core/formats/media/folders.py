@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -205,6 +205,8 @@ def by_split(found: list[InputFile], root: str, splits_of: SplitsOf) -> dict[str
         folders = {top: Folder(root, shared + 1, files, whole.tables) for top, files in tops.items()}
         for folder in folders.values():
             folder.depth = _shared_depth(folder, dict.fromkeys)
+        for folder in folders.values():
+            folder.depth = _depth_beside(folder, list(folders.values()))
         return {f"{root}/{top}": (folder, splits[top]) for top, folder in folders.items()}
     whole.depth = shared
     return _by_split_below_kinds(whole, splits_of) or {root: (whole, None)}
@@ -238,3 +240,18 @@ def _shared_depth(folder: Folder, splits_of: SplitsOf) -> int:
             break
         depth += 1
     return depth
+
+
+def _depth_beside(folder: Folder, splits: list[Folder]) -> int:
+    """A split's only folder is a class all the same, if another split has several classes at that level."""
+    for other in sorted(splits, key=lambda each: each.depth):
+        if other.depth < folder.depth and len(classes := _tops(other) - {""}) > 1:
+            raised = replace(folder, depth=other.depth)
+            is_nested_alike = _levels(raised) == _levels(other)
+            if classes & _tops(raised) or (is_nested_alike and not classes & _tops(folder)):
+                return other.depth
+    return folder.depth
+
+
+def _levels(folder: Folder) -> set[int]:
+    return {len(folder.classes_of(file)) for file in folder.files}

@@ -1,6 +1,7 @@
 """NumPy's `.npy` files as a column, with their dtype and shape."""
 
 import io
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.config.model import RAW_DTYPES, Declaration
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.raw.whole_files import for_each_path
 from tfrebuild.core.records.from_arrow import Conversion
@@ -69,6 +70,25 @@ def loaded(path: str, content: bytes) -> Array:
     except (ValueError, EOFError) as error:
         raise _not_an_array(path, error) from None
     return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+
+
+def without_header(path: str, content: bytes, name: str, said: Declaration) -> bytes:
+    """Where the feature is declared to hold numbers, a `.npy` file gives its own."""
+    if said.content not in RAW_DTYPES or not content.startswith(MAGIC):
+        return content
+    array = loaded(path, content)
+    if array.dtype != said.content:
+        raise DataError(
+            f"{path} holds {array.dtype}, and {name!r} is declared as {said.content}.\nDeclare it `as: {array.dtype}`."
+        )
+    sizes = [size for size in array.shape if size != 1]
+    declared = [size for size in said.shape or () if size != 1]
+    if len(sizes) > 1 and len(declared) > 1 and sizes[1:] != declared[1:]:
+        raise DataError(
+            f"{path} has the shape {list(array.shape)}, and {name!r} is declared with {json.dumps(said.shape)}.\n"
+            "Declare the file's shape, with null for a first size that varies."
+        )
+    return array.tobytes()
 
 
 def array_column(values: list[Array], kind: Any) -> Arrow:

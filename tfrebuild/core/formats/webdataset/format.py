@@ -3,7 +3,7 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,6 +21,7 @@ from tfrebuild.core.formats.format import TableWriter
 from tfrebuild.core.formats.jsonl.fields import JsonFields
 from tfrebuild.core.formats.jsonl.format import look_at_lines, parsed_lines
 from tfrebuild.core.formats.media.kinds import MEDIA, as_media, described, kind_of
+from tfrebuild.core.formats.media.npy_files import without_header
 from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
 from tfrebuild.core.formats.raw.cells import BlockSurvey, Survey
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
@@ -38,11 +39,14 @@ from tfrebuild.storage.local import Storage, is_url
 _BLOCK_BYTES = 4 << 20
 _PARSED = {"cls": pa.int64(), "txt": pa.string(), "json": None}
 _CLASS = re.compile(rb"\s*-?[0-9]{1,18}\s*")
+_SPLIT_FOLDER = re.compile(r"(?<![^/])(train(?:ing)?|test(?:ing)?|val(?:id|idation)?|dev|eval)/", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _TarContents(Contents):
     spellings: dict[bytes, int]
+    nulls: dict[str, bool]  # as in `JsonFields`
+    declared: Mapping[str, Declaration]
 
     @property
     def record_bytes(self) -> int:
@@ -54,6 +58,7 @@ class _Found:
     survey: Survey
     extensions: Counter[str] = field(default_factory=Counter)  # the samples that have each
     unnamed: list[str] = field(default_factory=list)
+    folders: set[str] = field(default_factory=set)  # that are named like a split
 
 
 def _json_lines(samples: list[Sample]) -> bytes:
@@ -62,15 +67,25 @@ def _json_lines(samples: list[Sample]) -> bytes:
     return b"".join(member.replace(b"\n", b"\r") + b"\n" for member in members)
 
 
-def _checked(path: str, samples: list[Sample], spellings: dict[bytes, int] | None = None) -> BlockSurvey:
+def _parsed(declared: Mapping[str, Declaration]) -> dict[str, Any]:
+    """The types of the members that are not just bytes."""
+    has_names = declared.get("cls", Declaration()).content == "text"
+    return _PARSED | {"cls": pa.string()} if has_names else _PARSED
+
+
+def _checked(
+    path: str, samples: list[Sample], types: dict[str, Any], spellings: dict[bytes, int] | None = None
+) -> BlockSurvey:
     """Gives each sample its fault, if it has one."""
+    texts = [extension for extension, kind in types.items() if kind == pa.string()]
     for sample in samples:
-        number = sample.members.get("cls")
-        text = sample.members.get("txt")
+        number = None if "cls" in texts else sample.members.get("cls")
         if number is not None and not _CLASS.fullmatch(number):
-            sample.fault = f"the member '{sample.key}.cls' is no whole number"
-        if text is not None and not _native.is_utf8(arrays.strings_of(arrays.binary_of([text])))[0]:
-            sample.fault = f"the member '{sample.key}.txt' is not UTF-8 text"
+            sample.fault = f"the member '{sample.key}.cls' is no whole number (for names, declare `cls` `as: text`)"
+        for extension in texts:
+            text = sample.members.get(extension)
+            if text is not None and not _native.is_utf8(arrays.strings_of(arrays.binary_of([text])))[0]:
+                sample.fault = f"the member '{sample.key}.{extension}' is not UTF-8 text"
     found = look_at_lines(path, _json_lines(samples), spellings)
     for at, cause in found.faults_from(0):
         samples[at].fault = f"the member '{samples[at].key}.json' does not read: {cause.replace('line', 'member')}"
@@ -79,14 +94,15 @@ def _checked(path: str, samples: list[Sample], spellings: dict[bytes, int] | Non
     )
 
 
-def _survey(storage: Storage, file: InputFile, most_bytes: int | None) -> _Found:
+def _survey(storage: Storage, file: InputFile, types: dict[str, Any], most_bytes: int | None) -> _Found:
     found = _Found(Survey(file.path, "sample", [0], [1]))
     held = list[Sample]()
     seen: dict[int, int] = {}  # hashes of each key's extensions, by its own
 
     def end_block() -> None:
         if held:
-            found.survey.add(held[-1].end - found.survey.starts[-1], _checked(file.path, held), by_path=True)
+            found.survey.add(held[-1].end - found.survey.starts[-1], _checked(file.path, held, types), by_path=True)
+            found.folders.update(name.lower() for each in held for name in _SPLIT_FOLDER.findall(each.key))
             found.extensions.update(extension for each in held if not each.fault for extension in each.members)
             held.clear()
 
@@ -112,23 +128,44 @@ def _survey(storage: Storage, file: InputFile, most_bytes: int | None) -> _Found
     return found
 
 
-def _dots_in_keys(surveyed: list[tuple[InputFile, _Found]]) -> dict[str, str]:
-    """`img.v2.jpg` would have the key `img` and a column of its own, unlike `seg.png`, which many samples have."""
+def _dots_in_keys(surveyed: list[tuple[InputFile, _Found]], declared: Mapping[str, Declaration]) -> dict[str, str]:
+    """`img.v2.jpg` would have the key `img` and a column of its own, unlike `seg.png`, which many samples have.
+
+    Numbered members, as in `blues.00017.wav`, are taken for files of their own if they outnumber the samples.
+    """
     counts = sum((found.extensions for _, found in surveyed), Counter[str]())
-    has_others = sum(found.survey.rows for _, found in surveyed) > 1
+    samples = sum(found.survey.rows for _, found in surveyed)
     stems = Counter[str]()  # `mask.png` counts with `mask.jpg`
     for extension, count in counts.items():
         stems[extension.rpartition(".")[0]] += count
+    numbered = set(filter(str.isdecimal, stems))
+    if any(name.rpartition(".")[0] in numbered for name in declared):
+        stems.update(numbered)
+        numbered = set()
     doubts = {}
     for file, found in surveyed:
-        for extension in found.extensions:
-            is_alone = stems[extension.rpartition(".")[0]] == 1 and (has_others or extension[0].isdigit())
-            if is_alone and "." in extension.removesuffix(".gz"):
+        for extension in found.extensions.keys() - declared.keys():
+            stem = extension.rpartition(".")[0]
+            is_alone = stems[stem] == 1 and (samples > 1 or extension[0].isdigit())
+            if (is_alone and "." in extension.removesuffix(".gz")) or (stem in numbered and len(numbered) > samples):
+                content = kind_of(extension) if kind_of(extension) in ("image", "audio") else "bytes"
                 doubts[extension] = (
-                    f"{file.path}: a key ends at the first dot of a name, so one member alone would make the column "
-                    f"{extension!r}.\nRename the members that have a dot in their keys."
+                    f"{file.path}: a key ends at the first dot of a name, so {extension!r} would be a column.\n"
+                    "If the files are records of their own, rename them or unpack the tar. If that column is meant, "
+                    f'declare `schema: {{features: {{"{extension}": {{as: {content}}}}}}}`.'
                 )
-    return doubts
+    return dict(sorted(doubts.items()))
+
+
+def _splits_inside(surveyed: list[tuple[InputFile, _Found]], section: Input) -> dict[str, str]:
+    """A tar of `train/` and `test/` would be one split."""
+    for file, found in surveyed if section.splits == "auto" else ():
+        if file.split == "train" and 0 < sum(name.startswith("train") for name in found.folders) < len(found.folders):
+            return {
+                KEY: f"{file.path} holds the folders {listed(sorted(found.folders))}, and all would be train.\n"
+                f"Unpack it; or set `input.splits: merge`, and divide the records by `{KEY}` with `split.by`."
+            }
+    return {}
 
 
 class WebDataset(RawFormat):
@@ -140,7 +177,8 @@ class WebDataset(RawFormat):
     def settle(
         self, storage: Storage, files: Sequence[InputFile], allowed: Conversion, section: Input
     ) -> tuple[list[InputFile], Conversion]:
-        surveyed = each_file(storage, files, lambda file, _: _survey(storage, file, allowed.sample_bytes))
+        types = _parsed(allowed.declared)
+        surveyed = each_file(storage, files, lambda file, _: _survey(storage, file, types, allowed.sample_bytes))
         rules = ColumnRules(allowed)
         json = JsonFields((found.survey for _, found in surveyed), rules)
         extensions = sorted({extension for _, found in surveyed for extension in found.extensions} - {"json"})
@@ -149,9 +187,10 @@ class WebDataset(RawFormat):
                 f"{files[0].path}: the members pass the limit of {limits.EXTENSIONS:,} different extensions, such as "
                 f"{listed(extensions, 3)}.\nA key ends at the first dot of a name, so rename members that have more."
             )
-        rules.allowed = replace(allowed, doubts=allowed.doubts | _dots_in_keys(surveyed))
+        doubts = _dots_in_keys(surveyed, allowed.declared) | _splits_inside(surveyed, section)
+        rules.allowed = replace(allowed, doubts=allowed.doubts | doubts)
         kinds = {name: kind_of(name) for name in extensions}
-        columns = [(KEY, pa.string()), *((n, _PARSED.get(n, MEDIA if kinds[n] else pa.binary())) for n in extensions)]
+        columns = [(KEY, pa.string()), *((n, types.get(n, MEDIA if kinds[n] else pa.binary())) for n in extensions)]
         columns += [(each.name, each.type) for each in json.schema if not pa.types.is_null(each.type)]
         schema = described(columns, kinds, {})
         for file, found in surveyed:
@@ -159,10 +198,8 @@ class WebDataset(RawFormat):
                 rules.warnings.append(
                     f"{file.path}: left out, as their names are not KEY.EXTENSION: {listed(found.unnamed, 3)}"
                 )
-        settled = [
-            replace(file, contents=_TarContents(**found.survey.contents(), schema=schema, spellings=json.spellings))
-            for file, found in surveyed
-        ]
+        known = {"schema": schema, "spellings": json.spellings, "nulls": json.nulls, "declared": allowed.declared}
+        settled = [replace(file, contents=_TarContents(**found.survey.contents(), **known)) for file, found in surveyed]
         conversion = rules.conversion(schema, settled)
         as_bytes = Declaration.model_validate({"as": "bytes"})
         opaque = {name: as_bytes for name, kind in columns if kind == pa.binary()}
@@ -181,11 +218,18 @@ class WebDataset(RawFormat):
                 raise changed(file.path) from None
             if len(samples) != end - first:
                 raise changed(file.path)
-            found = _checked(file.path, samples, contents.spellings)
+            found = _checked(file.path, samples, _parsed(contents.declared), contents.spellings)
             sound = [sample for sample in samples if not sample.fault]
-            columns = [_column(file.path, contents.schema.field(name), sound, found) for name in names] if sound else []
+            columns = [_column(file, name, sound, found) for name in names] if sound else []
             rows = pa.RecordBatch.from_arrays(columns, names) if columns else no_columns(len(sound))
             yield Block(rows, found.row_lines.astype(np.int64) + first, found.faults_from(first))
+
+    def spelt_nulls(self, files: Sequence[InputFile]) -> dict[str, bool] | None:
+        """Only the fields that every sample has, since a reader may count on those."""
+        contents = files[0].surveyed
+        assert isinstance(contents, _TarContents)
+        nulls = {label: True for label, is_always_there in contents.nulls.items() if is_always_there}
+        return None if "json" in nulls else nulls or None
 
     def suffix(self, codec: str) -> str:
         return f".tar{SUFFIXES[codec]}"
@@ -198,13 +242,21 @@ class WebDataset(RawFormat):
         return features_of_members(noted)
 
 
-def _column(path: str, feature: Any, samples: list[Sample], json: BlockSurvey) -> Arrow:
-    if feature.name == "json":
-        return parsed_lines(path, json.tidied, len(samples), pa.schema([feature])).column(0)
-    values = [each.key.encode() if feature.name == KEY else each.members.get(feature.name) for each in samples]
+def _column(file: InputFile, name: str, samples: list[Sample], json: BlockSurvey) -> Arrow:
+    contents = file.surveyed
+    assert isinstance(contents, _TarContents)
+    feature = contents.schema.field(name)
+    if name == "json":
+        return parsed_lines(file.path, json.tidied, len(samples), pa.schema([feature])).column(0)
+    values = [each.key.encode() if name == KEY else each.members.get(name) for each in samples]
     known = np.array([value is not None for value in values])
-    if feature.name == "cls":
+    if feature.type == pa.int64():
         return arrays.to_arrow(np.array([int(value or 0) for value in values], np.int64), known)
+    if name == "cls":
+        values = [value and value.strip() for value in values]
+    elif said := contents.declared.get(name):
+        members = (f"{file.path}/{each.key}.{name}" for each in samples)
+        values = [without_header(path, value or b"", name, said) for path, value in zip(members, values, strict=True)]
     filled = arrays.binary_of(value or b"" for value in values)
     column = pa.Array.from_buffers(pa.binary(), len(values), [arrays.validity(known), *filled.buffers()[1:]])
     return as_media(column) if feature.type == MEDIA else column.view(feature.type)

@@ -193,6 +193,7 @@ def samples_in(
             )
         if not member.isreg():
             sample.fault = f"the member {member.name!r} is a link or a device, and holds no data"
+            sample.fault += " (`tar --hard-dereference` stores it)" if member.islnk() else ""
         elif extension in sample.members or extension == "__key__":
             sample.fault = f"the member {member.name!r} is there twice"
         elif not _is_text(member.name):

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.media.kinds import kind_of, suffix_of
 from tfrebuild.core.formats.raw.writing import StreamWriter
-from tfrebuild.core.records.json_text import card_type, json_objects
+from tfrebuild.core.records.json_text import NULLS_KEY, card_type, json_objects, json_of
 from tfrebuild.core.records.leaves import is_media, unnest
 from tfrebuild.core.records.row_types import as_type, plain_type
 from tfrebuild.native import _native, arrays
@@ -47,6 +47,8 @@ class TarWriter(StreamWriter):
     def __init__(self, file: Any, schema: Any, codec: str) -> None:
         super().__init__(file, codec)
         self._has_keys = KEY in schema.names
+        nulls = json.loads((schema.metadata or {}).get(NULLS_KEY, "[]"))
+        self._nulls = {name.removeprefix("json/") if self._has_keys else name for name in nulls}
         self._times: dict[bytes, int] = {}  # that each key was used in this shard
         self._noted: set[str] = set()  # the members' extensions, and the card's entry for each field of their JSON
 
@@ -87,13 +89,16 @@ class TarWriter(StreamWriter):
                 rest |= {f"json/{key}": child for key, child in opened}
             else:
                 rest[name] = column
+        if self._has_keys and list(rest) == ["json"] and not (is_bare & ~arrays.known_of(rest["json"])).any():
+            yield b"json", json_of("json", rest["json"])  # These members were no objects.
+            return
         inside = {name: name.removeprefix("json/") if self._has_keys else name for name in rest}
         if twice := [json_key for name, json_key in inside.items() if json_key != name and json_key in rest]:
             raise DataError(
                 f"the features {twice[0]!r} and 'json/{twice[0]}' would share a key in the tar's JSON.\n"
                 "Drop or rename one with `columns`."
             )
-        objects = json_objects({inside[name]: column for name, column in rest.items()}, rows)
+        objects = json_objects({inside[name]: column for name, column in rest.items()}, rows, nulls=self._nulls)
         self._noted.update(json.dumps({"name": inside[name]} | card_type(rest[name].type)) for name in rest)
         # A sample needs one member at the least.
         is_needed = is_bare | (np.diff(arrays.strings_of(objects)[0]) > len("{}"))

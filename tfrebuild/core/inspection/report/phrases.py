@@ -25,6 +25,8 @@ _CONTENTS = {
     "flac": "FLAC",
     "ogg": "Ogg",
     "mp3": "MP3",
+    "aiff": "AIFF",
+    "au": "AU",
 }
 
 

@@ -56,9 +56,13 @@ def first_records(
     """Each with its file and its number there. Without `repeats`, records with one checksum count once."""
     seen = set[int]()
     passed_over = 0
+    # A page shows only some features, and draws boxes from their float32.
+    in_full = source.conversion.moved if most_features else source.conversion.rounded
     for number, file in enumerate(source.dataset.files):
         for batch in source.batches(Range(number)):
-            unconverted = {label: leaf for label, (column, leaf) in batch.stored.items() if column.problems}
+            unconverted = {
+                label: leaf for label, (column, leaf) in batch.stored.items() if column.problems or label in in_full
+            }
             for row in request.passing(batch, file).tolist() if request else range(len(batch)):
                 if not repeats:
                     if (checksum := int(batch.crcs[row])) in seen:

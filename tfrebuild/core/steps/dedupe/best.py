@@ -13,6 +13,7 @@ from tfrebuild.core.engine.passes.key_columns import require_order
 from tfrebuild.core.engine.selection.counts import KeyCounts, counted_digests
 from tfrebuild.core.engine.selection.ranking import Ranking, RankRequest, RankResult, matching
 from tfrebuild.core.expressions import keys
+from tfrebuild.core.inputs.split_names import split_called
 from tfrebuild.native import arrays
 from tfrebuild.native.arrays import Array
 
@@ -49,7 +50,8 @@ class BestOfEach(Ranking):
         return RankRequest(rows, codes, replace(counts, columns=columns)).identified(ledger, best)
 
     def _merits(self, ledger: Ledger) -> dict[str, Any]:
-        in_train = np.array([split == "train" for split in ledger.splits] + [False])[ledger.split_numbers()]
+        is_train = [split_called(split) == "train" for split in ledger.splits]
+        in_train = np.array([*is_train, False])[ledger.split_numbers()]
         return {"in_train": in_train} | ({"order": ledger["order"]} if "order" in ledger else {})
 
     def _ranks(self, merits: dict[str, Any]) -> Array:

@@ -162,7 +162,7 @@ class Derive(RecordStep):
                 and each.name in conclusion.after.features.keys() - conclusion.after.dropped
             ):
                 conclusion.warnings.append(warnings.derived_nothing(each.where))
-            each.conclude(conclusion)
+            each.conclude(conclusion, self.id)
 
     def for_other_input(self, names: Container[str]) -> "Derive | None":
         step = copy.copy(self)

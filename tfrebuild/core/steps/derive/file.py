@@ -11,15 +11,14 @@ from pydantic import Field
 
 from tfrebuild.core import limits
 from tfrebuild.core.config.base import Path, Section, TextForm
-from tfrebuild.core.config.model import RAW_DTYPES
 from tfrebuild.core.engine.edits.columns import column_of, records_of_values, take_cells
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Target, Types
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
-from tfrebuild.core.errors import ConfigError, DamageError, RowError
+from tfrebuild.core.errors import ConfigError, DamageError, DataError, RowError
 from tfrebuild.core.expressions.python.uses import files_below, tree_digest
 from tfrebuild.core.expressions.rules.rule import ExpressionRule
 from tfrebuild.core.formats.batch import Damage
-from tfrebuild.core.formats.media.npy_files import MAGIC, loaded
+from tfrebuild.core.formats.media.npy_files import without_header
 from tfrebuild.core.formats.raw.whole_files import for_each_path, normalised, read_files
 from tfrebuild.core.steps.derive.forms import Derivation, values_of_rule
 from tfrebuild.native import arrays
@@ -74,7 +73,9 @@ class FromFile(Derivation):
         if shape.kind not in (None, "bytes"):
             raise ConfigError(self._no_text())
         types.sizes.pop(self.name, None)
-        return types.put(self.name, replace(shape, kind="bytes", as_bytes=True), FeatureType().as_list(shape.is_list))
+        target = types.put(self.name, replace(shape, kind="bytes", as_bytes=True), FeatureType().as_list(shape.is_list))
+        self._declared = types.declaration(self.name)
+        return target
 
     def _no_text(self) -> str:
         return (
@@ -109,16 +110,10 @@ class FromFile(Derivation):
         batch.put(self.target, column)
 
     def _without_header(self, path: str, content: bytes, row: int) -> bytes:
-        """Where the feature is declared to hold numbers, a `.npy` file gives its own."""
-        if self.target.content not in RAW_DTYPES or not content.startswith(MAGIC):
-            return content
-        array = loaded(path, content)
-        if array.dtype != self.target.content:
-            problem = (
-                f"{self.where}: {path} holds {array.dtype}, and {self.name!r} is declared as {self.target.content}"
-            )
-            raise RowError(row, f"{problem}.\nDeclare it `as: {array.dtype}`.")
-        return array.tobytes()
+        try:
+            return without_header(path, content, self.name, self._declared)
+        except DataError as error:
+            raise RowError(row, f"{self.where}: {error}") from None
 
     def _path(self, text: bytes, row: int) -> str:
         name = text.decode(errors="surrogateescape")

@@ -62,7 +62,7 @@ class Derivation:
     def settle(self, types: Types, stats: EditStats) -> None:
         pass
 
-    def conclude(self, conclusion: Conclusion) -> None:
+    def conclude(self, conclusion: Conclusion, step: int) -> None:
         pass
 
 
@@ -110,7 +110,7 @@ class FromExpression(Derivation):
             require_float32(column, batch.rows, self.where, self.name, self._may_round)
         batch.put(self.target, column)
 
-    def conclude(self, conclusion: Conclusion) -> None:
+    def conclude(self, conclusion: Conclusion, step: int) -> None:
         conclusion.warnings += self._warnings
 
 

@@ -12,6 +12,7 @@ from tfrebuild.core.config.base import Function, Section, text_keys
 from tfrebuild.core.engine.edits.columns import column_of, records_of_values, require_float32, take_cells, values_of
 from tfrebuild.core.engine.edits.results import ResultType, gives_lists
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Target, Types
+from tfrebuild.core.engine.passes.key_columns import require_names_hold
 from tfrebuild.core.engine.passes.step import Conclusion
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
 from tfrebuild.core.engine.tables.keyed import KeyedTable
@@ -111,10 +112,12 @@ class FromMapping(Derivation):
             require_float32(mapped, batch.rows, self.where, self.name, self._may_round)
         return mapped
 
-    def conclude(self, conclusion: Conclusion) -> None:
+    def conclude(self, conclusion: Conclusion, step: int) -> None:
         """Without a default, a misspelt value is an error anyway."""
         self._table.require_no_near_miss(conclusion.stats)
         lookup = self._table.lookup
+        if self.rule.bare_name != self.name:
+            require_names_hold(lookup, [self.spec.of], step, conclusion)
         unused = np.flatnonzero(self._table.unmatched_rows(conclusion.stats)).tolist()
         if unused and self.spec.default is not None:
             conclusion.warnings.append(warnings.unused_keys(lookup.where, map(lookup.text, unused)))

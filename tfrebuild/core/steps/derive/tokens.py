@@ -104,5 +104,5 @@ class FromTokenizer(Derivation):
         typed[rows] = True
         batch.put(self.target, column_of(ids, lengths, typed))
 
-    def conclude(self, conclusion: Conclusion) -> None:
+    def conclude(self, conclusion: Conclusion, step: int) -> None:
         conclusion.warnings += [warnings.tokenizer_setting_off(self.where, key) for key in self._tokenizer.switched_off]

@@ -19,6 +19,7 @@ from tfrebuild.core.engine.passes.key_columns import (
     by_instants,
     digest_columns,
     for_key,
+    require_names_hold,
     require_uuids_alike,
     scaled,
     time_scales,
@@ -91,6 +92,7 @@ class ExcludeListed(RecordStep):
 
     def conclude(self, conclusion: Conclusion) -> None:
         self._table.require_no_near_miss(conclusion.stats)
+        require_names_hold(self._table.lookup, self.spec.key, self.id, conclusion)
         if problem := self._table.matches_nothing(conclusion.stats):
             conclusion.warnings.append(warnings.nothing_excluded(self.where, problem))
 

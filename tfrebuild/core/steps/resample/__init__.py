@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tfrebuild.core import limits, warnings
 from tfrebuild.core.config.base import Function
@@ -14,7 +15,7 @@ from tfrebuild.core.engine.edits.stats import EditStats
 from tfrebuild.core.engine.ledger.changes import with_features
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.passes.feature_types import Types
-from tfrebuild.core.engine.passes.key_columns import for_key, records_per_key, require_right_guess
+from tfrebuild.core.engine.passes.key_columns import for_key, records_per_key, require_names_hold, require_right_guess
 from tfrebuild.core.engine.passes.lineage import Lineage, names_read
 from tfrebuild.core.engine.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
@@ -91,6 +92,13 @@ class Resample(Select):
         spec = self.spec
         where = self.where
         self._key = types.rules(spec.key, f"{where}.key")
+        # Declared names may be those of the values that a later step makes.
+        is_final = not any(step.name in ("derive", "join", "map") for step in types.config.steps[self.number + 1 :])
+        self._has_classes = [
+            bool(name and spec.balance and not self._table)
+            and bool(types.of(name).names or (is_final and name in types.given_names))
+            for name in (rule.bare_name or "" for rule in self._key)
+        ]
         if self._table and self._listed:
             require_right_guess(self._table.lookup, self._listed, self.key, f"{where}.key", types)
         self._weight: Rule | None = None
@@ -113,9 +121,8 @@ class Resample(Select):
         if self.spec.repeat_factor:
             columns["labels"] = _labels(self._key[0].keys(view, rows, several=True, optional=not weighed.any()))
         elif parts:
-            weighed_keys = keys.combine(
-                [part.single(rows[weighed], rule.where) for rule, part in zip(self._key, parts, strict=True)]
-            )
+            singles = [part.single(rows[weighed], rule.where) for rule, part in zip(self._key, parts, strict=True)]
+            weighed_keys = keys.combine(list(map(_without_unlabelled, singles, self._has_classes)))
             other_keys = None if weighed.all() else combined_key(self._key, view, rows[~weighed], optional=True)
             columns["key"] = keys.merged(weighed, weighed_keys, other_keys)
         if self._weight:
@@ -189,6 +196,8 @@ class Resample(Select):
         weight = self.spec.weight
         table = self._table
         stats = conclusion.stats
+        if table:
+            require_names_hold(table.lookup, self.key, self.id, conclusion)
         if not table or not isinstance(weight, Values | Table) or not (stats.matched_rows or stats.unmatched_records):
             return
         table.require_no_near_miss(stats)
@@ -219,6 +228,13 @@ def _require_few_copies(ledger: Ledger, rows: Array, copies: Array) -> None:
 
 def _none_called_train(splits: Sequence[str]) -> ConfigError:
     return ConfigError(f"resample: none of the splits is called train.\nChoose with `splits: [{listed(splits, 20)}]`.")
+
+
+def _without_unlabelled(found: Arrow, has_classes: bool) -> Arrow:
+    """-1 is no class, so a balance must not give it a share."""
+    if not has_classes:
+        return found
+    return keys.with_missing(found, arrays.to_numpy(pc.not_equal(found, keys.encode_column(np.array([-1]))[0])))
 
 
 def _plain(parts: list[Keys]) -> list[Any]:

@@ -38,7 +38,8 @@ def _handle_missing(spec: ResampleSpec, ledger: Ledger, rows: Array, what: str) 
     if spec.missing == "drop":
         return ledger.without(rows, "key_missing")
     raise DataError(
-        f"resample.{what} has no value in this record.\nSet `resample.missing` to `drop` or `keep`.",
+        f"resample.{what} has no value in this record{', or the class -1' if what == 'key' else ''}.\n"
+        "Set `resample.missing` to `drop` or `keep`.",
         ledger.place(rows[0]),
     )
 
