@@ -13,7 +13,6 @@ from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.typehints import is_consistent_with
 
-from tfrebuild.core import warnings
 from tfrebuild.core.engine.compiler import Program
 from tfrebuild.core.engine.execution.progress import Progress
 from tfrebuild.core.engine.ledger.ledger import DROPPED, Ledger
@@ -27,6 +26,7 @@ from tfrebuild.core.formats.tfrecord.frames import BATCH_BYTES
 from tfrebuild.core.inputs.manifest import DROP_REASONS
 from tfrebuild.core.plan.output_types import rounding_float64
 from tfrebuild.core.plan.preparing import require_rounding_harmless
+from tfrebuild.core.records.column_types import column_types
 from tfrebuild.core.records.fields import Fields
 from tfrebuild.core.records.resolve import Resolved
 from tfrebuild.storage.local import Storage
@@ -42,6 +42,7 @@ from tfrebuild.transforms.context import (
 )
 from tfrebuild.transforms.records import Records
 from tfrebuild.transforms.schema import stats_of
+from tfrebuild.transforms.upstream import dataset_after, left_behind
 
 AnyRecords = bytes | tuple[str, bytes] | Records  # what the public transforms take
 
@@ -128,41 +129,39 @@ def require_exact_enough(upstream: list[BuildContext]) -> None:
         require_rounding_harmless(context.source, context.config, program, is_columnar=False)
 
 
-def _left_behind(upstream: list[BuildContext]) -> tuple[str, ...]:
-    """Warnings for the manifest. Nothing shows that a user's own transform keeps what the numbers mean."""
-    lost = {}
-    for context in upstream:
-        if any(not vocabulary.source for spec in context.config.specs("vocabulary") for vocabulary in spec.values()):
-            lost["vocabularies"] = "apply Vocabulary after it"
-        if context.source.dataset.sidecars.names.after():
-            lost["class names"] = "declare them in WriteShards' `schema`"
-    return tuple(warnings.left_behind(what, remedy) for what, remedy in lost.items())
+def _profiled(ledger: Ledger, progress: Progress, *row_schemas: Any) -> Ledger:
+    """Only the schema of the rows shows a list that has one item in every record."""
+    columns = (column for schema in row_schemas for column in schema)
+    lists = {label for each in columns for label, kind in column_types(each.name, each.type) if len(kind.sizes) == 1}
+    profiled = Scan(ledger.read_options, widening=True).profile(ledger, progress)
+    return profiled.with_stats(ScanStats(lists=lists)) if lists else profiled
 
 
-def _profiled(ledger: Ledger, progress: Progress) -> Ledger:
-    return Scan(ledger.read_options, widening=True).profile(ledger, progress)
-
-
-def to_ledgers(pcoll: PCollection[AnyRecords], needs_order: bool, split: str | None = None) -> PCollection[Ledger]:
+def to_ledgers(
+    pcoll: PCollection[AnyRecords], needs_order: bool, split: str | None = None, row_schema: Any = None
+) -> PCollection[Ledger]:
     """Records keep their identity from one of our transforms to the next, and lose it in any other."""
     if has_context(pcoll) and (context_of(pcoll).placed or not needs_order):
         return context_of(pcoll).ledgers
     upstream = nearest_contexts(pcoll)
     context = BuildContext.of_serialized(pcoll.pipeline)
     require_exact_enough(upstream)
+    are_records = pcoll.element_type is Records
+    context = replace(context, source=replace(context.source, dataset=dataset_after(upstream, are_records)))
     may_be_plain = is_consistent_with(bytes, pcoll.element_type or Any)
     known = [split] if split else []
     if not split and may_be_plain:
         known = origins(pcoll, upstream)
-    batching = _Batched(_left_behind(upstream), context.source.storage)
+    batching = _Batched(left_behind(upstream, context.source.dataset), context.source.storage)
     ledgers = pcoll | "Batch" >> beam.ParDo(batching, known).with_output_types(declare(Ledger))
-    alike = upstream if pcoll.element_type is Records else []
+    alike = upstream if are_records else []
     splits = tuple(split for each in alike for split in each.known_splits)
     cache = next((each.config.cache for each in upstream if each.config.cache), None)
     types = context_of(pcoll).config.types if has_context(pcoll) else context.config.types
     config = context.config.model_copy(update={"cache": cache, "types": types})
-    ledgers = apply_task(ledgers | OrderByDigest() if needs_order else ledgers, "Profile", _profiled, Ledger)
-    row_schema = context_of(pcoll).row_schema if has_context(pcoll) else None
+    row_schema = context_of(pcoll).row_schema if has_context(pcoll) else row_schema
+    sides = [beam.pvalue.AsSingleton(each) for each in (row_schema, *(each.row_schema for each in alike)) if each]
+    ledgers = apply_task(ledgers | OrderByDigest() if needs_order else ledgers, "Profile", _profiled, Ledger, *sides)
     context = replace(context, config=config, named_splits=splits, placed=needs_order, row_schema=row_schema)
     return with_context(ledgers, context)
 

@@ -97,10 +97,11 @@ class FromRows(Composite):
         batches = pcoll | "Arrow" >> beam.ParDo(_AsArrow(), splits).with_output_types(Any)
         merged = batches | "Schemas" >> beam.Map(_schema) | "Merge" >> beam.CombineGlobally(merge_row_schemas)
         encode = beam.FlatMap(_payloads, beam.pvalue.AsSingleton(merged), types.features)
-        ledgers = to_ledgers(batches | "Encode" >> encode.with_output_types(tuple[str, bytes]), needs_order=False)
+        encoded = batches | "Encode" >> encode.with_output_types(tuple[str, bytes])
+        ledgers = to_ledgers(encoded, needs_order=False, row_schema=merged)
         context = context_of(ledgers)
         config = context.config.model_copy(update={"types": types})
-        return to_records(with_context(ledgers, replace(context, config=config, row_schema=merged)), step=-1)
+        return to_records(with_context(ledgers, replace(context, config=config)), step=-1)
 
 
 def _rows(

@@ -17,6 +17,7 @@ from tfrebuild.core.config.model import Config
 from tfrebuild.core.engine.compiler import steps_of
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.passes.step import Step
+from tfrebuild.core.inputs.sidecars import declared_names
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.preparing import compile_steps
 from tfrebuild.transforms.apply import Composite, flat_map
@@ -31,6 +32,8 @@ def with_steps(
 ) -> PCollection[Ledger]:
     """Applies those of the config's steps that have not run yet, and then the `hidden` ones."""
     context = context_of(ledgers)
+    sidecars = replace(source.dataset.sidecars, names=declared_names(config, source.dataset, source.storage))
+    source = replace(source, dataset=replace(source.dataset, sidecars=sidecars))
     compiled = compile_steps(config, source, context.probe, [*steps_of(config), *hidden], is_whole_job=False)
     folder = context.parts_folder or config.cache
     if compiled.program.writes_parts and not folder:

@@ -150,7 +150,7 @@ class Sources:
     def gather(self, placements: _Array, to: _Buffer, /) -> int:
         """Copies the frames to the front of `to`. Returns fewer than asked if one is not what the scan saw."""
 
-_Dialect: TypeAlias = tuple[str, bool, bool, bool, int, int]  # as in csv.h
+_Dialect: TypeAlias = tuple[str, bool, bool, bool, int, int, bytes]  # as in csv.h
 # The fields of `BlockSurvey` in core/formats/raw/cells.py.
 _Survey: TypeAlias = tuple[
     int, _Array, list[tuple[int, bytes]], int, bool, list[tuple[int, bytes, int, int, int, bytes]], _Array

@@ -643,7 +643,7 @@ py::tuple to_python(BlockSurvey survey) {
                         to_numpy_as<uint8_t>(survey.tidied));
 }
 
-using DialectFields = std::tuple<char, bool, bool, bool, size_t, size_t>;
+using DialectFields = std::tuple<char, bool, bool, bool, size_t, size_t, std::string>;
 
 Dialect dialect_of(const DialectFields& fields) {
   return std::apply([](auto... each) { return Dialect{each...}; }, fields);

@@ -148,9 +148,22 @@ bool is_like_rows(Bytes row, const Dialect& dialect) {
   return lines > 1 && dialect.width > 1;
 }
 
+// An unfinished download, or a crash, leaves a stretch of zero bytes.
+bool has_hole(Bytes text) {
+  static constexpr char kHole[256] = {};
+  return text.find(Bytes(kHole, sizeof kHole)) != Bytes::npos;
+}
+
+bool is_header(Bytes row, Bytes header) {
+  if (header.empty() || row.size() < header.size() || row.size() > header.size() + 5) return false;
+  if (row.substr(0, 3) == "\xef\xbb\xbf") row.remove_prefix(3);
+  return row.substr(0, row.find_last_not_of("\r\n") + 1) == header;
+}
+
 std::string fault_of(const Rows& rows, const Dialect& dialect, bool is_text) {
   if (rows.fault) return rows.fault;
   if (!is_text && !is_utf8(rows.row)) return "this row is not UTF-8 text";
+  if (!is_text && has_hole(rows.row)) return "this row runs into zero bytes";
   const bool is_long = rows.count > dialect.width && !trimmed(rows.cells.back().text).empty();
   if (!is_long && (dialect.lenient || rows.count >= dialect.least)) return "";
   return std::string("this row has ") + (is_long ? "more" : "fewer") + " cells than there are columns: " +
@@ -174,11 +187,12 @@ BlockSurvey survey_csv(Bytes data, const Dialect& dialect, const std::vector<Spe
   survey.columns.resize(spellings.empty() ? dialect.width : 0);
   // Arrow would drop a byte order mark at the start of a block, and it trims nothing.
   survey.is_tidy = !dialect.trims && dialect.quoted && data.substr(0, 3) != "\xef\xbb\xbf";
-  const bool is_text = is_utf8(data);
+  const bool is_text = is_utf8(data) && !has_hole(data);
   for (Rows rows(data, dialect); rows.next();) {
     const int32_t line = survey.lines;
     survey.lines += rows.has_quotes ? line_ends(rows.row) + !is_line_end(rows.row.back()) : 1;
     const auto is_empty = [&](const Cell& cell) { return dialect.lenient ? cell.text.empty() : is_blank(cell); };
+    if (is_header(rows.row, dialect.header)) continue;
     if (!rows.fault && std::all_of(rows.cells.begin(), rows.cells.end(), is_empty)) {
       survey.blank_rows += rows.count > 1 || dialect.width == 1;
     } else if (std::string fault = fault_of(rows, dialect, is_text); !fault.empty()) {

@@ -13,6 +13,7 @@ struct Dialect {
   bool lenient;  // a row may be short, and text may follow a closing quote
   size_t width;
   size_t least;  // cells that a row must have
+  std::string header;  // without its line end; where files were joined, it is there again, and is no row
 };
 
 // How many bytes at the start are whole rows, if more may follow.

@@ -69,6 +69,12 @@ class Archive:
         self.members: dict[str, zipfile.ZipInfo] = {}
         with _reading(path):
             self._zip = zipfile.ZipFile(file)
+            file.seek(0)
+            starts_with_member = file.read(4) == b"PK\x03\x04"
+        if starts_with_member and min((member.header_offset for member in self._zip.infolist()), default=0):
+            raise DataError(
+                f"{path} is several zip archives joined, of which only the last can be read.\nKeep them apart."
+            )
         for member in self._zip.infolist():
             name = member.filename.replace("\\", "/")  # as some tools on Windows write it
             if name.endswith("/"):

@@ -109,6 +109,7 @@ class Program:
         if number == 0:
             types.schema = stats.schema
             types.exact = True
+            types.features |= {label: types.of(label).as_list(True) for label in stats.lists}
         for step in steps.all_steps:
             stats.of_step(step.id).require_one_kind()
             step.settle(types, stats.of_step(step.id))
@@ -260,6 +261,11 @@ class Compiler:
             return False
         # What is read of the stored records is decoded once, at the start of the pass.
         return last.writes != "records" or (step.writes == "records" and not (self._trial.shapes or origins))
+
+    @property
+    def types(self) -> Types:
+        """That the steps leave, as far as the launcher can tell."""
+        return self._trial
 
     def program(self) -> Program:
         require_fitted_used(self._setup)

@@ -25,6 +25,7 @@ class Contents:
     schema: Any = None  # of all the format's files
     tidy: Sequence[bool] = ()  # for each block of text, whether Arrow reads it as it is
     shared_files: Sequence[str] = ()  # the features for which several records have one and the same file
+    has_holes: bool = False  # stretches of zero bytes, each of which may have been many rows
 
     @property
     def size(self) -> int:

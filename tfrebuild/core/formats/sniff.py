@@ -43,6 +43,8 @@ def what_else(head: bytes) -> str | None:
             return description
     if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
         return "an HTML page, probably from a failed download"
+    if b"<Error><Code>" in head[:80]:
+        return "an HTML page or a bucket's error message, from a failed download"
     # A frame's header always holds zero bytes.
     return "text" if len(head) >= 8 and all(byte >= 32 or byte in b"\t\r\n" for byte in head) else None
 

@@ -14,6 +14,7 @@ WINDOW_BITS = {"gzip": 31, "zlib": 15}
 DEFLATE_LEVEL = 4  # the fastest whose files stay within a tenth of zlib's default
 _INPUT_BYTES = 128 << 10
 _OUTPUT_BYTES = 1 << 20
+_TRAILER_BYTES = 16  # the last block of a stream, its checksum and its size may be zeros
 
 
 class Stream:
@@ -60,6 +61,7 @@ class _Inflated(Stream):
         self._file.seek(0)
         self._inflater = zlib_ng.decompressobj(WINDOW_BITS[self._name])
         self._input = b""
+        self._zeros = 0  # that were read, and that nothing has followed yet
         self._output = memoryview(b"")
         self._ended = False
         self.position = 0
@@ -83,12 +85,27 @@ class _Inflated(Stream):
         """How many stored bytes give the first `size`. Nothing more can be read afterwards."""
         while size > 0 and not self._ended:
             size -= len(self._inflate(min(size, _OUTPUT_BYTES)))
-        return int(self._file.tell()) - len(self._input)
+        return int(self._file.tell()) - len(self._input) - self._zeros
+
+    def _next_input(self) -> bytes:
+        """An unfinished download may end in zeros, which would inflate to text that was never there."""
+        while data := self._file.read(_INPUT_BYTES):
+            self.stored_bytes_read += len(data)
+            kept = data.rstrip(b"\0")
+            held = self._zeros if kept else 0
+            self._zeros += len(data) - len(kept) - held
+            if kept:
+                return bytes(held) + bytes(kept)
+        last = bytes(min(self._zeros, _TRAILER_BYTES))
+        self._zeros = 0
+        trial = self._inflater.copy()
+        with suppress(zlib_ng.error):
+            trial.decompress(last)
+        return last if trial.eof else b""
 
     def _inflate(self, most: int = _OUTPUT_BYTES) -> bytes:
         if not self._input:
-            self._input = self._file.read(_INPUT_BYTES)
-            self.stored_bytes_read += len(self._input)
+            self._input = self._next_input()
         exhausted = not self._input
         if self._inflater.eof:
             self._ended = exhausted

@@ -62,6 +62,10 @@ def settle_classes(
     return settled
 
 
+def would_renumber(stored: Names, declared: Names, label: str, config: Config) -> bool:
+    return len(_by_priority([stored], declared, label, config)) > 1
+
+
 def _moves(numbers: tuple[int, ...]) -> bool:
     return any(new not in (old, NO_CLASS) for old, new in enumerate(numbers))
 

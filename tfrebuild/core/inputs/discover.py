@@ -247,7 +247,8 @@ def _recognised(file: FileInfo, head: bytes) -> Recognised:
     kind = recognise(head)
     if head and (kind.reads or kind.problem):
         return kind
-    named = (each for each in BY_CONTENT if each.known_by_name and re.search(each.name_pattern, file.path))
+    name = posixpath.basename(file.path)
+    named = (each for each in BY_CONTENT if each.known_by_name and re.search(each.name_pattern, name))
     return next((Recognised(each.name) for each in named), kind)
 
 

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from tfrebuild.core.errors import ConfigError, DataError
 from tfrebuild.core.formats.files import Dataset, Sidecars
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.card import CARD, class_names_in_card
-from tfrebuild.core.inputs.classes import names_by_file, settle_classes
+from tfrebuild.core.inputs.classes import names_by_file, settle_classes, would_renumber
 from tfrebuild.core.inputs.earlier_runs import as_read, holds_copies, holds_pieces, manifests_of
 from tfrebuild.core.inputs.name_files import names_in
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Node, leaves, read_tree
@@ -47,7 +48,7 @@ def read_sidecars(
     trees = reader.trees()
     if not conversion.lossy:
         _require_one_coding(trees, config)
-    given = {label: reader.given(label, said.names) for label, said in config.types.features.items() if said.names}
+    given = reader.all_given(config)
     by_folder = reader.label_maps()
     for folder, described in trees.items():
         by_folder[folder] = by_folder.get(folder, {}) | dict(reader.tfds_names(folder, described))
@@ -80,6 +81,19 @@ def read_sidecars(
     }
     padding = _agreed(pair for each in manifests.values() for pair in as_read(each, each.get("padding", {})).items())
     return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests, padding, dict(units))
+
+
+def declared_names(config: Config, dataset: Dataset, storage: Storage) -> ClassNames:
+    """For a transform that declares names once the records are read, and so can no longer be renumbered."""
+    known = dataset.sidecars.names
+    given = _Reader(dataset, storage).all_given(config)
+    for label in sorted(given.keys() & known.stored.keys()):
+        if given[label] != known.given.get(label) and would_renumber(known.stored[label], given[label], label, config):
+            raise ConfigError(
+                f"schema.features.{label}.names: the input numbers these classes otherwise.\n"
+                "Declare the names in the `schema` of ReadTFRecords, which renumbers them."
+            )
+    return replace(known, given=given)
 
 
 def _require_one_coding(trees: Mapping[str, Node], config: Config) -> None:
@@ -213,7 +227,10 @@ class _Reader:
             self._unused(path, error)
             return ()
 
-    def given(self, label: str, names: Names | str) -> Names:
+    def all_given(self, config: Config) -> dict[str, Names]:
+        return {label: self._given(label, said.names) for label, said in config.types.features.items() if said.names}
+
+    def _given(self, label: str, names: Names | str) -> Names:
         if not isinstance(names, str):
             return names
         if not self._storage.stat(names):

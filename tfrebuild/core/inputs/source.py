@@ -140,6 +140,8 @@ class Source:
             conversion,
             writes_structs=keeps_values and bool(config.output) and not formats[-1].holds_json,
             keeps_rejects=bool(config.output and config.output.rejects) and not keeps_values,
+            checks_media=bool(config.output)
+            and not (config.calls_functions or config.specs("images") or any("decodes(" in each for each in named)),
             learnt_types=fitted.input_types,
             learnt_lists=frozenset(label for label, is_list in fitted.input_lists.items() if is_list),
         )

@@ -7,6 +7,7 @@ from typing import Any
 from tfrebuild.core.config.model import Columns, Config
 from tfrebuild.core.config.steps import StepConfig, step_class
 from tfrebuild.core.engine.compiler import Compiler, Program, steps_of, with_needed_steps
+from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.settling import types_of_input
 from tfrebuild.core.engine.passes.step import OtherInput, Position, Setup, Step
 from tfrebuild.core.engine.scan.scan import Scan
@@ -33,6 +34,7 @@ class Compiled:
     scan: Scan
     other_inputs: dict[int, OtherInput]  # by the step's id
     compared: list[InputFile]  # see `Setup`
+    types: Types  # see `Compiler`
 
 
 def compile_config(config: Config, source: Source, traced: bool = False) -> Compiled:
@@ -98,7 +100,7 @@ def compile_steps(
         widening=config.types.on_conflict == "widen" or bool(source.dataset.sidecars.names),
         without_passengers=reading_without_passengers(scanned),
     )
-    return Compiled(source, probe, program, scan, setup.other_inputs, setup.compared)
+    return Compiled(source, probe, program, scan, setup.other_inputs, setup.compared, compiler.types)
 
 
 def _needing_one_type_only_if_named(source: Source, config: Config) -> Source:

@@ -102,6 +102,7 @@ class Conversion:
     numbers_among_text: dict[str, bool] = field(default_factory=dict)
     learnt_types: dict[str, str] = field(default_factory=dict)  # in `fitted`; raw columns get them if the values fit
     learnt_lists: frozenset[str] = frozenset()  # the features that were lists in that run
+    checks_media: bool = False  # no step looks into images or sounds, so the reader must see that they are some
     sample_bytes: int | None = None  # only so much of each file will be read
 
     def only_moves(self, label: str) -> bool:

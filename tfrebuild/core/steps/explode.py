@@ -43,7 +43,7 @@ class Pieces(NamedTuple):
 class Explode(RecordStep):
     spec_type: ClassVar[Any] = ExplodeSpec
     writes = "records"
-    needs_all_features = needs_settled_types = needs_records = reshapes = True
+    needs_all_features = needs_settled_types = needs_records = reshapes = makes_several = True
 
     def prepare(self, setup: Setup, types: Types) -> None:
         features = (types.schema.find(name) for name in types.matching(self.spec.features, self.where))

@@ -18,6 +18,7 @@ class ScanStats(Element):
     damage: list[tuple[int, Damage]] = field(default_factory=list)  # with the file's number
     profile: Profile = field(default_factory=Profile)
     steps: dict[int, EditStats] = field(default_factory=dict)  # by the step's id
+    lists: set[str] = field(default_factory=set)  # the features that are, though their lengths may not show it
 
     @property
     def damaged(self) -> int:
@@ -52,6 +53,7 @@ def merge_stats(parts: Iterable[ScanStats]) -> ScanStats:
         schema = merge_schemas(schema, part.schema)
         merged.profile.add(part.profile)
         merged.file_records.update(part.file_records)
+        merged.lists.update(part.lists)
         merged.damage.extend(part.damage)
         for step, stats in part.steps.items():
             merged.steps.setdefault(step, EditStats()).add(stats)

@@ -102,6 +102,7 @@ class Step:
     takes_passengers = False  # it gets the columns that no other step names as Arrow, and gives them back so
     compares_records = False  # as wholes
     carries_float64 = False  # its results may be float64, even on the way to Examples
+    makes_several = False  # records of one, as far as the config shows
     reads_every_feature = False
     reads_only_lengths = False  # of lists, until it folds them
     reshapes = False  # its records are not the ones that it got, one for one

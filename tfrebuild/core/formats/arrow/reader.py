@@ -44,6 +44,9 @@ def _streamed_batches(reader: Any, raw: Any, file: InputFile) -> Iterator[tuple[
     for rows in reader:
         size = raw.tell() - end
         end += size
+        if not any(ahead := raw.read(_END_MARK_BYTES)) and len(ahead) == _END_MARK_BYTES:
+            raise pa.ArrowInvalid("the stream runs into zero bytes, which may have begun in its last batch")
+        raw.seek(end)
         yield rows, size
     if end == file.size:
         raise pa.ArrowInvalid("the stream has no end mark, so it was cut or its writer was never closed")

@@ -29,6 +29,7 @@ class Dialect(NamedTuple):
     lenient: bool
     width: int
     least: int
+    header: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,9 @@ class Top:
         except UnicodeError:
             raise not_text(self.path) from None
         least = max((at + 1 for at, name in enumerate(names) if name), default=len(names))
-        dialect = Dialect(self.delimiter, self.quoted, trims, lenient, max(1, len(names)), least)
+        has_header = len(names) > 1 and first_row > 0 and self.rows[first_row - 1] == names
+        header = self.text(first_row - 1).rstrip(b"\r\n") if has_header else b""
+        dialect = Dialect(self.delimiter, self.quoted, trims, lenient, max(1, len(names)), least, header)
         start = self._start + sum(map(len, self._lines[: self._firsts[first_row]]))
         return CsvLayout(dialect, names or [""], start, self.line(first_row), warnings)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from tfrebuild.core.records.columns import most_rows
 from tfrebuild.core.records.fields import Fields
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.json_text import NULLS_KEY, card_type, json_objects, lines_in, with_members
-from tfrebuild.core.records.json_values import ITEMS, Spelling, columns_of_lines
+from tfrebuild.core.records.json_values import ITEMS, Spelling, columns_of_lines, keys_of
 from tfrebuild.core.records.leaves import depth_of
 from tfrebuild.core.text import start_of_text
 from tfrebuild.native import _native, arrays
@@ -241,6 +242,7 @@ class JsonLines(RawFormat):
             files,
             lambda file, threads: survey_json(storage, file, threads, allowed.sample_bytes, section.field),
         )
+        _require_no_error_message([survey for _, survey in surveyed])
         rules = ColumnRules(allowed)
         fields = JsonFields((survey for _, survey in surveyed), rules)
         settled = [replace(file, contents=json_contents(survey, fields)) for file, survey in surveyed]
@@ -334,6 +336,19 @@ class JsonLines(RawFormat):
                 for each in schema
             ]
         )
+
+
+def _require_no_error_message(surveys: list[Survey]) -> None:
+    """A failed download leaves the server's answer under the file's name."""
+    for survey in (survey for survey in surveys if survey.rows == 1):
+        fields = _top_fields(survey)
+        others = [other for other in surveys if other.rows > 1] if fields & {"error", "detail", "message"} else []
+        if others and all(fields.isdisjoint(_top_fields(other)) for other in others):
+            raise DataError(f"{survey.path} holds only an error message.\nDownload it again, or remove it.")
+
+
+def _top_fields(survey: Survey) -> set[str | None]:
+    return {key for path in survey.columns for key in islice(keys_of(path), 1)}
 
 
 def _key(name: str) -> bytes:

@@ -33,6 +33,7 @@ from tfrebuild.core.formats.media.npy_files import array_column, array_type, loa
 from tfrebuild.core.formats.raw.base import Block, RawFormat, no_columns
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
 from tfrebuild.core.formats.raw.whole_files import read_files
+from tfrebuild.core.formats.sniff import HEAD_BYTES, what_else
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.leaves import innermost, is_list, unnest
 from tfrebuild.native import arrays
@@ -62,6 +63,7 @@ class _Files(Contents):
     sizes: Any  # -1 for a file that a table names, and that is not there
     features: Any  # a record batch
     references: dict[str, str]  # its columns that name files, by the feature that each gives
+    checks_files: bool
 
     @property
     def first(self) -> int:
@@ -129,7 +131,7 @@ class Media(RawFormat):
         references = _references(listings[0].features, _kind(members[0].path if members else ""))
         schema = _schema(storage, listings, references, names)
         settled = [
-            replace(file, contents=_contents(folder, listing, references, schema))
+            replace(file, contents=_contents(folder, listing, references, schema, allowed.checks_media))
             for file, folder, listing in zip(files, folders, listings, strict=True)
         ]
         return settled, with_tensors(rules.conversion(schema, settled), "array")
@@ -224,6 +226,10 @@ def _column(storage: Storage, contents: _Files, name: str, offsets: Any) -> Any:
     for path, value, size in zip(paths, values, contents.sizes[rows[is_own]].tolist(), strict=True):
         if value is None or len(value) != size:
             raise changed(path)
+        if contents.checks_files and name in ("image", "audio") and (problem := _no_media(value)):
+            raise DataError(
+                f"{path} is {problem}.\nRestore it, or leave such files out with `filter: decodes({name})`."
+            )
     if name == "array":
         read = array_column(
             [loaded(path, value or b"") for path, value in zip(paths, values, strict=True)],
@@ -232,6 +238,13 @@ def _column(storage: Storage, contents: _Files, name: str, offsets: Any) -> Any:
     else:
         read = as_media(arrays.binary_of(value or b"" for value in values))
     return read if is_own.all() else read.take(arrays.to_arrow(np.cumsum(is_own) - 1, is_own))
+
+
+def _no_media(content: bytes) -> str | None:
+    """What a failed download has left in place of the file."""
+    if not any(content[:HEAD_BYTES]):
+        return "empty, or nothing but zero bytes"
+    return what_else(content[:HEAD_BYTES]) if content.startswith((b"<", b"\n", b"{", b"version ")) else None
 
 
 def _class_names(folders: list[Folder], classes: dict[str, str], declared: Any, warnings: list[str]) -> list[str]:
@@ -276,7 +289,7 @@ def _shared_files(listing: Listing, references: dict[str, str]) -> list[str]:
     return sorted(shared)
 
 
-def _contents(folder: Folder, listing: Listing, references: dict[str, str], schema: Any) -> _Files:
+def _contents(folder: Folder, listing: Listing, references: dict[str, str], schema: Any, checks_files: bool) -> _Files:
     files = listing.files
     sizes = np.array([file.size for file in files], np.int64)
     try:
@@ -299,6 +312,7 @@ def _contents(folder: Folder, listing: Listing, references: dict[str, str], sche
         sizes=sizes,
         features=listing.features,
         references=references,
+        checks_files=checks_files,
     )
 
 

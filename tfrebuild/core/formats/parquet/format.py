@@ -20,6 +20,7 @@ class Parquet(Format):
     name_pattern = r"\.parquet"
     columnar = True
     read_by_tensorflow = False
+    known_by_name = True
 
     def recognise(self, head: bytes) -> Recognised | None:
         return Recognised(self.name) if head.startswith(b"PAR1") else None

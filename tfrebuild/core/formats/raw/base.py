@@ -168,7 +168,8 @@ class _RawReader:
                 yield from self._batch(block, done, before_fault)
                 done = before_fault
                 place = file.place(self.records, offset)
-                yield Damage(place.path, self.records, offset, offset + 1, cause, 1, True, unit=place.unit)
+                is_exact = not contents.has_holes
+                yield Damage(place.path, self.records, offset, offset + 1, cause, 1, is_exact, unit=place.unit)
                 self.records += 1
             yield from self._batch(block, done, len(block.offsets))
             if len(block.offsets):

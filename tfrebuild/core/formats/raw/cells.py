@@ -101,12 +101,13 @@ class Survey:
     rows: int = 0
     blank_rows: int = 0
     has_damage: bool = False
+    has_holes: bool = False
     fault: str | None = None
     columns: dict[Any, Cells] = field(default_factory=lambda: defaultdict(Cells))  # by position, or by path
 
     def contents(self) -> dict[str, Any]:
         """The fields that all `Contents` have."""
-        known = {name: getattr(self, name) for name in ("unit", "rows", "fault", "has_damage", "tidy")}
+        known = {name: getattr(self, name) for name in ("unit", "rows", "fault", "has_damage", "has_holes", "tidy")}
         return known | {"starts": np.array(self.starts), "firsts": np.array(self.firsts)}
 
     def add(self, size: int, block: BlockSurvey, by_path: bool) -> None:

@@ -1,5 +1,6 @@
 """Cuts text files into blocks of whole rows, and surveys the blocks on all cores."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,7 +22,9 @@ from tfrebuild.storage.local import Storage, is_url
 
 BLOCK_BYTES = 2 << 20
 HEAD_BYTES = 1 << 20
+HOLE = bytes(256)  # as in native/csv.cc; no text has so many zero bytes in a row
 _REMOTE_FILES_AT_ONCE = 16
+_PACKED = re.compile(r"\.(t?gz|zstd?)$", re.IGNORECASE)
 _T = TypeVar("_T")
 
 
@@ -39,7 +42,9 @@ def _each_here(
     cores = pa.cpu_count()
 
     def one(file: InputFile) -> tuple[InputFile, _T]:
-        file = replace(file, compression=compression_of(storage.read(file.path, 4) if file.size else b""))
+        head = storage.read(file.path, 4) if file.size else b""
+        is_unfinished = not any(head) and _PACKED.search(file.path)  # so it must not pass for a file without rows
+        file = replace(file, compression="gzip" if is_unfinished else compression_of(head))
         return file, survey(file, -(-cores * file.size // max(1, total)))
 
     total = sum(file.size for file in files)
@@ -55,6 +60,8 @@ def head_of(storage: Storage, file: InputFile) -> bytes:
     with closing(open_stream(storage, file)) as stream:
         data = bytearray(HEAD_BYTES if file.compression != "none" else min(HEAD_BYTES, file.size))
         head = bytes(data[: stream.fill(data)])
+    if head and not any(head[: len(HOLE)]):
+        raise DataError(f"{file.path} starts with nothing but zero bytes, as a failed download may.\nRestore it.")
     if head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in head[:4]:
         raise not_text(file.path)
     if (other := what_else(head[:1024])) not in (None, "text"):
@@ -97,6 +104,7 @@ def survey_text(
                     f"{file.path}, {survey.unit} {survey.firsts[-1]}: it passes the limit of {limits.ROW_BYTES:,} "
                     "bytes in a row.\nCheck the format and the line ends, and keep such large values in files."
                 )
+            survey.has_holes |= HOLE in data
             pending.append((len(data), pool.submit(look_at, data)))
             finish(threads + 1)
             if most_bytes is not None and stream.position >= most_bytes:

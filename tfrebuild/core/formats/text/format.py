@@ -16,7 +16,7 @@ from tfrebuild.core.formats.files import InputFile
 from tfrebuild.core.formats.raw.base import COMPRESSED, Block, RawFormat, no_columns, stored_blocks
 from tfrebuild.core.formats.raw.cells import BlockSurvey, Survey
 from tfrebuild.core.formats.raw.column_rules import ColumnRules
-from tfrebuild.core.formats.raw.text import each_file, head_of, survey_text
+from tfrebuild.core.formats.raw.text import HOLE, each_file, head_of, survey_text
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.text import start_of_text
 from tfrebuild.native import _native, arrays
@@ -34,11 +34,15 @@ def _lines(data: Any) -> tuple[Arrow, BlockSurvey]:
     ends = np.unique(np.append(np.flatnonzero(is_end) + 1, [0, len(values)]))
     lines = arrays.to_binary((ends, values))
     is_text = _native.is_utf8(arrays.strings_of(lines))
+    if HOLE in data:
+        is_text &= ~arrays.to_numpy(pc.match_substring(lines, HOLE))
     lines = pc.if_else(arrays.to_arrow(is_text), lines, arrays.binary_scalar(b""))
     lines = pc.ascii_rtrim(lines.view(pa.string()), "\r\n")
     is_blank = arrays.to_numpy(pc.or_(pc.utf8_is_space(lines), pc.equal(pc.binary_length(lines), 0)))
     rows = np.flatnonzero(~is_blank)
-    faults = [(line, b"this line is not UTF-8 text") for line in np.flatnonzero(~is_text).tolist()]
+    faults = [
+        (line, b"this line is not UTF-8 text, or runs into zero bytes") for line in np.flatnonzero(~is_text).tolist()
+    ]
     return arrays.take(lines, rows), BlockSurvey(len(lines), rows, faults, 0, False, [], values[:0])
 
 

@@ -55,6 +55,7 @@ class Resample(Select):
         exact = spec.weight.exact if isinstance(spec.weight, Table) else True  # a key in the config must match anyway
         self._table = KeyedTable.of(lookup, exact) if lookup else None
         self.copies = self._makes_copies()
+        self.makes_several = not (spec.write_weight or spec.max_copies == 1 or spec.size == "undersample")
         self.keeps_types = not spec.write_inverse
         self.ends_pass = self.ends_pass or bool(spec.write_inverse)
 

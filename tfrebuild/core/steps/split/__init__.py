@@ -78,13 +78,13 @@ class Split(Select):
         dataset = setup.source.dataset
         if self.keeps_relatives and dataset.holds_figures:
             raise ConfigError(
-                f"{self.where}: in an earlier run `aggregate` gave each record figures of the others of its key, which "
-                f"would bring held-out values into training.\nSplit in that run, before it. {RELATIVES_REMEDY}"
+                f"{self.where}: in an earlier run, or before a transform of your own, records got figures of other "
+                f"records, which would bring held-out values into training.\nSplit before that. {RELATIVES_REMEDY}"
             )
         if self.keeps_relatives and dataset.holds_pieces and not is_regrouped:
             raise ConfigError(
-                f"{self.where}: several of the input's records were made of one record or file, as its manifest says, "
-                f"and they could land in different splits.\n{RELATIVES_REMEDY}"
+                f"{self.where}: several of the input's records were made of one record or file, in an earlier run or "
+                f"before a transform of your own, and they could land in different splits.\n{RELATIVES_REMEDY}"
             )
         self._existing = list(setup.splits)
         made = parts_of(self.spec)[0]
