@@ -10,7 +10,7 @@ from tfrebuild.core.config.mentions import mentioned, mentioned_by
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.files import Dataset
-from tfrebuild.core.records.from_arrow import Conversion
+from tfrebuild.core.records.from_arrow import EVERY_COLUMN, Conversion
 
 _FEW_FILES = 10  # More files than this, of one object each, are records.
 
@@ -21,7 +21,7 @@ def require_no_doubt(conversion: Conversion, config: Config) -> None:
     # `split.hash` leaves numbers where they were when words join them.
     hashed = {part for spec in config.specs("split") for part in spec.hash or () if isinstance(part, str)}
     for label, problem in conversion.doubts.items():
-        is_used = label in read or _is_written(label, choices)
+        is_used = label == EVERY_COLUMN or label in read or _is_written(label, choices)
         if is_used and label not in hashed & conversion.odd_ids:
             raise DataError(problem)
 

@@ -167,7 +167,7 @@ class LeftOut:
             return "named like a media file, whose caption or annotations it may hold"
         if _DESCRIBES.search(stem):
             return None
-        split = _LIST_WORD.sub("", stem)
+        split = _LIST_WORD.sub("", stem) if stems and self._dataset.splits == ["train"] else stem
         if split_words(split) and is_only_a_split(split) and _without_suffixes(file.path) not in described:
             return "named like a split, whose records it may hold or list"
         if suffix == ".json" and _JSON_RECORDS.match(heads_of([file], self._storage, needed=False)[0]):

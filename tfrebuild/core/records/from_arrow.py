@@ -47,6 +47,7 @@ from tfrebuild.native.arrays import (
     to_numpy,
 )
 
+EVERY_COLUMN = ""  # among `doubts`
 METADATA_KEY = b"tfrebuild"
 ROW_DIGEST = "(row)"
 _DROP_IT = "Drop it with `columns.drop`"

@@ -31,7 +31,7 @@ from tfrebuild.core.formats.streams import open_stream
 from tfrebuild.core.formats.webdataset.members import CutShort, Forwards, Sample, samples_in
 from tfrebuild.core.formats.webdataset.writer import KEY, TarWriter, features_of_members
 from tfrebuild.core.records.fields import Fields
-from tfrebuild.core.records.from_arrow import Conversion
+from tfrebuild.core.records.from_arrow import EVERY_COLUMN, Conversion
 from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Arrow
 from tfrebuild.storage.local import Storage, is_url
@@ -162,7 +162,7 @@ def _splits_inside(surveyed: list[tuple[InputFile, _Found]], section: Input) -> 
     for file, found in surveyed if section.splits == "auto" else ():
         if file.split == "train" and 0 < sum(name.startswith("train") for name in found.folders) < len(found.folders):
             return {
-                KEY: f"{file.path} holds the folders {listed(sorted(found.folders))}, and all would be train.\n"
+                EVERY_COLUMN: f"{file.path} holds the folders {listed(sorted(found.folders))}, and all would be train.\n"
                 f"Unpack it; or set `input.splits: merge`, and divide the records by `{KEY}` with `split.by`."
             }
     return {}
