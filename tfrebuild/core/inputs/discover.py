@@ -16,6 +16,7 @@ from tfrebuild.core.formats.format import Recognised
 from tfrebuild.core.formats.registry import format_named, recognise
 from tfrebuild.core.formats.shares import in_shares
 from tfrebuild.core.formats.sniff import may_hold_records
+from tfrebuild.core.inputs.earlier_runs import splits_of_shards
 from tfrebuild.core.inputs.file_names import ANY_FORMAT, BY_CONTENT, SHARD
 from tfrebuild.core.inputs.layouts import claim_of, hub_card, media, rebuilt, tfds
 from tfrebuild.core.inputs.layouts.search import Claim, Search
@@ -23,7 +24,7 @@ from tfrebuild.core.inputs.left_out import TO_READ, heads_of, holding_records
 from tfrebuild.core.inputs.partitions import with_partitions, with_same_keys
 from tfrebuild.core.inputs.patterns import Match, expand_all, natural_order
 from tfrebuild.core.inputs.series import beside_compressed, of_two_series, series_of
-from tfrebuild.core.inputs.split_names import name_splits
+from tfrebuild.core.inputs.split_names import name_splits, would_merge
 from tfrebuild.core.inputs.versioned_tables import refuse_table, table_holding, table_problem
 from tfrebuild.storage.local import FileInfo, Storage, real_paths
 
@@ -201,6 +202,9 @@ class _Finder(Search):
     def _with_splits(
         self, files: list[InputFile], root: str, described: dict[str, str], patterns: list[str]
     ) -> list[InputFile]:
+        written = splits_of_shards((file.path for file in files if file.path not in described), self.storage)
+        if would_merge({written[file.path] for file in files if file.path in written}):
+            described = written | described
         named = name_splits(files, root, described, tfds.splits_by_prefix(files, patterns, self))
         self.dataset.warnings += named.warnings
         if not named.doubt:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -13,7 +13,7 @@ from tfrebuild.core.config.model import Config, Declaration
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.files import Dataset
 from tfrebuild.core.formats.webdataset.writer import KEY
-from tfrebuild.core.inputs.manifest import Manifest, read_manifest
+from tfrebuild.core.inputs.manifest import REJECTS, Manifest, read_manifest, shards_of
 from tfrebuild.core.records.column_types import UUID
 from tfrebuild.core.records.fields import Fields
 from tfrebuild.core.records.from_arrow import Conversion
@@ -33,14 +33,41 @@ _FOLDERS_LOOKED_IN = 64  # in a bucket, each look is a request
 
 def manifests_of(dataset: Dataset, storage: Storage) -> dict[str, Manifest]:
     """By the rebuilt dataset's folder."""
-    manifests = dict(dataset.manifests)
-    folders = map(posixpath.split, {posixpath.dirname(file.path) for file in dataset.files})
-    roots = sorted({root for root, name in folders if name == "data"} - manifests.keys())
-    for root in roots[:_FOLDERS_LOOKED_IN]:
+    folders = {posixpath.dirname(file.path) for file in dataset.files}
+    return dataset.manifests | _manifests_above(folders, "data", storage, known=dataset.manifests)
+
+
+def manifests_of_rejects(dataset: Dataset, storage: Storage) -> list[Manifest]:
+    """They say what was done to these records, but describe others."""
+    folders = {posixpath.dirname(posixpath.dirname(file.path)) for file in dataset.files}
+    return list(_manifests_above(folders, REJECTS, storage).values())
+
+
+def _manifests_above(
+    folders: Iterable[str], name: str, storage: Storage, known: Container[str] = ()
+) -> dict[str, Manifest]:
+    """Of the rebuilt datasets to which the folders of this name belong."""
+    roots = {root for root, last in map(posixpath.split, folders) if last == name and root not in known}
+    manifests = {}
+    for root in sorted(roots)[:_FOLDERS_LOOKED_IN]:
         with suppress(DataError, OSError):
             if manifest := read_manifest(storage, root):
                 manifests[root] = manifest
     return manifests
+
+
+def splits_of_shards(paths: Iterable[str], storage: Storage) -> dict[str, str]:
+    """By path, for the shards that were named in place of their rebuilt dataset."""
+    manifests = _manifests_above(set(map(posixpath.dirname, paths)), "data", storage).items()
+    return {f"{root}/{shard['path']}": split for root, manifest in manifests for split, shard in shards_of(manifest)}
+
+
+def units_of_integers(manifest: Manifest) -> dict[str, str]:
+    """Parquet's columns of times say their units themselves, and can be converted."""
+    is_parquet = manifest["config"].get("output", {}).get("format") == "parquet"
+    kinds = manifest["schema"].get("arrow", {}) if is_parquet else {}
+    units = manifest.get("units", {}).items()
+    return {label: unit for label, unit in units if not kinds.get(label, "").startswith(("time", "date", "duration"))}
 
 
 @dataclass(frozen=True)

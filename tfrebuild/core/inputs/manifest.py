@@ -126,7 +126,7 @@ class Manifest(Identity):
     copies: int
     input_holds_copies: NotRequired[bool]
     input_holds_pieces: NotRequired[bool]
-    holds_figures: NotRequired[bool]  # that were learnt from the other records of a key, which a split would leak
+    holds_figures: NotRequired[bool]  # that were learnt from other records, which a split would leak
     config_digest: NotRequired[str]  # of the whole config, where `config` leaves something out
     made: int  # this and `merged` and `steps` are absent from manifests of the first two releases
     merged: int

@@ -19,7 +19,16 @@ from tfrebuild.core.formats.files import Dataset, Sidecars
 from tfrebuild.core.formats.registry import format_named
 from tfrebuild.core.inputs.card import CARD, class_names_in_card
 from tfrebuild.core.inputs.classes import names_by_file, settle_classes, would_renumber
-from tfrebuild.core.inputs.earlier_runs import as_read, holds_copies, holds_pieces, manifests_of
+from tfrebuild.core.inputs.earlier_runs import (
+    as_read,
+    holds_copies,
+    holds_pieces,
+    manifests_of,
+    manifests_of_rejects,
+    units_of_integers,
+)
+from tfrebuild.core.inputs.manifest import MANIFEST
+from tfrebuild.core.inputs.mixing import require_mixable
 from tfrebuild.core.inputs.name_files import names_in
 from tfrebuild.core.inputs.tfds_features import FEATURES, INFO, Node, leaves, read_tree
 from tfrebuild.core.records.class_names import DETECTION_LABEL, ClassNames, Names, Unnamed
@@ -58,15 +67,20 @@ def read_sidecars(
     for folder, names in reader.cards(integers, manifests).items():
         _require_same_order(folder, names, in_files)
         by_folder[folder] = by_folder.get(folder, {}) | names
-    dataset.holds_copies = any(map(holds_copies, manifests.values()))
-    dataset.holds_pieces = any(map(holds_pieces, manifests.values()))
-    dataset.holds_figures = any(manifest.get("holds_figures") for manifest in manifests.values())
+    if config.output:
+        require_mixable(manifests, config, storage)
+    makers = [*manifests.values(), *manifests_of_rejects(dataset, storage)]
+    dataset.holds_copies = any(map(holds_copies, makers))
+    dataset.holds_pieces = any(map(holds_pieces, makers))
+    dataset.holds_figures = any(manifest.get("holds_figures") for manifest in makers)
     units = defaultdict(set)
     for folder, manifest in manifests.items():
         fields = Fields.from_json(manifest["schema"]).by_label().items()
         by_folder[f"{folder}/data"] = as_read(manifest, {label: field.names for label, field in fields if field.names})
-        for label, unit in as_read(manifest, manifest.get("units", {})).items():
+        for label, unit in as_read(manifest, units_of_integers(manifest)).items():
             units[label].add(unit)
+        meanings = json.dumps([manifest["schema"], manifest.get("units")])
+        reader.digests[f"{folder}/{MANIFEST}"] = hashlib.sha256(meanings.encode()).hexdigest()
     stored = settle_classes(config, dataset, names_by_file(dataset, in_files, by_folder), given, leading)
     for folder in manifests if DETECTION_LABEL in stored else ():
         stored[DETECTION_LABEL] = _as_in_label_map(stored[DETECTION_LABEL], folder, storage)
@@ -77,7 +91,9 @@ def read_sidecars(
         tree = None
     info = reader.info(folder) if tree and config.output and config.output.tfds else {}
     dataset.ignored |= {
-        path: "read for what it says of the features" for path in reader.digests if path in dataset.ignored
+        path: "read for what it says of the features"
+        for path in reader.digests
+        if path in dataset.ignored and posixpath.dirname(path) not in manifests
     }
     padding = _agreed(pair for each in manifests.values() for pair in as_read(each, each.get("padding", {})).items())
     return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests, padding, dict(units))

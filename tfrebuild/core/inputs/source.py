@@ -229,8 +229,8 @@ class Source:
         for manifest in (each for each in self.dataset.manifests.values() if "arrow" not in each["schema"]):
             fields = Fields.from_json(manifest["schema"]).by_label().items()
             said += [(label, field.declaration()) for label, field in fields if self.keeps_types or not field.dtype]
-        in_manifests = without_disputed_shapes(dict(said), said)
-        return self.dataset.sidecars.declarations | in_manifests | self.conversion.inherited
+        said += self.conversion.inherited.items()
+        return self.dataset.sidecars.declarations | without_disputed_shapes(dict(said), said)
 
     def texts(self) -> set[str]:
         """The features that the input says are text, whatever characters they hold."""

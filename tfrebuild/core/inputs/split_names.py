@@ -107,6 +107,12 @@ def split_words(name: str) -> frozenset[str]:
     return frozenset(_LETTERS.findall(name.lower())).intersection(_SPLIT_OF)
 
 
+def would_merge(splits: set[str]) -> bool:
+    """Whether the words in these names would make one split of two, as of `train` and `train_holdout`."""
+    by_words = [found for split in splits for found in _splits(split_words(split))]
+    return len(set(by_words)) < len(by_words)
+
+
 def split_called(word: str) -> str | None:
     return _SPLIT_OF.get(word.lower())
 

@@ -152,12 +152,16 @@ class Fields:
 def without_disputed_shapes(
     merged: dict[str, Declaration], said: Iterable[tuple[str, Declaration]]
 ) -> dict[str, Declaration]:
-    """One input's shape would regroup the values of another. So where they differ, none holds."""
+    """One input's shape would regroup the values of another, and its dtype misread them. So then none holds."""
     shapes = defaultdict(set)
+    dtypes = defaultdict(set)
     for label, each in said:
         if each.shape and each.shape[1:]:
             shapes[label].add(each.shape[1:])
-    disputed = (label for label, found in shapes.items() if len(found) > 1)
+        if each.packs_numbers:
+            dtypes[label].add(each.content)
+    disputed = {label: merged[label].content for label, found in shapes.items() if len(found) > 1}
+    disputed |= {label: None for label, found in dtypes.items() if len(found) > 1}
     return merged | {
-        label: Disputed.model_validate({"as": merged[label].content, "shape": (None,)}) for label in disputed
+        label: Disputed.model_validate({"as": content, "shape": (None,)}) for label, content in disputed.items()
     }

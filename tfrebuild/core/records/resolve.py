@@ -43,6 +43,13 @@ def not_examples(place: Place, needed_for: str) -> DataError:
     )
 
 
+def disputed(label: str) -> DataError:
+    return DataError(
+        f"the inputs give {label!r} different shapes or dtypes, and a feature has one.\nRebuild them one by one; "
+        f"or, for shapes, declare `schema: {{features: {{{label}: {{shape: [null]}}}}}}` to flatten it."
+    )
+
+
 def require_examples(schema: Schema, paths: Sequence[str], needed_for: str) -> None:
     if schema.foreign:
         file, record, offset = schema.first_foreign[0]
@@ -222,10 +229,7 @@ def _declared(field: Field, stats: FeatureStats, said: Declaration, label: str) 
         return DataError(f"schema.features: {label!r} {problem}.\nChange or remove that declaration.")
 
     if isinstance(said, Disputed):
-        raise DataError(
-            f"the inputs give {label!r} different shapes, and a feature has one.\nRebuild them one by one, or declare "
-            f"`schema: {{features: {{{label}: {{shape: [null]}}}}}}` to flatten it."
-        )
+        raise disputed(label)
     if isinstance(said, Described):
         return _described(field, stats, said, label)
     content = said.content

@@ -17,7 +17,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tfrebuild.core.config.base import Function
-from tfrebuild.core.config.model import Columns, Config, Declaration, Described, StoredList
+from tfrebuild.core.config.model import Columns, Config, Declaration, Described, Disputed, StoredList
 from tfrebuild.core.errors import ConfigError, DataError, nearest
 from tfrebuild.core.expressions.categories import Ranked, require_no_comparison
 from tfrebuild.core.expressions.functions import reduced_features
@@ -39,7 +39,7 @@ from tfrebuild.core.records.fields import Carried, Field, Fields, Whole
 from tfrebuild.core.records.json_values import json_labels
 from tfrebuild.core.records.leaves import is_string
 from tfrebuild.core.records.plain import is_counted
-from tfrebuild.core.records.resolve import detected_content, resolve, with_inherited
+from tfrebuild.core.records.resolve import detected_content, disputed, resolve, with_inherited
 from tfrebuild.core.records.stats import LIST_PREFIX, FeatureId, FeatureStats, Schema
 from tfrebuild.storage.local import Storage
 
@@ -214,6 +214,8 @@ class Types:
 
     def require_items(self, label: str, where: str) -> None:
         """For a step that cuts lists. Those in an object of the input are opened for it, but not a function's."""
+        if isinstance(self.declaration(label), Disputed):
+            raise disputed(label)
         whole = self.of(label).carried
         is_list = self.holds_lists(label) or self.shape(label).candidates[0].sequence
         if self.exact and isinstance(whole, Whole) and pa.types.is_struct(whole.type) and not is_list:

@@ -24,6 +24,7 @@ from tfrebuild.core.inputs.manifest import MANIFEST, VOCABULARIES, LearntEntry, 
 from tfrebuild.core.records.column_types import UUID
 from tfrebuild.storage.local import Storage
 
+_CLASSES = "the list of class names of"
 _DIGEST = "digest "
 _MAY_HOLD_VALUE = re.compile(r"""['"]|[0-9]{4}""")
 
@@ -64,6 +65,12 @@ def facts_of_file(path: str, storage: Storage) -> Mapping[str, str]:
     manifest = read_manifest(storage, folder) if within[:1] == [VOCABULARIES] else None
     entries = manifest.get("learnt", []) if manifest else []
     return next((entry["facts"] for entry in entries if entry["path"] == "/".join(within)), {})
+
+
+def has_same_classes(facts: Mapping[str, str], names: tuple[str, ...]) -> bool:
+    """Unless both have names, nothing speaks against it."""
+    now = json.dumps(names, ensure_ascii=False)
+    return not names or all(fact in (now, _hidden(now)) for what, fact in facts.items() if what.startswith(_CLASSES))
 
 
 def _listing(entries: list[LearntEntry]) -> str:
@@ -144,7 +151,7 @@ class Learning:
                 if unit := types.unit_of(label):
                     known[f"the unit of time of {label!r}"] = unit
                 if names := types.class_names().get(label):
-                    known[f"the list of class names of {label!r}"] = json.dumps(names, ensure_ascii=False)
+                    known[f"{_CLASSES} {label!r}"] = json.dumps(names, ensure_ascii=False)
             bound.require_same(name, known)
         return bound
 

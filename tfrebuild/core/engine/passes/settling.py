@@ -123,11 +123,14 @@ def _units(config: Config, source: Source) -> dict[str, str]:
             continue  # JSON has instants as text
         declared = source.conversion.declared.get(label, Declaration()).unit
         found = said | ({declared or units[label]} if label in units else set())
+        is_set = config.specs("map") or any(label in spec for spec in config.specs("derive"))
+        found |= {declared} if declared and not is_set else set()
         is_read = mentioned_by([label], (step for step in config.steps if step.name != "columns"))
         if len(found) > 1 and (is_read or source.conversion.columns.keeps(label)):
             raise DataError(
-                f"the inputs count {label!r} in different units: {listed(sorted(found))}.\n"
-                "Rebuild them with one `unit` for it under `schema.features`."
+                f"{label!r} would be counted in different units: {listed(sorted(found))}.\nA `unit` under "
+                "`schema.features` converts columns of times, and not the integers that an earlier run made of them. "
+                "Make those again with one `unit`, or first multiply them with `derive`."
             )
         units.setdefault(label, min(said))
     return units

@@ -45,7 +45,7 @@ class Lookup:
     names: tuple[Names, ...] = ()  # of the classes in each part of the key, which may stand for their numbers
     own_names: tuple[Names, ...] = ()  # by which the table itself numbers those classes
     units: tuple[str | None, ...] = ()  # for each part that is a time or a UUID, what the records count it in
-    own_units: tuple[str | None, ...] = ()  # for each part that is a duration, what the table counts it in
+    own_units: tuple[str | None, ...] = ()  # for each part that counts time, what the table counts it in
     doubts: tuple[Doubt, ...] = ()
     thousands_marks: str = ""  # that may separate thousands in a key that is a number
     composed: bool = False  # its text is compared in NFC

@@ -109,14 +109,18 @@ class TableRows:
             self._lines(),
             numbers_are_weights=weights is not None,
             own_names=tuple(classes.get(label, ()) for label in table.keys),
-            own_units=tuple(map(self._unit_of_durations, table.keys)),
+            own_units=tuple(map(self._unit_of_counts, table.keys)),
             doubts=self._doubts(),
             thousands_marks=marks,
             keyless=np.flatnonzero(is_keyless) if is_keyless.any() else None,
         )
 
-    def _unit_of_durations(self, label: str) -> str | None:
+    def _unit_of_counts(self, label: str) -> str | None:
+        """Of durations, or of the integers that an earlier run made of times. Other times are spelt out."""
         stored = self.table.source.conversion.types.get(label)
+        said = self.table.source.dataset.sidecars.units.get(label, ())
+        if len(said) == 1 and (stored is None or pa.types.is_integer(stored.value)):
+            return min(said)
         return stored.unit if stored and pa.types.is_duration(stored.value) else None
 
     def _digests(self) -> Array:

@@ -161,10 +161,9 @@ def _splits_inside(surveyed: list[tuple[InputFile, _Found]], section: Input) -> 
     """A tar of `train/` and `test/` would be one split."""
     for file, found in surveyed if section.splits == "auto" else ():
         if file.split == "train" and 0 < sum(name.startswith("train") for name in found.folders) < len(found.folders):
-            return {
-                EVERY_COLUMN: f"{file.path} holds the folders {listed(sorted(found.folders))}, and all would be train.\n"
-                f"Unpack it; or set `input.splits: merge`, and divide the records by `{KEY}` with `split.by`."
-            }
+            problem = f"{file.path} holds the folders {listed(sorted(found.folders))}, and all would be train"
+            remedy = f"Unpack it; or set `input.splits: merge`, and divide the records by `{KEY}` with `split.by`"
+            return {EVERY_COLUMN: f"{problem}.\n{remedy}."}
     return {}
 
 

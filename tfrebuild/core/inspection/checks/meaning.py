@@ -24,6 +24,7 @@ class Meaning:
     names: Names = ()
     column: ColumnType | None = None
     declared: Declaration | None = None
+    unit: str | None = None  # of the integers that an earlier run made of times
 
     @property
     def is_instant(self) -> bool:
@@ -49,6 +50,10 @@ class Meaning:
             found["unit"] = f"{measures(self.column.value)}s in {self.column.unit}".replace("of days", "of day")
         elif stats.stored and stats.kinds == ["int64"]:
             found["unit"] = "plain numbers"
+        if unit := (self.column and self.column.unit) or (stats.kinds == ["int64"] and self.unit):
+            found["counts"] = f"times in {unit}"
+        if self.declared and self.declared.shape and self.declared.shape[0] is None and self.declared.shape[1:]:
+            found["rows"] = f"rows of the shape {list(self.declared.shape[1:])}"
         if self.column and self.column.value != pa.null():
             found["levels"] = "lists of " * len(self.column.sizes) + "single values"
         if self.declared and self.declared.content in RAW_DTYPES and stats.kinds == ["bytes"]:

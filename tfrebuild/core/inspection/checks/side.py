@@ -53,7 +53,8 @@ class Side:
         label = self.scan_stats.schema.label(feature)
         known = self.source.dataset.sidecars.names
         names = known.given.get(label) or known.stored.get(label, ())
-        return Meaning(self.features[feature], names, self.column_types.get(label), self._declarations.get(label))
+        unit = min(self.source.dataset.sidecars.units.get(label, ()), default=None)
+        return Meaning(self.features[feature], names, self.column_types.get(label), self._declarations.get(label), unit)
 
     def lacks(self, other: "Side") -> list[FeatureId]:
         """A column of nulls reads as no feature at all, so there a feature that never has a kind is not missed."""

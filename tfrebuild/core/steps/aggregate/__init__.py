@@ -237,7 +237,7 @@ class Aggregate(Select):
                 f"{where}.fit: {written[0]!r} would bring what is learnt from {fit} into training.\n"
                 "Set `fit: train`, or `fit: all` to learn from every record."
             )
-        if self.learns and self.spec.per and written:
+        if self.learns and written and (self.spec.per or conclusion.splits == ["train"]):
             conclusion.manifest["holds_figures"] = True
         lacking = f"{fit or self._learning.folder} lacks the key"
         for what, cause in (("keyless", "`per` has no value"), ("unfitted", lacking)):

@@ -1,5 +1,6 @@
 """`vocabulary`: replaces values by ids, from `start` by falling count in train, or by the lines of a file."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, Self
@@ -16,7 +17,7 @@ from tfrebuild.core.engine.ledger.changes import with_features
 from tfrebuild.core.engine.ledger.ledger import Ledger
 from tfrebuild.core.engine.ledger.stats import ScanStats
 from tfrebuild.core.engine.passes.feature_types import FeatureType, Types
-from tfrebuild.core.engine.passes.fitted import Learning, facts_of_file
+from tfrebuild.core.engine.passes.fitted import Learning, facts_of_file, has_same_classes
 from tfrebuild.core.engine.passes.lineage import Lineage
 from tfrebuild.core.engine.passes.step import Conclusion, Round, Select, Setup
 from tfrebuild.core.engine.passes.working_batch import WorkingBatch
@@ -70,9 +71,10 @@ class Vocabulary(Select):
             if spec.source
         }
         self._learning = Learning(self, setup)
+        self._facts = {name: facts_of_file(file.path, types.storage) for name, file in self._files.items()}
         for name, spec in self.spec.items():
             if spec.source and spec.start is None:
-                self._require_start_at_0(spec.source, types.storage)
+                self._require_start_at_0(spec.source, self._facts[name])
             if spec.exact and not (spec.source or setup.config.fitted):
                 raise ConfigError(f"{self.where}.{name}: `exact` goes with `from` or `fitted`.\nLeave it out.")
             facts = {"min_count": spec.min_count or 1, "size": spec.size, "fit": spec.fit or "train"}
@@ -83,9 +85,9 @@ class Vocabulary(Select):
         if learnt and setup.splits_known:
             require_known_splits(self.where, ["train"], setup.splits)
 
-    def _require_start_at_0(self, path: str, storage: Storage) -> None:
+    def _require_start_at_0(self, path: str, facts: Mapping[str, str]) -> None:
         """The file holds only the values, so without `start` every id would differ from that of the earlier output."""
-        start = facts_of_file(path, storage).get("`start`", "0")
+        start = facts.get("`start`", "0")
         if start != "0":
             raise ConfigError(
                 f"{self.where}: the ids of {path} started at {start if start.isdigit() else 'another number'}, and "
@@ -96,6 +98,11 @@ class Vocabulary(Select):
         types.read(self.where, self.spec)
         self._learning = self._learning.bound(types, {name: [name] for name in self.spec})
         for name in self.spec:
+            if name in self._facts and not has_same_classes(self._facts[name], types.class_names().get(name, ())):
+                raise ConfigError(
+                    f"{self.where}: {self._files[name].path} lists the numbers of classes, and {name!r} has other "
+                    "classes here, or another order.\nDeclare the `names` that it had when that was learnt."
+                )
             shape = types.shape(name)
             sizes = (None, *types.item_shape(name)) if types.holds_lists(name) else ()
             if given := types.given.get(name):
@@ -158,6 +165,8 @@ class Vocabulary(Select):
             lineage.make([name], [name], is_learnt=name not in self._files and spec.fit != "all", is_code=True)
 
     def conclude(self, conclusion: Conclusion) -> None:
+        if self.learns and conclusion.splits == ["train"] and conclusion.lineage.written_from_learnt(self.id):
+            conclusion.manifest["holds_figures"] = True
         for name, spec in self.spec.items():
             if spec.source:
                 self._files[name].require_no_near_miss(conclusion.stats, name)
