@@ -42,7 +42,7 @@ from tfrebuild.transforms.context import (
 )
 from tfrebuild.transforms.records import Records
 from tfrebuild.transforms.schema import stats_of
-from tfrebuild.transforms.upstream import dataset_after, left_behind
+from tfrebuild.transforms.upstream import after_functions, dataset_after, left_behind
 
 AnyRecords = bytes | tuple[str, bytes] | Records  # what the public transforms take
 
@@ -163,7 +163,7 @@ def to_ledgers(
     sides = [beam.pvalue.AsSingleton(each) for each in (row_schema, *(each.row_schema for each in alike)) if each]
     ledgers = apply_task(ledgers | OrderByDigest() if needs_order else ledgers, "Profile", _profiled, Ledger, *sides)
     context = replace(context, config=config, named_splits=splits, placed=needs_order, row_schema=row_schema)
-    return with_context(ledgers, context)
+    return with_context(ledgers, replace(context, mapped=after_functions(upstream)))
 
 
 def _size(ledger: Ledger) -> list[tuple[int, int]]:

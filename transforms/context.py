@@ -33,6 +33,7 @@ class BuildContext:
     named_splits: tuple[str, ...] = ()  # of records that come from no file, as far as they are known
     ledgers: Any = None  # the PCollection that these `Records` were made of
     row_schema: Any = None  # after `FromRows`: a PCollection of the one Arrow schema that all rows had
+    mapped: tuple[Any, ...] = ()  # ledgers before a user's transform, which show whether a `map` made pieces
 
     @classmethod
     def of_serialized(cls, pipeline: beam.Pipeline) -> "BuildContext":

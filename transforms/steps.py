@@ -20,11 +20,13 @@ from tfrebuild.core.engine.passes.step import Step
 from tfrebuild.core.inputs.sidecars import declared_names
 from tfrebuild.core.inputs.source import Source
 from tfrebuild.core.plan.preparing import compile_steps
+from tfrebuild.core.steps.split import Split as SplitStep
 from tfrebuild.transforms.apply import Composite, flat_map
 from tfrebuild.transforms.boundary import AnyRecords, require_splits, to_ledgers, to_records
 from tfrebuild.transforms.context import context_of, with_context
 from tfrebuild.transforms.passes import apply_passes
 from tfrebuild.transforms.records import Records
+from tfrebuild.transforms.upstream import without_pieces
 
 
 def with_steps(
@@ -68,6 +70,8 @@ class _Step(Composite):
     def expand(self, pcoll: PCollection[AnyRecords]) -> PCollection[Records]:
         step_config = load_config(self._sections, needs=())
         ledgers = to_ledgers(pcoll, self.needs_order)
+        if any(isinstance(step, SplitStep) and step.keeps_relatives for step in steps_of(step_config)):
+            ledgers = without_pieces(ledgers)
         context = context_of(ledgers)
         if not context.config.input and (named := getattr(step_config.steps[0].spec, "splits", None)):
             require_splits(ledgers, f"{self.name}.splits", named)

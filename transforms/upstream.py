@@ -4,8 +4,13 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import takewhile
 
+import apache_beam as beam
+from apache_beam.pvalue import PCollection
+
 from tfrebuild.core import warnings
 from tfrebuild.core.config.model import Declaration
+from tfrebuild.core.engine.ledger.ledger import Ledger
+from tfrebuild.core.engine.ledger.trail import UNCOUNTABLE
 from tfrebuild.core.engine.passes.feature_types import Types
 from tfrebuild.core.engine.passes.fold import Fold
 from tfrebuild.core.engine.passes.settling import types_of_input
@@ -13,7 +18,10 @@ from tfrebuild.core.engine.passes.step import Select
 from tfrebuild.core.errors import ConfigError, listed
 from tfrebuild.core.formats.files import Dataset, Sidecars
 from tfrebuild.core.records.class_names import ClassNames, Names, new_numbers, united
-from tfrebuild.transforms.context import BuildContext
+from tfrebuild.core.steps.split.rounds import RELATIVES_REMEDY
+from tfrebuild.transforms.apply import flat_map
+from tfrebuild.transforms.coders import declare
+from tfrebuild.transforms.context import BuildContext, context_of, with_context
 
 
 def dataset_after(upstream: list[BuildContext], are_unchanged: bool) -> Dataset:
@@ -23,6 +31,7 @@ def dataset_after(upstream: list[BuildContext], are_unchanged: bool) -> Dataset:
     dataset = Dataset(holds_pieces=any(map(_has_relatives, upstream)), holds_figures=any(map(_has_figures, upstream)))
     if not are_unchanged:
         return dataset
+    _require_same_vocabularies(upstream, types)
     units = defaultdict(set)
     declarations: dict[str, set[Declaration]] = defaultdict(set)
     for each in types:
@@ -46,10 +55,48 @@ def left_behind(upstream: list[BuildContext], dataset: Dataset) -> tuple[str, ..
     return tuple(warnings.left_behind(what, remedy) for what, remedy in lost.items())
 
 
+def after_functions(upstream: list[BuildContext]) -> tuple[PCollection[Ledger], ...]:
+    ledgers = (each.ledgers for each in upstream if each.config.specs("map"))
+    return (*ledgers, *(earlier for each in upstream for earlier in each.mapped))
+
+
+def without_pieces(ledgers: PCollection[Ledger]) -> PCollection[Ledger]:
+    """The same, once it is known that no function before a user's transform made several records of one."""
+    context = context_of(ledgers)
+    checks = (flat_map(each, f"Pieces{at}", _require_no_pieces, bool) for at, each in enumerate(context.mapped))
+    if sides := list(map(beam.pvalue.AsList, checks)):
+        return with_context(ledgers | "Checked" >> beam.Map(_first, *sides).with_output_types(declare(Ledger)), context)
+    return ledgers
+
+
+def _require_no_pieces(ledger: Ledger) -> list[bool]:
+    if any(count and what in ("made", UNCOUNTABLE) for (_, what, _), count in ledger.counts.items()):
+        raise ConfigError(
+            "split: MapRecords made several records of one before a transform of your own, and they could land in "
+            f"different splits.\n{RELATIVES_REMEDY}"
+        )
+    return []
+
+
+def _first(ledger: Ledger, *checks: list[bool]) -> Ledger:
+    return ledger
+
+
 def _types(context: BuildContext) -> Types:
     if context.compiled:
         return context.compiled.types
     return types_of_input(context.config, context.source, context.probe, carries=False)
+
+
+def _require_same_vocabularies(upstream: list[BuildContext], types: list[Types]) -> None:
+    first: dict[str, str] = {}
+    for context, after in zip(upstream, types, strict=True):
+        for label, digest in context.source.dataset.sidecars.vocabularies.items():
+            if label not in after.dropped and first.setdefault(label, digest) != digest:
+                raise ConfigError(
+                    f"these records have different vocabularies for {label!r}, so one id has two meanings.\n"
+                    "Rebuild one input from its source, with the other as `fitted`; or drop that feature."
+                )
 
 
 def _class_names(types: list[Types]) -> dict[str, Names]:

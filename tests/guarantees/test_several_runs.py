@@ -50,6 +50,8 @@ def test_a_declared_unit_does_not_relabel_integers():
     coarse, fine = (rebuilt(times(unit, 0)) for unit in ("ms", "us"))
     with pytest.raises(DataError, match="different units"):
         rebuilt(coarse, at={"unit": "us"})
+    with pytest.raises(DataError, match="different units"):
+        tfrebuild.records([coarse, fine])
     assert "times in ms" in str(tfrebuild.diff(coarse, fine).to_dict())
     multiplied = rebuilt(coarse, {"derive": {"at": "at * 1000"}})
     converted = rebuilt(rebuilt(times("ms", 0), output={"format": "parquet"}), at={"unit": "us"})
@@ -70,8 +72,11 @@ def test_ids_of_two_vocabularies_are_not_mixed():
     step = {"vocabulary": {"site": {}}}
     first, second = ([{"site": site} for site in sites] for sites in ("aab", "bba"))
     learnt = rebuilt(first, step)
-    with pytest.raises(DataError, match="different vocabularies for 'site'"):
-        rebuilt([learnt, rebuilt(second, step)])
+    from_one = {"vocabulary": {"site": {"from": f"{learnt}/vocabularies/site.txt", "start": 1}}}
+    for other in (rebuilt(second, step), rebuilt(rebuilt(second, step)), rebuilt(second, from_one)):
+        for read in (rebuilt, tfrebuild.records):
+            with pytest.raises(DataError, match="different vocabularies for 'site'"):
+                read([learnt, other])
     assert column(rebuilt([learnt, rebuilt(second, step, fitted=learnt)]), "site") == [0, 0, 1, 1, 1, 0]
 
 
@@ -91,6 +96,8 @@ def test_rejected_pieces_are_pieces():
     first = rebuilt(rows, {"explode": "items"}, {"filter": "id > 1"}, output={"rejects": True})
     with pytest.raises(ConfigError, match="made of one record"):
         rebuilt(f"{first}/rejects/filter", HALVES)
+    whole = rebuilt(rows, {"filter": "id > 1"}, {"explode": "items"}, output={"rejects": True})
+    assert len(column(rebuilt(f"{whole}/rejects/filter", HALVES), "id")) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What holds of records behind a transform of the user's own."""
 
 import datetime
+from pathlib import Path
 
 import apache_beam as beam
 import pyarrow as pa
@@ -16,9 +17,11 @@ from tfrebuild.transforms import (
     Derive,
     Explode,
     FromRows,
+    MapRecords,
     ReadTFRecords,
     Resample,
     Split,
+    ToSerialized,
     WriteShards,
 )
 
@@ -82,3 +85,19 @@ def test_a_list_of_one_item_stays_a_list():
     for start in (lambda p: flattened(p, "in.jsonl"), lambda p: p | beam.Create(rows) | FromRows()):
         train = written(lambda pipeline, start=start: start(pipeline) | Derive({"n": "len(tags)"}))["train"]
         assert list(train) == [{"tags": ["category"], "n": 1}]
+
+
+@pytest.mark.parametrize("pieces", [1, 2])
+def test_only_the_run_shows_whether_a_function_made_pieces(pieces):
+    write("in", [example(id=n) for n in range(8)])
+
+    def build(pipeline):
+        mapped = pipeline | ReadTFRecords("in") | MapRecords(lambda record: [record] * pieces)
+        return mapped | ToSerialized(with_split=True) | beam.Map(lambda pair: pair) | Split(**HALVES)
+
+    if pieces == 1:
+        assert len(written(build)["test"]) == 4
+    else:
+        with pytest.raises(ConfigError, match="MapRecords made several records"):
+            written(build)
+        assert not Path("out").exists()

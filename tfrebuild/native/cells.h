@@ -37,6 +37,7 @@ enum Trait : uint32_t {
   kLikeRows = 1 << 24,
   kMinus = 1 << 25,
   kLikePhone = 1 << 26,
+  kLikeHeader = 1 << 27,
 };
 
 // How a column's cells are spelt again before Arrow reads them. kJson makes a string of a value's own JSON.

@@ -154,10 +154,19 @@ bool has_hole(Bytes text) {
   return text.find(Bytes(kHole, sizeof kHole)) != Bytes::npos;
 }
 
-bool is_header(Bytes row, Bytes header) {
-  if (header.empty() || row.size() < header.size() || row.size() > header.size() + 5) return false;
+// Without a byte order mark and its line end.
+Bytes bare(Bytes row) {
   if (row.substr(0, 3) == "\xef\xbb\xbf") row.remove_prefix(3);
-  return row.substr(0, row.find_last_not_of("\r\n") + 1) == header;
+  while (!row.empty() && is_line_end(row.back())) row.remove_suffix(1);
+  return row;
+}
+
+// The header's own characters, whatever their order and their case.
+bool is_like_header(Bytes row, Bytes header) {
+  if (row.size() != header.size()) return false;
+  int32_t surplus[256] = {};
+  for (size_t i = 0; i < row.size(); ++i) ++surplus[uint8_t(row[i] | 0x20)], --surplus[uint8_t(header[i] | 0x20)];
+  return std::all_of(row.begin(), row.end(), [&](char c) { return !surplus[uint8_t(c | 0x20)]; });
 }
 
 std::string fault_of(const Rows& rows, const Dialect& dialect, bool is_text) {
@@ -192,8 +201,10 @@ BlockSurvey survey_csv(Bytes data, const Dialect& dialect, const std::vector<Spe
     const int32_t line = survey.lines;
     survey.lines += rows.has_quotes ? line_ends(rows.row) + !is_line_end(rows.row.back()) : 1;
     const auto is_empty = [&](const Cell& cell) { return dialect.lenient ? cell.text.empty() : is_blank(cell); };
-    if (is_header(rows.row, dialect.header)) continue;
-    if (!rows.fault && std::all_of(rows.cells.begin(), rows.cells.end(), is_empty)) {
+    const Bytes text = bare(rows.row);
+    if (!text.empty() && text == dialect.header) {
+      ++survey.blank_rows;
+    } else if (!rows.fault && std::all_of(rows.cells.begin(), rows.cells.end(), is_empty)) {
       survey.blank_rows += rows.count > 1 || dialect.width == 1;
     } else if (std::string fault = fault_of(rows, dialect, is_text); !fault.empty()) {
       survey.faults.push_back({line, std::move(fault)});
@@ -202,10 +213,12 @@ BlockSurvey survey_csv(Bytes data, const Dialect& dialect, const std::vector<Spe
       survey.is_tidy &= rows.count == dialect.width;
       if (!spellings.empty()) put_row(survey.tidied, rows.cells, dialect.delimiter, spellings);
       const bool takes_in_rows = survey.lines > line + 1 && is_like_rows(rows.row, dialect);
+      const bool heads_rows = is_like_header(text, dialect.header);
       for (size_t i = 0; i < std::min(rows.count, survey.columns.size()); ++i) {
         const Cell& cell = rows.cells[i];
         uint32_t traits = cell.tail.empty() ? traits_within(cell.text, data) : uint32_t(kWord);
         if (takes_in_rows && line_ends(cell.text)) traits |= kLikeRows;
+        if (traits && heads_rows) traits |= kLikeHeader;
         if (traits) tally(survey.columns[i].second, traits, line, cell.text);
       }
     }

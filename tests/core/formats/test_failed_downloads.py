@@ -68,7 +68,9 @@ def test_a_servers_answer_is_no_record():
         jobs.run("in")
 
 
-@pytest.mark.parametrize("content", [b"", b"<!DOCTYPE html><p>Not found", b"version https://git-lfs.github.com/spec"])
+@pytest.mark.parametrize(
+    "content", [b"", b"404: Not Found", b"<!DOCTYPE html><p>Not found", b"version https://git-lfs.github.com/spec"]
+)
 def test_nor_is_it_an_image(content):
     Path("in/cat").mkdir(parents=True)
     Path("in/cat/a.jpg").write_bytes(image())
@@ -90,3 +92,10 @@ def test_joined_archives_are_refused():
     Path("a.zip").write_bytes(stored.getvalue() * 2)
     with pytest.raises(tfrebuild.DataError, match="several zip archives"):
         jobs.run("a.zip")
+
+
+@pytest.mark.parametrize("header", ["answer,question", "Question,Answer"])
+def test_joined_tables_must_have_one_header(header):
+    Path("a.csv").write_text(f"question,answer\nwho,you\n{header}\nnow,when\n")
+    with pytest.raises(tfrebuild.DataError, match="line 3: this is the header again"):
+        jobs.run({"files": "a.csv", "header": True})

@@ -198,7 +198,7 @@ def test_files_with_numbers_after_a_dot_are_not_one_sample_unless_declared():
 
 def test_a_tar_of_several_splits_is_not_all_train():
     Path("a.tar").write_bytes(packed([(f"set/{split}/cat/1.jpg", image(1)) for split in ("test", "train")]))
-    with pytest.raises(tfrebuild.DataError, match="holds the folders test, train"):
+    with pytest.raises(tfrebuild.DataError, match="holds the folder 'test'"):
         converted("a.tar", columns={"keep": ["jpg"]})
     by_key = {"by": "'test' if '/test/' in __key__ else 'train'"}
     splits = converted({"files": "a.tar", "splits": "merge"}, split=by_key)[1]["splits"]

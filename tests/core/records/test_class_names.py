@@ -161,3 +161,11 @@ def test_unlabelled_records_are_no_class_to_balance():
         jobs.run(rows, {"resample": balance}, schema=schema)
     written = jobs.run(rows, {"resample": balance | {"missing": "keep"}}, schema=schema)["train"]
     assert sorted(jobs.values(written, "label")) == [-1, 0, 0, 1, 1]
+
+
+def test_names_stay_keys_while_the_feature_is_text():
+    weigh = {"resample": {"key": "label", "weight": {"values": {"cat": 1, "dog": 2}}}}
+    number = {"derive": {"label": {"of": "label", "values": {"cat": 0, "dog": 1}}}}
+    schema = {"features": {"label": {"names": ["cat", "dog"]}}}
+    written = jobs.run([{"label": "cat"}, {"label": "dog"}], weigh, number, schema=schema)["train"]
+    assert jobs.values(written, "label") == [0, 1, 1]

@@ -11,7 +11,9 @@ def newest(*versions):
     return jobs.values(jobs.run(rows, {"dedupe": {"key": "id", "keep": {"max": "version"}}})["train"], "version")
 
 
-@pytest.mark.parametrize("versions", [("1.9.0", "1.10.0"), ("v9", "v10"), ("v1.10", "v1.9.1")])
+@pytest.mark.parametrize(
+    "versions", [("1.9.0", "1.10.0"), ("v9", "v10"), ("v1.10", "v1.9.1"), ("1.9.0", "1.2", "1.10.0rc1")]
+)
 def test_versions_are_not_sorted_by_their_letters(versions):
     with pytest.raises(tfrebuild.DataError, match="these are versions"):
         newest(*versions)

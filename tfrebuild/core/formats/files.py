@@ -107,6 +107,7 @@ class Sidecars:
     digests: dict[str, str | None] = field(default_factory=dict)  # of the files that were used
     padding: dict[str, int] = field(default_factory=dict)  # as the manifests have it
     units: dict[str, set[str]] = field(default_factory=dict)  # of times, likewise
+    vocabularies: dict[str, str] = field(default_factory=dict)  # their digests, likewise
 
 
 @dataclass

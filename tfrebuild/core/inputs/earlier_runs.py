@@ -1,11 +1,13 @@
 """The manifests that say what an input's records are, also where a glob names only their shards."""
 
+import hashlib
 import posixpath
 import re
 from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -18,6 +20,7 @@ from tfrebuild.core.records.column_types import UUID
 from tfrebuild.core.records.fields import Fields
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.leaves import is_string
+from tfrebuild.core.text import without_mark
 from tfrebuild.storage.local import Storage
 
 TIME = "a time in "  # and then its unit
@@ -39,8 +42,23 @@ def manifests_of(dataset: Dataset, storage: Storage) -> dict[str, Manifest]:
 
 def manifests_of_rejects(dataset: Dataset, storage: Storage) -> list[Manifest]:
     """They say what was done to these records, but describe others."""
-    folders = {posixpath.dirname(posixpath.dirname(file.path)) for file in dataset.files}
-    return list(_manifests_above(folders, REJECTS, storage).values())
+    folders = {posixpath.split(posixpath.dirname(file.path)) for file in dataset.files}
+    manifests = _manifests_above((folder for folder, _ in folders), REJECTS, storage)
+    return [
+        _as_far_as(reason, manifest)
+        for root, manifest in manifests.items()
+        for folder, reason in folders
+        if folder == f"{root}/{REJECTS}"
+    ]
+
+
+def _as_far_as(reason: str, manifest: Manifest) -> Manifest:
+    """Without the steps after the last that the reason is named for."""
+    steps = manifest.get("steps", [])
+    last = max((at for at, entry in enumerate(steps) if reason.startswith(entry["step"])), default=len(steps))
+    shortened = manifest.copy()
+    shortened["steps"] = steps[:last]
+    return shortened
 
 
 def _manifests_above(
@@ -60,6 +78,21 @@ def splits_of_shards(paths: Iterable[str], storage: Storage) -> dict[str, str]:
     """By path, for the shards that were named in place of their rebuilt dataset."""
     manifests = _manifests_above(set(map(posixpath.dirname, paths)), "data", storage).items()
     return {f"{root}/{shard['path']}": split for root, manifest in manifests for split, shard in shards_of(manifest)}
+
+
+def vocabulary_digest(lines: Iterable[bytes], start: object) -> str:
+    return hashlib.sha256(b"\n".join([str(start).encode(), *lines])).hexdigest()
+
+
+def vocabularies_of(folder: str, manifest: Manifest, storage: Storage) -> dict[str, str]:
+    """A digest for each feature that holds ids, whether that run learnt them or got them from elsewhere."""
+    digests = dict(manifest.get("applied_vocabularies", {}))
+    starts = {entry["path"]: entry["facts"].get("`start`") for entry in manifest.get("learnt", ())}
+    for path in (path for path in manifest.get("vocabularies", ()) if path.endswith(".txt")):
+        with suppress(FileNotFoundError):
+            lines = without_mark(storage.read(f"{folder}/{path}")).splitlines()
+            digests[unquote(posixpath.basename(path)[:-4])] = vocabulary_digest(lines, starts.get(path) or 0)
+    return as_read(manifest, digests)
 
 
 def units_of_integers(manifest: Manifest) -> dict[str, str]:

@@ -37,6 +37,7 @@ _UNREAD_MEDIA = re.compile(
     r"\.(hei[cf]|avif|jxl|jp2|dng|cr[23]|nef|arw|dcm|exr|svg|psd|m4a|aac|wma|amr|sph)$", re.IGNORECASE
 )
 _UNREADABLE = "an image or a sound in a format that tfrebuild does not read"
+_LIST = "named like a split, whose files it may list"
 _RAW_DATA = re.compile(r"\.(jsonl|ndjson|tar|tgz|csv|tsv|zip)(\.gz|\.zstd?)?$", re.IGNORECASE)
 _JSON_RECORDS = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|\{[^\n]*\}\s*\n\s*\{)")
 _ILLUSTRATIONS = re.compile(r"/(assets|docs?|figs|figures|plots)/[^/]*$", re.IGNORECASE)
@@ -169,7 +170,7 @@ class LeftOut:
             return None
         split = _LIST_WORD.sub("", stem) if stems and self._dataset.splits == ["train"] else stem
         if split_words(split) and is_only_a_split(split) and _without_suffixes(file.path) not in described:
-            return "named like a split, whose records it may hold or list"
+            return _LIST if stems else "named like a split, whose records it may hold or list"
         if suffix == ".json" and _JSON_RECORDS.match(heads_of([file], self._storage, needed=False)[0]):
             return "JSON records, beside files of another format"
         return None
@@ -281,6 +282,7 @@ def require_accounted(dataset: Dataset, named: Iterable[str], strict: bool) -> N
         more = f", and so would {listed(paths[1:], 3)}" if paths[1:] else ""
         problem = f"{paths[0]} would be left out{more}. It is {found[paths[0]]}"
         if strict:
-            to_read = "convert it" if found[paths[0]] == _UNREADABLE else "list it in `input`"
+            ways = {_UNREADABLE: "convert it", _LIST: "name it as the `table` of `exclude` or `join`"}
+            to_read = ways.get(found[paths[0]], "list it in `input`")
             raise DataError(f"{problem}.\nTo read it too, {to_read}. To do without it, {remedy}.")
         dataset.warnings.append(problem)

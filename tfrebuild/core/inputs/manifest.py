@@ -147,6 +147,7 @@ class Manifest(Identity):
     joins: NotRequired[list[TableMatches]]
     rejects: NotRequired[list[ShardEntry]]  # empty in a plan
     vocabularies: NotRequired[list[str]]
+    applied_vocabularies: NotRequired[dict[str, str]]  # by feature, a digest of one that was learnt elsewhere
     fitted: NotRequired[list[str]]
     learnt: NotRequired[list[LearntEntry]]
     input_types: NotRequired[dict[str, str]]  # beside `learnt`: of the columns that it used, such as text or int64

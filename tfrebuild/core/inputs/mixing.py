@@ -1,40 +1,41 @@
 """Stops where rebuilt datasets are read together, and their manifests show that one name has two meanings."""
 
-import posixpath
 from collections.abc import Mapping
-from contextlib import suppress
-from urllib.parse import unquote
 
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.registry import format_named
+from tfrebuild.core.inputs.earlier_runs import as_read, units_of_integers
 from tfrebuild.core.inputs.manifest import Manifest
 from tfrebuild.core.records.fields import Fields
-from tfrebuild.storage.local import Storage
+
+_MEANINGS = {
+    "vocabularies": "Rebuild the second from its source, with `fitted: {first}`",
+    "units of time": "Make them again with one `unit`, or multiply one with `derive` in a run of its own",
+}
 
 
-def require_mixable(manifests: Mapping[str, Manifest], config: Config, storage: Storage) -> None:
+def require_mixable(
+    manifests: Mapping[str, Manifest], vocabularies: Mapping[str, Mapping[str, str]], config: Config
+) -> None:
+    """`vocabularies` are digests, by folder and then by feature."""
     if len(manifests) > 1:
-        _require_same_vocabularies(manifests, config, storage)
+        units = {folder: as_read(manifest, units_of_integers(manifest)) for folder, manifest in manifests.items()}
+        _require_same("vocabularies", vocabularies, config)
+        _require_same("units of time", units, config)
         _require_same_feature_lists(manifests, config)
 
 
-def _require_same_vocabularies(manifests: Mapping[str, Manifest], config: Config, storage: Storage) -> None:
-    first: dict[str, tuple[str, bytes]] = {}
-    for folder, manifest in manifests.items():
-        for path in manifest.get("vocabularies", ()):
-            stem, suffix = posixpath.splitext(posixpath.basename(path))
-            label = unquote(stem)
-            if suffix != ".txt" or not config.columns.keeps(label):
-                continue
-            with suppress(FileNotFoundError):
-                values = storage.read(f"{folder}/{path}")
-                other, other_values = first.setdefault(label, (folder, values))
-                if values != other_values:
-                    raise DataError(
-                        f"{other} and {folder} have different vocabularies for {label!r}, so one id has two meanings."
-                        f"\nRebuild the second with `fitted: {other}`, or drop that feature with `columns`."
-                    )
+def _require_same(what: str, by_folder: Mapping[str, Mapping[str, str]], config: Config) -> None:
+    first: dict[str, tuple[str, str]] = {}
+    for folder, by_label in by_folder.items():
+        for label, meaning in by_label.items():
+            other, other_meaning = first.setdefault(label, (folder, meaning))
+            if meaning != other_meaning and config.columns.opened([label]).keeps(label):
+                raise DataError(
+                    f"{other} and {folder} have different {what} for {label!r}, so one number has two meanings.\n"
+                    f"{_MEANINGS[what].format(first=other)}; or leave that feature out."
+                )
 
 
 def _require_same_feature_lists(manifests: Mapping[str, Manifest], config: Config) -> None:

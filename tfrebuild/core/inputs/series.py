@@ -43,6 +43,8 @@ def of_two_series(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 
 def beside_compressed(paths: Collection[str]) -> Iterator[tuple[str, str]]:
-    """Files whose compressed form is there too."""
-    pairs = ((re.sub(r"\.(gz|zstd?)$", "", path), path) for path in sorted(paths))
-    return ((plain, path) for plain, path in pairs if plain != path and plain in paths)
+    """Files that differ only in their compression, each after the first of its name."""
+    first: dict[str, str] = {}
+    for path in sorted(paths):
+        if (other := first.setdefault(re.sub(r"\.(gz|zstd?)$", "", path), path)) != path:
+            yield other, path

@@ -26,6 +26,7 @@ from tfrebuild.core.inputs.earlier_runs import (
     manifests_of,
     manifests_of_rejects,
     units_of_integers,
+    vocabularies_of,
 )
 from tfrebuild.core.inputs.manifest import MANIFEST
 from tfrebuild.core.inputs.mixing import require_mixable
@@ -67,8 +68,9 @@ def read_sidecars(
     for folder, names in reader.cards(integers, manifests).items():
         _require_same_order(folder, names, in_files)
         by_folder[folder] = by_folder.get(folder, {}) | names
-    if config.output:
-        require_mixable(manifests, config, storage)
+    vocabularies = {folder: vocabularies_of(folder, manifest, storage) for folder, manifest in manifests.items()}
+    if not conversion.lossy:
+        require_mixable(manifests, vocabularies, config)
     makers = [*manifests.values(), *manifests_of_rejects(dataset, storage)]
     dataset.holds_copies = any(map(holds_copies, makers))
     dataset.holds_pieces = any(map(holds_pieces, makers))
@@ -96,7 +98,8 @@ def read_sidecars(
         if path in dataset.ignored and posixpath.dirname(path) not in manifests
     }
     padding = _agreed(pair for each in manifests.values() for pair in as_read(each, each.get("padding", {})).items())
-    return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests, padding, dict(units))
+    digests = _agreed(pair for each in vocabularies.values() for pair in each.items())
+    return Sidecars(ClassNames(stored, given), declarations, tree, info, reader.digests, padding, dict(units), digests)
 
 
 def declared_names(config: Config, dataset: Dataset, storage: Storage) -> ClassNames:

@@ -19,7 +19,7 @@ from tfrebuild.core.formats.renumbering import RenumberingReader
 from tfrebuild.core.formats.tfrecord.ranking_lists import RankingListReader
 from tfrebuild.core.inputs.discover import discover
 from tfrebuild.core.inputs.doubts import object_of_records, require_no_doubt
-from tfrebuild.core.inputs.earlier_runs import Fitted
+from tfrebuild.core.inputs.earlier_runs import Fitted, manifests_of
 from tfrebuild.core.inputs.left_out import require_accounted
 from tfrebuild.core.inputs.partitions import names_split
 from tfrebuild.core.inputs.sidecars import read_sidecars
@@ -160,9 +160,8 @@ class Source:
         conversion = replace(conversion.without_needless_float64(), columns=config.columns.opened(conversion.types))
         _require_records(dataset)
         # Raw files that a run wrote mean what they say.
-        if not lossy and not (
-            dataset.manifests and not any(format_named(name).keeps_types for name in dataset.by_format())
-        ):
+        is_raw = not any(format_named(name).keeps_types for name in dataset.by_format())
+        if conversion.doubts and not lossy and not (is_raw and manifests_of(dataset, storage)):
             require_no_doubt(conversion, config)
         if problem := object_of_records(dataset, config):
             if strict:

@@ -196,6 +196,9 @@ def make_plan(settings: PlanSettings, stats: ScanStats, tallies: list[Tally], ke
     manifest.update(cast(Any, said | ({"rejects": []} if settings.output.rejects else {})))
     if padding := padding_of(settings, lineage, {*output.fields.by_label(), *manifest["schema"].get("arrow", ())}):
         manifest["padding"] = padding
+    for label, digest in dataset.sidecars.vocabularies.items():
+        for name in lineage.written_unchanged(label):
+            manifest.setdefault("applied_vocabularies", {})[name] = digest
     if time_units := _time_units(types, output):
         manifest["units"] = time_units
     if "learnt" in manifest:

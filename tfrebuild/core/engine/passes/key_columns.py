@@ -1,6 +1,5 @@
 """Ledger columns for the steps and commands that compare records by a key."""
 
-import re
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -168,13 +167,17 @@ def sortable_texts(texts: Arrow, rows: Array, rule: Rule) -> Arrow:
         digits = arrays.to_numpy(pc.find_substring_regex(texts, r"\.|$"))
         remedy = "Sort by `float(NAME)`; or, to sort them as text, by `'#' + NAME`."
         refuse(digits != digits[0], "as text, 10 comes before 9, and these are numbers such as", remedy)
-    if len(texts) and matching(r"^(v[0-9]+(\.[0-9]+)*|[0-9]+(\.[0-9]+){2,})$").all():
-        lengths = pc.replace_substring_regex(texts, "[0-9]", "0")
-        shortest = lengths[int(np.argmin(arrays.to_numpy(pc.binary_length(lengths))))].as_py()
-        is_alike = arrays.to_numpy(pc.match_substring_regex(lengths, rf"^{re.escape(shortest.decode())}(\.0)*$"))
-        remedy = "Sort by a function that gives their numbers; or, to sort them as text, by `'#' + NAME`."
-        refuse(~is_alike, "as text, 10 comes before 9, and these are versions such as", remedy)
+    if len(texts) and 2 * matching(r"^(v[0-9]+(\.[0-9]+)*$|v?[0-9]+(\.[0-9]+){2})").sum() >= len(texts):
+        remedy = "Sort by a function that gives a tuple of their numbers; or, to sort them as text, by `'#' + NAME`."
+        refuse(_has_other_widths(texts), "as text, 10 comes before 9, and these are versions such as", remedy)
     return times.in_time_order(texts)
+
+
+def _has_other_widths(versions: Arrow) -> Array:
+    """Whether one of a version's first three numbers has more digits than another version has there."""
+    numbers = pc.extract_regex(versions, r"^v?(?P<a>[0-9]*)\.?(?P<b>[0-9]*)\.?(?P<c>[0-9]*)").flatten()
+    widths = np.array([arrays.to_numpy(pc.binary_length(each)) for each in numbers])
+    return np.asarray((widths > widths.min(axis=1, where=widths > 0, initial=99, keepdims=True)).any(axis=0))
 
 
 def require_order(ledger: Ledger, competing: Array, where: str) -> None:
@@ -292,7 +295,8 @@ def with_later_names(types: Types, lineage: Lineage, step: int) -> set[str]:
 def require_names_hold(lookup: Lookup, key: Sequence[str | Function], step: int, conclusion: Conclusion) -> None:
     later = with_later_names(conclusion.before, conclusion.lineage, step)
     for part, label in enumerate(labels_of_key(key, later)):
-        if label in later and lookup.names and lookup.names_a_class(part):
+        is_text = any(types.shape(label).kind == "bytes" for types in (conclusion.before, conclusion.after))
+        if label in later and not is_text and lookup.names and lookup.names_a_class(part):
             raise ConfigError(
                 f"{lookup.where} names classes of {label!r}, but the declared names are those of its last values, and "
                 "a later step changes it.\nList the steps under `steps`, and put that one first; or give numbers."

@@ -139,6 +139,10 @@ class Lineage:
         learnt = {values for values in self._made if values.step == step and values.is_learnt}
         return [label for label, values in self._written.items() if learnt and learnt & values.with_ancestors()]
 
+    def written_unchanged(self, label: str) -> list[str]:
+        """The output's names for the values of this feature of the input."""
+        return [self.output_names[now] for now, values in self._written.items() if values is self._stored.get(label)]
+
     def inputs_of_written(self) -> set[str]:
         """The input's names for the values that the output is made of."""
         ancestors = (each for values in self._written.values() for each in values.with_ancestors())

@@ -130,7 +130,7 @@ def _units(config: Config, source: Source) -> dict[str, str]:
             raise DataError(
                 f"{label!r} would be counted in different units: {listed(sorted(found))}.\nA `unit` under "
                 "`schema.features` converts columns of times, and not the integers that an earlier run made of them. "
-                "Make those again with one `unit`, or first multiply them with `derive`."
+                "Make those again with one `unit`, or multiply them with `derive` in a run of its own."
             )
         units.setdefault(label, min(said))
     return units

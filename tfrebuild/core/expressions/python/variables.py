@@ -9,11 +9,11 @@ from tfrebuild.core.config.hidden import slow_digest
 
 _READERS = ("environ", "environ.get", "getenv")
 _OF_ENVIRONMENT = ("environ", "getenv", "expandvars")
-_ALL = "*"
+_ALL = "ANY_VARIABLE"
 
 
 def variable_digests(sources: Iterable[str | bytes]) -> dict[str, str]:
-    """By `$NAME`, or `$*` for all. A value may well be a secret, such as a salt."""
+    """By `$NAME`, or `$ANY_VARIABLE` for all. A value may well be a secret, such as a salt."""
     names = sorted({name for source in sources for name in _names_read(source)})
     values = {name: sorted(os.environ.items()) if name == _ALL else os.environ.get(name) for name in names}
     return {f"${name}": slow_digest(ascii(value), name) for name, value in values.items()}

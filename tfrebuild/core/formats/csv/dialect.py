@@ -4,14 +4,14 @@ import csv
 import re
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
 from tfrebuild.core.config.input import Input
 from tfrebuild.core.errors import DataError, counted
 from tfrebuild.core.formats.raw.text import HEAD_BYTES, not_text
-from tfrebuild.core.text import start_of_text, without_mark
+from tfrebuild.core.text import start_of_text, text_of, without_mark
 
 NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?$"
 _DELIMITERS = "\t;|,"  # the comma last, since it may be a decimal mark
@@ -57,7 +57,7 @@ class Top:
 
     def _split(self, delimiter: str) -> tuple[list[list[str]], list[int]]:
         """With the number of each row's first line, from 0, and then that of the next."""
-        lines = (line.decode(errors="surrogateescape") for line in self._lines)
+        lines = (text_of(line, "surrogateescape") for line in self._lines)
         reader = csv.reader(
             lines,
             delimiter=delimiter,
@@ -125,7 +125,8 @@ def layout_of_input(path: str, head: bytes, section: Input) -> CsvLayout:
         first = filled[0]
         row = top.rows[filled[0]]
         names = header or [f"column_{at}" for at in range(len(row))]
-        return top.layout(first + (row == names), names, _is_padded(top, first), False)
+        layout = top.layout(first + (row == names), names, _is_padded(top, first), False)
+        return replace(layout, dialect=layout.dialect._replace(header=b""))  # so that no later row is taken for it
     if header:
         at = next((at for at in filled if not top.text(at).startswith(b"sep=")), filled[0])
     else:

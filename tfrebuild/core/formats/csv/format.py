@@ -83,6 +83,13 @@ def settle_csv(
             f"{example.where}: a quote takes in lines that look like rows of their own.\n"
             "Set `input.quoted: false` if quotes are characters like any other, and otherwise `true`."
         )
+    names = {name.casefold() for name in cells}
+    for example in filter(None, (each.first(Trait.LIKE_HEADER) for each in cells.values())):
+        if example.text.strip().casefold() in names:
+            raise DataError(
+                f"{example.where}: this is the header again, in another order or case, as where files were joined.\n"
+                "Keep such files apart; or, if it is a row, list the columns' names in `input.header`."
+            )
     _require_same_spelling([file.path for file, _ in surveyed], positions)
     _warn_of_layouts([pair for _, pair in surveyed], positions, rules.warnings)
     delimiter = max(contents.layout.dialect.delimiter for _, (contents, _) in surveyed)
@@ -227,7 +234,9 @@ def _warn_of_layouts(files: list[tuple[CsvContents, Survey]], names: list[dict[s
     warnings += [warning for contents, _ in files for warning in contents.layout.warnings][:3]
     if blank := [survey for _, survey in files if survey.blank_rows]:
         count = counted(sum(survey.blank_rows for survey in blank), "row")
-        warnings.append(f"left out {count} without any value, in {listed((each.path for each in blank), 3)}")
+        warnings.append(
+            f"left out {count} without any value, or like the header, in {listed((each.path for each in blank), 3)}"
+        )
     for (_, survey), header in zip(files, names, strict=True):
         if header and names[0] and (odd := header.keys() ^ names[0].keys()):
             warnings.append(

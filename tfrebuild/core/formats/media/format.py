@@ -1,5 +1,6 @@
 """Folders of images, sounds, videos or arrays. All the files of a split are one input, so that a manifest lists few."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -36,7 +37,7 @@ from tfrebuild.core.formats.raw.whole_files import read_files
 from tfrebuild.core.formats.sniff import HEAD_BYTES, what_else
 from tfrebuild.core.records.from_arrow import Conversion
 from tfrebuild.core.records.leaves import innermost, is_list, unnest
-from tfrebuild.native import arrays
+from tfrebuild.native import _native, arrays
 from tfrebuild.native.arrays import Array, Arrow
 from tfrebuild.storage.local import Storage
 
@@ -242,9 +243,11 @@ def _column(storage: Storage, contents: _Files, name: str, offsets: Any) -> Any:
 
 def _no_media(content: bytes) -> str | None:
     """What a failed download has left in place of the file."""
-    if not any(content[:HEAD_BYTES]):
+    head = content[:HEAD_BYTES]
+    if not any(head):
         return "empty, or nothing but zero bytes"
-    return what_else(content[:HEAD_BYTES]) if content.startswith((b"<", b"\n", b"{", b"version ")) else None
+    is_text = _native.describe(head)[0] == "text" and not re.match(rb"P[1-7]\s|NIST", head)  # as those formats begin
+    return (what_else(head) or "text") if is_text else None
 
 
 def _class_names(folders: list[Folder], classes: dict[str, str], declared: Any, warnings: list[str]) -> list[str]:

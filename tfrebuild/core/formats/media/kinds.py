@@ -18,7 +18,7 @@ KINDS = {
     **dict.fromkeys(("mp4", "mkv", "webm", "avi", "mov"), "video"),
 }
 MEDIA = pa.struct([("bytes", pa.binary()), ("path", pa.string())])  # as in Hugging Face
-_OTHER_STARTS = {b"BM": "bmp", b"II*\0": "tiff", b"MM\0*": "tiff", b"\xff\xfb": "mp3", b"\xff\xf3": "mp3"}
+_OTHER_STARTS = {b"BM": "bmp", b"II*\0": "tiff", b"MM\0*": "tiff"}
 
 
 def kind_of(name: str) -> str | None:

@@ -41,6 +41,7 @@ class Trait(IntFlag):
     LIKE_ROWS = auto()  # a quoted cell whose lines would each be a row without the quotes
     MINUS = auto()
     LIKE_PHONE = auto()  # a plus, and seven digits or more
+    LIKE_HEADER = auto()  # its row is the header, but for the order or the case
 
 
 NUMBER = Trait.INTEGER | Trait.REAL

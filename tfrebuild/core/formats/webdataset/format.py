@@ -159,12 +159,13 @@ def _dots_in_keys(surveyed: list[tuple[InputFile, _Found]], declared: Mapping[st
 
 def _splits_inside(surveyed: list[tuple[InputFile, _Found]], section: Input) -> dict[str, str]:
     """A tar of `train/` and `test/` would be one split."""
-    for file, found in surveyed if section.splits == "auto" else ():
-        if file.split == "train" and 0 < sum(name.startswith("train") for name in found.folders) < len(found.folders):
-            problem = f"{file.path} holds the folders {listed(sorted(found.folders))}, and all would be train"
-            remedy = f"Unpack it; or set `input.splits: merge`, and divide the records by `{KEY}` with `split.by`"
-            return {EVERY_COLUMN: f"{problem}.\n{remedy}."}
-    return {}
+    holding = {name: file.path for file, found in surveyed if file.split == "train" for name in found.folders}
+    held_out = sorted(name for name in holding if not name.startswith("train"))
+    if section.splits != "auto" or not 0 < len(held_out) < len(holding):
+        return {}
+    problem = f"{holding[held_out[0]]} holds the folder {held_out[0]!r}, which would be in one split with `train`"
+    remedy = f"Unpack it; or set `input.splits: merge`, and divide the records by `{KEY}` with `split.by`"
+    return {EVERY_COLUMN: f"{problem}.\n{remedy}."}
 
 
 class WebDataset(RawFormat):

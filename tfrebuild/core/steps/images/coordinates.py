@@ -20,11 +20,11 @@ _MARGIN = 0.25  # of a side; a number that lies further outside the image is no 
 _EDGES = ("x", "y")
 _POINTS = ("point x", "point y")
 # What shows coordinates in a text: any numbers if its name says so, and otherwise a key of JSON or of a Python dict.
-_IN_TEXT = {
-    "text": r"[0-9][ ,;]+[0-9]",
-    "note": r"""(?i)["']((b|bounding_?)?box(es)?(_2d)?|(key)?points|polygons?|segmentation)["']: ?\[[\[\s]*[0-9.]+,"""
-    r"""|["']x_?min["']: ?[0-9]|["']x["']: ?[0-9.]+, ?["']y["']: ?[0-9.]+, ?["']w(idth)?["']""",
-}
+_KEYED = (
+    r"""(?i)["']((b|bounding_?)?box(es)?(_2d)?|(key)?points|polygons?|segmentation)["']: ?\[[\[\s]*[0-9.]+,"""
+    r"""|["']x_?min["']: ?[0-9]|["']x["']: ?[0-9.]+, ?["']y["']: ?[0-9.]+, ?["']w(idth)?["']"""
+)
+_IN_TEXT = {"text": rf"{_KEYED}|[0-9][ ,;]+[0-9]", "note": _KEYED}
 
 
 class Mover:

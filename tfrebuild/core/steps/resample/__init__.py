@@ -95,9 +95,11 @@ class Resample(Select):
         self._key = types.rules(spec.key, f"{where}.key")
         # Declared names may be those of the values that a later step makes.
         is_final = not any(step.name in ("derive", "join", "map") for step in types.config.steps[self.number + 1 :])
+        # A `target` gives no share to what it does not list, so there -1 matters only if it is to be kept.
+        target = spec.balance.target if isinstance(spec.balance, Balance) else None
+        shares_out = spec.balance and (not target or (spec.missing == "keep" and "-1" not in target))
         self._has_classes = [
-            bool(name and spec.balance and not self._table)
-            and bool(types.of(name).names or (is_final and name in types.given_names))
+            bool(name and shares_out) and bool(types.of(name).names or (is_final and name in types.given_names))
             for name in (rule.bare_name or "" for rule in self._key)
         ]
         if self._table and self._listed:

@@ -27,6 +27,7 @@ from tfrebuild.core.errors import ConfigError, DataError, require_known_splits
 from tfrebuild.core.expressions import keys
 from tfrebuild.core.expressions.python.side_files import file_digest
 from tfrebuild.core.expressions.rules.probe import Shape
+from tfrebuild.core.inputs.earlier_runs import vocabulary_digest
 from tfrebuild.core.inputs.manifest import VOCABULARIES
 from tfrebuild.core.records.stats import LIST_PREFIX, FeatureId
 from tfrebuild.core.steps.vocabulary.file import UNKNOWN, VocabularyFile, file_of
@@ -174,6 +175,10 @@ class Vocabulary(Select):
                 self._learning.conclude(
                     name, None if name in self._files else self._publish(name, conclusion), conclusion
                 )
+            if name in self._files and (label := conclusion.lineage.last_label(name, self.id)):
+                digest = vocabulary_digest(self._files[name].lines.to_pylist(), spec.start or 0)
+                applied = conclusion.manifest.setdefault("applied_vocabularies", {})
+                applied[conclusion.lineage.output_names[label]] = digest
             values = self.counted(conclusion, "values", name)
             known = self.counted(conclusion, "known", name)
             if name in self._files and not spec.source:
