@@ -177,7 +177,7 @@ def test_outputs_in_other_units_are_excluded_and_not_merged():
         tfrebuild.rebuild({"input": f"{unit}.parquet", "output": unit})
     pq.write_table(pa.table({"id": [0, 1], "ts": [datetime(2024, 3, day) for day in (10, 11)]}), "in.parquet")
     assert values(run("in.parquet", {"exclude": {"input": "ms", "key": "ts"}})["train"], "id") == [1]
-    with pytest.raises(DataError, match="count 'ts' in different units: ms, ns"):
+    with pytest.raises(DataError, match="different units of time for 'ts'"):
         run(["ms", "ns"])
     with pytest.raises(DataError, match="hashes 'ts', which the files count in ms, ns"):
         run(["ms.parquet", "ns.parquet"], {"split": {"fractions": {"train": 0.5, "test": 0.5}, "hash": "ts"}})

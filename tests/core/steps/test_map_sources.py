@@ -232,7 +232,7 @@ def test_why_does_not_guess_an_order():
 
 def test_a_later_run_does_not_split_results_that_may_be_pieces():
     run(NUMBERED, batched(nameless))
-    with pytest.raises(tfrebuild.ConfigError, match="as its manifest says"):
+    with pytest.raises(tfrebuild.ConfigError, match="in an earlier run"):
         tfrebuild.rebuild({"input": "out", "steps": [SPLIT], "output": {"path": "again", "format": "jsonl"}})
 
 

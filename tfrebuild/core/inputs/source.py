@@ -1,6 +1,7 @@
 """A dataset that is ready to be read: its files cut into units of work, and a reader for any of them."""
 
 import pickle
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -34,6 +35,7 @@ _FILES_PER_UNIT = 512
 _FIRST_FILES = 8
 _FIRST_BYTES = 4 << 20  # of each
 _MANY_FOOTERS = 1000
+_OF_MEDIA = re.compile(r"\b(decodes|duration|width|height)\(")
 _READ_FROM_THE_START = {"csv", "jsonl", "text", "webdataset"}
 
 
@@ -134,14 +136,14 @@ class Source:
         for each in formats:
             each.require_installed()
         keeps_values = bool(keeps_values or config.output) and all(each.columnar for each in formats)
+        looks_into_media = config.calls_functions or config.specs("images") or _OF_MEDIA.search("\n".join(named))
         fitted = Fitted.read(config, storage)
         conversion = Conversion(config.types.features, config.columns, lossy=lossy, keeps_values=keeps_values)
         conversion = replace(
             conversion,
             writes_structs=keeps_values and bool(config.output) and not formats[-1].holds_json,
             keeps_rejects=bool(config.output and config.output.rejects) and not keeps_values,
-            checks_media=bool(config.output)
-            and not (config.calls_functions or config.specs("images") or any("decodes(" in each for each in named)),
+            checks_media=bool(config.output) and not looks_into_media,
             learnt_types=fitted.input_types,
             learnt_lists=frozenset(label for label, is_list in fitted.input_lists.items() if is_list),
         )
