@@ -122,3 +122,12 @@ def test_an_edited_manifest_is_a_change():
     tfrebuild.rebuild(config)
     manifest.write_text(manifest.read_text().replace('"cat"', '"cow"'))
     assert tfrebuild.rebuild(config, if_changed=True)["schema"]["fields"][0]["names"] == ["cow"]
+
+
+def test_rows_that_a_rule_has_flattened_are_not_cut_into_single_values():
+    write("in", [example(box=list(range(8)))])
+    shaped = rebuilt("in", box={"shape": [None, 4]})
+    steps = {"derive": {"box": "[each * 2 for each in box]"}}, {"explode": "box"}
+    with pytest.raises(ConfigError, match="is now one flat list"):
+        rebuilt(shaped, *steps)
+    assert manifest_of(rebuilt(shaped, *steps, box={"shape": [None, 4]}))["splits"]["train"]["records"] == 2

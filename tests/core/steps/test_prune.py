@@ -1,5 +1,6 @@
 """The `prune` step."""
 
+import jobs
 import pytest
 from examples import assert_written, run_examples, run_steps
 from judges import column, example, write
@@ -26,3 +27,17 @@ def test_prune_against_a_long_list_of_the_record():
         {"prune": [{"features": "t", "keep": "t in ok and t < max(ok)"}, {"features": "s", "keep": "s in words"}]}
     )
     assert column("out", "t") == [ok[:-1], ok[5:-1]] and column("out", "s") == [["a", "c"]] * 2
+
+
+def test_a_parallel_list_is_not_left_behind():
+    rows = [{"label": [1, 2], "xmin": [5, 6], "tags": [7]}, {"label": [2], "xmin": [8], "tags": [7]}]
+    with pytest.raises(tfrebuild.ConfigError, match="leaves 'xmin' whole"):
+        jobs.run(rows, {"prune": {"features": "label", "keep": "label > 1"}})
+    copy = {"derive": {"all": "label"}}
+    written = jobs.run(rows, copy, {"prune": {"features": ["label", "xmin"], "keep": "label > 1"}})["train"]
+    assert written[0] == {"label": [2], "xmin": [6], "tags": [7], "all": [1, 2]}
+    each_by_itself = [{"features": "label", "keep": "label > 1"}, {"features": "xmin", "keep": "xmin > 7"}]
+    assert jobs.run(rows, {"prune": each_by_itself})["train"][0] == {"label": [2], "xmin": [], "tags": [7]}
+    objects = [row | {"xmin": [{"x": x} for x in row["xmin"]]} for row in rows]
+    with pytest.raises(tfrebuild.ConfigError, match="leaves 'xmin' whole"):
+        jobs.run(objects, {"prune": {"features": "label", "keep": "label > 1"}})

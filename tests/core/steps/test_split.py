@@ -1,5 +1,6 @@
 from collections import Counter
 
+import jobs
 import numpy as np
 import pytest
 from examples import run_examples, run_steps
@@ -173,3 +174,8 @@ def test_too_many_groups_to_split_are_foretold(monkeypatch, capsys):
     with pytest.raises(tfrebuild.DataError, match=r"split\.hash"):
         run_steps(split)
     assert "split.hash" in capsys.readouterr().err
+
+
+def test_a_condition_that_leaves_nothing_in_train_stops_the_run():
+    with pytest.raises(tfrebuild.DataError, match="puts no record in train"):
+        jobs.run([{"ms": 1_700_000_000_000}], {"split": {"by": "'test' if ms >= 1710000000 else 'train'"}})

@@ -73,6 +73,7 @@ class FeatureType:
     is_text: bool = False  # whatever characters it holds
     has_empty_lists: bool = False  # a function gave lists for it, of which the empty ones may have no kind
     lost_empty_lists: bool = False  # those are absent instead, on their way to Examples
+    had_rows: bool = False  # a rule made these values of its own earlier ones, which had a shape
     is_outdated: bool = False  # paths, beside a list of images that a function changed without them
     cut_by: tuple[int, ...] = ()  # the ids of the steps that changed its number of items
     type_if_null: Any = None  # of a column that has no value in any record, where values would show it
@@ -212,10 +213,20 @@ class Types:
                 f"Name {root!r}, or change the field in that function."
             )
 
+    def may_be_parallel(self, label: str) -> bool:
+        """To a list that a step cuts. A config whose last `columns` drops it has said that it is not wanted."""
+        is_list = self.holds_lists(label) or self.shape(label).candidates[0].sequence
+        return is_list and self.config.columns.keeps(label)
+
     def require_items(self, label: str, where: str) -> None:
         """For a step that cuts lists. Those in an object of the input are opened for it, but not a function's."""
         if isinstance(self.declaration(label), Disputed):
             raise disputed(label)
+        if self.of(label).had_rows and not self.item_shape(label) and not self.given.get(label, Declaration()).shape:
+            raise ConfigError(
+                f"{where}: {label!r} had rows of several values before `derive` set it, and is now one flat list.\n"
+                "Declare its `shape` under `schema.features`, such as [null, 7] for rows of seven, or [null]."
+            )
         whole = self.of(label).carried
         is_list = self.holds_lists(label) or self.shape(label).candidates[0].sequence
         if self.exact and isinstance(whole, Whole) and pa.types.is_struct(whole.type) and not is_list:

@@ -56,6 +56,11 @@ class Derivation:
     def bind(self, types: Types) -> Target:
         raise NotImplementedError
 
+    def noting_rows(self, feature_type: FeatureType, types: Types) -> FeatureType:
+        """A rule sees one flat list, so nothing says whether its result still has the feature's shape."""
+        had_rows = self.name in self.rule.names and bool(types.item_shape(self.name) or types.of(self.name).had_rows)
+        return replace(feature_type, had_rows=True) if had_rows else feature_type
+
     def apply(self, batch: WorkingBatch) -> None:
         raise NotImplementedError
 
@@ -102,7 +107,7 @@ class FromExpression(Derivation):
             feature_type = FeatureType(unit=types.counted_in(self.rule) if shape.kind == "int64" else None)
         self._may_round = _may_round(types, self.name, self.rule)
         types.sizes[self.name] = size
-        return types.put(self.name, shape, feature_type)
+        return types.put(self.name, shape, self.noting_rows(feature_type, types))
 
     def apply(self, batch: WorkingBatch) -> None:
         column = values_of_rule(self.rule, batch, keeps_float64=True)
@@ -180,7 +185,11 @@ class FromFunction(Derivation):
         # The results may be a feature list where the old values were none, or the other way round.
         types.removed.update(each for each in meanings(self.name) if each not in types.schema.features)
         kind = "float" if carried and floats else None
-        return types.put(self.name, Shape((FeatureId(self.name, self._stored.sequence),), kind), feature_type)
+        return types.put(
+            self.name,
+            Shape((FeatureId(self.name, self._stored.sequence),), kind),
+            self.noting_rows(feature_type, types),
+        )
 
     def apply(self, batch: WorkingBatch) -> None:
         results: list[Any] = [None] * len(batch.view.batch)

@@ -40,7 +40,8 @@ class PackLists(Fold):
         }
         others = [label for label in types.labels() if label not in names]
         # The lists that may turn out to be parallel, each with the number of values that make one of its items.
-        self._left_out = {label: types.item_width(label) for label in others if _may_be_parallel(types, label)}
+        plain = (label for label in others if types.may_be_parallel(label) and not types.is_whole(label))
+        self._left_out = {label: types.item_width(label) for label in plain}
         self._left_out |= {field: 1 for label in others for field in _lists_in_struct(types, label)}
         types.read(self.where, self._left_out)
         self.features = [FeatureId(name, False) for name in names]
@@ -116,12 +117,6 @@ def side_by_side(packs: dict[FeatureId, Batch]) -> Batch:
     """Records that have all these features, in the order of their names."""
     first, *others = (packs[feature] for feature in sorted(packs))
     return reduce(lambda records, added: spliced(records, (), added), others, first)
-
-
-def _may_be_parallel(types: Types, label: str) -> bool:
-    """A config whose last `columns` drops the list has said that it is not wanted."""
-    is_list = types.holds_lists(label) or types.shape(label).candidates[0].sequence
-    return is_list and not types.is_whole(label) and types.config.columns.keeps(label)
 
 
 def _lists_in_struct(types: Types, label: str) -> list[str]:

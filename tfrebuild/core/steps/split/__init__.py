@@ -1,5 +1,6 @@
 """`split`: divides train into new splits or folds."""
 
+import re
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -247,6 +248,10 @@ class Split(Select):
         if shared := self.counted(conclusion, "shared"):
             conclusion.warnings.append(warnings.hashed_keys_shared(self.where, shared))
         if self.spec.by and "train" not in filled:
+            if filled and re.search(r"""['"]train['"]""", str(self.spec.by)) and not conclusion.config.fitted:
+                raise DataError(
+                    f"{self.where}.by puts no record in train.\nCheck its condition, and the unit of any time in it."
+                )
             conclusion.warnings.append(warnings.no_train(self.where))
 
     def _require_nothing_shared(self, conclusion: Conclusion) -> None:
