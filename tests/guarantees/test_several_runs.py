@@ -131,3 +131,15 @@ def test_rows_that_a_rule_has_flattened_are_not_cut_into_single_values():
     with pytest.raises(ConfigError, match="is now one flat list"):
         rebuilt(shaped, *steps)
     assert manifest_of(rebuilt(shaped, *steps, box={"shape": [None, 4]}))["splits"]["train"]["records"] == 2
+
+
+def test_a_rebuilt_input_settles_no_doubt_about_another():
+    Path("a.csv").write_text("price\n" + "1\n" * 20 + "total\n")
+    with pytest.raises(DataError, match="holds numbers"):
+        rebuilt({"sources": {"old": rebuilt([{"id": 1}], output={"format": "jsonl"}), "new": "a.csv"}})
+
+
+def test_two_vocabularies_matter_to_a_rule_even_if_their_feature_is_dropped():
+    sources = [rebuilt([{"id": 1, "site": site}], {"vocabulary": {"site": {}}}) for site in "ab"]
+    with pytest.raises(DataError, match="different vocabularies"):
+        rebuilt(sources, {"filter": "site == 0"}, {"columns": {"drop": ["site"]}})

@@ -99,3 +99,20 @@ def test_joined_tables_must_have_one_header(header):
     Path("a.csv").write_text(f"question,answer\nwho,you\n{header}\nnow,when\n")
     with pytest.raises(tfrebuild.DataError, match="line 3: this is the header again"):
         jobs.run({"files": "a.csv", "header": True})
+
+
+def test_among_text_a_line_like_the_header_may_be_a_row():
+    Path("a.csv").write_text("source,target\ncause,effect\nsource,target\n")
+    with pytest.raises(tfrebuild.DataError, match="a later line equals the header"):
+        jobs.run("a.csv")
+    assert jobs.values(jobs.run({"files": "a.csv", "header": ["source", "target"]})["train"], "source") == [
+        "cause",
+        "source",
+    ]
+
+
+def test_an_array_beside_its_lines_may_be_a_copy():
+    jobs.write_rows("in/a.jsonl", [{"id": 1}])
+    Path("in/a.json").write_text('[{"id": 1}]')
+    with pytest.raises(tfrebuild.DataError, match="two copies"):
+        jobs.run("in")

@@ -222,7 +222,9 @@ def test_a_declared_array_gives_its_numbers_without_its_header():
         converted("in.tfrecord", "parquet", schema=declaring([None, 2]))
 
 
-@pytest.mark.parametrize("texts", [(b"[1,2]", b"[3]"), (b'{"caption":null,"n":1}', b'{"caption":"x","n":2}')])
+@pytest.mark.parametrize(
+    "texts", [(b"[1,2]", b"[3]"), (b"[1,2]", b"null"), (b'{"caption":null,"n":1}', b'{"caption":"x","n":2}')]
+)
 def test_json_members_keep_their_form_and_their_nulls(texts):
     members = [(f"{key}.json", text) for key, text in zip("ab", texts, strict=True)]
     Path("a.tar").write_bytes(packed(members))

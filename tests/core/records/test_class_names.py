@@ -159,6 +159,8 @@ def test_unlabelled_records_are_no_class_to_balance():
     balance = {"key": "label", "balance": "equal"}
     with pytest.raises(tfrebuild.DataError, match="the class -1"):
         jobs.run(rows, {"resample": balance}, schema=schema)
+    with pytest.raises(tfrebuild.DataError, match="the class -1"):
+        jobs.run(rows, {"resample": balance}, {"derive": {"twice": "label * 2"}}, schema=schema)
     written = jobs.run(rows, {"resample": balance | {"missing": "keep"}}, schema=schema)["train"]
     assert sorted(jobs.values(written, "label")) == [-1, 0, 0, 1, 1]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from tfrebuild.core.config.mentions import mentioned_by
 from tfrebuild.core.config.model import Config
 from tfrebuild.core.errors import DataError
 from tfrebuild.core.formats.registry import format_named
@@ -31,11 +32,16 @@ def _require_same(what: str, by_folder: Mapping[str, Mapping[str, str]], config:
     for folder, by_label in by_folder.items():
         for label, meaning in by_label.items():
             other, other_meaning = first.setdefault(label, (folder, meaning))
-            if meaning != other_meaning and config.columns.opened([label]).keeps(label):
+            if meaning != other_meaning and _is_used(label, config):
                 raise DataError(
                     f"{other} and {folder} have different {what} for {label!r}, so one number has two meanings.\n"
                     f"{_MEANINGS[what].format(first=other)}; or leave that feature out."
                 )
+
+
+def _is_used(label: str, config: Config) -> bool:
+    is_read = mentioned_by([label], (step for step in config.steps if step.name != "columns"))
+    return bool(is_read) or config.columns.opened([label]).keeps(label)
 
 
 def _require_same_feature_lists(manifests: Mapping[str, Manifest], config: Config) -> None:
@@ -44,7 +50,7 @@ def _require_same_feature_lists(manifests: Mapping[str, Manifest], config: Confi
     for folder, manifest in manifests.items():
         is_kept = format_named(manifest["config"].get("output", {}).get("format", "tfrecord")).keeps_types
         for label, field in Fields.from_json(manifest["schema"]).by_label().items():
-            if field.sequence and not field.is_list and config.columns.keeps(label):
+            if field.sequence and not field.is_list and _is_used(label, config):
                 other, was_kept = first.setdefault(label, (folder, is_kept))
                 if is_kept != was_kept:
                     raise DataError(

@@ -43,8 +43,8 @@ def of_two_series(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 
 def beside_compressed(paths: Collection[str]) -> Iterator[tuple[str, str]]:
-    """Files that differ only in their compression, each after the first of its name."""
+    """Files that differ only in their compression, or as `.json` and `.jsonl`, each after the first of its name."""
     first: dict[str, str] = {}
     for path in sorted(paths):
-        if (other := first.setdefault(re.sub(r"\.(gz|zstd?)$", "", path), path)) != path:
+        if (other := first.setdefault(re.sub(r"((?<=\.json)l)?(\.gz|\.zstd?)?$", "", path), path)) != path:
             yield other, path

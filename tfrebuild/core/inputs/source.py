@@ -161,9 +161,7 @@ class Source:
             dataset.files = [next(settled) if file.format == name else file for file in dataset.files]
         conversion = replace(conversion.without_needless_float64(), columns=config.columns.opened(conversion.types))
         _require_records(dataset)
-        # Raw files that a run wrote mean what they say.
-        is_raw = not any(format_named(name).keeps_types for name in dataset.by_format())
-        if conversion.doubts and not lossy and not (is_raw and manifests_of(dataset, storage)):
+        if conversion.doubts and not lossy and not _are_own_raw_files(dataset, storage):
             require_no_doubt(conversion, config)
         if problem := object_of_records(dataset, config):
             if strict:
@@ -277,6 +275,12 @@ class Source:
             groups[-1].append(Range(number))
             room -= weight
         return [self.unit(number, ranges) for number, ranges in enumerate(groups)]
+
+
+def _are_own_raw_files(dataset: Dataset, storage: Storage) -> bool:
+    """Raw files that a run wrote mean what they say, but that does not hold for others beside them."""
+    folders = tuple(f"{folder}/data/" for folder in manifests_of(dataset, storage))
+    return all(file.path.startswith(folders) and not format_named(file.format).keeps_types for file in dataset.files)
 
 
 def _for_range(file: InputFile, span: Range) -> InputFile:

@@ -99,6 +99,10 @@ def settle_csv(
         rules.note_decimal_mark(cells.values())
     types = {name: rules.of_text(name, column, delimiter) for name, column in cells.items()}
 
+    if not (rules.is_table or rules.allowed.lossy) and all(typed == TEXT for typed in types.values()):
+        for file, (contents, found) in surveyed:
+            _require_one_header(storage, file, contents.layout, found)
+
     def typed_as(types: dict[str, Typed]) -> list[InputFile]:
         schema = pa.schema([(name, typed.type) for name, typed in types.items()])
         return [
@@ -182,6 +186,17 @@ class Csv(RawFormat):
             except pa.ArrowInvalid:
                 raise changed(file.path) from None
             yield Block(rows, offsets, faults)
+
+
+def _require_one_header(storage: Storage, file: InputFile, layout: CsvLayout, survey: Survey) -> None:
+    """Among numbers a line like the header can be no row. Where all columns are text, it can."""
+    if survey.blank_rows and layout.dialect.header:
+        as_rows = replace(layout, dialect=layout.dialect._replace(header=b""))
+        if survey_csv(storage, file, as_rows)[1].blank_rows < survey.blank_rows:
+            raise DataError(
+                f"{file.path}: a later line equals the header, and may be a row, or come from joining files.\n"
+                "Remove it; or, if it is a row, list the columns' names in `input.header`."
+            )
 
 
 def _positions(layout: CsvLayout, survey: Survey) -> dict[str, int]:

@@ -89,8 +89,9 @@ class TarWriter(StreamWriter):
                 rest |= {f"json/{key}": child for key, child in opened}
             else:
                 rest[name] = column
-        if self._has_keys and list(rest) == ["json"] and not (is_bare & ~arrays.known_of(rest["json"])).any():
-            yield b"json", json_of("json", rest["json"])  # These members were no objects.
+        if self._has_keys and list(rest) == ["json"]:  # These members were no objects.
+            texts = json_of("json", rest["json"])
+            yield b"json", pc.if_else(arrays.to_arrow(is_bare), pc.coalesce(texts, binary_scalar(b"null")), texts)
             return
         inside = {name: name.removeprefix("json/") if self._has_keys else name for name in rest}
         if twice := [json_key for name, json_key in inside.items() if json_key != name and json_key in rest]:

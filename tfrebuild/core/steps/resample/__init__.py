@@ -94,12 +94,14 @@ class Resample(Select):
         where = self.where
         self._key = types.rules(spec.key, f"{where}.key")
         # Declared names may be those of the values that a later step makes.
-        is_final = not any(step.name in ("derive", "join", "map") for step in types.config.steps[self.number + 1 :])
+        later = types.config.steps[self.number + 1 :]
+        derived = {name for step in later if step.name == "derive" for name in step.spec}
+        final = () if any(step.name in ("join", "map") for step in later) else types.given_names.keys() - derived
         # A `target` gives no share to what it does not list, so there -1 matters only if it is to be kept.
         target = spec.balance.target if isinstance(spec.balance, Balance) else None
         shares_out = spec.balance and (not target or (spec.missing == "keep" and "-1" not in target))
         self._has_classes = [
-            bool(name and shares_out) and bool(types.of(name).names or (is_final and name in types.given_names))
+            bool(name and shares_out) and bool(types.of(name).names or name in final)
             for name in (rule.bare_name or "" for rule in self._key)
         ]
         if self._table and self._listed:
